@@ -1,0 +1,67 @@
+#include "base/digest.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <nettle/base16.h>
+
+void digest_init(struct digest *digest)
+{
+    sha256_init(&digest->state);
+}
+
+void digest_add(struct digest *digest, const void *data, size_t len)
+{
+    sha256_update(&digest->state, len, data);
+}
+
+void digest_add_str(struct digest *digest, const char *text)
+{
+    digest_add(digest, text, strlen(text) + 1);
+}
+
+void digest_add_u64(struct digest *digest, uint64_t value)
+{
+    value = htole64(value);
+    digest_add(digest, &value, sizeof(value));
+}
+
+void digest_add_stat(struct digest *digest, const struct stat *info)
+{
+    digest_add_u64(digest, info->st_ino);
+    digest_add_u64(digest, (uint64_t)info->st_size);
+    digest_add_u64(digest, (uint64_t)info->st_ctim.tv_sec);
+    digest_add_u64(digest, (uint64_t)info->st_ctim.tv_nsec);
+}
+
+struct digest_hex digest_finish(struct digest *digest)
+{
+    uint8_t sum[SHA256_DIGEST_SIZE];
+    struct digest_hex hex = {0};
+
+    sha256_digest(&digest->state, sizeof(sum), sum);
+    base16_encode_update(hex.text, sizeof(sum), sum);
+    return hex;
+}
+
+int digest_add_contents(struct digest *digest, int dir_fd, const char *path)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    uint8_t chunk[32 * KIB];
+    ssize_t n;
+
+    if (fd < 0)
+        return -1;
+    while ((n = read(fd, chunk, sizeof(chunk))) > 0)
+        digest_add(digest, chunk, (size_t)n);
+    return (int)n;
+}
+
+int digest_add_identity(struct digest *digest, const char *path)
+{
+    struct stat info;
+
+    if (stat(path, &info) < 0)
+        return -1;
+    digest_add_stat(digest, &info);
+    return 0;
+}

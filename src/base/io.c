@@ -1,0 +1,141 @@
+#include "base/io.h"
+
+#include <linux/openat2.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+int write_all(int fd, const void *data, size_t len)
+{
+    const char *next = data;
+
+    while (len > 0) {
+        ssize_t n = write(fd, next, len);
+        if (n >= 0) {
+            next += n;
+            len -= (size_t)n;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            return -1;
+        }
+    }
+    return 0;
+}
+
+int read_all(int fd, struct buffer *buf, size_t limit)
+{
+    const size_t chunk = 16 * KIB;
+
+    for (;;) {
+        uint8_t *room = buffer_reserve(buf, chunk);
+        if (!room)
+            return -1;
+        ssize_t n = TEMP_FAILURE_RETRY(read(fd, room, chunk));
+        if (n <= 0)
+            return (int)n;
+        buf->len += (size_t)n;
+        if (buf->len > limit) {
+            errno = EFBIG;
+            return -1;
+        }
+    }
+}
+
+int read_text_at(int dir_fd, const char *path, char *text, size_t size)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC);
+    size_t len = 0;
+    ssize_t n = fd < 0 ? -1 : 1;
+
+    while (n > 0 && len < size - 1) {
+        n = read(fd, text + len, size - 1 - len);
+        len += (size_t)MAX(n, 0);
+    }
+    text[len] = '\0';
+    return n < 0 ? -1 : 0;
+}
+
+int write_text_at(int dir_fd, const char *path, const char *format, ...)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_WRONLY | O_CLOEXEC);
+    va_list args;
+
+    if (fd < 0)
+        return -1;
+    va_start(args, format);
+    int n = vdprintf(fd, format, args);
+    va_end(args);
+    return n < 0 ? -1 : 0;
+}
+
+int create_file_at(int dir_fd, const char *path, mode_t mode, const void *data, size_t len)
+{
+    AUTO_CLOSE int fd =
+        openat(dir_fd, path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+
+    return fd < 0 ? -1 : write_all(fd, data, len);
+}
+
+int open_dir_at(int dir_fd, const char *path)
+{
+    return openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+int open_beneath(int dir_fd, const char *path, int flags)
+{
+    struct open_how how = {
+        .flags = (unsigned)flags | O_CLOEXEC,
+        .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
+    };
+
+    return (int)syscall(SYS_openat2, dir_fd, path, &how, sizeof(how));
+}
+
+int make_dirs(const char *path, mode_t mode)
+{
+    char partial[PATH_MAX];
+
+    if (path_format(partial, "%s/", path) < 0)
+        return -1;
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, mode) < 0 && errno != EEXIST)
+            return -1;
+        *slash = '/';
+    }
+    return 0;
+}
+
+int path_format(char path[PATH_MAX], const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    int len = vsnprintf(path, PATH_MAX, format, args);
+    va_end(args);
+    if (len < 0 || len >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    return 0;
+}
+
+int set_nonblocking(int fd)
+{
+    int flags = fcntl(fd, F_GETFL);
+
+    return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+}
+
+int random_hex(char *text, size_t size)
+{
+    if (getrandom(text, size - 1, 0) != (ssize_t)size - 1)
+        return -1;
+    for (size_t i = 0; i < size - 1; i++)
+        text[i] = "0123456789abcdef"[text[i] & 15];
+    text[size - 1] = '\0';
+    return 0;
+}

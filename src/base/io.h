@@ -1,0 +1,31 @@
+/* Descriptor helpers. Like the calls that they wrap, they return -1 and set errno on failure. */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <fcntl.h>
+#include <limits.h>
+
+/* Blocks until all is written, even if someone has made `fd` non-blocking. */
+int write_all(int fd, const void *data, size_t len);
+/* Appends all that is left in `fd`. Fails with EFBIG past `limit` bytes. */
+int read_all(int fd, struct buffer *buf, size_t limit);
+
+/* Reads at most `size` - 1 bytes and ends them with a NUL. */
+int read_text_at(int dir_fd, const char *path, char *text, size_t size);
+/* Writes to a file that exists, such as a control file of the kernel. */
+int write_text_at(int dir_fd, const char *path, const char *format, ...) PRINTF_LIKE(3, 4);
+/* Creates a file or replaces its contents. */
+int create_file_at(int dir_fd, const char *path, mode_t mode, const void *data, size_t len);
+
+int open_dir_at(int dir_fd, const char *path);
+/* Opens `path` without leaving `dir_fd` or following any symbolic link. */
+int open_beneath(int dir_fd, const char *path, int flags);
+/* As mkdir -p. */
+int make_dirs(const char *path, mode_t mode);
+/* Fails with ENAMETOOLONG rather than cut the path. */
+int path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);
+
+int set_nonblocking(int fd);
+/* Fills `text` with `size` - 1 random hexadecimal digits and a NUL. */
+int random_hex(char *text, size_t size);

@@ -1,0 +1,17 @@
+/* Jansson, as Cloche uses it: versioned files, and text that may not be UTF-8. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+/* Loads an object whose "version" is `version`. Any other version is -EPROTONOSUPPORT. */
+int json_load_versioned(int dir_fd, const char *name, int version, json_t **ret, struct error *err);
+/* Writes a file and syncs it. The caller publishes it, by renaming its folder. */
+int json_save(int dir_fd, const char *name, const json_t *value, struct error *err);
+
+/* Sets `key` to the bytes as text. Where that loses any, `key`_base64 has them all. */
+int json_set_bytes(json_t *object, const char *key, const void *data, size_t len);
+
+/* Prints one line of ASCII on standard output. */
+int json_print(const json_t *value, struct error *err);

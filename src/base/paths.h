@@ -1,0 +1,23 @@
+/* Where Cloche keeps its state and finds its own files. */
+#pragma once
+
+#include "base/error.h"
+
+#include <limits.h>
+
+/* The state folder: $CLOCHE_HOME, else $XDG_STATE_HOME/cloche, else ~/.local/state/cloche. */
+struct home {
+    int fd;
+    char path[PATH_MAX];
+};
+
+#define AUTO_HOME AUTO(home_close)
+
+/* Creates the folder if need be. Refuses one that another user could tamper with. */
+int home_open(struct home *home, struct error *err);
+void home_close(struct home *home);
+/* Returns a descriptor of a private folder inside the state folder, created if need be. */
+int home_open_dir(const struct home *home, const char *name, struct error *err);
+
+/* The path of `name` beside the running program. Fails if there is no such file. */
+int helper_path(const char *name, char path[PATH_MAX], struct error *err);

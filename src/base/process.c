@@ -1,0 +1,74 @@
+#include "base/process.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+int process_start(const char *const *argv, const int stdio[3], unsigned flags, pid_t *ret_pid,
+                  struct error *err)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t all, none;
+    int code = 0;
+
+    posix_spawn_file_actions_init(&actions);
+    for (int fd = 0; fd < 3 && code == 0; fd++)
+        code = stdio[fd] < 0
+                   ? posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0)
+                   : posix_spawn_file_actions_adddup2(&actions, stdio[fd], fd);
+    if (code == 0)
+        code = posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+
+    sigfillset(&all);
+    sigemptyset(&none);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK |
+                                              (flags & PROCESS_DETACH ? POSIX_SPAWN_SETSID : 0));
+
+    if (code == 0)
+        code = posix_spawnp(ret_pid, argv[0], &actions, &attributes, (char *const *)argv, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    errno = code;
+    return code == 0 ? 0 : err_sys(err, "run %s", argv[0]);
+}
+
+int process_finish(pid_t pid, const char *name, struct error *err)
+{
+    int status = 0;
+
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+        return err_sys(err, "wait for %s", name);
+    if (WIFSIGNALED(status))
+        return err_set(err, -ECANCELED, "%s was killed by signal %d", name, WTERMSIG(status));
+    if (WEXITSTATUS(status) != 0)
+        return err_set(err, -EIO, "%s failed with status %d", name, WEXITSTATUS(status));
+    return 0;
+}
+
+void process_reset_signals(void)
+{
+    sigset_t none;
+
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+int process_watch_signals(const int *numbers, struct error *err)
+{
+    sigset_t set;
+
+    sigemptyset(&set);
+    for (; *numbers; numbers++)
+        sigaddset(&set, *numbers);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    int fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    return fd < 0 ? err_sys(err, "watch for signals") : fd;
+}

@@ -1,0 +1,24 @@
+/* Starting programs on the host. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+enum process_flags {
+    PROCESS_DETACH = 1, /* in a session of its own, beyond the reach of the terminal's signals */
+};
+
+/* Starts argv[0], found on PATH, with default signal handling and no descriptors but `stdio`.
+ * A negative entry in `stdio` stands for /dev/null. */
+int process_start(const char *const *argv, const int stdio[3], unsigned flags, pid_t *ret_pid,
+                  struct error *err);
+
+/* Waits for the child, and fails unless its exit status is 0. */
+int process_finish(pid_t pid, const char *name, struct error *err);
+
+/* Gives every signal its default action and unblocks it, as a program expects after exec. */
+void process_reset_signals(void);
+
+/* Blocks the signals in `numbers`, which ends with 0, and returns a non-blocking signalfd. */
+int process_watch_signals(const int *numbers, struct error *err);

@@ -1,0 +1,79 @@
+/* Messages and many byte streams over one descriptor. The host and the guest run this same code.
+ *
+ * A frame is u32 length, u32 type, u32 id and `length` bytes. A stream joins a *source* descriptor
+ * on one side to a *sink* descriptor on the other. A source sends only what the sink has given it
+ * credit for, so a stalled reader holds up its own stream and no other, and no peer can make us
+ * buffer more than one window per stream.
+ *
+ * The peer is hostile. Whatever breaks these rules is -EPROTO, and the channel is then useless.
+ * The process must ignore SIGPIPE.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <poll.h>
+
+#define MUX_HEADER_BYTES 12
+#define MUX_MAX_PAYLOAD (128 * KIB)
+#define MUX_WINDOW (512 * KIB)
+#define MUX_MAX_STREAMS 48
+#define MUX_MAX_EXTRA_FDS 4
+
+enum mux_frame {
+    MUX_DATA = 1, /* from the source: bytes */
+    MUX_END,      /* from the source: no more bytes */
+    MUX_CREDIT,   /* from the sink: u32 further bytes that may be sent */
+    MUX_RESET,    /* from the sink: its reader has gone */
+    MUX_FIRST_MESSAGE = 16,
+};
+
+struct mux_stream {
+    int fd; /* -1 in a free slot */
+    uint32_t id;
+    bool is_sink;
+    bool ended;            /* MUX_END has been sent or received */
+    uint64_t allowance;    /* bytes left before the stream's limit */
+    size_t credit;         /* bytes that the source may still send */
+    struct buffer pending; /* received, not yet written to the sink */
+};
+
+/* `body` is valid during the call. A failure comes back from mux_poll(). */
+typedef int (*mux_message_fn)(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                              struct error *err);
+
+struct mux {
+    int fd;
+    mux_message_fn on_message;
+    void *context;
+    struct buffer in;
+    struct buffer out;
+    struct mux_stream streams[MUX_MAX_STREAMS];
+};
+
+/* Takes `fd`, which must be non-blocking. */
+void mux_init(struct mux *mux, int fd, mux_message_fn on_message, void *context);
+void mux_done(struct mux *mux);
+
+/* Queues a message for the next mux_poll(). `body` may be NULL. */
+int mux_send(struct mux *mux, uint32_t type, uint32_t id, const struct buffer *body,
+             struct error *err);
+
+/* Both take `fd`, even on failure. Past `limit` bytes a source ends its stream and discards the
+ * rest of its input, and a sink reports the peer. */
+int mux_add_source(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct error *err);
+int mux_add_sink(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct error *err);
+
+/* NULL once the stream has finished. */
+const struct mux_stream *mux_find(const struct mux *mux, uint32_t id);
+/* Forgets a stream without telling the peer. */
+void mux_drop(struct mux *mux, uint32_t id);
+
+/* Waits for the channel, a stream or one of `extra`, and moves what can be moved. Returns -EPIPE
+ * when the peer has gone. */
+int mux_poll(struct mux *mux, struct pollfd *extra, size_t extra_count, int timeout_ms,
+             struct error *err);
+
+/* Gives up the channel. Further polls deliver to the sinks what they have already received. */
+void mux_hang_up(struct mux *mux);

@@ -1,0 +1,112 @@
+/* What the host and the guest agent say to each other. docs/architecture.md shows the exchange.
+ *
+ * The host asks and the guest answers. A request that runs for a while is a *call*. Like a process
+ * it has three byte streams, its *lanes*, and ends with one result.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "wire/mux.h"
+
+#define PROTOCOL_VERSION 1
+
+/* Facts about the guest that both sides rely on. */
+#define GUEST_TOOLS "/.cloche"
+#define GUEST_HOME "/home/user"
+#define GUEST_USER_ID 1000
+#define GUEST_AGENT GUEST_TOOLS "/agent"
+#define GUEST_WORKER GUEST_TOOLS "/worker.py"
+#define GUEST_STATX_SHIM GUEST_TOOLS "/statx-shim.so"
+
+/* The agent's one argument says whose kernel it runs on. */
+#define AGENT_SHARED_KERNEL "--shared-kernel"
+#define AGENT_OWN_KERNEL "--own-kernel"
+
+enum message_type {
+    /* From the host, once each and in this order. A snapshot falls between the first two. */
+    MSG_BOOT = MUX_FIRST_MESSAGE, /* u32 version, list environment, str warm-up script or "" */
+    MSG_WAKE,                     /* str host name */
+    MSG_CLAIM,                    /* struct guest_limits */
+
+    /* From the host: calls. The frame's id names the call. */
+    MSG_PUT,    /* unpacks the tree on LANE_IN into GUEST_HOME */
+    MSG_TASK,   /* struct task_request; when its first process exits, all others are killed */
+    MSG_GET,    /* u64 files, u64 bytes; packs what is new or changed onto LANE_OUT */
+    MSG_CANCEL, /* kills the call's processes; its result still follows */
+
+    /* From the guest. */
+    MSG_READY,  /* answers MSG_BOOT and MSG_WAKE */
+    MSG_RESULT, /* struct call_result */
+};
+
+/* A call's body begins with a u64: how many bytes each outward lane may carry. */
+enum lane {
+    LANE_IN,
+    LANE_OUT,
+    LANE_ERR,
+    LANE_COUNT,
+};
+
+static inline uint32_t lane_stream(uint32_t call, enum lane lane)
+{
+    return call * LANE_COUNT + lane;
+}
+
+/* Makes a call's pipes. `process_ends` reads LANE_IN and writes the others; `far_ends` the reverse.
+ * Returns -1 and sets errno on failure, with nothing left open. */
+int lanes_open(int process_ends[LANE_COUNT], int far_ends[LANE_COUNT]);
+void lanes_close(int (*ends)[LANE_COUNT]);
+
+#define AUTO_LANES(name) AUTO(lanes_close) int name[LANE_COUNT] = {-1, -1, -1}
+
+/* The limits that the guest applies. The host's cgroup stands behind all of them. */
+struct guest_limits {
+    uint64_t disk_bytes;
+    uint64_t inodes;
+    uint32_t cpus;
+    uint32_t pids;
+    bool writable;
+};
+
+void guest_limits_put(struct buffer *buf, const struct guest_limits *limits);
+struct guest_limits guest_limits_take(struct cursor *cur);
+
+#define TASK_MAX_BYTES (120 * KIB) /* arguments and environment together */
+
+struct task_request {
+    bool python; /* argv is python3, a script and its arguments: the warm interpreter may run it */
+    const char **argv;
+    const char **env;
+};
+
+void task_request_put(struct buffer *buf, const struct task_request *request);
+/* The result points into the message. */
+struct task_request task_request_take(struct cursor *cur);
+void task_request_done(struct task_request *request);
+
+enum outcome {
+    OUTCOME_EXITED,      /* value: the exit status */
+    OUTCOME_SIGNALED,    /* value: the signal */
+    OUTCOME_NOT_STARTED, /* value: the errno of exec */
+    /* Only the host may conclude these. */
+    OUTCOME_TIMEOUT,
+    OUTCOME_MEMORY,
+};
+
+/* Limits that make a system call fail instead of ending the task. */
+enum reached {
+    REACHED_PIDS = 1,
+    REACHED_DISK = 2,
+    REACHED_INODES = 4,
+    REACHED_ALL = 7,
+};
+
+struct call_result {
+    enum outcome outcome;
+    uint32_t value;
+    uint32_t reached;
+};
+
+void call_result_put(struct buffer *buf, const struct call_result *result);
+/* Fails the cursor on a value out of range or an outcome past `last_allowed`. */
+struct call_result call_result_take(struct cursor *cur, enum outcome last_allowed);

@@ -1,0 +1,154 @@
+#include "wire/tree.h"
+
+#include "base/io.h"
+#include "base/walk.h"
+
+#define CHUNK_BYTES (64 * KIB)
+
+struct tree_record tree_record_for(enum tree_kind kind, const char *path, const struct stat *info)
+{
+    return (struct tree_record){
+        .kind = kind,
+        .mode = info->st_mode & ACCESSPERMS,
+        .length = (uint64_t)info->st_size,
+        .mtime_ns =
+            (uint64_t)MAX(info->st_mtim.tv_sec, 0) * 1000000000 + (uint64_t)info->st_mtim.tv_nsec,
+        .path = path,
+        .target = "",
+    };
+}
+
+static int emit(FILE *stream, const void *data, size_t len, struct error *err)
+{
+    if (fwrite(data, 1, len, stream) != len)
+        return err_set(err, -EPIPE, "the receiver stopped reading");
+    return 0;
+}
+
+int tree_write(FILE *stream, const struct tree_record *record, struct error *err)
+{
+    AUTO_BUFFER struct buffer header = {0};
+
+    buffer_put_u32(&header, record->kind);
+    buffer_put_u32(&header, record->mode);
+    buffer_put_u64(&header, record->length);
+    buffer_put_u64(&header, record->mtime_ns);
+    buffer_put_str(&header, record->path);
+    buffer_put_str(&header, record->target);
+    if (header.failed)
+        return err_set(err, -ENOMEM, "out of memory");
+
+    uint32_t size = htole32((uint32_t)header.len);
+    int r = emit(stream, &size, sizeof(size), err);
+    return r < 0 ? r : emit(stream, header.data, header.len, err);
+}
+
+int tree_write_file(FILE *stream, const char *path, int dir_fd, const char *name, int flags,
+                    struct error *err)
+{
+    uint8_t chunk[CHUNK_BYTES];
+    struct stat info;
+
+    /* Without blocking, in case it has become a FIFO since the caller looked. */
+    AUTO_CLOSE int fd = openat(dir_fd, name, flags | O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &info) < 0)
+        return err_sys(err, "open %s", path);
+    if (!S_ISREG(info.st_mode))
+        return err_set(err, -EINVAL, "%s is no longer a regular file", path);
+
+    struct tree_record record = tree_record_for(TREE_FILE, path, &info);
+    int r = tree_write(stream, &record, err);
+    for (uint64_t left = record.length; r == 0 && left > 0;) {
+        ssize_t n = read(fd, chunk, MIN(left, sizeof(chunk)));
+        if (n < 0)
+            return err_sys(err, "read %s", path);
+        if (n == 0)
+            return err_set(err, -EIO, "%s shrank while it was being copied", path);
+        r = emit(stream, chunk, (size_t)n, err);
+        left -= (uint64_t)n;
+    }
+    return r;
+}
+
+int tree_write_end(FILE *stream, struct error *err)
+{
+    int r = tree_write(stream, &(struct tree_record){.path = "", .target = ""}, err);
+
+    if (r == 0 && fflush(stream) != 0)
+        return err_set(err, -EPIPE, "the receiver stopped reading");
+    return r;
+}
+
+static bool path_is_safe(const char *path)
+{
+    if (strlen(path) >= PATH_MAX)
+        return false;
+    for (unsigned depth = 1; depth <= WALK_MAX_DEPTH + 1; depth++) {
+        size_t len = strcspn(path, "/");
+        bool only_dots = len <= 2 && strspn(path, ".") == len; /* "", "." or ".." */
+        if (only_dots || len > NAME_MAX)
+            return false;
+        if (path[len] == '\0')
+            return true;
+        path += len + 1;
+    }
+    return false;
+}
+
+static int fetch(struct tree_reader *reader, void *data, size_t len, struct error *err)
+{
+    if (fread(data, 1, len, reader->stream) != len)
+        return err_set(err, -EPIPE, "the stream of files ended early");
+    return 0;
+}
+
+int tree_read(struct tree_reader *reader, struct tree_record *record, struct error *err)
+{
+    uint32_t size = 0;
+
+    int r = tree_read_contents(reader, -1, NULL, NULL, err);
+    if (r == 0)
+        r = fetch(reader, &size, sizeof(size), err);
+    if (r < 0)
+        return r;
+    size = le32toh(size);
+    if (size > sizeof(reader->header))
+        return err_set(err, -EPROTO, "a file's record is too large");
+    r = fetch(reader, reader->header, size, err);
+    if (r < 0)
+        return r;
+
+    struct cursor cur = cursor_over(reader->header, size);
+    uint32_t kind = cursor_u32(&cur);
+    record->mode = cursor_u32(&cur) & ACCESSPERMS;
+    record->length = cursor_u64(&cur);
+    record->mtime_ns = cursor_u64(&cur);
+    record->path = cursor_str(&cur);
+    record->target = cursor_str(&cur);
+    if (!cursor_finished(&cur) || kind > TREE_TOO_MANY || record->length > INT64_MAX)
+        return err_set(err, -EPROTO, "a file's record is malformed");
+    if (kind != TREE_END && !path_is_safe(record->path))
+        return err_set(err, -EPROTO, "the path '%s' is not allowed", record->path);
+    record->kind = kind;
+    reader->unread = kind == TREE_FILE ? record->length : 0;
+    return 0;
+}
+
+int tree_read_contents(struct tree_reader *reader, int fd, tree_tap_fn tap, void *context,
+                       struct error *err)
+{
+    uint8_t chunk[CHUNK_BYTES];
+
+    while (reader->unread > 0) {
+        size_t len = MIN(reader->unread, sizeof(chunk));
+        int r = fetch(reader, chunk, len, err);
+        if (r < 0)
+            return r;
+        reader->unread -= len;
+        if (tap)
+            tap(context, chunk, len);
+        if (fd >= 0 && write_all(fd, chunk, len) < 0)
+            return err_sys(err, "write");
+    }
+    return 0;
+}

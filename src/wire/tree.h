@@ -1,0 +1,60 @@
+/* Files as a byte stream, for inputs and artifacts alike.
+ *
+ * A record is u32 size, then u32 kind, u32 mode, u64 length, u64 mtime in nanoseconds, str path and
+ * str link target. A TREE_FILE record is followed by `length` bytes. TREE_END closes the stream,
+ * which tells a whole one from one that was cut. These calls block.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+enum tree_kind {
+    TREE_END,
+    TREE_FILE,
+    TREE_DIR,
+    TREE_LINK,
+    /* Notices of what the sender left out. */
+    TREE_HELD_BACK,
+    TREE_NOT_REGULAR,
+    TREE_TOO_LARGE,
+    TREE_TOO_DEEP,
+    TREE_TOO_MANY, /* `length` more entries, from `path` on */
+};
+
+struct tree_record {
+    enum tree_kind kind;
+    uint32_t mode;
+    uint64_t length;
+    uint64_t mtime_ns;
+    const char *path;
+    const char *target;
+};
+
+struct tree_record tree_record_for(enum tree_kind kind, const char *path, const struct stat *info);
+
+/* Returns -EPIPE if the reader has gone. */
+int tree_write(FILE *stream, const struct tree_record *record, struct error *err);
+/* Writes the file `name` in `dir_fd`, opened with `flags`, as the TREE_FILE record `path`. */
+int tree_write_file(FILE *stream, const char *path, int dir_fd, const char *name, int flags,
+                    struct error *err);
+int tree_write_end(FILE *stream, struct error *err);
+
+struct tree_reader {
+    FILE *stream;
+    uint64_t unread; /* of the current file's contents */
+    uint8_t header[2 * PATH_MAX + 64];
+};
+
+/* Skips what is left of the previous file. The record's path is relative and has no empty, "." or
+ * ".." part. Its strings last until the next call. Returns -EPIPE if the stream was cut. */
+int tree_read(struct tree_reader *reader, struct tree_record *record, struct error *err);
+
+typedef void (*tree_tap_fn)(void *context, const void *data, size_t len);
+
+/* Copies the current file's contents to `fd`, showing them to `tap` if there is one. */
+int tree_read_contents(struct tree_reader *reader, int fd, tree_tap_fn tap, void *context,
+                       struct error *err);
