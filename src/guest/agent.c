@@ -1,0 +1,150 @@
+/* The guest agent: PID 1 of every sandbox, statically linked so that it needs nothing of the image.
+ *
+ * Standard input is the channel to the keeper. Any failure of the agent's own is fatal: it says why
+ * on standard error and exits, which ends the sandbox, and the keeper passes the reason on.
+ */
+#include "base/io.h"
+#include "base/process.h"
+#include "guest/confine.h"
+#include "guest/jobs.h"
+#include "guest/system.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+struct agent {
+    struct guest guest;
+    struct jobs jobs;
+    struct mux mux;
+    struct buffer boot_message; /* guest.template_env points into it */
+    uint32_t next_stage;        /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
+};
+
+/* gVisor before 2023 refuses a flag that coreutils 9 always passes, which breaks even ls. */
+static bool statx_is_broken(void)
+{
+    struct statx info;
+
+    return syscall(SYS_statx, AT_FDCWD, "/", AT_NO_AUTOMOUNT, 0, &info) < 0 && errno == EINVAL;
+}
+
+static int on_boot(struct agent *agent, struct cursor *message, struct error *err)
+{
+    size_t len = cursor_left(message);
+    buffer_put(&agent->boot_message, cursor_take(message, len), len);
+    struct cursor body = cursor_over(agent->boot_message.data, agent->boot_message.len);
+
+    uint32_t version = cursor_u32(&body);
+    if (version != PROTOCOL_VERSION)
+        return err_set(err, -EPROTO, "the host speaks protocol %u and the agent %d; rebuild both",
+                       version, PROTOCOL_VERSION);
+    agent->guest.template_env = cursor_list(&body);
+    const char *warm_up = cursor_str(&body);
+    if (!cursor_finished(&body))
+        return err_set(err, -EPROTO, "the boot message is malformed");
+    agent->guest.needs_statx_shim = statx_is_broken();
+
+    int r = confine_boot(err);
+    if (r == 0)
+        r = system_boot(err);
+    if (r == 0 && *warm_up)
+        r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
+    return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
+}
+
+static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
+{
+    snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", cursor_str(body));
+
+    int r = system_wake(&agent->guest, err);
+    if (r == 0)
+        r = confine_wake(&agent->guest, err);
+    return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
+}
+
+static int on_claim(struct agent *agent, struct cursor *body, struct error *err)
+{
+    agent->guest.limits = guest_limits_take(body);
+    if (!cursor_finished(body))
+        return err_set(err, -EPROTO, "the limits are malformed");
+
+    int r = confine_claim(&agent->guest, err);
+    if (r == 0)
+        r = system_claim(&agent->guest, err);
+    return r < 0 ? r : confine_seal(&agent->guest, err);
+}
+
+static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                      struct error *err)
+{
+    struct agent *agent = context;
+
+    /* No call is served until the limits are in place, and no stage is repeated. */
+    if (agent->next_stage <= MSG_CLAIM ? type != agent->next_stage++ : type <= MSG_CLAIM)
+        return err_set(err, -EPROTO, "message %u came out of turn", type);
+
+    switch (type) {
+    case MSG_BOOT:
+        return on_boot(agent, body, err);
+    case MSG_WAKE:
+        return on_wake(agent, body, err);
+    case MSG_CLAIM:
+        return on_claim(agent, body, err);
+    case MSG_PUT:
+    case MSG_TASK:
+    case MSG_GET:
+        return jobs_start(&agent->jobs, type, id, body, err);
+    case MSG_CANCEL:
+        jobs_cancel(&agent->jobs, id);
+        return 0;
+    default:
+        return err_set(err, -EPROTO, "message %u is unknown", type);
+    }
+}
+
+static int serve(struct agent *agent, struct error *err)
+{
+    signal(SIGPIPE, SIG_IGN);
+    umask(022);
+
+    AUTO_CLOSE int exits_fd = process_watch_signals((const int[]){SIGCHLD, 0}, err);
+    if (exits_fd < 0)
+        return exits_fd;
+    if (set_nonblocking(STDIN_FILENO) < 0)
+        return err_sys(err, "open the channel");
+    mux_init(&agent->mux, STDIN_FILENO, on_message, agent);
+
+    for (;;) {
+        struct pollfd exits = {.fd = exits_fd, .events = POLLIN};
+        struct signalfd_siginfo info;
+
+        int r = mux_poll(&agent->mux, &exits, 1, -1, err);
+        if (r == 0 && exits.revents && read(exits_fd, &info, sizeof(info)) > 0)
+            r = jobs_reap(&agent->jobs, err);
+        if (r < 0)
+            return r;
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static struct agent agent = {
+        .guest = {.scratch_fd = -1, .landlock_fd = -1, .pids_fd = -1},
+        .jobs = {.guest = &agent.guest, .mux = &agent.mux, .warm.fd = -1, .ledger_fd = -1},
+        .next_stage = MSG_BOOT,
+    };
+    struct error err;
+
+    /* Anywhere but as a sandbox's PID 1, mounting over /tmp and kill(-1) would wreck a real system.
+     */
+    if (getpid() != 1 || argc != 2) {
+        fprintf(stderr, "This program is started by cloche, inside a sandbox.\n");
+        return EXIT_FAILURE;
+    }
+    agent.guest.shared_kernel = str_equal(argv[1], AGENT_SHARED_KERNEL);
+    serve(&agent, &err);
+    fprintf(stderr, "%s\n", err.text);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,26 @@
+/* What a task may not do, as far as the guest's own kernel enforces it. */
+#pragma once
+
+#include "guest/guest.h"
+
+/* Makes sure that no program started from now on can mount, or inspect the agent. */
+int confine_boot(struct error *err);
+
+/* Prepares a process limit in a kernel of our own, whose processes the host cannot count. */
+int confine_wake(struct guest *guest, struct error *err);
+
+/* Picks the task's CPUs and sets its process limit. Comes before system_claim(). */
+int confine_claim(struct guest *guest, struct error *err);
+
+/* Builds the Landlock ruleset, then gives up mounting for good. Comes after system_claim(). */
+int confine_seal(struct guest *guest, struct error *err);
+
+/* The two below return -1 and set errno. They allocate nothing, so a vfork child may call them. */
+
+/* Puts `pid`, or the caller if it is 0, under the task's CPU and process limits. */
+int confine_process(const struct guest *guest, pid_t pid);
+/* Turns the caller into the task's user, under its ruleset. */
+int confine_self(const struct guest *guest);
+
+/* Which limits are exhausted right now, as enum reached. */
+uint32_t confine_reached(const struct guest *guest);

@@ -1,0 +1,22 @@
+/* What the agent knows about the sandbox that it is PID 1 of. */
+#pragma once
+
+#include "wire/protocol.h"
+
+#include <sched.h>
+
+struct guest {
+    bool shared_kernel; /* the kernel is the host's */
+    bool needs_statx_shim;
+    const char **template_env;
+    char host_name[64];
+
+    /* Set by the claim. */
+    struct guest_limits limits;
+    uid_t uid;        /* who runs the task; the group has the same number */
+    const char *root; /* the task's root, as a process from before the claim sees it */
+    cpu_set_t cpus;
+    int scratch_fd;  /* the one file system that holds all that the task writes */
+    int landlock_fd; /* the task's ruleset, or -1 where the kernel has no Landlock */
+    int pids_fd;     /* the task's cgroup in a kernel of our own, or -1 */
+};

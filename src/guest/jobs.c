@@ -1,0 +1,181 @@
+#include "guest/jobs.h"
+
+#include "guest/confine.h"
+#include "guest/files.h"
+#include "guest/spawn.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+static int send_result(struct jobs *jobs, uint32_t call, const struct call_result *result,
+                       struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    mux_drop(jobs->mux, lane_stream(call, LANE_IN));
+    call_result_put(&body, result);
+    return mux_send(jobs->mux, MSG_RESULT, call, &body, err);
+}
+
+static int connect_lanes(struct jobs *jobs, uint32_t call, uint64_t limit, int stdio[LANE_COUNT],
+                         struct error *err)
+{
+    AUTO_LANES(ours);
+
+    if (lanes_open(stdio, ours) < 0)
+        return err_sys(err, "create pipes");
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+        uint32_t id = lane_stream(call, lane);
+        /* Only a pipe's owner may open it again, as /dev/stdout for example. */
+        if (fchown(stdio[lane], jobs->guest->uid, jobs->guest->uid) < 0)
+            return err_sys(err, "hand over a pipe");
+        int r = lane == LANE_IN ? mux_add_sink(jobs->mux, id, take_fd(&ours[lane]), UINT64_MAX, err)
+                                : mux_add_source(jobs->mux, id, take_fd(&ours[lane]), limit, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+/* Returns as spawn_program() does. */
+static int start_task(struct jobs *jobs, struct cursor *body, const int stdio[LANE_COUNT],
+                      pid_t *ret_pid, struct error *err)
+{
+    AUTO(task_request_done) struct task_request request = task_request_take(body);
+    if (!cursor_finished(body))
+        return err_set(err, -EPROTO, "the task is malformed");
+
+    AUTO_FREE const char **env = spawn_environment(jobs->guest, request.env);
+    if (!env)
+        return err_set(err, -ENOMEM, "out of memory");
+    if (request.python && jobs->warm.pid)
+        return warm_run(&jobs->warm, jobs->guest, request.argv, env, stdio, ret_pid, err);
+
+    struct spawn spawn = {.argv = request.argv, .env = env, .stdio = stdio, .confined = true};
+    return spawn_program(jobs->guest, &spawn, ret_pid, err);
+}
+
+/* The helper's own descriptors. The rest must go, or it would hold its own pipes open. */
+enum {
+    HELPER_LEDGER_FD = LANE_COUNT,
+    HELPER_FD_COUNT
+};
+
+static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor *body,
+                           const int stdio[LANE_COUNT], struct error *err)
+{
+    for (int fd = 0; fd < LANE_COUNT; fd++) {
+        if (dup2(stdio[fd], fd) < 0)
+            return err_sys(err, "connect the lanes");
+    }
+    if (type == MSG_PUT && confine_self(jobs->guest) < 0)
+        return err_sys(err, "become the task's user");
+    if (dup2(jobs->ledger_fd, HELPER_LEDGER_FD) < 0)
+        return err_sys(err, "keep the ledger");
+    closefrom(HELPER_FD_COUNT);
+    if (type == MSG_PUT)
+        return files_unpack(stdin, HELPER_LEDGER_FD, err);
+
+    /* Still root: a file that the task made unreadable is an artifact too. */
+    uint64_t max_files = cursor_u64(body);
+    uint64_t max_bytes = cursor_u64(body);
+    return files_pack(stdout, HELPER_LEDGER_FD, max_files, max_bytes, err);
+}
+
+static int start_file_helper(struct jobs *jobs, uint32_t type, struct cursor *body,
+                             const int stdio[LANE_COUNT], pid_t *ret_pid, struct error *err)
+{
+    if (jobs->ledger_fd < 0)
+        jobs->ledger_fd = memfd_create("ledger", MFD_CLOEXEC);
+    pid_t pid = jobs->ledger_fd < 0 ? -1 : fork();
+    if (pid < 0)
+        return err_sys(err, "start copying files");
+    if (pid == 0) {
+        int r = run_file_helper(jobs, type, body, stdio, err);
+        if (r < 0)
+            dprintf(STDERR_FILENO, "%s", err->text);
+        _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+    }
+    *ret_pid = pid;
+    return 0;
+}
+
+static struct job *find_job(struct jobs *jobs, pid_t pid)
+{
+    for (size_t i = 0; i < JOBS_MAX; i++) {
+        if (jobs->table[i].pid == pid)
+            return &jobs->table[i];
+    }
+    return NULL;
+}
+
+int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *body,
+               struct error *err)
+{
+    AUTO_LANES(stdio);
+    pid_t pid = 0;
+
+    struct job *job = find_job(jobs, 0);
+    if (!job)
+        return err_set(err, -EBUSY, "more than %d calls are running", JOBS_MAX);
+
+    int r = connect_lanes(jobs, call, cursor_u64(body), stdio, err);
+    if (r == 0)
+        r = type == MSG_TASK ? start_task(jobs, body, stdio, &pid, err)
+                             : start_file_helper(jobs, type, body, stdio, &pid, err);
+    if (r > 0)
+        return send_result(jobs, call, &(struct call_result){OUTCOME_NOT_STARTED, r, 0}, err);
+    if (r == 0)
+        *job = (struct job){.pid = pid, .call = call, .is_task = type == MSG_TASK};
+    return r;
+}
+
+void jobs_cancel(const struct jobs *jobs, uint32_t call)
+{
+    for (size_t i = 0; i < JOBS_MAX; i++) {
+        const struct job *job = &jobs->table[i];
+        if (job->pid && job->call == call)
+            kill(job->is_task ? -1 : job->pid, SIGKILL);
+    }
+}
+
+int jobs_reap(struct jobs *jobs, struct error *err)
+{
+    struct call_result task_result = {0};
+    struct job task = {0};
+    siginfo_t info;
+
+    /* After a task's first process, every other is killed and awaited. Nothing can then hold its
+     * lanes open, or change a file while it is being packed. */
+    for (;;) {
+        if (task.pid)
+            kill(-1, SIGKILL);
+        info.si_pid = 0;
+        if (waitid(P_ALL, 0, &info, WEXITED | WNOWAIT | (task.pid ? 0 : WNOHANG)) < 0 ||
+            info.si_pid == 0)
+            break;
+
+        struct job *job = find_job(jobs, info.si_pid);
+        struct call_result result = {
+            .outcome = info.si_code == CLD_EXITED ? OUTCOME_EXITED : OUTCOME_SIGNALED,
+            .value = (uint32_t)info.si_status,
+            /* Sampled while the process is unreaped, and so still counted. */
+            .reached = job && job->is_task ? confine_reached(jobs->guest) : 0,
+        };
+        waitpid(info.si_pid, NULL, 0);
+        if (info.si_pid == jobs->warm.pid)
+            warm_release(&jobs->warm);
+        if (!job)
+            continue;
+
+        if (job->is_task) {
+            task = *job;
+            task_result = result;
+        } else if (send_result(jobs, job->call, &result, err) < 0) {
+            return -EIO;
+        }
+        job->pid = 0;
+    }
+    return task.pid ? send_result(jobs, task.call, &task_result, err) : 0;
+}

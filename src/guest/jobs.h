@@ -1,0 +1,28 @@
+/* The guest's side of calls: each is a child process whose stdio are the call's lanes. */
+#pragma once
+
+#include "guest/guest.h"
+#include "guest/warm.h"
+
+#define JOBS_MAX (MUX_MAX_STREAMS / LANE_COUNT)
+
+struct job {
+    pid_t pid; /* 0 in a free slot */
+    uint32_t call;
+    bool is_task;
+};
+
+struct jobs {
+    const struct guest *guest;
+    struct mux *mux;
+    struct warm warm;
+    int ledger_fd;
+    struct job table[JOBS_MAX];
+};
+
+/* Handles MSG_PUT, MSG_TASK or MSG_GET. */
+int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *body,
+               struct error *err);
+void jobs_cancel(const struct jobs *jobs, uint32_t call);
+/* Reaps whatever has exited, and sends the results of the calls that this ends. */
+int jobs_reap(struct jobs *jobs, struct error *err);

@@ -1,0 +1,20 @@
+/* Starting a program in the guest, and the environment that it gets. */
+#pragma once
+
+#include "guest/guest.h"
+
+/* The template's variables, the user's identity and then `overrides`; later ones win. The caller
+ * frees the array, which borrows its strings. NULL when out of memory. */
+const char **spawn_environment(const struct guest *guest, const char *const *overrides);
+
+struct spawn {
+    const char *const *argv;
+    const char *const *env;
+    const int *stdio; /* three descriptors */
+    bool confined;    /* as the task; otherwise as root, for the warm-up */
+};
+
+/* Returns 0 once the program runs, a positive errno if it cannot be run, and a negative one if the
+ * agent's own part failed. */
+int spawn_program(const struct guest *guest, const struct spawn *spawn, pid_t *ret_pid,
+                  struct error *err);

@@ -1,0 +1,223 @@
+#include "guest/system.h"
+
+#include "base/io.h"
+
+#include <inttypes.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+/* The scratch file system is assembled on /tmp, which every image has. */
+#define SCRATCH "/tmp"
+#define NEW_ROOT SCRATCH "/root"
+#define CPU_LIST "/sys/devices/system/cpu/online"
+
+static int mount_as(const char *type, const char *target, unsigned long flags, const char *options,
+                    struct error *err)
+{
+    if (mount(type, target, type, flags, options) < 0)
+        return err_sys(err, "mount %s on %s", type, target);
+    return 0;
+}
+
+static int bind_at(const char *source, const char *root, const char *path, unsigned long flags,
+                   struct error *err)
+{
+    char target[PATH_MAX];
+
+    if (path_format(target, "%s%s", root, path) < 0 ||
+        mount(source, target, NULL, MS_BIND | flags, NULL) < 0)
+        return err_sys(err, "mount %s", path);
+    return 0;
+}
+
+static int write_file(const char *path, const char *text, struct error *err)
+{
+    if (create_file_at(AT_FDCWD, path, 0644, text, strlen(text)) < 0)
+        return err_sys(err, "write %s", path);
+    return 0;
+}
+
+/* Covers `path` with a file of our own, which stays writable when the system is not. */
+static int cover_file(const char *root, const char *path, const char *text, struct error *err)
+{
+    char stand_in[PATH_MAX];
+
+    path_format(stand_in, SCRATCH "/.%s", strrchr(path, '/') + 1);
+    int r = write_file(stand_in, text, err);
+    return r < 0 ? r : bind_at(stand_in, root, path, 0, err);
+}
+
+int system_boot(struct error *err)
+{
+    static const char *const identity_files[] = {"/etc/hostname", "/etc/hosts", "/etc/machine-id"};
+
+    int r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(identity_files); i++)
+        r = cover_file("", identity_files[i], "", err);
+    return r;
+}
+
+static int write_identity(const struct guest *guest, struct error *err)
+{
+    char text[256];
+
+    snprintf(text, sizeof(text), "%s\n", guest->host_name);
+    int r = write_file("/etc/hostname", text, err);
+    if (r < 0)
+        return r;
+
+    snprintf(text, sizeof(text), "127.0.0.1 localhost %s\n::1 localhost\n", guest->host_name);
+    r = write_file("/etc/hosts", text, err);
+    if (r < 0)
+        return r;
+
+    const size_t id_digits = 32;
+    if (random_hex(text, id_digits + 1) < 0)
+        return err_sys(err, "draw a machine id");
+    memcpy(text + id_digits, "\n", sizeof("\n"));
+    return write_file("/etc/machine-id", text, err);
+}
+
+int system_wake(const struct guest *guest, struct error *err)
+{
+    if (sethostname(guest->host_name, strlen(guest->host_name)) < 0)
+        return err_sys(err, "set the host name");
+    return write_identity(guest, err);
+}
+
+static int mount_scratch(struct guest *guest, struct error *err)
+{
+    /* What the agent itself creates there, most of it for a writable system. */
+    const uint64_t own_inodes = 32;
+    char options[128];
+
+    int plain =
+        snprintf(options, sizeof(options), "mode=755,size=%" PRIu64, guest->limits.disk_bytes);
+    snprintf(options + plain, sizeof(options) - (size_t)plain, ",nr_inodes=%" PRIu64,
+             guest->limits.inodes + own_inodes);
+    int r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, options, err);
+    if (r == -EINVAL && !guest->shared_kernel) {
+        /* Old gVisor cannot count inodes. They sit in its own memory, under the memory limit. */
+        options[plain] = '\0';
+        r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, options, err);
+    }
+    if (r < 0)
+        return r;
+    guest->scratch_fd = open_dir_at(AT_FDCWD, SCRATCH);
+    return guest->scratch_fd < 0 ? err_sys(err, "open the scratch space") : 0;
+}
+
+/* Node by node, because gVisor's own /dev is writable and outside the disk limit. */
+static int copy_devices(struct error *err)
+{
+    static const char *const nodes[] = {
+        "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty",
+    };
+    static const char *const links[] = {
+        "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/ptmx",
+    };
+    AUTO_CLOSE int root = open_dir_at(AT_FDCWD, NEW_ROOT);
+
+    for (size_t i = 0; i < ARRAY_LEN(nodes); i++) {
+        if (access(nodes[i], F_OK) < 0)
+            continue; /* old gVisor has no /dev/tty */
+        if (create_file_at(root, nodes[i] + 1, 0644, NULL, 0) < 0)
+            return err_sys(err, "create %s", nodes[i]);
+        int r = bind_at(nodes[i], NEW_ROOT, nodes[i], 0, err);
+        if (r < 0)
+            return r;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(links); i++) {
+        char target[64] = {0};
+        if (readlink(links[i], target, sizeof(target) - 1) < 0 ||
+            symlinkat(target, root, links[i] + 1) < 0)
+            return err_sys(err, "link %s", links[i]);
+    }
+    if (mkdirat(root, "dev/pts", 0755) < 0 || mkdirat(root, "dev/shm", 0755) < 0)
+        return err_sys(err, "fill /dev");
+    return bind_at("/dev/pts", NEW_ROOT, "/dev/pts", 0, err);
+}
+
+static int assemble_writable_root(const struct guest *guest, struct error *err)
+{
+    /* Linux needs MS_REC to carry the masks over /proc along. gVisor has none to carry, and its
+     * old releases refuse the flag. */
+    unsigned long recursive = guest->shared_kernel ? MS_REC : 0;
+    char options[128];
+
+    if (mkdir(SCRATCH "/upper", 0755) < 0 || mkdir(SCRATCH "/work", 0755) < 0 ||
+        mkdir(NEW_ROOT, 0755) < 0)
+        return err_sys(err, "prepare the writable layer");
+    snprintf(options, sizeof(options), "lowerdir=/,upperdir=%s/upper,workdir=%s/work%s", SCRATCH,
+             SCRATCH, guest->shared_kernel ? ",userxattr" : "");
+
+    int r = mount_as("overlay", NEW_ROOT, 0, options, err);
+    if (r == 0)
+        r = bind_at("/proc", NEW_ROOT, "/proc", recursive, err);
+    if (r == 0)
+        r = bind_at("/sys", NEW_ROOT, "/sys", recursive, err);
+    return r < 0 ? r : copy_devices(err);
+}
+
+static int mount_writable_dirs(const struct guest *guest, const char *root, struct error *err)
+{
+    static const struct {
+        const char *source;
+        const char *target;
+        mode_t mode;
+    } dirs[] = {
+        {SCRATCH "/home", GUEST_HOME, 0755},
+        {SCRATCH "/shm", "/dev/shm", 01777},
+        {SCRATCH "/var-tmp", "/var/tmp", 01777},
+        {SCRATCH "/tmp", "/tmp", 01777}, /* last, because it may cover the others' sources */
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(dirs); i++) {
+        if (mkdir(dirs[i].source, dirs[i].mode) < 0 ||
+            (!(dirs[i].mode & S_ISVTX) && chown(dirs[i].source, guest->uid, guest->uid) < 0))
+            return err_sys(err, "create %s", dirs[i].target);
+        int r = bind_at(dirs[i].source, root, dirs[i].target, 0, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+/* os.cpu_count() and its like read this file and ignore the affinity mask. */
+static int show_cpus(const struct guest *guest, const char *root, struct error *err)
+{
+    char list[CPU_SETSIZE * sizeof("1024,")];
+    size_t len = 0;
+
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, &guest->cpus))
+            len += (size_t)snprintf(list + len, sizeof(list) - len, "%s%d", len ? "," : "", cpu);
+    }
+    memcpy(list + len, "\n", sizeof("\n"));
+    return cover_file(root, CPU_LIST, list, err);
+}
+
+int system_claim(struct guest *guest, struct error *err)
+{
+    bool writable = guest->limits.writable;
+    const char *root = writable ? NEW_ROOT : "";
+
+    guest->uid = writable ? 0 : GUEST_USER_ID;
+    guest->root = writable ? NEW_ROOT : "/";
+
+    mode_t usual_mask = umask(0);
+    int r = mount_scratch(guest, err);
+    if (r == 0 && writable)
+        r = assemble_writable_root(guest, err);
+    if (r == 0)
+        r = show_cpus(guest, root, err);
+    if (r == 0)
+        r = mount_writable_dirs(guest, root, err);
+    umask(usual_mask);
+    if (r < 0)
+        return r;
+
+    if ((writable && chroot(NEW_ROOT) < 0) || chdir(GUEST_HOME) < 0)
+        return err_sys(err, "enter " GUEST_HOME);
+    return writable ? write_identity(guest, err) : 0;
+}

@@ -1,0 +1,19 @@
+/* The warm interpreter: worker.py, started before the snapshot and handed one script after it. */
+#pragma once
+
+#include "guest/guest.h"
+
+struct warm {
+    pid_t pid; /* 0 when there is none */
+    int fd;
+};
+
+/* Blocks until the worker has run `script`. */
+int warm_start(struct warm *warm, const struct guest *guest, const char *script, struct error *err);
+
+/* Turns the worker into the task, and blocks until it is confined. It is then used up. */
+int warm_run(struct warm *warm, const struct guest *guest, const char *const *argv,
+             const char *const *env, const int stdio[3], pid_t *ret_pid, struct error *err);
+
+/* Forgets the worker. One that is still waiting exits. */
+void warm_release(struct warm *warm);

@@ -1,0 +1,226 @@
+"""The warm interpreter: run a template's warm-up, wait, then become one task.
+
+The agent starts this as root, before the snapshot, with a socket as standard input. It sends one
+request, after which this process must be hard to tell from ``python script.py``.
+
+A warm-up script may define ``on_start()``, which runs in each clone just before the task.
+"""
+
+import atexit
+import builtins
+import ctypes
+import gc
+import importlib
+import importlib.machinery
+import io
+import os
+import runpy
+import signal
+import socket
+import sys
+import time
+import types
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+MAX_REQUEST_BYTES = 160 * 1024
+SYS_LANDLOCK_RESTRICT_SELF = 446
+
+# Variables that the loader, the interpreter or a preloaded library reads only as it starts.
+READ_AT_START = (
+    *("PYTHON", "LD_", "MALLOC_", "GLIBC_", "LANG", "LC_", "HOME"),
+    *("MPL", "MATPLOTLIB", "OPENBLAS_", "OMP_", "NPY_", "NUMPY_", "PANDAS_"),
+)
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Request(NamedTuple):
+    uid: int
+    root: str
+    home: str
+    argv: list[str]  # the interpreter, the script, then the script's arguments
+    env: dict[str, str]
+    fds: list[int]  # standard input, output and error, then the Landlock ruleset if there is one
+
+
+def receive(control: socket.socket) -> Request | None:
+    """Decode the agent's packet, whose layout is that of base/buffer.h."""
+    data, fds, _, _ = socket.recv_fds(control, MAX_REQUEST_BYTES, 4)
+    if not data:
+        return None
+    stream = io.BytesIO(data)
+
+    def number() -> int:
+        return int.from_bytes(stream.read(4), "little")
+
+    def text() -> str:
+        return os.fsdecode(stream.read(number())[:-1])
+
+    def texts() -> list[str]:
+        return [text() for _ in range(number())]
+
+    _packet_type, uid, root, home, argv, env = number(), number(), text(), text(), texts(), texts()
+    return Request(uid, root, home, argv, dict(entry.split("=", 1) for entry in env), fds)
+
+
+def confine(request: Request) -> None:
+    """Do what the agent does for any other task between fork and exec."""
+    if request.root != "/":
+        os.chroot(request.root)
+    os.chdir(request.home)
+    for ruleset in request.fds[3:]:
+        if libc.syscall(SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0) != 0:
+            raise OSError(ctypes.get_errno(), "Landlock refused the ruleset")
+    os.setgroups([])
+    os.setresgid(request.uid, request.uid, request.uid)
+    os.setresuid(request.uid, request.uid, request.uid)
+    # A change of user hides /proc/self from the process until its next exec.
+    pr_set_dumpable = 4
+    libc.prctl(pr_set_dumpable, 1, 0, 0, 0)
+
+
+def become_unique() -> None:
+    """Replace the random state that this process shares with every clone of its snapshot."""
+    modules = sys.modules
+    if "random" in modules:
+        modules["random"].seed()
+    if "numpy.random" in modules:
+        modules["numpy.random"].seed()
+    if "tempfile" in modules:
+        vars(modules["tempfile"])["_name_sequence"] = None
+    if "multiprocessing" in modules:
+        modules["multiprocessing"].current_process().authkey = os.urandom(32)
+    if "_ssl" in modules:
+        modules["_ssl"].RAND_add(os.urandom(32), 32.0)
+
+
+def needs_fresh_interpreter(request: Request, start_env: dict[str, str], folder: str) -> bool:
+    """Whether what is already loaded differs from what ``python script.py`` would load."""
+    if any(
+        name.startswith(READ_AT_START) and start_env.get(name) != value
+        for name, value in request.env.items()
+    ):
+        return True
+    for entry in os.listdir(folder):
+        name = entry.removesuffix(".py")
+        if name in sys.modules and (
+            name != entry or os.path.exists(os.path.join(folder, entry, "__init__.py"))
+        ):
+            return True
+    return False
+
+
+def exit_status(code: object) -> int:
+    if code is None:
+        return 0
+    if isinstance(code, int):
+        return code & 0xFF
+    print(code, file=sys.stderr)
+    return 1
+
+
+def run_as_main(path: str) -> int:
+    """Run the script. Returns its exit status, or minus the signal that should end the process."""
+    main = types.ModuleType("__main__")
+    vars(main).update(
+        __annotations__={},
+        __builtins__=builtins,
+        __cached__=None,
+        __file__=path,
+        __loader__=importlib.machinery.SourceFileLoader("__main__", path),
+    )
+    sys.modules["__main__"] = main
+    try:
+        with open(path, "rb") as source:
+            code = compile(source.read(), path, "exec", dont_inherit=True)
+        exec(code, vars(main))
+    except SystemExit as stop:
+        return exit_status(stop.code)
+    except BaseException as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next  # ours is the first
+        try:
+            sys.excepthook(type(error), error.with_traceback(frames), frames)
+        except SystemExit as stop:
+            return exit_status(stop.code)
+        except BaseException:
+            sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+        return -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def finish(status: int, preloaded: set[str]) -> NoReturn:
+    """Do all of the interpreter's shutdown that a script can observe.
+
+    The rest, taking the preloaded libraries apart, would cost more than most scripts do.
+    """
+    if "threading" in sys.modules:
+        sys.modules["threading"]._shutdown()
+    atexit._run_exitfuncs()
+
+    # The warm-up's objects are frozen, so both steps see only what the script made.
+    for item in gc.get_objects():
+        if isinstance(item, io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+            with suppress(Exception):
+                item.flush()
+    for name in ["__main__", *(sys.modules.keys() - preloaded)]:
+        sys.modules.pop(name, None)
+    gc.collect()
+
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            if stream is not None and not getattr(stream, "closed", False):
+                stream.flush()
+        except Exception:
+            status = 120
+    libc.fflush(None)
+    if status < 0:
+        signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(status)
+
+
+def main() -> None:
+    control = socket.socket(fileno=os.dup(0))
+    start_env = dict(os.environ)
+    del sys.path[0]
+
+    on_start: Callable[[], None] | None = runpy.run_path(sys.argv[1]).get("on_start")
+    preloaded = set(sys.modules)
+    gc.collect()
+    gc.freeze()
+    control.send(b"w")
+
+    request = receive(control)
+    if request is None:
+        os._exit(0)
+    confine(request)
+    become_unique()
+    os.environ.clear()
+    os.environ.update(request.env)
+    time.tzset()
+    if on_start:
+        on_start()
+
+    script = os.path.join(request.home, request.argv[1])
+    folder = os.path.dirname(os.path.realpath(script))
+    fresh = needs_fresh_interpreter(request, start_env, folder)
+    for target, fd in enumerate(request.fds):
+        if target < 3:
+            os.dup2(fd, target)
+        os.close(fd)
+    control.send(b"c")
+    control.close()
+
+    if fresh:
+        os.execv(sys.executable, request.argv)
+    sys.argv[:] = request.argv[1:]
+    sys.orig_argv[:] = request.argv
+    sys.path.insert(0, folder)
+    importlib.invalidate_caches()
+    finish(run_as_main(script), preloaded)
+
+
+if __name__ == "__main__":
+    main()

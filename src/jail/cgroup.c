@@ -1,0 +1,196 @@
+#include "jail/cgroup.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/walk.h"
+
+#include <inttypes.h>
+#include <sys/file.h>
+
+#define NAME_PREFIX "cloche-"
+#define CPU_PERIOD_US 100000
+
+static bool same_folder(int a, int b)
+{
+    struct stat first, second;
+
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+/* Controllers share a folder on version 2, and on version 1 where they are mounted together. */
+static size_t first_sharing(const struct cgroup_host *host, size_t controller)
+{
+    size_t first = 0;
+
+    while (first < controller && !same_folder(host->fds[first], host->fds[controller]))
+        first++;
+    return first;
+}
+
+static int create_locked(int parent_fd, const char *name, struct error *err)
+{
+    /* A sweep may take the new folder for an abandoned one before we have locked it. */
+    for (int attempt = 0; attempt < 8; attempt++) {
+        if (mkdirat(parent_fd, name, 0755) < 0)
+            return err_sys(err, "create a cgroup (this needs root and a writable /sys/fs/cgroup)");
+        AUTO_CLOSE int fd = open_dir_at(parent_fd, name);
+        if (fd >= 0 && flock(fd, LOCK_EX) == 0 && faccessat(parent_fd, name, F_OK, 0) == 0)
+            return take_fd(&fd);
+        if (errno != ENOENT)
+            break;
+    }
+    return err_sys(err, "open the new cgroup");
+}
+
+int cgroup_create(struct cgroup *cgroup, const char *id, struct error *err)
+{
+    *cgroup = (struct cgroup){.fds = {-1, -1, -1}};
+    snprintf(cgroup->name, sizeof(cgroup->name), NAME_PREFIX "%s", id);
+
+    int r = cgroup_host_open(&cgroup->host, err);
+    for (size_t i = 0; r >= 0 && i < CGROUP_CONTROLLERS; i++) {
+        size_t first = first_sharing(&cgroup->host, i);
+        if (first == i) {
+            r = cgroup->fds[i] = create_locked(cgroup->host.fds[i], cgroup->name, err);
+        } else {
+            cgroup->fds[i] = fcntl(cgroup->fds[first], F_DUPFD_CLOEXEC, 0);
+            r = cgroup->fds[i] < 0 ? err_sys(err, "open the new cgroup") : 0;
+        }
+    }
+    return MIN(r, 0);
+}
+
+void cgroup_destroy(struct cgroup *cgroup)
+{
+    /* The last threads leave their cgroup a moment after their process has been reaped. */
+    uint64_t deadline = clock_ms() + 5000;
+
+    for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
+        while (cgroup->fds[i] >= 0 &&
+               unlinkat(cgroup->host.fds[i], cgroup->name, AT_REMOVEDIR) < 0 && errno == EBUSY &&
+               clock_ms() < deadline)
+            usleep(500);
+    }
+    close_fds(cgroup->fds, CGROUP_CONTROLLERS);
+    cgroup_host_close(&cgroup->host);
+}
+
+static int sweep_entry(void *context, const struct walk_entry *entry, struct error *err)
+{
+    (void)context, (void)err;
+
+    /* Only names that cgroup_create() could have made: a systemd unit may begin the same way. */
+    if (!str_starts(entry->name, NAME_PREFIX))
+        return 0;
+    const char *id = entry->name + strlen(NAME_PREFIX);
+    if (strlen(id) != CGROUP_ID_DIGITS || strspn(id, "0123456789abcdef") != CGROUP_ID_DIGITS)
+        return 0;
+
+    AUTO_CLOSE int fd = open_dir_at(entry->dir_fd, entry->name);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        unlinkat(entry->dir_fd, entry->name, AT_REMOVEDIR);
+    return 0;
+}
+
+void cgroup_sweep(void)
+{
+    AUTO(cgroup_host_close) struct cgroup_host host;
+    struct error ignored;
+
+    if (cgroup_host_open(&host, &ignored) < 0)
+        return;
+    for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
+        if (first_sharing(&host, i) == i)
+            walk_dir(host.fds[i], sweep_entry, NULL, &ignored);
+    }
+}
+
+/* Swap would stretch the limit. Its files exist only where the kernel accounts for swap. */
+static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
+{
+    int fd = cgroup->fds[CGROUP_MEMORY];
+
+    if (cgroup->host.v2) {
+        if ((write_text_at(fd, "memory.swap.max", "0") < 0 && errno != ENOENT) ||
+            write_text_at(fd, "memory.max", "%" PRIu64, bytes) < 0)
+            return -1;
+        /* Where version 1 refuses a limit below the usage, version 2 kills to meet it. */
+        bool killed = cgroup_oom_kills(cgroup) > 0;
+        errno = EBUSY;
+        return killed ? -1 : 0;
+    }
+    if (write_text_at(fd, "memory.limit_in_bytes", "%" PRIu64, bytes) < 0)
+        return -1;
+    if (write_text_at(fd, "memory.memsw.limit_in_bytes", "%" PRIu64, bytes) == 0)
+        return 0;
+    return errno == ENOENT ? write_text_at(fd, "memory.swappiness", "0") : -1;
+}
+
+int cgroup_limit(const struct cgroup *cgroup, const struct cgroup_limits *limits, struct error *err)
+{
+    if (limit_memory(cgroup, limits->memory_bytes) < 0)
+        return err_sys(err, "set the memory limit");
+    /* A new cgroup's period is CPU_PERIOD_US on both versions. */
+    if (write_text_at(cgroup->fds[CGROUP_CPU], cgroup->host.v2 ? "cpu.max" : "cpu.cfs_quota_us",
+                      "%" PRIu64, limits->cpu_milli * CPU_PERIOD_US / 1000) < 0)
+        return err_sys(err, "set the CPU limit (is it above that of the enclosing cgroup?)");
+    if (write_text_at(cgroup->fds[CGROUP_PIDS], "pids.max", "%" PRIu64, limits->pids) < 0)
+        return err_sys(err, "set the process limit");
+    return 0;
+}
+
+void cgroup_unthrottle(const struct cgroup *cgroup)
+{
+    if (cgroup->host.v2)
+        write_text_at(cgroup->fds[CGROUP_CPU], "cpu.max", "max");
+    else
+        write_text_at(cgroup->fds[CGROUP_CPU], "cpu.cfs_quota_us", "-1");
+}
+
+void cgroup_set_background(const struct cgroup *cgroup, bool background)
+{
+    write_text_at(cgroup->fds[CGROUP_CPU], "cpu.idle", "%d", background);
+}
+
+int cgroup_join(const struct cgroup *cgroup)
+{
+    /* Moving oneself through "tasks" avoids the system-wide lock that "cgroup.procs" takes, and
+     * with it an RCU grace period: 10 ms or more on every start. */
+    for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
+        if (write_text_at(cgroup->fds[i], "tasks", "0") < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* The number after `key` at the start of a line. An empty key gives the file's first number. */
+static uint64_t read_counter(int dir_fd, const char *file, const char *key)
+{
+    char text[512];
+    char *rest = text;
+
+    read_text_at(dir_fd, file, text, sizeof(text));
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        if (str_starts(line, key))
+            return strtoull(line + strlen(key), NULL, 10);
+    }
+    return 0;
+}
+
+uint64_t cgroup_memory_used(const struct cgroup *cgroup)
+{
+    return read_counter(cgroup->fds[CGROUP_MEMORY],
+                        cgroup->host.v2 ? "memory.current" : "memory.usage_in_bytes", "");
+}
+
+uint64_t cgroup_oom_kills(const struct cgroup *cgroup)
+{
+    return read_counter(cgroup->fds[CGROUP_MEMORY],
+                        cgroup->host.v2 ? "memory.events" : "memory.oom_control", "oom_kill ");
+}
+
+uint64_t cgroup_refused_forks(const struct cgroup *cgroup)
+{
+    return read_counter(cgroup->fds[CGROUP_PIDS], "pids.events", "max ");
+}

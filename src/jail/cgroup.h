@@ -1,0 +1,40 @@
+/* One sandbox's cgroup, on version 1 or 2, directly beneath the caller's own. */
+#pragma once
+
+#include "jail/cgroup_host.h"
+
+#define CGROUP_ID_DIGITS 16 /* hexadecimal */
+
+struct cgroup {
+    struct cgroup_host host;
+    char name[48];
+    int fds[CGROUP_CONTROLLERS]; /* each holds the lock that marks the cgroup as in use */
+};
+
+struct cgroup_limits {
+    uint64_t memory_bytes;
+    uint64_t cpu_milli;
+    uint64_t pids;
+};
+
+/* On success the cgroup has no limits yet. It needs cgroup_destroy() whatever this returns. */
+int cgroup_create(struct cgroup *cgroup, const char *id, struct error *err);
+/* Its processes must be dead, or about to be. */
+void cgroup_destroy(struct cgroup *cgroup);
+/* Removes the cgroups of keepers that were killed before they could. */
+void cgroup_sweep(void);
+
+/* Returns -EBUSY if the cgroup already holds more memory than the limit. */
+int cgroup_limit(const struct cgroup *cgroup, const struct cgroup_limits *limits,
+                 struct error *err);
+/* Lets dying processes exit without waiting for their CPU quota. */
+void cgroup_unthrottle(const struct cgroup *cgroup);
+/* In the background, a cgroup runs only on CPUs that nothing else wants. A hint; it cannot fail. */
+void cgroup_set_background(const struct cgroup *cgroup, bool background);
+
+/* Version 1 only: moves the caller, which must have one thread. Returns -1 and sets errno. */
+int cgroup_join(const struct cgroup *cgroup);
+
+uint64_t cgroup_memory_used(const struct cgroup *cgroup);
+uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
+uint64_t cgroup_refused_forks(const struct cgroup *cgroup);

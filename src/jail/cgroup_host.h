@@ -1,0 +1,24 @@
+/* The cgroup that this process is in, as the parent of its sandboxes' cgroups. */
+#pragma once
+
+#include "base/error.h"
+
+enum cgroup_controller {
+    CGROUP_MEMORY,
+    CGROUP_CPU,
+    CGROUP_PIDS,
+    CGROUP_CONTROLLERS,
+};
+
+struct cgroup_host {
+    bool v2; /* if so, all the descriptors name one folder */
+    int fds[CGROUP_CONTROLLERS];
+};
+
+/* Version 2 lets a cgroup have processes or limited children, never both. A caller that is alone
+ * in its cgroup therefore steps down into a leaf. One that has company gets -EBUSY.
+ *
+ * `host` needs cgroup_host_close() whatever this returns.
+ */
+int cgroup_host_open(struct cgroup_host *host, struct error *err);
+void cgroup_host_close(struct cgroup_host *host);

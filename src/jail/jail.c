@@ -1,0 +1,231 @@
+/* The parent and the child share a socket. The parent sends one byte when the child's ids are
+ * mapped. The child answers with an error's text, or with nothing when exec closes the socket, so a
+ * failure to set up never passes for the program's own. */
+#include "jail/jail.h"
+
+#include "base/io.h"
+#include "base/process.h"
+
+#include <grp.h>
+#include <linux/sched.h>
+#include <linux/seccomp.h>
+#include <net/if.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+/* The cgroup namespace follows once the child is in its cgroup, which then becomes its root. */
+#define NAMESPACES \
+    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+
+static char *const no_environment[] = {NULL};
+
+static int become_jail_root(void)
+{
+    return setgroups(0, NULL) < 0 || setresgid(0, 0, 0) < 0 ? -1 : setresuid(0, 0, 0);
+}
+
+static int raise_loopback(void)
+{
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+
+    return fd < 0 ? -1 : ioctl(fd, SIOCSIFFLAGS, &request);
+}
+
+/* Leaves nothing of the caller's to inherit: no descriptor, terminal or signal state. */
+static int shed_inheritance(int channel_fd, int log_fd)
+{
+    struct rlimit files;
+
+    if (dup2(channel_fd, STDIN_FILENO) < 0 || dup2(channel_fd, STDOUT_FILENO) < 0 ||
+        dup2(log_fd, STDERR_FILENO) < 0 || close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) < 0 ||
+        setsid() < 0)
+        return -1;
+    process_reset_signals();
+
+    /* A core limit of exactly 1 also keeps dumps from a handler that the host pipes them to. */
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0 ||
+        (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM))
+        return -1;
+    files.rlim_cur = MIN(files.rlim_max, 65536);
+    return setrlimit(RLIMIT_NOFILE, &files);
+}
+
+static int drop_privileges(const struct jail_spec *spec)
+{
+    /* Root's capabilities after exec are its bounding set. EINVAL is one that this kernel lacks. */
+    for (int capability = 0; capability < 64; capability++) {
+        if (!(spec->capabilities >> capability & 1) &&
+            prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) < 0 && errno != EINVAL)
+            return -1;
+    }
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return -1;
+    return spec->seccomp ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, spec->seccomp) : 0;
+}
+
+/* Returns only on failure. */
+static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int parent_fd,
+                      struct error *err)
+{
+    char mapped;
+
+    /* First, while this process still has the host user that owns the cgroup's files. */
+    if ((!spec->cgroup->host.v2 && cgroup_join(spec->cgroup) < 0) || unshare(CLONE_NEWCGROUP) < 0)
+        return err_sys(err, "enter the cgroup");
+    if (read(parent_fd, &mapped, 1) != 1 || become_jail_root() < 0)
+        return err_sys(err, "take the jail's ids");
+
+    /* After the change of user, which clears it. The poll catches a parent that died before. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || poll(&(struct pollfd){.fd = parent_fd}, 1, 0) != 0)
+        return err_sys(err, "tie the jail to its keeper");
+
+    umask(022);
+    int r = mounts_enter(plan, err);
+    if (r < 0)
+        return r;
+    if (sethostname("cloche", strlen("cloche")) < 0 || setdomainname("", 0) < 0 ||
+        (spec->loopback && raise_loopback() < 0))
+        return err_sys(err, "set up the jail's network");
+    if (shed_inheritance(spec->channel_fd, spec->log_fd) < 0)
+        return err_sys(err, "close the host's descriptors");
+    if (drop_privileges(spec) < 0)
+        return err_sys(err, "drop privileges");
+    execve(spec->argv[0], (char *const *)spec->argv, no_environment);
+    return err_sys(err, "run %s (every user must be allowed to read and run it)", spec->argv[0]);
+}
+
+static int map_ids(pid_t pid, struct error *err)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d", pid);
+    AUTO_CLOSE int proc = open_dir_at(AT_FDCWD, path);
+    if (proc < 0 || write_text_at(proc, "uid_map", "0 %u %u", JAIL_FIRST_ID, JAIL_ID_COUNT) < 0 ||
+        write_text_at(proc, "gid_map", "0 %u %u", JAIL_FIRST_ID, JAIL_ID_COUNT) < 0)
+        return err_sys(err, "map the host's ids from %u into the jail", JAIL_FIRST_ID);
+    /* If the host itself runs out of memory, sandboxes should go before anything else does. */
+    write_text_at(proc, "oom_score_adj", "500");
+    return 0;
+}
+
+static int await_exec(int child_fd, struct error *err)
+{
+    send(child_fd, "m", 1, MSG_NOSIGNAL);
+    ssize_t n = read(child_fd, err->text, sizeof(err->text) - 1);
+    if (n < 0 && errno == ECONNRESET) /* it left without our byte; its reason comes next */
+        n = read(child_fd, err->text, sizeof(err->text) - 1);
+    if (n < 0)
+        return err_sys(err, "hear from the jail");
+    err->text[n] = '\0';
+    return n > 0 ? -EIO : 0;
+}
+
+int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *err)
+{
+    AUTO(mounts_done) struct mount_plan plan;
+    AUTO(close_pair) int link[2] = {-1, -1};
+
+    jail->pidfd = -1;
+    int r = mounts_prepare(&plan, spec->mounts, spec->mount_count, err);
+    if (r < 0)
+        return r;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0)
+        return err_sys(err, "create a socket");
+
+    bool v2 = spec->cgroup->host.v2;
+    struct clone_args args = {
+        .flags = NAMESPACES | CLONE_PIDFD | (v2 ? CLONE_INTO_CGROUP : 0),
+        .pidfd = (uintptr_t)&jail->pidfd,
+        .exit_signal = SIGCHLD,
+        .cgroup = v2 ? (uint64_t)spec->cgroup->fds[0] : 0,
+    };
+    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+    if (pid < 0) {
+        jail->pidfd = -1;
+        return err_sys(err, "create namespaces (see user.max_user_namespaces, and any container "
+                            "that cloche itself is in)");
+    }
+    if (pid == 0) {
+        close_fd(&link[0]);
+        enter_jail(spec, &plan, link[1], err);
+        write_all(link[1], err->text, strlen(err->text));
+        _exit(EXIT_FAILURE);
+    }
+
+    close_fd(&link[1]);
+    r = map_ids(pid, err);
+    if (r == 0)
+        r = await_exec(link[0], err);
+    if (r < 0)
+        jail_destroy(jail);
+    return r;
+}
+
+/* Only the children of a process enter the PID namespace that it joins, hence the second fork. */
+static int run_inside(const struct jail *jail, const char *const *argv, int log_fd,
+                      struct error *err)
+{
+    AUTO_CLOSE int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    if (null_fd < 0 || shed_inheritance(null_fd, log_fd) < 0 ||
+        setns(jail->pidfd, NAMESPACES | CLONE_NEWCGROUP) < 0 || become_jail_root() < 0 ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return err_sys(err, "enter the jail");
+
+    pid_t pid = fork();
+    if (pid == 0) {
+        execve(argv[0], (char *const *)argv, no_environment);
+        _exit(127);
+    }
+    closefrom(3);
+    return pid < 0 ? err_sys(err, "fork") : process_finish(pid, argv[0], err);
+}
+
+int jail_run(const struct jail *jail, const char *const *argv, int log_fd, struct error *err)
+{
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        int r = run_inside(jail, argv, log_fd, err);
+        if (r < 0)
+            dprintf(STDERR_FILENO, "%s\n", err->text);
+        _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+    }
+    return pid < 0 ? err_sys(err, "fork") : process_finish(pid, argv[0], err);
+}
+
+void jail_kill(const struct jail *jail)
+{
+    if (jail->pidfd >= 0)
+        pidfd_send_signal(jail->pidfd, SIGKILL, NULL, 0);
+}
+
+void jail_destroy(struct jail *jail)
+{
+    siginfo_t info;
+
+    if (jail->pidfd < 0)
+        return;
+    jail_kill(jail);
+    TEMP_FAILURE_RETRY(waitid(P_PIDFD, (id_t)jail->pidfd, &info, WEXITED));
+    close_fd(&jail->pidfd);
+}
+
+int jail_probe(struct error *err)
+{
+    if (geteuid() != 0)
+        return err_set(err, -EPERM, "sandboxes need root for their ids and cgroups; use sudo");
+    if (syscall(SYS_mount_setattr, -1, "", 0, NULL, 0) < 0 && errno == ENOSYS)
+        return err_set(err, -ENOSYS, "this kernel is too old; sandboxes need Linux 5.15 or later");
+    return 0;
+}

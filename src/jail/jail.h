@@ -1,0 +1,49 @@
+/* A process tree in namespaces of its own, with no privilege on the host.
+ *
+ * The jail is the whole of the container tier, and the outer wall around the other tiers' runtimes.
+ * Its first process is PID 1 there and dies with the caller, taking every other along.
+ */
+#pragma once
+
+#include "jail/cgroup.h"
+#include "jail/mounts.h"
+
+#include <linux/filter.h>
+#include <sys/types.h>
+
+/* Ids 0 to 65535 in a jail are these on the host, in a range that neither useradd nor systemd
+ * hands out. Templates are stored with these owners. */
+#define JAIL_FIRST_ID 0x70000000U
+#define JAIL_ID_COUNT 65536U
+
+#define JAIL_ALL_CAPABILITIES UINT64_MAX
+
+struct jail_spec {
+    const struct jail_mount *mounts;
+    size_t mount_count;
+    const struct cgroup *cgroup;
+    const char *const *argv; /* run with an empty environment */
+    int channel_fd;          /* becomes standard input and output */
+    int log_fd;              /* becomes standard error */
+    uint64_t capabilities;   /* a mask; they count only inside the jail */
+    /* NULL for a runtime that loads its own. */
+    const struct sock_fprog *seccomp;
+    bool loopback;
+};
+
+struct jail {
+    int pidfd; /* -1 when nothing runs */
+};
+
+/* Returns once the program has been executed. The caller must have one thread. */
+int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *err);
+
+/* Runs one more program in the jail, as its root, and waits for it to succeed. */
+int jail_run(const struct jail *jail, const char *const *argv, int log_fd, struct error *err);
+
+void jail_kill(const struct jail *jail);
+/* Kills the jail and waits until the last of its processes has gone. */
+void jail_destroy(struct jail *jail);
+
+/* Checks what can be checked without starting one. */
+int jail_probe(struct error *err);

@@ -1,0 +1,200 @@
+/* An image is hostile, so no mount here goes by path. Each target is opened beneath the new root
+ * with symbolic links refused, and the mount is attached to that descriptor. */
+#include "jail/mounts.h"
+
+#include "base/io.h"
+
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+/* Where the new root waits for pivot_root(). The folder must exist and not be needed meanwhile. */
+#define STAGING "/sys"
+
+static int set_attributes(int mount_fd, uint64_t flags)
+{
+    /* A copy stays a peer of its original unless it is made private. Mounts beneath it would then
+     * appear on the host. */
+    struct mount_attr attributes = {.attr_set = flags, .propagation = MS_PRIVATE};
+
+    return mount_setattr(mount_fd, "", AT_EMPTY_PATH, &attributes, sizeof(attributes));
+}
+
+static int copy_mount(int dir_fd, const char *path, uint64_t flags)
+{
+    AUTO_CLOSE int fd = open_tree(dir_fd, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+
+    return fd < 0 || set_attributes(fd, flags) < 0 ? -1 : take_fd(&fd);
+}
+
+/* `options` holds names and values in turn, and ends with NULL. */
+static int new_mount(const char *type, unsigned flags, const char *const *options)
+{
+    AUTO_CLOSE int context = fsopen(type, FSOPEN_CLOEXEC);
+
+    if (context < 0)
+        return -1;
+    for (; options && *options; options += 2) {
+        if (fsconfig(context, FSCONFIG_SET_STRING, options[0], options[1], 0) < 0)
+            return -1;
+    }
+    if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return fsmount(context, FSMOUNT_CLOEXEC, flags);
+}
+
+static int new_tmpfs(void)
+{
+    static const char *const options[] = {"mode", "755", "size", "4m", "nr_inodes", "1024", NULL};
+
+    return new_mount("tmpfs", INERT, options);
+}
+
+/* Opens `path`, and creates what is missing of it where the file system allows. */
+static int open_target(int root_fd, const char *path, bool is_dir, int flags)
+{
+    char parent_path[PATH_MAX];
+
+    int fd = open_beneath(root_fd, path, flags);
+    if (fd >= 0 || errno != ENOENT || path_format(parent_path, "./%s", path) < 0)
+        return fd;
+
+    char *name = strrchr(parent_path, '/');
+    *name++ = '\0';
+    AUTO_CLOSE int parent = open_target(root_fd, parent_path, true, O_PATH);
+    if (parent < 0 || (is_dir ? mkdirat(parent, name, 0755) : mknodat(parent, name, 0644, 0)) < 0)
+        return -1;
+    return open_beneath(parent, name, flags);
+}
+
+static int attach(int mount_fd, int root_fd, const char *path)
+{
+    struct stat info;
+
+    if (mount_fd < 0 || fstat(mount_fd, &info) < 0)
+        return -1;
+    AUTO_CLOSE int target = open_target(root_fd, path, S_ISDIR(info.st_mode), O_PATH);
+    if (target < 0)
+        return -1;
+    return move_mount(mount_fd, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
+}
+
+static int fill_dev(int dev_fd)
+{
+    static const char *const nodes[] = {"null", "zero", "full", "random", "urandom", "tty"};
+    static const char *const links[][2] = {
+        {"fd", "/proc/self/fd"},       {"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"},
+        {"stderr", "/proc/self/fd/2"}, {"ptmx", "pts/ptmx"},
+    };
+    static const char *const pts_options[] = {"ptmxmode", "666", "mode", "620", "max", "64", NULL};
+    AUTO_CLOSE int host_dev = open("/dev", O_PATH | O_CLOEXEC);
+
+    for (size_t i = 0; i < ARRAY_LEN(nodes); i++) {
+        AUTO_CLOSE int node = copy_mount(host_dev, nodes[i], MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY);
+        if (attach(node, dev_fd, nodes[i]) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(links); i++) {
+        if (symlinkat(links[i][1], dev_fd, links[i][0]) < 0)
+            return -1;
+    }
+    AUTO_CLOSE int pts = new_mount("devpts", MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, pts_options);
+    return attach(pts, dev_fd, "pts") < 0 ? -1 : mkdirat(dev_fd, "shm", 0755);
+}
+
+static int mask_proc(int proc_fd)
+{
+    static const char *const hidden[] = {
+        "acpi",       "asound",      "bus",        "cmdline",    "config.gz",
+        "driver",     "fs",          "interrupts", "iomem",      "ioports",
+        "irq",        "kallsyms",    "kcore",      "key-users",  "keys",
+        "kmsg",       "kpagecgroup", "kpagecount", "kpageflags", "latency_stats",
+        "modules",    "sched_debug", "scsi",       "slabinfo",   "sysrq-trigger",
+        "timer_list", "vmallocinfo",
+    };
+    static const char *const nothing[] = {"mode", "555", NULL};
+
+    for (size_t i = 0; i < ARRAY_LEN(hidden); i++) {
+        struct stat info;
+        if (fstatat(proc_fd, hidden[i], &info, AT_SYMLINK_NOFOLLOW) < 0)
+            continue; /* not in this kernel */
+        AUTO_CLOSE int cover = S_ISDIR(info.st_mode)
+                                   ? new_mount("tmpfs", INERT | MOUNT_ATTR_RDONLY, nothing)
+                                   : copy_mount(AT_FDCWD, "/dev/null", MOUNT_ATTR_RDONLY);
+        if (attach(cover, proc_fd, hidden[i]) < 0)
+            return -1;
+    }
+    AUTO_CLOSE int settings = copy_mount(proc_fd, "sys", INERT | MOUNT_ATTR_RDONLY);
+    return attach(settings, proc_fd, "sys");
+}
+
+int mounts_prepare(struct mount_plan *plan, const struct jail_mount *mounts, size_t count,
+                   struct error *err)
+{
+    *plan = (struct mount_plan){.mounts = mounts};
+    if (count > JAIL_MAX_MOUNTS)
+        return err_set(err, -E2BIG, "a jail takes at most %d mounts", JAIL_MAX_MOUNTS);
+
+    for (size_t i = 0; i < count; i++) {
+        enum jail_mount_kind kind = mounts[i].kind;
+        plan->fds[plan->count++] = -1;
+        if (kind != JAIL_BIND && kind != JAIL_BIND_WRITE)
+            continue;
+        plan->fds[i] =
+            copy_mount(AT_FDCWD, mounts[i].source,
+                       INERT | (kind == JAIL_BIND ? MOUNT_ATTR_RDONLY : MOUNT_ATTR_NOEXEC));
+        if (plan->fds[i] < 0)
+            return err_sys(err, "bind %s", mounts[i].source);
+    }
+    return 0;
+}
+
+void mounts_done(struct mount_plan *plan)
+{
+    close_fds(plan->fds, plan->count);
+}
+
+static int add_mount(struct mount_plan *plan, size_t index)
+{
+    const struct jail_mount *mount = &plan->mounts[index];
+    int *fd = &plan->fds[index];
+
+    if (mount->kind == JAIL_FILE) {
+        AUTO_CLOSE int file = open_target(plan->fds[0], mount->target, false, O_WRONLY);
+        return file < 0 ? -1 : write_all(file, mount->source, strlen(mount->source));
+    }
+    if (mount->kind == JAIL_PROC || mount->kind == JAIL_PROC_MASKED)
+        *fd = new_mount("proc", INERT | MOUNT_ATTR_NOEXEC, NULL);
+    else if (*fd < 0)
+        *fd = new_tmpfs();
+
+    if (index == 0)
+        return *fd < 0 ? -1 : move_mount(*fd, "", AT_FDCWD, STAGING, MOVE_MOUNT_F_EMPTY_PATH);
+    if (attach(*fd, plan->fds[0], mount->target) < 0)
+        return -1;
+    if (mount->kind == JAIL_DEV)
+        return fill_dev(*fd);
+    return mount->kind == JAIL_PROC_MASKED ? mask_proc(*fd) : 0;
+}
+
+int mounts_enter(struct mount_plan *plan, struct error *err)
+{
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return err_sys(err, "detach from the host's mounts");
+    for (size_t i = 0; i < plan->count; i++) {
+        if (add_mount(plan, i) < 0)
+            return err_sys(err, "mount /%s", plan->mounts[i].target);
+    }
+    for (size_t i = 0; i < plan->count; i++) {
+        enum jail_mount_kind kind = plan->mounts[i].kind;
+        if ((kind == JAIL_EMPTY || kind == JAIL_DEV) &&
+            set_attributes(plan->fds[i], MOUNT_ATTR_RDONLY) < 0)
+            return err_sys(err, "make /%s read-only", plan->mounts[i].target);
+    }
+    /* This stacks the old root on top of the new one, from where it is then unmounted. */
+    if (fchdir(plan->fds[0]) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
+        umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+        return err_sys(err, "switch to the jail's root");
+    return 0;
+}

@@ -1,0 +1,39 @@
+/* The file system of a jail. */
+#pragma once
+
+#include "base/error.h"
+
+#define JAIL_MAX_MOUNTS 16
+
+enum jail_mount_kind {
+    JAIL_BIND,        /* read-only; `source` is a path of the host */
+    JAIL_BIND_WRITE,  /* writable, with nothing executable */
+    JAIL_EMPTY,       /* a folder for later entries to fill, read-only from then on */
+    JAIL_SCRATCH,     /* a small writable folder */
+    JAIL_FILE,        /* a file that holds the text `source`, in an earlier JAIL_EMPTY */
+    JAIL_DEV,         /* null, zero, full, random, urandom, tty and private terminals */
+    JAIL_PROC,        /* for a runtime that mounts /proc again, which masks would prevent */
+    JAIL_PROC_MASKED, /* without what tells of, or acts on, the host */
+};
+
+/* `target` is relative to the jail's root. The first entry is that root, with the target "". */
+struct jail_mount {
+    enum jail_mount_kind kind;
+    const char *target;
+    const char *source;
+};
+
+struct mount_plan {
+    const struct jail_mount *mounts;
+    size_t count;
+    int fds[JAIL_MAX_MOUNTS];
+};
+
+/* On the host's side: detaches a copy of each source. The jail's user could not reach them, and
+ * from here on no change to a path can redirect them. Needs mounts_done() whatever it returns. */
+int mounts_prepare(struct mount_plan *plan, const struct jail_mount *mounts, size_t count,
+                   struct error *err);
+void mounts_done(struct mount_plan *plan);
+
+/* In the jail's mount namespace: assembles the tree, makes it the root and drops the host's. */
+int mounts_enter(struct mount_plan *plan, struct error *err);

@@ -1,0 +1,62 @@
+/* The container tier: the jail and nothing more. The agent runs on the host's kernel. */
+#include "tiers/container.h"
+
+#include "jail/seccomp.h"
+#include "tiers/guest_tools.h"
+#include "wire/protocol.h"
+
+#include <sys/utsname.h>
+
+#define AS_BIT(capability) | UINT64_C(1) << (capability)
+
+static int probe(const struct home *home, struct runtime *runtime, struct error *err)
+{
+    struct utsname kernel;
+
+    (void)home;
+    if (uname(&kernel) < 0)
+        return err_sys(err, "identify the kernel");
+    snprintf(runtime->version, sizeof(runtime->version), "Linux %.50s", kernel.release);
+    return 0;
+}
+
+static int boot(struct jail *jail, const struct launch *launch, struct error *err)
+{
+    struct mount_list list = {0};
+
+    int r = guest_tools_mount(&list, launch->rootfs, "", err);
+    if (r < 0)
+        return r;
+    mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
+    mount_list_add(&list, JAIL_DEV, "dev", NULL);
+    /* Nothing of the host's /sys; only a place for the agent to show the task its CPUs. */
+    mount_list_add(&list, JAIL_EMPTY, "sys", NULL);
+    mount_list_add(&list, JAIL_FILE, "sys/devices/system/cpu/online", "");
+
+    struct jail_spec spec = {
+        .mounts = list.mounts,
+        .mount_count = list.count,
+        .cgroup = launch->cgroup,
+        .argv = (const char *const[]){GUEST_AGENT, AGENT_SHARED_KERNEL, NULL},
+        .channel_fd = launch->channel_fd,
+        .log_fd = launch->log_fd,
+        .capabilities = UINT64_C(1) << CAP_SYS_ADMIN GUEST_CAPABILITIES(AS_BIT),
+        .seccomp = &seccomp_container,
+        .loopback = true,
+    };
+    return jail_start(jail, &spec, err);
+}
+
+static uint64_t host_pids(uint64_t pids)
+{
+    return pids + 1; /* the agent */
+}
+
+const struct tier tier_container = {
+    .name = "container",
+    .engine = "jail",
+    .summary = "shares the host's kernel; for trusted code only",
+    .probe = probe,
+    .boot = boot,
+    .host_pids = host_pids,
+};

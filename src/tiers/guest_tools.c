@@ -1,0 +1,60 @@
+#include "tiers/guest_tools.h"
+
+#include "base/paths.h"
+#include "wire/protocol.h"
+
+#include <assert.h>
+
+static const struct {
+    const char *helper;
+    const char *guest_path;
+} tools[GUEST_TOOL_COUNT] = {
+    {"cloche-agent", GUEST_AGENT},
+    {"cloche-worker.py", GUEST_WORKER},
+    {"cloche-statx-shim.so", GUEST_STATX_SHIM},
+};
+
+void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const char *target,
+                    const char *source)
+{
+    assert(list->count < JAIL_MAX_MOUNTS);
+    list->mounts[list->count++] = (struct jail_mount){kind, target, source};
+}
+
+static const char *tool_target(struct mount_list *list, size_t slot, const char *image,
+                               const char *guest_path)
+{
+    snprintf(list->tool_targets[slot], sizeof(list->tool_targets[slot]), "%s%s",
+             *image ? image : ".", guest_path);
+    return list->tool_targets[slot];
+}
+
+int guest_tools_mount(struct mount_list *list, const char *rootfs, const char *target,
+                      struct error *err)
+{
+    mount_list_add(list, JAIL_BIND, target, rootfs);
+    mount_list_add(list, JAIL_EMPTY, tool_target(list, GUEST_TOOL_COUNT, target, GUEST_TOOLS),
+                   NULL);
+    for (size_t i = 0; i < GUEST_TOOL_COUNT; i++) {
+        int r = helper_path(tools[i].helper, list->tool_sources[i], err);
+        if (r < 0)
+            return r;
+        mount_list_add(list, JAIL_BIND, tool_target(list, i, target, tools[i].guest_path),
+                       list->tool_sources[i]);
+    }
+    return 0;
+}
+
+int guest_tools_fingerprint(struct digest *digest, struct error *err)
+{
+    char path[PATH_MAX];
+
+    for (size_t i = 0; i < GUEST_TOOL_COUNT; i++) {
+        int r = helper_path(tools[i].helper, path, err);
+        if (r < 0)
+            return r;
+        if (digest_add_identity(digest, path) < 0)
+            return err_sys(err, "examine %s", path);
+    }
+    return 0;
+}

@@ -1,0 +1,33 @@
+/* What Cloche adds to every image: the agent and its companions, in GUEST_TOOLS. */
+#pragma once
+
+#include "base/digest.h"
+#include "jail/mounts.h"
+
+#include <limits.h>
+#include <linux/capability.h>
+
+/* What root may do in a guest. The agent starts with CAP_SYS_ADMIN too, and keeps it to itself. */
+#define GUEST_CAPABILITIES(each)                                                            \
+    each(CAP_CHOWN) each(CAP_DAC_OVERRIDE) each(CAP_FOWNER) each(CAP_FSETID) each(CAP_KILL) \
+        each(CAP_SETGID) each(CAP_SETUID) each(CAP_SETPCAP) each(CAP_NET_BIND_SERVICE)      \
+            each(CAP_SYS_CHROOT) each(CAP_AUDIT_WRITE)
+
+#define GUEST_TOOL_COUNT 3
+
+/* A jail's mounts, with room for the paths that guest_tools_mount() adds. */
+struct mount_list {
+    struct jail_mount mounts[JAIL_MAX_MOUNTS];
+    size_t count;
+    char tool_sources[GUEST_TOOL_COUNT][PATH_MAX];
+    char tool_targets[GUEST_TOOL_COUNT + 1][64];
+};
+
+void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const char *target,
+                    const char *source);
+
+/* Adds the image at `target`, with the tools inside it. */
+int guest_tools_mount(struct mount_list *list, const char *rootfs, const char *target,
+                      struct error *err);
+
+int guest_tools_fingerprint(struct digest *digest, struct error *err);

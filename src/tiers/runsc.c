@@ -1,0 +1,158 @@
+#include "tiers/runsc.h"
+
+#include "base/io.h"
+#include "base/process.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#define INSTALL_HINT "scripts/install-gvisor installs a current one"
+/* Older releases lack security fixes, and cannot count a tmpfs's inodes. */
+#define OLDEST_CURRENT_RELEASE 20261001UL
+
+/* A runsc gets each flag whose `sign` appears in its own help. Version numbers would be a poor
+ * guide: distributions rewrite them, and a build from source has none. */
+static const struct option_rule {
+    const char *sign;
+    const char *flag;
+    bool for_checkpoint;
+} rules[] = {
+    /* The only platforms that need no KVM. Without systrap the default is ptrace. */
+    {"systrap", "--platform=systrap", false},
+    /* The sentry gets no access to the host's file system, and a tighter seccomp filter. */
+    {"\n  -directfs", "--directfs=false", false},
+    {"\n  -overlay2", "--overlay2=none", false},
+    {"\n  -host-settings", "--host-settings=ignore", false},
+    /* The jail's network namespace is empty already. */
+    {"\n  -gofer-network-namespace", "--gofer-network-namespace=host", false},
+    {"\n  -compression", "--compression=none", true},
+};
+
+static int locate(char program[PATH_MAX], struct error *err)
+{
+    const char *chosen = getenv("CLOCHE_RUNSC");
+    char candidate[PATH_MAX];
+
+    if (chosen && *chosen) {
+        if (access(chosen, X_OK) < 0 || !realpath(chosen, program))
+            return err_sys(err, "CLOCHE_RUNSC must be the path of runsc, but is %s", chosen);
+        return 0;
+    }
+    if (helper_path("runsc", candidate, err) == 0 && realpath(candidate, program))
+        return 0;
+    for (const char *dirs = getenv("PATH"); dirs && *dirs;) {
+        size_t len = strcspn(dirs, ":");
+        if (*dirs == '/' && path_format(candidate, "%.*s/runsc", (int)len, dirs) == 0 &&
+            access(candidate, X_OK) == 0 && realpath(candidate, program))
+            return 0;
+        dirs += len + (dirs[len] == ':');
+    }
+    return err_set(err, -ENOENT, "runsc was not found; " INSTALL_HINT);
+}
+
+static int ask_for_help(const char *program, struct buffer *help, struct error *err)
+{
+    static const char *const questions[][2] = {{"--version"}, {"flags"}, {"help", "checkpoint"}};
+    AUTO_CLOSE int fd = memfd_create("help", MFD_CLOEXEC);
+
+    if (fd < 0)
+        return err_sys(err, "create a buffer");
+    for (size_t i = 0; i < ARRAY_LEN(questions); i++) {
+        const char *argv[] = {program, questions[i][0], questions[i][1], NULL};
+        pid_t pid;
+        int r = process_start(argv, (const int[]){-1, fd, fd}, 0, &pid, err);
+        if (r == 0)
+            r = process_finish(pid, program, err);
+        if (r < 0)
+            return err_wrap(err, r, "runsc does not work (" INSTALL_HINT ")");
+    }
+    if (lseek(fd, 0, SEEK_SET) < 0 || read_all(fd, help, MIB) < 0)
+        return err_sys(err, "read runsc's help");
+    return 0;
+}
+
+/* Asking takes as long as a restore, so the answer is kept for as long as the file is the same. */
+static int load_help(const struct home *home, const char *program, struct buffer *help,
+                     struct error *err)
+{
+    char name[PATH_MAX], partial[PATH_MAX];
+    struct digest digest;
+
+    AUTO_CLOSE int cache = home_open_dir(home, "cache", err);
+    if (cache < 0)
+        return cache;
+    digest_init(&digest);
+    if (digest_add_identity(&digest, program) < 0)
+        return err_sys(err, "examine %s", program);
+    path_format(name, "runsc-help-v1-%.16s", digest_finish(&digest).text);
+    path_format(partial, "%s.%d", name, getpid());
+
+    AUTO_CLOSE int fd = open_beneath(cache, name, O_RDONLY);
+    if (fd < 0 || read_all(fd, help, MIB) < 0 || help->len == 0) {
+        help->len = 0;
+        int r = ask_for_help(program, help, err);
+        if (r < 0)
+            return r;
+        if (create_file_at(cache, partial, 0600, help->data, help->len) < 0 ||
+            renameat(cache, partial, cache, name) < 0)
+            unlinkat(cache, partial, 0);
+    }
+    buffer_put(help, "", 1);
+    return help->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
+}
+
+int runsc_probe(const struct home *home, struct runtime *runtime, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+
+    int r = locate(runtime->program, err);
+    if (r == 0)
+        r = load_help(home, runtime->program, &text, err);
+    if (r < 0)
+        return r;
+
+    const char *help = (const char *)text.data;
+    if (sscanf(help, "runsc version %63s", runtime->version) != 1)
+        return err_set(err, -EINVAL, "%s is not runsc; " INSTALL_HINT, runtime->program);
+    for (size_t i = 0; i < ARRAY_LEN(rules); i++)
+        runtime->features |= strstr(help, rules[i].sign) ? 1U << i : 0;
+
+    const char *date = strstr(runtime->version, "20");
+    if (!date || strtoul(date, NULL, 10) < OLDEST_CURRENT_RELEASE)
+        snprintf(runtime->warning, sizeof(runtime->warning),
+                 "runsc %s is old or undated: it may lack security fixes, and may bound inodes "
+                 "only through the memory limit; " INSTALL_HINT,
+                 runtime->version);
+    return 0;
+}
+
+bool runsc_sidecar_dir(const struct runtime *runtime, char path[PATH_MAX])
+{
+    int dir_len = (int)(strrchr(runtime->program, '/') - runtime->program);
+
+    return path_format(path, "%.*s/gvisor-bin", dir_len, runtime->program) == 0 &&
+           access(path, X_OK) == 0;
+}
+
+size_t runsc_flags(const struct runtime *runtime, const char *flags[RUNSC_MAX_FLAGS])
+{
+    size_t count = 0;
+
+    flags[count++] = "--root=/run";
+    flags[count++] = "--network=none";
+    flags[count++] = "--ignore-cgroups"; /* it is in ours already */
+    for (size_t i = 0; i < ARRAY_LEN(rules); i++) {
+        if (runtime->features >> i & 1 && !rules[i].for_checkpoint)
+            flags[count++] = rules[i].flag;
+    }
+    return count;
+}
+
+const char *runsc_checkpoint_flag(const struct runtime *runtime)
+{
+    for (size_t i = 0; i < ARRAY_LEN(rules); i++) {
+        if (runtime->features >> i & 1 && rules[i].for_checkpoint)
+            return rules[i].flag;
+    }
+    return NULL;
+}

@@ -1,0 +1,74 @@
+#include "tiers/tier.h"
+
+#include "tiers/container.h"
+#include "tiers/guest_tools.h"
+#include "tiers/gvisor.h"
+#include "wire/protocol.h"
+
+#include <sched.h>
+
+const struct tier *const tiers[] = {&tier_gvisor, &tier_container, NULL};
+
+int tier_find(const char *name, const struct tier **ret_tier, struct error *err)
+{
+    if (str_equal(name, "auto"))
+        name = tier_gvisor.name;
+    for (const struct tier *const *tier = tiers; *tier; tier++) {
+        if (str_equal(name, (*tier)->name)) {
+            *ret_tier = *tier;
+            return 0;
+        }
+    }
+    return err_set(err, -ENOENT,
+                   "the isolation tier '%s' is not available; choose auto, gvisor or container",
+                   name);
+}
+
+int tier_probe(const struct tier *tier, const struct home *home, struct runtime *runtime,
+               struct error *err)
+{
+    *runtime = (struct runtime){0};
+    int r = jail_probe(err);
+    if (r == 0)
+        r = tier->probe(home, runtime, err);
+    return r < 0 ? err_wrap(err, r, "the %s tier is not available", tier->name) : 0;
+}
+
+/* The guest's kernel and libraries chose their code, and sized their tables, for this processor. */
+static int add_processor(struct digest *digest, struct error *err)
+{
+    static const char *const fields[] = {"vendor_id", "cpu family", "model",
+                                         "flags",     "Features",   "CPU "};
+    AUTO_FCLOSE FILE *file = fopen("/proc/cpuinfo", "re");
+    AUTO_FREE char *line = NULL;
+    size_t size = 0;
+    cpu_set_t cpus;
+
+    if (!file || sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
+        return err_sys(err, "identify the processor");
+    while (getline(&line, &size, file) > 1) { /* as far as the first processor's end */
+        for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
+            if (str_starts(line, fields[i]))
+                digest_add_str(digest, line);
+        }
+    }
+    digest_add_u64(digest, (uint64_t)CPU_COUNT(&cpus));
+    return 0;
+}
+
+int tier_snapshot_key(const struct tier *tier, const struct runtime *runtime,
+                      struct digest_hex *ret_key, struct error *err)
+{
+    struct digest digest;
+
+    digest_init(&digest);
+    digest_add_u64(&digest, PROTOCOL_VERSION);
+    int r = tier->fingerprint(runtime, &digest, err);
+    if (r == 0)
+        r = guest_tools_fingerprint(&digest, err);
+    if (r == 0)
+        r = add_processor(&digest, err);
+    if (r == 0)
+        *ret_key = digest_finish(&digest);
+    return r;
+}
