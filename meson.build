@@ -1,0 +1,76 @@
+project(
+  'cloche',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: [
+    'c_std=gnu11',
+    'buildtype=debugoptimized',
+    'warning_level=2',
+    'werror=true',
+    'b_pie=true',
+  ],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DCLOCHE_VERSION="@0@"'.format(meson.project_version()),
+  '-fstack-protector-strong',
+  '-fstack-clash-protection',
+  '-ffunction-sections',
+  '-Wformat=2',
+  '-Wmissing-prototypes',
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wvla',
+  language: 'c',
+)
+add_project_link_arguments('-Wl,-z,relro,-z,now,--gc-sections', language: 'c')
+
+sanitized = get_option('b_sanitize') != 'none'
+if sanitized
+  add_project_arguments('-fno-sanitize-recover=all', language: 'c')
+elif get_option('optimization') != '0'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+
+subdir('src')
+
+# Everything lands in the top of the build folder, where cloche looks for its helpers.
+executable('cloche', cli_sources, dependencies: host_dep)
+executable('cloche-keeper', keeper_sources, dependencies: host_dep)
+
+# These run where there is no C library to load, and so without the sanitizers' run-time. In a
+# sanitized build they trap on undefined behaviour instead.
+bare = ['b_sanitize=none']
+bare_args = sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-on-error'] : []
+foreach name, sources : {'cloche-agent': agent_sources, 'cloche-init': init_sources}
+  executable(
+    name,
+    sources,
+    include_directories: src_include,
+    c_args: bare_args,
+    link_args: '-static',
+    pie: false,
+    override_options: bare + ['b_pie=false'],
+  )
+endforeach
+shared_module(
+  'cloche-statx-shim',
+  statx_shim_sources,
+  name_prefix: '',
+  c_args: '-fno-stack-protector',
+  link_args: '-nostdlib',
+  override_options: bare,
+)
+configure_file(input: worker_source, output: 'cloche-worker.py', copy: true)
+run_command(
+  'ln', '-sfn', meson.current_source_dir() / 'templates', meson.current_build_dir() / 'templates',
+  check: true,
+)
+
+if get_option('tests')
+  subdir('tests')
+endif

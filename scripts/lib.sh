@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder. Leaves the shell in the top of the checkout.
+
+set -euo pipefail
+umask 022 # a sandbox's user must be able to read what is built
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Downloads and tools that are slow to make, shared between checkouts.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/cloche
+
+step() {
+    printf '\n==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "$(basename "$0")" "$*" >&2
+    exit 1
+}
+
+# Runs the calling script again under sudo, unless it is root already.
+need_root() {
+    [ "$(id -u)" -ne 0 ] || return 0
+    command -v sudo >/dev/null || die "sandboxes need root; run this as root"
+    exec sudo --preserve-env=CLOCHE_HOME,CLOCHE_RUNSC "scripts/$(basename "$0")" "$@"
+}
+
+install_packages() {
+    local missing=() package
+    if ! command -v dpkg-query >/dev/null; then
+        echo "Not Debian or Ubuntu: assuming that the equivalents of these are installed: $*" >&2
+        return 0
+    fi
+    for package; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    step "Installing ${missing[*]}"
+    apt-get update -qq || true # one dead source must not stop us; the install says what it lacks
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+install_build_packages() {
+    install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
+        nettle-dev mmdebstrap debian-archive-keyring ca-certificates python3-pip
+}
+
+# build FOLDER [MESON_OPTION...]
+build() {
+    local folder=$1
+    shift
+    step "Building $folder/cloche"
+    [ -f "$folder/build.ninja" ] || meson setup "$folder" "$@" >/dev/null
+    ninja -C "$folder" --quiet
+    [ -n "${CLOCHE_RUNSC:-}" ] || scripts/install-gvisor "$folder"
+}
+
+# All that the README's example needs.
+set_up() {
+    install_build_packages
+    build build
+    step "Preparing the templates"
+    build/cloche template build
+}

@@ -1,0 +1,35 @@
+/* Command-line options. Unlike getopt_long(), this accepts no abbreviations: a script that used one
+ * would break when a later release added an option with the same beginning. */
+#pragma once
+
+#include "base/error.h"
+
+struct args {
+    const char *command;
+    char **rest; /* ends with NULL */
+};
+
+struct option_spec {
+    const char *name;  /* "--memory"; NULL ends a table */
+    const char *value; /* its value's name in the help, or NULL if it takes none */
+    const char *help;
+};
+
+struct usage {
+    const char *synopsis;
+    const struct option_spec *options;
+    const char *notes;
+};
+
+#define ARGS_END 1000 /* at the first word that is not an option, or after "--" */
+
+/* Returns the next option's index in the table, or ARGS_END. For --help, prints it and exits. */
+int args_next(struct args *args, const struct usage *usage, const char **ret_value,
+              struct error *err);
+
+/* For a command whose table is one option without a value. Leaves the other words in `args`. */
+int args_only_flag(struct args *args, const struct usage *usage, bool *ret_given,
+                   struct error *err);
+
+/* Fails if any word is left. */
+int args_finish(const struct args *args, struct error *err);

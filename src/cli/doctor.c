@@ -1,0 +1,147 @@
+/* A tier counts as working only when a task has really run on it. */
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "template/store.h"
+
+#include "base/text.h"
+
+#include <linux/landlock.h>
+#include <sys/syscall.h>
+
+static const struct usage usage = {
+    "Usage: cloche doctor [options]\n\n"
+    "Runs a task on each isolation tier. Shows which work, why the others do not, and the fix.\n",
+    (const struct option_spec[]){{"--json", NULL, "Print one JSON object"}, {0}},
+    "The exit status is 0 if the default tier works, and 1 if it does not.\n",
+};
+
+static int try_task(const struct home *home, const struct tier *tier, struct error *err)
+{
+    AUTO(output_done) struct output output = {.capture = true};
+    AUTO(task_report_done) struct task_report report = {0};
+    struct sandbox sandbox = SANDBOX_NONE;
+    struct task task = TASK_DEFAULT;
+
+    task.sandbox = (struct sandbox_spec){tier, "base", LIMITS_DEFAULT, .alone = true};
+    task.request = (struct task_request){.argv = (const char *[]){"true", NULL},
+                                         .env = (const char *[]){NULL}};
+    task.on_output = output_take;
+    task.context = &output;
+    int r = task_run(&task, home, &sandbox, &report, err);
+    if (r == 0 && (report.result.outcome != OUTCOME_EXITED || report.result.value != 0))
+        return err_set(err, -EIO,
+                       "'true' failed in the sandbox; run 'cloche template build --force'");
+    return r;
+}
+
+static json_t *examine_tier(const struct home *home, const struct tier *tier)
+{
+    struct runtime runtime;
+    struct error err;
+
+    int r = tier_probe(tier, home, &runtime, &err);
+    if (r == 0)
+        r = try_task(home, tier, &err);
+
+    json_t *entry = json_pack("{s:s, s:s, s:s, s:b}", "name", tier->name, "engine", tier->engine,
+                              "summary", tier->summary, "available", r == 0);
+    const char *const details[][2] = {
+        {"version", runtime.version},
+        {"warning", runtime.warning},
+        {"problem", r < 0 ? err.text : ""},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(details); i++) {
+        if (*details[i][1])
+            json_set_bytes(entry, details[i][0], details[i][1], strlen(details[i][1]));
+    }
+    return entry;
+}
+
+static void print_row(const char *label, const json_t *text)
+{
+    AUTO_BUFFER struct buffer inert = {0};
+
+    if (!text)
+        return;
+    text_escape(&inert, json_string_value(text), json_string_length(text), TEXT_ONE_LINE);
+    buffer_put(&inert, "", 1);
+    printf("%-14s %s\n", label, inert.failed ? "" : (const char *)inert.data);
+}
+
+static void print_findings(const json_t *findings)
+{
+    const json_t *names = json_object_get(findings, "templates");
+    const json_t *entries = json_object_get(findings, "tiers");
+    json_int_t landlock = json_integer_value(json_object_get(findings, "landlock"));
+
+    print_row("State folder", json_object_get(findings, "home"));
+    printf("%-14s", "Templates");
+    for (size_t i = 0; i < json_array_size(names); i++)
+        printf(" %s", json_string_value(json_array_get(names, i)));
+    puts(json_array_size(names) ? "" : " none; run 'cloche template build'");
+    printf("%-14s version %lld\n", "cgroups",
+           json_integer_value(json_object_get(findings, "cgroup")));
+    if (landlock > 0)
+        printf("%-14s version %lld\n", "Landlock", landlock);
+    else
+        printf("%-14s absent\n", "Landlock");
+    print_row("Default tier", json_object_get(findings, "auto"));
+
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        printf("\n%-14s %s\n", json_string_value(json_object_get(entry, "name")),
+               json_is_true(json_object_get(entry, "available")) ? "works" : "does not work");
+        print_row("  boundary", json_object_get(entry, "summary"));
+        print_row("  version", json_object_get(entry, "version"));
+        print_row("  warning", json_object_get(entry, "warning"));
+        print_row("  problem", json_object_get(entry, "problem"));
+    }
+}
+
+static int cgroup_version(void)
+{
+    AUTO(cgroup_host_close) struct cgroup_host host;
+    struct error ignored; /* a tier's own trial reports it */
+
+    cgroup_host_open(&host, &ignored);
+    return host.v2 ? 2 : 1;
+}
+
+int command_doctor(struct args *args, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+    json_auto_t *names = json_array();
+    json_auto_t *entries = json_array();
+    const struct tier *preferred = NULL;
+    bool json = false, ok = false;
+
+    int r = args_only_flag(args, &usage, &json, err);
+    if (r == 0)
+        r = args_finish(args, err);
+    if (r == 0)
+        r = tier_find("auto", &preferred, err);
+    if (r == 0)
+        r = home_open(&home, err);
+    if (r == 0)
+        r = template_list(&home, names, err);
+    if (r < 0)
+        return r;
+
+    for (const struct tier *const *tier = tiers; *tier; tier++) {
+        json_t *entry = examine_tier(&home, *tier);
+        ok |= *tier == preferred && json_is_true(json_object_get(entry, "available"));
+        json_array_append_new(entries, entry);
+    }
+
+    long landlock = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+    json_auto_t *findings = json_pack(
+        "{s:b, s:s, s:O, s:O, s:i, s:i}", "ok", ok, "auto", preferred->name, "tiers", entries,
+        "templates", names, "cgroup", cgroup_version(), "landlock", (int)MAX(landlock, 0));
+    if (json_set_bytes(findings, "home", home.path, strlen(home.path)) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    if (json)
+        r = json_print(findings, err);
+    else
+        print_findings(findings);
+    return r < 0 ? r : !ok;
+}

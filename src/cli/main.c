@@ -1,0 +1,73 @@
+#include "base/text.h"
+#include "cli/commands.h"
+
+#include <fcntl.h>
+#include <signal.h>
+
+static const struct {
+    const char *name;
+    int (*run)(struct args *args, struct error *err);
+    const char *summary;
+} commands[] = {
+    {"run", command_run, "Run a command or a Python script in a throwaway sandbox"},
+    {"serve", command_serve, "Keep warm sandboxes ready, so that 'run' starts at once"},
+    {"status", command_status, "Show the server's pools"},
+    {"template", command_template, "Build, list or remove templates"},
+    {"doctor", command_doctor, "Show which isolation tiers work here, and how to fix the others"},
+};
+
+static void print_help(FILE *to)
+{
+    fprintf(to, "Cloche runs untrusted code in a sandbox and returns its output and files.\n\n"
+                "Usage: cloche COMMAND [options]\n\nCommands:\n");
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+        fprintf(to, "  %-10s %s\n", commands[i].name, commands[i].summary);
+    fprintf(to,
+            "\nExample:\n  cloche run --in sales.csv --out results --code quartiles.py\n\n"
+            "'cloche COMMAND --help' shows a command's options. State is kept in $CLOCHE_HOME,\n"
+            "by default ~/.local/state/cloche.\n");
+}
+
+static int dispatch(char **words, struct error *err)
+{
+    static char *ask_for_help[] = {"--help", NULL};
+    struct args args = {.command = words[0], .rest = words + 1};
+
+    if (str_equal(words[0], "help") && words[1]) {
+        args = (struct args){.command = words[1], .rest = ask_for_help};
+    } else if (str_equal(words[0], "help") || str_equal(words[0], "--help") ||
+               str_equal(words[0], "-h")) {
+        print_help(stdout);
+        return 0;
+    } else if (str_equal(words[0], "--version")) {
+        puts("cloche " CLOCHE_VERSION);
+        return 0;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+        if (str_equal(args.command, commands[i].name))
+            return commands[i].run(&args, err);
+    }
+    return err_set(err, -EINVAL, "there is no command '%s'; see 'cloche --help'", args.command);
+}
+
+int main(int argc, char **argv)
+{
+    struct error err;
+
+    /* If one of these were closed, the next descriptor that we open would get the task's output. */
+    for (int fd = 0; fd < 3; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return EXIT_OWN_ERROR;
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_OWN_ERROR;
+    }
+    int status = dispatch(argv + 1, &err);
+    if (status < 0)
+        say("%s", err.text);
+    return status < 0 ? EXIT_OWN_ERROR : status;
+}

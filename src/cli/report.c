@@ -1,0 +1,183 @@
+#include "cli/report.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/commands.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+#define MAX_LINES_OF_FILES 20
+
+int report_exit_status(const struct call_result *result)
+{
+    switch (result->outcome) {
+    case OUTCOME_EXITED:
+        return (int)result->value;
+    case OUTCOME_SIGNALED:
+        return 128 + (int)result->value;
+    case OUTCOME_NOT_STARTED:
+        return result->value == ENOENT ? 127 : 126;
+    case OUTCOME_TIMEOUT:
+        return 124;
+    default:
+        return 128 + SIGKILL;
+    }
+}
+
+static void tell_ending(const struct task *task, const struct task_report *report)
+{
+    const struct limits *limits = &task->sandbox.limits;
+    const struct call_result *result = &report->result;
+
+    if (result->outcome == OUTCOME_NOT_STARTED)
+        say("cannot run %s in the template '%s': %s", task->request.argv[0], task->sandbox.template,
+            result->value == ENOENT ? "not found" : strerror((int)result->value));
+    if (result->outcome == OUTCOME_TIMEOUT)
+        say("the task was stopped at its --timeout of %s", format_duration(task->timeout_ms).text);
+    if (result->outcome == OUTCOME_MEMORY)
+        say("the task ran out of memory: --memory is %s, and its files count too",
+            format_size(limits->memory_bytes).text);
+    if (result->reached & REACHED_PIDS)
+        say("the task reached its --pids of %" PRIu64, limits->pids);
+    if (result->reached & REACHED_DISK)
+        say("the task filled its --disk of %s", format_size(limits->disk_bytes).text);
+    if (result->reached & REACHED_INODES)
+        say("the task made all %" PRIu64 " files that its --disk allows", limits_inodes(limits));
+    if (report->truncated)
+        say("the output was truncated at its --max-output of %s",
+            format_size(task->max_output).text);
+    if (report->artifacts_lost)
+        say("the task's files were lost with its sandbox");
+}
+
+static void tell_artifacts(const struct run_options *options, const struct artifacts *artifacts,
+                           bool withheld)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < artifacts->count; i++) {
+        const struct artifact *item = &artifacts->items[i];
+        if ((item->withheld != NULL) != withheld ||
+            (item->count <= 1 && ++count > MAX_LINES_OF_FILES))
+            continue;
+        if (!item->withheld)
+            say("saved %s/%s", options->out_dir, item->path);
+        else if (item->count > 1)
+            say("did not return %" PRIu64 " files, from %s on: %s", item->count, item->path,
+                item->withheld->explanation);
+        else
+            say("did not return %s: %s", item->path, item->withheld->explanation);
+    }
+    if (count > MAX_LINES_OF_FILES)
+        say("and %zu more; --json lists them all", count - MAX_LINES_OF_FILES);
+}
+
+void report_to_person(const struct run_options *options, const struct task_report *report)
+{
+    if (!report->ran)
+        return;
+    if (isatty(STDERR_FILENO))
+        tell_artifacts(options, &report->artifacts, false);
+    tell_artifacts(options, &report->artifacts, true);
+    tell_ending(&options->task, report);
+}
+
+static json_t *list_artifacts(const struct artifacts *artifacts, bool withheld)
+{
+    json_auto_t *list = json_array();
+
+    for (size_t i = 0; i < artifacts->count; i++) {
+        const struct artifact *item = &artifacts->items[i];
+        if ((item->withheld != NULL) != withheld)
+            continue;
+        json_auto_t *entry = json_object();
+        if (json_set_bytes(entry, "path", item->path, strlen(item->path)) < 0 ||
+            json_object_update_new(
+                entry, item->withheld ? json_pack("{s:s, s:I}", "reason", item->withheld->reason,
+                                                  "count", (json_int_t)item->count)
+                                      : json_pack("{s:I, s:s}", "size", (json_int_t)item->size,
+                                                  "sha256", item->sha256.text)) < 0 ||
+            json_array_append(list, entry) < 0)
+            return NULL;
+    }
+    return json_incref(list);
+}
+
+static json_t *list_limits(const struct task_report *report)
+{
+    const struct call_result *result = &report->result;
+    const struct {
+        const char *name;
+        bool reached;
+    } limits[] = {
+        {"timeout", result->outcome == OUTCOME_TIMEOUT},
+        {"memory", result->outcome == OUTCOME_MEMORY},
+        {"pids", result->reached & REACHED_PIDS},
+        {"disk", result->reached & REACHED_DISK},
+        {"inodes", result->reached & REACHED_INODES},
+        {"output", report->truncated},
+    };
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < ARRAY_LEN(limits); i++) {
+        if (limits[i].reached)
+            json_array_append_new(list, json_string(limits[i].name));
+    }
+    return list;
+}
+
+static json_t *list_timings(const struct task_report *report)
+{
+    static const char *const names[PHASE_COUNT] = {"start", "inputs", "exec", "artifacts",
+                                                   "teardown"};
+    json_t *timings = json_object();
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < PHASE_COUNT; i++) {
+        json_object_set_new(timings, names[i], json_real((double)report->phase_us[i] / 1000));
+        total += report->phase_us[i];
+    }
+    json_object_set_new(timings, "total", json_real((double)total / 1000));
+    return timings;
+}
+
+static int describe_run(json_t *object, const struct task *task, const struct task_report *report,
+                        const struct output *output)
+{
+    static const char *const endings[] = {
+        [OUTCOME_EXITED] = "exit",      [OUTCOME_SIGNALED] = "signal",
+        [OUTCOME_NOT_STARTED] = "exit", [OUTCOME_TIMEOUT] = "timeout",
+        [OUTCOME_MEMORY] = "memory",
+    };
+    const struct buffer *out = &output->kept[LANE_OUT], *error = &output->kept[LANE_ERR];
+    int r = 0;
+
+    r |= json_object_set_new(object, "ended_by", json_string(endings[report->result.outcome]));
+    r |= json_set_bytes(object, "stdout", out->data, out->len);
+    r |= json_set_bytes(object, "stderr", error->data, error->len);
+    r |= json_object_set_new(object, "truncated", json_boolean(report->truncated));
+    r |= json_object_set_new(object, "limits_reached", list_limits(report));
+    r |= json_object_set_new(object, "artifacts", list_artifacts(&report->artifacts, false));
+    r |= json_object_set_new(object, "withheld", list_artifacts(&report->artifacts, true));
+    r |= json_object_set_new(object, "artifacts_lost", json_boolean(report->artifacts_lost));
+    r |= json_object_set_new(object, "isolation", json_string(task->sandbox.tier->name));
+    r |= json_object_set_new(object, "engine", json_string(task->sandbox.tier->engine));
+    r |= json_object_set_new(object, "started_from", json_string(report->started_from));
+    r |= json_object_set_new(object, "denied", json_array()); /* no request can leave a sandbox */
+    r |= json_object_set_new(object, "timings_ms", list_timings(report));
+    return r;
+}
+
+int report_as_json(const struct run_options *options, const struct task_report *report,
+                   const struct output *output, const struct error *failure, struct error *err)
+{
+    int status = failure ? EXIT_OWN_ERROR : report_exit_status(&report->result);
+    json_auto_t *object = json_pack("{s:i}", "exit_code", status);
+
+    if ((failure && json_set_bytes(object, "error", failure->text, strlen(failure->text)) < 0) ||
+        (report->ran && describe_run(object, &options->task, report, output) < 0))
+        return err_set(err, -ENOMEM, "out of memory; lower --max-output");
+    return json_print(object, err);
+}

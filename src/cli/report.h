@@ -1,0 +1,14 @@
+/* Telling how a task went: as an exit status, to a person, or as JSON. */
+#pragma once
+
+#include "cli/output.h"
+#include "cli/run_options.h"
+
+int report_exit_status(const struct call_result *result);
+
+/* Says on standard error what the task's own output and status do not. */
+void report_to_person(const struct run_options *options, const struct task_report *report);
+
+/* `failure` is Cloche's own error, or NULL. */
+int report_as_json(const struct run_options *options, const struct task_report *report,
+                   const struct output *output, const struct error *failure, struct error *err);

@@ -1,0 +1,81 @@
+#include "base/io.h"
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "template/store.h"
+
+#include <signal.h>
+
+static struct sandbox sandbox = SANDBOX_NONE;
+
+/* The keeper would clean up after our death anyway. This way it is done when the prompt returns. */
+static void on_interrupt(int number)
+{
+    sandbox_abort(&sandbox);
+    raise(number);
+}
+
+static void handle_signals(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    /* A second Ctrl-C does not wait. */
+    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_NODEFER};
+
+    for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
+        struct sigaction inherited;
+        if (sigaction(numbers[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, NULL);
+    }
+    /* In the background, a terminal is then an input that has ended, not a reason to stop. */
+    signal(SIGTTIN, SIG_IGN);
+}
+
+static int open_out_dir(struct run_options *options, struct error *err)
+{
+    const char *path = options->out_dir;
+
+    if (make_dirs(path, 0777) == 0)
+        options->task.out_fd = open_dir_at(AT_FDCWD, path);
+    if (options->task.out_fd < 0 || access(path, W_OK) < 0)
+        return err_sys(err, "--out: cannot write to a folder '%s'", path);
+    return 0;
+}
+
+static int run(struct run_options *options, struct task_report *report, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+    struct digest_hex image;
+
+    int r = home_open(&home, err);
+    if (r == 0)
+        r = template_resolve(&home, options->task.sandbox.template, &image, err);
+    if (r == 0 && options->out_dir)
+        r = open_out_dir(options, err);
+    if (r < 0)
+        return r;
+    handle_signals();
+    return task_run(&options->task, &home, &sandbox, report, err);
+}
+
+int command_run(struct args *args, struct error *err)
+{
+    AUTO(run_options_done) struct run_options options = RUN_OPTIONS_DEFAULT;
+    AUTO(task_report_done) struct task_report report = {0};
+    AUTO(output_done) struct output output = {0};
+
+    int r = run_options_parse(&options, args, err);
+    output.capture = options.json;
+    options.task.on_output = output_take;
+    options.task.context = &output;
+    options.task.stdin_fd = STDIN_FILENO;
+    if (r == 0)
+        r = run(&options, &report, err);
+
+    if (!options.json || report.result.outcome == OUTCOME_NOT_STARTED)
+        report_to_person(&options, &report);
+    if (options.json) {
+        struct error failure = r < 0 ? *err : (struct error){0};
+        int printed = report_as_json(&options, &report, &output, r < 0 ? &failure : NULL, err);
+        r = printed < 0 ? printed : r;
+    }
+    return r < 0 ? r : report_exit_status(&report.result);
+}

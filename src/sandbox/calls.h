@@ -1,0 +1,44 @@
+/* The keeper's side of calls. It joins a client's pipes to the guest's streams, and holds the
+ * clock.
+ *
+ * A call that passes its deadline, or during which the kernel kills for memory, is asked to stop. A
+ * guest that does not comply within a moment is halted.
+ */
+#pragma once
+
+#include "base/packet.h"
+#include "sandbox/machine.h"
+
+#define CALLS_MAX (MUX_MAX_STREAMS / LANE_COUNT)
+
+struct call {
+    bool active;
+    bool answered; /* the guest has sent its result, or never will */
+    bool stopped;  /* by a limit, which `result` names whatever the guest says */
+    bool failed;   /* the guest was lost first */
+    uint32_t id;
+    uint64_t deadline_ms;
+    uint64_t oom_kills_before;
+    struct call_result result;
+};
+
+struct calls {
+    struct machine *machine;
+    int client_fd;
+    struct call table[CALLS_MAX];
+    uint64_t next_memory_check_ms;
+    int loss_code; /* 0 while the guest is alive */
+    struct error loss;
+};
+
+/* Takes over the machine's messages. */
+void calls_init(struct calls *calls, struct machine *machine, int client_fd);
+
+/* Handles CONTROL_CALL. */
+int calls_open(struct calls *calls, struct packet *packet, struct error *err);
+
+/* Halts the guest after its channel has failed with `code`, and ends its calls. */
+void calls_lose_guest(struct calls *calls, int code, const struct error *err);
+
+/* Enforces limits and reports finished calls. Returns the time by which to come back. */
+uint64_t calls_advance(struct calls *calls);

@@ -1,0 +1,43 @@
+/* The packets between Cloche's own processes on the host: a client, its keeper and the server.
+ *
+ * A sandbox belongs to whoever holds its keeper's control socket. The server hands one over by
+ * passing that socket on. When its last copy closes, for whatever reason, the sandbox is destroyed.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/packet.h"
+
+#define CONTROL_VERSION 1
+#define SERVER_SOCKET "server.sock"
+
+enum control_type {
+    /* To a keeper. */
+    CONTROL_START = 1, /* u32 version, str tier, str template, u32 in the background */
+    CONTROL_CLAIM,     /* struct limits */
+    /* u32 call, u32 MSG_PUT, MSG_TASK or MSG_GET, u64 timeout in ms, then that message's body.
+     * The lanes come attached. */
+    CONTROL_CALL,
+
+    /* From a keeper. */
+    CONTROL_READY, /* u32 whether it was restored from a snapshot */
+    CONTROL_CLAIMED,
+    CONTROL_RESULT, /* u32 call, struct call_result; sent once the outward lanes have closed */
+
+    /* To the server, one to a connection. */
+    CONTROL_TAKE,   /* u32 version, str tier, str template */
+    CONTROL_STATUS, /* u32 version */
+
+    /* From the server. */
+    CONTROL_SANDBOX, /* u32 whether it was ready in a pool; its control socket comes attached */
+    CONTROL_REPORT,  /* str JSON */
+
+    /* In place of any answer. */
+    CONTROL_FAILED, /* u32 errno, str message */
+};
+
+void control_send_failure(int fd, int code, const struct error *err);
+
+/* Receives a packet of the type `expected`, or the sender's failure as our own. Returns
+ * -ECONNRESET if the sender has gone. */
+int control_expect(int fd, enum control_type expected, struct packet *packet, struct error *err);

@@ -1,0 +1,54 @@
+#include "sandbox/keeper_spawn.h"
+
+#include "base/process.h"
+#include "sandbox/control.h"
+
+#include <sys/socket.h>
+
+/* A login session's cgroup is shared with its shell, so on version 2 it cannot be our parent.
+ * systemd owns that tree, and the way to get a part of it is to ask for a delegated scope. */
+static bool needs_own_scope(void)
+{
+    AUTO(cgroup_host_close) struct cgroup_host host = {.fds = {-1, -1, -1}};
+    struct error ignored;
+
+    /* Only the unified hierarchy has this file at its top. */
+    return geteuid() == 0 && access("/sys/fs/cgroup/cgroup.controllers", F_OK) == 0 &&
+           cgroup_host_open(&host, &ignored) == -EBUSY && access("/run/systemd/system", F_OK) == 0;
+}
+
+int keeper_spawn(const struct tier *tier, const char *template, bool background, pid_t *ret_pid,
+                 struct error *err)
+{
+    AUTO(close_pair) int control[2] = {-1, -1};
+    AUTO_BUFFER struct buffer order = {0};
+    char keeper[PATH_MAX];
+
+    int r = helper_path("cloche-keeper", keeper, err);
+    if (r < 0)
+        return r;
+
+    buffer_put_u32(&order, CONTROL_VERSION);
+    buffer_put_str(&order, tier->name);
+    buffer_put_str(&order, template);
+    buffer_put_u32(&order, background);
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0 ||
+        packet_send(control[0], CONTROL_START, &order, NULL, 0) < 0)
+        return err_sys(err, "create a control socket");
+
+    const char *const direct[] = {keeper, NULL};
+    const char *const scoped[] = {
+        "systemd-run",
+        "--scope",
+        "--quiet",
+        "--collect",
+        "--property=Delegate=yes",
+        "--description=Cloche sandbox",
+        "--",
+        keeper,
+        NULL,
+    };
+    r = process_start(needs_own_scope() ? scoped : direct,
+                      (const int[]){control[1], -1, STDERR_FILENO}, PROCESS_DETACH, ret_pid, err);
+    return r < 0 ? r : take_fd(&control[0]);
+}

@@ -1,0 +1,58 @@
+#include "sandbox/limits.h"
+
+#include "base/units.h"
+
+#include <inttypes.h>
+
+#define MIN_MEMORY (8 * MIB)
+#define MIN_DISK (64 * KIB)
+#define MAX_BYTES (1024 * KIB * GIB)
+#define MIN_CPU_MILLI 50
+#define MIN_PIDS 2
+#define MAX_PIDS 1000000
+
+int limits_check(const struct limits *limits, struct error *err)
+{
+    uint64_t host_cpus = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+
+    if (limits->memory_bytes < MIN_MEMORY || limits->memory_bytes > MAX_BYTES)
+        return err_set(err, -ERANGE, "--memory must be from %s to %s, with its unit, not %s",
+                       format_size(MIN_MEMORY).text, format_size(MAX_BYTES).text,
+                       format_size(limits->memory_bytes).text);
+    if (limits->disk_bytes < MIN_DISK || limits->disk_bytes > MAX_BYTES)
+        return err_set(err, -ERANGE, "--disk must be from %s to %s, with its unit, not %s",
+                       format_size(MIN_DISK).text, format_size(MAX_BYTES).text,
+                       format_size(limits->disk_bytes).text);
+    if (limits->cpu_milli < MIN_CPU_MILLI || limits->cpu_milli > host_cpus * 1000)
+        return err_set(err, -ERANGE, "--cpus must be from %g to %" PRIu64 " on this host",
+                       MIN_CPU_MILLI / 1000.0, host_cpus);
+    if (limits->pids < MIN_PIDS || limits->pids > MAX_PIDS)
+        return err_set(err, -ERANGE, "--pids must be from %d to %d", MIN_PIDS, MAX_PIDS);
+    return 0;
+}
+
+uint64_t limits_inodes(const struct limits *limits)
+{
+    return MAX(limits->disk_bytes / (8 * KIB), 256);
+}
+
+void limits_put(struct buffer *buf, const struct limits *limits)
+{
+    buffer_put_u64(buf, limits->memory_bytes);
+    buffer_put_u64(buf, limits->cpu_milli);
+    buffer_put_u64(buf, limits->pids);
+    buffer_put_u64(buf, limits->disk_bytes);
+    buffer_put_u32(buf, limits->writable);
+}
+
+struct limits limits_take(struct cursor *cur)
+{
+    struct limits limits;
+
+    limits.memory_bytes = cursor_u64(cur);
+    limits.cpu_milli = cursor_u64(cur);
+    limits.pids = cursor_u64(cur);
+    limits.disk_bytes = cursor_u64(cur);
+    limits.writable = cursor_u32(cur) != 0;
+    return limits;
+}

@@ -1,0 +1,51 @@
+/* One running guest: its cgroup, its jail and the channel to its agent. */
+#pragma once
+
+#include "sandbox/limits.h"
+#include "template/store.h"
+#include "tiers/tier.h"
+#include "wire/protocol.h"
+
+/* What to start, and for whom. */
+struct order {
+    const struct tier *tier;
+    struct runtime runtime;
+    struct image image;
+    int control_fd;  /* a start is abandoned when this closes, and hurried when it has a packet */
+    bool background; /* nobody is waiting yet */
+};
+
+struct machine {
+    const struct tier *tier;
+    char id[CGROUP_ID_DIGITS + 1];
+    char rootfs[PATH_MAX];
+    struct cgroup cgroup;
+    struct jail jail;
+    struct launch launch;
+    struct mux mux;
+    int log_fd;
+    unsigned answers_due;
+    bool live; /* it needs machine_destroy() */
+};
+
+enum machine_origin {
+    MACHINE_BOOT,
+    MACHINE_BOOT_TO_SNAPSHOT, /* stops short of waking, ready for machine_snapshot() */
+    MACHINE_RESTORE,
+};
+
+/* Blocks until the agent answers. Returns -ECANCELED if the order was withdrawn, and -EPIPE if the
+ * guest died. A machine that fails to start is destroyed. */
+int machine_start(struct machine *machine, const struct order *order, enum machine_origin origin,
+                  const char *state_dir, struct error *err);
+int machine_snapshot(struct machine *machine, struct error *err);
+
+/* Applies the limits on both sides. The guest serves no call before it has done its part. */
+int machine_claim(struct machine *machine, const struct limits *limits, struct error *err);
+
+/* Replaces the text of a channel's failure with the last that the guest or its runtime said. */
+int machine_explain(const struct machine *machine, int code, struct error *err);
+
+/* Ends the guest's processes. The cgroup's counters and the streams' last bytes remain. */
+void machine_halt(struct machine *machine);
+void machine_destroy(struct machine *machine);

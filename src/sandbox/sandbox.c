@@ -1,0 +1,114 @@
+#include "sandbox/sandbox.h"
+
+#include "sandbox/control.h"
+#include "sandbox/keeper_spawn.h"
+#include "sandbox/server_link.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+static int claim(struct sandbox *sandbox, const struct limits *limits, bool pooled,
+                 struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+
+    /* Ahead of CONTROL_READY, which hurries a start in the background. If the keeper has gone, its
+     * reason is still there to be read. */
+    limits_put(&body, limits);
+    if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, NULL, 0) < 0 && errno != EPIPE &&
+        errno != ECONNRESET)
+        return err_sys(err, "claim the sandbox");
+
+    int r = control_expect(sandbox->control_fd, CONTROL_READY, &answer, err);
+    if (r < 0)
+        return r;
+    bool restored = cursor_u32(&answer.body) != 0;
+    sandbox->started_from = pooled ? "pool" : restored ? "snapshot" : "boot";
+    return control_expect(sandbox->control_fd, CONTROL_CLAIMED, &answer, err);
+}
+
+int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
+                 struct error *err)
+{
+    bool pooled = false;
+
+    *sandbox = (struct sandbox)SANDBOX_NONE;
+    int fd = spec->alone ? -ENOTCONN : server_take(home, spec->tier, spec->template, &pooled, err);
+    if (fd >= 0) {
+        sandbox->control_fd = fd;
+        int r = claim(sandbox, &spec->limits, pooled, err);
+        if (!pooled || (r != -ECONNRESET && r != -EPIPE))
+            return r;
+        /* It died while it waited in the pool. Nothing has run yet, so another will do. */
+        close_fd(&sandbox->control_fd);
+    } else if (fd != -ENOTCONN) {
+        return fd;
+    }
+
+    fd = keeper_spawn(spec->tier, spec->template, false, &sandbox->keeper, err);
+    if (fd < 0)
+        return fd;
+    sandbox->control_fd = fd;
+    return claim(sandbox, &spec->limits, false, err);
+}
+
+void sandbox_close(struct sandbox *sandbox)
+{
+    int status = 0;
+
+    close_fd(&sandbox->control_fd);
+    if (sandbox->keeper && TEMP_FAILURE_RETRY(waitpid(sandbox->keeper, &status, 0)) > 0 && status)
+        cgroup_sweep();
+    sandbox->keeper = 0;
+}
+
+void sandbox_abort(const struct sandbox *sandbox)
+{
+    char ignored;
+
+    /* The keeper's end closes when it exits, which it does last of all. */
+    if (sandbox->control_fd >= 0 && shutdown(sandbox->control_fd, SHUT_WR) == 0) {
+        while (read(sandbox->control_fd, &ignored, 1) > 0)
+            continue;
+    }
+    if (sandbox->keeper)
+        waitpid(sandbox->keeper, NULL, 0);
+}
+
+int sandbox_call(struct sandbox *sandbox, const struct call_request *request, int lanes[LANE_COUNT],
+                 struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    AUTO_LANES(theirs);
+
+    buffer_put_u32(&body, ++sandbox->last_call);
+    buffer_put_u32(&body, request->type);
+    buffer_put_u64(&body, request->timeout_ms);
+    buffer_put_u64(&body, request->output_limit);
+    if (request->body) {
+        buffer_put(&body, request->body->data, request->body->len);
+        body.failed |= request->body->failed;
+    }
+    if (lanes_open(theirs, lanes) < 0)
+        return err_sys(err, "create pipes");
+    /* If the keeper has gone the lanes just close, and sandbox_result() has the reason. */
+    if (packet_send(sandbox->control_fd, CONTROL_CALL, &body, theirs, LANE_COUNT) < 0 &&
+        errno != EPIPE && errno != ECONNRESET)
+        return err_sys(err, "call the sandbox");
+    return 0;
+}
+
+int sandbox_result(struct sandbox *sandbox, struct call_result *ret_result, struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+
+    int r = control_expect(sandbox->control_fd, CONTROL_RESULT, &answer, err);
+    if (r < 0)
+        return r;
+    uint32_t call = cursor_u32(&answer.body);
+    *ret_result = call_result_take(&answer.body, OUTCOME_MEMORY);
+    if (call != sandbox->last_call || !cursor_finished(&answer.body))
+        return err_set(err, -EPROTO, "the keeper's result is malformed");
+    return 0;
+}

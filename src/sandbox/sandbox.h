@@ -1,0 +1,48 @@
+/* A client's hold on one sandbox. These calls block. */
+#pragma once
+
+#include "sandbox/limits.h"
+#include "tiers/tier.h"
+#include "wire/protocol.h"
+
+struct sandbox {
+    int control_fd;
+    pid_t keeper;             /* 0 if the server started it */
+    const char *started_from; /* "pool", "snapshot" or "boot" */
+    uint32_t last_call;
+};
+
+#define SANDBOX_NONE     \
+    {                    \
+        .control_fd = -1 \
+    }
+
+struct sandbox_spec {
+    const struct tier *tier;
+    const char *template;
+    struct limits limits;
+    bool alone; /* do not ask the server */
+};
+
+/* Takes a sandbox from the server if one runs, or else starts one. Needs sandbox_close() whatever
+ * it returns. */
+int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
+                 struct error *err);
+
+/* Destroys the sandbox. Waits for that, unless the server is there to see to it. */
+void sandbox_close(struct sandbox *sandbox);
+/* Destroys the sandbox and always waits. Safe in a signal handler. */
+void sandbox_abort(const struct sandbox *sandbox);
+
+struct call_request {
+    enum message_type type;
+    uint64_t timeout_ms;
+    uint64_t output_limit;     /* for each outward lane */
+    const struct buffer *body; /* or NULL */
+};
+
+/* Starts a call. The caller writes to lanes[LANE_IN], and reads the others to their end. */
+int sandbox_call(struct sandbox *sandbox, const struct call_request *request, int lanes[LANE_COUNT],
+                 struct error *err);
+/* The latest call's result. It comes once the outward lanes have been read or closed. */
+int sandbox_result(struct sandbox *sandbox, struct call_result *ret_result, struct error *err);

@@ -1,0 +1,76 @@
+#include "sandbox/start.h"
+
+#include "template/snapshot.h"
+
+#define LOCK_RETRY_MS 20
+
+static int make_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
+{
+    struct machine original = {0};
+
+    int r = snapshot_begin(snapshot, err);
+    if (r == 0)
+        r = machine_start(&original, order, MACHINE_BOOT_TO_SNAPSHOT, snapshot->state_dir, err);
+    if (r == 0)
+        r = machine_snapshot(&original, err);
+    machine_destroy(&original);
+    if (r == 0)
+        r = snapshot_commit(snapshot, err);
+    if (r < 0) {
+        snapshot_abandon(snapshot);
+        return err_wrap(err, r, "make a snapshot");
+    }
+    return 0;
+}
+
+/* Of many keepers that find no snapshot, one makes it and the others wait. */
+static int obtain_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
+{
+    while (!snapshot_open(snapshot)) {
+        if (snapshot_try_lock(snapshot)) {
+            int r = snapshot_open(snapshot) ? 0 : make_snapshot(snapshot, order, err);
+            snapshot_unlock(snapshot);
+            return r;
+        }
+        struct pollfd control = {.fd = order->control_fd, .events = POLLRDHUP};
+        if (poll(&control, 1, LOCK_RETRY_MS) > 0)
+            return err_set(err, -ECANCELED, "nobody wants the sandbox any more");
+    }
+    return 0;
+}
+
+static int restore(struct machine *machine, struct snapshot *snapshot, const struct order *order,
+                   struct error *err)
+{
+    int r = obtain_snapshot(snapshot, order, err);
+
+    return r < 0 ? r : machine_start(machine, order, MACHINE_RESTORE, snapshot->state_dir, err);
+}
+
+int start_guest(struct machine *machine, const struct order *order, bool *ret_restored,
+                struct error *err)
+{
+    const struct tier *tier = order->tier;
+    AUTO_SNAPSHOT(snapshot);
+    struct digest_hex key;
+
+    *ret_restored = tier->restore != NULL;
+    if (!tier->restore)
+        return machine_start(machine, order, MACHINE_BOOT, NULL, err);
+
+    int r = tier_snapshot_key(tier, &order->runtime, &key, err);
+    if (r == 0)
+        r = snapshot_init(&snapshot, &order->image, tier->name, &key, tier->memory_file, err);
+    if (r == 0)
+        r = obtain_snapshot(&snapshot, order, err);
+    if (r < 0)
+        return r;
+
+    r = machine_start(machine, order, MACHINE_RESTORE, snapshot.state_dir, err);
+    if (r == -EPIPE) {
+        /* The runtime refused it, or the guest crashed in it, for a reason that no key covers. */
+        snapshot_discard(&snapshot);
+        r = restore(machine, &snapshot, order, err);
+    }
+    return r;
+}

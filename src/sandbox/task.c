@@ -1,0 +1,167 @@
+#include "sandbox/task.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/units.h"
+#include "sandbox/transfer.h"
+
+#define CHUNK_BYTES (64 * KIB)
+
+struct pump {
+    const struct task *task;
+    int *lanes;
+    uint64_t output_left[LANE_COUNT];
+    bool truncated;
+    uint8_t input[CHUNK_BYTES];
+    size_t input_start, input_end; /* read from standard input, not yet taken by the task */
+};
+
+static void move_input(struct pump *pump)
+{
+    ssize_t n;
+
+    if (pump->input_start == pump->input_end) {
+        n = read(pump->task->stdin_fd, pump->input, sizeof(pump->input));
+        pump->input_start = 0;
+        pump->input_end = (size_t)MAX(n, 0);
+    } else {
+        n = write(pump->lanes[LANE_IN], pump->input + pump->input_start,
+                  pump->input_end - pump->input_start);
+        pump->input_start += (size_t)MAX(n, 0);
+    }
+    if (n == 0 || (n < 0 && errno != EAGAIN && errno != EINTR))
+        close_fd(&pump->lanes[LANE_IN]);
+}
+
+static int move_output(struct pump *pump, enum lane lane, struct error *err)
+{
+    const struct task *task = pump->task;
+    uint8_t chunk[CHUNK_BYTES];
+
+    ssize_t n = TEMP_FAILURE_RETRY(read(pump->lanes[lane], chunk, sizeof(chunk)));
+    if (n < 0)
+        return err_sys(err, "read the task's output");
+
+    size_t len = MIN((size_t)n, pump->output_left[lane]);
+    pump->output_left[lane] -= len;
+    pump->truncated |= len < (size_t)n;
+    int r = len > 0 || n == 0 ? task->on_output(task->context, lane, chunk, len, err) : 0;
+    if (n == 0 || r == -EPIPE)
+        close_fd(&pump->lanes[lane]);
+    return r == -EPIPE ? 0 : r;
+}
+
+static int pump_streams(struct pump *pump, struct error *err)
+{
+    int *lanes = pump->lanes;
+
+    if (pump->task->stdin_fd < 0)
+        close_fd(&lanes[LANE_IN]);
+    else if (set_nonblocking(lanes[LANE_IN]) < 0)
+        return err_sys(err, "open the task's input");
+
+    while (lanes[LANE_OUT] >= 0 || lanes[LANE_ERR] >= 0 || lanes[LANE_IN] >= 0) {
+        bool sending = pump->input_start < pump->input_end;
+        struct pollfd fds[] = {
+            [LANE_IN] = {lanes[LANE_IN], sending ? POLLOUT : 0, 0},
+            [LANE_OUT] = {lanes[LANE_OUT], POLLIN, 0},
+            [LANE_ERR] = {lanes[LANE_ERR], POLLIN, 0},
+            [LANE_COUNT] = {sending || lanes[LANE_IN] < 0 ? -1 : pump->task->stdin_fd, POLLIN, 0},
+        };
+        if (poll(fds, ARRAY_LEN(fds), -1) < 0 && errno != EINTR)
+            return err_sys(err, "wait for the task");
+
+        if (fds[LANE_IN].revents & POLLERR) /* the task has ended, or closed its input */
+            close_fd(&lanes[LANE_IN]);
+        else if (fds[LANE_IN].revents || fds[LANE_COUNT].revents)
+            move_input(pump);
+        for (enum lane lane = LANE_OUT; lane < LANE_COUNT; lane++) {
+            int r = fds[lane].revents ? move_output(pump, lane, err) : 0;
+            if (r < 0)
+                return r;
+        }
+    }
+    return 0;
+}
+
+static int execute(const struct task *task, const struct buffer *body, struct sandbox *sandbox,
+                   struct task_report *report, struct error *err)
+{
+    /* One byte past the limit shows whether anything was cut. */
+    struct call_request request = {MSG_TASK, task->timeout_ms, task->max_output + 1, body};
+    AUTO_LANES(lanes);
+    struct pump pump;
+
+    /* Member by member: an initialiser would touch every page of the buffer. */
+    pump.task = task;
+    pump.lanes = lanes;
+    pump.output_left[LANE_OUT] = pump.output_left[LANE_ERR] = task->max_output;
+    pump.truncated = false;
+    pump.input_start = pump.input_end = 0;
+
+    int r = sandbox_call(sandbox, &request, lanes, err);
+    if (r == 0)
+        r = pump_streams(&pump, err);
+    if (r == 0)
+        r = sandbox_result(sandbox, &report->result, err);
+    report->ran = r == 0;
+    report->truncated = pump.truncated;
+    return r;
+}
+
+static int collect(const struct task *task, struct sandbox *sandbox, struct task_report *report,
+                   struct error *err)
+{
+    int r = transfer_artifacts(sandbox, &task->sandbox.limits, task->max_artifacts, task->out_fd,
+                               &report->artifacts, err);
+    bool ended_by_limit = report->result.outcome >= OUTCOME_TIMEOUT;
+
+    report->artifacts_lost = ended_by_limit && (r == -ENOMEM || r == -ETIMEDOUT || r == -EPIPE);
+    return report->artifacts_lost ? 0 : r;
+}
+
+static void end_phase(struct task_report *report, enum task_phase phase, uint64_t *since_us)
+{
+    uint64_t now = clock_us();
+
+    report->phase_us[phase] = now - *since_us;
+    *since_us = now;
+}
+
+int task_run(const struct task *task, const struct home *home, struct sandbox *sandbox,
+             struct task_report *report, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    uint64_t since = clock_us();
+
+    task_request_put(&body, &task->request);
+    if (body.len > TASK_MAX_BYTES)
+        return err_set(err, -E2BIG,
+                       "the command and its environment exceed %s; pass a file with --in",
+                       format_size(TASK_MAX_BYTES).text);
+
+    int r = sandbox_open(sandbox, home, &task->sandbox, err);
+    report->started_from = sandbox->started_from;
+    end_phase(report, PHASE_START, &since);
+
+    if (r == 0 && task->inputs.count > 0)
+        r = transfer_inputs(sandbox, &task->sandbox.limits, &task->inputs, err);
+    end_phase(report, PHASE_INPUTS, &since);
+
+    if (r == 0)
+        r = execute(task, &body, sandbox, report, err);
+    end_phase(report, PHASE_EXEC, &since);
+
+    if (r == 0 && task->out_fd >= 0)
+        r = collect(task, sandbox, report, err);
+    end_phase(report, PHASE_ARTIFACTS, &since);
+
+    sandbox_close(sandbox);
+    end_phase(report, PHASE_TEARDOWN, &since);
+    return r;
+}
+
+void task_report_done(struct task_report *report)
+{
+    artifacts_done(&report->artifacts);
+}

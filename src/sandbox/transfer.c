@@ -1,0 +1,91 @@
+#include "sandbox/transfer.h"
+
+#include "base/io.h"
+
+#define STREAM_BUFFER_BYTES (64 * KIB)
+
+/* Long enough for a full disk at the sandbox's share of a CPU; finite for a guest that stalls. */
+static uint64_t timeout_ms(const struct limits *limits)
+{
+    const uint64_t at_least_ms = 60000, bytes_per_ms = 8 * KIB;
+
+    return (at_least_ms + limits->disk_bytes / bytes_per_ms) * 1000 / MIN(limits->cpu_milli, 1000);
+}
+
+static FILE *open_lane(int *lane, const char *mode, char buffer[STREAM_BUFFER_BYTES])
+{
+    FILE *stream = fdopen(*lane, mode);
+
+    if (stream) {
+        take_fd(lane);
+        setvbuf(stream, buffer, _IOFBF, STREAM_BUFFER_BYTES);
+    }
+    return stream;
+}
+
+/* `ours` is how our end fared. If it merely found the stream cut, the guest knows why. */
+static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, struct error *err)
+{
+    AUTO_BUFFER struct buffer complaint = {0};
+    struct call_result result;
+
+    if (ours < 0 && ours != -EPIPE)
+        return ours;
+    read_all(lanes[LANE_ERR], &complaint, sizeof(err->text));
+    close_fds(lanes, LANE_COUNT);
+
+    int r = sandbox_result(sandbox, &result, err);
+    if (r < 0)
+        return r;
+    if (result.outcome == OUTCOME_MEMORY)
+        return err_set(
+            err, -ENOMEM,
+            "the sandbox, which keeps its files in memory, ran out of it; raise --memory");
+    if (result.outcome == OUTCOME_TIMEOUT)
+        return err_set(err, -ETIMEDOUT, "it took too long");
+    if (result.outcome == OUTCOME_EXITED && result.value == 0)
+        return ours;
+    if (complaint.len == 0)
+        return err_set(err, -EIO, "the guest gave up, and gave no reason");
+    return err_set(err, -EIO, "%.*s", (int)complaint.len, complaint.data);
+}
+
+int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
+                    const struct inputs *inputs, struct error *err)
+{
+    struct call_request request = {MSG_PUT, timeout_ms(limits), sizeof(err->text), NULL};
+    char buffer[STREAM_BUFFER_BYTES];
+    AUTO_LANES(lanes);
+
+    int r = sandbox_call(sandbox, &request, lanes, err);
+    if (r == 0) {
+        FILE *stream = open_lane(&lanes[LANE_IN], "w", buffer);
+        r = stream ? inputs_send(inputs, stream, err) : err_sys(err, "open a stream");
+        close_stream(&stream);
+        r = conclude(sandbox, lanes, r, err);
+    }
+    return r < 0 ? err_wrap(err, r, "copy the inputs") : 0;
+}
+
+int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
+                       int out_fd, struct artifacts *artifacts, struct error *err)
+{
+    struct artifact_limits bounds = {.files = max_files, .bytes = limits->disk_bytes};
+    AUTO_BUFFER struct buffer body = {0};
+    /* The lane needs no limit of its own: artifacts_receive() stops at the first excess. */
+    struct call_request request = {MSG_GET, timeout_ms(limits), UINT64_MAX, &body};
+    char buffer[STREAM_BUFFER_BYTES];
+    AUTO_LANES(lanes);
+
+    buffer_put_u64(&body, bounds.files);
+    buffer_put_u64(&body, bounds.bytes);
+    int r = sandbox_call(sandbox, &request, lanes, err);
+    if (r == 0) {
+        FILE *stream = open_lane(&lanes[LANE_OUT], "r", buffer);
+        r = stream ? artifacts_receive(artifacts, stream, out_fd, &bounds, err)
+                   : err_sys(err, "open a stream");
+        close_stream(&stream);
+        r = conclude(sandbox, lanes, r, err);
+    }
+    return r < 0 ? err_wrap(err, r, "collect the artifacts") : 0;
+}

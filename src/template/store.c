@@ -1,0 +1,192 @@
+#include "template/store.h"
+
+#include "base/io.h"
+#include "base/walk.h"
+#include "jail/jail.h"
+
+#include <ctype.h>
+#include <sys/file.h>
+
+#define LINK_PREFIX "../images/"
+
+int template_check_name(const char *name, struct error *err)
+{
+    size_t len = strlen(name);
+
+    if (len > TEMPLATE_NAME_MAX || !isalnum((unsigned char)name[0]) ||
+        strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789._-") != len)
+        return err_set(err, -EINVAL,
+                       "'%s' is not a template name; use lowercase letters, digits, '.', '_' and "
+                       "'-', as in 'cloche template ls'",
+                       name);
+    return 0;
+}
+
+int template_resolve(const struct home *home, const char *name, struct digest_hex *ret_id,
+                     struct error *err)
+{
+    const size_t digits = sizeof(ret_id->text) - 1;
+    char link[PATH_MAX], target[128] = {0};
+
+    int r = template_check_name(name, err);
+    if (r < 0)
+        return r;
+    path_format(link, "templates/%s", name);
+    if (readlinkat(home->fd, link, target, sizeof(target) - 1) < 0) {
+        if (errno != ENOENT)
+            return err_sys(err, "read %s/%s", home->path, link);
+        return err_set(err, -ENOENT,
+                       "there is no template '%s' in %s; 'cloche template ls' lists them, and "
+                       "'cloche template build' makes base and python",
+                       name, home->path);
+    }
+
+    const char *id = target + strlen(LINK_PREFIX);
+    if (!str_starts(target, LINK_PREFIX) || strspn(id, "0123456789abcdef") != digits || id[digits])
+        return err_set(err, -EBADMSG, "%s/%s does not point to an image", home->path, link);
+    memcpy(ret_id->text, id, digits + 1);
+    return 0;
+}
+
+static int load_manifest(struct image *image, struct error *err)
+{
+    json_int_t first_id = 0, size = 0;
+    json_t *env = NULL;
+
+    int r =
+        json_load_versioned(image->fd, IMAGE_MANIFEST, IMAGE_FORMAT_VERSION, &image->manifest, err);
+    if (r < 0)
+        return r;
+    bool valid = json_unpack(image->manifest, "{s:I, s:I, s:o, s:s, s:s}", "first_id", &first_id,
+                             "size", &size, "env", &env, "warm_up", &image->warm_up, "recipe",
+                             &image->recipe) == 0 &&
+                 first_id == JAIL_FIRST_ID && json_array_size(env) <= IMAGE_MAX_ENV;
+    for (size_t i = 0; valid && i < json_array_size(env); i++) {
+        image->env[i] = json_string_value(json_array_get(env, i));
+        valid = image->env[i] && strchr(image->env[i], '=');
+    }
+    image->size_bytes = (uint64_t)size;
+    return valid ? 0 : err_set(err, -EBADMSG, IMAGE_MANIFEST " is damaged");
+}
+
+int template_open(const struct home *home, const char *name, struct image *image, struct error *err)
+{
+    *image = (struct image){.fd = -1};
+    int r = template_resolve(home, name, &image->id, err);
+    if (r < 0)
+        return r;
+
+    if (path_format(image->path, "%s/images/%s", home->path, image->id.text) == 0)
+        image->fd =
+            open_beneath(home->fd, image->path + strlen(home->path) + 1, O_RDONLY | O_DIRECTORY);
+    if (image->fd < 0 || flock(image->fd, LOCK_SH) < 0)
+        r = err_sys(err, "open its image");
+    else
+        r = load_manifest(image, err);
+    if (r < 0)
+        return err_wrap(err, r, "the template '%s' cannot be used (rebuild it with --force)", name);
+    return 0;
+}
+
+void image_close(struct image *image)
+{
+    close_fd(&image->fd);
+    json_decref(image->manifest);
+    image->manifest = NULL;
+}
+
+static int append_name(void *names, const struct walk_entry *entry, struct error *err)
+{
+    if (template_check_name(entry->name, err) < 0)
+        return 0;
+    if (json_array_append_new(names, json_string(entry->name)) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    return 0;
+}
+
+int template_list(const struct home *home, json_t *names, struct error *err)
+{
+    AUTO_CLOSE int dir = home_open_dir(home, "templates", err);
+
+    return dir < 0 ? dir : walk_dir(dir, append_name, names, err);
+}
+
+int store_lock(const struct home *home, struct error *err)
+{
+    AUTO_CLOSE int dir = home_open_dir(home, "images", err);
+
+    if (dir < 0)
+        return dir;
+    return flock(dir, LOCK_EX) < 0 ? err_sys(err, "lock the images") : take_fd(&dir);
+}
+
+int template_publish(const struct home *home, const char *name, const struct digest_hex *id,
+                     struct error *err)
+{
+    AUTO_CLOSE int dir = home_open_dir(home, "templates", err);
+    char target[PATH_MAX];
+
+    if (dir < 0)
+        return dir;
+    path_format(target, LINK_PREFIX "%s", id->text);
+    unlinkat(dir, ".new", 0);
+    if (symlinkat(target, dir, ".new") < 0 || renameat(dir, ".new", dir, name) < 0 ||
+        fsync(dir) < 0)
+        return err_sys(err, "name the template");
+    return 0;
+}
+
+int template_remove(const struct home *home, const char *name, struct error *err)
+{
+    struct digest_hex id;
+    char path[PATH_MAX];
+
+    int r = template_resolve(home, name, &id, err);
+    if (r < 0)
+        return r;
+    path_format(path, "images/%s", id.text);
+    AUTO_CLOSE int image = open_dir_at(home->fd, path);
+    if (image >= 0 && flock(image, LOCK_EX | LOCK_NB) < 0)
+        return err_set(err, -EBUSY,
+                       "the template '%s' is in use; stop the server and let running tasks finish",
+                       name);
+    path_format(path, "templates/%s", name);
+    if (unlinkat(home->fd, path, 0) < 0)
+        return err_sys(err, "remove the template '%s'", name);
+    close_fd(&image);
+    return store_collect(home, err);
+}
+
+struct collection {
+    const struct home *home;
+    json_t *names;
+};
+
+static int collect_image(void *context, const struct walk_entry *entry, struct error *err)
+{
+    const struct collection *collection = context;
+
+    for (size_t i = 0; i < json_array_size(collection->names); i++) {
+        const char *name = json_string_value(json_array_get(collection->names, i));
+        struct digest_hex id;
+        int r = template_resolve(collection->home, name, &id, err);
+        if (r < 0 || str_equal(id.text, entry->name))
+            return r;
+    }
+
+    AUTO_CLOSE int image = open_dir_at(entry->dir_fd, entry->name);
+    if (image >= 0 && flock(image, LOCK_EX | LOCK_NB) < 0)
+        return 0;
+    /* The manifest goes first, so that half an image is never taken for a whole one. */
+    unlinkat(image, IMAGE_MANIFEST, 0);
+    return remove_tree(entry->dir_fd, entry->name, err);
+}
+
+int store_collect(const struct home *home, struct error *err)
+{
+    json_auto_t *names = json_array();
+    AUTO_CLOSE int images = home_open_dir(home, "images", err);
+
+    int r = images < 0 ? images : template_list(home, names, err);
+    return r < 0 ? r : walk_dir(images, collect_image, &(struct collection){home, names}, err);
+}

@@ -1,0 +1,50 @@
+/* Templates on disk. docs/architecture.md describes the layout.
+ *
+ * A template is a name that points to an image. An image never changes, and is named by the digest
+ * of its contents. Whoever uses one holds a shared lock on its folder, which keeps it from removal.
+ */
+#pragma once
+
+#include "base/digest.h"
+#include "base/json.h"
+#include "base/paths.h"
+
+#define IMAGE_FORMAT_VERSION 1
+#define IMAGE_MANIFEST "manifest.json"
+#define IMAGE_MAX_ENV 64
+#define TEMPLATE_NAME_MAX 63
+
+struct image {
+    struct digest_hex id;
+    int fd;
+    char path[PATH_MAX];
+    json_t *manifest;
+    /* These point into the manifest. */
+    const char *env[IMAGE_MAX_ENV + 1];
+    const char *warm_up; /* a Python script inside the image, or "" */
+    const char *recipe;  /* the digest of what it was built from */
+    uint64_t size_bytes;
+};
+
+#define AUTO_IMAGE(name) AUTO(image_close) struct image name = {.fd = -1}
+
+int template_check_name(const char *name, struct error *err);
+/* Returns -ENOENT, and names the fix, if there is no such template. */
+int template_resolve(const struct home *home, const char *name, struct digest_hex *ret_id,
+                     struct error *err);
+int template_open(const struct home *home, const char *name, struct image *image,
+                  struct error *err);
+void image_close(struct image *image);
+
+/* Appends the name of each template to the array `names`. */
+int template_list(const struct home *home, json_t *names, struct error *err);
+
+/* Waits for other writers. The functions below need the returned descriptor to be open. */
+int store_lock(const struct home *home, struct error *err);
+/* Points `name` at an image, in one step. */
+int template_publish(const struct home *home, const char *name, const struct digest_hex *id,
+                     struct error *err);
+/* Refuses a template that a sandbox is using. */
+int template_remove(const struct home *home, const char *name, struct error *err);
+/* Removes what interrupted builds left, and the images that have neither a name nor a user. */
+int store_collect(const struct home *home, struct error *err);
