@@ -18,24 +18,32 @@ static int send_result(struct jobs *jobs, uint32_t call, const struct call_resul
     return mux_send(jobs->mux, MSG_RESULT, call, &body, err);
 }
 
+/* Only a pipe's owner may open it again, as /dev/stdout for example. Old gVisor cannot change a
+ * pipe's owner. On Linux, changing our own user would cancel our death with the keeper. */
+static int open_lanes_for_task(const struct guest *guest, int stdio[LANE_COUNT],
+                               int ours[LANE_COUNT])
+{
+    if (!guest->shared_kernel)
+        return seteuid(guest->uid) < 0 || lanes_open(stdio, ours) < 0 ? -1 : seteuid(0);
+
+    int r = lanes_open(stdio, ours);
+    for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++)
+        r = fchown(stdio[lane], guest->uid, guest->uid);
+    return r;
+}
+
 static int connect_lanes(struct jobs *jobs, uint32_t call, uint64_t limit, int stdio[LANE_COUNT],
                          struct error *err)
 {
     AUTO_LANES(ours);
 
-    if (lanes_open(stdio, ours) < 0)
-        return err_sys(err, "create pipes");
-    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+    int r = open_lanes_for_task(jobs->guest, stdio, ours) < 0 ? err_sys(err, "create pipes") : 0;
+    for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++) {
         uint32_t id = lane_stream(call, lane);
-        /* Only a pipe's owner may open it again, as /dev/stdout for example. */
-        if (fchown(stdio[lane], jobs->guest->uid, jobs->guest->uid) < 0)
-            return err_sys(err, "hand over a pipe");
-        int r = lane == LANE_IN ? mux_add_sink(jobs->mux, id, take_fd(&ours[lane]), UINT64_MAX, err)
-                                : mux_add_source(jobs->mux, id, take_fd(&ours[lane]), limit, err);
-        if (r < 0)
-            return r;
+        r = lane == LANE_IN ? mux_add_sink(jobs->mux, id, take_fd(&ours[lane]), UINT64_MAX, err)
+                            : mux_add_source(jobs->mux, id, take_fd(&ours[lane]), limit, err);
     }
-    return 0;
+    return r;
 }
 
 /* Returns as spawn_program() does. */

@@ -105,6 +105,9 @@ static int allow_by_argument(scmp_filter_ctx filter)
         r |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1, INT_IS(0, families[i]));
     r |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
                           INT_IS(2, NETLINK_ROUTE));
+    /* PAM carries on only after this error, which a kernel without auditing gives. */
+    r |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPROTONOSUPPORT), SCMP_SYS(socket), 2,
+                          INT_IS(0, AF_NETLINK), INT_IS(2, NETLINK_AUDIT));
     r |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 1, INT_IS(0, AF_UNIX));
 
     /* No terminal or device of the host's is in the jail, so TIOCSTI has nothing to aim at. */

@@ -1,0 +1,58 @@
+import os
+import subprocess
+
+import pytest
+from harness import BUILD, DISTRIBUTION_RUNSC, HOME, SLOWDOWN, Cloche, traces, wait_until
+
+ENGINES = {
+    "container": Cloche("container"),
+    "gvisor": Cloche("gvisor"),
+    "gvisor-distribution": Cloche("gvisor", {"CLOCHE_RUNSC": str(DISTRIBUTION_RUNSC)}),
+}
+
+
+def engine(name):
+    if name == "gvisor-distribution" and not DISTRIBUTION_RUNSC.exists():
+        pytest.skip(f"the distribution's runsc is not installed at {DISTRIBUTION_RUNSC}")
+    return ENGINES[name]
+
+
+@pytest.fixture(params=ENGINES)
+def cloche(request):
+    """Every tier, and gVisor both as a current release and as the distribution's."""
+    return engine(request.param)
+
+
+@pytest.fixture(params=["gvisor", "gvisor-distribution"])
+def gvisor(request):
+    return engine(request.param)
+
+
+@pytest.fixture
+def container():
+    """For what is special to the container tier, or has nothing to do with tiers."""
+    return ENGINES["container"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def templates():
+    if os.geteuid() != 0:
+        pytest.exit("sandboxes need root; scripts/test uses sudo", returncode=1)
+    env = {**os.environ, "CLOCHE_HOME": str(HOME)}
+    subprocess.run([BUILD / "cloche", "template", "build"], env=env, check=True)
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing_behind(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test runs in an empty folder, and also tests teardown and the sanitizers' silence."""
+    reports = tmp_path_factory.mktemp("sanitizers")
+    for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
+        monkeypatch.setenv(variable, f"log_path={reports}/report:print_stacktrace=1")
+    monkeypatch.chdir(tmp_path)
+    before = traces()
+    yield
+    try:
+        wait_until(lambda: traces() <= before, "teardown", seconds=10 * SLOWDOWN)
+    finally:
+        assert traces() - before == set()
+    assert [report.read_text() for report in reports.iterdir()] == []

@@ -1,0 +1,138 @@
+"""Drives the real programs from outside, and looks at the host to see what they left there."""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("CLOCHE_TEST_BUILD", ROOT / "build")).resolve()
+HOME = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolve()
+# Stretches every wait, for a host that is emulated.
+SLOWDOWN = float(os.environ.get("CLOCHE_TEST_SLOWDOWN", "1"))
+PATIENCE = 60 * SLOWDOWN
+
+DISTRIBUTION_RUNSC = Path("/usr/bin/runsc")
+FIRST_JAIL_ID = 0x70000000
+PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
+
+
+@dataclass
+class Cloche:
+    """The command, set up for one tier and one runtime."""
+
+    isolation: str = "container"
+    env: dict = field(default_factory=dict)
+    program: Path = BUILD / "cloche"
+
+    def popen_options(self, options):
+        env = {**os.environ, "CLOCHE_HOME": str(HOME), **self.env, **options.pop("env", {})}
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": env, **options}
+
+    def command(self, *args, wrapper=(), **options):
+        """Any command, to its end. `wrapper` is a program that runs cloche in turn."""
+        return subprocess.run(
+            [*wrapper, self.program, *args],
+            timeout=PATIENCE,
+            check=False,
+            **self.popen_options(options),
+        )
+
+    @contextmanager
+    def background(self, *args, **options):
+        with subprocess.Popen([self.program, *args], **self.popen_options(options)) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+                process.wait(PATIENCE)
+
+    def run(self, *args, **options):
+        return self.command("run", "--isolation", self.isolation, *args, **options)
+
+    def start(self, *args, **options):
+        return self.background("run", "--isolation", self.isolation, *args, **options)
+
+    def json(self, *args, **options):
+        done = self.run("--json", *args, **options)
+        result = json.loads(done.stdout)
+        assert result["exit_code"] == done.returncode
+        return result
+
+    def sh(self, script, *flags, **options):
+        return self.json(*flags, "--", "bash", "-c", script, **options)
+
+    def python(self, source, *flags, **options):
+        """A fresh interpreter in the base template."""
+        return self.json(*flags, "--", "python3", "-c", source, **options)
+
+    def code(self, source, *flags, **options):
+        """The warm interpreter."""
+        return self.json(*flags, "--code", "-", input=source.encode(), **options)
+
+    def status(self):
+        done = self.command("status", "--json")
+        return json.loads(done.stdout) if done.returncode == 0 else None
+
+    def wait_for_full_pools(self):
+        def full():
+            status = self.status()
+            return status and all(pool["ready"] == pool["size"] for pool in status["pools"])
+
+        wait_until(full, "the pools to fill")
+
+    @contextmanager
+    def serve(self, *pools):
+        flags = [f"--pool={pool}" for pool in pools]
+        with self.background("serve", "--isolation", self.isolation, *flags) as server:
+            self.wait_for_full_pools()
+            yield server
+
+
+def output_of(result):
+    """The standard output of a task that must have succeeded."""
+    assert (result["exit_code"], result.get("error"), result.get("stderr")) == (0, None, "")
+    return result["stdout"]
+
+
+def wait_until(condition, what, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def children_of(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def sandbox_cgroups():
+    pattern = "cloche-" + "[0-9a-f]" * 16
+    found = []
+    for folder, subfolders, _ in os.walk("/sys/fs/cgroup"):
+        found += [str(Path(folder, name)) for name in subfolders if Path(name).match(pattern)]
+    return found
+
+
+def sandbox_processes():
+    """Live keepers, and whatever runs under a jail's ids."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            status = dict(line.split(":", 1) for line in (entry / "status").read_text().splitlines())
+            name, uid = status["Name"].strip(), int(status["Uid"].split()[0])
+            if "zombie" not in status["State"] and (name == "cloche-keeper" or uid >= FIRST_JAIL_ID):
+                found.append(f"{entry.name} {name}")
+    return found
+
+
+def traces():
+    """All that a sandbox could leave on the host."""
+    mounts = Path("/proc/self/mountinfo").read_text().splitlines()
+    return {*sandbox_cgroups(), *sandbox_processes(), *mounts}
