@@ -1,0 +1,122 @@
+"""`cloche serve` and its pools."""
+
+import dataclasses
+import os
+import signal
+import socket
+import stat
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import HOME, PATIENCE, children_of, output_of, traces, wait_until
+
+
+def test_run_takes_from_the_pool_and_the_pool_refills(cloche):
+    with cloche.serve("base=2", "python=1"):
+        assert cloche.status() == {
+            "pools": [
+                {"template": "base", "isolation": cloche.isolation, "ready": 2, "size": 2},
+                {"template": "python", "isolation": cloche.isolation, "ready": 1, "size": 1},
+            ],
+            "sandboxes": 0,
+        }
+        for _ in range(2):
+            result = cloche.code("import sys; print('pandas' in sys.modules)")
+            assert (output_of(result), result["started_from"]) == ("True\n", "pool")
+            cloche.wait_for_full_pools()
+
+
+def test_limits_are_applied_to_a_pooled_sandbox(cloche):
+    with cloche.serve("base=2"):
+        hog = cloche.python("data = b'x' * (300 << 20)", "--memory", "96M")
+        assert (hog["ended_by"], hog["started_from"]) == ("memory", "pool")
+        filler = cloche.sh("head -c 9M /dev/zero > /etc/x", "--disk", "8M", "--writable")
+        assert (filler["limits_reached"], filler["started_from"]) == (["disk"], "pool")
+
+
+def test_no_sandbox_serves_twice_and_an_empty_pool_is_no_error(cloche):
+    script = "test ! -e /tmp/used && touch /tmp/used && hostname"
+    with cloche.serve("base=2"), ThreadPoolExecutor(8) as threads:
+        results = list(threads.map(cloche.sh, [script] * 24))
+    assert len({output_of(result) for result in results}) == 24
+
+
+def test_without_a_matching_pool_a_sandbox_is_started(container):
+    with container.serve("base=1", "python=0"):
+        assert container.code("pass")["started_from"] == "boot"
+        # A pool of containers must never answer for the default tier.
+        result = dataclasses.replace(container, isolation="auto").sh("true")
+        assert (result["isolation"], result["started_from"]) == ("gvisor", "snapshot")
+        assert container.sh("true")["started_from"] == "pool"
+
+
+def test_killed_client_gives_its_sandbox_up(cloche):
+    with cloche.serve("base=1"), cloche.start("--", "sh", "-c", "echo up; sleep 600") as client:
+        assert client.stdout.readline() == b"up\n"
+        assert cloche.status()["sandboxes"] == 1
+        client.kill()
+        wait_until(lambda: cloche.status()["sandboxes"] == 0, "the sandbox to go")
+
+
+def test_stopped_server_has_cleaned_up(cloche):
+    before = traces()
+    with cloche.serve("base=3") as server:
+        server.terminate()
+        assert server.wait(PATIENCE) == 0
+        assert traces() <= before
+    assert not (HOME / "server.sock").exists()
+
+
+def test_task_outlives_a_killed_server(cloche):
+    script = "echo up; read -r word; echo $word"
+    with (
+        cloche.serve("base=2") as server,
+        cloche.start("--", "sh", "-c", script, stdin=subprocess.PIPE) as client,
+    ):
+        assert client.stdout.readline() == b"up\n"
+        server.kill()
+        server.wait()
+        assert client.communicate(b"still\n", timeout=PATIENCE) == (b"still\n", b"")
+    # Its socket is still there, and is in nobody's way.
+    assert cloche.status() is None
+    assert cloche.sh("true")["started_from"] != "pool"
+    with cloche.serve("base=1"):
+        assert cloche.sh("true")["started_from"] == "pool"
+
+
+def test_pooled_sandbox_that_dies_is_replaced(cloche):
+    with cloche.serve("base=1") as server:
+        (keeper,) = children_of(server.pid)
+        os.kill(keeper, signal.SIGKILL)
+        assert output_of(cloche.sh("echo fine")) == "fine\n"
+        cloche.wait_for_full_pools()
+        assert cloche.sh("true")["started_from"] == "pool"
+
+
+def test_one_server_on_an_owner_only_socket(container):
+    no_server = container.command("status")
+    assert no_server.returncode == 125
+    assert b"no server is running" in no_server.stderr
+
+    with container.serve("base=1"):
+        assert stat.S_IMODE((HOME / "server.sock").stat().st_mode) == 0o600
+        assert b"1 of 1" in container.command("status").stdout
+        second = container.command("serve")
+        assert second.returncode == 125
+        assert b"already running" in second.stderr
+
+
+def test_server_shrugs_off_bad_clients(container, monkeypatch):
+    with container.serve("base=1"):
+        monkeypatch.chdir(HOME)  # the whole path may be too long for a socket's
+        clients = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(8)]
+        for client in clients:
+            client.connect("server.sock")
+        for client, junk in zip(clients, [b"x", bytes(64), b"\xff" * 200_000], strict=False):
+            client.send(junk)
+        assert container.sh("true")["started_from"] == "pool"
+        for client in clients:  # the silent ones too are shown the door
+            client.settimeout(PATIENCE)
+            while client.recv(4096):
+                pass
+            client.close()
