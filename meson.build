@@ -65,7 +65,7 @@ shared_module(
   link_args: '-nostdlib',
   override_options: bare,
 )
-configure_file(input: worker_source, output: 'cloche-worker.py', copy: true)
+import('fs').copyfile(worker_source, 'cloche-worker.py')
 run_command(
   'ln', '-sfn', meson.current_source_dir() / 'templates', meson.current_build_dir() / 'templates',
   check: true,

@@ -8,8 +8,8 @@ static void compose(struct error *err, const char *cause, const char *format, va
 {
     struct error next;
 
-    vsnprintf(next.text, cause ? sizeof(next.text) / 2 : sizeof(next.text), format, args);
-    if (cause) {
+    vsnprintf(next.text, *cause ? sizeof(next.text) / 2 : sizeof(next.text), format, args);
+    if (*cause) {
         char *end = stpcpy(next.text + strlen(next.text), ": ");
         size_t room = sizeof(next.text) - 1 - (size_t)(end - next.text);
         *(char *)mempcpy(end, cause, MIN(strlen(cause), room)) = '\0';
@@ -22,7 +22,7 @@ int err_record_set(struct error *err, int code, const char *format, ...)
     va_list args;
 
     va_start(args, format);
-    compose(err, NULL, format, args);
+    compose(err, "", format, args);
     va_end(args);
     return code;
 }

@@ -19,6 +19,11 @@ static int by_name(const struct dirent **a, const struct dirent **b)
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
+static int open_child(int dir_fd, const char *name)
+{
+    return openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
 static int walk_level(struct walk *walk, int dir_fd, unsigned depth, struct error *err);
 
 static int walk_entry(struct walk *walk, int dir_fd, const char *name, unsigned depth,
@@ -39,7 +44,7 @@ static int walk_entry(struct walk *walk, int dir_fd, const char *name, unsigned 
     if (entry.too_deep)
         return err_set(err, -ENAMETOOLONG, "folders are nested too deeply at %s", walk->path);
 
-    AUTO_CLOSE int child = openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int child = open_child(dir_fd, name);
     if (child < 0)
         return err_sys(err, "open %s", walk->path);
     return walk_level(walk, child, depth + 1, err);
@@ -97,7 +102,7 @@ int remove_tree(int dir_fd, const char *name, struct error *err)
     if (errno != ENOTEMPTY && errno != EEXIST)
         return err_sys(err, "remove %s", name);
 
-    AUTO_CLOSE int child = open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY);
+    AUTO_CLOSE int child = open_child(dir_fd, name);
     if (child < 0)
         return err_sys(err, "open %s", name);
     int r = walk_dir(child, remove_entry, NULL, err);

@@ -112,14 +112,12 @@ int command_doctor(struct args *args, struct error *err)
     AUTO_HOME struct home home = {.fd = -1};
     json_auto_t *names = json_array();
     json_auto_t *entries = json_array();
-    const struct tier *preferred = NULL;
+    const struct tier *preferred = tier_default();
     bool json = false, ok = false;
 
     int r = args_only_flag(args, &usage, &json, err);
     if (r == 0)
         r = args_finish(args, err);
-    if (r == 0)
-        r = tier_find("auto", &preferred, err);
     if (r == 0)
         r = home_open(&home, err);
     if (r == 0)

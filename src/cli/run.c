@@ -45,7 +45,10 @@ static int run(struct run_options *options, struct task_report *report, struct e
     AUTO_HOME struct home home = {.fd = -1};
     struct digest_hex image;
 
-    int r = home_open(&home, err);
+    int r =
+        jail_probe(err); /* first: without sudo, the templates would merely seem to be missing */
+    if (r == 0)
+        r = home_open(&home, err);
     if (r == 0)
         r = template_resolve(&home, options->task.sandbox.template, &image, err);
     if (r == 0 && options->out_dir)

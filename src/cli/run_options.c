@@ -161,9 +161,8 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
     if (!task->request.argv || !task->request.env)
         return err_set(err, -ENOMEM, "out of memory");
 
+    task->sandbox.tier = tier_default();
     int r = read_options(options, args, err);
-    if (r == 0 && !task->sandbox.tier)
-        r = tier_find("auto", &task->sandbox.tier, err);
     if (r == 0)
         r = limits_check(&task->sandbox.limits, err);
     if (r < 0)

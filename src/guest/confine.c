@@ -103,7 +103,7 @@ int confine_self(const struct guest *guest)
     return setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 ? -1 : setresuid(id, id, id);
 }
 
-uint32_t confine_reached(const struct guest *guest)
+uint32_t confine_reached(const struct guest *guest, unsigned just_exited)
 {
     uint32_t reached = 0;
     struct statfs scratch;
@@ -117,7 +117,7 @@ uint32_t confine_reached(const struct guest *guest)
     }
     if (guest->pids_fd >= 0 &&
         read_text_at(guest->pids_fd, "pids.current", count, sizeof(count)) == 0 &&
-        strtoul(count, NULL, 10) >= guest->limits.pids)
+        strtoul(count, NULL, 10) + just_exited >= guest->limits.pids)
         reached |= REACHED_PIDS;
     return reached;
 }

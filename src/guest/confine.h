@@ -22,5 +22,5 @@ int confine_process(const struct guest *guest, pid_t pid);
 /* Turns the caller into the task's user, under its ruleset. */
 int confine_self(const struct guest *guest);
 
-/* Which limits are exhausted right now, as enum reached. */
-uint32_t confine_reached(const struct guest *guest);
+/* Which limits are exhausted, as enum reached, counting `just_exited` processes as still there. */
+uint32_t confine_reached(const struct guest *guest, unsigned just_exited);

@@ -139,51 +139,40 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
     return r;
 }
 
-void jobs_cancel(const struct jobs *jobs, uint32_t call)
+void jobs_cancel(struct jobs *jobs, uint32_t call)
 {
-    for (size_t i = 0; i < JOBS_MAX; i++) {
-        const struct job *job = &jobs->table[i];
-        if (job->pid && job->call == call)
-            kill(job->is_task ? -1 : job->pid, SIGKILL);
+    for (struct job *job = jobs->table; job < jobs->table + JOBS_MAX; job++) {
+        if (!job->pid || job->call != call)
+            continue;
+        job->result.reached = confine_reached(jobs->guest, 0);
+        kill(job->is_task ? -1 : job->pid, SIGKILL);
     }
 }
 
 int jobs_reap(struct jobs *jobs, struct error *err)
 {
-    struct call_result task_result = {0};
     struct job task = {0};
-    siginfo_t info;
+    int status = 0;
 
     /* After a task's first process, every other is killed and awaited. Nothing can then hold its
      * lanes open, or change a file while it is being packed. */
-    for (;;) {
+    for (pid_t pid; (pid = waitpid(-1, &status, task.pid ? 0 : WNOHANG)) > 0;) {
+        struct job *job = find_job(jobs, pid);
+        if (pid == jobs->warm.pid)
+            warm_release(&jobs->warm);
+        if (job) {
+            job->result.outcome = WIFEXITED(status) ? OUTCOME_EXITED : OUTCOME_SIGNALED;
+            job->result.value = WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
+            if (job->is_task) {
+                job->result.reached |= confine_reached(jobs->guest, 1);
+                task = *job;
+            } else if (send_result(jobs, job->call, &job->result, err) < 0) {
+                return -EIO;
+            }
+            job->pid = 0;
+        }
         if (task.pid)
             kill(-1, SIGKILL);
-        info.si_pid = 0;
-        if (waitid(P_ALL, 0, &info, WEXITED | WNOWAIT | (task.pid ? 0 : WNOHANG)) < 0 ||
-            info.si_pid == 0)
-            break;
-
-        struct job *job = find_job(jobs, info.si_pid);
-        struct call_result result = {
-            .outcome = info.si_code == CLD_EXITED ? OUTCOME_EXITED : OUTCOME_SIGNALED,
-            .value = (uint32_t)info.si_status,
-            /* Sampled while the process is unreaped, and so still counted. */
-            .reached = job && job->is_task ? confine_reached(jobs->guest) : 0,
-        };
-        waitpid(info.si_pid, NULL, 0);
-        if (info.si_pid == jobs->warm.pid)
-            warm_release(&jobs->warm);
-        if (!job)
-            continue;
-
-        if (job->is_task) {
-            task = *job;
-            task_result = result;
-        } else if (send_result(jobs, job->call, &result, err) < 0) {
-            return -EIO;
-        }
-        job->pid = 0;
     }
-    return task.pid ? send_result(jobs, task.call, &task_result, err) : 0;
+    return task.pid ? send_result(jobs, task.call, &task.result, err) : 0;
 }

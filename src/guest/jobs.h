@@ -10,6 +10,7 @@ struct job {
     pid_t pid; /* 0 in a free slot */
     uint32_t call;
     bool is_task;
+    struct call_result result;
 };
 
 struct jobs {
@@ -23,6 +24,6 @@ struct jobs {
 /* Handles MSG_PUT, MSG_TASK or MSG_GET. */
 int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *body,
                struct error *err);
-void jobs_cancel(const struct jobs *jobs, uint32_t call);
+void jobs_cancel(struct jobs *jobs, uint32_t call);
 /* Reaps whatever has exited, and sends the results of the calls that this ends. */
 int jobs_reap(struct jobs *jobs, struct error *err);

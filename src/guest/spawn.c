@@ -32,7 +32,7 @@ static void merge(const char **env, const char *const *additions)
 const char **spawn_environment(const struct guest *guest, const char *const *overrides)
 {
     const char *const own[] = {
-        "HOME=" GUEST_HOME,
+        ("HOME=" GUEST_HOME),
         guest->uid == 0 ? "USER=root" : "USER=user",
         guest->uid == 0 ? "LOGNAME=root" : "LOGNAME=user",
         guest->needs_statx_shim ? "LD_PRELOAD=" GUEST_STATX_SHIM : NULL,

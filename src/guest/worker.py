@@ -145,7 +145,7 @@ def run_as_main(path: str) -> int:
         except SystemExit as stop:
             return exit_status(stop.code)
         except BaseException:
-            sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+            sys.__excepthook__(*sys.exc_info())
         return -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
     return 0
 

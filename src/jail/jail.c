@@ -210,6 +210,11 @@ void jail_kill(const struct jail *jail)
         pidfd_send_signal(jail->pidfd, SIGKILL, NULL, 0);
 }
 
+bool jail_wait(const struct jail *jail, int timeout_ms)
+{
+    return jail->pidfd < 0 || poll(&(struct pollfd){jail->pidfd, POLLIN, 0}, 1, timeout_ms) > 0;
+}
+
 void jail_destroy(struct jail *jail)
 {
     siginfo_t info;

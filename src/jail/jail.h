@@ -42,6 +42,8 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
 int jail_run(const struct jail *jail, const char *const *argv, int log_fd, struct error *err);
 
 void jail_kill(const struct jail *jail);
+/* Returns whether the last of its processes has gone. */
+bool jail_wait(const struct jail *jail, int timeout_ms);
 /* Kills the jail and waits until the last of its processes has gone. */
 void jail_destroy(struct jail *jail);
 

@@ -9,6 +9,8 @@
 
 /* Generous: a warm-up in the background of a busy or emulated host is slow, but it is not stuck. */
 #define START_TIMEOUT_MS (UINT64_C(10) * 60 * 1000)
+/* A busy host has no idle time. After this long, work in the background gets its fair share. */
+#define BACKGROUND_MS 1000
 #define LOG_TAIL_BYTES 600
 
 static int on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,
@@ -69,19 +71,20 @@ static int send_greetings(struct machine *machine, const struct image *image,
 static int await_answers(struct machine *machine, int control_fd, struct error *err)
 {
     struct pollfd control = {.fd = control_fd, .events = POLLIN | POLLRDHUP};
-    uint64_t deadline = clock_ms() + START_TIMEOUT_MS;
+    uint64_t deadline = clock_ms() + START_TIMEOUT_MS, hurry_at = clock_ms() + BACKGROUND_MS;
 
     while (machine->answers_due > 0) {
         if (clock_ms() >= deadline)
             return err_set(err, -ETIMEDOUT, "the guest did not answer within %s",
                            format_duration(START_TIMEOUT_MS).text);
-        int r = mux_poll(&machine->mux, &control, 1, poll_timeout(deadline), err);
+        int r = mux_poll(&machine->mux, &control, 1, poll_timeout(MIN(hurry_at, deadline)), err);
         if (r < 0)
             return machine_explain(machine, r, err);
         if (control.revents & ~POLLIN)
             return err_set(err, -ECANCELED, "nobody wants the sandbox any more");
-        if (control.revents) {
+        if (control.revents || clock_ms() >= hurry_at) {
             cgroup_set_background(&machine->cgroup, false);
+            hurry_at = NO_DEADLINE;
             control.events = POLLRDHUP; /* the packet stays where it is, for the keeper's loop */
         }
     }
@@ -187,6 +190,8 @@ void machine_halt(struct machine *machine)
     /* Killed before it is unthrottled, so that nothing runs beyond its limit. */
     jail_kill(&machine->jail);
     cgroup_unthrottle(&machine->cgroup);
+    if (!jail_wait(&machine->jail, BACKGROUND_MS))
+        cgroup_set_background(&machine->cgroup, false);
     jail_destroy(&machine->jail);
     mux_hang_up(&machine->mux);
 }

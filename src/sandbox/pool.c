@@ -12,9 +12,9 @@
 #define RETRY_FIRST_MS UINT64_C(250)
 #define RETRY_MAX_DOUBLINGS 7
 
-#define EACH_KEEPER(kept, pools)                                                                 \
-    for (__auto_type kept = &(pools)->keepers[0]; kept < (pools)->keepers + (pools)->keeper_end; \
-         kept++)
+#define EACH_KEEPER(kept, pools)                   \
+    for (__auto_type(kept) = &(pools)->keepers[0]; \
+         (kept) < (pools)->keepers + (pools)->keeper_end; (kept)++)
 
 static struct pool *find_pool(struct pools *pools, const struct tier *tier, const char *template)
 {
@@ -55,13 +55,14 @@ static unsigned count_keepers(const struct pools *pools, const struct pool *pool
 {
     unsigned count = 0;
 
-    EACH_KEEPER(kept, pools)
-    count += kept->state == state && (!pool || kept->pool == pool);
+    EACH_KEEPER (kept, pools)
+        count += kept->state == state && (!pool || kept->pool == pool);
     return count;
 }
 
+/* Returns the keeper's slot. */
 static int start_keeper(struct pools *pools, struct pool *pool, const struct tier *tier,
-                        const char *template, struct kept **ret, struct error *err)
+                        const char *template, struct error *err)
 {
     size_t slot = 0;
     pid_t pid;
@@ -76,8 +77,7 @@ static int start_keeper(struct pools *pools, struct pool *pool, const struct tie
         return fd;
     pools->keepers[slot] = (struct kept){KEEPER_STARTING, pid, fd, pool};
     pools->keeper_end = MAX(pools->keeper_end, slot + 1);
-    *ret = &pools->keepers[slot];
-    return 0;
+    return (int)slot;
 }
 
 static void dismiss(struct kept *kept)
@@ -105,8 +105,7 @@ static int follow_template(struct pools *pools, struct pool *pool, struct error 
     if (r < 0 || str_equal(current.text, pool->image.text))
         return r;
     pool->image = current;
-    EACH_KEEPER(kept, pools)
-    {
+    EACH_KEEPER (kept, pools) {
         if (kept->pool == pool)
             dismiss(kept);
     }
@@ -120,15 +119,16 @@ int pools_take(struct pools *pools, const struct tier *tier, const char *templat
     struct kept *best = NULL;
 
     int r = pool ? follow_template(pools, pool, err) : 0;
-    EACH_KEEPER(kept, pools)
-    {
+    EACH_KEEPER (kept, pools) {
         if (pool && kept->pool == pool && (!best || kept->state > best->state))
             best = kept;
     }
     if (r == 0 && !best)
-        r = start_keeper(pools, NULL, tier, template, &best, err);
+        r = start_keeper(pools, NULL, tier, template, err);
     if (r < 0)
         return r;
+    if (!best)
+        best = &pools->keepers[r];
 
     *ret_ready = best->state == KEEPER_READY;
     best->state = KEEPER_TAKEN;
@@ -147,7 +147,6 @@ uint64_t pools_refill(struct pools *pools)
     for (struct pool *pool = pools->pools; pool < pools->pools + pools->pool_count; pool++) {
         unsigned starting = count_keepers(pools, pool, KEEPER_STARTING);
         unsigned ready = count_keepers(pools, pool, KEEPER_READY);
-        struct kept *kept;
         struct error err;
 
         if (pool->refill_at_ms <= clock_ms())
@@ -155,7 +154,7 @@ uint64_t pools_refill(struct pools *pools)
         for (; !pool->refill_at_ms && starting < at_once && starting + ready < pool->size;
              starting++) {
             if (follow_template(pools, pool, &err) < 0 ||
-                start_keeper(pools, pool, pool->tier, pool->template, &kept, &err) < 0)
+                start_keeper(pools, pool, pool->tier, pool->template, &err) < 0)
                 note_failure(pool, &err);
         }
         if (pool->refill_at_ms)
@@ -213,8 +212,7 @@ void pools_reap(struct pools *pools)
 
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         untidy |= status != 0;
-        EACH_KEEPER(kept, pools)
-        {
+        EACH_KEEPER (kept, pools) {
             if (kept->state == KEEPER_NONE || kept->pid != pid)
                 continue;
             if (kept->pool)
@@ -241,13 +239,11 @@ json_t *pools_status(const struct pools *pools)
 
 void pools_close(struct pools *pools)
 {
-    EACH_KEEPER(kept, pools)
-    {
+    EACH_KEEPER (kept, pools) {
         if (kept->pool)
             dismiss(kept);
     }
-    EACH_KEEPER(kept, pools)
-    {
+    EACH_KEEPER (kept, pools) {
         if (kept->state == KEEPER_LEAVING)
             waitpid(kept->pid, NULL, 0);
     }

@@ -112,7 +112,7 @@ int runsc_probe(const struct home *home, struct runtime *runtime, struct error *
         return r;
 
     const char *help = (const char *)text.data;
-    if (sscanf(help, "runsc version %63s", runtime->version) != 1)
+    if (!help || sscanf(help, "runsc version %63s", runtime->version) != 1)
         return err_set(err, -EINVAL, "%s is not runsc; " INSTALL_HINT, runtime->program);
     for (size_t i = 0; i < ARRAY_LEN(rules); i++)
         runtime->features |= strstr(help, rules[i].sign) ? 1U << i : 0;

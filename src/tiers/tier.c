@@ -9,10 +9,15 @@
 
 const struct tier *const tiers[] = {&tier_gvisor, &tier_container, NULL};
 
+const struct tier *tier_default(void)
+{
+    return &tier_gvisor;
+}
+
 int tier_find(const char *name, const struct tier **ret_tier, struct error *err)
 {
     if (str_equal(name, "auto"))
-        name = tier_gvisor.name;
+        name = tier_default()->name;
     for (const struct tier *const *tier = tiers; *tier; tier++) {
         if (str_equal(name, (*tier)->name)) {
             *ret_tier = *tier;

@@ -50,7 +50,8 @@ struct tier {
 /* The strongest first. Ends with NULL. */
 extern const struct tier *const tiers[];
 
-/* Accepts "auto", which never means a tier that shares the host's kernel. */
+/* What "auto" means. It is never a tier that shares the host's kernel. */
+const struct tier *tier_default(void);
 int tier_find(const char *name, const struct tier **ret_tier, struct error *err);
 
 int tier_probe(const struct tier *tier, const struct home *home, struct runtime *runtime,

@@ -57,7 +57,7 @@ static inline uint32_t lane_stream(uint32_t call, enum lane lane)
 int lanes_open(int process_ends[LANE_COUNT], int far_ends[LANE_COUNT]);
 void lanes_close(int (*ends)[LANE_COUNT]);
 
-#define AUTO_LANES(name) AUTO(lanes_close) int name[LANE_COUNT] = {-1, -1, -1}
+#define AUTO_LANES(name) AUTO(lanes_close) int(name)[LANE_COUNT] = {-1, -1, -1}
 
 /* The limits that the guest applies. The host's cgroup stands behind all of them. */
 struct guest_limits {

@@ -125,9 +125,13 @@ def sandbox_processes():
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            status = dict(line.split(":", 1) for line in (entry / "status").read_text().splitlines())
+            status = dict(
+                line.split(":", 1) for line in (entry / "status").read_text().splitlines()
+            )
             name, uid = status["Name"].strip(), int(status["Uid"].split()[0])
-            if "zombie" not in status["State"] and (name == "cloche-keeper" or uid >= FIRST_JAIL_ID):
+            if "zombie" not in status["State"] and (
+                name == "cloche-keeper" or uid >= FIRST_JAIL_ID
+            ):
                 found.append(f"{entry.name} {name}")
     return found
 

@@ -18,7 +18,9 @@ def withheld(result):
 
 
 def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*") if not path.is_dir())
+    return sorted(
+        str(path.relative_to(folder)) for path in Path(folder).rglob("*") if not path.is_dir()
+    )
 
 
 def test_100_mb_in_and_out(cloche):
@@ -72,7 +74,10 @@ def test_input_folder_keeps_modes_and_links_but_follows_none(cloche):
     script = "cd project; ls | xargs; ./inside; stat -c '%a %U %Y' run.sh; cat outside 2>&-"
     done = cloche.run("--in", "project/", "--out", "out", "--", "bash", "-c", script)
     assert done.stdout == b"empty inside outside run.sh\nran\n755 user 1000000000\n"
-    assert done.stderr == b"cloche: left out the input project/fifo: it is not a file, folder or link\n"
+    assert (
+        done.stderr
+        == b"cloche: left out the input project/fifo: it is not a file, folder or link\n"
+    )
     # A link that the caller names is the caller's choice.
     assert output_of(cloche.sh("cat outside", "--in", "project/outside")) == "canary"
 
@@ -93,7 +98,9 @@ def test_only_regular_files_come_back_and_none_can_run(cloche):
     python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("socket")'
     echo x > tool; chmod 6777 tool"""
     result = cloche.sh(script, "--out", "out", umask=0o022)
-    assert withheld(result) == dict.fromkeys(["fifo", "folder-link", "link", "socket"], "not_regular")
+    assert withheld(result) == dict.fromkeys(
+        ["fifo", "folder-link", "link", "socket"], "not_regular"
+    )
     assert os.listdir("out") == ["tool"]
     assert stat.S_IMODE(os.stat("out/tool").st_mode) == 0o644
 

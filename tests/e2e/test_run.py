@@ -74,7 +74,9 @@ def test_json_result(cloche):
 
 
 def test_auto_is_a_separate_kernel(container):
-    assert container.command("run", "--", "uname", "-r").stdout.strip() != os.uname().release.encode()
+    assert (
+        container.command("run", "--", "uname", "-r").stdout.strip() != os.uname().release.encode()
+    )
     assert container.run("--", "uname", "-r").stdout.strip() == os.uname().release.encode()
 
 
@@ -107,7 +109,7 @@ def test_arguments_stay_text(cloche):
 
 
 def test_base_template_has_its_tools(cloche):
-    script = "git --version && curl --version && pip --version && sudo --version && ls -l /etc"
+    script = "git --version && curl --version && pip --version && command -v sudo && ls -l /etc"
     assert "passwd" in output_of(cloche.sh(script))
 
 

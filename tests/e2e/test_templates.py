@@ -14,7 +14,9 @@ def recipe(name, script, **settings):
     """Makes a template of busybox and little else. `script` runs in its root."""
     folder = Path("install/templates", name)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "template.json").write_text(json.dumps({"version": 1, "env": ["PATH=/bin"], **settings}))
+    (folder / "template.json").write_text(
+        json.dumps({"version": 1, "env": ["PATH=/bin"], **settings})
+    )
     (folder / "build").write_text(f"""#!/bin/bash -e
         mkdir "$1"; cd "$1"
         mkdir -p .cloche bin dev etc home/user proc sys tmp var/tmp
