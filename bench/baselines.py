@@ -1,0 +1,79 @@
+"""runsc, runc and bubblewrap, each running a command in one of Cloche's own images."""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from timing import Case
+
+names = (f"bench-{os.getpid()}-{number}" for number in itertools.count())
+
+# The font cache outlives each run, as it would in an image that someone had prepared with care.
+ENV = {"PATH": "/usr/bin:/bin", "HOME": "/home/user", "MPLCONFIGDIR": "/home/user/.matplotlib"}
+
+
+def find(program: str) -> str:
+    path = shutil.which(program)
+    if not path:
+        raise SystemExit(f"{program} is missing; scripts/bench installs it")
+    return path
+
+
+def bundle(scratch: Path, rootfs: Path, work: Path | None, command: Sequence[str]) -> Path:
+    mounts: list[dict[str, object]] = [
+        {"destination": "/proc", "type": "proc", "source": "proc"},
+        {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
+    ]
+    if work:
+        mounts.append(
+            {"destination": "/home/user", "type": "bind", "source": str(work), "options": ["bind"]}
+        )
+    config = {
+        "ociVersion": "1.0.2",
+        "root": {"path": str(rootfs), "readonly": True},
+        "process": {
+            "args": list(command),
+            "cwd": "/home/user",
+            "env": [f"{name}={value}" for name, value in ENV.items()],
+            "user": {"uid": 0, "gid": 0},
+        },
+        "mounts": mounts,
+        "linux": {
+            "namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]
+        },
+    }
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def runsc(program: Path, folder: Path) -> Case:
+    """Its own defaults, less the two things that would only slow it: a network and cgroups."""
+    start = [str(program), f"--root={folder}/state", "--network=none", "--ignore-cgroups"]
+    return Case("runsc", lambda: [*start, "run", f"--bundle={folder}", next(names)])
+
+
+def release_runsc_state(scratch: Path) -> None:
+    """A current runsc leaves a namespace mounted in its state folder."""
+    for mount in scratch.glob("*/state/null-netns"):
+        subprocess.run(["umount", mount], check=False)
+
+
+def runc(folder: Path) -> Case:
+    start = [find("runc"), f"--root={folder}/runc-state"]
+    return Case("runc", lambda: [*start, "run", f"--bundle={folder}", next(names)])
+
+
+def bubblewrap(rootfs: Path, work: Path | None, command: Sequence[str]) -> Case:
+    argv = [find("bwrap"), "--unshare-all", "--clearenv", "--ro-bind", str(rootfs), "/"]
+    argv += ["--proc", "/proc", "--dev", "/dev", "--chdir", "/home/user"]
+    if work:
+        argv += ["--bind", str(work), "/home/user"]
+    for name, value in ENV.items():
+        argv += ["--setenv", name, value]
+    return Case("bubblewrap", lambda: [*argv, *command])

@@ -1,0 +1,197 @@
+"""Every published figure beside its baseline. Run through scripts/bench, on an idle host."""
+
+import argparse
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import baselines
+from product import Cloche
+from timing import Case, Summary, interleave, run_once, runs_per_second
+
+ROOT = Path(__file__).resolve().parents[1]
+POOL_SIZE = 2
+TRUE = ["/bin/true"]
+
+
+@dataclass
+class Latency:
+    case: str
+    cloche: Summary
+    baseline_name: str
+    baseline: Summary
+    ratio: float
+    target: float
+
+
+@dataclass
+class Rate:
+    case: str
+    runs_per_second: float
+    baseline_name: str
+    baseline_runs_per_second: float
+
+
+@dataclass
+class Footprint:
+    case: str
+    mib: float
+    target_mib: float
+
+
+class Bench:
+    def __init__(self, cloche: Cloche, runsc: Path, scratch: Path, rounds: int) -> None:
+        self.alone, self.pooled = cloche.twin(scratch), cloche.twin(scratch)
+        self.runsc, self.scratch, self.rounds = runsc, scratch, rounds
+        self.latencies: list[Latency] = []
+        self.rates: list[Rate] = []
+        self.footprints: list[Footprint] = []
+
+    def compare(
+        self,
+        tier: str,
+        template: str,
+        workload: str,
+        args: list[str],
+        others: list[Case],
+        targets: list[tuple[str, str, float]],
+        product: Path | None = None,
+    ) -> None:
+        """The first of `others` is also the baseline for runs per second."""
+        print(f"{tier}, {workload} ...", file=sys.stderr)
+        ours = [self.pooled.case("pooled", tier, *args), self.alone.case("no server", tier, *args)]
+        cases = [*ours, *others]
+        if product:  # fails if a run did not make it
+            cases = [replace(case, check=product.unlink) for case in cases]
+
+        with self.pooled.serve(tier, template, POOL_SIZE):
+            times = interleave(cases, self.rounds, self.pooled.settle)
+            self.pooled.settle()
+            theirs = runs_per_second(cases[2], max(5, self.rounds // (5 if product else 1)))
+            for _ in range(POOL_SIZE):
+                run_once(cases[0])
+            drained = runs_per_second(cases[0], self.rounds)
+
+        for mode, other, target in targets:
+            ratio = round(times[mode].median_ms / times[other].median_ms, 3)
+            name = f"{tier}, {mode}, {workload}"
+            self.latencies.append(Latency(name, times[mode], other, times[other], ratio, target))
+        self.rates.append(
+            Rate(f"{tier}, {workload}", round(drained, 1), cases[2].name, round(theirs, 1))
+        )
+
+    def container_true(self) -> None:
+        rootfs = self.alone.rootfs("base")
+        others = [
+            baselines.runc(baselines.bundle(self.scratch, rootfs, None, TRUE)),
+            baselines.bubblewrap(rootfs, None, TRUE),
+        ]
+        targets = [("pooled", "bubblewrap", 0.7), ("no server", "runc", 0.6)]
+        self.compare("container", "base", "/bin/true", ["--", *TRUE], others, targets)
+
+    def gvisor_true(self) -> None:
+        folder = baselines.bundle(self.scratch, self.alone.rootfs("base"), None, TRUE)
+        targets = [("pooled", "runsc", 0.2), ("no server", "runsc", 1.4)]
+        others = [baselines.runsc(self.runsc, folder)]
+        self.compare("gvisor", "base", "/bin/true", ["--", *TRUE], others, targets)
+
+    def gvisor_csv(self) -> None:
+        rootfs, work = self.alone.rootfs("python"), self.scratch / "work"
+        shutil.copytree(ROOT / "examples", work)
+        command = ["python3", "quartiles.py"]
+        others = [
+            baselines.runsc(self.runsc, baselines.bundle(self.scratch, rootfs, work, command)),
+            baselines.bubblewrap(rootfs, work, command),
+        ]
+        args = [f"--in={work}/sales.csv", f"--out={work}", f"--code={work}/quartiles.py"]
+        targets = [
+            ("pooled", "runsc", 0.15),
+            ("pooled", "bubblewrap", 0.4),
+            ("no server", "runsc", 0.4),
+        ]
+        self.compare(
+            "gvisor", "python", "CSV example", args, others, targets, work / "quartiles.png"
+        )
+
+    def memory(self) -> None:
+        print("idle memory ...", file=sys.stderr)
+        for tier, count, target in (("gvisor", 40, 22), ("container", 100, 3)):
+            mib = round(self.pooled.idle_mib(tier, count), 1)
+            self.footprints.append(Footprint(f"{tier}, idle base sandbox", mib, target))
+
+
+def describe_host(runsc: Path) -> dict[str, str]:
+    cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.split(": ")[1] for line in cpuinfo if line.startswith("model name")), "?")
+    return {
+        "cpu": f"{os.cpu_count()} x {model}",
+        "kernel": platform.release(),
+        "runsc": subprocess.check_output([runsc, "--version"], text=True).split()[2],
+    }
+
+
+def print_tables(bench: Bench, host: dict[str, str]) -> None:
+    def verdict(value: float, target: float) -> str:
+        return f"≤ {target}" + ("" if value <= target else ", **missed**")
+
+    def times(summary: Summary) -> str:
+        return f"{summary.median_ms:.1f} / {summary.p99_ms:.1f}"
+
+    print(", ".join(f"{key} {value}" for key, value in host.items()) + f", {bench.rounds} rounds")
+    print("\n| Case | Median / p99, ms | Baseline | Its median / p99 | Ratio | Target |")
+    print("|---|---|---|---|---|---|")
+    for row in bench.latencies:
+        print(
+            f"| {row.case} | {times(row.cloche)} | {row.baseline_name} | {times(row.baseline)} "
+            f"| {row.ratio:.2f} | {verdict(row.ratio, row.target)} |"
+        )
+    print(
+        "\n| Pool drained | Runs per second | Baseline | Its runs per second |\n|---|---|---|---|"
+    )
+    for rate in bench.rates:
+        print("| " + " | ".join(str(value) for value in asdict(rate).values()) + " |")
+    print("\n| Memory | MiB | Target |\n|---|---|---|")
+    for size in bench.footprints:
+        print(f"| {size.case} | {size.mib} | {verdict(size.mib, size.target_mib)} |")
+
+
+def main() -> None:
+    groups = ["container_true", "gvisor_true", "gvisor_csv", "memory"]
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--rounds", type=int, default=100, help="runs of each case (default 100)")
+    parser.add_argument("--only", choices=groups, action="append", help="repeatable")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    program = ROOT / "build/cloche"
+    findings = json.loads(subprocess.check_output([program, "doctor", "--json"]))
+    runsc = Path(os.environ.get("CLOCHE_RUNSC") or ROOT / "build/runsc").resolve()
+    home = Path(findings["home"])
+
+    # Inside the state folder, so that its images can be linked and need not be copied.
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=home) as scratch:
+        bench = Bench(Cloche(program, home), runsc, Path(scratch), options.rounds)
+        try:
+            for group in options.only or groups:
+                getattr(bench, group)()
+        finally:
+            baselines.release_runsc_state(Path(scratch))
+
+    host = describe_host(runsc)
+    if options.json:
+        tables = {"latency": bench.latencies, "drained": bench.rates, "memory": bench.footprints}
+        print(json.dumps({"host": host, **tables}, default=asdict))
+    else:
+        print_tables(bench, host)
+
+
+if __name__ == "__main__":
+    main()

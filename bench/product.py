@@ -1,0 +1,81 @@
+"""Cloche under measurement: its state folders, its server and its memory."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from timing import Case
+
+# Long enough for the last sandbox's teardown, which nothing reports, to have finished.
+QUIET_SECONDS = 0.05
+MEMORY_FIELDS = ("AnonPages", "Shmem", "Slab", "KernelStack", "PageTables", "Percpu")
+
+
+@dataclass
+class Cloche:
+    program: Path
+    home: Path
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {**os.environ, "CLOCHE_HOME": str(self.home)}
+
+    def rootfs(self, template: str) -> Path:
+        return (self.home / "templates" / template / "rootfs").resolve()
+
+    def twin(self, scratch: Path) -> "Cloche":
+        """The same images and snapshots in another state folder, which can have its own server."""
+        home = Path(tempfile.mkdtemp(dir=scratch))
+        parts = [self.home / "images", self.home / "templates"]
+        subprocess.run(["cp", "--archive", "--link", *parts, home], check=True)
+        return Cloche(self.program, home)
+
+    def case(self, name: str, tier: str, *args: str) -> Case:
+        argv = [str(self.program), "run", "--isolation", tier, *args]
+        return Case(name, lambda: argv, self.env)
+
+    def settle(self) -> None:
+        """Waits until the server's pools are full and it has nothing else to do."""
+        deadline = time.monotonic() + 600
+        while time.monotonic() < deadline:
+            argv = [str(self.program), "status", "--json"]
+            done = subprocess.run(argv, env=self.env, capture_output=True, check=False)
+            status = json.loads(done.stdout) if done.returncode == 0 else None
+            time.sleep(QUIET_SECONDS)
+            if (
+                status
+                and status["sandboxes"] == 0
+                and all(pool["ready"] == pool["size"] for pool in status["pools"])
+            ):
+                return
+        raise RuntimeError("the pool did not fill")
+
+    @contextmanager
+    def serve(self, tier: str, template: str, size: int) -> Iterator[None]:
+        argv = [str(self.program), "serve", f"--isolation={tier}", f"--pool={template}={size}"]
+        with subprocess.Popen(argv, env=self.env, stderr=subprocess.DEVNULL) as server:
+            try:
+                self.settle()
+                yield
+            finally:
+                server.terminate()
+
+    def idle_mib(self, tier: str, count: int) -> float:
+        """What one more idle sandbox costs the whole host, its keeper and the kernel included."""
+
+        def used_with(size: int) -> float:
+            with self.serve(tier, "base", size):
+                time.sleep(3)
+                info = dict(
+                    line.split(":") for line in Path("/proc/meminfo").read_text().splitlines()
+                )
+                return sum(int(info[name].split()[0]) for name in MEMORY_FIELDS) / 1024
+
+        with_one = used_with(1)
+        return (used_with(1 + count) - with_one) / count
