@@ -3,6 +3,7 @@
 #include "base/io.h"
 
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #define OWN_LEAF "cloche.host"
 
@@ -105,10 +106,26 @@ static const char *missing_controller(int dir_fd, const char *file)
     return NULL;
 }
 
-static int enable_controllers(int dir_fd, struct error *err)
+/* systemd names a cgroup after its unit, and marks it if it is delegated. Old versions write only
+ * the "trusted" mark, and an unprivileged systemd can write only the "user" one. */
+static bool is_undelegated_unit(int dir_fd, const char *path)
+{
+    const char *suffix = strrchr(path, '.');
+
+    return suffix && (str_equal(suffix, ".service") || str_equal(suffix, ".scope")) &&
+           fgetxattr(dir_fd, "trusted.delegate", NULL, 0) < 0 &&
+           fgetxattr(dir_fd, "user.delegate", NULL, 0) < 0;
+}
+
+static int enable_controllers(int dir_fd, const char *path, struct error *err)
 {
     char members[32], only_us[32];
 
+    /* Enabling them would work, until systemd's next reload took every sandbox's limits away. */
+    if (is_undelegated_unit(dir_fd, path))
+        return err_set(err, -EBUSY,
+                       "systemd has not delegated this cgroup; start cloche in a unit with "
+                       "Delegate=yes");
     if (!missing_controller(dir_fd, "cgroup.subtree_control"))
         return 0;
     const char *missing = missing_controller(dir_fd, "cgroup.controllers");
@@ -151,7 +168,9 @@ int cgroup_host_open(struct cgroup_host *host, struct error *err)
         *leaf = '\0';
 
     r = open_own(host, &own, err);
-    return r == 0 && host->v2 ? enable_controllers(host->fds[0], err) : r;
+    if (r < 0 || !host->v2)
+        return r;
+    return enable_controllers(host->fds[0], own.paths[CGROUP_CONTROLLERS], err);
 }
 
 void cgroup_host_close(struct cgroup_host *host)

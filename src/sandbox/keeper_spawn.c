@@ -6,7 +6,8 @@
 #include <sys/socket.h>
 
 /* A login session's cgroup is shared with its shell, so on version 2 it cannot be our parent.
- * systemd owns that tree, and the way to get a part of it is to ask for a delegated scope. */
+ * Nor can that of any unit without Delegate=yes. systemd owns that tree, and the way to get a part
+ * of it is to ask for a delegated scope. */
 static bool needs_own_scope(void)
 {
     AUTO(cgroup_host_close) struct cgroup_host host = {.fds = {-1, -1, -1}};
