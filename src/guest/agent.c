@@ -7,12 +7,14 @@
 #include "base/process.h"
 #include "guest/confine.h"
 #include "guest/jobs.h"
+#include "guest/spawn.h"
 #include "guest/system.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 struct agent {
     struct guest guest;
@@ -42,15 +44,18 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
                        version, PROTOCOL_VERSION);
     agent->guest.template_env = cursor_list(&body);
     const char *warm_up = cursor_str(&body);
-    if (!cursor_finished(&body))
+    struct guest_limits likely = guest_limits_take(&body);
+    if (!cursor_finished(&body) || likely.writable)
         return err_set(err, -EPROTO, "the boot message is malformed");
     agent->guest.needs_statx_shim = statx_is_broken();
 
-    int r = confine_boot(err);
+    int r = system_boot(err);
     if (r == 0)
-        r = system_boot(err);
+        r = confine_boot(&agent->guest, err);
     if (r == 0 && *warm_up)
         r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
+    if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
+        r = system_provide(&agent->guest, &likely, err);
     return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 }
 
@@ -59,20 +64,38 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
     snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", cursor_str(body));
 
     int r = system_wake(&agent->guest, err);
-    if (r == 0)
-        r = confine_wake(&agent->guest, err);
+    return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
+}
+
+/* A restored kernel builds its address spaces, mappings and caches on first use. Going through a
+ * task's motions now takes that work off the task's clock. */
+static int on_rehearse(struct agent *agent, struct error *err)
+{
+    AUTO_FREE const char **env = spawn_environment(&agent->guest, (const char *const[]){NULL});
+    struct spawn spawn = {
+        .argv = (const char *const[]){"/bin/sh", "-c", "/bin/true; :", NULL},
+        .env = env,
+        .stdio = (const int[]){STDERR_FILENO, STDERR_FILENO, STDERR_FILENO},
+    };
+    pid_t pid = 0;
+
+    if (env && spawn_program(&agent->guest, &spawn, &pid, err) == 0) /* an image may have no shell */
+        waitpid(pid, NULL, 0);
+    int r = warm_rehearse(&agent->jobs.warm, err);
     return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 }
 
 static int on_claim(struct agent *agent, struct cursor *body, struct error *err)
 {
-    agent->guest.limits = guest_limits_take(body);
+    struct guest_limits limits = guest_limits_take(body);
     if (!cursor_finished(body))
         return err_set(err, -EPROTO, "the limits are malformed");
 
-    int r = confine_claim(&agent->guest, err);
+    int r = system_provide(&agent->guest, &limits, err);
     if (r == 0)
-        r = system_claim(&agent->guest, err);
+        r = confine_claim(&agent->guest, err);
+    if (r == 0)
+        r = system_show_cpus(&agent->guest, err);
     return r < 0 ? r : confine_seal(&agent->guest, err);
 }
 
@@ -81,6 +104,8 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
 {
     struct agent *agent = context;
 
+    if (type == MSG_REHEARSE && agent->next_stage == MSG_CLAIM)
+        return on_rehearse(agent, err);
     /* No call is served until the limits are in place, and no stage is repeated. */
     if (agent->next_stage <= MSG_CLAIM ? type != agent->next_stage++ : type <= MSG_CLAIM)
         return err_set(err, -EPROTO, "message %u came out of turn", type);

@@ -13,18 +13,14 @@
 
 #define CGROUP_MOUNT "/tmp/.cgroup"
 
-int confine_boot(struct error *err)
+int confine_boot(struct guest *guest, struct error *err)
 {
     /* The bounding set caps what exec can grant. The agent keeps what it already holds. */
     if (prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
         return err_sys(err, "protect the agent");
-    return 0;
-}
-
-int confine_wake(struct guest *guest, struct error *err)
-{
     if (guest->shared_kernel)
         return 0;
+
     if (mkdir(CGROUP_MOUNT, 0700) < 0 || mount("none", CGROUP_MOUNT, "cgroup", 0, "pids") < 0 ||
         mkdir(CGROUP_MOUNT "/task", 0700) < 0)
         return err_sys(err, "create the task's cgroup");

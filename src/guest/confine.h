@@ -3,16 +3,14 @@
 
 #include "guest/guest.h"
 
-/* Makes sure that no program started from now on can mount, or inspect the agent. */
-int confine_boot(struct error *err);
+/* Makes sure that no program started from now on can mount, or inspect the agent. In a kernel of
+ * our own, whose processes the host cannot count, also prepares their limit. */
+int confine_boot(struct guest *guest, struct error *err);
 
-/* Prepares a process limit in a kernel of our own, whose processes the host cannot count. */
-int confine_wake(struct guest *guest, struct error *err);
-
-/* Picks the task's CPUs and sets its process limit. Comes before system_claim(). */
+/* Picks the task's CPUs and sets its process limit. */
 int confine_claim(struct guest *guest, struct error *err);
 
-/* Builds the Landlock ruleset, then gives up mounting for good. Comes after system_claim(). */
+/* Builds the Landlock ruleset, then gives up mounting for good. Comes last. */
 int confine_seal(struct guest *guest, struct error *err);
 
 /* The two below return -1 and set errno. They allocate nothing, so a vfork child may call them. */

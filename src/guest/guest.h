@@ -11,7 +11,7 @@ struct guest {
     const char **template_env;
     char host_name[64];
 
-    /* Set by the claim. */
+    /* Set for a likely claim at boot, and again by the real one. */
     struct guest_limits limits;
     uid_t uid;        /* who runs the task; the group has the same number */
     const char *root; /* the task's root, as a process from before the claim sees it */

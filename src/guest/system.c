@@ -37,23 +37,19 @@ static int write_file(const char *path, const char *text, struct error *err)
     return 0;
 }
 
-/* Covers `path` with a file of our own, which stays writable when the system is not. */
-static int cover_file(const char *root, const char *path, const char *text, struct error *err)
-{
-    char stand_in[PATH_MAX];
-
-    path_format(stand_in, SCRATCH "/.%s", strrchr(path, '/') + 1);
-    int r = write_file(stand_in, text, err);
-    return r < 0 ? r : bind_at(stand_in, root, path, 0, err);
-}
-
 int system_boot(struct error *err)
 {
-    static const char *const identity_files[] = {"/etc/hostname", "/etc/hosts", "/etc/machine-id"};
+    /* Each is covered with a file of our own, which stays writable when the system is not. */
+    static const char *const own_files[] = {"/etc/hostname", "/etc/hosts", "/etc/machine-id", CPU_LIST};
+    char stand_in[PATH_MAX];
 
     int r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(identity_files); i++)
-        r = cover_file("", identity_files[i], "", err);
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(own_files); i++) {
+        path_format(stand_in, SCRATCH "/.%s", strrchr(own_files[i], '/') + 1);
+        r = write_file(stand_in, "", err);
+        if (r == 0)
+            r = bind_at(stand_in, "", own_files[i], 0, err);
+    }
     return r;
 }
 
@@ -103,6 +99,7 @@ static int mount_scratch(struct guest *guest, struct error *err)
     }
     if (r < 0)
         return r;
+    close_fd(&guest->scratch_fd);
     guest->scratch_fd = open_dir_at(AT_FDCWD, SCRATCH);
     return guest->scratch_fd < 0 ? err_sys(err, "open the scratch space") : 0;
 }
@@ -156,6 +153,8 @@ static int assemble_writable_root(const struct guest *guest, struct error *err)
         r = bind_at("/proc", NEW_ROOT, "/proc", recursive, err);
     if (r == 0)
         r = bind_at("/sys", NEW_ROOT, "/sys", recursive, err);
+    if (r == 0 && !recursive)
+        r = bind_at(CPU_LIST, NEW_ROOT, CPU_LIST, 0, err);
     return r < 0 ? r : copy_devices(err);
 }
 
@@ -183,8 +182,7 @@ static int mount_writable_dirs(const struct guest *guest, const char *root, stru
     return 0;
 }
 
-/* os.cpu_count() and its like read this file and ignore the affinity mask. */
-static int show_cpus(const struct guest *guest, const char *root, struct error *err)
+int system_show_cpus(const struct guest *guest, struct error *err)
 {
     char list[CPU_SETSIZE * sizeof("1024,")];
     size_t len = 0;
@@ -194,14 +192,19 @@ static int show_cpus(const struct guest *guest, const char *root, struct error *
             len += (size_t)snprintf(list + len, sizeof(list) - len, "%s%d", len ? "," : "", cpu);
     }
     memcpy(list + len, "\n", sizeof("\n"));
-    return cover_file(root, CPU_LIST, list, err);
+    return write_file(CPU_LIST, list, err);
 }
 
-int system_claim(struct guest *guest, struct error *err)
+int system_provide(struct guest *guest, const struct guest_limits *limits, struct error *err)
 {
-    bool writable = guest->limits.writable;
+    bool writable = limits->writable;
     const char *root = writable ? NEW_ROOT : "";
+    bool provided = !writable && limits->disk_bytes == guest->limits.disk_bytes &&
+                    limits->inodes == guest->limits.inodes;
 
+    guest->limits = *limits;
+    if (provided)
+        return 0;
     guest->uid = writable ? 0 : GUEST_USER_ID;
     guest->root = writable ? NEW_ROOT : "/";
 
@@ -209,8 +212,6 @@ int system_claim(struct guest *guest, struct error *err)
     int r = mount_scratch(guest, err);
     if (r == 0 && writable)
         r = assemble_writable_root(guest, err);
-    if (r == 0)
-        r = show_cpus(guest, root, err);
     if (r == 0)
         r = mount_writable_dirs(guest, root, err);
     umask(usual_mask);

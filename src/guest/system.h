@@ -9,5 +9,9 @@ int system_boot(struct error *err);
 /* After each boot or restore: this clone's host name and machine id. */
 int system_wake(const struct guest *guest, struct error *err);
 
-/* Mounts the bounded scratch space, and moves the agent to the task's root and home. */
-int system_claim(struct guest *guest, struct error *err);
+/* Mounts the bounded scratch space, and moves the agent to the task's root and home. Until a
+ * writable system has been asked for, it can be called again: what no longer fits is covered. */
+int system_provide(struct guest *guest, const struct guest_limits *limits, struct error *err);
+
+/* Lists the task's CPUs where os.cpu_count() and its like look, which ignore the affinity mask. */
+int system_show_cpus(const struct guest *guest, struct error *err);

@@ -7,9 +7,10 @@
 
 #include <sys/socket.h>
 
-#define PACKET_RUN 1
+/* As in worker.py. */
+enum { PACKET_RUN = 1, PACKET_REHEARSE };
 
-/* The worker sends one byte when it is warm and one when it is confined. */
+/* The worker sends one byte when it is warm, and one in answer to each packet. */
 static int await_byte(const struct warm *warm, const char *failure, struct error *err)
 {
     char byte;
@@ -39,6 +40,15 @@ int warm_start(struct warm *warm, const struct guest *guest, const char *script,
     close_fd(&control[1]);
     warm->fd = take_fd(&control[0]);
     return await_byte(warm, "the warm-up failed", err);
+}
+
+int warm_rehearse(const struct warm *warm, struct error *err)
+{
+    if (!warm->pid)
+        return 0;
+    if (packet_send(warm->fd, PACKET_REHEARSE, NULL, NULL, 0) < 0)
+        return err_sys(err, "reach the warm interpreter");
+    return await_byte(warm, "the rehearsal failed", err);
 }
 
 int warm_run(struct warm *warm, const struct guest *guest, const char *const *argv,

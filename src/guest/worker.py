@@ -1,9 +1,11 @@
 """The warm interpreter: run a template's warm-up, wait, then become one task.
 
-The agent starts this as root, before the snapshot, with a socket as standard input. It sends one
-request, after which this process must be hard to tell from ``python script.py``.
+The agent starts this as root, before the snapshot, with a socket as standard input. After its
+request to run, this process must be hard to tell from ``python script.py``.
 
-A warm-up script may define ``on_start()``, which runs in each clone just before the task.
+A warm-up script may define two functions. ``rehearse()`` runs before the snapshot, and again in a
+clone that waits in a pool, to fault in the memory that a task will touch. ``on_start()`` runs in
+each clone just before the task.
 """
 
 import atexit
@@ -25,6 +27,7 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 MAX_REQUEST_BYTES = 160 * 1024
+PACKET_REHEARSE = (2).to_bytes(4, "little")
 SYS_LANDLOCK_RESTRICT_SELF = 446
 
 # Variables that the loader, the interpreter or a preloaded library reads only as it starts.
@@ -45,11 +48,8 @@ class Request(NamedTuple):
     fds: list[int]  # standard input, output and error, then the Landlock ruleset if there is one
 
 
-def receive(control: socket.socket) -> Request | None:
-    """Decode the agent's packet, whose layout is that of base/buffer.h."""
-    data, fds, _, _ = socket.recv_fds(control, MAX_REQUEST_BYTES, 4)
-    if not data:
-        return None
+def decode(data: bytes, fds: list[int]) -> Request:
+    """The layout is that of base/buffer.h."""
     stream = io.BytesIO(data)
 
     def number() -> int:
@@ -63,6 +63,27 @@ def receive(control: socket.socket) -> Request | None:
 
     _packet_type, uid, root, home, argv, env = number(), number(), text(), text(), texts(), texts()
     return Request(uid, root, home, argv, dict(entry.split("=", 1) for entry in env), fds)
+
+
+def keep_freed_memory() -> None:
+    """Stop malloc from returning memory at once: a page fault is dear behind a second kernel."""
+    m_trim_threshold, m_mmap_threshold = -1, -3
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(m_trim_threshold, 32 << 20)
+        libc.mallopt(m_mmap_threshold, 16 << 20)
+
+
+def await_request(control: socket.socket, rehearse: Callable[[], None]) -> Request:
+    while True:
+        rehearse()
+        gc.collect()
+        gc.freeze()
+        control.send(b"w")
+        data, fds, _, _ = socket.recv_fds(control, MAX_REQUEST_BYTES, 4)
+        if not data:
+            os._exit(0)
+        if data != PACKET_REHEARSE:
+            return decode(data, fds)
 
 
 def confine(request: Request) -> None:
@@ -186,22 +207,16 @@ def main() -> None:
     start_env = dict(os.environ)
     del sys.path[0]
 
-    on_start: Callable[[], None] | None = runpy.run_path(sys.argv[1]).get("on_start")
+    keep_freed_memory()
+    hooks = runpy.run_path(sys.argv[1])
+    request = await_request(control, hooks.get("rehearse", lambda: None))
     preloaded = set(sys.modules)
-    gc.collect()
-    gc.freeze()
-    control.send(b"w")
-
-    request = receive(control)
-    if request is None:
-        os._exit(0)
     confine(request)
     become_unique()
     os.environ.clear()
     os.environ.update(request.env)
     time.tzset()
-    if on_start:
-        on_start()
+    hooks.get("on_start", lambda: None)()
 
     script = os.path.join(request.home, request.argv[1])
     folder = os.path.dirname(os.path.realpath(script))

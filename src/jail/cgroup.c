@@ -8,6 +8,7 @@
 #include <sys/file.h>
 
 #define NAME_PREFIX "cloche-"
+#define EMPTYING_MS 3000
 #define CPU_PERIOD_US 100000
 
 static bool same_folder(int a, int b)
@@ -61,16 +62,20 @@ int cgroup_create(struct cgroup *cgroup, const char *id, struct error *err)
     return MIN(r, 0);
 }
 
+/* Killed processes take a moment to leave their cgroup, and its last threads a moment more. */
+static void remove_when_empty(int parent_fd, const char *name)
+{
+    uint64_t deadline = clock_ms() + EMPTYING_MS;
+
+    while (unlinkat(parent_fd, name, AT_REMOVEDIR) < 0 && errno == EBUSY && clock_ms() < deadline)
+        usleep(500);
+}
+
 void cgroup_destroy(struct cgroup *cgroup)
 {
-    /* The last threads leave their cgroup a moment after their process has been reaped. */
-    uint64_t deadline = clock_ms() + 5000;
-
     for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
-        while (cgroup->fds[i] >= 0 &&
-               unlinkat(cgroup->host.fds[i], cgroup->name, AT_REMOVEDIR) < 0 && errno == EBUSY &&
-               clock_ms() < deadline)
-            usleep(500);
+        if (cgroup->fds[i] >= 0)
+            remove_when_empty(cgroup->host.fds[i], cgroup->name);
     }
     close_fds(cgroup->fds, CGROUP_CONTROLLERS);
     cgroup_host_close(&cgroup->host);
@@ -89,7 +94,7 @@ static int sweep_entry(void *context, const struct walk_entry *entry, struct err
 
     AUTO_CLOSE int fd = open_dir_at(entry->dir_fd, entry->name);
     if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
-        unlinkat(entry->dir_fd, entry->name, AT_REMOVEDIR);
+        remove_when_empty(entry->dir_fd, entry->name);
     return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/packet.h"
 #include "base/units.h"
 
 #include <ctype.h>
@@ -46,6 +47,19 @@ static int open_channel(struct machine *machine, struct error *err)
     return 0;
 }
 
+static void put_guest_limits(struct buffer *buf, const struct limits *limits)
+{
+    struct guest_limits inside = {
+        .disk_bytes = limits->disk_bytes,
+        .inodes = limits_inodes(limits),
+        .cpus = (uint32_t)howmany(limits->cpu_milli, 1000),
+        .pids = (uint32_t)limits->pids,
+        .writable = limits->writable,
+    };
+
+    guest_limits_put(buf, &inside);
+}
+
 static int send_greetings(struct machine *machine, const struct image *image,
                           enum machine_origin origin, struct error *err)
 {
@@ -57,6 +71,7 @@ static int send_greetings(struct machine *machine, const struct image *image,
         buffer_put_u32(&boot, PROTOCOL_VERSION);
         buffer_put_list(&boot, image->env);
         buffer_put_str(&boot, image->warm_up);
+        put_guest_limits(&boot, &(struct limits)LIMITS_DEFAULT);
         machine->answers_due++;
         r = mux_send(&machine->mux, MSG_BOOT, 0, &boot, err);
     }
@@ -108,7 +123,18 @@ static int launch(struct machine *machine, const struct order *order, enum machi
     close_fd(&machine->launch.channel_fd);
     if (r == 0)
         r = send_greetings(machine, &order->image, origin, err);
-    return r < 0 ? r : await_answers(machine, order->control_fd, err);
+    if (r == 0)
+        r = await_answers(machine, order->control_fd, err);
+
+    uint32_t claim;
+    if (r == 0 && origin == MACHINE_RESTORE && order->background &&
+        packet_peek(order->control_fd, &claim) < 0) {
+        machine->answers_due++;
+        r = mux_send(&machine->mux, MSG_REHEARSE, 0, NULL, err);
+        if (r == 0)
+            r = await_answers(machine, order->control_fd, err);
+    }
+    return r;
 }
 
 int machine_start(struct machine *machine, const struct order *order, enum machine_origin origin,
@@ -148,13 +174,6 @@ int machine_claim(struct machine *machine, const struct limits *limits, struct e
         .cpu_milli = limits->cpu_milli,
         .pids = machine->tier->host_pids(limits->pids),
     };
-    struct guest_limits inside = {
-        .disk_bytes = limits->disk_bytes,
-        .inodes = limits_inodes(limits),
-        .cpus = (uint32_t)howmany(limits->cpu_milli, 1000),
-        .pids = (uint32_t)limits->pids,
-        .writable = limits->writable,
-    };
 
     cgroup_set_background(&machine->cgroup, false);
     int r = limits_check(limits, err);
@@ -165,7 +184,7 @@ int machine_claim(struct machine *machine, const struct limits *limits, struct e
                        format_size(limits->memory_bytes).text);
     if (r < 0)
         return r;
-    guest_limits_put(&body, &inside);
+    put_guest_limits(&body, limits);
     return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
 }
 

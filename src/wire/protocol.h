@@ -23,10 +23,15 @@
 #define AGENT_OWN_KERNEL "--own-kernel"
 
 enum message_type {
-    /* From the host, once each and in this order. A snapshot falls between the first two. */
-    MSG_BOOT = MUX_FIRST_MESSAGE, /* u32 version, list environment, str warm-up script or "" */
+    /* From the host, once each and in this order. A snapshot falls between the first two.
+     * MSG_BOOT: u32 version, list environment, str warm-up script or "", and the
+     * struct guest_limits that a claim is likely to ask for. */
+    MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE,                     /* str host name */
     MSG_CLAIM,                    /* struct guest_limits */
+
+    /* From the host, before MSG_CLAIM, if a restored guest has time to spare. */
+    MSG_REHEARSE,
 
     /* From the host: calls. The frame's id names the call. */
     MSG_PUT,    /* unpacks the tree on LANE_IN into GUEST_HOME */
@@ -35,7 +40,7 @@ enum message_type {
     MSG_CANCEL, /* kills the call's processes; its result still follows */
 
     /* From the guest. */
-    MSG_READY,  /* answers MSG_BOOT and MSG_WAKE */
+    MSG_READY,  /* answers MSG_BOOT, MSG_WAKE and MSG_REHEARSE */
     MSG_RESULT, /* struct call_result */
 };
 

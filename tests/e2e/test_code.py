@@ -113,6 +113,19 @@ print(len(os.sched_getaffinity(0)), threadpoolctl.threadpool_info()[0]["num_thre
     assert "BlockingIOError" in cloche.code(forks, "--pids", "8")["stderr"]
 
 
+def test_figures_are_drawn_as_a_fresh_interpreter_draws_them(container):
+    source = """
+        import matplotlib.pyplot as plt
+        plt.rcParams["svg.hashsalt"] = "fixed"
+        plt.plot([1, 3, 2])
+        plt.title("Bold", fontweight="bold")
+        plt.savefig("plot.png")
+        plt.savefig("plot.svg", metadata={"Date": None})
+        plt.savefig("plot.pdf", metadata={"CreationDate": None})"""
+    assert_same_as_python(container, source)
+    assert len(os.listdir("warm")) == 3
+
+
 def test_output_survives_a_timeout(cloche):
     result = cloche.code("print('so far', end='')\nwhile True: pass", "--timeout", "1")
     assert (result["ended_by"], result["stdout"]) == ("timeout", "so far")

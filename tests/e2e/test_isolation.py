@@ -57,12 +57,7 @@ print(os.path.exists("{canary}"), os.access("/etc/passwd", os.W_OK))
 
 def test_no_inherited_descriptors(cloche, tmp_path):
     held = os.open(tmp_path, os.O_RDONLY)
-    # The warm interpreter keeps matplotlib's fonts open, as any that has drawn a plot does.
-    source = """
-import os
-links = {fd: f"/proc/self/fd/{fd}" for fd in range(1024)}
-print([fd for fd, to in links.items() if os.path.islink(to) and os.readlink(to)[-4:] != ".ttf"])
-"""
+    source = "import os; print([fd for fd in range(1024) if os.path.islink(f'/proc/self/fd/{fd}')])"
     try:
         for run in (cloche.python, cloche.code):
             assert output_of(run(source, pass_fds=[held])) == "[0, 1, 2]\n"
