@@ -7,14 +7,12 @@
 #include "base/process.h"
 #include "guest/confine.h"
 #include "guest/jobs.h"
-#include "guest/spawn.h"
 #include "guest/system.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 struct agent {
     struct guest guest;
@@ -30,6 +28,17 @@ static bool statx_is_broken(void)
     struct statx info;
 
     return syscall(SYS_statx, AT_FDCWD, "/", AT_NO_AUTOMOUNT, 0, &info) < 0 && errno == EINVAL;
+}
+
+/* gVisor builds address spaces and caches on first use, and patches each place that makes a system
+ * call the first time that it does. Going through a task's motions takes that off the task's clock.
+ */
+static int rehearse_task(struct agent *agent, struct error *err)
+{
+    int r = confine_claim(&agent->guest, err);
+    if (r == 0)
+        r = system_show_cpus(&agent->guest, err);
+    return r < 0 ? r : jobs_rehearse(&agent->jobs, err);
 }
 
 static int on_boot(struct agent *agent, struct cursor *message, struct error *err)
@@ -56,6 +65,8 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
     if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
         r = system_provide(&agent->guest, &likely, err);
+    if (r == 0 && !agent->guest.shared_kernel)
+        r = rehearse_task(agent, err);
     return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 }
 
@@ -67,21 +78,11 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
     return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 }
 
-/* A restored kernel builds its address spaces, mappings and caches on first use. Going through a
- * task's motions now takes that work off the task's clock. */
 static int on_rehearse(struct agent *agent, struct error *err)
 {
-    AUTO_FREE const char **env = spawn_environment(&agent->guest, (const char *const[]){NULL});
-    struct spawn spawn = {
-        .argv = (const char *const[]){"/bin/sh", "-c", "/bin/true; :", NULL},
-        .env = env,
-        .stdio = (const int[]){STDERR_FILENO, STDERR_FILENO, STDERR_FILENO},
-    };
-    pid_t pid = 0;
-
-    if (env && spawn_program(&agent->guest, &spawn, &pid, err) == 0) /* an image may have no shell */
-        waitpid(pid, NULL, 0);
-    int r = warm_rehearse(&agent->jobs.warm, err);
+    int r = rehearse_task(agent, err);
+    if (r == 0)
+        r = warm_rehearse(&agent->jobs.warm, err);
     return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 }
 

@@ -139,6 +139,25 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
     return r;
 }
 
+int jobs_rehearse(const struct jobs *jobs, struct error *err)
+{
+    AUTO_FREE const char **env = spawn_environment(jobs->guest, (const char *const[]){NULL});
+    AUTO_LANES(stdio);
+    AUTO_LANES(ours);
+    pid_t pid = 0;
+
+    if (!env || open_lanes_for_task(jobs->guest, stdio, ours) < 0)
+        return err_sys(err, "prepare a rehearsal");
+    /* A shell and one child: the two address spaces that most tasks need. */
+    const char *const argv[] = {"/bin/sh", "-c", "/bin/true; :", NULL};
+    int r = spawn_program(jobs->guest, &(struct spawn){argv, env, stdio, true}, &pid, err);
+    close_fds(ours, LANE_COUNT);
+    if (r == 0)
+        waitpid(pid, NULL, 0);
+    confine_reached(jobs->guest, 0);
+    return MIN(r, 0); /* an image need not have a shell */
+}
+
 void jobs_cancel(struct jobs *jobs, uint32_t call)
 {
     for (struct job *job = jobs->table; job < jobs->table + JOBS_MAX; job++) {

@@ -24,6 +24,8 @@ struct jobs {
 /* Handles MSG_PUT, MSG_TASK or MSG_GET. */
 int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *body,
                struct error *err);
+/* Runs a task that does nothing, and waits for it. */
+int jobs_rehearse(const struct jobs *jobs, struct error *err);
 void jobs_cancel(struct jobs *jobs, uint32_t call);
 /* Reaps whatever has exited, and sends the results of the calls that this ends. */
 int jobs_reap(struct jobs *jobs, struct error *err);
