@@ -52,10 +52,13 @@ def bundle(scratch: Path, rootfs: Path, work: Path | None, command: Sequence[str
     return folder
 
 
-def runsc(program: Path, folder: Path) -> Case:
+def runsc(program: Path, folder: Path, *flags: str) -> Case:
     """Its own defaults, less the two things that would only slow it: a network and cgroups."""
     start = [str(program), f"--root={folder}/state", "--network=none", "--ignore-cgroups"]
-    return Case("runsc", lambda: [*start, "run", f"--bundle={folder}", next(names)])
+    return Case(
+        " ".join(["runsc", *flags]),
+        lambda: [*start, *flags, "run", f"--bundle={folder}", next(names)],
+    )
 
 
 def release_runsc_state(scratch: Path) -> None:

@@ -99,6 +99,11 @@ class Bench:
         folder = baselines.bundle(self.scratch, self.alone.rootfs("base"), None, TRUE)
         targets = [("pooled", "runsc", 0.2), ("no server", "runsc", 1.4)]
         others = [baselines.runsc(self.runsc, folder)]
+        # Cloche gives up directfs for a tighter sentry. This row shows what that alone costs.
+        flags = subprocess.check_output([self.runsc, "flags"], stderr=subprocess.STDOUT)
+        if b"-directfs" in flags:
+            others.append(baselines.runsc(self.runsc, folder, "--directfs=false"))
+            targets.append(("no server", others[-1].name, 1.4))
         self.compare("gvisor", "base", "/bin/true", ["--", *TRUE], others, targets)
 
     def gvisor_csv(self) -> None:

@@ -26,14 +26,23 @@ int report_exit_status(const struct call_result *result)
     }
 }
 
+static struct error why_not_started(const struct task *task, const struct call_result *result)
+{
+    struct error why;
+
+    snprintf(why.text, sizeof(why.text), "cannot run %.500s in the template '%s': %s",
+             task->request.argv[0], task->sandbox.template,
+             result->value == ENOENT ? "not found" : strerror((int)result->value));
+    return why;
+}
+
 static void tell_ending(const struct task *task, const struct task_report *report)
 {
     const struct limits *limits = &task->sandbox.limits;
     const struct call_result *result = &report->result;
 
     if (result->outcome == OUTCOME_NOT_STARTED)
-        say("cannot run %s in the template '%s': %s", task->request.argv[0], task->sandbox.template,
-            result->value == ENOENT ? "not found" : strerror((int)result->value));
+        say("%s", why_not_started(task, result).text);
     if (result->outcome == OUTCOME_TIMEOUT)
         say("the task was stopped at its --timeout of %s", format_duration(task->timeout_ms).text);
     if (result->outcome == OUTCOME_MEMORY)
@@ -156,7 +165,12 @@ static int describe_run(json_t *object, const struct task *task, const struct ta
 
     r |= json_object_set_new(object, "ended_by", json_string(endings[report->result.outcome]));
     r |= json_set_bytes(object, "stdout", out->data, out->len);
-    r |= json_set_bytes(object, "stderr", error->data, error->len);
+    if (report->result.outcome == OUTCOME_NOT_STARTED) { /* where a shell would have said it */
+        struct error why = why_not_started(task, &report->result);
+        r |= json_set_bytes(object, "stderr", why.text, strlen(why.text));
+    } else {
+        r |= json_set_bytes(object, "stderr", error->data, error->len);
+    }
     r |= json_object_set_new(object, "truncated", json_boolean(report->truncated));
     r |= json_object_set_new(object, "limits_reached", list_limits(report));
     r |= json_object_set_new(object, "artifacts", list_artifacts(&report->artifacts, false));

@@ -73,9 +73,9 @@ int command_run(struct args *args, struct error *err)
     if (r == 0)
         r = run(&options, &report, err);
 
-    if (!options.json || report.result.outcome == OUTCOME_NOT_STARTED)
+    if (!options.json) {
         report_to_person(&options, &report);
-    if (options.json) {
+    } else {
         struct error failure = r < 0 ? *err : (struct error){0};
         int printed = report_as_json(&options, &report, &output, r < 0 ? &failure : NULL, err);
         r = printed < 0 ? printed : r;

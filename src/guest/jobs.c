@@ -32,16 +32,17 @@ static int open_lanes_for_task(const struct guest *guest, int stdio[LANE_COUNT],
     return r;
 }
 
-static int connect_lanes(struct jobs *jobs, uint32_t call, uint64_t limit, int stdio[LANE_COUNT],
-                         struct error *err)
+static int connect_lanes(struct jobs *jobs, uint32_t call, struct cursor *body,
+                         int stdio[LANE_COUNT], struct error *err)
 {
     AUTO_LANES(ours);
 
     int r = open_lanes_for_task(jobs->guest, stdio, ours) < 0 ? err_sys(err, "create pipes") : 0;
     for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++) {
         uint32_t id = lane_stream(call, lane);
-        r = lane == LANE_IN ? mux_add_sink(jobs->mux, id, take_fd(&ours[lane]), UINT64_MAX, err)
-                            : mux_add_source(jobs->mux, id, take_fd(&ours[lane]), limit, err);
+        r = lane == LANE_IN
+                ? mux_add_sink(jobs->mux, id, take_fd(&ours[lane]), UINT64_MAX, err)
+                : mux_add_source(jobs->mux, id, take_fd(&ours[lane]), cursor_u64(body), err);
     }
     return r;
 }
@@ -128,7 +129,7 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
     if (!job)
         return err_set(err, -EBUSY, "more than %d calls are running", JOBS_MAX);
 
-    int r = connect_lanes(jobs, call, cursor_u64(body), stdio, err);
+    int r = connect_lanes(jobs, call, body, stdio, err);
     if (r == 0)
         r = type == MSG_TASK ? start_task(jobs, body, stdio, &pid, err)
                              : start_file_helper(jobs, type, body, stdio, &pid, err);

@@ -40,7 +40,8 @@ static int write_file(const char *path, const char *text, struct error *err)
 int system_boot(struct error *err)
 {
     /* Each is covered with a file of our own, which stays writable when the system is not. */
-    static const char *const own_files[] = {"/etc/hostname", "/etc/hosts", "/etc/machine-id", CPU_LIST};
+    static const char *const own_files[] = {"/etc/hostname", "/etc/hosts", "/etc/machine-id",
+                                            CPU_LIST};
     char stand_in[PATH_MAX];
 
     int r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);

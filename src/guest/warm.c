@@ -8,7 +8,10 @@
 #include <sys/socket.h>
 
 /* As in worker.py. */
-enum { PACKET_RUN = 1, PACKET_REHEARSE };
+enum {
+    PACKET_RUN = 1,
+    PACKET_REHEARSE
+};
 
 /* The worker sends one byte when it is warm, and one in answer to each packet. */
 static int await_byte(const struct warm *warm, const char *failure, struct error *err)

@@ -69,7 +69,8 @@ int calls_open(struct calls *calls, struct packet *packet, struct error *err)
     uint32_t type = cursor_u32(&packet->body);
     uint64_t timeout_ms = cursor_u64(&packet->body);
     buffer_put(&message, packet->body.data + packet->body.pos, cursor_left(&packet->body));
-    uint64_t limit = cursor_u64(&packet->body);
+    uint64_t out_limit = cursor_u64(&packet->body);
+    uint64_t err_limit = cursor_u64(&packet->body);
 
     if (calls->loss_code < 0) {
         *err = calls->loss;
@@ -87,7 +88,8 @@ int calls_open(struct calls *calls, struct packet *packet, struct error *err)
     for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++) {
         int fd = take_fd(&packet->fds[lane]);
         r = lane == LANE_IN ? mux_add_source(mux, lane_stream(id, lane), fd, UINT64_MAX, err)
-                            : mux_add_sink(mux, lane_stream(id, lane), fd, limit, err);
+                            : mux_add_sink(mux, lane_stream(id, lane), fd,
+                                           lane == LANE_OUT ? out_limit : err_limit, err);
     }
     if (r == 0)
         r = mux_send(mux, type, id, &message, err);

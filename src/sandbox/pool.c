@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 
 /* A keeper's own first steps run at full priority. This lets a short task finish before them. */
-#define REFILL_DELAY_MS 15
+#define REFILL_DELAY_MS 25
 #define RETRY_FIRST_MS UINT64_C(250)
 #define RETRY_MAX_DOUBLINGS 7
 

@@ -1,7 +1,8 @@
 /* The server's keepers: those that wait in pools, and those that it has handed out.
  *
  * The server never reads from a keeper that it will hand over. It peeks to see that CONTROL_READY
- * has come, and leaves that for the client. Nothing here blocks but pools_close().
+ * has come, and leaves that for the client. Only pools_close() blocks, and
+ * pools_reap() for a moment after a keeper has been killed.
  */
 #pragma once
 

@@ -85,7 +85,8 @@ int sandbox_call(struct sandbox *sandbox, const struct call_request *request, in
     buffer_put_u32(&body, ++sandbox->last_call);
     buffer_put_u32(&body, request->type);
     buffer_put_u64(&body, request->timeout_ms);
-    buffer_put_u64(&body, request->output_limit);
+    buffer_put_u64(&body, request->out_limit);
+    buffer_put_u64(&body, request->err_limit);
     if (request->body) {
         buffer_put(&body, request->body->data, request->body->len);
         body.failed |= request->body->failed;

@@ -37,11 +37,14 @@ void sandbox_abort(const struct sandbox *sandbox);
 struct call_request {
     enum message_type type;
     uint64_t timeout_ms;
-    uint64_t output_limit;     /* for each outward lane */
+    uint64_t out_limit;
+    uint64_t err_limit;
     const struct buffer *body; /* or NULL */
 };
 
-/* Starts a call. The caller writes to lanes[LANE_IN], and reads the others to their end. */
+/* Starts a call. The caller writes to lanes[LANE_IN], and reads the others to their end. A lane
+ * that it leaves unread for a while needs a limit that fits in a pipe, or the guest could stall it.
+ */
 int sandbox_call(struct sandbox *sandbox, const struct call_request *request, int lanes[LANE_COUNT],
                  struct error *err);
 /* The latest call's result. It comes once the outward lanes have been read or closed. */

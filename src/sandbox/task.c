@@ -88,7 +88,8 @@ static int execute(const struct task *task, const struct buffer *body, struct sa
                    struct task_report *report, struct error *err)
 {
     /* One byte past the limit shows whether anything was cut. */
-    struct call_request request = {MSG_TASK, task->timeout_ms, task->max_output + 1, body};
+    uint64_t limit = task->max_output + 1;
+    struct call_request request = {MSG_TASK, task->timeout_ms, limit, limit, body};
     AUTO_LANES(lanes);
     struct pump pump;
 

@@ -3,6 +3,7 @@
 #include "base/io.h"
 
 #define STREAM_BUFFER_BYTES (64 * KIB)
+#define COMPLAINT_BYTES KIB
 
 /* Long enough for a full disk at the sandbox's share of a CPU; finite for a guest that stalls. */
 static uint64_t timeout_ms(const struct limits *limits)
@@ -31,7 +32,7 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
 
     if (ours < 0 && ours != -EPIPE)
         return ours;
-    read_all(lanes[LANE_ERR], &complaint, sizeof(err->text));
+    read_all(lanes[LANE_ERR], &complaint, COMPLAINT_BYTES);
     close_fds(lanes, LANE_COUNT);
 
     int r = sandbox_result(sandbox, &result, err);
@@ -53,7 +54,7 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
 int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
                     const struct inputs *inputs, struct error *err)
 {
-    struct call_request request = {MSG_PUT, timeout_ms(limits), sizeof(err->text), NULL};
+    struct call_request request = {MSG_PUT, timeout_ms(limits), 0, COMPLAINT_BYTES, NULL};
     char buffer[STREAM_BUFFER_BYTES];
     AUTO_LANES(lanes);
 
@@ -72,8 +73,8 @@ int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uin
 {
     struct artifact_limits bounds = {.files = max_files, .bytes = limits->disk_bytes};
     AUTO_BUFFER struct buffer body = {0};
-    /* The lane needs no limit of its own: artifacts_receive() stops at the first excess. */
-    struct call_request request = {MSG_GET, timeout_ms(limits), UINT64_MAX, &body};
+    /* LANE_OUT needs no limit of its own: artifacts_receive() stops at the first excess. */
+    struct call_request request = {MSG_GET, timeout_ms(limits), UINT64_MAX, COMPLAINT_BYTES, &body};
     char buffer[STREAM_BUFFER_BYTES];
     AUTO_LANES(lanes);
 

@@ -27,8 +27,8 @@ enum message_type {
      * MSG_BOOT: u32 version, list environment, str warm-up script or "", and the
      * struct guest_limits that a claim is likely to ask for. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
-    MSG_WAKE,                     /* str host name */
-    MSG_CLAIM,                    /* struct guest_limits */
+    MSG_WAKE,  /* str host name */
+    MSG_CLAIM, /* struct guest_limits */
 
     /* From the host, before MSG_CLAIM, if a restored guest has time to spare. */
     MSG_REHEARSE,
@@ -44,7 +44,8 @@ enum message_type {
     MSG_RESULT, /* struct call_result */
 };
 
-/* A call's body begins with a u64: how many bytes each outward lane may carry. */
+/* A call's body begins with a u64 for each of LANE_OUT and LANE_ERR: the bytes that it may carry.
+ */
 enum lane {
     LANE_IN,
     LANE_OUT,

@@ -102,6 +102,12 @@ def test_exit_status(cloche, command, status, message):
     assert message in done.stderr if message else not done.stderr
 
 
+def test_json_says_why_a_command_did_not_start(container):
+    result = container.json("--", "nope")
+    assert result["exit_code"] == 127
+    assert result["stderr"] == "cannot run nope in the template 'base': not found"
+
+
 def test_arguments_stay_text(cloche):
     words = ["", "two words", "$(id)", "*", "--json", "é\n", "x" * 100_000]
     done = cloche.run("--", "printf", r"%s\0", *words)

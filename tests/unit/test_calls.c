@@ -31,7 +31,7 @@ static void scene_init(struct scene *scene, uint64_t timeout_ms)
     mux_init(&scene->machine.mux, channel[0], NULL, NULL);
     calls_init(&scene->calls, &scene->machine, control[1]);
 
-    struct call_request request = {MSG_TASK, timeout_ms, 8, NULL};
+    struct call_request request = {MSG_TASK, timeout_ms, 8, 2, NULL};
     assert_int_equal(sandbox_call(&scene->client, &request, scene->lanes, &err), 0);
     assert_int_equal(packet_receive(control[1], &packet), 0);
     assert_int_equal(calls_open(&scene->calls, &packet, &err), 0);
@@ -94,7 +94,7 @@ TEST(only_an_honest_result_reaches_the_client)
     assert_int_equal(conclusion_of(CALL, OUTCOME_MEMORY, 0), -EPROTO);
 }
 
-TEST(output_past_the_limit_ends_the_guest)
+TEST(output_past_its_lanes_limit_ends_the_guest)
 {
     AUTO(scene_done) struct scene scene;
     struct call_result result;
@@ -102,7 +102,7 @@ TEST(output_past_the_limit_ends_the_guest)
 
     scene_init(&scene, 60000);
     send_frame(scene.agent, MUX_DATA, lane_stream(CALL, LANE_OUT), "12345678", 8);
-    send_frame(scene.agent, MUX_DATA, lane_stream(CALL, LANE_OUT), "9", 1);
+    send_frame(scene.agent, MUX_DATA, lane_stream(CALL, LANE_ERR), "123", 3);
     assert_int_equal(conclusion(&scene, &result), -EPROTO);
     assert_int_equal(read(scene.lanes[LANE_OUT], text, sizeof(text)), 8);
 }
@@ -123,10 +123,9 @@ TEST(a_result_buys_no_time_for_open_lanes)
     AUTO(scene_done) struct scene scene;
     struct call_result result;
 
-    scene_init(&scene, 10);
+    scene_init(&scene, 60000);
     send_result(&scene, CALL, OUTCOME_EXITED, 0);
-    int r = conclusion(&scene, &result);
-    assert_true(r == -ETIMEDOUT || (r == 0 && result.outcome == OUTCOME_TIMEOUT));
+    assert_int_equal(conclusion(&scene, &result), -ETIMEDOUT);
     assert_int_equal(scene.machine.mux.fd, -1);
 }
 
@@ -134,7 +133,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_an_honest_result_reaches_the_client),
-        cmocka_unit_test(output_past_the_limit_ends_the_guest),
+        cmocka_unit_test(output_past_its_lanes_limit_ends_the_guest),
         cmocka_unit_test(a_silent_guest_is_halted),
         cmocka_unit_test(a_result_buys_no_time_for_open_lanes),
     };
