@@ -1,5 +1,4 @@
-/* The commands of `cloche`. Each returns its exit status, or a negative errno for EXIT_OWN_ERROR.
- */
+/* Each command returns its exit status, or a negative errno for EXIT_OWN_ERROR. */
 #pragma once
 
 #include "cli/args.h"

@@ -22,7 +22,7 @@ struct agent {
     uint32_t next_stage;        /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
 };
 
-/* gVisor before 2023 refuses a flag that coreutils 9 always passes, which breaks even ls. */
+/* Debian 12's gVisor refuses a flag that coreutils 9 always passes, which breaks even ls. */
 static bool statx_is_broken(void)
 {
     struct statx info;
@@ -163,8 +163,7 @@ int main(int argc, char **argv)
     };
     struct error err;
 
-    /* Anywhere but as a sandbox's PID 1, mounting over /tmp and kill(-1) would wreck a real system.
-     */
+    /* Outside a sandbox, mounting over /tmp and kill(-1) would wreck a real system. */
     if (getpid() != 1 || argc != 2) {
         fprintf(stderr, "This program is started by cloche, inside a sandbox.\n");
         return EXIT_FAILURE;

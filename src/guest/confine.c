@@ -24,8 +24,7 @@ int confine_boot(struct guest *guest, struct error *err)
     if (mkdir(CGROUP_MOUNT, 0700) < 0 || mount("none", CGROUP_MOUNT, "cgroup", 0, "pids") < 0 ||
         mkdir(CGROUP_MOUNT "/task", 0700) < 0)
         return err_sys(err, "create the task's cgroup");
-    /* From here on only this descriptor reaches it, so a task that is root cannot lift its limit.
-     */
+    /* Only this descriptor will reach it, so a task that is root cannot lift its limit. */
     guest->pids_fd = open_dir_at(AT_FDCWD, CGROUP_MOUNT "/task");
     if (guest->pids_fd < 0 || umount2(CGROUP_MOUNT, MNT_DETACH) < 0)
         return err_sys(err, "hide the task's cgroup");

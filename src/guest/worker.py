@@ -119,7 +119,7 @@ def become_unique() -> None:
 
 def needs_fresh_interpreter(request: Request, start_env: dict[str, str], folder: str) -> bool:
     """Whether what is already loaded differs from what ``python script.py`` would load."""
-    if any(
+    if os.path.exists("matplotlibrc") or any(
         name.startswith(READ_AT_START) and start_env.get(name) != value
         for name, value in request.env.items()
     ):

@@ -50,7 +50,6 @@ struct task_report {
 
 void task_report_done(struct task_report *report);
 
-/* `sandbox` is the caller's only so that its signal handler can reach it. SIGPIPE must be ignored.
- */
+/* `sandbox` is the caller's so that its signal handler can reach it. SIGPIPE must be ignored. */
 int task_run(const struct task *task, const struct home *home, struct sandbox *sandbox,
              struct task_report *report, struct error *err);

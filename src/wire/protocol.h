@@ -44,8 +44,7 @@ enum message_type {
     MSG_RESULT, /* struct call_result */
 };
 
-/* A call's body begins with a u64 for each of LANE_OUT and LANE_ERR: the bytes that it may carry.
- */
+/* A call's body begins with two u64s: the bytes that LANE_OUT and LANE_ERR may carry. */
 enum lane {
     LANE_IN,
     LANE_OUT,

@@ -34,7 +34,9 @@ def fonts_in_memory() -> Iterator[None]:
         if not str(file).endswith(".ttf"):
             return opened
         with opened:
-            return io.BytesIO(opened.read())
+            copy = io.BytesIO(opened.read())
+        copy.name = opened.name  # the PDF and PostScript backends open the font again by it
+        return copy
 
     io.open = open_whole
     try:

@@ -80,6 +80,12 @@ def test_settings_that_python_reads_at_start_are_honoured(cloche):
     assert output_of(optimised) == "False 1 JST\nFalse\n"
 
 
+def test_matplotlibrc_among_the_inputs_is_honoured(container):
+    Path("matplotlibrc").write_text("lines.linewidth: 7\n")
+    source = "import matplotlib; print(matplotlib.rcParams['lines.linewidth'])"
+    assert output_of(container.code(source, "--in", "matplotlibrc")) == "7.0\n"
+
+
 def test_script_runs_beside_its_own_modules(cloche):
     Path("project").mkdir()
     Path("project/main.py").write_text("import calendar, helper; print(calendar.X, helper.X)")
@@ -119,6 +125,7 @@ def test_figures_are_drawn_as_a_fresh_interpreter_draws_them(container):
         plt.rcParams["svg.hashsalt"] = "fixed"
         plt.plot([1, 3, 2])
         plt.title("Bold", fontweight="bold")
+        plt.xlabel(r"$\\alpha^2$")
         plt.savefig("plot.png")
         plt.savefig("plot.svg", metadata={"Date": None})
         plt.savefig("plot.pdf", metadata={"CreationDate": None})"""
