@@ -6,7 +6,8 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from timing import Case
@@ -59,6 +60,16 @@ def runsc(program: Path, folder: Path, *flags: str) -> Case:
         " ".join(["runsc", *flags]),
         lambda: [*start, *flags, "run", f"--bundle={folder}", next(names)],
     )
+
+
+@contextmanager
+def public_copy(program: Path) -> Iterator[Path]:
+    """Without directfs, runsc runs as nobody, who cannot reach a program in root's home."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        if (program.parent / "gvisor-bin").exists():
+            shutil.copytree(program.parent / "gvisor-bin", f"{folder}/gvisor-bin")
+        yield Path(shutil.copy(program, folder))
 
 
 def release_runsc_state(scratch: Path) -> None:

@@ -182,8 +182,11 @@ def main() -> None:
     home = Path(findings["home"])
 
     # Inside the state folder, so that its images can be linked and need not be copied.
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=home) as scratch:
-        bench = Bench(Cloche(program, home), runsc, Path(scratch), options.rounds)
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-", dir=home) as scratch,
+        baselines.public_copy(runsc) as baseline_runsc,
+    ):
+        bench = Bench(Cloche(program, home), baseline_runsc, Path(scratch), options.rounds)
         try:
             for group in options.only or groups:
                 getattr(bench, group)()
