@@ -9,6 +9,6 @@ int report_exit_status(const struct call_result *result);
 /* Says on standard error what the task's own output and status do not. */
 void report_to_person(const struct run_options *options, const struct task_report *report);
 
-/* `failure` is Cloche's own error, or NULL. */
+/* `failure` is Cloche's own error, or NULL. It may be `err`. */
 int report_as_json(const struct run_options *options, const struct task_report *report,
                    const struct output *output, const struct error *failure, struct error *err);

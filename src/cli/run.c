@@ -45,8 +45,8 @@ static int run(struct run_options *options, struct task_report *report, struct e
     AUTO_HOME struct home home = {.fd = -1};
     struct digest_hex image;
 
-    int r =
-        jail_probe(err); /* first: without sudo, the templates would merely seem to be missing */
+    /* First: without sudo, the templates would merely seem to be missing. */
+    int r = jail_probe(err);
     if (r == 0)
         r = home_open(&home, err);
     if (r == 0)
@@ -76,8 +76,7 @@ int command_run(struct args *args, struct error *err)
     if (!options.json) {
         report_to_person(&options, &report);
     } else {
-        struct error failure = r < 0 ? *err : (struct error){0};
-        int printed = report_as_json(&options, &report, &output, r < 0 ? &failure : NULL, err);
+        int printed = report_as_json(&options, &report, &output, r < 0 ? err : NULL, err);
         r = printed < 0 ? printed : r;
     }
     return r < 0 ? r : report_exit_status(&report.result);

@@ -155,8 +155,8 @@ int jobs_rehearse(const struct jobs *jobs, struct error *err)
     close_fds(ours, LANE_COUNT);
     if (r == 0)
         waitpid(pid, NULL, 0);
-    confine_reached(jobs->guest, 0);
-    return MIN(r, 0); /* an image need not have a shell */
+    confine_reached(jobs->guest, 0); /* only for its system calls, which end every task */
+    return MIN(r, 0);                /* an image need not have a shell */
 }
 
 void jobs_cancel(struct jobs *jobs, uint32_t call)

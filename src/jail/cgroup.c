@@ -169,7 +169,7 @@ int cgroup_join(const struct cgroup *cgroup)
     return 0;
 }
 
-/* The number after `key` at the start of a line. An empty key gives the file's first number. */
+/* The number after `key` at the start of a line. */
 static uint64_t read_counter(int dir_fd, const char *file, const char *key)
 {
     char text[512];
@@ -181,12 +181,6 @@ static uint64_t read_counter(int dir_fd, const char *file, const char *key)
             return strtoull(line + strlen(key), NULL, 10);
     }
     return 0;
-}
-
-uint64_t cgroup_memory_used(const struct cgroup *cgroup)
-{
-    return read_counter(cgroup->fds[CGROUP_MEMORY],
-                        cgroup->host.v2 ? "memory.current" : "memory.usage_in_bytes", "");
 }
 
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup)

@@ -35,6 +35,5 @@ void cgroup_set_background(const struct cgroup *cgroup, bool background);
 /* Version 1 only: moves the caller, which must have one thread. Returns -1 and sets errno. */
 int cgroup_join(const struct cgroup *cgroup);
 
-uint64_t cgroup_memory_used(const struct cgroup *cgroup);
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
 uint64_t cgroup_refused_forks(const struct cgroup *cgroup);
