@@ -46,18 +46,28 @@ executable('cloche-keeper', keeper_sources, dependencies: host_dep)
 # sanitized build they trap on undefined behaviour instead.
 bare = ['b_sanitize=none']
 bare_args = sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-on-error'] : []
-foreach name, sources : {'cloche-agent': agent_sources, 'cloche-init': init_sources}
-  executable(
-    name,
-    sources,
-    include_directories: src_include,
-    c_args: bare_args,
-    link_args: '-static',
-    pie: false,
-    override_options: bare + ['b_pie=false'],
-  )
+static_sources = {'cloche-agent': agent_sources, 'cloche-init': init_sources}
+has_microvm = host_machine.cpu_family() == 'x86_64'
+if has_microvm
+  static_sources += {'cloche-preinit': preinit_sources, 'cloche-vmm': vmm_sources}
+endif
+static_programs = {}
+foreach name, sources : static_sources
+  # The monitor faces a hostile guest from the host's side, so its addresses are random.
+  random_base = name == 'cloche-vmm'
+  static_programs += {
+    name: executable(
+      name,
+      sources,
+      include_directories: src_include,
+      c_args: bare_args,
+      link_args: random_base ? '-static-pie' : '-static',
+      pie: random_base,
+      override_options: bare + ['b_pie=false'],
+    ),
+  }
 endforeach
-shared_module(
+statx_shim = shared_module(
   'cloche-statx-shim',
   statx_shim_sources,
   name_prefix: '',
@@ -66,6 +76,20 @@ shared_module(
   override_options: bare,
 )
 import('fs').copyfile(worker_source, 'cloche-worker.py')
+if has_microvm
+  shared_module('cloche-qemu-shim', qemu_shim_sources, name_prefix: '', override_options: bare)
+  custom_target(
+    output: 'cloche-initramfs.cpio',
+    input: [
+      static_programs['cloche-preinit'],
+      static_programs['cloche-agent'],
+      worker_source,
+      statx_shim,
+    ],
+    command: [find_program('scripts/pack-initramfs'), '@OUTPUT@', '@INPUT@'],
+    build_by_default: true,
+  )
+endif
 run_command(
   'ln', '-sfn', meson.current_source_dir() / 'templates', meson.current_build_dir() / 'templates',
   check: true,

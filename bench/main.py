@@ -46,7 +46,8 @@ class Footprint:
 
 
 class Bench:
-    def __init__(self, cloche: Cloche, runsc: Path, scratch: Path, rounds: int) -> None:
+    def __init__(self, cloche: Cloche, runsc: Path, scratch: Path, rounds: int, has_kvm: bool) -> None:
+        self.has_kvm = has_kvm
         self.alone, self.pooled = cloche.twin(scratch), cloche.twin(scratch)
         self.runsc, self.scratch, self.rounds = runsc, scratch, rounds
         self.latencies: list[Latency] = []
@@ -79,9 +80,8 @@ class Bench:
             drained = runs_per_second(cases[0], self.rounds)
 
         for mode, other, target in targets:
-            ratio = round(times[mode].median_ms / times[other].median_ms, 3)
             name = f"{tier}, {mode}, {workload}"
-            self.latencies.append(Latency(name, times[mode], other, times[other], ratio, target))
+            self.add_latency(name, times[mode], other, times[other], target)
         self.rates.append(
             Rate(f"{tier}, {workload}", round(drained, 1), cases[2].name, round(theirs, 1))
         )
@@ -123,6 +123,39 @@ class Bench:
         self.compare(
             "gvisor", "python", "CSV example", args, others, targets, work / "quartiles.png"
         )
+
+    def add_latency(self, case: str, ours: Summary, name: str, other: Summary, target: float) -> None:
+        ratio = round(ours.median_ms / other.median_ms, 3)
+        self.latencies.append(Latency(case, ours, name, other, ratio, target))
+
+    def microvm_emulated(self) -> None:
+        print("microvm, emulated ...", file=sys.stderr)
+        env = {**self.alone.env, "CLOCHE_MICROVM_ENGINE": "emulated"}
+        cases = [
+            replace(self.alone.case(name, "microvm", *flags, "--", *TRUE), env=env)
+            for name, flags in (("restored", []), ("cold boot", ["--cold"]))
+        ]
+        times = interleave(cases, max(3, self.rounds // 2), lambda: None)
+        name = "microvm (emulated), no server, /bin/true"
+        self.add_latency(name, times["restored"], "its cold boot", times["cold boot"], 0.08)
+
+    def microvm_kvm(self) -> None:
+        """On this host's KVM if that is usable, and otherwise on the emulated host's."""
+        print("microvm, kvm ...", file=sys.stderr)
+        build, home, rounds = ROOT / "build", self.alone.home, str(max(3, self.rounds // 2))
+        if self.has_kvm:
+            where, argv = "", [sys.executable, "-B", "bench/monitor.py", str(build), str(home), rounds]
+        else:
+            script = f'python3 bench/monitor.py "$CLOCHE_TEST_BUILD" "$CLOCHE_TEST_HOME" {rounds}'
+            where = ", in the emulated host"
+            argv = ["scripts/emulated-host", str(build), str(home), "sh", "-c", script]
+        found = json.loads(subprocess.check_output(argv, cwd=ROOT).splitlines()[-1])
+        times = {name: Summary(**summary) for name, summary in found["times"].items()}
+
+        name = f"cloche-vmm, exec to first answer{where}"
+        self.add_latency(name, times["1G"], "QEMU on KVM", times["qemu"], 0.3)
+        self.add_latency("the same with 4 GiB", times["4G"], "256 MiB", times["256M"], 2)
+        self.footprints.append(Footprint("cloche-vmm, guest RAM aside", found["own_mib"], 2))
 
     def memory(self) -> None:
         print("idle memory ...", file=sys.stderr)
@@ -167,7 +200,7 @@ def print_tables(bench: Bench, host: dict[str, str]) -> None:
 
 
 def main() -> None:
-    groups = ["container_true", "gvisor_true", "gvisor_csv", "memory"]
+    groups = ["container_true", "gvisor_true", "gvisor_csv", "microvm_emulated", "microvm_kvm", "memory"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--rounds", type=int, default=100, help="runs of each case (default 100)")
@@ -179,14 +212,14 @@ def main() -> None:
     program = ROOT / "build/cloche"
     findings = json.loads(subprocess.check_output([program, "doctor", "--json"]))
     runsc = Path(os.environ.get("CLOCHE_RUNSC") or ROOT / "build/runsc").resolve()
-    home = Path(findings["home"])
+    home, has_kvm = Path(findings["home"]), findings["kvm"]["state"] == "usable"
 
     # Inside the state folder, so that its images can be linked and need not be copied.
     with (
         tempfile.TemporaryDirectory(prefix="bench-", dir=home) as scratch,
         baselines.public_copy(runsc) as baseline_runsc,
     ):
-        bench = Bench(Cloche(program, home), baseline_runsc, Path(scratch), options.rounds)
+        bench = Bench(Cloche(program, home), baseline_runsc, Path(scratch), options.rounds, has_kvm)
         try:
             for group in options.only or groups:
                 getattr(bench, group)()

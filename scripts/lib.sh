@@ -23,7 +23,7 @@ die() {
 need_root() {
     [ "$(id -u)" -ne 0 ] || return 0
     command -v sudo >/dev/null || die "sandboxes need root; run this as root"
-    exec sudo --preserve-env=CLOCHE_HOME,CLOCHE_RUNSC "scripts/$(basename "$0")" "$@"
+    exec sudo --preserve-env=CLOCHE_HOME,CLOCHE_RUNSC,CLOCHE_KERNEL "scripts/$(basename "$0")" "$@"
 }
 
 install_packages() {
@@ -44,7 +44,8 @@ install_packages() {
 
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
-        nettle-dev mmdebstrap debian-archive-keyring ca-certificates python3-pip
+        nettle-dev mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
+    [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
 }
 
 # build FOLDER [MESON_OPTION...]
@@ -55,6 +56,7 @@ build() {
     [ -f "$folder/build.ninja" ] || meson setup "$folder" "$@" >/dev/null
     ninja -C "$folder" --quiet
     [ -n "${CLOCHE_RUNSC:-}" ] || scripts/install-gvisor "$folder"
+    [ -n "${CLOCHE_KERNEL:-}" ] || scripts/install-kernel "$folder"
 }
 
 # All that the README's example needs.

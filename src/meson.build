@@ -16,6 +16,7 @@ shared_sources = files(
 
 agent_sources = shared_sources + files(
   'guest/agent.c',
+  'guest/cgroups.c',
   'guest/confine.c',
   'guest/files.c',
   'guest/jobs.c',
@@ -24,6 +25,8 @@ agent_sources = shared_sources + files(
   'guest/system.c',
   'guest/warm.c',
 )
+preinit_sources = shared_sources + files('guest/preinit.c')
+qemu_shim_sources = files('tiers/qemu_shim.c')
 statx_shim_sources = files('guest/statx_shim.c')
 worker_source = files('guest/worker.py')
 init_sources = files('jail/init.c')
@@ -34,11 +37,40 @@ seccomp_filters = custom_target(
     executable(
       'seccomp-compile',
       'jail/seccomp_compile.c',
+      'jail/seccomp_container.c',
+      'jail/seccomp_monitor.c',
       dependencies: dependency('libseccomp', version: '>= 2.5.4'),
     ),
     '@OUTPUT@',
   ],
 )
+
+# All of the monitor that tests and fuzzers link too.
+vmm_parts = files(
+  'base/buffer.c',
+  'base/error.c',
+  'base/io.c',
+  'base/packet.c',
+  'vmm/acpi.c',
+  'vmm/boot.c',
+  'vmm/bus.c',
+  'vmm/channel.c',
+  'vmm/console.c',
+  'vmm/cpuid.c',
+  'vmm/disk.c',
+  'vmm/memory.c',
+  'vmm/memory_file.c',
+  'vmm/probe.c',
+  'vmm/runner.c',
+  'vmm/snapshot.c',
+  'vmm/state.c',
+  'vmm/vcpu_state.c',
+  'vmm/virtio.c',
+  'vmm/virtqueue.c',
+  'vmm/vm.c',
+  'vmm/working_set.c',
+)
+vmm_sources = [vmm_parts, files('vmm/main.c'), seccomp_filters]
 
 host_libraries = [dependency('jansson', version: '>= 2.13'), dependency('nettle')]
 host_dep = declare_dependency(
@@ -48,6 +80,7 @@ host_dep = declare_dependency(
     'host',
     shared_sources,
     seccomp_filters,
+    'base/cache.c',
     'base/digest.c',
     'base/json.c',
     'base/paths.c',
@@ -59,6 +92,7 @@ host_dep = declare_dependency(
     'jail/mounts.c',
     'sandbox/artifacts.c',
     'sandbox/calls.c',
+    'sandbox/choice.c',
     'sandbox/control.c',
     'sandbox/inputs.c',
     'sandbox/keeper_spawn.c',
@@ -68,6 +102,7 @@ host_dep = declare_dependency(
     'sandbox/sandbox.c',
     'sandbox/server.c',
     'sandbox/server_link.c',
+    'sandbox/spec.c',
     'sandbox/start.c',
     'sandbox/task.c',
     'sandbox/transfer.c',
@@ -76,10 +111,17 @@ host_dep = declare_dependency(
     'template/snapshot.c',
     'template/store.c',
     'tiers/container.c',
+    'tiers/emulated.c',
     'tiers/guest_tools.c',
     'tiers/gvisor.c',
+    'tiers/host_program.c',
+    'tiers/kvm.c',
+    'tiers/kvm_host.c',
+    'tiers/qmp.c',
     'tiers/runsc.c',
     'tiers/tier.c',
+    'tiers/vm_disk.c',
+    'tiers/vm_guest.c',
     dependencies: host_libraries,
   ),
 )

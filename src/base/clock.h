@@ -8,12 +8,17 @@
 
 #define NO_DEADLINE UINT64_MAX
 
-static inline uint64_t clock_us(void)
+static inline uint64_t clock_read_us(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static inline uint64_t clock_us(void)
+{
+    return clock_read_us(CLOCK_MONOTONIC);
 }
 
 static inline uint64_t clock_ms(void)

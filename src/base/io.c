@@ -1,9 +1,12 @@
 #include "base/io.h"
 
 #include <linux/openat2.h>
+#include <net/if.h>
 #include <poll.h>
 #include <stdarg.h>
+#include <sys/ioctl.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -21,6 +24,30 @@ int write_all(int fd, const void *data, size_t len)
         } else if (errno != EINTR) {
             return -1;
         }
+    }
+    return 0;
+}
+
+int write_all_at(int fd, const void *data, size_t len, uint64_t offset)
+{
+    for (size_t done = 0; done < len;) {
+        ssize_t n = pwrite(fd, (const char *)data + done, len - done, (off_t)(offset + done));
+        if (n < 0 && errno != EINTR)
+            return -1;
+        done += (size_t)MAX(n, 0);
+    }
+    return 0;
+}
+
+int read_exactly_at(int fd, void *data, size_t len, uint64_t offset)
+{
+    for (size_t done = 0; done < len;) {
+        ssize_t n = pread(fd, (char *)data + done, len - done, (off_t)(offset + done));
+        if (n == 0)
+            errno = ENODATA;
+        if (n <= 0 && errno != EINTR)
+            return -1;
+        done += (size_t)MAX(n, 0);
     }
     return 0;
 }
@@ -56,6 +83,19 @@ int read_text_at(int dir_fd, const char *path, char *text, size_t size)
     }
     text[len] = '\0';
     return n < 0 ? -1 : 0;
+}
+
+uint64_t read_counter_at(int dir_fd, const char *path, const char *key)
+{
+    char text[512];
+    char *rest = text;
+
+    read_text_at(dir_fd, path, text, sizeof(text));
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        if (str_starts(line, key))
+            return strtoull(line + strlen(key), NULL, 10);
+    }
+    return 0;
 }
 
 int write_text_at(int dir_fd, const char *path, const char *format, ...)
@@ -128,6 +168,14 @@ int set_nonblocking(int fd)
     int flags = fcntl(fd, F_GETFL);
 
     return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+}
+
+int raise_loopback(void)
+{
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+
+    return fd < 0 ? -1 : ioctl(fd, SIOCSIFFLAGS, &request);
 }
 
 int random_hex(char *text, size_t size)

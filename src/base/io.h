@@ -8,11 +8,16 @@
 
 /* Blocks until all is written, even if someone has made `fd` non-blocking. */
 int write_all(int fd, const void *data, size_t len);
+/* At an offset in a file. Reading fails with ENODATA if the file ends first. */
+int write_all_at(int fd, const void *data, size_t len, uint64_t offset);
+int read_exactly_at(int fd, void *data, size_t len, uint64_t offset);
 /* Appends all that is left in `fd`. Fails with EFBIG past `limit` bytes. */
 int read_all(int fd, struct buffer *buf, size_t limit);
 
 /* Reads at most `size` - 1 bytes and ends them with a NUL. */
 int read_text_at(int dir_fd, const char *path, char *text, size_t size);
+/* The number after `key` at the start of a line, or 0. */
+uint64_t read_counter_at(int dir_fd, const char *path, const char *key);
 /* Writes to a file that exists, such as a control file of the kernel. */
 int write_text_at(int dir_fd, const char *path, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Creates a file or replaces its contents. */
@@ -27,5 +32,7 @@ int make_dirs(const char *path, mode_t mode);
 int path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);
 
 int set_nonblocking(int fd);
+/* Brings up the loopback interface of the caller's network namespace. */
+int raise_loopback(void);
 /* Fills `text` with `size` - 1 random hexadecimal digits and a NUL. */
 int random_hex(char *text, size_t size);

@@ -21,19 +21,12 @@ void packet_done(struct packet *packet)
     *packet = (struct packet){0};
 }
 
-int packet_send(int fd, uint32_t type, const struct buffer *body, const int *fds, size_t fd_count)
+int packet_send_raw(int fd, struct iovec *parts, size_t part_count, const int *fds, size_t fd_count)
 {
-    uint32_t header = htole32(type);
-    struct iovec parts[] = {
-        {&header, sizeof(header)},
-        {body ? body->data : NULL, body ? body->len : 0},
-    };
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = ARRAY_LEN(parts)};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = part_count};
     union rights rights = {0};
 
-    if (body && body->failed)
-        return fail(ENOMEM);
-    if (sizeof(header) + parts[1].iov_len > PACKET_MAX_BYTES || fd_count > PACKET_MAX_FDS)
+    if (fd_count > PACKET_MAX_FDS)
         return fail(EMSGSIZE);
     if (fd_count > 0) {
         message.msg_control = &rights;
@@ -44,6 +37,21 @@ int packet_send(int fd, uint32_t type, const struct buffer *body, const int *fds
         memcpy(rights.bytes + CMSG_LEN(0), fds, sizeof(int) * fd_count);
     }
     return TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+}
+
+int packet_send(int fd, uint32_t type, const struct buffer *body, const int *fds, size_t fd_count)
+{
+    uint32_t header = htole32(type);
+    struct iovec parts[] = {
+        {&header, sizeof(header)},
+        {body ? body->data : NULL, body ? body->len : 0},
+    };
+
+    if (body && body->failed)
+        return fail(ENOMEM);
+    if (sizeof(header) + parts[1].iov_len > PACKET_MAX_BYTES)
+        return fail(EMSGSIZE);
+    return packet_send_raw(fd, parts, ARRAY_LEN(parts), fds, fd_count);
 }
 
 /* A peer that exits with unread input causes one ECONNRESET, ahead of its last words. */

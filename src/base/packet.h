@@ -3,6 +3,8 @@
 
 #include "base/buffer.h"
 
+#include <sys/uio.h>
+
 #define PACKET_MAX_BYTES (160 * KIB) /* fits the kernel's default socket buffer */
 #define PACKET_MAX_FDS 4
 
@@ -21,6 +23,9 @@ void packet_done(struct packet *packet);
 
 /* These return -1 and set errno on failure. `body` may be NULL; `fds` stay the caller's. */
 int packet_send(int fd, uint32_t type, const struct buffer *body, const int *fds, size_t fd_count);
+/* Sends bare bytes in one call, with descriptors. For a peer that has its own protocol. */
+int packet_send_raw(int fd, struct iovec *parts, size_t part_count, const int *fds,
+                    size_t fd_count);
 /* Fails with ECONNRESET once the peer has gone and all that it sent has been read. */
 int packet_receive(int fd, struct packet *packet);
 /* Gives the next packet's type and leaves the packet in place. Does not block. */

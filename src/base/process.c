@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
@@ -59,6 +60,17 @@ void process_reset_signals(void)
         signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+int process_bound_privileges(uint64_t kept)
+{
+    /* Root's capabilities after exec are its bounding set. EINVAL is one that this kernel lacks. */
+    for (int capability = 0; capability < 64; capability++) {
+        if (!(kept >> capability & 1) && prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) < 0 &&
+            errno != EINVAL)
+            return -1;
+    }
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
 
 int process_watch_signals(const int *numbers, struct error *err)

@@ -20,5 +20,9 @@ int process_finish(pid_t pid, const char *name, struct error *err);
 /* Gives every signal its default action and unblocks it, as a program expects after exec. */
 void process_reset_signals(void);
 
+/* Keeps any program that the caller executes from having a capability outside the mask `kept`,
+ * even as root or through a set-user-id file. Returns -1 and sets errno on failure. */
+int process_bound_privileges(uint64_t kept);
+
 /* Blocks the signals in `numbers`, which ends with 0, and returns a non-blocking signalfd. */
 int process_watch_signals(const int *numbers, struct error *err);

@@ -1,9 +1,10 @@
 /* A tier counts as working only when a task has really run on it. */
-#include "cli/commands.h"
-#include "cli/output.h"
-#include "template/store.h"
-
+#include "base/cache.h"
 #include "base/text.h"
+#include "cli/commands.h"
+#include "sandbox/choice.h"
+#include "template/store.h"
+#include "tiers/kvm_host.h"
 
 #include <linux/landlock.h>
 #include <sys/syscall.h>
@@ -15,45 +16,42 @@ static const struct usage usage = {
     "The exit status is 0 if the default tier works, and 1 if it does not.\n",
 };
 
-static int try_task(const struct home *home, const struct tier *tier, struct error *err)
-{
-    AUTO(output_done) struct output output = {.capture = true};
-    AUTO(task_report_done) struct task_report report = {0};
-    struct sandbox sandbox = SANDBOX_NONE;
-    struct task task = TASK_DEFAULT;
+#define TEMPLATE "base"
 
-    task.sandbox = (struct sandbox_spec){tier, "base", LIMITS_DEFAULT, .alone = true};
-    task.request = (struct task_request){.argv = (const char *[]){"true", NULL},
-                                         .env = (const char *[]){NULL}};
-    task.on_output = output_take;
-    task.context = &output;
-    int r = task_run(&task, home, &sandbox, &report, err);
-    if (r == 0 && (report.result.outcome != OUTCOME_EXITED || report.result.value != 0))
-        return err_set(err, -EIO,
-                       "'true' failed in the sandbox; run 'cloche template build --force'");
-    return r;
+static void add_text(json_t *object, const char *key, const char *text)
+{
+    if (*text)
+        json_set_bytes(object, key, text, strlen(text));
 }
 
-static json_t *examine_tier(const struct home *home, const struct tier *tier)
+static json_t *examine_tier(const struct home *home, const char *name)
 {
-    struct runtime runtime;
+    struct runtime runtime = {0};
+    struct choice choice;
     struct error err;
 
-    int r = tier_probe(tier, home, &runtime, &err);
+    int r = choose_tier(home, name, TEMPLATE, &choice, &err);
     if (r == 0)
-        r = try_task(home, tier, &err);
+        r = tier_require(choice.tier, home, &runtime, &err);
+    if (r == 0)
+        r = try_tier(home, choice.tier, TEMPLATE, &err);
 
-    json_t *entry = json_pack("{s:s, s:s, s:s, s:b}", "name", tier->name, "engine", tier->engine,
-                              "summary", tier->summary, "available", r == 0);
-    const char *const details[][2] = {
-        {"version", runtime.version},
-        {"warning", runtime.warning},
-        {"problem", r < 0 ? err.text : ""},
-    };
-    for (size_t i = 0; i < ARRAY_LEN(details); i++) {
-        if (*details[i][1])
-            json_set_bytes(entry, details[i][0], details[i][1], strlen(details[i][1]));
-    }
+    json_t *entry = json_pack("{s:s, s:b}", "name", name, "available", r == 0);
+    add_text(entry, "engine", choice.tier ? choice.tier->engine : "");
+    add_text(entry, "summary", choice.tier ? choice.tier->summary : "");
+    add_text(entry, "version", runtime.version);
+    add_text(entry, "warning", *choice.notice.text ? choice.notice.text : runtime.warning);
+    add_text(entry, "problem", r < 0 ? err.text : "");
+    return entry;
+}
+
+static json_t *examine_kvm(const struct home *home)
+{
+    struct error err;
+
+    int r = kvm_host_check(home, &err);
+    json_t *entry = json_pack("{s:s}", "state", kvm_host_state(r));
+    add_text(entry, "problem", r < 0 ? err.text : "");
     return entry;
 }
 
@@ -85,12 +83,16 @@ static void print_findings(const json_t *findings)
         printf("%-14s version %lld\n", "Landlock", landlock);
     else
         printf("%-14s absent\n", "Landlock");
+    print_row("KVM", json_object_get(json_object_get(findings, "kvm"), "state"));
+    print_row("  problem", json_object_get(json_object_get(findings, "kvm"), "problem"));
     print_row("Default tier", json_object_get(findings, "auto"));
+    print_row("  notice", json_object_get(findings, "notice"));
 
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
         printf("\n%-14s %s\n", json_string_value(json_object_get(entry, "name")),
                json_is_true(json_object_get(entry, "available")) ? "works" : "does not work");
+        print_row("  engine", json_object_get(entry, "engine"));
         print_row("  boundary", json_object_get(entry, "summary"));
         print_row("  version", json_object_get(entry, "version"));
         print_row("  warning", json_object_get(entry, "warning"));
@@ -112,7 +114,7 @@ int command_doctor(struct args *args, struct error *err)
     AUTO_HOME struct home home = {.fd = -1};
     json_auto_t *names = json_array();
     json_auto_t *entries = json_array();
-    const struct tier *preferred = tier_default();
+    struct choice usual;
     bool json = false, ok = false;
 
     int r = args_only_flag(args, &usage, &json, err);
@@ -124,17 +126,27 @@ int command_doctor(struct args *args, struct error *err)
         r = template_list(&home, names, err);
     if (r < 0)
         return r;
+    cache_clear(&home); /* the user may have just put something right */
+    r = choose_tier(&home, "auto", TEMPLATE, &usual, err);
+    if (r < 0)
+        return r;
 
     for (const struct tier *const *tier = tiers; *tier; tier++) {
-        json_t *entry = examine_tier(&home, *tier);
-        ok |= *tier == preferred && json_is_true(json_object_get(entry, "available"));
+        const char *name = (*tier)->name;
+        if (tier > tiers && str_equal(name, tier[-1]->name))
+            continue; /* another engine of the same */
+        json_t *entry = examine_tier(&home, name);
+        ok |=
+            str_equal(name, usual.tier->name) && json_is_true(json_object_get(entry, "available"));
         json_array_append_new(entries, entry);
     }
 
     long landlock = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
-    json_auto_t *findings = json_pack(
-        "{s:b, s:s, s:O, s:O, s:i, s:i}", "ok", ok, "auto", preferred->name, "tiers", entries,
-        "templates", names, "cgroup", cgroup_version(), "landlock", (int)MAX(landlock, 0));
+    json_auto_t *findings =
+        json_pack("{s:b, s:s, s:o, s:O, s:O, s:i, s:i}", "ok", ok, "auto", usual.tier->name, "kvm",
+                  examine_kvm(&home), "tiers", entries, "templates", names, "cgroup",
+                  cgroup_version(), "landlock", (int)MAX(landlock, 0));
+    add_text(findings, "notice", usual.notice.text);
     if (json_set_bytes(findings, "home", home.path, strlen(home.path)) < 0)
         return err_set(err, -ENOMEM, "out of memory");
     if (json)

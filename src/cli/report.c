@@ -189,8 +189,10 @@ int report_as_json(const struct run_options *options, const struct task_report *
 {
     int status = failure ? EXIT_OWN_ERROR : report_exit_status(&report->result);
     json_auto_t *object = json_pack("{s:i}", "exit_code", status);
+    const char *notice = options->choice.notice.text;
 
-    if ((failure && json_set_bytes(object, "error", failure->text, strlen(failure->text)) < 0) ||
+    if ((*notice && json_set_bytes(object, "notice", notice, strlen(notice)) < 0) ||
+        (failure && json_set_bytes(object, "error", failure->text, strlen(failure->text)) < 0) ||
         (report->ran && describe_run(object, &options->task, report, output) < 0))
         return err_set(err, -ENOMEM, "out of memory; lower --max-output");
     return json_print(object, err);

@@ -1,4 +1,5 @@
 #include "base/io.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "template/store.h"
@@ -43,6 +44,7 @@ static int open_out_dir(struct run_options *options, struct error *err)
 static int run(struct run_options *options, struct task_report *report, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
+    struct choice *choice = &options->choice;
     struct digest_hex image;
 
     /* First: without sudo, the templates would merely seem to be missing. */
@@ -53,8 +55,13 @@ static int run(struct run_options *options, struct task_report *report, struct e
         r = template_resolve(&home, options->task.sandbox.template, &image, err);
     if (r == 0 && options->out_dir)
         r = open_out_dir(options, err);
+    if (r == 0)
+        r = choose_tier(&home, options->isolation, options->task.sandbox.template, choice, err);
     if (r < 0)
         return r;
+    options->task.sandbox.tier = choice->tier;
+    if (*choice->notice.text && !choice->forced && !options->json)
+        say("%s", choice->notice.text);
     handle_signals();
     return task_run(&options->task, &home, &sandbox, report, err);
 }

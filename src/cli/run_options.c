@@ -13,6 +13,7 @@ enum {
     OPT_ISOLATION,
     OPT_TEMPLATE,
     OPT_WRITABLE,
+    OPT_COLD,
     OPT_MEMORY,
     OPT_CPUS,
     OPT_PIDS,
@@ -29,9 +30,10 @@ static const struct option_spec specs[] = {
     [OPT_OUT] = {"--out", "DIR", "Return the files that the task made or changed there"},
     [OPT_ENV] = {"--env", "K=V", "Set a variable; none is inherited; repeatable"},
     [OPT_ISOLATION] = {"--isolation", "TIER",
-                       "auto (default), gvisor, or container for trusted code"},
+                       "auto (default), microvm, gvisor, or container for trusted code"},
     [OPT_TEMPLATE] = {"--template", "NAME", "Default: base, or python with --code"},
     [OPT_WRITABLE] = {"--writable", NULL, "Run as root, on a throwaway writable system"},
+    [OPT_COLD] = {"--cold", NULL, "Boot afresh, without a snapshot or a pool"},
     [OPT_MEMORY] = {"--memory", "SIZE", "Memory, with the task's files (default 1G)"},
     [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default 1)"},
     [OPT_PIDS] = {"--pids", "N", "Processes and threads (default 512)"},
@@ -84,12 +86,16 @@ static int apply(struct run_options *options, int option, const char *value, str
         list_append(task->request.env, value);
         return 0;
     case OPT_ISOLATION:
-        return tier_find(value, &task->sandbox.tier, err);
+        options->isolation = value;
+        return tier_check_name(value, err);
     case OPT_TEMPLATE:
         task->sandbox.template = value;
         return 0;
     case OPT_WRITABLE:
         limits->writable = true;
+        return 0;
+    case OPT_COLD:
+        task->sandbox.cold = true;
         return 0;
     case OPT_MEMORY:
         return parse_size(value, &limits->memory_bytes, err);
@@ -161,7 +167,6 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
     if (!task->request.argv || !task->request.env)
         return err_set(err, -ENOMEM, "out of memory");
 
-    task->sandbox.tier = tier_default();
     int r = read_options(options, args, err);
     if (r == 0)
         r = limits_check(&task->sandbox.limits, err);

@@ -2,19 +2,22 @@
 #pragma once
 
 #include "cli/args.h"
+#include "sandbox/choice.h"
 #include "sandbox/task.h"
 
 struct run_options {
     struct task task;
     bool json;
+    const char *isolation;
+    struct choice choice; /* what that turned out to mean */
     const char *out_dir;
     const char *code;
     char script[PATH_MAX + 2]; /* `code`, as the guest sees it */
 };
 
-#define RUN_OPTIONS_DEFAULT  \
-    {                        \
-        .task = TASK_DEFAULT \
+#define RUN_OPTIONS_DEFAULT                       \
+    {                                             \
+        .task = TASK_DEFAULT, .isolation = "auto" \
     }
 
 /* Checks all that can be checked without a sandbox. `json` is set even if this fails. */

@@ -1,5 +1,7 @@
+#include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "sandbox/choice.h"
 #include "sandbox/server.h"
 
 #define DEFAULT_POOL_SIZE 2
@@ -15,7 +17,7 @@ static const struct usage usage = {
     "on a Unix socket that only its owner can use.\n",
     (const struct option_spec[]){
         [OPT_ISOLATION] = {"--isolation", "TIER",
-                           "The pools' tier: auto (default), gvisor or container"},
+                           "The pools' tier: auto (default), microvm, gvisor or container"},
         [OPT_POOL] = {"--pool", "TEMPLATE=N",
                       "Keep N ready; repeatable (default: 2 of every template)"},
         {0},
@@ -23,8 +25,20 @@ static const struct usage usage = {
     "Example:\n  cloche serve --pool python=4 --pool base=8\n",
 };
 
-static int add_pool(struct pools *pools, const struct tier *tier, const char *text,
-                    struct error *err)
+static int choose_and_add(struct pools *pools, const char *isolation, const char *template,
+                          uint64_t size, struct error *err)
+{
+    struct choice choice;
+
+    int r = choose_tier(pools->home, isolation, template, &choice, err);
+    if (r == 0)
+        r = pools_add(pools, choice.tier, template, size, err);
+    if (r == 0 && *choice.notice.text)
+        say("pool %s: %s", template, choice.notice.text);
+    return r;
+}
+
+static int add_pool(struct pools *pools, const char *isolation, const char *text, struct error *err)
 {
     const char *equals = strchr(text, '=');
     uint64_t size = 0;
@@ -34,11 +48,11 @@ static int add_pool(struct pools *pools, const struct tier *tier, const char *te
     AUTO_FREE char *template = strndup(text, (size_t)(equals - text));
     int r = template ? parse_count(equals + 1, &size, err) : err_set(err, -ENOMEM, "out of memory");
     if (r == 0)
-        r = pools_add(pools, tier, template, size, err);
+        r = choose_and_add(pools, isolation, template, size, err);
     return r < 0 ? err_wrap(err, r, "--pool") : 0;
 }
 
-static int add_default_pools(struct pools *pools, const struct tier *tier, struct error *err)
+static int add_default_pools(struct pools *pools, const char *isolation, struct error *err)
 {
     json_auto_t *names = json_array();
 
@@ -46,8 +60,8 @@ static int add_default_pools(struct pools *pools, const struct tier *tier, struc
     if (r == 0 && json_array_size(names) == 0)
         return err_set(err, -ENOENT, "there are no templates; run 'cloche template build'");
     for (size_t i = 0; r == 0 && i < json_array_size(names); i++)
-        r = pools_add(pools, tier, json_string_value(json_array_get(names, i)), DEFAULT_POOL_SIZE,
-                      err);
+        r = choose_and_add(pools, isolation, json_string_value(json_array_get(names, i)),
+                           DEFAULT_POOL_SIZE, err);
     return r;
 }
 
@@ -55,7 +69,6 @@ int command_serve(struct args *args, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
     const char *wanted[POOLS_MAX], *isolation = "auto", *value = NULL;
-    const struct tier *tier = NULL;
     size_t wanted_count = 0;
 
     for (int option; (option = args_next(args, &usage, &value, err)) != ARGS_END;) {
@@ -76,12 +89,12 @@ int command_serve(struct args *args, struct error *err)
 
     int r = args_finish(args, err);
     if (r == 0)
-        r = tier_find(isolation, &tier, err);
+        r = tier_check_name(isolation, err);
     if (r == 0)
         r = home_open(&home, err);
     if (r == 0 && wanted_count == 0)
-        r = add_default_pools(pools, tier, err);
+        r = add_default_pools(pools, isolation, err);
     for (size_t i = 0; r == 0 && i < wanted_count; i++)
-        r = add_pool(pools, tier, wanted[i], err);
+        r = add_pool(pools, isolation, wanted[i], err);
     return r < 0 ? r : server_run(pools, err);
 }

@@ -23,7 +23,7 @@
         "--json", NULL, "ls: print one JSON object" \
     }
 
-/* Starts the template once on each tier with snapshots, so that no task has to wait for one. */
+/* Starts the template on each tier that "auto" may mean, so that no task waits for a snapshot. */
 static int warm_up(const struct home *home, const char *name, struct error *err)
 {
     for (const struct tier *const *tier = tiers; *tier; tier++) {
@@ -31,15 +31,14 @@ static int warm_up(const struct home *home, const char *name, struct error *err)
         AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
         struct runtime runtime;
 
-        if (!(*tier)->snapshot)
+        if (!(*tier)->automatic)
             continue;
-        if (tier_probe(*tier, home, &runtime, err) < 0) {
-            say("no snapshot of '%s' for now: %s", name, err->text);
-            continue;
-        }
-        int r = sandbox_open(&sandbox, home, &spec, err);
-        if (r < 0)
+        bool available = tier_probe(*tier, home, &runtime, err) == 0;
+        int r = available ? sandbox_open(&sandbox, home, &spec, err) : -ENOENT;
+        if (r < 0 && available && !(*tier)->needs_self_test)
             return err_wrap(err, r, "warm up the template '%s'", name);
+        if (r < 0)
+            say("no %s snapshot of '%s' for now: %s", (*tier)->engine, name, err->text);
     }
     say("the template '%s' is ready", name);
     return 0;

@@ -5,6 +5,7 @@
  */
 #include "base/io.h"
 #include "base/process.h"
+#include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/jobs.h"
 #include "guest/system.h"
@@ -31,7 +32,8 @@ static bool statx_is_broken(void)
 }
 
 /* gVisor builds address spaces and caches on first use, and patches each place that makes a system
- * call the first time that it does. Going through a task's motions takes that off the task's clock.
+ * call the first time that it does. A virtual machine reads programs from its disk, and faults its
+ * RAM in. Going through a task's motions takes all that off the task's clock.
  */
 static int rehearse_task(struct agent *agent, struct error *err)
 {
@@ -60,12 +62,17 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
 
     int r = system_boot(err);
     if (r == 0)
-        r = confine_boot(&agent->guest, err);
-    if (r == 0 && *warm_up)
+        r = confine_boot(err);
+    if (r == 0)
+        r = cgroups_boot(&agent->guest, &likely, err);
+    if (r == 0 && *warm_up) {
         r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
+        if (r < 0)
+            cgroups_check_room(&agent->guest, err); /* the better reason, if it is one */
+    }
     if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
         r = system_provide(&agent->guest, &likely, err);
-    if (r == 0 && !agent->guest.shared_kernel)
+    if (r == 0 && agent->guest.kernel != KERNEL_HOST)
         r = rehearse_task(agent, err);
     return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 }
@@ -74,14 +81,14 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
 {
     snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", cursor_str(body));
 
-    int r = system_wake(&agent->guest, err);
+    int r = system_wake(&agent->guest, cursor_str(body), err);
     return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 }
 
-static int on_rehearse(struct agent *agent, struct error *err)
+static int on_rehearse(struct agent *agent, struct cursor *body, struct error *err)
 {
     int r = rehearse_task(agent, err);
-    if (r == 0)
+    if (r == 0 && cursor_u32(body))
         r = warm_rehearse(&agent->jobs.warm, err);
     return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 }
@@ -89,10 +96,13 @@ static int on_rehearse(struct agent *agent, struct error *err)
 static int on_claim(struct agent *agent, struct cursor *body, struct error *err)
 {
     struct guest_limits limits = guest_limits_take(body);
+    uint64_t date_us = cursor_u64(body);
     if (!cursor_finished(body))
         return err_set(err, -EPROTO, "the limits are malformed");
 
-    int r = system_provide(&agent->guest, &limits, err);
+    int r = system_set_date(&agent->guest, date_us, err);
+    if (r == 0)
+        r = system_provide(&agent->guest, &limits, err);
     if (r == 0)
         r = confine_claim(&agent->guest, err);
     if (r == 0)
@@ -106,7 +116,7 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
     struct agent *agent = context;
 
     if (type == MSG_REHEARSE && agent->next_stage == MSG_CLAIM)
-        return on_rehearse(agent, err);
+        return on_rehearse(agent, body, err);
     /* No call is served until the limits are in place, and no stage is repeated. */
     if (agent->next_stage <= MSG_CLAIM ? type != agent->next_stage++ : type <= MSG_CLAIM)
         return err_set(err, -EPROTO, "message %u came out of turn", type);
@@ -141,6 +151,7 @@ static int serve(struct agent *agent, struct error *err)
     if (set_nonblocking(STDIN_FILENO) < 0)
         return err_sys(err, "open the channel");
     mux_init(&agent->mux, STDIN_FILENO, on_message, agent);
+    mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 
     for (;;) {
         struct pollfd exits = {.fd = exits_fd, .events = POLLIN};
@@ -157,7 +168,7 @@ static int serve(struct agent *agent, struct error *err)
 int main(int argc, char **argv)
 {
     static struct agent agent = {
-        .guest = {.scratch_fd = -1, .landlock_fd = -1, .pids_fd = -1},
+        .guest = {.scratch_fd = -1, .landlock_fd = -1, .pids_fd = -1, .memory_fd = -1},
         .jobs = {.guest = &agent.guest, .mux = &agent.mux, .warm.fd = -1, .ledger_fd = -1},
         .next_stage = MSG_BOOT,
     };
@@ -168,7 +179,9 @@ int main(int argc, char **argv)
         fprintf(stderr, "This program is started by cloche, inside a sandbox.\n");
         return EXIT_FAILURE;
     }
-    agent.guest.shared_kernel = str_equal(argv[1], AGENT_SHARED_KERNEL);
+    agent.guest.kernel = str_equal(argv[1], AGENT_IN_VM)       ? KERNEL_VM
+                         : str_equal(argv[1], AGENT_ON_GVISOR) ? KERNEL_GVISOR
+                                                               : KERNEL_HOST;
     serve(&agent, &err);
     fprintf(stderr, "%s\n", err.text);
     return EXIT_FAILURE;

@@ -1,34 +1,24 @@
 #include "guest/confine.h"
 
-#include "base/io.h"
+#include "guest/cgroups.h"
 #include "guest/landlock.h"
 
 #include <grp.h>
-#include <linux/capability.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 
-#define CGROUP_MOUNT "/tmp/.cgroup"
+/* What only the agent may do, and only until the sandbox is claimed. */
+static const int set_up_capabilities[] = {CAP_SYS_ADMIN, CAP_SYS_TIME};
 
-int confine_boot(struct guest *guest, struct error *err)
+int confine_boot(struct error *err)
 {
     /* The bounding set caps what exec can grant. The agent keeps what it already holds. */
-    if (prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
-        return err_sys(err, "protect the agent");
-    if (guest->shared_kernel)
-        return 0;
-
-    if (mkdir(CGROUP_MOUNT, 0700) < 0 || mount("none", CGROUP_MOUNT, "cgroup", 0, "pids") < 0 ||
-        mkdir(CGROUP_MOUNT "/task", 0700) < 0)
-        return err_sys(err, "create the task's cgroup");
-    /* Only this descriptor will reach it, so a task that is root cannot lift its limit. */
-    guest->pids_fd = open_dir_at(AT_FDCWD, CGROUP_MOUNT "/task");
-    if (guest->pids_fd < 0 || umount2(CGROUP_MOUNT, MNT_DETACH) < 0)
-        return err_sys(err, "hide the task's cgroup");
-    return 0;
+    for (size_t i = 0; i < ARRAY_LEN(set_up_capabilities); i++) {
+        if (prctl(PR_CAPBSET_DROP, set_up_capabilities[i], 0, 0, 0) < 0)
+            return err_sys(err, "keep the agent's capabilities from tasks");
+    }
+    return prctl(PR_SET_DUMPABLE, 0) < 0 ? err_sys(err, "protect the agent") : 0;
 }
 
 int confine_claim(struct guest *guest, struct error *err)
@@ -51,11 +41,7 @@ int confine_claim(struct guest *guest, struct error *err)
     if (missing > 0)
         return err_set(err, -ERANGE, "only %d CPUs are available; lower --cpus",
                        CPU_COUNT(&allowed));
-
-    if (guest->pids_fd >= 0 &&
-        write_text_at(guest->pids_fd, "pids.max", "%u", guest->limits.pids) < 0)
-        return err_sys(err, "set the process limit");
-    return 0;
+    return cgroups_limit(guest, err);
 }
 
 int confine_seal(struct guest *guest, struct error *err)
@@ -63,30 +49,26 @@ int confine_seal(struct guest *guest, struct error *err)
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
 
-    int r =
-        guest->shared_kernel ? landlock_build(guest->limits.writable, &guest->landlock_fd, err) : 0;
+    int r = guest->kernel == KERNEL_HOST
+                ? landlock_build(guest->limits.writable, &guest->landlock_fd, err)
+                : 0;
     if (r < 0)
         return r;
 
     if (syscall(SYS_capget, &header, sets) < 0)
         return err_sys(err, "read the agent's capabilities");
-    sets[0].effective &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
-    sets[0].permitted &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
-    return syscall(SYS_capset, &header, sets) < 0 ? err_sys(err, "drop CAP_SYS_ADMIN") : 0;
+    for (size_t i = 0; i < ARRAY_LEN(set_up_capabilities); i++) {
+        sets[0].effective &= ~CAP_TO_MASK(set_up_capabilities[i]);
+        sets[0].permitted &= ~CAP_TO_MASK(set_up_capabilities[i]);
+    }
+    return syscall(SYS_capset, &header, sets) < 0 ? err_sys(err, "drop capabilities") : 0;
 }
 
 int confine_process(const struct guest *guest, pid_t pid)
 {
-    char number[16];
-
     if (sched_setaffinity(pid, sizeof(guest->cpus), &guest->cpus) < 0)
         return -1;
-    if (guest->pids_fd < 0)
-        return 0;
-
-    AUTO_CLOSE int members = openat(guest->pids_fd, "cgroup.procs", O_WRONLY | O_CLOEXEC);
-    int len = snprintf(number, sizeof(number), "%d", pid ? pid : getpid());
-    return members < 0 ? -1 : write_all(members, number, (size_t)len);
+    return cgroups_count_process(guest, pid);
 }
 
 int confine_self(const struct guest *guest)
@@ -102,7 +84,6 @@ uint32_t confine_reached(const struct guest *guest, unsigned just_exited)
 {
     uint32_t reached = 0;
     struct statfs scratch;
-    char count[32];
 
     if (fstatfs(guest->scratch_fd, &scratch) == 0) {
         if (scratch.f_bfree == 0)
@@ -110,9 +91,7 @@ uint32_t confine_reached(const struct guest *guest, unsigned just_exited)
         if (scratch.f_files > 0 && scratch.f_ffree == 0)
             reached |= REACHED_INODES;
     }
-    if (guest->pids_fd >= 0 &&
-        read_text_at(guest->pids_fd, "pids.current", count, sizeof(count)) == 0 &&
-        strtoul(count, NULL, 10) + just_exited >= guest->limits.pids)
+    if (cgroups_process_count(guest) + just_exited >= guest->limits.pids)
         reached |= REACHED_PIDS;
     return reached;
 }

@@ -3,11 +3,10 @@
 
 #include "guest/guest.h"
 
-/* Makes sure that no program started from now on can mount, or inspect the agent. In a kernel of
- * our own, whose processes the host cannot count, also prepares their limit. */
-int confine_boot(struct guest *guest, struct error *err);
+/* Makes sure that no program started from now on can mount, set the clock or inspect the agent. */
+int confine_boot(struct error *err);
 
-/* Picks the task's CPUs and sets its process limit. */
+/* Picks the task's CPUs and sets its cgroups' limits. */
 int confine_claim(struct guest *guest, struct error *err);
 
 /* Builds the Landlock ruleset, then gives up mounting for good. Comes last. */

@@ -5,8 +5,14 @@
 
 #include <sched.h>
 
+enum kernel {
+    KERNEL_HOST,
+    KERNEL_GVISOR,
+    KERNEL_VM, /* Linux, with RAM, a clock and a random generator that the host does not manage */
+};
+
 struct guest {
-    bool shared_kernel; /* the kernel is the host's */
+    enum kernel kernel;
     bool needs_statx_shim;
     const char **template_env;
     char host_name[64];
@@ -19,4 +25,5 @@ struct guest {
     int scratch_fd;  /* the one file system that holds all that the task writes */
     int landlock_fd; /* the task's ruleset, or -1 where the kernel has no Landlock */
     int pids_fd;     /* the task's cgroup in a kernel of our own, or -1 */
+    int memory_fd;   /* its cgroup for memory in a virtual machine, or -1 */
 };

@@ -1,5 +1,6 @@
 #include "guest/jobs.h"
 
+#include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/files.h"
 #include "guest/spawn.h"
@@ -23,7 +24,7 @@ static int send_result(struct jobs *jobs, uint32_t call, const struct call_resul
 static int open_lanes_for_task(const struct guest *guest, int stdio[LANE_COUNT],
                                int ours[LANE_COUNT])
 {
-    if (!guest->shared_kernel)
+    if (guest->kernel == KERNEL_GVISOR)
         return seteuid(guest->uid) < 0 || lanes_open(stdio, ours) < 0 ? -1 : seteuid(0);
 
     int r = lanes_open(stdio, ours);
@@ -78,7 +79,7 @@ static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor
         if (dup2(stdio[fd], fd) < 0)
             return err_sys(err, "connect the lanes");
     }
-    if (type == MSG_PUT && confine_self(jobs->guest) < 0)
+    if (type == MSG_PUT && (cgroups_count_memory(jobs->guest) < 0 || confine_self(jobs->guest) < 0))
         return err_sys(err, "become the task's user");
     if (dup2(jobs->ledger_fd, HELPER_LEDGER_FD) < 0)
         return err_sys(err, "keep the ledger");
@@ -129,6 +130,7 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
     if (!job)
         return err_set(err, -EBUSY, "more than %d calls are running", JOBS_MAX);
 
+    uint64_t oom_kills = cgroups_oom_kills(jobs->guest);
     int r = connect_lanes(jobs, call, body, stdio, err);
     if (r == 0)
         r = type == MSG_TASK ? start_task(jobs, body, stdio, &pid, err)
@@ -136,7 +138,7 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
     if (r > 0)
         return send_result(jobs, call, &(struct call_result){OUTCOME_NOT_STARTED, r, 0}, err);
     if (r == 0)
-        *job = (struct job){.pid = pid, .call = call, .is_task = type == MSG_TASK};
+        *job = (struct job){pid, call, type == MSG_TASK, .oom_kills_before = oom_kills};
     return r;
 }
 
@@ -169,6 +171,14 @@ void jobs_cancel(struct jobs *jobs, uint32_t call)
     }
 }
 
+static void note_ending(const struct jobs *jobs, struct job *job, int status)
+{
+    job->result.outcome = WIFEXITED(status) ? OUTCOME_EXITED : OUTCOME_SIGNALED;
+    job->result.value = WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
+    if (cgroups_oom_kills(jobs->guest) > job->oom_kills_before)
+        job->result = (struct call_result){.outcome = OUTCOME_MEMORY};
+}
+
 int jobs_reap(struct jobs *jobs, struct error *err)
 {
     struct job task = {0};
@@ -181,8 +191,7 @@ int jobs_reap(struct jobs *jobs, struct error *err)
         if (pid == jobs->warm.pid)
             warm_release(&jobs->warm);
         if (job) {
-            job->result.outcome = WIFEXITED(status) ? OUTCOME_EXITED : OUTCOME_SIGNALED;
-            job->result.value = WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
+            note_ending(jobs, job, status);
             if (job->is_task) {
                 job->result.reached |= confine_reached(jobs->guest, 1);
                 task = *job;

@@ -10,6 +10,7 @@ struct job {
     pid_t pid; /* 0 in a free slot */
     uint32_t call;
     bool is_task;
+    uint64_t oom_kills_before;
     struct call_result result;
 };
 

@@ -1,5 +1,6 @@
 #include "guest/spawn.h"
 
+#include "guest/cgroups.h"
 #include "guest/confine.h"
 
 #include <signal.h>
@@ -67,7 +68,7 @@ static int prepare_child(const struct guest *guest, const struct spawn *spawn)
     }
     sigemptyset(&none);
     if (signal(SIGPIPE, SIG_DFL) == SIG_ERR || sigprocmask(SIG_SETMASK, &none, NULL) < 0 ||
-        setsid() < 0)
+        setsid() < 0 || cgroups_count_memory(guest) < 0)
         return -1;
     if (spawn->confined && (confine_process(guest, 0) < 0 || confine_self(guest) < 0))
         return -1;

@@ -3,8 +3,11 @@
 #include "base/io.h"
 
 #include <inttypes.h>
+#include <linux/random.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <time.h>
 
 /* The scratch file system is assembled on /tmp, which every image has. */
 #define SCRATCH "/tmp"
@@ -75,8 +78,36 @@ static int write_identity(const struct guest *guest, struct error *err)
     return write_file("/etc/machine-id", text, err);
 }
 
-int system_wake(const struct guest *guest, struct error *err)
+/* Clones share the kernel's generator, and it would not take new input for up to a minute. */
+static int reseed_kernel(const char *seed)
 {
+    struct {
+        int entropy_bits;
+        int len;
+        char bytes[SEED_DIGITS];
+    } input = {4 * SEED_DIGITS, SEED_DIGITS, {0}}; /* struct rand_pool_info */
+    AUTO_CLOSE int fd = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+
+    errno = EINVAL;
+    if (strlen(seed) != SEED_DIGITS)
+        return -1;
+    memcpy(input.bytes, seed, SEED_DIGITS);
+    return ioctl(fd, RNDADDENTROPY, &input) < 0 ? -1 : ioctl(fd, RNDRESEEDCRNG, 0);
+}
+
+int system_set_date(const struct guest *guest, uint64_t date_us, struct error *err)
+{
+    struct timespec date = {(time_t)(date_us / 1000000), (long)(date_us % 1000000 * 1000)};
+
+    if (guest->kernel == KERNEL_VM && clock_settime(CLOCK_REALTIME, &date) < 0)
+        return err_sys(err, "set the clock");
+    return 0;
+}
+
+int system_wake(const struct guest *guest, const char *seed, struct error *err)
+{
+    if (guest->kernel == KERNEL_VM && reseed_kernel(seed) < 0)
+        return err_sys(err, "reseed the kernel");
     if (sethostname(guest->host_name, strlen(guest->host_name)) < 0)
         return err_sys(err, "set the host name");
     return write_identity(guest, err);
@@ -93,7 +124,7 @@ static int mount_scratch(struct guest *guest, struct error *err)
     snprintf(options + plain, sizeof(options) - (size_t)plain, ",nr_inodes=%" PRIu64,
              guest->limits.inodes + own_inodes);
     int r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, options, err);
-    if (r == -EINVAL && !guest->shared_kernel) {
+    if (r == -EINVAL && guest->kernel == KERNEL_GVISOR) {
         /* Old gVisor cannot count inodes. They sit in its own memory, under the memory limit. */
         options[plain] = '\0';
         r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, options, err);
@@ -140,14 +171,14 @@ static int assemble_writable_root(const struct guest *guest, struct error *err)
 {
     /* Linux needs MS_REC to carry the masks over /proc along. gVisor has none to carry, and its
      * old releases refuse the flag. */
-    unsigned long recursive = guest->shared_kernel ? MS_REC : 0;
+    unsigned long recursive = guest->kernel == KERNEL_GVISOR ? 0 : MS_REC;
     char options[128];
 
     if (mkdir(SCRATCH "/upper", 0755) < 0 || mkdir(SCRATCH "/work", 0755) < 0 ||
         mkdir(NEW_ROOT, 0755) < 0)
         return err_sys(err, "prepare the writable layer");
     snprintf(options, sizeof(options), "lowerdir=/,upperdir=%s/upper,workdir=%s/work%s", SCRATCH,
-             SCRATCH, guest->shared_kernel ? ",userxattr" : "");
+             SCRATCH, guest->kernel == KERNEL_HOST ? ",userxattr" : "");
 
     int r = mount_as("overlay", NEW_ROOT, 0, options, err);
     if (r == 0)

@@ -8,6 +8,7 @@
 #include <sys/file.h>
 
 #define NAME_PREFIX "cloche-"
+#define CGROUP_ID_DIGITS 16 /* hexadecimal */
 #define EMPTYING_MS 3000
 #define CPU_PERIOD_US 100000
 
@@ -44,12 +45,13 @@ static int create_locked(int parent_fd, const char *name, struct error *err)
     return err_sys(err, "open the new cgroup");
 }
 
-int cgroup_create(struct cgroup *cgroup, const char *id, struct error *err)
+int cgroup_create(struct cgroup *cgroup, struct error *err)
 {
-    *cgroup = (struct cgroup){.fds = {-1, -1, -1}};
-    snprintf(cgroup->name, sizeof(cgroup->name), NAME_PREFIX "%s", id);
+    *cgroup = (struct cgroup){.name = NAME_PREFIX, .fds = {-1, -1, -1}};
 
     int r = cgroup_host_open(&cgroup->host, err);
+    if (r == 0 && random_hex(cgroup->name + strlen(NAME_PREFIX), CGROUP_ID_DIGITS + 1) < 0)
+        return err_sys(err, "draw an id");
     for (size_t i = 0; r >= 0 && i < CGROUP_CONTROLLERS; i++) {
         size_t first = first_sharing(&cgroup->host, i);
         if (first == i) {
@@ -169,27 +171,13 @@ int cgroup_join(const struct cgroup *cgroup)
     return 0;
 }
 
-/* The number after `key` at the start of a line. */
-static uint64_t read_counter(int dir_fd, const char *file, const char *key)
-{
-    char text[512];
-    char *rest = text;
-
-    read_text_at(dir_fd, file, text, sizeof(text));
-    for (const char *line; (line = strsep(&rest, "\n"));) {
-        if (str_starts(line, key))
-            return strtoull(line + strlen(key), NULL, 10);
-    }
-    return 0;
-}
-
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup)
 {
-    return read_counter(cgroup->fds[CGROUP_MEMORY],
-                        cgroup->host.v2 ? "memory.events" : "memory.oom_control", "oom_kill ");
+    return read_counter_at(cgroup->fds[CGROUP_MEMORY],
+                           cgroup->host.v2 ? "memory.events" : "memory.oom_control", "oom_kill ");
 }
 
 uint64_t cgroup_refused_forks(const struct cgroup *cgroup)
 {
-    return read_counter(cgroup->fds[CGROUP_PIDS], "pids.events", "max ");
+    return read_counter_at(cgroup->fds[CGROUP_PIDS], "pids.events", "max ");
 }

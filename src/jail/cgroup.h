@@ -3,8 +3,6 @@
 
 #include "jail/cgroup_host.h"
 
-#define CGROUP_ID_DIGITS 16 /* hexadecimal */
-
 struct cgroup {
     struct cgroup_host host;
     char name[48];
@@ -17,8 +15,9 @@ struct cgroup_limits {
     uint64_t pids;
 };
 
-/* On success the cgroup has no limits yet. It needs cgroup_destroy() whatever this returns. */
-int cgroup_create(struct cgroup *cgroup, const char *id, struct error *err);
+/* The cgroup has a random name, and no limits yet. It needs cgroup_destroy() whatever this returns.
+ */
+int cgroup_create(struct cgroup *cgroup, struct error *err);
 /* Its processes must be dead, or about to be. */
 void cgroup_destroy(struct cgroup *cgroup);
 /* Removes the cgroups of keepers that were killed before they could. */

@@ -6,14 +6,13 @@
 #include "base/io.h"
 #include "base/process.h"
 
+#include <assert.h>
 #include <grp.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
-#include <net/if.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -33,22 +32,23 @@ static int become_jail_root(void)
     return setgroups(0, NULL) < 0 || setresgid(0, 0, 0) < 0 ? -1 : setresuid(0, 0, 0);
 }
 
-static int raise_loopback(void)
-{
-    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
-
-    return fd < 0 ? -1 : ioctl(fd, SIOCSIFFLAGS, &request);
-}
-
-/* Leaves nothing of the caller's to inherit: no descriptor, terminal or signal state. */
-static int shed_inheritance(int channel_fd, int log_fd)
+/* Leaves nothing of the caller's to inherit: no terminal or signal state, and no descriptor but
+ * `fds`, numbered from 0. The descriptor at `report_fd` moves out of their way. */
+static int shed_inheritance(int *fds, int count, int *report_fd)
 {
     struct rlimit files;
 
-    if (dup2(channel_fd, STDIN_FILENO) < 0 || dup2(channel_fd, STDOUT_FILENO) < 0 ||
-        dup2(log_fd, STDERR_FILENO) < 0 || close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) < 0 ||
-        setsid() < 0)
+    if (report_fd && (*report_fd = fcntl(*report_fd, F_DUPFD_CLOEXEC, count)) < 0)
+        return -1;
+    for (int i = 0; i < count; i++) {
+        if (fds[i] < count && (fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, count)) < 0)
+            return -1;
+    }
+    for (int i = 0; i < count; i++) {
+        if (dup2(fds[i], i) < 0)
+            return -1;
+    }
+    if (close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) < 0 || setsid() < 0)
         return -1;
     process_reset_signals();
 
@@ -62,31 +62,31 @@ static int shed_inheritance(int channel_fd, int log_fd)
 
 static int drop_privileges(const struct jail_spec *spec)
 {
-    /* Root's capabilities after exec are its bounding set. EINVAL is one that this kernel lacks. */
-    for (int capability = 0; capability < 64; capability++) {
-        if (!(spec->capabilities >> capability & 1) &&
-            prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) < 0 && errno != EINVAL)
-            return -1;
-    }
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+    if (process_bound_privileges(spec->capabilities) < 0)
         return -1;
     return spec->seccomp ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, spec->seccomp) : 0;
 }
 
 /* Returns only on failure. */
-static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int parent_fd,
+static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int *parent_fd,
                       struct error *err)
 {
+    int fds[3 + JAIL_MAX_MORE_FDS] = {spec->channel_fd, spec->channel_fd, spec->log_fd};
     char mapped;
 
+    assert(spec->more_fd_count <= JAIL_MAX_MORE_FDS);
+    for (size_t i = 0; i < spec->more_fd_count; i++)
+        fds[3 + i] = spec->more_fds[i];
+
     /* First, while this process still has the host user that owns the cgroup's files. */
-    if ((!spec->cgroup->host.v2 && cgroup_join(spec->cgroup) < 0) || unshare(CLONE_NEWCGROUP) < 0)
+    if ((spec->cgroup && !spec->cgroup->host.v2 && cgroup_join(spec->cgroup) < 0) ||
+        unshare(CLONE_NEWCGROUP) < 0)
         return err_sys(err, "enter the cgroup");
-    if (read(parent_fd, &mapped, 1) != 1 || become_jail_root() < 0)
+    if (read(*parent_fd, &mapped, 1) != 1 || become_jail_root() < 0)
         return err_sys(err, "take the jail's ids");
 
     /* After the change of user, which clears it. The poll catches a parent that died before. */
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || poll(&(struct pollfd){.fd = parent_fd}, 1, 0) != 0)
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || poll(&(struct pollfd){.fd = *parent_fd}, 1, 0) != 0)
         return err_sys(err, "tie the jail to its keeper");
 
     umask(022);
@@ -96,11 +96,12 @@ static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int
     if (sethostname("cloche", strlen("cloche")) < 0 || setdomainname("", 0) < 0 ||
         (spec->loopback && raise_loopback() < 0))
         return err_sys(err, "set up the jail's network");
-    if (shed_inheritance(spec->channel_fd, spec->log_fd) < 0)
+    if (shed_inheritance(fds, 3 + (int)spec->more_fd_count, parent_fd) < 0)
         return err_sys(err, "close the host's descriptors");
     if (drop_privileges(spec) < 0)
         return err_sys(err, "drop privileges");
-    execve(spec->argv[0], (char *const *)spec->argv, no_environment);
+    execve(spec->argv[0], (char *const *)spec->argv,
+           spec->env ? (char *const *)spec->env : no_environment);
     return err_sys(err, "run %s (every user must be allowed to read and run it)", spec->argv[0]);
 }
 
@@ -142,7 +143,7 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0)
         return err_sys(err, "create a socket");
 
-    bool v2 = spec->cgroup->host.v2;
+    bool v2 = spec->cgroup && spec->cgroup->host.v2;
     struct clone_args args = {
         .flags = NAMESPACES | CLONE_PIDFD | (v2 ? CLONE_INTO_CGROUP : 0),
         .pidfd = (uintptr_t)&jail->pidfd,
@@ -157,7 +158,7 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
     }
     if (pid == 0) {
         close_fd(&link[0]);
-        enter_jail(spec, &plan, link[1], err);
+        enter_jail(spec, &plan, &link[1], err);
         write_all(link[1], err->text, strlen(err->text));
         _exit(EXIT_FAILURE);
     }
@@ -171,13 +172,48 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
     return r;
 }
 
+int jail_complete(const struct jail_spec *spec, int timeout_ms, int *ret_status, struct error *err)
+{
+    AUTO(close_pair) int log[2] = {-1, -1};
+    AUTO_CLOSE int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    struct jail_spec logged = *spec;
+    char words[512] = {0};
+    siginfo_t end = {0};
+    struct jail jail;
+
+    if (null_fd < 0 || pipe2(log, O_CLOEXEC | O_NONBLOCK) < 0)
+        return err_sys(err, "create a log");
+    logged.channel_fd = null_fd;
+    logged.log_fd = log[1];
+    int r = jail_start(&jail, &logged, err);
+    if (r < 0)
+        return r;
+
+    if (!jail_wait(&jail, timeout_ms)) {
+        /* It may be stuck in the kernel, beyond even this signal. We must not wait for it. */
+        jail_kill(&jail);
+        if (jail_wait(&jail, 1000))
+            jail_destroy(&jail);
+        close_fd(&jail.pidfd);
+        return err_set(err, -ETIMEDOUT, "it did not finish within %d s", timeout_ms / 1000);
+    }
+    waitid(P_PIDFD, (id_t)jail.pidfd, &end, WEXITED);
+    close_fd(&jail.pidfd);
+    *ret_status = end.si_status + (end.si_code == CLD_EXITED ? 0 : 128);
+    if (*ret_status == 0)
+        return 0;
+    if (read(log[0], words, sizeof(words) - 1) <= 0)
+        return err_set(err, -EPIPE, "it failed with status %d", *ret_status);
+    return err_set(err, -EPIPE, "%.*s", (int)strcspn(words, "\n"), words);
+}
+
 /* Only the children of a process enter the PID namespace that it joins, hence the second fork. */
 static int run_inside(const struct jail *jail, const char *const *argv, int log_fd,
                       struct error *err)
 {
     AUTO_CLOSE int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
 
-    if (null_fd < 0 || shed_inheritance(null_fd, log_fd) < 0 ||
+    if (null_fd < 0 || shed_inheritance((int[]){null_fd, null_fd, log_fd}, 3, NULL) < 0 ||
         setns(jail->pidfd, NAMESPACES | CLONE_NEWCGROUP) < 0 || become_jail_root() < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return err_sys(err, "enter the jail");

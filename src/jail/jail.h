@@ -17,15 +17,19 @@
 #define JAIL_ID_COUNT 65536U
 
 #define JAIL_ALL_CAPABILITIES UINT64_MAX
+#define JAIL_MAX_MORE_FDS 8
 
 struct jail_spec {
     const struct jail_mount *mounts;
     size_t mount_count;
-    const struct cgroup *cgroup;
-    const char *const *argv; /* run with an empty environment */
-    int channel_fd;          /* becomes standard input and output */
-    int log_fd;              /* becomes standard error */
-    uint64_t capabilities;   /* a mask; they count only inside the jail */
+    const struct cgroup *cgroup; /* NULL, to stay in ours, only if nothing hostile will run */
+    const char *const *argv;
+    const char *const *env; /* NULL for an empty one */
+    int channel_fd;         /* becomes standard input and output */
+    int log_fd;             /* becomes standard error */
+    const int *more_fds;    /* become descriptors 3 and up */
+    size_t more_fd_count;
+    uint64_t capabilities; /* a mask; they count only inside the jail */
     /* NULL for a runtime that loads its own. */
     const struct sock_fprog *seccomp;
     bool loopback;
@@ -37,6 +41,11 @@ struct jail {
 
 /* Returns once the program has been executed. The caller must have one thread. */
 int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *err);
+
+/* Runs a program in a new jail and waits for it. What it prints is the error if it fails, and the
+ * spec's own channel and log are not used. -ETIMEDOUT if it takes longer than `timeout_ms`; -EPIPE
+ * if it fails; and `ret_status` is then its exit status, or 128 and its signal. */
+int jail_complete(const struct jail_spec *spec, int timeout_ms, int *ret_status, struct error *err);
 
 /* Runs one more program in the jail, as its root, and waits for it to succeed. */
 int jail_run(const struct jail *jail, const char *const *argv, int log_fd, struct error *err);

@@ -3,5 +3,9 @@
 
 #include <linux/filter.h>
 
-/* For the agent and its tasks, when they run on the host's kernel. */
+/* For the agent and its tasks when they run on the host's kernel, and for the host's own programs.
+ */
 extern const struct sock_fprog seccomp_container;
+
+/* For the KVM monitor: the jail loads the first, and the monitor adds the second. */
+extern const struct sock_fprog seccomp_monitor_starting, seccomp_monitor_running;

@@ -7,6 +7,11 @@
 /* Polled, because version 1's notification also fires for a neighbour, and before the kill. */
 #define MEMORY_CHECK_MS 50
 
+static uint64_t grace_ms(const struct calls *calls)
+{
+    return calls->machine->tier->slow ? 10 * GRACE_MS : GRACE_MS;
+}
+
 static struct call *find_call(struct calls *calls, uint32_t id)
 {
     for (size_t i = 0; i < CALLS_MAX; i++) {
@@ -36,7 +41,9 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
 
     if (type != MSG_RESULT || !call || call->answered)
         return err_set(err, -EPROTO, "message %u came out of turn", type);
-    struct call_result result = call_result_take(body, OUTCOME_NOT_STARTED);
+    bool manages_memory = calls->machine->launch.shape.ram_bytes > 0;
+    struct call_result result =
+        call_result_take(body, manages_memory ? OUTCOME_MEMORY : OUTCOME_NOT_STARTED);
     if (!cursor_finished(body))
         return err_set(err, -EPROTO, "a result is malformed");
 
@@ -47,7 +54,7 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
     else
         call->result = result;
     call->answered = true;
-    call->deadline_ms = clock_ms() + GRACE_MS; /* for what is left in its lanes */
+    call->deadline_ms = clock_ms() + grace_ms(calls); /* for what is left in its lanes */
     mux_drop(&calls->machine->mux, lane_stream(id, LANE_IN));
     return 0;
 }
@@ -170,7 +177,7 @@ static void ask_to_stop(struct calls *calls, struct call *call, enum outcome lim
     struct error ignored;
 
     note_limit(call, limit);
-    call->deadline_ms = clock_ms() + GRACE_MS;
+    call->deadline_ms = clock_ms() + grace_ms(calls);
     mux_send(&calls->machine->mux, MSG_CANCEL, call->id, NULL, &ignored);
 }
 
@@ -180,7 +187,7 @@ static void enforce(struct calls *calls, struct call *call, uint64_t now, bool c
 
     /* A slow reader is the client's doing, and must not cost it the end of the output. */
     if (call->answered && output_state(calls, call).backed_up)
-        call->deadline_ms = now + GRACE_MS;
+        call->deadline_ms = now + grace_ms(calls);
 
     if (running && check_memory && ran_out_of_memory(calls, call))
         ask_to_stop(calls, call, OUTCOME_MEMORY);

@@ -8,12 +8,12 @@
 #include "base/error.h"
 #include "base/packet.h"
 
-#define CONTROL_VERSION 1
+#define CONTROL_VERSION 2
 #define SERVER_SOCKET "server.sock"
 
 enum control_type {
     /* To a keeper. */
-    CONTROL_START = 1, /* u32 version, str tier, str template, u32 in the background */
+    CONTROL_START = 1, /* u32 version, u32 in the background, struct sandbox_spec */
     CONTROL_CLAIM,     /* struct limits */
     /* u32 call, u32 MSG_PUT, MSG_TASK or MSG_GET, u64 timeout in ms, then that message's body.
      * The lanes come attached. */
@@ -25,7 +25,7 @@ enum control_type {
     CONTROL_RESULT, /* u32 call, struct call_result; sent once the outward lanes have closed */
 
     /* To the server, one to a connection. */
-    CONTROL_TAKE,   /* u32 version, str tier, str template */
+    CONTROL_TAKE,   /* u32 version, struct sandbox_spec */
     CONTROL_STATUS, /* u32 version */
 
     /* From the server. */

@@ -10,6 +10,7 @@
 #include "base/process.h"
 #include "sandbox/calls.h"
 #include "sandbox/control.h"
+#include "sandbox/spec.h"
 #include "sandbox/start.h"
 
 #include <signal.h>
@@ -27,24 +28,28 @@ static int take_order(struct order *order, struct error *err)
 {
     AUTO_PACKET struct packet packet = {0};
     AUTO_HOME struct home home = {.fd = -1};
+    struct sandbox_spec spec;
 
     int r = control_expect(CONTROL_FD, CONTROL_START, &packet, err);
     if (r < 0)
         return r;
     uint32_t version = cursor_u32(&packet.body);
-    const char *tier = cursor_str(&packet.body);
-    const char *template = cursor_str(&packet.body);
     order->background = cursor_u32(&packet.body) != 0;
-    if (version != CONTROL_VERSION || !cursor_finished(&packet.body))
+    if (version != CONTROL_VERSION)
         return err_set(err, -EPROTO, "cloche has been upgraded; restart 'cloche serve'");
 
-    r = tier_find(tier, &order->tier, err);
+    r = sandbox_spec_take(&packet.body, &spec, err);
+    if (r < 0)
+        return r;
+    order->tier = spec.tier;
+    order->shape = limits_shape(&spec.limits, spec.tier);
+    order->cold = spec.cold;
+
+    r = home_open(&home, err);
     if (r == 0)
-        r = home_open(&home, err);
+        r = tier_require(order->tier, &home, &order->runtime, err);
     if (r == 0)
-        r = tier_probe(order->tier, &home, &order->runtime, err);
-    if (r == 0)
-        r = template_open(&home, template, &order->image, err);
+        r = template_open(&home, spec.template, &order->image, err);
     if (r == 0 && chdir("/") < 0)
         return err_sys(err, "leave the caller's folder");
     return r;

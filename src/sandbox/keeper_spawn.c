@@ -18,7 +18,7 @@ static bool needs_own_scope(void)
            cgroup_host_open(&host, &ignored) == -EBUSY && access("/run/systemd/system", F_OK) == 0;
 }
 
-int keeper_spawn(const struct tier *tier, const char *template, bool background, pid_t *ret_pid,
+int keeper_spawn(const struct sandbox_spec *spec, bool background, pid_t *ret_pid,
                  struct error *err)
 {
     AUTO(close_pair) int control[2] = {-1, -1};
@@ -30,9 +30,8 @@ int keeper_spawn(const struct tier *tier, const char *template, bool background,
         return r;
 
     buffer_put_u32(&order, CONTROL_VERSION);
-    buffer_put_str(&order, tier->name);
-    buffer_put_str(&order, template);
     buffer_put_u32(&order, background);
+    sandbox_spec_put(&order, spec);
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0 ||
         packet_send(control[0], CONTROL_START, &order, NULL, 0) < 0)
         return err_sys(err, "create a control socket");

@@ -36,6 +36,21 @@ uint64_t limits_inodes(const struct limits *limits)
     return MAX(limits->disk_bytes / (8 * KIB), 256);
 }
 
+struct cgroup_limits limits_for_cgroup(const struct limits *limits)
+{
+    return (struct cgroup_limits){limits->memory_bytes, limits->cpu_milli, limits->pids};
+}
+
+struct shape limits_shape(const struct limits *limits, const struct tier *tier)
+{
+    return tier->shape ? tier->shape(limits_for_cgroup(limits)) : (struct shape){0};
+}
+
+bool shape_equal(struct shape a, struct shape b)
+{
+    return a.ram_bytes == b.ram_bytes && a.cpus == b.cpus;
+}
+
 void limits_put(struct buffer *buf, const struct limits *limits)
 {
     buffer_put_u64(buf, limits->memory_bytes);

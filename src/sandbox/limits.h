@@ -1,8 +1,9 @@
-/* What a sandbox may use. Applied when it is claimed, so one pool serves any limits. */
+/* What a sandbox may use. Applied when it is claimed, so one pool serves all of one shape. */
 #pragma once
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "tiers/tier.h"
 
 struct limits {
     uint64_t memory_bytes;
@@ -22,6 +23,12 @@ int limits_check(const struct limits *limits, struct error *err);
 
 /* The inode limit follows from the disk limit, as it does on a formatted disk. */
 uint64_t limits_inodes(const struct limits *limits);
+
+/* The part of them that a cgroup enforces. */
+struct cgroup_limits limits_for_cgroup(const struct limits *limits);
+/* A sandbox can take only limits that give the shape that it started with. */
+struct shape limits_shape(const struct limits *limits, const struct tier *tier);
+bool shape_equal(struct shape a, struct shape b);
 
 void limits_put(struct buffer *buf, const struct limits *limits);
 struct limits limits_take(struct cursor *cur);

@@ -9,10 +9,12 @@
 #include <sys/socket.h>
 
 /* Generous: a warm-up in the background of a busy or emulated host is slow, but it is not stuck. */
-#define START_TIMEOUT_MS (UINT64_C(10) * 60 * 1000)
+#define WARM_UP_TIMEOUT_MS (UINT64_C(10) * 60 * 1000)
+#define BOOT_TIMEOUT_MS (UINT64_C(2) * 60 * 1000) /* until the agent's first word */
 /* A busy host has no idle time. After this long, work in the background gets its fair share. */
 #define BACKGROUND_MS 1000
 #define LOG_TAIL_BYTES 600
+#define PANIC "Kernel panic"
 
 static int on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,
                      struct error *err)
@@ -22,6 +24,7 @@ static int on_answer(void *context, uint32_t type, uint32_t id, struct cursor *b
     if (type != MSG_READY || id != 0 || !cursor_finished(body) || machine->answers_due == 0)
         return err_set(err, -EPROTO, "message %u came out of turn", type);
     machine->answers_due--;
+    machine->has_answered = true;
     return 0;
 }
 
@@ -47,9 +50,11 @@ static int open_channel(struct machine *machine, struct error *err)
     return 0;
 }
 
-static void put_guest_limits(struct buffer *buf, const struct limits *limits)
+static void put_guest_limits(const struct machine *machine, struct buffer *buf,
+                             const struct limits *limits)
 {
     struct guest_limits inside = {
+        .memory_bytes = MIN(limits->memory_bytes, machine->launch.shape.task_bytes),
         .disk_bytes = limits->disk_bytes,
         .inodes = limits_inodes(limits),
         .cpus = (uint32_t)howmany(limits->cpu_milli, 1000),
@@ -60,39 +65,51 @@ static void put_guest_limits(struct buffer *buf, const struct limits *limits)
     guest_limits_put(buf, &inside);
 }
 
-static int send_greetings(struct machine *machine, const struct image *image,
-                          enum machine_origin origin, struct error *err)
+static int ask(struct machine *machine, enum message_type type, const struct buffer *body,
+               struct error *err)
 {
-    AUTO_BUFFER struct buffer boot = {0};
-    AUTO_BUFFER struct buffer wake = {0};
-    int r = 0;
+    machine->answers_due++;
+    return mux_send(&machine->mux, type, 0, body, err);
+}
 
-    if (origin != MACHINE_RESTORE) {
-        buffer_put_u32(&boot, PROTOCOL_VERSION);
-        buffer_put_list(&boot, image->env);
-        buffer_put_str(&boot, image->warm_up);
-        put_guest_limits(&boot, &(struct limits)LIMITS_DEFAULT);
-        machine->answers_due++;
-        r = mux_send(&machine->mux, MSG_BOOT, 0, &boot, err);
-    }
-    if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT) {
-        buffer_put_str(&wake, machine->cgroup.name);
-        machine->answers_due++;
-        r = mux_send(&machine->mux, MSG_WAKE, 0, &wake, err);
-    }
-    return r;
+static int ask_to_boot(struct machine *machine, const struct image *image, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct limits likely = LIMITS_DEFAULT;
+
+    likely.memory_bytes = UINT64_MAX; /* all that the shape allows */
+    buffer_put_u32(&body, PROTOCOL_VERSION);
+    buffer_put_list(&body, image->env);
+    buffer_put_str(&body, image->warm_up);
+    put_guest_limits(machine, &body, &likely);
+    machine->answers_due++; /* the agent's greeting */
+    return ask(machine, MSG_BOOT, &body, err);
+}
+
+static int ask_to_wake(struct machine *machine, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    char seed[SEED_DIGITS + 1];
+
+    if (random_hex(seed, sizeof(seed)) < 0)
+        return err_sys(err, "draw a seed");
+    buffer_put_str(&body, machine->cgroup.name);
+    buffer_put_str(&body, seed);
+    return ask(machine, MSG_WAKE, &body, err);
 }
 
 static int await_answers(struct machine *machine, int control_fd, struct error *err)
 {
     struct pollfd control = {.fd = control_fd, .events = POLLIN | POLLRDHUP};
-    uint64_t deadline = clock_ms() + START_TIMEOUT_MS, hurry_at = clock_ms() + BACKGROUND_MS;
+    uint64_t began = clock_ms(), hurry_at = began + BACKGROUND_MS;
 
     while (machine->answers_due > 0) {
-        if (clock_ms() >= deadline)
+        uint64_t allowed = machine->has_answered ? WARM_UP_TIMEOUT_MS : BOOT_TIMEOUT_MS;
+        if (clock_ms() >= began + allowed)
             return err_set(err, -ETIMEDOUT, "the guest did not answer within %s",
-                           format_duration(START_TIMEOUT_MS).text);
-        int r = mux_poll(&machine->mux, &control, 1, poll_timeout(MIN(hurry_at, deadline)), err);
+                           format_duration(allowed).text);
+        int timeout = poll_timeout(MIN(hurry_at, began + allowed));
+        int r = mux_poll(&machine->mux, &control, 1, timeout, err);
         if (r < 0)
             return machine_explain(machine, r, err);
         if (control.revents & ~POLLIN)
@@ -106,35 +123,51 @@ static int await_answers(struct machine *machine, int control_fd, struct error *
     return 0;
 }
 
+static int rehearse(struct machine *machine, bool interpreter_too, int control_fd,
+                    struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_u32(&body, interpreter_too);
+    int r = ask(machine, MSG_REHEARSE, &body, err);
+    return r < 0 ? r : await_answers(machine, control_fd, err);
+}
+
 static int launch(struct machine *machine, const struct order *order, enum machine_origin origin,
                   struct error *err)
 {
+    const struct tier *tier = order->tier;
+    bool boots = origin == MACHINE_BOOT || origin == MACHINE_BOOT_TO_SNAPSHOT;
+    /* Others may be waiting for a snapshot, whoever is making it. */
+    bool background = order->background && (origin == MACHINE_BOOT || origin == MACHINE_RESTORE);
+    launch_fn start = boots ? tier->boot : origin == MACHINE_RESTORE ? tier->restore : tier->record;
+    uint32_t claim;
+
     int r = open_channel(machine, err);
     if (r < 0)
         return r;
     if (path_format(machine->rootfs, "%s/rootfs", order->image.path) < 0)
         return err_sys(err, "find the image");
-    /* Others may be waiting for a snapshot, whoever is making it. */
-    if (order->background && origin != MACHINE_BOOT_TO_SNAPSHOT)
+    if (background)
         cgroup_set_background(&machine->cgroup, true);
 
-    r = (origin == MACHINE_RESTORE ? order->tier->restore
-                                   : order->tier->boot)(&machine->jail, &machine->launch, err);
+    r = start(&machine->jail, &machine->launch, err);
     close_fd(&machine->launch.channel_fd);
-    if (r == 0)
-        r = send_greetings(machine, &order->image, origin, err);
+    if (r == 0 && boots)
+        r = ask_to_boot(machine, &order->image, err);
+    if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT)
+        r = ask_to_wake(machine, err);
     if (r == 0)
         r = await_answers(machine, order->control_fd, err);
+    if (r < 0)
+        return r;
 
-    uint32_t claim;
-    if (r == 0 && origin == MACHINE_RESTORE && order->background &&
-        packet_peek(order->control_fd, &claim) < 0) {
-        machine->answers_due++;
-        r = mux_send(&machine->mux, MSG_REHEARSE, 0, NULL, err);
-        if (r == 0)
-            r = await_answers(machine, order->control_fd, err);
-    }
-    return r;
+    /* What is recorded is paid for by every restore, so it leaves the interpreter out. */
+    if (origin == MACHINE_RESTORE_TO_RECORD)
+        return rehearse(machine, false, order->control_fd, err);
+    if (origin == MACHINE_RESTORE && background && packet_peek(order->control_fd, &claim) < 0)
+        return rehearse(machine, true, order->control_fd, err);
+    return 0;
 }
 
 int machine_start(struct machine *machine, const struct order *order, enum machine_origin origin,
@@ -143,15 +176,24 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
     *machine = (struct machine){
         .tier = order->tier,
         .jail.pidfd = -1,
-        .launch = {&order->runtime, &machine->cgroup, machine->rootfs, state_dir, -1, -1},
+        .launch =
+            {
+                .runtime = &order->runtime,
+                .cgroup = &machine->cgroup,
+                .image_dir = order->image.path,
+                .rootfs = machine->rootfs,
+                .shape = order->shape,
+                .state_dir = state_dir,
+                .channel_fd = -1,
+                .log_fd = -1,
+                .runtime_fd = -1,
+            },
         .log_fd = -1,
+        .live = true,
     };
     mux_init(&machine->mux, -1, on_answer, machine);
-    if (random_hex(machine->id, sizeof(machine->id)) < 0)
-        return err_sys(err, "draw an id");
 
-    machine->live = true;
-    int r = cgroup_create(&machine->cgroup, machine->id, err);
+    int r = cgroup_create(&machine->cgroup, err);
     if (r == 0)
         r = launch(machine, order, origin, err);
     if (r < 0)
@@ -159,9 +201,9 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
     return r;
 }
 
-int machine_snapshot(struct machine *machine, struct error *err)
+int machine_save(struct machine *machine, save_fn save, struct error *err)
 {
-    int r = machine->tier->snapshot(&machine->jail, &machine->launch, err);
+    int r = save(&machine->jail, &machine->launch, err);
 
     return r < 0 ? machine_explain(machine, r, err) : 0;
 }
@@ -169,22 +211,23 @@ int machine_snapshot(struct machine *machine, struct error *err)
 int machine_claim(struct machine *machine, const struct limits *limits, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
-    struct cgroup_limits outside = {
-        .memory_bytes = limits->memory_bytes,
-        .cpu_milli = limits->cpu_milli,
-        .pids = machine->tier->host_pids(limits->pids),
-    };
 
     cgroup_set_background(&machine->cgroup, false);
     int r = limits_check(limits, err);
-    if (r == 0)
-        r = cgroup_limit(&machine->cgroup, &outside, err);
+    if (r < 0)
+        return r;
+    if (!shape_equal(limits_shape(limits, machine->tier), machine->launch.shape))
+        return err_set(err, -EINVAL, "this sandbox was started for another --memory or --cpus");
+
+    struct cgroup_limits outside = machine->tier->host_limits(limits_for_cgroup(limits));
+    r = cgroup_limit(&machine->cgroup, &outside, err);
     if (r == -EBUSY)
         return err_set(err, r, "this template needs more than %s before any task; raise --memory",
                        format_size(limits->memory_bytes).text);
     if (r < 0)
         return r;
-    put_guest_limits(&body, limits);
+    put_guest_limits(machine, &body, limits);
+    buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
     return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
 }
 
@@ -200,8 +243,14 @@ int machine_explain(const struct machine *machine, int code, struct error *err)
     if (log.len == 0)
         return code == -EPIPE ? err_set(err, code, "the guest stopped and gave no reason") : code;
 
-    size_t tail = MIN(log.len, LOG_TAIL_BYTES);
-    return err_set(err, code, "the guest stopped: %.*s", (int)tail, log.data + log.len - tail);
+    /* A kernel says why it panics first, and ends with a page of its registers. */
+    const uint8_t *end = log.data + log.len,
+                  *words = memmem(log.data, log.len, PANIC, strlen(PANIC));
+    if (words)
+        end = memchr(words, '\r', (size_t)(end - words)) ?: end;
+    else
+        words = end - MIN(log.len, LOG_TAIL_BYTES);
+    return err_set(err, code, "the guest stopped: %.*s", (int)(end - words), words);
 }
 
 void machine_halt(struct machine *machine)
@@ -224,6 +273,7 @@ void machine_destroy(struct machine *machine)
     mux_done(&machine->mux);
     close_fd(&machine->launch.channel_fd);
     close_fd(&machine->launch.log_fd);
+    close_fd(&machine->launch.runtime_fd);
     close_fd(&machine->log_fd);
     machine->live = false;
 }

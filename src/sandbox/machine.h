@@ -11,13 +11,14 @@ struct order {
     const struct tier *tier;
     struct runtime runtime;
     struct image image;
+    struct shape shape;
+    bool cold;       /* use no snapshot */
     int control_fd;  /* a start is abandoned when this closes, and hurried when it has a packet */
     bool background; /* nobody is waiting yet */
 };
 
 struct machine {
     const struct tier *tier;
-    char id[CGROUP_ID_DIGITS + 1];
     char rootfs[PATH_MAX];
     struct cgroup cgroup;
     struct jail jail;
@@ -25,20 +26,23 @@ struct machine {
     struct mux mux;
     int log_fd;
     unsigned answers_due;
+    bool has_answered;
     bool live; /* it needs machine_destroy() */
 };
 
 enum machine_origin {
     MACHINE_BOOT,
-    MACHINE_BOOT_TO_SNAPSHOT, /* stops short of waking, ready for machine_snapshot() */
+    MACHINE_BOOT_TO_SNAPSHOT, /* stops short of waking, ready for machine_save() */
     MACHINE_RESTORE,
+    MACHINE_RESTORE_TO_RECORD, /* rehearses a task, ready for machine_save() */
 };
 
 /* Blocks until the agent answers. Returns -ECANCELED if the order was withdrawn, and -EPIPE if the
  * guest died. A machine that fails to start is destroyed. */
 int machine_start(struct machine *machine, const struct order *order, enum machine_origin origin,
                   const char *state_dir, struct error *err);
-int machine_snapshot(struct machine *machine, struct error *err);
+/* Has the tier's `snapshot` or `save_recording` write to the state folder. Ends the guest. */
+int machine_save(struct machine *machine, save_fn save, struct error *err);
 
 /* Applies the limits on both sides. The guest serves no call before it has done its part. */
 int machine_claim(struct machine *machine, const struct limits *limits, struct error *err);

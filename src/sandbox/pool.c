@@ -37,7 +37,7 @@ int pools_add(struct pools *pools, const struct tier *tier, const char *template
         return err_set(err, -ERANGE, "a server keeps at most %d pools", POOLS_MAX);
     if (find_pool(pools, tier, template))
         return err_set(err, -EEXIST, "the template '%s' has two pools; give it one", template);
-    int r = tier_probe(tier, pools->home, &runtime, err);
+    int r = tier_require(tier, pools->home, &runtime, err);
     if (r == 0)
         r = template_open(pools->home, template, &image, err);
     if (r < 0)
@@ -61,8 +61,8 @@ static unsigned count_keepers(const struct pools *pools, const struct pool *pool
 }
 
 /* Returns the keeper's slot. */
-static int start_keeper(struct pools *pools, struct pool *pool, const struct tier *tier,
-                        const char *template, struct error *err)
+static int start_keeper(struct pools *pools, struct pool *pool, const struct sandbox_spec *spec,
+                        struct error *err)
 {
     size_t slot = 0;
     pid_t pid;
@@ -72,7 +72,7 @@ static int start_keeper(struct pools *pools, struct pool *pool, const struct tie
     if (slot == KEEPERS_MAX)
         return err_set(err, -EAGAIN, "the server has %d sandboxes already; wait for some to end",
                        KEEPERS_MAX);
-    int fd = keeper_spawn(tier, template, pool != NULL, &pid, err);
+    int fd = keeper_spawn(spec, pool != NULL, &pid, err);
     if (fd < 0)
         return fd;
     pools->keepers[slot] = (struct kept){KEEPER_STARTING, pid, fd, pool};
@@ -112,19 +112,34 @@ static int follow_template(struct pools *pools, struct pool *pool, struct error 
     return 0;
 }
 
-int pools_take(struct pools *pools, const struct tier *tier, const char *template, bool *ret_ready,
+static struct sandbox_spec pool_spec(const struct pool *pool)
+{
+    return (struct sandbox_spec){pool->tier, pool->template, .limits = LIMITS_DEFAULT};
+}
+
+static bool pool_suits(const struct pool *pool, const struct sandbox_spec *wanted)
+{
+    struct sandbox_spec pooled = pool_spec(pool);
+
+    return !wanted->cold && shape_equal(limits_shape(&pooled.limits, pool->tier),
+                                        limits_shape(&wanted->limits, pool->tier));
+}
+
+int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_ready,
                struct error *err)
 {
-    struct pool *pool = find_pool(pools, tier, template);
+    struct pool *pool = find_pool(pools, spec->tier, spec->template);
     struct kept *best = NULL;
 
+    if (pool && !pool_suits(pool, spec))
+        pool = NULL;
     int r = pool ? follow_template(pools, pool, err) : 0;
     EACH_KEEPER (kept, pools) {
         if (pool && kept->pool == pool && (!best || kept->state > best->state))
             best = kept;
     }
     if (r == 0 && !best)
-        r = start_keeper(pools, NULL, tier, template, err);
+        r = start_keeper(pools, NULL, spec, err);
     if (r < 0)
         return r;
     if (!best)
@@ -147,6 +162,7 @@ uint64_t pools_refill(struct pools *pools)
     for (struct pool *pool = pools->pools; pool < pools->pools + pools->pool_count; pool++) {
         unsigned starting = count_keepers(pools, pool, KEEPER_STARTING);
         unsigned ready = count_keepers(pools, pool, KEEPER_READY);
+        struct sandbox_spec spec = pool_spec(pool);
         struct error err;
 
         if (pool->refill_at_ms <= clock_ms())
@@ -154,7 +170,7 @@ uint64_t pools_refill(struct pools *pools)
         for (; !pool->refill_at_ms && starting < at_once && starting + ready < pool->size;
              starting++) {
             if (follow_template(pools, pool, &err) < 0 ||
-                start_keeper(pools, pool, pool->tier, pool->template, &err) < 0)
+                start_keeper(pools, pool, &spec, &err) < 0)
                 note_failure(pool, &err);
         }
         if (pool->refill_at_ms)
@@ -229,10 +245,10 @@ json_t *pools_status(const struct pools *pools)
     json_t *list = json_array();
 
     for (const struct pool *pool = pools->pools; pool < pools->pools + pools->pool_count; pool++)
-        json_array_append_new(list, json_pack("{s:s, s:s, s:i, s:i}", "template", pool->template,
-                                              "isolation", pool->tier->name, "ready",
-                                              count_keepers(pools, pool, KEEPER_READY), "size",
-                                              pool->size));
+        json_array_append_new(
+            list, json_pack("{s:s, s:s, s:s, s:i, s:i}", "template", pool->template, "isolation",
+                            pool->tier->name, "engine", pool->tier->engine, "ready",
+                            count_keepers(pools, pool, KEEPER_READY), "size", pool->size));
     return json_pack("{s:o, s:i}", "pools", list, "sandboxes",
                      count_keepers(pools, NULL, KEEPER_TAKEN));
 }

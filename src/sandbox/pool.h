@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "sandbox/spec.h"
 #include "template/store.h"
-#include "tiers/tier.h"
 
 #include <poll.h>
 
@@ -51,8 +51,9 @@ struct pools {
 int pools_add(struct pools *pools, const struct tier *tier, const char *template, uint64_t size,
               struct error *err);
 
-/* Returns a control socket: of a ready sandbox, else of one that is starting, else of a new one. */
-int pools_take(struct pools *pools, const struct tier *tier, const char *template, bool *ret_ready,
+/* Returns a control socket: of a ready sandbox, else of one that is starting, else of a new one.
+ * Pools have the shape of the default limits. */
+int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_ready,
                struct error *err);
 
 /* Starts keepers where they are due, and returns the time by which to come back. */

@@ -34,7 +34,7 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
     bool pooled = false;
 
     *sandbox = (struct sandbox)SANDBOX_NONE;
-    int fd = spec->alone ? -ENOTCONN : server_take(home, spec->tier, spec->template, &pooled, err);
+    int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, err);
     if (fd >= 0) {
         sandbox->control_fd = fd;
         int r = claim(sandbox, &spec->limits, pooled, err);
@@ -46,7 +46,7 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
         return fd;
     }
 
-    fd = keeper_spawn(spec->tier, spec->template, false, &sandbox->keeper, err);
+    fd = keeper_spawn(spec, false, &sandbox->keeper, err);
     if (fd < 0)
         return fd;
     sandbox->control_fd = fd;
@@ -108,7 +108,7 @@ int sandbox_result(struct sandbox *sandbox, struct call_result *ret_result, stru
     if (r < 0)
         return r;
     uint32_t call = cursor_u32(&answer.body);
-    *ret_result = call_result_take(&answer.body, OUTCOME_MEMORY);
+    *ret_result = call_result_take(&answer.body, OUTCOME_TIMEOUT);
     if (call != sandbox->last_call || !cursor_finished(&answer.body))
         return err_set(err, -EPROTO, "the keeper's result is malformed");
     return 0;

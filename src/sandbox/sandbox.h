@@ -1,8 +1,7 @@
 /* A client's hold on one sandbox. These calls block. */
 #pragma once
 
-#include "sandbox/limits.h"
-#include "tiers/tier.h"
+#include "sandbox/spec.h"
 #include "wire/protocol.h"
 
 struct sandbox {
@@ -16,13 +15,6 @@ struct sandbox {
     {                    \
         .control_fd = -1 \
     }
-
-struct sandbox_spec {
-    const struct tier *tier;
-    const char *template;
-    struct limits limits;
-    bool alone; /* do not ask the server */
-};
 
 /* Takes a sandbox from the server if one runs, or else starts one. Needs sandbox_close() whatever
  * it returns. */

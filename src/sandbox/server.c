@@ -36,13 +36,11 @@ struct server {
 static int answer_take(struct pools *pools, int client_fd, struct cursor *body, struct error *err)
 {
     AUTO_BUFFER struct buffer answer = {0};
-    const char *tier_name = cursor_str(body);
-    const char *template = cursor_str(body);
-    const struct tier *tier;
+    struct sandbox_spec spec;
     bool ready = false;
 
-    int r = tier_find(tier_name, &tier, err);
-    AUTO_CLOSE int fd = r < 0 ? r : pools_take(pools, tier, template, &ready, err);
+    int r = sandbox_spec_take(body, &spec, err);
+    AUTO_CLOSE int fd = r < 0 ? r : pools_take(pools, &spec, &ready, err);
     if (fd < 0)
         return fd;
     buffer_put_u32(&answer, ready);

@@ -53,15 +53,14 @@ static int ask(const struct home *home, enum control_type question, const struct
     return r;
 }
 
-int server_take(const struct home *home, const struct tier *tier, const char *template,
-                bool *ret_pooled, struct error *err)
+int server_take(const struct home *home, const struct sandbox_spec *spec, bool *ret_pooled,
+                struct error *err)
 {
     AUTO_PACKET struct packet answer = {0};
     AUTO_BUFFER struct buffer body = {0};
 
     buffer_put_u32(&body, CONTROL_VERSION);
-    buffer_put_str(&body, tier->name);
-    buffer_put_str(&body, template);
+    sandbox_spec_put(&body, spec);
     int r = ask(home, CONTROL_TAKE, &body, CONTROL_SANDBOX, &answer, err);
     if (r < 0)
         return r;

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "base/json.h"
-#include "tiers/tier.h"
+#include "sandbox/spec.h"
 
 /* Replaces any socket that is there: hold the server's lock. */
 int server_listen(const struct home *home, struct error *err);
 
 /* Returns the control socket of a sandbox, which may still be starting. */
-int server_take(const struct home *home, const struct tier *tier, const char *template,
-                bool *ret_pooled, struct error *err);
+int server_take(const struct home *home, const struct sandbox_spec *spec, bool *ret_pooled,
+                struct error *err);
 
 int server_status(const struct home *home, json_t **ret_status, struct error *err);

@@ -4,16 +4,28 @@
 
 #define LOCK_RETRY_MS 20
 
+static int start_and_save(const struct order *order, enum machine_origin origin, save_fn save,
+                          const char *state_dir, struct error *err)
+{
+    struct machine machine = {0};
+
+    int r = machine_start(&machine, order, origin, state_dir, err);
+    if (r == 0)
+        r = machine_save(&machine, save, err);
+    machine_destroy(&machine);
+    return r;
+}
+
 static int make_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
 {
-    struct machine original = {0};
+    const struct tier *tier = order->tier;
+    const char *folder = snapshot->state_dir;
 
     int r = snapshot_begin(snapshot, err);
     if (r == 0)
-        r = machine_start(&original, order, MACHINE_BOOT_TO_SNAPSHOT, snapshot->state_dir, err);
-    if (r == 0)
-        r = machine_snapshot(&original, err);
-    machine_destroy(&original);
+        r = start_and_save(order, MACHINE_BOOT_TO_SNAPSHOT, tier->snapshot, folder, err);
+    if (r == 0 && tier->record)
+        r = start_and_save(order, MACHINE_RESTORE_TO_RECORD, tier->save_recording, folder, err);
     if (r == 0)
         r = snapshot_commit(snapshot, err);
     if (r < 0) {
@@ -39,14 +51,6 @@ static int obtain_snapshot(struct snapshot *snapshot, const struct order *order,
     return 0;
 }
 
-static int restore(struct machine *machine, struct snapshot *snapshot, const struct order *order,
-                   struct error *err)
-{
-    int r = obtain_snapshot(snapshot, order, err);
-
-    return r < 0 ? r : machine_start(machine, order, MACHINE_RESTORE, snapshot->state_dir, err);
-}
-
 int start_guest(struct machine *machine, const struct order *order, bool *ret_restored,
                 struct error *err)
 {
@@ -54,23 +58,24 @@ int start_guest(struct machine *machine, const struct order *order, bool *ret_re
     AUTO_SNAPSHOT(snapshot);
     struct digest_hex key;
 
-    *ret_restored = tier->restore != NULL;
-    if (!tier->restore)
+    *ret_restored = tier->restore && !order->cold;
+    if (!*ret_restored)
         return machine_start(machine, order, MACHINE_BOOT, NULL, err);
 
-    int r = tier_snapshot_key(tier, &order->runtime, &key, err);
+    int r = tier_snapshot_key(tier, &order->runtime, &order->shape, &key, err);
     if (r == 0)
-        r = snapshot_init(&snapshot, &order->image, tier->name, &key, tier->memory_file, err);
-    if (r == 0)
-        r = obtain_snapshot(&snapshot, order, err);
-    if (r < 0)
-        return r;
+        r = snapshot_init(&snapshot, &order->image, tier->engine, &key, tier->large_files, err);
 
-    r = machine_start(machine, order, MACHINE_RESTORE, snapshot.state_dir, err);
-    if (r == -EPIPE) {
+    for (bool may_retry = true; r == 0; may_retry = false) {
+        r = obtain_snapshot(&snapshot, order, err);
+        if (r < 0)
+            return r;
+        r = machine_start(machine, order, MACHINE_RESTORE, snapshot.state_dir, err);
+        if (r != -EPIPE || !may_retry)
+            break;
         /* The runtime refused it, or the guest crashed in it, for a reason that no key covers. */
         snapshot_discard(&snapshot);
-        r = restore(machine, &snapshot, order, err);
+        r = 0;
     }
     return r;
 }

@@ -115,7 +115,7 @@ static int collect(const struct task *task, struct sandbox *sandbox, struct task
 {
     int r = transfer_artifacts(sandbox, &task->sandbox.limits, task->max_artifacts, task->out_fd,
                                &report->artifacts, err);
-    bool ended_by_limit = report->result.outcome >= OUTCOME_TIMEOUT;
+    bool ended_by_limit = report->result.outcome >= OUTCOME_MEMORY;
 
     report->artifacts_lost = ended_by_limit && (r == -ENOMEM || r == -ETIMEDOUT || r == -EPIPE);
     return report->artifacts_lost ? 0 : r;

@@ -10,14 +10,14 @@
 /* Written last. A folder without one is not a snapshot. */
 #define MANIFEST "manifest.json"
 #define STATE "state"
-/* More than one, so that two installations can share a state folder without evicting each other. */
-#define KEEP 4
+/* The most recently used: each engine, and each shape of virtual machine, has its own. */
+#define KEEP 8
 
-int snapshot_init(struct snapshot *snapshot, const struct image *image, const char *tier,
-                  const struct digest_hex *key, const char *memory_file, struct error *err)
+int snapshot_init(struct snapshot *snapshot, const struct image *image, const char *engine,
+                  const struct digest_hex *key, const char *const *large_files, struct error *err)
 {
-    *snapshot = (struct snapshot){.all_fd = -1, .fd = -1, .memory_file = memory_file};
-    snprintf(snapshot->name, sizeof(snapshot->name), "%s-%.24s", tier, key->text);
+    *snapshot = (struct snapshot){.all_fd = -1, .fd = -1, .large_files = large_files};
+    snprintf(snapshot->name, sizeof(snapshot->name), "%s-%.24s", engine, key->text);
 
     if (mkdirat(image->fd, "snapshots", 0700) == 0 || errno == EEXIST)
         snapshot->all_fd = open_beneath(image->fd, "snapshots", O_RDONLY | O_DIRECTORY);
@@ -35,7 +35,7 @@ void snapshot_done(struct snapshot *snapshot)
 
 struct checksum {
     struct digest digest;
-    const char *memory_file;
+    const char *const *large_files;
 };
 
 static int add_file(void *context, const struct walk_entry *entry, struct error *err)
@@ -46,8 +46,11 @@ static int add_file(void *context, const struct walk_entry *entry, struct error 
         return err_set(err, -EINVAL, "%s is not a regular file", entry->name);
     digest_add_str(&sum->digest, entry->name);
     digest_add_u64(&sum->digest, (uint64_t)entry->info.st_size);
-    if (!str_equal(entry->name, sum->memory_file) &&
-        digest_add_contents(&sum->digest, entry->dir_fd, entry->name) < 0)
+    for (const char *const *large = sum->large_files; *large; large++) {
+        if (str_equal(entry->name, *large))
+            return 0;
+    }
+    if (digest_add_contents(&sum->digest, entry->dir_fd, entry->name) < 0)
         return err_sys(err, "read %s", entry->name);
     return 0;
 }
@@ -56,7 +59,7 @@ static int checksum_state(const struct snapshot *snapshot, struct digest_hex *re
                           struct error *err)
 {
     AUTO_CLOSE int state = open_beneath(snapshot->fd, STATE, O_RDONLY | O_DIRECTORY);
-    struct checksum sum = {.memory_file = snapshot->memory_file};
+    struct checksum sum = {.large_files = snapshot->large_files};
 
     digest_init(&sum.digest);
     int r = walk_dir(state, add_file, &sum, err);
@@ -82,8 +85,10 @@ bool snapshot_open(struct snapshot *snapshot)
         json_load_versioned(snapshot->fd, MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest, &ignored) ==
             0 &&
         json_unpack(manifest, "{s:s}", "checksum", &expected) == 0 &&
-        checksum_state(snapshot, &found, &ignored) == 0 && str_equal(found.text, expected))
+        checksum_state(snapshot, &found, &ignored) == 0 && str_equal(found.text, expected)) {
+        futimens(snapshot->fd, NULL);
         return true;
+    }
     close_fd(&snapshot->fd);
     return false;
 }

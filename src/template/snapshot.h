@@ -1,7 +1,7 @@
 /* An image's warm snapshots. They are a cache: one that is stale or damaged is made again.
  *
- * Each lies in the image's folder, under a name made of its tier and of a key that covers all that
- * it depends on. A restore holds a shared lock on it. Making one holds the lock on them all.
+ * Each lies in the image's folder, under a name made of its engine and of a key that covers all
+ * that it depends on. A restore holds a shared lock on it. Making one holds the lock on them all.
  */
 #pragma once
 
@@ -11,14 +11,14 @@ struct snapshot {
     int all_fd; /* the folder of the image's snapshots */
     int fd;     /* this one's, while it is open */
     char name[64];
-    const char *memory_file;  /* checked by its size alone */
-    char state_dir[PATH_MAX]; /* the runtime's own files */
+    const char *const *large_files; /* checked by their sizes alone */
+    char state_dir[PATH_MAX];       /* the runtime's own files */
 };
 
 #define AUTO_SNAPSHOT(name) AUTO(snapshot_done) struct snapshot name = {.all_fd = -1, .fd = -1}
 
-int snapshot_init(struct snapshot *snapshot, const struct image *image, const char *tier,
-                  const struct digest_hex *key, const char *memory_file, struct error *err);
+int snapshot_init(struct snapshot *snapshot, const struct image *image, const char *engine,
+                  const struct digest_hex *key, const char *const *large_files, struct error *err);
 void snapshot_done(struct snapshot *snapshot);
 
 /* Whether the snapshot exists and is whole. If so it stays in place until snapshot_done(). */
@@ -32,6 +32,6 @@ void snapshot_unlock(const struct snapshot *snapshot);
 
 /* Creates an empty state_dir for the runtime to fill. */
 int snapshot_begin(struct snapshot *snapshot, struct error *err);
-/* Opens the result, and removes all but the most recent of the image's other snapshots. */
+/* Opens the result, and removes all but the most recently used of the image's other snapshots. */
 int snapshot_commit(struct snapshot *snapshot, struct error *err);
 void snapshot_abandon(const struct snapshot *snapshot);

@@ -7,8 +7,6 @@
 
 #include <sys/utsname.h>
 
-#define AS_BIT(capability) | UINT64_C(1) << (capability)
-
 static int probe(const struct home *home, struct runtime *runtime, struct error *err)
 {
     struct utsname kernel;
@@ -20,7 +18,7 @@ static int probe(const struct home *home, struct runtime *runtime, struct error 
     return 0;
 }
 
-static int boot(struct jail *jail, const struct launch *launch, struct error *err)
+static int boot(struct jail *jail, struct launch *launch, struct error *err)
 {
     struct mount_list list = {0};
 
@@ -37,19 +35,20 @@ static int boot(struct jail *jail, const struct launch *launch, struct error *er
         .mounts = list.mounts,
         .mount_count = list.count,
         .cgroup = launch->cgroup,
-        .argv = (const char *const[]){GUEST_AGENT, AGENT_SHARED_KERNEL, NULL},
+        .argv = (const char *const[]){GUEST_AGENT, AGENT_ON_HOST, NULL},
         .channel_fd = launch->channel_fd,
         .log_fd = launch->log_fd,
-        .capabilities = UINT64_C(1) << CAP_SYS_ADMIN GUEST_CAPABILITIES(AS_BIT),
+        .capabilities = AGENT_CAPABILITY_MASK,
         .seccomp = &seccomp_container,
         .loopback = true,
     };
     return jail_start(jail, &spec, err);
 }
 
-static uint64_t host_pids(uint64_t pids)
+static struct cgroup_limits host_limits(struct cgroup_limits task)
 {
-    return pids + 1; /* the agent */
+    task.pids++; /* the agent */
+    return task;
 }
 
 const struct tier tier_container = {
@@ -58,5 +57,5 @@ const struct tier tier_container = {
     .summary = "shares the host's kernel; for trusted code only",
     .probe = probe,
     .boot = boot,
-    .host_pids = host_pids,
+    .host_limits = host_limits,
 };

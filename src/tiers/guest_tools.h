@@ -5,13 +5,6 @@
 #include "jail/mounts.h"
 
 #include <limits.h>
-#include <linux/capability.h>
-
-/* What root may do in a guest. The agent starts with CAP_SYS_ADMIN too, and keeps it to itself. */
-#define GUEST_CAPABILITIES(each)                                                            \
-    each(CAP_CHOWN) each(CAP_DAC_OVERRIDE) each(CAP_FOWNER) each(CAP_FSETID) each(CAP_KILL) \
-        each(CAP_SETGID) each(CAP_SETUID) each(CAP_SETPCAP) each(CAP_NET_BIND_SERVICE)      \
-            each(CAP_SYS_CHROOT) each(CAP_AUDIT_WRITE)
 
 #define GUEST_TOOL_COUNT 3
 

@@ -25,7 +25,7 @@ static const char oci_config[] =
     " \"root\": {\"path\": \"/bundle/rootfs\", \"readonly\": true},"
     " \"hostname\": \"cloche\","
     " \"process\": {"
-    "   \"args\": [\"" GUEST_AGENT "\", \"" AGENT_OWN_KERNEL "\"],"
+    "   \"args\": [\"" GUEST_AGENT "\", \"" AGENT_ON_GVISOR "\"],"
     "   \"cwd\": \"/\","
     "   \"user\": {\"uid\": 0, \"gid\": 0},"
     "   \"noNewPrivileges\": true,"
@@ -84,14 +84,14 @@ static int start(struct jail *jail, const struct launch *launch, const char *con
     return jail_start(jail, &spec, err);
 }
 
-static int boot(struct jail *jail, const struct launch *launch, struct error *err)
+static int boot(struct jail *jail, struct launch *launch, struct error *err)
 {
     static const char *const command[] = {"run", "--detach", "--bundle=/bundle", NULL};
 
     return start(jail, launch, command, JAIL_BIND_WRITE, err);
 }
 
-static int restore(struct jail *jail, const struct launch *launch, struct error *err)
+static int restore(struct jail *jail, struct launch *launch, struct error *err)
 {
     static const char *const command[] = {
         "restore", "--detach", "--bundle=/bundle", "--image-path=/snapshot", NULL,
@@ -137,24 +137,28 @@ static int fingerprint(const struct runtime *runtime, struct digest *digest, str
     return walk_dir(dir, add_sidecar, digest, err);
 }
 
-/* The guest enforces the task's own limit. This one binds a sentry that has been taken over. A
- * guest process can cost the host a stub, a thread in it for each CPU, and a sentry thread. */
-static uint64_t host_pids(uint64_t pids)
+/* The guest enforces the task's own process limit. This one binds a sentry that has been taken
+ * over. A guest process can cost the host a stub, a thread in it for each CPU, and a sentry thread.
+ */
+static struct cgroup_limits host_limits(struct cgroup_limits task)
 {
     const uint64_t largest_allowed = 4 * MIB;
 
-    return MIN(256 + 8 * pids + 4 * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), largest_allowed);
+    task.pids =
+        MIN(256 + 8 * task.pids + 4 * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), largest_allowed);
+    return task;
 }
 
 const struct tier tier_gvisor = {
     .name = "gvisor",
     .engine = "runsc",
     .summary = "a separate kernel in user space; for hostile code",
+    .automatic = true,
     .probe = runsc_probe,
     .boot = boot,
-    .host_pids = host_pids,
+    .host_limits = host_limits,
     .snapshot = snapshot,
     .restore = restore,
     .fingerprint = fingerprint,
-    .memory_file = "pages.img",
+    .large_files = (const char *const[]){"pages.img", NULL},
 };

@@ -1,11 +1,13 @@
 #include "tiers/runsc.h"
 
+#include "base/cache.h"
 #include "base/io.h"
 #include "base/process.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#define HELP_TOPIC "runsc-help-v1"
 #define INSTALL_HINT "scripts/install-gvisor installs a current one"
 /* Older releases lack security fixes, and cannot count a tmpfs's inodes. */
 #define OLDEST_CURRENT_RELEASE 20261001UL
@@ -75,27 +77,18 @@ static int ask_for_help(const char *program, struct buffer *help, struct error *
 static int load_help(const struct home *home, const char *program, struct buffer *help,
                      struct error *err)
 {
-    char name[PATH_MAX], partial[PATH_MAX];
     struct digest digest;
 
-    AUTO_CLOSE int cache = home_open_dir(home, "cache", err);
-    if (cache < 0)
-        return cache;
     digest_init(&digest);
     if (digest_add_identity(&digest, program) < 0)
         return err_sys(err, "examine %s", program);
-    path_format(name, "runsc-help-v1-%.16s", digest_finish(&digest).text);
-    path_format(partial, "%s.%d", name, getpid());
+    struct digest_hex key = digest_finish(&digest);
 
-    AUTO_CLOSE int fd = open_beneath(cache, name, O_RDONLY);
-    if (fd < 0 || read_all(fd, help, MIB) < 0 || help->len == 0) {
-        help->len = 0;
+    if (!cache_load(home, HELP_TOPIC, &key, help)) {
         int r = ask_for_help(program, help, err);
         if (r < 0)
             return r;
-        if (create_file_at(cache, partial, 0600, help->data, help->len) < 0 ||
-            renameat(cache, partial, cache, name) < 0)
-            unlinkat(cache, partial, 0);
+        cache_store(home, HELP_TOPIC, &key, help);
     }
     buffer_put(help, "", 1);
     return help->failed ? err_set(err, -ENOMEM, "out of memory") : 0;

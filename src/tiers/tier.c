@@ -1,32 +1,49 @@
 #include "tiers/tier.h"
 
 #include "tiers/container.h"
+#include "tiers/emulated.h"
 #include "tiers/guest_tools.h"
 #include "tiers/gvisor.h"
+#include "tiers/kvm.h"
 #include "wire/protocol.h"
 
 #include <sched.h>
 
-const struct tier *const tiers[] = {&tier_gvisor, &tier_container, NULL};
+const struct tier *const tiers[] = {&tier_kvm, &tier_emulated, &tier_gvisor, &tier_container, NULL};
 
-const struct tier *tier_default(void)
+int tier_check_name(const char *name, struct error *err)
 {
-    return &tier_gvisor;
+    for (const struct tier *const *tier = tiers; *tier; tier++) {
+        if (str_equal(name, (*tier)->name) || str_equal(name, "auto"))
+            return 0;
+    }
+    return err_set(err, -ENOENT,
+                   "there is no isolation tier '%s'; choose auto, microvm, gvisor or container",
+                   name);
 }
 
-int tier_find(const char *name, const struct tier **ret_tier, struct error *err)
+int tier_find_engine(const char *engine, const struct tier **ret_tier, struct error *err)
 {
-    if (str_equal(name, "auto"))
-        name = tier_default()->name;
     for (const struct tier *const *tier = tiers; *tier; tier++) {
-        if (str_equal(name, (*tier)->name)) {
+        if (str_equal(engine, (*tier)->engine)) {
             *ret_tier = *tier;
             return 0;
         }
     }
-    return err_set(err, -ENOENT,
-                   "the isolation tier '%s' is not available; choose auto, gvisor or container",
-                   name);
+    return err_set(err, -ENOENT, "there is no engine '%s'", engine);
+}
+
+int tier_forced_engine(const char *name, const struct tier **ret_tier, struct error *err)
+{
+    const char *engine = getenv("CLOCHE_MICROVM_ENGINE");
+
+    *ret_tier = NULL;
+    if (!engine || !*engine || !str_equal(name, tier_kvm.name))
+        return 0;
+    if (!str_equal(engine, tier_kvm.engine) && !str_equal(engine, tier_emulated.engine))
+        return err_set(err, -EINVAL, "CLOCHE_MICROVM_ENGINE must be kvm or emulated, not '%s'",
+                       engine);
+    return tier_find_engine(engine, ret_tier, err);
 }
 
 int tier_probe(const struct tier *tier, const struct home *home, struct runtime *runtime,
@@ -34,8 +51,14 @@ int tier_probe(const struct tier *tier, const struct home *home, struct runtime 
 {
     *runtime = (struct runtime){0};
     int r = jail_probe(err);
-    if (r == 0)
-        r = tier->probe(home, runtime, err);
+    return r < 0 ? r : tier->probe(home, runtime, err);
+}
+
+int tier_require(const struct tier *tier, const struct home *home, struct runtime *runtime,
+                 struct error *err)
+{
+    int r = tier_probe(tier, home, runtime, err);
+
     return r < 0 ? err_wrap(err, r, "the %s tier is not available", tier->name) : 0;
 }
 
@@ -62,12 +85,13 @@ static int add_processor(struct digest *digest, struct error *err)
 }
 
 int tier_snapshot_key(const struct tier *tier, const struct runtime *runtime,
-                      struct digest_hex *ret_key, struct error *err)
+                      const struct shape *shape, struct digest_hex *ret_key, struct error *err)
 {
     struct digest digest;
 
     digest_init(&digest);
     digest_add_u64(&digest, PROTOCOL_VERSION);
+    digest_add(&digest, shape, sizeof(*shape));
     int r = tier->fingerprint(runtime, &digest, err);
     if (r == 0)
         r = guest_tools_fingerprint(&digest, err);

@@ -1,7 +1,7 @@
 /* An isolation tier: one way to get the guest agent running behind a boundary.
  *
- * Every tier runs inside a jail, and jail_destroy() ends it. Nothing outside this folder asks which
- * tier it has.
+ * A tier that has several engines has one table for each, all with its name. Every one runs inside
+ * a jail, and jail_destroy() ends it. Nothing outside this folder asks which tier it has.
  */
 #pragma once
 
@@ -12,51 +12,81 @@
 /* What a probe found on this host. */
 struct runtime {
     char program[PATH_MAX];
+    char kernel_dir[PATH_MAX]; /* where a guest's kernel is a file of its own */
     char version[64];
     char warning[320]; /* a weakness that the operator should know of, or empty */
     unsigned features; /* the tier's own business */
 };
 
+/* What is fixed when a virtual machine boots. All zero on the other tiers. */
+struct shape {
+    uint64_t task_bytes; /* the largest memory limit that it serves */
+    uint64_t ram_bytes;
+    uint64_t cpus;
+};
+
 struct launch {
     const struct runtime *runtime;
     const struct cgroup *cgroup;
+    const char *image_dir;
     const char *rootfs;
+    struct shape shape;
     /* Where to restore from; or, for a boot, where a snapshot will go, if one will. */
     const char *state_dir;
     int channel_fd;
     int log_fd;
+    int runtime_fd; /* the tier may leave its line to the runtime here; the caller closes it */
 };
+
+typedef int (*launch_fn)(struct jail *jail, struct launch *launch, struct error *err);
+typedef int (*save_fn)(const struct jail *jail, const struct launch *launch, struct error *err);
 
 struct tier {
     const char *name;
     const char *engine;
     const char *summary;
+    const char *caveat;   /* what to tell a user who gets this engine, or NULL */
+    bool automatic;       /* "auto" may mean it */
+    bool needs_self_test; /* but only once a task has run on it, on this host */
+    bool slow;            /* its guest needs several times as long for everything */
 
     /* Fails, and names the fix, if the tier cannot work here. */
     int (*probe)(const struct home *home, struct runtime *runtime, struct error *err);
-    int (*boot)(struct jail *jail, const struct launch *launch, struct error *err);
-    /* How many threads the host's cgroup must allow, for a task that may have `pids`. */
-    uint64_t (*host_pids)(uint64_t pids);
+    launch_fn boot;
+    /* What the host's cgroup must allow, for a task with these limits. */
+    struct cgroup_limits (*host_limits)(struct cgroup_limits task);
+    /* NULL if any sandbox can take any limits. */
+    struct shape (*shape)(struct cgroup_limits task);
 
     /* The rest is NULL in a tier that has no snapshots of memory. */
-    int (*snapshot)(const struct jail *jail, const struct launch *launch, struct error *err);
-    int (*restore)(struct jail *jail, const struct launch *launch, struct error *err);
+    save_fn snapshot;
+    launch_fn restore;
     /* Adds all of the runtime that a snapshot depends on. */
     int (*fingerprint)(const struct runtime *runtime, struct digest *digest, struct error *err);
-    /* The snapshot's file of guest memory: too large to checksum at every start. */
-    const char *memory_file;
+    /* The snapshot's files that are too large to checksum at every start. Ends with NULL. */
+    const char *const *large_files;
+
+    /* Optional: a restore that notes what the guest touches, and adds that to the snapshot. */
+    launch_fn record;
+    save_fn save_recording;
 };
 
-/* The strongest first. Ends with NULL. */
+/* The strongest first, and each tier's best engine first. Ends with NULL. */
 extern const struct tier *const tiers[];
 
-/* What "auto" means. It is never a tier that shares the host's kernel. */
-const struct tier *tier_default(void);
-int tier_find(const char *name, const struct tier **ret_tier, struct error *err);
+/* Checks what a user gave as --isolation. */
+int tier_check_name(const char *name, struct error *err);
+int tier_find_engine(const char *engine, const struct tier **ret_tier, struct error *err);
+/* The engine that the environment insists on for the tier `name`, or NULL. */
+int tier_forced_engine(const char *name, const struct tier **ret_tier, struct error *err);
 
 int tier_probe(const struct tier *tier, const struct home *home, struct runtime *runtime,
                struct error *err);
+/* The same, for a tier that we cannot do without: the error names it. */
+int tier_require(const struct tier *tier, const struct home *home, struct runtime *runtime,
+                 struct error *err);
 
-/* Names a snapshot's every dependency: the runtime, the guest's tools and the processor. */
+/* Names a snapshot's every dependency: the runtime, the guest's tools, its shape and the processor.
+ */
 int tier_snapshot_key(const struct tier *tier, const struct runtime *runtime,
-                      struct digest_hex *ret_key, struct error *err);
+                      const struct shape *shape, struct digest_hex *ret_key, struct error *err);

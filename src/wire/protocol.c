@@ -25,6 +25,7 @@ void lanes_close(int (*ends)[LANE_COUNT])
 
 void guest_limits_put(struct buffer *buf, const struct guest_limits *limits)
 {
+    buffer_put_u64(buf, limits->memory_bytes);
     buffer_put_u64(buf, limits->disk_bytes);
     buffer_put_u64(buf, limits->inodes);
     buffer_put_u32(buf, limits->cpus);
@@ -36,6 +37,7 @@ struct guest_limits guest_limits_take(struct cursor *cur)
 {
     struct guest_limits limits;
 
+    limits.memory_bytes = cursor_u64(cur);
     limits.disk_bytes = cursor_u64(cur);
     limits.inodes = cursor_u64(cur);
     limits.cpus = cursor_u32(cur);

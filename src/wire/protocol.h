@@ -8,29 +8,42 @@
 #include "base/buffer.h"
 #include "wire/mux.h"
 
-#define PROTOCOL_VERSION 1
+#include <linux/capability.h>
+
+#define PROTOCOL_VERSION 2
 
 /* Facts about the guest that both sides rely on. */
 #define GUEST_TOOLS "/.cloche"
 #define GUEST_HOME "/home/user"
 #define GUEST_USER_ID 1000
+#define SEED_DIGITS 64 /* hexadecimal */
 #define GUEST_AGENT GUEST_TOOLS "/agent"
 #define GUEST_WORKER GUEST_TOOLS "/worker.py"
 #define GUEST_STATX_SHIM GUEST_TOOLS "/statx-shim.so"
 
-/* The agent's one argument says whose kernel it runs on. */
-#define AGENT_SHARED_KERNEL "--shared-kernel"
-#define AGENT_OWN_KERNEL "--own-kernel"
+/* What root may do in a guest. The agent starts with a little more, and keeps that to itself. */
+#define GUEST_CAPABILITIES(each)                                                            \
+    each(CAP_CHOWN) each(CAP_DAC_OVERRIDE) each(CAP_FOWNER) each(CAP_FSETID) each(CAP_KILL) \
+        each(CAP_SETGID) each(CAP_SETUID) each(CAP_SETPCAP) each(CAP_NET_BIND_SERVICE)      \
+            each(CAP_SYS_CHROOT) each(CAP_AUDIT_WRITE)
+#define OR_CAPABILITY(capability) | UINT64_C(1) << (capability)
+#define AGENT_CAPABILITY_MASK (0 GUEST_CAPABILITIES(OR_CAPABILITY) OR_CAPABILITY(CAP_SYS_ADMIN))
+
+/* The agent's one argument says which kernel it runs on. */
+#define AGENT_ON_HOST "--on-host"
+#define AGENT_ON_GVISOR "--on-gvisor"
+#define AGENT_IN_VM "--in-vm"
 
 enum message_type {
     /* From the host, once each and in this order. A snapshot falls between the first two.
      * MSG_BOOT: u32 version, list environment, str warm-up script or "", and the
      * struct guest_limits that a claim is likely to ask for. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
-    MSG_WAKE,  /* str host name */
-    MSG_CLAIM, /* struct guest_limits */
+    MSG_WAKE,  /* str host name, str random seed */
+    MSG_CLAIM, /* struct guest_limits, u64 the date in microseconds */
 
-    /* From the host, before MSG_CLAIM, if a restored guest has time to spare. */
+    /* From the host, before MSG_CLAIM: goes through the motions of a task. u32 whether the warm
+     * interpreter should too. */
     MSG_REHEARSE,
 
     /* From the host: calls. The frame's id names the call. */
@@ -40,7 +53,7 @@ enum message_type {
     MSG_CANCEL, /* kills the call's processes; its result still follows */
 
     /* From the guest. */
-    MSG_READY,  /* answers MSG_BOOT, MSG_WAKE and MSG_REHEARSE */
+    MSG_READY,  /* when the agent starts, and to answer MSG_BOOT, MSG_WAKE and MSG_REHEARSE */
     MSG_RESULT, /* struct call_result */
 };
 
@@ -66,6 +79,7 @@ void lanes_close(int (*ends)[LANE_COUNT]);
 
 /* The limits that the guest applies. The host's cgroup stands behind all of them. */
 struct guest_limits {
+    uint64_t memory_bytes; /* only in a virtual machine */
     uint64_t disk_bytes;
     uint64_t inodes;
     uint32_t cpus;
@@ -93,9 +107,8 @@ enum outcome {
     OUTCOME_EXITED,      /* value: the exit status */
     OUTCOME_SIGNALED,    /* value: the signal */
     OUTCOME_NOT_STARTED, /* value: the errno of exec */
-    /* Only the host may conclude these. */
-    OUTCOME_TIMEOUT,
-    OUTCOME_MEMORY,
+    OUTCOME_MEMORY,      /* a guest may conclude this only if it manages its own memory */
+    OUTCOME_TIMEOUT,     /* and this never */
 };
 
 /* Limits that make a system call fail instead of ending the task. */

@@ -2,22 +2,28 @@ import os
 import subprocess
 
 import pytest
-from harness import BUILD, DISTRIBUTION_RUNSC, HOME, SLOWDOWN, Cloche, traces, wait_until
+from harness import BUILD, DISTRIBUTION_RUNSC, HOME, SLOWDOWN, Cloche, traces, wait_until, why_no_kvm
 
 ENGINES = {
     "container": Cloche("container"),
     "gvisor": Cloche("gvisor"),
     "gvisor-distribution": Cloche("gvisor", {"CLOCHE_RUNSC": str(DISTRIBUTION_RUNSC)}),
+    "kvm": Cloche("microvm", {"CLOCHE_MICROVM_ENGINE": "kvm"}),
+    "emulated": Cloche("microvm", {"CLOCHE_MICROVM_ENGINE": "emulated"}),
 }
 
 
 def engine(name):
+    if name == "microvm":
+        name = "emulated" if why_no_kvm() else "kvm"
+    if name == "kvm" and why_no_kvm():
+        pytest.skip(f"tests/emulated runs the kvm engine, since {why_no_kvm().split(';')[0]}")
     if name == "gvisor-distribution" and not DISTRIBUTION_RUNSC.exists():
         pytest.skip(f"the distribution's runsc is not installed at {DISTRIBUTION_RUNSC}")
     return ENGINES[name]
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=["container", "gvisor", "gvisor-distribution", "microvm"])
 def cloche(request):
     """Every tier, and gVisor both as a current release and as the distribution's."""
     return engine(request.param)
@@ -26,6 +32,16 @@ def cloche(request):
 @pytest.fixture(params=["gvisor", "gvisor-distribution"])
 def gvisor(request):
     return engine(request.param)
+
+
+@pytest.fixture(params=["kvm", "emulated"])
+def microvm(request):
+    return engine(request.param)
+
+
+@pytest.fixture
+def kvm():
+    return engine("kvm")
 
 
 @pytest.fixture

@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -27,6 +30,25 @@ class Cloche:
     isolation: str = "container"
     env: dict = field(default_factory=dict)
     program: Path = BUILD / "cloche"
+
+    @property
+    def engine(self):
+        named = {"container": "jail", "gvisor": "runsc"}
+        return named.get(self.isolation) or self.env["CLOCHE_MICROVM_ENGINE"]
+
+    @property
+    def slowdown(self):
+        """Stretches the timeouts within which a task must get something done."""
+        return SLOWDOWN * (4 if self.engine == "emulated" else 1)
+
+    def copied_to(self, folder):
+        """The same, from a copy of the installation that the test may change."""
+        Path(folder).mkdir(exist_ok=True)
+        for path in [*BUILD.glob("cloche*"), BUILD / "runsc"]:
+            if path.is_file():
+                shutil.copy(path, folder, follow_symlinks=False)
+        Path(folder, "guest-kernel").symlink_to(BUILD / "guest-kernel")
+        return replace(self, program=Path(folder, "cloche").resolve())
 
     def popen_options(self, options):
         env = {**os.environ, "CLOCHE_HOME": str(HOME), **self.env, **options.pop("env", {})}
@@ -92,6 +114,18 @@ class Cloche:
         with self.background("serve", "--isolation", self.isolation, *flags) as server:
             self.wait_for_full_pools()
             yield server
+
+
+@cache
+def why_no_kvm():
+    """What doctor has against this host's KVM, or None. An empty state folder keeps that quick."""
+    with tempfile.TemporaryDirectory() as empty:
+        done = Cloche().command("doctor", "--json", env={"CLOCHE_HOME": empty})
+    return json.loads(done.stdout)["kvm"].get("problem")
+
+
+def default_tier():
+    return "gvisor" if why_no_kvm() else "microvm"
 
 
 def output_of(result):

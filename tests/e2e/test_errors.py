@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import output_of
+from harness import default_tier, output_of, why_no_kvm
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from harness import output_of
         (["--out", "a/same"], "--out: cannot write to a folder"),
         (["--template", "nope"], "no template 'nope'"),
         (["--template", "../base"], "is not a template name"),
-        (["--isolation", "microvm"], "'microvm' is not available; choose"),
+        (["--isolation", "vm"], "no isolation tier 'vm'; choose auto, microvm"),
         (["--memory", "lots"], "--memory: 'lots' is not a size; write one like 512M"),
         (["--memory", "512"], "--memory must be from 8 MiB"),
         (["--disk", "-1G"], "--disk: '-1G' is not a size"),
@@ -87,7 +87,7 @@ def test_help(container, command):
 
 @pytest.mark.parametrize("runsc", ["/no/such/runsc", "/bin/false", "/bin/true"])
 def test_unavailable_tier_is_never_replaced_by_a_weaker_one(container, runsc):
-    env = {"CLOCHE_RUNSC": runsc}
+    env = {"CLOCHE_RUNSC": runsc, "CLOCHE_KERNEL": "/no/such/kernel"}
     done = container.command("run", "--", "echo", "ran", env=env)
     assert (done.returncode, done.stdout) == (125, b"")
     assert b"the gvisor tier is not available" in done.stderr
@@ -97,6 +97,7 @@ def test_unavailable_tier_is_never_replaced_by_a_weaker_one(container, runsc):
     tiers = {tier["name"]: tier for tier in json.loads(doctor.stdout)["tiers"]}
     assert (doctor.returncode, tiers["container"]["available"]) == (1, True)
     assert "runsc" in tiers["gvisor"]["problem"]
+    assert "scripts/install-kernel" in tiers["microvm"]["problem"]
 
 
 def test_no_cgroups_means_no_sandbox(cloche):
@@ -109,11 +110,14 @@ def test_no_cgroups_means_no_sandbox(cloche):
 def test_doctor(gvisor):
     done = gvisor.command("doctor", "--json")
     findings = json.loads(done.stdout)
-    assert (done.returncode, findings["ok"], findings["auto"]) == (0, True, "gvisor")
+    assert (done.returncode, findings["ok"], findings["auto"]) == (0, True, default_tier())
     assert findings["templates"] == ["base", "python"]
-    assert all(tier["available"] for tier in findings["tiers"])
-    assert ("warning" in findings["tiers"][0]) == ("CLOCHE_RUNSC" in gvisor.env)
-    assert gvisor.command("doctor").stdout.count(b" works\n") == 2
+    assert [(tier["name"], tier["available"], "warning" in tier) for tier in findings["tiers"]] == [
+        ("microvm", True, bool(why_no_kvm())),
+        ("gvisor", True, "CLOCHE_RUNSC" in gvisor.env),
+        ("container", True, False),
+    ]
+    assert gvisor.command("doctor").stdout.count(b" works\n") == 3
 
 
 def test_state_folder_that_others_could_tamper_with(container):

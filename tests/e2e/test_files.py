@@ -86,6 +86,7 @@ def test_inputs_that_do_not_fit(cloche):
     Path("big").write_bytes(bytes(3 << 20))
     assert output_of(cloche.sh("wc -c < big", "--in", "big", "--disk", "4M")) == f"{3 << 20}\n"
     result = cloche.sh("echo ran", "--in", "big", "--disk", "2M")
+    result.pop("notice", None)
     assert result == {
         "exit_code": 125,
         "error": "copy the inputs: there is no room for big; raise --disk",

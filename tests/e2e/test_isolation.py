@@ -131,7 +131,7 @@ def test_no_process_has_the_hosts_ids_or_namespaces(cloche):
         assert process.stdout.readline() == b"up\n"
         time.sleep(0.2)  # for runsc's own command to exit
         jailed = list(descendants(children_of(process.pid)[0]))
-        assert len(jailed) >= 2
+        assert len(jailed) >= (1 if cloche.isolation == "microvm" else 2)
         for pid in jailed:
             status = dict(
                 line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines()

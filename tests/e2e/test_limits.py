@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, SLOWDOWN, children_of, output_of
+from harness import PATIENCE, children_of, output_of
 
 MIB = 1 << 20
 
@@ -84,7 +84,7 @@ for _ in range(9):
         os.write(1, b"refused\\n")
 time.sleep(600)
 """
-    result = cloche.python(bomb, "--pids", "32", "--timeout", str(3 * SLOWDOWN))
+    result = cloche.python(bomb, "--pids", "32", "--timeout", str(3 * cloche.slowdown))
     assert (result["exit_code"], result["ended_by"]) == (124, "timeout")
     assert "refused" in result["stdout"]
     assert "pids" in result["limits_reached"]
@@ -92,11 +92,11 @@ time.sleep(600)
 
 def test_busy_loop(cloche, neighbour):
     script = "trap '' TERM INT HUP; echo before | tee kept; while :; do :; done"
-    result = cloche.sh(script, "--timeout", str(SLOWDOWN), "--out", "out")
+    result = cloche.sh(script, "--timeout", str(cloche.slowdown), "--out", "out")
     assert (result["exit_code"], result["ended_by"]) == (124, "timeout")
     assert result["stdout"] == "before\n"
     assert [artifact["path"] for artifact in result["artifacts"]] == ["kept"]
-    assert result["timings_ms"]["exec"] >= 1000 * SLOWDOWN - 1
+    assert result["timings_ms"]["exec"] >= 1000 * cloche.slowdown - 1
 
 
 def test_timeout_holds_while_nobody_reads_the_output(cloche):
@@ -191,7 +191,7 @@ print(made)
 
 
 def test_output_flood(cloche, neighbour):
-    result = cloche.sh("yes out & yes err >&2", "--max-output", "64K", "--timeout", str(SLOWDOWN))
+    result = cloche.sh("yes out & yes err >&2", "--max-output", "64K", "--timeout", str(cloche.slowdown))
     assert (result["ended_by"], result["truncated"]) == ("timeout", True)
     assert (result["stdout"], result["stderr"]) == ("out\n" * 16384, "err\n" * 16384)
 

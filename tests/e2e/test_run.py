@@ -55,7 +55,7 @@ def test_json_result(cloche):
     result = cloche.sh("echo out; echo err >&2; exit 3")
     timings = result.pop("timings_ms")
     assert timings["total"] >= timings["exec"] > 0
-    on_gvisor = cloche.isolation == "gvisor"
+    assert ("is emulated" in result.pop("notice", "")) == (cloche.engine == "emulated")
     assert result == {
         "exit_code": 3,
         "ended_by": "exit",
@@ -67,10 +67,15 @@ def test_json_result(cloche):
         "withheld": [],
         "artifacts_lost": False,
         "isolation": cloche.isolation,
-        "engine": "runsc" if on_gvisor else "jail",
-        "started_from": "snapshot" if on_gvisor else "boot",
+        "engine": cloche.engine,
+        "started_from": "boot" if cloche.isolation == "container" else "snapshot",
         "denied": [],
     }
+
+
+def test_cold_start_uses_no_snapshot(cloche):
+    result = cloche.sh("echo booted", "--cold")
+    assert (output_of(result), result["started_from"]) == ("booted\n", "boot")
 
 
 def test_auto_is_a_separate_kernel(container):

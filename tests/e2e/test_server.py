@@ -8,15 +8,16 @@ import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import HOME, PATIENCE, children_of, output_of, traces, wait_until
+from harness import HOME, PATIENCE, children_of, default_tier, output_of, traces, wait_until
 
 
 def test_run_takes_from_the_pool_and_the_pool_refills(cloche):
     with cloche.serve("base=2", "python=1"):
+        tier = {"isolation": cloche.isolation, "engine": cloche.engine}
         assert cloche.status() == {
             "pools": [
-                {"template": "base", "isolation": cloche.isolation, "ready": 2, "size": 2},
-                {"template": "python", "isolation": cloche.isolation, "ready": 1, "size": 1},
+                {"template": "base", **tier, "ready": 2, "size": 2},
+                {"template": "python", **tier, "ready": 1, "size": 1},
             ],
             "sandboxes": 0,
         }
@@ -29,7 +30,9 @@ def test_run_takes_from_the_pool_and_the_pool_refills(cloche):
 def test_limits_are_applied_to_a_pooled_sandbox(cloche):
     with cloche.serve("base=2"):
         hog = cloche.python("data = b'x' * (300 << 20)", "--memory", "96M")
-        assert (hog["ended_by"], hog["started_from"]) == ("memory", "pool")
+        # A virtual machine's RAM is fixed when it boots.
+        origin = "snapshot" if cloche.isolation == "microvm" else "pool"
+        assert (hog["ended_by"], hog["started_from"]) == ("memory", origin)
         filler = cloche.sh("head -c 9M /dev/zero > /etc/x", "--disk", "8M", "--writable")
         assert (filler["limits_reached"], filler["started_from"]) == (["disk"], "pool")
 
@@ -46,7 +49,7 @@ def test_without_a_matching_pool_a_sandbox_is_started(container):
         assert container.code("pass")["started_from"] == "boot"
         # A pool of containers must never answer for the default tier.
         result = dataclasses.replace(container, isolation="auto").sh("true")
-        assert (result["isolation"], result["started_from"]) == ("gvisor", "snapshot")
+        assert (result["isolation"], result["started_from"]) == (default_tier(), "snapshot")
         assert container.sh("true")["started_from"] == "pool"
 
 

@@ -24,9 +24,14 @@ def snapshots_made_by(cloche, **options):
     return [folder for folder, _ in snapshots() - before]
 
 
+def remove_snapshots(cloche):
+    for folder in SNAPSHOTS.glob(f"{cloche.engine}-*"):
+        shutil.rmtree(folder)
+
+
 @pytest.fixture
 def snapshot(gvisor):
-    shutil.rmtree(SNAPSHOTS)
+    remove_snapshots(gvisor)
     (folder,) = snapshots_made_by(gvisor)
     assert snapshots_made_by(gvisor) == []
     return folder
@@ -74,10 +79,7 @@ def test_another_runsc_gets_its_own_snapshot(gvisor, snapshot):
 
 
 def test_another_agent_gets_its_own_snapshot(gvisor, snapshot):
-    for program in [*BUILD.glob("cloche*"), BUILD / "runsc"]:
-        if program.is_file():
-            shutil.copy(program, ".", follow_symlinks=False)
-    other = dataclasses.replace(gvisor, program=Path("cloche").resolve())
+    other = gvisor.copied_to(".")
     assert len(snapshots_made_by(other)) == 1
     assert snapshots_made_by(other) == []
 
@@ -123,8 +125,8 @@ def test_damaged_snapshot_is_made_again(gvisor, snapshot, damage):
 
 
 def test_many_first_runs_share_one_snapshot(gvisor):
-    shutil.rmtree(SNAPSHOTS)
+    remove_snapshots(gvisor)
     with ThreadPoolExecutor(6) as threads:
         results = list(threads.map(gvisor.sh, [f"echo {n}" for n in range(6)]))
     assert [output_of(result) for result in results] == [f"{n}\n" for n in range(6)]
-    assert len(list(SNAPSHOTS.iterdir())) == 1
+    assert len(list(SNAPSHOTS.glob("runsc-*"))) == 1

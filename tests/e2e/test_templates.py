@@ -2,12 +2,11 @@
 
 import json
 import os
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
-from harness import BUILD, FIRST_JAIL_ID, HOME, PATIENCE, Cloche, output_of, wait_until
+from harness import FIRST_JAIL_ID, HOME, PATIENCE, Cloche, output_of, wait_until
 
 
 def recipe(name, script, **settings):
@@ -28,11 +27,7 @@ def recipe(name, script, **settings):
 
 @pytest.fixture
 def own(tmp_path):
-    Path("install").mkdir()
-    for program in [*BUILD.glob("cloche*"), BUILD / "runsc"]:
-        if program.is_file():
-            shutil.copy(program, "install", follow_symlinks=False)
-    return Cloche("container", {"CLOCHE_HOME": str(tmp_path / "home")}, tmp_path / "install/cloche")
+    return Cloche("container", {"CLOCHE_HOME": str(tmp_path / "home")}).copied_to("install")
 
 
 def build(cloche, *args, **options):

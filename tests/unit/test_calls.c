@@ -3,6 +3,7 @@
 #include "peer.h"
 #include "sandbox/calls.h"
 #include "sandbox/sandbox.h"
+#include "tiers/container.h"
 
 #define CALL 1
 
@@ -24,7 +25,10 @@ static void scene_init(struct scene *scene, uint64_t timeout_ms)
     open_channel(channel);
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, control), 0);
     *scene = (struct scene){
-        .machine = {.cgroup.fds = {-1, -1, -1}, .jail.pidfd = -1, .log_fd = -1},
+        .machine = {.tier = &tier_container,
+                    .cgroup.fds = {-1, -1, -1},
+                    .jail.pidfd = -1,
+                    .log_fd = -1},
         .client.control_fd = control[0],
         .agent = channel[1],
     };
@@ -92,6 +96,7 @@ TEST(only_an_honest_result_reaches_the_client)
     assert_int_equal(conclusion_of(CALL, OUTCOME_EXITED, 256), -EPROTO);
     assert_int_equal(conclusion_of(CALL, OUTCOME_SIGNALED, 128), -EPROTO);
     assert_int_equal(conclusion_of(CALL, OUTCOME_MEMORY, 0), -EPROTO);
+    assert_int_equal(conclusion_of(CALL, OUTCOME_TIMEOUT, 0), -EPROTO);
 }
 
 TEST(output_past_its_lanes_limit_ends_the_guest)

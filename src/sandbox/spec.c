@@ -1,0 +1,22 @@
+#include "sandbox/spec.h"
+
+void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec)
+{
+    buffer_put_str(buf, spec->tier->engine);
+    buffer_put_str(buf, spec->template);
+    limits_put(buf, &spec->limits);
+    buffer_put_u32(buf, spec->cold);
+}
+
+int sandbox_spec_take(struct cursor *cur, struct sandbox_spec *spec, struct error *err)
+{
+    const char *engine = cursor_str(cur);
+
+    *spec = (struct sandbox_spec){.template = cursor_str(cur)};
+    spec->limits = limits_take(cur);
+    spec->cold = cursor_u32(cur) != 0;
+    if (cur->failed)
+        return err_set(err, -EPROTO, "the request for a sandbox is malformed");
+    int r = limits_check(&spec->limits, err);
+    return r < 0 ? r : tier_find_engine(engine, &spec->tier, err);
+}

@@ -1,0 +1,16 @@
+/* Which sandbox is wanted, and how that is said to a keeper or to the server. */
+#pragma once
+
+#include "sandbox/limits.h"
+
+struct sandbox_spec {
+    const struct tier *tier;
+    const char *template;
+    struct limits limits;
+    bool cold;  /* boot it, even if there is a snapshot or a pool */
+    bool alone; /* do not ask the server */
+};
+
+void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec);
+/* The result points into the message. */
+int sandbox_spec_take(struct cursor *cur, struct sandbox_spec *spec, struct error *err);

@@ -1,0 +1,221 @@
+/* The microvm tier's emulated engine: the same guest on QEMU's microvm machine, without KVM.
+ *
+ * QEMU does not count its emulator as a security boundary, so here the boundary is the jail: no
+ * capabilities, the container tier's filter, and QEMU's own filter on top.
+ */
+#include "tiers/emulated.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "jail/seccomp.h"
+#include "tiers/host_program.h"
+#include "tiers/qmp.h"
+#include "tiers/vm_disk.h"
+#include "tiers/vm_guest.h"
+
+#include <inttypes.h>
+#include <sys/socket.h>
+
+#define SHIM "cloche-qemu-shim.so"
+#define MAX_OWN_ARGS 16
+
+/* Descriptor 0 is the channel, 2 the log, and 3 the control socket. */
+static const char *const machine[][2] = {
+    {"-machine", "microvm,memory-backend=ram,pic=off,pit=off,rtc=off,isa-serial=on"},
+    /* With a thread for each CPU, QEMU 7.2 can run a stale copy of code that the kernel has just
+     * patched, and the guest panics. */
+    {"-accel", "tcg,thread=single,tb-size=128"},
+    /* x86-64-v2, which current Python wheels need. Newer instructions only emulate more slowly. */
+    {"-cpu", "Nehalem,+rdrand,+aes,+pclmulqdq,+arat"},
+    {"-nodefaults", "-no-user-config"},
+    {"-no-reboot", "-nographic"},
+    {"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"},
+    {"-global", "virtio-mmio.force-legacy=false"},
+    {"-add-fd", "fd=4,set=1"},
+    {"-chardev", "file,id=log,path=/dev/fdset/1,append=on"},
+    {"-serial", "chardev:log"},
+    {"-chardev", "socket,id=control,fd=3"},
+    {"-mon", "control,mode=control"},
+    {"-chardev", "socket,id=channel,fd=0"},
+    {"-device", "virtio-serial-device,max_ports=2"},
+    {"-device", "virtserialport,chardev=channel,nr=1"},
+    {"-drive", "id=image,if=none,format=raw,readonly=on,file.locking=off,file.filename=/disk"},
+    {"-device", "virtio-blk-device,drive=image"},
+};
+
+/* There is nothing to speculate on, and no other timer to measure the first against. */
+#define EXTRA_ARGUMENTS "%s mitigations=off tsc_early_khz=%" PRIu64
+
+struct command {
+    const char *argv[2 * ARRAY_LEN(machine) + MAX_OWN_ARGS];
+    size_t count;
+    char memory[160];
+    char cpus[24];
+};
+
+static void add(struct command *command, const char *option, const char *value)
+{
+    command->argv[command->count++] = option;
+    command->argv[command->count++] = value;
+}
+
+/* `backend` is the kind of QEMU's memory object, with its options. */
+static void begin(struct command *command, const struct launch *launch, const char *backend)
+{
+    *command = (struct command){.argv = {launch->runtime->program}, .count = 1};
+    for (size_t i = 0; i < ARRAY_LEN(machine); i++)
+        add(command, machine[i][0], machine[i][1]);
+    snprintf(command->memory, sizeof(command->memory), "%s,id=ram,reserve=off,size=%" PRIu64,
+             backend, launch->shape.ram_bytes);
+    snprintf(command->cpus, sizeof(command->cpus), "%" PRIu64, launch->shape.cpus);
+    add(command, "-object", command->memory);
+    add(command, "-smp", command->cpus);
+}
+
+static struct jail_spec jail_for(const struct launch *launch, const struct mount_list *list,
+                                 const struct command *command, const int *fds, size_t fd_count)
+{
+    return (struct jail_spec){
+        .mounts = list->mounts,
+        .mount_count = list->count,
+        .cgroup = launch->cgroup,
+        .argv = command->argv,
+        .channel_fd = launch->channel_fd,
+        .log_fd = launch->log_fd,
+        .more_fds = fds,
+        .more_fd_count = fd_count,
+        .seccomp = &seccomp_container,
+    };
+}
+
+/* The guest's time stamp counter is the host's. Left to measure its rate against an emulated timer,
+ * the kernel fails whenever the host is busy, and may then never get a tick. */
+static uint64_t measure_tsc_khz(void)
+{
+    uint64_t ticks[2] = {0}, us[2] = {0};
+
+#ifdef __x86_64__
+    for (size_t i = 0; i < 2; i++) {
+        usleep(i * 50000);
+        /* Again if we lost the CPU between the readings. */
+        for (int tries = 0; tries < 1000 && (tries == 0 || clock_us() - us[i] > 1 + tries / 10U);
+             tries++) {
+            us[i] = clock_us();
+            ticks[i] = __builtin_ia32_rdtsc();
+        }
+    }
+#endif
+    return (ticks[1] - ticks[0]) * 1000 / MAX(us[1] - us[0], 1);
+}
+
+static int boot(struct jail *jail, struct launch *launch, struct error *err)
+{
+    char disk[PATH_MAX], kernel[PATH_MAX], arguments[1024];
+    struct mount_list list = {0};
+    struct command command;
+
+    int r = vm_disk_prepare(launch, disk, err);
+    if (r == 0)
+        r = vm_guest_kernel_path(launch->runtime, kernel, err);
+    AUTO_CLOSE int initramfs = r < 0 ? r : vm_guest_open_initramfs(launch->runtime, err);
+    AUTO_CLOSE int control =
+        initramfs < 0 ? initramfs : vm_guest_open_line(launch, SOCK_STREAM, err);
+    if (control < 0)
+        return control;
+
+    host_program_mount(&list);
+    mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
+    mount_list_add(&list, JAIL_BIND, "disk", disk);
+    mount_list_add(&list, JAIL_BIND, "kernel", kernel);
+    if (launch->state_dir)
+        mount_list_add(&list, JAIL_BIND_WRITE, "snapshot", launch->state_dir);
+
+    snprintf(arguments, sizeof(arguments), EXTRA_ARGUMENTS, vm_guest_arguments, measure_tsc_khz());
+    begin(&command, launch,
+          launch->state_dir ? "memory-backend-file,share=on,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY
+                            : "memory-backend-ram");
+    add(&command, "-kernel", "/kernel");
+    add(&command, "-initrd", "/proc/self/fd/5");
+    add(&command, "-append", arguments);
+
+    const int fds[] = {control, launch->log_fd, initramfs};
+    struct jail_spec spec = jail_for(launch, &list, &command, fds, ARRAY_LEN(fds));
+    return jail_start(jail, &spec, err);
+}
+
+static int restore(struct jail *jail, struct launch *launch, struct error *err)
+{
+    char disk[PATH_MAX], shim[PATH_MAX];
+    struct mount_list list = {0};
+    struct command command;
+
+    if (path_format(disk, "%s/" VM_SNAPSHOT_DISK, launch->state_dir) < 0)
+        return err_sys(err, "find the snapshot's disk");
+    int r = helper_path(SHIM, shim, err);
+    AUTO_CLOSE int state = r < 0 ? r : vm_guest_open_state(launch, VM_SNAPSHOT_STATE, err);
+    AUTO_CLOSE int control = state < 0 ? state : vm_guest_open_line(launch, SOCK_STREAM, err);
+    r = control < 0 ? control : qmp_load(launch->runtime_fd, state, err);
+    if (r < 0)
+        return r;
+
+    host_program_mount(&list);
+    /* All that it wants of /proc now, before it will map RAM without reserving it. */
+    mount_list_add(&list, JAIL_FILE, "proc/sys/vm/overcommit_memory", "0\n");
+    mount_list_add(&list, JAIL_BIND, SHIM, shim);
+    mount_list_add(&list, JAIL_BIND, "disk", disk);
+    mount_list_add(&list, JAIL_BIND, "snapshot", launch->state_dir);
+    begin(&command, launch, "memory-backend-file,share=off,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY);
+    add(&command, "-incoming", "defer");
+
+    const int fds[] = {control, launch->log_fd};
+    struct jail_spec spec = jail_for(launch, &list, &command, fds, ARRAY_LEN(fds));
+    spec.env = (const char *const[]){"LD_PRELOAD=/" SHIM, NULL};
+    return jail_start(jail, &spec, err);
+}
+
+static int snapshot(const struct jail *jail, const struct launch *launch, struct error *err)
+{
+    AUTO_CLOSE int state = vm_guest_create_state(launch, VM_SNAPSHOT_STATE, err);
+
+    (void)jail;
+    return state < 0 ? state : qmp_save(launch->runtime_fd, state, err);
+}
+
+static int probe(const struct home *home, struct runtime *runtime, struct error *err)
+{
+    (void)home;
+    int r = vm_guest_probe(runtime, err);
+    return r < 0
+               ? r
+               : host_program_find("qemu-system-x86_64", "qemu-system-x86", runtime->program, err);
+}
+
+static int fingerprint(const struct runtime *runtime, struct digest *digest, struct error *err)
+{
+    digest_add_str(digest, EXTRA_ARGUMENTS);
+    for (size_t i = 0; i < ARRAY_LEN(machine); i++)
+        digest_add_str(digest, machine[i][1]);
+    return vm_guest_fingerprint(runtime, digest, err);
+}
+
+static struct cgroup_limits host_limits(struct cgroup_limits task)
+{
+    /* Its translated code and its heap; and up to 64 threads that read the disk. */
+    return vm_guest_host_limits(task, 256 * MIB, 80);
+}
+
+const struct tier tier_emulated = {
+    .name = VM_TIER_NAME,
+    .engine = "emulated",
+    .summary = "a kernel of its own under QEMU's emulator; slow, and the boundary is the jail's",
+    .caveat = "this microvm is emulated: it is slow, and its boundary is the jail's",
+    .slow = true,
+    .probe = probe,
+    .boot = boot,
+    .host_limits = host_limits,
+    .shape = vm_guest_shape,
+    .snapshot = snapshot,
+    .restore = restore,
+    .fingerprint = fingerprint,
+    .large_files = vm_guest_large_files,
+};

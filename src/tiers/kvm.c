@@ -1,0 +1,198 @@
+/* The microvm tier's kvm engine: the agent runs on a Linux of its own, on cloche-vmm, in a jail.
+ *
+ * The monitor has no file system. We open all that it needs, and pass the descriptors.
+ */
+#include "tiers/kvm.h"
+
+#include "base/io.h"
+#include "base/packet.h"
+#include "tiers/kvm_host.h"
+#include "tiers/vm_disk.h"
+#include "tiers/vm_guest.h"
+#include "wire/monitor.h"
+
+#include <inttypes.h>
+#include <sys/socket.h>
+
+#define WORKING_SET "working-set"
+
+/* The descriptors of enum monitor_fd, from MONITOR_KVM_FD on. */
+struct handover {
+    int fds[JAIL_MAX_MORE_FDS];
+    size_t count;
+};
+
+static void handover_done(struct handover *handover)
+{
+    close_fds(handover->fds, handover->count);
+}
+
+/* Takes a descriptor or a failure, and returns 0 or the failure. */
+static int hand_over(struct handover *handover, int fd)
+{
+    if (fd >= 0)
+        handover->fds[handover->count++] = fd;
+    return MIN(fd, 0);
+}
+
+static int open_to_read(const char *path, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 ? err_sys(err, "open %s", path) : fd;
+}
+
+static int begin_handover(struct handover *handover, struct launch *launch, struct error *err)
+{
+    int r = hand_over(handover, kvm_host_open(err));
+
+    return r < 0 ? r : hand_over(handover, vm_guest_open_line(launch, SOCK_SEQPACKET, err));
+}
+
+static int start(struct jail *jail, const struct launch *launch, const char *const *argv,
+                 const struct handover *handover, struct error *err)
+{
+    struct jail_mount mounts[2];
+    struct jail_spec spec = kvm_host_jail(launch->runtime->program, mounts);
+
+    spec.cgroup = launch->cgroup;
+    spec.argv = argv;
+    spec.channel_fd = launch->channel_fd;
+    spec.log_fd = launch->log_fd;
+    spec.more_fds = handover->fds;
+    spec.more_fd_count = handover->count;
+    return jail_start(jail, &spec, err);
+}
+
+static int boot(struct jail *jail, struct launch *launch, struct error *err)
+{
+    AUTO(handover_done) struct handover handover = {0};
+    char disk[PATH_MAX], kernel[PATH_MAX], mib[24], cpus[24];
+
+    int r = vm_disk_prepare(launch, disk, err);
+    if (r == 0)
+        r = vm_guest_kernel_path(launch->runtime, kernel, err);
+    if (r == 0)
+        r = begin_handover(&handover, launch, err);
+    if (r == 0)
+        r = hand_over(&handover, open_to_read(disk, err));
+    if (r == 0)
+        r = hand_over(&handover, open_to_read(kernel, err));
+    if (r == 0)
+        r = hand_over(&handover, vm_guest_open_initramfs(launch->runtime, err));
+    if (r < 0)
+        return r;
+
+    snprintf(mib, sizeof(mib), "%" PRIu64, launch->shape.ram_bytes / MIB);
+    snprintf(cpus, sizeof(cpus), "%" PRIu64, launch->shape.cpus);
+    const char *const argv[] = {("/" KVM_MONITOR), "boot", mib, cpus, vm_guest_arguments, NULL};
+    return start(jail, launch, argv, &handover, err);
+}
+
+static int resume(struct jail *jail, struct launch *launch, bool recording, struct error *err)
+{
+    const char *const files[] = {VM_SNAPSHOT_DISK, VM_SNAPSHOT_STATE, VM_SNAPSHOT_MEMORY,
+                                 recording ? NULL : WORKING_SET, NULL};
+    const char *const argv[] = {("/" KVM_MONITOR), recording ? "record" : "restore", NULL};
+    AUTO(handover_done) struct handover handover = {0};
+
+    int r = begin_handover(&handover, launch, err);
+    for (const char *const *name = files; r == 0 && *name; name++)
+        r = hand_over(&handover, vm_guest_open_state(launch, *name, err));
+    return r < 0 ? r : start(jail, launch, argv, &handover, err);
+}
+
+static int restore(struct jail *jail, struct launch *launch, struct error *err)
+{
+    return resume(jail, launch, false, err);
+}
+
+static int record(struct jail *jail, struct launch *launch, struct error *err)
+{
+    return resume(jail, launch, true, err);
+}
+
+static int ask_to_save(const struct launch *launch, enum monitor_request request,
+                       const char *const *names, struct error *err)
+{
+    AUTO(handover_done) struct handover files = {0};
+    AUTO_PACKET struct packet answer = {0};
+
+    for (; *names; names++) {
+        int r = hand_over(&files, vm_guest_create_state(launch, *names, err));
+        if (r < 0)
+            return r;
+        /* Linux tells only a file's owner which of its pages are cached. */
+        if (fchown(files.fds[files.count - 1], JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
+            return err_sys(err, "give the snapshot to the jail");
+    }
+    if (packet_send(launch->runtime_fd, request, NULL, files.fds, files.count) < 0 ||
+        packet_receive(launch->runtime_fd, &answer) < 0)
+        return err_sys(err, "hear from the monitor");
+    return answer.type == MONITOR_DONE ? 0
+                                       : err_set(err, -EIO, "the monitor's answer is not valid");
+}
+
+static int snapshot(const struct jail *jail, const struct launch *launch, struct error *err)
+{
+    static const char *const files[] = {VM_SNAPSHOT_STATE, VM_SNAPSHOT_MEMORY, NULL};
+
+    (void)jail;
+    return ask_to_save(launch, MONITOR_SAVE_SNAPSHOT, files, err);
+}
+
+/* Not its holes, which would fill the cache with zeros. */
+static void read_into_cache(int fd)
+{
+    for (off_t start, end = 0; (start = lseek(fd, end, SEEK_DATA)) >= 0;) {
+        end = lseek(fd, start, SEEK_HOLE);
+        /* In pieces, because the kernel cuts a request down to the disk's read-ahead. */
+        for (; start < end; start += (off_t)(128 * KIB))
+            readahead(fd, start, MIN((size_t)(end - start), 128 * KIB));
+    }
+}
+
+static int save_recording(const struct jail *jail, const struct launch *launch, struct error *err)
+{
+    (void)jail;
+    int r = ask_to_save(launch, MONITOR_SAVE_WORKING_SET, (const char *const[]){WORKING_SET, NULL},
+                        err);
+
+    /* Recording took the memory out of the page cache. */
+    AUTO_CLOSE int memory = r < 0 ? r : vm_guest_open_state(launch, VM_SNAPSHOT_MEMORY, err);
+    if (memory >= 0)
+        read_into_cache(memory);
+    return MIN(memory, 0);
+}
+
+static int probe(const struct home *home, struct runtime *runtime, struct error *err)
+{
+    int r = vm_guest_probe(runtime, err);
+    if (r == 0)
+        r = kvm_host_check(home, err);
+    return r < 0 ? r : helper_path(KVM_MONITOR, runtime->program, err);
+}
+
+static struct cgroup_limits host_limits(struct cgroup_limits task)
+{
+    /* The main thread and KVM's own workers; and room for the disk's pages to pass through. */
+    return vm_guest_host_limits(task, 16 * MIB + task.cpu_milli * KIB, 4);
+}
+
+const struct tier tier_kvm = {
+    .name = VM_TIER_NAME,
+    .engine = "kvm",
+    .summary = "a kernel of its own in a hardware virtual machine; for hostile code",
+    .automatic = true,
+    .needs_self_test = true,
+    .probe = probe,
+    .boot = boot,
+    .host_limits = host_limits,
+    .shape = vm_guest_shape,
+    .snapshot = snapshot,
+    .restore = restore,
+    .fingerprint = vm_guest_fingerprint,
+    .large_files = vm_guest_large_files,
+    .record = record,
+    .save_recording = save_recording,
+};

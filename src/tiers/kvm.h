@@ -1,0 +1,5 @@
+#pragma once
+
+#include "tiers/tier.h"
+
+extern const struct tier tier_kvm;

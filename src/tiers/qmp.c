@@ -1,0 +1,62 @@
+#include "tiers/qmp.h"
+
+#include "base/json.h"
+#include "base/packet.h"
+
+#define MAX_MESSAGE_BYTES (4 * KIB)
+#define MAX_MESSAGES 64
+
+#define GREETING "{'execute': 'qmp_capabilities'}"
+#define SETTINGS                                                             \
+    "{'execute': 'migrate-set-capabilities', 'arguments': {'capabilities': " \
+    "[{'capability': 'x-ignore-shared', 'state': true}, {'capability': 'events', 'state': true}]}}"
+#define TAKE_FILE "{'execute': 'getfd', 'arguments': {'fdname': 'state'}}"
+#define TRANSFER(command) "{'execute': '" command "', 'arguments': {'uri': 'fd:state'}}"
+
+static int send_commands(int fd, const char *commands, int state_fd, struct error *err)
+{
+    struct iovec text = {(char *)commands, strlen(commands)};
+
+    return packet_send_raw(fd, &text, 1, &state_fd, 1) < 0 ? err_sys(err, "reach QEMU") : 0;
+}
+
+/* QEMU ran a guest, so what it says is hostile. */
+static int receive(int fd, json_t **ret_message, struct error *err)
+{
+    char line[MAX_MESSAGE_BYTES];
+    size_t len = 0;
+
+    do {
+        ssize_t n = read(fd, &line[len], 1);
+        if (n <= 0)
+            return n < 0 ? err_sys(err, "hear from QEMU") : err_set(err, -EPIPE, "QEMU has gone");
+    } while (line[len++] != '\n' && len < sizeof(line));
+    *ret_message = json_loadb(line, len, 0, NULL);
+    return *ret_message ? 0 : err_set(err, -EIO, "QEMU's answer is not JSON");
+}
+
+int qmp_save(int fd, int state_fd, struct error *err)
+{
+    int r = send_commands(fd, GREETING SETTINGS TAKE_FILE TRANSFER("migrate"), state_fd, err);
+
+    for (int i = 0; r == 0 && i < MAX_MESSAGES; i++) {
+        json_auto_t *message = NULL;
+        const char *text = "";
+
+        r = receive(fd, &message, err);
+        if (json_unpack(message, "{s:{s:s}}", "error", "desc", &text) == 0)
+            return err_set(err, -EIO, "QEMU cannot save the guest: %s", text);
+        json_unpack(message, "{s:{s:s}}", "data", "status", &text);
+        if (str_equal(text, "completed"))
+            return 0;
+        if (str_equal(text, "failed"))
+            break;
+    }
+    return r < 0 ? r : err_set(err, -EIO, "QEMU failed to save the guest");
+}
+
+int qmp_load(int fd, int state_fd, struct error *err)
+{
+    return send_commands(fd, GREETING SETTINGS TAKE_FILE TRANSFER("migrate-incoming"), state_fd,
+                         err);
+}

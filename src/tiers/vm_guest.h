@@ -1,0 +1,31 @@
+/* What the microvm tier's two engines share: the guest's kernel, initramfs, size and files. */
+#pragma once
+
+#include "tiers/tier.h"
+
+#define VM_TIER_NAME "microvm"
+
+/* In a snapshot's folder. */
+#define VM_SNAPSHOT_STATE "state"
+#define VM_SNAPSHOT_MEMORY "memory"
+
+extern const char *const vm_guest_large_files[];
+extern const char vm_guest_arguments[]; /* the kernel's command line */
+
+/* Fills in the runtime's kernel_dir and version. */
+int vm_guest_probe(struct runtime *runtime, struct error *err);
+int vm_guest_fingerprint(const struct runtime *runtime, struct digest *digest, struct error *err);
+
+struct shape vm_guest_shape(struct cgroup_limits task);
+/* `engine_bytes` and `engine_threads` are what the engine needs beyond the guest's RAM and CPUs. */
+struct cgroup_limits vm_guest_host_limits(struct cgroup_limits task, uint64_t engine_bytes,
+                                          uint64_t engine_threads);
+
+int vm_guest_kernel_path(const struct runtime *runtime, char path[PATH_MAX], struct error *err);
+/* These return a descriptor. */
+int vm_guest_open_initramfs(const struct runtime *runtime, struct error *err);
+int vm_guest_open_state(const struct launch *launch, const char *name, struct error *err);
+int vm_guest_create_state(const struct launch *launch, const char *name, struct error *err);
+
+/* Makes the line to the runtime: keeps our end in the launch, and returns the other. */
+int vm_guest_open_line(struct launch *launch, int socket_type, struct error *err);

@@ -1,0 +1,42 @@
+/* All the hardware that the guest can reach outside KVM: two virtio devices and a console.
+ *
+ * Nothing here knows of KVM, so tests and the fuzzer can play the guest. Any thread may call.
+ */
+#pragma once
+
+#include "vmm/console.h"
+#include "vmm/virtio.h"
+
+enum device {
+    DEVICE_CHANNEL,
+    DEVICE_DISK,
+    DEVICE_COUNT,
+};
+
+#define DEVICE_ADDRESS(device) (DEVICE_BASE + (uint64_t)(device)*PAGE_BYTES)
+/* Past the 16 lines that the legacy interrupt controller shares. */
+#define DEVICE_LINE(device) (16 + (device))
+
+struct bus_wiring {
+    const struct memory *memory;
+    int device_fds[DEVICE_COUNT];
+    int console_fd;
+    void (*interrupt)(void *context, unsigned line); /* an edge */
+    void *context;
+};
+
+struct bus {
+    struct bus_wiring wiring;
+    struct virtio devices[DEVICE_COUNT];
+    struct console console;
+};
+
+int bus_init(struct bus *bus, const struct bus_wiring *wiring, struct error *err);
+
+/* One access by the guest. Where nothing answers, reads give all ones and writes vanish. */
+int bus_memory_access(struct bus *bus, uint64_t address, void *data, uint32_t len, bool write,
+                      struct error *err);
+void bus_port_access(struct bus *bus, uint16_t port, uint8_t *data, uint32_t len, bool write);
+
+/* After the channel's socket has become readable or writable. */
+int bus_channel_ready(struct bus *bus, struct error *err);

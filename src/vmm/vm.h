@@ -1,0 +1,37 @@
+/* A KVM virtual machine: its RAM, its interrupt controllers and its vCPUs, none of them running.
+ *
+ * It lasts as long as the process, so nothing here is ever released.
+ */
+#pragma once
+
+#include "vmm/cpuid.h"
+#include "vmm/memory.h"
+#include "vmm/state.h"
+
+struct vcpu {
+    int fd;
+    struct kvm_run *run;
+};
+
+struct vm {
+    int fd;
+    struct memory memory;
+    struct cpuid_signature processor;
+    struct msr_list msrs; /* those that KVM wants saved */
+    unsigned cpus;
+    struct vcpu *vcpus;
+};
+
+struct vm_spec {
+    uint64_t memory_bytes;
+    unsigned cpus;
+    bool log_writes;
+};
+
+int vm_create(struct vm *vm, int kvm_fd, const struct vm_spec *spec, struct error *err);
+
+/* Makes the first vCPU start at `entry` in flat 32-bit mode, with `argument` in ebx. */
+int vm_set_entry(const struct vm *vm, uint32_t entry, uint32_t argument, struct error *err);
+
+/* For struct bus_wiring. */
+void vm_interrupt(void *vm, unsigned line);
