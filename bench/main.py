@@ -46,7 +46,9 @@ class Footprint:
 
 
 class Bench:
-    def __init__(self, cloche: Cloche, runsc: Path, scratch: Path, rounds: int, has_kvm: bool) -> None:
+    def __init__(
+        self, cloche: Cloche, runsc: Path, scratch: Path, rounds: int, has_kvm: bool
+    ) -> None:
         self.has_kvm = has_kvm
         self.alone, self.pooled = cloche.twin(scratch), cloche.twin(scratch)
         self.runsc, self.scratch, self.rounds = runsc, scratch, rounds
@@ -124,7 +126,9 @@ class Bench:
             "gvisor", "python", "CSV example", args, others, targets, work / "quartiles.png"
         )
 
-    def add_latency(self, case: str, ours: Summary, name: str, other: Summary, target: float) -> None:
+    def add_latency(
+        self, case: str, ours: Summary, name: str, other: Summary, target: float
+    ) -> None:
         ratio = round(ours.median_ms / other.median_ms, 3)
         self.latencies.append(Latency(case, ours, name, other, ratio, target))
 
@@ -144,7 +148,10 @@ class Bench:
         print("microvm, kvm ...", file=sys.stderr)
         build, home, rounds = ROOT / "build", self.alone.home, str(max(3, self.rounds // 2))
         if self.has_kvm:
-            where, argv = "", [sys.executable, "-B", "bench/monitor.py", str(build), str(home), rounds]
+            where, argv = (
+                "",
+                [sys.executable, "-B", "bench/monitor.py", str(build), str(home), rounds],
+            )
         else:
             script = f'python3 bench/monitor.py "$CLOCHE_TEST_BUILD" "$CLOCHE_TEST_HOME" {rounds}'
             where = ", in the emulated host"
@@ -200,7 +207,14 @@ def print_tables(bench: Bench, host: dict[str, str]) -> None:
 
 
 def main() -> None:
-    groups = ["container_true", "gvisor_true", "gvisor_csv", "microvm_emulated", "microvm_kvm", "memory"]
+    groups = [
+        "container_true",
+        "gvisor_true",
+        "gvisor_csv",
+        "microvm_emulated",
+        "microvm_kvm",
+        "memory",
+    ]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--rounds", type=int, default=100, help="runs of each case (default 100)")

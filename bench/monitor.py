@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -25,7 +25,7 @@ from timing import summarise
 
 # As in src/wire/protocol.h.
 PROTOCOL_VERSION, MSG_BOOT, MSG_WAKE, MSG_READY = 2, 16, 17, 24
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 90
 
 Restore = Callable[[socket.socket], AbstractContextManager[int]]
 
@@ -45,7 +45,7 @@ def await_ready(channel: socket.socket) -> None:
 
 
 @contextmanager
-def running(argv: Sequence[str], fds: dict[int, int]) -> Iterator[int]:
+def running(argv: list[str], fds: dict[int, int]) -> Iterator[int]:
     copies = {to: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 100) for to, fd in fds.items()}
     actions = [(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in copies.items()]
     pid = os.posix_spawn(argv[0], argv, {}, file_actions=actions)
@@ -63,7 +63,7 @@ class Ours:
 
     def __init__(self, build: Path, home: Path, memory: str) -> None:
         env = {**os.environ, "CLOCHE_HOME": str(home), "CLOCHE_MICROVM_ENGINE": "kvm"}
-        argv = [build / "cloche", "run", "--isolation=microvm", f"--memory={memory}"]
+        argv = [f"{build}/cloche", "run", "--isolation=microvm", f"--memory={memory}"]
         self.arguments = subprocess.check_output(
             [*argv, "--", "cat", "/proc/cmdline"], env=env, text=True
         ).strip()
@@ -120,8 +120,9 @@ class Qemu:
     def argv(self, share: str, more: list[str]) -> list[str]:
         memory = f"id=ram,size={self.ours.ram_bytes},mem-path={self.scratch}/memory,share={share}"
         options = f"""
-            -machine microvm,memory-backend=ram,pic=off,pit=off,rtc=off,isa-serial=off
+            -machine microvm,memory-backend=ram,pic=off,pit=off,rtc=on,isa-serial=on
             -accel kvm -cpu host -nodefaults -no-user-config -display none -no-reboot
+            -serial file:{self.scratch}/console
             -global virtio-mmio.force-legacy=false
             -chardev socket,id=control,fd=3 -mon control,mode=control
             -chardev socket,id=channel,fd=0 -device virtio-serial-device,max_ports=2

@@ -87,7 +87,7 @@ int read_text_at(int dir_fd, const char *path, char *text, size_t size)
 
 uint64_t read_counter_at(int dir_fd, const char *path, const char *key)
 {
-    char text[512];
+    char text[4096];
     char *rest = text;
 
     read_text_at(dir_fd, path, text, sizeof(text));

@@ -65,11 +65,8 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         r = confine_boot(err);
     if (r == 0)
         r = cgroups_boot(&agent->guest, &likely, err);
-    if (r == 0 && *warm_up) {
+    if (r == 0 && *warm_up)
         r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
-        if (r < 0)
-            cgroups_check_room(&agent->guest, err); /* the better reason, if it is one */
-    }
     if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
         r = system_provide(&agent->guest, &likely, err);
     if (r == 0 && agent->guest.kernel != KERNEL_HOST)
@@ -154,11 +151,13 @@ static int serve(struct agent *agent, struct error *err)
     mux_send(&agent->mux, MSG_READY, 0, NULL, err);
 
     for (;;) {
-        struct pollfd exits = {.fd = exits_fd, .events = POLLIN};
+        struct pollfd watched[] = {{exits_fd, POLLIN, 0}, {agent->guest.pressure_fd, POLLPRI, 0}};
         struct signalfd_siginfo info;
 
-        int r = mux_poll(&agent->mux, &exits, 1, -1, err);
-        if (r == 0 && exits.revents && read(exits_fd, &info, sizeof(info)) > 0)
+        int r = mux_poll(&agent->mux, watched, ARRAY_LEN(watched), -1, err);
+        if (r == 0 && watched[1].revents)
+            cgroups_on_pressure(&agent->guest);
+        if (r == 0 && watched[0].revents && read(exits_fd, &info, sizeof(info)) > 0)
             r = jobs_reap(&agent->jobs, err);
         if (r < 0)
             return r;
@@ -168,7 +167,11 @@ static int serve(struct agent *agent, struct error *err)
 int main(int argc, char **argv)
 {
     static struct agent agent = {
-        .guest = {.scratch_fd = -1, .landlock_fd = -1, .pids_fd = -1, .memory_fd = -1},
+        .guest = {.scratch_fd = -1,
+                  .landlock_fd = -1,
+                  .pids_fd = -1,
+                  .memory_fd = -1,
+                  .pressure_fd = -1},
         .jobs = {.guest = &agent.guest, .mux = &agent.mux, .warm.fd = -1, .ledger_fd = -1},
         .next_stage = MSG_BOOT,
     };

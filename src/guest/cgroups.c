@@ -24,6 +24,15 @@ static int limit_memory(const struct guest *guest, uint64_t bytes)
     return write_text_at(guest->memory_fd, "memory.max", "%" PRIu64, bytes);
 }
 
+static int watch_pressure(struct guest *guest)
+{
+    /* No process of the task's could run for a tenth of 2 seconds. */
+    static const char trigger[] = "full 200000 2000000";
+
+    guest->pressure_fd = openat(guest->memory_fd, "memory.pressure", O_RDWR | O_CLOEXEC);
+    return guest->pressure_fd < 0 ? -1 : write_all(guest->pressure_fd, trigger, sizeof(trigger));
+}
+
 int cgroups_boot(struct guest *guest, const struct guest_limits *likely, struct error *err)
 {
     if (guest->kernel == KERNEL_HOST)
@@ -35,7 +44,7 @@ int cgroups_boot(struct guest *guest, const struct guest_limits *likely, struct 
     if (guest->kernel == KERNEL_VM &&
         (create_hidden("cgroup2", "favordynmods", "+memory", &guest->memory_fd) < 0 ||
          write_text_at(guest->memory_fd, "memory.oom.group", "1") < 0 ||
-         limit_memory(guest, likely->memory_bytes) < 0))
+         limit_memory(guest, likely->memory_bytes) < 0 || watch_pressure(guest) < 0))
         return err_sys(err, "create the task's memory cgroup");
     return 0;
 }
@@ -71,6 +80,18 @@ int cgroups_count_memory(const struct guest *guest)
     return join(guest->memory_fd, 0);
 }
 
+void cgroups_on_pressure(struct guest *guest)
+{
+    int fd = guest->memory_fd;
+    uint64_t limit = read_counter_at(fd, "memory.max", "");
+    uint64_t cache = read_counter_at(fd, "memory.stat", "active_file ") +
+                     read_counter_at(fd, "memory.stat", "inactive_file ");
+
+    /* With more cache than this to evict, it is merely reading a lot. */
+    if (cache < MIN(limit / 16, 8 * MIB) && write_text_at(fd, "cgroup.kill", "1") == 0)
+        guest->thrash_kills++;
+}
+
 uint64_t cgroups_process_count(const struct guest *guest)
 {
     return guest->pids_fd < 0 ? 0 : read_counter_at(guest->pids_fd, "pids.current", "");
@@ -78,8 +99,9 @@ uint64_t cgroups_process_count(const struct guest *guest)
 
 uint64_t cgroups_oom_kills(const struct guest *guest)
 {
-    return guest->memory_fd < 0 ? 0
-                                : read_counter_at(guest->memory_fd, "memory.events", "oom_kill ");
+    if (guest->memory_fd < 0)
+        return 0;
+    return guest->thrash_kills + read_counter_at(guest->memory_fd, "memory.events", "oom_kill ");
 }
 
 int cgroups_check_room(const struct guest *guest, struct error *err)

@@ -16,6 +16,10 @@ int cgroups_count_process(const struct guest *guest, pid_t pid);
  * that has called this, and spares the agent. */
 int cgroups_count_memory(const struct guest *guest);
 
+/* Just short of its limit, a task can evict and reread its own code for ever, and the kernel takes
+ * that for progress. This ends such a task as out of memory. Call it when `pressure_fd` says so. */
+void cgroups_on_pressure(struct guest *guest);
+
 uint64_t cgroups_process_count(const struct guest *guest);
 uint64_t cgroups_oom_kills(const struct guest *guest);
 /* Fails, and names the fix, if anything has been killed for memory so far. */

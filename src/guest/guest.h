@@ -26,4 +26,6 @@ struct guest {
     int landlock_fd; /* the task's ruleset, or -1 where the kernel has no Landlock */
     int pids_fd;     /* the task's cgroup in a kernel of our own, or -1 */
     int memory_fd;   /* its cgroup for memory in a virtual machine, or -1 */
+    int pressure_fd; /* gives POLLPRI while that cgroup is short of memory, or -1 */
+    uint64_t thrash_kills;
 };

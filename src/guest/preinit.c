@@ -21,6 +21,7 @@
 
 #define ROOT "/image"
 #define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+#define LINE_BYTES 900 /* the kernel refuses a record of 1 KiB */
 #define DEVICE_WAIT_MS 20000
 
 static int load_module(void *context, const struct walk_entry *entry, struct error *err)
@@ -33,36 +34,36 @@ static int load_module(void *context, const struct walk_entry *entry, struct err
     return 0;
 }
 
-/* A driver may find its device after its module has loaded. The caller frees `found`. */
-static int await_device(const char *pattern, glob_t *found, struct error *err)
+/* A driver may find its device after its module has loaded. */
+static int await_device(const char *pattern, char path[PATH_MAX], struct error *err)
 {
-    for (int waited_ms = 0; glob(pattern, 0, NULL, found) != 0; waited_ms++) {
-        if (waited_ms == DEVICE_WAIT_MS)
-            return err_set(err, -ENODEV, "%s did not appear", pattern);
+    for (int waited_ms = 0; waited_ms < DEVICE_WAIT_MS; waited_ms++) {
+        AUTO(globfree) glob_t found = {0};
+        if (glob(pattern, 0, NULL, &found) == 0)
+            return path_format(path, "%s", found.gl_pathv[0]);
         usleep(1000);
     }
-    return 0;
+    return err_set(err, -ENODEV, "%s did not appear", pattern);
 }
 
 static int attach_devices(struct error *err)
 {
     AUTO_CLOSE int modules = open_dir_at(AT_FDCWD, "/modules");
-    AUTO(globfree) glob_t disk = {0};
-    AUTO(globfree) glob_t port = {0};
+    char disk[PATH_MAX], port[PATH_MAX];
 
     int r = walk_dir(modules, load_module, NULL, err); /* their names put them in order */
     if (r == 0)
-        r = await_device("/dev/vda", &disk, err);
+        r = await_device("/dev/vda", disk, err);
     if (r == 0)
-        r = await_device("/dev/vport*", &port, err);
+        r = await_device("/dev/vport*", port, err);
     if (r < 0)
         return r;
     if (mkdir(ROOT, 0755) < 0 ||
-        mount(disk.gl_pathv[0], ROOT, "erofs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
+        mount(disk, ROOT, "erofs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
         return err_sys(err, "mount the image");
 
     /* Until the monitor says that its end is open, a read finds the end of the channel. */
-    AUTO_CLOSE int channel = open(port.gl_pathv[0], O_RDWR);
+    AUTO_CLOSE int channel = open(port, O_RDWR);
     for (int waited_ms = 0; waited_ms < DEVICE_WAIT_MS; waited_ms++) {
         struct pollfd state = {.fd = channel};
         if (poll(&state, 1, 0) == 0)
@@ -146,12 +147,16 @@ static int become_agent(int log_fd, struct error *err)
 /* Urgent enough to reach the console. */
 static void log_line(int kernel_log, const char *text)
 {
-    dprintf(kernel_log, "<2>%.*s\n", (int)MIN(strcspn(text, "\n"), 900), text);
+    char record[LINE_BYTES + sizeof("<2>\n")];
+
+    int len = snprintf(record, sizeof(record), "<2>%.*s\n",
+                       (int)MIN(strcspn(text, "\n"), LINE_BYTES), text);
+    write_all(kernel_log, record, (size_t)len);
 }
 
 static int run_agent(int kernel_log, struct error *err)
 {
-    char line[900];
+    char line[LINE_BYTES];
     int log[2];
 
     if (pipe2(log, O_CLOEXEC) < 0 || unshare(CLONE_NEWPID) < 0)

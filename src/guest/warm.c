@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/packet.h"
+#include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/spawn.h"
 
@@ -21,7 +22,7 @@ static int await_byte(const struct warm *warm, const char *failure, struct error
     return read(warm->fd, &byte, 1) == 1 ? 0 : err_set(err, -EIO, "%s", failure);
 }
 
-int warm_start(struct warm *warm, const struct guest *guest, const char *script, struct error *err)
+int warm_start(struct warm *warm, struct guest *guest, const char *script, struct error *err)
 {
     AUTO(close_pair) int control[2] = {-1, -1};
     AUTO_FREE const char **env = spawn_environment(guest, (const char *const[]){NULL});
@@ -42,7 +43,12 @@ int warm_start(struct warm *warm, const struct guest *guest, const char *script,
         return r;
     close_fd(&control[1]);
     warm->fd = take_fd(&control[0]);
-    return await_byte(warm, "the warm-up failed", err);
+
+    struct pollfd fds[] = {{warm->fd, POLLIN, 0}, {guest->pressure_fd, POLLPRI, 0}};
+    while (poll(fds, ARRAY_LEN(fds), -1) > 0 && !fds[0].revents)
+        cgroups_on_pressure(guest);
+    r = await_byte(warm, "the warm-up failed", err);
+    return r < 0 ? cgroups_check_room(guest, err) ?: r : 0;
 }
 
 int warm_rehearse(const struct warm *warm, struct error *err)

@@ -9,7 +9,7 @@ struct warm {
 };
 
 /* Blocks until the worker has run `script`. */
-int warm_start(struct warm *warm, const struct guest *guest, const char *script, struct error *err);
+int warm_start(struct warm *warm, struct guest *guest, const char *script, struct error *err);
 
 /* Blocks until the worker, if there is one, has run its warm-up's rehearsal again. */
 int warm_rehearse(const struct warm *warm, struct error *err);

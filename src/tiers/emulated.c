@@ -21,12 +21,12 @@
 
 /* Descriptor 0 is the channel, 2 the log, and 3 the control socket. */
 static const char *const machine[][2] = {
-    {"-machine", "microvm,memory-backend=ram,pic=off,pit=off,rtc=off,isa-serial=on"},
+    {"-machine", "microvm,memory-backend=ram,pic=off,pit=off,rtc=on,isa-serial=on"},
     /* With a thread for each CPU, QEMU 7.2 can run a stale copy of code that the kernel has just
      * patched, and the guest panics. */
     {"-accel", "tcg,thread=single,tb-size=128"},
     /* x86-64-v2, which current Python wheels need. Newer instructions only emulate more slowly. */
-    {"-cpu", "Nehalem,+rdrand,+aes,+pclmulqdq,+arat"},
+    {"-cpu", "Nehalem-v1,+rdrand,+aes,+pclmulqdq,+arat"},
     {"-nodefaults", "-no-user-config"},
     {"-no-reboot", "-nographic"},
     {"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"},

@@ -16,6 +16,7 @@ int __open64_2(const char *path, int flags)
     return open64(path, flags & ~O_CREAT);
 }
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved
 int open64(const char *path, int flags, ...)
 {
     va_list rest;

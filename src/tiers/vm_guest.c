@@ -29,7 +29,7 @@ const char *const vm_guest_large_files[] = {VM_SNAPSHOT_MEMORY, VM_SNAPSHOT_DISK
 
 const char vm_guest_arguments[] =
     /* Only urgent messages, to a port that is polled and has no driver. */
-    "earlycon=uart8250,io,0x3f8 keep_bootcon 8250.nr_uarts=0 loglevel=3 printk.time=0 "
+    "loglevel=3 earlycon=uart8250,io,0x3f8 keep_bootcon 8250.nr_uarts=0 printk.time=0 "
     "printk.devkmsg=on "
     /* Any crash ends in a triple fault, which ends the engine. */
     "oops=panic panic=-1 reboot=t "
@@ -37,6 +37,8 @@ const char vm_guest_arguments[] =
     "tsc=reliable no_timer_check nowatchdog "
     /* Work that only lengthens a boot. */
     "pci=off cryptomgr.notests rcupdate.rcu_expedited=1 lsm=landlock,yama "
+    /* As on the other tiers, the limit is on memory that is used, not on addresses. */
+    "sysctl.vm.overcommit_memory=1 "
     /* Both would set aside tens of MiB, and a huge page takes a restored guest 512 faults. */
     "transparent_hugepage=never swiotlb=noforce";
 

@@ -2,7 +2,16 @@ import os
 import subprocess
 
 import pytest
-from harness import BUILD, DISTRIBUTION_RUNSC, HOME, SLOWDOWN, Cloche, traces, wait_until, why_no_kvm
+from harness import (
+    BUILD,
+    DISTRIBUTION_RUNSC,
+    HOME,
+    SLOWDOWN,
+    Cloche,
+    traces,
+    wait_until,
+    why_no_kvm,
+)
 
 ENGINES = {
     "container": Cloche("container"),

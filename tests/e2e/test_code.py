@@ -134,7 +134,9 @@ def test_figures_are_drawn_as_a_fresh_interpreter_draws_them(container):
 
 
 def test_output_survives_a_timeout(cloche):
-    result = cloche.code("print('so far', end='')\nwhile True: pass", "--timeout", str(cloche.slowdown))
+    result = cloche.code(
+        "print('so far', end='')\nwhile True: pass", "--timeout", str(cloche.slowdown)
+    )
     assert (result["ended_by"], result["stdout"]) == ("timeout", "so far")
 
 

@@ -191,7 +191,9 @@ print(made)
 
 
 def test_output_flood(cloche, neighbour):
-    result = cloche.sh("yes out & yes err >&2", "--max-output", "64K", "--timeout", str(cloche.slowdown))
+    result = cloche.sh(
+        "yes out & yes err >&2", "--max-output", "64K", "--timeout", str(cloche.slowdown)
+    )
     assert (result["ended_by"], result["truncated"]) == ("timeout", True)
     assert (result["stdout"], result["stderr"]) == ("out\n" * 16384, "err\n" * 16384)
 

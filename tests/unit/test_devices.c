@@ -24,7 +24,11 @@ enum {
 
 TEST(addresses_are_checked_with_their_lengths)
 {
-    uint8_t *base = (uint8_t *)PAGE_BYTES; /* never dereferenced */
+    AUTO(memory_done) struct memory whole = {0};
+    struct error err;
+
+    assert_int_equal(memory_create(&whole, LOW_RAM_END + 2 * MIB, &err), 0);
+    uint8_t *base = whole.base;
     const struct memory small = {base, MIB}, large = {base, LOW_RAM_END + MIB};
 
     assert_ptr_equal(memory_at(&small, MIB - 8, 8), base + MIB - 8);

@@ -1,0 +1,42 @@
+"""The end-to-end tests of cloche-vmm, on the emulated host's KVM. A host whose own KVM is usable
+runs these, and all the others, directly."""
+
+# ruff: noqa: F401
+import pytest
+from e2e.conftest import ENGINES
+from harness import why_no_kvm
+from test_files import test_only_what_changed_comes_back
+from test_isolation import test_no_process_has_the_hosts_ids_or_namespaces
+from test_microvm import (
+    test_a_shape_boots_once_and_its_limits_are_exact,
+    test_auto_leaves_a_monitor_that_fails_its_self_test,
+    test_clock_keeps_its_rate_after_a_restore,
+    test_engine_is_confined_and_cannot_change_the_snapshot,
+    test_guest_has_the_stock_kernel,
+    test_kernel_panic_is_an_error_with_its_reason,
+    test_killed_engine_is_an_error,
+    test_monitor_has_no_files_and_few_descriptors,
+    test_ram_beyond_4_gib,
+    test_snapshot_that_the_engine_refuses_is_made_again,
+    test_twenty_clones_differ_and_know_the_time,
+    test_two_cpus_and_files_in_two_clones_at_once,
+)
+from test_run import test_cold_start_uses_no_snapshot, test_streams_are_live
+from test_server import test_pooled_sandbox_that_dies_is_replaced
+from test_teardown import test_gone_after_a_timeout, test_killed_keeper_takes_its_guest_along
+
+
+@pytest.fixture
+def kvm():
+    assert why_no_kvm() is None
+    return ENGINES["kvm"]
+
+
+@pytest.fixture
+def microvm(kvm):
+    return kvm
+
+
+@pytest.fixture
+def cloche(kvm):
+    return kvm
