@@ -41,6 +41,8 @@ subdir('src')
 # Everything lands in the top of the build folder, where cloche looks for its helpers.
 executable('cloche', cli_sources, dependencies: host_dep)
 executable('cloche-keeper', keeper_sources, dependencies: host_dep)
+executable('cloche-proxy', proxy_sources, dependencies: proxy_dep)
+executable('cloche-secrets', secrets_sources, dependencies: host_dep)
 
 # These run where there is no C library to load, and so without the sanitizers' run-time. In a
 # sanitized build they trap on undefined behaviour instead.

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import baselines
+import network
 from product import Cloche
 from timing import Case, Summary, interleave, run_once, runs_per_second
 
@@ -164,6 +165,25 @@ class Bench:
         self.add_latency("the same with 4 GiB", times["4G"], "256 MiB", times["256M"], 2)
         self.footprints.append(Footprint("cloche-vmm, guest RAM aside", found["own_mib"], 2))
 
+    def egress(self) -> None:
+        print("egress ...", file=sys.stderr)
+        rounds = max(3, self.rounds // 10)
+        times = network.bulk(self.alone, rounds)
+        self.add_latency(
+            "container, 1 GiB download", times["proxied"], "direct", times["direct"], 2
+        )
+        times = network.connections(self.alone, self.scratch, rounds)
+        for way, name in ("proxied", ""), ("secret", ", with a secret"):
+            self.add_latency(
+                f"container, HTTPS request on a new connection{name}",
+                times[way],
+                "direct",
+                times["direct"],
+                2,
+            )
+        growth = round(network.growth_mib(self.alone), 1)
+        self.footprints.append(Footprint("growth over 2 GiB to a slow reader", growth, 2))
+
     def memory(self) -> None:
         print("idle memory ...", file=sys.stderr)
         for tier, count, target in (("gvisor", 40, 22), ("container", 100, 3)):
@@ -213,6 +233,7 @@ def main() -> None:
         "gvisor_csv",
         "microvm_emulated",
         "microvm_kvm",
+        "egress",
         "memory",
     ]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)

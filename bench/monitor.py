@@ -24,7 +24,7 @@ from baselines import find
 from timing import summarise
 
 # As in src/wire/protocol.h.
-PROTOCOL_VERSION, MSG_BOOT, MSG_WAKE, MSG_READY = 2, 16, 17, 24
+PROTOCOL_VERSION, MSG_BOOT, MSG_WAKE, MSG_READY = 3, 16, 17, 24
 PATIENCE_SECONDS = 90
 
 Restore = Callable[[socket.socket], AbstractContextManager[int]]

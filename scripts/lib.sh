@@ -44,7 +44,8 @@ install_packages() {
 
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
-        nettle-dev mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
+        nettle-dev libssl-dev libhttp-parser-dev libidn2-0 \
+        mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
     [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
 }
 

@@ -14,15 +14,19 @@ shared_sources = files(
   'wire/tree.c',
 )
 
-agent_sources = shared_sources + files(
+guest_parsers = files('guest/dns.c', 'guest/ip.c')
+agent_sources = shared_sources + guest_parsers + files(
   'guest/agent.c',
   'guest/cgroups.c',
   'guest/confine.c',
   'guest/files.c',
   'guest/jobs.c',
   'guest/landlock.c',
+  'guest/net.c',
   'guest/spawn.c',
   'guest/system.c',
+  'guest/trust.c',
+  'guest/tun.c',
   'guest/warm.c',
 )
 preinit_sources = shared_sources + files('guest/preinit.c')
@@ -39,6 +43,7 @@ seccomp_filters = custom_target(
       'jail/seccomp_compile.c',
       'jail/seccomp_container.c',
       'jail/seccomp_monitor.c',
+      'jail/seccomp_proxy.c',
       dependencies: dependency('libseccomp', version: '>= 2.5.4'),
     ),
     '@OUTPUT@',
@@ -82,23 +87,38 @@ host_dep = declare_dependency(
     seccomp_filters,
     'base/cache.c',
     'base/digest.c',
+    'base/encoding.c',
     'base/json.c',
     'base/paths.c',
     'base/text.c',
     'base/units.c',
+    'egress/authority_file.c',
+    'egress/link.c',
+    'egress/secrets_spawn.c',
+    'egress/upstream.c',
     'jail/cgroup.c',
     'jail/cgroup_host.c',
     'jail/jail.c',
     'jail/mounts.c',
+    'policy/address.c',
+    'policy/decide.c',
+    'policy/file.c',
+    'policy/policy.c',
+    'policy/rule.c',
+    'policy/target.c',
     'sandbox/artifacts.c',
     'sandbox/calls.c',
     'sandbox/choice.c',
     'sandbox/control.c',
+    'sandbox/denials.c',
     'sandbox/inputs.c',
     'sandbox/keeper_spawn.c',
     'sandbox/limits.c',
     'sandbox/machine.c',
+    'sandbox/network.c',
+    'sandbox/network_plan.c',
     'sandbox/pool.c',
+    'sandbox/proxy_jail.c',
     'sandbox/sandbox.c',
     'sandbox/server.c',
     'sandbox/server_link.c',
@@ -126,12 +146,45 @@ host_dep = declare_dependency(
   ),
 )
 
+http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
+http_dep = declare_dependency(
+  dependencies: [host_dep, http_parser],
+  link_with: static_library('http', 'http/head.c', 'http/reader.c'),
+)
+
+# All of the proxy that tests and fuzzers link too.
+proxy_libraries = [http_dep, dependency('openssl', version: '>= 3.0'), dependency('threads')]
+proxy_dep = declare_dependency(
+  dependencies: proxy_libraries,
+  link_with: static_library(
+    'proxy',
+    'egress/authority.c',
+    'egress/carry.c',
+    'egress/connection.c',
+    'egress/credentials.c',
+    'egress/dial.c',
+    'egress/exchange.c',
+    'egress/foreign.c',
+    'egress/mask.c',
+    'egress/peer.c',
+    'egress/request.c',
+    'egress/sigv4.c',
+    'egress/sniff.c',
+    'egress/tls.c',
+    dependencies: proxy_libraries,
+  ),
+)
+
+proxy_sources = files('egress/proxy.c')
+secrets_sources = files('egress/secrets.c', 'egress/source.c')
 keeper_sources = files('sandbox/keeper.c')
 cli_sources = files(
   'cli/args.c',
   'cli/doctor.c',
   'cli/main.c',
   'cli/output.c',
+  'cli/policy.c',
+  'cli/policy_options.c',
   'cli/report.c',
   'cli/run.c',
   'cli/run_options.c',

@@ -1,9 +1,12 @@
 cmocka = dependency('cmocka')
 
 units = {}
-foreach name : ['artifacts', 'buffer', 'calls', 'mux', 'text', 'units']
+foreach name : ['artifacts', 'buffer', 'calls', 'mux', 'network', 'policy', 'text', 'units']
   units += {name: host_dep}
 endforeach
+
+guest_net_dep = declare_dependency(dependencies: host_dep, sources: guest_parsers)
+fuzzers = {'dns': guest_net_dep, 'http': proxy_dep, 'names': host_dep, 'sni': proxy_dep}
 
 if has_microvm
   vmm_dep = declare_dependency(
@@ -11,17 +14,18 @@ if has_microvm
     link_with: static_library('vmm', vmm_parts, include_directories: src_include),
   )
   units += {'devices': vmm_dep, 'vm_state': vmm_dep}
-
-  # Without libFuzzer they are only compiled, for the warnings and for clang-tidy.
-  foreach name : ['devices', 'snapshot']
-    source = 'fuzz/fuzz_' + name + '.c'
-    if get_option('fuzz')
-      executable('fuzz-' + name, source, dependencies: vmm_dep, link_args: '-fsanitize=fuzzer')
-    else
-      static_library('fuzz-' + name, source, dependencies: vmm_dep)
-    endif
-  endforeach
+  fuzzers += {'devices': vmm_dep, 'snapshot': vmm_dep}
 endif
+
+# Without libFuzzer they are only compiled, for the warnings and for clang-tidy.
+foreach name, part : fuzzers
+  source = 'fuzz/fuzz_' + name + '.c'
+  if get_option('fuzz')
+    executable('fuzz-' + name, source, dependencies: part, link_args: '-fsanitize=fuzzer')
+  else
+    static_library('fuzz-' + name, source, dependencies: part)
+  endif
+endforeach
 
 foreach name, part : units
   test(

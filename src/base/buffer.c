@@ -1,6 +1,7 @@
 #include "base/buffer.h"
 
 #include <endian.h>
+#include <stdarg.h>
 
 void buffer_done(struct buffer *buf)
 {
@@ -42,6 +43,30 @@ void buffer_put(struct buffer *buf, const void *data, size_t len)
         memcpy(room, data, len);
         buf->len += len;
     }
+}
+
+void buffer_printf(struct buffer *buf, const char *format, ...)
+{
+    va_list args, again;
+
+    va_start(args, format);
+    va_copy(again, args);
+    int len = vsnprintf(NULL, 0, format, args);
+    buf->failed |= len < 0;
+    uint8_t *room = buffer_reserve(buf, (size_t)len + 1);
+    if (room)
+        buf->len += (size_t)vsnprintf((char *)room, (size_t)len + 1, format, again);
+    va_end(again);
+    va_end(args);
+}
+
+char *buffer_text(struct buffer *buf)
+{
+    uint8_t *end = buffer_reserve(buf, 1);
+
+    if (end)
+        *end = '\0';
+    return end ? (char *)buf->data : NULL;
 }
 
 void buffer_put_u32(struct buffer *buf, uint32_t value)

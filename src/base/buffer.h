@@ -22,6 +22,10 @@ uint8_t *buffer_reserve(struct buffer *buf, size_t len);
 void buffer_consume(struct buffer *buf, size_t len);
 
 void buffer_put(struct buffer *buf, const void *data, size_t len);
+/* Appends text, and no NUL. */
+void buffer_printf(struct buffer *buf, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The contents, with a NUL that does not count in `len`; or NULL after a failure. */
+char *buffer_text(struct buffer *buf);
 void buffer_put_u32(struct buffer *buf, uint32_t value);
 void buffer_put_u64(struct buffer *buf, uint64_t value);
 void buffer_put_str(struct buffer *buf, const char *text);

@@ -1,9 +1,8 @@
 #include "base/json.h"
 
+#include "base/encoding.h"
 #include "base/io.h"
 #include "base/text.h"
-
-#include <nettle/base64.h>
 
 int json_load_versioned(int dir_fd, const char *name, int version, json_t **ret, struct error *err)
 {
@@ -54,11 +53,7 @@ int json_set_bytes(json_t *object, const char *key, const void *data, size_t len
         return r;
 
     text.len = 0;
-    char *room = (char *)buffer_reserve(&text, BASE64_ENCODE_RAW_LENGTH(len));
-    if (room) {
-        base64_encode_raw(room, len, data);
-        text.len = BASE64_ENCODE_RAW_LENGTH(len);
-    }
+    base64_put(&text, data, len);
     snprintf(exact_key, sizeof(exact_key), "%s_base64", key);
     return set_buffer(object, exact_key, &text);
 }

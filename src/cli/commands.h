@@ -9,4 +9,5 @@ int command_run(struct args *args, struct error *err);
 int command_serve(struct args *args, struct error *err);
 int command_status(struct args *args, struct error *err);
 int command_template(struct args *args, struct error *err);
+int command_policy(struct args *args, struct error *err);
 int command_doctor(struct args *args, struct error *err);

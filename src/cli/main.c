@@ -13,6 +13,7 @@ static const struct {
     {"serve", command_serve, "Keep warm sandboxes ready, so that 'run' starts at once"},
     {"status", command_status, "Show the server's pools"},
     {"template", command_template, "Build, list or remove templates"},
+    {"policy", command_policy, "Explain whether a network policy allows a URL"},
     {"doctor", command_doctor, "Show which isolation tiers work here, and how to fix the others"},
 };
 

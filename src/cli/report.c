@@ -9,6 +9,7 @@
 #include <signal.h>
 
 #define MAX_LINES_OF_FILES 20
+#define MAX_LINES_OF_DENIALS 10
 
 int report_exit_status(const struct call_result *result)
 {
@@ -83,6 +84,17 @@ static void tell_artifacts(const struct run_options *options, const struct artif
         say("and %zu more; --json lists them all", count - MAX_LINES_OF_FILES);
 }
 
+static void tell_denials(const struct denials *denials)
+{
+    for (size_t i = 0; i < MIN(denials->count, MAX_LINES_OF_DENIALS); i++) {
+        const struct decision *decision = &denials->items[i].decision;
+        say("denied %s: %s%s%s", denials->items[i].target.text, decision->reason,
+            *decision->flag ? "; to allow it: " : "", decision->flag);
+    }
+    if (denials->count > MAX_LINES_OF_DENIALS)
+        say("and more; --json lists up to %d", DENIALS_MAX);
+}
+
 void report_to_person(const struct run_options *options, const struct task_report *report)
 {
     if (!report->ran)
@@ -90,6 +102,7 @@ void report_to_person(const struct run_options *options, const struct task_repor
     if (isatty(STDERR_FILENO))
         tell_artifacts(options, &report->artifacts, false);
     tell_artifacts(options, &report->artifacts, true);
+    tell_denials(&report->denials);
     tell_ending(&options->task, report);
 }
 
@@ -179,7 +192,10 @@ static int describe_run(json_t *object, const struct task *task, const struct ta
     r |= json_object_set_new(object, "isolation", json_string(task->sandbox.tier->name));
     r |= json_object_set_new(object, "engine", json_string(task->sandbox.tier->engine));
     r |= json_object_set_new(object, "started_from", json_string(report->started_from));
-    r |= json_object_set_new(object, "denied", json_array()); /* no request can leave a sandbox */
+    r |= json_object_set_new(object, "denied", denials_to_json(&report->denials));
+    if (report->denials.dropped > 0)
+        r |= json_object_set_new(object, "denied_unlisted",
+                                 json_integer((json_int_t)report->denials.dropped));
     r |= json_object_set_new(object, "timings_ms", list_timings(report));
     return r;
 }

@@ -6,7 +6,7 @@
 #define MAX_ARTIFACTS 1000000
 
 enum {
-    OPT_CODE,
+    OPT_CODE = POLICY_OPTION_COUNT,
     OPT_IN,
     OPT_OUT,
     OPT_ENV,
@@ -25,6 +25,7 @@ enum {
 };
 
 static const struct option_spec specs[] = {
+    POLICY_OPTION_SPECS,
     [OPT_CODE] = {"--code", "FILE", "Python script for the warm interpreter; - is standard input"},
     [OPT_IN] = {"--in", "PATH", "Copy a file or folder into /home/user; repeatable"},
     [OPT_OUT] = {"--out", "DIR", "Return the files that the task made or changed there"},
@@ -48,7 +49,8 @@ static const struct option_spec specs[] = {
 static const struct usage usage = {
     "Usage: cloche run [options] -- COMMAND [ARG...]\n"
     "       cloche run [options] --code FILE [-- ARG...]\n\n"
-    "Runs one task in a sandbox that has no network, and then destroys the sandbox.\n",
+    "Runs one task in a sandbox, and then destroys the sandbox. It has no network but what\n"
+    "--allow gives it.\n",
     specs,
     "The exit status is the task's, or:\n"
     "  124 timeout   125 Cloche's own error   126 cannot be run   127 not found\n"
@@ -57,11 +59,23 @@ static const struct usage usage = {
     "  cloche run --in sales.csv --out results --code quartiles.py\n",
 };
 
-static void list_append(const char **list, const char *item)
+/* A later variable replaces an earlier one, so those from a file go `first`. */
+static int add_variable(struct task *task, const char *text, bool first, struct error *err)
 {
-    while (*list)
-        list++;
-    *list = item;
+    size_t count = 0;
+
+    if (*text == '=' || !strchr(text, '='))
+        return err_set(err, -EINVAL, "write NAME=VALUE; nothing is inherited from the host");
+    while (task->request.env[count])
+        count++;
+    const char **env = reallocarray(task->request.env, count + 2, sizeof(*env));
+    if (!env)
+        return err_set(err, -ENOMEM, "out of memory");
+    task->request.env = env;
+    memmove(env + first, env, count * sizeof(*env));
+    env[first ? 0 : count] = text;
+    env[count + 1] = NULL;
+    return 0;
 }
 
 static int apply(struct run_options *options, int option, const char *value, struct error *err)
@@ -81,10 +95,7 @@ static int apply(struct run_options *options, int option, const char *value, str
         options->out_dir = value;
         return 0;
     case OPT_ENV:
-        if (*value == '=' || !strchr(value, '='))
-            return err_set(err, -EINVAL, "write NAME=VALUE; nothing is inherited from the host");
-        list_append(task->request.env, value);
-        return 0;
+        return add_variable(task, value, false, err);
     case OPT_ISOLATION:
         options->isolation = value;
         return tier_check_name(value, err);
@@ -111,10 +122,123 @@ static int apply(struct run_options *options, int option, const char *value, str
         return parse_size(value, &task->max_output, err);
     case OPT_MAX_ARTIFACTS:
         return parse_count(value, &task->max_artifacts, err);
-    default:
+    case OPT_JSON:
         options->json = true;
         return 0;
+    default:
+        return policy_options_add(&options->network, option, value, err);
     }
+}
+
+/* A file's key is an option's name, as in max_output. Returns that option, or -ENOKEY. */
+static int find_setting(const char *key)
+{
+    for (int option = OPT_IN; option < OPT_JSON; option++) {
+        const char *name = specs[option].name + strlen("--"), *next = key;
+        for (; *name && *next == (*name == '-' ? '_' : *name); name++)
+            next++;
+        if (!*name && !*next)
+            return option;
+    }
+    return -ENOKEY;
+}
+
+/* Appends to `texts` what would have followed the option on the command line. */
+static int spell_setting(int option, const json_t *value, json_t *texts, struct error *err)
+{
+    const char *name;
+    json_t *item;
+    int r = 0;
+
+    if (!specs[option].value) {
+        if (!json_is_boolean(value))
+            return err_set(err, -EINVAL, "write true or false");
+        r = json_is_true(value) ? json_array_append_new(texts, json_string("")) : 0;
+    } else if (option == OPT_ENV) {
+        r = json_is_object(value) ? 0 : -1;
+        json_object_foreach ((json_t *)value, name, item)
+            r |= json_is_string(item) && !strchr(name, '=')
+                     ? json_array_append_new(texts,
+                                             json_sprintf("%s=%s", name, json_string_value(item)))
+                     : -1;
+    } else if (option == OPT_IN) {
+        r = json_array_extend(texts, (json_t *)value);
+        for (size_t i = 0; i < json_array_size(value); i++)
+            r |= json_is_string(json_array_get(value, i)) ? 0 : -1;
+    } else if (json_is_number(value)) {
+        r = json_array_append_new(texts, json_sprintf("%.15g", json_number_value(value)));
+    } else {
+        r = json_is_string(value) ? json_array_append(texts, (json_t *)value) : -1;
+    }
+    if (r < 0)
+        return err_set(err, -EINVAL, "write %s",
+                       option == OPT_ENV  ? "an object like {\"NAME\": \"value\"}"
+                       : option == OPT_IN ? "a list of paths"
+                                          : "some text or a number");
+    return 0;
+}
+
+static int apply_setting(void *context, const char *key, const json_t *value, struct error *err)
+{
+    struct run_options *options = context;
+    size_t first = json_array_size(options->texts);
+
+    int option = find_setting(key);
+    if (option < 0 || json_is_null(value))
+        return MIN(option, 0);
+    int r = spell_setting(option, value, options->texts, err);
+    for (size_t i = first; r == 0 && i < json_array_size(options->texts); i++) {
+        const char *text = json_string_value(json_array_get(options->texts, i));
+        if (option == OPT_ENV)
+            r = add_variable(&options->task, text, true, err);
+        else if (option == OPT_IN || !(options->given >> option & 1))
+            r = apply(options, option, text, err);
+    }
+    return r;
+}
+
+static int prepare(struct run_options *options, size_t word_count, struct error *err)
+{
+    options->task.request.argv =
+        calloc(word_count + 3, sizeof(char *)); /* python3, the script and NULL */
+    options->task.request.env = calloc(1, sizeof(char *));
+    options->texts = json_array();
+    return options->task.request.argv && options->task.request.env && options->texts
+               ? 0
+               : err_set(err, -ENOMEM, "out of memory");
+}
+
+int run_options_check_setting(void *context, const char *key, const json_t *value,
+                              struct error *err)
+{
+    AUTO(run_options_done) struct run_options options = RUN_OPTIONS_DEFAULT;
+
+    (void)context;
+    int r = prepare(&options, 0, err);
+    if (r == 0 && find_setting(key) == OPT_IN) /* whose files need not be there yet */
+        return spell_setting(OPT_IN, value, options.texts, err);
+    return r < 0 ? r : apply_setting(&options, key, value, err);
+}
+
+static int set_policy(struct run_options *options, struct error *err)
+{
+    AUTO_POLICY struct policy policy = {0};
+
+    if (!options->network.flags && !options->network.file.json)
+        return 0;
+    int r = policy_options_finish(&options->network, apply_setting, options, &policy, err)
+                ?: policy_dump(&policy, &options->policy, err);
+    options->task.sandbox.policy = options->policy;
+    options->task.sandbox.has_secrets = policy.secret_count > 0;
+    for (size_t i = 0; r == 0 && i < policy.secret_count; i++) {
+        const char *name = policy.secrets[i].name;
+        for (const char **variable = options->task.request.env; *variable; variable++) {
+            if (str_starts(*variable, name) && (*variable)[strlen(name)] == '=')
+                return err_set(err, -EINVAL,
+                               "%s is a secret, so --env must not put it in the sandbox", name);
+        }
+    }
+    return r;
 }
 
 static int read_options(struct run_options *options, struct args *args, struct error *err)
@@ -125,6 +249,7 @@ static int read_options(struct run_options *options, struct args *args, struct e
         if (option == ARGS_END)
             return 0;
         int r = option < 0 ? option : apply(options, option, value, err);
+        options->given |= option < 0 ? 0 : 1U << option;
         if (r < 0) {
             /* A program that asked for JSON wants this error as JSON too. */
             for (char **word = args->rest; *word && !str_equal(*word, "--"); word++)
@@ -158,16 +283,11 @@ static int set_command(struct run_options *options, char **words, struct error *
 int run_options_parse(struct run_options *options, struct args *args, struct error *err)
 {
     struct task *task = &options->task;
-    size_t most = 3; /* python3, the script and NULL */
+    size_t word_count = 0;
 
-    for (char **word = args->rest; *word; word++)
-        most++;
-    task->request.argv = calloc(most, sizeof(char *));
-    task->request.env = calloc(most, sizeof(char *));
-    if (!task->request.argv || !task->request.env)
-        return err_set(err, -ENOMEM, "out of memory");
-
-    int r = read_options(options, args, err);
+    while (args->rest[word_count])
+        word_count++;
+    int r = prepare(options, word_count, err) ?: read_options(options, args, err) ?: set_policy(options, err);
     if (r == 0)
         r = limits_check(&task->sandbox.limits, err);
     if (r < 0)
@@ -186,4 +306,7 @@ void run_options_done(struct run_options *options)
     task_request_done(&options->task.request);
     inputs_done(&options->task.inputs);
     close_fd(&options->task.out_fd);
+    policy_options_done(&options->network);
+    json_decref(options->texts);
+    free(options->policy);
 }

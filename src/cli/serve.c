@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/policy_options.h"
 #include "sandbox/choice.h"
 #include "sandbox/server.h"
 
@@ -8,7 +9,8 @@
 
 enum {
     OPT_ISOLATION,
-    OPT_POOL
+    OPT_POOL,
+    OPT_CEILING,
 };
 
 static const struct usage usage = {
@@ -20,6 +22,7 @@ static const struct usage usage = {
                            "The pools' tier: auto (default), microvm, gvisor or container"},
         [OPT_POOL] = {"--pool", "TEMPLATE=N",
                       "Keep N ready; repeatable (default: 2 of every template)"},
+        [OPT_CEILING] = {"--policy", "FILE", "The most that any task's network policy can allow"},
         {0},
     },
     "Example:\n  cloche serve --pool python=4 --pool base=8\n",
@@ -65,10 +68,26 @@ static int add_default_pools(struct pools *pools, const char *isolation, struct 
     return r;
 }
 
+/* The caller frees the text, which is never empty. */
+static int load_ceiling(const char *path, char **ret_text, struct error *err)
+{
+    AUTO_POLICY struct policy ceiling = {0};
+
+    int r = policy_options_load_ceiling(path, &ceiling, err);
+    if (r == 0 && json_object_size(ceiling.json) == 0)
+        json_object_set_new(ceiling.json, "allow", json_array());
+    if (r == 0)
+        r = policy_dump(&ceiling, ret_text, err);
+    if (r == 0 && !**ret_text)
+        r = err_set(err, -ENOMEM, "out of memory");
+    return r < 0 ? err_wrap(err, r, "--policy") : 0;
+}
+
 int command_serve(struct args *args, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
-    const char *wanted[POOLS_MAX], *isolation = "auto", *value = NULL;
+    const char *wanted[POOLS_MAX], *isolation = "auto", *value = NULL, *ceiling_path = NULL;
+    AUTO_FREE char *ceiling = NULL;
     size_t wanted_count = 0;
 
     for (int option; (option = args_next(args, &usage, &value, err)) != ARGS_END;) {
@@ -76,6 +95,8 @@ int command_serve(struct args *args, struct error *err)
             return option;
         if (option == OPT_ISOLATION)
             isolation = value;
+        else if (option == OPT_CEILING)
+            ceiling_path = value;
         else if (wanted_count < POOLS_MAX)
             wanted[wanted_count++] = value;
         else
@@ -90,6 +111,9 @@ int command_serve(struct args *args, struct error *err)
     int r = args_finish(args, err);
     if (r == 0)
         r = tier_check_name(isolation, err);
+    if (r == 0 && ceiling_path)
+        r = load_ceiling(ceiling_path, &ceiling, err);
+    pools->ceiling = ceiling ?: "";
     if (r == 0)
         r = home_open(&home, err);
     if (r == 0 && wanted_count == 0)

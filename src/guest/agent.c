@@ -8,7 +8,9 @@
 #include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/jobs.h"
+#include "guest/net.h"
 #include "guest/system.h"
+#include "guest/trust.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -18,9 +20,11 @@
 struct agent {
     struct guest guest;
     struct jobs jobs;
-    struct mux mux;
-    struct buffer boot_message; /* guest.template_env points into it */
-    uint32_t next_stage;        /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
+    struct net net;
+    struct buffer boot_message;  /* guest.template_env points into it */
+    struct buffer claim_message; /* and guest.claim_env into this */
+    uint32_t next_stage;         /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
+    struct mux *mux;
 };
 
 /* Debian 12's gVisor refuses a flag that coreutils 9 always passes, which breaks even ls. */
@@ -43,11 +47,17 @@ static int rehearse_task(struct agent *agent, struct error *err)
     return r < 0 ? r : jobs_rehearse(&agent->jobs, err);
 }
 
-static int on_boot(struct agent *agent, struct cursor *message, struct error *err)
+static struct cursor keep_message(struct buffer *copy, struct cursor *message)
 {
     size_t len = cursor_left(message);
-    buffer_put(&agent->boot_message, cursor_take(message, len), len);
-    struct cursor body = cursor_over(agent->boot_message.data, agent->boot_message.len);
+
+    buffer_put(copy, cursor_take(message, len), len);
+    return cursor_over(copy->data, copy->len);
+}
+
+static int on_boot(struct agent *agent, struct cursor *message, struct error *err)
+{
+    struct cursor body = keep_message(&agent->boot_message, message);
 
     uint32_t version = cursor_u32(&body);
     if (version != PROTOCOL_VERSION)
@@ -60,7 +70,7 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         return err_set(err, -EPROTO, "the boot message is malformed");
     agent->guest.needs_statx_shim = statx_is_broken();
 
-    int r = system_boot(err);
+    int r = system_boot(&agent->guest, err);
     if (r == 0)
         r = confine_boot(err);
     if (r == 0)
@@ -71,7 +81,7 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         r = system_provide(&agent->guest, &likely, err);
     if (r == 0 && agent->guest.kernel != KERNEL_HOST)
         r = rehearse_task(agent, err);
-    return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
+    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
 }
 
 static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
@@ -79,7 +89,9 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
     snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", cursor_str(body));
 
     int r = system_wake(&agent->guest, cursor_str(body), err);
-    return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
+    if (r == 0)
+        r = net_wake(&agent->net, err);
+    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
 }
 
 static int on_rehearse(struct agent *agent, struct cursor *body, struct error *err)
@@ -87,15 +99,20 @@ static int on_rehearse(struct agent *agent, struct cursor *body, struct error *e
     int r = rehearse_task(agent, err);
     if (r == 0 && cursor_u32(body))
         r = warm_rehearse(&agent->jobs.warm, err);
-    return r < 0 ? r : mux_send(&agent->mux, MSG_READY, 0, NULL, err);
+    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
 }
 
-static int on_claim(struct agent *agent, struct cursor *body, struct error *err)
+static int on_claim(struct agent *agent, struct cursor *message, struct error *err)
 {
-    struct guest_limits limits = guest_limits_take(body);
-    uint64_t date_us = cursor_u64(body);
-    if (!cursor_finished(body))
-        return err_set(err, -EPROTO, "the limits are malformed");
+    struct cursor body = keep_message(&agent->claim_message, message);
+
+    struct guest_limits limits = guest_limits_take(&body);
+    uint64_t date_us = cursor_u64(&body);
+    bool has_rules = cursor_u32(&body) != 0;
+    const char *certificate = cursor_str(&body);
+    agent->guest.claim_env = cursor_list(&body);
+    if (!cursor_finished(&body))
+        return err_set(err, -EPROTO, "the claim is malformed");
 
     int r = system_set_date(&agent->guest, date_us, err);
     if (r == 0)
@@ -104,6 +121,10 @@ static int on_claim(struct agent *agent, struct cursor *body, struct error *err)
         r = confine_claim(&agent->guest, err);
     if (r == 0)
         r = system_show_cpus(&agent->guest, err);
+    if (r == 0 && *certificate)
+        r = trust_add(&agent->guest, certificate, err);
+    if (r == 0 && has_rules)
+        r = net_open(&agent->net, err);
     return r < 0 ? r : confine_seal(&agent->guest, err);
 }
 
@@ -132,6 +153,8 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
     case MSG_CANCEL:
         jobs_cancel(&agent->jobs, id);
         return 0;
+    case MSG_VERDICT:
+        return net_on_verdict(&agent->net, id, cursor_u32(body) != 0, err);
     default:
         return err_set(err, -EPROTO, "message %u is unknown", type);
     }
@@ -145,16 +168,22 @@ static int serve(struct agent *agent, struct error *err)
     AUTO_CLOSE int exits_fd = process_watch_signals((const int[]){SIGCHLD, 0}, err);
     if (exits_fd < 0)
         return exits_fd;
+    if (agent->guest.kernel != KERNEL_GVISOR && fcntl(GUEST_TUN_FD, F_SETFD, FD_CLOEXEC) == 0)
+        agent->guest.tun_fd = GUEST_TUN_FD;
     if (set_nonblocking(STDIN_FILENO) < 0)
         return err_sys(err, "open the channel");
-    mux_init(&agent->mux, STDIN_FILENO, on_message, agent);
-    mux_send(&agent->mux, MSG_READY, 0, NULL, err);
+    mux_init(agent->mux, STDIN_FILENO, on_message, agent);
+    mux_send(agent->mux, MSG_READY, 0, NULL, err);
 
     for (;;) {
-        struct pollfd watched[] = {{exits_fd, POLLIN, 0}, {agent->guest.pressure_fd, POLLPRI, 0}};
+        struct pollfd watched[2 + NET_POLL_FDS] = {{exits_fd, POLLIN, 0},
+                                                   {agent->guest.pressure_fd, POLLPRI, 0}};
         struct signalfd_siginfo info;
 
-        int r = mux_poll(&agent->mux, watched, ARRAY_LEN(watched), -1, err);
+        net_watch(&agent->net, watched + 2);
+        int r = mux_poll(agent->mux, watched, ARRAY_LEN(watched), -1, err);
+        if (r == 0) /* first, so that the host hears of a task's last datagram before its end */
+            r = net_notice(&agent->net, watched + 2, err);
         if (r == 0 && watched[1].revents)
             cgroups_on_pressure(&agent->guest);
         if (r == 0 && watched[0].revents && read(exits_fd, &info, sizeof(info)) > 0)
@@ -166,13 +195,18 @@ static int serve(struct agent *agent, struct error *err)
 
 int main(int argc, char **argv)
 {
+    static struct mux mux;
     static struct agent agent = {
-        .guest = {.scratch_fd = -1,
+        .guest = {.own_files_fd = -1,
+                  .tun_fd = -1,
+                  .scratch_fd = -1,
                   .landlock_fd = -1,
                   .pids_fd = -1,
                   .memory_fd = -1,
                   .pressure_fd = -1},
-        .jobs = {.guest = &agent.guest, .mux = &agent.mux, .warm.fd = -1, .ledger_fd = -1},
+        .jobs = {.guest = &agent.guest, .mux = &mux, .warm.fd = -1, .ledger_fd = -1},
+        .net = {.guest = &agent.guest, .mux = &mux, NET_NONE},
+        .mux = &mux,
         .next_stage = MSG_BOOT,
     };
     struct error err;

@@ -18,6 +18,9 @@ int confine_boot(struct error *err)
         if (prctl(PR_CAPBSET_DROP, set_up_capabilities[i], 0, 0, 0) < 0)
             return err_sys(err, "keep the agent's capabilities from tasks");
     }
+    /* This one it needs for good, since the network may be made on first use. */
+    if (prctl(PR_CAPBSET_DROP, CAP_NET_ADMIN, 0, 0, 0) < 0)
+        return err_sys(err, "keep the agent's capabilities from tasks");
     return prctl(PR_SET_DUMPABLE, 0) < 0 ? err_sys(err, "protect the agent") : 0;
 }
 

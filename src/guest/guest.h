@@ -15,7 +15,10 @@ struct guest {
     enum kernel kernel;
     bool needs_statx_shim;
     const char **template_env;
+    const char **claim_env; /* placeholders and trust; NULL before the claim */
     char host_name[64];
+    int own_files_fd; /* a folder that no task can reach, outside the disk limit */
+    int tun_fd;       /* -1 until it is known, or where there is no such device */
 
     /* Set for a likely claim at boot, and again by the real one. */
     struct guest_limits limits;

@@ -113,7 +113,7 @@ static int start_file_helper(struct jobs *jobs, uint32_t type, struct cursor *bo
 
 static struct job *find_job(struct jobs *jobs, pid_t pid)
 {
-    for (size_t i = 0; i < JOBS_MAX; i++) {
+    for (size_t i = 0; i < CALLS_MAX; i++) {
         if (jobs->table[i].pid == pid)
             return &jobs->table[i];
     }
@@ -128,7 +128,7 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
 
     struct job *job = find_job(jobs, 0);
     if (!job)
-        return err_set(err, -EBUSY, "more than %d calls are running", JOBS_MAX);
+        return err_set(err, -EBUSY, "more than %d calls are running", CALLS_MAX);
 
     uint64_t oom_kills = cgroups_oom_kills(jobs->guest);
     int r = connect_lanes(jobs, call, body, stdio, err);
@@ -163,7 +163,7 @@ int jobs_rehearse(const struct jobs *jobs, struct error *err)
 
 void jobs_cancel(struct jobs *jobs, uint32_t call)
 {
-    for (struct job *job = jobs->table; job < jobs->table + JOBS_MAX; job++) {
+    for (struct job *job = jobs->table; job < jobs->table + CALLS_MAX; job++) {
         if (!job->pid || job->call != call)
             continue;
         job->result.reached = confine_reached(jobs->guest, 0);

@@ -4,8 +4,6 @@
 #include "guest/guest.h"
 #include "guest/warm.h"
 
-#define JOBS_MAX (MUX_MAX_STREAMS / LANE_COUNT)
-
 struct job {
     pid_t pid; /* 0 in a free slot */
     uint32_t call;
@@ -19,7 +17,7 @@ struct jobs {
     struct mux *mux;
     struct warm warm;
     int ledger_fd;
-    struct job table[JOBS_MAX];
+    struct job table[CALLS_MAX];
 };
 
 /* Handles MSG_PUT, MSG_TASK or MSG_GET. */

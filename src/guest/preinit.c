@@ -132,6 +132,9 @@ static int become_agent(int log_fd, struct error *err)
 {
     if (dup2(log_fd, STDERR_FILENO) < 0)
         return err_sys(err, "open the log");
+    AUTO_CLOSE int tun = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+    if (tun < 0 || dup2(tun, GUEST_TUN_FD) < 0)
+        return err_sys(err, "open /dev/net/tun (scripts/install-kernel brings its driver)");
     int r = enter_image(err);
     if (r < 0)
         return r;

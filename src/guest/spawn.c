@@ -39,12 +39,15 @@ const char **spawn_environment(const struct guest *guest, const char *const *ove
         guest->needs_statx_shim ? "LD_PRELOAD=" GUEST_STATX_SHIM : NULL,
         NULL,
     };
-    size_t most = list_length(guest->template_env) + ARRAY_LEN(own) + list_length(overrides);
+    const char *const *claimed = guest->claim_env ?: &own[ARRAY_LEN(own) - 1];
+    size_t most = list_length(guest->template_env) + ARRAY_LEN(own) + list_length(claimed) +
+                  list_length(overrides);
     const char **env = calloc(most, sizeof(*env));
 
     if (env) {
         merge(env, guest->template_env);
         merge(env, own);
+        merge(env, claimed);
         merge(env, overrides);
     }
     return env;

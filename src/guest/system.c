@@ -40,7 +40,7 @@ static int write_file(const char *path, const char *text, struct error *err)
     return 0;
 }
 
-int system_boot(struct error *err)
+int system_boot(struct guest *guest, struct error *err)
 {
     /* Each is covered with a file of our own, which stays writable when the system is not. */
     static const char *const own_files[] = {"/etc/hostname", "/etc/hosts", "/etc/machine-id",
@@ -54,6 +54,8 @@ int system_boot(struct error *err)
         if (r == 0)
             r = bind_at(stand_in, "", own_files[i], 0, err);
     }
+    if (r == 0 && (guest->own_files_fd = open_dir_at(AT_FDCWD, SCRATCH)) < 0)
+        return err_sys(err, "open " SCRATCH);
     return r;
 }
 

@@ -4,7 +4,7 @@
 #include "guest/guest.h"
 
 /* Before the warm-up: a small /tmp, and stand-ins for the files that differ between clones. */
-int system_boot(struct error *err);
+int system_boot(struct guest *guest, struct error *err);
 
 /* After each boot or restore: this clone's randomness, host name and machine id. */
 int system_wake(const struct guest *guest, const char *seed, struct error *err);

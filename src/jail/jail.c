@@ -72,11 +72,17 @@ static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int
                       struct error *err)
 {
     int fds[3 + JAIL_MAX_MORE_FDS] = {spec->channel_fd, spec->channel_fd, spec->log_fd};
+    int fd_count = 3;
     char mapped;
 
     assert(spec->more_fd_count <= JAIL_MAX_MORE_FDS);
     for (size_t i = 0; i < spec->more_fd_count; i++)
-        fds[3 + i] = spec->more_fds[i];
+        fds[fd_count++] = spec->more_fds[i];
+    /* Here: the device serves the network of whoever opens it, and may be for root alone. */
+    if (spec->network == JAIL_NETWORK_TUN) {
+        int tun = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+        fds[fd_count++] = tun >= 0 ? tun : open("/dev/null", O_RDONLY | O_CLOEXEC);
+    }
 
     /* First, while this process still has the host user that owns the cgroup's files. */
     if ((spec->cgroup && !spec->cgroup->host.v2 && cgroup_join(spec->cgroup) < 0) ||
@@ -94,9 +100,9 @@ static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int
     if (r < 0)
         return r;
     if (sethostname("cloche", strlen("cloche")) < 0 || setdomainname("", 0) < 0 ||
-        (spec->loopback && raise_loopback() < 0))
+        (spec->network == JAIL_NETWORK_TUN && raise_loopback() < 0))
         return err_sys(err, "set up the jail's network");
-    if (shed_inheritance(fds, 3 + (int)spec->more_fd_count, parent_fd) < 0)
+    if (shed_inheritance(fds, fd_count, parent_fd) < 0)
         return err_sys(err, "close the host's descriptors");
     if (drop_privileges(spec) < 0)
         return err_sys(err, "drop privileges");
@@ -144,8 +150,9 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
         return err_sys(err, "create a socket");
 
     bool v2 = spec->cgroup && spec->cgroup->host.v2;
+    uint64_t shared = spec->network == JAIL_NETWORK_HOST ? CLONE_NEWNET : 0;
     struct clone_args args = {
-        .flags = NAMESPACES | CLONE_PIDFD | (v2 ? CLONE_INTO_CGROUP : 0),
+        .flags = (NAMESPACES & ~shared) | CLONE_PIDFD | (v2 ? CLONE_INTO_CGROUP : 0),
         .pidfd = (uintptr_t)&jail->pidfd,
         .exit_signal = SIGCHLD,
         .cgroup = v2 ? (uint64_t)spec->cgroup->fds[0] : 0,

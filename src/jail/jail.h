@@ -19,6 +19,14 @@
 #define JAIL_ALL_CAPABILITIES UINT64_MAX
 #define JAIL_MAX_MORE_FDS 8
 
+enum jail_network {
+    JAIL_NETWORK_NONE,
+    /* Loopback, and /dev/net/tun in place of `more_fds`: /dev/null if the host has no such device.
+     */
+    JAIL_NETWORK_TUN,
+    JAIL_NETWORK_HOST,
+};
+
 struct jail_spec {
     const struct jail_mount *mounts;
     size_t mount_count;
@@ -32,7 +40,7 @@ struct jail_spec {
     uint64_t capabilities; /* a mask; they count only inside the jail */
     /* NULL for a runtime that loads its own. */
     const struct sock_fprog *seccomp;
-    bool loopback;
+    enum jail_network network;
 };
 
 struct jail {

@@ -7,5 +7,7 @@
  */
 extern const struct sock_fprog seccomp_container;
 
+extern const struct sock_fprog seccomp_proxy;
+
 /* For the KVM monitor: the jail loads the first, and the monitor adds the second. */
 extern const struct sock_fprog seccomp_monitor_starting, seccomp_monitor_running;

@@ -14,6 +14,7 @@ static const struct filter_spec {
     uint32_t otherwise;
 } filters[] = {
     {"seccomp_container", allow_container, SCMP_ACT_ERRNO(ENOSYS)},
+    {"seccomp_proxy", allow_proxy, SCMP_ACT_ERRNO(ENOSYS)},
     /* The C library tries clone3 and others, and does without them. */
     {"seccomp_monitor_starting", allow_monitor_starting, SCMP_ACT_ERRNO(ENOSYS)},
     {"seccomp_monitor_running", allow_monitor_running, SCMP_ACT_KILL_PROCESS},

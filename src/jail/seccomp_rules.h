@@ -12,5 +12,6 @@
 int allow_by_name(scmp_filter_ctx filter, const char *names);
 
 int allow_container(scmp_filter_ctx filter);
+int allow_proxy(scmp_filter_ctx filter);
 int allow_monitor_starting(scmp_filter_ctx filter);
 int allow_monitor_running(scmp_filter_ctx filter);

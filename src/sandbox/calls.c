@@ -33,8 +33,8 @@ static bool ran_out_of_memory(const struct calls *calls, const struct call *call
     return cgroup_oom_kills(&calls->machine->cgroup) > call->oom_kills_before;
 }
 
-static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
-                      struct error *err)
+int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                     struct error *err)
 {
     struct calls *calls = context;
     struct call *call = find_call(calls, id);
@@ -55,15 +55,15 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
         call->result = result;
     call->answered = true;
     call->deadline_ms = clock_ms() + grace_ms(calls); /* for what is left in its lanes */
+    call->settle_by_ms = call->is_task ? call->deadline_ms : 0;
     mux_drop(&calls->machine->mux, lane_stream(id, LANE_IN));
     return 0;
 }
 
-void calls_init(struct calls *calls, struct machine *machine, int client_fd)
+void calls_init(struct calls *calls, struct machine *machine, struct network *network,
+                int client_fd)
 {
-    *calls = (struct calls){.machine = machine, .client_fd = client_fd};
-    machine->mux.on_message = on_message;
-    machine->mux.context = calls;
+    *calls = (struct calls){.machine = machine, .network = network, .client_fd = client_fd};
 }
 
 int calls_open(struct calls *calls, struct packet *packet, struct error *err)
@@ -107,6 +107,7 @@ int calls_open(struct calls *calls, struct packet *packet, struct error *err)
 
     *call = (struct call){
         .active = true,
+        .is_task = type == MSG_TASK,
         .id = id,
         .deadline_ms = clock_ms() + timeout_ms,
         .oom_kills_before = cgroup_oom_kills(&calls->machine->cgroup),
@@ -169,6 +170,8 @@ static void report(const struct calls *calls, struct call *call)
         call->result.reached |= REACHED_PIDS;
     buffer_put_u32(&body, call->id);
     call_result_put(&body, &call->result);
+    network_notice(calls->network);
+    denials_put(&body, &calls->network->denials);
     packet_send(calls->client_fd, CONTROL_RESULT, &body, NULL, 0);
 }
 
@@ -197,6 +200,12 @@ static void enforce(struct calls *calls, struct call *call, uint64_t now, bool c
         calls_lose_guest(calls, -ETIMEDOUT, &(struct error){"the guest stopped answering"});
 }
 
+/* A task may send and exit at once, and its sandbox is about to go. */
+static bool is_settled(const struct calls *calls, const struct call *call, uint64_t now)
+{
+    return calls->loss_code < 0 || now >= call->settle_by_ms || network_is_settled(calls->network);
+}
+
 uint64_t calls_advance(struct calls *calls)
 {
     uint64_t now = clock_ms(), next = NO_DEADLINE;
@@ -205,9 +214,12 @@ uint64_t calls_advance(struct calls *calls)
     if (check_memory)
         calls->next_memory_check_ms = now + MEMORY_CHECK_MS;
     for (struct call *call = calls->table; call < calls->table + CALLS_MAX; call++) {
-        if (call->active && calls->loss_code == 0)
+        if (!call->active)
+            continue;
+        bool was_open = !call->answered || output_state(calls, call).open;
+        if (was_open && calls->loss_code == 0)
             enforce(calls, call, now, check_memory);
-        if (call->active && call->answered && !output_state(calls, call).open)
+        if (call->answered && !output_state(calls, call).open && is_settled(calls, call, now))
             report(calls, call);
         if (call->active)
             next = MIN(next, calls->next_memory_check_ms);

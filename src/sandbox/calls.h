@@ -8,15 +8,16 @@
 
 #include "base/packet.h"
 #include "sandbox/machine.h"
-
-#define CALLS_MAX (MUX_MAX_STREAMS / LANE_COUNT)
+#include "sandbox/network.h"
 
 struct call {
     bool active;
     bool answered; /* the guest has sent its result, or never will */
     bool stopped;  /* by a limit, which `result` names whatever the guest says */
     bool failed;   /* the guest was lost first */
+    bool is_task;
     uint32_t id;
+    uint64_t settle_by_ms; /* until when its result waits for what it sent to the network */
     uint64_t deadline_ms;
     uint64_t oom_kills_before;
     struct call_result result;
@@ -24,6 +25,7 @@ struct call {
 
 struct calls {
     struct machine *machine;
+    struct network *network;
     int client_fd;
     struct call table[CALLS_MAX];
     uint64_t next_memory_check_ms;
@@ -31,8 +33,12 @@ struct calls {
     struct error loss;
 };
 
-/* Takes over the machine's messages. */
-void calls_init(struct calls *calls, struct machine *machine, int client_fd);
+void calls_init(struct calls *calls, struct machine *machine, struct network *network,
+                int client_fd);
+
+/* A mux_message_fn for MSG_RESULT, whose context is the calls. */
+int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                     struct error *err);
 
 /* Handles CONTROL_CALL. */
 int calls_open(struct calls *calls, struct packet *packet, struct error *err);

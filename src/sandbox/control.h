@@ -8,13 +8,15 @@
 #include "base/error.h"
 #include "base/packet.h"
 
-#define CONTROL_VERSION 2
+#define CONTROL_VERSION 3
 #define SERVER_SOCKET "server.sock"
 
 enum control_type {
     /* To a keeper. */
-    CONTROL_START = 1, /* u32 version, u32 in the background, struct sandbox_spec */
-    CONTROL_CLAIM,     /* struct limits */
+    CONTROL_START =
+        1,         /* u32 version, u32 in the background, str ceiling or "", struct sandbox_spec */
+    CONTROL_CLAIM, /* struct limits, str policy; the socket of cloche-secrets comes attached, if any
+                    */
     /* u32 call, u32 MSG_PUT, MSG_TASK or MSG_GET, u64 timeout in ms, then that message's body.
      * The lanes come attached. */
     CONTROL_CALL,
@@ -22,7 +24,8 @@ enum control_type {
     /* From a keeper. */
     CONTROL_READY, /* u32 whether it was restored from a snapshot */
     CONTROL_CLAIMED,
-    CONTROL_RESULT, /* u32 call, struct call_result; sent once the outward lanes have closed */
+    /* u32 call, struct call_result, struct denials; sent once the outward lanes have closed */
+    CONTROL_RESULT,
 
     /* To the server, one to a connection. */
     CONTROL_TAKE,   /* u32 version, struct sandbox_spec */

@@ -21,11 +21,14 @@ struct keeper {
     struct order order;
     struct machine machine;
     struct calls calls;
+    struct network network;
+    char *ceiling;
     bool claimed;
 };
 
-static int take_order(struct order *order, struct error *err)
+static int take_order(struct keeper *keeper, struct error *err)
 {
+    struct order *order = &keeper->order;
     AUTO_PACKET struct packet packet = {0};
     AUTO_HOME struct home home = {.fd = -1};
     struct sandbox_spec spec;
@@ -37,6 +40,9 @@ static int take_order(struct order *order, struct error *err)
     order->background = cursor_u32(&packet.body) != 0;
     if (version != CONTROL_VERSION)
         return err_set(err, -EPROTO, "cloche has been upgraded; restart 'cloche serve'");
+    keeper->ceiling = strdup(cursor_str(&packet.body));
+    if (!keeper->ceiling)
+        return err_set(err, -ENOMEM, "out of memory");
 
     r = sandbox_spec_take(&packet.body, &spec, err);
     if (r < 0)
@@ -55,13 +61,18 @@ static int take_order(struct order *order, struct error *err)
     return r;
 }
 
-static int on_claim(struct keeper *keeper, struct cursor *body, struct error *err)
+static int on_claim(struct keeper *keeper, struct packet *packet, struct error *err)
 {
-    struct limits limits = limits_take(body);
+    AUTO_BUFFER struct buffer for_guest = {0};
+    struct limits limits = limits_take(&packet->body);
+    struct network_order network = {cursor_str(&packet->body), keeper->ceiling,
+                                    packet->fd_count ? packet->fds[0] : -1, limits.cpu_milli};
 
-    if (!cursor_finished(body))
-        return err_set(err, -EINVAL, "the limits are malformed");
-    int r = machine_claim(&keeper->machine, &limits, err);
+    if (!cursor_finished(&packet->body))
+        return err_set(err, -EINVAL, "the claim is malformed");
+    int r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
+    if (r == 0)
+        r = machine_claim(&keeper->machine, &limits, &for_guest, err);
     if (r < 0)
         return r;
     keeper->claimed = true;
@@ -79,21 +90,37 @@ static int on_packet(struct keeper *keeper, struct error *err)
     if (r < 0)
         return r;
     return keeper->claimed ? calls_open(&keeper->calls, &packet, err)
-                           : on_claim(keeper, &packet.body, err);
+                           : on_claim(keeper, &packet, err);
+}
+
+static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                      struct error *err)
+{
+    struct keeper *keeper = context;
+
+    if (type >= MSG_CONNECT && type <= MSG_DATAGRAM)
+        return network_on_message(&keeper->network, type, id, body, err);
+    return calls_on_message(&keeper->calls, type, id, body, err);
 }
 
 static int serve(struct keeper *keeper, int signal_fd, struct error *err)
 {
-    calls_init(&keeper->calls, &keeper->machine, CONTROL_FD);
+    calls_init(&keeper->calls, &keeper->machine, &keeper->network, CONTROL_FD);
+    keeper->machine.mux.on_message = on_message;
+    keeper->machine.mux.context = keeper;
     for (;;) {
-        struct pollfd watched[] = {{CONTROL_FD, POLLIN, 0}, {signal_fd, POLLIN, 0}};
         int timeout = poll_timeout(calls_advance(&keeper->calls));
+        struct pollfd watched[] = {{CONTROL_FD, POLLIN, 0},
+                                   {signal_fd, POLLIN, 0},
+                                   {network_fd(&keeper->network), POLLIN, 0}};
 
         int r = mux_poll(&keeper->machine.mux, watched, ARRAY_LEN(watched), timeout, err);
         if (r < 0 && !keeper->claimed)
             return machine_explain(&keeper->machine, r, err);
         if (r < 0)
             calls_lose_guest(&keeper->calls, r, err);
+        if (watched[2].revents)
+            network_notice(&keeper->network);
         if (watched[1].revents)
             return err_set(err, -ECANCELED, "the sandbox's keeper was told to stop");
         r = watched[0].revents ? on_packet(keeper, err) : 0;
@@ -110,7 +137,7 @@ static int keep(struct keeper *keeper, struct error *err)
     signal(SIGPIPE, SIG_IGN);
     AUTO_CLOSE int signal_fd =
         process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);
-    int r = signal_fd < 0 ? signal_fd : take_order(&keeper->order, err);
+    int r = signal_fd < 0 ? signal_fd : take_order(keeper, err);
     if (r < 0)
         return r;
     r = start_guest(&keeper->machine, &keeper->order, &restored, err);
@@ -124,13 +151,16 @@ static int keep(struct keeper *keeper, struct error *err)
 
 int main(void)
 {
-    static struct keeper keeper = {.order = {.control_fd = CONTROL_FD, .image.fd = -1}};
+    static struct keeper keeper;
     struct error err;
 
+    keeper.order.control_fd = CONTROL_FD;
+    keeper.order.image.fd = -1;
     control_send_failure(CONTROL_FD, keep(&keeper, &err), &err);
     /* A pool's client does not wait for this, and the next one may already be running. */
     if (keeper.machine.live && keeper.order.background)
         cgroup_set_background(&keeper.machine.cgroup, true);
+    network_close(&keeper.network);
     machine_destroy(&keeper.machine);
     image_close(&keeper.order.image);
     if (!keeper.order.background)

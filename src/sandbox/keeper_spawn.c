@@ -18,8 +18,8 @@ static bool needs_own_scope(void)
            cgroup_host_open(&host, &ignored) == -EBUSY && access("/run/systemd/system", F_OK) == 0;
 }
 
-int keeper_spawn(const struct sandbox_spec *spec, bool background, pid_t *ret_pid,
-                 struct error *err)
+int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *ceiling,
+                 pid_t *ret_pid, struct error *err)
 {
     AUTO(close_pair) int control[2] = {-1, -1};
     AUTO_BUFFER struct buffer order = {0};
@@ -31,6 +31,7 @@ int keeper_spawn(const struct sandbox_spec *spec, bool background, pid_t *ret_pi
 
     buffer_put_u32(&order, CONTROL_VERSION);
     buffer_put_u32(&order, background);
+    buffer_put_str(&order, ceiling);
     sandbox_spec_put(&order, spec);
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0 ||
         packet_send(control[0], CONTROL_START, &order, NULL, 0) < 0)

@@ -4,5 +4,5 @@
 #include "sandbox/spec.h"
 
 /* Returns its control socket at once. CONTROL_READY or CONTROL_FAILED arrives there later. */
-int keeper_spawn(const struct sandbox_spec *spec, bool background, pid_t *ret_pid,
-                 struct error *err);
+int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *ceiling,
+                 pid_t *ret_pid, struct error *err);

@@ -208,7 +208,8 @@ int machine_save(struct machine *machine, save_fn save, struct error *err)
     return r < 0 ? machine_explain(machine, r, err) : 0;
 }
 
-int machine_claim(struct machine *machine, const struct limits *limits, struct error *err)
+int machine_claim(struct machine *machine, const struct limits *limits,
+                  const struct buffer *network, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
 
@@ -228,6 +229,8 @@ int machine_claim(struct machine *machine, const struct limits *limits, struct e
         return r;
     put_guest_limits(machine, &body, limits);
     buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
+    buffer_put(&body, network->data, network->len);
+    body.failed |= network->failed;
     return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
 }
 

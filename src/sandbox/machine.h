@@ -44,8 +44,10 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
 /* Has the tier's `snapshot` or `save_recording` write to the state folder. Ends the guest. */
 int machine_save(struct machine *machine, save_fn save, struct error *err);
 
-/* Applies the limits on both sides. The guest serves no call before it has done its part. */
-int machine_claim(struct machine *machine, const struct limits *limits, struct error *err);
+/* Applies the limits on both sides. The guest serves no call before it has done its part.
+ * `network` is the end of MSG_CLAIM. */
+int machine_claim(struct machine *machine, const struct limits *limits,
+                  const struct buffer *network, struct error *err);
 
 /* Replaces the text of a channel's failure with the last that the guest or its runtime said. */
 int machine_explain(const struct machine *machine, int code, struct error *err);

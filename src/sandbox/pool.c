@@ -72,7 +72,7 @@ static int start_keeper(struct pools *pools, struct pool *pool, const struct san
     if (slot == KEEPERS_MAX)
         return err_set(err, -EAGAIN, "the server has %d sandboxes already; wait for some to end",
                        KEEPERS_MAX);
-    int fd = keeper_spawn(spec, pool != NULL, &pid, err);
+    int fd = keeper_spawn(spec, pool != NULL, pools->ceiling, &pid, err);
     if (fd < 0)
         return fd;
     pools->keepers[slot] = (struct kept){KEEPER_STARTING, pid, fd, pool};

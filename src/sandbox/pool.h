@@ -41,6 +41,7 @@ struct kept {
 
 struct pools {
     const struct home *home;
+    const char *ceiling; /* the operator's policy, as JSON; "" if there is none */
     struct pool pools[POOLS_MAX];
     size_t pool_count;
     struct kept keepers[KEEPERS_MAX];

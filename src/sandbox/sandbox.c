@@ -1,23 +1,26 @@
 #include "sandbox/sandbox.h"
 
+#include "egress/secrets_spawn.h"
 #include "sandbox/control.h"
 #include "sandbox/keeper_spawn.h"
+#include "sandbox/pool.h"
 #include "sandbox/server_link.h"
 
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-static int claim(struct sandbox *sandbox, const struct limits *limits, bool pooled,
-                 struct error *err)
+static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int secrets_fd,
+                 bool pooled, struct error *err)
 {
     AUTO_PACKET struct packet answer = {0};
     AUTO_BUFFER struct buffer body = {0};
 
     /* Ahead of CONTROL_READY, which hurries a start in the background. If the keeper has gone, its
      * reason is still there to be read. */
-    limits_put(&body, limits);
-    if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, NULL, 0) < 0 && errno != EPIPE &&
-        errno != ECONNRESET)
+    limits_put(&body, &spec->limits);
+    buffer_put_str(&body, spec->policy ?: "");
+    if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, &secrets_fd, secrets_fd >= 0) < 0 &&
+        errno != EPIPE && errno != ECONNRESET)
         return err_sys(err, "claim the sandbox");
 
     int r = control_expect(sandbox->control_fd, CONTROL_READY, &answer, err);
@@ -31,26 +34,26 @@ static int claim(struct sandbox *sandbox, const struct limits *limits, bool pool
 int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
                  struct error *err)
 {
-    bool pooled = false;
-
     *sandbox = (struct sandbox)SANDBOX_NONE;
-    int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, err);
-    if (fd >= 0) {
-        sandbox->control_fd = fd;
-        int r = claim(sandbox, &spec->limits, pooled, err);
-        if (!pooled || (r != -ECONNRESET && r != -EPIPE))
-            return r;
-        /* It died while it waited in the pool. Nothing has run yet, so another will do. */
-        close_fd(&sandbox->control_fd);
-    } else if (fd != -ENOTCONN) {
-        return fd;
-    }
+    AUTO_CLOSE int secrets_fd = spec->has_secrets ? secrets_spawn(spec->policy, err) : -1;
+    if (spec->has_secrets && secrets_fd < 0)
+        return secrets_fd;
 
-    fd = keeper_spawn(spec, false, &sandbox->keeper, err);
-    if (fd < 0)
-        return fd;
-    sandbox->control_fd = fd;
-    return claim(sandbox, &spec->limits, false, err);
+    /* One that died while it waited in the pool has run nothing, so another will do. That must be
+     * the server's too, or it would lack the server's policy. */
+    for (unsigned tries = 0;; tries++) {
+        bool pooled = false;
+        int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, err);
+        if (fd == -ENOTCONN || (fd == -ETIME && !spec->policy))
+            fd = keeper_spawn(spec, false, "", &sandbox->keeper, err);
+        if (fd < 0)
+            return fd;
+        sandbox->control_fd = fd;
+        int r = claim(sandbox, spec, secrets_fd, pooled, err);
+        if (!pooled || (r != -ECONNRESET && r != -EPIPE) || tries == POOL_MAX_SIZE)
+            return r;
+        close_fd(&sandbox->control_fd);
+    }
 }
 
 void sandbox_close(struct sandbox *sandbox)
@@ -61,6 +64,7 @@ void sandbox_close(struct sandbox *sandbox)
     if (sandbox->keeper && TEMP_FAILURE_RETRY(waitpid(sandbox->keeper, &status, 0)) > 0 && status)
         cgroup_sweep();
     sandbox->keeper = 0;
+    denials_done(&sandbox->denials);
 }
 
 void sandbox_abort(const struct sandbox *sandbox)
@@ -109,6 +113,7 @@ int sandbox_result(struct sandbox *sandbox, struct call_result *ret_result, stru
         return r;
     uint32_t call = cursor_u32(&answer.body);
     *ret_result = call_result_take(&answer.body, OUTCOME_TIMEOUT);
+    denials_take(&answer.body, &sandbox->denials);
     if (call != sandbox->last_call || !cursor_finished(&answer.body))
         return err_set(err, -EPROTO, "the keeper's result is malformed");
     return 0;

@@ -1,6 +1,7 @@
 /* A client's hold on one sandbox. These calls block. */
 #pragma once
 
+#include "sandbox/denials.h"
 #include "sandbox/spec.h"
 #include "wire/protocol.h"
 
@@ -9,6 +10,7 @@ struct sandbox {
     pid_t keeper;             /* 0 if the server started it */
     const char *started_from; /* "pool", "snapshot" or "boot" */
     uint32_t last_call;
+    struct denials denials; /* as of the latest result */
 };
 
 #define SANDBOX_NONE     \

@@ -47,7 +47,9 @@ static int ask(const struct home *home, enum control_type question, const struct
     if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
         packet_send(fd, question, body, NULL, 0) == 0)
         r = control_expect(fd, expected, answer, err);
-    if (r == -ECONNRESET || (r == -EAGAIN && answer->type != CONTROL_FAILED))
+    if (r == -EAGAIN && answer->type != CONTROL_FAILED)
+        return err_set(err, -ETIME, "the server in %s does not answer; restart it", home->path);
+    if (r == -ECONNRESET)
         return err_set(err, -ENOTCONN, "no server is running in %s; start one with 'cloche serve'",
                        home->path);
     return r;

@@ -1,4 +1,5 @@
-/* The server's socket, from both ends. A client gets -ENOTCONN if no server answers there. */
+/* The server's socket, from both ends. A client gets -ENOTCONN if no server is there, and -ETIME if
+ * one is and does not answer. */
 #pragma once
 
 #include "base/json.h"

@@ -7,6 +7,9 @@ struct sandbox_spec {
     const struct tier *tier;
     const char *template;
     struct limits limits;
+    /* These two go with the claim, and so not through the server. */
+    const char *policy; /* JSON, or NULL to allow nothing */
+    bool has_secrets;
     bool cold;  /* boot it, even if there is a snapshot or a pool */
     bool alone; /* do not ask the server */
 };

@@ -157,6 +157,8 @@ int task_run(const struct task *task, const struct home *home, struct sandbox *s
         r = collect(task, sandbox, report, err);
     end_phase(report, PHASE_ARTIFACTS, &since);
 
+    report->denials = sandbox->denials;
+    sandbox->denials = (struct denials){0};
     sandbox_close(sandbox);
     end_phase(report, PHASE_TEARDOWN, &since);
     return r;
@@ -165,4 +167,5 @@ int task_run(const struct task *task, const struct home *home, struct sandbox *s
 void task_report_done(struct task_report *report)
 {
     artifacts_done(&report->artifacts);
+    denials_done(&report->denials);
 }

@@ -44,6 +44,7 @@ struct task_report {
     bool truncated;
     bool artifacts_lost; /* the limit that ended the task took the sandbox with it */
     struct artifacts artifacts;
+    struct denials denials;
     const char *started_from;
     uint64_t phase_us[PHASE_COUNT];
 };

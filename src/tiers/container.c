@@ -40,7 +40,7 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
         .log_fd = launch->log_fd,
         .capabilities = AGENT_CAPABILITY_MASK,
         .seccomp = &seccomp_container,
-        .loopback = true,
+        .network = JAIL_NETWORK_TUN,
     };
     return jail_start(jail, &spec, err);
 }

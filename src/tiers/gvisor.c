@@ -17,7 +17,7 @@
 #define MAX_ARGS (RUNSC_MAX_FLAGS + 8)
 
 #define AS_JSON(capability) "\"" #capability "\","
-#define CAPABILITIES "[" GUEST_CAPABILITIES(AS_JSON) "\"CAP_SYS_ADMIN\"]"
+#define CAPABILITIES "[" GUEST_CAPABILITIES(AS_JSON) "\"CAP_SYS_ADMIN\", \"CAP_NET_ADMIN\"]"
 
 /* The same for every sandbox: a restore must repeat the configuration of its snapshot. */
 static const char oci_config[] =

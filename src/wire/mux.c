@@ -2,7 +2,10 @@
 
 #include "base/io.h"
 
-#define CHUNK_BYTES (64 * KIB)
+#include <sys/socket.h>
+
+/* Several frames at once. */
+#define READ_BYTES (2 * MUX_MAX_PAYLOAD)
 /* With this much waiting for the channel, sources are left unread. */
 #define OUT_PAUSE_BYTES (256 * KIB)
 /* Only a peer that makes us talk and never listens can get this far. */
@@ -10,20 +13,23 @@
 
 void mux_init(struct mux *mux, int fd, mux_message_fn on_message, void *context)
 {
-    *mux = (struct mux){.fd = fd, .on_message = on_message, .context = context};
-    for (size_t i = 0; i < MUX_MAX_STREAMS; i++)
-        mux->streams[i].fd = -1;
+    memset(mux, 0, offsetof(struct mux, streams));
+    mux->fd = fd;
+    mux->on_message = on_message;
+    mux->context = context;
 }
 
 static void stream_close(struct mux_stream *stream)
 {
+    if (stream->is_half && stream->fd >= 0)
+        shutdown(stream->fd, stream->is_sink ? SHUT_WR : SHUT_RD);
     close_fd(&stream->fd);
     buffer_done(&stream->pending);
 }
 
 void mux_done(struct mux *mux)
 {
-    for (size_t i = 0; i < MUX_MAX_STREAMS; i++)
+    for (size_t i = 0; i < mux->stream_end; i++)
         stream_close(&mux->streams[i]);
     close_fd(&mux->fd);
     buffer_done(&mux->in);
@@ -33,7 +39,7 @@ void mux_done(struct mux *mux)
 void mux_hang_up(struct mux *mux)
 {
     close_fd(&mux->fd);
-    for (size_t i = 0; i < MUX_MAX_STREAMS; i++) {
+    for (size_t i = 0; i < mux->stream_end; i++) {
         struct mux_stream *stream = &mux->streams[i];
         stream->ended = true;
         if (stream->pending.len == 0)
@@ -41,11 +47,16 @@ void mux_hang_up(struct mux *mux)
     }
 }
 
-static void queue_frame(struct mux *mux, uint32_t type, uint32_t id, const void *data, size_t len)
+static void queue_header(struct mux *mux, uint32_t type, uint32_t id, size_t len)
 {
     buffer_put_u32(&mux->out, (uint32_t)len);
     buffer_put_u32(&mux->out, type);
     buffer_put_u32(&mux->out, id);
+}
+
+static void queue_frame(struct mux *mux, uint32_t type, uint32_t id, const void *data, size_t len)
+{
+    queue_header(mux, type, id, len);
     buffer_put(&mux->out, data, len);
 }
 
@@ -65,7 +76,7 @@ static struct mux_stream *find_stream(struct mux *mux, uint32_t id)
 
 const struct mux_stream *mux_find(const struct mux *mux, uint32_t id)
 {
-    for (size_t i = 0; i < MUX_MAX_STREAMS; i++) {
+    for (size_t i = 0; i < mux->stream_end; i++) {
         if (mux->streams[i].fd >= 0 && mux->streams[i].id == id)
             return &mux->streams[i];
     }
@@ -84,24 +95,25 @@ static int add_stream(struct mux *mux, uint32_t id, int fd, uint64_t limit, bool
                       struct error *err)
 {
     AUTO_CLOSE int owned = fd;
+    size_t slot = 0;
 
     if (set_nonblocking(fd) < 0)
         return err_sys(err, "open stream %u", id);
     if (mux_find(mux, id))
         return err_set(err, -EEXIST, "stream %u is already open", id);
-    for (size_t i = 0; i < MUX_MAX_STREAMS; i++) {
-        if (mux->streams[i].fd >= 0)
-            continue;
-        mux->streams[i] = (struct mux_stream){
-            .fd = take_fd(&owned),
-            .id = id,
-            .is_sink = is_sink,
-            .allowance = limit,
-            .credit = MUX_WINDOW,
-        };
-        return 0;
-    }
-    return err_set(err, -EMFILE, "more than %d streams are open", MUX_MAX_STREAMS);
+    while (slot < mux->stream_end && mux->streams[slot].fd >= 0)
+        slot++;
+    if (slot == MUX_MAX_STREAMS)
+        return err_set(err, -EMFILE, "more than %d streams are open", MUX_MAX_STREAMS);
+    mux->stream_end = MAX(mux->stream_end, slot + 1);
+    mux->streams[slot] = (struct mux_stream){
+        .fd = take_fd(&owned),
+        .id = id,
+        .is_sink = is_sink,
+        .allowance = limit,
+        .credit = MUX_WINDOW,
+    };
+    return 0;
 }
 
 int mux_add_source(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct error *err)
@@ -114,19 +126,37 @@ int mux_add_sink(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct er
     return add_stream(mux, id, fd, limit, true, err);
 }
 
+int mux_add_socket(struct mux *mux, int fd, uint32_t source_id, uint32_t sink_id, struct error *err)
+{
+    AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+    int r = mux_add_source(mux, source_id, fd, UINT64_MAX, err);
+    if (r < 0)
+        return r;
+    r = mux_add_sink(mux, sink_id, take_fd(&copy), UINT64_MAX, err);
+    if (r < 0)
+        mux_drop(mux, source_id);
+    else
+        find_stream(mux, source_id)->is_half = find_stream(mux, sink_id)->is_half = true;
+    return r;
+}
+
 static void read_source(struct mux *mux, struct mux_stream *stream)
 {
-    uint8_t chunk[CHUNK_BYTES];
-    size_t want = stream->ended ? sizeof(chunk) : MIN(sizeof(chunk), stream->credit);
+    size_t want = stream->ended ? MUX_MAX_PAYLOAD : MIN(MUX_MAX_PAYLOAD, stream->credit);
+    uint8_t *frame = buffer_reserve(&mux->out, MUX_HEADER_BYTES + want);
 
-    ssize_t n = read(stream->fd, chunk, want);
+    /* Straight to where the frame's payload will be. */
+    ssize_t n = frame ? read(stream->fd, frame + MUX_HEADER_BYTES, want) : 0;
     if (n < 0 && (errno == EAGAIN || errno == EINTR))
         return;
 
     if (!stream->ended) {
         size_t len = MIN((size_t)MAX(n, 0), stream->allowance);
-        if (len > 0)
-            queue_frame(mux, MUX_DATA, stream->id, chunk, len);
+        if (len > 0) {
+            queue_header(mux, MUX_DATA, stream->id, len);
+            mux->out.len += len;
+        }
         stream->credit -= len;
         stream->allowance -= len;
         stream->ended = n <= 0 || stream->allowance == 0;
@@ -160,6 +190,19 @@ static void write_sink(struct mux *mux, struct mux_stream *stream)
     }
 }
 
+/* Most often the sink takes it all, and nothing is copied. */
+static bool deliver(struct mux *mux, struct mux_stream *stream, const uint8_t *data, size_t len)
+{
+    ssize_t n = stream->pending.len == 0 ? write(stream->fd, data, len) : 0;
+    size_t taken = (size_t)MAX(n, 0);
+
+    buffer_put(&stream->pending, data + taken, len - taken);
+    if (stream->pending.failed)
+        return false;
+    write_sink(mux, stream);
+    return true;
+}
+
 /* Returns whether the frame was within the rules. */
 static bool take_stream_frame(struct mux *mux, uint32_t type, uint32_t id, struct cursor *body)
 {
@@ -179,10 +222,8 @@ static bool take_stream_frame(struct mux *mux, uint32_t type, uint32_t id, struc
             return false;
         stream->credit -= len;
         stream->allowance -= len;
-        buffer_put(&stream->pending, cursor_take(body, len), len);
-        if (stream->pending.failed)
+        if (!deliver(mux, stream, cursor_take(body, len), len))
             return false;
-        write_sink(mux, stream);
         break;
     case MUX_END:
         stream->ended = true;
@@ -201,11 +242,11 @@ static bool take_stream_frame(struct mux *mux, uint32_t type, uint32_t id, struc
 
 static int read_channel(struct mux *mux, struct error *err)
 {
-    uint8_t *room = buffer_reserve(&mux->in, MUX_MAX_PAYLOAD);
+    uint8_t *room = buffer_reserve(&mux->in, READ_BYTES);
     if (!room)
         return err_set(err, -ENOMEM, "out of memory");
 
-    ssize_t n = read(mux->fd, room, MUX_MAX_PAYLOAD);
+    ssize_t n = read(mux->fd, room, READ_BYTES);
     if (n < 0 && (errno == EAGAIN || errno == EINTR))
         return 0;
     if (n <= 0)
@@ -272,7 +313,7 @@ int mux_poll(struct mux *mux, struct pollfd *extra, size_t extra_count, int time
     if (r < 0)
         return r;
 
-    for (size_t i = 0; i < MUX_MAX_STREAMS; i++) {
+    for (size_t i = 0; i < mux->stream_end; i++) {
         short events = stream_interest(mux, &mux->streams[i]);
         if (events) {
             polled[count] = &mux->streams[i];
@@ -290,8 +331,10 @@ int mux_poll(struct mux *mux, struct pollfd *extra, size_t extra_count, int time
         extra[i].revents = channel[1 + i].revents;
 
     /* Streams go first: a frame from the channel may close one and let another take its slot. */
-    for (size_t i = 0; i < count; i++) {
-        if (fds[i].revents)
+    mux->turn++;
+    for (size_t step = 0; step < count; step++) {
+        size_t i = (mux->turn + step) % count;
+        if (fds[i].revents && stream_interest(mux, polled[i]))
             (polled[i]->is_sink ? write_sink : read_source)(mux, polled[i]);
     }
     return channel->revents & ~POLLOUT ? read_channel(mux, err) : 0;

@@ -18,8 +18,8 @@
 #define MUX_HEADER_BYTES 12
 #define MUX_MAX_PAYLOAD (128 * KIB)
 #define MUX_WINDOW (512 * KIB)
-#define MUX_MAX_STREAMS 48
-#define MUX_MAX_EXTRA_FDS 4
+#define MUX_MAX_STREAMS 1024
+#define MUX_MAX_EXTRA_FDS 8
 
 enum mux_frame {
     MUX_DATA = 1, /* from the source: bytes */
@@ -33,6 +33,7 @@ struct mux_stream {
     int fd; /* -1 in a free slot */
     uint32_t id;
     bool is_sink;
+    bool is_half;          /* of a socket, whose other direction is another stream */
     bool ended;            /* MUX_END has been sent or received */
     uint64_t allowance;    /* bytes left before the stream's limit */
     size_t credit;         /* bytes that the source may still send */
@@ -49,6 +50,8 @@ struct mux {
     void *context;
     struct buffer in;
     struct buffer out;
+    size_t turn;       /* which stream goes first, so that a busy one starves no other */
+    size_t stream_end; /* no slot from here on is in use, or even initialised */
     struct mux_stream streams[MUX_MAX_STREAMS];
 };
 
@@ -64,6 +67,10 @@ int mux_send(struct mux *mux, uint32_t type, uint32_t id, const struct buffer *b
  * rest of its input, and a sink reports the peer. */
 int mux_add_source(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct error *err);
 int mux_add_sink(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct error *err);
+
+/* Takes a stream socket, as a source and a sink that end separately. */
+int mux_add_socket(struct mux *mux, int fd, uint32_t source_id, uint32_t sink_id,
+                   struct error *err);
 
 /* NULL once the stream has finished. */
 const struct mux_stream *mux_find(const struct mux *mux, uint32_t id);

@@ -10,13 +10,15 @@
 
 #include <linux/capability.h>
 
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 
 /* Facts about the guest that both sides rely on. */
 #define GUEST_TOOLS "/.cloche"
 #define GUEST_HOME "/home/user"
 #define GUEST_USER_ID 1000
 #define SEED_DIGITS 64 /* hexadecimal */
+#define GUEST_CERTIFICATES "/etc/ssl/certs/ca-certificates.crt"
+#define GUEST_TUN_FD 3 /* where the agent finds /dev/net/tun, except on gVisor */
 #define GUEST_AGENT GUEST_TOOLS "/agent"
 #define GUEST_WORKER GUEST_TOOLS "/worker.py"
 #define GUEST_STATX_SHIM GUEST_TOOLS "/statx-shim.so"
@@ -27,7 +29,8 @@
         each(CAP_SETGID) each(CAP_SETUID) each(CAP_SETPCAP) each(CAP_NET_BIND_SERVICE)      \
             each(CAP_SYS_CHROOT) each(CAP_AUDIT_WRITE)
 #define OR_CAPABILITY(capability) | UINT64_C(1) << (capability)
-#define AGENT_CAPABILITY_MASK (0 GUEST_CAPABILITIES(OR_CAPABILITY) OR_CAPABILITY(CAP_SYS_ADMIN))
+#define AGENT_CAPABILITY_MASK \
+    (0 GUEST_CAPABILITIES(OR_CAPABILITY) OR_CAPABILITY(CAP_SYS_ADMIN) OR_CAPABILITY(CAP_NET_ADMIN))
 
 /* The agent's one argument says which kernel it runs on. */
 #define AGENT_ON_HOST "--on-host"
@@ -39,8 +42,10 @@ enum message_type {
      * MSG_BOOT: u32 version, list environment, str warm-up script or "", and the
      * struct guest_limits that a claim is likely to ask for. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
-    MSG_WAKE,  /* str host name, str random seed */
-    MSG_CLAIM, /* struct guest_limits, u64 the date in microseconds */
+    MSG_WAKE, /* str host name, str random seed */
+    /* struct guest_limits, u64 the date in microseconds, u32 whether any rule allows a connection,
+     * str a certificate to trust or "", list environment */
+    MSG_CLAIM,
 
     /* From the host, before MSG_CLAIM: goes through the motions of a task. u32 whether the warm
      * interpreter should too. */
@@ -55,7 +60,27 @@ enum message_type {
     /* From the guest. */
     MSG_READY,  /* when the agent starts, and to answer MSG_BOOT, MSG_WAKE and MSG_REHEARSE */
     MSG_RESULT, /* struct call_result */
+
+    /* Outward connections, in this order. The frame's id, which the guest chooses, names one. */
+    MSG_CONNECT,  /* from the guest: str name or address, u32 port */
+    MSG_VERDICT,  /* from the host: u32 whether it is accepted */
+    MSG_OPENED,   /* from the guest, if it was: u32 whether its two streams now exist */
+    MSG_DATAGRAM, /* from the guest, which has refused one: as MSG_CONNECT */
 };
+
+#define CALLS_MAX 128
+#define CONNECTIONS_MAX ((MUX_MAX_STREAMS - CALLS_MAX * LANE_COUNT) / 2)
+#define CONNECTION_IDS (63U << 23)
+
+enum connection_direction {
+    CONNECTION_OUT,
+    CONNECTION_IN,
+};
+
+static inline uint32_t connection_stream(uint32_t id, enum connection_direction direction)
+{
+    return 1U << 31 | id << 1 | direction;
+}
 
 /* A call's body begins with two u64s: the bytes that LANE_OUT and LANE_ERR may carry. */
 enum lane {

@@ -12,6 +12,7 @@ from harness import (
     wait_until,
     why_no_kvm,
 )
+from world import World
 
 ENGINES = {
     "container": Cloche("container"),
@@ -57,6 +58,18 @@ def kvm():
 def container():
     """For what is special to the container tier, or has nothing to do with tiers."""
     return ENGINES["container"]
+
+
+@pytest.fixture(scope="session")
+def shared_world(tmp_path_factory):
+    with World(tmp_path_factory.mktemp("world")) as world:
+        yield world
+
+
+@pytest.fixture
+def world(shared_world):
+    shared_world.reset()
+    return shared_world
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CLOCHE_TEST_BUILD", ROOT / "build")).resolve()
 HOME = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolve()
@@ -30,6 +32,7 @@ class Cloche:
     isolation: str = "container"
     env: dict = field(default_factory=dict)
     program: Path = BUILD / "cloche"
+    prefix: tuple = ()  # a program that becomes it, in other namespaces
 
     @property
     def engine(self):
@@ -59,7 +62,7 @@ class Cloche:
     def command(self, *args, wrapper=(), **options):
         """Any command, to its end. `wrapper` is a program that runs cloche in turn."""
         return subprocess.run(
-            [*wrapper, self.program, *args],
+            [*wrapper, *self.prefix, self.program, *args],
             timeout=PATIENCE,
             check=False,
             **self.popen_options(options),
@@ -67,7 +70,9 @@ class Cloche:
 
     @contextmanager
     def background(self, *args, **options):
-        with subprocess.Popen([self.program, *args], **self.popen_options(options)) as process:
+        with subprocess.Popen(
+            [*self.prefix, self.program, *args], **self.popen_options(options)
+        ) as process:
             try:
                 yield process
             finally:
@@ -109,8 +114,8 @@ class Cloche:
         wait_until(full, "the pools to fill")
 
     @contextmanager
-    def serve(self, *pools):
-        flags = [f"--pool={pool}" for pool in pools]
+    def serve(self, *pools, flags=()):
+        flags = [*flags, *(f"--pool={pool}" for pool in pools)]
         with self.background("serve", "--isolation", self.isolation, *flags) as server:
             self.wait_for_full_pools()
             yield server
@@ -126,6 +131,21 @@ def why_no_kvm():
 
 def default_tier():
     return "gvisor" if why_no_kvm() else "microvm"
+
+
+def policy_file(**keys):
+    """Writes one in the current folder, and returns the flag that names it."""
+    with tempfile.NamedTemporaryFile("w", suffix=".json", dir=".", delete=False) as file:
+        json.dump({"version": 1, **keys}, file)
+    return f"--policy={file.name}"
+
+
+def third_party(name):
+    """One of the programs that scripts/test installs from conda-forge."""
+    path = Path(os.environ.get("CLOCHE_TEST_PROGRAMS", "/nonexistent"), name)
+    if not path.exists():
+        pytest.skip(f"{name} is not installed; scripts/test needs micromamba for that")
+    return path
 
 
 def output_of(result):
@@ -164,7 +184,7 @@ def sandbox_processes():
             )
             name, uid = status["Name"].strip(), int(status["Uid"].split()[0])
             if "zombie" not in status["State"] and (
-                name == "cloche-keeper" or uid >= FIRST_JAIL_ID
+                name in ("cloche-keeper", "cloche-secrets") or uid >= FIRST_JAIL_ID
             ):
                 found.append(f"{entry.name} {name}")
     return found

@@ -65,7 +65,7 @@ def test_boots_do_not_hang(microvm):
 
 
 def test_two_cpus_and_files_in_two_clones_at_once(microvm):
-    if len(os.sched_getaffinity(0)) < 2:
+    if os.cpu_count() < 2:
         pytest.skip("the host has fewer than 2 CPUs")
     script = """nproc
     for cpu in 0 1; do taskset -c $cpu sh -c "sleep 0.1; cat in > $cpu" & done; wait"""

@@ -2,6 +2,8 @@
 runs these, and all the others, directly."""
 
 # ruff: noqa: F401
+import subprocess
+
 import pytest
 from e2e.conftest import ENGINES
 from harness import why_no_kvm
@@ -24,6 +26,16 @@ from test_microvm import (
 from test_run import test_cold_start_uses_no_snapshot, test_streams_are_live
 from test_server import test_pooled_sandbox_that_dies_is_replaced
 from test_teardown import test_gone_after_a_timeout, test_killed_keeper_takes_its_guest_along
+
+
+@pytest.fixture(scope="module", autouse=True)
+def two_cpus(tmp_path_factory):
+    """The emulated host has one. Two vCPUs can share it, if cloche believes that there are two."""
+    online, stand_in = "/sys/devices/system/cpu/online", tmp_path_factory.mktemp("cpus") / "online"
+    stand_in.write_text("0-1\n")
+    subprocess.run(["mount", "--bind", stand_in, online], check=True)
+    yield
+    subprocess.run(["umount", online], check=True)
 
 
 @pytest.fixture

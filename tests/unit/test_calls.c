@@ -10,6 +10,7 @@
 struct scene {
     struct machine machine; /* with no process or cgroup behind it */
     struct calls calls;
+    struct network network;
     struct sandbox client;
     int agent;
     int lanes[LANE_COUNT];
@@ -32,8 +33,8 @@ static void scene_init(struct scene *scene, uint64_t timeout_ms)
         .client.control_fd = control[0],
         .agent = channel[1],
     };
-    mux_init(&scene->machine.mux, channel[0], NULL, NULL);
-    calls_init(&scene->calls, &scene->machine, control[1]);
+    mux_init(&scene->machine.mux, channel[0], calls_on_message, &scene->calls);
+    calls_init(&scene->calls, &scene->machine, &scene->network, control[1]);
 
     struct call_request request = {MSG_TASK, timeout_ms, 8, 2, NULL};
     assert_int_equal(sandbox_call(&scene->client, &request, scene->lanes, &err), 0);

@@ -1,0 +1,49 @@
+/* The network options that `run` and `policy check` share, and policy files. */
+#pragma once
+
+#include "cli/args.h"
+#include "policy/file.h"
+
+enum policy_option {
+    OPT_ALLOW,
+    OPT_RESOLVE,
+    OPT_SECRET,
+    OPT_MAX_CONNECTIONS,
+    OPT_MAX_TRANSFER,
+    OPT_POLICY,
+    POLICY_OPTION_COUNT,
+};
+
+/* The start of a command's table. */
+#define POLICY_OPTION_SPECS                                                                        \
+    [OPT_ALLOW] = {"--allow", "HOST[:PORT]",                                                       \
+                   "A name, *.name, address or CIDR; ports 80 and 443 by default"},                \
+    [OPT_RESOLVE] = {"--resolve", "NAME=ADDR", "Pin a name; this opens a private address for it"}, \
+    [OPT_SECRET] = {"--secret", "VAR@HOST",                                                        \
+                    "Send the host's $VAR there; the task gets a placeholder"},                    \
+    [OPT_MAX_CONNECTIONS] = {"--max-connections", "N", "Connections open at once (default 128)"},  \
+    [OPT_MAX_TRANSFER] = {"--max-transfer", "SIZE",                                                \
+                          "Bytes sent and received together (default 16G)"},                       \
+    [OPT_POLICY] = {"--policy", "FILE",                                                            \
+                    "Options as JSON; those given here add to it or replace it"}
+
+struct policy_options {
+    json_t *flags; /* as a policy's keys */
+    struct policy_file file;
+};
+
+/* Takes one of a file's other keys. -ENOKEY if it is unknown. */
+typedef int (*setting_fn)(void *context, const char *key, const json_t *value, struct error *err);
+
+void policy_options_done(struct policy_options *options);
+
+/* Reads a file at once, but looks into it only in policy_options_finish(). */
+int policy_options_add(struct policy_options *options, enum policy_option option, const char *value,
+                       struct error *err);
+
+/* Joins the file and the flags. `on_setting` may be NULL, if a file can hold only network keys. */
+int policy_options_finish(const struct policy_options *options, setting_fn on_setting,
+                          void *context, struct policy *ret_policy, struct error *err);
+
+/* Reads a server's ceiling. */
+int policy_options_load_ceiling(const char *path, struct policy *ret_ceiling, struct error *err);

@@ -1,0 +1,19 @@
+/* The installation's certificate authority, which only its own guests trust. */
+#pragma once
+
+#include "base/error.h"
+
+#include <openssl/x509.h>
+
+struct authority {
+    EVP_PKEY *key;
+    X509 *certificate;
+};
+
+/* Writes a new one as PEM: the key, then the certificate. */
+int authority_create(FILE *out, struct error *err);
+int authority_load(struct authority *authority, const char *pem, struct error *err);
+
+/* A certificate for a name or an address, or NULL. The caller frees it. */
+X509 *authority_issue(const struct authority *authority, const char *host, bool is_address,
+                      EVP_PKEY *key);

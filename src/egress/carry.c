@@ -1,0 +1,194 @@
+#include "egress/carry.h"
+
+#include "base/clock.h"
+#include "egress/credentials.h"
+#include "egress/dial.h"
+#include "egress/exchange.h"
+#include "egress/sniff.h"
+#include "egress/tls.h"
+
+#include <inttypes.h>
+
+/* A client of another protocol may be waiting for the server's greeting. */
+#define EXPLAIN_MS 250
+#define EXPLAIN_ON_WEB_MS 10000
+/* A program that closes one connection and opens the next must find the first one gone. */
+#define SLOT_WAIT_NS 200000000L
+
+static bool on_web_port(const struct target *target)
+{
+    return target->port == 80 || target->port == 443;
+}
+
+static void refuse_as(struct connection *connection, enum sniffed kind, struct decision denial)
+{
+    if (kind == SNIFFED_TLS)
+        tls_refuse(connection, &denial);
+    else if (kind == SNIFFED_HTTP)
+        connection_refuse(connection, 403, &denial);
+    else
+        connection_report(connection, &denial);
+}
+
+/* A denied connection that is likely to be HTTP or TLS is accepted, only to be told why. */
+static void turn_away(struct connection *connection, struct decision denial)
+{
+    const struct target *target = &connection->target;
+    uint64_t deadline = clock_ms() + (on_web_port(target) ? EXPLAIN_ON_WEB_MS : EXPLAIN_MS);
+    bool explains = !target->host.is_address || on_web_port(target);
+    enum sniffed kind = SNIFFED_TOO_LITTLE;
+    struct host name;
+
+    connection_report(connection, &denial);
+    connection_note_delivery(connection);
+    connection_give_verdict(connection, explains);
+    while (explains && kind <= SNIFFED_UNSURE && !connection->guest.ended &&
+           connection_pump(connection, deadline))
+        kind = sniff(connection->guest.in.data, connection->guest.in.len, &name);
+    if (explains) {
+        refuse_as(connection, kind, denial);
+        connection_finish(connection);
+    }
+}
+
+static void relay(struct connection *connection)
+{
+    struct peer *guest = &connection->guest, *server = &connection->server;
+
+    do {
+        peer_pass(guest, server);
+        peer_pass(server, guest);
+        server->finishing = guest->ended;
+        guest->finishing = server->ended;
+    } while (!(server->closed && (guest->closed || server->ended)) &&
+             connection_pump(connection, NO_DEADLINE));
+}
+
+/* Waits for the guest's first bytes to show what they are. Unless the connection must be `read`,
+ * the server may speak meanwhile, and gets bytes that leave it unsure: `ret_passed` counts those.
+ */
+static enum sniffed identify(struct connection *connection, bool read, struct host *ret_name,
+                             size_t *ret_passed)
+{
+    struct peer *guest = &connection->guest, *server = &connection->server;
+
+    for (;;) {
+        enum sniffed kind = sniff(guest->in.data, guest->in.len, ret_name);
+        if (kind > SNIFFED_UNSURE)
+            return kind;
+        if (!read)
+            peer_pass(server, guest);
+        if (!read && kind == SNIFFED_UNSURE) {
+            buffer_put(&server->out, guest->in.data + *ret_passed, guest->in.len - *ret_passed);
+            *ret_passed = guest->in.len;
+        }
+        guest->finishing = server->ended;
+        if (guest->ended)
+            return guest->in.len > 0 || !read ? SNIFFED_OTHER : kind;
+        if (!connection_pump(connection, NO_DEADLINE))
+            return kind;
+    }
+}
+
+static struct decision vet_protocol(const struct connection *connection, enum sniffed kind,
+                                    const struct host *name, bool read, size_t passed)
+{
+    const struct host *host = &connection->target.host;
+
+    if (kind == SNIFFED_OTHER && read)
+        return deny(
+            "only HTTP and TLS are carried to a name's ports 80 and 443, or where a secret, method or path applies");
+    if (kind != SNIFFED_OTHER && passed > 0)
+        return deny("the request's first line came in pieces, and some had already gone");
+    if (kind == SNIFFED_TLS && connection->forwarder)
+        return deny("the host's own proxy takes only plain HTTP for port 80");
+    if (kind == SNIFFED_TLS && !str_equal(name->name, host->name) &&
+        (*name->name || !host->is_address))
+        return *name->name ? deny("the TLS hello (SNI) is for another host, %s", name->name)
+                           : deny("the TLS hello names no host (SNI)");
+    return (struct decision){.allowed = true};
+}
+
+static void speak(struct connection *connection)
+{
+    const struct target *target = &connection->target;
+    bool opens_tls = connection->by_request || credentials_guard_port(connection);
+    bool read =
+        opens_tls || connection->forwarder ||
+        (on_web_port(target) && (!target->host.is_address || credentials_guard_host(connection)));
+    size_t passed = 0;
+    struct host name;
+
+    /* A rule for an address is for whatever is there. */
+    enum sniffed kind = read || !target->host.is_address
+                            ? identify(connection, read, &name, &passed)
+                            : SNIFFED_OTHER;
+    if (kind <= SNIFFED_UNSURE)
+        return;
+    struct decision decision = vet_protocol(connection, kind, &name, read, passed);
+    if (!decision.allowed) {
+        refuse_as(connection, kind, decision);
+        return;
+    }
+    buffer_consume(&connection->guest.in, passed);
+
+    if (kind == SNIFFED_TLS && opens_tls) {
+        if (!tls_accept(connection))
+            return;
+        decision = tls_connect(connection);
+        kind = SNIFFED_HTTP;
+    }
+    if (!decision.allowed)
+        connection_refuse(connection, 502, &decision);
+    else if (kind != SNIFFED_HTTP || exchange_run(connection))
+        relay(connection);
+}
+
+static struct decision take_slot(struct proxy *proxy)
+{
+    const struct policy *ceiling = proxy->grant.ceiling;
+    uint64_t most = proxy_max_connections(proxy),
+             highest = ceiling ? ceiling->max_connections : POLICY_MAX_CONNECTIONS;
+    struct timespec until;
+
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec += (until.tv_nsec + SLOT_WAIT_NS) / 1000000000;
+    until.tv_nsec = (until.tv_nsec + SLOT_WAIT_NS) % 1000000000;
+    if (sem_clockwait(&proxy->free_connections, CLOCK_MONOTONIC, &until) == 0)
+        return (struct decision){.allowed = true};
+
+    struct decision denial =
+        deny("the sandbox has the %" PRIu64 " connections open that its policy allows", most);
+    if (most < highest)
+        snprintf(denial.flag, sizeof(denial.flag), "--max-connections %" PRIu64,
+                 MIN(2 * most, highest));
+    return denial;
+}
+
+void carry(struct connection *connection)
+{
+    struct proxy *proxy = connection->proxy;
+
+    struct decision decision = decide_target(&proxy->grant, &connection->target, NULL);
+    connection->by_request = decision.by_request;
+    if (decision.allowed)
+        decision = connection_check_transfer(connection);
+    if (decision.allowed)
+        decision = take_slot(proxy);
+    if (!decision.allowed) {
+        turn_away(connection, decision);
+        return;
+    }
+
+    decision = dial(connection);
+    bool connected = connection->server.fd >= 0;
+    if (decision.allowed)
+        connection_give_verdict(connection, connected);
+    if (connected)
+        speak(connection);
+    sem_post(&proxy->free_connections);
+    if (connected)
+        connection_finish(connection);
+    else if (!decision.allowed)
+        turn_away(connection, decision);
+}

@@ -1,0 +1,57 @@
+/* What the parts of cloche-proxy share: the sandbox's settings, and one connection's state. Each
+ * connection has a thread of its own. */
+#pragma once
+
+#include "egress/link.h"
+#include "egress/peer.h"
+#include "egress/upstream.h"
+#include "policy/decide.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+
+#define KEEPER_FD STDIN_FILENO
+
+struct proxy {
+    struct grant grant;
+    struct upstreams upstreams;
+    const char *seed;
+    uint64_t began_ms;
+    struct tls *tls; /* NULL if no connection needs to be read */
+    sem_t free_connections;
+    atomic_uint_fast64_t transferred;
+    int secrets_fd;
+    pthread_mutex_t secrets_lock;
+};
+
+struct connection {
+    struct proxy *proxy;
+    uint32_t id;
+    struct target target;
+    struct peer guest, server;
+    bool by_request;                  /* the policy must see each HTTP request */
+    bool delivered;                   /* the keeper has been told so */
+    const struct upstream *forwarder; /* `server` is the host's proxy, and takes whole URLs */
+};
+
+/* Of the sandbox's policy and the ceiling, the lower. */
+uint64_t proxy_max_connections(const struct proxy *proxy);
+
+void connection_give_verdict(const struct connection *connection, bool accepted);
+void connection_note_delivery(struct connection *connection);
+void connection_report(const struct connection *connection, const struct decision *denial);
+
+/* Allowed while the sandbox is within its cap on bytes. */
+struct decision connection_check_transfer(const struct connection *connection);
+
+/* Waits until something has been read or written. An end is read only while there is room for what
+ * it sends. Returns false at the deadline, at the cap on bytes, or if nothing can ever move. */
+bool connection_pump(struct connection *connection, uint64_t deadline_ms);
+
+/* Sends what is queued for the guest, and ends in a way that does not lose it. */
+void connection_finish(struct connection *connection);
+
+/* Reports a denial, and queues an HTTP response that explains it. */
+void connection_refuse(struct connection *connection, unsigned status,
+                       const struct decision *denial);

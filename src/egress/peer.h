@@ -1,0 +1,28 @@
+/* One end of a proxied connection: a non-blocking socket, perhaps with TLS, and its two queues. */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <openssl/ssl.h>
+
+#define PEER_CHUNK_BYTES (128 * KIB)
+
+struct peer {
+    int fd;
+    SSL *tls;
+    struct buffer in, out;
+    bool ended;     /* nothing more will come */
+    bool finishing; /* once `out` is empty, tell it that nothing more will go */
+    bool closed;    /* nothing more can go; what is queued is dropped */
+    short wanted;   /* the poll events that the last attempts were waiting for */
+    uint64_t moved; /* bytes, both ways */
+};
+
+void peer_done(struct peer *peer);
+
+/* Each returns whether anything changed. */
+bool peer_read(struct peer *peer);
+bool peer_write(struct peer *peer);
+
+/* Moves all that has come from one to the other's queue. */
+void peer_pass(struct peer *from, struct peer *to);

@@ -1,0 +1,121 @@
+/* cloche-proxy: one sandbox's only way to the network. link.h shows where it stands.
+ *
+ * Standard input is the keeper's socket, and the proxy ends when that closes. With the argument
+ * --new-authority it only prints a new certificate authority.
+ */
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/packet.h"
+#include "egress/authority.h"
+#include "egress/carry.h"
+#include "egress/tls.h"
+#include "wire/protocol.h"
+
+#include <signal.h>
+
+#define STACK_BYTES (512 * KIB)
+
+/* The keeper opens no more than half of these at once, but forgets one before its thread is over.
+ */
+#define THREADS_MAX (2 * CONNECTIONS_MAX)
+static atomic_uint threads;
+
+static int start(struct proxy *proxy, struct error *err)
+{
+    static struct packet packet; /* the settings point into it */
+    static struct policy policy, ceiling;
+    struct cursor *body = &packet.body;
+
+    if (packet_receive(KEEPER_FD, &packet) < 0 || packet.type != PROXY_START)
+        return err_set(err, -EPROTO, "This program is started by cloche.");
+    int r = policy_load(&policy, cursor_str(body), err);
+    const char *ceiling_text = cursor_str(body);
+    if (r == 0)
+        r = policy_load(&ceiling, ceiling_text, err);
+    if (r < 0)
+        return r;
+
+    proxy->grant = (struct grant){&policy, *ceiling_text ? &ceiling : NULL};
+    proxy->seed = cursor_str(body);
+    const char *authority = cursor_str(body);
+    struct upstream_settings settings = upstream_settings_take(body);
+    proxy->secrets_fd = packet.fd_count > 0 ? packet.fds[0] : -1;
+    proxy->began_ms = clock_ms();
+    if (!cursor_finished(body) ||
+        sem_init(&proxy->free_connections, 0, (unsigned)proxy_max_connections(proxy)) < 0)
+        return err_set(err, -EPROTO, "the proxy's settings are malformed");
+    r = upstreams_parse(&proxy->upstreams, &settings, err);
+    return r == 0 && *authority ? tls_create(authority, &proxy->tls, err) : r;
+}
+
+static void release(struct connection *connection)
+{
+    connection_note_delivery(connection);
+    peer_done(&connection->guest);
+    peer_done(&connection->server);
+    free(connection);
+    threads--;
+}
+
+static void *run_thread(void *connection)
+{
+    carry(connection);
+    release(connection);
+    return NULL;
+}
+
+static int on_connect(struct proxy *proxy, struct packet *packet, const pthread_attr_t *attributes,
+                      struct error *err)
+{
+    struct connection wanted = {.proxy = proxy, .id = cursor_u32(&packet->body), .server.fd = -1};
+    const char *host = cursor_str(&packet->body);
+    pthread_t thread;
+
+    wanted.target.port = (uint16_t)cursor_u32(&packet->body);
+    if (packet->type != PROXY_CONNECT || packet->fd_count != 1 || !cursor_finished(&packet->body) ||
+        !host_parse(host, strlen(host), &wanted.target.host) || set_nonblocking(packet->fds[0]) < 0)
+        return err_set(err, -EPROTO, "a request for a connection is malformed");
+
+    struct connection *connection = malloc(sizeof(*connection));
+    if (!connection)
+        return err_set(err, -ENOMEM, "out of memory");
+    *connection = wanted;
+    connection->guest.fd = take_fd(&packet->fds[0]);
+    if (++threads > THREADS_MAX ||
+        pthread_create(&thread, attributes, run_thread, connection) != 0) {
+        struct decision denial = deny("the sandbox opens connections faster than they end");
+        connection_report(connection, &denial);
+        connection_give_verdict(connection, false);
+        release(connection);
+    }
+    return 0;
+}
+
+static int serve(struct error *err)
+{
+    static struct proxy proxy = {.secrets_lock = PTHREAD_MUTEX_INITIALIZER};
+    AUTO_PACKET struct packet packet = {0};
+    pthread_attr_t attributes;
+
+    signal(SIGPIPE, SIG_IGN);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+
+    int r = start(&proxy, err);
+    while (r == 0 && packet_receive(KEEPER_FD, &packet) == 0)
+        r = on_connect(&proxy, &packet, &attributes, err);
+    return r;
+}
+
+int main(int argc, char **argv)
+{
+    struct error err;
+
+    int r = argc == 2 && str_equal(argv[1], "--new-authority") ? authority_create(stdout, &err)
+                                                               : serve(&err);
+    if (r < 0)
+        fprintf(stderr, "%s\n", err.text);
+    _exit(r < 0 ? EXIT_FAILURE
+                : EXIT_SUCCESS); /* other threads may be using what exit() would free */
+}

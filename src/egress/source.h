@@ -1,0 +1,19 @@
+/* Reads a secret from where the policy says that it is. No error quotes what was read. */
+#pragma once
+
+#include "policy/policy.h"
+
+#include <time.h>
+
+struct source {
+    json_t *keys; /* in AWS's credential_process format; a lone value is SecretAccessKey */
+    time_t refresh_at, expires_at; /* 0 if never */
+};
+
+/* Makes `keys` current. A file is read each time, and a command is run again before its keys
+ * expire. */
+int source_refresh(struct source *source, const struct secret *secret, struct error *err);
+void source_done(struct source *source);
+
+/* "" if there is no such key. */
+const char *source_get(const struct source *source, const char *key);

@@ -1,0 +1,34 @@
+/* Every decision on a sandbox's traffic, as pure functions. The proxy and `cloche policy check`
+ * both use these, in this order: the target, each address that it resolves to, each HTTP request.
+ */
+#pragma once
+
+#include "policy/policy.h"
+
+/* A task's own policy, and the operator's ceiling over it. Both must allow. */
+struct grant {
+    const struct policy *policy;
+    const struct policy *ceiling; /* or NULL */
+};
+
+struct decision {
+    bool allowed;
+    const struct rule *rule; /* of the task's policy, if it is allowed */
+    bool by_request;         /* only some HTTP requests are allowed, so each must be seen */
+    char reason[400];        /* of a denial */
+    char flag[400];          /* the option that would allow it, or empty if none would */
+};
+
+/* Refuses a policy whose pins would widen its ceiling. */
+int grant_check(const struct grant *grant, struct error *err);
+const struct pin *grant_find_pin(const struct grant *grant, const struct host *host);
+
+/* Before any lookup. With a `request`, also decides that. */
+struct decision decide_target(const struct grant *grant, const struct target *target,
+                              const struct http_request_line *request);
+
+/* For an allowed target. `own` says that the address is one of this host's, and so private. */
+struct decision decide_address(const struct grant *grant, const struct target *target,
+                               const struct address *address, bool own);
+
+struct decision deny(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -1,0 +1,75 @@
+/* What a sandbox may reach, and with which credentials. docs/network.md describes the JSON.
+ *
+ * A policy travels between processes as that JSON. It names where each secret comes from, and never
+ * holds one.
+ */
+#pragma once
+
+#include "policy/rule.h"
+
+#include <jansson.h>
+
+#define POLICY_MAX_BYTES (48 * KIB) /* as compact JSON */
+#define POLICY_MAX_RULES 1024
+#define POLICY_MAX_SECRETS 32
+#define POLICY_MAX_CONNECTIONS 256
+
+struct pin {
+    struct host host;
+    struct address address;
+};
+
+enum secret_source {
+    SECRET_FROM_ENV,
+    SECRET_FROM_FILE,
+    SECRET_FROM_COMMAND,
+};
+
+struct secret {
+    const char *name;  /* of the variable in the guest */
+    struct rule where; /* its hosts and ports */
+    bool signs;        /* AWS keys: the proxy signs with them, and never sends the secret one */
+    bool plaintext;    /* it may travel without TLS */
+    uint64_t lifetime_ms;
+    enum secret_source source;
+    const char *origin;    /* the host's variable, or the file */
+    const json_t *command; /* an array of strings */
+};
+
+struct policy {
+    json_t *json; /* every string here points into it */
+    struct rule *rules;
+    size_t rule_count;
+    struct pin *pins;
+    size_t pin_count;
+    struct secret *secrets;
+    size_t secret_count;
+    uint64_t max_connections;
+    uint64_t max_transfer_bytes;
+};
+
+/* Where in the JSON a fault is: keys, and indexes into arrays. */
+struct json_place {
+    struct {
+        const char *key; /* or NULL */
+        size_t index;
+    } steps[4];
+    size_t depth;
+};
+
+#define AUTO_POLICY AUTO(policy_done)
+
+/* The keys that policy_parse() reads. Ends with NULL. */
+extern const char *const policy_keys[];
+
+/* Reads those keys of `json`, and keeps a reference. Needs policy_done() whatever it returns. */
+int policy_parse(struct policy *policy, json_t *json, struct json_place *ret_place,
+                 struct error *err);
+/* From what policy_dump() gave. "" is the policy that allows nothing. */
+int policy_load(struct policy *policy, const char *text, struct error *err);
+/* The caller frees the text. */
+int policy_dump(const struct policy *policy, char **ret_text, struct error *err);
+void policy_done(struct policy *policy);
+
+/* NULL if the name is not pinned. */
+const struct pin *policy_find_pin(const struct policy *policy, const struct host *host);

@@ -1,0 +1,29 @@
+/* What a sandbox was denied, each once, in a bounded list. The text comes from hostile places. */
+#pragma once
+
+#include "base/buffer.h"
+#include "policy/decide.h"
+
+#define DENIALS_MAX 100
+
+struct denial {
+    struct target_text target;
+    struct decision decision;
+};
+
+struct denials {
+    struct denial *items;
+    size_t count;
+    uint64_t dropped; /* attempts that found the list full */
+};
+
+void denials_done(struct denials *denials);
+void denials_add(struct denials *denials, const char *target, const char *reason, const char *flag);
+
+void denials_put(struct buffer *buf, const struct denials *denials);
+/* Each adds to the list: from denials_put(), and from the proxy's three strings. */
+void denials_take(struct cursor *cur, struct denials *denials);
+void denials_take_one(struct cursor *cur, struct denials *denials);
+
+/* An array of {target, reason, flag}, or NULL. */
+json_t *denials_to_json(const struct denials *denials);

@@ -1,0 +1,217 @@
+#include "sandbox/network.h"
+
+#include "base/io.h"
+#include "base/packet.h"
+#include "egress/link.h"
+#include "sandbox/network_plan.h"
+
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#define PACKETS_AT_ONCE 256
+
+#define EACH_CROSSING(crossing, network)                   \
+    for (__auto_type(crossing) = &(network)->crossings[0]; \
+         (crossing) < (network)->crossings + (network)->crossing_end; (crossing)++)
+
+static int start_proxy(struct network *network, int secrets_fd, bool verifies_servers,
+                       struct error *err)
+{
+    struct proxy_order order = {&network->start, secrets_fd, verifies_servers, network->cpu_milli};
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) /* two for each connection */
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    int r = proxy_jail_start(&network->proxy, &order, err);
+    buffer_done(&network->start);
+    return r;
+}
+
+int network_open(struct network *network, struct mux *mux, const struct network_order *order,
+                 struct buffer *for_guest, struct error *err)
+{
+    struct network_plan plan = {.for_guest = for_guest, .for_proxy = &network->start};
+
+    network->mux = mux;
+    network->cpu_milli = order->cpu_milli;
+    int r = network_plan_make(&plan, order->policy, order->ceiling, err);
+    return r == 0 && plan.has_rules ? start_proxy(network, order->secrets_fd, plan.opens_tls, err)
+                                    : r;
+}
+
+static void release(struct crossing *crossing)
+{
+    if (crossing->state != CROSSING_FREE)
+        close_fd(&crossing->fd);
+    crossing->state = CROSSING_FREE;
+}
+
+void network_close(struct network *network)
+{
+    proxy_jail_stop(&network->proxy);
+    EACH_CROSSING (crossing, network)
+        release(crossing);
+    buffer_done(&network->start);
+    denials_done(&network->denials);
+}
+
+static struct crossing *find_crossing(struct network *network, uint32_t id)
+{
+    EACH_CROSSING (crossing, network) {
+        if (crossing->state != CROSSING_FREE && crossing->id == id)
+            return crossing;
+    }
+    return NULL;
+}
+
+static struct crossing *find_room(struct network *network)
+{
+    EACH_CROSSING (crossing, network) {
+        if (crossing->state == CROSSING_FREE ||
+            (crossing->state == CROSSING_OPEN && crossing->delivered &&
+             !mux_find(network->mux, connection_stream(crossing->id, CONNECTION_OUT)) &&
+             !mux_find(network->mux, connection_stream(crossing->id, CONNECTION_IN))))
+            return crossing;
+    }
+    return network->crossing_end < CONNECTIONS_MAX ? &network->crossings[network->crossing_end++]
+                                                   : NULL;
+}
+
+static void give_verdict(struct network *network, uint32_t id, bool accepted)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct error ignored;
+
+    buffer_put_u32(&body, accepted);
+    mux_send(network->mux, MSG_VERDICT, id, &body, &ignored);
+}
+
+static struct decision ask_proxy(struct network *network, uint32_t id, const struct target *target)
+{
+    AUTO(close_pair) int ends[2] = {-1, -1};
+    AUTO_BUFFER struct buffer body = {0};
+    struct error err;
+
+    if (network->start.len > 0 && start_proxy(network, -1, false, &err) < 0)
+        network->loss = deny("the network is closed: %.300s", err.text);
+    if (!network->proxy.live)
+        return network->loss;
+
+    struct crossing *crossing = find_room(network);
+    buffer_put_u32(&body, id);
+    buffer_put_str(&body, target->host.name);
+    buffer_put_u32(&body, target->port);
+    if (!crossing || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
+        packet_send(network->proxy.fd, PROXY_CONNECT, &body, &ends[1], 1) < 0)
+        return deny("the sandbox has too many connections at once");
+    *crossing = (struct crossing){CROSSING_ASKED, false, id, take_fd(&ends[0])};
+    return (struct decision){.allowed = true};
+}
+
+static int on_opened(struct network *network, uint32_t id, struct cursor *body, struct error *err)
+{
+    struct crossing *crossing = find_crossing(network, id);
+    bool opened = cursor_u32(body) != 0;
+
+    if (!crossing || crossing->state != CROSSING_ACCEPTED || !cursor_finished(body))
+        return err_set(err, -EPROTO, "connection %u was opened out of turn", id);
+    if (!opened) {
+        release(crossing);
+        return 0;
+    }
+    crossing->state = CROSSING_OPEN;
+    return mux_add_socket(network->mux, take_fd(&crossing->fd),
+                          connection_stream(id, CONNECTION_IN),
+                          connection_stream(id, CONNECTION_OUT), err);
+}
+
+int network_on_message(struct network *network, uint32_t type, uint32_t id, struct cursor *body,
+                       struct error *err)
+{
+    struct target target;
+
+    if (!network->mux || type == MSG_VERDICT)
+        return err_set(err, -EPROTO, "message %u came out of turn", type);
+    if (type == MSG_OPENED)
+        return on_opened(network, id, body, err);
+
+    const char *host = cursor_str(body);
+    uint32_t port = cursor_u32(body);
+    if (!cursor_finished(body) || port > UINT16_MAX ||
+        (type == MSG_CONNECT && (id >= CONNECTION_IDS || find_crossing(network, id))))
+        return err_set(err, -EPROTO, "a request for a connection is malformed");
+    target.port = (uint16_t)port;
+
+    bool named = host_parse(host, strlen(host), &target.host);
+    struct decision decision = !named                 ? deny("it is not a host name or an address")
+                               : type == MSG_DATAGRAM ? deny("UDP is not carried")
+                                                      : ask_proxy(network, id, &target);
+    if (!decision.allowed)
+        denials_add(&network->denials, named ? target_format(&target).text : host, decision.reason,
+                    "");
+    if (!decision.allowed && type == MSG_CONNECT)
+        give_verdict(network, id, false);
+    return 0;
+}
+
+int network_fd(const struct network *network)
+{
+    return network->proxy.live ? network->proxy.fd : -1;
+}
+
+static void settle(struct network *network, struct crossing *crossing, bool accepted)
+{
+    give_verdict(network, crossing->id, accepted);
+    if (accepted)
+        crossing->state = CROSSING_ACCEPTED;
+    else
+        release(crossing);
+}
+
+static void lose_proxy(struct network *network)
+{
+    char words[300] = {0};
+
+    if (read(network->proxy.log_fd, words, sizeof(words) - 1) < 0)
+        *words = '\0';
+    network->loss =
+        deny("the network is closed, since its proxy has stopped%s%s", *words ? ": " : "", words);
+    denials_add(&network->denials, "*", network->loss.reason, "");
+    proxy_jail_stop(&network->proxy);
+    EACH_CROSSING (crossing, network) {
+        crossing->delivered = true;
+        if (crossing->state == CROSSING_ASKED)
+            settle(network, crossing, false);
+    }
+}
+
+void network_notice(struct network *network)
+{
+    AUTO_PACKET struct packet packet = {0};
+
+    for (int i = 0; network->proxy.live && i < PACKETS_AT_ONCE; i++) {
+        if (packet_receive(network->proxy.fd, &packet) < 0) {
+            if (errno != EAGAIN)
+                lose_proxy(network);
+            return;
+        }
+        if (packet.type == PROXY_DENIED) {
+            denials_take_one(&packet.body, &network->denials);
+            continue;
+        }
+        struct crossing *crossing = find_crossing(network, cursor_u32(&packet.body));
+        if (crossing && packet.type == PROXY_DELIVERED)
+            crossing->delivered = true;
+        else if (crossing && packet.type == PROXY_VERDICT && crossing->state == CROSSING_ASKED)
+            settle(network, crossing, cursor_u32(&packet.body) != 0);
+    }
+}
+
+bool network_is_settled(const struct network *network)
+{
+    EACH_CROSSING (crossing, network) {
+        if (crossing->state != CROSSING_FREE && !crossing->delivered)
+            return false;
+    }
+    return true;
+}

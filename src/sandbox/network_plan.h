@@ -1,0 +1,16 @@
+/* From a claim's policy to what the guest and the proxy must each be told. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct network_plan {
+    struct buffer *for_guest; /* gets the end of MSG_CLAIM */
+    struct buffer *for_proxy; /* gets PROXY_START */
+    bool has_rules;
+    bool opens_tls;
+};
+
+/* Both are JSON. The ceiling is "" if there is none. */
+int network_plan_make(struct network_plan *plan, const char *policy, const char *ceiling,
+                      struct error *err);

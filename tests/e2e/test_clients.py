@@ -1,0 +1,255 @@
+"""Real clients, unmodified and with no proxy settings, against real or local servers."""
+
+import importlib.util
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import zipfile
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+from harness import output_of, policy_file, third_party, wait_until
+
+SECRET = ["--allow=files.test", "--secret=KEY@files.test"]
+
+
+def portable(program):
+    """Flags that copy in one of the host's programs with its libraries, and the command to run it."""
+    folder = Path(program.name + "-files")
+    folder.mkdir()
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=True).stdout
+    for path in [program, *re.findall(r"(/\S+) \(0x", listing)]:
+        shutil.copy(path, folder)
+    (loader,) = folder.glob("ld-*")
+    return ["--in", folder], f"{loader} --library-path {folder} {folder / program.name}"
+
+
+def test_pip_install(cloche, world):
+    index = world.www / "simple/greeter"
+    index.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(index / "greeter-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("greeter.py", "print('installed')")
+        wheel.writestr(
+            "greeter-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0\n"
+        )
+        wheel.writestr("greeter-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("greeter-1.0.dist-info/RECORD", "")
+    script = """pip install -q --disable-pip-version-check -i "https://me:$KEY@files.test/www/simple" greeter && python3 -m greeter"""
+    result = world.host(cloche).sh(
+        script, *SECRET, f"--timeout={60 * cloche.slowdown}", env={"KEY": "sesame"}
+    )
+    assert output_of(result) == "installed\n"
+    assert {request.headers["Authorization"] for request in world.requests} == {
+        "Basic bWU6c2VzYW1l"
+    }
+
+
+def test_git_clone(cloche, world):
+    def backend(handler):
+        if handler.headers["Authorization"] != "Basic bWU6c2VzYW1l":
+            handler.reply(b"", 401, WWW_Authenticate='Basic realm="git"')
+            return
+        flags = ["--advertise-refs"] if handler.command == "GET" else []
+        pack = subprocess.run(
+            ["git", "upload-pack", "--stateless-rpc", *flags, "origin"],
+            input=handler.body,
+            capture_output=True,
+            check=True,
+        ).stdout
+        greeting = b"001e# service=git-upload-pack\n0000" if flags else b""
+        handler.reply(
+            greeting + pack,
+            Content_Type=f"application/x-git-upload-pack-{'advertisement' if flags else 'result'}",
+        )
+
+    world.routes = {"/r/info/refs": backend, "/r/git-upload-pack": backend}
+    setup = "git init -q origin && cd origin && echo cloned > f && git add f && git -c user.name=test -c user.email=test@example.test commit -qm first"
+    subprocess.run(setup, shell=True, check=True)
+    script = 'git clone -q "https://me:$KEY@files.test/r" && cat r/f'
+    assert output_of(world.host(cloche).sh(script, *SECRET, env={"KEY": "sesame"})) == "cloned\n"
+
+
+def test_apt_install(cloche, world):
+    Path("tree/DEBIAN").mkdir(parents=True)
+    control = (
+        "Package: greeter\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: test\n"
+    )
+    Path("tree/DEBIAN/control").write_text(control)
+    Path("tree/greeting").write_text("from apt\n")
+    subprocess.run(
+        ["dpkg-deb", "--build", "tree", world.www / "greeter.deb"], check=True, capture_output=True
+    )
+    deb = (world.www / "greeter.deb").read_bytes()
+    (world.www / "Packages").write_text(
+        f"{control}Filename: greeter.deb\nSize: {len(deb)}\nSHA256: {sha256(deb).hexdigest()}\n"
+    )
+    script = """echo 'deb [trusted=yes] http://files.test/www /' > /etc/apt/sources.list
+    { apt-get update && apt-get install -y greeter; } > log 2>&1 || cat log; cat /greeting"""
+    result = world.host(cloche).sh(
+        script, "--writable", "--allow=files.test", f"--timeout={60 * cloche.slowdown}"
+    )
+    assert output_of(result) == "from apt\n"
+
+
+def test_node(cloche, world):
+    if cloche.engine == "emulated":
+        pytest.skip("copying Node into an emulated guest takes most of a minute")
+    flags, node = portable(third_party("node"))
+    source = """Promise.all([
+        fetch("https://files.test/", {headers: {authorization: "Bearer " + process.env.KEY}}), fetch("http://six.test/")
+    ].map(async answer => (await answer).text())).then(texts => console.log(texts.join("")))"""
+    result = world.host(cloche).sh(
+        f"{node} -e '{source}'", *flags, *SECRET, "--allow=six.test", env={"KEY": "sesame"}
+    )
+    assert output_of(result) == "hello\nhello\n\n"
+    assert "Bearer sesame" in [request.headers["Authorization"] for request in world.requests]
+
+
+@pytest.fixture(scope="module")
+def postgres(shared_world):
+    program, nobody = third_party("postgres"), 65534
+    with tempfile.TemporaryDirectory() as top:
+        # Its user may not be allowed through the folders above the installation.
+        data, view = Path(top, "data"), Path(top, "programs")
+        view.mkdir()
+        os.chown(top, nobody, nobody)
+        script = f"""mount --bind {program.parents[1]} {view}; cd {top}
+        exec setpriv --reuid={nobody} --regid={nobody} --clear-groups sh -ec '
+            {view}/bin/initdb --no-sync -A trust -U test {data}
+            echo "host all all all trust" >> {data}/pg_hba.conf
+            exec {view}/bin/postgres -D {data} -h "*" -k ""'"""
+        with shared_world.running(
+            "unshare", "--mount", "--pid", "--kill-child", "sh", "-ec", script
+        ):
+            wait_until(lambda: shared_world.listens(5432), "PostgreSQL")
+            yield
+
+
+def test_postgresql(cloche, world, postgres):
+    flags, psql = portable(third_party("psql"))
+    script = f"for h in api other; do {psql} -h $h.test -U test -Atc 'select 6 * 7' postgres 2>/dev/null; done; true"
+    result = world.host(cloche).sh(script, *flags, "--allow=api.test:5432")
+    assert (output_of(result), [entry["target"] for entry in result["denied"]]) == (
+        "42\n",
+        ["other.test:5432"],
+    )
+
+
+KEYS = {"AWS_ACCESS_KEY_ID": "AKIATESTTESTTESTTEST", "AWS_SECRET_ACCESS_KEY": "canary" + "0" * 34}
+S3_CLIENT = """
+import boto3, botocore, os, sys
+def client(url, **keys):
+    return boto3.client("s3", endpoint_url=url, region_name="us-east-1", **keys)
+def outcome(call):
+    try:
+        return call()
+    except botocore.exceptions.ClientError as error:
+        return error.response["ResponseMetadata"]["HTTPStatusCode"]
+for url in sys.argv[1:]:
+    s3, key, data = client(url), "a b/ü+%.txt", os.urandom(300000)
+    outcome(lambda: s3.create_bucket(Bucket="bucket"))
+    print(outcome(lambda: bool(s3.put_object(Bucket="bucket", Key=key, Body=data, Metadata={"a": "b  c"}))),
+          outcome(lambda: s3.get_object(Bucket="bucket", Key=key)["Body"].read() == data),
+          outcome(lambda: s3.list_objects_v2(Bucket="bucket", Prefix="a b/")["KeyCount"]),
+          outcome(client(url, aws_access_key_id="theirs", aws_secret_access_key="theirs").list_buckets))
+print("canary" in str(os.environ))
+"""
+
+
+@pytest.fixture(scope="module")
+def s3(shared_world, tmp_path_factory):
+    """SeaweedFS, which checks signatures, on 8333 and with TLS on 8334."""
+    folder = tmp_path_factory.mktemp("s3")
+    credentials = {
+        "accessKey": KEYS["AWS_ACCESS_KEY_ID"],
+        "secretKey": KEYS["AWS_SECRET_ACCESS_KEY"],
+    }
+    identity = {
+        "name": "test",
+        "credentials": [credentials],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    options = f"""server -dir={folder} -ip=127.0.0.1 -ip.bind=0.0.0.0 -volume.port=8090 -master.volumeSizeLimitMB=8
+    -master.raftHashicorp -master.telemetry=false -s3 -s3.config={folder}/s3.json -s3.port.https=8334
+    -s3.cert.file={shared_world.folder}/server.pem -s3.key.file={shared_world.folder}/server.key"""
+    with shared_world.running(third_party("weed"), *options.split()):
+        wait_until(lambda: shared_world.listens(8333) and shared_world.listens(8334), "SeaweedFS")
+        yield
+
+
+@pytest.fixture(scope="module")
+def boto3(tmp_path_factory):
+    """Flags that give a task boto3, less the descriptions of other services."""
+    folder = tmp_path_factory.mktemp("boto3") / "lib"
+
+    def other_services(parent, names):
+        is_data = Path(parent).name == "data"
+        return [name for name in names if is_data and "." not in name and name not in ("s3", "sts")]
+
+    for name in "boto3", "botocore", "dateutil", "jmespath", "s3transfer", "urllib3":
+        shutil.copytree(
+            Path(importlib.util.find_spec(name).origin).parent, folder / name, ignore=other_services
+        )
+    return ["--in", folder, "--env=PYTHONPATH=lib", "--env=AWS_EC2_METADATA_DISABLED=true"]
+
+
+def test_boto3_reaches_a_bucket_with_no_key_inside(cloche, world, s3, boto3):
+    urls = ["https://files.test:8334", "http://files.test:8333"]
+    flags = [
+        *boto3,
+        "--allow=files.test:8333-8334",
+        *(f"--secret=AWS_ACCESS_KEY_ID@{url}" for url in urls),
+    ]
+    result = world.host(cloche).json(
+        *flags,
+        f"--timeout={60 * cloche.slowdown}",
+        "--",
+        "python3",
+        "-c",
+        S3_CLIENT,
+        *urls,
+        env=KEYS,
+    )
+    assert output_of(result) == "True True 1 403\n" * 2 + "False\n"
+
+
+def test_the_s3_server_checks_the_proxys_signature(container, world, s3, boto3):
+    url = "https://files.test:8334"
+    keys = {"Version": 1, "AccessKeyId": KEYS["AWS_ACCESS_KEY_ID"], "SecretAccessKey": "wrong"}
+    secret = {"name": "AWS_ACCESS_KEY_ID", "host": url, "command": ["echo", json.dumps(keys)]}
+    result = world.host(container).json(
+        *boto3, policy_file(allow=[url], secrets=[secret]), "--", "python3", "-c", S3_CLIENT, url
+    )
+    assert output_of(result) == "403 403 403 403\nFalse\n"
+
+
+def test_other_services_are_signed_as_botocore_would(container, world, boto3):
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    source = """
+import boto3, botocore.auth, botocore.awsrequest, urllib.request
+request = botocore.awsrequest.AWSRequest("POST", "https://api.test/a%20b/c?b=%2F&a-b=1&a=2", {"X-Thing": "1"}, b"body")
+botocore.auth.SigV4Auth(boto3.Session().get_credentials(), "lambda", "eu-west-1").add_auth(request)
+urllib.request.urlopen(urllib.request.Request(request.url, request.data, dict(request.headers)))
+"""
+    flags = [*boto3, "--allow=api.test", "--secret=AWS_ACCESS_KEY_ID@api.test"]
+    output_of(
+        world.host(container).python(source, *flags, env={**KEYS, "AWS_SESSION_TOKEN": "a-session"})
+    )
+    (got,) = world.requests
+    signed = {name: got.headers[name] for name in ("X-Thing", "X-Amz-Date", "X-Amz-Security-Token")}
+    same = AWSRequest("POST", "https://api.test" + got.path, signed, got.body)
+    same.context["timestamp"] = signed["X-Amz-Date"]
+    signer = SigV4Auth(Credentials(*KEYS.values()), "lambda", "eu-west-1")
+    signature = signer.signature(signer.string_to_sign(same, signer.canonical_request(same)), same)
+    assert (
+        got.headers["Authorization"].split("Signature=")[1],
+        signed["X-Amz-Security-Token"],
+    ) == (signature, "a-session")
