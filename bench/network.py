@@ -58,8 +58,9 @@ def sandboxed(cloche: Cloche, port: int, *flags: str) -> list[str]:
     return [str(cloche.program), "run", "--isolation=container", *rules, *flags, "--", "curl"]
 
 
-def direct(port: int) -> list[str]:
-    return ["curl", "--noproxy", "*", "--resolve", f"{NAME}:{port}:127.0.0.1"]
+def direct(cloche: Cloche, port: int) -> list[str]:
+    view = ["bwrap", "--ro-bind", str(cloche.rootfs("base")), "/", "--dev", "/dev", "--clearenv"]
+    return [*view, "/usr/bin/curl", "--resolve", f"{NAME}:{port}:127.0.0.1"]
 
 
 def fetch_in_turn(
@@ -88,7 +89,7 @@ def fetch_in_turn(
 
 def bulk(cloche: Cloche, rounds: int) -> dict[str, Summary]:
     with serving() as port:
-        ways = {"direct": direct(port), "proxied": sandboxed(cloche, port)}
+        ways = {"direct": direct(cloche, port), "proxied": sandboxed(cloche, port)}
         return fetch_in_turn(ways, f"http://{NAME}:{port}/{BULK_MIB}", rounds, cloche.env)
 
 
@@ -96,9 +97,9 @@ def connections(cloche: Cloche, scratch: Path, rounds: int) -> dict[str, Summary
     certificate = scratch / "server.pem"
     with serving(certificate) as port:
         ways = {
-            "direct": direct(port),
+            "direct": direct(cloche, port),
             "proxied": sandboxed(cloche, port),
-            "secret": [*sandboxed(cloche, port, f"--secret=KEY@{NAME}:{port}")],
+            "secret": sandboxed(cloche, port, f"--secret=KEY@{NAME}:{port}"),
         }
         env = {**cloche.env, "KEY": "not a secret", "SSL_CERT_FILE": str(certificate)}
         return fetch_in_turn(ways, f"https://{NAME}:{port}/0?[1-{REQUESTS}]", rounds, env)

@@ -212,7 +212,7 @@ struct decision credentials_apply(struct connection *connection, struct http_hea
     /* A signature comes last, since it covers the other headers. */
     for (int signing = 0; signing < 2; signing++) {
         for (size_t i = 0; i < count; i++) {
-            AUTO(value_done) struct value value = {0};
+            AUTO(value_done) struct value value = {.keys = {"", "", ""}};
             const struct secret *secret = secrets[i];
             if (secret->signs != signing)
                 continue;

@@ -51,7 +51,7 @@ struct decision request_vet(struct http_head *request, const struct grant *grant
     /* Without one, HTTP/1.0 would get whichever site a shared server shows by default. */
     if (!host && request->is_1_0 && http_add(request, "Host", target_format(target).text))
         host = http_get(request, "Host");
-    if (http_count(request, "Host") != 1 || !names_target(host, strlen(host), target) ||
+    if (!host || http_count(request, "Host") != 1 || !names_target(host, strlen(host), target) ||
         !reduce_to_path(request, target))
         return deny("the request's Host header or URL is for another host");
 

@@ -9,6 +9,7 @@
 #include <poll.h>
 
 #define HANDSHAKE_MS 60000
+#define REISSUE_S 3600
 
 static const uint8_t protocols[] = "\x08http/1.1";
 
@@ -17,8 +18,11 @@ struct tls {
     EVP_PKEY *key; /* of every certificate that is issued */
     SSL_CTX *as_server, *as_client;
     pthread_t loader;
-    pthread_mutex_t loader_lock;
+    pthread_mutex_t lock; /* over the rest */
     bool loaded;
+    struct host issued_for; /* the latest certificate, since making one takes milliseconds */
+    X509 *issued;
+    time_t issued_at;
 };
 
 static int choose_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_len, const uint8_t *offered,
@@ -61,7 +65,7 @@ static void *load_trust(void *context)
 
 int tls_create(const char *authority, struct tls **ret_tls, struct error *err)
 {
-    static struct tls tls = {.loader_lock = PTHREAD_MUTEX_INITIALIZER};
+    static struct tls tls = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
     int r = authority_load(&tls.authority, authority, err);
     if (r < 0)
@@ -100,13 +104,28 @@ static bool shake_hands(struct peer *peer)
     return true;
 }
 
+/* The caller frees it. */
+static X509 *certificate_for(struct tls *tls, const struct host *host)
+{
+    pthread_mutex_lock(&tls->lock);
+    if (!tls->issued || !str_equal(tls->issued_for.name, host->name) ||
+        time(NULL) - tls->issued_at > REISSUE_S) {
+        X509_free(tls->issued);
+        tls->issued = authority_issue(&tls->authority, host->name, host->is_address, tls->key);
+        tls->issued_for = *host;
+        tls->issued_at = time(NULL);
+    }
+    X509 *certificate = tls->issued && X509_up_ref(tls->issued) ? tls->issued : NULL;
+    pthread_mutex_unlock(&tls->lock);
+    return certificate;
+}
+
 bool tls_accept(struct connection *connection)
 {
-    const struct tls *tls = connection->proxy->tls;
-    const struct host *host = &connection->target.host;
+    struct tls *tls = connection->proxy->tls;
     struct peer *guest = &connection->guest;
 
-    X509 *certificate = authority_issue(&tls->authority, host->name, host->is_address, tls->key);
+    X509 *certificate = certificate_for(tls, &connection->target.host);
     guest->tls = SSL_new(tls->as_server);
     bool ok = certificate && guest->tls &&
               SSL_use_cert_and_key(guest->tls, certificate, tls->key, NULL, 1) &&
@@ -125,11 +144,11 @@ bool tls_accept(struct connection *connection)
 
 static void await_trust(struct tls *tls)
 {
-    pthread_mutex_lock(&tls->loader_lock);
+    pthread_mutex_lock(&tls->lock);
     if (!tls->loaded)
         pthread_join(tls->loader, NULL);
     tls->loaded = true;
-    pthread_mutex_unlock(&tls->loader_lock);
+    pthread_mutex_unlock(&tls->lock);
 }
 
 struct decision tls_connect(struct connection *connection)

@@ -34,6 +34,8 @@ static int open_channel(struct machine *machine, struct error *err)
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) < 0)
         return err_sys(err, "create the channel");
+    mux_widen(channel[0]);
+    mux_widen(channel[1]);
     machine->mux.fd = channel[0];
     machine->launch.channel_fd = channel[1];
 

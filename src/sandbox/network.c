@@ -104,6 +104,7 @@ static struct decision ask_proxy(struct network *network, uint32_t id, const str
     if (!crossing || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
         packet_send(network->proxy.fd, PROXY_CONNECT, &body, &ends[1], 1) < 0)
         return deny("the sandbox has too many connections at once");
+    mux_widen(ends[1]);
     *crossing = (struct crossing){CROSSING_ASKED, false, id, take_fd(&ends[0])};
     return (struct decision){.allowed = true};
 }

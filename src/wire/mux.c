@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 
 /* Several frames at once. */
-#define READ_BYTES (2 * MUX_MAX_PAYLOAD)
+#define READ_BYTES (4 * MUX_MAX_PAYLOAD)
 /* With this much waiting for the channel, sources are left unread. */
-#define OUT_PAUSE_BYTES (256 * KIB)
+#define OUT_PAUSE_BYTES (512 * KIB)
 /* Only a peer that makes us talk and never listens can get this far. */
 #define OUT_MAX_BYTES (8 * MIB)
 
@@ -124,6 +124,16 @@ int mux_add_source(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct 
 int mux_add_sink(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct error *err)
 {
     return add_stream(mux, id, fd, limit, true, err);
+}
+
+void mux_widen(int fd)
+{
+    /* Half a window, which the kernel doubles. The first is for root, and passes the host's
+     * maximum. */
+    const int bytes = MUX_WINDOW / 2;
+
+    if (setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof(bytes)) < 0)
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
 }
 
 int mux_add_socket(struct mux *mux, int fd, uint32_t source_id, uint32_t sink_id, struct error *err)

@@ -68,6 +68,8 @@ int mux_send(struct mux *mux, uint32_t type, uint32_t id, const struct buffer *b
 int mux_add_source(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct error *err);
 int mux_add_sink(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct error *err);
 
+/* Lets a Unix socket hold a whole window, which spares its ends many wake-ups. */
+void mux_widen(int fd);
 /* Takes a stream socket, as a source and a sink that end separately. */
 int mux_add_socket(struct mux *mux, int fd, uint32_t source_id, uint32_t sink_id,
                    struct error *err);

@@ -18,7 +18,7 @@ SECRET = ["--allow=files.test", "--secret=KEY@files.test"]
 
 
 def portable(program):
-    """Flags that copy in one of the host's programs with its libraries, and the command to run it."""
+    """Flags that copy in a program with its libraries, and the command that runs it."""
     folder = Path(program.name + "-files")
     folder.mkdir()
     listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=True).stdout
@@ -38,7 +38,8 @@ def test_pip_install(cloche, world):
         )
         wheel.writestr("greeter-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("greeter-1.0.dist-info/RECORD", "")
-    script = """pip install -q --disable-pip-version-check -i "https://me:$KEY@files.test/www/simple" greeter && python3 -m greeter"""
+    script = """pip install -q --disable-pip-version-check \
+        -i "https://me:$KEY@files.test/www/simple" greeter && python3 -m greeter"""
     result = world.host(cloche).sh(
         script, *SECRET, f"--timeout={60 * cloche.slowdown}", env={"KEY": "sesame"}
     )
@@ -67,7 +68,8 @@ def test_git_clone(cloche, world):
         )
 
     world.routes = {"/r/info/refs": backend, "/r/git-upload-pack": backend}
-    setup = "git init -q origin && cd origin && echo cloned > f && git add f && git -c user.name=test -c user.email=test@example.test commit -qm first"
+    setup = """git init -q origin && cd origin && echo cloned > f && git add f &&
+        git -c user.name=test -c user.email=test@example.test commit -qm first"""
     subprocess.run(setup, shell=True, check=True)
     script = 'git clone -q "https://me:$KEY@files.test/r" && cat r/f'
     assert output_of(world.host(cloche).sh(script, *SECRET, env={"KEY": "sesame"})) == "cloned\n"
@@ -100,7 +102,8 @@ def test_node(cloche, world):
         pytest.skip("copying Node into an emulated guest takes most of a minute")
     flags, node = portable(third_party("node"))
     source = """Promise.all([
-        fetch("https://files.test/", {headers: {authorization: "Bearer " + process.env.KEY}}), fetch("http://six.test/")
+        fetch("https://files.test/", {headers: {authorization: "Bearer " + process.env.KEY}}),
+        fetch("http://six.test/")
     ].map(async answer => (await answer).text())).then(texts => console.log(texts.join("")))"""
     result = world.host(cloche).sh(
         f"{node} -e '{source}'", *flags, *SECRET, "--allow=six.test", env={"KEY": "sesame"}
@@ -131,7 +134,8 @@ def postgres(shared_world):
 
 def test_postgresql(cloche, world, postgres):
     flags, psql = portable(third_party("psql"))
-    script = f"for h in api other; do {psql} -h $h.test -U test -Atc 'select 6 * 7' postgres 2>/dev/null; done; true"
+    script = f"""for h in api other; do
+        {psql} -h $h.test -U test -Atc 'select 6 * 7' postgres 2>/dev/null; done; true"""
     result = world.host(cloche).sh(script, *flags, "--allow=api.test:5432")
     assert (output_of(result), [entry["target"] for entry in result["denied"]]) == (
         "42\n",
@@ -152,10 +156,12 @@ def outcome(call):
 for url in sys.argv[1:]:
     s3, key, data = client(url), "a b/ü+%.txt", os.urandom(300000)
     outcome(lambda: s3.create_bucket(Bucket="bucket"))
-    print(outcome(lambda: bool(s3.put_object(Bucket="bucket", Key=key, Body=data, Metadata={"a": "b  c"}))),
+    put = dict(Bucket="bucket", Key=key, Body=data, Metadata={"a": "b  c"})
+    stranger = client(url, aws_access_key_id="theirs", aws_secret_access_key="theirs")
+    print(outcome(lambda: bool(s3.put_object(**put))),
           outcome(lambda: s3.get_object(Bucket="bucket", Key=key)["Body"].read() == data),
           outcome(lambda: s3.list_objects_v2(Bucket="bucket", Prefix="a b/")["KeyCount"]),
-          outcome(client(url, aws_access_key_id="theirs", aws_secret_access_key="theirs").list_buckets))
+          outcome(stranger.list_buckets))
 print("canary" in str(os.environ))
 """
 
@@ -174,8 +180,9 @@ def s3(shared_world, tmp_path_factory):
         "actions": ["Admin", "Read", "Write", "List"],
     }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    options = f"""server -dir={folder} -ip=127.0.0.1 -ip.bind=0.0.0.0 -volume.port=8090 -master.volumeSizeLimitMB=8
-    -master.raftHashicorp -master.telemetry=false -s3 -s3.config={folder}/s3.json -s3.port.https=8334
+    options = f"""server -dir={folder} -ip=127.0.0.1 -ip.bind=0.0.0.0 -volume.port=8090
+    -master.volumeSizeLimitMB=8 -master.raftHashicorp -master.telemetry=false
+    -s3 -s3.config={folder}/s3.json -s3.port.https=8334
     -s3.cert.file={shared_world.folder}/server.pem -s3.key.file={shared_world.folder}/server.key"""
     with shared_world.running(third_party("weed"), *options.split()):
         wait_until(lambda: shared_world.listens(8333) and shared_world.listens(8334), "SeaweedFS")
@@ -235,7 +242,8 @@ def test_other_services_are_signed_as_botocore_would(container, world, boto3):
 
     source = """
 import boto3, botocore.auth, botocore.awsrequest, urllib.request
-request = botocore.awsrequest.AWSRequest("POST", "https://api.test/a%20b/c?b=%2F&a-b=1&a=2", {"X-Thing": "1"}, b"body")
+url = "https://api.test/a%20b/c?b=%2F&a-b=1&a=2"
+request = botocore.awsrequest.AWSRequest("POST", url, {"X-Thing": "1"}, b"body")
 botocore.auth.SigV4Auth(boto3.Session().get_credentials(), "lambda", "eu-west-1").add_auth(request)
 urllib.request.urlopen(urllib.request.Request(request.url, request.data, dict(request.headers)))
 """

@@ -40,13 +40,14 @@ def test_only_what_is_allowed_is_reached_or_looked_up(cloche, world):
     curl -s --cacert authority.pem https://API.test./b
     curl -s http://a.wild.test:8080/c
     curl -s http://six.test/d
-    for url in http://api.test:8080 http://wild.test:8080 https://leak.other.test; do status $url; done
+    for url in http://{api,wild}.test:8080 https://leak.other.test; do status $url; done
     curl -s http://other.test/"""
     )
     rules = ["--allow=api.test", "--allow=*.wild.test:8080", "--allow=six.test"]
     result = world.host(cloche).sh(script, *rules, "--in", world.authority)
     assert output_of(result) == "hello\n" * 4 + (
-        "403 403 000 Cloche's network policy denied other.test:80: no rule in the sandbox's policy allows it.\n"
+        "403 403 000 Cloche's network policy denied other.test:80: "
+        "no rule in the sandbox's policy allows it.\n"
         "Whoever runs the sandbox can allow it with: --allow other.test:80\n"
     )
     assert world.connections == [(PUBLIC, 80), (PUBLIC, 443), (PUBLIC, 8080), (PUBLIC_6, 80)]
@@ -76,7 +77,7 @@ def test_direct_tcp_udp_icmp_and_ipv6_reach_nothing(cloche, world):
         + f"""
 print(tried("{PUBLIC}", 7000), tried("{PUBLIC_6}", 7000))
 print(tried("{PUBLIC_2}", 7000), tried("2001:db8::20", 7000), tried("{PUBLIC}", 8080))
-print(tried("{PUBLIC}", 7000, b"udp", socket.SOCK_DGRAM), tried("{PUBLIC_6}", 7000, b"udp", socket.SOCK_DGRAM))
+print(*(tried(h, 7000, b"udp", socket.SOCK_DGRAM) for h in ("{PUBLIC}", "{PUBLIC_6}")))
 for kind in socket.SOCK_DGRAM, socket.SOCK_RAW:
     try:
         with socket.socket(socket.AF_INET, kind, socket.IPPROTO_ICMP) as s:
@@ -176,7 +177,8 @@ def test_methods_and_paths_hold_inside_tls(cloche, world):
         STATUS
         + """
     for scheme in http https; do
-        status $scheme://api.test/v1/a; status -d x $scheme://api.test/v1/a; status $scheme://api.test/v10
+        status $scheme://api.test/v1/a; status -d x $scheme://api.test/v1/a
+        status $scheme://api.test/v10
     done"""
     )
     policy = policy_file(allow=[{"host": "api.test", "methods": ["GET"], "paths": ["/v1"]}])
@@ -187,7 +189,7 @@ def test_methods_and_paths_hold_inside_tls(cloche, world):
 def test_bulk_data_arrives_whole_both_ways_on_many_connections(cloche, world):
     data = os.urandom(3_000_000)
     (world.www / "big").write_bytes(data)
-    script = """curl -s -Z --parallel-immediate -o 'big#1' 'http://api.test/www/big?[1-4]' 2>/dev/null
+    script = """curl -s -Z --parallel-immediate -o 'big#1' 'http://api.test/www/big?[1-4]' 2>log
     sha256sum big? | cut -c 1-64 | uniq; curl -sT big1 http://api.test/up"""
     assert (
         output_of(world.host(cloche).sh(script, "--allow=api.test"))

@@ -100,7 +100,8 @@ def test_ambiguous_heads_are_refused(host, world):
         f"CONNECT api.test:80 HTTP/1.1\r\n{HOST}\r\n",
         "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
     ]
-    control = f"POST /v1/ HTTP/1.1\r\n{HOST}Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhi\r\n0\r\nT: 1\r\n\r\n"
+    control = f"POST /v1/ HTTP/1.1\r\n{HOST}Transfer-Encoding: chunked\r\n\r\n"
+    control += "2;x=y\r\nhi\r\n0\r\nT: 1\r\n\r\n"
     answers = raw(host, [*requests, control], policy_file(**RULES))
     assert [statuses(answer) for answer in answers] == [[403]] * len(requests) + [[200]]
     assert [(request.path, request.body) for request in world.requests] == [("/v1/", b"hi")]
@@ -163,7 +164,8 @@ def test_responses_of_every_shape(host, world):
         "/until-close": canned("HTTP/1.0 200 OK\r\n\r\nd", close=True),
         "/broken": canned("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\ne"),
     }
-    script = """curl -sI -o /dev/null http://api.test/ --next -s -H 'Expect: 100-continue' -d body http://api.test/ \
+    script = """curl -sI -o /dev/null http://api.test/ \
+        --next -s -H 'Expect: 100-continue' -d body http://api.test/ \
         --next -s http://api.test/{chunked,unchanged,hints,until-close}
     curl -s -o /dev/null -w ' %{http_code}' http://api.test/broken"""
     assert output_of(host.sh(script, "--allow=api.test")) == "hello\nabcd 502"
@@ -215,7 +217,7 @@ def test_hosts_own_proxy_is_used(host, world):
     world.zone["lan.test"] = ["10.9.0.5"]
     url = "http://me:p%40ss@127.0.0.1:3128"
     env = {"HTTPS_PROXY": url, "http_proxy": url, "NO_PROXY": "localhost, .wild.test"}
-    script = """for url in https://api.test http://api.test/x http://a.wild.test http://lan.test http://other.test; do
+    script = """for url in https://api.test http://api.test/x http://{a.wild,lan,other}.test; do
         curl -sk -o /dev/null -w '%{http_code} ' $url; done; curl -sk https://files.test; env"""
     with world.serving(3128, Upstream) as upstream:
         upstream.asked = []

@@ -20,11 +20,13 @@ def check(cloche, *words):
 def test_decision_is_explained(container):
     assert check(container, "--allow", "*.example.test", "https://api.example.test/v1") == (
         0,
-        "allowed api.example.test:443: the rule '*.example.test' allows it, unless it resolves to a private address\n",
+        "allowed api.example.test:443: the rule '*.example.test' allows it, "
+        "unless it resolves to a private address\n",
     )
     assert check(container, "db.test:5432", "--allow", "db.test") == (
         1,
-        "denied db.test:5432: no rule in the sandbox's policy allows it\nto allow it: --allow db.test:5432\n",
+        "denied db.test:5432: no rule in the sandbox's policy allows it\n"
+        "to allow it: --allow db.test:5432\n",
     )
     status, text = check(
         container, "--allow=db.test", "--address=10.0.0.5", "--json", "http://db.test"

@@ -16,7 +16,8 @@ from harness import HOME, output_of, policy_file
 
 CANARY = "canary/" + os.urandom(12).hex()
 API = ["--allow=api.test", "--secret=KEY@api.test"]
-HELPERS = """status() { curl -s -o /dev/null -w '%{http_code} ' "$@"; }; bearer="Authorization: Bearer $KEY"; """
+HELPERS = """status() { curl -s -o /dev/null -w '%{http_code} ' "$@"; }
+bearer="Authorization: Bearer $KEY"; """
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +71,8 @@ def test_redirect_takes_no_secret_along(cloche, world):
         world.routes[path] = lambda handler, url=url: handler.reply(b"", 302, Location=url)
     script = (
         HELPERS
-        + """for to in away down off; do status -k --location-trusted -H "$bearer" https://api.test/$to; done; true"""
+        + """for to in away down off; do
+        status -k --location-trusted -H "$bearer" https://api.test/$to; done; true"""
     )
     result = world.host(cloche).sh(script, *API, "--allow=other.test")
     assert output_of(result) == "200 403 302 "
@@ -108,7 +110,8 @@ def test_canary_is_nowhere(cloche, world):
     script = (
         HELPERS
         + """curl -sv -H "$bearer" https://api.test/echo; curl -sv -u "x:$KEY" https://api.test/echo
-    curl -s -H "$bearer" http://api.test; cat /proc/[0-9]*/{environ,cmdline} /etc/ssl/certs/ca-certificates.crt
+    curl -s -H "$bearer" http://api.test
+    cat /proc/[0-9]*/{environ,cmdline} /etc/ssl/certs/ca-certificates.crt
     echo; echo done; read"""
     )
     spellings = [CANARY.encode(), b64encode(f"x:{CANARY}".encode())[4:-4], b"PRIVATE KEY"]
@@ -141,7 +144,6 @@ def test_canary_is_nowhere(cloche, world):
 
 def test_canary_is_in_no_snapshot_or_other_state(cloche, world):
     began = time.time()
-    # Another shape, or a fresh state folder, would only add a boot: a snapshot predates any claim.
     assert (
         output_of(world.host(cloche).sh(HELPERS + 'status -H "$bearer" https://api.test', *API))
         == "200 "
@@ -243,7 +245,8 @@ def test_placeholder_is_for_one_sandbox_and_a_limited_time(host, world):
     )
     script = (
         HELPERS
-        + f"""status -H "$bearer" https://api.test; status -H 'Authorization: Bearer {earlier}' https://api.test
+        + f"""status -H "$bearer" https://api.test
+    status -H 'Authorization: Bearer {earlier}' https://api.test
     sleep 3; status -H "$bearer" https://api.test"""
     )
     result = host.sh(script, policy)
@@ -267,7 +270,8 @@ import datetime as d, json
 with open("runs", "a") as runs:
     runs.write("x")
     end = d.datetime.now(d.timezone(d.timedelta(hours=-5))) + d.timedelta(seconds=7)
-    print(json.dumps({"Version": 1, "SecretAccessKey": f"issued-{runs.tell()}", "Expiration": end.isoformat()}))
+    key = f"issued-{runs.tell()}"
+    print(json.dumps({"Version": 1, "SecretAccessKey": key, "Expiration": end.isoformat()}))
 """
     secrets = [
         {"name": "A", "host": "api.test", "file": "token"},
@@ -296,7 +300,7 @@ with open("runs", "a") as runs:
             {
                 "command": [
                     "echo",
-                    '{"Version": 1, "SecretAccessKey": "abcd", "Expiration": "2001-01-01T00:00:00Z"}',
+                    '{"Version":1,"SecretAccessKey":"abcd","Expiration":"2001-01-01T00:00:00Z"}',
                 ]
             },
             "has passed",

@@ -1,5 +1,5 @@
 """A small internet in a network namespace of its own: a stub resolver, and mock servers that record
-what they receive. Every address in PUBLIC and PRIVATE leads to them, and no other leads anywhere."""
+what they receive. The ranges in SET_UP lead to them, and no other leads anywhere."""
 
 import ctypes
 import ipaddress
@@ -225,7 +225,7 @@ class World:
             assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
 
     def inside(self, function, *args):
-        """Calls it on a thread whose sockets, and whose own threads' sockets, belong to this world."""
+        """Calls it on a thread whose sockets, and those of its threads, belong to this world."""
         return self.thread.submit(function, *args).result()
 
     @contextmanager
@@ -253,7 +253,8 @@ class World:
         names = ",".join([f"DNS:{name}" for name in NAMES] + [f"IP:{PUBLIC}"])
         for options in (
             "-subj /CN=mocks -keyout authority.key -out authority.pem",
-            "-subj /CN=mock -keyout server.key -out server.pem -CA authority.pem -CAkey authority.key"
+            "-subj /CN=mock -keyout server.key -out server.pem"
+            " -CA authority.pem -CAkey authority.key"
             f" -addext subjectAltName={names} -addext basicConstraints=CA:FALSE",
         ):
             subprocess.run(
