@@ -39,7 +39,8 @@ endif
 subdir('src')
 
 # Everything lands in the top of the build folder, where cloche looks for its helpers.
-executable('cloche', cli_sources, dependencies: host_dep)
+executable('cloche', cli_sources, dependencies: http_dep)
+executable('cloche-api', api_sources, dependencies: api_libraries)
 executable('cloche-keeper', keeper_sources, dependencies: host_dep)
 executable('cloche-proxy', proxy_sources, dependencies: proxy_dep)
 executable('cloche-secrets', secrets_sources, dependencies: host_dep)
@@ -62,6 +63,7 @@ foreach name, sources : static_sources
       name,
       sources,
       include_directories: src_include,
+      dependencies: name == 'cloche-agent' ? agent_libraries : [],
       c_args: bare_args,
       link_args: random_base ? '-static-pie' : '-static',
       pie: random_base,

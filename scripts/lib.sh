@@ -44,7 +44,7 @@ install_packages() {
 
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
-        nettle-dev libssl-dev libhttp-parser-dev libidn2-0 \
+        nettle-dev libssl-dev libhttp-parser-dev libidn2-0 libsqlite3-dev zlib1g-dev \
         mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
     [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
 }

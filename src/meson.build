@@ -14,8 +14,34 @@ shared_sources = files(
   'wire/tree.c',
 )
 
+http_sources = files('http/frames.c', 'http/head.c', 'http/link.c', 'http/reader.c')
+# Always linked whole, so that no program pays to load it.
+http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h', static: true)
+
+agent_libraries = [http_parser]
+foreach name : ['jansson', 'nettle', 'zlib']
+  agent_libraries += dependency(name, static: true)
+endforeach
+steward_sources = http_sources + files(
+  'base/encoding.c',
+  'base/json.c',
+  'base/text.c',
+  'steward/call.c',
+  'steward/command.c',
+  'steward/contents.c',
+  'steward/entries.c',
+  'steward/launch.c',
+  'steward/layer.c',
+  'steward/proc.c',
+  'steward/processes.c',
+  'steward/steward.c',
+  'steward/upload.c',
+  'steward/usage.c',
+  'steward/users.c',
+  'steward/watch.c',
+)
 guest_parsers = files('guest/dns.c', 'guest/ip.c')
-agent_sources = shared_sources + guest_parsers + files(
+agent_sources = shared_sources + steward_sources + guest_parsers + files(
   'guest/agent.c',
   'guest/cgroups.c',
   'guest/confine.c',
@@ -23,6 +49,7 @@ agent_sources = shared_sources + guest_parsers + files(
   'guest/jobs.c',
   'guest/landlock.c',
   'guest/net.c',
+  'guest/services.c',
   'guest/spawn.c',
   'guest/system.c',
   'guest/trust.c',
@@ -77,7 +104,7 @@ vmm_parts = files(
 )
 vmm_sources = [vmm_parts, files('vmm/main.c'), seccomp_filters]
 
-host_libraries = [dependency('jansson', version: '>= 2.13'), dependency('nettle')]
+host_libraries = [dependency('jansson', version: '>= 2.14'), dependency('nettle')]
 host_dep = declare_dependency(
   include_directories: src_include,
   dependencies: host_libraries,
@@ -106,6 +133,7 @@ host_dep = declare_dependency(
     'policy/policy.c',
     'policy/rule.c',
     'policy/target.c',
+    'sandbox/api_spawn.c',
     'sandbox/artifacts.c',
     'sandbox/calls.c',
     'sandbox/choice.c',
@@ -122,6 +150,8 @@ host_dep = declare_dependency(
     'sandbox/sandbox.c',
     'sandbox/server.c',
     'sandbox/server_link.c',
+    'sandbox/session.c',
+    'sandbox/session_link.c',
     'sandbox/spec.c',
     'sandbox/start.c',
     'sandbox/task.c',
@@ -135,6 +165,7 @@ host_dep = declare_dependency(
     'tiers/guest_tools.c',
     'tiers/gvisor.c',
     'tiers/host_program.c',
+    'tiers/kit.c',
     'tiers/kvm.c',
     'tiers/kvm_host.c',
     'tiers/qmp.c',
@@ -146,10 +177,9 @@ host_dep = declare_dependency(
   ),
 )
 
-http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
 http_dep = declare_dependency(
   dependencies: [host_dep, http_parser],
-  link_with: static_library('http', 'http/head.c', 'http/reader.c'),
+  link_with: static_library('http', http_sources),
 )
 
 # All of the proxy that tests and fuzzers link too.
@@ -175,12 +205,41 @@ proxy_dep = declare_dependency(
   ),
 )
 
+api_libraries = [http_dep, dependency('sqlite3', version: '>= 3.38'), dependency('threads')]
+api_sources = files(
+  'api/admission.c',
+  'api/control.c',
+  'api/db.c',
+  'api/fields.c',
+  'api/forward.c',
+  'api/front.c',
+  'api/guest.c',
+  'api/inward.c',
+  'api/keys.c',
+  'api/lifecycle.c',
+  'api/lists.c',
+  'api/main.c',
+  'api/record.c',
+  'api/recovery.c',
+  'api/samples.c',
+  'api/sandboxes.c',
+  'api/saved.c',
+  'api/settings.c',
+  'api/snapshots.c',
+  'api/telemetry.c',
+  'api/views.c',
+)
 proxy_sources = files('egress/proxy.c')
 secrets_sources = files('egress/secrets.c', 'egress/source.c')
 keeper_sources = files('sandbox/keeper.c')
 cli_sources = files(
+  'cli/api_client.c',
   'cli/args.c',
+  'cli/cp.c',
+  'cli/create.c',
   'cli/doctor.c',
+  'cli/exec.c',
+  'cli/keys.c',
   'cli/main.c',
   'cli/output.c',
   'cli/policy.c',
@@ -188,6 +247,7 @@ cli_sources = files(
   'cli/report.c',
   'cli/run.c',
   'cli/run_options.c',
+  'cli/sandboxes.c',
   'cli/serve.c',
   'cli/status.c',
   'cli/template.c',

@@ -58,6 +58,24 @@ int json_set_bytes(json_t *object, const char *key, const void *data, size_t len
     return set_buffer(object, exact_key, &text);
 }
 
+json_t *json_text(const char *text)
+{
+    AUTO_BUFFER struct buffer valid = {0};
+
+    text_to_utf8(&valid, text, strlen(text));
+    return json_string(buffer_text(&valid));
+}
+
+const char *json_get_text(const json_t *object, const char *key, const char *otherwise)
+{
+    return json_string_value(json_object_get(object, key)) ?: otherwise;
+}
+
+json_int_t json_get_int(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
 int json_print(const json_t *value, struct error *err)
 {
     /* ASCII, so that no terminal acts on a control character beyond those that JSON escapes. */

@@ -13,5 +13,11 @@ int json_save(int dir_fd, const char *name, const json_t *value, struct error *e
 /* Sets `key` to the bytes as text. Where that loses any, `key`_base64 has them all. */
 int json_set_bytes(json_t *object, const char *key, const void *data, size_t len);
 
+/* A string, with U+FFFD in place of what is not UTF-8. */
+json_t *json_text(const char *text);
+/* The member's text, or `otherwise`. */
+const char *json_get_text(const json_t *object, const char *key, const char *otherwise);
+json_int_t json_get_int(const json_t *object, const char *key);
+
 /* Prints one line of ASCII on standard output. */
 int json_print(const json_t *value, struct error *err);

@@ -70,7 +70,7 @@ int process_bound_privileges(uint64_t kept)
             errno != EINVAL)
             return -1;
     }
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    return 0;
 }
 
 int process_watch_signals(const int *numbers, struct error *err)

@@ -110,3 +110,20 @@ int remove_tree(int dir_fd, const char *name, struct error *err)
         return r;
     return unlinkat(dir_fd, name, AT_REMOVEDIR) < 0 ? err_sys(err, "remove %s", name) : 0;
 }
+
+static int sync_entry(void *context, const struct walk_entry *entry, struct error *err)
+{
+    bool has_contents = S_ISREG(entry->info.st_mode) || S_ISDIR(entry->info.st_mode);
+    AUTO_CLOSE int fd =
+        has_contents ? open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK) : -1;
+
+    (void)context;
+    return has_contents && fsync(fd) < 0 ? err_sys(err, "write %s to disk", entry->path) : 0;
+}
+
+int sync_tree(int dir_fd, struct error *err)
+{
+    return walk_tree(dir_fd, "", sync_entry, NULL, err)
+               ?: fsync(dir_fd) < 0 ? err_sys(err, "write a folder to disk")
+                                    : 0;
+}

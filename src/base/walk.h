@@ -25,5 +25,8 @@ int walk_tree(int dir_fd, const char *prefix, walk_fn visit, void *context, stru
 /* Visits only the entries of `dir_fd` itself. */
 int walk_dir(int dir_fd, walk_fn visit, void *context, struct error *err);
 
+/* Makes the folder, and all beneath it, last through a crash of the host. */
+int sync_tree(int dir_fd, struct error *err);
+
 /* Removes `name` and all beneath it, stopping at a mount point. A missing name is no error. */
 int remove_tree(int dir_fd, const char *name, struct error *err);

@@ -42,22 +42,49 @@ int args_next(struct args *args, const struct usage *usage, const char **ret_val
                    args->command);
 }
 
-int args_only_flag(struct args *args, const struct usage *usage, bool *ret_given, struct error *err)
+int args_read(struct args *args, const struct usage *usage, const char **values, size_t least,
+              size_t most, struct error *err)
 {
-    char **words = args->rest, **kept = words;
-    const char *value;
+    char **words = args->rest;
+    const char *value = NULL;
+    size_t count = 0;
 
+    for (size_t i = 0; usage->options[i].name; i++)
+        values[i] = NULL;
     while (*args->rest) {
         int option = args_next(args, usage, &value, err);
         if (option < 0)
             return option;
         if (option != ARGS_END)
-            *ret_given = true;
+            values[option] = value;
+        else if (*args->rest && count == most)
+            return args_finish(args, err);
         else if (*args->rest)
-            *kept++ = *args->rest++;
+            words[count++] = *args->rest++;
     }
-    *kept = NULL;
+    words[count] = NULL;
     args->rest = words;
+    return count < least ? err_set(err, -EINVAL, "something is missing; see 'cloche %s --help'",
+                                   args->command)
+                         : 0;
+}
+
+int args_only_flag(struct args *args, const struct usage *usage, bool *ret_given, struct error *err)
+{
+    const char *values[2] = {NULL, NULL};
+
+    int r = args_read(args, usage, values, 0, SIZE_MAX, err);
+    *ret_given = values[0] || values[1];
+    return r;
+}
+
+int args_add_pair(json_t *object, const char *text, struct error *err)
+{
+    const char *equals = strchr(text, '=');
+
+    if (!equals || equals == text ||
+        json_object_setn_new(object, text, (size_t)(equals - text), json_string(equals + 1)) < 0)
+        return err_set(err, -EINVAL, "write NAME=VALUE, as UTF-8 text");
     return 0;
 }
 

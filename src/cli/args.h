@@ -2,7 +2,7 @@
  * would break when a later release added an option with the same beginning. */
 #pragma once
 
-#include "base/error.h"
+#include "base/json.h"
 
 struct args {
     const char *command;
@@ -30,6 +30,14 @@ int args_next(struct args *args, const struct usage *usage, const char **ret_val
 /* For a command whose table is one option without a value. Leaves the other words in `args`. */
 int args_only_flag(struct args *args, const struct usage *usage, bool *ret_given,
                    struct error *err);
+
+/* For a command whose options come once each, among from `least` to `most` other words. Leaves
+ * those in `args`. Each option's entry in `values` is its value, "" if it takes none, or NULL. */
+int args_read(struct args *args, const struct usage *usage, const char **values, size_t least,
+              size_t most, struct error *err);
+
+/* Adds NAME=VALUE to an object. */
+int args_add_pair(json_t *object, const char *text, struct error *err);
 
 /* Fails if any word is left. */
 int args_finish(const struct args *args, struct error *err);

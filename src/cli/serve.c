@@ -6,27 +6,113 @@
 #include "sandbox/server.h"
 
 #define DEFAULT_POOL_SIZE 2
+#define DEFAULT_MAX_SANDBOXES 500
+#define DEFAULT_MIN_FREE_BYTES (512 * MIB)
 
 enum {
     OPT_ISOLATION,
     OPT_POOL,
     OPT_CEILING,
+    OPT_LISTEN,
+    OPT_DOMAIN,
+    OPT_DEFAULT_ALLOW,
+    OPT_MAX_SANDBOXES,
+    OPT_MIN_FREE,
 };
 
 static const struct usage usage = {
     "Usage: cloche serve [options]\n\n"
-    "Keeps warm sandboxes ready for 'cloche run' on the same CLOCHE_HOME. Runs in the foreground,\n"
-    "on a Unix socket that only its owner can use.\n",
+    "Keeps warm sandboxes ready, and serves long-lived ones to cloche and the E2B SDKs. Runs in the\n"
+    "foreground, on Unix sockets that only its owner can use.\n",
     (const struct option_spec[]){
         [OPT_ISOLATION] = {"--isolation", "TIER",
-                           "The pools' tier: auto (default), microvm, gvisor or container"},
+                           "For pools and the API: auto (default), microvm, gvisor or container"},
         [OPT_POOL] = {"--pool", "TEMPLATE=N",
                       "Keep N ready; repeatable (default: 2 of every template)"},
         [OPT_CEILING] = {"--policy", "FILE", "The most that any task's network policy can allow"},
+        [OPT_LISTEN] = {"--listen", "ADDR:PORT",
+                        "Also serve the API over TCP; port 0 picks a free one"},
+        [OPT_DOMAIN] = {"--domain", "NAME",
+                        "The server's name, and that of PORT-ID.NAME (default localhost)"},
+        [OPT_DEFAULT_ALLOW] = {"--allow", "HOST[:PORT]",
+                               "For long-lived sandboxes that ask for no network; repeatable"},
+        [OPT_MAX_SANDBOXES] = {"--max-sandboxes", "N",
+                               "Long-lived ones running at once (default 500)"},
+        [OPT_MIN_FREE] = {"--min-free-memory", "SIZE",
+                          "Start no long-lived one with less free (default 512M)"},
         {0},
     },
-    "Example:\n  cloche serve --pool python=4 --pool base=8\n",
+    "Example:\n  cloche serve --listen 127.0.0.1:7070 --pool python=4 --pool base=8\n",
 };
+
+struct serve_options {
+    const char *isolation, *ceiling_path, *listen, *domain;
+    const char *wanted[POOLS_MAX];
+    size_t wanted_count;
+    struct policy_options network;
+    uint64_t max_sandboxes, min_free_bytes;
+};
+
+static void serve_options_done(struct serve_options *options)
+{
+    policy_options_done(&options->network);
+}
+
+static int set_domain(struct serve_options *options, const char *value, struct error *err)
+{
+    struct target target;
+
+    options->domain = value;
+    if (!target_parse(value, strlen(value), &target) || target.host.is_address ||
+        !str_starts(value, target.host.name))
+        return err_set(err, -EINVAL, "write a name in lower case, with a port if clients need one");
+    return 0;
+}
+
+static int apply(struct serve_options *options, int option, const char *value, struct error *err)
+{
+    switch (option) {
+    case OPT_ISOLATION:
+        options->isolation = value;
+        return 0;
+    case OPT_CEILING:
+        options->ceiling_path = value;
+        return 0;
+    case OPT_LISTEN:
+        options->listen = value;
+        return 0;
+    case OPT_DOMAIN:
+        return set_domain(options, value, err);
+    case OPT_DEFAULT_ALLOW:
+        return policy_options_add(&options->network, OPT_ALLOW, value, err);
+    case OPT_MAX_SANDBOXES:
+        return parse_count(value, &options->max_sandboxes, err)
+                   ?: options->max_sandboxes > KEEPERS_MAX
+                      ? err_set(err, -ERANGE, "a server has at most %d", KEEPERS_MAX)
+                      : 0;
+    case OPT_MIN_FREE:
+        return parse_size(value, &options->min_free_bytes, err);
+    default:
+        if (options->wanted_count == POOLS_MAX)
+            return err_set(err, -E2BIG, "a server keeps at most %d pools", POOLS_MAX);
+        options->wanted[options->wanted_count++] = value;
+        return 0;
+    }
+}
+
+static int read_options(struct serve_options *options, struct args *args, struct error *err)
+{
+    const char *value = NULL;
+
+    for (int option; (option = args_next(args, &usage, &value, err)) != ARGS_END;) {
+        if (option < 0)
+            return option;
+        int r = apply(options, option, value, err);
+        if (r < 0)
+            return err_wrap(err, r, "%s", usage.options[option].name);
+    }
+    return args_finish(args, err) ?: tier_check_name(options->isolation, err);
+}
 
 static int choose_and_add(struct pools *pools, const char *isolation, const char *template,
                           uint64_t size, struct error *err)
@@ -83,42 +169,46 @@ static int load_ceiling(const char *path, char **ret_text, struct error *err)
     return r < 0 ? err_wrap(err, r, "--policy") : 0;
 }
 
+static int run_server(struct pools *pools, const struct serve_options *options, struct error *err)
+{
+    AUTO_POLICY struct policy policy = {0};
+    AUTO_FREE char *text = NULL;
+
+    int r = policy_options_finish(&options->network, NULL, NULL, &policy, err)
+                ?: policy_dump(&policy, &text, err);
+    if (r < 0)
+        return r;
+    json_auto_t *settings =
+        json_pack("{s:s, s:s, s:s*, s:s, s:I, s:I}", "engine", pools->pools[0].tier->engine,
+                  "domain", options->domain, "listen", options->listen, "default_policy", text,
+                  "max_sandboxes", (json_int_t)options->max_sandboxes, "min_free_bytes",
+                  (json_int_t)MIN(options->min_free_bytes, INT64_MAX));
+    return server_run(pools, settings, err);
+}
+
 int command_serve(struct args *args, struct error *err)
 {
-    AUTO_HOME struct home home = {.fd = -1};
-    const char *wanted[POOLS_MAX], *isolation = "auto", *value = NULL, *ceiling_path = NULL;
-    AUTO_FREE char *ceiling = NULL;
-    size_t wanted_count = 0;
-
-    for (int option; (option = args_next(args, &usage, &value, err)) != ARGS_END;) {
-        if (option < 0)
-            return option;
-        if (option == OPT_ISOLATION)
-            isolation = value;
-        else if (option == OPT_CEILING)
-            ceiling_path = value;
-        else if (wanted_count < POOLS_MAX)
-            wanted[wanted_count++] = value;
-        else
-            return err_set(err, -E2BIG, "--pool: a server keeps at most %d pools", POOLS_MAX);
-    }
-
+    AUTO(serve_options_done)
+    struct serve_options options = {.isolation = "auto",
+                                    .domain = "localhost",
+                                    .max_sandboxes = DEFAULT_MAX_SANDBOXES,
+                                    .min_free_bytes = DEFAULT_MIN_FREE_BYTES};
     AUTO_FREE struct pools *pools = calloc(1, sizeof(*pools));
-    if (!pools)
-        return err_set(err, -ENOMEM, "out of memory");
-    pools->home = &home;
+    AUTO_HOME struct home home = {.fd = -1};
+    AUTO_FREE char *ceiling = NULL;
 
-    int r = args_finish(args, err);
-    if (r == 0)
-        r = tier_check_name(isolation, err);
-    if (r == 0 && ceiling_path)
-        r = load_ceiling(ceiling_path, &ceiling, err);
+    int r = pools ? read_options(&options, args, err) : err_set(err, -ENOMEM, "out of memory");
+    if (r == 0 && options.ceiling_path)
+        r = load_ceiling(options.ceiling_path, &ceiling, err);
+    if (r < 0)
+        return r;
+    pools->home = &home;
     pools->ceiling = ceiling ?: "";
-    if (r == 0)
-        r = home_open(&home, err);
-    if (r == 0 && wanted_count == 0)
-        r = add_default_pools(pools, isolation, err);
-    for (size_t i = 0; r == 0 && i < wanted_count; i++)
-        r = add_pool(pools, isolation, wanted[i], err);
-    return r < 0 ? r : server_run(pools, err);
+
+    r = home_open(&home, err);
+    if (r == 0 && options.wanted_count == 0)
+        r = add_default_pools(pools, options.isolation, err);
+    for (size_t i = 0; r == 0 && i < options.wanted_count; i++)
+        r = add_pool(pools, options.isolation, options.wanted[i], err);
+    return r ?: run_server(pools, &options, err);
 }

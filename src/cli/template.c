@@ -12,7 +12,7 @@
     "A template is the read-only system that a sandbox starts with. 'build' makes these two from\n" \
     "packages, and leaves alone one that is up to date:\n"                                          \
     "  base     Debian 12 with bash, git, curl, Python and pip\n"                                   \
-    "  python   base with pandas, numpy and matplotlib, imported before the snapshot\n"
+    "  python   base with pandas, numpy, matplotlib and IPython, imported before the snapshot; and Node\n"
 
 #define FORCE                                                             \
     {                                                                     \

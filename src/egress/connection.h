@@ -17,6 +17,7 @@ struct proxy {
     struct grant grant;
     struct upstreams upstreams;
     const char *seed;
+    uint32_t api_port; /* or 0 */
     uint64_t began_ms;
     struct tls *tls; /* NULL if no connection needs to be read */
     sem_t free_connections;

@@ -50,8 +50,8 @@ static bool is_own(const struct address *address)
     struct ifaddrs *list = NULL;
     struct address own;
 
-    if (address_classify(address) != ADDRESS_PUBLIC)
-        return false; /* it makes no difference */
+    if (address_is_loopback(address))
+        return true;
     bool found = getifaddrs(&list) < 0;
     for (const struct ifaddrs *item = list; item && !found; item = item->ifa_next)
         found = address_of(item->ifa_addr, &own) && memcmp(&own, address, sizeof(own)) == 0;
@@ -67,8 +67,10 @@ static struct decision vet(const struct connection *connection, struct addresses
 
     for (size_t i = 0; i < addresses->count; i++) {
         const struct address *address = &addresses->items[i];
-        last = decide_address(&connection->proxy->grant, &connection->target, address,
-                              is_own(address));
+        bool own = is_own(address);
+        last = own && connection->target.port == connection->proxy->api_port
+                   ? deny("it is Cloche's own API, which no rule opens")
+                   : decide_address(&connection->proxy->grant, &connection->target, address, own);
         if (last.allowed)
             addresses->items[kept++] = *address;
     }

@@ -17,7 +17,8 @@
 
 enum proxy_packet {
     /* To the proxy. PROXY_START: str policy, str ceiling or "", str seed,
-     * str authority, struct upstream_settings; the socket of cloche-secrets comes attached, if any.
+     * str authority, u32 the port of our own API, struct upstream_settings; the socket of
+     * cloche-secrets comes attached, if any.
      */
     PROXY_START = 1,
     PROXY_CONNECT, /* u32 id, str host, u32 port; the guest's side comes attached */

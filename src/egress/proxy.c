@@ -38,6 +38,7 @@ static int start(struct proxy *proxy, struct error *err)
     proxy->grant = (struct grant){&policy, *ceiling_text ? &ceiling : NULL};
     proxy->seed = cursor_str(body);
     const char *authority = cursor_str(body);
+    proxy->api_port = cursor_u32(body);
     struct upstream_settings settings = upstream_settings_take(body);
     proxy->secrets_fd = packet.fd_count > 0 ? packet.fds[0] : -1;
     proxy->began_ms = clock_ms();

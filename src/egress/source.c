@@ -147,18 +147,13 @@ static int check_keys(const struct source *fresh, struct error *err)
 static int read_expiry(struct source *fresh, time_t now, struct error *err)
 {
     const json_t *given = json_object_get(fresh->keys, "Expiration");
-    struct tm parts = {0};
+    int64_t date_ms = 0;
 
     if (!given || json_is_null(given))
         return 0;
-    const char *rest = strptime(source_get(fresh, "Expiration"), "%Y-%m-%dT%H:%M:%S", &parts);
-    if (rest && *rest == '.')
-        rest += strspn(rest, ".0123456789");
-    if (!rest || !(rest = strptime(rest, "%z", &parts)) || *rest)
+    if (!clock_parse(source_get(fresh, "Expiration"), &date_ms))
         return err_set(err, -EINVAL, "its Expiration must be like 2030-01-31T12:00:00Z");
-
-    long offset = parts.tm_gmtoff;
-    fresh->expires_at = timegm(&parts) - offset;
+    fresh->expires_at = date_ms / 1000;
     fresh->refresh_at =
         fresh->expires_at - MIN((fresh->expires_at - now + 1) / 2, REFRESH_MARGIN_S);
     return fresh->expires_at > now ? 0 : err_set(err, -ETIME, "its Expiration has passed");

@@ -9,6 +9,7 @@
 #include "guest/confine.h"
 #include "guest/jobs.h"
 #include "guest/net.h"
+#include "guest/services.h"
 #include "guest/system.h"
 #include "guest/trust.h"
 
@@ -21,6 +22,8 @@ struct agent {
     struct guest guest;
     struct jobs jobs;
     struct net net;
+    struct services services;
+    bool parked, frozen;
     struct buffer boot_message;  /* guest.template_env points into it */
     struct buffer claim_message; /* and guest.claim_env into this */
     uint32_t next_stage;         /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
@@ -88,7 +91,7 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
 {
     snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", cursor_str(body));
 
-    int r = system_wake(&agent->guest, cursor_str(body), err);
+    int r = system_wake(&agent->guest, cursor_str(body), true, err);
     if (r == 0)
         r = net_wake(&agent->net, err);
     return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
@@ -108,6 +111,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
 
     struct guest_limits limits = guest_limits_take(&body);
     uint64_t date_us = cursor_u64(&body);
+    agent->guest.is_session = cursor_u32(&body) != 0;
     bool has_rules = cursor_u32(&body) != 0;
     const char *certificate = cursor_str(&body);
     agent->guest.claim_env = cursor_list(&body);
@@ -125,7 +129,39 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
         r = trust_add(&agent->guest, certificate, err);
     if (r == 0 && has_rules)
         r = net_open(&agent->net, err);
-    return r < 0 ? r : confine_seal(&agent->guest, err);
+    if (r == 0)
+        r = confine_seal(&agent->guest, err);
+    if (r < 0 || !agent->guest.is_session)
+        return r;
+    if (chown(GUEST_HOME, GUEST_USER_ID, GUEST_USER_ID) < 0)
+        return err_sys(err, "give " GUEST_HOME " to its user");
+    services_prepare(&agent->services);
+    return 0;
+}
+
+static int on_park(struct agent *agent, struct cursor *body, struct error *err)
+{
+    agent->parked = true;
+    agent->frozen = cursor_u32(body) != 0;
+    if (agent->frozen)
+        kill(-1, SIGSTOP);
+    mux_drop_all(agent->mux);
+    net_park(&agent->net);
+    return mux_send(agent->mux, MSG_READY, 0, NULL, err);
+}
+
+static int on_resume(struct agent *agent, struct cursor *body, struct error *err)
+{
+    const char *name = cursor_str(body), *seed = cursor_str(body);
+
+    if (*name)
+        snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", name);
+    int r = system_set_date(&agent->guest, cursor_u64(body), err)
+                ?: system_wake(&agent->guest, seed, *name != '\0', err);
+    if (agent->frozen)
+        kill(-1, SIGCONT);
+    agent->parked = agent->frozen = false;
+    return r ?: mux_send(agent->mux, MSG_READY, 0, NULL, err);
 }
 
 static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
@@ -153,6 +189,12 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
     case MSG_CANCEL:
         jobs_cancel(&agent->jobs, id);
         return 0;
+    case MSG_DIAL:
+        return services_dial(&agent->services, id, body, err);
+    case MSG_PARK:
+        return on_park(agent, body, err);
+    case MSG_RESUME:
+        return on_resume(agent, body, err);
     case MSG_VERDICT:
         return net_on_verdict(&agent->net, id, cursor_u32(body) != 0, err);
     default:
@@ -181,8 +223,9 @@ static int serve(struct agent *agent, struct error *err)
         struct signalfd_siginfo info;
 
         net_watch(&agent->net, watched + 2);
-        int r = mux_poll(agent->mux, watched, ARRAY_LEN(watched), -1, err);
-        if (r == 0) /* first, so that the host hears of a task's last datagram before its end */
+        int r = mux_poll(agent->mux, watched, agent->parked ? 0 : ARRAY_LEN(watched), -1, err);
+        if (r == 0 && !agent->parked) /* first, so that the host hears of a task's last datagram
+                                         before its end */
             r = net_notice(&agent->net, watched + 2, err);
         if (r == 0 && watched[1].revents)
             cgroups_on_pressure(&agent->guest);
@@ -206,6 +249,7 @@ int main(int argc, char **argv)
                   .pressure_fd = -1},
         .jobs = {.guest = &agent.guest, .mux = &mux, .warm.fd = -1, .ledger_fd = -1},
         .net = {.guest = &agent.guest, .mux = &mux, NET_NONE},
+        .services = {.guest = &agent.guest, .mux = &mux, .warm = &agent.jobs.warm, SERVICES_NONE},
         .mux = &mux,
         .next_stage = MSG_BOOT,
     };

@@ -56,6 +56,10 @@ int cgroups_limit(const struct guest *guest, struct error *err)
         return err_sys(err, "set the process limit");
     if (guest->memory_fd >= 0 && limit_memory(guest, guest->limits.memory_bytes) < 0)
         return err_sys(err, "set the memory limit");
+    /* A session outlives any one process. */
+    if (guest->memory_fd >= 0 && guest->is_session &&
+        write_text_at(guest->memory_fd, "memory.oom.group", "0") < 0)
+        return err_sys(err, "set the memory limit");
     return cgroups_check_room(guest, err);
 }
 

@@ -47,24 +47,42 @@ int confine_claim(struct guest *guest, struct error *err)
     return cgroups_limit(guest, err);
 }
 
-int confine_seal(struct guest *guest, struct error *err)
+static int drop_capabilities(bool net_admin_too)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    uint32_t dropped = net_admin_too ? CAP_TO_MASK(CAP_NET_ADMIN) : 0;
 
-    int r = guest->kernel == KERNEL_HOST
+    for (size_t i = 0; i < ARRAY_LEN(set_up_capabilities); i++)
+        dropped |= CAP_TO_MASK(set_up_capabilities[i]);
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return -1;
+    sets[0].effective &= ~dropped;
+    sets[0].permitted &= ~dropped;
+    return (int)syscall(SYS_capset, &header, sets);
+}
+
+int confine_seal(struct guest *guest, struct error *err)
+{
+    /* A session that has a kernel of its own can be restored, and then needs its clock and name
+     * set. */
+    if (guest->is_session && guest->kernel != KERNEL_HOST)
+        return 0;
+    if (!guest->is_session && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return err_sys(err, "set no_new_privs");
+    int r = guest->kernel == KERNEL_HOST && !guest->is_session
                 ? landlock_build(guest->limits.writable, &guest->landlock_fd, err)
                 : 0;
-    if (r < 0)
-        return r;
+    return r == 0 && drop_capabilities(false) < 0 ? err_sys(err, "drop capabilities") : r;
+}
 
-    if (syscall(SYS_capget, &header, sets) < 0)
-        return err_sys(err, "read the agent's capabilities");
-    for (size_t i = 0; i < ARRAY_LEN(set_up_capabilities); i++) {
-        sets[0].effective &= ~CAP_TO_MASK(set_up_capabilities[i]);
-        sets[0].permitted &= ~CAP_TO_MASK(set_up_capabilities[i]);
-    }
-    return syscall(SYS_capset, &header, sets) < 0 ? err_sys(err, "drop capabilities") : 0;
+int confine_steward(const struct guest *guest)
+{
+    /* Its memory counts, since the files that it writes do. Its processes inherit the CPUs. */
+    if (cgroups_count_memory(guest) < 0 ||
+        sched_setaffinity(0, sizeof(guest->cpus), &guest->cpus) < 0)
+        return -1;
+    return setsid() < 0 ? -1 : drop_capabilities(true);
 }
 
 int confine_process(const struct guest *guest, pid_t pid)

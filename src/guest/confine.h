@@ -21,3 +21,6 @@ int confine_self(const struct guest *guest);
 
 /* Which limits are exhausted, as enum reached, counting `just_exited` processes as still there. */
 uint32_t confine_reached(const struct guest *guest, unsigned just_exited);
+
+/* For a fork of the agent that is to be the steward. Returns -1 and sets errno. */
+int confine_steward(const struct guest *guest);

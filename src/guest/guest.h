@@ -14,6 +14,7 @@ enum kernel {
 struct guest {
     enum kernel kernel;
     bool needs_statx_shim;
+    bool is_session; /* it lasts, and its user can sudo */
     const char **template_env;
     const char **claim_env; /* placeholders and trust; NULL before the claim */
     char host_name[64];

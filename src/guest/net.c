@@ -251,6 +251,14 @@ int net_on_verdict(struct net *net, uint32_t id, bool accepted, struct error *er
     return 0;
 }
 
+void net_park(struct net *net)
+{
+    for (size_t i = 0; net->flows && i < FLOWS; i++) {
+        if (net->flows[i].state != FLOW_OPEN)
+            net->flows[i].state = FLOW_FREE; /* the program will send its SYN again */
+    }
+}
+
 static int accept_flow(struct net *net, bool v6, struct error *err)
 {
     union socket_address peer = {0};

@@ -106,10 +106,12 @@ int system_set_date(const struct guest *guest, uint64_t date_us, struct error *e
     return 0;
 }
 
-int system_wake(const struct guest *guest, const char *seed, struct error *err)
+int system_wake(const struct guest *guest, const char *seed, bool renames, struct error *err)
 {
     if (guest->kernel == KERNEL_VM && reseed_kernel(seed) < 0)
         return err_sys(err, "reseed the kernel");
+    if (!renames)
+        return 0;
     if (sethostname(guest->host_name, strlen(guest->host_name)) < 0)
         return err_sys(err, "set the host name");
     return write_identity(guest, err);

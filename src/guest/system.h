@@ -6,8 +6,9 @@
 /* Before the warm-up: a small /tmp, and stand-ins for the files that differ between clones. */
 int system_boot(struct guest *guest, struct error *err);
 
-/* After each boot or restore: this clone's randomness, host name and machine id. */
-int system_wake(const struct guest *guest, const char *seed, struct error *err);
+/* After each boot or restore: this clone's randomness, and if it `renames`, its host name and
+ * machine id. */
+int system_wake(const struct guest *guest, const char *seed, bool renames, struct error *err);
 
 /* Only a virtual machine's clock stands still in a snapshot. */
 int system_set_date(const struct guest *guest, uint64_t date_us, struct error *err);

@@ -91,6 +91,9 @@ def confine(request: Request) -> None:
     if request.root != "/":
         os.chroot(request.root)
     os.chdir(request.home)
+    pr_set_no_new_privs = 38
+    if libc.prctl(pr_set_no_new_privs, 1, 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), "the kernel refused no_new_privs")
     for ruleset in request.fds[3:]:
         if libc.syscall(SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0) != 0:
             raise OSError(ctypes.get_errno(), "Landlock refused the ruleset")

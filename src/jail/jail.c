@@ -62,7 +62,8 @@ static int shed_inheritance(int *fds, int count, int *report_fd)
 
 static int drop_privileges(const struct jail_spec *spec)
 {
-    if (process_bound_privileges(spec->capabilities) < 0)
+    if (process_bound_privileges(spec->capabilities) < 0 ||
+        (!spec->allows_setuid && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0))
         return -1;
     return spec->seccomp ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, spec->seccomp) : 0;
 }
@@ -215,13 +216,16 @@ int jail_complete(const struct jail_spec *spec, int timeout_ms, int *ret_status,
 }
 
 /* Only the children of a process enter the PID namespace that it joins, hence the second fork. */
-static int run_inside(const struct jail *jail, const char *const *argv, int log_fd,
+static int run_inside(const struct jail *jail, const char *const *argv, int log_fd, int folder_fd,
                       struct error *err)
 {
     AUTO_CLOSE int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    AUTO_CLOSE int pidfd = fcntl(jail->pidfd, F_DUPFD_CLOEXEC, 4);
 
-    if (null_fd < 0 || shed_inheritance((int[]){null_fd, null_fd, log_fd}, 3, NULL) < 0 ||
-        setns(jail->pidfd, NAMESPACES | CLONE_NEWCGROUP) < 0 || become_jail_root() < 0 ||
+    if (null_fd < 0 || pidfd < 0 ||
+        shed_inheritance((int[]){null_fd, null_fd, log_fd, folder_fd}, folder_fd < 0 ? 3 : 4,
+                         NULL) < 0 ||
+        setns(pidfd, NAMESPACES | CLONE_NEWCGROUP) < 0 || become_jail_root() < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return err_sys(err, "enter the jail");
 
@@ -234,12 +238,20 @@ static int run_inside(const struct jail *jail, const char *const *argv, int log_
     return pid < 0 ? err_sys(err, "fork") : process_finish(pid, argv[0], err);
 }
 
-int jail_run(const struct jail *jail, const char *const *argv, int log_fd, struct error *err)
+int jail_run(const struct jail *jail, const char *const *argv, int log_fd, const char *folder,
+             struct error *err)
 {
+    /* As a mount of its own, so that ".." leads nowhere. */
+    const struct jail_mount mount = {JAIL_BIND_WRITE, "", folder};
+    AUTO(mounts_done) struct mount_plan plan;
+
+    int r = mounts_prepare(&plan, &mount, folder != NULL, err);
+    if (r < 0)
+        return r;
     pid_t pid = fork();
 
     if (pid == 0) {
-        int r = run_inside(jail, argv, log_fd, err);
+        r = run_inside(jail, argv, log_fd, folder ? plan.fds[0] : -1, err);
         if (r < 0)
             dprintf(STDERR_FILENO, "%s\n", err->text);
         _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);

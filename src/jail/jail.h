@@ -40,6 +40,7 @@ struct jail_spec {
     uint64_t capabilities; /* a mask; they count only inside the jail */
     /* NULL for a runtime that loads its own. */
     const struct sock_fprog *seccomp;
+    bool allows_setuid; /* the program then decides on no_new_privs; it needs CAP_SYS_ADMIN */
     enum jail_network network;
 };
 
@@ -55,8 +56,11 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
  * if it fails; and `ret_status` is then its exit status, or 128 and its signal. */
 int jail_complete(const struct jail_spec *spec, int timeout_ms, int *ret_status, struct error *err);
 
-/* Runs one more program in the jail, as its root, and waits for it to succeed. */
-int jail_run(const struct jail *jail, const char *const *argv, int log_fd, struct error *err);
+/* Runs one more program in the jail, as its root, and waits for it to succeed. It finds
+ * `folder`, unless that is NULL, at JAIL_RUN_FOLDER. */
+#define JAIL_RUN_FOLDER "/proc/self/fd/3"
+int jail_run(const struct jail *jail, const char *const *argv, int log_fd, const char *folder,
+             struct error *err);
 
 void jail_kill(const struct jail *jail);
 /* Returns whether the last of its processes has gone. */

@@ -10,20 +10,24 @@
 
 #define CONTROL_VERSION 3
 #define SERVER_SOCKET "server.sock"
+#define API_SOCKET "api.sock"
+/* The server tells its keepers in this variable which port no sandbox may reach on the host. */
+#define API_PORT_VARIABLE "CLOCHE_API_PORT"
 
 enum control_type {
     /* To a keeper. */
     CONTROL_START =
-        1,         /* u32 version, u32 in the background, str ceiling or "", struct sandbox_spec */
-    CONTROL_CLAIM, /* struct limits, str policy; the socket of cloche-secrets comes attached, if any
-                    */
+        1, /* u32 version, u32 in the background, str ceiling or "", struct sandbox_spec */
+    /* struct limits, str policy, u32 public only, str session or "", u32 whether it is a clone. The
+     * socket of cloche-secrets comes attached, if any. */
+    CONTROL_CLAIM,
     /* u32 call, u32 MSG_PUT, MSG_TASK or MSG_GET, u64 timeout in ms, then that message's body.
      * The lanes come attached. */
     CONTROL_CALL,
 
     /* From a keeper. */
-    CONTROL_READY, /* u32 whether it was restored from a snapshot */
-    CONTROL_CLAIMED,
+    CONTROL_READY,   /* u32 whether it was restored from a snapshot */
+    CONTROL_CLAIMED, /* str image, str kit */
     /* u32 call, struct call_result, struct denials; sent once the outward lanes have closed */
     CONTROL_RESULT,
 

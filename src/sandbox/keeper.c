@@ -7,11 +7,14 @@
  * death and can clean up after it.
  */
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/process.h"
 #include "sandbox/calls.h"
 #include "sandbox/control.h"
+#include "sandbox/session.h"
 #include "sandbox/spec.h"
 #include "sandbox/start.h"
+#include "tiers/kit.h"
 
 #include <signal.h>
 
@@ -22,6 +25,8 @@ struct keeper {
     struct machine machine;
     struct calls calls;
     struct network network;
+    struct session session;
+    struct digest_hex kit;
     char *ceiling;
     bool claimed;
 };
@@ -53,31 +58,66 @@ static int take_order(struct keeper *keeper, struct error *err)
 
     r = home_open(&home, err);
     if (r == 0)
-        r = tier_require(order->tier, &home, &order->runtime, err);
+        r = spec.kit ? kit_use(&home, order->tier, spec.kit, &order->runtime, err)
+                     : tier_require(order->tier, &home, &order->runtime, err);
     if (r == 0)
-        r = template_open(&home, spec.template, &order->image, err);
+        r = spec.image ? image_open(&home, spec.image, &order->image, err)
+                       : template_open(&home, spec.template, &order->image, err);
+    if (r == 0 && spec.saved &&
+        path_format(order->saved, "%s/" IMAGE_SAVED "/%s", order->image.path, spec.saved) < 0)
+        return err_sys(err, "find the saved sandbox");
+    snprintf(keeper->kit.text, sizeof(keeper->kit.text), "%s", spec.kit ?: "");
     if (r == 0 && chdir("/") < 0)
         return err_sys(err, "leave the caller's folder");
+    return r;
+}
+
+static int begin_session(struct keeper *keeper, const char *name, bool is_clone,
+                         const struct network_order *network, struct error *err)
+{
+    const struct order *order = &keeper->order;
+
+    int r = *order->saved ? machine_resume(&keeper->machine, is_clone, err) : 0;
+    if (r == 0)
+        r = session_open(&keeper->session, name, network, err);
+    if (r == 0 && !*keeper->kit.text)
+        r = kit_keep(&keeper->session.home, order->tier, &order->runtime, &keeper->kit, err);
     return r;
 }
 
 static int on_claim(struct keeper *keeper, struct packet *packet, struct error *err)
 {
     AUTO_BUFFER struct buffer for_guest = {0};
-    struct limits limits = limits_take(&packet->body);
-    struct network_order network = {cursor_str(&packet->body), keeper->ceiling,
-                                    packet->fd_count ? packet->fds[0] : -1, limits.cpu_milli};
+    AUTO_BUFFER struct buffer answer = {0};
+    struct cursor *body = &packet->body;
+    struct limits limits = limits_take(body);
+    struct network_order network = {cursor_str(body), keeper->ceiling,
+                                    packet->fd_count ? packet->fds[0] : -1,
+                                    .cpu_milli = limits.cpu_milli};
 
-    if (!cursor_finished(&packet->body))
+    network.public_only = cursor_u32(body) != 0;
+    const char *session = cursor_str(body);
+    bool is_clone = cursor_u32(body) != 0;
+    network.may_change = *session != '\0';
+    if (!cursor_finished(body) ||
+        (*session ? !limits.writable || packet->fd_count > 0 : *keeper->order.saved))
         return err_set(err, -EINVAL, "the claim is malformed");
+
+    buffer_put_u32(&for_guest, *session != '\0');
     int r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
     if (r == 0)
-        r = machine_claim(&keeper->machine, &limits, &for_guest, err);
+        r = machine_claim(&keeper->machine, &limits, *keeper->order.saved ? NULL : &for_guest, err);
+    if (r == 0 && *session)
+        r = begin_session(keeper, session, is_clone, &network, err);
     if (r < 0)
         return r;
     keeper->claimed = true;
-    packet_send(CONTROL_FD, CONTROL_CLAIMED, NULL, NULL, 0);
-    return 0;
+    buffer_put_str(&answer, keeper->order.image.id.text);
+    buffer_put_str(&answer, keeper->kit.text);
+    /* If nobody hears of a session, nobody will end it. */
+    return packet_send(CONTROL_FD, CONTROL_CLAIMED, &answer, NULL, 0) < 0
+               ? err_sys(err, "answer the claim")
+               : 0;
 }
 
 /* A failure ends the sandbox. So does the client's leaving, which is -ECONNRESET. */
@@ -98,6 +138,11 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
 {
     struct keeper *keeper = context;
 
+    if (type == MSG_READY)
+        return machine_on_answer(&keeper->machine, type, id, body, err);
+    /* What was on its way when a session was parked, both sides forget. */
+    if (type >= MSG_CONNECT && type <= MSG_DATAGRAM && keeper->session.parked)
+        return 0;
     if (type >= MSG_CONNECT && type <= MSG_DATAGRAM)
         return network_on_message(&keeper->network, type, id, body, err);
     return calls_on_message(&keeper->calls, type, id, body, err);
@@ -110,12 +155,13 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
     keeper->machine.mux.context = keeper;
     for (;;) {
         int timeout = poll_timeout(calls_advance(&keeper->calls));
-        struct pollfd watched[] = {{CONTROL_FD, POLLIN, 0},
+        bool is_session = keeper->session.listen_fd >= 0;
+        struct pollfd watched[] = {{is_session ? keeper->session.listen_fd : CONTROL_FD, POLLIN, 0},
                                    {signal_fd, POLLIN, 0},
                                    {network_fd(&keeper->network), POLLIN, 0}};
 
         int r = mux_poll(&keeper->machine.mux, watched, ARRAY_LEN(watched), timeout, err);
-        if (r < 0 && !keeper->claimed)
+        if (r < 0 && (!keeper->claimed || is_session))
             return machine_explain(&keeper->machine, r, err);
         if (r < 0)
             calls_lose_guest(&keeper->calls, r, err);
@@ -123,7 +169,10 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
             network_notice(&keeper->network);
         if (watched[1].revents)
             return err_set(err, -ECANCELED, "the sandbox's keeper was told to stop");
-        r = watched[0].revents ? on_packet(keeper, err) : 0;
+        if (watched[0].revents)
+            r = is_session ? session_serve(&keeper->session, err) : on_packet(keeper, err);
+        else
+            r = 0;
         if (r < 0)
             return r;
     }
@@ -156,10 +205,13 @@ int main(void)
 
     keeper.order.control_fd = CONTROL_FD;
     keeper.order.image.fd = -1;
+    keeper.session =
+        (struct session){.machine = &keeper.machine, .network = &keeper.network, .listen_fd = -1};
     control_send_failure(CONTROL_FD, keep(&keeper, &err), &err);
     /* A pool's client does not wait for this, and the next one may already be running. */
-    if (keeper.machine.live && keeper.order.background)
+    if (keeper.machine.live && keeper.order.background && keeper.session.listen_fd < 0)
         cgroup_set_background(&keeper.machine.cgroup, true);
+    session_close(&keeper.session);
     network_close(&keeper.network);
     machine_destroy(&keeper.machine);
     image_close(&keeper.order.image);

@@ -13,11 +13,12 @@
 #define BOOT_TIMEOUT_MS (UINT64_C(2) * 60 * 1000) /* until the agent's first word */
 /* A busy host has no idle time. After this long, work in the background gets its fair share. */
 #define BACKGROUND_MS 1000
+#define SESSION_TIMEOUT_MS 60000
 #define LOG_TAIL_BYTES 600
 #define PANIC "Kernel panic"
 
-static int on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,
-                     struct error *err)
+int machine_on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                      struct error *err)
 {
     struct machine *machine = context;
 
@@ -142,7 +143,10 @@ static int launch(struct machine *machine, const struct order *order, enum machi
     bool boots = origin == MACHINE_BOOT || origin == MACHINE_BOOT_TO_SNAPSHOT;
     /* Others may be waiting for a snapshot, whoever is making it. */
     bool background = order->background && (origin == MACHINE_BOOT || origin == MACHINE_RESTORE);
-    launch_fn start = boots ? tier->boot : origin == MACHINE_RESTORE ? tier->restore : tier->record;
+    launch_fn start = boots                       ? tier->boot
+                      : origin == MACHINE_RESTORE ? tier->restore
+                      : origin == MACHINE_RESUME  ? tier->resume
+                                                  : tier->record;
     uint32_t claim;
 
     int r = open_channel(machine, err);
@@ -157,7 +161,7 @@ static int launch(struct machine *machine, const struct order *order, enum machi
     close_fd(&machine->launch.channel_fd);
     if (r == 0 && boots)
         r = ask_to_boot(machine, &order->image, err);
-    if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT)
+    if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT && origin != MACHINE_RESUME)
         r = ask_to_wake(machine, err);
     if (r == 0)
         r = await_answers(machine, order->control_fd, err);
@@ -193,7 +197,7 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
         .log_fd = -1,
         .live = true,
     };
-    mux_init(&machine->mux, -1, on_answer, machine);
+    mux_init(&machine->mux, -1, machine_on_answer, machine);
 
     int r = cgroup_create(&machine->cgroup, err);
     if (r == 0)
@@ -210,8 +214,8 @@ int machine_save(struct machine *machine, save_fn save, struct error *err)
     return r < 0 ? machine_explain(machine, r, err) : 0;
 }
 
-int machine_claim(struct machine *machine, const struct limits *limits,
-                  const struct buffer *network, struct error *err)
+int machine_claim(struct machine *machine, const struct limits *limits, const struct buffer *rest,
+                  struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
 
@@ -227,13 +231,72 @@ int machine_claim(struct machine *machine, const struct limits *limits,
     if (r == -EBUSY)
         return err_set(err, r, "this template needs more than %s before any task; raise --memory",
                        format_size(limits->memory_bytes).text);
-    if (r < 0)
+    if (r < 0 || !rest)
         return r;
     put_guest_limits(machine, &body, limits);
     buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
-    buffer_put(&body, network->data, network->len);
-    body.failed |= network->failed;
+    buffer_put(&body, rest->data, rest->len);
+    body.failed |= rest->failed;
     return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
+}
+
+static int await_session(struct machine *machine, struct error *err)
+{
+    uint64_t deadline = clock_ms() + SESSION_TIMEOUT_MS;
+
+    while (machine->answers_due > 0) {
+        if (clock_ms() >= deadline)
+            return err_set(err, -ETIMEDOUT, "the guest does not answer");
+        int r = mux_poll(&machine->mux, NULL, 0, poll_timeout(deadline), err);
+        if (r < 0)
+            return machine_explain(machine, r, err);
+    }
+    return 0;
+}
+
+int machine_park(struct machine *machine, bool freeze, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    mux_drop_all(&machine->mux);
+    buffer_put_u32(&body, freeze);
+    return ask(machine, MSG_PARK, &body, err) ?: await_session(machine, err);
+}
+
+int machine_save_session(struct machine *machine, const char *folder, struct error *err)
+{
+    AUTO_BUFFER struct buffer words = {0};
+
+    if (!machine->tier->save)
+        return err_set(err, -ENOTSUP, "the %s tier cannot save memory", machine->tier->name);
+    if (chown(folder, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
+        return err_sys(err, "give %s to the jail", folder);
+    read_all(machine->log_fd, &words, 64 * KIB);
+    words.len = 0;
+    int r = machine->tier->save(&machine->jail, &machine->launch, folder, err);
+    read_all(machine->log_fd, &words, 64 * KIB);
+    if (r < 0 && words.len > 0)
+        return err_set(err, r, "%.*s", (int)MIN(words.len, LOG_TAIL_BYTES), words.data);
+    return r;
+}
+
+int machine_resume(struct machine *machine, bool is_clone, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    char seed[SEED_DIGITS + 1];
+
+    if (random_hex(seed, sizeof(seed)) < 0)
+        return err_sys(err, "draw a seed");
+    /* Twice: the first answer waits for the restore, and by then its date is old. */
+    int r = 0;
+    for (int turn = 0; r == 0 && turn < 2; turn++) {
+        body.len = 0;
+        buffer_put_str(&body, is_clone && turn == 0 ? machine->cgroup.name : "");
+        buffer_put_str(&body, seed);
+        buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
+        r = ask(machine, MSG_RESUME, &body, err) ?: await_session(machine, err);
+    }
+    return r;
 }
 
 int machine_explain(const struct machine *machine, int code, struct error *err)

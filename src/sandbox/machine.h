@@ -12,7 +12,8 @@ struct order {
     struct runtime runtime;
     struct image image;
     struct shape shape;
-    bool cold;       /* use no snapshot */
+    char saved[PATH_MAX]; /* the folder of a session to restore, or empty */
+    bool cold;            /* use no snapshot */
     int control_fd;  /* a start is abandoned when this closes, and hurried when it has a packet */
     bool background; /* nobody is waiting yet */
 };
@@ -35,6 +36,7 @@ enum machine_origin {
     MACHINE_BOOT_TO_SNAPSHOT, /* stops short of waking, ready for machine_save() */
     MACHINE_RESTORE,
     MACHINE_RESTORE_TO_RECORD, /* rehearses a task, ready for machine_save() */
+    MACHINE_RESUME,            /* restores a parked session, ready for machine_resume() */
 };
 
 /* Blocks until the agent answers. Returns -ECANCELED if the order was withdrawn, and -EPIPE if the
@@ -45,9 +47,18 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
 int machine_save(struct machine *machine, save_fn save, struct error *err);
 
 /* Applies the limits on both sides. The guest serves no call before it has done its part.
- * `network` is the end of MSG_CLAIM. */
-int machine_claim(struct machine *machine, const struct limits *limits,
-                  const struct buffer *network, struct error *err);
+ * `rest` is the end of MSG_CLAIM, or NULL for a restored session, which has had that. */
+int machine_claim(struct machine *machine, const struct limits *limits, const struct buffer *rest,
+                  struct error *err);
+
+/* These block, for a session. */
+int machine_park(struct machine *machine, bool freeze, struct error *err);
+int machine_save_session(struct machine *machine, const char *folder, struct error *err);
+int machine_resume(struct machine *machine, bool is_clone, struct error *err);
+
+/* A mux_message_fn for MSG_READY, whose context is the machine. */
+int machine_on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                      struct error *err);
 
 /* Replaces the text of a channel's failure with the last that the guest or its runtime said. */
 int machine_explain(const struct machine *machine, int code, struct error *err);

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 
 #define PACKETS_AT_ONCE 256
+#define PUBLIC_CEILING \
+    "{\"allow\": [\"*:*\", \"0.0.0.0/0:*\", \"[::/0]:*\"], \"max_connections\": 256}"
 
 #define EACH_CROSSING(crossing, network)                   \
     for (__auto_type(crossing) = &(network)->crossings[0]; \
@@ -30,11 +32,14 @@ static int start_proxy(struct network *network, int secrets_fd, bool verifies_se
 int network_open(struct network *network, struct mux *mux, const struct network_order *order,
                  struct buffer *for_guest, struct error *err)
 {
-    struct network_plan plan = {.for_guest = for_guest, .for_proxy = &network->start};
+    struct network_plan plan = {
+        .for_guest = for_guest, .for_proxy = &network->start, .may_change = order->may_change};
 
     network->mux = mux;
     network->cpu_milli = order->cpu_milli;
-    int r = network_plan_make(&plan, order->policy, order->ceiling, err);
+    int r = network_plan_make(
+        &plan, order->policy,
+        !*order->ceiling && order->public_only ? PUBLIC_CEILING : order->ceiling, err);
     return r == 0 && plan.has_rules ? start_proxy(network, order->secrets_fd, plan.opens_tls, err)
                                     : r;
 }
@@ -49,8 +54,7 @@ static void release(struct crossing *crossing)
 void network_close(struct network *network)
 {
     proxy_jail_stop(&network->proxy);
-    EACH_CROSSING (crossing, network)
-        release(crossing);
+    network_forget(network);
     buffer_done(&network->start);
     denials_done(&network->denials);
 }
@@ -169,21 +173,35 @@ static void settle(struct network *network, struct crossing *crossing, bool acce
         release(crossing);
 }
 
+/* The connections that were open end by themselves, since their other ends have gone. */
+void network_reset(struct network *network)
+{
+    proxy_jail_stop(&network->proxy);
+    buffer_done(&network->start);
+    network->loss = deny("the network is closed");
+    EACH_CROSSING (crossing, network) {
+        crossing->delivered = true;
+        if (crossing->state == CROSSING_ASKED)
+            settle(network, crossing, false);
+    }
+}
+
 static void lose_proxy(struct network *network)
 {
     char words[300] = {0};
 
     if (read(network->proxy.log_fd, words, sizeof(words) - 1) < 0)
         *words = '\0';
+    network_reset(network);
     network->loss =
         deny("the network is closed, since its proxy has stopped%s%s", *words ? ": " : "", words);
     denials_add(&network->denials, "*", network->loss.reason, "");
-    proxy_jail_stop(&network->proxy);
-    EACH_CROSSING (crossing, network) {
-        crossing->delivered = true;
-        if (crossing->state == CROSSING_ASKED)
-            settle(network, crossing, false);
-    }
+}
+
+void network_forget(struct network *network)
+{
+    EACH_CROSSING (crossing, network)
+        release(crossing);
 }
 
 void network_notice(struct network *network)

@@ -35,11 +35,17 @@ struct network_order {
     const char *policy, *ceiling; /* JSON; the ceiling is "" if there is none */
     int secrets_fd;               /* or -1 */
     uint64_t cpu_milli;
+    bool public_only;
+    bool may_change; /* a later policy may need what this one does not */
 };
 
 /* Appends to `for_guest` the network's part of MSG_CLAIM. */
 int network_open(struct network *network, struct mux *mux, const struct network_order *order,
                  struct buffer *for_guest, struct error *err);
+/* Ends every connection, and leaves it ready for network_open() again. Denials are kept. */
+void network_reset(struct network *network);
+/* For a guest that has dropped its streams, and will not finish opening any. */
+void network_forget(struct network *network);
 void network_close(struct network *network);
 
 /* Handles MSG_CONNECT, MSG_OPENED and MSG_DATAGRAM. */

@@ -5,6 +5,7 @@
 #include "egress/link.h"
 #include "egress/upstream.h"
 #include "policy/decide.h"
+#include "sandbox/control.h"
 #include "wire/protocol.h"
 
 /* Programs that bring their own list of authorities take the system's from these. */
@@ -68,14 +69,15 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
     struct upstreams upstreams;
 
     /* A sandbox that asks for nothing pays for no parsing. */
-    int r = *policy_text
+    int r = *policy_text || plan->may_change
                 ? policy_load(&policy, policy_text, err) ?: policy_load(&ceiling, ceiling_text, err)
                 : 0;
     if (r == 0)
         r = grant_check(&(struct grant){&policy, *ceiling_text ? &ceiling : NULL}, err);
     plan->has_rules = policy.rule_count > 0;
-    plan->opens_tls = plan->has_rules && (policy.secret_count > 0 || restricts_requests(&policy) ||
-                                          restricts_requests(&ceiling));
+    plan->opens_tls =
+        (plan->has_rules || plan->may_change) &&
+        (policy.secret_count > 0 || restricts_requests(&policy) || restricts_requests(&ceiling));
     if (plan->has_rules)
         settings = upstream_settings_from_env();
     if (r == 0)
@@ -94,7 +96,9 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
     buffer_put_str(plan->for_proxy, policy_text);
     buffer_put_str(plan->for_proxy, ceiling_text);
     buffer_put_str(plan->for_proxy, seed);
-    buffer_put_str(plan->for_proxy, plan->opens_tls ? (char *)authority.data : "");
+    buffer_put_str(plan->for_proxy,
+                   plan->opens_tls && plan->has_rules ? (char *)authority.data : "");
+    buffer_put_u32(plan->for_proxy, (uint32_t)strtoul(getenv(API_PORT_VARIABLE) ?: "", NULL, 10));
     upstream_settings_put(plan->for_proxy, &settings);
     return 0;
 }

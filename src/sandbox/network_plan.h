@@ -7,6 +7,7 @@
 struct network_plan {
     struct buffer *for_guest; /* gets the end of MSG_CLAIM */
     struct buffer *for_proxy; /* gets PROXY_START */
+    bool may_change;
     bool has_rules;
     bool opens_tls;
 };

@@ -121,8 +121,10 @@ static bool pool_suits(const struct pool *pool, const struct sandbox_spec *wante
 {
     struct sandbox_spec pooled = pool_spec(pool);
 
-    return !wanted->cold && shape_equal(limits_shape(&pooled.limits, pool->tier),
-                                        limits_shape(&wanted->limits, pool->tier));
+    return !wanted->cold && !wanted->saved &&
+           (!wanted->image || str_equal(wanted->image, pool->image.text)) &&
+           shape_equal(limits_shape(&pooled.limits, pool->tier),
+                       limits_shape(&wanted->limits, pool->tier));
 }
 
 int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_ready,
@@ -131,9 +133,9 @@ int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_r
     struct pool *pool = find_pool(pools, spec->tier, spec->template);
     struct kept *best = NULL;
 
+    int r = pool && !spec->image ? follow_template(pools, pool, err) : 0;
     if (pool && !pool_suits(pool, spec))
         pool = NULL;
-    int r = pool ? follow_template(pools, pool, err) : 0;
     EACH_KEEPER (kept, pools) {
         if (pool && kept->pool == pool && (!best || kept->state > best->state))
             best = kept;

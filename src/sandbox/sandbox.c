@@ -19,6 +19,9 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
      * reason is still there to be read. */
     limits_put(&body, &spec->limits);
     buffer_put_str(&body, spec->policy ?: "");
+    buffer_put_u32(&body, spec->public_only);
+    buffer_put_str(&body, spec->session ?: "");
+    buffer_put_u32(&body, spec->is_clone);
     if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, &secrets_fd, secrets_fd >= 0) < 0 &&
         errno != EPIPE && errno != ECONNRESET)
         return err_sys(err, "claim the sandbox");
@@ -28,7 +31,12 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
         return r;
     bool restored = cursor_u32(&answer.body) != 0;
     sandbox->started_from = pooled ? "pool" : restored ? "snapshot" : "boot";
-    return control_expect(sandbox->control_fd, CONTROL_CLAIMED, &answer, err);
+    r = control_expect(sandbox->control_fd, CONTROL_CLAIMED, &answer, err);
+    if (r < 0)
+        return r;
+    snprintf(sandbox->image.text, sizeof(sandbox->image.text), "%s", cursor_str(&answer.body));
+    snprintf(sandbox->kit.text, sizeof(sandbox->kit.text), "%s", cursor_str(&answer.body));
+    return 0;
 }
 
 int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
@@ -44,7 +52,7 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
     for (unsigned tries = 0;; tries++) {
         bool pooled = false;
         int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, err);
-        if (fd == -ENOTCONN || (fd == -ETIME && !spec->policy))
+        if (!spec->session && (fd == -ENOTCONN || (fd == -ETIME && !spec->policy)))
             fd = keeper_spawn(spec, false, "", &sandbox->keeper, err);
         if (fd < 0)
             return fd;

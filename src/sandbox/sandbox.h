@@ -7,8 +7,9 @@
 
 struct sandbox {
     int control_fd;
-    pid_t keeper;             /* 0 if the server started it */
-    const char *started_from; /* "pool", "snapshot" or "boot" */
+    pid_t keeper;                 /* 0 if the server started it */
+    const char *started_from;     /* "pool", "snapshot" or "boot" */
+    struct digest_hex image, kit; /* what it runs on */
     uint32_t last_call;
     struct denials denials; /* as of the latest result */
 };
@@ -23,7 +24,8 @@ struct sandbox {
 int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
                  struct error *err);
 
-/* Destroys the sandbox. Waits for that, unless the server is there to see to it. */
+/* Destroys the sandbox, unless it is a session. Waits for that, unless the server is there to see
+ * to it. */
 void sandbox_close(struct sandbox *sandbox);
 /* Destroys the sandbox and always waits. Safe in a signal handler. */
 void sandbox_abort(const struct sandbox *sandbox);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "sandbox/api_spawn.h"
 #include "sandbox/control.h"
 #include "sandbox/server_link.h"
 
@@ -28,6 +29,7 @@ struct server {
     struct pools *pools;
     int listen_fd;
     int signal_fd;
+    int api_fd;
     uint64_t accept_at_ms;
     struct client clients[CLIENTS_MAX];
     size_t client_count;
@@ -122,6 +124,7 @@ static int serve(struct server *server, struct error *err)
     enum {
         SIGNALS,
         LISTENER,
+        API,
         FIRST_KEEPER
     };
     struct pollfd fds[FIRST_KEEPER + KEEPERS_MAX + CLIENTS_MAX];
@@ -135,6 +138,7 @@ static int serve(struct server *server, struct error *err)
 
         fds[SIGNALS] = (struct pollfd){.fd = server->signal_fd, .events = POLLIN};
         fds[LISTENER] = (struct pollfd){.fd = accepting ? server->listen_fd : -1, .events = POLLIN};
+        fds[API] = (struct pollfd){.fd = server->api_fd};
         size_t keepers = pools_watch(server->pools, fds + FIRST_KEEPER);
         size_t count = FIRST_KEEPER + keepers;
         for (size_t i = 0; i < server->client_count; i++) {
@@ -147,6 +151,10 @@ static int serve(struct server *server, struct error *err)
         pools_notice(server->pools, fds + FIRST_KEEPER, keepers);
         if (fds[SIGNALS].revents && !take_signals(server))
             return 0;
+        if (fds[API].revents)
+            return err_set(
+                err, -EIO,
+                "cloche-api has stopped; start the server again, and its sandboxes will be there");
         if (fds[LISTENER].revents)
             accept_client(server);
         answer_clients(server);
@@ -167,7 +175,7 @@ static int lock_home(const struct home *home, struct error *err)
     return take_fd(&fd);
 }
 
-int server_run(struct pools *pools, struct error *err)
+int server_run(struct pools *pools, const json_t *api_settings, struct error *err)
 {
     struct rlimit files;
 
@@ -182,14 +190,24 @@ int server_run(struct pools *pools, struct error *err)
         process_watch_signals((const int[]){SIGCHLD, SIGTERM, SIGINT, SIGHUP, 0}, err);
     if (signals < 0)
         return signals;
-    AUTO_CLOSE int listener = server_listen(pools->home, err);
+
+    /* First: on cgroup v2 this steps aside into a leaf, which only a lone process can. */
+    cgroup_sweep();
+    AUTO_CLOSE int listener = home_listen(pools->home, SERVER_SOCKET, SOCK_SEQPACKET, err);
     if (listener < 0)
         return listener;
-
-    cgroup_sweep();
+    AUTO(api_stop) struct api_process api;
+    int r = api_start(&api, api_settings, err);
+    if (r < 0) {
+        unlinkat(pools->home->fd, SERVER_SOCKET, 0);
+        return r;
+    }
+    if (api.port)
+        say("serving the API on port %u; for the E2B SDKs: eval \"$(cloche env)\"", api.port);
     say("serving on %s/" SERVER_SOCKET, pools->home->path);
-    struct server server = {.pools = pools, .listen_fd = listener, .signal_fd = signals};
-    int r = serve(&server, err);
+    struct server server = {
+        .pools = pools, .listen_fd = listener, .signal_fd = signals, .api_fd = api.fd};
+    r = serve(&server, err);
 
     unlinkat(pools->home->fd, SERVER_SOCKET, 0);
     close_fd(&listener);

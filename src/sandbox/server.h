@@ -4,4 +4,4 @@
 #include "sandbox/pool.h"
 
 /* Serves until SIGTERM, SIGINT or SIGHUP. Fails if this state folder has a server already. */
-int server_run(struct pools *pools, struct error *err);
+int server_run(struct pools *pools, const json_t *api_settings, struct error *err);

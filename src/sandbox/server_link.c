@@ -11,41 +11,47 @@
 #define ANSWER_TIMEOUT_S 5
 
 /* By way of the descriptor, because a state folder's path may be longer than a socket's can be. */
-static struct sockaddr_un server_address(const struct home *home)
+static struct sockaddr_un address_of(const struct home *home, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SERVER_SOCKET,
-             home->fd);
+    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", home->fd, name);
     return address;
 }
 
-int server_listen(const struct home *home, struct error *err)
+int home_listen(const struct home *home, const char *name, int type, struct error *err)
 {
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    struct sockaddr_un address = server_address(home);
+    AUTO_CLOSE int fd = socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_un address = address_of(home, name);
 
     /* Nobody can connect before listen(), and by then the socket is its owner's alone. */
-    unlinkat(home->fd, SERVER_SOCKET, 0);
+    unlinkat(home->fd, name, 0);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        fchmodat(home->fd, SERVER_SOCKET, 0600, 0) < 0 || listen(fd, SOMAXCONN) < 0)
-        return err_sys(err, "listen on %s/" SERVER_SOCKET, home->path);
+        fchmodat(home->fd, name, 0600, 0) < 0 || listen(fd, SOMAXCONN) < 0)
+        return err_sys(err, "listen on %s/%s", home->path, name);
+    return take_fd(&fd);
+}
+
+int home_connect(const struct home *home, const char *name, int type, int timeout_s)
+{
+    AUTO_CLOSE int fd = socket(AF_UNIX, type | SOCK_CLOEXEC, 0);
+    struct sockaddr_un address = address_of(home, name);
+    struct timeval patience = {.tv_sec = timeout_s};
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
+        connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return -1;
     return take_fd(&fd);
 }
 
 static int ask(const struct home *home, enum control_type question, const struct buffer *body,
                enum control_type expected, struct packet *answer, struct error *err)
 {
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    struct sockaddr_un address = server_address(home);
-    struct timeval patience = {.tv_sec = ANSWER_TIMEOUT_S};
+    AUTO_CLOSE int fd = home_connect(home, SERVER_SOCKET, SOCK_SEQPACKET, ANSWER_TIMEOUT_S);
     int r = -ECONNRESET;
 
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0)
-        return err_sys(err, "create a socket");
-    if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
-        packet_send(fd, question, body, NULL, 0) == 0)
+    if (fd >= 0 && packet_send(fd, question, body, NULL, 0) == 0)
         r = control_expect(fd, expected, answer, err);
     if (r == -EAGAIN && answer->type != CONTROL_FAILED)
         return err_set(err, -ETIME, "the server in %s does not answer; restart it", home->path);

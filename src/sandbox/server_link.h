@@ -5,8 +5,10 @@
 #include "base/json.h"
 #include "sandbox/spec.h"
 
-/* Replaces any socket that is there: hold the server's lock. */
-int server_listen(const struct home *home, struct error *err);
+/* An owner-only socket in the state folder. Replaces any that is there: hold the server's lock. */
+int home_listen(const struct home *home, const char *name, int type, struct error *err);
+/* Returns -1 and sets errno on failure. */
+int home_connect(const struct home *home, const char *name, int type, int timeout_s);
 
 /* Returns the control socket of a sandbox, which may still be starting. */
 int server_take(const struct home *home, const struct sandbox_spec *spec, bool *ret_pooled,

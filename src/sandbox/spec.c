@@ -6,6 +6,16 @@ void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec)
     buffer_put_str(buf, spec->template);
     limits_put(buf, &spec->limits);
     buffer_put_u32(buf, spec->cold);
+    buffer_put_str(buf, spec->image ?: "");
+    buffer_put_str(buf, spec->saved ?: "");
+    buffer_put_str(buf, spec->kit ?: "");
+}
+
+static const char *take_optional(struct cursor *cur)
+{
+    const char *text = cursor_str(cur);
+
+    return *text ? text : NULL;
 }
 
 int sandbox_spec_take(struct cursor *cur, struct sandbox_spec *spec, struct error *err)
@@ -15,6 +25,9 @@ int sandbox_spec_take(struct cursor *cur, struct sandbox_spec *spec, struct erro
     *spec = (struct sandbox_spec){.template = cursor_str(cur)};
     spec->limits = limits_take(cur);
     spec->cold = cursor_u32(cur) != 0;
+    spec->image = take_optional(cur);
+    spec->saved = take_optional(cur);
+    spec->kit = take_optional(cur);
     if (cur->failed)
         return err_set(err, -EPROTO, "the request for a sandbox is malformed");
     int r = limits_check(&spec->limits, err);

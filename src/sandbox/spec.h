@@ -7,11 +7,17 @@ struct sandbox_spec {
     const struct tier *tier;
     const char *template;
     struct limits limits;
-    /* These two go with the claim, and so not through the server. */
+    /* For a saved session, or NULL: its image in place of the template's, and to restore its
+     * memory, its folder there and its kit. */
+    const char *image, *saved, *kit;
+    /* These go with the claim, and so not through the server. */
     const char *policy; /* JSON, or NULL to allow nothing */
     bool has_secrets;
-    bool cold;  /* boot it, even if there is a snapshot or a pool */
-    bool alone; /* do not ask the server */
+    bool public_only;    /* without a ceiling, no rule opens a private address */
+    const char *session; /* its name, or NULL for a sandbox that ends with its client */
+    bool is_clone;       /* a restored session gets an identity of its own */
+    bool cold;           /* boot it, even if there is a snapshot or a pool */
+    bool alone;          /* do not ask the server */
 };
 
 void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec);

@@ -59,6 +59,10 @@ int start_guest(struct machine *machine, const struct order *order, bool *ret_re
     struct digest_hex key;
 
     *ret_restored = tier->restore && !order->cold;
+    if (*order->saved && !tier->resume)
+        return err_set(err, -ENOTSUP, "it cannot restore memory");
+    if (*order->saved)
+        return machine_start(machine, order, MACHINE_RESUME, order->saved, err);
     if (!*ret_restored)
         return machine_start(machine, order, MACHINE_BOOT, NULL, err);
 

@@ -60,7 +60,7 @@ static int add_recipe_file(void *digest, const struct walk_entry *entry, struct 
 {
     if (!S_ISREG(entry->info.st_mode))
         return 0;
-    digest_add_str(digest, entry->name);
+    digest_add_str(digest, entry->path);
     if (digest_add_contents(digest, entry->dir_fd, entry->name) < 0)
         return err_sys(err, "read %s", entry->name);
     return 0;
@@ -72,7 +72,7 @@ static int recipe_digest(struct recipe *recipe, struct error *err)
 
     digest_init(&digest);
     digest_add_str(&digest, recipe->parent.id.text);
-    int r = walk_dir(recipe->fd, add_recipe_file, &digest, err);
+    int r = walk_tree(recipe->fd, "", add_recipe_file, &digest, err);
     recipe->digest = digest_finish(&digest);
     return r;
 }

@@ -69,23 +69,30 @@ static int load_manifest(struct image *image, struct error *err)
     return valid ? 0 : err_set(err, -EBADMSG, IMAGE_MANIFEST " is damaged");
 }
 
-int template_open(const struct home *home, const char *name, struct image *image, struct error *err)
+int image_open(const struct home *home, const char *id, struct image *image, struct error *err)
 {
     *image = (struct image){.fd = -1};
-    int r = template_resolve(home, name, &image->id, err);
-    if (r < 0)
-        return r;
-
+    snprintf(image->id.text, sizeof(image->id.text), "%s", id);
     if (path_format(image->path, "%s/images/%s", home->path, image->id.text) == 0)
         image->fd =
             open_beneath(home->fd, image->path + strlen(home->path) + 1, O_RDONLY | O_DIRECTORY);
     if (image->fd < 0 || flock(image->fd, LOCK_SH) < 0)
-        r = err_sys(err, "open its image");
-    else
-        r = load_manifest(image, err);
+        return err_sys(err, "open its image");
+    return load_manifest(image, err);
+}
+
+int template_open(const struct home *home, const char *name, struct image *image, struct error *err)
+{
+    struct digest_hex id;
+
+    *image = (struct image){.fd = -1};
+    int r = template_resolve(home, name, &id, err);
     if (r < 0)
-        return err_wrap(err, r, "the template '%s' cannot be used (rebuild it with --force)", name);
-    return 0;
+        return r;
+    r = image_open(home, id.text, image, err);
+    return r < 0 ? err_wrap(err, r, "the template '%s' cannot be used (rebuild it with --force)",
+                            name)
+                 : 0;
 }
 
 void image_close(struct image *image)
@@ -176,6 +183,8 @@ static int collect_image(void *context, const struct walk_entry *entry, struct e
 
     AUTO_CLOSE int image = open_dir_at(entry->dir_fd, entry->name);
     if (image >= 0 && flock(image, LOCK_EX | LOCK_NB) < 0)
+        return 0;
+    if (unlinkat(image, IMAGE_SAVED, AT_REMOVEDIR) < 0 && errno == ENOTEMPTY)
         return 0;
     /* The manifest goes first, so that half an image is never taken for a whole one. */
     unlinkat(image, IMAGE_MANIFEST, 0);

@@ -11,6 +11,7 @@
 
 #define IMAGE_FORMAT_VERSION 1
 #define IMAGE_MANIFEST "manifest.json"
+#define IMAGE_SAVED "saved" /* the folder of its paused sessions and their snapshots */
 #define IMAGE_MAX_ENV 64
 #define TEMPLATE_NAME_MAX 63
 
@@ -34,6 +35,8 @@ int template_resolve(const struct home *home, const char *name, struct digest_he
                      struct error *err);
 int template_open(const struct home *home, const char *name, struct image *image,
                   struct error *err);
+/* By its id, whether or not a template still names it. */
+int image_open(const struct home *home, const char *id, struct image *image, struct error *err);
 void image_close(struct image *image);
 
 /* Appends the name of each template to the array `names`. */
@@ -46,5 +49,5 @@ int template_publish(const struct home *home, const char *name, const struct dig
                      struct error *err);
 /* Refuses a template that a sandbox is using. */
 int template_remove(const struct home *home, const char *name, struct error *err);
-/* Removes what interrupted builds left, and the images that have neither a name nor a user. */
+/* Removes what interrupted builds left, and the images that have no name, user or saved session. */
 int store_collect(const struct home *home, struct error *err);

@@ -22,7 +22,7 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
 {
     struct mount_list list = {0};
 
-    int r = guest_tools_mount(&list, launch->rootfs, "", err);
+    int r = guest_tools_mount(&list, launch->rootfs, NULL, "", err);
     if (r < 0)
         return r;
     mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
@@ -40,6 +40,7 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
         .log_fd = launch->log_fd,
         .capabilities = AGENT_CAPABILITY_MASK,
         .seccomp = &seccomp_container,
+        .allows_setuid = true,
         .network = JAIL_NETWORK_TUN,
     };
     return jail_start(jail, &spec, err);

@@ -143,7 +143,8 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     return jail_start(jail, &spec, err);
 }
 
-static int restore(struct jail *jail, struct launch *launch, struct error *err)
+/* A session's RAM is in its state file, since it was private to QEMU when it was saved. */
+static int load(struct jail *jail, struct launch *launch, bool is_session, struct error *err)
 {
     char disk[PATH_MAX], shim[PATH_MAX];
     struct mount_list list = {0};
@@ -164,7 +165,9 @@ static int restore(struct jail *jail, struct launch *launch, struct error *err)
     mount_list_add(&list, JAIL_BIND, SHIM, shim);
     mount_list_add(&list, JAIL_BIND, "disk", disk);
     mount_list_add(&list, JAIL_BIND, "snapshot", launch->state_dir);
-    begin(&command, launch, "memory-backend-file,share=off,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY);
+    begin(&command, launch,
+          is_session ? "memory-backend-ram"
+                     : "memory-backend-file,share=off,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY);
     add(&command, "-incoming", "defer");
 
     const int fds[] = {control, launch->log_fd};
@@ -173,12 +176,33 @@ static int restore(struct jail *jail, struct launch *launch, struct error *err)
     return jail_start(jail, &spec, err);
 }
 
+static int restore(struct jail *jail, struct launch *launch, struct error *err)
+{
+    return load(jail, launch, false, err);
+}
+
+static int resume(struct jail *jail, struct launch *launch, struct error *err)
+{
+    return load(jail, launch, true, err);
+}
+
 static int snapshot(const struct jail *jail, const struct launch *launch, struct error *err)
 {
     AUTO_CLOSE int state = vm_guest_create_state(launch, VM_SNAPSHOT_STATE, err);
 
     (void)jail;
     return state < 0 ? state : qmp_save(launch->runtime_fd, state, err);
+}
+
+static int save(const struct jail *jail, const struct launch *launch, const char *folder,
+                struct error *err)
+{
+    struct launch saving = *launch;
+
+    saving.state_dir = folder;
+    int r = vm_disk_link(launch, folder, err) ?: snapshot(jail, &saving, err);
+    qmp_continue(launch->runtime_fd);
+    return r;
 }
 
 static int probe(const struct home *home, struct runtime *runtime, struct error *err)
@@ -216,6 +240,8 @@ const struct tier tier_emulated = {
     .shape = vm_guest_shape,
     .snapshot = snapshot,
     .restore = restore,
+    .save = save,
+    .resume = resume,
     .fingerprint = fingerprint,
     .large_files = vm_guest_large_files,
 };

@@ -1,5 +1,6 @@
 #include "tiers/guest_tools.h"
 
+#include "base/io.h"
 #include "base/paths.h"
 #include "wire/protocol.h"
 
@@ -29,20 +30,30 @@ static const char *tool_target(struct mount_list *list, size_t slot, const char 
     return list->tool_targets[slot];
 }
 
-int guest_tools_mount(struct mount_list *list, const char *rootfs, const char *target,
-                      struct error *err)
+int guest_tools_find(const char *tools_dir, char paths[GUEST_TOOL_COUNT][PATH_MAX],
+                     struct error *err)
+{
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < GUEST_TOOL_COUNT; i++) {
+        if (!tools_dir || !*tools_dir)
+            r = helper_path(tools[i].helper, paths[i], err);
+        else if (path_format(paths[i], "%s/%s", tools_dir, tools[i].helper) < 0)
+            r = err_sys(err, "find %s", tools[i].helper);
+    }
+    return r;
+}
+
+int guest_tools_mount(struct mount_list *list, const char *rootfs, const char *tools_dir,
+                      const char *target, struct error *err)
 {
     mount_list_add(list, JAIL_BIND, target, rootfs);
     mount_list_add(list, JAIL_EMPTY, tool_target(list, GUEST_TOOL_COUNT, target, GUEST_TOOLS),
                    NULL);
-    for (size_t i = 0; i < GUEST_TOOL_COUNT; i++) {
-        int r = helper_path(tools[i].helper, list->tool_sources[i], err);
-        if (r < 0)
-            return r;
+    for (size_t i = 0; i < GUEST_TOOL_COUNT; i++)
         mount_list_add(list, JAIL_BIND, tool_target(list, i, target, tools[i].guest_path),
                        list->tool_sources[i]);
-    }
-    return 0;
+    return guest_tools_find(tools_dir, list->tool_sources, err);
 }
 
 int guest_tools_fingerprint(struct digest *digest, struct error *err)

@@ -19,8 +19,12 @@ struct mount_list {
 void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const char *target,
                     const char *source);
 
+/* In `tools_dir`, or if that is NULL or empty, beside the running program. */
+int guest_tools_find(const char *tools_dir, char paths[GUEST_TOOL_COUNT][PATH_MAX],
+                     struct error *err);
+
 /* Adds the image at `target`, with the tools inside it. */
-int guest_tools_mount(struct mount_list *list, const char *rootfs, const char *target,
-                      struct error *err);
+int guest_tools_mount(struct mount_list *list, const char *rootfs, const char *tools_dir,
+                      const char *target, struct error *err);
 
 int guest_tools_fingerprint(struct digest *digest, struct error *err);

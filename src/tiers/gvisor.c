@@ -19,7 +19,8 @@
 #define AS_JSON(capability) "\"" #capability "\","
 #define CAPABILITIES "[" GUEST_CAPABILITIES(AS_JSON) "\"CAP_SYS_ADMIN\", \"CAP_NET_ADMIN\"]"
 
-/* The same for every sandbox: a restore must repeat the configuration of its snapshot. */
+/* The agent sets no_new_privs itself, except for a session.
+ * This is the same for every sandbox: a restore must repeat the configuration of its snapshot. */
 static const char oci_config[] =
     "{\"ociVersion\": \"1.0.2\","
     " \"root\": {\"path\": \"/bundle/rootfs\", \"readonly\": true},"
@@ -28,7 +29,6 @@ static const char oci_config[] =
     "   \"args\": [\"" GUEST_AGENT "\", \"" AGENT_ON_GVISOR "\"],"
     "   \"cwd\": \"/\","
     "   \"user\": {\"uid\": 0, \"gid\": 0},"
-    "   \"noNewPrivileges\": true,"
     "   \"rlimits\": [{\"type\": \"RLIMIT_NOFILE\", \"soft\": 65536, \"hard\": 65536}],"
     "   \"capabilities\": {"
     "     \"bounding\": " CAPABILITIES ","
@@ -56,7 +56,8 @@ static int start(struct jail *jail, const struct launch *launch, const char *con
     mount_list_add(&list, JAIL_EMPTY, "", NULL);
     int r = helper_path("cloche-init", init, err);
     if (r == 0)
-        r = guest_tools_mount(&list, launch->rootfs, "bundle/rootfs", err);
+        r = guest_tools_mount(&list, launch->rootfs, launch->runtime->tools_dir, "bundle/rootfs",
+                              err);
     if (r < 0)
         return r;
     mount_list_add(&list, JAIL_FILE, "bundle/config.json", oci_config);
@@ -111,7 +112,29 @@ static int snapshot(const struct jail *jail, const struct launch *launch, struct
     const char *argv[MAX_ARGS];
 
     build_argv(argv, launch->runtime, command);
-    return jail_run(jail, argv, launch->log_fd, err);
+    return jail_run(jail, argv, launch->log_fd, NULL, err);
+}
+
+static int save(const struct jail *jail, const struct launch *launch, const char *folder,
+                struct error *err)
+{
+    const char *const command[] = {
+        "checkpoint",
+        "--leave-running",
+        ("--image-path=" JAIL_RUN_FOLDER),
+        runsc_checkpoint_flag(launch->runtime),
+        NULL,
+    };
+    const char *argv[MAX_ARGS];
+
+    /* An old one ends the sandbox in order to save it, and so loses it if that fails. */
+    if (!runsc_checkpoint_flag(launch->runtime))
+        return err_set(
+            err, -ENOTSUP,
+            "runsc %s cannot save a running sandbox's memory; save only its files, or run scripts/install-gvisor",
+            launch->runtime->version);
+    build_argv(argv, launch->runtime, command);
+    return jail_run(jail, argv, launch->log_fd, folder, err);
 }
 
 static int add_sidecar(void *digest, const struct walk_entry *entry, struct error *err)
@@ -159,6 +182,9 @@ const struct tier tier_gvisor = {
     .host_limits = host_limits,
     .snapshot = snapshot,
     .restore = restore,
+    .save = save,
+    .resume = restore,
+    .companions = runsc_sidecar_dir,
     .fingerprint = fingerprint,
     .large_files = (const char *const[]){"pages.img", NULL},
 };

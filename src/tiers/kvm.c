@@ -89,11 +89,11 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     return start(jail, launch, argv, &handover, err);
 }
 
-static int resume(struct jail *jail, struct launch *launch, bool recording, struct error *err)
+static int load(struct jail *jail, struct launch *launch, const char *mode, struct error *err)
 {
     const char *const files[] = {VM_SNAPSHOT_DISK, VM_SNAPSHOT_STATE, VM_SNAPSHOT_MEMORY,
-                                 recording ? NULL : WORKING_SET, NULL};
-    const char *const argv[] = {("/" KVM_MONITOR), recording ? "record" : "restore", NULL};
+                                 str_equal(mode, "restore") ? WORKING_SET : NULL, NULL};
+    const char *const argv[] = {("/" KVM_MONITOR), mode, NULL};
     AUTO(handover_done) struct handover handover = {0};
 
     int r = begin_handover(&handover, launch, err);
@@ -104,12 +104,17 @@ static int resume(struct jail *jail, struct launch *launch, bool recording, stru
 
 static int restore(struct jail *jail, struct launch *launch, struct error *err)
 {
-    return resume(jail, launch, false, err);
+    return load(jail, launch, "restore", err);
 }
 
 static int record(struct jail *jail, struct launch *launch, struct error *err)
 {
-    return resume(jail, launch, true, err);
+    return load(jail, launch, "record", err);
+}
+
+static int resume(struct jail *jail, struct launch *launch, struct error *err)
+{
+    return load(jail, launch, "resume", err);
 }
 
 static int ask_to_save(const struct launch *launch, enum monitor_request request,
@@ -129,6 +134,8 @@ static int ask_to_save(const struct launch *launch, enum monitor_request request
     if (packet_send(launch->runtime_fd, request, NULL, files.fds, files.count) < 0 ||
         packet_receive(launch->runtime_fd, &answer) < 0)
         return err_sys(err, "hear from the monitor");
+    if (answer.type == MONITOR_FAILED)
+        return err_set(err, -EIO, "%s", cursor_str(&answer.body));
     return answer.type == MONITOR_DONE ? 0
                                        : err_set(err, -EIO, "the monitor's answer is not valid");
 }
@@ -139,6 +146,15 @@ static int snapshot(const struct jail *jail, const struct launch *launch, struct
 
     (void)jail;
     return ask_to_save(launch, MONITOR_SAVE_SNAPSHOT, files, err);
+}
+
+static int save(const struct jail *jail, const struct launch *launch, const char *folder,
+                struct error *err)
+{
+    struct launch saving = *launch;
+
+    saving.state_dir = folder;
+    return vm_disk_link(launch, folder, err) ?: snapshot(jail, &saving, err);
 }
 
 /* Not its holes, which would fill the cache with zeros. */
@@ -191,6 +207,8 @@ const struct tier tier_kvm = {
     .shape = vm_guest_shape,
     .snapshot = snapshot,
     .restore = restore,
+    .save = save,
+    .resume = resume,
     .fingerprint = vm_guest_fingerprint,
     .large_files = vm_guest_large_files,
     .record = record,

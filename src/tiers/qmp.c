@@ -10,6 +10,10 @@
 #define SETTINGS                                                             \
     "{'execute': 'migrate-set-capabilities', 'arguments': {'capabilities': " \
     "[{'capability': 'x-ignore-shared', 'state': true}, {'capability': 'events', 'state': true}]}}"
+#define CONTINUE "{'execute': 'cont'}"
+#define MARK "{'execute': 'query-status', 'id': 1}"
+#define UNTHROTTLE \
+    "{'execute': 'migrate-set-parameters', 'arguments': {'max-bandwidth': 1099511627776}}"
 #define TAKE_FILE "{'execute': 'getfd', 'arguments': {'fdname': 'state'}}"
 #define TRANSFER(command) "{'execute': '" command "', 'arguments': {'uri': 'fd:state'}}"
 
@@ -37,13 +41,20 @@ static int receive(int fd, json_t **ret_message, struct error *err)
 
 int qmp_save(int fd, int state_fd, struct error *err)
 {
-    int r = send_commands(fd, GREETING SETTINGS TAKE_FILE TRANSFER("migrate"), state_fd, err);
+    bool begun = false;
 
+    /* What comes before the mark answers earlier commands, and a greeting that may be our second.
+     */
+    int r = send_commands(fd, GREETING MARK SETTINGS UNTHROTTLE TAKE_FILE TRANSFER("migrate"),
+                          state_fd, err);
     for (int i = 0; r == 0 && i < MAX_MESSAGES; i++) {
         json_auto_t *message = NULL;
         const char *text = "";
 
         r = receive(fd, &message, err);
+        begun |= json_object_get(message, "id") != NULL;
+        if (!begun)
+            continue;
         if (json_unpack(message, "{s:{s:s}}", "error", "desc", &text) == 0)
             return err_set(err, -EIO, "QEMU cannot save the guest: %s", text);
         json_unpack(message, "{s:{s:s}}", "data", "status", &text);
@@ -59,4 +70,9 @@ int qmp_load(int fd, int state_fd, struct error *err)
 {
     return send_commands(fd, GREETING SETTINGS TAKE_FILE TRANSFER("migrate-incoming"), state_fd,
                          err);
+}
+
+void qmp_continue(int fd)
+{
+    packet_send_raw(fd, &(struct iovec){CONTINUE, strlen(CONTINUE)}, 1, NULL, 0);
 }

@@ -11,3 +11,6 @@ int qmp_save(int fd, int state_fd, struct error *err);
 
 /* Does not wait, and so works before QEMU has started. A QEMU that cannot load the state exits. */
 int qmp_load(int fd, int state_fd, struct error *err);
+
+/* Lets the guest run again after qmp_save(). */
+void qmp_continue(int fd);

@@ -23,6 +23,8 @@ static const struct option_rule {
     {"systrap", "--platform=systrap", false},
     /* The sentry gets no access to the host's file system, and a tighter seccomp filter. */
     {"\n  -directfs", "--directfs=false", false},
+    /* For sudo, inside the guest. */
+    {"\n  -allow-suid", "--allow-suid=true", false},
     {"\n  -overlay2", "--overlay2=none", false},
     {"\n  -host-settings", "--host-settings=ignore", false},
     /* The jail's network namespace is empty already. */
@@ -98,7 +100,7 @@ int runsc_probe(const struct home *home, struct runtime *runtime, struct error *
 {
     AUTO_BUFFER struct buffer text = {0};
 
-    int r = locate(runtime->program, err);
+    int r = *runtime->tools_dir ? 0 : locate(runtime->program, err);
     if (r == 0)
         r = load_help(home, runtime->program, &text, err);
     if (r < 0)

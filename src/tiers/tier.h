@@ -13,6 +13,7 @@
 struct runtime {
     char program[PATH_MAX];
     char kernel_dir[PATH_MAX]; /* where a guest's kernel is a file of its own */
+    char tools_dir[PATH_MAX];  /* a kit that has the guest's tools, or empty for our own */
     char version[64];
     char warning[320]; /* a weakness that the operator should know of, or empty */
     unsigned features; /* the tier's own business */
@@ -69,6 +70,14 @@ struct tier {
     /* Optional: a restore that notes what the guest touches, and adds that to the snapshot. */
     launch_fn record;
     save_fn save_recording;
+
+    /* Saves a parked session to an empty folder, and leaves it running even if that fails. */
+    int (*save)(const struct jail *jail, const struct launch *launch, const char *folder,
+                struct error *err);
+    launch_fn resume;
+    /* Set if what `save` writes needs this very runtime. Finds a folder that goes with its program.
+     */
+    bool (*companions)(const struct runtime *runtime, char path[PATH_MAX]);
 };
 
 /* The strongest first, and each tier's best engine first. Ends with NULL. */

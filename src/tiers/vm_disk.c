@@ -64,17 +64,22 @@ static int make_disk(const struct launch *launch, const char *path, struct error
     return r;
 }
 
+int vm_disk_link(const struct launch *launch, const char *folder, struct error *err)
+{
+    char disk[PATH_MAX], own[PATH_MAX];
+
+    if (path_format(disk, "%s/" DISK, launch->image_dir) < 0 ||
+        path_format(own, "%s/" VM_SNAPSHOT_DISK, folder) < 0 || link(disk, own) < 0)
+        return err_sys(err, "link the image's disk");
+    return 0;
+}
+
 int vm_disk_prepare(const struct launch *launch, char path[PATH_MAX], struct error *err)
 {
-    char own[PATH_MAX];
-
     if (path_format(path, "%s/" DISK, launch->image_dir) < 0)
         return err_sys(err, "find the image's disk");
     int r = access(path, F_OK) == 0 ? 0 : make_disk(launch, path, err);
     if (r < 0)
         return err_wrap(err, r, "make a disk of the image");
-    if (launch->state_dir &&
-        (path_format(own, "%s/" VM_SNAPSHOT_DISK, launch->state_dir) < 0 || link(path, own) < 0))
-        return err_sys(err, "link the image's disk");
-    return 0;
+    return launch->state_dir ? vm_disk_link(launch, launch->state_dir, err) : 0;
 }

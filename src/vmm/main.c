@@ -45,17 +45,17 @@ static int boot(struct monitor *monitor, char **args, struct error *err)
     return r;
 }
 
-static int restore(struct monitor *monitor, bool record, struct error *err)
+static int restore(struct monitor *monitor, bool record, bool has_working_set, struct error *err)
 {
     const struct snapshot_files files = {MONITOR_STATE_FD, MONITOR_MEMORY_FD};
 
     int r = snapshot_restore(&monitor->vm, &monitor->bus, MONITOR_KVM_FD, record, &files, err);
-    if (r == 0)
+    if (r == 0 && (record || has_working_set))
         r = record ? working_set_begin(&monitor->vm, MONITOR_MEMORY_FD, err)
                    : working_set_prefault(&monitor->vm, MONITOR_WORKING_SET_FD, err);
     close(MONITOR_STATE_FD);
     close(MONITOR_MEMORY_FD);
-    if (!record)
+    if (has_working_set)
         close(MONITOR_WORKING_SET_FD);
     return r;
 }
@@ -63,6 +63,7 @@ static int restore(struct monitor *monitor, bool record, struct error *err)
 static int answer_request(struct monitor *monitor, struct error *err)
 {
     AUTO_PACKET struct packet request = {0};
+    AUTO_BUFFER struct buffer reason = {0};
     const int *fds = request.fds;
     int r;
 
@@ -76,9 +77,13 @@ static int answer_request(struct monitor *monitor, struct error *err)
         r = working_set_save(&monitor->vm, fds[0], err);
     else
         r = err_set(err, -EPROTO, "request %u is not valid", request.type);
-    if (r == 0 && packet_send(MONITOR_CONTROL_FD, MONITOR_DONE, NULL, NULL, 0) < 0)
+    if (r < 0)
+        buffer_put_str(&reason, err->text);
+    if (packet_send(MONITOR_CONTROL_FD, r < 0 ? MONITOR_FAILED : MONITOR_DONE, &reason, NULL, 0) <
+        0)
         return err_sys(err, "answer the host");
-    return r;
+    runner_go(&monitor->runner);
+    return 0;
 }
 
 static int watch(int epoll_fd, int fd, uint32_t events)
@@ -111,9 +116,8 @@ static int run(struct monitor *monitor, struct error *err)
         struct epoll_event event;
         if (TEMP_FAILURE_RETRY(epoll_wait(epoll_fd, &event, 1, -1)) < 0)
             return err_sys(err, "wait for the host");
-        if (event.data.fd == MONITOR_CONTROL_FD)
-            return answer_request(monitor, err);
-        r = bus_channel_ready(&monitor->bus, err);
+        r = event.data.fd == MONITOR_CONTROL_FD ? answer_request(monitor, err)
+                                                : bus_channel_ready(&monitor->bus, err);
     }
     return r;
 }
@@ -129,16 +133,16 @@ static int start(struct monitor *monitor, int count, char **args, struct error *
     };
     const char *mode = count > 0 ? args[0] : "";
     bool boots = count == 4 && str_equal(mode, "boot");
-    bool records = str_equal(mode, "record");
+    bool records = str_equal(mode, "record"), restores = str_equal(mode, "restore");
 
     if (str_equal(mode, "probe"))
         return probe_speed(MONITOR_KVM_FD, err);
-    if (!boots && !records && !str_equal(mode, "restore"))
+    if (!boots && !records && !restores && !str_equal(mode, "resume"))
         return err_set(err, -EINVAL, "this program is started by cloche, inside a jail");
 
     int r = bus_init(&monitor->bus, &wiring, err);
     if (r == 0)
-        r = boots ? boot(monitor, args + 1, err) : restore(monitor, records, err);
+        r = boots ? boot(monitor, args + 1, err) : restore(monitor, records, restores, err);
     return r < 0 ? r : run(monitor, err);
 }
 

@@ -48,23 +48,39 @@ static int handle_exit(struct bus *bus, struct kvm_run *run, struct error *err)
     }
 }
 
+/* Each thread says when it is through, so that the gate is never shut again on one that waits. */
+static void pass_gate(struct runner *runner)
+{
+    pthread_mutex_lock(&runner->gate);
+    pthread_mutex_unlock(&runner->gate);
+    sem_post(&runner->started);
+}
+
+static void await_all(const struct runner *runner, sem_t *count)
+{
+    for (unsigned id = 0; id < runner->vm->cpus; id++)
+        TEMP_FAILURE_RETRY(sem_wait(count));
+}
+
 static void *run_vcpu(void *argument)
 {
     const struct vcpu_thread *thread = argument;
     struct kvm_run *run = thread->vcpu->run;
     struct error err;
 
-    pthread_mutex_lock(&thread->runner->gate);
-    pthread_mutex_unlock(&thread->runner->gate);
+    pass_gate(thread->runner);
     for (;;) {
-        /* KVM completes an access only when it is entered again, so we leave on EINTR alone. */
+        /* KVM completes an access only when it is entered again, so we stop on EINTR alone. */
         int r = 0;
-        if (ioctl(thread->vcpu->fd, KVM_RUN, 0) == 0)
+        if (ioctl(thread->vcpu->fd, KVM_RUN, 0) == 0) {
             r = handle_exit(thread->runner->bus, run, &err);
-        else if (errno == EINTR && __atomic_load_n(&run->immediate_exit, __ATOMIC_RELAXED))
-            return NULL;
-        else if (errno != EINTR && errno != EAGAIN)
+        } else if (errno == EINTR &&
+                   __atomic_exchange_n(&run->immediate_exit, 0, __ATOMIC_SEQ_CST)) {
+            sem_post(&thread->runner->stopped);
+            pass_gate(thread->runner);
+        } else if (errno != EINTR && errno != EAGAIN) {
             r = err_sys(&err, "run the guest");
+        }
         if (r < 0)
             monitor_die(&err);
     }
@@ -80,8 +96,9 @@ int runner_init(struct runner *runner, struct vm *vm, struct bus *bus, struct er
     pthread_attr_t attributes;
 
     *runner = (struct runner){vm, bus, calloc(vm->cpus, sizeof(*runner->threads)),
-                              PTHREAD_MUTEX_INITIALIZER};
-    if (!runner->threads || signal(KICK, on_kick) == SIG_ERR)
+                              .gate = PTHREAD_MUTEX_INITIALIZER};
+    if (!runner->threads || sem_init(&runner->started, 0, 0) < 0 ||
+        sem_init(&runner->stopped, 0, 0) < 0 || signal(KICK, on_kick) == SIG_ERR)
         return err_sys(err, "prepare the vCPUs' threads");
     pthread_mutex_lock(&runner->gate);
     pthread_attr_init(&attributes);
@@ -105,10 +122,11 @@ void runner_go(struct runner *runner)
 
 void runner_stop(struct runner *runner)
 {
+    await_all(runner, &runner->started);
+    pthread_mutex_lock(&runner->gate);
     for (unsigned id = 0; id < runner->vm->cpus; id++) {
         __atomic_store_n(&runner->vm->vcpus[id].run->immediate_exit, 1, __ATOMIC_SEQ_CST);
         pthread_kill(runner->threads[id].id, KICK);
     }
-    for (unsigned id = 0; id < runner->vm->cpus; id++)
-        pthread_join(runner->threads[id].id, NULL);
+    await_all(runner, &runner->stopped);
 }

@@ -3,6 +3,7 @@
  *     cloche-vmm probe                      times the host's KVM; see probe.h
  *     cloche-vmm boot MIB CPUS ARGUMENTS    starts a kernel with that command line
  *     cloche-vmm restore                    continues a snapshot
+ *     cloche-vmm resume                     the same, for one that has no working set
  *     cloche-vmm record                     the same, noting which pages the guest touches
  *
  * The monitor opens no file. All that it needs is among its descriptors.
@@ -26,13 +27,14 @@ enum monitor_fd {
     /* To restore or record. */
     MONITOR_STATE_FD = MONITOR_KERNEL_FD,
     MONITOR_MEMORY_FD,
-    MONITOR_WORKING_SET_FD, /* not to record */
+    MONITOR_WORKING_SET_FD, /* only to restore */
 };
 
-/* Each stops the guest for good. The monitor fills the empty files that come attached, answers
- * MONITOR_DONE and exits. */
+/* The monitor stops the guest, fills the empty files that come attached, answers with one of the
+ * last two, and lets the guest run again. */
 enum monitor_request {
     MONITOR_SAVE_SNAPSHOT = 1, /* the state, then the memory */
     MONITOR_SAVE_WORKING_SET,
     MONITOR_DONE,
+    MONITOR_FAILED, /* str why */
 };

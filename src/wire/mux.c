@@ -27,10 +27,15 @@ static void stream_close(struct mux_stream *stream)
     buffer_done(&stream->pending);
 }
 
-void mux_done(struct mux *mux)
+void mux_drop_all(struct mux *mux)
 {
     for (size_t i = 0; i < mux->stream_end; i++)
         stream_close(&mux->streams[i]);
+}
+
+void mux_done(struct mux *mux)
+{
+    mux_drop_all(mux);
     close_fd(&mux->fd);
     buffer_done(&mux->in);
     buffer_done(&mux->out);

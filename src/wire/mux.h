@@ -18,7 +18,7 @@
 #define MUX_HEADER_BYTES 12
 #define MUX_MAX_PAYLOAD (128 * KIB)
 #define MUX_WINDOW (512 * KIB)
-#define MUX_MAX_STREAMS 1024
+#define MUX_MAX_STREAMS 4096
 #define MUX_MAX_EXTRA_FDS 8
 
 enum mux_frame {
@@ -78,6 +78,7 @@ int mux_add_socket(struct mux *mux, int fd, uint32_t source_id, uint32_t sink_id
 const struct mux_stream *mux_find(const struct mux *mux, uint32_t id);
 /* Forgets a stream without telling the peer. */
 void mux_drop(struct mux *mux, uint32_t id);
+void mux_drop_all(struct mux *mux);
 
 /* Waits for the channel, a stream or one of `extra`, and moves what can be moved. Returns -EPIPE
  * when the peer has gone. */

@@ -18,6 +18,7 @@
 #define GUEST_USER_ID 1000
 #define SEED_DIGITS 64 /* hexadecimal */
 #define GUEST_CERTIFICATES "/etc/ssl/certs/ca-certificates.crt"
+#define GUEST_INTERPRETER "/usr/local/share/cloche/interpreter.py"
 #define GUEST_TUN_FD 3 /* where the agent finds /dev/net/tun, except on gVisor */
 #define GUEST_AGENT GUEST_TOOLS "/agent"
 #define GUEST_WORKER GUEST_TOOLS "/worker.py"
@@ -43,8 +44,8 @@ enum message_type {
      * struct guest_limits that a claim is likely to ask for. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE, /* str host name, str random seed */
-    /* struct guest_limits, u64 the date in microseconds, u32 whether any rule allows a connection,
-     * str a certificate to trust or "", list environment */
+    /* struct guest_limits, u64 the date in microseconds, u32 whether it is a session, u32 whether
+     * any rule allows a connection, str a certificate to trust or "", list environment */
     MSG_CLAIM,
 
     /* From the host, before MSG_CLAIM: goes through the motions of a task. u32 whether the warm
@@ -66,10 +67,26 @@ enum message_type {
     MSG_VERDICT,  /* from the host: u32 whether it is accepted */
     MSG_OPENED,   /* from the guest, if it was: u32 whether its two streams now exist */
     MSG_DATAGRAM, /* from the guest, which has refused one: as MSG_CONNECT */
+
+    /* From the host, in a session. Saved sessions hold an agent, so these can never change. */
+    MSG_DIAL, /* u32 enum service, u32 port; the frame's id names its two streams */
+    /* u32 whether to stop every process. The guest drops all streams, answers MSG_READY, and then
+     * sends nothing, so that it can be saved. */
+    MSG_PARK,
+    MSG_RESUME, /* str a new host name or "", str random seed, u64 the date; answered by MSG_READY
+                 */
+};
+
+enum service {
+    SERVICE_STEWARD,     /* processes and files */
+    SERVICE_INTERPRETER, /* GUEST_INTERPRETER */
+    SERVICE_PORT,        /* on the guest's loopback */
 };
 
 #define CALLS_MAX 128
-#define CONNECTIONS_MAX ((MUX_MAX_STREAMS - CALLS_MAX * LANE_COUNT) / 2)
+#define CONNECTIONS_MAX 320
+#define DIALS_MAX 1024
+#define DIAL_IDS (1U << 28)
 #define CONNECTION_IDS (63U << 23)
 
 enum connection_direction {
@@ -82,6 +99,16 @@ static inline uint32_t connection_stream(uint32_t id, enum connection_direction 
     return 1U << 31 | id << 1 | direction;
 }
 
+static inline uint32_t dial_stream(uint32_t id, enum connection_direction direction)
+{
+    return 1U << 30 | id << 1 | direction;
+}
+
+static inline bool is_dial_stream(uint32_t stream)
+{
+    return stream >> 30 == 1;
+}
+
 /* A call's body begins with two u64s: the bytes that LANE_OUT and LANE_ERR may carry. */
 enum lane {
     LANE_IN,
@@ -89,6 +116,9 @@ enum lane {
     LANE_ERR,
     LANE_COUNT,
 };
+
+_Static_assert(CALLS_MAX *LANE_COUNT + 2 * (CONNECTIONS_MAX + DIALS_MAX) <= MUX_MAX_STREAMS,
+               "too few streams");
 
 static inline uint32_t lane_stream(uint32_t call, enum lane lane)
 {

@@ -9,6 +9,7 @@ from typing import Any
 # A thread that is already running would escape the task's confinement. on_start() adds them.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import cloche_interpreter.zygote  # noqa: F401
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd

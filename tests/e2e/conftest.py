@@ -1,5 +1,6 @@
 import os
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 from harness import (
@@ -12,6 +13,7 @@ from harness import (
     wait_until,
     why_no_kvm,
 )
+from service import Service, own_home
 from world import World
 
 ENGINES = {
@@ -58,6 +60,35 @@ def kvm():
 def container():
     """For what is special to the container tier, or has nothing to do with tiers."""
     return ENGINES["container"]
+
+
+@pytest.fixture(scope="session")
+def service_home(templates):
+    """A state folder for long-lived sandboxes, so that their server meets no other test's runs."""
+    with own_home() as home:
+        yield home
+
+
+@pytest.fixture
+def serve(service_home, monkeypatch, leaves_nothing_behind):
+    """Starts a server, and points the SDKs at it. Whatever it has at the end is killed."""
+    with ExitStack() as stack:
+
+        def start(cloche, *flags):
+            return stack.enter_context(Service(cloche, service_home, monkeypatch, flags))
+
+        yield start
+
+
+@pytest.fixture(params=["container", "gvisor", "microvm"])
+def service(request, serve):
+    return serve(engine(request.param))
+
+
+@pytest.fixture(params=["gvisor", "microvm"])
+def saving_service(request, serve):
+    """On the tiers that can save memory."""
+    return serve(engine(request.param))
 
 
 @pytest.fixture(scope="session")

@@ -162,8 +162,11 @@ def wait_until(condition, what, seconds=PATIENCE):
     return value
 
 
-def children_of(pid):
-    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+def children_of(pid, named=None):
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [
+        int(c) for c in children if not named or Path(f"/proc/{c}/comm").read_text() == f"{named}\n"
+    ]
 
 
 def sandbox_cgroups():
@@ -184,7 +187,7 @@ def sandbox_processes():
             )
             name, uid = status["Name"].strip(), int(status["Uid"].split()[0])
             if "zombie" not in status["State"] and (
-                name in ("cloche-keeper", "cloche-secrets") or uid >= FIRST_JAIL_ID
+                name in ("cloche-keeper", "cloche-secrets", "cloche-api") or uid >= FIRST_JAIL_ID
             ):
                 found.append(f"{entry.name} {name}")
     return found

@@ -2,11 +2,9 @@
 
 import importlib.util
 import json
-import os
 import re
 import shutil
 import subprocess
-import tempfile
 import zipfile
 from hashlib import sha256
 from pathlib import Path
@@ -98,38 +96,32 @@ def test_apt_install(cloche, world):
 
 
 def test_node(cloche, world):
-    if cloche.engine == "emulated":
-        pytest.skip("copying Node into an emulated guest takes most of a minute")
-    flags, node = portable(third_party("node"))
     source = """Promise.all([
         fetch("https://files.test/", {headers: {authorization: "Bearer " + process.env.KEY}}),
         fetch("http://six.test/")
     ].map(async answer => (await answer).text())).then(texts => console.log(texts.join("")))"""
     result = world.host(cloche).sh(
-        f"{node} -e '{source}'", *flags, *SECRET, "--allow=six.test", env={"KEY": "sesame"}
+        f"node -e '{source}'",
+        "--template=python",
+        *SECRET,
+        "--allow=six.test",
+        env={"KEY": "sesame"},
     )
     assert output_of(result) == "hello\nhello\n\n"
     assert "Bearer sesame" in [request.headers["Authorization"] for request in world.requests]
 
 
 @pytest.fixture(scope="module")
-def postgres(shared_world):
-    program, nobody = third_party("postgres"), 65534
-    with tempfile.TemporaryDirectory() as top:
-        # Its user may not be allowed through the folders above the installation.
-        data, view = Path(top, "data"), Path(top, "programs")
-        view.mkdir()
-        os.chown(top, nobody, nobody)
-        script = f"""mount --bind {program.parents[1]} {view}; cd {top}
-        exec setpriv --reuid={nobody} --regid={nobody} --clear-groups sh -ec '
-            {view}/bin/initdb --no-sync -A trust -U test {data}
-            echo "host all all all trust" >> {data}/pg_hba.conf
-            exec {view}/bin/postgres -D {data} -h "*" -k ""'"""
-        with shared_world.running(
-            "unshare", "--mount", "--pid", "--kill-child", "sh", "-ec", script
-        ):
-            wait_until(lambda: shared_world.listens(5432), "PostgreSQL")
-            yield
+def postgres(shared_world, tmp_path_factory):
+    programs, data = third_party("postgres").parent, tmp_path_factory.mktemp("postgres")
+    script = f"""{programs}/initdb --no-sync -A trust -U test {data}
+        echo "host all all all trust" >> {data}/pg_hba.conf
+        exec {programs}/postgres -D {data} -h '*' -k '' -c dynamic_shared_memory_type=mmap"""
+    # It refuses to run as root.
+    apart = ["unshare", "--map-user=1", "--map-group=1", "--ipc", "--pid", "--kill-child"]
+    with shared_world.running(*apart, "sh", "-ec", script):
+        wait_until(lambda: shared_world.listens(5432), "PostgreSQL")
+        yield
 
 
 def test_postgresql(cloche, world, postgres):

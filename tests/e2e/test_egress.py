@@ -264,25 +264,13 @@ def test_denials_are_bounded(container, world):
     assert (len(result["denied"]), result["denied_unlisted"]) == (100, 50)
 
 
-def proxy_of(client):
-    (keeper,) = [
-        p
-        for p in children_of(client.pid)
-        if Path(f"/proc/{p}/comm").read_text() == "cloche-keeper\n"
-    ]
-    (proxy,) = [
-        p for p in children_of(keeper) if Path(f"/proc/{p}/comm").read_text() == "cloche-proxy\n"
-    ]
-    return proxy
-
-
 def test_proxy_is_confined_and_its_death_closes_the_network(cloche, world):
     script = STATUS + "status http://api.test; echo; read; status http://api.test; true"
     with world.host(cloche).start(
         "--allow=api.test", "--", "bash", "-c", script, stdin=-1
     ) as client:
         assert client.stdout.readline() == b"200 \n"
-        proxy = proxy_of(client)
+        (proxy,) = children_of(children_of(client.pid)[0], "cloche-proxy")
         status = dict(
             line.split(":\t")
             for line in Path(f"/proc/{proxy}/status").read_text().splitlines()

@@ -89,7 +89,7 @@ def test_task_outlives_a_killed_server(cloche):
 
 def test_pooled_sandbox_that_dies_is_replaced(cloche):
     with cloche.serve("base=1") as server:
-        (keeper,) = children_of(server.pid)
+        (keeper,) = children_of(server.pid, "cloche-keeper")
         os.kill(keeper, signal.SIGKILL)
         assert output_of(cloche.sh("echo fine")) == "fine\n"
         cloche.wait_for_full_pools()

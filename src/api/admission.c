@@ -1,0 +1,79 @@
+#include "api/admission.h"
+
+#include "api/db.h"
+#include "base/io.h"
+#include "base/units.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+
+#define SAVED_PER_OWNER 1000
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static json_t *starting_by_owner;
+static uint64_t starting;
+
+static void count_start(const char *owner, int change)
+{
+    starting_by_owner = starting_by_owner ?: json_object();
+    json_object_set_new(starting_by_owner, owner,
+                        json_integer(json_get_int(starting_by_owner, owner) + change));
+    starting += (uint64_t)(int64_t)change;
+}
+
+static int check(const char *owner, struct error *err)
+{
+    uint64_t quota =
+        db_count("SELECT max_sandboxes FROM owners WHERE name = ?", json_pack("[s]", owner));
+    uint64_t own = db_count("SELECT count(*) FROM sandboxes WHERE owner = ? AND state = 'running'",
+                            json_pack("[s]", owner));
+    uint64_t all = db_count("SELECT count(*) FROM sandboxes WHERE state = 'running'", json_array());
+    uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+
+    if (own + (uint64_t)json_get_int(starting_by_owner, owner) >= quota)
+        return err_set(err, -EAGAIN,
+                       "this key's quota is %" PRIu64 " running sandboxes; kill or pause one",
+                       quota);
+    if (all + starting >= api.max_sandboxes)
+        return err_set(err, -EAGAIN,
+                       "the server has its --max-sandboxes of %" PRIu64
+                       " running; kill or pause one",
+                       api.max_sandboxes);
+    if (free_bytes < api.min_free_bytes)
+        return err_set(
+            err, -EAGAIN,
+            "the host is short of memory: it has %s free, and the server's --min-free-memory is %s",
+            format_size(free_bytes / MIB * MIB).text, format_size(api.min_free_bytes).text);
+    return 0;
+}
+
+int admission_enter(struct place *place, const char *owner, struct error *err)
+{
+    pthread_mutex_lock(&lock);
+    int r = check(owner, err);
+    if (r == 0) {
+        count_start(owner, 1);
+        snprintf(place->owner, sizeof(place->owner), "%s", owner);
+    }
+    pthread_mutex_unlock(&lock);
+    return r;
+}
+
+void admission_leave(struct place *place)
+{
+    pthread_mutex_lock(&lock);
+    if (*place->owner)
+        count_start(place->owner, -1);
+    pthread_mutex_unlock(&lock);
+}
+
+int admission_check_saved(const char *owner, struct error *err)
+{
+    if (db_count(
+            "SELECT (SELECT count(*) FROM sandboxes WHERE owner = ?1 AND state = 'paused') + (SELECT count(*) FROM snapshots WHERE owner = ?1)",
+            json_pack("[s]", owner)) >= SAVED_PER_OWNER)
+        return err_set(err, -EAGAIN,
+                       "a key may have %d paused sandboxes and snapshots; delete some",
+                       SAVED_PER_OWNER);
+    return 0;
+}

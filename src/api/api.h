@@ -1,0 +1,47 @@
+/* What the parts of cloche-api share: its settings, and one client's connection. docs/api.md has
+ * the routes. A handler fails with an errno, which picks the HTTP status. */
+#pragma once
+
+#include "base/json.h"
+#include "base/paths.h"
+#include "http/link.h"
+
+#include <stdatomic.h>
+
+#define ENVD_PORT 49983
+#define INTERPRETER_PORT 49999
+#define ID_DIGITS 20
+#define OWNER_MAX 63
+#define DEFAULT_OWNER "default"
+
+struct api {
+    struct home home;
+    const char *engine;
+    const char *domain;
+    const char *default_policy; /* for a sandbox that asks for no network */
+    uint64_t max_sandboxes;
+    uint64_t min_free_bytes;
+    char address[64]; /* for clients on this host; empty if there is only the Unix socket */
+    unsigned port;
+    atomic_uint connections;
+};
+
+/* Set before the first thread starts. */
+extern struct api api;
+
+struct client {
+    struct http_link link;
+    bool is_operator; /* it came through the Unix socket */
+
+    /* Of the present request to the control plane. */
+    char owner[OWNER_MAX + 1];
+    bool sees_all;
+    char id[128]; /* from its path */
+    json_t *body;
+
+    /* The latest connection into a sandbox, kept for the next request. */
+    struct http_link guest;
+    char guest_key[64];
+};
+
+typedef int (*handler_fn)(struct client *client, struct error *err);

@@ -1,0 +1,136 @@
+#include "api/control.h"
+
+#include "api/keys.h"
+#include "api/lists.h"
+#include "api/samples.h"
+#include "api/sandboxes.h"
+#include "api/snapshots.h"
+#include "api/telemetry.h"
+#include "base/encoding.h"
+
+#include <strings.h>
+
+#define BODY_MAX_BYTES MIB
+#define NESTING_MAX 16
+
+static int report_health(struct client *client, struct error *err)
+{
+    (void)err;
+    http_link_answer(&client->link, 200, json_pack("{s:s}", "status", "ok"), "");
+    return 0;
+}
+
+static const struct route {
+    const char *method;
+    const char *path; /* * is one segment, which becomes the client's `id` */
+    handler_fn handle;
+    enum {
+        FOR_KEYS,
+        FOR_ANYONE,
+        FOR_OPERATOR
+    } audience;
+} routes[] = {
+    {"POST", "/v2/sandboxes", sandboxes_create, FOR_KEYS},
+    {"POST", "/sandboxes", sandboxes_create, FOR_KEYS},
+    {"GET", "/v2/sandboxes", lists_sandboxes, FOR_KEYS},
+    {"GET", "/sandboxes", lists_running, FOR_KEYS},
+    {"GET", "/sandboxes/*", sandboxes_get, FOR_KEYS},
+    {"DELETE", "/sandboxes/*", sandboxes_kill, FOR_KEYS},
+    {"POST", "/v2/sandboxes/*/connect", sandboxes_connect, FOR_KEYS},
+    {"POST", "/sandboxes/*/connect", sandboxes_connect, FOR_KEYS},
+    {"POST", "/sandboxes/*/timeout", sandboxes_set_timeout, FOR_KEYS},
+    {"POST", "/sandboxes/*/pause", sandboxes_pause, FOR_KEYS},
+    {"PUT", "/sandboxes/*/paused-retention", sandboxes_set_retention, FOR_KEYS},
+    {"POST", "/sandboxes/*/fork", sandboxes_fork, FOR_KEYS},
+    {"PUT", "/sandboxes/*/network", sandboxes_set_network, FOR_KEYS},
+    {"GET", "/sandboxes/*/metrics", samples_get, FOR_KEYS},
+    {"POST", "/sandboxes/*/snapshots", snapshots_create, FOR_KEYS},
+    {"GET", "/snapshots", lists_snapshots, FOR_KEYS},
+    {"DELETE", "/templates/*", snapshots_delete, FOR_KEYS},
+    {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_KEYS},
+    {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_KEYS},
+    {"POST", "/cloche/v1/keys", keys_create, FOR_OPERATOR},
+    {"GET", "/cloche/v1/keys", keys_list, FOR_OPERATOR},
+    {"DELETE", "/cloche/v1/keys/*", keys_revoke, FOR_OPERATOR},
+    {"GET", "/healthz", report_health, FOR_ANYONE},
+    {"GET", "/metrics", telemetry_metrics, FOR_ANYONE},
+};
+
+static bool matches(const char *pattern, const char *target, struct client *client)
+{
+    const char *star = strchr(pattern, '*');
+    AUTO_BUFFER struct buffer id = {0};
+
+    if (!star)
+        return http_path_is(target, pattern);
+    if (strncmp(pattern, target, (size_t)(star - pattern)) != 0)
+        return false;
+    target += star - pattern;
+    size_t len = strcspn(target, "/?");
+    percent_take(&id, target, len, false);
+    snprintf(client->id, sizeof(client->id), "%s", buffer_text(&id) ?: "");
+    return len > 0 && http_path_is(target + len, star + 1);
+}
+
+/* Before it is parsed, which is by recursion. */
+static bool is_shallow(const char *text)
+{
+    int depth = 0;
+
+    for (bool quoted = false; *text && depth <= NESTING_MAX; text++) {
+        quoted ^= *text == '"';
+        if (quoted)
+            text += *text == '\\' && text[1];
+        else
+            depth += (*text == '[' || *text == '{') - (*text == ']' || *text == '}');
+    }
+    return depth <= NESTING_MAX;
+}
+
+static int read_body(struct client *client, json_t **ret_body, struct error *err)
+{
+    const char *type = http_get(&client->link.reader.head, "Content-Type") ?: "";
+    AUTO_BUFFER struct buffer text = {0};
+    json_error_t problem;
+
+    int r = http_link_read_all(&client->link, &text, BODY_MAX_BYTES);
+    if (r == -EFBIG)
+        return err_set(err, r, "a request's body may have at most %d MiB",
+                       (int)(BODY_MAX_BYTES / MIB));
+    if (r < 0 || !buffer_text(&text))
+        return err_set(err, -EINVAL, "the request was cut short");
+    if (text.len > 0 && strncasecmp(type, "application/json", strlen("application/json")) != 0)
+        return err_set(err, -EMEDIUMTYPE, "the Content-Type must be application/json");
+    if (!is_shallow((char *)text.data))
+        return err_set(err, -EFBIG, "JSON may be nested at most %d deep", NESTING_MAX);
+    *ret_body = text.len ? json_loadb((char *)text.data, text.len, JSON_REJECT_DUPLICATES, &problem)
+                         : json_object();
+    if (!json_is_object(*ret_body))
+        return err_set(err, -EINVAL, "the body must be a JSON object%s%s", *ret_body ? "" : ": ",
+                       *ret_body ? "" : problem.text);
+    return 0;
+}
+
+int control_serve(struct client *client, struct error *err)
+{
+    const struct http_head *request = &client->link.reader.head;
+    const struct route *route = routes, *end = routes + ARRAY_LEN(routes);
+    json_auto_t *body = NULL;
+
+    while (route < end && !(str_equal(route->method, request->method) &&
+                            matches(route->path, request->text, client)))
+        route++;
+    int r = route < end && route->audience == FOR_ANYONE ? 0 : keys_authenticate(client, err);
+    if (r == 0 && route == end)
+        return err_set(
+            err, -ENOSYS,
+            "Cloche does not serve %s %.*s; it has no template builds, volumes, secrets or logs over HTTP",
+            request->method, (int)MIN(strcspn(request->text, "?"), 200), request->text);
+    if (r == 0 && route->audience == FOR_OPERATOR && !client->sees_all)
+        return err_set(err, -EPERM,
+                       "keys are managed only on the server's host, with 'cloche key'");
+    if (r == 0)
+        r = read_body(client, &body, err);
+    client->body = body;
+    return r ?: route->handle(client, err);
+}

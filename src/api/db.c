@@ -1,0 +1,142 @@
+#include "api/db.h"
+
+#include "base/io.h"
+
+#include <pthread.h>
+#include <sqlite3.h>
+
+/* Each takes the database from the version that is its index to the next. Never edit one. */
+static const char *const migrations[] = {
+    "CREATE TABLE owners (name TEXT PRIMARY KEY, max_sandboxes INTEGER);"
+    "CREATE TABLE keys (hash TEXT PRIMARY KEY, owner TEXT NOT NULL REFERENCES owners ON DELETE CASCADE);"
+    "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, owner TEXT NOT NULL, state TEXT NOT NULL,"
+    "    started_ms INTEGER NOT NULL, due_ms INTEGER, doc TEXT NOT NULL);"
+    "CREATE INDEX sandboxes_by_owner ON sandboxes (owner, state);"
+    "CREATE INDEX sandboxes_by_due ON sandboxes (due_ms);"
+    "CREATE TABLE snapshots (owner TEXT NOT NULL, id TEXT NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (owner, id));"
+    "CREATE TABLE samples (sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
+    "    at_s INTEGER NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (sandbox, at_s));",
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static sqlite3 *db;
+
+static int fail(struct error *err)
+{
+    return err_set(err, -EIO, DB_FILE ": %s", sqlite3_errmsg(db));
+}
+
+static int execute(const char *sql, struct error *err)
+{
+    return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(err);
+}
+
+static int bind(sqlite3_stmt *statement, int place, const json_t *value)
+{
+    if (json_is_integer(value) || json_is_boolean(value))
+        return sqlite3_bind_int64(statement, place,
+                                  json_integer_value(value) + json_is_true(value));
+    if (json_is_string(value))
+        return sqlite3_bind_text(statement, place, json_string_value(value), -1, SQLITE_STATIC);
+    if (json_is_null(value))
+        return sqlite3_bind_null(statement, place);
+    char *text = json_dumps(value, JSON_COMPACT);
+    return text ? sqlite3_bind_text(statement, place, text, -1, free) : SQLITE_NOMEM;
+}
+
+static json_t *first_column(sqlite3_stmt *statement)
+{
+    if (sqlite3_column_type(statement, 0) == SQLITE_INTEGER)
+        return json_integer(sqlite3_column_int64(statement, 0));
+    const char *text = (const char *)sqlite3_column_text(statement, 0);
+    return !text                                                 ? json_null()
+           : str_equal(sqlite3_column_name(statement, 0), "doc") ? json_loads(text, 0, NULL)
+                                                                 : json_string(text);
+}
+
+static int run_locked(const char *sql, json_t *parameters, json_t *rows, struct error *err)
+{
+    json_auto_t *owned = parameters;
+    sqlite3_stmt *statement = NULL;
+
+    if (!owned)
+        return err_set(err, -EINVAL, "the request holds text that is not UTF-8");
+    int status = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
+    for (size_t i = 0; status == SQLITE_OK && i < json_array_size(owned); i++)
+        status = bind(statement, (int)i + 1, json_array_get(owned, i));
+    while ((status == SQLITE_OK || status == SQLITE_ROW) &&
+           (status = sqlite3_step(statement)) == SQLITE_ROW) {
+        if (rows && json_array_append_new(rows, first_column(statement)) < 0)
+            status = SQLITE_CORRUPT;
+    }
+    int r = status == SQLITE_DONE ? 0 : fail(err);
+    sqlite3_finalize(statement);
+    return r;
+}
+
+int db_run(const char *sql, json_t *parameters, json_t **ret_rows, struct error *err)
+{
+    if (ret_rows)
+        *ret_rows = json_array();
+    pthread_mutex_lock(&lock);
+    int r = run_locked(sql, parameters, ret_rows ? *ret_rows : NULL, err);
+    pthread_mutex_unlock(&lock);
+    return r;
+}
+
+int db_run_durably(const char *sql, json_t *parameters, struct error *err)
+{
+    json_auto_t *owned = parameters;
+    struct error ignored;
+
+    pthread_mutex_lock(&lock);
+    int r =
+        execute("PRAGMA synchronous = FULL", err) ?: run_locked(sql, json_incref(owned), NULL, err);
+    execute("PRAGMA synchronous = NORMAL", &ignored);
+    pthread_mutex_unlock(&lock);
+    return r;
+}
+
+json_t *db_get(const char *sql, json_t *parameters)
+{
+    json_auto_t *rows = NULL;
+    struct error ignored;
+
+    db_run(sql, parameters, &rows, &ignored);
+    return json_incref(json_array_get(rows, 0));
+}
+
+uint64_t db_count(const char *sql, json_t *parameters)
+{
+    json_auto_t *count = db_get(sql, parameters);
+
+    return json_is_integer(count) ? (uint64_t)json_integer_value(count) : INT64_MAX;
+}
+
+int db_open(const struct home *home, struct error *err)
+{
+    /* It holds sandboxes' tokens and variables. SQLite gives its other files the same mode. */
+    AUTO_CLOSE int fd = openat(home->fd, DB_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    json_auto_t *rows = NULL;
+    char path[PATH_MAX];
+
+    if (fd < 0 || path_format(path, "%s/" DB_FILE, home->path) < 0)
+        return err_sys(err, "open %s/" DB_FILE, home->path);
+    close_fd(&fd); /* later, that would drop SQLite's locks */
+    int r = sqlite3_open(path, &db) == SQLITE_OK
+                ? db_run("PRAGMA user_version", json_array(), &rows, err)
+                : fail(err);
+    size_t version = (size_t)json_integer_value(json_array_get(rows, 0));
+    if (r == 0 && version > ARRAY_LEN(migrations))
+        return err_set(err, -EPROTONOSUPPORT,
+                       "%s is of version %zu, from a later release of Cloche; use that release",
+                       path, version);
+    if (r == 0)
+        r = execute("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON", err);
+    for (; r == 0 && version < ARRAY_LEN(migrations); version++) {
+        char commit[64];
+        snprintf(commit, sizeof(commit), "PRAGMA user_version = %zu; COMMIT", version + 1);
+        r = execute("BEGIN", err) ?: execute(migrations[version], err) ?: execute(commit, err);
+    }
+    return r ?: execute("PRAGMA synchronous = NORMAL", err);
+}

@@ -1,0 +1,21 @@
+/* The server's records, in SQLite. One connection, which any thread may use. */
+#pragma once
+
+#include "base/json.h"
+#include "base/paths.h"
+
+#define DB_FILE "state.db"
+
+/* Creates it, or brings it up to this release's version. A later one is refused and left alone. */
+int db_open(const struct home *home, struct error *err);
+
+/* Runs one statement, and releases `parameters`, an array. `ret_rows` gets each row's first column,
+ * and may be NULL. Objects go in as JSON text, and come out of a column named "doc". */
+int db_run(const char *sql, json_t *parameters, json_t **ret_rows, struct error *err);
+/* The same, on disk when it returns. Other changes outlast the server, but maybe not the host. */
+int db_run_durably(const char *sql, json_t *parameters, struct error *err);
+
+/* The first row's first column, or NULL. */
+json_t *db_get(const char *sql, json_t *parameters);
+/* The same for a number. If it cannot be had, it is as large as can be. */
+uint64_t db_count(const char *sql, json_t *parameters);

@@ -1,0 +1,204 @@
+#include "api/inward.h"
+
+#include "api/db.h"
+#include "api/forward.h"
+#include "api/keys.h"
+#include "api/lifecycle.h"
+#include "base/clock.h"
+#include "base/encoding.h"
+#include "sandbox/session_link.h"
+#include "steward/call.h"
+
+#include <nettle/sha2.h>
+
+#define TRAFFIC_TOKEN "E2B-Traffic-Access-Token"
+#define ACCESS_TOKEN "X-Access-Token"
+
+/* The SDKs know a sandbox that has ended by these words. */
+static int not_running(const char *id, struct error *err)
+{
+    return err_set(err, -EHOSTDOWN,
+                   "The sandbox %s was not found: it is paused, has been killed, or has timed out",
+                   id);
+}
+
+static bool is_signed_by(const struct http_head *request, const char *token)
+{
+    AUTO_FREE char *signature = http_query(request->text, "signature");
+    AUTO_FREE char *expiry = http_query(request->text, "signature_expiration");
+    AUTO_FREE char *path = http_query(request->text, "path");
+    AUTO_FREE char *user = http_query(request->text, "username");
+    AUTO_BUFFER struct buffer text = {0};
+    uint8_t sum[SHA256_DIGEST_SIZE];
+    struct sha256_ctx state;
+
+    /* Authorization would name another user than the one signed for. */
+    if (!signature || !http_path_is(request->text, "/files") || http_get(request, "Authorization"))
+        return false;
+    buffer_printf(&text, "%s:%s:%s:%s%s%s", path ?: "",
+                  str_equal(request->method, "GET") ? "read" : "write", user ?: "", token,
+                  expiry ? ":" : "", expiry ?: "");
+    sha256_init(&state);
+    sha256_update(&state, text.len, text.data);
+    sha256_digest(&state, sizeof(sum), sum);
+    text.len = 0;
+    buffer_printf(&text, "v1_");
+    base64_put(&text, sum, sizeof(sum));
+    text.len -= text.len > 0; /* its padding */
+    return buffer_text(&text) && tokens_equal(signature, (char *)text.data);
+}
+
+static json_t *find_signer(const struct http_head *request)
+{
+    json_auto_t *pairs = NULL;
+    struct error ignored;
+
+    db_run("SELECT id || (doc ->> 'token') FROM sandboxes", json_array(), &pairs, &ignored);
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        const char *pair = json_string_value(json_array_get(pairs, i));
+        if (is_signed_by(request, pair + ID_DIGITS))
+            return db_get("SELECT doc FROM sandboxes WHERE id = ?",
+                          json_pack("[s#]", pair, ID_DIGITS));
+    }
+    return NULL;
+}
+
+static int authorise(const struct client *client, const json_t *record, uint16_t port,
+                     struct error *err)
+{
+    const struct http_head *request = &client->link.reader.head;
+    const char *token = http_get(request, ACCESS_TOKEN),
+               *traffic = record_text(record, "traffic_token");
+    bool has_token = tokens_equal(token ?: "", record_text(record, "token"));
+
+    if (client->is_operator)
+        return 0;
+    if (port != ENVD_PORT && *traffic &&
+        !tokens_equal(http_get(request, TRAFFIC_TOKEN) ?: "", traffic))
+        return err_set(err, -EPERM, "this sandbox takes traffic only with its " TRAFFIC_TOKEN);
+    /* The SDKs send no token for contexts, so there the sandbox's id has to do. */
+    if (has_token || (port != ENVD_PORT && port != INTERPRETER_PORT) ||
+        (port == INTERPRETER_PORT && !token && str_starts(request->text, "/contexts")))
+        return 0;
+    if (port != ENVD_PORT || !is_signed_by(request, record_text(record, "token")))
+        return err_set(err, -ENOKEY,
+                       "the sandbox's access token, or the URL's signature, is missing or wrong");
+    AUTO_FREE char *expiry = http_query(request->text, "signature_expiration");
+    return expiry && strtoll(expiry, NULL, 10) < clock_date_ms() / 1000
+               ? err_set(err, -ENOKEY, "signature is already expired")
+               : 0;
+}
+
+static int connect_guest(struct client *client, const json_t *record, uint16_t port,
+                         struct error *err)
+{
+    enum service service = port == ENVD_PORT          ? SERVICE_STEWARD
+                           : port == INTERPRETER_PORT ? SERVICE_INTERPRETER
+                                                      : SERVICE_PORT;
+    char key[sizeof(client->guest_key)];
+
+    if (!record_is_running(record))
+        return not_running(record_text(record, "id"), err);
+    snprintf(key, sizeof(key), "%s:%u", record_text(record, "live"), port);
+    if (client->guest.fd >= 0 && str_equal(key, client->guest_key) && service != SERVICE_PORT &&
+        !http_link_is_stirred(&client->guest))
+        return 0;
+    http_link_done(&client->guest);
+    int fd = session_dial(&api.home, record_text(record, "live"), service, port, err);
+    if (fd < 0)
+        return fd == -ESRCH ? not_running(record_text(record, "id"), err) : fd;
+    memcpy(client->guest_key, key, sizeof(key));
+    return http_link_init(&client->guest, fd, HTTP_RESPONSES)
+               ? 0
+               : err_set(err, -ENOMEM, "out of memory");
+}
+
+/* It may only have been in the middle of a snapshot or a rollback. */
+static int connect_patiently(struct client *client, const char *id, uint16_t port,
+                             struct error *err)
+{
+    AUTO_HOLD(hold);
+
+    hold_take(&hold, id);
+    if (!hold.record)
+        return not_running(id, err);
+    const json_t *saved = json_object_get(hold.record, "saved");
+    bool wakes = !record_is_running(hold.record) && record_flag(hold.record, "auto_resume") &&
+                 (!saved || record_flag(saved, "memory"));
+    return (wakes ? lifecycle_resume(&hold, NULL, err) : 0)
+               ?: connect_guest(client, hold.record, port, err);
+}
+
+static bool give_variables(struct http_head *request, const json_t *record)
+{
+    json_auto_t *env =
+        json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
+                  record_text(record, "id"), "E2B_TEMPLATE_ID", record_text(record, "alias"));
+    AUTO_BUFFER struct buffer encoded = {0};
+
+    json_object_update(env, json_object_get(record, "env"));
+    AUTO_FREE char *text = json_dumps(env, JSON_COMPACT);
+    base64_put(&encoded, text, strlen(text ?: ""));
+    return text && buffer_text(&encoded) &&
+           http_set(request, CALL_ENV_HEADER, (char *)encoded.data);
+}
+
+static bool mask_host(struct http_head *request, const char *mask, uint16_t port)
+{
+    const char *variable = strstr(mask, "${PORT}");
+    AUTO_BUFFER struct buffer host = {0};
+
+    if (variable)
+        buffer_printf(&host, "%.*s%u", (int)(variable - mask), mask, port);
+    buffer_printf(&host, "%s", variable ? variable + strlen("${PORT}") : mask);
+    return !*mask || (buffer_text(&host) &&
+                      http_set(request, "X-Forwarded-Host", http_get(request, "Host") ?: "") &&
+                      http_set(request, "Host", (char *)host.data));
+}
+
+/* What lets a request in is none of the guest's business. */
+static bool prepare(struct http_head *request, const json_t *record, uint16_t port)
+{
+    http_remove(request, TRAFFIC_TOKEN);
+    http_remove(request, "X-API-Key");
+    if (port != ENVD_PORT && port != INTERPRETER_PORT)
+        return mask_host(request,
+                         record_text(json_object_get(record, "network"), "maskRequestHost"), port);
+    http_remove(request, ACCESS_TOKEN);
+    return give_variables(request, record);
+}
+
+int inward_serve(struct client *client, const struct destination *destination, struct error *err)
+{
+    struct http_head *request = &client->link.reader.head;
+    json_auto_t *record = *destination->id ? record_load(destination->id) : find_signer(request);
+    const char *id = record_text(record, "id");
+    uint16_t port = destination->port;
+
+    if (!record)
+        return *destination->id ? not_running(destination->id, err)
+                                : err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
+    if (port == ENVD_PORT && http_path_is(request->text, "/health")) {
+        if (!record_is_running(record) || !session_exists(&api.home, record_text(record, "live")))
+            return not_running(id, err);
+        http_link_answer(&client->link, 204, NULL, "");
+        return 0;
+    }
+    int r = authorise(client, record, port, err);
+    if (r == 0 && port == ENVD_PORT && str_starts(request->text, "/cloche"))
+        return err_set(err, -ENOSYS, "Cloche's sandboxes do not serve this route");
+    if (r == 0 && !prepare(request, record, port))
+        return err_set(err, -EINVAL,
+                       "the request has too many headers, or maskRequestHost is not a host");
+    if (r == 0 && (r = connect_guest(client, record, port, err)) == -EHOSTDOWN)
+        r = connect_patiently(client, id, port, err);
+    if (r < 0)
+        return r;
+    if (forward(&client->link, &client->guest))
+        return 0;
+    json_auto_t *now = record_load(id);
+    if (!record_is_running(now) || !session_exists(&api.home, record_text(now, "live")))
+        return not_running(id, err);
+    return err_set(err, -EHOSTDOWN,
+                   "The sandbox is running but port is not open: nothing answered on %u", port);
+}

@@ -1,0 +1,108 @@
+#include "api/keys.h"
+
+#include "api/db.h"
+#include "api/fields.h"
+#include "base/digest.h"
+#include "base/io.h"
+
+#include <nettle/memops.h>
+
+#define KEY_PREFIX "e2b_" /* which older SDKs insist on */
+#define KEY_DIGITS 40
+#define KEYS_PER_OWNER 10000 /* after that, the oldest stop working */
+
+static struct digest_hex hash_of(const char *text)
+{
+    struct digest digest;
+
+    digest_init(&digest);
+    digest_add(&digest, text, strlen(text));
+    return digest_finish(&digest);
+}
+
+bool tokens_equal(const char *given, const char *expected)
+{
+    return *expected && strlen(given) == strlen(expected) &&
+           memeql_sec(given, expected, strlen(expected));
+}
+
+bool is_plain_name(const char *name)
+{
+    size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-_");
+
+    return len > 0 && len <= OWNER_MAX && !name[len];
+}
+
+int keys_authenticate(struct client *client, struct error *err)
+{
+    const char *key = http_get(&client->link.reader.head, "X-API-Key");
+    json_auto_t *owner =
+        key ? db_get("SELECT owner FROM keys WHERE hash = ?", json_pack("[s]", hash_of(key).text))
+            : NULL;
+
+    client->sees_all = client->is_operator && !key;
+    if (!owner && !client->sees_all)
+        return err_set(err, -ENOKEY,
+                       "the API key is missing or unknown; get one with: eval \"$(cloche env)\"");
+    snprintf(client->owner, sizeof(client->owner), "%s", json_string_value(owner) ?: DEFAULT_OWNER);
+    return 0;
+}
+
+int keys_create(struct client *client, struct error *err)
+{
+    static const struct field fields[] = {
+        {"owner", JSON_STRING}, {"maxSandboxes", JSON_INTEGER}, {0}};
+    const char *owner = json_get_text(client->body, "owner", DEFAULT_OWNER);
+    char key[sizeof(KEY_PREFIX) + KEY_DIGITS] = KEY_PREFIX;
+
+    int r = fields_check(client->body, fields, "", err);
+    if (r == 0 && !is_plain_name(owner))
+        return err_set(err, -EINVAL,
+                       "an owner's name has up to %d lower-case letters, digits, - and _",
+                       OWNER_MAX);
+    if (r == 0 && random_hex(key + strlen(KEY_PREFIX), KEY_DIGITS + 1) < 0)
+        return err_sys(err, "draw a key");
+    if (r == 0)
+        r = db_run(
+            "INSERT INTO owners VALUES (?1, ?2) ON CONFLICT DO UPDATE SET max_sandboxes = ifnull(?2, max_sandboxes)",
+            json_pack("[s, O?]", owner, json_object_get(client->body, "maxSandboxes")), NULL, err);
+    if (r == 0)
+        r = db_run(
+            "DELETE FROM keys WHERE rowid IN (SELECT rowid FROM keys WHERE owner = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+            json_pack("[s, i]", owner, KEYS_PER_OWNER - 1), NULL, err);
+    if (r == 0)
+        r = db_run_durably("INSERT INTO keys VALUES (?, ?)",
+                           json_pack("[s, s]", hash_of(key).text, owner), err);
+    if (r == 0)
+        http_link_answer(
+            &client->link, 201,
+            json_pack("{s:s, s:s, s:o, s:s}", "key", key, "owner", owner, "url",
+                      *api.address ? json_sprintf("http://%s", api.address) : json_null(), "domain",
+                      api.domain),
+            "");
+    return r;
+}
+
+int keys_list(struct client *client, struct error *err)
+{
+    json_auto_t *owners = NULL;
+
+    int r =
+        db_run("SELECT json_object('owner', name, 'maxSandboxes', max_sandboxes, 'keys', "
+               "(SELECT count(*) FROM keys WHERE owner = name)) AS doc FROM owners ORDER BY name",
+               json_array(), &owners, err);
+    if (r == 0)
+        http_link_answer(&client->link, 200, json_incref(owners), "");
+    return r;
+}
+
+int keys_revoke(struct client *client, struct error *err)
+{
+    if (db_count("SELECT count(*) FROM owners WHERE name = ?", json_pack("[s]", client->id)) != 1)
+        return err_set(err, -ENOENT, "there is no owner '%s'; 'cloche key ls' lists them",
+                       client->id);
+    int r = db_run_durably("DELETE FROM owners WHERE name = ?", json_pack("[s]", client->id), err);
+    if (r == 0)
+        http_link_answer(&client->link, 204, NULL, "");
+    return r;
+}

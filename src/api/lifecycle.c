@@ -1,0 +1,210 @@
+#include "api/lifecycle.h"
+
+#include "api/admission.h"
+#include "api/saved.h"
+#include "api/settings.h"
+#include "api/telemetry.h"
+#include "base/clock.h"
+#include "base/io.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/session_link.h"
+
+#define TOKEN_DIGITS 48
+
+static int set_random(json_t *record, const char *key, size_t digits, struct error *err)
+{
+    char text[TOKEN_DIGITS + 1];
+
+    if (random_hex(text, digits + 1) < 0 || json_object_set_new(record, key, json_string(text)) < 0)
+        return err_sys(err, "draw a random name");
+    return 0;
+}
+
+static int ask(const json_t *record, enum session_request request, struct error *err)
+{
+    return session_ask(&api.home, record_text(record, "live"), request, NULL, NULL, err);
+}
+
+static void end_session(const json_t *record)
+{
+    if (*record_text(record, "live"))
+        session_end(&api.home, record_text(record, "live"));
+}
+
+static int open_session(json_t *record, bool is_clone, struct error *err)
+{
+    const json_t *limits = json_object_get(record, "limits"),
+                 *saved = json_object_get(record, "saved");
+    bool has_memory = record_flag(saved, "memory");
+    AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
+    struct sandbox_spec spec = {
+        .template = record_text(record, "template"),
+        .limits = {(uint64_t)json_get_int(limits, "memory"),
+                   (uint64_t)json_get_int(limits, "cpu_milli"),
+                   (uint64_t)json_get_int(limits, "pids"), (uint64_t)json_get_int(limits, "disk"),
+                   .writable = true},
+        .image = saved ? record_text(record, "image") : NULL,
+        .saved = has_memory ? record_text(saved, "folder") : NULL,
+        .kit = has_memory ? record_text(record, "kit") : NULL,
+        .policy = record_text(record, "policy"),
+        .public_only = record_flag(record, "public_only"),
+        .session = record_text(record, "live"),
+        .is_clone = is_clone,
+    };
+
+    int r = limits_check(&spec.limits, err)
+                ?: tier_find_engine(record_text(record, "engine"), &spec.tier, err);
+    if (r < 0)
+        return r;
+    r = sandbox_open(&sandbox, &api.home, &spec, err);
+    if (r < 0) /* only these can be the client's doing */
+        return r == -EPERM || r == -EAGAIN ? r : r == -EBUSY || r == -ENOMEM ? -EINVAL : -EIO;
+    json_object_update_new(
+        record, json_pack("{s:s, s:s}", "image", sandbox.image.text, "kit", sandbox.kit.text));
+    return saved && !has_memory ? saved_restore_files(record, err) : 0;
+}
+
+/* Starts a session for `record`, and stores it as running. Its time counts from then. */
+static int start(json_t *record, bool is_clone, struct error *err)
+{
+    int64_t began_ms = clock_date_ms();
+
+    int r = set_random(record, "live", SESSION_NAME_DIGITS, err);
+    if (r < 0)
+        return r;
+    r = open_session(record, is_clone, err);
+    json_object_del(record, "saved");
+    json_object_update_new(record,
+                           json_pack("{s:s, s:I}", "state", "running", "end_ms",
+                                     json_get_int(record, "end_ms") + clock_date_ms() - began_ms));
+    if (r == 0)
+        r = record_store(record, false, err);
+    if (r < 0)
+        end_session(record);
+    return r;
+}
+
+int lifecycle_create(json_t *record, struct error *err)
+{
+    AUTO_PLACE(place);
+    AUTO_HOLD(hold);
+
+    json_object_del(record, "traffic_token");
+    json_object_set_new(record, "started_ms", json_integer(clock_date_ms()));
+    int r =
+        set_random(record, "id", ID_DIGITS, err) ?: set_random(record, "token", TOKEN_DIGITS, err);
+    if (r == 0 &&
+        json_is_false(json_object_get(json_object_get(record, "network"), "allowPublicTraffic")))
+        r = set_random(record, "traffic_token", TOKEN_DIGITS, err);
+    hold_take(&hold, record_text(record, "id"));
+    if (r == 0)
+        r = admission_enter(&place, record_text(record, "owner"), err) ?: start(record, true, err);
+    if (r == 0)
+        telemetry_event(EVENT_CREATED, record, NULL);
+    return r;
+}
+
+int lifecycle_kill(const json_t *record, struct error *err)
+{
+    int r = record_delete(record, err);
+
+    if (r == 0) {
+        end_session(record);
+        saved_remove(record);
+    }
+    return r;
+}
+
+bool lifecycle_saves_memory(const json_t *record)
+{
+    const struct tier *tier = NULL;
+    struct error ignored;
+
+    return tier_find_engine(record_text(record, "engine"), &tier, &ignored) == 0 && tier->save;
+}
+
+static void replace(struct hold *hold, json_t *record, enum event event)
+{
+    json_decref(hold->record);
+    hold->record = json_incref(record);
+    telemetry_event(event, record, NULL);
+}
+
+int lifecycle_pause(struct hold *hold, bool memory, struct error *err)
+{
+    json_auto_t *paused = json_deep_copy(hold->record);
+    bool freezes = memory && !lifecycle_saves_memory(paused);
+    struct error ignored;
+
+    int r = admission_check_saved(record_text(paused, "owner"), err)
+                ?: freezes ? ask(paused, SESSION_FREEZE, err)
+                           : saved_create(paused, memory, true, err);
+    if (r < 0)
+        return r;
+    if (!freezes)
+        json_object_del(paused, "live");
+    json_object_update_new(paused, json_pack("{s:s, s:I, s:I}", "state", "paused", "paused_ms",
+                                             (json_int_t)clock_date_ms(), "end_ms",
+                                             (json_int_t)clock_date_ms()));
+    r = record_store(paused, true, err);
+    if (r < 0) {
+        ask(hold->record, SESSION_RESUME, &ignored);
+        saved_remove(paused);
+        return r;
+    }
+    if (!freezes)
+        end_session(hold->record);
+    replace(hold, paused, EVENT_PAUSED);
+    return 0;
+}
+
+int lifecycle_resume(struct hold *hold, const json_t *body, struct error *err)
+{
+    json_auto_t *resumed = json_deep_copy(hold->record);
+    AUTO_PLACE(place);
+
+    json_object_update_new(resumed, json_pack("{s:s, s:I}", "state", "running", "started_ms",
+                                              (json_int_t)clock_date_ms()));
+    int r = settings_set_timeout(body, resumed, err)
+                ?: admission_enter(&place, record_text(resumed, "owner"), err);
+    if (r == 0 && json_object_get(resumed, "saved"))
+        r = start(resumed, false, err);
+    else if (r == 0)
+        r = ask(resumed, SESSION_RESUME, err) ?: record_store(resumed, false, err);
+    if (r < 0)
+        return r;
+    saved_remove(hold->record);
+    replace(hold, resumed, EVENT_RESUMED);
+    return 0;
+}
+
+int lifecycle_capture(const json_t *record, bool memory, bool durably, json_t **ret_copy,
+                      struct error *err)
+{
+    if (!record_is_running(record))
+        return err_set(err, -EBUSY, "the sandbox is paused; resume it first");
+    *ret_copy = json_deep_copy(record);
+    int r = saved_create(*ret_copy, memory, durably, err);
+    if (r == 0 && (r = ask(record, SESSION_RESUME, err)) < 0)
+        saved_remove(*ret_copy);
+    json_object_del(*ret_copy, "live");
+    json_object_del(*ret_copy, "idempotency");
+    return r;
+}
+
+int lifecycle_roll_back(struct hold *hold, const json_t *snapshot, struct error *err)
+{
+    static const char *const taken[] = {"template", "image", "engine", "kit", "limits", "saved"};
+    json_auto_t *earlier = json_deep_copy(hold->record);
+
+    if (!record_is_running(earlier))
+        return err_set(err, -EBUSY, "the sandbox is paused; resume it first");
+    for (size_t i = 0; i < ARRAY_LEN(taken); i++)
+        json_object_set_new(earlier, taken[i], json_deep_copy(json_object_get(snapshot, taken[i])));
+    int r = start(earlier, true, err);
+    if (r < 0)
+        return r;
+    end_session(hold->record);
+    replace(hold, earlier, EVENT_ROLLED_BACK);
+    return 0;
+}

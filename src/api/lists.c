@@ -1,0 +1,181 @@
+#include "api/lists.h"
+
+#include "api/db.h"
+#include "api/record.h"
+#include "api/views.h"
+#include "base/clock.h"
+#include "base/encoding.h"
+#include "base/units.h"
+#include "sandbox/session_link.h"
+
+#include <inttypes.h>
+
+#define PAGE_MAX 100
+
+/* Records are in order of their start and then their id, so a page's last one says where the next
+ * begins. */
+struct page {
+    uint64_t limit;
+    bool ascending;
+    json_int_t after_ms;
+    char after_id[OWNER_MAX + 1];
+};
+
+struct filter {
+    char *states, *template;
+    int64_t started_after_ms;
+    json_t *metadata;
+};
+
+static void filter_done(struct filter *filter)
+{
+    free(filter->states);
+    free(filter->template);
+    json_decref(filter->metadata);
+}
+
+static int read_page(const char *target, struct page *page, struct error *err)
+{
+    AUTO_FREE char *limit = http_query(target, "limit");
+    AUTO_FREE char *order = http_query(target, "order");
+    AUTO_FREE char *token = http_query(target, "nextToken");
+    char *id = "_";
+
+    *page = (struct page){PAGE_MAX, order && str_equal(order, "asc"), 0, ""};
+    page->after_ms = token ? strtoll(token, &id, 10) : page->ascending ? 0 : INT64_MAX;
+    if (*id != '_')
+        return err_set(err, -EINVAL, "nextToken is not one that this server gave");
+    snprintf(page->after_id, sizeof(page->after_id), "%s", id + 1);
+    if (limit && (parse_count(limit, &page->limit, err) < 0 || page->limit == 0))
+        return err_set(err, -EINVAL, "limit must be a number from 1 up");
+    page->limit = MIN(page->limit, PAGE_MAX);
+    return order && !page->ascending && !str_equal(order, "desc")
+               ? err_set(err, -EINVAL, "order must be asc or desc")
+               : 0;
+}
+
+/* The SDKs encode each key and value twice more than the query does. */
+static json_t *decode_twice(const char *text, size_t len)
+{
+    AUTO_BUFFER struct buffer once = {0};
+    AUTO_BUFFER struct buffer twice = {0};
+
+    percent_take(&once, text, len, true);
+    percent_take(&twice, (char *)once.data, once.len, false);
+    return json_text(buffer_text(&twice) ?: "");
+}
+
+static int read_filter(const char *target, struct filter *filter, struct error *err)
+{
+    AUTO_FREE char *metadata = http_query(target, "metadata");
+    AUTO_FREE char *after = http_query(target, "startedAfter");
+    AUTO_BUFFER struct buffer states = {0};
+
+    /* It comes with commas, or several times over. */
+    for (const char *next = strchr(target, '?'); next; next = strchr(next + 1, '&')) {
+        if (str_starts(next + 1, "state="))
+            percent_take(&states, next + 1, strcspn(next + 1, "&"), false);
+    }
+    *filter = (struct filter){states.len ? strdup(buffer_text(&states) ?: "") : NULL,
+                              http_query(target, "template"), 0, json_object()};
+    for (char *rest = metadata, *pair; (pair = strsep(&rest, "&"));) {
+        const char *equals = strchr(pair, '=');
+        if (*pair && !equals)
+            return err_set(err, -EINVAL, "metadata must be like key=value&key=value");
+        json_auto_t *key = equals ? decode_twice(pair, (size_t)(equals - pair)) : NULL;
+        if (key)
+            json_object_set_new(filter->metadata, json_string_value(key),
+                                decode_twice(equals + 1, strlen(equals + 1)));
+    }
+    return after && !clock_parse(after, &filter->started_after_ms)
+               ? err_set(err, -EINVAL, "startedAfter must be like 2030-01-31T12:00:00Z")
+               : 0;
+}
+
+static bool passes(const struct filter *filter, const json_t *record)
+{
+    const char *key, *live = record_text(record, "live");
+    json_t *value;
+
+    json_object_foreach (filter->metadata, key, value) {
+        if (!json_equal(value, json_object_get(json_object_get(record, "metadata"), key)))
+            return false;
+    }
+    return (!filter->states || strstr(filter->states, record_text(record, "state"))) &&
+           (!filter->template || str_equal(filter->template, record_text(record, "alias")) ||
+            str_equal(filter->template, record_text(record, "template"))) &&
+           json_get_int(record, "started_ms") >= filter->started_after_ms &&
+           (!*live || session_exists(&api.home, live));
+}
+
+static void send_page(struct client *client, const json_t *records, const struct filter *filter,
+                      uint64_t limit, const char *id_key, json_t *(*view)(const json_t *))
+{
+    json_t *views = json_array();
+    const json_t *last = NULL;
+    char header[200] = "";
+
+    for (size_t i = 0; i < json_array_size(records) && !*header; i++) {
+        const json_t *record = json_array_get(records, i);
+        if (filter && !passes(filter, record))
+            continue;
+        if (json_array_size(views) == limit)
+            snprintf(header, sizeof(header), "X-Next-Token: %" PRId64 "_%s\r\n",
+                     (int64_t)json_get_int(last, "started_ms"), record_text(last, id_key));
+        else
+            json_array_append_new(views, view(last = record));
+    }
+    http_link_answer(&client->link, 200, views, header);
+}
+
+static int list_sandboxes(struct client *client, bool is_older, struct error *err)
+{
+    const char *target = client->link.reader.head.text;
+    AUTO(filter_done) struct filter filter = {0};
+    json_auto_t *records = NULL;
+    struct page page;
+
+    int r = read_page(target, &page, err) ?: read_filter(target, &filter, err);
+    if (r == 0)
+        r = db_run(
+            page.ascending
+                ? "SELECT doc FROM sandboxes WHERE (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) > (?4, ?5) ORDER BY started_ms, id"
+                : "SELECT doc FROM sandboxes WHERE (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC",
+            json_pack("[b, s, b, I, s]", client->sees_all, client->owner, is_older, page.after_ms,
+                      page.after_id),
+            &records, err);
+    if (r == 0)
+        send_page(client, records, &filter, is_older ? UINT64_MAX : page.limit, "id", view_listed);
+    return r;
+}
+
+int lists_sandboxes(struct client *client, struct error *err)
+{
+    return list_sandboxes(client, false, err);
+}
+
+int lists_running(struct client *client, struct error *err)
+{
+    return list_sandboxes(client, true, err);
+}
+
+int lists_snapshots(struct client *client, struct error *err)
+{
+    const char *target = client->link.reader.head.text;
+    AUTO_FREE char *source = http_query(target, "sandboxID");
+    AUTO_FREE char *name = http_query(target, "name");
+    json_auto_t *records = NULL;
+    struct page page;
+
+    int r =
+        read_page(target, &page, err)
+            ?: db_run(
+                   "SELECT doc FROM snapshots WHERE (?1 OR owner = ?2) AND (?3 IS NULL OR doc ->> 'source' = ?3) "
+                   "AND (?4 IS NULL OR ?4 IN (id, id || ':default')) AND (doc ->> 'started_ms', id) < (?5, ?6) ORDER BY doc ->> 'started_ms' DESC, id DESC",
+                   json_pack("[b, s, s?, s?, I, s]", client->sees_all, client->owner, source, name,
+                             page.after_ms, page.after_id),
+                   &records, err);
+    if (r == 0)
+        send_page(client, records, NULL, page.limit, "name", view_snapshot);
+    return r;
+}

@@ -1,0 +1,112 @@
+#include "api/record.h"
+
+#include "api/db.h"
+#include "api/telemetry.h"
+#include "sandbox/session_link.h"
+
+#include <pthread.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
+static json_t *held; /* an object, used as a set */
+
+const char *record_text(const json_t *record, const char *key)
+{
+    return json_get_text(record, key, "");
+}
+
+bool record_flag(const json_t *record, const char *key)
+{
+    return json_is_true(json_object_get(record, key));
+}
+
+bool record_is_running(const json_t *record)
+{
+    return str_equal(record_text(record, "state"), "running");
+}
+
+int64_t record_due_ms(const json_t *record)
+{
+    int64_t retention_s = json_get_int(record, "retention_s");
+
+    if (record_is_running(record))
+        return json_get_int(record, "end_ms");
+    return retention_s ? json_get_int(record, "paused_ms") + 1000 * retention_s : 0;
+}
+
+json_t *record_load(const char *id)
+{
+    return db_get("SELECT doc FROM sandboxes WHERE id = ?", json_pack("[s]", id));
+}
+
+int record_store(json_t *record, bool durably, struct error *err)
+{
+    static const char sql[] =
+        "INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, nullif(?5, 0), ?6) ON CONFLICT (id) DO UPDATE "
+        "SET state = ?3, started_ms = ?4, due_ms = nullif(?5, 0), doc = ?6";
+    json_t *row =
+        json_pack("[s, s, s, I, I, O]", record_text(record, "id"), record_text(record, "owner"),
+                  record_text(record, "state"), json_get_int(record, "started_ms"),
+                  (json_int_t)record_due_ms(record), record);
+
+    return durably ? db_run_durably(sql, row, err) : db_run(sql, row, NULL, err);
+}
+
+int record_delete(const json_t *record, struct error *err)
+{
+    static const char sql[] = "DELETE FROM sandboxes WHERE id = ?";
+    json_t *id = json_pack("[s]", record_text(record, "id"));
+
+    return record_is_running(record) ? db_run(sql, id, NULL, err) : db_run_durably(sql, id, err);
+}
+
+void hold_take(struct hold *hold, const char *key)
+{
+    struct error ignored;
+
+    snprintf(hold->key, sizeof(hold->key), "/%s", key);
+    pthread_mutex_lock(&lock);
+    held = held ?: json_object();
+    while (json_object_get(held, hold->key))
+        pthread_cond_wait(&released, &lock);
+    json_object_set_new_nocheck(held, hold->key, json_true());
+    pthread_mutex_unlock(&lock);
+
+    hold->record = record_load(key);
+    const char *live = record_text(hold->record, "live");
+    if (*live && !session_exists(&api.home, live)) {
+        telemetry_event(EVENT_LOST, hold->record, NULL);
+        session_end(&api.home, live);
+        record_delete(hold->record, &ignored);
+        json_decref(hold->record);
+        hold->record = NULL;
+    }
+}
+
+void hold_release(struct hold *hold)
+{
+    if (!*hold->key)
+        return;
+    pthread_mutex_lock(&lock);
+    json_object_del(held, hold->key);
+    pthread_cond_broadcast(&released);
+    pthread_mutex_unlock(&lock);
+    json_decref(hold->record);
+    *hold = (struct hold){0};
+}
+
+int hold_for_client(struct hold *hold, const struct client *client, struct error *err)
+{
+    hold_take(hold, client->id);
+    if (!hold->record ||
+        !(client->sees_all || str_equal(record_text(hold->record, "owner"), client->owner)))
+        return err_set(err, -ENOENT, "the sandbox %s was not found", client->id);
+    return 0;
+}
+
+void holds_close(void)
+{
+    pthread_mutex_lock(&lock);
+    while (json_object_size(held) > 0)
+        pthread_cond_wait(&released, &lock);
+}

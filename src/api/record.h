@@ -1,0 +1,44 @@
+/* A sandbox's record, as a JSON object. It is stored, so its keys can be added to and never
+ * changed.
+ *
+ *     id, owner, state           "running" or "paused"
+ *     started_ms, end_ms         dates
+ *     alias, template, image, engine, kit, limits {memory, cpu_milli, pids, disk}
+ *     live                       its session's name, while it is running or frozen
+ *     saved {folder, memory}     in its image's folder, while it is paused and not frozen
+ *     policy, public_only        as its keeper takes them
+ *     token, traffic_token, env, metadata, network, internet, idempotency
+ *     auto_pause, auto_pause_memory, auto_resume, retention_s, paused_ms
+ *
+ * A snapshot's record is its sandbox's at the time, with `saved`, `name`, `named` and `source`.
+ */
+#pragma once
+
+#include "api/api.h"
+
+/* While it lasts, no other thread changes that sandbox. */
+struct hold {
+    char key[128];
+    json_t *record; /* NULL if there is no such sandbox */
+};
+
+#define AUTO_HOLD(name) AUTO(hold_release) struct hold name = {0}
+
+/* Waits for the key, which need not be a sandbox's. A record whose sandbox has died is removed. */
+void hold_take(struct hold *hold, const char *key);
+void hold_release(struct hold *hold);
+/* The sandbox in a request's path, if the client may see it. */
+int hold_for_client(struct hold *hold, const struct client *client, struct error *err);
+/* Waits until nothing is held, and then lets nothing be. */
+void holds_close(void);
+
+/* As it is now, or NULL. */
+json_t *record_load(const char *id);
+int record_store(json_t *record, bool durably, struct error *err);
+int record_delete(const json_t *record, struct error *err);
+
+const char *record_text(const json_t *record, const char *key); /* "" if it is absent */
+bool record_flag(const json_t *record, const char *key);
+bool record_is_running(const json_t *record);
+/* When the server must next act on it, or 0. */
+int64_t record_due_ms(const json_t *record);

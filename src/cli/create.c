@@ -1,0 +1,165 @@
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/api_client.h"
+#include "cli/commands.h"
+#include "cli/policy_options.h"
+#include "sandbox/choice.h"
+
+#define DEFAULT_TIMEOUT_S 3600
+
+enum {
+    OPT_TEMPLATE = POLICY_OPTION_COUNT,
+    OPT_ISOLATION,
+    OPT_TIMEOUT,
+    OPT_AUTO_PAUSE,
+    OPT_ENV,
+    OPT_METADATA,
+    OPT_MEMORY,
+    OPT_CPUS,
+    OPT_PIDS,
+    OPT_DISK,
+    OPT_JSON,
+};
+
+static const struct usage usage = {
+    "Usage: cloche create [options] [TEMPLATE or SNAPSHOT]\n\n"
+    "Starts a long-lived sandbox on the running server, and prints its id. It cannot have secrets.\n",
+    (const struct option_spec[]){
+        POLICY_OPTION_SPECS,
+        [OPT_TEMPLATE] = {"--template", "NAME", "A template or a snapshot (default base)"},
+        [OPT_ISOLATION] = {"--isolation", "TIER", "Default: the server's"},
+        [OPT_TIMEOUT] = {"--timeout", "TIME", "Until it is killed (default 1h)"},
+        [OPT_AUTO_PAUSE] = {"--auto-pause", NULL,
+                            "Pause it then instead, and resume it when it is used"},
+        [OPT_ENV] = {"--env", "K=V", "Set a variable for its commands; repeatable"},
+        [OPT_METADATA] = {"--metadata", "K=V", "Label it; repeatable"},
+        [OPT_MEMORY] = {"--memory", "SIZE", "Memory, with its files (default 1G)"},
+        [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default 1)"},
+        [OPT_PIDS] = {"--pids", "N", "Processes and threads (default 512)"},
+        [OPT_DISK] = {"--disk", "SIZE", "All files together (default 1G)"},
+        [OPT_JSON] = {"--json", NULL, "Print the server's answer"},
+        {0},
+    },
+    "Example:\n  id=$(cloche create python) && cloche exec $id -- python3 -V\n",
+};
+
+struct order {
+    json_t *body;
+    struct policy_options network;
+    const char *isolation;
+    bool json;
+};
+
+static void order_done(struct order *order)
+{
+    json_decref(order->body);
+    policy_options_done(&order->network);
+}
+
+static int set_limit(json_t *body, int option, const char *value, struct error *err)
+{
+    static const struct {
+        const char *key;
+        int (*parse)(const char *, uint64_t *, struct error *);
+    } limits[] = {{"memory", parse_size},
+                  {"cpu_milli", parse_milli},
+                  {"pids", parse_count},
+                  {"disk", parse_size}};
+    uint64_t number = 0;
+
+    int r = limits[option - OPT_MEMORY].parse(value, &number, err);
+    json_object_set_new(json_object_get(json_object_get(body, "cloche"), "limits"),
+                        limits[option - OPT_MEMORY].key, json_integer((json_int_t)number));
+    return r;
+}
+
+static int apply(struct order *order, int option, const char *value, struct error *err)
+{
+    uint64_t ms = 0;
+
+    switch (option) {
+    case OPT_TEMPLATE:
+        return json_object_set_new(order->body, "templateID", json_text(value));
+    case OPT_ISOLATION:
+        order->isolation = value;
+        return tier_check_name(value, err);
+    case OPT_TIMEOUT:
+        return parse_duration(value, &ms, err)
+                   ?: json_object_set_new(order->body, "timeout",
+                                          json_integer((json_int_t)howmany(ms, 1000)));
+    case OPT_AUTO_PAUSE:
+        return json_object_update_new(order->body, json_pack("{s:b, s:{s:b}}", "autoPause", true,
+                                                             "autoResume", "enabled", true));
+    case OPT_ENV:
+    case OPT_METADATA:
+        return args_add_pair(
+            json_object_get(order->body, option == OPT_ENV ? "envVars" : "metadata"), value, err);
+    case OPT_JSON:
+        order->json = true;
+        return 0;
+    default:
+        return option < POLICY_OPTION_COUNT
+                   ? policy_options_add(&order->network, option, value, err)
+                   : set_limit(order->body, option, value, err);
+    }
+}
+
+static int set_policy(const struct order *order, struct error *err)
+{
+    AUTO_POLICY struct policy policy = {0};
+    AUTO_FREE char *text = NULL;
+
+    if (!order->network.flags && !order->network.file.json)
+        return 0;
+    int r = policy_options_finish(&order->network, NULL, NULL, &policy, err)
+                ?: policy_dump(&policy, &text, err);
+    if (r == 0 && policy.secret_count > 0)
+        return err_set(err, -ENOTSUP,
+                       "a long-lived sandbox cannot have secrets; use 'cloche run' for that task");
+    return r
+               ?: json_object_set_new(json_object_get(order->body, "cloche"), "policy",
+                                      json_string(text));
+}
+
+static int set_engine(const struct order *order, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+    struct choice choice;
+
+    int r = home_open(&home, err) ?: choose_tier(&home, order->isolation, "base", &choice, err);
+    if (r == 0 && *choice.notice.text && !choice.forced)
+        say("%s", choice.notice.text);
+    return r
+               ?: json_object_set_new(json_object_get(order->body, "cloche"), "engine",
+                                      json_string(choice.tier->engine));
+}
+
+int command_create(struct args *args, struct error *err)
+{
+    AUTO(order_done)
+    struct order order = {.body =
+                              json_pack("{s:i, s:{}, s:{}, s:{s:{}}}", "timeout", DEFAULT_TIMEOUT_S,
+                                        "envVars", "metadata", "cloche", "limits")};
+    json_auto_t *answer = NULL;
+    const char *value = NULL;
+
+    while (*args->rest) {
+        int option = args_next(args, &usage, &value, err);
+        if (option == ARGS_END && json_object_get(order.body, "templateID"))
+            break;
+        if (option == ARGS_END && *args->rest)
+            json_object_set_new(order.body, "templateID", json_text(*args->rest++));
+        int r =
+            option < 0 || option == ARGS_END ? MIN(option, 0) : apply(&order, option, value, err);
+        if (r < 0)
+            return option < 0 ? r : err_wrap(err, r, "%s", usage.options[option].name);
+    }
+    int r = args_finish(args, err) ?: set_policy(&order, err) ?: order.isolation ? set_engine(&order, err) : 0;
+    if (r == 0)
+        r = api_call(&(struct api_request){.method = "POST", .path = "/v2/sandboxes"},
+                     json_incref(order.body), &answer, err);
+    if (r < 0 || order.json)
+        return r ?: json_print(answer, err);
+    puts(json_get_text(answer, "sandboxID", ""));
+    return 0;
+}

@@ -1,0 +1,92 @@
+#include "base/units.h"
+#include "cli/api_client.h"
+#include "cli/commands.h"
+
+#define KEYS "/cloche/v1/keys"
+
+static int make_key(const char *owner, const char *quota, json_t **ret_answer, struct error *err)
+{
+    uint64_t most = 0;
+
+    int r = quota ? parse_count(quota, &most, err) : 0;
+    return r
+               ?: api_call(&(struct api_request){.method = "POST", .path = KEYS},
+                           json_pack("{s:s?, s:o*}", "owner", owner, "maxSandboxes",
+                                     quota ? json_integer((json_int_t)most) : NULL),
+                           ret_answer, err);
+}
+
+int command_env(struct args *args, struct error *err)
+{
+    const struct usage usage = {
+        "Usage: eval \"$(cloche env [options])\"\n\n"
+        "Prints the variables that point the E2B SDKs at the running server, with a new key.\n",
+        (const struct option_spec[]){
+            {"--owner", "NAME", "Whose sandboxes the key sees (default: default)"}, {0}},
+        NULL,
+    };
+    json_auto_t *answer = NULL;
+    const char *owner;
+
+    int r = args_read(args, &usage, &owner, 0, 0, err) ?: make_key(owner, NULL, &answer, err);
+    const char *url = json_get_text(answer, "url", NULL);
+    if (r < 0 || !url)
+        return r
+                   ?: err_set(err, -ENOTCONN,
+                              "the SDKs need TCP; start the server with --listen 127.0.0.1:PORT");
+    /* Only IPv6's brackets mean anything to a shell. */
+    const char *quote = strchr(url, '[') ? "'" : "";
+    printf("export E2B_API_URL=%s%s%s\nexport E2B_SANDBOX_URL=%s%s%s\n", quote, url, quote, quote,
+           url, quote);
+    printf("export E2B_DOMAIN=%s\nexport E2B_API_KEY=%s\n", json_get_text(answer, "domain", ""),
+           json_get_text(answer, "key", ""));
+    return 0;
+}
+
+static int list_owners(struct error *err)
+{
+    json_auto_t *owners = NULL;
+
+    int r = api_call(&(struct api_request){.method = "GET", .path = KEYS}, NULL, &owners, err);
+    if (r == 0)
+        printf("%-20s %-6s %s\n", "OWNER", "KEYS", "QUOTA");
+    for (size_t i = 0; i < json_array_size(owners); i++) {
+        const json_t *owner = json_array_get(owners, i),
+                     *quota = json_object_get(owner, "maxSandboxes");
+        printf("%-20s %-6lld ", json_get_text(owner, "owner", ""), json_get_int(owner, "keys"));
+        printf(json_is_integer(quota) ? "%lld\n" : "-\n", json_integer_value(quota));
+    }
+    return r;
+}
+
+int command_key(struct args *args, struct error *err)
+{
+    const struct usage usage = {
+        "Usage: cloche key create [options] OWNER\n       cloche key ls\n       cloche key rm OWNER\n\n"
+        "Makes an API key, which is shown only once. An owner's keys see that owner's sandboxes, and\n"
+        "no others. 'rm' revokes them all, and leaves the sandboxes.\n",
+        (const struct option_spec[]){
+            {"--max-sandboxes", "N", "The owner's quota of running sandboxes"}, {0}},
+        NULL,
+    };
+    json_auto_t *answer = NULL;
+    const char *quota;
+
+    int r = args_read(args, &usage, &quota, 1, 2, err);
+    if (r < 0)
+        return r;
+    const char *action = args->rest[0], *owner = args->rest[1];
+    if (str_equal(action, "ls") && !owner && !quota)
+        return list_owners(err);
+    if (str_equal(action, "rm") && owner && !quota)
+        return api_call(
+            &(struct api_request){.method = "DELETE", .path = api_path(KEYS "/", owner, "").text},
+            NULL, NULL, err);
+    if (!str_equal(action, "create") || !owner)
+        return err_set(err, -EINVAL,
+                       "write 'create OWNER', 'ls' or 'rm OWNER'; see 'cloche key --help'");
+    r = make_key(owner, quota, &answer, err);
+    if (r == 0)
+        puts(json_get_text(answer, "key", ""));
+    return r;
+}

@@ -1,0 +1,129 @@
+#include "guest/services.h"
+
+#include "base/io.h"
+#include "base/packet.h"
+#include "guest/confine.h"
+#include "guest/spawn.h"
+#include "steward/steward.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#define CONNECT_TIMEOUT_S 1 /* the agent does nothing else meanwhile */
+
+/* The steward's descriptors. */
+enum {
+    PIDS_FD = 3,
+    MEMORY_FD,
+    SCRATCH_FD,
+    STEWARD_FD_COUNT,
+};
+
+/* Not a program of its own, so that it needs no exec and no more of the image than the agent does.
+ */
+static _Noreturn void become_steward(struct guest guest, int link, int null)
+{
+    int fds[] = {link,
+                 null,
+                 null,
+                 [PIDS_FD] = guest.pids_fd,
+                 [MEMORY_FD] = guest.memory_fd,
+                 [SCRATCH_FD] = guest.scratch_fd};
+
+    for (int i = 0; i < STEWARD_FD_COUNT; i++)
+        fds[i] = fcntl(fds[i] >= 0 ? fds[i] : null, F_DUPFD, STEWARD_FD_COUNT);
+    for (int i = 0; i < STEWARD_FD_COUNT; i++) {
+        if (dup3(fds[i], i, i > STDERR_FILENO ? O_CLOEXEC : 0) < 0)
+            _exit(EXIT_FAILURE);
+    }
+    closefrom(STEWARD_FD_COUNT);
+    guest.pids_fd = guest.pids_fd >= 0 ? PIDS_FD : -1;
+    guest.memory_fd = guest.memory_fd >= 0 ? MEMORY_FD : -1;
+    guest.scratch_fd = SCRATCH_FD;
+    _exit(confine_steward(&guest) < 0 ? EXIT_FAILURE : steward_run(&guest));
+}
+
+static void start_interpreter(const struct services *services, int link, int null)
+{
+    static const char *const argv[] = {"python3", GUEST_INTERPRETER, NULL};
+    AUTO_FREE const char **env = spawn_environment(services->guest, (const char *const[]){NULL});
+    const int stdio[] = {link, null, null};
+    struct error ignored; /* the connection ends, and the host says so */
+    pid_t pid;
+
+    if (env && services->warm->pid)
+        warm_run(services->warm, services->guest, argv, env, stdio, &pid, &ignored);
+    else if (env)
+        spawn_program(services->guest, &(struct spawn){argv, env, stdio, true}, &pid, &ignored);
+}
+
+static void start(struct services *services, enum service service)
+{
+    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    AUTO(close_pair) int link[2] = {-1, -1};
+
+    close_fd(&services->fds[service]);
+    if (null < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ||
+        set_nonblocking(link[0]) < 0)
+        return;
+    if (service == SERVICE_INTERPRETER)
+        start_interpreter(services, link[1], null);
+    else if (fork() == 0)
+        become_steward(*services->guest, link[1], null);
+    services->fds[service] = take_fd(&link[0]);
+}
+
+void services_prepare(struct services *services)
+{
+    start(services, SERVICE_STEWARD);
+}
+
+static void hand_over(struct services *services, enum service service, int fd)
+{
+    /* The steward can say that it is missing. */
+    if (service == SERVICE_INTERPRETER && services->fds[service] < 0 &&
+        access(GUEST_INTERPRETER, R_OK) < 0)
+        service = SERVICE_STEWARD;
+    if (packet_send(services->fds[service], 0, NULL, &fd, 1) == 0 || errno == EAGAIN)
+        return;
+    start(services, service);
+    packet_send(services->fds[service], 0, NULL, &fd, 1);
+}
+
+static int connect_to_loopback(int family, uint16_t port)
+{
+    const struct sockaddr_in v4 = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
+    const struct sockaddr_in6 v6 = {
+        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    AUTO_CLOSE int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){CONNECT_TIMEOUT_S, 0},
+                   sizeof(struct timeval)) < 0 ||
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
+        connect(fd, family == AF_INET ? (const void *)&v4 : (const void *)&v6,
+                family == AF_INET ? sizeof(v4) : sizeof(v6)) < 0)
+        return -1;
+    return take_fd(&fd);
+}
+
+int services_dial(struct services *services, uint32_t id, struct cursor *body, struct error *err)
+{
+    AUTO(close_pair) int ends[2] = {-1, -1};
+    uint32_t service = cursor_u32(body), port = cursor_u32(body);
+
+    if (!cursor_finished(body) || service > SERVICE_PORT)
+        return err_set(err, -EPROTO, "a dial is malformed");
+    if (service == SERVICE_PORT && (ends[0] = connect_to_loopback(AF_INET, (uint16_t)port)) < 0)
+        ends[0] = connect_to_loopback(AF_INET6, (uint16_t)port);
+    if (ends[0] < 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return err_sys(err, "create a socket");
+    if (service != SERVICE_PORT) {
+        mux_widen(ends[0]);
+        mux_widen(ends[1]);
+        hand_over(services, service, ends[1]);
+    }
+    return mux_add_socket(services->mux, take_fd(&ends[0]), dial_stream(id, CONNECTION_OUT),
+                          dial_stream(id, CONNECTION_IN), err);
+}

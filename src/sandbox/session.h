@@ -1,0 +1,40 @@
+/* The keeper's side of a session: a sandbox that belongs to no client, and lasts until it is told
+ * to end. The keeper listens in the state folder, and takes one request on each connection. */
+#pragma once
+
+#include "sandbox/machine.h"
+#include "sandbox/network.h"
+
+#define SESSION_FOLDER "live"
+#define SESSION_NAME_DIGITS 24
+
+enum session_request {
+    SESSION_DIAL = 32, /* u32 enum service, u32 port; one end of a stream socket comes attached */
+    SESSION_POLICY,    /* str policy, u32 whether it may reach only public addresses */
+    SESSION_DENIALS,   /* answered with struct denials */
+    SESSION_SAVE,   /* str an empty folder for its memory; it is then parked, unless that fails */
+    SESSION_FREEZE, /* parks it, with its processes stopped */
+    SESSION_RESUME, /* after either */
+    SESSION_END,    /* answered by the connection's closing, once it has gone */
+    SESSION_DONE,   /* the answer to the others, or CONTROL_FAILED */
+};
+
+struct session {
+    struct machine *machine;
+    struct network *network;
+    struct network_order order;
+    char *policy;
+    struct home home;
+    char path[sizeof(SESSION_FOLDER "/") + SESSION_NAME_DIGITS];
+    int listen_fd;
+    bool parked;
+    uint32_t last_dial;
+};
+
+/* `order` is that of the claim. */
+int session_open(struct session *session, const char *name, const struct network_order *order,
+                 struct error *err);
+void session_close(struct session *session);
+
+/* When `listen_fd` is ready. A failure ends the sandbox. */
+int session_serve(struct session *session, struct error *err);

@@ -1,0 +1,70 @@
+#include "sandbox/session_link.h"
+
+#include "base/io.h"
+#include "sandbox/control.h"
+#include "sandbox/server_link.h"
+
+#include <sys/socket.h>
+
+#define ANSWER_TIMEOUT_S 900 /* its keeper may be saving it */
+
+static int reach(const struct home *home, const char *name)
+{
+    char path[PATH_MAX];
+
+    path_format(path, SESSION_FOLDER "/%s", name);
+    return home_connect(home, path, SOCK_SEQPACKET, ANSWER_TIMEOUT_S);
+}
+
+static int ask(const struct home *home, const char *name, enum session_request type,
+               const struct buffer *body, int attached, struct packet *answer, struct error *err)
+{
+    AUTO_PACKET struct packet unwanted = {0};
+    AUTO_CLOSE int fd = reach(home, name);
+
+    if (fd < 0 && errno != ENOENT && errno != ECONNREFUSED)
+        return err_sys(err, "reach the sandbox");
+    int r = fd < 0 || packet_send(fd, type, body, &attached, attached >= 0) < 0
+                ? -ECONNRESET
+                : control_expect(fd, (enum control_type)SESSION_DONE, answer ?: &unwanted, err);
+    return r == -ECONNRESET ? err_set(err, -ESRCH, "the sandbox was not found: it has ended") : r;
+}
+
+int session_ask(const struct home *home, const char *name, enum session_request type,
+                const struct buffer *body, struct packet *answer, struct error *err)
+{
+    return ask(home, name, type, body, -1, answer, err);
+}
+
+int session_dial(const struct home *home, const char *name, enum service service, uint16_t port,
+                 struct error *err)
+{
+    AUTO(close_pair) int ends[2] = {-1, -1};
+    AUTO_BUFFER struct buffer body = {0};
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return err_sys(err, "create a socket");
+    mux_widen(ends[0]);
+    mux_widen(ends[1]);
+    buffer_put_u32(&body, service);
+    buffer_put_u32(&body, port);
+    return ask(home, name, SESSION_DIAL, &body, ends[1], NULL, err) ?: take_fd(&ends[0]);
+}
+
+bool session_exists(const struct home *home, const char *name)
+{
+    AUTO_CLOSE int fd = reach(home, name);
+
+    return fd >= 0 || (errno != ENOENT && errno != ECONNREFUSED);
+}
+
+void session_end(const struct home *home, const char *name)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+
+    /* A keeper that was killed has left its socket. */
+    if (session_ask(home, name, SESSION_END, NULL, NULL, &ignored) == -ESRCH &&
+        path_format(path, SESSION_FOLDER "/%s", name) == 0)
+        unlinkat(home->fd, path, 0);
+}

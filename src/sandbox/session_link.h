@@ -1,0 +1,17 @@
+/* Requests to a session's keeper, from any process. They block. -ESRCH means that it has gone. */
+#pragma once
+
+#include "base/packet.h"
+#include "sandbox/session.h"
+
+/* `body` and `answer` may be NULL. */
+int session_ask(const struct home *home, const char *name, enum session_request type,
+                const struct buffer *body, struct packet *answer, struct error *err);
+
+/* Returns a socket at once. If nothing in the guest takes the connection, it just ends. */
+int session_dial(const struct home *home, const char *name, enum service service, uint16_t port,
+                 struct error *err);
+
+bool session_exists(const struct home *home, const char *name);
+/* Returns once the sandbox has gone. */
+void session_end(const struct home *home, const char *name);

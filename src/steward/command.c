@@ -1,0 +1,282 @@
+#include "steward/command.h"
+
+#include "base/clock.h"
+#include "base/encoding.h"
+#include "base/io.h"
+#include "steward/launch.h"
+#include "steward/steward.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+
+#define CHUNK_BYTES (64 * KIB)
+/* What a command leaves running may hold its output open. That delays its end by this much. */
+#define STRAGGLERS_MS 250
+#define UNREAD_MAX_BYTES (2 * MIB) /* that a pipe could hold when it exits */
+
+/* Held from a start until the command is listed, so that it is not reaped unknown. */
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct command *table[COMMANDS_MAX];
+
+void command_release(struct command **reference)
+{
+    struct command *command = *reference;
+
+    if (!command || __atomic_sub_fetch(&command->references, 1, __ATOMIC_ACQ_REL) > 0)
+        return;
+    close_fds((int[]){command->output_fds[0], command->output_fds[1], command->input_fd,
+                      command->exited_fd, command->over_fd},
+              5);
+    json_decref(command->description);
+    free(command);
+}
+
+void command_follow(struct command *command, struct follower *follower)
+{
+    pthread_mutex_lock(&command->followers_lock);
+    call_emit(follower->call, json_pack("{s:{s:{s:i}}}", "event", "start", "pid", command->pid));
+    follower->next = command->followers;
+    command->followers = follower;
+    pthread_mutex_unlock(&command->followers_lock);
+}
+
+void command_unfollow(struct command *command, const struct follower *follower)
+{
+    struct follower **place = &command->followers;
+
+    pthread_mutex_lock(&command->followers_lock);
+    while (*place != follower)
+        place = &(*place)->next;
+    *place = follower->next;
+    pthread_mutex_unlock(&command->followers_lock);
+}
+
+void command_signal(struct command *command, int number)
+{
+    pthread_mutex_lock(&table_lock);
+    if (!command->exited) /* or its number may be another's */
+        launch_signal_tree(command->pid, number);
+    pthread_mutex_unlock(&table_lock);
+}
+
+static size_t pass_output(struct command *command, size_t stream)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    uint8_t chunk[CHUNK_BYTES];
+
+    ssize_t n = read(command->output_fds[stream], chunk, sizeof(chunk));
+    if (n <= 0) {
+        if (n == 0 || (errno != EAGAIN && errno != EINTR))
+            close_fd(&command->output_fds[stream]);
+        return 0;
+    }
+    base64_put(&text, chunk, (size_t)n);
+    pthread_mutex_lock(&command->followers_lock);
+    for (const struct follower *follower = command->followers; follower; follower = follower->next)
+        call_emit(follower->call, json_pack("{s:{s:{s:s}}}", "event", "data",
+                                            command->is_terminal ? "pty"
+                                            : stream             ? "stderr"
+                                                                 : "stdout",
+                                            buffer_text(&text)));
+    pthread_mutex_unlock(&command->followers_lock);
+    return (size_t)n;
+}
+
+/* Returns the bytes passed, or -1 if there was nothing by the deadline. */
+static ssize_t await_output(struct command *command, int also_fd, uint64_t deadline_ms,
+                            bool *ret_also)
+{
+    struct pollfd fds[] = {{command->output_fds[0], POLLIN, 0},
+                           {command->output_fds[1], POLLIN, 0},
+                           {also_fd, POLLIN, 0}};
+    size_t passed = 0;
+
+    if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), poll_timeout(deadline_ms))) <= 0)
+        return -1;
+    for (size_t i = 0; i < 2; i++)
+        passed += fds[i].revents ? pass_output(command, i) : 0;
+    *ret_also = fds[2].revents != 0;
+    return (ssize_t)passed;
+}
+
+static bool has_output(const struct command *command)
+{
+    return command->output_fds[0] >= 0 || command->output_fds[1] >= 0;
+}
+
+static void *attend(void *argument)
+{
+    AUTO_COMMAND struct command *command = argument;
+    bool exited = false;
+
+    for (uint64_t deadline = command->deadline_ms; !exited;) {
+        await_output(command, command->exited_fd, deadline, &exited);
+        if (clock_ms() >= deadline) {
+            command_signal(command, SIGKILL);
+            deadline = NO_DEADLINE;
+        }
+    }
+    uint64_t deadline = clock_ms() + STRAGGLERS_MS;
+    for (ssize_t total = 0, n = 0; has_output(command) && n >= 0 &&
+                                   (total < (ssize_t)UNREAD_MAX_BYTES || clock_ms() < deadline);
+         total += n)
+        n = await_output(command, -1, deadline, &exited);
+
+    pthread_mutex_lock(&table_lock);
+    for (size_t i = 0; i < COMMANDS_MAX; i++)
+        table[i] = table[i] == command ? NULL : table[i];
+    pthread_mutex_unlock(&table_lock);
+    eventfd_write(command->over_fd, 1);
+    while (has_output(command)) /* so that the stragglers get no SIGPIPE */
+        await_output(command, -1, NO_DEADLINE, &exited);
+    return NULL;
+}
+
+static int open_terminal(struct command *command, const json_t *size, int stdio[LANE_COUNT])
+{
+    struct winsize window = {(uint16_t)json_get_int(size, "rows"),
+                             (uint16_t)json_get_int(size, "cols"), 0, 0};
+    char path[64];
+
+    int master = command->input_fd = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (master < 0 || unlockpt(master) < 0 || ptsname_r(master, path, sizeof(path)) != 0 ||
+        ioctl(master, TIOCSWINSZ, &window) < 0)
+        return -1;
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        stdio[i] = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    command->output_fds[0] = fcntl(master, F_DUPFD_CLOEXEC, 0);
+    return MIN(MIN(stdio[LANE_ERR], command->output_fds[0]), 0);
+}
+
+static int open_streams(struct command *command, const struct call *call, int stdio[LANE_COUNT])
+{
+    int ours[LANE_COUNT];
+
+    if (command->is_terminal
+            ? open_terminal(command, json_object_get(json_object_get(call->request, "pty"), "size"),
+                            stdio) < 0
+            : lanes_open(stdio, ours) < 0)
+        return -1;
+    if (!command->is_terminal) {
+        command->input_fd = ours[LANE_IN];
+        memcpy(command->output_fds, &ours[LANE_OUT], sizeof(command->output_fds));
+    }
+    /* So that it can open them again, as /dev/stdout. Old gVisor cannot do this, and goes without.
+     */
+    for (size_t i = 0; i < LANE_COUNT; i++) {
+        if (fchown(stdio[i], call->user.uid, call->user.gid) < 0 &&
+            call->guest->kernel != KERNEL_GVISOR)
+            return -1;
+    }
+    if (set_nonblocking(command->input_fd) < 0)
+        return -1;
+    if (!command->is_terminal && json_is_false(json_object_get(call->request, "stdin")))
+        close_fd(&command->input_fd);
+    return 0;
+}
+
+static int launch_and_list(struct command *command, const struct call *call, struct error *err)
+{
+    AUTO_LANES(stdio);
+    size_t slot = 0;
+
+    while (slot < COMMANDS_MAX && table[slot])
+        slot++;
+    if (slot == COMMANDS_MAX)
+        return err_set(err, -EAGAIN, "%d commands are running already", COMMANDS_MAX);
+    if (command->exited_fd < 0 || command->over_fd < 0 || open_streams(command, call, stdio) < 0)
+        return err_sys(err, "open the command's streams");
+    int r = launch_program(call, stdio, command->is_terminal, &command->pid, err);
+    if (r < 0)
+        return r;
+    command->description = json_pack("{s:i, s:O*, s:O*}", "pid", command->pid, "config",
+                                     json_object_get(call->request, "process"), "tag",
+                                     json_object_get(call->request, "tag"));
+    table[slot] = command;
+    return 0;
+}
+
+int command_start(const struct call *call, struct follower *follower, struct command **ret,
+                  struct error *err)
+{
+    struct command *command = *ret = malloc(sizeof(*command));
+
+    if (!command)
+        return err_set(err, -ENOMEM, "out of memory");
+    *command = (struct command){
+        .is_terminal = json_is_object(json_object_get(call->request, "pty")),
+        .output_fds = {-1, -1},
+        .exited_fd = eventfd(0, EFD_CLOEXEC),
+        .over_fd = eventfd(0, EFD_CLOEXEC),
+        .deadline_ms = call->deadline_ms,
+        .references = 1,
+        .input_lock = PTHREAD_MUTEX_INITIALIZER,
+        .input_fd = -1,
+        .followers_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    pthread_mutex_lock(&table_lock);
+    int r = launch_and_list(command, call, err);
+    command->references += r == 0; /* the table's, which is its thread's */
+    pthread_mutex_unlock(&table_lock);
+    if (r < 0)
+        return r;
+
+    if (follower)
+        command_follow(command, follower);
+    if (!steward_thread(attend, command)) {
+        command_signal(command, SIGKILL);
+        attend(command);
+    }
+    return 0;
+}
+
+int command_find(const json_t *message, struct command **ret, struct error *err)
+{
+    const json_t *selector = json_object_get(message, "process"),
+                 *tag = json_object_get(selector, "tag");
+
+    pthread_mutex_lock(&table_lock);
+    for (size_t i = 0; i < COMMANDS_MAX && !*ret; i++) {
+        if (table[i] && (tag ? json_equal(tag, json_object_get(table[i]->description, "tag"))
+                             : table[i]->pid == json_get_int(selector, "pid")))
+            *ret = table[i];
+    }
+    if (*ret)
+        __atomic_add_fetch(&(*ret)->references, 1, __ATOMIC_RELAXED);
+    pthread_mutex_unlock(&table_lock);
+    return *ret ? 0
+                : err_set(err, -ESRCH, "process with pid %d not found",
+                          (int)json_get_int(selector, "pid"));
+}
+
+json_t *command_list(void)
+{
+    json_t *list = json_array();
+
+    pthread_mutex_lock(&table_lock);
+    for (size_t i = 0; i < COMMANDS_MAX; i++) {
+        if (table[i] && !table[i]->exited)
+            json_array_append_new(list, json_deep_copy(table[i]->description));
+    }
+    pthread_mutex_unlock(&table_lock);
+    return list;
+}
+
+void command_reap(void)
+{
+    int status;
+
+    pthread_mutex_lock(&table_lock);
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        for (size_t i = 0; i < COMMANDS_MAX; i++) {
+            if (!table[i] || table[i]->pid != pid || table[i]->exited)
+                continue;
+            table[i]->status = status;
+            table[i]->exited = true;
+            eventfd_write(table[i]->exited_fd, 1);
+        }
+    }
+    pthread_mutex_unlock(&table_lock);
+}

@@ -1,0 +1,13 @@
+/* The guest's processes, from /proc. */
+#pragma once
+
+#include "base/buffer.h"
+
+struct proc {
+    pid_t pid, parent, group, session;
+    uint64_t ticks; /* of CPU time, with that of the children that it has reaped */
+    uint64_t resident_bytes;
+};
+
+/* Fills `list` with struct proc, and returns how many there are. */
+size_t proc_list(struct buffer *list);

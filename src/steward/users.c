@@ -1,0 +1,74 @@
+#include "steward/users.h"
+
+#include <grp.h>
+#include <pwd.h>
+
+#define LINE_BYTES (16 * KIB)
+
+/* By `name`, or by `uid` if that is NULL. */
+static bool look_up(const char *name, uid_t uid, struct user *ret)
+{
+    AUTO_FCLOSE FILE *file = fopen("/etc/passwd", "re");
+    struct passwd entry, *found;
+    char line[LINE_BYTES];
+
+    while (file && fgetpwent_r(file, &entry, line, sizeof(line), &found) == 0) {
+        if (name ? !str_equal(entry.pw_name, name) : entry.pw_uid != uid)
+            continue;
+        ret->uid = entry.pw_uid;
+        ret->gid = entry.pw_gid;
+        snprintf(ret->name.text, sizeof(ret->name.text), "%s", entry.pw_name);
+        snprintf(ret->home, sizeof(ret->home), "%s", entry.pw_dir);
+        return true;
+    }
+    return false;
+}
+
+int user_find(const char *name, struct user *ret, struct error *err)
+{
+    name = name && *name ? name : "user";
+    return look_up(name, 0, ret)
+               ? 0
+               : err_set(err, -ENOKEY, "there is no user '%s' in the sandbox", name);
+}
+
+size_t user_groups(const struct user *user, gid_t groups[USER_MAX_GROUPS])
+{
+    AUTO_FCLOSE FILE *file = fopen("/etc/group", "re");
+    struct group entry, *found;
+    char line[LINE_BYTES];
+    size_t count = 0;
+
+    groups[count++] = user->gid;
+    while (file && fgetgrent_r(file, &entry, line, sizeof(line), &found) == 0) {
+        for (char **member = entry.gr_mem; *member && count < USER_MAX_GROUPS; member++) {
+            if (str_equal(*member, user->name.text))
+                groups[count++] = entry.gr_gid;
+        }
+    }
+    return count;
+}
+
+struct account_name user_name(uid_t uid)
+{
+    struct user user;
+
+    if (!look_up(NULL, uid, &user))
+        snprintf(user.name.text, sizeof(user.name.text), "%u", uid);
+    return user.name;
+}
+
+struct account_name group_name(gid_t gid)
+{
+    AUTO_FCLOSE FILE *file = fopen("/etc/group", "re");
+    struct account_name name;
+    struct group entry, *found;
+    char line[LINE_BYTES];
+
+    snprintf(name.text, sizeof(name.text), "%u", gid);
+    while (file && fgetgrent_r(file, &entry, line, sizeof(line), &found) == 0) {
+        if (entry.gr_gid == gid)
+            snprintf(name.text, sizeof(name.text), "%s", entry.gr_name);
+    }
+    return name;
+}

@@ -1,0 +1,16 @@
+/* A kit is a copy of the programs that a saved session's memory depends on, kept in the state
+ * folder so that the session can be restored after Cloche or its runtime has been upgraded. */
+#pragma once
+
+#include "tiers/tier.h"
+
+#define KIT_FOLDER "kits"
+
+/* Makes the kit of the present programs, unless it exists. The name is empty if the tier needs
+ * none. */
+int kit_keep(const struct home *home, const struct tier *tier, const struct runtime *runtime,
+             struct digest_hex *ret_name, struct error *err);
+
+/* Fills `runtime` from a kit, in place of a probe. */
+int kit_use(const struct home *home, const struct tier *tier, const char *name,
+            struct runtime *runtime, struct error *err);

@@ -1,0 +1,101 @@
+"""A server with the HTTP API on loopback, and the SDKs pointed at it."""
+
+import http.client
+import json
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from harness import HOME, PATIENCE, wait_until
+
+
+@contextmanager
+def own_home():
+    """With links to the templates, and to their snapshots so far."""
+    home = Path(tempfile.mkdtemp(prefix="service-", dir=HOME.parent))
+    try:
+        subprocess.run(
+            ["cp", "--archive", "--link", HOME / "images", HOME / "templates", home], check=True
+        )
+        yield home
+    finally:
+        shutil.rmtree(home)
+
+
+class Service:
+    def __init__(self, cloche, home, monkeypatch, flags):
+        self.cloche = replace(cloche, env={**cloche.env, "CLOCHE_HOME": str(home)})
+        self.home, self.monkeypatch, self.flags = home, monkeypatch, flags
+        self.isolation, self.port, self.log = cloche.isolation, 0, Path("server.log").resolve()
+        # For what may have to make a template's snapshot first.
+        self.patient = {"request_timeout": PATIENCE * cloche.slowdown}
+
+    def start(self):
+        words = [
+            "serve",
+            f"--isolation={self.isolation}",
+            "--pool=base=0",
+            f"--listen=127.0.0.1:{self.port}",
+        ]
+        with self.log.open("ab") as log:
+            options = self.cloche.popen_options({"stdout": None, "stderr": log})
+            self.process = subprocess.Popen(
+                [*self.cloche.prefix, self.cloche.program, *words, *self.flags], **options
+            )
+        wait_until(lambda: self.process.poll() is not None or self.cloche.status(), "the server")
+        assert self.process.poll() is None, self.log.read_text()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE) == 0
+
+    def __enter__(self):
+        self.start()
+        self.env = dict(line.split()[1].split("=") for line in self.output("env").splitlines())
+        self.url = self.env["E2B_API_URL"]
+        self.port = int(self.url.rsplit(":")[-1])
+        for name, value in (self.env | {"NO_PROXY": "*", "no_proxy": "*"}).items():
+            self.monkeypatch.setenv(name, value)
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is not None:
+            self.start()
+        try:
+            for flags, key in ([], "sandboxID"), (["--snapshots"], "snapshotID"):
+                for item in json.loads(self.output("ls", "--json", *flags)):
+                    self.cloche.command("rm", *flags, item[key])
+        finally:
+            self.stop()
+        assert [*self.home.glob("images/*/saved/*"), *self.home.glob("live/*")] == []
+
+    def output(self, *words, **options):
+        done = self.cloche.command(*words, **options)
+        assert (done.returncode, done.stderr) == (0, b"")
+        return done.stdout.decode().strip()
+
+    def request(self, method, path, body=None, **headers):
+        """The status, and the body as JSON if it is. A header that is None is left out."""
+        usual = {"X_API_Key": self.env["E2B_API_KEY"], "Content_Type": "application/json"}
+        named = {
+            name.replace("_", "-"): value for name, value in (usual | headers).items() if value
+        }
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        try:
+            connection.request(
+                method, path, json.dumps(body) if isinstance(body, dict) else body, named
+            )
+            response = connection.getresponse()
+            data = response.read()
+        finally:
+            connection.close()
+        is_json = data and response.headers["Content-Type"] == "application/json"
+        return response.status, json.loads(data) if is_json else data
+
+    def events(self):
+        return [
+            json.loads(line) for line in self.log.read_text().splitlines() if line.startswith("{")
+        ]
