@@ -63,6 +63,24 @@ def runsc(program: Path, folder: Path, *flags: str) -> Case:
 
 
 @contextmanager
+def runsc_exec(program: Path, folder: Path) -> Iterator[Case]:
+    """/bin/true, in a container of that bundle that is already running."""
+    *start, _, bundle_flag, name = runsc(program, folder).argv()
+    quiet = subprocess.DEVNULL
+    subprocess.run(
+        [*start, "run", "--detach", bundle_flag, name],
+        stdin=quiet,
+        stdout=quiet,
+        stderr=quiet,
+        check=True,
+    )
+    try:
+        yield Case("runsc exec", lambda: [*start, "exec", name, "/bin/true"])
+    finally:
+        subprocess.run([*start, "delete", "--force", name], check=True)
+
+
+@contextmanager
 def public_copy(program: Path) -> Iterator[Path]:
     """Without directfs, runsc runs as nobody, who cannot reach a program in root's home."""
     with tempfile.TemporaryDirectory() as folder:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import baselines
 import network
+import sessions
 from product import Cloche
 from timing import Case, Summary, interleave, run_once, runs_per_second
 
@@ -184,6 +185,35 @@ class Bench:
         growth = round(network.growth_mib(self.alone), 1)
         self.footprints.append(Footprint("growth over 2 GiB to a slow reader", growth, 2))
 
+    def sessions(self) -> None:
+        print("long-lived sandboxes ...", file=sys.stderr)
+        rounds = max(3, self.rounds // 4)
+        times = sessions.starts_and_commands(self.pooled, self.runsc, self.scratch, rounds)
+        self.add_latency(
+            "gvisor, SDK create and first command", times["create"], "runsc run", times["run"], 0.3
+        )
+        self.add_latency(
+            "gvisor, a command over HTTP", times["command"], "runsc exec", times["exec"], 0.4
+        )
+        times = sessions.cells(self.pooled, self.rounds)
+        self.add_latency('gvisor, run_code("1+1")', times["cell"], "/healthz", times["healthz"], 3)
+        times, growth = sessions.transfers(self.pooled, self.scratch, max(3, rounds // 5))
+        for way in "up", "down":
+            self.add_latency(
+                f"container, 1 GiB {way}", times[way], "cat through a pipe", times["cat"], 3.33
+            )
+        self.footprints.append(
+            Footprint("growth of the API over those transfers", round(growth, 1), 2)
+        )
+        times = sessions.crowd(self.pooled, rounds)
+        self.add_latency(
+            f"gvisor, SDK create beside {sessions.IDLE_COUNT} idle",
+            times["crowded"],
+            "beside none",
+            times["alone"],
+            1.5,
+        )
+
     def memory(self) -> None:
         print("idle memory ...", file=sys.stderr)
         for tier, count, target in (("gvisor", 40, 22), ("container", 100, 3)):
@@ -234,6 +264,7 @@ def main() -> None:
         "microvm_emulated",
         "microvm_kvm",
         "egress",
+        "sessions",
         "memory",
     ]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)

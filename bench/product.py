@@ -57,9 +57,9 @@ class Cloche:
         raise RuntimeError("the pool did not fill")
 
     @contextmanager
-    def serve(self, tier: str, template: str, size: int) -> Iterator[None]:
+    def serve(self, tier: str, template: str, size: int, *flags: str) -> Iterator[None]:
         argv = [str(self.program), "serve", f"--isolation={tier}", f"--pool={template}={size}"]
-        with subprocess.Popen(argv, env=self.env, stderr=subprocess.DEVNULL) as server:
+        with subprocess.Popen([*argv, *flags], env=self.env, stderr=subprocess.DEVNULL) as server:
             try:
                 self.settle()
                 yield

@@ -7,7 +7,6 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Downloads and tools that are slow to make, shared between checkouts.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/cloche
-# shellcheck disable=SC2034 # for the scripts that test and lint
 tools=$cache/venv
 
 step() {
@@ -47,6 +46,15 @@ install_build_packages() {
         nettle-dev libssl-dev libhttp-parser-dev libidn2-0 libsqlite3-dev zlib1g-dev \
         mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
     [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
+}
+
+install_python_tools() {
+    install_packages python3-venv
+    cmp -s tests/requirements.txt "$tools/requirements.txt" && return 0
+    step "Installing the Python tools"
+    python3 -m venv --clear "$tools"
+    "$tools/bin/pip" install --quiet --requirement tests/requirements.txt
+    cp tests/requirements.txt "$tools"
 }
 
 # build FOLDER [MESON_OPTION...]

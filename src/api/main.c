@@ -11,19 +11,18 @@
 #include "api/record.h"
 #include "api/recovery.h"
 #include "base/process.h"
+#include "base/thread.h"
 #include "policy/target.h"
 #include "sandbox/control.h"
 #include "sandbox/server_link.h"
 
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 
 #define CONNECTIONS_LIMIT 2048 /* over TCP; the operator can have some more */
 #define OPERATOR_CONNECTIONS 256
-#define STACK_BYTES MIB
 #define ACCEPT_RETRY_US 100000
 
 struct api api;
@@ -72,19 +71,6 @@ static int listen_on(const char *text, struct error *err)
     return take_fd(&fd);
 }
 
-static bool start_thread(void *(*run)(void *), void *argument)
-{
-    pthread_attr_t attributes;
-    pthread_t thread;
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    int code = pthread_create(&thread, &attributes, run, argument);
-    pthread_attr_destroy(&attributes);
-    return code == 0;
-}
-
 static void *serve_visitor(void *argument)
 {
     AUTO_FREE struct visitor *visitor = argument;
@@ -117,7 +103,7 @@ static void admit(int listener, bool is_operator)
     if (visitor)
         *visitor = (struct visitor){fd, is_operator};
     if (++api.connections <= CONNECTIONS_LIMIT + (is_operator ? OPERATOR_CONNECTIONS : 0U) &&
-        visitor && start_thread(serve_visitor, visitor))
+        visitor && thread_start(serve_visitor, visitor))
         return;
     api.connections--;
     free(visitor);
@@ -147,7 +133,7 @@ static int start(const char *settings_text, struct pollfd fds[3], struct error *
                 ?: (fds[1].fd = home_listen(&api.home, API_SOCKET, SOCK_STREAM, err)) < 0
                    ? fds[1].fd
                    : 0;
-    return r == 0 && !start_thread(recovery_reap, NULL)
+    return r == 0 && !thread_start(recovery_reap, NULL)
                ? err_set(err, -EAGAIN, "cannot start a thread")
                : r;
 }

@@ -6,6 +6,7 @@
 #include "api/telemetry.h"
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/thread.h"
 #include "base/walk.h"
 #include "sandbox/session_link.h"
 
@@ -49,7 +50,7 @@ int recovery_run(struct error *err)
     return 0;
 }
 
-static void attend_to(const char *id)
+static void pause_or_kill(const char *id)
 {
     struct error err;
     AUTO_HOLD(hold);
@@ -68,18 +69,51 @@ static void attend_to(const char *id)
     }
 }
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static json_t *attended; /* the ids that have a thread, as an object's keys */
+
+static void *attend(void *argument)
+{
+    AUTO_FREE char *id = argument;
+
+    pause_or_kill(id);
+    pthread_mutex_lock(&lock);
+    json_object_del(attended, id);
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+/* On a thread of its own, so that a guest that stalls its pause delays no other sandbox's end. */
+static void attend_once(const char *id)
+{
+    char *copy = strdup(id);
+
+    pthread_mutex_lock(&lock);
+    attended = attended ?: json_object();
+    if (copy && !json_object_get(attended, id) && thread_start(attend, copy))
+        json_object_set_new(attended, id, json_true());
+    else
+        free(copy);
+    pthread_mutex_unlock(&lock);
+}
+
 void *recovery_reap(void *unused)
 {
     struct error ignored;
 
     for (unsigned turn = 1;; turn++) {
-        json_auto_t *ids = NULL;
+        json_auto_t *records = NULL;
         /* Now and then all of them, to notice those that have died. */
-        int64_t until_ms = turn % TURNS_BETWEEN_ROLL_CALLS ? clock_date_ms() : INT64_MAX;
-        db_run("SELECT id FROM sandboxes WHERE due_ms <= ?", json_pack("[I]", (json_int_t)until_ms),
-               &ids, &ignored);
-        for (size_t i = 0; i < json_array_size(ids); i++)
-            attend_to(json_string_value(json_array_get(ids, i)));
+        int64_t now_ms = clock_date_ms(),
+                until_ms = turn % TURNS_BETWEEN_ROLL_CALLS ? now_ms : INT64_MAX;
+        db_run("SELECT doc FROM sandboxes WHERE due_ms <= ?",
+               json_pack("[I]", (json_int_t)until_ms), &records, &ignored);
+        for (size_t i = 0; i < json_array_size(records); i++) {
+            const json_t *record = json_array_get(records, i);
+            const char *live = record_text(record, "live");
+            if (record_due_ms(record) <= now_ms || (*live && !session_exists(&api.home, live)))
+                attend_once(record_text(record, "id"));
+        }
         usleep(REAP_EVERY_US);
     }
     return unused;

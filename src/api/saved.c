@@ -11,9 +11,10 @@
 
 #define FILES "files" /* as steward/layer.h describes */
 #define CHUNK_BYTES (256 * KIB)
-#define NAMES_BYTES                                                                               \
-    (256 * MIB)                  /* allowed beyond the disk's limit, for all that is not contents \
-                                  */
+#define NAMES_BYTES                                                              \
+    (256 * MIB) /* allowed beyond the disk's limit, for all that is not contents \
+                 */
+#define SLOWEST_BYTES_PER_MS (2 * KIB)
 #define KIT_SPARED_S (24 * 3600) /* so that a restart does not cost a new copy */
 
 static const char *folder_of(const json_t *record)
@@ -31,6 +32,7 @@ static int save_files(const json_t *record, int folder, struct error *err)
 {
     uint64_t room = (uint64_t)json_get_int(json_object_get(record, "limits"), "disk") + NAMES_BYTES;
     AUTO_CLOSE int fd = openat(folder, FILES, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    uint64_t deadline = clock_ms() + room / SLOWEST_BYTES_PER_MS;
     AUTO_GUEST(link);
     struct cursor part;
 
@@ -38,6 +40,8 @@ static int save_files(const json_t *record, int folder, struct error *err)
     if (r < 0)
         return r;
     while ((r = http_link_read(&link, &part)) > 0) {
+        if (clock_ms() > deadline)
+            return err_set(err, -ETIMEDOUT, "it took too long to send its files");
         if (part.len > room)
             return err_set(err, -EFBIG,
                            "its files, with sparse ones at their full size, exceed its disk");

@@ -2,12 +2,12 @@
  */
 #include "base/encoding.h"
 #include "base/io.h"
+#include "base/thread.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "http/frames.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <termios.h>
@@ -96,7 +96,6 @@ static void *send_signals(void *unused)
 static int attach(const json_t *start, struct error *err)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH};
-    pthread_t thread;
 
     if (remote.pid)
         return 0;
@@ -105,8 +104,7 @@ static int attach(const json_t *start, struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
         sigaddset(&remote.signals, numbers[i]);
     pthread_sigmask(SIG_BLOCK, &remote.signals, NULL);
-    if (pthread_create(&thread, NULL, send_input, NULL) != 0 ||
-        pthread_create(&thread, NULL, send_signals, NULL) != 0)
+    if (!thread_start(send_input, NULL) || !thread_start(send_signals, NULL))
         return err_set(err, -EAGAIN, "cannot start a thread");
     return 0;
 }

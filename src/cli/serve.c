@@ -172,15 +172,18 @@ static int load_ceiling(const char *path, char **ret_text, struct error *err)
 static int run_server(struct pools *pools, const struct serve_options *options, struct error *err)
 {
     AUTO_POLICY struct policy policy = {0};
+    const struct tier *tier = pools->pools[0].tier;
     AUTO_FREE char *text = NULL;
 
+    if (!tier)
+        return err_set(err, -EINVAL, "a server needs a pool, even an empty one");
     int r = policy_options_finish(&options->network, NULL, NULL, &policy, err)
                 ?: policy_dump(&policy, &text, err);
     if (r < 0)
         return r;
     json_auto_t *settings =
-        json_pack("{s:s, s:s, s:s*, s:s, s:I, s:I}", "engine", pools->pools[0].tier->engine,
-                  "domain", options->domain, "listen", options->listen, "default_policy", text,
+        json_pack("{s:s, s:s, s:s*, s:s, s:I, s:I}", "engine", tier->engine, "domain",
+                  options->domain, "listen", options->listen, "default_policy", text,
                   "max_sandboxes", (json_int_t)options->max_sandboxes, "min_free_bytes",
                   (json_int_t)MIN(options->min_free_bytes, INT64_MAX));
     return server_run(pools, settings, err);

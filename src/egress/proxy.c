@@ -6,14 +6,13 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/packet.h"
+#include "base/thread.h"
 #include "egress/authority.h"
 #include "egress/carry.h"
 #include "egress/tls.h"
 #include "wire/protocol.h"
 
 #include <signal.h>
-
-#define STACK_BYTES (512 * KIB)
 
 /* The keeper opens no more than half of these at once, but forgets one before its thread is over.
  */
@@ -65,12 +64,10 @@ static void *run_thread(void *connection)
     return NULL;
 }
 
-static int on_connect(struct proxy *proxy, struct packet *packet, const pthread_attr_t *attributes,
-                      struct error *err)
+static int on_connect(struct proxy *proxy, struct packet *packet, struct error *err)
 {
     struct connection wanted = {.proxy = proxy, .id = cursor_u32(&packet->body), .server.fd = -1};
     const char *host = cursor_str(&packet->body);
-    pthread_t thread;
 
     wanted.target.port = (uint16_t)cursor_u32(&packet->body);
     if (packet->type != PROXY_CONNECT || packet->fd_count != 1 || !cursor_finished(&packet->body) ||
@@ -82,8 +79,7 @@ static int on_connect(struct proxy *proxy, struct packet *packet, const pthread_
         return err_set(err, -ENOMEM, "out of memory");
     *connection = wanted;
     connection->guest.fd = take_fd(&packet->fds[0]);
-    if (++threads > THREADS_MAX ||
-        pthread_create(&thread, attributes, run_thread, connection) != 0) {
+    if (++threads > THREADS_MAX || !thread_start(run_thread, connection)) {
         struct decision denial = deny("the sandbox opens connections faster than they end");
         connection_report(connection, &denial);
         connection_give_verdict(connection, false);
@@ -96,16 +92,12 @@ static int serve(struct error *err)
 {
     static struct proxy proxy = {.secrets_lock = PTHREAD_MUTEX_INITIALIZER};
     AUTO_PACKET struct packet packet = {0};
-    pthread_attr_t attributes;
 
     signal(SIGPIPE, SIG_IGN);
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 
     int r = start(&proxy, err);
     while (r == 0 && packet_receive(KEEPER_FD, &packet) == 0)
-        r = on_connect(&proxy, &packet, &attributes, err);
+        r = on_connect(&proxy, &packet, err);
     return r;
 }
 

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
+#include "base/thread.h"
 #include "steward/launch.h"
-#include "steward/steward.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -225,7 +225,7 @@ int command_start(const struct call *call, struct follower *follower, struct com
 
     if (follower)
         command_follow(command, follower);
-    if (!steward_thread(attend, command)) {
+    if (!thread_start(attend, command)) {
         command_signal(command, SIGKILL);
         attend(command);
     }

@@ -39,7 +39,7 @@ int command_start(const struct call *call, struct follower *follower, struct com
                   struct error *err);
 /* By the "process" in a message: its pid or its tag. */
 int command_find(const json_t *message, struct command **ret, struct error *err);
-void command_release(struct command **command);
+void command_release(struct command **reference);
 
 /* Sends the start event. */
 void command_follow(struct command *command, struct follower *follower);

@@ -32,7 +32,7 @@ int contents_download(struct call *call, struct error *err)
     AUTO_FREE char *given = http_query(call->link->reader.head.text, "path");
     AUTO_FREE uint8_t *chunk = malloc(CHUNK_BYTES);
     char path[PATH_MAX];
-    struct stat info;
+    struct stat info = {0};
 
     int r =
         chunk ? call_path(call, given ?: "", path, err) : err_set(err, -ENOMEM, "out of memory");
@@ -93,7 +93,7 @@ static int receive_file(struct call *call, struct upload *upload, const char *gi
 {
     char path[PATH_MAX];
     struct cursor part;
-    struct stat info;
+    struct stat info = {0};
 
     int r =
         *given ? call_path(call, given, path, err) : err_set(err, -EINVAL, "give the file a path");

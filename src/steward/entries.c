@@ -40,9 +40,11 @@ json_t *entry_describe(const char *path)
     if (is_link && !realpath(path, target) &&
         readlink(path, memset(target, 0, sizeof(target)), sizeof(target) - 1) < 0)
         return NULL;
-    permissions[0] = is_link ? 'L' : S_ISDIR(own.st_mode) ? 'd' : '-';
-    for (size_t bit = 0; bit < 9; bit++)
-        permissions[1 + bit] = own.st_mode & S_IRUSR >> bit ? permissions[1 + bit] : '-';
+    permissions[0] = *(is_link ? "L" : S_ISDIR(own.st_mode) ? "d" : "-");
+    for (size_t bit = 0; bit < 9; bit++) {
+        if (!(own.st_mode & S_IRUSR >> bit))
+            permissions[1 + bit] = '-';
+    }
 
     const char *type = S_ISDIR(info.st_mode)   ? "FILE_TYPE_DIRECTORY"
                        : S_ISLNK(info.st_mode) ? "FILE_TYPE_SYMLINK"

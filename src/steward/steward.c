@@ -2,6 +2,7 @@
 
 #include "base/packet.h"
 #include "base/process.h"
+#include "base/thread.h"
 #include "steward/command.h"
 #include "steward/contents.h"
 #include "steward/entries.h"
@@ -10,12 +11,9 @@
 #include "steward/usage.h"
 #include "steward/watch.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-
-#define STACK_BYTES MIB
 
 static const struct guest *own_guest;
 
@@ -81,19 +79,6 @@ static void *serve_connection(void *argument)
     return NULL;
 }
 
-bool steward_thread(void *(*run)(void *), void *argument)
-{
-    pthread_attr_t attributes;
-    pthread_t thread;
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    int code = pthread_create(&thread, &attributes, run, argument);
-    pthread_attr_destroy(&attributes);
-    return code == 0;
-}
-
 static bool take_connection(void)
 {
     AUTO_PACKET struct packet packet = {0};
@@ -103,7 +88,7 @@ static bool take_connection(void)
     int *fd = packet.fd_count == 1 ? malloc(sizeof(*fd)) : NULL;
     if (fd)
         *fd = packet.fds[0];
-    if (fd && steward_thread(serve_connection, fd))
+    if (fd && thread_start(serve_connection, fd))
         take_fd(&packet.fds[0]);
     else
         free(fd);

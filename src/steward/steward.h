@@ -11,6 +11,3 @@
 /* Takes connections from the packets on standard input, until that closes. Returns an exit status.
  */
 int steward_run(const struct guest *guest);
-
-/* Returns whether the thread was started. */
-bool steward_thread(void *(*run)(void *), void *argument);

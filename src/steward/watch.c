@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/thread.h"
 #include "base/walk.h"
 #include "steward/entries.h"
-#include "steward/steward.h"
 
 #include <pthread.h>
 #include <sys/eventfd.h>
@@ -216,7 +216,7 @@ int watch_create(struct call *call, struct error *err)
     call->response = json_pack("{s:s}", "watcherId", watch->id);
     pthread_mutex_lock(&lock);
     struct watch **slot = find_slot(NULL);
-    if (slot && steward_thread(gather, watch)) {
+    if (slot && thread_start(gather, watch)) {
         *slot = watch;
         watch = NULL;
     }
@@ -231,10 +231,10 @@ static int collect_or_remove(struct call *call, bool removes, struct error *err)
     pthread_mutex_lock(&lock);
     struct watch **slot = find_slot(json_get_text(call->request, "watcherId", ""));
     int r = slot ? 0 : err_set(err, -ENOENT, "there is no such watcher");
-    if (slot && removes) {
+    if (slot && *slot && removes) {
         eventfd_write((*slot)->stop_fd, 1);
         *slot = NULL;
-    } else if (slot) {
+    } else if (slot && *slot) {
         take_events(*slot);
         call->response = json_pack("{s:o}", "events", (*slot)->events);
         (*slot)->events = json_array();

@@ -1,6 +1,7 @@
+import operator
 import os
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 from harness import (
@@ -74,8 +75,8 @@ def serve(service_home, monkeypatch, leaves_nothing_behind):
     """Starts a server, and points the SDKs at it. Whatever it has at the end is killed."""
     with ExitStack() as stack:
 
-        def start(cloche, *flags):
-            return stack.enter_context(Service(cloche, service_home, monkeypatch, flags))
+        def start(cloche, *flags, inside=operator.call):
+            return stack.enter_context(Service(cloche, service_home, monkeypatch, flags, inside))
 
         yield start
 
@@ -120,8 +121,11 @@ def leaves_nothing_behind(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before = traces()
     yield
-    try:
-        wait_until(lambda: traces() <= before, "teardown", seconds=10 * SLOWDOWN)
-    finally:
-        assert traces() - before == set()
+    # Only what stays counts: another shard's sandboxes are briefly nobody's as they come and go.
+    left = traces() - before
+    with suppress(AssertionError):
+        wait_until(
+            lambda: not left or left.intersection_update(traces()), "teardown", 10 * SLOWDOWN
+        )
+    assert left == set()
     assert [report.read_text() for report in reports.iterdir()] == []

@@ -19,8 +19,10 @@ HOME = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolv
 # Stretches every wait, for a host that is emulated.
 SLOWDOWN = float(os.environ.get("CLOCHE_TEST_SLOWDOWN", "1"))
 PATIENCE = 60 * SLOWDOWN
+SHARD = os.environb.get(b"CLOCHE_TEST_SHARD", b"")
 
 DISTRIBUTION_RUNSC = Path("/usr/bin/runsc")
+OWN_MOUNT = "made-by-a-test"
 FIRST_JAIL_ID = 0x70000000
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 
@@ -169,31 +171,55 @@ def children_of(pid, named=None):
     ]
 
 
+def statuses():
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            lines = (line.split(":", 1) for line in (entry / "status").read_text().splitlines())
+            found[int(entry.name)] = {name: value.split() for name, value in lines}
+    return found
+
+
+def of_other_shard(pid, processes):
+    """scripts/test runs two sets of tests at once. What a process starts inherits its mark."""
+    while pid in processes:
+        with suppress(OSError):
+            for variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                if variable.startswith(b"CLOCHE_TEST_SHARD="):
+                    return variable != b"CLOCHE_TEST_SHARD=" + SHARD
+        pid = int(processes[pid]["PPid"][0])
+    return False
+
+
 def sandbox_cgroups():
     pattern = "cloche-" + "[0-9a-f]" * 16
-    found = []
+    found = set()
     for folder, subfolders, _ in os.walk("/sys/fs/cgroup"):
-        found += [str(Path(folder, name)) for name in subfolders if Path(name).match(pattern)]
-    return found
+        found |= {str(Path(folder, name)) for name in subfolders if Path(name).match(pattern)}
+    processes = statuses() if found else {}
+    for pid, status in processes.items():
+        if status["Name"] == ["cloche-keeper"] and of_other_shard(pid, processes):
+            with suppress(OSError):
+                found -= {os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
+    return sorted(path for path in found if os.path.exists(path))
 
 
 def sandbox_processes():
-    """Live keepers, and whatever runs under a jail's ids."""
-    found = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            status = dict(
-                line.split(":", 1) for line in (entry / "status").read_text().splitlines()
-            )
-            name, uid = status["Name"].strip(), int(status["Uid"].split()[0])
-            if "zombie" not in status["State"] and (
-                name in ("cloche-keeper", "cloche-secrets", "cloche-api") or uid >= FIRST_JAIL_ID
-            ):
-                found.append(f"{entry.name} {name}")
-    return found
+    """Our live helpers, and whatever runs under a jail's ids."""
+    helpers, processes = (["cloche-keeper"], ["cloche-secrets"], ["cloche-api"]), statuses()
+    return [
+        f"{pid} {' '.join(status['Name'])}"
+        for pid, status in processes.items()
+        if "(zombie)" not in status["State"]
+        and (status["Name"] in helpers or int(status["Uid"][0]) >= FIRST_JAIL_ID)
+        and not of_other_shard(pid, processes)
+    ]
 
 
 def traces():
     """All that a sandbox could leave on the host."""
     mounts = Path("/proc/self/mountinfo").read_text().splitlines()
-    return {*sandbox_cgroups(), *sandbox_processes(), *mounts}
+    found = {*sandbox_cgroups(), *sandbox_processes()}
+    if found and SHARD:  # another's may have been caught as it began or ended
+        found &= {*sandbox_cgroups(), *sandbox_processes()}
+    return found | {mount for mount in mounts if OWN_MOUNT not in mount}

@@ -26,7 +26,8 @@ def own_home():
 
 
 class Service:
-    def __init__(self, cloche, home, monkeypatch, flags):
+    def __init__(self, cloche, home, monkeypatch, flags, inside):
+        self.inside = inside  # calls a function in the server's network
         self.cloche = replace(cloche, env={**cloche.env, "CLOCHE_HOME": str(home)})
         self.home, self.monkeypatch, self.flags = home, monkeypatch, flags
         self.isolation, self.port, self.log = cloche.isolation, 0, Path("server.log").resolve()
@@ -85,6 +86,7 @@ class Service:
         }
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         try:
+            self.inside(connection.connect)
             connection.request(
                 method, path, json.dumps(body) if isinstance(body, dict) else body, named
             )

@@ -16,7 +16,7 @@ AS_USER_AND_ROOT = pytest.mark.parametrize("flags", [[], ["--writable"]], ids=["
 
 
 def test_system_is_read_only(cloche):
-    result = cloche.sh("echo ok > ~/mine && cat ~/mine; echo x >> /etc/passwd; sudo -n touch /x")
+    result = cloche.sh("echo ok > ~/mine && cat ~/mine; echo x >> /etc/passwd; sudo -n id")
     assert (result["exit_code"], result["stdout"]) == (1, "ok\n")
     assert "/etc/passwd: " in result["stderr"]
     assert output_of(cloche.sh("id -un; tail -1 /etc/passwd")).startswith("user\nuser:")

@@ -33,7 +33,8 @@ def test_each_language_keeps_its_state(service):
 
 def test_output_results_and_errors(sandbox):
     run, order = sandbox.run_code, []
-    code = "import os, sys; print('ü'); display(1); print('e', file=sys.stderr); os.system('echo child'); 'last'"
+    code = "import os, sys; print('ü'); display(1); print('e', file=sys.stderr)\n"
+    code += "os.system('echo child'); 'last'"
     execution = run(
         code, on_stdout=lambda m: order.append(m.line), on_result=lambda r: order.append(r.text)
     )
@@ -41,7 +42,7 @@ def test_output_results_and_errors(sandbox):
     assert ("child\n" in order, execution.logs.stderr, execution.text) == (True, ["e\n"], "last")
 
     table = run(
-        "import pandas as pd; pd.DataFrame({'a': [1, None], 't': pd.to_datetime(['2024-01-02'] * 2)})"
+        "import pandas as pd; pd.DataFrame({'a': [1, None], 't': pd.Timestamp('2024-01-02')})"
     ).results[0]
     assert (table.data, "<table" in table.html) == (
         {"a": [1, None], "t": ["2024-01-02T00:00:00"] * 2},
@@ -151,7 +152,8 @@ def test_loaded_interpreter_forks(saving_service):
             fork.run_code(f"data += {number}; open('note', 'a').write(' {number}')").error is None
         )
 
-    draws = "random.random(), np.random.rand(), os.urandom(8).hex(), os.uname()[1], open('/etc/machine-id').read(), os.environ['E2B_SANDBOX_ID']"
+    draws = "random.random(), np.random.rand(), os.urandom(8).hex(), os.uname()[1], "
+    draws += "open('/etc/machine-id').read(), os.environ['E2B_SANDBOX_ID']"
     seen = [
         each.run_code(f"[int(data[5]), open('note').read(), {draws}]").results[0].json
         for each in (*forks, parent)

@@ -128,8 +128,10 @@ def test_files_alone_can_be_saved(service):
     sandbox = Sandbox.create(**service.patient)
     sandbox.files.write("note", "text", metadata={"kind": "note"})
     script = """ln -s note link; echo t > /tmp/t; echo s > /dev/shm/s; sudo sh -c '
-    rm -r /usr/share/git-core /etc/issue; mkdir /usr/share/git-core; install -m 4711 -o 7 /bin/true /opt/tool'"""
-    state = "cat link /tmp/t /dev/shm/s; ls /usr/share/git-core /etc/issue* ; stat -c '%a %u %s %Y' /opt/tool note"
+    rm -r /usr/share/git-core /etc/issue; mkdir /usr/share/git-core
+    install -m 4711 -o 7 /bin/true /opt/tool'"""
+    state = """cat link /tmp/t /dev/shm/s; ls /usr/share/git-core /etc/issue*
+    stat -c '%a %u %s %Y' /opt/tool note"""
     sandbox.commands.run(script)
     sandbox.commands.run("sleep 600", background=True)
     before = sandbox.commands.run(state).stdout

@@ -52,3 +52,24 @@ def microvm(kvm):
 @pytest.fixture
 def cloche(kvm):
     return kvm
+
+
+def test_session_is_paused_forked_and_has_a_closed_network(kvm):
+    def output(*words):
+        done = kvm.command(*words)
+        assert (done.returncode, done.stderr) == (0, b"")
+        return done.stdout.decode().strip()
+
+    with kvm.serve("base=0"):
+        sandboxes = [output("create")]
+        try:
+            output("exec", sandboxes[0], "sh", "-c", "sudo touch /made; sleep 600 >log 2>&1 &")
+            output("pause", sandboxes[0])
+            output("resume", sandboxes[0])
+            sandboxes += output("fork", sandboxes[0]).split()
+            script = "ls /made; pgrep -xc sleep; od -An -N8 -tx8 /dev/urandom"
+            first, second = (output("exec", each, "sh", "-c", script).split() for each in sandboxes)
+            assert first[:2] == second[:2] == ["/made", "1"] and first[2] != second[2]
+            assert "network policy denied" in output("exec", sandboxes[1], "curl", "-s", "a.test")
+        finally:
+            output("rm", *sandboxes)

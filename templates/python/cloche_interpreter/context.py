@@ -1,4 +1,4 @@
-"""A context: one kernel, started on first use and again after it has died, running a cell at a time."""
+"""A context: one kernel, started on first use and again if it has died. One cell at a time."""
 
 import codecs
 import json

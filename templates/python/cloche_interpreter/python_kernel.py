@@ -209,7 +209,8 @@ def serve(link: socket.socket) -> None:
     signal.signal(signal.SIGINT, channel.on_interrupt)
     sys.argv[:], sys.path[0] = [""], ""
     sys.stdout, sys.stderr = Stream(1, "stdout"), Stream(2, "stderr")
-    shell, identity, shared = make_shell(), b"", {}
+    shell, identity = make_shell(), b""
+    shared: dict[str, str] = {}
 
     for line in link.makefile("rb"):
         cell = json.loads(line)

@@ -73,7 +73,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status: int, value: object) -> None:
         body = json.dumps(value).encode()
-        head = f"HTTP/1.1 {status} Done\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+        head = f"HTTP/1.1 {status} Done\r\nContent-Type: application/json\r\n"
+        head += f"Content-Length: {len(body)}\r\n\r\n"
         self.connection.sendall(head.encode() + body)
 
     def execute(self, body: dict[str, Any]) -> None:
@@ -87,7 +88,8 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(400, "the code must be text")
         shared = base64.b64decode(self.headers["X-Cloche-Env"] or "").decode() or "{}"
 
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\nTransfer-Encoding: chunked\r\n\r\n"
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\n"
+        head += b"Transfer-Encoding: chunked\r\n\r\n"
 
         def send(lines: bytes, last: bool) -> None:
             nonlocal head
@@ -106,6 +108,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.reply(200, contexts.create(body.get("language"), body.get("cwd")).describe())
             case "GET", ["contexts"]:
                 contexts.default("python")
+                contexts.default("javascript")
                 self.reply(200, [context.describe() for context in list(contexts.all.values())])
             case "POST", ["contexts", name, "restart"]:
                 contexts.find(name).stop()
