@@ -38,6 +38,7 @@ static const struct route {
     {"DELETE", "/sandboxes/*", sandboxes_kill, FOR_KEYS},
     {"POST", "/v2/sandboxes/*/connect", sandboxes_connect, FOR_KEYS},
     {"POST", "/sandboxes/*/connect", sandboxes_connect, FOR_KEYS},
+    {"POST", "/sandboxes/*/resume", sandboxes_connect, FOR_KEYS},
     {"POST", "/sandboxes/*/timeout", sandboxes_set_timeout, FOR_KEYS},
     {"POST", "/sandboxes/*/pause", sandboxes_pause, FOR_KEYS},
     {"PUT", "/sandboxes/*/paused-retention", sandboxes_set_retention, FOR_KEYS},

@@ -55,8 +55,8 @@ static void relay(struct http_link *links[2])
                 uint8_t *room = buffer_reserve(&from->in, RELAY_BYTES);
                 n = room ? read(from->fd, room, RELAY_BYTES) : 0;
                 from->in.len = (size_t)MAX(n, 0);
-            } else if (fds[i].revents &
-                       (POLLHUP | POLLERR)) { /* it can only be waiting for the other */
+            } else if (fds[i].revents & (POLLHUP | POLLERR)) {
+                /* It has gone, and its last bytes wait for the other. */
                 n = poll(&(struct pollfd){links[!i]->fd, POLLOUT, 0}, 1, STALLED_UPLOAD_MS);
             }
             alive = n > 0 || (n < 0 && errno == EAGAIN);

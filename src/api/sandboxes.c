@@ -97,11 +97,12 @@ int sandboxes_connect(struct client *client, struct error *err)
         return r;
     if (!record_is_running(hold.record)) {
         const json_t *saved = json_object_get(hold.record, "saved");
+        /* Its files are inside its memory, and only it can bring them out. */
         if (json_is_false(json_object_get(client->body, "memory")) &&
             (!saved || record_flag(saved, "memory")))
-            return err_set(err, -ENOTSUP,
-                           "a sandbox that was paused with its memory resumes only with it");
-        r = lifecycle_resume(&hold, client->body, err);
+            r = lifecycle_resume(&hold, client->body, err) ?: lifecycle_pause(&hold, false, err);
+        if (r == 0)
+            r = lifecycle_resume(&hold, client->body, err);
         return answer(client, r, 201, view_handle, hold.record);
     }
 

@@ -67,7 +67,8 @@ static int take_order(struct keeper *keeper, struct error *err)
         path_format(order->saved, "%s/" IMAGE_SAVED "/%s", order->image.path, spec.saved) < 0)
         return err_sys(err, "find the saved sandbox");
     snprintf(keeper->kit.text, sizeof(keeper->kit.text), "%s", spec.kit ?: "");
-    if (r == 0 && chdir("/") < 0)
+    /* The state folder is opened again later, and may have been named from the caller's. */
+    if (r == 0 && (setenv("CLOCHE_HOME", home.path, true) < 0 || chdir("/") < 0))
         return err_sys(err, "leave the caller's folder");
     return r;
 }
@@ -169,10 +170,9 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
             network_notice(&keeper->network);
         if (watched[1].revents)
             return err_set(err, -ECANCELED, "the sandbox's keeper was told to stop");
-        if (watched[0].revents)
-            r = is_session ? session_serve(&keeper->session, err) : on_packet(keeper, err);
-        else
-            r = 0;
+        if (!watched[0].revents)
+            continue;
+        r = is_session ? session_serve(&keeper->session, err) : on_packet(keeper, err);
         if (r < 0)
             return r;
     }

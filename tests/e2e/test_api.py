@@ -121,6 +121,17 @@ def test_what_is_not_honoured_is_refused(plain, body, status, words):
     assert (got, words in answer.get("message", str(answer))) == (status, True)
 
 
+def test_resume_can_leave_the_memory_behind(plain):
+    sandbox = Sandbox.create()
+    sandbox.commands.run("echo kept > note; sleep 600 &")
+    sandbox.pause()
+    assert (
+        plain.request("POST", f"/v2/sandboxes/{sandbox.sandbox_id}/connect", {"memory": False})[0]
+        == 201
+    )
+    assert sandbox.commands.run("cat note; pgrep -xc sleep; true").stdout == "kept\n0\n"
+
+
 def test_retried_create_makes_one_sandbox(plain):
     made = [
         plain.request("POST", "/v2/sandboxes", {}, Idempotency_Key=key)[1]["sandboxID"]

@@ -1,11 +1,13 @@
 """The code interpreter, through its Python SDK."""
 
 import base64
+from pathlib import Path
 
 import pytest
+from conftest import engine
 from e2b import NotFoundException, SandboxException, TimeoutException
 from e2b_code_interpreter import Sandbox
-from harness import PNG_MAGIC
+from harness import PNG_MAGIC, children_of, wait_until
 
 
 @pytest.fixture
@@ -67,6 +69,8 @@ def test_output_results_and_errors(sandbox):
     assert run("false", language="bash").error.value == "1"
     assert run("null.a", language="js").error.name == "TypeError"
     assert run("console.log('é'); ({a: [1]})", language="js").results[0].json == {"a": [1]}
+    imports = "import path, { sep as s } from 'path'\nimport * as os from 'node:os';\n"
+    assert run(imports + "path.join(s, os.platform())", language="js").text == "/linux"
     with pytest.raises(SandboxException, match="not r"):
         run("1", language="r")
 
@@ -83,6 +87,16 @@ axes[3].pie([1, 3], labels=["p", "q"])
 axes[4].boxplot([[1, 2, 3, 4, 100]], tick_labels=["b"])
 plt.show()
 """
+
+
+def test_pooled_sandbox_has_a_warm_interpreter(serve):
+    service = serve(engine("gvisor"), "--pool=python=1")
+    service.cloche.wait_for_full_pools()
+    (keeper,) = children_of(service.process.pid, "cloche-keeper")
+    sandbox = Sandbox.create()
+    assert sandbox.run_code("import sys; 'pandas' in sys.modules").text == "True"
+    sandbox.kill()
+    wait_until(lambda: not Path(f"/proc/{keeper}").exists(), "the pool's keeper to end with it")
 
 
 def test_charts(sandbox):

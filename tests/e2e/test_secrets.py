@@ -8,6 +8,7 @@ import sys
 import time
 from base64 import b64decode, b64encode
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -202,6 +203,13 @@ def test_echo_is_masked_however_it_is_cut_or_spelled(host, world):
     assert out.endswith(" ".join("*" * len(spelling) for spelling in spellings) + "502 403 ")
     assert "Set-Cookie" not in out
     assert {request.headers["Accept-Encoding"] for request in world.requests} == {"identity"}
+
+
+def test_state_folder_may_be_named_from_the_current_one(host):
+    relative = os.path.relpath(HOME, HOME.parent)
+    host = replace(host, prefix=(*host.prefix[:-1], f"--chdir={HOME.parent}"))
+    result = host.sh(HELPERS + "status https://api.test", *API, env={"CLOCHE_HOME": relative})
+    assert (output_of(result), Path("/", relative).exists()) == ("200 ", False)
 
 
 def test_events_stream_without_delay(host, world):

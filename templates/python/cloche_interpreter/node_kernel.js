@@ -48,10 +48,29 @@ async function valueOf(remote) {
   return globalThis[Symbol.for("cloche")][0];
 }
 
+// A cell is a script, in which "import" is not allowed. Each becomes a call on the same line.
+function withoutImports(code) {
+  const statement = /^[ \t]*import\s+(?:([\w$*,\s{}]+?)\s+from\s+)?("[^"\n]+"|'[^'\n]+');?[ \t]*$/gm;
+  return code.replace(statement, (_, names = "", source) => {
+    const loaded = `await globalThis[Symbol.for("cloche.import")](${source})`;
+    const [first, whole, some] = [/^[\w$]+/, /(?<=\*\s*as\s+)[\w$]+/, /\{[^}]*\}/].map((part) => names.match(part)?.[0]);
+    const bindings = [first && `{ default: ${first} }`, whole, some?.replace(/\s+as\s+/g, ": ")].filter(Boolean);
+    return bindings.length ? `var ${bindings.map((each) => `${each} = ${loaded}`).join(", ")};` : `void (${loaded});`;
+  });
+}
+
+function importFromCell(source) {
+  try {
+    return import(globalThis.require.resolve(source));
+  } catch {
+    return import(source);
+  }
+}
+
 async function evaluate(code) {
   // Begun from a script, because only that can be interrupted while it is busy.
   globalThis[Symbol.for("cloche")] = () =>
-    post("Runtime.evaluate", { expression: code, replMode: true, awaitPromise: true, objectGroup: "cell" });
+    post("Runtime.evaluate", { expression: withoutImports(code), replMode: true, awaitPromise: true, objectGroup: "cell" });
   const { result, exceptionDetails } = await vm.runInThisContext("globalThis[Symbol.for('cloche')]()", { breakOnSigint: true });
   const value = await valueOf(result);
   await post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
@@ -75,6 +94,7 @@ async function run({ code, shared, own }) {
 async function main() {
   session.connect();
   globalThis.require = createRequire(path.join(process.cwd(), "cell.js"));
+  globalThis[Symbol.for("cloche.import")] = importFromCell;
   process.on("SIGINT", () => interrupt());
   process.on("uncaughtException", (error) => fs.writeSync(2, `${util.inspect(error)}\n`));
   for await (const line of require("readline").createInterface({ input: control })) {
