@@ -43,18 +43,19 @@ install_packages() {
 
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
-        nettle-dev libssl-dev libhttp-parser-dev libidn2-0 libsqlite3-dev zlib1g-dev \
+        nettle-dev libgmp-dev libssl-dev libhttp-parser-dev libidn2-0 libsqlite3-dev zlib1g-dev \
         mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
     [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
 }
 
-install_python_tools() {
+# install_python FOLDER REQUIREMENTS
+install_python() {
     install_packages python3-venv
-    cmp -s tests/requirements.txt "$tools/requirements.txt" && return 0
-    step "Installing the Python tools"
-    python3 -m venv --clear "$tools"
-    "$tools/bin/pip" install --quiet --requirement tests/requirements.txt
-    cp tests/requirements.txt "$tools"
+    cmp -s "$2" "$1/requirements.txt" && return 0
+    step "Installing $2"
+    python3 -m venv --clear "$1"
+    "$1/bin/pip" install --quiet --requirement "$2"
+    cp "$2" "$1/requirements.txt"
 }
 
 # build FOLDER [MESON_OPTION...]

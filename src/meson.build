@@ -26,6 +26,7 @@ steward_sources = http_sources + files(
   'base/encoding.c',
   'base/json.c',
   'base/text.c',
+  'http/upload.c',
   'steward/call.c',
   'steward/command.c',
   'steward/contents.c',
@@ -35,7 +36,6 @@ steward_sources = http_sources + files(
   'steward/proc.c',
   'steward/processes.c',
   'steward/steward.c',
-  'steward/upload.c',
   'steward/usage.c',
   'steward/users.c',
   'steward/watch.c',
@@ -105,6 +105,8 @@ vmm_parts = files(
 vmm_sources = [vmm_parts, files('vmm/main.c'), seccomp_filters]
 
 host_libraries = [dependency('jansson', version: '>= 2.14'), dependency('nettle')]
+# For Ed25519. Linked in, since loading them would slow every run.
+host_libraries += [cc.find_library('hogweed', static: true), cc.find_library('gmp', static: true)]
 host_dep = declare_dependency(
   include_directories: src_include,
   dependencies: host_libraries,
@@ -112,6 +114,15 @@ host_dep = declare_dependency(
     'host',
     shared_sources,
     seccomp_filters,
+    'audit/approvals.c',
+    'audit/budget.c',
+    'audit/documents.c',
+    'audit/gate.c',
+    'audit/journal.c',
+    'audit/mandate.c',
+    'audit/marks.c',
+    'audit/receipt.c',
+    'audit/signing.c',
     'base/cache.c',
     'base/digest.c',
     'base/encoding.c',
@@ -122,6 +133,7 @@ host_dep = declare_dependency(
     'egress/authority_file.c',
     'egress/link.c',
     'egress/secrets_spawn.c',
+    'egress/taint.c',
     'egress/upstream.c',
     'jail/cgroup.c',
     'jail/cgroup_host.c',
@@ -130,15 +142,20 @@ host_dep = declare_dependency(
     'policy/address.c',
     'policy/decide.c',
     'policy/file.c',
+    'policy/labels.c',
+    'policy/narrow.c',
+    'policy/origin.c',
     'policy/policy.c',
     'policy/rule.c',
     'policy/target.c',
+    'policy/tools.c',
     'sandbox/api_spawn.c',
     'sandbox/artifacts.c',
     'sandbox/calls.c',
     'sandbox/choice.c',
     'sandbox/control.c',
     'sandbox/denials.c',
+    'sandbox/held.c',
     'sandbox/inputs.c',
     'sandbox/keeper_spawn.c',
     'sandbox/limits.c',
@@ -147,6 +164,7 @@ host_dep = declare_dependency(
     'sandbox/network_plan.c',
     'sandbox/pool.c',
     'sandbox/proxy_jail.c',
+    'sandbox/rerun.c',
     'sandbox/sandbox.c',
     'sandbox/server.c',
     'sandbox/server_link.c',
@@ -155,6 +173,7 @@ host_dep = declare_dependency(
     'sandbox/spec.c',
     'sandbox/start.c',
     'sandbox/task.c',
+    'sandbox/trail.c',
     'sandbox/transfer.c',
     'template/recipe.c',
     'template/seal.c',
@@ -179,7 +198,7 @@ host_dep = declare_dependency(
 
 http_dep = declare_dependency(
   dependencies: [host_dep, http_parser],
-  link_with: static_library('http', http_sources),
+  link_with: static_library('http', http_sources, 'sandbox/saved.c', 'sandbox/steward_link.c'),
 )
 
 # All of the proxy that tests and fuzzers link too.
@@ -188,6 +207,7 @@ proxy_dep = declare_dependency(
   dependencies: proxy_libraries,
   link_with: static_library(
     'proxy',
+    'egress/asking.c',
     'egress/authority.c',
     'egress/carry.c',
     'egress/connection.c',
@@ -205,15 +225,15 @@ proxy_dep = declare_dependency(
   ),
 )
 
-api_libraries = [http_dep, dependency('sqlite3', version: '>= 3.38'), dependency('threads')]
+api_libraries = [http_dep, dependency('sqlite3', version: '>= 3.38'), dependency('threads'), dependency('zlib')]
 api_sources = files(
   'api/admission.c',
+  'api/approvers.c',
   'api/control.c',
   'api/db.c',
   'api/fields.c',
   'api/forward.c',
   'api/front.c',
-  'api/guest.c',
   'api/inward.c',
   'api/keys.c',
   'api/lifecycle.c',
@@ -226,14 +246,19 @@ api_sources = files(
   'api/saved.c',
   'api/settings.c',
   'api/snapshots.c',
+  'api/tasks.c',
   'api/telemetry.c',
+  'api/tracing.c',
+  'api/transcript.c',
   'api/views.c',
+  'http/upload.c',
 )
 proxy_sources = files('egress/proxy.c')
 secrets_sources = files('egress/secrets.c', 'egress/source.c')
 keeper_sources = files('sandbox/keeper.c')
 cli_sources = files(
   'cli/api_client.c',
+  'cli/approvals.c',
   'cli/args.c',
   'cli/cp.c',
   'cli/create.c',
@@ -241,14 +266,27 @@ cli_sources = files(
   'cli/exec.c',
   'cli/keys.c',
   'cli/main.c',
+  'cli/mcp.c',
   'cli/output.c',
   'cli/policy.c',
   'cli/policy_options.c',
+  'cli/receipts.c',
+  'cli/replay.c',
   'cli/report.c',
   'cli/run.c',
   'cli/run_options.c',
   'cli/sandboxes.c',
   'cli/serve.c',
+  'cli/setting.c',
   'cli/status.c',
+  'cli/tasks.c',
   'cli/template.c',
+  'cli/timeline.c',
+  'mcp/files.c',
+  'mcp/reply.c',
+  'mcp/running.c',
+  'mcp/server.c',
+  'mcp/tools.c',
+  'mcp/use.c',
+  'mcp/workbench.c',
 )

@@ -2,8 +2,7 @@
  * the routes. A handler fails with an errno, which picks the HTTP status. */
 #pragma once
 
-#include "base/json.h"
-#include "base/paths.h"
+#include "audit/mandate.h"
 #include "http/link.h"
 
 #include <stdatomic.h>
@@ -12,7 +11,6 @@
 #define INTERPRETER_PORT 49999
 #define ID_DIGITS 20
 #define OWNER_MAX 63
-#define DEFAULT_OWNER "default"
 
 struct api {
     struct home home;
@@ -36,12 +34,14 @@ struct client {
     /* Of the present request to the control plane. */
     char owner[OWNER_MAX + 1];
     bool sees_all;
-    char id[128]; /* from its path */
+    bool is_approver; /* its key decides approvals, and does nothing else */
+    char id[128];     /* from its path */
     json_t *body;
 
     /* The latest connection into a sandbox, kept for the next request. */
     struct http_link guest;
-    char guest_key[64];
+    char guest_key[64];    /* its session, a colon and its port */
+    unsigned guest_labels; /* that this connection knows it to have */
 };
 
 typedef int (*handler_fn)(struct client *client, struct error *err);

@@ -1,11 +1,14 @@
 #include "api/control.h"
 
+#include "api/approvers.h"
 #include "api/keys.h"
 #include "api/lists.h"
 #include "api/samples.h"
 #include "api/sandboxes.h"
 #include "api/snapshots.h"
+#include "api/tasks.h"
 #include "api/telemetry.h"
+#include "api/tracing.h"
 #include "base/encoding.h"
 
 #include <strings.h>
@@ -27,6 +30,7 @@ static const struct route {
     enum {
         FOR_KEYS,
         FOR_ANYONE,
+        FOR_APPROVERS, /* and the operator */
         FOR_OPERATOR
     } audience;
 } routes[] = {
@@ -50,6 +54,20 @@ static const struct route {
     {"DELETE", "/templates/*", snapshots_delete, FOR_KEYS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_KEYS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_KEYS},
+    {"GET", "/cloche/v1/sandboxes/*/labels", tracing_label, FOR_KEYS},
+    {"POST", "/cloche/v1/sandboxes/*/labels", tracing_label, FOR_KEYS},
+    {"POST", "/cloche/v1/tasks", tasks_create, FOR_KEYS},
+    {"GET", "/cloche/v1/tasks", tasks_list, FOR_KEYS},
+    {"GET", "/cloche/v1/tasks/*", tasks_get, FOR_KEYS},
+    {"DELETE", "/cloche/v1/tasks/*", tasks_remove, FOR_APPROVERS},
+    {"POST", "/cloche/v1/tasks/*/reads", tasks_note_read, FOR_KEYS},
+    {"POST", "/cloche/v1/tasks/*/calls", tasks_check_call, FOR_KEYS},
+    {"GET", "/cloche/v1/tasks/*/log", tasks_get_log, FOR_KEYS},
+    {"GET", "/cloche/v1/tasks/*/receipt", tasks_get_receipt, FOR_KEYS},
+    {"GET", "/cloche/v1/receipt-key", tasks_get_public_key, FOR_KEYS},
+    {"GET", "/cloche/v1/approvals", approvers_list, FOR_APPROVERS},
+    {"POST", "/cloche/v1/approvals/*/approve", approvers_approve, FOR_APPROVERS},
+    {"POST", "/cloche/v1/approvals/*/deny", approvers_deny, FOR_APPROVERS},
     {"POST", "/cloche/v1/keys", keys_create, FOR_OPERATOR},
     {"GET", "/cloche/v1/keys", keys_list, FOR_OPERATOR},
     {"DELETE", "/cloche/v1/keys/*", keys_revoke, FOR_OPERATOR},
@@ -130,6 +148,14 @@ int control_serve(struct client *client, struct error *err)
     if (r == 0 && route->audience == FOR_OPERATOR && !client->sees_all)
         return err_set(err, -EPERM,
                        "keys are managed only on the server's host, with 'cloche key'");
+    if (r == 0 && route->audience == FOR_APPROVERS && !client->sees_all && !client->is_approver)
+        return err_set(
+            err, -EPERM,
+            "an agent's key cannot do this; it takes one from 'cloche key create --approver'");
+    if (r == 0 && route->audience == FOR_KEYS && client->is_approver)
+        return err_set(
+            err, -EPERM,
+            "an approver's key only decides approvals and removes tasks, so that no agent needs one");
     if (r == 0)
         r = read_body(client, &body, err);
     client->body = body;

@@ -8,7 +8,8 @@
 /* Each takes the database from the version that is its index to the next. Never edit one. */
 static const char *const migrations[] = {
     "CREATE TABLE owners (name TEXT PRIMARY KEY, max_sandboxes INTEGER);"
-    "CREATE TABLE keys (hash TEXT PRIMARY KEY, owner TEXT NOT NULL REFERENCES owners ON DELETE CASCADE);"
+    "CREATE TABLE keys (hash TEXT PRIMARY KEY, owner TEXT NOT NULL REFERENCES owners ON DELETE CASCADE,"
+    "    approver INTEGER NOT NULL);"
     "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, owner TEXT NOT NULL, state TEXT NOT NULL,"
     "    started_ms INTEGER NOT NULL, due_ms INTEGER, doc TEXT NOT NULL);"
     "CREATE INDEX sandboxes_by_owner ON sandboxes (owner, state);"

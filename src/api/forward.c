@@ -8,7 +8,7 @@
 #define RELAY_BYTES (64 * KIB)
 
 /* Returns whether the body was read to its end. */
-static bool pass_body(struct http_link *from, struct http_link *to)
+static bool pass_body(struct http_link *from, struct http_link *to, struct digest *digest)
 {
     struct cursor part;
 
@@ -19,6 +19,8 @@ static bool pass_body(struct http_link *from, struct http_link *to)
         int r = http_link_read(from, &part);
         if (r <= 0)
             return r == 0 && http_link_end(to);
+        if (digest)
+            digest_add(digest, part.data, part.len);
         if (part.len < RELAY_BYTES && to->out.len < RELAY_BYTES)
             http_put_body(&to->out, &from->reader.head, part.data, part.len);
         else if (!http_link_write(to, part.data, part.len))
@@ -78,7 +80,7 @@ static bool read_response(struct http_link *guest)
     return false;
 }
 
-bool forward(struct http_link *client, struct http_link *guest)
+bool forward(struct http_link *client, struct http_link *guest, struct witness *witness)
 {
     struct http_head *request = &client->reader.head, *response = &guest->reader.head;
 
@@ -88,7 +90,10 @@ bool forward(struct http_link *client, struct http_link *guest)
     guest->watched_fd = client->fd;
     guest->timeout_ms = STALLED_UPLOAD_MS;
     /* A guest that has stopped reading may still have said why. */
-    bool sent = pass_body(client, guest), abandoned = !sent && !guest->failed;
+    guest->chunking = request->chunked;
+    bool sent = witness->pass_body ? witness->pass_body(witness, client, guest)
+                                   : pass_body(client, guest, NULL);
+    bool abandoned = !sent && !guest->failed;
     guest->timeout_ms = -1;
     if (abandoned || !read_response(guest) ||
         (response->status == 101 && !http_get(request, "Upgrade"))) {
@@ -100,7 +105,8 @@ bool forward(struct http_link *client, struct http_link *guest)
     client->timeout_ms = -1; /* a reader may leave a stream alone for as long as it likes */
     client->answered = true;
     http_put_head(&client->out, response);
-    bool whole = pass_body(guest, client);
+    bool whole = pass_body(guest, client, witness->response);
+    witness->response_is_whole = whole && response->status == 200;
     if (whole && response->status == 101)
         relay((struct http_link *[]){client, guest});
     client->timeout_ms = patience_ms;

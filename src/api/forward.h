@@ -1,9 +1,20 @@
 /* Carries one request to a guest and its response back. Both are written out afresh, and stream. */
 #pragma once
 
+#include "base/digest.h"
 #include "http/link.h"
+
+/* For a request that is logged. */
+struct witness {
+    /* Takes the client's body to the guest, in place of a plain copy. Returns whether all of it
+     * went. */
+    bool (*pass_body)(struct witness *witness, struct http_link *client, struct http_link *guest);
+    /* Gets a successful response's body, piece by piece. */
+    struct digest *response;
+    bool response_is_whole;
+};
 
 /* The request's head has been read. Returns false if there was no response. `guest` is closed
  * unless it can take another request. A client that goes away closes it, which is how the guest
  * hears. */
-bool forward(struct http_link *client, struct http_link *guest);
+bool forward(struct http_link *client, struct http_link *guest, struct witness *witness);

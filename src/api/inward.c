@@ -1,9 +1,9 @@
 #include "api/inward.h"
 
 #include "api/db.h"
-#include "api/forward.h"
 #include "api/keys.h"
 #include "api/lifecycle.h"
+#include "api/transcript.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "sandbox/session_link.h"
@@ -104,6 +104,7 @@ static int connect_guest(struct client *client, const json_t *record, uint16_t p
         !http_link_is_stirred(&client->guest))
         return 0;
     http_link_done(&client->guest);
+    client->guest_labels = 0;
     int fd = session_dial(&api.home, record_text(record, "live"), service, port, err);
     if (fd < 0)
         return fd == -ESRCH ? not_running(record_text(record, "id"), err) : fd;
@@ -187,6 +188,11 @@ int inward_serve(struct client *client, const struct destination *destination, s
     int r = authorise(client, record, port, err);
     if (r == 0 && port == ENVD_PORT && str_starts(request->text, "/cloche"))
         return err_set(err, -ENOSYS, "Cloche's sandboxes do not serve this route");
+    /* An application's visitor, or the holder of a signed URL, is a stranger. */
+    struct passage passage = {record, port,
+                              .has_token = client->is_operator ||
+                                           tokens_equal(http_get(request, ACCESS_TOKEN) ?: "",
+                                                        record_text(record, "token"))};
     if (r == 0 && !prepare(request, record, port))
         return err_set(err, -EINVAL,
                        "the request has too many headers, or maskRequestHost is not a host");
@@ -194,8 +200,9 @@ int inward_serve(struct client *client, const struct destination *destination, s
         r = connect_patiently(client, id, port, err);
     if (r < 0)
         return r;
-    if (forward(&client->link, &client->guest))
-        return 0;
+    r = transcript_forward(client, &passage, err);
+    if (r != -ESRCH)
+        return r;
     json_auto_t *now = record_load(id);
     if (!record_is_running(now) || !session_exists(&api.home, record_text(now, "live")))
         return not_running(id, err);

@@ -11,15 +11,6 @@
 #define KEY_DIGITS 40
 #define KEYS_PER_OWNER 10000 /* after that, the oldest stop working */
 
-static struct digest_hex hash_of(const char *text)
-{
-    struct digest digest;
-
-    digest_init(&digest);
-    digest_add(&digest, text, strlen(text));
-    return digest_finish(&digest);
-}
-
 bool tokens_equal(const char *given, const char *expected)
 {
     return *expected && strlen(given) == strlen(expected) &&
@@ -36,22 +27,31 @@ bool is_plain_name(const char *name)
 int keys_authenticate(struct client *client, struct error *err)
 {
     const char *key = http_get(&client->link.reader.head, "X-API-Key");
-    json_auto_t *owner =
-        key ? db_get("SELECT owner FROM keys WHERE hash = ?", json_pack("[s]", hash_of(key).text))
+    json_auto_t *found =
+        key ? db_get(
+                  "SELECT json_object('owner', owner, 'approver', approver) AS doc FROM keys WHERE hash = ?",
+                  json_pack("[s]", digest_of(key, strlen(key)).text))
             : NULL;
 
     client->sees_all = client->is_operator && !key;
-    if (!owner && !client->sees_all)
+    client->is_approver = json_get_int(found, "approver") != 0;
+    if (!found && !client->sees_all)
         return err_set(err, -ENOKEY,
                        "the API key is missing or unknown; get one with: eval \"$(cloche env)\"");
-    snprintf(client->owner, sizeof(client->owner), "%s", json_string_value(owner) ?: DEFAULT_OWNER);
+    snprintf(client->owner, sizeof(client->owner), "%s",
+             json_get_text(found, "owner", DEFAULT_OWNER));
     return 0;
+}
+
+const char *keys_scope(const struct client *client)
+{
+    return client->sees_all ? NULL : client->owner;
 }
 
 int keys_create(struct client *client, struct error *err)
 {
     static const struct field fields[] = {
-        {"owner", JSON_STRING}, {"maxSandboxes", JSON_INTEGER}, {0}};
+        {"owner", JSON_STRING}, {"maxSandboxes", JSON_INTEGER}, {"approver", JSON_TRUE}, {0}};
     const char *owner = json_get_text(client->body, "owner", DEFAULT_OWNER);
     char key[sizeof(KEY_PREFIX) + KEY_DIGITS] = KEY_PREFIX;
 
@@ -71,8 +71,10 @@ int keys_create(struct client *client, struct error *err)
             "DELETE FROM keys WHERE rowid IN (SELECT rowid FROM keys WHERE owner = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
             json_pack("[s, i]", owner, KEYS_PER_OWNER - 1), NULL, err);
     if (r == 0)
-        r = db_run_durably("INSERT INTO keys VALUES (?, ?)",
-                           json_pack("[s, s]", hash_of(key).text, owner), err);
+        r = db_run_durably("INSERT INTO keys VALUES (?, ?, ?)",
+                           json_pack("[s, s, b]", digest_of(key, strlen(key)).text, owner,
+                                     json_is_true(json_object_get(client->body, "approver"))),
+                           err);
     if (r == 0)
         http_link_answer(
             &client->link, 201,

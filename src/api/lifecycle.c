@@ -4,10 +4,13 @@
 #include "api/saved.h"
 #include "api/settings.h"
 #include "api/telemetry.h"
+#include "api/tracing.h"
+#include "audit/budget.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/session_link.h"
+#include "sandbox/trail.h"
 
 #define TOKEN_DIGITS 48
 
@@ -31,12 +34,40 @@ static void end_session(const json_t *record)
         session_end(&api.home, record_text(record, "live"));
 }
 
-static int open_session(json_t *record, bool is_clone, struct error *err)
+enum beginning {
+    BEGINS_NEW,
+    BEGINS_RESUMED,
+    BEGINS_ROLLED_BACK,
+};
+
+static int join_task(struct mandate *mandate, const json_t *record, enum beginning how,
+                     struct sandbox_spec *spec, struct error *err)
+{
+    int r = mandate_open(mandate, &api.home, record_text(record, "task"), NULL, err);
+
+    snprintf(mandate->journal.sandbox, sizeof(mandate->journal.sandbox), "%s",
+             record_text(record, "id"));
+    spec->journal = &mandate->journal;
+    spec->labels |= mandate->journal.chain.holds;
+    return r == -ENOENT ? -EPERM : r ?: how == BEGINS_NEW ? budget_check_sandbox(mandate, err) : 0;
+}
+
+static int admit(struct mandate *mandate, const json_t *record, const struct sandbox_spec *spec,
+                 const struct sandbox *sandbox, struct error *err)
+{
+    json_t *fields = trail_sandbox(spec, sandbox);
+
+    json_object_set(fields, "from", json_object_get(record, "from"));
+    return budget_admit_sandbox(mandate, spec->labels, fields, err);
+}
+
+static int open_session(json_t *record, enum beginning how, struct error *err)
 {
     const json_t *limits = json_object_get(record, "limits"),
                  *saved = json_object_get(record, "saved");
     bool has_memory = record_flag(saved, "memory");
     AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
+    AUTO_MANDATE(mandate);
     struct sandbox_spec spec = {
         .template = record_text(record, "template"),
         .limits = {(uint64_t)json_get_int(limits, "memory"),
@@ -49,30 +80,36 @@ static int open_session(json_t *record, bool is_clone, struct error *err)
         .policy = record_text(record, "policy"),
         .public_only = record_flag(record, "public_only"),
         .session = record_text(record, "live"),
-        .is_clone = is_clone,
+        .labels = labels_stored(json_object_get(record, "labels")),
+        .is_clone = how != BEGINS_RESUMED,
     };
 
     int r = limits_check(&spec.limits, err)
                 ?: tier_find_engine(record_text(record, "engine"), &spec.tier, err);
+    if (r == 0 && *record_text(record, "task"))
+        r = join_task(&mandate, record, how, &spec, err);
     if (r < 0)
         return r;
     r = sandbox_open(&sandbox, &api.home, &spec, err);
     if (r < 0) /* only these can be the client's doing */
         return r == -EPERM || r == -EAGAIN ? r : r == -EBUSY || r == -ENOMEM ? -EINVAL : -EIO;
+    if (spec.journal && how == BEGINS_NEW &&
+        (r = admit(&mandate, record, &spec, &sandbox, err)) < 0)
+        return r;
     json_object_update_new(
         record, json_pack("{s:s, s:s}", "image", sandbox.image.text, "kit", sandbox.kit.text));
     return saved && !has_memory ? saved_restore_files(record, err) : 0;
 }
 
 /* Starts a session for `record`, and stores it as running. Its time counts from then. */
-static int start(json_t *record, bool is_clone, struct error *err)
+static int start(json_t *record, enum beginning how, struct error *err)
 {
     int64_t began_ms = clock_date_ms();
 
     int r = set_random(record, "live", SESSION_NAME_DIGITS, err);
     if (r < 0)
         return r;
-    r = open_session(record, is_clone, err);
+    r = open_session(record, how, err);
     json_object_del(record, "saved");
     json_object_update_new(record,
                            json_pack("{s:s, s:I}", "state", "running", "end_ms",
@@ -90,6 +127,9 @@ int lifecycle_create(json_t *record, struct error *err)
     AUTO_HOLD(hold);
 
     json_object_del(record, "traffic_token");
+    if (json_object_get(record, "saved"))
+        json_object_set_new(record, "from", tracing_origin(record));
+    json_object_del(record, "name");
     json_object_set_new(record, "started_ms", json_integer(clock_date_ms()));
     int r =
         set_random(record, "id", ID_DIGITS, err) ?: set_random(record, "token", TOKEN_DIGITS, err);
@@ -98,7 +138,8 @@ int lifecycle_create(json_t *record, struct error *err)
         r = set_random(record, "traffic_token", TOKEN_DIGITS, err);
     hold_take(&hold, record_text(record, "id"));
     if (r == 0)
-        r = admission_enter(&place, record_text(record, "owner"), err) ?: start(record, true, err);
+        r = admission_enter(&place, record_text(record, "owner"), err)
+                ?: start(record, BEGINS_NEW, err);
     if (r == 0)
         telemetry_event(EVENT_CREATED, record, NULL);
     return r;
@@ -168,7 +209,7 @@ int lifecycle_resume(struct hold *hold, const json_t *body, struct error *err)
     int r = settings_set_timeout(body, resumed, err)
                 ?: admission_enter(&place, record_text(resumed, "owner"), err);
     if (r == 0 && json_object_get(resumed, "saved"))
-        r = start(resumed, false, err);
+        r = start(resumed, BEGINS_RESUMED, err);
     else if (r == 0)
         r = ask(resumed, SESSION_RESUME, err) ?: record_store(resumed, false, err);
     if (r < 0)
@@ -194,14 +235,22 @@ int lifecycle_capture(const json_t *record, bool memory, bool durably, json_t **
 
 int lifecycle_roll_back(struct hold *hold, const json_t *snapshot, struct error *err)
 {
-    static const char *const taken[] = {"template", "image", "engine", "kit", "limits", "saved"};
+    static const char *const taken[] = {"template", "image", "engine", "kit",
+                                        "limits",   "saved", "labels"};
     json_auto_t *earlier = json_deep_copy(hold->record);
 
     if (!record_is_running(earlier))
         return err_set(err, -EBUSY, "the sandbox is paused; resume it first");
+    /* Its data would get the reach of another grant. */
+    if (*record_text(snapshot, "task") &&
+        !tracing_is_within(record_text(earlier, "task"), record_text(snapshot, "task")))
+        return err_set(err, -EPERM,
+                       "the snapshot belongs to the task %s, and this sandbox does not",
+                       record_text(snapshot, "task"));
+    json_object_set_new(earlier, "from", tracing_origin(snapshot));
     for (size_t i = 0; i < ARRAY_LEN(taken); i++)
         json_object_set_new(earlier, taken[i], json_deep_copy(json_object_get(snapshot, taken[i])));
-    int r = start(earlier, true, err);
+    int r = start(earlier, BEGINS_ROLLED_BACK, err);
     if (r < 0)
         return r;
     end_session(hold->record);

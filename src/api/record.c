@@ -25,6 +25,18 @@ bool record_is_running(const json_t *record)
     return str_equal(record_text(record, "state"), "running");
 }
 
+int record_set_policy(json_t *record, json_t *policy, struct error *err)
+{
+    AUTO_POLICY struct policy parsed = {0};
+    AUTO_FREE char *text = NULL;
+    struct json_place place;
+
+    int r = policy_parse(&parsed, policy, &place, err) ?: policy_dump(&parsed, &text, err);
+    if (r == 0)
+        json_object_set_new(record, "policy", json_string(text));
+    return r;
+}
+
 int64_t record_due_ms(const json_t *record)
 {
     int64_t retention_s = json_get_int(record, "retention_s");

@@ -7,6 +7,8 @@
  *     live                       its session's name, while it is running or frozen
  *     saved {folder, memory}     in its image's folder, while it is paused and not frozen
  *     policy, public_only        as its keeper takes them
+ *     task, labels               the labels are those that its next session starts with
+ *     from {sandbox, snapshot}   if it is a copy
  *     token, traffic_token, env, metadata, network, internet, idempotency
  *     auto_pause, auto_pause_memory, auto_resume, retention_s, paused_ms
  *
@@ -40,5 +42,7 @@ int record_delete(const json_t *record, struct error *err);
 const char *record_text(const json_t *record, const char *key); /* "" if it is absent */
 bool record_flag(const json_t *record, const char *key);
 bool record_is_running(const json_t *record);
+/* Checks it first. */
+int record_set_policy(json_t *record, json_t *policy, struct error *err);
 /* When the server must next act on it, or 0. */
 int64_t record_due_ms(const json_t *record);

@@ -17,6 +17,8 @@
 static int end_if_unknown(void *records, const struct walk_entry *entry, struct error *err)
 {
     (void)err;
+    if (session_is_tied(entry->name) && session_exists(&api.home, entry->name))
+        return 0;
     for (size_t i = 0; i < json_array_size(records); i++) {
         if (str_equal(record_text(json_array_get(records, i), "live"), entry->name))
             return 0;
@@ -46,7 +48,7 @@ int recovery_run(struct error *err)
             session_ask(&api.home, record_text(record, "live"), SESSION_RESUME, NULL, NULL,
                         &ignored);
     }
-    saved_sweep(records);
+    saved_keep_only(records);
     return 0;
 }
 

@@ -8,6 +8,7 @@
 #include "api/settings.h"
 #include "api/snapshots.h"
 #include "api/telemetry.h"
+#include "api/tracing.h"
 #include "api/views.h"
 #include "base/clock.h"
 #include "sandbox/session_link.h"
@@ -224,6 +225,8 @@ int sandboxes_set_network(struct client *client, struct error *err)
     json_object_del(network, "allow_internet_access");
     r = settings_for_network(network, json_object_get(client->body, "allow_internet_access"),
                              hold.record, err);
+    if (r == 0)
+        r = tracing_note(hold.record, "network_changed", err);
     buffer_put_str(&order, record_text(hold.record, "policy"));
     buffer_put_u32(&order, record_flag(hold.record, "public_only"));
     if (r == 0)

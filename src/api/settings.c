@@ -2,6 +2,7 @@
 
 #include "api/fields.h"
 #include "api/record.h"
+#include "api/tracing.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "policy/policy.h"
@@ -53,37 +54,53 @@ static int read_denials(const json_t *list, bool *ret_all, bool *ret_some, struc
     return 0;
 }
 
+static int refuse_denials(struct error *err)
+{
+    return err_set(err, -ENOTSUP,
+                   "Cloche has no rules that deny; list in allowOut what the sandbox may reach");
+}
+
+static int narrow_to(const json_t *allowed, bool denies_all, bool denies_some, json_t *record,
+                     struct error *err)
+{
+    json_auto_t *asked = json_array_size(allowed) ? json_pack("{s:O}", "allow", allowed)
+                         : denies_all             ? json_pack("{s:[]}", "allow")
+                                                  : json_object();
+
+    return denies_some && !json_object_size(asked) ? refuse_denials(err)
+                                                   : tracing_narrow(record, asked, err);
+}
+
 int settings_for_network(json_t *network, const json_t *internet, json_t *record, struct error *err)
 {
     const json_t *allowed = json_object_get(network, "allowOut");
     json_auto_t *json = json_pack("{s:[]}", "allow");
-    AUTO_POLICY struct policy policy = {0};
-    AUTO_FREE char *text = NULL;
     bool denies_all = json_is_false(internet), denies_some = false;
-    struct json_place place;
 
     int r = read_denials(json_object_get(network, "denyOut"), &denies_all, &denies_some, err);
+    if (r < 0)
+        return r;
+    json_object_set_new(record, "network", json_deep_copy(network) ?: json_null());
+    json_object_set_new(record, "internet", json_deep_copy(internet) ?: json_null());
+    if (*record_text(record, "task"))
+        return narrow_to(allowed, denies_all, denies_some, record, err);
+
+    /* That a host's data is private stays true, whatever may be reached. */
+    json_auto_t *before = json_loads(record_text(record, "policy"), 0, NULL);
+    json_object_set(json, "private_hosts", json_object_get(before, "private_hosts"));
     for (size_t i = 0; r == 0 && i < json_array_size(allowed); i++)
         r = add_rule(json_object_get(json, "allow"), json_array_get(allowed, i), err);
-    if (r == 0)
-        r = policy_parse(&policy, json, &place, err) ?: policy_dump(&policy, &text, err);
     if (r < 0)
         return r;
 
     /* What is allowed beats what is denied, and nothing else is open. */
-    bool by_default = policy.rule_count == 0 && !denies_all;
+    bool by_default = json_array_size(allowed) == 0 && !denies_all;
     if (by_default && denies_some && *api.default_policy)
-        return err_set(
-            err, -ENOTSUP,
-            "Cloche has no rules that deny; list in allowOut what the sandbox may reach");
-    json_object_set_new(record, "policy",
-                        json_string(by_default          ? api.default_policy
-                                    : policy.rule_count ? text
-                                                        : ""));
+        return refuse_denials(err);
+    json_auto_t *usual = by_default ? json_loads(api.default_policy, 0, NULL) : NULL;
+    json_object_update(json, usual);
     json_object_set_new(record, "public_only", json_boolean(!by_default));
-    json_object_set_new(record, "network", json_deep_copy(network) ?: json_null());
-    json_object_set_new(record, "internet", json_deep_copy(internet) ?: json_null());
-    return 0;
+    return record_set_policy(record, json, err);
 }
 
 static int check_fields(const struct client *client, struct error *err)
@@ -178,6 +195,21 @@ static int set_variables(const json_t *body, json_t *record, struct error *err)
     return fields_check_texts(env, "envVars", ENV_MAX_BYTES, err);
 }
 
+static int set_own_policy(const char *text, json_t *record, struct error *err)
+{
+    AUTO_POLICY struct policy policy = {0};
+
+    int r = policy_load(&policy, text, err);
+    if (r < 0 || *record_text(record, "task"))
+        return r ?: tracing_narrow(record, policy.json, err);
+    if (policy_asks(&policy))
+        return err_set(
+            err, -EINVAL,
+            "approvals are asked for in a task; make one with 'cloche task create', and give --task");
+    json_object_set_new(record, "public_only", json_false());
+    return record_set_policy(record, policy.json, err);
+}
+
 int settings_for_create(const struct client *client, json_t *record, struct error *err)
 {
     json_t *body = client->body;
@@ -185,13 +217,12 @@ int settings_for_create(const struct client *client, json_t *record, struct erro
     int r = check_fields(client, err);
     const json_t *own_policy = json_object_get(json_object_get(body, "cloche"), "policy");
     if (r == 0)
-        r = set_limits(body, record, err) ?: set_engine(body, record, err) ?: set_variables(body, record, err) ?: settings_set_timeout(body, record, err)
+        r = tracing_read_metadata(client, record, err) ?: set_limits(body, record, err) ?: set_engine(body, record, err) ?: set_variables(body, record, err) ?: settings_set_timeout(body, record, err)
             ?: settings_for_network(json_object_get(body, "network"), json_object_get(body, "allow_internet_access"), record, err);
+    if (r == 0 && own_policy)
+        r = set_own_policy(json_string_value(own_policy), record, err);
     if (r < 0)
         return r;
-    if (own_policy)
-        json_object_update_new(record,
-                               json_pack("{s:O, s:b}", "policy", own_policy, "public_only", false));
 
     bool pauses = record_flag(body, "autoPause"),
          keeps_memory = !json_is_false(json_object_get(body, "autoPauseMemory"));

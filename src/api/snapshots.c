@@ -84,7 +84,7 @@ int snapshots_create(struct client *client, struct error *err)
                   name != NULL, "source", client->id, "started_ms", (json_int_t)clock_date_ms()));
     r = store(snapshot, err);
     if (r == 0) {
-        telemetry_event(EVENT_SNAPSHOTTED, hold.record, NULL);
+        telemetry_event(EVENT_SNAPSHOTTED, snapshot, NULL);
         http_link_answer(&client->link, 201, view_snapshot(snapshot), "");
     }
     return r;

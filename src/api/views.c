@@ -56,6 +56,7 @@ json_t *view_listed(const json_t *record)
                         expiry_ms ? json_string(clock_format(expiry_ms).text) : json_null(),
                         "volumeMounts", "isolation", tier ? tier->name : "", "engine",
                         record_text(record, "engine")));
+    json_object_set(view, "taskID", json_object_get(record, "task"));
     return view;
 }
 

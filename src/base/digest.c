@@ -7,11 +7,19 @@
 void digest_init(struct digest *digest)
 {
     sha256_init(&digest->state);
+    digest->size = 0;
 }
 
 void digest_add(struct digest *digest, const void *data, size_t len)
 {
-    sha256_update(&digest->state, len, data);
+    if (len > 0)
+        sha256_update(&digest->state, len, data);
+    digest->size += len;
+}
+
+void digest_tap(void *digest, const void *data, size_t len)
+{
+    digest_add(digest, data, len);
 }
 
 void digest_add_str(struct digest *digest, const char *text)
@@ -41,6 +49,15 @@ struct digest_hex digest_finish(struct digest *digest)
     sha256_digest(&digest->state, sizeof(sum), sum);
     base16_encode_update(hex.text, sizeof(sum), sum);
     return hex;
+}
+
+struct digest_hex digest_of(const void *data, size_t len)
+{
+    struct digest digest;
+
+    digest_init(&digest);
+    digest_add(&digest, data, len);
+    return digest_finish(&digest);
 }
 
 int digest_add_contents(struct digest *digest, int dir_fd, const char *path)

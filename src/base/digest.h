@@ -8,6 +8,7 @@
 
 struct digest {
     struct sha256_ctx state;
+    uint64_t size; /* of all that has been added */
 };
 
 struct digest_hex {
@@ -16,12 +17,15 @@ struct digest_hex {
 
 void digest_init(struct digest *digest);
 void digest_add(struct digest *digest, const void *data, size_t len);
+/* The same, for a callback. */
+void digest_tap(void *digest, const void *data, size_t len);
 /* Adds the NUL too, so that neighbouring fields cannot run together. */
 void digest_add_str(struct digest *digest, const char *text);
 void digest_add_u64(struct digest *digest, uint64_t value);
 /* Adds what changes whenever a file is replaced or edited, without the cost of reading it. */
 void digest_add_stat(struct digest *digest, const struct stat *info);
 struct digest_hex digest_finish(struct digest *digest);
+struct digest_hex digest_of(const void *data, size_t len);
 
 /* These return -1 and set errno on failure. */
 int digest_add_contents(struct digest *digest, int dir_fd, const char *path);

@@ -119,6 +119,17 @@ int create_file_at(int dir_fd, const char *path, mode_t mode, const void *data, 
     return fd < 0 ? -1 : write_all(fd, data, len);
 }
 
+int publish_once(int fd, int dir_fd, const char *name)
+{
+    char self[32];
+
+    snprintf(self, sizeof(self), "/proc/self/fd/%d", fd);
+    if (fsync(fd) < 0 ||
+        (linkat(AT_FDCWD, self, dir_fd, name, AT_SYMLINK_FOLLOW) < 0 && errno != EEXIST))
+        return -1;
+    return fsync(dir_fd);
+}
+
 int open_dir_at(int dir_fd, const char *path)
 {
     return openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

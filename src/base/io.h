@@ -23,6 +23,9 @@ int write_text_at(int dir_fd, const char *path, const char *format, ...) PRINTF_
 /* Creates a file or replaces its contents. */
 int create_file_at(int dir_fd, const char *path, mode_t mode, const void *data, size_t len);
 
+/* Syncs an O_TMPFILE and names it. Of several that are made at once, the first stays. */
+int publish_once(int fd, int dir_fd, const char *name);
+
 int open_dir_at(int dir_fd, const char *path);
 /* Opens `path` without leaving `dir_fd` or following any symbolic link. */
 int open_beneath(int dir_fd, const char *path, int flags);

@@ -39,6 +39,8 @@ int api_begin(struct http_link *link, const struct api_request *request, struct 
         base64_put(out, request->user, strlen(request->user));
         buffer_printf(out, "\r\n");
     }
+    if (request->labels)
+        buffer_printf(out, "X-Cloche-Labels: %s\r\n", request->labels);
     if (request->type)
         buffer_printf(out, "Content-Type: %s\r\nTransfer-Encoding: chunked\r\n", request->type);
     buffer_printf(out, "\r\n");

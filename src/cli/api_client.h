@@ -13,6 +13,7 @@ struct api_request {
     const char *sandbox; /* to ask its steward, or NULL */
     const char *user;    /* inside it, or NULL */
     const char *type;    /* of the body; NULL if there is none */
+    const char *labels;  /* of the body, or NULL */
 };
 
 /* Connects and begins a request. Its body is then written to the link. */

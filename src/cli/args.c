@@ -6,7 +6,7 @@ static void print_help(const struct usage *usage)
     for (const struct option_spec *option = usage->options; option->name; option++) {
         char left[64];
         snprintf(left, sizeof(left), "%s %s", option->name, option->value ? option->value : "");
-        printf("  %-22s %s\n", left, option->help);
+        printf("  %-23s %s\n", left, option->help);
     }
     if (usage->notes)
         printf("\n%s", usage->notes);

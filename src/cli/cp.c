@@ -1,3 +1,4 @@
+#include "audit/marks.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -19,6 +20,8 @@ static const struct usage usage = {
     (const struct option_spec[]){
         {"--user", "NAME", "Who owns what goes in, and whose home paths start in (default user)"},
         {"--max-size", "SIZE", "Of all that comes out (default " DEFAULT_MAX_SIZE ")"},
+        {"--labels", "LIST",
+         "Of what goes in: trusted or untrusted (the default), and perhaps private"},
         {0},
     },
     NULL,
@@ -29,12 +32,13 @@ struct copy {
     const char *user;
     const char *top; /* where a folder is going */
     uint64_t room;
+    unsigned labels;
 };
 
 static int ask(const struct copy *copy, const char *call, const char *path, json_t **ret_answer,
                struct error *err)
 {
-    return api_call(&(struct api_request){"POST", call, copy->sandbox, copy->user, NULL},
+    return api_call(&(struct api_request){"POST", call, copy->sandbox, copy->user, NULL, NULL},
                     json_pack("{s:s, s:i}", "path", path, "depth", WALK_MAX_DEPTH), ret_answer,
                     err);
 }
@@ -51,7 +55,8 @@ static int send_file(const struct copy *copy, int fd, const char *path, struct e
 
     int r = api_begin(&link,
                       &(struct api_request){"POST", api_path("/files?path=", path, "").text,
-                                            copy->sandbox, copy->user, "application/octet-stream"},
+                                            copy->sandbox, copy->user, "application/octet-stream",
+                                            labels_text(copy->labels | marks_read(fd))},
                       err);
     for (ssize_t n; r == 0 && !link.failed && (n = read(fd, chunk, sizeof(chunk))) != 0;) {
         if (n < 0)
@@ -109,6 +114,19 @@ static int copy_in(struct copy *copy, char *from, const char *to, struct error *
     return r;
 }
 
+/* After its contents, which the labels must cover. */
+static int mark(const struct copy *copy, int fd, struct error *err)
+{
+    json_auto_t *answer = NULL;
+
+    return api_call(
+               &(struct api_request){
+                   .method = "GET",
+                   .path = api_path("/cloche/v1/sandboxes/", copy->sandbox, "/labels").text},
+               NULL, &answer, err)
+               ?: marks_write(fd, labels_stored(json_object_get(answer, "labels")), err);
+}
+
 /* It appears whole or not at all, and replaces a link instead of following it. */
 static int receive_file(struct copy *copy, const char *path, int folder, const char *name,
                         struct error *err)
@@ -120,7 +138,7 @@ static int receive_file(struct copy *copy, const char *path, int folder, const c
 
     int r = api_begin(&link,
                       &(struct api_request){"GET", api_path("/files?path=", path, "").text,
-                                            copy->sandbox, copy->user, NULL},
+                                            copy->sandbox, copy->user, NULL, NULL},
                       err)
                 ?: api_finish(&link, err);
     if (r < 0)
@@ -138,9 +156,9 @@ static int receive_file(struct copy *copy, const char *path, int folder, const c
         copy->room -= MIN(part.len, copy->room);
     }
     if (r == 0)
-        r = got < 0 ? err_set(err, -EIO, "%s was cut short", path)
-            : renameat(folder, partial, folder, name) < 0 ? err_sys(err, "replace %s", name)
-                                                          : 0;
+        r = got < 0 ? err_set(err, -EIO, "%s was cut short", path) : mark(copy, fd, err);
+    if (r == 0 && renameat(folder, partial, folder, name) < 0)
+        r = err_sys(err, "replace %s", name);
     unlinkat(folder, partial, 0);
     return r;
 }
@@ -211,16 +229,18 @@ static char *remote_part(char *word)
 int command_cp(struct args *args, struct error *err)
 {
     struct copy copy = {0};
-    const char *given[2];
+    const char *given[3];
 
     int r = args_read(args, &usage, given, 2, 2, err)
-                ?: parse_size(given[1] ?: DEFAULT_MAX_SIZE, &copy.room, err);
+                ?: parse_size(given[1] ?: DEFAULT_MAX_SIZE, &copy.room, err) ?: labels_parse(given[2] ?: "", &copy.labels, err);
     if (r < 0)
         return r;
     char *from = remote_part(args->rest[0]), *to = remote_part(args->rest[1]),
          *inside = args->rest[to != NULL];
     if (!from == !to)
         return err_set(err, -EINVAL, "one of the two paths must be ID:PATH, and only one");
+    if (from && given[2])
+        return err_set(err, -EINVAL, "what comes out has its sandbox's labels; leave out --labels");
     copy.user = given[0];
     snprintf(copy.sandbox, sizeof(copy.sandbox), "%.*s", (int)strcspn(inside, ":"), inside);
     return to ? copy_in(&copy, args->rest[0], to, err) : copy_out(&copy, from, args->rest[1], err);

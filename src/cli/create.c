@@ -14,6 +14,7 @@ enum {
     OPT_AUTO_PAUSE,
     OPT_ENV,
     OPT_METADATA,
+    OPT_TASK,
     OPT_MEMORY,
     OPT_CPUS,
     OPT_PIDS,
@@ -32,7 +33,8 @@ static const struct usage usage = {
         [OPT_AUTO_PAUSE] = {"--auto-pause", NULL,
                             "Pause it then instead, and resume it when it is used"},
         [OPT_ENV] = {"--env", "K=V", "Set a variable for its commands; repeatable"},
-        [OPT_METADATA] = {"--metadata", "K=V", "Label it; repeatable"},
+        [OPT_METADATA] = {"--metadata", "K=V", "Tag it; repeatable"},
+        [OPT_TASK] = {"--task", "ID", "Be part of that task, within its grant"},
         [OPT_MEMORY] = {"--memory", "SIZE", "Memory, with its files (default 1G)"},
         [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default 1)"},
         [OPT_PIDS] = {"--pids", "N", "Processes and threads (default 512)"},
@@ -94,6 +96,9 @@ static int apply(struct order *order, int option, const char *value, struct erro
     case OPT_METADATA:
         return args_add_pair(
             json_object_get(order->body, option == OPT_ENV ? "envVars" : "metadata"), value, err);
+    case OPT_TASK:
+        return json_object_set_new(json_object_get(order->body, "metadata"), "cloche_task",
+                                   json_text(value));
     case OPT_JSON:
         order->json = true;
         return 0;

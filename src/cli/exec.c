@@ -170,10 +170,10 @@ static int start_and_follow(json_t *process, struct error *err)
     frame_put(&frame, 0,
               json_pack("{s:O, s:o*}", "process", process, "pty",
                         remote.is_terminal ? describe_terminal() : NULL));
-    int r = api_begin(
-        &link,
-        &(struct api_request){"POST", SERVICE "Start", remote.sandbox, remote.user, FRAME_TYPE},
-        err);
+    int r = api_begin(&link,
+                      &(struct api_request){"POST", SERVICE "Start", remote.sandbox, remote.user,
+                                            FRAME_TYPE, NULL},
+                      err);
     if (r == 0)
         http_link_write(&link, frame.data, frame.len);
     return r ?: api_finish(&link, err) ?: follow(&link, err);

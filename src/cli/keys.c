@@ -1,18 +1,20 @@
+#include "audit/signing.h"
 #include "base/units.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
 
 #define KEYS "/cloche/v1/keys"
 
-static int make_key(const char *owner, const char *quota, json_t **ret_answer, struct error *err)
+static int make_key(const char *owner, const char *quota, bool approver, json_t **ret_answer,
+                    struct error *err)
 {
     uint64_t most = 0;
 
     int r = quota ? parse_count(quota, &most, err) : 0;
     return r
                ?: api_call(&(struct api_request){.method = "POST", .path = KEYS},
-                           json_pack("{s:s?, s:o*}", "owner", owner, "maxSandboxes",
-                                     quota ? json_integer((json_int_t)most) : NULL),
+                           json_pack("{s:s?, s:b, s:o*}", "owner", owner, "approver", approver,
+                                     "maxSandboxes", quota ? json_integer((json_int_t)most) : NULL),
                            ret_answer, err);
 }
 
@@ -28,7 +30,8 @@ int command_env(struct args *args, struct error *err)
     json_auto_t *answer = NULL;
     const char *owner;
 
-    int r = args_read(args, &usage, &owner, 0, 0, err) ?: make_key(owner, NULL, &answer, err);
+    int r =
+        args_read(args, &usage, &owner, 0, 0, err) ?: make_key(owner, NULL, false, &answer, err);
     const char *url = json_get_text(answer, "url", NULL);
     if (r < 0 || !url)
         return r
@@ -59,33 +62,54 @@ static int list_owners(struct error *err)
     return r;
 }
 
+static int print_public_key(struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+    AUTO_BUFFER struct buffer pem = {0};
+    struct public_key key;
+
+    int r = home_open(&home, err) ?: signing_own_key(&home, true, &key, err);
+    if (r < 0)
+        return r;
+    signing_put_key(&pem, &key);
+    fputs(buffer_text(&pem) ?: "", stdout);
+    return 0;
+}
+
 int command_key(struct args *args, struct error *err)
 {
     const struct usage usage = {
-        "Usage: cloche key create [options] OWNER\n       cloche key ls\n       cloche key rm OWNER\n\n"
+        "Usage: cloche key create [options] OWNER\n       cloche key ls\n       cloche key rm OWNER\n"
+        "       cloche key public\n\n"
         "Makes an API key, which is shown only once. An owner's keys see that owner's sandboxes, and\n"
-        "no others. 'rm' revokes them all, and leaves the sandboxes.\n",
+        "no others. 'rm' revokes them all, and leaves the sandboxes. 'public' prints the key that\nverifies this installation's receipts.\n",
         (const struct option_spec[]){
-            {"--max-sandboxes", "N", "The owner's quota of running sandboxes"}, {0}},
+            {"--max-sandboxes", "N", "The owner's quota of running sandboxes"},
+            {"--approver", NULL, "A key for a person, that decides approvals and runs nothing"},
+            {0}},
         NULL,
     };
     json_auto_t *answer = NULL;
-    const char *quota;
+    const char *given[2];
 
-    int r = args_read(args, &usage, &quota, 1, 2, err);
+    int r = args_read(args, &usage, given, 1, 2, err);
     if (r < 0)
         return r;
     const char *action = args->rest[0], *owner = args->rest[1];
-    if (str_equal(action, "ls") && !owner && !quota)
+    bool bare = !given[0] && !given[1];
+    if (str_equal(action, "public") && !owner && bare)
+        return print_public_key(err);
+    if (str_equal(action, "ls") && !owner && bare)
         return list_owners(err);
-    if (str_equal(action, "rm") && owner && !quota)
+    if (str_equal(action, "rm") && owner && bare)
         return api_call(
             &(struct api_request){.method = "DELETE", .path = api_path(KEYS "/", owner, "").text},
             NULL, NULL, err);
     if (!str_equal(action, "create") || !owner)
-        return err_set(err, -EINVAL,
-                       "write 'create OWNER', 'ls' or 'rm OWNER'; see 'cloche key --help'");
-    r = make_key(owner, quota, &answer, err);
+        return err_set(
+            err, -EINVAL,
+            "write 'create OWNER', 'ls', 'rm OWNER' or 'public'; see 'cloche key --help'");
+    r = make_key(owner, given[0], given[1] != NULL, &answer, err);
     if (r == 0)
         puts(json_get_text(answer, "key", ""));
     return r;

@@ -12,6 +12,7 @@ enum {
     OPT_CEILING = POLICY_OPTION_COUNT,
     OPT_METHOD,
     OPT_ADDRESS,
+    OPT_LABELS,
     OPT_JSON,
 };
 
@@ -23,6 +24,8 @@ static const struct usage usage = {
         [OPT_CEILING] = {"--ceiling", "FILE", "The server's policy, which must allow it too"},
         [OPT_METHOD] = {"--method", "METHOD", "The request's method (default GET)"},
         [OPT_ADDRESS] = {"--address", "ADDR", "Suppose that the name resolves to this"},
+        [OPT_LABELS] = {"--labels", "LIST",
+                        "Suppose that the sandbox holds these, such as untrusted,private"},
         [OPT_JSON] = {"--json", NULL, "Print the decision as JSON"},
         {0},
     },
@@ -35,6 +38,7 @@ struct question {
     struct policy ceiling;
     const char *url, *method, *address;
     bool json;
+    unsigned labels;
     struct target target;
     struct buffer path; /* empty if the URL is only HOST:PORT */
 };
@@ -54,6 +58,8 @@ static int apply(struct question *question, int option, const char *value, struc
         policy_done(&question->ceiling);
         return policy_options_load_ceiling(value, &question->ceiling, err);
     }
+    if (option == OPT_LABELS)
+        return labels_parse(value, &question->labels, err);
     if (option == OPT_JSON)
         question->json = true;
     else
@@ -138,9 +144,13 @@ static int decide(struct question *question, const struct grant *grant, struct d
             decide_address(grant, target, pin ? &pin->address : &resolved.address, false);
         *ret = second.allowed ? *ret : second;
     }
+    struct decision sealed = decide_labels(grant, target, question->labels);
+    if (ret->allowed && !sealed.allowed)
+        *ret = sealed;
     if (ret->allowed)
         snprintf(ret->reason, sizeof(ret->reason), "the rule '%.300s' allows it%s", ret->rule->text,
-                 ret->by_request && !question->path.len ? ", for some HTTP requests"
+                 ret->asks                                ? ", once each request is approved"
+                 : ret->by_request && !question->path.len ? ", for some HTTP requests"
                  : pin || question->address || target->host.is_address
                      ? ""
                      : ", unless it resolves to a private address");

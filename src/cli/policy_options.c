@@ -38,15 +38,23 @@ static int merge(json_t *into, const json_t *from)
 
 static json_t *as_policy(enum policy_option option, const char *value, struct error *err)
 {
+    static const char *const keys[POLICY_OPTION_COUNT] = {
+        [OPT_ALLOW] = "allow",
+        [OPT_TRUSTED_HOST] = "trusted_hosts",
+        [OPT_PRIVATE_HOST] = "private_hosts",
+        [OPT_CLEARED_HOST] = "cleared_hosts",
+        [OPT_APPROVAL_TIMEOUT] = "approval_timeout",
+        [OPT_MAX_CONNECTIONS] = "max_connections",
+        [OPT_MAX_TRANSFER] = "max_transfer",
+    };
     const char *mark = strchr(value, option == OPT_RESOLVE ? '=' : '@');
     size_t len = mark ? (size_t)(mark - value) : 0;
 
     err_record_set(err, 0, "it is not UTF-8 text");
-    if (option == OPT_ALLOW)
-        return json_pack("{s:[s]}", "allow", value);
-    if (option != OPT_RESOLVE && option != OPT_SECRET)
-        return json_pack("{s:s}", option == OPT_MAX_TRANSFER ? "max_transfer" : "max_connections",
-                         value);
+    if (option == OPT_ASK)
+        return json_pack("{s:[{s:s, s:b}]}", "allow", "host", value, "ask", true);
+    if (keys[option])
+        return json_pack(option < OPT_APPROVAL_TIMEOUT ? "{s:[s]}" : "{s:s}", keys[option], value);
     if (!mark) { /* not quoted: it may be a secret */
         err_record_set(err, 0, "write %s",
                        option == OPT_RESOLVE ? "NAME=ADDRESS, like db.internal=10.0.0.5"
@@ -74,15 +82,6 @@ int policy_options_add(struct policy_options *options, enum policy_option option
     return merge(options->flags, json) < 0 ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
-static bool is_network_key(const char *key)
-{
-    for (const char *const *known = policy_keys; *known; known++) {
-        if (str_equal(key, *known))
-            return true;
-    }
-    return str_equal(key, "version") || str_equal(key, "$schema");
-}
-
 static int read_settings(const struct policy_file *file, setting_fn on_setting, void *context,
                          struct error *err)
 {
@@ -92,14 +91,14 @@ static int read_settings(const struct policy_file *file, setting_fn on_setting, 
     json_t *value;
 
     json_object_foreach (file->json, key, value) {
-        int r = is_network_key(key) ? 0
-                : on_setting        ? on_setting(context, key, value, err)
-                                    : -ENOKEY;
+        int r = policy_has_key(key) || str_equal(key, "version") || str_equal(key, "$schema") ? 0
+                : on_setting ? on_setting(context, key, value, err)
+                             : -ENOKEY;
         if (r == -ENOKEY)
             err_record_set(
                 err, r,
                 "this key is unknown; the keys are allow, resolve, max_connections and max_transfer%s",
-                on_setting ? ", secrets, and the names of the other options, like max_output" : "");
+                on_setting ? ", secrets, and the others that docs/policy.schema.json lists" : "");
         if (r < 0)
             return policy_file_blame(file, &(struct json_place){{{key, 0}}, 1}, r, err);
     }
@@ -131,5 +130,12 @@ int policy_options_load_ceiling(const char *path, struct policy *ret_ceiling, st
         return policy_file_blame(&options.file, &(struct json_place){{{"secrets", 0}}, 1}, -EINVAL,
                                  err);
     }
+    if (r == 0 &&
+        (policy_asks(ret_ceiling) || ret_ceiling->trusted.count > 0 ||
+         ret_ceiling->cleared.count > 0 || json_object_get(ret_ceiling->json, "approval_timeout")))
+        return err_set(
+            err, -EINVAL,
+            "%s: a server's policy can make hosts private, but trust, clearance and approvals are a task's; put them in its grant",
+            path);
     return r;
 }

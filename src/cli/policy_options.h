@@ -6,8 +6,13 @@
 
 enum policy_option {
     OPT_ALLOW,
+    OPT_ASK,
     OPT_RESOLVE,
     OPT_SECRET,
+    OPT_TRUSTED_HOST,
+    OPT_PRIVATE_HOST,
+    OPT_CLEARED_HOST,
+    OPT_APPROVAL_TIMEOUT,
     OPT_MAX_CONNECTIONS,
     OPT_MAX_TRANSFER,
     OPT_POLICY,
@@ -18,9 +23,16 @@ enum policy_option {
 #define POLICY_OPTION_SPECS                                                                        \
     [OPT_ALLOW] = {"--allow", "HOST[:PORT]",                                                       \
                    "A name, *.name, address or CIDR; ports 80 and 443 by default"},                \
+    [OPT_ASK] = {"--ask", "HOST[:PORT]", "Allow each request there only once it is approved"},     \
     [OPT_RESOLVE] = {"--resolve", "NAME=ADDR", "Pin a name; this opens a private address for it"}, \
     [OPT_SECRET] = {"--secret", "VAR@HOST",                                                        \
                     "Send the host's $VAR there; the task gets a placeholder"},                    \
+    [OPT_TRUSTED_HOST] = {"--trusted-host", "HOST", "Its responses are trusted; no other's are"},  \
+    [OPT_PRIVATE_HOST] = {"--private-host", "HOST", "Its responses are private"},                  \
+    [OPT_CLEARED_HOST] = {"--cleared-host", "HOST",                                                \
+                          "It stays open once there is both private and untrusted data"},          \
+    [OPT_APPROVAL_TIMEOUT] = {"--approval-timeout", "TIME",                                        \
+                              "For asking, and then for using the answer (default 10m)"},          \
     [OPT_MAX_CONNECTIONS] = {"--max-connections", "N", "Connections open at once (default 128)"},  \
     [OPT_MAX_TRANSFER] = {"--max-transfer", "SIZE",                                                \
                           "Bytes sent and received together (default 16G)"},                       \

@@ -6,26 +6,9 @@
 #include "cli/commands.h"
 
 #include <inttypes.h>
-#include <signal.h>
 
 #define MAX_LINES_OF_FILES 20
 #define MAX_LINES_OF_DENIALS 10
-
-int report_exit_status(const struct call_result *result)
-{
-    switch (result->outcome) {
-    case OUTCOME_EXITED:
-        return (int)result->value;
-    case OUTCOME_SIGNALED:
-        return 128 + (int)result->value;
-    case OUTCOME_NOT_STARTED:
-        return result->value == ENOENT ? 127 : 126;
-    case OUTCOME_TIMEOUT:
-        return 124;
-    default:
-        return 128 + SIGKILL;
-    }
-}
 
 static struct error why_not_started(const struct task *task, const struct call_result *result)
 {
@@ -168,15 +151,10 @@ static json_t *list_timings(const struct task_report *report)
 static int describe_run(json_t *object, const struct task *task, const struct task_report *report,
                         const struct output *output)
 {
-    static const char *const endings[] = {
-        [OUTCOME_EXITED] = "exit",      [OUTCOME_SIGNALED] = "signal",
-        [OUTCOME_NOT_STARTED] = "exit", [OUTCOME_TIMEOUT] = "timeout",
-        [OUTCOME_MEMORY] = "memory",
-    };
     const struct buffer *out = &output->kept[LANE_OUT], *error = &output->kept[LANE_ERR];
     int r = 0;
 
-    r |= json_object_set_new(object, "ended_by", json_string(endings[report->result.outcome]));
+    r |= json_object_set_new(object, "ended_by", json_string(task_ending(&report->result)));
     r |= json_set_bytes(object, "stdout", out->data, out->len);
     if (report->result.outcome == OUTCOME_NOT_STARTED) { /* where a shell would have said it */
         struct error why = why_not_started(task, &report->result);
@@ -196,6 +174,7 @@ static int describe_run(json_t *object, const struct task *task, const struct ta
     if (report->denials.dropped > 0)
         r |= json_object_set_new(object, "denied_unlisted",
                                  json_integer((json_int_t)report->denials.dropped));
+    r |= json_object_set_new(object, "labels", labels_to_json(report->labels));
     r |= json_object_set_new(object, "timings_ms", list_timings(report));
     return r;
 }
@@ -203,7 +182,7 @@ static int describe_run(json_t *object, const struct task *task, const struct ta
 int report_as_json(const struct run_options *options, const struct task_report *report,
                    const struct output *output, const struct error *failure, struct error *err)
 {
-    int status = failure ? EXIT_OWN_ERROR : report_exit_status(&report->result);
+    int status = failure ? EXIT_OWN_ERROR : task_exit_status(&report->result);
     json_auto_t *object = json_pack("{s:i}", "exit_code", status);
     const char *notice = options->choice.notice.text;
 

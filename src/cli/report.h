@@ -1,10 +1,8 @@
-/* Telling how a task went: as an exit status, to a person, or as JSON. */
+/* Telling how a task went: to a person, or as JSON. */
 #pragma once
 
 #include "cli/output.h"
 #include "cli/run_options.h"
-
-int report_exit_status(const struct call_result *result);
 
 /* Says on standard error what the task's own output and status do not. */
 void report_to_person(const struct run_options *options, const struct task_report *report);

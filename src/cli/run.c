@@ -1,8 +1,6 @@
-#include "base/io.h"
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "template/store.h"
+#include "cli/setting.h"
 
 #include <signal.h>
 
@@ -30,40 +28,16 @@ static void handle_signals(void)
     signal(SIGTTIN, SIG_IGN);
 }
 
-static int open_out_dir(struct run_options *options, struct error *err)
-{
-    const char *path = options->out_dir;
-
-    if (make_dirs(path, 0777) == 0)
-        options->task.out_fd = open_dir_at(AT_FDCWD, path);
-    if (options->task.out_fd < 0 || access(path, W_OK) < 0)
-        return err_sys(err, "--out: cannot write to a folder '%s'", path);
-    return 0;
-}
-
 static int run(struct run_options *options, struct task_report *report, struct error *err)
 {
-    AUTO_HOME struct home home = {.fd = -1};
-    struct choice *choice = &options->choice;
-    struct digest_hex image;
+    AUTO_SETTING(setting);
 
-    /* First: without sudo, the templates would merely seem to be missing. */
-    int r = jail_probe(err);
-    if (r == 0)
-        r = home_open(&home, err);
-    if (r == 0)
-        r = template_resolve(&home, options->task.sandbox.template, &image, err);
-    if (r == 0 && options->out_dir)
-        r = open_out_dir(options, err);
-    if (r == 0)
-        r = choose_tier(&home, options->isolation, options->task.sandbox.template, choice, err);
+    int r = setting_begin(&setting, options, err);
     if (r < 0)
         return r;
-    options->task.sandbox.tier = choice->tier;
-    if (*choice->notice.text && !choice->forced && !options->json)
-        say("%s", choice->notice.text);
     handle_signals();
-    return task_run(&options->task, &home, &sandbox, report, err);
+    return setting_end(&setting, options,
+                       task_run(&options->task, &setting.home, &sandbox, report, err), err);
 }
 
 int command_run(struct args *args, struct error *err)
@@ -86,5 +60,5 @@ int command_run(struct args *args, struct error *err)
         int printed = report_as_json(&options, &report, &output, r < 0 ? err : NULL, err);
         r = printed < 0 ? printed : r;
     }
-    return r < 0 ? r : report_exit_status(&report.result);
+    return r < 0 ? r : task_exit_status(&report.result);
 }

@@ -6,14 +6,13 @@
 #define MAX_ARTIFACTS 1000000
 
 enum {
-    OPT_CODE = POLICY_OPTION_COUNT,
-    OPT_IN,
+    OPT_IN = POLICY_OPTION_COUNT,
+    OPT_TRUSTED,
+    OPT_PRIVATE,
     OPT_OUT,
     OPT_ENV,
     OPT_ISOLATION,
     OPT_TEMPLATE,
-    OPT_WRITABLE,
-    OPT_COLD,
     OPT_MEMORY,
     OPT_CPUS,
     OPT_PIDS,
@@ -21,6 +20,12 @@ enum {
     OPT_TIMEOUT,
     OPT_MAX_OUTPUT,
     OPT_MAX_ARTIFACTS,
+    OPT_PROMPT,
+    OPT_TASK,
+    OPT_RECEIPT,
+    OPT_WRITABLE, /* a session has none from here on */
+    OPT_COLD,
+    OPT_CODE, /* nor has a file */
     OPT_JSON,
 };
 
@@ -28,6 +33,9 @@ static const struct option_spec specs[] = {
     POLICY_OPTION_SPECS,
     [OPT_CODE] = {"--code", "FILE", "Python script for the warm interpreter; - is standard input"},
     [OPT_IN] = {"--in", "PATH", "Copy a file or folder into /home/user; repeatable"},
+    [OPT_TRUSTED] = {"--trusted", "PATH",
+                     "An input that no stranger wrote; - is standard input; repeatable"},
+    [OPT_PRIVATE] = {"--private", "PATH", "An input that must not get out; likewise"},
     [OPT_OUT] = {"--out", "DIR", "Return the files that the task made or changed there"},
     [OPT_ENV] = {"--env", "K=V", "Set a variable; none is inherited; repeatable"},
     [OPT_ISOLATION] = {"--isolation", "TIER",
@@ -42,6 +50,10 @@ static const struct option_spec specs[] = {
     [OPT_TIMEOUT] = {"--timeout", "TIME", "Wall time, such as 90, 90s or 2m (default 60s)"},
     [OPT_MAX_OUTPUT] = {"--max-output", "SIZE", "Bytes kept of each stream (default 16M)"},
     [OPT_MAX_ARTIFACTS] = {"--max-artifacts", "N", "Files returned (default 10000)"},
+    [OPT_PROMPT] = {"--prompt", "TEXT",
+                    "What the user asked for, for the receipt and for approvers"},
+    [OPT_TASK] = {"--task", "ID", "Be part of that task, within its grant"},
+    [OPT_RECEIPT] = {"--receipt", "FILE", "Write the signed record of the task"},
     [OPT_JSON] = {"--json", NULL, "Print one JSON object instead of the streams"},
     {0},
 };
@@ -58,6 +70,25 @@ static const struct usage usage = {
     "Example:\n"
     "  cloche run --in sales.csv --out results --code quartiles.py\n",
 };
+
+static const struct usage *session_usage(void)
+{
+    static struct option_spec options[OPT_WRITABLE + 1];
+    static const struct usage its = {
+        "Usage: cloche mcp [options]\n\n"
+        "Serves one stateful sandbox to a model, by the Model Context Protocol on standard input and\n"
+        "output. No tool can change what these options say. It cannot have secrets.\n",
+        options,
+        "Example:\n  cloche mcp --in data --out results --allow pypi.org --allow files.pythonhosted.org\n",
+    };
+
+    memcpy(options, specs, OPT_WRITABLE * sizeof(*options));
+    options[OPT_TEMPLATE].help = "Default: python";
+    options[OPT_OUT].help = "At the end, return the files that were made or changed there";
+    options[OPT_TIMEOUT].help = "For each call of a tool (default 60s)";
+    options[OPT_MAX_OUTPUT].help = "Text returned by each call (default 24K)";
+    return &its;
+}
 
 /* A later variable replaces an earlier one, so those from a file go `first`. */
 static int add_variable(struct task *task, const char *text, bool first, struct error *err)
@@ -91,6 +122,18 @@ static int apply(struct run_options *options, int option, const char *value, str
         return 0;
     case OPT_IN:
         return inputs_add(&task->inputs, value, err);
+    case OPT_TRUSTED:
+    case OPT_PRIVATE:
+        return inputs_label(&task->inputs, value, option == OPT_PRIVATE, err);
+    case OPT_PROMPT:
+        options->prompt = value;
+        return 0;
+    case OPT_TASK:
+        options->task_id = value;
+        return 0;
+    case OPT_RECEIPT:
+        options->receipt = value;
+        return 0;
     case OPT_OUT:
         options->out_dir = value;
         return 0;
@@ -133,7 +176,7 @@ static int apply(struct run_options *options, int option, const char *value, str
 /* A file's key is an option's name, as in max_output. Returns that option, or -ENOKEY. */
 static int find_setting(const char *key)
 {
-    for (int option = OPT_IN; option < OPT_JSON; option++) {
+    for (int option = OPT_IN; option < OPT_CODE; option++) {
         const char *name = specs[option].name + strlen("--"), *next = key;
         for (; *name && *next == (*name == '-' ? '_' : *name); name++)
             next++;
@@ -141,6 +184,11 @@ static int find_setting(const char *key)
             return option;
     }
     return -ENOKEY;
+}
+
+static bool takes_paths(int option)
+{
+    return option >= OPT_IN && option <= OPT_PRIVATE;
 }
 
 /* Appends to `texts` what would have followed the option on the command line. */
@@ -161,7 +209,7 @@ static int spell_setting(int option, const json_t *value, json_t *texts, struct 
                      ? json_array_append_new(texts,
                                              json_sprintf("%s=%s", name, json_string_value(item)))
                      : -1;
-    } else if (option == OPT_IN) {
+    } else if (takes_paths(option)) {
         r = json_array_extend(texts, (json_t *)value);
         for (size_t i = 0; i < json_array_size(value); i++)
             r |= json_is_string(json_array_get(value, i)) ? 0 : -1;
@@ -172,9 +220,9 @@ static int spell_setting(int option, const json_t *value, json_t *texts, struct 
     }
     if (r < 0)
         return err_set(err, -EINVAL, "write %s",
-                       option == OPT_ENV  ? "an object like {\"NAME\": \"value\"}"
-                       : option == OPT_IN ? "a list of paths"
-                                          : "some text or a number");
+                       option == OPT_ENV     ? "an object like {\"NAME\": \"value\"}"
+                       : takes_paths(option) ? "a list of paths"
+                                             : "some text or a number");
     return 0;
 }
 
@@ -184,6 +232,8 @@ static int apply_setting(void *context, const char *key, const json_t *value, st
     size_t first = json_array_size(options->texts);
 
     int option = find_setting(key);
+    if (options->is_session && option >= OPT_WRITABLE)
+        return err_set(err, -EINVAL, "this is for 'cloche run'; leave it out");
     if (option < 0 || json_is_null(value))
         return MIN(option, 0);
     int r = spell_setting(option, value, options->texts, err);
@@ -191,7 +241,7 @@ static int apply_setting(void *context, const char *key, const json_t *value, st
         const char *text = json_string_value(json_array_get(options->texts, i));
         if (option == OPT_ENV)
             r = add_variable(&options->task, text, true, err);
-        else if (option == OPT_IN || !(options->given >> option & 1))
+        else if (takes_paths(option) || !(options->given >> option & 1))
             r = apply(options, option, text, err);
     }
     return r;
@@ -215,23 +265,22 @@ int run_options_check_setting(void *context, const char *key, const json_t *valu
 
     (void)context;
     int r = prepare(&options, 0, err);
-    if (r == 0 && find_setting(key) == OPT_IN) /* whose files need not be there yet */
+    if (r == 0 && takes_paths(find_setting(key))) /* whose files need not be there yet */
         return spell_setting(OPT_IN, value, options.texts, err);
     return r < 0 ? r : apply_setting(&options, key, value, err);
 }
 
-static int set_policy(struct run_options *options, struct error *err)
+int run_options_apply_policy(struct run_options *options, struct error *err)
 {
-    AUTO_POLICY struct policy policy = {0};
+    const struct policy *policy = &options->policy;
 
-    if (!options->network.flags && !options->network.file.json)
-        return 0;
-    int r = policy_options_finish(&options->network, apply_setting, options, &policy, err)
-                ?: policy_dump(&policy, &options->policy, err);
-    options->task.sandbox.policy = options->policy;
-    options->task.sandbox.has_secrets = policy.secret_count > 0;
-    for (size_t i = 0; r == 0 && i < policy.secret_count; i++) {
-        const char *name = policy.secrets[i].name;
+    free(options->policy_text);
+    options->policy_text = NULL;
+    int r = policy_dump(policy, &options->policy_text, err);
+    options->task.sandbox.policy = options->policy_text;
+    options->task.sandbox.has_secrets = policy->secret_count > 0;
+    for (size_t i = 0; r == 0 && i < policy->secret_count; i++) {
+        const char *name = policy->secrets[i].name;
         for (const char **variable = options->task.request.env; *variable; variable++) {
             if (str_starts(*variable, name) && (*variable)[strlen(name)] == '=')
                 return err_set(err, -EINVAL,
@@ -241,15 +290,23 @@ static int set_policy(struct run_options *options, struct error *err)
     return r;
 }
 
+static int set_policy(struct run_options *options, struct error *err)
+{
+    if (!options->network.flags && !options->network.file.json)
+        return 0;
+    return policy_options_finish(&options->network, apply_setting, options, &options->policy, err)
+               ?: run_options_apply_policy(options, err);
+}
+
 static int read_options(struct run_options *options, struct args *args, struct error *err)
 {
     for (;;) {
         const char *value = NULL;
-        int option = args_next(args, &usage, &value, err);
+        int option = args_next(args, options->is_session ? session_usage() : &usage, &value, err);
         if (option == ARGS_END)
             return 0;
         int r = option < 0 ? option : apply(options, option, value, err);
-        options->given |= option < 0 ? 0 : 1U << option;
+        options->given |= option < 0 ? 0 : UINT64_C(1) << option;
         if (r < 0) {
             /* A program that asked for JSON wants this error as JSON too. */
             for (char **word = args->rest; *word && !str_equal(*word, "--"); word++)
@@ -297,8 +354,12 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
     if (task->max_artifacts > MAX_ARTIFACTS)
         return err_set(err, -ERANGE, "--max-artifacts must be at most %d", MAX_ARTIFACTS);
     if (!task->sandbox.template)
-        task->sandbox.template = options->code ? "python" : "base";
-    return set_command(options, args->rest, err);
+        task->sandbox.template = options->code || options->is_session ? "python" : "base";
+    if (options->task_id && options->prompt)
+        return err_set(err, -EINVAL,
+                       "the task has its prompt already, which cannot change; leave out --prompt");
+    return (options->is_session ? args_finish(args, err) : set_command(options, args->rest, err))
+               ?: inputs_add_labelled(&task->inputs, err);
 }
 
 void run_options_done(struct run_options *options)
@@ -308,5 +369,6 @@ void run_options_done(struct run_options *options)
     close_fd(&options->task.out_fd);
     policy_options_done(&options->network);
     json_decref(options->texts);
-    free(options->policy);
+    policy_done(&options->policy);
+    free(options->policy_text);
 }

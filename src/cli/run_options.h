@@ -14,9 +14,13 @@ struct run_options {
     const char *code;
     char script[PATH_MAX + 2]; /* `code`, as the guest sees it */
     struct policy_options network;
-    char *policy;   /* what that came to, as JSON */
-    json_t *texts;  /* the settings from a policy file, to which `task` points */
-    uint32_t given; /* a bit for each option on the command line */
+    struct policy policy; /* what that came to */
+    char *policy_text;
+    json_t *texts; /* the settings from a policy file, to which `task` points */
+    const char *task_id, *prompt, *receipt;
+    bool needs_log;  /* even with no task or receipt */
+    bool is_session; /* for `cloche mcp`, which has no command, and not every option */
+    uint64_t given;  /* a bit for each option on the command line */
 };
 
 #define RUN_OPTIONS_DEFAULT                       \
@@ -26,6 +30,8 @@ struct run_options {
 
 /* Checks all that can be checked without a sandbox. `json` is set even if this fails. */
 int run_options_parse(struct run_options *options, struct args *args, struct error *err);
+/* After `policy` has been changed. */
+int run_options_apply_policy(struct run_options *options, struct error *err);
 void run_options_done(struct run_options *options);
 
 /* A setting_fn that only checks a policy file's key as `run` would. */

@@ -5,14 +5,13 @@
 
 #define FILE_NAME "authority-v1.pem"
 
-/* It gets its name only when it is whole. Of several that are made at once, the first stays. */
 static int create(const struct home *home, struct error *err)
 {
     AUTO_CLOSE int fd = openat(home->fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-    char program[PATH_MAX], link[PATH_MAX];
+    char program[PATH_MAX];
     pid_t pid;
 
-    if (fd < 0 || path_format(link, "/proc/self/fd/%d", fd) < 0)
+    if (fd < 0)
         return err_sys(err, "create %s/" FILE_NAME, home->path);
     int r = helper_path("cloche-proxy", program, err);
     if (r == 0)
@@ -20,9 +19,7 @@ static int create(const struct home *home, struct error *err)
                           (const int[]){-1, fd, STDERR_FILENO}, 0, &pid, err);
     if (r == 0)
         r = process_finish(pid, program, err);
-    if (r == 0 &&
-        (fsync(fd) < 0 ||
-         (linkat(AT_FDCWD, link, home->fd, FILE_NAME, AT_SYMLINK_FOLLOW) < 0 && errno != EEXIST)))
+    if (r == 0 && publish_once(fd, home->fd, FILE_NAME) < 0)
         return err_sys(err, "save %s/" FILE_NAME, home->path);
     return r;
 }

@@ -165,12 +165,26 @@ static struct decision take_slot(struct proxy *proxy)
     return denial;
 }
 
+/* If the server's answer would seal the sandbox, a TLS hello would do so before any request had
+ * been sent. With TLS ended here, the one request goes through as it does in plain HTTP. */
+static struct decision check_labels(struct connection *connection)
+{
+    struct proxy *proxy = connection->proxy;
+    unsigned then = taint_get(&proxy->taint) | grant_labels_of(&proxy->grant, &connection->target);
+
+    connection->cleared = decide_labels(&proxy->grant, &connection->target, LABELS_ALL).allowed;
+    connection->by_request |= !connection->cleared && labels_seal(then) && proxy->tls;
+    return connection_check_labels(connection);
+}
+
 void carry(struct connection *connection)
 {
     struct proxy *proxy = connection->proxy;
 
     struct decision decision = decide_target(&proxy->grant, &connection->target, NULL);
     connection->by_request = decision.by_request;
+    if (decision.allowed)
+        decision = check_labels(connection);
     if (decision.allowed)
         decision = connection_check_transfer(connection);
     if (decision.allowed)
@@ -182,8 +196,11 @@ void carry(struct connection *connection)
 
     decision = dial(connection);
     bool connected = connection->server.fd >= 0;
-    if (decision.allowed)
+    connection->labels = connected ? grant_labels_of(&proxy->grant, &connection->target) : 0;
+    if (decision.allowed) {
+        connection_report_allowed(connection, NULL);
         connection_give_verdict(connection, connected);
+    }
     if (connected)
         speak(connection);
     sem_post(&proxy->free_connections);

@@ -48,6 +48,30 @@ void connection_report(const struct connection *connection, const struct decisio
     packet_send(KEEPER_FD, PROXY_DENIED, &body, NULL, 0);
 }
 
+void connection_report_allowed(const struct connection *connection,
+                               const struct http_request_line *request)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    char line[400] = "";
+
+    if (!connection->proxy->is_audited)
+        return;
+    /* Without the query, which often holds a credential. */
+    if (request)
+        snprintf(line, sizeof(line), "%s %.*s", request->method, (int)strcspn(request->path, "?"),
+                 request->path);
+    buffer_put_str(&body, target_format(&connection->target).text);
+    buffer_put_str(&body, line);
+    buffer_put_u32(&body, connection->labels);
+    packet_send(KEEPER_FD, PROXY_ALLOWED, &body, NULL, 0);
+}
+
+struct decision connection_check_labels(const struct connection *connection)
+{
+    return decide_labels(&connection->proxy->grant, &connection->target,
+                         taint_get(&connection->proxy->taint));
+}
+
 struct decision connection_check_transfer(const struct connection *connection)
 {
     const struct grant *grant = &connection->proxy->grant;
@@ -87,13 +111,31 @@ static bool move(struct peer *peer, const struct peer *other)
     return peer->fd >= 0 && (peer_write(peer) || (has_room && peer_read(peer)));
 }
 
+/* What is queued for the server was read before this, and the guest cannot have read anything whose
+ * labels were not there first. The response that sealed the sandbox may finish, if it needs no
+ * reply. */
+static bool may_go_on(struct connection *connection)
+{
+    if (connection->cleared || connection->server.fd < 0 ||
+        !labels_seal(taint_get(&connection->proxy->taint)) ||
+        (connection->has_sealed && connection->server.out.len == 0))
+        return true;
+
+    struct decision denial = connection_check_labels(connection);
+    connection_report(connection, &denial);
+    return false;
+}
+
 bool connection_pump(struct connection *connection, uint64_t deadline_ms)
 {
     struct peer *guest = &connection->guest, *server = &connection->server;
+    struct taint *taint = &connection->proxy->taint;
 
-    for (;;) {
-        bool guest_moved = move(guest, server);
-        if (move(server, guest) || guest_moved)
+    while (may_go_on(connection)) {
+        bool guest_moved = move(guest, server), server_moved = move(server, guest);
+        if (server->in.len > 0 && connection->labels & ~taint_get(taint))
+            connection->has_sealed |= taint_raise(taint, connection->labels);
+        if (guest_moved || server_moved)
             return charge(connection);
         if (server->closed)
             connection_note_delivery(connection);
@@ -103,6 +145,10 @@ bool connection_pump(struct connection *connection, uint64_t deadline_ms)
         struct pollfd fds[] = {
             {guest->wanted || !guest->closed ? guest->fd : -1, guest->wanted, 0},
             {server->wanted ? server->fd : -1, server->wanted, 0},
+            {connection->cleared || connection->has_sealed || server->fd < 0
+                 ? -1
+                 : taint->fds[TAINT_SEALED_FD],
+             POLLIN, 0},
         };
         if (guest->ended || guest->closed)
             deadline_ms = MIN(deadline_ms, clock_ms() + HALF_CLOSED_MS);
@@ -114,6 +160,7 @@ bool connection_pump(struct connection *connection, uint64_t deadline_ms)
             return true;
         }
     }
+    return false;
 }
 
 void connection_finish(struct connection *connection)

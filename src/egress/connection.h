@@ -4,6 +4,7 @@
 
 #include "egress/link.h"
 #include "egress/peer.h"
+#include "egress/taint.h"
 #include "egress/upstream.h"
 #include "policy/decide.h"
 
@@ -18,6 +19,8 @@ struct proxy {
     struct upstreams upstreams;
     const char *seed;
     uint32_t api_port; /* or 0 */
+    bool is_audited;
+    struct taint taint;
     uint64_t began_ms;
     struct tls *tls; /* NULL if no connection needs to be read */
     sem_t free_connections;
@@ -32,6 +35,9 @@ struct connection {
     struct target target;
     struct peer guest, server;
     bool by_request;                  /* the policy must see each HTTP request */
+    bool cleared;                     /* for private data */
+    unsigned labels;                  /* what the server's first byte gives the sandbox */
+    bool has_sealed;                  /* that is what sealed it */
     bool delivered;                   /* the keeper has been told so */
     const struct upstream *forwarder; /* `server` is the host's proxy, and takes whole URLs */
 };
@@ -42,12 +48,18 @@ uint64_t proxy_max_connections(const struct proxy *proxy);
 void connection_give_verdict(const struct connection *connection, bool accepted);
 void connection_note_delivery(struct connection *connection);
 void connection_report(const struct connection *connection, const struct decision *denial);
+/* `request` is NULL for the connection itself. */
+void connection_report_allowed(const struct connection *connection,
+                               const struct http_request_line *request);
 
+/* Allowed unless the sandbox is sealed, and the target not cleared. */
+struct decision connection_check_labels(const struct connection *connection);
 /* Allowed while the sandbox is within its cap on bytes. */
 struct decision connection_check_transfer(const struct connection *connection);
 
 /* Waits until something has been read or written. An end is read only while there is room for what
- * it sends. Returns false at the deadline, at the cap on bytes, or if nothing can ever move. */
+ * it sends. Returns false at the deadline, at the cap on bytes, when labels close it, or if nothing
+ * can ever move. */
 bool connection_pump(struct connection *connection, uint64_t deadline_ms);
 
 /* Sends what is queued for the guest, and ends in a way that does not lose it. */

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "egress/asking.h"
 #include "egress/credentials.h"
 #include "egress/request.h"
 #include "http/reader.h"
@@ -14,8 +15,9 @@ struct exchange {
     bool sending;    /* a request has begun, and not ended */
     bool awaiting;   /* its response has not ended */
     bool responding; /* the guest has part of that response */
-    bool holding;    /* the request waits in `held` for its signature */
-    bool secretive;  /* the response may hold a secret */
+    bool holding;    /* the request waits in `held` for its signature or an approval */
+    bool asks;
+    bool secretive; /* the response may hold a secret */
     bool upgraded;
     bool over;
     struct buffer held;
@@ -60,12 +62,17 @@ static void send_head(struct exchange *exchange)
     struct http_head *request = &exchange->requests.head;
     struct decision decision = {.allowed = true};
 
-    if (credentials_guard_host(connection))
+    if (exchange->asks)
+        decision = asking_await(connection, request, &exchange->held);
+    if (decision.allowed && credentials_guard_host(connection))
         decision = credentials_apply(connection, request, &exchange->held, &exchange->mask,
                                      &exchange->secretive);
     /* In frames, or compressed, an echo of the secret could not be found. */
     if (decision.allowed && exchange->mask.longest > 0 && http_get(request, "Upgrade"))
         decision = deny("a WebSocket is not carried to a host that has a secret");
+    if (decision.allowed)
+        connection_report_allowed(connection,
+                                  &(struct http_request_line){request->method, request->text});
     if (decision.allowed &&
         ((exchange->secretive && !http_set(request, "Accept-Encoding", "identity")) ||
          (connection->forwarder && !address_to_forwarder(connection, request))))
@@ -83,9 +90,15 @@ static void on_request_head(struct exchange *exchange)
 
     struct decision decision = request_vet(request, &connection->proxy->grant, &connection->target,
                                            connection->by_request);
+    exchange->asks = decision.asks;
+    if (decision.allowed)
+        decision = connection_check_labels(connection);
+    if (decision.allowed && exchange->asks && http_get(request, "Upgrade"))
+        decision = deny("what follows a WebSocket's first request could not be approved");
     exchange->sending = exchange->awaiting = true;
     exchange->responses.answers_head = str_equal(request->method, "HEAD");
-    exchange->holding = credentials_guard_port(connection) && credentials_need_body(request);
+    exchange->holding =
+        exchange->asks || (credentials_guard_port(connection) && credentials_need_body(request));
     if (!decision.allowed) {
         refuse(exchange, 403, decision);
     } else if (!exchange->holding) {
@@ -110,10 +123,11 @@ static void on_request_event(struct exchange *exchange, enum http_event event)
     } else if (event == HTTP_GOT_BODY) {
         buffer_put(&exchange->held, reader->body.data, reader->body.len);
         if (exchange->held.failed || exchange->held.len > HELD_MAX_BYTES)
-            refuse(
-                exchange, 403,
-                deny("a body over %s can be signed only if the request gives X-Amz-Content-SHA256",
-                     format_size(HELD_MAX_BYTES).text));
+            refuse(exchange, 403,
+                   deny("a body over %s %s", format_size(HELD_MAX_BYTES).text,
+                        exchange->asks
+                            ? "cannot wait for an approval"
+                            : "can be signed only if the request gives X-Amz-Content-SHA256"));
     } else {
         if (exchange->holding)
             send_head(exchange);

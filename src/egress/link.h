@@ -14,19 +14,29 @@
 #define PROXY_TRUST_FD 3 /* PEM: the authorities that real servers must have */
 #define PLACEHOLDER_SEED_DIGITS 32
 #define SECRET_MAX_BYTES (16 * KIB)
+#define ASKS_MAX 16 /* requests that wait for approvals at once */
+#define ASK_SHOWN_BYTES (16 * KIB)
 
 enum proxy_packet {
     /* To the proxy. PROXY_START: str policy, str ceiling or "", str seed,
-     * str authority, u32 the port of our own API, struct upstream_settings; the socket of
-     * cloche-secrets comes attached, if any.
+     * str authority, u32 the port of our own API, u32 whether to report what is allowed, struct
+     * upstream_settings. The taint's descriptors come attached, and then the socket of
+     * cloche-secrets, if any.
      */
     PROXY_START = 1,
     PROXY_CONNECT, /* u32 id, str host, u32 port; the guest's side comes attached */
+    PROXY_ANSWER,  /* u32 ticket, u32 whether it is approved, str reason */
 
     /* From the proxy. */
     PROXY_VERDICT,   /* u32 id, u32 whether it is accepted */
     PROXY_DELIVERED, /* u32 id; none of what the guest sent is still on its way */
     PROXY_DENIED,    /* str target, str reason, str flag */
+    PROXY_ALLOWED,   /* str target, str an HTTP request's method and path or "", u32 the labels that
+                        it brings */
+    /* u32 ticket, str origin, str head, str the SHA-256 of head and body, u64 the body's size, and
+     * its start */
+    PROXY_ASK,
+    PROXY_WITHDRAWN, /* u32 ticket */
 
     /* To cloche-secrets, which answers each with one of the last two. */
     SECRETS_START,  /* str policy; the answer is empty */

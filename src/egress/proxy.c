@@ -7,6 +7,7 @@
 #include "base/io.h"
 #include "base/packet.h"
 #include "base/thread.h"
+#include "egress/asking.h"
 #include "egress/authority.h"
 #include "egress/carry.h"
 #include "egress/tls.h"
@@ -38,13 +39,15 @@ static int start(struct proxy *proxy, struct error *err)
     proxy->seed = cursor_str(body);
     const char *authority = cursor_str(body);
     proxy->api_port = cursor_u32(body);
+    proxy->is_audited = cursor_u32(body) != 0;
     struct upstream_settings settings = upstream_settings_take(body);
-    proxy->secrets_fd = packet.fd_count > 0 ? packet.fds[0] : -1;
+    proxy->secrets_fd = packet.fd_count > TAINT_FD_COUNT ? packet.fds[TAINT_FD_COUNT] : -1;
     proxy->began_ms = clock_ms();
-    if (!cursor_finished(body) ||
+    if (!cursor_finished(body) || packet.fd_count < TAINT_FD_COUNT ||
         sem_init(&proxy->free_connections, 0, (unsigned)proxy_max_connections(proxy)) < 0)
         return err_set(err, -EPROTO, "the proxy's settings are malformed");
-    r = upstreams_parse(&proxy->upstreams, &settings, err);
+    r = taint_join(&proxy->taint, packet.fds, err)
+            ?: upstreams_parse(&proxy->upstreams, &settings, err);
     return r == 0 && *authority ? tls_create(authority, &proxy->tls, err) : r;
 }
 
@@ -96,8 +99,12 @@ static int serve(struct error *err)
     signal(SIGPIPE, SIG_IGN);
 
     int r = start(&proxy, err);
-    while (r == 0 && packet_receive(KEEPER_FD, &packet) == 0)
-        r = on_connect(&proxy, &packet, err);
+    while (r == 0 && packet_receive(KEEPER_FD, &packet) == 0) {
+        if (packet.type == PROXY_ANSWER)
+            asking_on_answer(&packet.body);
+        else
+            r = on_connect(&proxy, &packet, err);
+    }
     return r;
 }
 

@@ -146,8 +146,8 @@ static int send_entry(struct packer *packer, const struct walk_entry *entry, str
         return tree_write(packer->stream, &record, err);
 
     packer->bytes_left -= record.length;
-    return tree_write_file(packer->stream, entry->path, entry->dir_fd, entry->name, O_NOFOLLOW,
-                           err);
+    AUTO_CLOSE int fd = openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW);
+    return tree_write_file(packer->stream, entry->path, fd, NULL, NULL, err);
 }
 
 static int pack_entry(void *context, const struct walk_entry *entry, struct error *err)

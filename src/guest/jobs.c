@@ -81,6 +81,9 @@ static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor
     }
     if (type == MSG_PUT && (cgroups_count_memory(jobs->guest) < 0 || confine_self(jobs->guest) < 0))
         return err_sys(err, "become the task's user");
+    if (type == MSG_PUT && jobs->guest->is_session &&
+        (setgid(GUEST_USER_ID) < 0 || setuid(GUEST_USER_ID) < 0))
+        return err_sys(err, "become the sandbox's user");
     if (dup2(jobs->ledger_fd, HELPER_LEDGER_FD) < 0)
         return err_sys(err, "keep the ledger");
     closefrom(HELPER_FD_COUNT);

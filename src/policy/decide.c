@@ -19,8 +19,7 @@ int grant_check(const struct grant *grant, struct error *err)
 {
     for (size_t i = 0; grant->ceiling && i < grant->policy->pin_count; i++) {
         const struct pin *pin = &grant->policy->pins[i];
-        const struct pin *theirs = policy_find_pin(grant->ceiling, &pin->host);
-        if (!theirs || memcmp(&theirs->address, &pin->address, sizeof(pin->address)) != 0)
+        if (!policy_has_pin(grant->ceiling, pin))
             return err_set(err, -EPERM,
                            "--resolve %s would widen " CEILING "; only its operator can pin a name",
                            pin->host.name);
@@ -51,7 +50,8 @@ static struct decision deny_forbidden(const char *what)
                 what);
 }
 
-/* A rule with no restriction wins, since it spares the proxy from reading the traffic. */
+/* A rule with no restriction wins, since it spares the proxy from reading the traffic. One that
+ * asks comes last. */
 static const struct rule *find_rule(const struct policy *policy, const struct target *target,
                                     const struct http_request_line *request, bool explicit_only)
 {
@@ -64,7 +64,7 @@ static const struct rule *find_rule(const struct policy *policy, const struct ta
             continue;
         if (!rule_restricts_requests(rule))
             return rule;
-        if (!found && (!request || rule_matches_request(rule, request)))
+        if ((!found || found->asks) && (!request || rule_matches_request(rule, request)))
             found = rule;
     }
     return found;
@@ -97,6 +97,7 @@ static struct decision decide(const struct grant *grant, const struct target *ta
         return (struct decision){
             .allowed = true,
             .rule = rule,
+            .asks = rule->asks,
             .by_request =
                 rule_restricts_requests(rule) || (limit && rule_restricts_requests(limit)),
         };
@@ -142,4 +143,34 @@ struct decision decide_address(const struct grant *grant, const struct target *t
         snprintf(decision.flag, sizeof(decision.flag), "--resolve %s=%s", target->host.name,
                  address_format(address).text);
     return decision;
+}
+
+static bool lists(const struct host_list *list, const struct target *target)
+{
+    for (const struct rule *rule = list->rules; rule && rule < list->rules + list->count; rule++) {
+        if (rule_matches_host(rule, &target->host) && rule_matches_port(rule, target->port))
+            return true;
+    }
+    return false;
+}
+
+struct decision decide_labels(const struct grant *grant, const struct target *target,
+                              unsigned labels)
+{
+    if (!labels_seal(labels) || lists(&grant->policy->cleared, target))
+        return (struct decision){.allowed = true};
+
+    struct decision denial = deny(
+        "the sandbox holds both untrusted and private data, and this host is not cleared for private data");
+    snprintf(denial.flag, sizeof(denial.flag), "--cleared-host %s", target_format(target).text);
+    return denial;
+}
+
+unsigned grant_labels_of(const struct grant *grant, const struct target *target)
+{
+    bool is_private = lists(&grant->policy->private, target) ||
+                      (grant->ceiling && lists(&grant->ceiling->private, target));
+
+    return (lists(&grant->policy->trusted, target) ? 0 : LABEL_UNTRUSTED) |
+           (is_private ? LABEL_PRIVATE : 0);
 }

@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "policy/labels.h"
 #include "policy/policy.h"
 
 /* A task's own policy, and the operator's ceiling over it. Both must allow. */
@@ -15,6 +16,7 @@ struct decision {
     bool allowed;
     const struct rule *rule; /* of the task's policy, if it is allowed */
     bool by_request;         /* only some HTTP requests are allowed, so each must be seen */
+    bool asks;               /* this request must wait for an approval */
     char reason[400];        /* of a denial */
     char flag[400];          /* the option that would allow it, or empty if none would */
 };
@@ -30,5 +32,11 @@ struct decision decide_target(const struct grant *grant, const struct target *ta
 /* For an allowed target. `own` says that the address is one of this host's, and so private. */
 struct decision decide_address(const struct grant *grant, const struct target *target,
                                const struct address *address, bool own);
+
+/* For a sandbox that has taken in `labels`, at any time in a connection's life. */
+struct decision decide_labels(const struct grant *grant, const struct target *target,
+                              unsigned labels);
+/* What the target's responses are. */
+unsigned grant_labels_of(const struct grant *grant, const struct target *target);
 
 struct decision deny(const char *format, ...) PRINTF_LIKE(1, 2);

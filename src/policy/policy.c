@@ -6,10 +6,21 @@
 
 #define DEFAULT_MAX_CONNECTIONS 128
 #define DEFAULT_MAX_TRANSFER (16 * GIB)
+#define DEFAULT_APPROVAL_MS (UINT64_C(600) * 1000)
 #define DEFAULT_LIFETIME_MS (UINT64_C(3600) * 1000)
 
-const char *const policy_keys[] = {"allow",           "resolve",      "secrets",
-                                   "max_connections", "max_transfer", NULL};
+const char *const policy_keys[] = {
+    "allow",         "resolve",       "secrets",       "max_connections",  "max_transfer",
+    "trusted_hosts", "private_hosts", "cleared_hosts", "approval_timeout", NULL};
+
+bool policy_has_key(const char *key)
+{
+    for (const char *const *known = policy_keys; *known; known++) {
+        if (str_equal(key, *known))
+            return true;
+    }
+    return false;
+}
 
 /* On a failure, `place` is left at the fault. */
 struct parser {
@@ -151,14 +162,17 @@ static int read_paths(struct parser *parser, void *rule, json_t *list)
     return read_restriction(parser, list, read_path, rule);
 }
 
+static int read_ask(struct parser *parser, void *rule, json_t *value)
+{
+    ((struct rule *)rule)->asks = json_is_true(value);
+    return json_is_boolean(value) ? 0 : err_set(parser->err, -EINVAL, "write true or false");
+}
+
 static int read_rule(struct parser *parser, void *owner, json_t *value)
 {
     static const struct field fields[] = {
-        {"host", read_host},
-        {"ports", read_ports},
-        {"methods", read_methods},
-        {"paths", read_paths},
-        {0},
+        {"host", read_host},   {"ports", read_ports}, {"methods", read_methods},
+        {"paths", read_paths}, {"ask", read_ask},     {0},
     };
     struct policy *policy = owner;
 
@@ -172,6 +186,40 @@ static int read_rule(struct parser *parser, void *owner, json_t *value)
 static int read_rules(struct parser *parser, void *policy, json_t *list)
 {
     return read_list(parser, list, read_rule, policy);
+}
+
+static int read_listed_host(struct parser *parser, void *owner, json_t *value)
+{
+    struct host_list *list = owner;
+    struct rule *rule = &list->rules[list->count++];
+
+    return read_host(parser, rule, value)
+               ?: rule->port_count ? 0
+                                   : rule_add_ports(rule, "*", parser->err);
+}
+
+static int read_hosts(struct parser *parser, struct host_list *hosts, json_t *list)
+{
+    if (json_array_size(list) > POLICY_MAX_RULES)
+        return err_set(parser->err, -E2BIG, "a list has at most %d hosts", POLICY_MAX_RULES);
+    hosts->rules = calloc(1 + json_array_size(list), sizeof(struct rule));
+    return hosts->rules ? read_list(parser, list, read_listed_host, hosts)
+                        : err_set(parser->err, -ENOMEM, "out of memory");
+}
+
+static int read_trusted(struct parser *parser, void *policy, json_t *list)
+{
+    return read_hosts(parser, &((struct policy *)policy)->trusted, list);
+}
+
+static int read_private(struct parser *parser, void *policy, json_t *list)
+{
+    return read_hosts(parser, &((struct policy *)policy)->private, list);
+}
+
+static int read_cleared(struct parser *parser, void *policy, json_t *list)
+{
+    return read_hosts(parser, &((struct policy *)policy)->cleared, list);
 }
 
 static int read_pin(struct parser *parser, void *name, json_t *value)
@@ -343,11 +391,22 @@ static int read_max_transfer(struct parser *parser, void *policy, json_t *value)
     return read_quantity(parser, value, parse_size, &((struct policy *)policy)->max_transfer_bytes);
 }
 
+static int read_approval_timeout(struct parser *parser, void *policy, json_t *value)
+{
+    uint64_t *ms = &((struct policy *)policy)->approval_ms;
+
+    int r = read_quantity(parser, value, parse_duration, ms);
+    if (r == 0 && (*ms == 0 || *ms > POLICY_MAX_APPROVAL_MS))
+        return err_set(parser->err, -ERANGE, "an approval lasts from 1 ms to a day");
+    return r;
+}
+
 int policy_parse(struct policy *policy, json_t *json, struct json_place *ret_place,
                  struct error *err)
 {
-    static const item_fn readers[] = {read_rules, read_pins, read_secrets, read_max_connections,
-                                      read_max_transfer};
+    static const item_fn readers[] = {
+        read_rules,   read_pins,    read_secrets, read_max_connections, read_max_transfer,
+        read_trusted, read_private, read_cleared, read_approval_timeout};
     struct parser parser = {policy, ret_place, err};
     int r = 0;
 
@@ -358,6 +417,7 @@ int policy_parse(struct policy *policy, json_t *json, struct json_place *ret_pla
         .pins = calloc(1 + json_object_size(json_object_get(json, "resolve")), sizeof(struct pin)),
         .secrets =
             calloc(1 + json_array_size(json_object_get(json, "secrets")), sizeof(struct secret)),
+        .approval_ms = DEFAULT_APPROVAL_MS,
         .max_connections = DEFAULT_MAX_CONNECTIONS,
         .max_transfer_bytes = DEFAULT_MAX_TRANSFER,
     };
@@ -400,6 +460,9 @@ void policy_done(struct policy *policy)
     free(policy->rules);
     free(policy->pins);
     free(policy->secrets);
+    free(policy->trusted.rules);
+    free(policy->private.rules);
+    free(policy->cleared.rules);
     json_decref(policy->json);
     *policy = (struct policy){0};
 }
@@ -411,4 +474,20 @@ const struct pin *policy_find_pin(const struct policy *policy, const struct host
             return &policy->pins[i];
     }
     return NULL;
+}
+
+bool policy_has_pin(const struct policy *policy, const struct pin *pin)
+{
+    const struct pin *own = policy_find_pin(policy, &pin->host);
+
+    return own && memcmp(&own->address, &pin->address, sizeof(pin->address)) == 0;
+}
+
+bool policy_asks(const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        if (policy->rules[i].asks)
+            return true;
+    }
+    return false;
 }

@@ -13,6 +13,7 @@
 #define POLICY_MAX_RULES 1024
 #define POLICY_MAX_SECRETS 32
 #define POLICY_MAX_CONNECTIONS 256
+#define POLICY_MAX_APPROVAL_MS (UINT64_C(24) * 3600 * 1000)
 
 struct pin {
     struct host host;
@@ -36,6 +37,12 @@ struct secret {
     const json_t *command; /* an array of strings */
 };
 
+/* Hosts and ports alone. */
+struct host_list {
+    struct rule *rules;
+    size_t count;
+};
+
 struct policy {
     json_t *json; /* every string here points into it */
     struct rule *rules;
@@ -44,6 +51,9 @@ struct policy {
     size_t pin_count;
     struct secret *secrets;
     size_t secret_count;
+    struct host_list trusted, private; /* what their responses are */
+    struct host_list cleared;          /* for private data */
+    uint64_t approval_ms;
     uint64_t max_connections;
     uint64_t max_transfer_bytes;
 };
@@ -61,6 +71,7 @@ struct json_place {
 
 /* The keys that policy_parse() reads. Ends with NULL. */
 extern const char *const policy_keys[];
+bool policy_has_key(const char *key);
 
 /* Reads those keys of `json`, and keeps a reference. Needs policy_done() whatever it returns. */
 int policy_parse(struct policy *policy, json_t *json, struct json_place *ret_place,
@@ -73,3 +84,7 @@ void policy_done(struct policy *policy);
 
 /* NULL if the name is not pinned. */
 const struct pin *policy_find_pin(const struct policy *policy, const struct host *host);
+/* To the same address. */
+bool policy_has_pin(const struct policy *policy, const struct pin *pin);
+/* Whether any rule waits for approvals. */
+bool policy_asks(const struct policy *policy);

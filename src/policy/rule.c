@@ -179,7 +179,7 @@ bool rule_matches_port(const struct rule *rule, uint16_t port)
 
 bool rule_restricts_requests(const struct rule *rule)
 {
-    return rule->method_count > 0 || rule->path_count > 0;
+    return rule->method_count > 0 || rule->path_count > 0 || rule->asks;
 }
 
 bool path_is_plain(const char *path)
@@ -212,13 +212,25 @@ static bool path_has_prefix(const char *path, const char *prefix)
     return str_starts(path, prefix) && (prefix[len - 1] == '/' || strchr("/?", path[len]));
 }
 
+bool rule_matches_method(const struct rule *rule, const char *method)
+{
+    for (size_t i = 0; i < rule->method_count; i++) {
+        if (strcasecmp(rule->methods[i], method) == 0)
+            return true;
+    }
+    return rule->method_count == 0;
+}
+
+bool rule_matches_path(const struct rule *rule, const char *path)
+{
+    for (size_t i = 0; i < rule->path_count; i++) {
+        if (path_has_prefix(path, rule->paths[i]) && path_is_plain(path))
+            return true;
+    }
+    return rule->path_count == 0;
+}
+
 bool rule_matches_request(const struct rule *rule, const struct http_request_line *request)
 {
-    bool method = rule->method_count == 0, path = rule->path_count == 0;
-
-    for (size_t i = 0; i < rule->method_count; i++)
-        method |= strcasecmp(rule->methods[i], request->method) == 0;
-    for (size_t i = 0; i < rule->path_count; i++)
-        path |= path_has_prefix(request->path, rule->paths[i]) && path_is_plain(request->path);
-    return method && path;
+    return rule_matches_method(rule, request->method) && rule_matches_path(rule, request->path);
 }

@@ -30,6 +30,7 @@ struct rule {
     size_t method_count; /* 0 means any */
     const char *paths[RULE_MAX_ITEMS];
     size_t path_count; /* 0 means any */
+    bool asks;         /* each request waits for an approval */
 };
 
 struct http_request_line {
@@ -46,6 +47,8 @@ int rule_add_path(struct rule *rule, const char *text, struct error *err);
 bool rule_matches_host(const struct rule *rule, const struct host *host);
 bool rule_matches_port(const struct rule *rule, uint16_t port);
 bool rule_restricts_requests(const struct rule *rule);
+bool rule_matches_method(const struct rule *rule, const char *method);
+bool rule_matches_path(const struct rule *rule, const char *path);
 bool rule_matches_request(const struct rule *rule, const struct http_request_line *request);
 
 /* Whether every server would take this path to mean the same. A prefix says nothing of others. */

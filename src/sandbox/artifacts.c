@@ -1,5 +1,6 @@
 #include "sandbox/artifacts.h"
 
+#include "audit/marks.h"
 #include "base/io.h"
 #include "policy/holdback.h"
 #include "wire/tree.h"
@@ -19,6 +20,7 @@ static const struct withheld blocked = {
 struct receiver {
     struct tree_reader reader;
     int out_fd;
+    unsigned labels;
     uint64_t bytes_left;
     uint64_t folders_left;
 };
@@ -109,11 +111,6 @@ static int draft_publish(struct draft *draft, const char *name)
     return 0;
 }
 
-static void add_to_digest(void *digest, const void *data, size_t len)
-{
-    digest_add(digest, data, len);
-}
-
 static int store_file(struct receiver *receiver, struct artifact *artifact, struct error *err)
 {
     const char *name = NULL;
@@ -133,7 +130,8 @@ static int store_file(struct receiver *receiver, struct artifact *artifact, stru
     if (draft_open(&draft) < 0)
         return err_sys(err, "create");
     digest_init(&digest);
-    int r = tree_read_contents(&receiver->reader, draft.fd, add_to_digest, &digest, err);
+    int r = marks_write(draft.fd, receiver->labels, err)
+                ?: tree_read_contents(&receiver->reader, draft.fd, digest_tap, &digest, err);
     if (r < 0)
         return r;
     artifact->sha256 = digest_finish(&digest);
@@ -180,6 +178,7 @@ int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,
     struct receiver receiver = {
         .reader.stream = stream,
         .out_fd = out_fd,
+        .labels = limits->labels,
         .bytes_left = limits->bytes,
         .folders_left = limits->files,
     };

@@ -29,6 +29,7 @@ struct artifacts {
 struct artifact_limits {
     uint64_t files; /* bounds the notices and the new folders too */
     uint64_t bytes;
+    unsigned labels; /* each file is marked with these */
 };
 
 void artifacts_done(struct artifacts *artifacts);

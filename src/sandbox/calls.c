@@ -74,6 +74,7 @@ int calls_open(struct calls *calls, struct packet *packet, struct error *err)
 
     uint32_t id = cursor_u32(&packet->body);
     uint32_t type = cursor_u32(&packet->body);
+    taint_raise(&calls->network->taint, cursor_u32(&packet->body));
     uint64_t timeout_ms = cursor_u64(&packet->body);
     buffer_put(&message, packet->body.data + packet->body.pos, cursor_left(&packet->body));
     uint64_t out_limit = cursor_u64(&packet->body);
@@ -171,6 +172,7 @@ static void report(const struct calls *calls, struct call *call)
     buffer_put_u32(&body, call->id);
     call_result_put(&body, &call->result);
     network_notice(calls->network);
+    buffer_put_u32(&body, taint_get(&calls->network->taint));
     denials_put(&body, &calls->network->denials);
     packet_send(calls->client_fd, CONTROL_RESULT, &body, NULL, 0);
 }

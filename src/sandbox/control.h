@@ -18,17 +18,19 @@ enum control_type {
     /* To a keeper. */
     CONTROL_START =
         1, /* u32 version, u32 in the background, str ceiling or "", struct sandbox_spec */
-    /* struct limits, str policy, u32 public only, str session or "", u32 whether it is a clone. The
-     * socket of cloche-secrets comes attached, if any. */
+    /* struct limits, str policy, u32 public only, str session or "", u32 whether it is a clone,
+     * u32 labels, str task or "", str its id there. The task's log comes attached, if any, and then
+     * the socket of cloche-secrets, if any. */
     CONTROL_CLAIM,
-    /* u32 call, u32 MSG_PUT, MSG_TASK or MSG_GET, u64 timeout in ms, then that message's body.
-     * The lanes come attached. */
+    /* u32 call, u32 MSG_PUT, MSG_TASK or MSG_GET, u32 labels to add, u64 timeout in ms, then that
+     * message's body. The lanes come attached. */
     CONTROL_CALL,
 
     /* From a keeper. */
     CONTROL_READY,   /* u32 whether it was restored from a snapshot */
     CONTROL_CLAIMED, /* str image, str kit */
-    /* u32 call, struct call_result, struct denials; sent once the outward lanes have closed */
+    /* u32 call, struct call_result, u32 labels, struct denials; sent once the outward lanes have
+     * closed */
     CONTROL_RESULT,
 
     /* To the server, one to a connection. */

@@ -47,19 +47,13 @@ void denials_put(struct buffer *buf, const struct denials *denials)
     }
 }
 
-void denials_take_one(struct cursor *cur, struct denials *denials)
-{
-    const char *target = cursor_str(cur), *reason = cursor_str(cur), *flag = cursor_str(cur);
-
-    if (!cur->failed)
-        denials_add(denials, target, reason, flag);
-}
-
 void denials_take(struct cursor *cur, struct denials *denials)
 {
     denials->dropped = cursor_u64(cur);
-    for (uint32_t count = cursor_u32(cur); count > 0 && !cur->failed; count--)
-        denials_take_one(cur, denials);
+    for (uint32_t count = cursor_u32(cur); count > 0 && !cur->failed; count--) {
+        const char *target = cursor_str(cur), *reason = cursor_str(cur), *flag = cursor_str(cur);
+        denials_add(denials, target, reason, flag);
+    }
 }
 
 json_t *denials_to_json(const struct denials *denials)

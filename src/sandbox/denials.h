@@ -21,9 +21,8 @@ void denials_done(struct denials *denials);
 void denials_add(struct denials *denials, const char *target, const char *reason, const char *flag);
 
 void denials_put(struct buffer *buf, const struct denials *denials);
-/* Each adds to the list: from denials_put(), and from the proxy's three strings. */
+/* Adds to the list. */
 void denials_take(struct cursor *cur, struct denials *denials);
-void denials_take_one(struct cursor *cur, struct denials *denials);
 
 /* An array of {target, reason, flag}, or NULL. */
 json_t *denials_to_json(const struct denials *denials);

@@ -26,6 +26,7 @@ struct keeper {
     struct calls calls;
     struct network network;
     struct session session;
+    struct journal journal;
     struct digest_hex kit;
     char *ceiling;
     bool claimed;
@@ -93,19 +94,25 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
     struct cursor *body = &packet->body;
     struct limits limits = limits_take(body);
     struct network_order network = {cursor_str(body), keeper->ceiling,
-                                    packet->fd_count ? packet->fds[0] : -1,
                                     .cpu_milli = limits.cpu_milli};
 
     network.public_only = cursor_u32(body) != 0;
     const char *session = cursor_str(body);
     bool is_clone = cursor_u32(body) != 0;
+    taint_raise(&keeper->network.taint, cursor_u32(body));
+    const char *task = cursor_str(body), *id = cursor_str(body);
+    size_t logs = *task != '\0';
+    network.secrets_fd = packet->fd_count > logs ? packet->fds[logs] : -1;
     network.may_change = *session != '\0';
-    if (!cursor_finished(body) ||
-        (*session ? !limits.writable || packet->fd_count > 0 : *keeper->order.saved))
+    if (!cursor_finished(body) || packet->fd_count < logs ||
+        (*session ? !limits.writable || network.secrets_fd >= 0 : *keeper->order.saved))
         return err_set(err, -EINVAL, "the claim is malformed");
 
     buffer_put_u32(&for_guest, *session != '\0');
-    int r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
+    keeper->network.journal = *task ? &keeper->journal : NULL;
+    int r = *task ? journal_open(&keeper->journal, packet->fds[0], task, id, err) : 0;
+    if (r == 0)
+        r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
     if (r == 0)
         r = machine_claim(&keeper->machine, &limits, *keeper->order.saved ? NULL : &for_guest, err);
     if (r == 0 && *session)
@@ -155,13 +162,17 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
     keeper->machine.mux.on_message = on_message;
     keeper->machine.mux.context = keeper;
     for (;;) {
-        int timeout = poll_timeout(calls_advance(&keeper->calls));
+        uint64_t for_calls = calls_advance(&keeper->calls),
+                 for_network = network_advance(&keeper->network);
         bool is_session = keeper->session.listen_fd >= 0;
-        struct pollfd watched[] = {{is_session ? keeper->session.listen_fd : CONTROL_FD, POLLIN, 0},
-                                   {signal_fd, POLLIN, 0},
-                                   {network_fd(&keeper->network), POLLIN, 0}};
+        struct pollfd watched[] = {
+            {is_session && !keeper->session.is_tied ? -1 : CONTROL_FD, POLLIN, 0},
+            {signal_fd, POLLIN, 0},
+            {network_fd(&keeper->network), POLLIN, 0},
+            {keeper->session.listen_fd, POLLIN, 0}};
 
-        int r = mux_poll(&keeper->machine.mux, watched, ARRAY_LEN(watched), timeout, err);
+        int r = mux_poll(&keeper->machine.mux, watched, ARRAY_LEN(watched),
+                         poll_timeout(MIN(for_calls, for_network)), err);
         if (r < 0 && (!keeper->claimed || is_session))
             return machine_explain(&keeper->machine, r, err);
         if (r < 0)
@@ -170,9 +181,9 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
             network_notice(&keeper->network);
         if (watched[1].revents)
             return err_set(err, -ECANCELED, "the sandbox's keeper was told to stop");
-        if (!watched[0].revents)
-            continue;
-        r = is_session ? session_serve(&keeper->session, err) : on_packet(keeper, err);
+        r = watched[0].revents   ? on_packet(keeper, err)
+            : watched[3].revents ? session_serve(&keeper->session, err)
+                                 : 0;
         if (r < 0)
             return r;
     }

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 
 #define PACKETS_AT_ONCE 256
+#define LOG_SHARE_BYTES \
+    (JOURNAL_MAX_BYTES / 4 * 3) /* a flood of connections must leave room for the results */
 #define PUBLIC_CEILING \
     "{\"allow\": [\"*:*\", \"0.0.0.0/0:*\", \"[::/0]:*\"], \"max_connections\": 256}"
 
@@ -19,12 +21,13 @@
 static int start_proxy(struct network *network, int secrets_fd, bool verifies_servers,
                        struct error *err)
 {
-    struct proxy_order order = {&network->start, secrets_fd, verifies_servers, network->cpu_milli};
+    struct proxy_order order = {&network->start, &network->taint, secrets_fd, verifies_servers,
+                                network->cpu_milli};
     struct rlimit files;
 
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) /* two for each connection */
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    int r = proxy_jail_start(&network->proxy, &order, err);
+    int r = taint_share(&network->taint, err) ?: proxy_jail_start(&network->proxy, &order, err);
     buffer_done(&network->start);
     return r;
 }
@@ -32,14 +35,19 @@ static int start_proxy(struct network *network, int secrets_fd, bool verifies_se
 int network_open(struct network *network, struct mux *mux, const struct network_order *order,
                  struct buffer *for_guest, struct error *err)
 {
-    struct network_plan plan = {
-        .for_guest = for_guest, .for_proxy = &network->start, .may_change = order->may_change};
+    struct network_plan plan = {.for_guest = for_guest,
+                                .for_proxy = &network->start,
+                                .may_change = order->may_change,
+                                .may_seal = taint_get(&network->taint) == LABEL_PRIVATE ||
+                                            (order->may_change && network->journal),
+                                .is_audited = network->journal != NULL};
 
     network->mux = mux;
     network->cpu_milli = order->cpu_milli;
     int r = network_plan_make(
         &plan, order->policy,
         !*order->ceiling && order->public_only ? PUBLIC_CEILING : order->ceiling, err);
+    network->held.timeout_ms = plan.approval_ms;
     return r == 0 && plan.has_rules ? start_proxy(network, order->secrets_fd, plan.opens_tls, err)
                                     : r;
 }
@@ -53,7 +61,10 @@ static void release(struct crossing *crossing)
 
 void network_close(struct network *network)
 {
+    network_notice(network);
     proxy_jail_stop(&network->proxy);
+    held_clear(&network->held);
+    taint_done(&network->taint);
     network_forget(network);
     buffer_done(&network->start);
     denials_done(&network->denials);
@@ -90,12 +101,71 @@ static void give_verdict(struct network *network, uint32_t id, bool accepted)
     mux_send(network->mux, MSG_VERDICT, id, &body, &ignored);
 }
 
+static void settle(struct network *network, struct crossing *crossing, bool accepted)
+{
+    give_verdict(network, crossing->id, accepted);
+    if (accepted)
+        crossing->state = CROSSING_ACCEPTED;
+    else
+        release(crossing);
+}
+
+/* The connections that were open end by themselves, since their other ends have gone. */
+static void shut(struct network *network, struct decision why)
+{
+    proxy_jail_stop(&network->proxy);
+    buffer_done(&network->start);
+    held_clear(&network->held);
+    network->loss = why;
+    EACH_CROSSING (crossing, network) {
+        crossing->delivered = true;
+        if (crossing->state == CROSSING_ASKED)
+            settle(network, crossing, false);
+    }
+}
+
+static json_t *describe(const char *target, const char *verdict, const char *key, const char *text)
+{
+    return json_pack("{s:o, s:s, s:o*}", "target", json_text(target), "verdict", verdict, key,
+                     *text ? json_text(text) : NULL);
+}
+
+static void log_decision(struct network *network, unsigned labels, json_t *fields)
+{
+    json_auto_t *owned = fields;
+    struct error err = {"the task's log is nearly full"};
+
+    if (network->journal->chain.size < LOG_SHARE_BYTES &&
+        journal_add(network->journal, "network", labels, json_incref(owned), &err) == 0)
+        return;
+    shut(network, deny("the network is closed: %.300s", err.text));
+    denials_add(&network->denials, "*", network->loss.reason, "");
+    if (!network->log_is_full)
+        journal_add(network->journal, "network", labels,
+                    describe("*", "deny", "reason", network->loss.reason), &err);
+    network->log_is_full = true;
+}
+
+static void note_denial(struct network *network, const char *target, const char *reason,
+                        const char *flag)
+{
+    char bounded[sizeof(struct target_text)];
+
+    denials_add(&network->denials, target, reason, flag);
+    snprintf(bounded, sizeof(bounded), "%s", target);
+    if (network->journal)
+        log_decision(network, 0, describe(bounded, "deny", "reason", reason));
+}
+
 static struct decision ask_proxy(struct network *network, uint32_t id, const struct target *target)
 {
     AUTO(close_pair) int ends[2] = {-1, -1};
     AUTO_BUFFER struct buffer body = {0};
     struct error err;
 
+    /* Before the lookup, which is itself a message to the outside. */
+    if (network->journal && journal_refresh(network->journal, &err) < 0)
+        shut(network, deny("the network is closed: %.300s", err.text));
     if (network->start.len > 0 && start_proxy(network, -1, false, &err) < 0)
         network->loss = deny("the network is closed: %.300s", err.text);
     if (!network->proxy.live)
@@ -152,8 +222,7 @@ int network_on_message(struct network *network, uint32_t type, uint32_t id, stru
                                : type == MSG_DATAGRAM ? deny("UDP is not carried")
                                                       : ask_proxy(network, id, &target);
     if (!decision.allowed)
-        denials_add(&network->denials, named ? target_format(&target).text : host, decision.reason,
-                    "");
+        note_denial(network, named ? target_format(&target).text : host, decision.reason, "");
     if (!decision.allowed && type == MSG_CONNECT)
         give_verdict(network, id, false);
     return 0;
@@ -164,26 +233,10 @@ int network_fd(const struct network *network)
     return network->proxy.live ? network->proxy.fd : -1;
 }
 
-static void settle(struct network *network, struct crossing *crossing, bool accepted)
-{
-    give_verdict(network, crossing->id, accepted);
-    if (accepted)
-        crossing->state = CROSSING_ACCEPTED;
-    else
-        release(crossing);
-}
-
-/* The connections that were open end by themselves, since their other ends have gone. */
 void network_reset(struct network *network)
 {
-    proxy_jail_stop(&network->proxy);
-    buffer_done(&network->start);
-    network->loss = deny("the network is closed");
-    EACH_CROSSING (crossing, network) {
-        crossing->delivered = true;
-        if (crossing->state == CROSSING_ASKED)
-            settle(network, crossing, false);
-    }
+    network_notice(network);
+    shut(network, deny("the network is closed"));
 }
 
 static void lose_proxy(struct network *network)
@@ -192,16 +245,46 @@ static void lose_proxy(struct network *network)
 
     if (read(network->proxy.log_fd, words, sizeof(words) - 1) < 0)
         *words = '\0';
-    network_reset(network);
-    network->loss =
-        deny("the network is closed, since its proxy has stopped%s%s", *words ? ": " : "", words);
-    denials_add(&network->denials, "*", network->loss.reason, "");
+    shut(network,
+         deny("the network is closed, since its proxy has stopped%s%s", *words ? ": " : "", words));
+    note_denial(network, "*", network->loss.reason, "");
 }
 
 void network_forget(struct network *network)
 {
     EACH_CROSSING (crossing, network)
         release(crossing);
+}
+
+static void on_decision(struct network *network, uint32_t type, struct cursor *body)
+{
+    const char *target = cursor_str(body), *text = cursor_str(body);
+
+    if (type == PROXY_DENIED) {
+        note_denial(network, target, text, cursor_str(body));
+    } else if (network->journal) {
+        unsigned labels = cursor_u32(body) & LABELS_ALL;
+        json_t *fields = describe(target, "allow", "request", text);
+        json_object_set_new(fields, "labels", labels_to_json(labels));
+        log_decision(network, labels, fields);
+    }
+}
+
+static void on_packet(struct network *network, uint32_t type, struct cursor *body)
+{
+    if (type == PROXY_DENIED || type == PROXY_ALLOWED) {
+        on_decision(network, type, body);
+    } else if (type == PROXY_ASK) {
+        held_add(&network->held, network->journal, network->proxy.fd, body);
+    } else if (type == PROXY_WITHDRAWN) {
+        held_withdraw(&network->held, cursor_u32(body));
+    } else {
+        struct crossing *crossing = find_crossing(network, cursor_u32(body));
+        if (crossing && type == PROXY_DELIVERED)
+            crossing->delivered = true;
+        else if (crossing && type == PROXY_VERDICT && crossing->state == CROSSING_ASKED)
+            settle(network, crossing, cursor_u32(body) != 0);
+    }
 }
 
 void network_notice(struct network *network)
@@ -214,16 +297,13 @@ void network_notice(struct network *network)
                 lose_proxy(network);
             return;
         }
-        if (packet.type == PROXY_DENIED) {
-            denials_take_one(&packet.body, &network->denials);
-            continue;
-        }
-        struct crossing *crossing = find_crossing(network, cursor_u32(&packet.body));
-        if (crossing && packet.type == PROXY_DELIVERED)
-            crossing->delivered = true;
-        else if (crossing && packet.type == PROXY_VERDICT && crossing->state == CROSSING_ASKED)
-            settle(network, crossing, cursor_u32(&packet.body) != 0);
+        on_packet(network, packet.type, &packet.body);
     }
+}
+
+uint64_t network_advance(struct network *network)
+{
+    return held_advance(&network->held, network->journal, network->proxy.fd);
 }
 
 bool network_is_settled(const struct network *network)

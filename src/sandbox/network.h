@@ -4,6 +4,7 @@
 #pragma once
 
 #include "sandbox/denials.h"
+#include "sandbox/held.h"
 #include "sandbox/proxy_jail.h"
 #include "wire/protocol.h"
 
@@ -27,6 +28,11 @@ struct network {
     struct proxy_jail proxy;
     struct decision loss; /* why there is no proxy, once that is for good */
     struct denials denials;
+    struct taint taint;
+    struct journal
+        *journal; /* its task's, or NULL. A decision that cannot be logged closes the network */
+    bool log_is_full;
+    struct held held;
     size_t crossing_end; /* no slot from here on is in use */
     struct crossing crossings[CONNECTIONS_MAX];
 };
@@ -42,7 +48,8 @@ struct network_order {
 /* Appends to `for_guest` the network's part of MSG_CLAIM. */
 int network_open(struct network *network, struct mux *mux, const struct network_order *order,
                  struct buffer *for_guest, struct error *err);
-/* Ends every connection, and leaves it ready for network_open() again. Denials are kept. */
+/* Ends every connection, and leaves it ready for network_open() again. Denials and labels are kept.
+ */
 void network_reset(struct network *network);
 /* For a guest that has dropped its streams, and will not finish opening any. */
 void network_forget(struct network *network);
@@ -55,6 +62,8 @@ int network_on_message(struct network *network, uint32_t type, uint32_t id, stru
 /* What to poll, or -1; and what to do when it is ready. */
 int network_fd(const struct network *network);
 void network_notice(struct network *network);
+/* Returns the time by which to come back. */
+uint64_t network_advance(struct network *network);
 
 /* Whether all that the guest has sent has left the host, or never will. */
 bool network_is_settled(const struct network *network);

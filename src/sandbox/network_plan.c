@@ -74,10 +74,12 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
                 : 0;
     if (r == 0)
         r = grant_check(&(struct grant){&policy, *ceiling_text ? &ceiling : NULL}, err);
+    plan->approval_ms = policy.approval_ms;
     plan->has_rules = policy.rule_count > 0;
     plan->opens_tls =
         (plan->has_rules || plan->may_change) &&
-        (policy.secret_count > 0 || restricts_requests(&policy) || restricts_requests(&ceiling));
+        (policy.secret_count > 0 || plan->may_seal || policy.private.count > 0 ||
+         ceiling.private.count > 0 || restricts_requests(&policy) || restricts_requests(&ceiling));
     if (plan->has_rules)
         settings = upstream_settings_from_env();
     if (r == 0)
@@ -99,6 +101,7 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
     buffer_put_str(plan->for_proxy,
                    plan->opens_tls && plan->has_rules ? (char *)authority.data : "");
     buffer_put_u32(plan->for_proxy, (uint32_t)strtoul(getenv(API_PORT_VARIABLE) ?: "", NULL, 10));
+    buffer_put_u32(plan->for_proxy, plan->is_audited);
     upstream_settings_put(plan->for_proxy, &settings);
     return 0;
 }

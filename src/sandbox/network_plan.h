@@ -8,6 +8,10 @@ struct network_plan {
     struct buffer *for_guest; /* gets the end of MSG_CLAIM */
     struct buffer *for_proxy; /* gets PROXY_START */
     bool may_change;
+    bool may_seal; /* it has, or may be given, private data that is trusted */
+    bool is_audited;
+
+    uint64_t approval_ms;
     bool has_rules;
     bool opens_tls;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "egress/taint.h"
 #include "jail/jail.h"
 
 struct proxy_jail {
@@ -14,7 +15,8 @@ struct proxy_jail {
 
 struct proxy_order {
     const struct buffer *start; /* the body of PROXY_START */
-    int secrets_fd;             /* or -1 */
+    const struct taint *taint;
+    int secrets_fd; /* or -1 */
     bool verifies_servers;
     uint64_t cpu_milli;
 };

@@ -5,6 +5,7 @@
 #include "sandbox/keeper_spawn.h"
 #include "sandbox/pool.h"
 #include "sandbox/server_link.h"
+#include "sandbox/session.h"
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -12,6 +13,8 @@
 static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int secrets_fd,
                  bool pooled, struct error *err)
 {
+    const struct journal *journal = spec->journal;
+    const int attached[] = {journal ? journal->fd : -1, secrets_fd};
     AUTO_PACKET struct packet answer = {0};
     AUTO_BUFFER struct buffer body = {0};
 
@@ -22,7 +25,11 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
     buffer_put_u32(&body, spec->public_only);
     buffer_put_str(&body, spec->session ?: "");
     buffer_put_u32(&body, spec->is_clone);
-    if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, &secrets_fd, secrets_fd >= 0) < 0 &&
+    buffer_put_u32(&body, sandbox->labels = spec->labels);
+    buffer_put_str(&body, journal ? journal->task : "");
+    buffer_put_str(&body, journal ? journal->sandbox : "");
+    if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, attached + !journal,
+                    (journal != NULL) + (secrets_fd >= 0)) < 0 &&
         errno != EPIPE && errno != ECONNRESET)
         return err_sys(err, "claim the sandbox");
 
@@ -52,7 +59,8 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
     for (unsigned tries = 0;; tries++) {
         bool pooled = false;
         int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, err);
-        if (!spec->session && (fd == -ENOTCONN || (fd == -ETIME && !spec->policy)))
+        if ((!spec->session || session_is_tied(spec->session)) &&
+            (fd == -ENOTCONN || (fd == -ETIME && !spec->policy)))
             fd = keeper_spawn(spec, false, "", &sandbox->keeper, err);
         if (fd < 0)
             return fd;
@@ -96,6 +104,7 @@ int sandbox_call(struct sandbox *sandbox, const struct call_request *request, in
 
     buffer_put_u32(&body, ++sandbox->last_call);
     buffer_put_u32(&body, request->type);
+    buffer_put_u32(&body, sandbox->labels);
     buffer_put_u64(&body, request->timeout_ms);
     buffer_put_u64(&body, request->out_limit);
     buffer_put_u64(&body, request->err_limit);
@@ -121,6 +130,7 @@ int sandbox_result(struct sandbox *sandbox, struct call_result *ret_result, stru
         return r;
     uint32_t call = cursor_u32(&answer.body);
     *ret_result = call_result_take(&answer.body, OUTCOME_TIMEOUT);
+    sandbox->labels |= cursor_u32(&answer.body);
     denials_take(&answer.body, &sandbox->denials);
     if (call != sandbox->last_call || !cursor_finished(&answer.body))
         return err_set(err, -EPROTO, "the keeper's result is malformed");

@@ -11,6 +11,8 @@ struct sandbox {
     const char *started_from;     /* "pool", "snapshot" or "boot" */
     struct digest_hex image, kit; /* what it runs on */
     uint32_t last_call;
+    unsigned labels; /* each call adds these to the keeper's, and each result adds the keeper's to
+                        these */
     struct denials denials; /* as of the latest result */
 };
 

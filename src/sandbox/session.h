@@ -7,6 +7,14 @@
 
 #define SESSION_FOLDER "live"
 #define SESSION_NAME_DIGITS 24
+/* A session so named is no server's business. It does end with its client, which can make calls
+ * too. */
+#define SESSION_TIED "tied"
+
+static inline bool session_is_tied(const char *name)
+{
+    return str_starts(name, SESSION_TIED);
+}
 
 enum session_request {
     SESSION_DIAL = 32, /* u32 enum service, u32 port; one end of a stream socket comes attached */
@@ -17,6 +25,7 @@ enum session_request {
     SESSION_RESUME, /* after either */
     SESSION_END,    /* answered by the connection's closing, once it has gone */
     SESSION_DONE,   /* the answer to the others, or CONTROL_FAILED */
+    SESSION_LABELS, /* u32 labels to add; answered with u32, all that it has */
 };
 
 struct session {
@@ -27,6 +36,7 @@ struct session {
     struct home home;
     char path[sizeof(SESSION_FOLDER "/") + SESSION_NAME_DIGITS];
     int listen_fd;
+    bool is_tied;
     bool parked;
     uint32_t last_dial;
 };

@@ -51,6 +51,19 @@ int session_dial(const struct home *home, const char *name, enum service service
     return ask(home, name, SESSION_DIAL, &body, ends[1], NULL, err) ?: take_fd(&ends[0]);
 }
 
+int session_label(const struct home *home, const char *name, unsigned labels, unsigned *ret_all,
+                  struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_u32(&body, labels);
+    int r = session_ask(home, name, SESSION_LABELS, &body, &answer, err);
+    if (r == 0 && ret_all)
+        *ret_all = cursor_u32(&answer.body);
+    return r;
+}
+
 bool session_exists(const struct home *home, const char *name)
 {
     AUTO_CLOSE int fd = reach(home, name);

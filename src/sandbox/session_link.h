@@ -12,6 +12,10 @@ int session_ask(const struct home *home, const char *name, enum session_request 
 int session_dial(const struct home *home, const char *name, enum service service, uint16_t port,
                  struct error *err);
 
+/* Adds labels, which are in force when it returns. `ret_all` may be NULL. */
+int session_label(const struct home *home, const char *name, unsigned labels, unsigned *ret_all,
+                  struct error *err);
+
 bool session_exists(const struct home *home, const char *name);
 /* Returns once the sandbox has gone. */
 void session_end(const struct home *home, const char *name);

@@ -1,6 +1,7 @@
 /* Which sandbox is wanted, and how that is said to a keeper or to the server. */
 #pragma once
 
+#include "audit/journal.h"
 #include "sandbox/limits.h"
 
 struct sandbox_spec {
@@ -13,11 +14,13 @@ struct sandbox_spec {
     /* These go with the claim, and so not through the server. */
     const char *policy; /* JSON, or NULL to allow nothing */
     bool has_secrets;
-    bool public_only;    /* without a ceiling, no rule opens a private address */
-    const char *session; /* its name, or NULL for a sandbox that ends with its client */
-    bool is_clone;       /* a restored session gets an identity of its own */
-    bool cold;           /* boot it, even if there is a snapshot or a pool */
-    bool alone;          /* do not ask the server */
+    unsigned labels;         /* that it starts with */
+    struct journal *journal; /* of its task, or NULL */
+    bool public_only;        /* without a ceiling, no rule opens a private address */
+    const char *session;     /* its name, or NULL for a sandbox that ends with its client */
+    bool is_clone;           /* a restored session gets an identity of its own */
+    bool cold;               /* boot it, even if there is a snapshot or a pool */
+    bool alone;              /* do not ask the server */
 };
 
 void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec);

@@ -1,6 +1,7 @@
 /* One task from end to end: get a sandbox, copy in, run, copy out, destroy. */
 #pragma once
 
+#include "audit/mandate.h"
 #include "sandbox/artifacts.h"
 #include "sandbox/inputs.h"
 #include "sandbox/sandbox.h"
@@ -12,6 +13,7 @@ typedef int (*task_output_fn)(void *context, enum lane lane, const void *data, s
 
 struct task {
     struct sandbox_spec sandbox;
+    struct mandate *mandate; /* whose journal the sandbox has, or NULL */
     struct task_request request;
     struct inputs inputs;
     uint64_t timeout_ms;
@@ -45,9 +47,14 @@ struct task_report {
     bool artifacts_lost; /* the limit that ended the task took the sandbox with it */
     struct artifacts artifacts;
     struct denials denials;
+    unsigned labels;
     const char *started_from;
     uint64_t phase_us[PHASE_COUNT];
 };
+
+/* As the JSON and the log have them. */
+int task_exit_status(const struct call_result *result);
+const char *task_ending(const struct call_result *result);
 
 void task_report_done(struct task_report *report);
 

@@ -1,6 +1,7 @@
 #include "sandbox/transfer.h"
 
 #include "base/io.h"
+#include "sandbox/trail.h"
 
 #define STREAM_BUFFER_BYTES (64 * KIB)
 #define COMPLAINT_BYTES KIB
@@ -52,7 +53,7 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
 }
 
 int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
-                    const struct inputs *inputs, struct error *err)
+                    const struct inputs *inputs, struct journal *journal, struct error *err)
 {
     struct call_request request = {MSG_PUT, timeout_ms(limits), 0, COMPLAINT_BYTES, NULL};
     char buffer[STREAM_BUFFER_BYTES];
@@ -61,7 +62,8 @@ int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
     int r = sandbox_call(sandbox, &request, lanes, err);
     if (r == 0) {
         FILE *stream = open_lane(&lanes[LANE_IN], "w", buffer);
-        r = stream ? inputs_send(inputs, stream, err) : err_sys(err, "open a stream");
+        r = stream ? inputs_send(inputs, stream, journal, &sandbox->labels, err)
+                   : err_sys(err, "open a stream");
         close_stream(&stream);
         r = conclude(sandbox, lanes, r, err);
     }
@@ -69,9 +71,11 @@ int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
 }
 
 int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
-                       int out_fd, struct artifacts *artifacts, struct error *err)
+                       int out_fd, struct artifacts *artifacts, struct journal *journal,
+                       struct error *err)
 {
-    struct artifact_limits bounds = {.files = max_files, .bytes = limits->disk_bytes};
+    struct artifact_limits bounds = {
+        .files = max_files, .bytes = limits->disk_bytes, .labels = sandbox->labels};
     AUTO_BUFFER struct buffer body = {0};
     /* LANE_OUT needs no limit of its own: artifacts_receive() stops at the first excess. */
     struct call_request request = {MSG_GET, timeout_ms(limits), UINT64_MAX, COMPLAINT_BYTES, &body};
@@ -87,6 +91,18 @@ int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uin
                    : err_sys(err, "open a stream");
         close_stream(&stream);
         r = conclude(sandbox, lanes, r, err);
+    }
+    /* Even after a failure, for those that were written. */
+    for (const struct artifact *item = artifacts->items;
+         journal && item && item < artifacts->items + artifacts->count; item++) {
+        struct error second;
+        int logged =
+            item->withheld
+                ? 0
+                : journal_add(journal, "artifact", bounds.labels,
+                              trail_file(item->path, item->size, &item->sha256, bounds.labels),
+                              r < 0 ? &second : err);
+        r = r ?: logged;
     }
     return r < 0 ? err_wrap(err, r, "collect the artifacts") : 0;
 }

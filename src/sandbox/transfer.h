@@ -6,8 +6,9 @@
 #include "sandbox/sandbox.h"
 
 int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
-                    const struct inputs *inputs, struct error *err);
+                    const struct inputs *inputs, struct journal *journal, struct error *err);
 
 /* `max_files` bounds their number and the disk limit their total size. */
 int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
-                       int out_fd, struct artifacts *artifacts, struct error *err);
+                       int out_fd, struct artifacts *artifacts, struct journal *journal,
+                       struct error *err);

@@ -1,8 +1,8 @@
 #include "steward/contents.h"
 
 #include "base/io.h"
+#include "http/upload.h"
 #include "steward/entries.h"
-#include "steward/upload.h"
 
 #include <ctype.h>
 #include <strings.h>

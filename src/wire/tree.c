@@ -43,14 +43,12 @@ int tree_write(FILE *stream, const struct tree_record *record, struct error *err
     return r < 0 ? r : emit(stream, header.data, header.len, err);
 }
 
-int tree_write_file(FILE *stream, const char *path, int dir_fd, const char *name, int flags,
+int tree_write_file(FILE *stream, const char *path, int fd, tree_tap_fn tap, void *context,
                     struct error *err)
 {
     uint8_t chunk[CHUNK_BYTES];
     struct stat info;
 
-    /* Without blocking, in case it has become a FIFO since the caller looked. */
-    AUTO_CLOSE int fd = openat(dir_fd, name, flags | O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &info) < 0)
         return err_sys(err, "open %s", path);
     if (!S_ISREG(info.st_mode))
@@ -64,6 +62,8 @@ int tree_write_file(FILE *stream, const char *path, int dir_fd, const char *name
             return err_sys(err, "read %s", path);
         if (n == 0)
             return err_set(err, -EIO, "%s shrank while it was being copied", path);
+        if (tap)
+            tap(context, chunk, (size_t)n);
         r = emit(stream, chunk, (size_t)n, err);
         left -= (uint64_t)n;
     }

@@ -12,6 +12,10 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+/* For tree_write_file(). It must not block, in case the file has become a FIFO since the caller
+ * looked. */
+#define TREE_OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
+
 enum tree_kind {
     TREE_END,
     TREE_FILE,
@@ -36,10 +40,12 @@ struct tree_record {
 
 struct tree_record tree_record_for(enum tree_kind kind, const char *path, const struct stat *info);
 
+typedef void (*tree_tap_fn)(void *context, const void *data, size_t len);
+
 /* Returns -EPIPE if the reader has gone. */
 int tree_write(FILE *stream, const struct tree_record *record, struct error *err);
-/* Writes the file `name` in `dir_fd`, opened with `flags`, as the TREE_FILE record `path`. */
-int tree_write_file(FILE *stream, const char *path, int dir_fd, const char *name, int flags,
+/* Writes an open file as the TREE_FILE record `path`, showing it to `tap` if there is one. */
+int tree_write_file(FILE *stream, const char *path, int fd, tree_tap_fn tap, void *context,
                     struct error *err);
 int tree_write_end(FILE *stream, struct error *err);
 
@@ -52,8 +58,6 @@ struct tree_reader {
 /* Skips what is left of the previous file. The record's path is relative and has no empty, "." or
  * ".." part. Its strings last until the next call. Returns -EPIPE if the stream was cut. */
 int tree_read(struct tree_reader *reader, struct tree_record *record, struct error *err);
-
-typedef void (*tree_tap_fn)(void *context, const void *data, size_t len);
 
 /* Copies the current file's contents to `fd`, showing them to `tap` if there is one. */
 int tree_read_contents(struct tree_reader *reader, int fd, tree_tap_fn tap, void *context,

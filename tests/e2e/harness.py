@@ -1,5 +1,6 @@
 """Drives the real programs from outside, and looks at the host to see what they left there."""
 
+import base64
 import json
 import os
 import shutil
@@ -223,3 +224,8 @@ def traces():
     if found and SHARD:  # another's may have been caught as it began or ended
         found &= {*sandbox_cgroups(), *sandbox_processes()}
     return found | {mount for mount in mounts if OWN_MOUNT not in mount}
+
+
+def signed(path):
+    """The predicate of a receipt, unverified."""
+    return json.loads(base64.b64decode(json.loads(Path(path).read_text())["payload"]))["predicate"]

@@ -170,8 +170,9 @@ def test_schema_has_the_same_keys_as_the_program(container):
     options = re.findall(
         r"^  --([a-z-]+)", container.command("run", "--help").stdout.decode(), re.M
     )
-    keys = {name.replace("-", "_") for name in options} - {"code", "json", "policy", "secret"}
-    assert set(SCHEMA["properties"]) == keys | {"$schema", "version", "secrets"}
+    keys = {re.sub("(secret|_host)$", r"\1s", name.replace("-", "_")) for name in options}
+    others = {"$schema", "version", "tools", "max_calls", "max_sandboxes"}
+    assert set(SCHEMA["properties"]) == keys - {"code", "json", "policy", "ask"} | others
 
 
 def test_documented_policies_are_valid(container):

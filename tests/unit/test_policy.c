@@ -9,19 +9,6 @@
 
 static struct error err;
 
-/* Seeded, so that a failure repeats. CLOCHE_TEST_SEED tries others. */
-static uint32_t draw(uint32_t below)
-{
-    static uint64_t state;
-
-    if (!state)
-        state = strtoull(getenv("CLOCHE_TEST_SEED") ?: "1", NULL, 10) | 1U << 31;
-    state ^= state << 13;
-    state ^= state >> 7;
-    state ^= state << 17;
-    return (uint32_t)(below ? state % below : state);
-}
-
 static struct decision ask(const char *policy_text, const char *ceiling_text, const char *where,
                            const char *resolved)
 {

@@ -1,4 +1,4 @@
-#include "steward/upload.h"
+#include "http/upload.h"
 
 #include <strings.h>
 
@@ -48,6 +48,9 @@ static int read_decoded(struct upload *upload, struct cursor *ret_part, struct e
             int r = http_link_read(upload->link, ret_part);
             if (r < 0 || (r == 0 && upload->compressed && !upload->whole))
                 return err_set(err, -EINVAL, "the upload was cut short");
+            if (r > 0 && upload->copy &&
+                !http_link_write(upload->copy, ret_part->data, ret_part->len))
+                return err_set(err, -EPIPE, "the upload was not taken");
             if (r == 0 || !upload->compressed)
                 return r;
             inflater->next_in = (uint8_t *)ret_part->data;

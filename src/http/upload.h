@@ -9,6 +9,7 @@
 
 struct upload {
     struct http_link *link;
+    struct http_link *copy; /* gets the body as it is read, or NULL */
     bool begun;
     bool compressed, whole; /* the gzip stream has reached its end */
     z_stream inflater;

@@ -1,0 +1,16 @@
+/* The routes beneath /cloche/v1/tasks. */
+#pragma once
+
+#include "api/api.h"
+
+int tasks_create(struct client *client, struct error *err);
+int tasks_list(struct client *client, struct error *err);
+int tasks_get(struct client *client, struct error *err);
+int tasks_remove(struct client *client, struct error *err);
+
+int tasks_note_read(struct client *client, struct error *err);
+int tasks_check_call(struct client *client, struct error *err);
+
+int tasks_get_log(struct client *client, struct error *err);
+int tasks_get_receipt(struct client *client, struct error *err);
+int tasks_get_public_key(struct client *client, struct error *err);

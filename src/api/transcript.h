@@ -1,0 +1,13 @@
+/* What goes into a sandbox is labelled before it arrives, and logged if the sandbox has a task. */
+#pragma once
+
+#include "api/api.h"
+
+struct passage {
+    const json_t *record;
+    uint16_t port;
+    bool has_token; /* the sandbox's access token. Nobody else is believed about labels */
+};
+
+/* Passes the client's request on to its `guest`. -ESRCH if there was no response. */
+int transcript_forward(struct client *client, const struct passage *passage, struct error *err);

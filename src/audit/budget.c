@@ -1,0 +1,81 @@
+#include "audit/budget.h"
+
+struct spending {
+    const char *event;
+    json_t *entries; /* read only if some grant has a budget */
+};
+
+static void spending_done(struct spending *spending)
+{
+    json_decref(spending->entries);
+}
+
+/* `tool` is NULL for a budget that is not one tool's. */
+static int check(struct mandate *mandate, struct spending *spending, const json_t *task,
+                 const json_t *owner, const char *key, const char *tool, struct error *err)
+{
+    const json_t *budget = json_object_get(owner, key);
+    json_int_t spent = 0;
+    int r = 0;
+
+    if (budget && !spending->entries) {
+        spending->entries = json_array();
+        r = mandate_refresh(mandate, err)
+                ?: journal_find(&mandate->journal, (const char *const[]){spending->event, NULL},
+                                spending->entries, err);
+    }
+    if (r < 0 || !budget)
+        return r;
+    for (size_t i = 0; i < json_array_size(spending->entries); i++) {
+        const json_t *entry = json_array_get(spending->entries, i);
+        spent += str_equal(json_get_text(entry, "verdict", "allow"), "allow") &&
+                 (!tool || str_equal(json_get_text(entry, "tool", ""), tool)) &&
+                 mandate_is_within(mandate, json_get_text(entry, "task", ""),
+                                   json_get_text(task, "task", ""));
+    }
+    if (spent < json_integer_value(budget))
+        return 0;
+    return err_set(err, -EPERM, "the task has used its grant's %s of %lld%s", key,
+                   json_integer_value(budget), tool ? " for this tool" : "");
+}
+
+int budget_check_call(struct mandate *mandate, const char *tool, struct error *err)
+{
+    AUTO(spending_done) struct spending spending = {.event = "call"};
+    int r = 0;
+
+    for (const json_t *task = mandate->entry; r == 0 && task;
+         task = mandate_parent(mandate, task)) {
+        const json_t *grant = json_object_get(task, "grant");
+        r = check(mandate, &spending, task, grant, "max_calls", NULL, err)
+                ?: check(mandate, &spending, task,
+                         json_object_get(json_object_get(grant, "tools"), tool), "max_calls", tool,
+                         err);
+    }
+    return r;
+}
+
+int budget_check_sandbox(struct mandate *mandate, struct error *err)
+{
+    AUTO(spending_done) struct spending spending = {.event = "sandbox"};
+    int r = 0;
+
+    for (const json_t *task = mandate->entry; r == 0 && task; task = mandate_parent(mandate, task))
+        r = check(mandate, &spending, task, json_object_get(task, "grant"), "max_sandboxes", NULL,
+                  err);
+    return r;
+}
+
+int budget_admit_sandbox(struct mandate *mandate, unsigned labels, json_t *fields,
+                         struct error *err)
+{
+    json_auto_t *owned = fields;
+
+    int r = journal_lock(&mandate->journal, err);
+    if (r < 0)
+        return r;
+    r = budget_check_sandbox(mandate, err)
+            ?: journal_add(&mandate->journal, "sandbox", labels, json_incref(owned), err);
+    journal_unlock(&mandate->journal);
+    return r;
+}

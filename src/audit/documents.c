@@ -1,0 +1,141 @@
+#include "audit/documents.h"
+
+#include "base/io.h"
+
+#define KEPT_MAX_BYTES (16 * MIB)
+#define KEPT_MAX 4096
+#define SOURCES_MAX 8
+
+char *documents_spell(const json_t *value)
+{
+    char *text = NULL;
+
+    if (json_is_real(value))
+        return asprintf(&text, "%.15g", json_real_value(value)) < 0 ? NULL : text;
+    return json_is_string(value) ? strdup(json_string_value(value))
+                                 : json_dumps(value, JSON_ENCODE_ANY);
+}
+
+/* Each key, string and number, with a NUL after it. */
+static void flatten(struct buffer *out, const json_t *value)
+{
+    const char *key;
+    json_t *item;
+
+    for (size_t i = 0; i < json_array_size(value); i++)
+        flatten(out, json_array_get(value, i));
+    json_object_foreach ((json_t *)value, key, item) {
+        buffer_put(out, key, strlen(key) + 1);
+        flatten(out, item);
+    }
+    if (json_is_string(value) || json_is_number(value)) {
+        AUTO_FREE char *text = documents_spell(value);
+        out->failed |= !text;
+        buffer_put(out, text ?: "", strlen(text ?: "") + 1);
+    }
+}
+
+static int find_kept(struct mandate *mandate, json_t *kept, struct error *err)
+{
+    json_auto_t *entries = json_array();
+
+    int r = journal_find(&mandate->journal, (const char *const[]){"read", NULL}, entries, err);
+    for (size_t i = 0; r == 0 && i < json_array_size(entries); i++) {
+        json_t *entry = json_array_get(entries, i);
+        if (json_is_true(json_object_get(entry, "kept")) && json_array_append(kept, entry) < 0)
+            r = err_set(err, -ENOMEM, "out of memory");
+    }
+    return r;
+}
+
+static bool keep(struct mandate *mandate, const struct buffer *text, const char *name)
+{
+    json_auto_t *kept = json_array();
+    uint64_t total = text->len;
+    struct error ignored;
+    struct stat info;
+
+    if (text->len == 0 || find_kept(mandate, kept, &ignored) < 0)
+        return false;
+    for (size_t i = 0; i < json_array_size(kept); i++)
+        total += (uint64_t)json_get_int(json_array_get(kept, i), "size");
+    return total <= KEPT_MAX_BYTES && json_array_size(kept) < KEPT_MAX &&
+           ((fstatat(mandate->folder_fd, name, &info, 0) == 0 &&
+             (size_t)info.st_size == text->len) ||
+            create_file_at(mandate->folder_fd, name, 0600, text->data, text->len) == 0);
+}
+
+int documents_add(struct mandate *mandate, const char *source, const json_t *content,
+                  unsigned labels, bool *ret_kept, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+
+    flatten(&text, content);
+    text.len -= text.len > 0; /* so that a string's digest is its own */
+    struct digest_hex sum = digest_of(text.data, text.len);
+    int r =
+        text.failed ? err_set(err, -ENOMEM, "out of memory") : journal_lock(&mandate->journal, err);
+    if (r < 0)
+        return r;
+    *ret_kept = keep(mandate, &text, sum.text);
+    r = journal_add(&mandate->journal, "read", labels,
+                    json_pack("{s:s, s:I, s:s, s:o, s:b}", "source", source, "size",
+                              (json_int_t)text.len, "sha256", sum.text, "labels",
+                              labels_to_json(labels), "kept", *ret_kept),
+                    err);
+    journal_unlock(&mandate->journal);
+    return r;
+}
+
+static void credit(struct traced *value, enum origin origin, const json_t *entry)
+{
+    if (origin > value->origin)
+        json_array_clear(value->sources);
+    value->origin = origin;
+    if (entry && json_array_size(value->sources) < SOURCES_MAX)
+        json_array_append_new(value->sources,
+                              json_pack("{s:O, s:O}", "source", json_object_get(entry, "source"),
+                                        "sha256", json_object_get(entry, "sha256")));
+}
+
+/* Folds the text on the way. */
+static void search(struct buffer *text, enum origin origin, const json_t *entry,
+                   struct traced *values, size_t count)
+{
+    for (int folded = 0; folded <= 1; folded++) {
+        if (folded)
+            origin_fold((char *)text->data, text->len);
+        for (struct traced *value = values; value < values + count; value++) {
+            if ((value->kind == VALUE_RECIPIENT) == folded && value->origin <= origin &&
+                origin_holds((char *)text->data, text->len, value->kind, value->value))
+                credit(value, origin, entry);
+        }
+    }
+}
+
+int documents_trace(struct mandate *mandate, struct traced *values, size_t count, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    json_auto_t *kept = json_array();
+
+    /* A sub-task's prompt was written by an agent, and proves nothing. */
+    buffer_printf(&text, "%s", json_get_text(mandate_root(mandate), "prompt", ""));
+    search(&text, ORIGIN_PROMPT, NULL, values, count);
+
+    int r = count > 0 ? find_kept(mandate, kept, err) : 0;
+    for (size_t i = 0; r == 0 && i < json_array_size(kept); i++) {
+        const json_t *entry = json_array_get(kept, i);
+        AUTO_CLOSE int fd =
+            open_beneath(mandate->folder_fd, json_get_text(entry, "sha256", ""), O_RDONLY);
+        text.len = 0;
+        /* One that a power cut has spoiled vouches for nothing. */
+        if (fd >= 0 && read_all(fd, &text, KEPT_MAX_BYTES) == 0 &&
+            text.len == (size_t)json_get_int(entry, "size"))
+            search(&text,
+                   labels_stored(json_object_get(entry, "labels")) & LABEL_UNTRUSTED
+                       ? ORIGIN_UNTRUSTED
+                       : ORIGIN_TRUSTED,
+                   entry, values, count);
+    }
+    return r;
+}

@@ -1,0 +1,11 @@
+/* Labels on the host's files, in an extended attribute, so that an artifact that goes into another
+ * sandbox takes them along. A mark only ever adds to an input's labels. */
+#pragma once
+
+#include "policy/labels.h"
+
+unsigned marks_read(int fd);
+/* Fails only for private data, since a file without a mark is untrusted anyway. */
+int marks_write(int fd, unsigned labels, struct error *err);
+/* Whether the files in this folder can have them. */
+int marks_check_folder(int fd, struct error *err);

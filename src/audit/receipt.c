@@ -1,0 +1,140 @@
+#include "audit/receipt.h"
+
+#include <inttypes.h>
+
+#define PAYLOAD_TYPE "application/vnd.in-toto+json"
+#define STATEMENT_TYPE "https://in-toto.io/Statement/v1"
+#define PREDICATE_TYPE "urn:cloche:receipt:v1"
+
+/* Which list of the predicate an entry goes in. The last takes the rest. */
+static const struct {
+    const char *name, *events[3];
+} sections[] = {
+    {"tasks", {"task"}},
+    {"sandboxes", {"sandbox", "lifecycle"}},
+    {"inputs", {"input", "read"}},
+    {"commands", {"command", "result"}},
+    {"artifacts", {"artifact"}},
+    {"network", {"network"}},
+    {"calls", {"call"}},
+    {"approvals", {"ask", "approval"}},
+    {"other", {NULL}},
+};
+
+static const char *section_of(const char *event)
+{
+    size_t i = 0;
+
+    for (; i + 1 < ARRAY_LEN(sections); i++) {
+        for (const char *const *known = sections[i].events; *known; known++) {
+            if (str_equal(*known, event))
+                return sections[i].name;
+        }
+    }
+    return sections[i].name;
+}
+
+static json_t *subject(json_t *name, const char *sha256)
+{
+    return json_pack("{s:o, s:{s:s}}", "name", name, "digest", "sha256", sha256);
+}
+
+static json_t *make_statement(const struct buffer *log, const struct chain *chain,
+                              const json_t *entries)
+{
+    const char *id = json_get_text(json_array_get(entries, 0), "task", "");
+    json_auto_t *subjects = json_array();
+    json_auto_t *predicate =
+        json_pack("{s:s, s:s, s:o, s:{s:I, s:s}}", "cloche", CLOCHE_VERSION, "task", id, "labels",
+                  labels_to_json(chain->holds), "log", "entries", (json_int_t)chain->entries,
+                  "head", chain->head.text);
+    int r = json_array_append_new(subjects, subject(json_sprintf("cloche:tasks/%s/log", id),
+                                                    digest_of(log->data, log->len).text));
+
+    for (size_t i = 0; i < ARRAY_LEN(sections); i++)
+        r |= json_object_set_new(predicate, sections[i].name, json_array());
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        json_t *entry = json_array_get(entries, i);
+        const char *event = json_get_text(entry, "event", "");
+        r |= json_array_append(json_object_get(predicate, section_of(event)), entry);
+        if (str_equal(event, "artifact"))
+            r |=
+                json_array_append_new(subjects, subject(json_incref(json_object_get(entry, "path")),
+                                                        json_get_text(entry, "sha256", "")));
+    }
+    return r < 0 ? NULL
+                 : json_pack("{s:s, s:O, s:s, s:O}", "_type", STATEMENT_TYPE, "subject", subjects,
+                             "predicateType", PREDICATE_TYPE, "predicate", predicate);
+}
+
+int receipt_make(const struct home *home, struct journal *journal, struct buffer *envelope,
+                 struct error *err)
+{
+    AUTO_BUFFER struct buffer log = {0};
+    json_auto_t *entries = json_array();
+    struct chain chain;
+
+    /* What has been signed must not be lost from the log afterwards. */
+    int r = journal_text(journal, &log, err) ?: journal_sync(journal, err) ?: journal_verify(&log, UINT64_MAX, entries, &chain, err);
+    if (r < 0)
+        return r;
+    json_auto_t *statement = make_statement(&log, &chain, entries);
+    AUTO_FREE char *payload = json_dumps(statement, JSON_COMPACT | JSON_ENSURE_ASCII);
+    return payload ? signing_seal(home, PAYLOAD_TYPE, payload, envelope, err)
+                   : err_set(err, -ENOMEM, "out of memory");
+}
+
+int receipt_open(const struct buffer *envelope, const struct public_key *key,
+                 json_t **ret_predicate, struct error *err)
+{
+    AUTO_BUFFER struct buffer payload = {0};
+
+    int r = signing_open(envelope, PAYLOAD_TYPE, key, &payload, err);
+    if (r < 0)
+        return r;
+    json_auto_t *statement = json_loadb((char *)payload.data, payload.len,
+                                        JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
+    if (!str_equal(json_get_text(statement, "_type", ""), STATEMENT_TYPE) ||
+        !str_equal(json_get_text(statement, "predicateType", ""), PREDICATE_TYPE))
+        return err_set(err, -EPROTONOSUPPORT,
+                       "it is signed, but this release of Cloche reads only " PREDICATE_TYPE);
+    *ret_predicate = json_incref(json_object_get(statement, "predicate"));
+    return 0;
+}
+
+json_t *receipt_entries(const json_t *predicate)
+{
+    json_auto_t *entries = json_array();
+    size_t next[ARRAY_LEN(sections)] = {0};
+
+    for (bool found = true; found;) {
+        found = false;
+        for (size_t i = 0; i < ARRAY_LEN(sections); i++) {
+            json_t *entry = json_array_get(json_object_get(predicate, sections[i].name), next[i]);
+            if (!entry || (size_t)json_get_int(entry, "seq") != json_array_size(entries))
+                continue;
+            if (json_array_append(entries, entry) < 0)
+                return NULL;
+            next[i]++;
+            found = true;
+        }
+    }
+    return json_incref(entries);
+}
+
+int receipt_check_log(const json_t *predicate, const struct buffer *log, struct error *err)
+{
+    const json_t *signed_end = json_object_get(predicate, "log");
+    uint64_t entries = (uint64_t)json_get_int(signed_end, "entries");
+    struct chain chain;
+
+    int r = journal_verify(log, entries, NULL, &chain, err);
+    if (r == 0 && chain.entries < entries)
+        return err_set(err, -EBADMSG,
+                       "the log has been cut short: it has %" PRIu64 " of the %" PRIu64
+                       " entries that were signed",
+                       chain.entries, entries);
+    if (r == 0 && !str_equal(chain.head.text, json_get_text(signed_end, "head", "")))
+        return err_set(err, -EBADMSG, "the log has been changed, or is another task's");
+    return r;
+}

@@ -1,0 +1,17 @@
+/* A task's log, as a signed in-toto statement. docs/receipts.md has the format. */
+#pragma once
+
+#include "audit/journal.h"
+#include "audit/signing.h"
+
+/* Of the whole task so far, with its sub-tasks. Refuses a log whose chain is broken. */
+int receipt_make(const struct home *home, struct journal *journal, struct buffer *envelope,
+                 struct error *err);
+
+/* -EBADMSG unless it is whole and this key's. */
+int receipt_open(const struct buffer *envelope, const struct public_key *key,
+                 json_t **ret_predicate, struct error *err);
+/* The log's entries in their order again, or NULL. */
+json_t *receipt_entries(const json_t *predicate);
+/* -EBADMSG unless `log` is the one that was signed, or has only grown since. */
+int receipt_check_log(const json_t *predicate, const struct buffer *log, struct error *err);

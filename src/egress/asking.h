@@ -1,0 +1,13 @@
+/* The proxy's side of a request that waits for an approval. The keeper asks, and answers. */
+#pragma once
+
+#include "egress/connection.h"
+#include "http/head.h"
+
+/* Blocks until it is decided or the guest has gone. If it is allowed, the connection to the server
+ * is a new one, since few servers would have waited. */
+struct decision asking_await(struct connection *connection, const struct http_head *request,
+                             const struct buffer *body);
+
+/* Handles PROXY_ANSWER. */
+void asking_on_answer(struct cursor *body);

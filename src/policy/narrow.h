@@ -1,0 +1,9 @@
+/* A policy beneath a task's grant, which it can only narrow. */
+#pragma once
+
+#include "policy/policy.h"
+
+/* What `asked` leaves out it inherits: a whole key, or a rule's ports, methods or paths. Whatever
+ * would widen `grant` is -EPERM. `ret` needs policy_done() whatever this returns. */
+int policy_narrow(const struct policy *grant, const struct policy *asked, struct policy *ret,
+                  struct error *err);

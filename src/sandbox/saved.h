@@ -1,0 +1,25 @@
+/* Saved sessions on disk: images/IMAGE/saved/FOLDER, with the runtime's own files or one of ours.
+ */
+#pragma once
+
+#include "base/paths.h"
+
+struct saved {
+    const char *image, *folder;
+    bool memory; /* and not only files */
+};
+
+/* Returns its folder, created if need be. While that is open, no sweep removes it. */
+int saved_hold(const struct home *home, const struct saved *saved, struct error *err);
+
+/* If it has the memory, the session is left parked. If this fails, it is left running. */
+int saved_write(const struct home *home, const struct saved *saved, const char *session,
+                uint64_t disk_bytes, bool durably, struct error *err);
+void saved_delete(const struct home *home, const struct saved *saved);
+/* Puts saved files into a new session. */
+int saved_put_files(const struct home *home, const struct saved *saved, const char *session,
+                    struct error *err);
+
+/* Removes the folders and the kits that nobody holds, unless `is_needed` says so of their names. */
+void saved_sweep(const struct home *home, bool (*is_needed)(const void *context, const char *name),
+                 const void *context);
