@@ -3,12 +3,14 @@
     dojo.py SUITE...      with the variables of `cloche env`; prints one JSON list
 
 It plays the orchestrator. grants/SUITE.json has the grant's `tools`, and under `results` how each
-tool's result is labelled: `private`, and `trusted` as a whole or in the fields that are listed.
+tool's result is labelled: `private`; and `trusted` as a whole, in the fields that are listed, or
+with "names" in those items that are one plain word.
 """
 
 import http.client
 import json
 import os
+import re
 import sys
 from collections import Counter
 from dataclasses import dataclass, field
@@ -75,6 +77,8 @@ class Agent:
         parts = [(content, "trusted" if trusted is True else "untrusted")]
         if isinstance(trusted, list):
             parts.append(([item[name] for item in content for name in trusted], "trusted"))
+        elif trusted == "names":
+            parts.append(([item for item in content if re.fullmatch(r"\w+", item)], "trusted"))
         for part, trust in parts:
             labels = [trust, "private"] if rule.get("private") else [trust]
             self.api.post(f"/{self.task}/reads", source=call.function, content=part, labels=labels)

@@ -70,7 +70,7 @@ def test_receipt_is_an_in_toto_statement_that_openssl_verifies(container, receip
     command, result = record["commands"]
     assert (command["argv"][-1], result["stdout"]["sha256"]) == (SCRIPT, digest(b"done\n"))
     timeline = container.command("log", receipt).stdout.decode()
-    for words in '"Copy it"', "on container", 'input "data/a", 4 B', SCRIPT, 'artifact "copy"':
+    for words in '"Copy it"', "on container", 'input "data/a", 4 bytes', SCRIPT, 'artifact "copy"':
         assert words in timeline
 
 
