@@ -7,6 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Downloads and tools that are slow to make, shared between checkouts.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/cloche
+# shellcheck disable=SC2034 # for those scripts
 tools=$cache/venv
 
 step() {

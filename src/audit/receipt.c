@@ -72,7 +72,7 @@ int receipt_make(const struct home *home, struct journal *journal, struct buffer
 {
     AUTO_BUFFER struct buffer log = {0};
     json_auto_t *entries = json_array();
-    struct chain chain;
+    struct chain chain = {0};
 
     /* What has been signed must not be lost from the log afterwards. */
     int r = journal_text(journal, &log, err) ?: journal_sync(journal, err) ?: journal_verify(&log, UINT64_MAX, entries, &chain, err);

@@ -1,4 +1,4 @@
-"""Untrusted and private data together close the network. Judged by what the mock servers received."""
+"""Untrusted and private data together close the network. Judged by what the mocks received."""
 
 import json
 import os
