@@ -38,12 +38,23 @@ endif
 
 subdir('src')
 
-# Everything lands in the top of the build folder, where cloche looks for its helpers.
-executable('cloche', cli_sources, dependencies: http_dep)
-executable('cloche-api', api_sources, dependencies: api_libraries)
-executable('cloche-keeper', keeper_sources, dependencies: host_dep)
-executable('cloche-proxy', proxy_sources, dependencies: proxy_dep)
-executable('cloche-secrets', secrets_sources, dependencies: host_dep)
+# Everything lands in the top of the build folder, and is installed into one folder, because cloche
+# looks for its helpers beside itself.
+home = get_option('libexecdir') / 'cloche'
+programs = {}
+foreach name, parts : {
+  'cloche': [cli_sources, http_dep],
+  'cloche-api': [api_sources, api_libraries],
+  'cloche-builder': [builder_sources, http_dep],
+  'cloche-gateway': [gateway_sources, cluster_dep],
+  'cloche-keeper': [keeper_sources, host_dep],
+  'cloche-proxy': [proxy_sources, proxy_dep],
+  'cloche-secrets': [secrets_sources, host_dep],
+  'cloche-store': [store_sources, cluster_dep],
+  'cloche-unpack': [unpack_sources, [host_dep, dependency('libarchive', version: '>= 3.6')]],
+}
+  programs += {name: executable(name, parts[0], dependencies: parts[1], install: true, install_dir: home)}
+endforeach
 
 # These run where there is no C library to load, and so without the sanitizers' run-time. In a
 # sanitized build they trap on undefined behaviour instead.
@@ -68,6 +79,8 @@ foreach name, sources : static_sources
       link_args: random_base ? '-static-pie' : '-static',
       pie: random_base,
       override_options: bare + ['b_pie=false'],
+      install: name != 'cloche-preinit',
+      install_dir: home,
     ),
   }
 endforeach
@@ -78,10 +91,25 @@ statx_shim = shared_module(
   c_args: '-fno-stack-protector',
   link_args: '-nostdlib',
   override_options: bare,
+  install: true,
+  install_dir: home,
 )
-import('fs').copyfile(worker_source, 'cloche-worker.py')
+import('fs').copyfile(worker_source, 'cloche-worker.py', install: true, install_dir: home)
+# It names the program, so each place has its own. deploy/ makes the one that is installed.
+configure_file(
+  input: 'deploy/cloche.apparmor.in',
+  output: 'cloche.apparmor',
+  configuration: {'HOME': meson.current_build_dir()},
+)
 if has_microvm
-  shared_module('cloche-qemu-shim', qemu_shim_sources, name_prefix: '', override_options: bare)
+  shared_module(
+    'cloche-qemu-shim',
+    qemu_shim_sources,
+    name_prefix: '',
+    override_options: bare,
+    install: true,
+    install_dir: home,
+  )
   custom_target(
     output: 'cloche-initramfs.cpio',
     input: [
@@ -91,13 +119,16 @@ if has_microvm
       statx_shim,
     ],
     command: [find_program('scripts/pack-initramfs'), '@OUTPUT@', '@INPUT@'],
-    build_by_default: true,
+    install: true,
+    install_dir: home,
   )
 endif
 run_command(
   'ln', '-sfn', meson.current_source_dir() / 'templates', meson.current_build_dir() / 'templates',
   check: true,
 )
+
+subdir('deploy')
 
 if get_option('tests')
   subdir('tests')

@@ -9,6 +9,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/cloche
 # shellcheck disable=SC2034 # for those scripts
 tools=$cache/venv
+programs=$cache/programs-v2
 
 step() {
     printf '\n==> %s\n' "$*" >&2
@@ -45,6 +46,7 @@ install_packages() {
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
         nettle-dev libgmp-dev libssl-dev libhttp-parser-dev libidn2-0 libsqlite3-dev zlib1g-dev \
+        libarchive-dev libexpat1-dev skopeo git zstd \
         mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
     [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
 }
@@ -57,6 +59,16 @@ install_python() {
     python3 -m venv --clear "$1"
     "$1/bin/pip" install --quiet --requirement "$2"
     cp "$2" "$1/requirements.txt"
+}
+
+# Real servers and clients, where there is micromamba. Debian's would start services, or do not exist.
+install_programs() {
+    [ ! -e "$programs/installed" ] && command -v micromamba >/dev/null || return 0
+    step "Installing Nomad, SeaweedFS, PostgreSQL and Node from conda-forge"
+    rm -rf "$programs"
+    micromamba create --quiet --yes --prefix "$programs" --override-channels --channel conda-forge \
+        'nomad>=1.11' seaweedfs postgresql nodejs
+    touch "$programs/installed"
 }
 
 # build FOLDER [MESON_OPTION...]

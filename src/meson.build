@@ -7,8 +7,10 @@ shared_sources = files(
   'base/io.c',
   'base/packet.c',
   'base/process.c',
+  'base/users.c',
   'base/walk.c',
   'policy/holdback.c',
+  'wire/layer.c',
   'wire/mux.c',
   'wire/protocol.c',
   'wire/tree.c',
@@ -26,6 +28,7 @@ steward_sources = http_sources + files(
   'base/encoding.c',
   'base/json.c',
   'base/text.c',
+  'base/users.c',
   'http/upload.c',
   'steward/call.c',
   'steward/command.c',
@@ -37,7 +40,6 @@ steward_sources = http_sources + files(
   'steward/processes.c',
   'steward/steward.c',
   'steward/usage.c',
-  'steward/users.c',
   'steward/watch.c',
 )
 guest_parsers = files('guest/dns.c', 'guest/ip.c')
@@ -46,6 +48,7 @@ agent_sources = shared_sources + steward_sources + guest_parsers + files(
   'guest/cgroups.c',
   'guest/confine.c',
   'guest/files.c',
+  'guest/folders.c',
   'guest/jobs.c',
   'guest/landlock.c',
   'guest/net.c',
@@ -55,6 +58,7 @@ agent_sources = shared_sources + steward_sources + guest_parsers + files(
   'guest/trust.c',
   'guest/tun.c',
   'guest/warm.c',
+  'guest/warm_up.c',
 )
 preinit_sources = shared_sources + files('guest/preinit.c')
 qemu_shim_sources = files('tiers/qemu_shim.c')
@@ -130,6 +134,10 @@ host_dep = declare_dependency(
     'base/paths.c',
     'base/text.c',
     'base/units.c',
+    'build/dockerfile.c',
+    'build/job.c',
+    'build/reference.c',
+    'cluster/store_spawn.c',
     'egress/authority_file.c',
     'egress/link.c',
     'egress/secrets_spawn.c',
@@ -139,6 +147,8 @@ host_dep = declare_dependency(
     'jail/cgroup_host.c',
     'jail/jail.c',
     'jail/mounts.c',
+    'jail/rootless.c',
+    'jail/userns.c',
     'policy/address.c',
     'policy/decide.c',
     'policy/file.c',
@@ -155,6 +165,7 @@ host_dep = declare_dependency(
     'sandbox/choice.c',
     'sandbox/control.c',
     'sandbox/denials.c',
+    'sandbox/folders.c',
     'sandbox/held.c',
     'sandbox/inputs.c',
     'sandbox/keeper_spawn.c',
@@ -162,6 +173,7 @@ host_dep = declare_dependency(
     'sandbox/machine.c',
     'sandbox/network.c',
     'sandbox/network_plan.c',
+    'sandbox/patch.c',
     'sandbox/pool.c',
     'sandbox/proxy_jail.c',
     'sandbox/rerun.c',
@@ -176,6 +188,7 @@ host_dep = declare_dependency(
     'sandbox/trail.c',
     'sandbox/transfer.c',
     'template/recipe.c',
+    'template/scratch.c',
     'template/seal.c',
     'template/snapshot.c',
     'template/store.c',
@@ -225,34 +238,87 @@ proxy_dep = declare_dependency(
   ),
 )
 
-api_libraries = [http_dep, dependency('sqlite3', version: '>= 3.38'), dependency('threads'), dependency('zlib')]
+# What the API, the gateway and cloche-store share.
+cluster_libraries = [proxy_dep, dependency('expat')]
+cluster_dep = declare_dependency(
+  dependencies: cluster_libraries,
+  link_with: static_library(
+    'cluster',
+    'api/destination.c',
+    'api/forward.c',
+    'api/listener.c',
+    'cluster/bundle.c',
+    'cluster/catalog.c',
+    'cluster/config.c',
+    'cluster/endpoint.c',
+    'cluster/luggage.c',
+    'cluster/s3.c',
+    'cluster/tls.c',
+    dependencies: cluster_libraries,
+  ),
+)
+
+api_libraries = [cluster_dep, dependency('sqlite3', version: '>= 3.38'), dependency('zlib')]
 api_sources = files(
   'api/admission.c',
   'api/approvers.c',
+  'api/build_plan.c',
+  'api/builds.c',
   'api/control.c',
   'api/db.c',
+  'api/drain.c',
   'api/fields.c',
-  'api/forward.c',
   'api/front.c',
   'api/inward.c',
   'api/keys.c',
   'api/lifecycle.c',
   'api/lists.c',
   'api/main.c',
+  'api/node.c',
   'api/record.c',
   'api/recovery.c',
   'api/samples.c',
   'api/sandboxes.c',
   'api/saved.c',
   'api/settings.c',
+  'api/shared_keys.c',
+  'api/shelf.c',
   'api/snapshots.c',
   'api/tasks.c',
   'api/telemetry.c',
+  'api/templates.c',
   'api/tracing.c',
   'api/transcript.c',
+  'api/uploads.c',
   'api/views.c',
   'http/upload.c',
 )
+gateway_sources = files(
+  'gateway/fleet.c',
+  'gateway/locate.c',
+  'gateway/main.c',
+  'gateway/merge.c',
+  'gateway/nomad.c',
+  'gateway/question.c',
+  'gateway/route.c',
+  'gateway/visit.c',
+)
+builder_sources = files(
+  'build/context.c',
+  'build/main.c',
+  'build/pull.c',
+  'build/run_step.c',
+  'build/stage.c',
+  'build/steps.c',
+)
+unpack_sources = files(
+  'unpack/fit.c',
+  'unpack/main.c',
+  'unpack/place.c',
+  'unpack/streams.c',
+  'unpack/tar.c',
+)
+store_sources = files('cluster/store_main.c')
 proxy_sources = files('egress/proxy.c')
 secrets_sources = files('egress/secrets.c', 'egress/source.c')
 keeper_sources = files('sandbox/keeper.c')
@@ -264,6 +330,7 @@ cli_sources = files(
   'cli/create.c',
   'cli/doctor.c',
   'cli/exec.c',
+  'cli/gateway.c',
   'cli/keys.c',
   'cli/main.c',
   'cli/mcp.c',
@@ -281,6 +348,7 @@ cli_sources = files(
   'cli/status.c',
   'cli/tasks.c',
   'cli/template.c',
+  'cli/template_build.c',
   'cli/timeline.c',
   'mcp/files.c',
   'mcp/reply.c',

@@ -11,7 +11,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static json_t *starting_by_owner;
-static uint64_t starting;
+static uint64_t starting, building;
 
 static void count_start(const char *owner, int change)
 {
@@ -30,6 +30,8 @@ static int check(const char *owner, struct error *err)
     uint64_t all = db_count("SELECT count(*) FROM sandboxes WHERE state = 'running'", json_array());
     uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
 
+    if (api.is_draining)
+        return err_set(err, -EAGAIN, "the server is stopping; try again");
     if (own + (uint64_t)json_get_int(starting_by_owner, owner) >= quota)
         return err_set(err, -EAGAIN,
                        "this key's quota is %" PRIu64 " running sandboxes; kill or pause one",
@@ -53,6 +55,7 @@ int admission_enter(struct place *place, const char *owner, struct error *err)
     int r = check(owner, err);
     if (r == 0) {
         count_start(owner, 1);
+        building += place->is_build;
         snprintf(place->owner, sizeof(place->owner), "%s", owner);
     }
     pthread_mutex_unlock(&lock);
@@ -64,13 +67,41 @@ void admission_leave(struct place *place)
     pthread_mutex_lock(&lock);
     if (*place->owner)
         count_start(place->owner, -1);
+    building -= *place->owner && place->is_build;
     pthread_mutex_unlock(&lock);
+}
+
+uint64_t admission_count(void)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t count =
+        starting + db_count("SELECT count(*) FROM sandboxes WHERE state = 'running'", json_array());
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
+bool admission_has_room(void)
+{
+    struct error ignored;
+
+    pthread_mutex_lock(&lock);
+    bool has_room = check("", &ignored) == 0;
+    pthread_mutex_unlock(&lock);
+    return has_room;
+}
+
+bool admission_is_idle(void)
+{
+    pthread_mutex_lock(&lock);
+    bool is_idle = starting == building;
+    pthread_mutex_unlock(&lock);
+    return is_idle;
 }
 
 int admission_check_saved(const char *owner, struct error *err)
 {
     if (db_count(
-            "SELECT (SELECT count(*) FROM sandboxes WHERE owner = ?1 AND state = 'paused') + (SELECT count(*) FROM snapshots WHERE owner = ?1)",
+            "SELECT (SELECT count(*) FROM all_sandboxes WHERE owner = ?1 AND state = 'paused') + (SELECT count(*) FROM all_snapshots WHERE owner = ?1)",
             json_pack("[s]", owner)) >= SAVED_PER_OWNER)
         return err_set(err, -EAGAIN,
                        "a key may have %d paused sandboxes and snapshots; delete some",

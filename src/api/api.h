@@ -2,14 +2,13 @@
  * the routes. A handler fails with an errno, which picks the HTTP status. */
 #pragma once
 
+#include "api/destination.h"
 #include "audit/mandate.h"
 #include "http/link.h"
+#include "wire/node.h"
 
 #include <stdatomic.h>
 
-#define ENVD_PORT 49983
-#define INTERPRETER_PORT 49999
-#define ID_DIGITS 20
 #define OWNER_MAX 63
 
 struct api {
@@ -21,6 +20,10 @@ struct api {
     uint64_t min_free_bytes;
     char address[64]; /* for clients on this host; empty if there is only the Unix socket */
     unsigned port;
+    const json_t *registries;      /* from which keys may build */
+    const struct cluster *cluster; /* NULL unless this is a node */
+    char node[NODE_NAME_DIGITS + 1];
+    atomic_bool is_draining;
     atomic_uint connections;
 };
 
@@ -36,6 +39,7 @@ struct client {
     bool sees_all;
     bool is_approver; /* its key decides approvals, and does nothing else */
     char id[128];     /* from its path */
+    char second_id[128];
     json_t *body;
 
     /* The latest connection into a sandbox, kept for the next request. */

@@ -1,20 +1,24 @@
 #include "api/control.h"
 
 #include "api/approvers.h"
+#include "api/builds.h"
+#include "api/inward.h"
 #include "api/keys.h"
 #include "api/lists.h"
+#include "api/node.h"
 #include "api/samples.h"
 #include "api/sandboxes.h"
 #include "api/snapshots.h"
 #include "api/tasks.h"
 #include "api/telemetry.h"
+#include "api/templates.h"
 #include "api/tracing.h"
+#include "api/uploads.h"
 #include "base/encoding.h"
 
 #include <strings.h>
 
 #define BODY_MAX_BYTES MIB
-#define NESTING_MAX 16
 
 static int report_health(struct client *client, struct error *err)
 {
@@ -25,13 +29,15 @@ static int report_health(struct client *client, struct error *err)
 
 static const struct route {
     const char *method;
-    const char *path; /* * is one segment, which becomes the client's `id` */
+    const char *path; /* * is one segment, which becomes the client's `id`, or its `second_id` */
     handler_fn handle;
     enum {
         FOR_KEYS,
         FOR_ANYONE,
         FOR_APPROVERS, /* and the operator */
-        FOR_OPERATOR
+        FOR_OPERATOR,
+        FOR_GATEWAYS, /* the only clients that a node has */
+        FOR_UPLOADS,  /* anyone, and the handler reads the body */
     } audience;
 } routes[] = {
     {"POST", "/v2/sandboxes", sandboxes_create, FOR_KEYS},
@@ -52,6 +58,12 @@ static const struct route {
     {"POST", "/sandboxes/*/snapshots", snapshots_create, FOR_KEYS},
     {"GET", "/snapshots", lists_snapshots, FOR_KEYS},
     {"DELETE", "/templates/*", snapshots_delete, FOR_KEYS},
+    {"GET", "/templates/aliases/*", templates_describe, FOR_KEYS},
+    {"POST", "/v3/templates", builds_announce, FOR_KEYS},
+    {"GET", "/templates/*/files/*", uploads_offer, FOR_KEYS},
+    {"PUT", "/templates/*/files/upload", uploads_receive, FOR_UPLOADS},
+    {"POST", "/v2/templates/*/builds/*", builds_start, FOR_KEYS},
+    {"GET", "/templates/*/builds/*/status", builds_report, FOR_KEYS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_KEYS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_KEYS},
     {"GET", "/cloche/v1/sandboxes/*/labels", tracing_label, FOR_KEYS},
@@ -71,39 +83,31 @@ static const struct route {
     {"POST", "/cloche/v1/keys", keys_create, FOR_OPERATOR},
     {"GET", "/cloche/v1/keys", keys_list, FOR_OPERATOR},
     {"DELETE", "/cloche/v1/keys/*", keys_revoke, FOR_OPERATOR},
+    {"GET", NODE_LOAD, node_report_load, FOR_GATEWAYS},
+    {"GET", NODE_SANDBOXES "*", node_locate, FOR_GATEWAYS},
+    {"GET", NODE_SIGNER, inward_name_signer, FOR_GATEWAYS},
     {"GET", "/healthz", report_health, FOR_ANYONE},
     {"GET", "/metrics", telemetry_metrics, FOR_ANYONE},
 };
 
 static bool matches(const char *pattern, const char *target, struct client *client)
 {
-    const char *star = strchr(pattern, '*');
-    AUTO_BUFFER struct buffer id = {0};
+    char *place = client->id;
 
-    if (!star)
-        return http_path_is(target, pattern);
-    if (strncmp(pattern, target, (size_t)(star - pattern)) != 0)
-        return false;
-    target += star - pattern;
-    size_t len = strcspn(target, "/?");
-    percent_take(&id, target, len, false);
-    snprintf(client->id, sizeof(client->id), "%s", buffer_text(&id) ?: "");
-    return len > 0 && http_path_is(target + len, star + 1);
-}
-
-/* Before it is parsed, which is by recursion. */
-static bool is_shallow(const char *text)
-{
-    int depth = 0;
-
-    for (bool quoted = false; *text && depth <= NESTING_MAX; text++) {
-        quoted ^= *text == '"';
-        if (quoted)
-            text += *text == '\\' && text[1];
-        else
-            depth += (*text == '[' || *text == '{') - (*text == ']' || *text == '}');
+    for (const char *star; (star = strchr(pattern, '*'));
+         pattern = star + 1, place = client->second_id) {
+        AUTO_BUFFER struct buffer id = {0};
+        if (strncmp(pattern, target, (size_t)(star - pattern)) != 0)
+            return false;
+        target += star - pattern;
+        size_t len = strcspn(target, "/?");
+        if (len == 0)
+            return false;
+        percent_take(&id, target, len, false);
+        snprintf(place, sizeof(client->id), "%s", buffer_text(&id) ?: "");
+        target += len;
     }
-    return depth <= NESTING_MAX;
+    return http_path_is(target, pattern);
 }
 
 static int read_body(struct client *client, json_t **ret_body, struct error *err)
@@ -120,8 +124,8 @@ static int read_body(struct client *client, json_t **ret_body, struct error *err
         return err_set(err, -EINVAL, "the request was cut short");
     if (text.len > 0 && strncasecmp(type, "application/json", strlen("application/json")) != 0)
         return err_set(err, -EMEDIUMTYPE, "the Content-Type must be application/json");
-    if (!is_shallow((char *)text.data))
-        return err_set(err, -EFBIG, "JSON may be nested at most %d deep", NESTING_MAX);
+    if (!json_is_shallow((char *)text.data))
+        return err_set(err, -EFBIG, "JSON may be nested at most %d deep", JSON_NESTING_MAX);
     *ret_body = text.len ? json_loadb((char *)text.data, text.len, JSON_REJECT_DUPLICATES, &problem)
                          : json_object();
     if (!json_is_object(*ret_body))
@@ -137,13 +141,18 @@ int control_serve(struct client *client, struct error *err)
     json_auto_t *body = NULL;
 
     while (route < end && !(str_equal(route->method, request->method) &&
-                            matches(route->path, request->text, client)))
+                            matches(route->path, request->text, client) &&
+                            (api.cluster || route->audience != FOR_GATEWAYS)))
         route++;
-    int r = route < end && route->audience == FOR_ANYONE ? 0 : keys_authenticate(client, err);
+    if (route < end && route->audience == FOR_UPLOADS)
+        return route->handle(client, err);
+    int r = route < end && (route->audience == FOR_ANYONE || route->audience == FOR_GATEWAYS)
+                ? 0
+                : keys_authenticate(client, err);
     if (r == 0 && route == end)
         return err_set(
             err, -ENOSYS,
-            "Cloche does not serve %s %.*s; it has no template builds, volumes, secrets or logs over HTTP",
+            "Cloche does not serve %s %.*s; it has no tags, volumes, secrets or logs over HTTP",
             request->method, (int)MIN(strcspn(request->text, "?"), 200), request->text);
     if (r == 0 && route->audience == FOR_OPERATOR && !client->sees_all)
         return err_set(err, -EPERM,

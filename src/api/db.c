@@ -19,6 +19,13 @@ static const char *const migrations[] = {
     "    at_s INTEGER NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (sandbox, at_s));",
 };
 
+/* In memory: a copy of what the cluster's store has, for lists. */
+static const char mirror[] =
+    "CREATE TEMP TABLE shelf (key TEXT PRIMARY KEY, etag TEXT, node TEXT, id TEXT, owner TEXT, state TEXT, started_ms INTEGER, due_ms INTEGER, doc TEXT);"
+    "CREATE TEMP VIEW shelved_sandboxes AS SELECT id, owner, state, started_ms, due_ms, doc FROM shelf WHERE key GLOB 'sandboxes/*' AND doc NOT NULL AND id NOT IN (SELECT id FROM sandboxes);"
+    "CREATE TEMP VIEW all_sandboxes AS SELECT *, false AS is_shelved FROM sandboxes UNION ALL SELECT *, true FROM shelved_sandboxes;"
+    "CREATE TEMP VIEW all_snapshots AS SELECT *, false AS is_shelved FROM snapshots UNION ALL SELECT owner, id, doc, true FROM shelf WHERE key GLOB 'snapshots/*'";
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sqlite3 *db;
 
@@ -139,5 +146,5 @@ int db_open(const struct home *home, struct error *err)
         snprintf(commit, sizeof(commit), "PRAGMA user_version = %zu; COMMIT", version + 1);
         r = execute("BEGIN", err) ?: execute(migrations[version], err) ?: execute(commit, err);
     }
-    return r ?: execute("PRAGMA synchronous = NORMAL", err);
+    return r ?: execute("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY", err) ?: execute(mirror, err);
 }

@@ -80,7 +80,8 @@ static bool read_response(struct http_link *guest)
     return false;
 }
 
-bool forward(struct http_link *client, struct http_link *guest, struct witness *witness)
+bool forward_request(struct http_link *client, struct http_link *guest, const struct buffer *body,
+                     struct witness *witness, bool *ret_sent)
 {
     struct http_head *request = &client->reader.head, *response = &guest->reader.head;
 
@@ -91,17 +92,25 @@ bool forward(struct http_link *client, struct http_link *guest, struct witness *
     guest->timeout_ms = STALLED_UPLOAD_MS;
     /* A guest that has stopped reading may still have said why. */
     guest->chunking = request->chunked;
-    bool sent = witness->pass_body ? witness->pass_body(witness, client, guest)
-                                   : pass_body(client, guest, NULL);
-    bool abandoned = !sent && !guest->failed;
+    *ret_sent = body ? http_link_write(guest, body->data, body->len) && http_link_end(guest)
+                : witness->pass_body ? witness->pass_body(witness, client, guest)
+                                     : pass_body(client, guest, NULL);
+    bool abandoned = !*ret_sent && !guest->failed;
     guest->timeout_ms = -1;
     if (abandoned || !read_response(guest) ||
         (response->status == 101 && !http_get(request, "Upgrade"))) {
         http_link_done(guest);
         return false;
     }
+    return true;
+}
 
+void forward_response(struct http_link *client, struct http_link *guest, struct witness *witness,
+                      bool sent)
+{
+    const struct http_head *response = &guest->reader.head;
     int patience_ms = client->timeout_ms;
+
     client->timeout_ms = -1; /* a reader may leave a stream alone for as long as it likes */
     client->answered = true;
     http_put_head(&client->out, response);
@@ -115,5 +124,13 @@ bool forward(struct http_link *client, struct http_link *guest, struct witness *
     client->failed |= !goes_on;
     if (!goes_on || !sent)
         http_link_done(guest);
-    return true;
+}
+
+bool forward(struct http_link *client, struct http_link *guest, struct witness *witness)
+{
+    bool sent, answered = forward_request(client, guest, NULL, witness, &sent);
+
+    if (answered)
+        forward_response(client, guest, witness, sent);
+    return answered;
 }

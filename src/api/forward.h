@@ -18,3 +18,10 @@ struct witness {
  * unless it can take another request. A client that goes away closes it, which is how the guest
  * hears. */
 bool forward(struct http_link *client, struct http_link *guest, struct witness *witness);
+
+/* The same in two halves, for a caller that looks at the response's head. The first sends `body` if
+ * the request's has been read already, and `ret_sent` says whether all of that went. */
+bool forward_request(struct http_link *client, struct http_link *guest, const struct buffer *body,
+                     struct witness *witness, bool *ret_sent);
+void forward_response(struct http_link *client, struct http_link *guest, struct witness *witness,
+                      bool sent);

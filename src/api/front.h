@@ -1,10 +1,5 @@
-/* Serves one client's connection: checks where each request comes from, and routes it. */
+/* One connection to the API, from its first request to its end. Each of these takes `fd`. */
 #pragma once
 
-#include "api/api.h"
-
-/* Takes `fd`, and blocks until the connection is over. */
-void front_serve(int fd, bool is_operator);
-
-/* The HTTP status for a handler's negative errno. */
-unsigned front_status(int code);
+void front_serve_operator(int fd);
+void front_serve_client(int fd);

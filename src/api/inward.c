@@ -120,9 +120,9 @@ static int connect_patiently(struct client *client, const char *id, uint16_t por
 {
     AUTO_HOLD(hold);
 
-    hold_take(&hold, id);
-    if (!hold.record)
-        return not_running(id, err);
+    int r = lifecycle_find(&hold, id, err);
+    if (r < 0 || !hold.record)
+        return r ?: not_running(id, err);
     const json_t *saved = json_object_get(hold.record, "saved");
     bool wakes = !record_is_running(hold.record) && record_flag(hold.record, "auto_resume") &&
                  (!saved || record_flag(saved, "memory"));
@@ -169,13 +169,45 @@ static bool prepare(struct http_head *request, const json_t *record, uint16_t po
     return give_variables(request, record);
 }
 
+int inward_name_signer(struct client *client, struct error *err)
+{
+    AUTO_FREE char *line = strdup(http_get(&client->link.reader.head, NODE_SIGNED_HEADER) ?: "");
+    char *target = line;
+    struct http_head request = {.method = strsep(&target, " ")};
+
+    request.text = target;
+    json_auto_t *record = target ? find_signer(&request) : NULL;
+    if (!record)
+        return err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
+    http_link_answer(&client->link, 200, json_pack("{s:s}", "sandboxID", record_text(record, "id")),
+                     "");
+    return 0;
+}
+
+static int find_record(const struct client *client, const char *id, json_t **ret_record,
+                       struct error *err)
+{
+    AUTO_HOLD(hold);
+
+    *ret_record = *id ? record_load(id) : find_signer(&client->link.reader.head);
+    if (*ret_record ? !record_is_moved(*ret_record) : !*id || !api.cluster)
+        return 0;
+    int r = lifecycle_find(&hold, id, err);
+    json_decref(*ret_record);
+    *ret_record = json_incref(hold.record);
+    return r;
+}
+
 int inward_serve(struct client *client, const struct destination *destination, struct error *err)
 {
     struct http_head *request = &client->link.reader.head;
-    json_auto_t *record = *destination->id ? record_load(destination->id) : find_signer(request);
-    const char *id = record_text(record, "id");
+    json_auto_t *record = NULL;
     uint16_t port = destination->port;
 
+    int r = find_record(client, destination->id, &record, err);
+    const char *id = record_text(record, "id");
+    if (r < 0)
+        return r;
     if (!record)
         return *destination->id ? not_running(destination->id, err)
                                 : err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
@@ -185,7 +217,7 @@ int inward_serve(struct client *client, const struct destination *destination, s
         http_link_answer(&client->link, 204, NULL, "");
         return 0;
     }
-    int r = authorise(client, record, port, err);
+    r = authorise(client, record, port, err);
     if (r == 0 && port == ENVD_PORT && str_starts(request->text, "/cloche"))
         return err_set(err, -ENOSYS, "Cloche's sandboxes do not serve this route");
     /* An application's visitor, or the holder of a signed URL, is a stranger. */

@@ -3,11 +3,8 @@
 
 #include "api/api.h"
 
-struct destination {
-    char id[ID_DIGITS + 1]; /* empty for a signed URL, whose signature must tell */
-    uint16_t port;
-};
-
 /* Checks the request's token, wakes the sandbox if it resumes by itself, and passes the request on.
  */
 int inward_serve(struct client *client, const struct destination *destination, struct error *err);
+/* For a gateway; see wire/node.h. */
+int inward_name_signer(struct client *client, struct error *err);

@@ -2,8 +2,10 @@
 
 #include "api/db.h"
 #include "api/fields.h"
+#include "api/shared_keys.h"
 #include "base/digest.h"
 #include "base/io.h"
+#include "cluster/config.h"
 
 #include <nettle/memops.h>
 
@@ -27,12 +29,16 @@ bool is_plain_name(const char *name)
 int keys_authenticate(struct client *client, struct error *err)
 {
     const char *key = http_get(&client->link.reader.head, "X-API-Key");
-    json_auto_t *found =
-        key ? db_get(
-                  "SELECT json_object('owner', owner, 'approver', approver) AS doc FROM keys WHERE hash = ?",
-                  json_pack("[s]", digest_of(key, strlen(key)).text))
-            : NULL;
+    const struct digest_hex hash = digest_of(key ?: "", strlen(key ?: ""));
+    json_auto_t *found = NULL;
 
+    int r = key && api.cluster ? shared_keys_find(hash.text, &found, err) : 0;
+    if (r < 0)
+        return r;
+    if (key && !api.cluster)
+        found = db_get(
+            "SELECT json_object('owner', owner, 'approver', approver) AS doc FROM keys WHERE hash = ?",
+            json_pack("[s]", hash.text));
     client->sees_all = client->is_operator && !key;
     client->is_approver = json_get_int(found, "approver") != 0;
     if (!found && !client->sees_all)
@@ -46,6 +52,22 @@ int keys_authenticate(struct client *client, struct error *err)
 const char *keys_scope(const struct client *client)
 {
     return client->sees_all ? NULL : client->owner;
+}
+
+static int add_key(const char *hash, const char *owner, bool is_approver, json_t *quota,
+                   struct error *err)
+{
+    int r = db_run(
+        "INSERT INTO owners VALUES (?1, ?2) ON CONFLICT DO UPDATE SET max_sandboxes = ifnull(?2, max_sandboxes)",
+        json_pack("[s, O?]", owner, quota), NULL, err);
+
+    if (r == 0)
+        r = db_run(
+            "DELETE FROM keys WHERE rowid IN (SELECT rowid FROM keys WHERE owner = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+            json_pack("[s, i]", owner, KEYS_PER_OWNER - 1), NULL, err);
+    return r
+               ?: db_run_durably("INSERT INTO keys VALUES (?, ?, ?)",
+                                 json_pack("[s, s, b]", hash, owner, is_approver), err);
 }
 
 int keys_create(struct client *client, struct error *err)
@@ -62,37 +84,38 @@ int keys_create(struct client *client, struct error *err)
                        OWNER_MAX);
     if (r == 0 && random_hex(key + strlen(KEY_PREFIX), KEY_DIGITS + 1) < 0)
         return err_sys(err, "draw a key");
+    const struct digest_hex hash = digest_of(key, strlen(key));
+    bool is_approver = json_is_true(json_object_get(client->body, "approver"));
+    json_t *quota = json_object_get(client->body, "maxSandboxes");
+    if (r == 0 && api.cluster && quota)
+        return err_set(
+            err, -ENOTSUP,
+            "a cluster's nodes keep no common count, so its keys have no quota; leave out --max-sandboxes");
     if (r == 0)
-        r = db_run(
-            "INSERT INTO owners VALUES (?1, ?2) ON CONFLICT DO UPDATE SET max_sandboxes = ifnull(?2, max_sandboxes)",
-            json_pack("[s, O?]", owner, json_object_get(client->body, "maxSandboxes")), NULL, err);
+        r = api.cluster ? shared_keys_add(hash.text, owner, is_approver, err)
+                        : add_key(hash.text, owner, is_approver, quota, err);
     if (r == 0)
-        r = db_run(
-            "DELETE FROM keys WHERE rowid IN (SELECT rowid FROM keys WHERE owner = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
-            json_pack("[s, i]", owner, KEYS_PER_OWNER - 1), NULL, err);
-    if (r == 0)
-        r = db_run_durably("INSERT INTO keys VALUES (?, ?, ?)",
-                           json_pack("[s, s, b]", digest_of(key, strlen(key)).text, owner,
-                                     json_is_true(json_object_get(client->body, "approver"))),
-                           err);
-    if (r == 0)
-        http_link_answer(
-            &client->link, 201,
-            json_pack("{s:s, s:s, s:o, s:s}", "key", key, "owner", owner, "url",
-                      *api.address ? json_sprintf("http://%s", api.address) : json_null(), "domain",
-                      api.domain),
-            "");
+        http_link_answer(&client->link, 201,
+                         json_pack("{s:s, s:s, s:o, s:s}", "key", key, "owner", owner, "url",
+                                   api.cluster    ? json_sprintf("https://%s", api.domain)
+                                   : *api.address ? json_sprintf("http://%s", api.address)
+                                                  : json_null(),
+                                   "domain", api.domain),
+                         "");
     return r;
 }
 
 int keys_list(struct client *client, struct error *err)
 {
-    json_auto_t *owners = NULL;
+    json_auto_t *owners = api.cluster ? json_array() : NULL;
 
     int r =
-        db_run("SELECT json_object('owner', name, 'maxSandboxes', max_sandboxes, 'keys', "
-               "(SELECT count(*) FROM keys WHERE owner = name)) AS doc FROM owners ORDER BY name",
-               json_array(), &owners, err);
+        api.cluster
+            ? shared_keys_list(owners, err)
+            : db_run(
+                  "SELECT json_object('owner', name, 'maxSandboxes', max_sandboxes, 'keys', "
+                  "(SELECT count(*) FROM keys WHERE owner = name)) AS doc FROM owners ORDER BY name",
+                  json_array(), &owners, err);
     if (r == 0)
         http_link_answer(&client->link, 200, json_incref(owners), "");
     return r;
@@ -100,10 +123,15 @@ int keys_list(struct client *client, struct error *err)
 
 int keys_revoke(struct client *client, struct error *err)
 {
-    if (db_count("SELECT count(*) FROM owners WHERE name = ?", json_pack("[s]", client->id)) != 1)
-        return err_set(err, -ENOENT, "there is no owner '%s'; 'cloche key ls' lists them",
-                       client->id);
-    int r = db_run_durably("DELETE FROM owners WHERE name = ?", json_pack("[s]", client->id), err);
+    int r =
+        api.cluster ? shared_keys_revoke(client->id, err)
+        : db_count("SELECT count(*) FROM owners WHERE name = ?", json_pack("[s]", client->id)) != 1
+            ? -ENOENT
+            : db_run_durably("DELETE FROM owners WHERE name = ?", json_pack("[s]", client->id),
+                             err);
+
+    if (r == -ENOENT)
+        return err_set(err, r, "there is no owner '%s'; 'cloche key ls' lists them", client->id);
     if (r == 0)
         http_link_answer(&client->link, 204, NULL, "");
     return r;

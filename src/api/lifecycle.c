@@ -3,6 +3,7 @@
 #include "api/admission.h"
 #include "api/saved.h"
 #include "api/settings.h"
+#include "api/shelf.h"
 #include "api/telemetry.h"
 #include "api/tracing.h"
 #include "audit/budget.h"
@@ -70,10 +71,7 @@ static int open_session(json_t *record, enum beginning how, struct error *err)
     AUTO_MANDATE(mandate);
     struct sandbox_spec spec = {
         .template = record_text(record, "template"),
-        .limits = {(uint64_t)json_get_int(limits, "memory"),
-                   (uint64_t)json_get_int(limits, "cpu_milli"),
-                   (uint64_t)json_get_int(limits, "pids"), (uint64_t)json_get_int(limits, "disk"),
-                   .writable = true},
+        .limits = limits_from_json(limits, true),
         .image = saved ? record_text(record, "image") : NULL,
         .saved = has_memory ? record_text(saved, "folder") : NULL,
         .kit = has_memory ? record_text(record, "kit") : NULL,
@@ -109,7 +107,10 @@ static int start(json_t *record, enum beginning how, struct error *err)
     int r = set_random(record, "live", SESSION_NAME_DIGITS, err);
     if (r < 0)
         return r;
-    r = open_session(record, how, err);
+    bool is_shelved = *record_text(json_object_get(record, "saved"), "bundle");
+    r = (is_shelved ? saved_fetch(record, err) : 0) ?: open_session(record, how, err);
+    if (is_shelved && *record_text(json_object_get(record, "saved"), "folder"))
+        saved_remove(record); /* the copy that was fetched */
     json_object_del(record, "saved");
     json_object_update_new(record,
                            json_pack("{s:s, s:I}", "state", "running", "end_ms",
@@ -136,6 +137,10 @@ int lifecycle_create(json_t *record, struct error *err)
     if (r == 0 &&
         json_is_false(json_object_get(json_object_get(record, "network"), "allowPublicTraffic")))
         r = set_random(record, "traffic_token", TOKEN_DIGITS, err);
+    if (r == 0 && api.cluster)
+        json_object_set_new(record, "id",
+                            json_sprintf("%.*s%s", NODE_PREFIX_DIGITS, api.node,
+                                         record_text(record, "id") + NODE_PREFIX_DIGITS));
     hold_take(&hold, record_text(record, "id"));
     if (r == 0)
         r = admission_enter(&place, record_text(record, "owner"), err)
@@ -171,19 +176,26 @@ static void replace(struct hold *hold, json_t *record, enum event event)
     telemetry_event(event, record, NULL);
 }
 
-int lifecycle_pause(struct hold *hold, bool memory, struct error *err)
+bool lifecycle_belongs_on_shelf(const json_t *record)
+{
+    return api.cluster && *record_text(json_object_get(record, "saved"), "folder") &&
+           !*record_text(record, "task");
+}
+
+/* On this host. `moves` is for one that is to run again by itself. */
+static int pause_here(struct hold *hold, bool memory, bool moves, struct error *err)
 {
     json_auto_t *paused = json_deep_copy(hold->record);
     bool freezes = memory && !lifecycle_saves_memory(paused);
     struct error ignored;
 
-    int r = admission_check_saved(record_text(paused, "owner"), err)
-                ?: freezes ? ask(paused, SESSION_FREEZE, err)
-                           : saved_create(paused, memory, true, err);
+    int r = freezes ? ask(paused, SESSION_FREEZE, err) : saved_create(paused, memory, true, err);
     if (r < 0)
         return r;
     if (!freezes)
         json_object_del(paused, "live");
+    if (moves)
+        json_object_set(paused, "moved_end_ms", json_object_get(paused, "end_ms"));
     json_object_update_new(paused, json_pack("{s:s, s:I, s:I}", "state", "paused", "paused_ms",
                                              (json_int_t)clock_date_ms(), "end_ms",
                                              (json_int_t)clock_date_ms()));
@@ -199,24 +211,118 @@ int lifecycle_pause(struct hold *hold, bool memory, struct error *err)
     return 0;
 }
 
-int lifecycle_resume(struct hold *hold, const json_t *body, struct error *err)
+static int shelve(struct hold *hold, struct error *err)
 {
-    json_auto_t *resumed = json_deep_copy(hold->record);
+    int r = lifecycle_belongs_on_shelf(hold->record) ? shelf_put(hold->record, err) : 0;
+
+    return r < 0 ? err_wrap(err, -ECOMM, "the sandbox is paused, but as yet only on its node") : 0;
+}
+
+int lifecycle_pause(struct hold *hold, bool memory, struct error *err)
+{
+    return admission_check_saved(record_text(hold->record, "owner"), err) ?: pause_here(hold, memory, false, err) ?: shelve(hold, err);
+}
+
+int lifecycle_evacuate(struct hold *hold, struct error *err)
+{
+    bool runs = record_is_running(hold->record);
+    int r = 0;
+
+    if (*record_text(hold->record, "live")) {
+        r = ask(hold->record, SESSION_RESUME, err) /* it may be frozen */
+                ?: lifecycle_saves_memory(hold->record) ? pause_here(hold, true, runs, err)
+                                                        : -ENOTSUP;
+        r = r == -ENOTSUP ? pause_here(hold, false, runs, err) : r;
+    }
+    return r ?: shelve(hold, err);
+}
+
+/* The store says that it is ours before it starts, and that it has started before anybody is told.
+ */
+static int start_from_shelf(json_t *shelved, json_t *resumed, struct error *err)
+{
+    struct error ignored; /* the node's chores finish it */
+
+    json_object_del(resumed, "etag");
+    json_object_set_new(resumed, "unsettled", json_true());
+    int r = shelf_claim(shelved, err);
+    if (r < 0)
+        return r;
+    r = start(resumed, BEGINS_RESUMED, err);
+    if (r < 0) {
+        shelf_update(shelved, &ignored);
+        return r;
+    }
+    r = shelf_confirm(shelved, err);
+    json_object_del(resumed, "unsettled");
+    if (r == 0)
+        return record_store(resumed, false, err);
+    lifecycle_kill(resumed, &ignored);
+    return r;
+}
+
+static int resume(struct hold *hold, json_t *resumed, struct error *err)
+{
+    bool is_shelved = json_object_get(resumed, "etag") != NULL;
     AUTO_PLACE(place);
 
-    json_object_update_new(resumed, json_pack("{s:s, s:I}", "state", "running", "started_ms",
-                                              (json_int_t)clock_date_ms()));
-    int r = settings_set_timeout(body, resumed, err)
-                ?: admission_enter(&place, record_text(resumed, "owner"), err);
-    if (r == 0 && json_object_get(resumed, "saved"))
+    json_object_del(resumed, "moved_end_ms");
+    json_object_set_new(resumed, "state", json_string("running"));
+    int r = admission_enter(&place, record_text(resumed, "owner"), err);
+    if (r < 0) /* another node may have room */
+        return api.cluster && api.is_draining ? -EXDEV : r;
+    if (is_shelved)
+        r = start_from_shelf(hold->record, resumed, err);
+    else if (json_object_get(resumed, "saved"))
         r = start(resumed, BEGINS_RESUMED, err);
-    else if (r == 0)
+    else
         r = ask(resumed, SESSION_RESUME, err) ?: record_store(resumed, false, err);
     if (r < 0)
         return r;
     saved_remove(hold->record);
     replace(hold, resumed, EVENT_RESUMED);
     return 0;
+}
+
+int lifecycle_resume(struct hold *hold, const json_t *body, struct error *err)
+{
+    json_auto_t *resumed = json_deep_copy(hold->record);
+
+    json_object_set_new(resumed, "started_ms", json_integer(clock_date_ms()));
+    return settings_set_timeout(body, resumed, err) ?: resume(hold, resumed, err);
+}
+
+int lifecycle_wake(struct hold *hold, struct error *err)
+{
+    json_auto_t *resumed = json_deep_copy(hold->record);
+
+    json_object_set(resumed, "end_ms", json_object_get(resumed, "moved_end_ms"));
+    return resume(hold, resumed, err);
+}
+
+static int find(struct hold *hold, const char *id, struct error *err)
+{
+    hold_take(hold, id);
+    return hold->record || !api.cluster ? 0 : shelf_find(id, &hold->record, NULL, err);
+}
+
+int lifecycle_find(struct hold *hold, const char *id, struct error *err)
+{
+    return find(hold, id, err) ?: record_is_moved(hold->record) ? lifecycle_wake(hold, err) : 0;
+}
+
+int hold_for_client(struct hold *hold, const struct client *client, struct error *err)
+{
+    int r = find(hold, client->id, err);
+
+    if (r == 0 &&
+        (!hold->record ||
+         !(client->sees_all || str_equal(record_text(hold->record, "owner"), client->owner))))
+        return err_set(err, -ENOENT, "the sandbox %s was not found", client->id);
+    /* One that cannot be woken can still be killed. */
+    bool wakes = r == 0 && record_is_moved(hold->record) &&
+                 !str_equal(client->link.reader.head.method, "DELETE");
+    return wakes ? lifecycle_wake(hold, err) : r;
 }
 
 int lifecycle_capture(const json_t *record, bool memory, bool durably, json_t **ret_copy,
@@ -230,6 +336,7 @@ int lifecycle_capture(const json_t *record, bool memory, bool durably, json_t **
         saved_remove(*ret_copy);
     json_object_del(*ret_copy, "live");
     json_object_del(*ret_copy, "idempotency");
+    json_object_del(*ret_copy, "unsettled");
     return r;
 }
 

@@ -7,6 +7,11 @@
 
 #include "api/record.h"
 
+/* As hold_take(), but also looks in a cluster's store, and wakes one that a drain has paused. */
+int lifecycle_find(struct hold *hold, const char *id, struct error *err);
+/* The same for the sandbox in a request's path, if the client may see it. */
+int hold_for_client(struct hold *hold, const struct client *client, struct error *err);
+
 /* Starts a new sandbox from the settings in `record`: from its "saved" if it has one, which stays.
  */
 int lifecycle_create(json_t *record, struct error *err);
@@ -16,6 +21,14 @@ int lifecycle_kill(const json_t *record, struct error *err);
 int lifecycle_pause(struct hold *hold, bool memory, struct error *err);
 /* `body` may have a "timeout". */
 int lifecycle_resume(struct hold *hold, const json_t *body, struct error *err);
+
+/* For a drain: saves it by the best means that its tier has, and hands it to the store if it can.
+ */
+int lifecycle_evacuate(struct hold *hold, struct error *err);
+int lifecycle_wake(struct hold *hold, struct error *err);
+/* Whether it is saved on this node, and should be in the store. A task's log ties it to its node.
+ */
+bool lifecycle_belongs_on_shelf(const json_t *record);
 
 /* Whether its tier can save memory at all. */
 bool lifecycle_saves_memory(const json_t *record);

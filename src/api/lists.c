@@ -2,6 +2,7 @@
 
 #include "api/db.h"
 #include "api/record.h"
+#include "api/shelf.h"
 #include "api/views.h"
 #include "base/clock.h"
 #include "base/encoding.h"
@@ -128,6 +129,18 @@ static void send_page(struct client *client, const json_t *records, const struct
     http_link_answer(&client->link, 200, views, header);
 }
 
+/* A gateway asks each node for its own, and one of them for the store's too. */
+static bool wants_shelf(const struct client *client)
+{
+    return api.cluster &&
+           (client->is_operator || http_get(&client->link.reader.head, NODE_SHELF_HEADER));
+}
+
+static int refresh(const struct client *client, const char *prefix, struct error *err)
+{
+    return wants_shelf(client) ? shelf_refresh(prefix, err) : 0;
+}
+
 static int list_sandboxes(struct client *client, bool is_older, struct error *err)
 {
     const char *target = client->link.reader.head.text;
@@ -135,14 +148,14 @@ static int list_sandboxes(struct client *client, bool is_older, struct error *er
     json_auto_t *records = NULL;
     struct page page;
 
-    int r = read_page(target, &page, err) ?: read_filter(target, &filter, err);
+    int r = read_page(target, &page, err) ?: read_filter(target, &filter, err) ?: refresh(client, SHELF_SANDBOXES, err);
     if (r == 0)
         r = db_run(
             page.ascending
-                ? "SELECT doc FROM sandboxes WHERE (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) > (?4, ?5) ORDER BY started_ms, id"
-                : "SELECT doc FROM sandboxes WHERE (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC",
-            json_pack("[b, s, b, I, s]", client->sees_all, client->owner, is_older, page.after_ms,
-                      page.after_id),
+                ? "SELECT doc FROM all_sandboxes WHERE (?6 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) > (?4, ?5) ORDER BY started_ms, id"
+                : "SELECT doc FROM all_sandboxes WHERE (?6 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC",
+            json_pack("[b, s, b, I, s, b]", client->sees_all, client->owner, is_older,
+                      page.after_ms, page.after_id, wants_shelf(client)),
             &records, err);
     if (r == 0)
         send_page(client, records, &filter, is_older ? UINT64_MAX : page.limit, "id", view_listed);
@@ -168,12 +181,12 @@ int lists_snapshots(struct client *client, struct error *err)
     struct page page;
 
     int r =
-        read_page(target, &page, err)
+        read_page(target, &page, err) ?: refresh(client, SHELF_SNAPSHOTS, err)
             ?: db_run(
-                   "SELECT doc FROM snapshots WHERE (?1 OR owner = ?2) AND (?3 IS NULL OR doc ->> 'source' = ?3) "
+                   "SELECT doc FROM all_snapshots WHERE (?7 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (?3 IS NULL OR doc ->> 'source' = ?3) "
                    "AND (?4 IS NULL OR ?4 IN (id, id || ':default')) AND (doc ->> 'started_ms', id) < (?5, ?6) ORDER BY doc ->> 'started_ms' DESC, id DESC",
-                   json_pack("[b, s, s?, s?, I, s]", client->sees_all, client->owner, source, name,
-                             page.after_ms, page.after_id),
+                   json_pack("[b, s, s?, s?, I, s, b]", client->sees_all, client->owner, source, name,
+                             page.after_ms, page.after_id, wants_shelf(client)),
                    &records, err);
     if (r == 0)
         send_page(client, records, NULL, page.limit, "name", view_snapshot);

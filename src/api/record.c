@@ -1,6 +1,7 @@
 #include "api/record.h"
 
 #include "api/db.h"
+#include "api/shelf.h"
 #include "api/telemetry.h"
 #include "sandbox/session_link.h"
 
@@ -25,6 +26,11 @@ bool record_is_running(const json_t *record)
     return str_equal(record_text(record, "state"), "running");
 }
 
+bool record_is_moved(const json_t *record)
+{
+    return json_object_get(record, "moved_end_ms") != NULL;
+}
+
 int record_set_policy(json_t *record, json_t *policy, struct error *err)
 {
     AUTO_POLICY struct policy parsed = {0};
@@ -43,7 +49,9 @@ int64_t record_due_ms(const json_t *record)
 
     if (record_is_running(record))
         return json_get_int(record, "end_ms");
-    return retention_s ? json_get_int(record, "paused_ms") + 1000 * retention_s : 0;
+    return retention_s && !record_is_moved(record)
+               ? json_get_int(record, "paused_ms") + 1000 * retention_s
+               : 0;
 }
 
 json_t *record_load(const char *id)
@@ -56,6 +64,9 @@ int record_store(json_t *record, bool durably, struct error *err)
     static const char sql[] =
         "INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, nullif(?5, 0), ?6) ON CONFLICT (id) DO UPDATE "
         "SET state = ?3, started_ms = ?4, due_ms = nullif(?5, 0), doc = ?6";
+
+    if (json_object_get(record, "etag"))
+        return shelf_update(record, err);
     json_t *row =
         json_pack("[s, s, s, I, I, O]", record_text(record, "id"), record_text(record, "owner"),
                   record_text(record, "state"), json_get_int(record, "started_ms"),
@@ -67,8 +78,13 @@ int record_store(json_t *record, bool durably, struct error *err)
 int record_delete(const json_t *record, struct error *err)
 {
     static const char sql[] = "DELETE FROM sandboxes WHERE id = ?";
-    json_t *id = json_pack("[s]", record_text(record, "id"));
 
+    int r = api.cluster && (json_object_get(record, "etag") || record_flag(record, "unsettled"))
+                ? shelf_delete(record, err)
+                : 0;
+    if (r < 0)
+        return r;
+    json_t *id = json_pack("[s]", record_text(record, "id"));
     return record_is_running(record) ? db_run(sql, id, NULL, err) : db_run_durably(sql, id, err);
 }
 
@@ -105,15 +121,6 @@ void hold_release(struct hold *hold)
     pthread_mutex_unlock(&lock);
     json_decref(hold->record);
     *hold = (struct hold){0};
-}
-
-int hold_for_client(struct hold *hold, const struct client *client, struct error *err)
-{
-    hold_take(hold, client->id);
-    if (!hold->record ||
-        !(client->sees_all || str_equal(record_text(hold->record, "owner"), client->owner)))
-        return err_set(err, -ENOENT, "the sandbox %s was not found", client->id);
-    return 0;
 }
 
 void holds_close(void)

@@ -6,11 +6,12 @@
  *     alias, template, image, engine, kit, limits {memory, cpu_milli, pids, disk}
  *     live                       its session's name, while it is running or frozen
  *     saved {folder, memory}     in its image's folder, while it is paused and not frozen
- *     policy, public_only        as its keeper takes them
- *     task, labels               the labels are those that its next session starts with
- *     from {sandbox, snapshot}   if it is a copy
- *     token, traffic_token, env, metadata, network, internet, idempotency
- *     auto_pause, auto_pause_memory, auto_resume, retention_s, paused_ms
+ *     saved {bundle, memory}     the same, in a cluster's store; see api/shelf.h for etag and
+ * unsettled moved_end_ms               if a drain has paused it: when it was to end policy,
+ * public_only        as its keeper takes them task, labels               the labels are those that
+ * its next session starts with from {sandbox, snapshot}   if it is a copy token, traffic_token,
+ * env, metadata, network, internet, idempotency auto_pause, auto_pause_memory, auto_resume,
+ * retention_s, paused_ms
  *
  * A snapshot's record is its sandbox's at the time, with `saved`, `name`, `named` and `source`.
  */
@@ -29,8 +30,6 @@ struct hold {
 /* Waits for the key, which need not be a sandbox's. A record whose sandbox has died is removed. */
 void hold_take(struct hold *hold, const char *key);
 void hold_release(struct hold *hold);
-/* The sandbox in a request's path, if the client may see it. */
-int hold_for_client(struct hold *hold, const struct client *client, struct error *err);
 /* Waits until nothing is held, and then lets nothing be. */
 void holds_close(void);
 
@@ -42,6 +41,7 @@ int record_delete(const json_t *record, struct error *err);
 const char *record_text(const json_t *record, const char *key); /* "" if it is absent */
 bool record_flag(const json_t *record, const char *key);
 bool record_is_running(const json_t *record);
+bool record_is_moved(const json_t *record);
 /* Checks it first. */
 int record_set_policy(json_t *record, json_t *policy, struct error *err);
 /* When the server must next act on it, or 0. */

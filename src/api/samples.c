@@ -1,7 +1,7 @@
 #include "api/samples.h"
 
 #include "api/db.h"
-#include "api/record.h"
+#include "api/lifecycle.h"
 #include "base/clock.h"
 #include "sandbox/steward_link.h"
 

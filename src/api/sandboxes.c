@@ -2,17 +2,17 @@
 
 #include "api/db.h"
 #include "api/fields.h"
-#include "api/front.h"
 #include "api/lifecycle.h"
+#include "api/listener.h"
 #include "api/saved.h"
 #include "api/settings.h"
 #include "api/snapshots.h"
 #include "api/telemetry.h"
+#include "api/templates.h"
 #include "api/tracing.h"
 #include "api/views.h"
 #include "base/clock.h"
 #include "sandbox/session_link.h"
-#include "template/store.h"
 
 #define FORKS_MAX 100
 
@@ -28,18 +28,17 @@ static int answer(struct client *client, int r, unsigned status, json_t *(*view)
 static int find_origin(const struct client *client, json_t **ret_record, struct error *err)
 {
     const char *alias = json_get_text(client->body, "templateID", "base");
-    const char *name =
-        str_equal(alias, "code-interpreter-v1") || str_equal(alias, "code-interpreter") ? "python"
-                                                                                        : alias;
-    struct digest_hex image;
+    struct template_name name;
+    AUTO_IMAGE(image);
 
-    *ret_record = snapshots_find(client, alias);
-    if (!*ret_record && template_resolve(&api.home, name, &image, err) < 0)
-        return err_set(
-            err, -ENOENT,
-            "the template or snapshot '%.100s' was not found; 'cloche template ls' lists the templates",
-            alias);
-    *ret_record = *ret_record ?: json_pack("{s:s}", "template", name);
+    int r = snapshots_find(client, alias, ret_record, err)
+                ?: *ret_record ? 0
+                               : templates_open(client, alias, &name, &image, err);
+    if (r < 0)
+        return r;
+    *ret_record = *ret_record
+                      ?: json_pack("{s:s, s:O*}", "template", name.text, "limits",
+                                   json_object_get(image.manifest, "limits"));
     json_object_set_new(*ret_record, "alias", json_string(alias));
     return 0;
 }
@@ -137,7 +136,7 @@ static json_t *start_fork(const struct client *client, const json_t *origin)
 
     int r = settings_set_timeout(client->body, record, &err) ?: lifecycle_create(record, &err);
     if (r < 0)
-        return json_pack("{s:{s:i, s:o}}", "error", "code", front_status(r), "message",
+        return json_pack("{s:{s:i, s:o}}", "error", "code", listener_status(r), "message",
                          json_text(err.text));
     return json_pack("{s:o}", "sandbox", view_handle(record));
 }

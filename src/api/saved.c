@@ -2,6 +2,7 @@
 
 #include "api/record.h"
 #include "base/io.h"
+#include "cluster/luggage.h"
 #include "policy/labels.h"
 #include "sandbox/saved.h"
 #include "sandbox/session_link.h"
@@ -14,20 +15,28 @@ static struct saved saved_of(const json_t *record)
                           record_flag(saved, "memory")};
 }
 
-int saved_create(json_t *record, bool memory, bool durably, struct error *err)
+static int name_folder(json_t *record, bool memory, struct error *err)
 {
-    const char *live = record_text(record, "live");
-    unsigned labels = LABELS_ALL;
     char name[ID_DIGITS + 1];
-    struct error ignored;
 
     if (random_hex(name, sizeof(name)) < 0)
         return err_sys(err, "draw a name");
     json_object_set_new(record, "saved", json_pack("{s:s, s:b}", "folder", name, "memory", memory));
+    return 0;
+}
+
+int saved_create(json_t *record, bool memory, bool durably, struct error *err)
+{
+    const char *live = record_text(record, "live");
+    unsigned labels = LABELS_ALL;
+    struct error ignored;
+
+    int r = name_folder(record, memory, err);
     struct saved saved = saved_of(record);
-    int r = saved_write(&api.home, &saved, live,
-                        (uint64_t)json_get_int(json_object_get(record, "limits"), "disk"), durably,
-                        err);
+    r = r
+            ?: saved_write(&api.home, &saved, live,
+                           (uint64_t)json_get_int(json_object_get(record, "limits"), "disk"),
+                           durably, err);
     /* Afterwards, so that they cover all that was saved. Without an answer it may hold anything. */
     if (r == 0)
         session_label(&api.home, live, 0, &labels, &ignored);
@@ -37,9 +46,34 @@ int saved_create(json_t *record, bool memory, bool durably, struct error *err)
 
 void saved_remove(const json_t *record)
 {
+    const char *bundle = record_text(json_object_get(record, "saved"), "bundle");
     struct saved saved = saved_of(record);
+    struct error ignored; /* `cloche gc --cluster` takes what is left */
 
     saved_delete(&api.home, &saved);
+    if (*bundle && api.cluster)
+        luggage_delete(api.cluster, bundle, &ignored);
+}
+
+int saved_send(json_t *record, struct error *err)
+{
+    struct saved saved = saved_of(record);
+
+    int r = luggage_send(api.cluster, &api.home, &saved, record_text(record, "kit"), err);
+    json_object_set_new(record, "saved",
+                        json_pack("{s:s, s:b}", "bundle", saved.folder, "memory", saved.memory));
+    return r;
+}
+
+int saved_fetch(json_t *record, struct error *err)
+{
+    json_auto_t *stored = json_incref(json_object_get(record, "saved"));
+
+    int r = name_folder(record, record_flag(stored, "memory"), err);
+    struct saved saved = saved_of(record);
+    return r
+               ?: luggage_fetch(api.cluster, &api.home, record_text(stored, "bundle"), &saved,
+                                record_text(record, "kit"), err);
 }
 
 int saved_restore_files(const json_t *record, struct error *err)

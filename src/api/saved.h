@@ -9,6 +9,11 @@ int saved_create(json_t *record, bool memory, bool durably, struct error *err);
 /* Does nothing if the record has none. */
 void saved_remove(const json_t *record);
 
+/* Copies it to the cluster's store, and makes `record` name that copy. */
+int saved_send(json_t *record, struct error *err);
+/* The other way, to a new folder. */
+int saved_fetch(json_t *record, struct error *err);
+
 /* Puts saved files into the session that the record names. */
 int saved_restore_files(const json_t *record, struct error *err);
 

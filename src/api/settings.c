@@ -150,11 +150,7 @@ static int set_limits(const json_t *body, json_t *record, struct error *err)
 {
     const struct limits usual = LIMITS_DEFAULT;
     json_auto_t *before = json_deep_copy(json_object_get(record, "limits"));
-    json_t *limits =
-        json_deep_copy(before)
-            ?: json_pack("{s:I, s:I, s:I, s:I}", "memory", (json_int_t)usual.memory_bytes,
-                         "cpu_milli", (json_int_t)usual.cpu_milli, "pids", (json_int_t)usual.pids,
-                         "disk", (json_int_t)usual.disk_bytes);
+    json_t *limits = json_deep_copy(before) ?: limits_to_json(&usual);
 
     json_object_set_new(record, "limits", limits);
     if (json_object_get(body, "memoryMB"))

@@ -6,28 +6,58 @@
 #include "api/keys.h"
 #include "api/lifecycle.h"
 #include "api/saved.h"
+#include "api/shelf.h"
 #include "api/telemetry.h"
+#include "api/templates.h"
 #include "api/views.h"
 #include "base/clock.h"
 #include "template/store.h"
 
-static json_t *load(const char *owner, const char *name)
+static bool is_shelved(const json_t *snapshot)
 {
-    return db_get("SELECT doc FROM snapshots WHERE owner = ? AND id = ?",
-                  json_pack("[s, s]", owner, name));
+    return json_object_get(json_object_get(snapshot, "saved"), "bundle") != NULL;
 }
 
-json_t *snapshots_find(const struct client *client, const char *name)
+/* `ret_snapshot` is NULL if there is none. */
+static int load(const char *owner, const char *name, json_t **ret_snapshot, struct error *err)
+{
+    *ret_snapshot = db_get("SELECT doc FROM snapshots WHERE owner = ? AND id = ?",
+                           json_pack("[s, s]", owner, name));
+    return *ret_snapshot || !api.cluster || !is_plain_name(name)
+               ? 0
+               : shelf_load_snapshot(owner, name, ret_snapshot, err);
+}
+
+static int forget(const json_t *snapshot, struct error *err)
+{
+    return is_shelved(snapshot) ? shelf_delete_snapshot(snapshot, err)
+                                : db_run_durably("DELETE FROM snapshots WHERE owner = ? AND id = ?",
+                                                 json_pack("[s, s]", record_text(snapshot, "owner"),
+                                                           record_text(snapshot, "name")),
+                                                 err);
+}
+
+int snapshots_find(const struct client *client, const char *name, json_t **ret_snapshot,
+                   struct error *err)
 {
     const char *tag = strchr(name, ':');
     AUTO_FREE char *plain =
         strndup(name, tag && str_equal(tag, ":default") ? (size_t)(tag - name) : strlen(name));
+    struct digest_hex image;
 
-    return load(client->owner, plain)
-               ?: client->sees_all
-                  ? db_get("SELECT doc FROM snapshots WHERE id = ? GROUP BY id HAVING count(*) = 1",
-                           json_pack("[s]", plain))
-                  : NULL;
+    *ret_snapshot = NULL;
+    if (!plain)
+        return err_set(err, -ENOMEM, "out of memory");
+    /* No snapshot is given a template's name, so the usual create need not ask the store. */
+    if (api.cluster && (str_equal(plain, "code-interpreter-v1") ||
+                        template_resolve(&api.home, plain, &image, err) == 0))
+        return 0;
+    int r = load(client->owner, plain, ret_snapshot, err);
+    if (r == 0 && !*ret_snapshot && client->sees_all)
+        *ret_snapshot =
+            db_get("SELECT doc FROM all_snapshots WHERE id = ? GROUP BY id HAVING count(*) = 1",
+                   json_pack("[s]", plain));
+    return r;
 }
 
 static void hold_name(struct hold *hold, const char *owner, const char *name)
@@ -42,12 +72,18 @@ static void hold_name(struct hold *hold, const char *owner, const char *name)
 static int store(json_t *snapshot, struct error *err)
 {
     const char *owner = record_text(snapshot, "owner"), *name = record_text(snapshot, "name");
+    bool shelves = lifecycle_belongs_on_shelf(snapshot);
+    json_auto_t *old = NULL;
     AUTO_HOLD(hold);
 
     hold_name(&hold, owner, name);
-    json_auto_t *old = load(owner, name);
-    int r = db_run_durably("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)",
-                           json_pack("[s, s, O]", owner, name, snapshot), err);
+    int r = load(owner, name, &old, err);
+    if (r == 0 && old && is_shelved(old) != shelves)
+        r = forget(old, err);
+    if (r == 0)
+        r = shelves ? shelf_put_snapshot(snapshot, err)
+                    : db_run_durably("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)",
+                                     json_pack("[s, s, O]", owner, name, snapshot), err);
     saved_remove(r < 0 ? snapshot : old);
     return r;
 }
@@ -92,17 +128,20 @@ int snapshots_create(struct client *client, struct error *err)
 
 int snapshots_delete(struct client *client, struct error *err)
 {
-    json_auto_t *found = snapshots_find(client, client->id);
-    const char *owner = record_text(found, "owner"), *name = record_text(found, "name");
+    json_auto_t *found = NULL;
+    json_auto_t *snapshot = NULL;
     AUTO_HOLD(hold);
 
+    /* E2B has one route for both. */
+    int r = snapshots_find(client, client->id, &found, err);
+    if (r < 0 || !found)
+        return r ?: templates_delete(client, err);
+    const char *owner = record_text(found, "owner"), *name = record_text(found, "name");
     hold_name(&hold, owner, name);
-    json_auto_t *snapshot = load(owner, name);
-    if (!snapshot)
+    r = load(owner, name, &snapshot, err);
+    if (r == 0 && !snapshot)
         return err_set(err, -ENOENT, "the snapshot %s was not found", client->id);
-    int r = db_run_durably("DELETE FROM snapshots WHERE owner = ? AND id = ?",
-                           json_pack("[s, s]", owner, name), err);
-    if (r < 0)
+    if (r < 0 || (r = forget(snapshot, err)) < 0)
         return r;
     saved_remove(snapshot);
     http_link_answer(&client->link, 204, NULL, "");
@@ -119,12 +158,16 @@ int snapshots_roll_back(struct client *client, struct error *err)
         return r;
     const char *owner = record_text(hold.record, "owner"),
                *name = json_get_text(client->body, "snapshotID", NULL);
-    json_auto_t *snapshot =
-        name
-            ? load(owner, name)
-            : db_get(
-                  "SELECT doc FROM snapshots WHERE owner = ? AND doc ->> 'source' = ? ORDER BY doc ->> 'started_ms' DESC",
-                  json_pack("[s, s]", owner, client->id));
+    json_auto_t *snapshot = NULL;
+    r = name          ? load(owner, name, &snapshot, err)
+        : api.cluster ? shelf_refresh(SHELF_SNAPSHOTS, err)
+                      : 0;
+    if (r < 0)
+        return r;
+    if (!name)
+        snapshot = db_get(
+            "SELECT doc FROM all_snapshots WHERE owner = ? AND doc ->> 'source' = ? ORDER BY doc ->> 'started_ms' DESC",
+            json_pack("[s, s]", owner, client->id));
     if (!snapshot)
         return err_set(err, -ENOENT, "%s snapshot was not found",
                        name ? "that" : "the sandbox's latest");

@@ -3,8 +3,9 @@
 
 #include "api/api.h"
 
-/* The record of the client's snapshot, or NULL. */
-json_t *snapshots_find(const struct client *client, const char *name);
+/* `ret_snapshot` is NULL if the client has none of that name. */
+int snapshots_find(const struct client *client, const char *name, json_t **ret_snapshot,
+                   struct error *err);
 
 int snapshots_create(struct client *client, struct error *err);
 int snapshots_delete(struct client *client, struct error *err);

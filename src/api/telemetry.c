@@ -40,6 +40,13 @@ void telemetry_event(enum event event, const json_t *record, const char *problem
                        problem ? json_text(problem) : NULL));
 }
 
+void telemetry_trouble(const char *sandbox, const char *problem)
+{
+    events[EVENT_FAILED]++;
+    log_line(json_pack("{s:s, s:s*, s:o}", "event", names[EVENT_FAILED], "sandbox", sandbox,
+                       "error", json_text(problem)));
+}
+
 void telemetry_request(const struct http_head *request, unsigned status, const char *problem)
 {
     char path[200]; /* without the query, which may hold a signature */

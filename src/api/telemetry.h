@@ -18,6 +18,8 @@ enum event {
 
 /* `problem` may be NULL. */
 void telemetry_event(enum event event, const json_t *record, const char *problem);
+/* Of work that nobody has asked for. `sandbox` may be NULL. */
+void telemetry_trouble(const char *sandbox, const char *problem);
 /* Counts it, and logs it if there is a `problem`. */
 void telemetry_request(const struct http_head *request, unsigned status, const char *problem);
 

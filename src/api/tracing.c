@@ -2,7 +2,7 @@
 
 #include "api/fields.h"
 #include "api/keys.h"
-#include "api/record.h"
+#include "api/lifecycle.h"
 #include "policy/narrow.h"
 #include "sandbox/session_link.h"
 
@@ -42,7 +42,8 @@ int tracing_read_metadata(const struct client *client, json_t *record, struct er
     if (r < 0 || !task)
         return r;
     if (mandate_open(&mandate, &api.home, task, keys_scope(client), err) < 0)
-        return err_wrap(err, -EINVAL, "cloche_task");
+        return err_wrap(err, api.cluster ? -ENOENT : -EINVAL,
+                        "cloche_task"); /* a gateway tries the next node */
     if (*had && !mandate_is_within(&mandate, task, had))
         return err_set(err, -EPERM,
                        "the snapshot belongs to the task %s; name that, or one of its sub-tasks",

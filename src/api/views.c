@@ -20,7 +20,7 @@ static json_t *view_common(const json_t *record)
 /* So that get_host() gives a name that leads here. */
 static json_t *domain(void)
 {
-    return api.port && str_equal(api.domain, "localhost")
+    return api.port && !api.cluster && str_equal(api.domain, "localhost")
                ? json_sprintf("%s:%u", api.domain, api.port)
                : json_string(api.domain);
 }
@@ -78,7 +78,8 @@ json_t *view_snapshot(const json_t *snapshot)
 {
     const char *name = record_text(snapshot, "name");
 
-    return json_pack("{s:s, s:o, s:s, s:b}", "snapshotID", name, "names",
+    return json_pack("{s:s, s:s, s:o, s:s, s:b}", "snapshotID", name, "createdAt",
+                     clock_format(json_get_int(snapshot, "started_ms")).text, "names",
                      record_flag(snapshot, "named") ? json_pack("[s]", name) : json_array(),
                      "sandboxID", record_text(snapshot, "source"), "memory",
                      record_flag(json_object_get(snapshot, "saved"), "memory"));

@@ -8,13 +8,13 @@
 
 /* Which list of the predicate an entry goes in. The last takes the rest. */
 static const struct {
-    const char *name, *events[3];
+    const char *name, *events[4];
 } sections[] = {
     {"tasks", {"task"}},
     {"sandboxes", {"sandbox", "lifecycle"}},
-    {"inputs", {"input", "read"}},
+    {"inputs", {"input", "read", "mount"}},
     {"commands", {"command", "result"}},
-    {"artifacts", {"artifact"}},
+    {"artifacts", {"artifact", "patch"}},
     {"network", {"network"}},
     {"calls", {"call"}},
     {"approvals", {"ask", "approval"}},

@@ -6,8 +6,6 @@
 
 #include <sys/random.h>
 
-#define KEY_FILE "receipt-key-v1.pem" /* the private key, and then the public one */
-
 /* By RFC 8410 each is a fixed header, and then the key. */
 struct key_form {
     const char *name;
@@ -69,13 +67,13 @@ static int create(const struct home *home, struct error *err)
     struct public_key key;
 
     if (fd < 0 || getrandom(secret, sizeof(secret), 0) != sizeof(secret))
-        return err_sys(err, "create %s/" KEY_FILE, home->path);
+        return err_sys(err, "create %s/" SIGNING_KEY_FILE, home->path);
     ed25519_sha512_public_key(key.bytes, secret);
     put_pem(&pem, &private_form, secret);
     signing_put_key(&pem, &key);
     if (pem.failed || write_all(fd, pem.data, pem.len) < 0 ||
-        publish_once(fd, home->fd, KEY_FILE) < 0)
-        return err_sys(err, "save %s/" KEY_FILE, home->path);
+        publish_once(fd, home->fd, SIGNING_KEY_FILE) < 0)
+        return err_sys(err, "save %s/" SIGNING_KEY_FILE, home->path);
     return 0;
 }
 
@@ -84,15 +82,15 @@ static int load(const struct home *home, bool creates, uint8_t *secret, struct p
 {
     char text[KIB];
 
-    int r = creates && faccessat(home->fd, KEY_FILE, F_OK, AT_SYMLINK_NOFOLLOW) < 0
+    int r = creates && faccessat(home->fd, SIGNING_KEY_FILE, F_OK, AT_SYMLINK_NOFOLLOW) < 0
                 ? create(home, err)
                 : 0;
-    if (r == 0 && read_text_at(home->fd, KEY_FILE, text, sizeof(text)) < 0)
-        return err_sys(err, "read %s/" KEY_FILE, home->path);
+    if (r == 0 && read_text_at(home->fd, SIGNING_KEY_FILE, text, sizeof(text)) < 0)
+        return err_sys(err, "read %s/" SIGNING_KEY_FILE, home->path);
     if (r == 0 &&
         !(take_pem(text, &private_form, secret) && take_pem(text, &public_form, key->bytes)))
         return err_set(err, -EINVAL,
-                       "%s/" KEY_FILE
+                       "%s/" SIGNING_KEY_FILE
                        " is damaged; restore it, or move it away and another will be made",
                        home->path);
     return r;

@@ -9,6 +9,8 @@
 
 #define ENVELOPE_MAX_BYTES (128 * MIB)
 
+#define SIGNING_KEY_FILE "receipt-key-v1.pem" /* the private key, and then the public one */
+
 struct public_key {
     uint8_t bytes[ED25519_KEY_SIZE];
 };

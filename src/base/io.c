@@ -174,6 +174,30 @@ int path_format(char path[PATH_MAX], const char *format, ...)
     return 0;
 }
 
+void path_simplify(char *path)
+{
+    size_t len = 0;
+
+    for (const char *part = path; *(part += strspn(part, "/"));) {
+        size_t size = strcspn(part, "/");
+        if (size == 2 && str_starts(part, "..")) {
+            len = len ? (size_t)((char *)memrchr(path, '/', len) - path) : 0;
+        } else if (size > 1 || *part != '.') {
+            path[len] = '/';
+            memmove(path + len + 1, part, size);
+            len += size + 1;
+        }
+        part += size;
+    }
+    path[0] = '/';
+    path[MAX(len, 1)] = '\0';
+}
+
+bool path_is_within(const char *path, const char *top)
+{
+    return str_starts(path, top) && (strchr("/", path[strlen(top)]) || str_equal(top, "/"));
+}
+
 int set_nonblocking(int fd)
 {
     int flags = fcntl(fd, F_GETFL);

@@ -34,6 +34,11 @@ int make_dirs(const char *path, mode_t mode);
 /* Fails with ENAMETOOLONG rather than cut the path. */
 int path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* Takes ".", ".." and spare slashes out of a whole path, without looking at any file. */
+void path_simplify(char *path);
+/* Whether `path` is `top`, or beneath it. Both must be plain. */
+bool path_is_within(const char *path, const char *top);
+
 int set_nonblocking(int fd);
 /* Brings up the loopback interface of the caller's network namespace. */
 int raise_loopback(void);

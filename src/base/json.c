@@ -87,3 +87,17 @@ int json_print(const json_t *value, struct error *err)
         return err_sys(err, "write to standard output");
     return 0;
 }
+
+bool json_is_shallow(const char *text)
+{
+    int depth = 0;
+
+    for (bool quoted = false; *text && depth <= JSON_NESTING_MAX; text++) {
+        quoted ^= *text == '"';
+        if (quoted)
+            text += *text == '\\' && text[1];
+        else
+            depth += (*text == '[' || *text == '{') - (*text == ']' || *text == '}');
+    }
+    return depth <= JSON_NESTING_MAX;
+}

@@ -19,5 +19,9 @@ json_t *json_text(const char *text);
 const char *json_get_text(const json_t *object, const char *key, const char *otherwise);
 json_int_t json_get_int(const json_t *object, const char *key);
 
+#define JSON_NESTING_MAX 16
+/* For a thread with a small stack, before it parses the text, which is by recursion. */
+bool json_is_shallow(const char *text);
+
 /* Prints one line of ASCII on standard output. */
 int json_print(const json_t *value, struct error *err);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -50,6 +51,27 @@ int process_finish(pid_t pid, const char *name, struct error *err)
     if (WEXITSTATUS(status) != 0)
         return err_set(err, -EIO, "%s failed with status %d", name, WEXITSTATUS(status));
     return 0;
+}
+
+int helper_start(struct helper *helper, const char *const *argv, int in_fd, int log_fd,
+                 unsigned flags, struct error *err)
+{
+    AUTO_CLOSE int fd = memfd_create("reason", MFD_CLOEXEC);
+
+    int r = process_start(argv, (const int[]){in_fd, fd, log_fd}, flags, &helper->pid, err);
+    helper->reason_fd = r < 0 ? -1 : take_fd(&fd);
+    return r;
+}
+
+int helper_finish(struct helper *helper, const char *name, struct error *err)
+{
+    struct error reason = {""};
+
+    int r = process_finish(helper->pid, name, err);
+    if (r < 0 && pread(helper->reason_fd, reason.text, sizeof(reason.text) - 1, 0) > 0)
+        *err = reason;
+    close_fd(&helper->reason_fd);
+    return r;
 }
 
 void process_reset_signals(void)

@@ -17,6 +17,17 @@ int process_start(const char *const *argv, const int stdio[3], unsigned flags, p
 /* Waits for the child, and fails unless its exit status is 0. */
 int process_finish(pid_t pid, const char *name, struct error *err);
 
+/* One of Cloche's own programs, whose standard output is the reason for its failure. */
+struct helper {
+    pid_t pid;
+    int reason_fd;
+};
+
+/* If this succeeds, it needs helper_finish(). */
+int helper_start(struct helper *helper, const char *const *argv, int in_fd, int log_fd,
+                 unsigned flags, struct error *err);
+int helper_finish(struct helper *helper, const char *name, struct error *err);
+
 /* Gives every signal its default action and unblocks it, as a program expects after exec. */
 void process_reset_signals(void);
 

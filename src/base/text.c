@@ -97,6 +97,14 @@ size_t text_unfinished(const void *data, size_t len)
     return 0;
 }
 
+void text_quote_for_shell(struct buffer *out, const char *text)
+{
+    buffer_put(out, "'", 1);
+    for (; *text; text++)
+        buffer_put(out, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
+    buffer_put(out, "'", 1);
+}
+
 void say(const char *format, ...)
 {
     AUTO_BUFFER struct buffer line = {0};

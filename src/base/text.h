@@ -17,5 +17,8 @@ bool text_to_utf8(struct buffer *out, const void *data, size_t len);
 /* How many bytes at the end of `data` begin a character that more input could complete. */
 size_t text_unfinished(const void *data, size_t len);
 
+/* Appends `text` as one word of a shell's. */
+void text_quote_for_shell(struct buffer *out, const char *text);
+
 /* Writes "cloche: MESSAGE" to standard error as one inert line. */
 void say(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -30,5 +30,7 @@ int command_log(struct args *args, struct error *err);
 int command_verify(struct args *args, struct error *err);
 int command_replay(struct args *args, struct error *err);
 int command_template(struct args *args, struct error *err);
+int command_gc(struct args *args, struct error *err);
+int command_gateway(struct args *args, struct error *err);
 int command_policy(struct args *args, struct error *err);
 int command_doctor(struct args *args, struct error *err);

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/policy_options.h"
 #include "sandbox/choice.h"
+#include "sandbox/limits.h"
 
 #define DEFAULT_TIMEOUT_S 3600
 
@@ -58,23 +59,6 @@ static void order_done(struct order *order)
     policy_options_done(&order->network);
 }
 
-static int set_limit(json_t *body, int option, const char *value, struct error *err)
-{
-    static const struct {
-        const char *key;
-        int (*parse)(const char *, uint64_t *, struct error *);
-    } limits[] = {{"memory", parse_size},
-                  {"cpu_milli", parse_milli},
-                  {"pids", parse_count},
-                  {"disk", parse_size}};
-    uint64_t number = 0;
-
-    int r = limits[option - OPT_MEMORY].parse(value, &number, err);
-    json_object_set_new(json_object_get(json_object_get(body, "cloche"), "limits"),
-                        limits[option - OPT_MEMORY].key, json_integer((json_int_t)number));
-    return r;
-}
-
 static int apply(struct order *order, int option, const char *value, struct error *err)
 {
     uint64_t ms = 0;
@@ -105,7 +89,9 @@ static int apply(struct order *order, int option, const char *value, struct erro
     default:
         return option < POLICY_OPTION_COUNT
                    ? policy_options_add(&order->network, option, value, err)
-                   : set_limit(order->body, option, value, err);
+                   : limits_set_in_json(
+                         json_object_get(json_object_get(order->body, "cloche"), "limits"),
+                         (enum limit_kind)(option - OPT_MEMORY), value, err);
     }
 }
 

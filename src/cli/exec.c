@@ -23,7 +23,7 @@ enum {
 
 static const struct option_spec options[] = {
     [OPT_USER] = {"--user", "NAME", "Default: user, who can sudo"},
-    [OPT_CWD] = {"--cwd", "PATH", "Default: that user's home"},
+    [OPT_CWD] = {"--cwd", "PATH", "Default: the template's WORKDIR, or that user's home"},
     [OPT_ENV] = {"--env", "K=V", "Set a variable; repeatable"},
     {0},
 };

@@ -11,6 +11,7 @@ static const struct {
 } commands[] = {
     {"run", command_run, "Run a command or a Python script in a throwaway sandbox"},
     {"serve", command_serve, "Keep warm sandboxes ready, and serve the API"},
+    {"gateway", command_gateway, "Serve the API for a cluster's nodes"},
     {"status", command_status, "Show the server's pools"},
     {"create", command_create, "Start a long-lived sandbox on the server"},
     {"exec", command_exec, "Run a command in one"},
@@ -33,7 +34,8 @@ static const struct {
     {"log", command_log, "Show a task's or a receipt's timeline"},
     {"verify", command_verify, "Check a receipt, offline"},
     {"replay", command_replay, "Run a receipt's commands again, and say what differs"},
-    {"template", command_template, "Build, list or remove templates"},
+    {"template", command_template, "Build, import, list or remove templates"},
+    {"gc", command_gc, "Free the images and the cache that nothing needs"},
     {"policy", command_policy, "Explain whether a network policy allows a URL"},
     {"doctor", command_doctor, "Show which isolation tiers work here, and how to fix the others"},
 };

@@ -30,7 +30,7 @@ static int serve(const struct setting *setting, const struct run_options *option
     bool may_be_private = task->sandbox.labels & LABEL_PRIVATE || options->policy.private.count > 0;
     int r = task->out_fd >= 0 && may_be_private ? marks_check_folder(task->out_fd, err) : 0;
     if (r == 0)
-        r = mcp_serve(&bench, err) ?: workbench_collect(&bench, &report.artifacts, err);
+        r = mcp_serve(&bench, err) ?: workbench_collect(&bench, &report, err);
     report_to_person(options, &report);
     return r;
 }

@@ -69,13 +69,17 @@ static void tell_artifacts(const struct run_options *options, const struct artif
 
 static void tell_denials(const struct denials *denials)
 {
-    for (size_t i = 0; i < MIN(denials->count, MAX_LINES_OF_DENIALS); i++) {
-        const struct decision *decision = &denials->items[i].decision;
-        say("denied %s: %s%s%s", denials->items[i].target.text, decision->reason,
-            *decision->flag ? "; to allow it: " : "", decision->flag);
-    }
+    for (size_t i = 0; i < MIN(denials->count, MAX_LINES_OF_DENIALS); i++)
+        denials_say(&denials->items[i]);
     if (denials->count > MAX_LINES_OF_DENIALS)
         say("and more; --json lists up to %d", DENIALS_MAX);
+}
+
+/* The same files are left out of both, and the patch's list has the removed ones too. */
+static const struct artifacts *withheld_of(const struct task *task,
+                                           const struct task_report *report)
+{
+    return task->patch_fd >= 0 ? &report->changes : &report->artifacts;
 }
 
 void report_to_person(const struct run_options *options, const struct task_report *report)
@@ -84,7 +88,7 @@ void report_to_person(const struct run_options *options, const struct task_repor
         return;
     if (isatty(STDERR_FILENO))
         tell_artifacts(options, &report->artifacts, false);
-    tell_artifacts(options, &report->artifacts, true);
+    tell_artifacts(options, withheld_of(&options->task, report), true);
     tell_denials(&report->denials);
     tell_ending(&options->task, report);
 }
@@ -165,7 +169,7 @@ static int describe_run(json_t *object, const struct task *task, const struct ta
     r |= json_object_set_new(object, "truncated", json_boolean(report->truncated));
     r |= json_object_set_new(object, "limits_reached", list_limits(report));
     r |= json_object_set_new(object, "artifacts", list_artifacts(&report->artifacts, false));
-    r |= json_object_set_new(object, "withheld", list_artifacts(&report->artifacts, true));
+    r |= json_object_set_new(object, "withheld", list_artifacts(withheld_of(task, report), true));
     r |= json_object_set_new(object, "artifacts_lost", json_boolean(report->artifacts_lost));
     r |= json_object_set_new(object, "isolation", json_string(task->sandbox.tier->name));
     r |= json_object_set_new(object, "engine", json_string(task->sandbox.tier->engine));

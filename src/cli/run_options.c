@@ -1,6 +1,7 @@
 #include "cli/run_options.h"
 
 #include "base/units.h"
+#include "sandbox/folders.h"
 
 #define MAX_TIMEOUT_MS (UINT64_C(365) * 24 * 3600 * 1000)
 #define MAX_ARTIFACTS 1000000
@@ -10,6 +11,7 @@ enum {
     OPT_TRUSTED,
     OPT_PRIVATE,
     OPT_OUT,
+    OPT_PATCH,
     OPT_ENV,
     OPT_ISOLATION,
     OPT_TEMPLATE,
@@ -25,6 +27,7 @@ enum {
     OPT_RECEIPT,
     OPT_WRITABLE, /* a session has none from here on */
     OPT_COLD,
+    OPT_MOUNT,
     OPT_CODE, /* nor has a file */
     OPT_JSON,
 };
@@ -37,6 +40,8 @@ static const struct option_spec specs[] = {
                      "An input that no stranger wrote; - is standard input; repeatable"},
     [OPT_PRIVATE] = {"--private", "PATH", "An input that must not get out; likewise"},
     [OPT_OUT] = {"--out", "DIR", "Return the files that the task made or changed there"},
+    [OPT_PATCH] = {"--patch", "FILE", "Return the changes to the --in folder, for git apply"},
+    [OPT_MOUNT] = {"--mount", "HOST:GUEST", "Show a large folder there, read-only; repeatable"},
     [OPT_ENV] = {"--env", "K=V", "Set a variable; none is inherited; repeatable"},
     [OPT_ISOLATION] = {"--isolation", "TIER",
                        "auto (default), microvm, gvisor, or container for trusted code"},
@@ -137,6 +142,11 @@ static int apply(struct run_options *options, int option, const char *value, str
     case OPT_OUT:
         options->out_dir = value;
         return 0;
+    case OPT_PATCH:
+        options->patch = value;
+        return 0;
+    case OPT_MOUNT:
+        return folders_add(&task->sandbox, value, err);
     case OPT_ENV:
         return add_variable(task, value, false, err);
     case OPT_ISOLATION:
@@ -188,7 +198,7 @@ static int find_setting(const char *key)
 
 static bool takes_paths(int option)
 {
-    return option >= OPT_IN && option <= OPT_PRIVATE;
+    return (option >= OPT_IN && option <= OPT_PRIVATE) || option == OPT_MOUNT;
 }
 
 /* Appends to `texts` what would have followed the option on the command line. */
@@ -359,7 +369,7 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
         return err_set(err, -EINVAL,
                        "the task has its prompt already, which cannot change; leave out --prompt");
     return (options->is_session ? args_finish(args, err) : set_command(options, args->rest, err))
-               ?: inputs_add_labelled(&task->inputs, err);
+               ?: inputs_add_labelled(&task->inputs, &task->sandbox, err);
 }
 
 void run_options_done(struct run_options *options)
@@ -367,6 +377,8 @@ void run_options_done(struct run_options *options)
     task_request_done(&options->task.request);
     inputs_done(&options->task.inputs);
     close_fd(&options->task.out_fd);
+    close_fd(&options->task.patch_fd);
+    folders_done(&options->task.sandbox);
     policy_options_done(&options->network);
     json_decref(options->texts);
     policy_done(&options->policy);

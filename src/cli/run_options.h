@@ -10,7 +10,7 @@ struct run_options {
     bool json;
     const char *isolation;
     struct choice choice; /* what that turned out to mean */
-    const char *out_dir;
+    const char *out_dir, *patch;
     const char *code;
     char script[PATH_MAX + 2]; /* `code`, as the guest sees it */
     struct policy_options network;

@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/policy_options.h"
+#include "cluster/store_spawn.h"
 #include "sandbox/choice.h"
 #include "sandbox/server.h"
 
@@ -18,6 +19,9 @@ enum {
     OPT_DEFAULT_ALLOW,
     OPT_MAX_SANDBOXES,
     OPT_MIN_FREE,
+    OPT_REGISTRY,
+    OPT_ON_STOP,
+    OPT_CLUSTER,
 };
 
 static const struct usage usage = {
@@ -40,13 +44,21 @@ static const struct usage usage = {
                                "Long-lived ones running at once (default 500)"},
         [OPT_MIN_FREE] = {"--min-free-memory", "SIZE",
                           "Start no long-lived one with less free (default 512M)"},
+        [OPT_REGISTRY] = {"--registry", "HOST[:PORT]",
+                          "Keys may build from its images, as from docker.io's; repeatable"},
+        [OPT_ON_STOP] =
+            {"--on-stop", "WHAT",
+             "keep (default) long-lived sandboxes running, or pause them until the next start"},
+        [OPT_CLUSTER] = {"--cluster", "FILE",
+                         "Be a node of that cluster, and listen only to its gateways"},
         {0},
     },
     "Example:\n  cloche serve --listen 127.0.0.1:7070 --pool python=4 --pool base=8\n",
 };
 
 struct serve_options {
-    const char *isolation, *ceiling_path, *listen, *domain;
+    const char *isolation, *ceiling_path, *listen, *domain, *on_stop, *cluster;
+    json_t *registries;
     const char *wanted[POOLS_MAX];
     size_t wanted_count;
     struct policy_options network;
@@ -56,6 +68,7 @@ struct serve_options {
 static void serve_options_done(struct serve_options *options)
 {
     policy_options_done(&options->network);
+    json_decref(options->registries);
 }
 
 static int set_domain(struct serve_options *options, const char *value, struct error *err)
@@ -90,6 +103,19 @@ static int apply(struct serve_options *options, int option, const char *value, s
                    ?: options->max_sandboxes > KEEPERS_MAX
                       ? err_set(err, -ERANGE, "a server has at most %d", KEEPERS_MAX)
                       : 0;
+    case OPT_REGISTRY:
+        if (!target_parse(value, strlen(value), &(struct target){0}))
+            return err_set(err, -EINVAL,
+                           "write a host, like docker.io or registry.example.com:5000");
+        return json_array_append_new(options->registries, json_string(value));
+    case OPT_ON_STOP:
+        options->on_stop = value;
+        return str_equal(value, "keep") || str_equal(value, "pause")
+                   ? 0
+                   : err_set(err, -EINVAL, "write keep or pause");
+    case OPT_CLUSTER:
+        options->cluster = value;
+        return 0;
     case OPT_MIN_FREE:
         return parse_size(value, &options->min_free_bytes, err);
     default:
@@ -111,6 +137,9 @@ static int read_options(struct serve_options *options, struct args *args, struct
         if (r < 0)
             return err_wrap(err, r, "%s", usage.options[option].name);
     }
+    if (options->cluster && (!options->listen || options->domain))
+        return err_set(err, -EINVAL,
+                       "a node needs --listen, and takes its --domain from the cluster's \"url\"");
     return args_finish(args, err) ?: tier_check_name(options->isolation, err);
 }
 
@@ -147,10 +176,17 @@ static int add_default_pools(struct pools *pools, const char *isolation, struct 
 
     int r = template_list(pools->home, names, err);
     if (r == 0 && json_array_size(names) == 0)
-        return err_set(err, -ENOENT, "there are no templates; run 'cloche template build'");
-    for (size_t i = 0; r == 0 && i < json_array_size(names); i++)
-        r = choose_and_add(pools, isolation, json_string_value(json_array_get(names, i)),
-                           DEFAULT_POOL_SIZE, err);
+        return err_set(
+            err, -ENOENT,
+            "there are no templates; run 'cloche template build', and for a cluster 'cloche template push'");
+    for (size_t i = 0; r == 0 && i < json_array_size(names) && pools->pool_count < POOLS_MAX; i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        AUTO_IMAGE(image);
+        /* What a key has built gets a pool only if the operator asks. */
+        r = template_open(pools->home, name, &image, err)
+                ?: *image.owner ? 0
+                                : choose_and_add(pools, isolation, name, DEFAULT_POOL_SIZE, err);
+    }
     return r;
 }
 
@@ -183,9 +219,14 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
         return r;
     json_auto_t *settings =
         json_pack("{s:s, s:s, s:s*, s:s, s:I, s:I}", "engine", tier->engine, "domain",
-                  options->domain, "listen", options->listen, "default_policy", text,
+                  options->domain ?: "localhost", "listen", options->listen, "default_policy", text,
                   "max_sandboxes", (json_int_t)options->max_sandboxes, "min_free_bytes",
                   (json_int_t)MIN(options->min_free_bytes, INT64_MAX));
+    json_object_update_new(settings,
+                           json_pack("{s:O, s:s*, s:b}", "registries", options->registries,
+                                     "cluster", options->cluster, "pauses_on_stop",
+                                     options->on_stop ? str_equal(options->on_stop, "pause")
+                                                      : options->cluster != NULL));
     return server_run(pools, settings, err);
 }
 
@@ -193,7 +234,7 @@ int command_serve(struct args *args, struct error *err)
 {
     AUTO(serve_options_done)
     struct serve_options options = {.isolation = "auto",
-                                    .domain = "localhost",
+                                    .registries = json_array(),
                                     .max_sandboxes = DEFAULT_MAX_SANDBOXES,
                                     .min_free_bytes = DEFAULT_MIN_FREE_BYTES};
     AUTO_FREE struct pools *pools = calloc(1, sizeof(*pools));
@@ -209,6 +250,8 @@ int command_serve(struct args *args, struct error *err)
     pools->ceiling = ceiling ?: "";
 
     r = home_open(&home, err);
+    if (r == 0 && options.cluster)
+        r = store_spawn(options.cluster, "pull", NULL, err);
     if (r == 0 && options.wanted_count == 0)
         r = add_default_pools(pools, options.isolation, err);
     for (size_t i = 0; r == 0 && i < options.wanted_count; i++)

@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "policy/narrow.h"
+#include "sandbox/patch.h"
 #include "template/store.h"
 
 #include <libgen.h>
@@ -20,6 +21,29 @@ static int open_out_dir(struct run_options *options, struct error *err)
     if (options->task.out_fd < 0 || access(path, W_OK) < 0)
         return err_sys(err, "--out: cannot write to a folder '%s'", path);
     return 0;
+}
+
+/* Not emptied yet, so that a failure leaves an earlier patch as it was. */
+static int open_patch(struct run_options *options, struct error *err)
+{
+    int r = patch_check(&options->task.inputs, err);
+
+    if (r == 0 &&
+        (options->task.patch_fd = open(options->patch, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) < 0)
+        r = err_sys(err, "cannot write '%s'", options->patch);
+    return r < 0 ? err_wrap(err, r, "--patch") : 0;
+}
+
+static void announce_copies(struct choice *choice)
+{
+    struct error earlier = choice->notice;
+
+    err_record_set(
+        &choice->notice, 0,
+        "the %s tier cannot share the host's folders, so --mount copies them, within --disk%s%s",
+        choice->tier->name, *earlier.text && !choice->forced ? "; " : "",
+        choice->forced ? "" : earlier.text);
+    choice->forced = false;
 }
 
 /* Before the task runs, since it cannot be run again for the sake of its receipt. */
@@ -90,10 +114,13 @@ int setting_begin(struct setting *setting, struct run_options *options, struct e
     struct choice *choice = &options->choice;
     struct digest_hex image;
 
-    /* First: without sudo, the templates would merely seem to be missing. */
-    int r = jail_probe(err) ?: home_open(&setting->home, err) ?: template_resolve(&setting->home, spec->template, &image, err);
+    /* First: for a user who cannot have sandboxes, the templates would merely seem to be missing.
+     */
+    int r = jail_prepare(err) ?: home_open(&setting->home, err) ?: template_resolve(&setting->home, spec->template, &image, err);
     if (r == 0 && options->out_dir)
         r = open_out_dir(options, err);
+    if (r == 0 && options->patch)
+        r = open_patch(options, err);
     if (r == 0 && options->receipt)
         r = check_receipt(&setting->home, options->receipt, err);
     if (r == 0)
@@ -102,6 +129,8 @@ int setting_begin(struct setting *setting, struct run_options *options, struct e
     if (r < 0)
         return r;
     spec->tier = choice->tier;
+    if (spec->folder_count > 0 && !spec->tier->shares_folders)
+        announce_copies(choice);
     /* From the claim on, since the proxy must be able to end TLS for a sandbox that is not yet
      * sealed. */
     for (size_t i = 0; i < options->task.inputs.label_count; i++)

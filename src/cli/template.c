@@ -1,70 +1,39 @@
+#include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/walk.h"
 #include "cli/commands.h"
-#include "sandbox/sandbox.h"
-#include "template/recipe.h"
+#include "cli/template_build.h"
+#include "cluster/store_spawn.h"
+#include "jail/jail.h"
 #include "template/store.h"
 
-#define SYNOPSIS                                                                                    \
-    "Usage: cloche template build [--force] [NAME...]\n"                                            \
-    "       cloche template ls [--json]\n"                                                          \
-    "       cloche template rm NAME...\n\n"                                                         \
-    "A template is the read-only system that a sandbox starts with. 'build' makes these two from\n" \
-    "packages, and leaves alone one that is up to date:\n"                                          \
-    "  base     Debian 12 with bash, git, curl, Python and pip\n"                                   \
-    "  python   base with pandas, numpy, matplotlib and IPython, imported before the snapshot; and Node\n"
-
-#define FORCE                                                             \
-    {                                                                     \
-        "--force", NULL, "build: start afresh, to pick up newer packages" \
-    }
-#define JSON                                        \
-    {                                               \
-        "--json", NULL, "ls: print one JSON object" \
+#define CLUSTER_SPEC                                                         \
+    {                                                                        \
+        "--cluster", "FILE", "In that cluster's store, and not on this host" \
     }
 
-/* Starts the template on each tier that "auto" may mean, so that no task waits for a snapshot. */
-static int warm_up(const struct home *home, const char *name, struct error *err)
-{
-    for (const struct tier *const *tier = tiers; *tier; tier++) {
-        struct sandbox_spec spec = {*tier, name, LIMITS_DEFAULT, .alone = true};
-        AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
-        struct runtime runtime;
+static const struct usage usage = {
+    "Usage: cloche template build [options] [NAME...]\n"
+    "       cloche template import [options] SOURCE\n"
+    "       cloche template ls [--json]\n"
+    "       cloche template rm [--cluster FILE] NAME...\n"
+    "       cloche template push --cluster FILE NAME...\n\n"
+    "A template is the read-only system that a sandbox starts with. 'import' makes one of an image,\n"
+    "and 'build' of a Dockerfile; each has its own --help. 'push' gives one to a cluster's nodes.\n"
+    "With no Dockerfile, 'build' makes these two:\n"
+    "  base     Debian 12 with bash, git, curl, Python and pip\n"
+    "  python   base with pandas, numpy, matplotlib and IPython, imported before the snapshot; and Node\n",
+    (const struct option_spec[]){{"--json", NULL, "ls: print one JSON object"}, CLUSTER_SPEC, {0}},
+    NULL,
+};
 
-        if (!(*tier)->automatic)
-            continue;
-        bool available = tier_probe(*tier, home, &runtime, err) == 0;
-        int r = available ? sandbox_open(&sandbox, home, &spec, err) : -ENOENT;
-        if (r < 0 && available && !(*tier)->needs_self_test)
-            return err_wrap(err, r, "warm up the template '%s'", name);
-        if (r < 0)
-            say("no %s snapshot of '%s' for now: %s", (*tier)->engine, name, err->text);
-    }
-    say("the template '%s' is ready", name);
-    return 0;
-}
-
-static int build(const struct home *home, const struct args *args, bool force, struct error *err)
-{
-    static char *const both[] = {"base", "python", NULL};
-    int r = 0;
-
-    for (char *const *name = *args->rest ? args->rest : both; r == 0 && *name; name++) {
-        r = recipe_build(home, *name, force, err);
-        if (r == 0)
-            r = warm_up(home, *name, err);
-    }
-    return r;
-}
-
-static int list(const struct home *home, const struct args *args, bool json, struct error *err)
+static int list(const struct home *home, bool json, struct error *err)
 {
     json_auto_t *names = json_array();
     json_auto_t *entries = json_array();
 
-    int r = args_finish(args, err);
-    if (r == 0)
-        r = template_list(home, names, err);
+    int r = template_list(home, names, err);
     if (r < 0)
         return r;
 
@@ -86,43 +55,87 @@ static int list(const struct home *home, const struct args *args, bool json, str
     return json ? json_print(object, err) : 0;
 }
 
-static int remove_all(const struct home *home, const struct args *args, bool unused,
-                      struct error *err)
+static int remove_all(const struct home *home, char **names, struct error *err)
 {
-    (void)unused;
-    if (!*args->rest)
-        return err_set(err, -EINVAL, "name a template to remove; 'cloche template ls' lists them");
-
-    AUTO_CLOSE int lock = store_lock(home, err);
+    AUTO_CLOSE int lock = jail_prepare(err) ?: store_lock(home, err);
     int r = MIN(lock, 0);
-    for (char **name = args->rest; r == 0 && *name; name++)
-        r = template_remove(home, *name, err);
+
+    for (; r == 0 && *names; names++)
+        r = template_remove(home, *names, err);
     return r;
 }
 
 int command_template(struct args *args, struct error *err)
 {
-    static const struct {
-        const char *name;
-        int (*run)(const struct home *home, const struct args *args, bool flag, struct error *err);
-        struct option_spec options[2];
-    } actions[] = {{"build", build, {FORCE}}, {"ls", list, {JSON}}, {"rm", remove_all, {{0}}}};
+    const char *action = *args->rest ?: "", *given[2];
     AUTO_HOME struct home home = {.fd = -1};
-    bool flag = false;
+    char command[32];
 
-    for (size_t i = 0; *args->rest && i < ARRAY_LEN(actions); i++) {
-        if (!str_equal(*args->rest, actions[i].name))
-            continue;
-        args->rest++;
-        int r =
-            args_only_flag(args, &(struct usage){SYNOPSIS, actions[i].options, NULL}, &flag, err);
-        if (r == 0)
-            r = home_open(&home, err);
-        return r < 0 ? r : actions[i].run(&home, args, flag, err);
+    if (str_equal(action, "build") || str_equal(action, "import")) {
+        snprintf(command, sizeof(command), "template %s", action);
+        struct args rest = {command, args->rest + 1};
+        return (*action == 'b' ? template_command_build : template_command_import)(&rest, err);
     }
+    int r = args_read(args, &usage, given, 0, SIZE_MAX, err);
+    if (r < 0)
+        return r;
+    const char *json = given[0], *cluster = given[1];
+    action = *args->rest ? *args->rest++ : "";
+    if (str_equal(action, "ls") && !cluster)
+        return args_finish(args, err) ?: home_open(&home, err) ?: list(&home, json, err);
+    if (json || !(str_equal(action, "rm") || (str_equal(action, "push") && cluster)))
+        return err_set(
+            err, -EINVAL,
+            "choose build, import, ls, rm or push, with its own options; see 'cloche template --help'");
+    if (!*args->rest)
+        return err_set(err, -EINVAL, "name a template; 'cloche template ls' lists them");
+    if (!cluster)
+        return home_open(&home, err) ?: remove_all(&home, args->rest, err);
+    for (; r == 0 && *args->rest; args->rest++)
+        r = store_spawn(cluster, action, *args->rest, err);
+    return r;
+}
 
-    struct usage whole = {SYNOPSIS, (const struct option_spec[]){FORCE, JSON, {0}}, NULL};
-    int r = args_only_flag(args, &whole, &flag, err);
-    return r < 0 ? r
-                 : err_set(err, -EINVAL, "choose build, ls or rm; see 'cloche template --help'");
+static int count_entry(void *count, const struct walk_entry *entry, struct error *err)
+{
+    (void)entry, (void)err;
+    ++*(size_t *)count;
+    return 0;
+}
+
+static size_t count_entries(int fd)
+{
+    struct error ignored;
+    size_t count = 0;
+
+    walk_dir(fd, count_entry, &count, &ignored);
+    return count;
+}
+
+int command_gc(struct args *args, struct error *err)
+{
+    const struct usage its = {
+        "Usage: cloche gc [options]\n\n"
+        "Frees the builds' cache, what interrupted builds left, and the images that no template names\n"
+        "and no sandbox or snapshot needs.\n",
+        (const struct option_spec[]){CLUSTER_SPEC, {0}},
+        NULL,
+    };
+    AUTO_HOME struct home home = {.fd = -1};
+    const char *cluster;
+
+    int r = args_read(args, &its, &cluster, 0, 0, err);
+    if (r < 0 || cluster)
+        return r ?: store_spawn(cluster, "gc", NULL, err);
+    AUTO_CLOSE int images = jail_prepare(err) ?: home_open(&home, err) ?: store_lock(&home, err);
+    if (images < 0)
+        return images;
+
+    AUTO_CLOSE int cache = open_dir_at(home.fd, STEP_CACHE);
+    size_t before = count_entries(images), cached = count_entries(cache);
+    r = store_collect(&home, err) ?: store_empty_cache(&home, err);
+    if (r == 0)
+        say("images removed: %zu; entries of the builds' cache: %zu",
+            before - MIN(before, count_entries(images)), cached);
+    return r;
 }

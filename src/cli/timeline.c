@@ -90,6 +90,8 @@ static const char *const phrases[][2] = {
     {"sandbox", "sandbox from {'template} ({@image}) on {'isolation}[, a copy of {from}]"},
     {"lifecycle", "{'change}[ as {snapshot}][ to {from}][ to {policy}][ {%labels}]"},
     {"input", "input {path}, {#size}, {%labels} ({@sha256})"},
+    {"mount", "mount {path}, {%labels}"},
+    {"patch", "patch, {#size}, {%labels} ({@sha256})"},
     {"read", "read {source}, {#size}, {%labels} ({@sha256})"},
     {"command", "command[ {'route}][ {argv}][ {path}][ {code}]"},
     {"result", "ended by {'ended_by}, with the status {exit_code}"},

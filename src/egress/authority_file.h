@@ -4,6 +4,8 @@
 #include "base/buffer.h"
 #include "base/paths.h"
 
+#define AUTHORITY_FILE "authority-v1.pem"
+
 /* Reads its PEM, with a NUL after it, and has it made if there is none. `ret_certificate` is the
  * part that guests may see. */
 int authority_file_read(const struct home *home, struct buffer *pem, const char **ret_certificate,

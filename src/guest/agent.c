@@ -7,11 +7,13 @@
 #include "base/process.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
+#include "guest/folders.h"
 #include "guest/jobs.h"
 #include "guest/net.h"
 #include "guest/services.h"
 #include "guest/system.h"
 #include "guest/trust.h"
+#include "guest/warm_up.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -67,13 +69,17 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         return err_set(err, -EPROTO, "the host speaks protocol %u and the agent %d; rebuild both",
                        version, PROTOCOL_VERSION);
     agent->guest.template_env = cursor_list(&body);
-    const char *warm_up = cursor_str(&body);
+    const char *warm_up = cursor_str(&body), *command = cursor_str(&body),
+               *user = cursor_str(&body);
+    agent->guest.workdir = cursor_str(&body);
     struct guest_limits likely = guest_limits_take(&body);
     if (!cursor_finished(&body) || likely.writable)
         return err_set(err, -EPROTO, "the boot message is malformed");
     agent->guest.needs_statx_shim = statx_is_broken();
+    /* What the command starts must share its files with the task, whatever the claim asks for. */
+    agent->guest.needs_overlay = *command != '\0';
 
-    int r = system_boot(&agent->guest, err);
+    int r = system_boot(&agent->guest, user, err);
     if (r == 0)
         r = confine_boot(err);
     if (r == 0)
@@ -82,6 +88,8 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
     if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
         r = system_provide(&agent->guest, &likely, err);
+    if (r == 0 && *command)
+        r = warm_up_run(&agent->guest, command, err);
     if (r == 0 && agent->guest.kernel != KERNEL_HOST)
         r = rehearse_task(agent, err);
     return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
@@ -115,12 +123,18 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     bool has_rules = cursor_u32(&body) != 0;
     const char *certificate = cursor_str(&body);
     agent->guest.claim_env = cursor_list(&body);
-    if (!cursor_finished(&body))
+    AUTO_FREE const char **folders = cursor_list(&body);
+    if (!cursor_finished(&body) || !folders)
         return err_set(err, -EPROTO, "the claim is malformed");
+    agent->guest.has_folders = *folders != NULL;
+    agent->guest.needs_overlay |= agent->guest.has_folders;
+    /* Only there is all that root can write within the disk limit. */
+    limits.writable |= agent->guest.user.uid == 0;
 
     int r = system_set_date(&agent->guest, date_us, err);
     if (r == 0)
-        r = system_provide(&agent->guest, &limits, err);
+        r = system_provide(&agent->guest, &limits, err)
+                ?: folders_mount(&agent->guest, folders, err);
     if (r == 0)
         r = confine_claim(&agent->guest, err);
     if (r == 0)
@@ -133,7 +147,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
         r = confine_seal(&agent->guest, err);
     if (r < 0 || !agent->guest.is_session)
         return r;
-    if (chown(GUEST_HOME, GUEST_USER_ID, GUEST_USER_ID) < 0)
+    if (chown(GUEST_HOME, agent->guest.user.uid, agent->guest.user.gid) < 0)
         return err_sys(err, "give " GUEST_HOME " to its user");
     services_prepare(&agent->services);
     return 0;

@@ -94,11 +94,12 @@ int confine_process(const struct guest *guest, pid_t pid)
 
 int confine_self(const struct guest *guest)
 {
-    uid_t id = guest->uid;
-
     if (guest->landlock_fd >= 0 && syscall(SYS_landlock_restrict_self, guest->landlock_fd, 0) < 0)
         return -1;
-    return setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 ? -1 : setresuid(id, id, id);
+    if (setgroups(guest->group_count, guest->groups) < 0 ||
+        setresgid(guest->gid, guest->gid, guest->gid) < 0)
+        return -1;
+    return setresuid(guest->uid, guest->uid, guest->uid);
 }
 
 uint32_t confine_reached(const struct guest *guest, unsigned just_exited)

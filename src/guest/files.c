@@ -27,14 +27,27 @@ static int ledger_compare(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct ledger_entry));
 }
 
+/* The ledger has each entry, and then its path. */
 static int note_input(int ledger_fd, const char *path, struct error *err)
 {
+    AUTO_BUFFER struct buffer note = {0};
     struct stat info;
 
     if (lstat(path, &info) < 0)
         return err_sys(err, "examine");
     struct ledger_entry entry = ledger_entry_for(path, &info);
-    return write_all(ledger_fd, &entry, sizeof(entry)) < 0 ? err_sys(err, "keep a note") : 0;
+    buffer_put(&note, &entry, sizeof(entry));
+    buffer_put_str(&note, path);
+    return note.failed || write_all(ledger_fd, note.data, note.len) < 0
+               ? err_sys(err, "keep a note")
+               : 0;
+}
+
+static bool shows_through(const struct files_place *place, const char *path)
+{
+    struct stat info;
+
+    return place->own_fd >= 0 && fstatat(place->own_fd, path, &info, AT_SYMLINK_NOFOLLOW) < 0;
 }
 
 static int unpack_file(struct tree_reader *reader, const struct tree_record *record,
@@ -73,7 +86,7 @@ static int unpack_record(struct tree_reader *reader, const struct tree_record *r
     }
 }
 
-int files_unpack(FILE *stream, int ledger_fd, struct error *err)
+int files_unpack(FILE *stream, const struct files_place *place, struct error *err)
 {
     struct tree_reader reader = {.stream = stream};
     struct tree_record record;
@@ -82,9 +95,13 @@ int files_unpack(FILE *stream, int ledger_fd, struct error *err)
         int r = tree_read(&reader, &record, err);
         if (r < 0 || record.kind == TREE_END)
             return r;
+        /* An input takes the place of the image's file, and joins its folder. */
+        if (shows_through(place, record.path) && unlink(record.path) < 0 && errno == EISDIR &&
+            record.kind == TREE_DIR)
+            continue;
         r = unpack_record(&reader, &record, err);
-        if (r == 0 && record.kind != TREE_DIR)
-            r = note_input(ledger_fd, record.path, err);
+        if (r == 0 && record.kind != TREE_DIR && place->ledger_fd >= 0)
+            r = note_input(place->ledger_fd, record.path, err);
         if (r == -ENOSPC)
             return err_set(err, r, "there is no room for %s; raise --disk", record.path);
         if (r == -EEXIST)
@@ -96,7 +113,8 @@ int files_unpack(FILE *stream, int ledger_fd, struct error *err)
 
 struct packer {
     FILE *stream;
-    struct buffer ledger; /* sorted */
+    const struct files_place *place;
+    struct buffer ledger; /* its entries alone, sorted */
     uint64_t entries_left;
     uint64_t bytes_left;
     uint64_t excess; /* entries past the count */
@@ -122,9 +140,10 @@ static enum tree_kind classify(const struct packer *packer, const struct walk_en
     return (uint64_t)entry->info.st_size > packer->bytes_left ? TREE_TOO_LARGE : TREE_FILE;
 }
 
-static int send_entry(struct packer *packer, const struct walk_entry *entry, struct error *err)
+static int send_entry(struct packer *packer, enum tree_kind kind, const struct walk_entry *entry,
+                      struct error *err)
 {
-    struct tree_record record = tree_record_for(classify(packer, entry), entry->path, &entry->info);
+    struct tree_record record = tree_record_for(kind, entry->path, &entry->info);
 
     /* The host would refuse these. One notice for a whole .git keeps it from using up the count. */
     size_t held = holdback_prefix(entry->path);
@@ -154,20 +173,42 @@ static int pack_entry(void *context, const struct walk_entry *entry, struct erro
 {
     struct packer *packer = context;
 
+    if (shows_through(packer->place, entry->path))
+        return WALK_SKIP;
     if ((S_ISDIR(entry->info.st_mode) && !entry->too_deep) || is_untouched_input(packer, entry))
         return 0;
-    int r = send_entry(packer, entry, err);
+    int r = send_entry(packer, classify(packer, entry), entry, err);
     return r < 0 ? r : WALK_SKIP;
 }
 
-int files_pack(FILE *stream, int ledger_fd, uint64_t max_files, uint64_t max_bytes,
-               struct error *err)
+static int read_ledger(struct packer *packer, bool with_removals, struct error *err)
 {
-    struct packer packer = {.stream = stream, .entries_left = max_files, .bytes_left = max_bytes};
+    const int fd = packer->place->ledger_fd;
+    AUTO_BUFFER struct buffer notes = {0};
     int r = 0;
 
-    if (lseek(ledger_fd, 0, SEEK_SET) < 0 || read_all(ledger_fd, &packer.ledger, GIB) < 0)
-        r = err_sys(err, "read the notes on the inputs");
+    if (lseek(fd, 0, SEEK_SET) < 0 || read_all(fd, &notes, GIB) < 0 ||
+        !buffer_reserve(&packer->ledger, notes.len + 1))
+        return err_sys(err, "read the notes on the inputs");
+    for (struct cursor next = cursor_over(notes.data, notes.len);
+         r == 0 && cursor_left(&next) > 0;) {
+        const uint8_t *noted = cursor_take(&next, sizeof(struct ledger_entry));
+        struct walk_entry entry = {.path = cursor_str(&next)};
+        if (next.failed)
+            break;
+        buffer_put(&packer->ledger, noted, sizeof(struct ledger_entry));
+        if (with_removals && (lstat(entry.path, &entry.info) < 0 || S_ISDIR(entry.info.st_mode)))
+            r = send_entry(packer, TREE_REMOVED, &entry, err);
+    }
+    return r;
+}
+
+int files_pack(FILE *stream, const struct files_place *place, uint64_t max_files,
+               uint64_t max_bytes, bool with_removals, struct error *err)
+{
+    struct packer packer = {stream, place, .entries_left = max_files, .bytes_left = max_bytes};
+
+    int r = read_ledger(&packer, with_removals, err);
     if (r == 0) {
         qsort(packer.ledger.data, packer.ledger.len / sizeof(struct ledger_entry),
               sizeof(struct ledger_entry), ledger_compare);

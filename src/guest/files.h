@@ -1,12 +1,16 @@
-/* Inputs in and artifacts out. Both work on the current directory, in a child of the agent.
- *
- * `ledger_fd` is a file that the two share: unpacking notes each input there, and packing leaves
- * out the files that are still as noted.
- */
+/* Inputs in and artifacts out. Both work on the current directory, in a child of the agent. */
 #pragma once
 
 #include "base/error.h"
 
-int files_unpack(FILE *stream, int ledger_fd, struct error *err);
-int files_pack(FILE *stream, int ledger_fd, uint64_t max_files, uint64_t max_bytes,
-               struct error *err);
+struct files_place {
+    /* Unpacking notes each input here, and packing leaves out those that are still as noted. Or -1.
+     */
+    int ledger_fd;
+    /* The same folder without what shows through from the image or the host; -1 if nothing does. */
+    int own_fd;
+};
+
+int files_unpack(FILE *stream, const struct files_place *place, struct error *err);
+int files_pack(FILE *stream, const struct files_place *place, uint64_t max_files,
+               uint64_t max_bytes, bool with_removals, struct error *err);

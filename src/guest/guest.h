@@ -1,6 +1,7 @@
 /* What the agent knows about the sandbox that it is PID 1 of. */
 #pragma once
 
+#include "base/users.h"
 #include "wire/protocol.h"
 
 #include <sched.h>
@@ -11,11 +12,29 @@ enum kernel {
     KERNEL_VM, /* Linux, with RAM, a clock and a random generator that the host does not manage */
 };
 
+enum writable_dir {
+    DIR_HOME,
+    DIR_SHM,
+    DIR_VAR_TMP,
+    DIR_TMP,
+    DIR_COUNT,
+};
+
 struct guest {
     enum kernel kernel;
     bool needs_statx_shim;
     bool is_session; /* it lasts, and its user can sudo */
     const char **template_env;
+    const char *workdir; /* the template's, or "" */
+    struct user user;    /* the template's, or else `user` */
+    bool names_user;
+    gid_t groups[USER_MAX_GROUPS];
+    size_t group_count;
+    /* The image's own folder beneath each writable one, or -1 if it has nothing there. */
+    int seed_fds[DIR_COUNT];
+    int tools_fd;
+    bool has_folders;       /* of the host's */
+    bool needs_overlay;     /* even if the task's system is not to be writable */
     const char **claim_env; /* placeholders and trust; NULL before the claim */
     char host_name[64];
     int own_files_fd; /* a folder that no task can reach, outside the disk limit */
@@ -23,7 +42,12 @@ struct guest {
 
     /* Set for a likely claim at boot, and again by the real one. */
     struct guest_limits limits;
-    uid_t uid;        /* who runs the task; the group has the same number */
+    uid_t uid; /* who runs the task */
+    gid_t gid;
+    struct {
+        char home[sizeof("HOME=") + PATH_MAX], user[80], login[80];
+    } identity; /* as variables */
+    bool has_overlay;
     const char *root; /* the task's root, as a process from before the claim sees it */
     cpu_set_t cpus;
     int scratch_fd;  /* the one file system that holds all that the task writes */

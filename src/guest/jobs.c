@@ -1,8 +1,10 @@
 #include "guest/jobs.h"
 
+#include "base/io.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/files.h"
+#include "guest/folders.h"
 #include "guest/spawn.h"
 
 #include <signal.h>
@@ -29,7 +31,7 @@ static int open_lanes_for_task(const struct guest *guest, int stdio[LANE_COUNT],
 
     int r = lanes_open(stdio, ours);
     for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++)
-        r = fchown(stdio[lane], guest->uid, guest->uid);
+        r = fchown(stdio[lane], guest->uid, guest->gid);
     return r;
 }
 
@@ -62,38 +64,57 @@ static int start_task(struct jobs *jobs, struct cursor *body, const int stdio[LA
     if (request.python && jobs->warm.pid)
         return warm_run(&jobs->warm, jobs->guest, request.argv, env, stdio, ret_pid, err);
 
-    struct spawn spawn = {.argv = request.argv, .env = env, .stdio = stdio, .confined = true};
+    /* A script is among the inputs, and runs beside them. */
+    struct spawn spawn = {request.argv, env, stdio, true,
+                          request.python ? NULL : jobs->guest->workdir};
     return spawn_program(jobs->guest, &spawn, ret_pid, err);
 }
 
 /* The helper's own descriptors. The rest must go, or it would hold its own pipes open. */
 enum {
     HELPER_LEDGER_FD = LANE_COUNT,
+    HELPER_OWN_FD,
     HELPER_FD_COUNT
 };
+
+static int become_owner(const struct guest *guest, uint32_t folder, struct error *err)
+{
+    if (folder > 0 && folders_enter_copy(guest, folder - 1) < 0)
+        return err_sys(err, "enter the folder's copy");
+    if (cgroups_count_memory(guest) < 0 || confine_self(guest) < 0)
+        return err_sys(err, "become the task's user");
+    if (guest->is_session && (setgid(guest->user.gid) < 0 || setuid(guest->user.uid) < 0))
+        return err_sys(err, "become the sandbox's user");
+    return 0;
+}
 
 static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor *body,
                            const int stdio[LANE_COUNT], struct error *err)
 {
+    const struct guest *guest = jobs->guest;
+    uint32_t folder = type == MSG_PUT ? cursor_u32(body) : 0;
+    bool is_mixed = folder == 0 && (guest->seed_fds[DIR_HOME] >= 0 || guest->has_folders);
+    const struct files_place place = {folder ? -1 : HELPER_LEDGER_FD,
+                                      is_mixed ? HELPER_OWN_FD : -1};
+    int own = is_mixed ? open_dir_at(guest->scratch_fd, "home") : -1;
+
     for (int fd = 0; fd < LANE_COUNT; fd++) {
         if (dup2(stdio[fd], fd) < 0)
             return err_sys(err, "connect the lanes");
     }
-    if (type == MSG_PUT && (cgroups_count_memory(jobs->guest) < 0 || confine_self(jobs->guest) < 0))
-        return err_sys(err, "become the task's user");
-    if (type == MSG_PUT && jobs->guest->is_session &&
-        (setgid(GUEST_USER_ID) < 0 || setuid(GUEST_USER_ID) < 0))
-        return err_sys(err, "become the sandbox's user");
-    if (dup2(jobs->ledger_fd, HELPER_LEDGER_FD) < 0)
+    int r = type == MSG_PUT ? become_owner(guest, folder, err) : 0;
+    if (r < 0)
+        return r;
+    if (dup2(jobs->ledger_fd, HELPER_LEDGER_FD) < 0 || (is_mixed && dup2(own, HELPER_OWN_FD) < 0))
         return err_sys(err, "keep the ledger");
-    closefrom(HELPER_FD_COUNT);
+    closefrom(is_mixed ? HELPER_FD_COUNT : HELPER_OWN_FD);
     if (type == MSG_PUT)
-        return files_unpack(stdin, HELPER_LEDGER_FD, err);
+        return files_unpack(stdin, &place, err);
 
     /* Still root: a file that the task made unreadable is an artifact too. */
     uint64_t max_files = cursor_u64(body);
     uint64_t max_bytes = cursor_u64(body);
-    return files_pack(stdout, HELPER_LEDGER_FD, max_files, max_bytes, err);
+    return files_pack(stdout, &place, max_files, max_bytes, cursor_u32(body) != 0, err);
 }
 
 static int start_file_helper(struct jobs *jobs, uint32_t type, struct cursor *body,
@@ -156,7 +177,7 @@ int jobs_rehearse(const struct jobs *jobs, struct error *err)
         return err_sys(err, "prepare a rehearsal");
     /* A shell and one child: the two address spaces that most tasks need. */
     const char *const argv[] = {"/bin/sh", "-c", "/bin/true; :", NULL};
-    int r = spawn_program(jobs->guest, &(struct spawn){argv, env, stdio, true}, &pid, err);
+    int r = spawn_program(jobs->guest, &(struct spawn){argv, env, stdio, true, NULL}, &pid, err);
     close_fds(ours, LANE_COUNT);
     if (r == 0)
         waitpid(pid, NULL, 0);

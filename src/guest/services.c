@@ -55,7 +55,8 @@ static void start_interpreter(const struct services *services, int link, int nul
     if (env && services->warm->pid)
         warm_run(services->warm, services->guest, argv, env, stdio, &pid, &ignored);
     else if (env)
-        spawn_program(services->guest, &(struct spawn){argv, env, stdio, true}, &pid, &ignored);
+        spawn_program(services->guest, &(struct spawn){argv, env, stdio, true, NULL}, &pid,
+                      &ignored);
 }
 
 static void start(struct services *services, enum service service)

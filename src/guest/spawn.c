@@ -33,9 +33,9 @@ static void merge(const char **env, const char *const *additions)
 const char **spawn_environment(const struct guest *guest, const char *const *overrides)
 {
     const char *const own[] = {
-        ("HOME=" GUEST_HOME),
-        guest->uid == 0 ? "USER=root" : "USER=user",
-        guest->uid == 0 ? "LOGNAME=root" : "LOGNAME=user",
+        guest->identity.home,
+        guest->identity.user,
+        guest->identity.login,
         guest->needs_statx_shim ? "LD_PRELOAD=" GUEST_STATX_SHIM : NULL,
         NULL,
     };
@@ -45,8 +45,8 @@ const char **spawn_environment(const struct guest *guest, const char *const *ove
     const char **env = calloc(most, sizeof(*env));
 
     if (env) {
-        merge(env, guest->template_env);
         merge(env, own);
+        merge(env, guest->template_env);
         merge(env, claimed);
         merge(env, overrides);
     }
@@ -71,7 +71,8 @@ static int prepare_child(const struct guest *guest, const struct spawn *spawn)
     }
     sigemptyset(&none);
     if (signal(SIGPIPE, SIG_DFL) == SIG_ERR || sigprocmask(SIG_SETMASK, &none, NULL) < 0 ||
-        setsid() < 0 || cgroups_count_memory(guest) < 0)
+        setsid() < 0 || cgroups_count_memory(guest) < 0 ||
+        (spawn->folder && *spawn->folder && chdir(spawn->folder) < 0))
         return -1;
     if (spawn->confined && (confine_process(guest, 0) < 0 || confine_self(guest) < 0))
         return -1;

@@ -3,15 +3,16 @@
 
 #include "guest/guest.h"
 
-/* The template's variables, the user's identity and then `overrides`; later ones win. The caller
+/* The user's identity, the template's variables and then `overrides`; later ones win. The caller
  * frees the array, which borrows its strings. NULL when out of memory. */
 const char **spawn_environment(const struct guest *guest, const char *const *overrides);
 
 struct spawn {
     const char *const *argv;
     const char *const *env;
-    const int *stdio; /* three descriptors */
-    bool confined;    /* as the task; otherwise as root, for the warm-up */
+    const int *stdio;   /* three descriptors */
+    bool confined;      /* as the task; otherwise as root, for the warm-up */
+    const char *folder; /* NULL or "" for the task's home */
 };
 
 /* Returns 0 once the program runs, a positive errno if it cannot be run, and a negative one if the

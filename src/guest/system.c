@@ -1,18 +1,32 @@
 #include "guest/system.h"
 
 #include "base/io.h"
+#include "base/walk.h"
 
 #include <inttypes.h>
 #include <linux/random.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <time.h>
 
 /* The scratch file system is assembled on /tmp, which every image has. */
 #define SCRATCH "/tmp"
 #define NEW_ROOT SCRATCH "/root"
 #define CPU_LIST "/sys/devices/system/cpu/online"
+
+static const struct {
+    const char *source;
+    const char *target;
+    mode_t mode;
+} dirs[DIR_COUNT] = {
+    [DIR_HOME] = {SCRATCH "/home", GUEST_HOME, 0755},
+    [DIR_SHM] = {SCRATCH "/shm", "/dev/shm", 01777},
+    [DIR_VAR_TMP] = {SCRATCH "/var-tmp", "/var/tmp", 01777},
+    [DIR_TMP] = {SCRATCH "/tmp", "/tmp",
+                 01777}, /* last, because it may cover the others' sources */
+};
 
 static int mount_as(const char *type, const char *target, unsigned long flags, const char *options,
                     struct error *err)
@@ -40,14 +54,63 @@ static int write_file(const char *path, const char *text, struct error *err)
     return 0;
 }
 
-int system_boot(struct guest *guest, struct error *err)
+/* The template's user, or root. */
+static void set_user(struct guest *guest, bool is_root)
+{
+    bool is_named = guest->names_user && (!is_root || guest->user.uid == 0);
+    const char *name = is_root && !is_named ? "root" : guest->user.name.text;
+
+    guest->uid = is_root && !is_named ? 0 : guest->user.uid;
+    guest->gid = is_root && !is_named ? 0 : guest->user.gid;
+    guest->group_count = is_named ? user_groups(&guest->user, guest->groups) : 0;
+    snprintf(guest->identity.home, sizeof(guest->identity.home), "HOME=%s",
+             is_named ? guest->user.home : GUEST_HOME);
+    snprintf(guest->identity.user, sizeof(guest->identity.user), "USER=%s", name);
+    snprintf(guest->identity.login, sizeof(guest->identity.login), "LOGNAME=%s", name);
+}
+
+static int find_user(struct guest *guest, const char *name, struct error *err)
+{
+    guest->names_user = *name != '\0';
+    int r = user_find(*name ? name : "user", &guest->user, err);
+    if (r < 0 && *name)
+        return err_wrap(err, r, "the template's USER");
+    if (r < 0)
+        guest->user = (struct user){{"user"}, GUEST_USER_ID, GUEST_USER_ID, GUEST_HOME};
+    /* An account with no home, as most bare numbers are, gets the one that it can write to. */
+    if (str_equal(guest->user.home, "/") || access(guest->user.home, F_OK) < 0)
+        path_format(guest->user.home, GUEST_HOME);
+    set_user(guest, true);
+    return 0;
+}
+
+static int refuse_entry(void *context, const struct walk_entry *entry, struct error *err)
+{
+    (void)context, (void)entry, (void)err;
+    return -ENOTEMPTY;
+}
+
+/* Before anything covers them. */
+static void open_seeds(struct guest *guest, struct error *err)
+{
+    for (enum writable_dir i = 0; i < DIR_COUNT; i++) {
+        guest->seed_fds[i] = i == DIR_SHM ? -1 : open_dir_at(AT_FDCWD, dirs[i].target);
+        if (guest->seed_fds[i] >= 0 && walk_dir(guest->seed_fds[i], refuse_entry, NULL, err) == 0)
+            close_fd(&guest->seed_fds[i]);
+    }
+}
+
+int system_boot(struct guest *guest, const char *user, struct error *err)
 {
     /* Each is covered with a file of our own, which stays writable when the system is not. */
     static const char *const own_files[] = {"/etc/hostname", "/etc/hosts", "/etc/machine-id",
                                             CPU_LIST};
     char stand_in[PATH_MAX];
 
-    int r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
+    open_seeds(guest, err);
+    guest->tools_fd = open_dir_at(AT_FDCWD, GUEST_TOOLS);
+    int r = find_user(guest, user, err)
+                ?: mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(own_files); i++) {
         path_format(stand_in, SCRATCH "/.%s", strrchr(own_files[i], '/') + 1);
         r = write_file(stand_in, "", err);
@@ -117,22 +180,44 @@ int system_wake(const struct guest *guest, const char *seed, bool renames, struc
     return write_identity(guest, err);
 }
 
-static int mount_scratch(struct guest *guest, struct error *err)
+static int size_scratch(const struct guest *guest, const char *path, unsigned long flags,
+                        struct error *err)
 {
     /* What the agent itself creates there, most of it for a writable system. */
     const uint64_t own_inodes = 32;
     char options[128];
 
+    flags |= MS_NOSUID | MS_NODEV;
     int plain =
         snprintf(options, sizeof(options), "mode=755,size=%" PRIu64, guest->limits.disk_bytes);
     snprintf(options + plain, sizeof(options) - (size_t)plain, ",nr_inodes=%" PRIu64,
              guest->limits.inodes + own_inodes);
-    int r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, options, err);
+    int r = mount_as("tmpfs", path, flags, options, err);
     if (r == -EINVAL && guest->kernel == KERNEL_GVISOR) {
         /* Old gVisor cannot count inodes. They sit in its own memory, under the memory limit. */
         options[plain] = '\0';
-        r = mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, options, err);
+        r = mount_as("tmpfs", path, flags, options, err);
     }
+    return r;
+}
+
+/* gVisor accepts a new size and ignores it, so only the result counts. */
+static int resize_scratch(const struct guest *guest, struct error *err)
+{
+    struct statfs found = {0};
+
+    if (fchdir(guest->scratch_fd) == 0 && size_scratch(guest, ".", MS_REMOUNT, err) == 0 &&
+        fstatfs(guest->scratch_fd, &found) == 0 &&
+        found.f_blocks == howmany(guest->limits.disk_bytes, (uint64_t)found.f_bsize))
+        return 0;
+    return err_set(
+        err, -ENOTSUP,
+        "this template's warm-up command has already used the default disk, which cannot be given that size here; leave out --disk");
+}
+
+static int mount_scratch(struct guest *guest, struct error *err)
+{
+    int r = size_scratch(guest, SCRATCH, 0, err);
     if (r < 0)
         return r;
     close_fd(&guest->scratch_fd);
@@ -171,6 +256,11 @@ static int copy_devices(struct error *err)
     return bind_at("/dev/pts", NEW_ROOT, "/dev/pts", 0, err);
 }
 
+static const char *overlay_options(const struct guest *guest)
+{
+    return guest->kernel == KERNEL_HOST ? ",userxattr" : "";
+}
+
 static int assemble_writable_root(const struct guest *guest, struct error *err)
 {
     /* Linux needs MS_REC to carry the masks over /proc along. gVisor has none to carry, and its
@@ -182,7 +272,7 @@ static int assemble_writable_root(const struct guest *guest, struct error *err)
         mkdir(NEW_ROOT, 0755) < 0)
         return err_sys(err, "prepare the writable layer");
     snprintf(options, sizeof(options), "lowerdir=/,upperdir=%s/upper,workdir=%s/work%s", SCRATCH,
-             SCRATCH, guest->kernel == KERNEL_HOST ? ",userxattr" : "");
+             SCRATCH, overlay_options(guest));
 
     int r = mount_as("overlay", NEW_ROOT, 0, options, err);
     if (r == 0)
@@ -194,24 +284,28 @@ static int assemble_writable_root(const struct guest *guest, struct error *err)
     return r < 0 ? r : copy_devices(err);
 }
 
+static int mount_over_seed(const struct guest *guest, enum writable_dir dir, const char *root,
+                           struct error *err)
+{
+    char work[PATH_MAX], target[PATH_MAX], options[PATH_MAX];
+
+    path_format(work, "%s-work", dirs[dir].source);
+    path_format(target, "%s%s", root, dirs[dir].target);
+    path_format(options, "lowerdir=/proc/self/fd/%d,upperdir=%s,workdir=%s%s", guest->seed_fds[dir],
+                dirs[dir].source, work, overlay_options(guest));
+    if (mkdir(work, 0700) < 0)
+        return err_sys(err, "create %s", dirs[dir].target);
+    return mount_as("overlay", target, MS_NOSUID | MS_NODEV, options, err);
+}
+
 static int mount_writable_dirs(const struct guest *guest, const char *root, struct error *err)
 {
-    static const struct {
-        const char *source;
-        const char *target;
-        mode_t mode;
-    } dirs[] = {
-        {SCRATCH "/home", GUEST_HOME, 0755},
-        {SCRATCH "/shm", "/dev/shm", 01777},
-        {SCRATCH "/var-tmp", "/var/tmp", 01777},
-        {SCRATCH "/tmp", "/tmp", 01777}, /* last, because it may cover the others' sources */
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(dirs); i++) {
+    for (enum writable_dir i = 0; i < DIR_COUNT; i++) {
         if (mkdir(dirs[i].source, dirs[i].mode) < 0 ||
-            (!(dirs[i].mode & S_ISVTX) && chown(dirs[i].source, guest->uid, guest->uid) < 0))
+            (i == DIR_HOME && chown(dirs[i].source, guest->uid, guest->gid) < 0))
             return err_sys(err, "create %s", dirs[i].target);
-        int r = bind_at(dirs[i].source, root, dirs[i].target, 0, err);
+        int r = guest->seed_fds[i] < 0 ? bind_at(dirs[i].source, root, dirs[i].target, 0, err)
+                                       : mount_over_seed(guest, i, root, err);
         if (r < 0)
             return r;
     }
@@ -233,28 +327,32 @@ int system_show_cpus(const struct guest *guest, struct error *err)
 
 int system_provide(struct guest *guest, const struct guest_limits *limits, struct error *err)
 {
-    bool writable = limits->writable;
-    const char *root = writable ? NEW_ROOT : "";
-    bool provided = !writable && limits->disk_bytes == guest->limits.disk_bytes &&
-                    limits->inodes == guest->limits.inodes;
+    bool overlay = limits->writable || guest->needs_overlay;
+    bool fits =
+        limits->disk_bytes == guest->limits.disk_bytes && limits->inodes == guest->limits.inodes;
 
     guest->limits = *limits;
-    if (provided)
+    set_user(guest, limits->writable);
+    if (fits && overlay == guest->has_overlay)
         return 0;
-    guest->uid = writable ? 0 : GUEST_USER_ID;
-    guest->root = writable ? NEW_ROOT : "/";
+    if (guest->has_overlay)
+        return resize_scratch(guest, err)
+                   ?: chdir(GUEST_HOME) < 0 ? err_sys(err, "enter " GUEST_HOME)
+                                            : 0;
+    guest->has_overlay = overlay;
+    guest->root = overlay ? NEW_ROOT : "/";
 
     mode_t usual_mask = umask(0);
     int r = mount_scratch(guest, err);
-    if (r == 0 && writable)
+    if (r == 0 && overlay)
         r = assemble_writable_root(guest, err);
     if (r == 0)
-        r = mount_writable_dirs(guest, root, err);
+        r = mount_writable_dirs(guest, overlay ? NEW_ROOT : "", err);
     umask(usual_mask);
     if (r < 0)
         return r;
 
-    if ((writable && chroot(NEW_ROOT) < 0) || chdir(GUEST_HOME) < 0)
+    if ((overlay && chroot(NEW_ROOT) < 0) || chdir(GUEST_HOME) < 0)
         return err_sys(err, "enter " GUEST_HOME);
-    return writable ? write_identity(guest, err) : 0;
+    return overlay ? write_identity(guest, err) : 0;
 }

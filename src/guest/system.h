@@ -3,8 +3,9 @@
 
 #include "guest/guest.h"
 
-/* Before the warm-up: a small /tmp, and stand-ins for the files that differ between clones. */
-int system_boot(struct guest *guest, struct error *err);
+/* Before the warm-up: a small /tmp, and stand-ins for the files that differ between clones.
+ * `user` is the template's, or "". */
+int system_boot(struct guest *guest, const char *user, struct error *err);
 
 /* After each boot or restore: this clone's randomness, and if it `renames`, its host name and
  * machine id. */
@@ -13,8 +14,8 @@ int system_wake(const struct guest *guest, const char *seed, bool renames, struc
 /* Only a virtual machine's clock stands still in a snapshot. */
 int system_set_date(const struct guest *guest, uint64_t date_us, struct error *err);
 
-/* Mounts the bounded scratch space, and moves the agent to the task's root and home. Until a
- * writable system has been asked for, it can be called again: what no longer fits is covered. */
+/* Mounts the bounded scratch space, and moves the agent to the task's root and home. It can be
+ * called again: what no longer fits is covered, or once the root is an overlay, resized. */
 int system_provide(struct guest *guest, const struct guest_limits *limits, struct error *err);
 
 /* Lists the task's CPUs where os.cpu_count() and its like look, which ignore the affinity mask. */

@@ -67,6 +67,10 @@ int warm_run(struct warm *warm, const struct guest *guest, const char *const *ar
     int fds[] = {stdio[0], stdio[1], stdio[2], guest->landlock_fd};
 
     buffer_put_u32(&request, guest->uid);
+    buffer_put_u32(&request, guest->gid);
+    buffer_put_u32(&request, (uint32_t)guest->group_count);
+    for (size_t i = 0; i < guest->group_count; i++)
+        buffer_put_u32(&request, guest->groups[i]);
     buffer_put_str(&request, guest->root);
     buffer_put_str(&request, GUEST_HOME);
     buffer_put_list(&request, argv);

@@ -41,6 +41,8 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 class Request(NamedTuple):
     uid: int
+    gid: int
+    groups: list[int]
     root: str
     home: str
     argv: list[str]  # the interpreter, the script, then the script's arguments
@@ -61,8 +63,10 @@ def decode(data: bytes, fds: list[int]) -> Request:
     def texts() -> list[str]:
         return [text() for _ in range(number())]
 
-    _packet_type, uid, root, home, argv, env = number(), number(), text(), text(), texts(), texts()
-    return Request(uid, root, home, argv, dict(entry.split("=", 1) for entry in env), fds)
+    _packet_type, uid, gid = number(), number(), number()
+    groups = [number() for _ in range(number())]
+    root, home, argv, env = text(), text(), texts(), dict(entry.split("=", 1) for entry in texts())
+    return Request(uid, gid, groups, root, home, argv, env, fds)
 
 
 def keep_freed_memory() -> None:
@@ -97,8 +101,8 @@ def confine(request: Request) -> None:
     for ruleset in request.fds[3:]:
         if libc.syscall(SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0) != 0:
             raise OSError(ctypes.get_errno(), "Landlock refused the ruleset")
-    os.setgroups([])
-    os.setresgid(request.uid, request.uid, request.uid)
+    os.setgroups(request.groups)
+    os.setresgid(request.gid, request.gid, request.gid)
     os.setresuid(request.uid, request.uid, request.uid)
     # A change of user hides /proc/self from the process until its next exec.
     pr_set_dumpable = 4

@@ -1,5 +1,6 @@
 #include "http/link.h"
 
+#include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
 #include "base/json.h"
@@ -27,9 +28,12 @@ void http_link_done(struct http_link *link)
 static int await(const struct http_link *link, short events)
 {
     struct pollfd fds[] = {{link->fd, events, 0}, {link->watched_fd, POLLRDHUP, 0}};
+    int left_ms = poll_timeout(link->deadline_ms ?: NO_DEADLINE);
+    /* -1, which is for ever, is the largest of these. */
+    int timeout_ms = (int)MIN((unsigned)left_ms, (unsigned)link->timeout_ms);
 
     /* Old gVisor has no POLLRDHUP, but nothing in a guest is watched. */
-    if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), link->timeout_ms)) <= 0)
+    if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), timeout_ms)) <= 0)
         return -ETIMEDOUT;
     return fds[0].revents ? 0 : -ECANCELED;
 }
@@ -43,6 +47,8 @@ static int next_event(struct http_link *link)
         if (event != HTTP_MORE)
             return event == HTTP_MALFORMED ? -EBADMSG : (int)event;
 
+        if (link->deadline_ms && clock_ms() >= link->deadline_ms)
+            return -ETIMEDOUT;
         link->in.len = link->used = 0;
         uint8_t *room = buffer_reserve(&link->in, READ_BYTES);
         ssize_t n = room ? read(link->fd, room, READ_BYTES) : 0;

@@ -11,8 +11,9 @@
 
 struct http_link {
     int fd;
-    int watched_fd; /* or -1 */
-    int timeout_ms; /* of each wait, or -1 */
+    int watched_fd;       /* or -1 */
+    int timeout_ms;       /* of each wait, or -1 */
+    uint64_t deadline_ms; /* for all reading and waiting, or 0 */
     struct http_reader reader;
     struct buffer in;
     size_t used;       /* of `in` */

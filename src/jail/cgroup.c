@@ -35,7 +35,9 @@ static int create_locked(int parent_fd, const char *name, struct error *err)
     /* A sweep may take the new folder for an abandoned one before we have locked it. */
     for (int attempt = 0; attempt < 8; attempt++) {
         if (mkdirat(parent_fd, name, 0755) < 0)
-            return err_sys(err, "create a cgroup (this needs root and a writable /sys/fs/cgroup)");
+            return err_sys(
+                err,
+                "create a cgroup (this needs root, or cgroup v2 and a login session of systemd's)");
         AUTO_CLOSE int fd = open_dir_at(parent_fd, name);
         if (fd >= 0 && flock(fd, LOCK_EX) == 0 && faccessat(parent_fd, name, F_OK, 0) == 0)
             return take_fd(&fd);
@@ -127,7 +129,10 @@ static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
         errno = EBUSY;
         return killed ? -1 : 0;
     }
-    if (write_text_at(fd, "memory.limit_in_bytes", "%" PRIu64, bytes) < 0)
+    /* An earlier limit on memory and swap together would stand in the way of a higher one. */
+    if (write_text_at(fd, "memory.limit_in_bytes", "%" PRIu64, bytes) < 0 &&
+        (errno != EINVAL || write_text_at(fd, "memory.memsw.limit_in_bytes", "-1") < 0 ||
+         write_text_at(fd, "memory.limit_in_bytes", "%" PRIu64, bytes) < 0))
         return -1;
     if (write_text_at(fd, "memory.memsw.limit_in_bytes", "%" PRIu64, bytes) == 0)
         return 0;

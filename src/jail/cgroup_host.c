@@ -6,6 +6,10 @@
 #include <sys/xattr.h>
 
 #define OWN_LEAF "cloche.host"
+#define USER_FIX                                                                                \
+    "; for an ordinary user, run: sudo mkdir -p /etc/systemd/system/user@.service.d && printf " \
+    "'[Service]\\nDelegate=cpu memory pids\\n' | sudo tee "                                     \
+    "/etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload, and log in again"
 
 static const char *const controller_names[CGROUP_CONTROLLERS] = {"memory", "cpu", "pids"};
 
@@ -112,7 +116,9 @@ static bool is_undelegated_unit(int dir_fd, const char *path)
 {
     const char *suffix = strrchr(path, '.');
 
-    return suffix && (str_equal(suffix, ".service") || str_equal(suffix, ".scope")) &&
+    /* Nomad names its own cgroups as systemd would. */
+    return suffix && !str_starts(path, "/nomad.slice/") &&
+           (str_equal(suffix, ".service") || str_equal(suffix, ".scope")) &&
            fgetxattr(dir_fd, "trusted.delegate", NULL, 0) < 0 &&
            fgetxattr(dir_fd, "user.delegate", NULL, 0) < 0;
 }
@@ -125,15 +131,15 @@ static int enable_controllers(int dir_fd, const char *path, struct error *err)
     if (is_undelegated_unit(dir_fd, path))
         return err_set(err, -EBUSY,
                        "systemd has not delegated this cgroup; start cloche in a unit with "
-                       "Delegate=yes");
+                       "Delegate=yes, or in a login session, where it gets one by itself");
     if (!missing_controller(dir_fd, "cgroup.subtree_control"))
         return 0;
     const char *missing = missing_controller(dir_fd, "cgroup.controllers");
     if (missing)
         return err_set(err, -EBUSY,
                        "this cgroup has not been given the %s controller; start cloche in one that "
-                       "has, such as a systemd unit with Delegate=yes",
-                       missing);
+                       "has, such as a systemd unit with Delegate=yes%s",
+                       missing, strstr(path, "/user@") ? USER_FIX : "");
 
     /* The root of the hierarchy, which has no type, is exempt from the rule. */
     if (faccessat(dir_fd, "cgroup.type", F_OK, 0) == 0) {

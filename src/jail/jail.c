@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/process.h"
+#include "jail/rootless.h"
 
 #include <assert.h>
 #include <grp.h>
@@ -281,11 +282,9 @@ void jail_destroy(struct jail *jail)
     close_fd(&jail->pidfd);
 }
 
-int jail_probe(struct error *err)
+int jail_prepare(struct error *err)
 {
-    if (geteuid() != 0)
-        return err_set(err, -EPERM, "sandboxes need root for their ids and cgroups; use sudo");
     if (syscall(SYS_mount_setattr, -1, "", 0, NULL, 0) < 0 && errno == ENOSYS)
         return err_set(err, -ENOSYS, "this kernel is too old; sandboxes need Linux 5.15 or later");
-    return 0;
+    return rootless_enter(err);
 }

@@ -15,6 +15,7 @@
  * hands out. Templates are stored with these owners. */
 #define JAIL_FIRST_ID 0x70000000U
 #define JAIL_ID_COUNT 65536U
+#define JAIL_USER_ID 1000U /* a guest's usual user */
 
 #define JAIL_ALL_CAPABILITIES UINT64_MAX
 #define JAIL_MAX_MORE_FDS 8
@@ -68,5 +69,6 @@ bool jail_wait(const struct jail *jail, int timeout_ms);
 /* Kills the jail and waits until the last of its processes has gone. */
 void jail_destroy(struct jail *jail);
 
-/* Checks what can be checked without starting one. */
-int jail_probe(struct error *err);
+/* Checks what can be checked without starting one. For an ordinary user, also enters the namespace
+ * of jail/rootless.h, so the first caller must have one thread. */
+int jail_prepare(struct error *err);

@@ -3,10 +3,13 @@
 #include "jail/mounts.h"
 
 #include "base/io.h"
+#include "jail/jail.h"
+#include "jail/userns.h"
 
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 /* Where the new root waits for pivot_root(). The folder must exist and not be needed meanwhile. */
@@ -129,6 +132,25 @@ static int mask_proc(int proc_fd)
     return attach(settings, proc_fd, "sys");
 }
 
+/* Without this, as on NFS or for an ordinary user, a guest can read only what everybody can. */
+static void try_to_give_to_user(int mount_fd)
+{
+    char uid_map[64], gid_map[64];
+    struct utsname kernel;
+    struct error ignored;
+    struct stat info;
+
+    /* Before 5.19 no overlay can lie on such a mount. */
+    if (fstat(mount_fd, &info) < 0 || uname(&kernel) < 0 || strverscmp(kernel.release, "5.19") < 0)
+        return;
+    snprintf(uid_map, sizeof(uid_map), "%u %u 1", info.st_uid, JAIL_FIRST_ID + JAIL_USER_ID);
+    snprintf(gid_map, sizeof(gid_map), "%u %u 1", info.st_gid, JAIL_FIRST_ID + JAIL_USER_ID);
+    AUTO_CLOSE int userns = userns_create(uid_map, gid_map, false, &ignored);
+    struct mount_attr attributes = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)userns};
+    if (userns >= 0)
+        mount_setattr(mount_fd, "", AT_EMPTY_PATH, &attributes, sizeof(attributes));
+}
+
 int mounts_prepare(struct mount_plan *plan, const struct jail_mount *mounts, size_t count,
                    struct error *err)
 {
@@ -139,13 +161,15 @@ int mounts_prepare(struct mount_plan *plan, const struct jail_mount *mounts, siz
     for (size_t i = 0; i < count; i++) {
         enum jail_mount_kind kind = mounts[i].kind;
         plan->fds[plan->count++] = -1;
-        if (kind != JAIL_BIND && kind != JAIL_BIND_WRITE)
+        if (kind != JAIL_BIND && kind != JAIL_BIND_OWNED && kind != JAIL_BIND_WRITE)
             continue;
         plan->fds[i] =
             copy_mount(AT_FDCWD, mounts[i].source,
-                       INERT | (kind == JAIL_BIND ? MOUNT_ATTR_RDONLY : MOUNT_ATTR_NOEXEC));
+                       INERT | (kind == JAIL_BIND_WRITE ? MOUNT_ATTR_NOEXEC : MOUNT_ATTR_RDONLY));
         if (plan->fds[i] < 0)
             return err_sys(err, "bind %s", mounts[i].source);
+        if (kind == JAIL_BIND_OWNED)
+            try_to_give_to_user(plan->fds[i]);
     }
     return 0;
 }

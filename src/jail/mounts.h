@@ -3,10 +3,12 @@
 
 #include "base/error.h"
 
-#define JAIL_MAX_MOUNTS 16
+#define JAIL_MAX_MOUNTS 32
 
 enum jail_mount_kind {
     JAIL_BIND,        /* read-only; `source` is a path of the host */
+    JAIL_BIND_OWNED,  /* the same, and its owner's files are the guest user's, if the host can do
+                         that */
     JAIL_BIND_WRITE,  /* writable, with nothing executable */
     JAIL_EMPTY,       /* a folder for later entries to fill, read-only from then on */
     JAIL_SCRATCH,     /* a small writable folder */

@@ -129,34 +129,26 @@ static void kill_command(const struct use *use, const char *tag)
     guest_await_answer(&link, &ignored);
 }
 
+static void add_output(void *reply, const void *data, size_t len)
+{
+    reply_add(reply, data, len);
+}
+
 static int follow(struct use *use, struct http_link *link, struct error *err)
 {
-    AUTO_BUFFER struct buffer pending = {0};
+    json_auto_t *end = NULL;
 
-    for (uint8_t flags = 0;;) {
-        json_auto_t *message = NULL;
-        if (frame_read(link, &pending, &flags, &message) <= 0)
-            return broken_off(err);
-        if (flags)
-            return err_set(err, -EIO, "the sandbox says: %s",
-                           json_get_text(json_object_get(message, "error"), "message", ""));
-        const json_t *event = json_object_get(message, "event"),
-                     *end = json_object_get(event, "end"), *data = json_object_get(event, "data");
-        const char *text = json_get_text(data, "stdout", json_get_text(data, "stderr", ""));
-        AUTO_BUFFER struct buffer bytes = {0};
-        if (*text && base64_take(&bytes, text, strlen(text)))
-            reply_add(&use->reply, bytes.data, bytes.len);
-        if (!end)
-            continue;
-        use->reply.is_error = json_get_int(end, "exitCode") != 0;
-        if (use->reply.is_error)
-            buffer_printf(&use->reply.notes, "[The command ended with %.60s.]\n",
-                          json_get_text(end, "status", "an error"));
-        return use_log(use, "result",
-                       json_pack("{s:I, s:s}", "exit_code", json_get_int(end, "exitCode"),
-                                 "ended_by", json_get_int(end, "signal") ? "signal" : "exit"),
-                       err);
-    }
+    int r = guest_follow(link, add_output, &use->reply, &end, err);
+    if (r < 0)
+        return r;
+    use->reply.is_error = json_get_int(end, "exitCode") != 0;
+    if (use->reply.is_error)
+        buffer_printf(&use->reply.notes, "[The command ended with %.60s.]\n",
+                      json_get_text(end, "status", "an error"));
+    return use_log(use, "result",
+                   json_pack("{s:I, s:s}", "exit_code", json_get_int(end, "exitCode"), "ended_by",
+                             json_get_int(end, "signal") ? "signal" : "exit"),
+                   err);
 }
 
 int running_command(struct use *use, struct error *err)

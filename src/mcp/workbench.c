@@ -53,15 +53,6 @@ void workbench_done(struct workbench *bench)
         discard(bench, &bench->snapshots[--bench->snapshot_count]);
 }
 
-static int draw_name(char name[SESSION_NAME_DIGITS + 1], struct error *err)
-{
-    char *rest = stpcpy(name, SESSION_TIED);
-
-    return random_hex(rest, SESSION_NAME_DIGITS + 1 - strlen(SESSION_TIED)) < 0
-               ? err_sys(err, "draw a name")
-               : 0;
-}
-
 static int log_change(const struct workbench *bench, const char *change, const char *snapshot,
                       struct error *err)
 {
@@ -85,7 +76,7 @@ static int start(struct workbench *bench, const struct keepsake *snapshot, struc
         spec.saved = snapshot->memory ? snapshot->folder : NULL;
         spec.kit = snapshot->memory ? snapshot->kit.text : NULL;
     }
-    int r = draw_name(session, err) ?: sandbox_open(&sandbox, bench->home, &spec, err);
+    int r = session_draw_tied_name(session, err) ?: sandbox_open(&sandbox, bench->home, &spec, err);
     if (r == 0 && !bench->was_admitted)
         r = budget_admit_sandbox(task->mandate, spec.labels, trail_sandbox(&spec, &sandbox), err);
     bench->was_admitted |= r == 0;
@@ -148,12 +139,12 @@ void workbench_tell_denials(struct workbench *bench, struct buffer *text)
     bench->denials_told = denials.count;
 }
 
-int workbench_collect(struct workbench *bench, struct artifacts *artifacts, struct error *err)
+int workbench_collect(struct workbench *bench, struct task_report *report, struct error *err)
 {
     const struct task *task = bench->task;
     struct error ignored;
 
-    if (task->out_fd < 0 || !*bench->session)
+    if ((task->out_fd < 0 && task->patch_fd < 0) || !*bench->session)
         return 0;
     /* Its processes may still be running, and must not fetch what the artifacts' labels would miss.
      */
@@ -162,8 +153,7 @@ int workbench_collect(struct workbench *bench, struct artifacts *artifacts, stru
     buffer_put_u32(&closed, true);
     session_ask(bench->home, bench->session, SESSION_POLICY, &closed, NULL, &ignored);
     return session_label(bench->home, bench->session, 0, &bench->sandbox.labels, err)
-               ?: transfer_artifacts(&bench->sandbox, &task->sandbox.limits, task->max_artifacts,
-                                     task->out_fd, artifacts, task->sandbox.journal, err);
+               ?: task_collect(task, &bench->sandbox, report, err);
 }
 
 static struct keepsake *find(struct workbench *bench, const char *name)
@@ -208,7 +198,7 @@ int workbench_snapshot(struct workbench *bench, const char *name, const struct k
             "there are %d snapshots already; give the name of one to replace, such as '%s'",
             SNAPSHOTS_MAX, bench->snapshots[0].name);
     snprintf(new.name, sizeof(new.name), "%s", name);
-    int r = draw_name(new.folder, err) ?: save(bench, &new, err);
+    int r = session_draw_tied_name(new.folder, err) ?: save(bench, &new, err);
     if (r == -ENOTSUP && new.memory) { /* an old gVisor */
         discard(bench, &new);
         new.memory = false;

@@ -36,7 +36,7 @@ bool workbench_is_lost(struct workbench *bench);
 /* Appends a line for each new denial. */
 void workbench_tell_denials(struct workbench *bench, struct buffer *text);
 /* Returns the artifacts, if there is a folder for them. */
-int workbench_collect(struct workbench *bench, struct artifacts *artifacts, struct error *err);
+int workbench_collect(struct workbench *bench, struct task_report *report, struct error *err);
 
 /* Replaces one of the same name. */
 int workbench_snapshot(struct workbench *bench, const char *name, const struct keepsake **ret,

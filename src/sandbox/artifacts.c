@@ -21,6 +21,7 @@ struct receiver {
     struct tree_reader reader;
     int out_fd;
     unsigned labels;
+    bool with_removals;
     uint64_t bytes_left;
     uint64_t folders_left;
 };
@@ -141,7 +142,11 @@ static int store_file(struct receiver *receiver, struct artifact *artifact, stru
 static int take_record(struct receiver *receiver, const struct tree_record *record,
                        struct artifact *artifact, struct error *err)
 {
-    if (record->kind == TREE_DIR || record->kind == TREE_LINK)
+    if (record->kind == TREE_REMOVED && receiver->with_removals) {
+        artifact->withheld = holdback_prefix(record->path) > 0 ? &notices[TREE_HELD_BACK] : NULL;
+        return 0;
+    }
+    if (record->kind == TREE_DIR || record->kind == TREE_LINK || record->kind == TREE_REMOVED)
         return err_set(err, -EPROTO, "the guest sent a folder or a link");
     if (record->kind != TREE_FILE) {
         artifact->withheld = &notices[record->kind];
@@ -151,6 +156,7 @@ static int take_record(struct receiver *receiver, const struct tree_record *reco
     if (record->length > receiver->bytes_left)
         return err_set(err, -EPROTO, "the guest sent more bytes than it may");
     receiver->bytes_left -= record->length;
+    artifact->is_executable = record->mode & S_IXUSR;
 
     if (holdback_prefix(record->path) > 0) {
         artifact->withheld = &notices[TREE_HELD_BACK];
@@ -179,6 +185,7 @@ int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,
         .reader.stream = stream,
         .out_fd = out_fd,
         .labels = limits->labels,
+        .with_removals = limits->with_removals,
         .bytes_left = limits->bytes,
         .folders_left = limits->files,
     };

@@ -17,7 +17,8 @@ struct artifact {
         const char *reason;
         const char *explanation;
     } * withheld;
-    uint64_t count; /* how many entries this one stands for */
+    uint64_t count;     /* how many entries this one stands for */
+    bool is_executable; /* in the guest */
 };
 
 struct artifacts {
@@ -30,6 +31,7 @@ struct artifact_limits {
     uint64_t files; /* bounds the notices and the new folders too */
     uint64_t bytes;
     unsigned labels; /* each file is marked with these */
+    bool with_removals;
 };
 
 void artifacts_done(struct artifacts *artifacts);

@@ -27,6 +27,8 @@ int try_tier(const struct home *home, const struct tier *tier, const char *templ
                                          .env = (const char *[]){NULL}};
     task.on_output = ignore_output;
     int r = task_run(&task, home, &sandbox, &report, err);
+    if (r == 0 && report.result.outcome == OUTCOME_NOT_STARTED && report.result.value == ENOENT)
+        return 0; /* an image need not have it, and the guest has answered */
     if (r == 0 && (report.result.outcome != OUTCOME_EXITED || report.result.value != 0))
         return err_set(err, -EIO,
                        "'true' failed in the sandbox; run 'cloche template build --force'");

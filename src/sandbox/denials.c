@@ -1,5 +1,7 @@
 #include "sandbox/denials.h"
 
+#include "base/text.h"
+
 #include <ctype.h>
 
 void denials_done(struct denials *denials)
@@ -69,4 +71,12 @@ json_t *denials_to_json(const struct denials *denials)
             return NULL;
     }
     return json_incref(list);
+}
+
+void denials_say(const struct denial *denial)
+{
+    const struct decision *decision = &denial->decision;
+
+    say("denied %s: %s%s%s", denial->target.text, decision->reason,
+        *decision->flag ? "; to allow it: " : "", decision->flag);
 }

@@ -24,5 +24,7 @@ void denials_put(struct buffer *buf, const struct denials *denials);
 /* Adds to the list. */
 void denials_take(struct cursor *cur, struct denials *denials);
 
+/* As a line for a person. */
+void denials_say(const struct denial *denial);
 /* An array of {target, reason, flag}, or NULL. */
 json_t *denials_to_json(const struct denials *denials);

@@ -160,12 +160,12 @@ int inputs_label(struct inputs *inputs, const char *path, bool private, struct e
     return 0;
 }
 
-static bool is_within(const char *path, const char *top)
+static bool are_related(const char *a, const char *b)
 {
-    return str_starts(path, top) && (strchr("/", path[strlen(top)]) || str_equal(top, "/"));
+    return path_is_within(a, b) || path_is_within(b, a);
 }
 
-int inputs_add_labelled(struct inputs *inputs, struct error *err)
+int inputs_add_labelled(struct inputs *inputs, const struct sandbox_spec *spec, struct error *err)
 {
     int r = 0;
 
@@ -173,8 +173,9 @@ int inputs_add_labelled(struct inputs *inputs, struct error *err)
         const char *source = inputs->labels[i].source;
         bool related = str_equal(source, "-");
         for (size_t j = 0; j < inputs->count; j++)
-            related |= is_within(source, inputs->items[j].source) ||
-                       is_within(inputs->items[j].source, source);
+            related |= are_related(source, inputs->items[j].source);
+        for (size_t j = 0; j < spec->folder_count; j++)
+            related |= are_related(source, spec->folders[j].host);
         r = related ? 0 : inputs_add(inputs, source, err);
     }
     return r;
@@ -188,7 +189,7 @@ unsigned inputs_labels_of(const struct inputs *inputs, const char *source)
         source = "-";
     for (size_t i = 0; i < inputs->label_count; i++) {
         const struct input_label *label = &inputs->labels[i];
-        if (is_within(source, label->source))
+        if (path_is_within(source, label->source))
             labels = label->private ? labels | LABEL_PRIVATE : labels & ~(unsigned)LABEL_UNTRUSTED;
     }
     return labels;

@@ -1,7 +1,7 @@
 /* The host's files that a task starts with. They are checked before a sandbox is spent on them. */
 #pragma once
 
-#include "audit/journal.h"
+#include "sandbox/spec.h"
 
 #include <limits.h>
 
@@ -28,7 +28,8 @@ struct inputs {
     struct input_label *labels;
     size_t label_count;
     bool script_is_stdin;
-    int script_fd; /* holds a script that came through a pipe, or -1 */
+    int script_fd;   /* holds a script that came through a pipe, or -1 */
+    uint32_t folder; /* 0 for the guest's home; else the number, and 1, of a mount that is copied */
 };
 
 #define INPUTS_NONE     \
@@ -52,8 +53,8 @@ int inputs_add_as(struct inputs *inputs, const char *path, const char *name, str
 
 /* Says that what is at `path` is private, or else that it is trusted. */
 int inputs_label(struct inputs *inputs, const char *path, bool private, struct error *err);
-/* After all else: adds each labelled path that is neither in an input nor above one. */
-int inputs_add_labelled(struct inputs *inputs, struct error *err);
+/* After all else: adds each labelled path that is neither in nor above an input or a mount. */
+int inputs_add_labelled(struct inputs *inputs, const struct sandbox_spec *spec, struct error *err);
 /* What has been said of this source. Its file's own mark may add to that. */
 unsigned inputs_labels_of(const struct inputs *inputs, const char *source);
 

@@ -28,34 +28,35 @@ struct keeper {
     struct session session;
     struct journal journal;
     struct digest_hex kit;
-    char *ceiling;
+    struct packet first_packet; /* the order and the ceiling point into it */
+    const char *ceiling;
     bool claimed;
 };
 
 static int take_order(struct keeper *keeper, struct error *err)
 {
     struct order *order = &keeper->order;
-    AUTO_PACKET struct packet packet = {0};
+    struct cursor *body = &keeper->first_packet.body;
     AUTO_HOME struct home home = {.fd = -1};
     struct sandbox_spec spec;
 
-    int r = control_expect(CONTROL_FD, CONTROL_START, &packet, err);
+    int r = control_expect(CONTROL_FD, CONTROL_START, &keeper->first_packet, err);
     if (r < 0)
         return r;
-    uint32_t version = cursor_u32(&packet.body);
-    order->background = cursor_u32(&packet.body) != 0;
+    uint32_t version = cursor_u32(body);
+    order->background = cursor_u32(body) != 0;
     if (version != CONTROL_VERSION)
         return err_set(err, -EPROTO, "cloche has been upgraded; restart 'cloche serve'");
-    keeper->ceiling = strdup(cursor_str(&packet.body));
-    if (!keeper->ceiling)
-        return err_set(err, -ENOMEM, "out of memory");
+    keeper->ceiling = cursor_str(body);
 
-    r = sandbox_spec_take(&packet.body, &spec, err);
+    r = sandbox_spec_take(body, &spec, err);
     if (r < 0)
         return r;
     order->tier = spec.tier;
     order->shape = limits_shape(&spec.limits, spec.tier);
     order->cold = spec.cold;
+    order->folder_count = spec.folder_count;
+    memcpy(order->folders, spec.folders, sizeof(spec.folders));
 
     r = home_open(&home, err);
     if (r == 0)

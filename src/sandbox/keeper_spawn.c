@@ -1,6 +1,7 @@
 #include "sandbox/keeper_spawn.h"
 
 #include "base/process.h"
+#include "jail/rootless.h"
 #include "sandbox/control.h"
 
 #include <sys/socket.h>
@@ -14,8 +15,11 @@ static bool needs_own_scope(void)
     struct error ignored;
 
     /* Only the unified hierarchy has this file at its top. */
-    return geteuid() == 0 && access("/sys/fs/cgroup/cgroup.controllers", F_OK) == 0 &&
-           cgroup_host_open(&host, &ignored) == -EBUSY && access("/run/systemd/system", F_OK) == 0;
+    if (access("/sys/fs/cgroup/cgroup.controllers", F_OK) < 0)
+        return false;
+    int r = cgroup_host_open(&host, &ignored);
+    return (r == -EBUSY || r == -EACCES) && access("/run/systemd/system", F_OK) == 0 &&
+           (!rootless_is_active() || getenv("XDG_RUNTIME_DIR"));
 }
 
 int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *ceiling,
@@ -37,9 +41,11 @@ int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *c
         packet_send(control[0], CONTROL_START, &order, NULL, 0) < 0)
         return err_sys(err, "create a control socket");
 
+    bool is_scoped = needs_own_scope();
     const char *const direct[] = {keeper, NULL};
     const char *const scoped[] = {
         "systemd-run",
+        is_scoped && rootless_is_active() ? "--user" : "--system",
         "--scope",
         "--quiet",
         "--collect",
@@ -49,7 +55,7 @@ int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *c
         keeper,
         NULL,
     };
-    r = process_start(needs_own_scope() ? scoped : direct,
-                      (const int[]){control[1], -1, STDERR_FILENO}, PROCESS_DETACH, ret_pid, err);
+    r = process_start(is_scoped ? scoped : direct, (const int[]){control[1], -1, STDERR_FILENO},
+                      PROCESS_DETACH, ret_pid, err);
     return r < 0 ? r : take_fd(&control[0]);
 }

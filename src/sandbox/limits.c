@@ -51,6 +51,36 @@ bool shape_equal(struct shape a, struct shape b)
     return a.ram_bytes == b.ram_bytes && a.cpus == b.cpus;
 }
 
+json_t *limits_to_json(const struct limits *limits)
+{
+    return json_pack("{s:I, s:I, s:I, s:I}", "memory", (json_int_t)limits->memory_bytes,
+                     "cpu_milli", (json_int_t)limits->cpu_milli, "pids", (json_int_t)limits->pids,
+                     "disk", (json_int_t)limits->disk_bytes);
+}
+
+struct limits limits_from_json(const json_t *json, bool writable)
+{
+    return (struct limits){
+        (uint64_t)json_get_int(json, "memory"), (uint64_t)json_get_int(json, "cpu_milli"),
+        (uint64_t)json_get_int(json, "pids"), (uint64_t)json_get_int(json, "disk"), writable};
+}
+
+int limits_set_in_json(json_t *json, enum limit_kind kind, const char *text, struct error *err)
+{
+    static const struct {
+        const char *key;
+        int (*parse)(const char *, uint64_t *, struct error *);
+    } kinds[] = {{"memory", parse_size},
+                 {"cpu_milli", parse_milli},
+                 {"pids", parse_count},
+                 {"disk", parse_size}};
+    uint64_t number = 0;
+
+    int r = kinds[kind].parse(text, &number, err);
+    json_object_set_new(json, kinds[kind].key, json_integer((json_int_t)number));
+    return r;
+}
+
 void limits_put(struct buffer *buf, const struct limits *limits)
 {
     buffer_put_u64(buf, limits->memory_bytes);

@@ -13,6 +13,7 @@
 #define BOOT_TIMEOUT_MS (UINT64_C(2) * 60 * 1000) /* until the agent's first word */
 /* A busy host has no idle time. After this long, work in the background gets its fair share. */
 #define BACKGROUND_MS 1000
+#define WARM_UP_MEMORY_BYTES (4 * GIB)
 #define SESSION_TIMEOUT_MS 60000
 #define LOG_TAIL_BYTES 600
 #define PANIC "Kernel panic"
@@ -84,6 +85,9 @@ static int ask_to_boot(struct machine *machine, const struct image *image, struc
     buffer_put_u32(&body, PROTOCOL_VERSION);
     buffer_put_list(&body, image->env);
     buffer_put_str(&body, image->warm_up);
+    buffer_put_str(&body, image->command);
+    buffer_put_str(&body, image->user);
+    buffer_put_str(&body, image->workdir);
     put_guest_limits(machine, &body, &likely);
     machine->answers_due++; /* the agent's greeting */
     return ask(machine, MSG_BOOT, &body, err);
@@ -176,11 +180,23 @@ static int launch(struct machine *machine, const struct order *order, enum machi
     return 0;
 }
 
+/* A user's image runs code of its own before anybody has claimed it. A virtual machine's shape
+ * bounds that. */
+static int limit_until_claim(const struct machine *machine, struct error *err)
+{
+    struct limits limits = LIMITS_DEFAULT;
+
+    limits.memory_bytes = WARM_UP_MEMORY_BYTES;
+    struct cgroup_limits outside = machine->tier->host_limits(limits_for_cgroup(&limits));
+    return cgroup_limit(&machine->cgroup, &outside, err);
+}
+
 int machine_start(struct machine *machine, const struct order *order, enum machine_origin origin,
                   const char *state_dir, struct error *err)
 {
     *machine = (struct machine){
         .tier = order->tier,
+        .order = order,
         .jail.pidfd = -1,
         .launch =
             {
@@ -189,6 +205,9 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 .image_dir = order->image.path,
                 .rootfs = machine->rootfs,
                 .shape = order->shape,
+                .folders = order->folders,
+                /* A snapshot is everybody's. */
+                .folder_count = origin == MACHINE_BOOT_TO_SNAPSHOT ? 0 : order->folder_count,
                 .state_dir = state_dir,
                 .channel_fd = -1,
                 .log_fd = -1,
@@ -200,6 +219,8 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
     mux_init(&machine->mux, -1, machine_on_answer, machine);
 
     int r = cgroup_create(&machine->cgroup, err);
+    if (r == 0 && *order->image.source && !order->tier->shape && origin != MACHINE_RESUME)
+        r = limit_until_claim(machine, err);
     if (r == 0)
         r = launch(machine, order, origin, err);
     if (r < 0)
@@ -237,6 +258,9 @@ int machine_claim(struct machine *machine, const struct limits *limits, const st
     buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
     buffer_put(&body, rest->data, rest->len);
     body.failed |= rest->failed;
+    buffer_put_u32(&body, (uint32_t)machine->order->folder_count);
+    for (size_t i = 0; i < machine->order->folder_count; i++)
+        buffer_put_str(&body, machine->order->folders[i].guest);
     return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
 }
 

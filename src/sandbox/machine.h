@@ -12,6 +12,8 @@ struct order {
     struct runtime runtime;
     struct image image;
     struct shape shape;
+    struct folder folders[FOLDERS_MAX];
+    size_t folder_count;
     char saved[PATH_MAX]; /* the folder of a session to restore, or empty */
     bool cold;            /* use no snapshot */
     int control_fd;  /* a start is abandoned when this closes, and hurried when it has a packet */
@@ -20,6 +22,7 @@ struct order {
 
 struct machine {
     const struct tier *tier;
+    const struct order *order;
     char rootfs[PATH_MAX];
     struct cgroup cgroup;
     struct jail jail;
@@ -47,7 +50,7 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
 int machine_save(struct machine *machine, save_fn save, struct error *err);
 
 /* Applies the limits on both sides. The guest serves no call before it has done its part.
- * `rest` is the end of MSG_CLAIM, or NULL for a restored session, which has had that. */
+ * `rest` is the middle of MSG_CLAIM, or NULL for a restored session, which has had that. */
 int machine_claim(struct machine *machine, const struct limits *limits, const struct buffer *rest,
                   struct error *err);
 

@@ -121,7 +121,7 @@ static bool pool_suits(const struct pool *pool, const struct sandbox_spec *wante
 {
     struct sandbox_spec pooled = pool_spec(pool);
 
-    return !wanted->cold && !wanted->saved &&
+    return !wanted->cold && !wanted->saved && wanted->folder_count == 0 &&
            (!wanted->image || str_equal(wanted->image, pool->image.text)) &&
            shape_equal(limits_shape(&pooled.limits, pool->tier),
                        limits_shape(&wanted->limits, pool->tier));

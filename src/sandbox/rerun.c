@@ -52,6 +52,8 @@ json_t *rerun_describe(const struct task *task, unsigned labels)
                 inputs,
                 list_words((const char *const[]){input->name, input->source, NULL}, &exact));
     }
+    if (task->sandbox.folder_count > 0)
+        json_object_set_new(fields, "mounts", json_true());
     if (!exact)
         json_object_set_new(fields, "cut", json_true());
     return fields;
@@ -97,12 +99,13 @@ int rerun_load(struct task *task, const json_t *sandbox, const json_t *command, 
         return err_set(
             err, -ENOTSUP,
             "the receipt does not have all of the command: it was too long, private or not UTF-8");
+    if (json_object_get(command, "mounts"))
+        return err_set(err, -ENOTSUP,
+                       "the run had a --mount, whose files the receipt does not record");
     task->sandbox.template = json_get_text(sandbox, "template", "");
     task->sandbox.labels = labels_stored(json_object_get(command, "labels"));
-    task->sandbox.limits = (struct limits){
-        (uint64_t)json_get_int(limits, "memory"), (uint64_t)json_get_int(limits, "cpu_milli"),
-        (uint64_t)json_get_int(limits, "pids"), (uint64_t)json_get_int(limits, "disk"),
-        json_is_true(json_object_get(limits, "writable"))};
+    task->sandbox.limits =
+        limits_from_json(limits, json_is_true(json_object_get(limits, "writable")));
     task->request = (struct task_request){json_is_true(json_object_get(command, "warm")),
                                           take_words(json_object_get(command, "argv")),
                                           take_words(json_object_get(command, "env"))};

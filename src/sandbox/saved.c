@@ -10,16 +10,15 @@
 
 #include <sys/file.h>
 
-#define FILES "files" /* as steward/layer.h describes */
+#define FILES "files" /* as wire/layer.h describes */
 #define LAYER "/cloche/layer?username=root"
 #define CHUNK_BYTES (256 * KIB)
-#define NAMES_BYTES                                                              \
-    (256 * MIB) /* allowed beyond the disk's limit, for all that is not contents \
-                 */
+/* Allowed beyond the disk's limit, for all that is not contents. */
+#define NAMES_BYTES (256 * MIB)
 #define SLOWEST_BYTES_PER_MS (2 * KIB)
 #define KIT_SPARED_S (24 * 3600) /* so that a restart does not cost a new copy */
 
-static void path_of(const struct home *home, const struct saved *saved, char path[PATH_MAX])
+void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX])
 {
     path_format(path, "%s/images/%s/" IMAGE_SAVED "/%s", home->path, saved->image, saved->folder);
 }
@@ -28,21 +27,23 @@ int saved_hold(const struct home *home, const struct saved *saved, struct error 
 {
     char path[PATH_MAX];
 
-    path_of(home, saved, path);
+    saved_path(home, saved, path);
     AUTO_CLOSE int folder = make_dirs(path, 0700) < 0 ? -1 : open_dir_at(AT_FDCWD, path);
     return folder < 0 || flock(folder, LOCK_SH) < 0 ? err_sys(err, "create %s", path)
                                                     : take_fd(&folder);
 }
 
-static int save_files(const struct home *home, const char *session, uint64_t room, int folder,
-                      struct error *err)
+int saved_copy_files(const struct home *home, const char *session, uint64_t disk_bytes, int fd,
+                     struct error *err)
 {
-    AUTO_CLOSE int fd = openat(folder, FILES, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    uint64_t room = disk_bytes + NAMES_BYTES;
     uint64_t deadline = clock_ms() + room / SLOWEST_BYTES_PER_MS;
     AUTO_GUEST(link);
     struct cursor part;
 
-    int r = fd < 0 ? err_sys(err, "create a file") : guest_ask(&link, home, session, &(struct guest_request){SERVICE_STEWARD, "GET", LAYER, NULL}, err) ?: guest_await_answer(&link, err);
+    int r = guest_ask(&link, home, session,
+                      &(struct guest_request){SERVICE_STEWARD, "GET", LAYER, NULL}, err)
+                ?: guest_await_answer(&link, err);
     if (r < 0)
         return r;
     while ((r = http_link_read(&link, &part)) > 0) {
@@ -60,13 +61,22 @@ static int save_files(const struct home *home, const char *session, uint64_t roo
                  : 0;
 }
 
+static int save_files(const struct home *home, const char *session, uint64_t disk_bytes, int folder,
+                      struct error *err)
+{
+    AUTO_CLOSE int fd = openat(folder, FILES, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+    return fd < 0 ? err_sys(err, "create a file")
+                  : saved_copy_files(home, session, disk_bytes, fd, err);
+}
+
 static int save_memory(const struct home *home, const struct saved *saved, const char *session,
                        struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
     char path[PATH_MAX];
 
-    path_of(home, saved, path);
+    saved_path(home, saved, path);
     buffer_put_str(&body, path);
     return session_ask(home, session, SESSION_SAVE, &body, NULL, err);
 }
@@ -89,7 +99,7 @@ int saved_write(const struct home *home, const struct saved *saved, const char *
 
     int r = folder < 0      ? folder
             : saved->memory ? save_memory(home, saved, session, err)
-                            : save_files(home, session, disk_bytes + NAMES_BYTES, folder, err);
+                            : save_files(home, session, disk_bytes, folder, err);
     if (r == 0 && durably)
         r = sync_upwards(folder, err);
     if (r == 0)
@@ -105,7 +115,7 @@ void saved_delete(const struct home *home, const struct saved *saved)
     char path[PATH_MAX];
     struct error ignored; /* the next start sweeps */
 
-    path_of(home, saved, path);
+    saved_path(home, saved, path);
     if (*saved->folder)
         remove_tree(AT_FDCWD, path, &ignored);
 }
@@ -117,7 +127,7 @@ int saved_put_files(const struct home *home, const struct saved *saved, const ch
     char path[PATH_MAX];
     AUTO_GUEST(link);
 
-    path_of(home, saved, path);
+    saved_path(home, saved, path);
     AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, path);
     AUTO_CLOSE int fd = open_beneath(folder, FILES, O_RDONLY);
     int r = fd < 0 || !chunk

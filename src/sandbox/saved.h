@@ -9,12 +9,16 @@ struct saved {
     bool memory; /* and not only files */
 };
 
+void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX]);
 /* Returns its folder, created if need be. While that is open, no sweep removes it. */
 int saved_hold(const struct home *home, const struct saved *saved, struct error *err);
 
 /* If it has the memory, the session is left parked. If this fails, it is left running. */
 int saved_write(const struct home *home, const struct saved *saved, const char *session,
                 uint64_t disk_bytes, bool durably, struct error *err);
+/* Writes what the session has changed in its files to `fd`, as wire/layer.h describes. */
+int saved_copy_files(const struct home *home, const char *session, uint64_t disk_bytes, int fd,
+                     struct error *err);
 void saved_delete(const struct home *home, const struct saved *saved);
 /* Puts saved files into a new session. */
 int saved_put_files(const struct home *home, const struct saved *saved, const char *session,

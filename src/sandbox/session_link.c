@@ -64,6 +64,15 @@ int session_label(const struct home *home, const char *name, unsigned labels, un
     return r;
 }
 
+int session_draw_tied_name(char name[SESSION_NAME_DIGITS + 1], struct error *err)
+{
+    char *rest = stpcpy(name, SESSION_TIED);
+
+    return random_hex(rest, SESSION_NAME_DIGITS + 1 - strlen(SESSION_TIED)) < 0
+               ? err_sys(err, "draw a name")
+               : 0;
+}
+
 bool session_exists(const struct home *home, const char *name)
 {
     AUTO_CLOSE int fd = reach(home, name);

@@ -11,6 +11,8 @@ struct sandbox_spec {
     /* For a saved session, or NULL: its image in place of the template's, and to restore its
      * memory, its folder there and its kit. */
     const char *image, *saved, *kit;
+    struct folder folders[FOLDERS_MAX];
+    size_t folder_count;
     /* These go with the claim, and so not through the server. */
     const char *policy; /* JSON, or NULL to allow nothing */
     bool has_secrets;

@@ -5,6 +5,8 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/units.h"
+#include "sandbox/folders.h"
+#include "sandbox/patch.h"
 #include "sandbox/rerun.h"
 #include "sandbox/trail.h"
 #include "sandbox/transfer.h"
@@ -168,11 +170,16 @@ static int execute(const struct task *task, const struct buffer *body, struct sa
     return r == 0 && task->mandate ? log_result(&pump, report, sandbox->labels, err) : r;
 }
 
-static int collect(const struct task *task, struct sandbox *sandbox, struct task_report *report,
-                   struct error *err)
+int task_collect(const struct task *task, struct sandbox *sandbox, struct task_report *report,
+                 struct error *err)
 {
-    int r = transfer_artifacts(sandbox, &task->sandbox.limits, task->max_artifacts, task->out_fd,
-                               &report->artifacts, task->sandbox.journal, err);
+    int r = task->out_fd < 0
+                ? 0
+                : transfer_artifacts(sandbox, &task->sandbox.limits, task->max_artifacts,
+                                     task->out_fd, &report->artifacts, task->sandbox.journal, err);
+    if (r == 0 && task->patch_fd >= 0)
+        r = patch_collect(sandbox, &task->sandbox, &task->inputs, task->max_artifacts,
+                          task->patch_fd, &report->changes, err);
     bool ended_by_limit = report->result.outcome >= OUTCOME_MEMORY;
 
     report->artifacts_lost = ended_by_limit && (r == -ENOMEM || r == -ETIMEDOUT || r == -EPIPE);
@@ -206,6 +213,10 @@ int task_run(const struct task *task, const struct home *home, struct sandbox *s
     report->started_from = sandbox->started_from;
     end_phase(report, PHASE_START, &since);
 
+    if (r == 0)
+        r = folders_provide(
+            sandbox, &task->sandbox, &task->inputs,
+            task->sandbox.policy || task->mandate || task->out_fd >= 0 || task->patch_fd >= 0, err);
     if (r == 0 && task->inputs.count > 0)
         r = transfer_inputs(sandbox, &task->sandbox.limits, &task->inputs, task->sandbox.journal,
                             err);
@@ -215,8 +226,8 @@ int task_run(const struct task *task, const struct home *home, struct sandbox *s
         r = execute(task, &body, sandbox, report, err);
     end_phase(report, PHASE_EXEC, &since);
 
-    if (r == 0 && task->out_fd >= 0)
-        r = collect(task, sandbox, report, err);
+    if (r == 0)
+        r = task_collect(task, sandbox, report, err);
     end_phase(report, PHASE_ARTIFACTS, &since);
 
     report->labels = sandbox->labels;
@@ -257,5 +268,6 @@ const char *task_ending(const struct call_result *result)
 void task_report_done(struct task_report *report)
 {
     artifacts_done(&report->artifacts);
+    artifacts_done(&report->changes);
     denials_done(&report->denials);
 }

@@ -21,6 +21,7 @@ struct task {
     uint64_t max_artifacts;
     int stdin_fd; /* or -1 */
     int out_fd;   /* the folder for artifacts, or -1 */
+    int patch_fd; /* or -1 */
     task_output_fn on_output;
     void *context;
 };
@@ -29,6 +30,7 @@ struct task {
     {                                                                                 \
         .sandbox.limits = LIMITS_DEFAULT, .inputs = INPUTS_NONE, .timeout_ms = 60000, \
         .max_output = 16 * MIB, .max_artifacts = 10000, .stdin_fd = -1, .out_fd = -1, \
+        .patch_fd = -1,                                                               \
     }
 
 enum task_phase {
@@ -46,6 +48,7 @@ struct task_report {
     bool truncated;
     bool artifacts_lost; /* the limit that ended the task took the sandbox with it */
     struct artifacts artifacts;
+    struct artifacts changes; /* of which the patch was made */
     struct denials denials;
     unsigned labels;
     const char *started_from;
@@ -55,6 +58,10 @@ struct task_report {
 /* As the JSON and the log have them. */
 int task_exit_status(const struct call_result *result);
 const char *task_ending(const struct call_result *result);
+
+/* Brings out the artifacts and the patch, if they are wanted. */
+int task_collect(const struct task *task, struct sandbox *sandbox, struct task_report *report,
+                 struct error *err);
 
 void task_report_done(struct task_report *report);
 

@@ -55,10 +55,12 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
 int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
                     const struct inputs *inputs, struct journal *journal, struct error *err)
 {
-    struct call_request request = {MSG_PUT, timeout_ms(limits), 0, COMPLAINT_BYTES, NULL};
+    AUTO_BUFFER struct buffer body = {0};
+    struct call_request request = {MSG_PUT, timeout_ms(limits), 0, COMPLAINT_BYTES, &body};
     char buffer[STREAM_BUFFER_BYTES];
     AUTO_LANES(lanes);
 
+    buffer_put_u32(&body, inputs->folder);
     int r = sandbox_call(sandbox, &request, lanes, err);
     if (r == 0) {
         FILE *stream = open_lane(&lanes[LANE_IN], "w", buffer);
@@ -70,28 +72,44 @@ int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
     return r < 0 ? err_wrap(err, r, "copy the inputs") : 0;
 }
 
-int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
-                       int out_fd, struct artifacts *artifacts, struct journal *journal,
-                       struct error *err)
+static int receive(struct sandbox *sandbox, const struct limits *limits,
+                   const struct artifact_limits *bounds, int out_fd, struct artifacts *artifacts,
+                   struct error *err)
 {
-    struct artifact_limits bounds = {
-        .files = max_files, .bytes = limits->disk_bytes, .labels = sandbox->labels};
     AUTO_BUFFER struct buffer body = {0};
     /* LANE_OUT needs no limit of its own: artifacts_receive() stops at the first excess. */
     struct call_request request = {MSG_GET, timeout_ms(limits), UINT64_MAX, COMPLAINT_BYTES, &body};
     char buffer[STREAM_BUFFER_BYTES];
     AUTO_LANES(lanes);
 
-    buffer_put_u64(&body, bounds.files);
-    buffer_put_u64(&body, bounds.bytes);
+    buffer_put_u64(&body, bounds->files);
+    buffer_put_u64(&body, bounds->bytes);
+    buffer_put_u32(&body, bounds->with_removals);
     int r = sandbox_call(sandbox, &request, lanes, err);
-    if (r == 0) {
-        FILE *stream = open_lane(&lanes[LANE_OUT], "r", buffer);
-        r = stream ? artifacts_receive(artifacts, stream, out_fd, &bounds, err)
-                   : err_sys(err, "open a stream");
-        close_stream(&stream);
-        r = conclude(sandbox, lanes, r, err);
-    }
+    if (r < 0)
+        return r;
+    FILE *stream = open_lane(&lanes[LANE_OUT], "r", buffer);
+    r = stream ? artifacts_receive(artifacts, stream, out_fd, bounds, err)
+               : err_sys(err, "open a stream");
+    close_stream(&stream);
+    return conclude(sandbox, lanes, r, err);
+}
+
+int transfer_changes(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
+                     int out_fd, struct artifacts *changes, struct error *err)
+{
+    return receive(sandbox, limits,
+                   &(struct artifact_limits){max_files, limits->disk_bytes, 0, true}, out_fd,
+                   changes, err);
+}
+
+int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
+                       int out_fd, struct artifacts *artifacts, struct journal *journal,
+                       struct error *err)
+{
+    const struct artifact_limits bounds = {max_files, limits->disk_bytes, sandbox->labels, false};
+
+    int r = receive(sandbox, limits, &bounds, out_fd, artifacts, err);
     /* Even after a failure, for those that were written. */
     for (const struct artifact *item = artifacts->items;
          journal && item && item < artifacts->items + artifacts->count; item++) {

@@ -12,3 +12,6 @@ int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
 int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
                        int out_fd, struct artifacts *artifacts, struct journal *journal,
                        struct error *err);
+/* The same, unmarked and unlogged, with an entry too for each input that has gone. */
+int transfer_changes(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
+                     int out_fd, struct artifacts *changes, struct error *err);

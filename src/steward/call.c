@@ -33,6 +33,12 @@ static const struct failure {
     {0, "internal", 500, 500},
 };
 
+static int find_user(struct call *call, const char *name, struct error *err)
+{
+    call->user = call->guest->user;
+    return name && *name ? user_find(name, &call->user, err) : 0;
+}
+
 static int read_request(struct call *call, enum call_style style, struct error *err)
 {
     const struct http_head *head = &call->link->reader.head;
@@ -60,8 +66,8 @@ static int read_request(struct call *call, enum call_style style, struct error *
     if (str_starts(login, "Basic ") &&
         base64_take(&body, login + strlen("Basic "), strlen(login) - strlen("Basic ")) &&
         buffer_text(&body))
-        return user_find(strtok_r((char *)body.data, ":", &(char *){NULL}), &call->user, err);
-    return user_find(named, &call->user, err);
+        return find_user(call, strtok_r((char *)body.data, ":", &(char *){NULL}), err);
+    return find_user(call, named, err);
 }
 
 bool call_emit(struct call *call, json_t *message)
@@ -128,20 +134,10 @@ int call_await(struct call *call, int fd, struct error *err)
 
 int call_path(const struct call *call, const char *text, char path[PATH_MAX], struct error *err)
 {
-    char whole[PATH_MAX], *rest = whole;
-    size_t len = 0;
-
     if (text[0] == '~' && text[1] && text[1] != '/')
         return err_set(err, -EINVAL, "another user's home cannot be named with ~; give its path");
-    if (path_format(whole, "%s/%s", *text == '/' ? "" : call->user.home, text + (*text == '~')) < 0)
+    if (path_format(path, "%s/%s", *text == '/' ? "" : call->user.home, text + (*text == '~')) < 0)
         return err_sys(err, "read the path");
-    for (const char *part; (part = strsep(&rest, "/"));) {
-        if (str_equal(part, ".."))
-            len = len ? (size_t)((char *)memrchr(path, '/', len) - path) : 0;
-        else if (*part && !str_equal(part, "."))
-            len += (size_t)snprintf(path + len, PATH_MAX - len, "/%s", part);
-    }
-    path[0] = '/';
-    path[MAX(len, 1)] = '\0';
+    path_simplify(path);
     return 0;
 }

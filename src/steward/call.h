@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/users.h"
 #include "guest/guest.h"
 #include "http/frames.h"
-#include "steward/users.h"
 
 #define CALL_ENV_HEADER \
     "X-Cloche-Env" /* from the host: the sandbox's variables, as base64 of JSON */

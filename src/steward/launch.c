@@ -46,7 +46,8 @@ static int child_main(void *argument)
     _exit(EXIT_FAILURE);
 }
 
-/* The user's variables, then the sandbox's, then the command's, as NAME=VALUE. */
+/* The user's variables, unless the template sets them; then the sandbox's, then the command's, as
+ * NAME=VALUE. */
 static json_t *list_variables(const struct call *call, json_t *own)
 {
     const char *given = http_get(&call->link->reader.head, CALL_ENV_HEADER) ?: "", *name,
@@ -56,6 +57,8 @@ static json_t *list_variables(const struct call *call, json_t *own)
     AUTO_BUFFER struct buffer text = {0};
     json_t *list = json_array(), *value;
 
+    for (const char **variable = call->guest->template_env; *variable; variable++)
+        json_object_deln(all, *variable, strcspn(*variable, "="));
     if (base64_take(&text, given, strlen(given)))
         json_object_update_new(all, json_loadb((char *)text.data, text.len, 0, NULL));
     json_object_update(all, own);
@@ -89,6 +92,9 @@ static void find_program(struct launch *launch)
             return;
         folders += len + (folders[len] == ':');
     }
+    /* The SDKs ask for bash by this path, and Alpine has none. */
+    if (str_equal(name, "/bin/bash") && access(name, F_OK) < 0)
+        name = launch->argv[0] = "/bin/sh";
     path_format(launch->program, "%s", strchr(name, '/') ? name : "");
 }
 
@@ -105,7 +111,8 @@ int launch_program(const struct call *call, const int stdio[3], bool is_terminal
     _Alignas(16) char stack[CHILD_STACK_BYTES];
     struct stat info;
 
-    int r = env && argv ? call_path(call, json_get_text(config, "cwd", ""), launch.folder, err)
+    const char *cwd = json_get_text(config, "cwd", "");
+    int r = env && argv ? call_path(call, *cwd ? cwd : call->guest->workdir, launch.folder, err)
                         : err_set(err, -ENOMEM, "out of memory");
     if (r < 0)
         return r;

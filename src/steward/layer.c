@@ -3,12 +3,11 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "steward/entries.h"
+#include "wire/layer.h"
 
 #include <sys/xattr.h>
 
-#define VERSION 1
 #define CHUNK_BYTES (256 * KIB)
-#define RECORD_MAX_BYTES (64 * MIB)
 #define NS_PER_S 1000000000
 
 /* The parts of the scratch space, and where each is seen. */
@@ -119,7 +118,7 @@ int layer_save(struct call *call, struct error *err)
     int r = 0;
 
     http_link_begin(call->link, 200, "application/octet-stream", -1, "");
-    http_link_write(call->link, &(uint32_t){htole32(VERSION)}, sizeof(uint32_t));
+    http_link_write(call->link, &(uint32_t){htole32(LAYER_VERSION)}, sizeof(uint32_t));
     for (size_t i = 0; r >= 0 && i < ARRAY_LEN(parts); i++) {
         const char *seen = parts[i][1];
         AUTO_CLOSE int folder = open_dir_at(call->guest->scratch_fd, parts[i][0]);
@@ -166,18 +165,10 @@ static int take_number(struct source *source, uint32_t *ret, struct error *err)
     return r;
 }
 
-static int prune(void *names, const struct walk_entry *entry, struct error *err)
+static int make_entry(struct source *source, const struct layer_record *record, struct error *err)
 {
-    for (const char **name = names; *name; name++) {
-        if (str_equal(*name, entry->name))
-            return 0;
-    }
-    return remove_tree(entry->dir_fd, entry->name, err);
-}
-
-static int make_entry(struct source *source, const char *path, mode_t mode, uint64_t length,
-                      const char **names, struct error *err)
-{
+    const char *path = record->path;
+    const mode_t mode = record->mode;
     AUTO_FREE char *folder = strndup(path, (size_t)(strrchr(path, '/') + 1 - path));
     AUTO_CLOSE int parent = folder ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     struct stat old;
@@ -185,35 +176,31 @@ static int make_entry(struct source *source, const char *path, mode_t mode, uint
     bool stays = lstat(path, &old) == 0 && S_ISDIR(old.st_mode) && S_ISDIR(mode);
     int r = stays ? 0 : remove_tree(parent, strrchr(path, '/') + 1, err);
     if (r < 0 || S_ISLNK(mode))
-        return r ?: symlink(names[0] ?: "", path) < 0 ? err_sys(err, "create %s", path) : 0;
+        return r ?: symlink(record->names[0] ?: "", path) < 0 ? err_sys(err, "create %s", path) : 0;
     if (S_ISDIR(mode) && !stays)
         mkdir(path, 0700);
     AUTO_CLOSE int fd =
         open(path, (S_ISDIR(mode) ? O_RDONLY | O_DIRECTORY : O_WRONLY | O_CREAT) | O_CLOEXEC, 0600);
     if (fd < 0)
         return err_sys(err, "create %s", path);
-    return S_ISDIR(mode) ? walk_dir(fd, prune, names, err) : take(source, length, NULL, fd, err);
+    return S_ISDIR(mode) ? layer_prune(record, fd, err)
+                         : take(source, record->length, NULL, fd, err);
 }
 
-static int restore_record(struct source *source, struct cursor record, struct error *err)
+static int restore_record(struct source *source, struct cursor bytes, struct error *err)
 {
-    uint32_t mode = cursor_u32(&record), user = cursor_u32(&record), group = cursor_u32(&record);
-    uint64_t time_ns = cursor_u64(&record), length = cursor_u64(&record);
-    const char *path = cursor_str(&record);
-    AUTO_FREE const char **names = cursor_list(&record);
-    AUTO_FREE const char **attributes = cursor_list(&record);
-    const struct timespec time = {(time_t)(time_ns / NS_PER_S), (long)(time_ns % NS_PER_S)};
+    AUTO(layer_record_done) struct layer_record record;
 
-    if (!cursor_finished(&record) || !names || !attributes || *path != '/')
-        return err_set(err, -EINVAL, "the saved files are damaged");
-    int r = make_entry(source, path, mode, length, names, err);
-    for (const char **pair = attributes; r == 0 && pair[0] && pair[1]; pair += 2)
+    int r = layer_record_take(bytes, &record, err) ?: make_entry(source, &record, err);
+    const char *path = record.path;
+    for (const char **pair = record.attributes; r == 0 && pair[0] && pair[1]; pair += 2)
         r = setxattr(path, pair[0], pair[1], strlen(pair[1]), 0) < 0
                 ? err_sys(err, "set the metadata of %s", path)
                 : 0;
-    if (r == 0 &&
-        (lchown(path, user, group) < 0 || (!S_ISLNK(mode) && chmod(path, mode & ALLPERMS) < 0) ||
-         utimensat(AT_FDCWD, path, (const struct timespec[]){time, time}, AT_SYMLINK_NOFOLLOW) < 0))
+    if (r == 0 && (lchown(path, record.user, record.group) < 0 ||
+                   (!S_ISLNK(record.mode) && chmod(path, record.mode & ALLPERMS) < 0) ||
+                   utimensat(AT_FDCWD, path, (const struct timespec[]){record.time, record.time},
+                             AT_SYMLINK_NOFOLLOW) < 0))
         return err_sys(err, "restore %s", path);
     return r;
 }
@@ -224,13 +211,13 @@ int layer_restore(struct call *call, struct error *err)
     uint32_t number = 0;
 
     int r = take_number(&source, &number, err);
-    if (r == 0 && number != VERSION)
+    if (r == 0 && number != LAYER_VERSION)
         return err_set(err, -EINVAL,
                        "the saved files are of version %u, which needs a later release", number);
     while (r == 0 && (r = take_number(&source, &number, err)) == 0 && number > 0) {
         AUTO_BUFFER struct buffer record = {0};
-        r = number > RECORD_MAX_BYTES ? err_set(err, -EINVAL, "the saved files are damaged")
-                                      : take(&source, number, &record, -1, err);
+        r = number > LAYER_RECORD_MAX_BYTES ? err_set(err, -EINVAL, "the saved files are damaged")
+                                            : take(&source, number, &record, -1, err);
         if (r == 0)
             r = restore_record(&source, cursor_over(record.data, record.len), err);
     }

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "base/walk.h"
 #include "jail/jail.h"
+#include "jail/rootless.h"
 #include "template/seal.h"
 #include "template/store.h"
 
@@ -51,7 +52,9 @@ static int recipe_open(struct recipe *recipe, struct error *err)
     if (path_format(recipe->path, "%s/%s", recipes, recipe->name) == 0)
         recipe->fd = open_dir_at(AT_FDCWD, recipe->path);
     if (recipe->fd < 0)
-        return err_set(err, -ENOENT, "there is no recipe for it; choose base or python");
+        return err_set(
+            err, -ENOENT,
+            "there is no recipe for it; choose base or python, or name a Dockerfile with --file");
     return json_load_versioned(recipe->fd, "template.json", RECIPE_FORMAT_VERSION,
                                &recipe->settings, err);
 }
@@ -79,17 +82,26 @@ static int recipe_digest(struct recipe *recipe, struct error *err)
 
 static int run_script(const struct recipe *recipe, const char *rootfs, struct error *err)
 {
-    char script[PATH_MAX], parent_rootfs[PATH_MAX];
+    char script[PATH_MAX], parent_rootfs[PATH_MAX], enter[64];
     pid_t pid;
 
     if (path_format(script, "%s/build", recipe->path) < 0 ||
         path_format(parent_rootfs, "%s/rootfs", recipe->parent.path) < 0)
         return err_sys(err, "find the recipe");
 
+    bool is_rootless = rootless_is_active();
+    AUTO_CLOSE int userns = is_rootless ? rootless_for_script(err) : -1;
+    if (is_rootless && userns < 0)
+        return userns;
+    snprintf(enter, sizeof(enter), "--user=/proc/%d/fd/%d", getpid(), userns);
+
     /* Ctrl-C reaches the script too. We outlive it, to remove what it leaves. */
     sighandler_t usual = signal(SIGINT, SIG_IGN);
-    const char *argv[] = {script, rootfs, recipe->parent.fd < 0 ? NULL : parent_rootfs, NULL};
-    int r = process_start(argv, (const int[]){-1, STDERR_FILENO, STDERR_FILENO}, 0, &pid, err);
+    const char *argv[] = {"nsenter", enter,  "--preserve-credentials",
+                          script,    rootfs, recipe->parent.fd < 0 ? NULL : parent_rootfs,
+                          NULL};
+    int r = process_start(is_rootless ? argv : argv + 3,
+                          (const int[]){-1, STDERR_FILENO, STDERR_FILENO}, 0, &pid, err);
     if (r == 0)
         r = process_finish(pid, "its build script", err);
     signal(SIGINT, usual);
@@ -112,29 +124,11 @@ static int commit_image(const struct recipe *recipe, int images_fd, struct diges
                         uint64_t *ret_bytes, struct error *err)
 {
     AUTO_CLOSE int staging = open_dir_at(images_fd, STAGING);
-    AUTO_CLOSE int root = open_beneath(staging, "rootfs", O_RDONLY | O_DIRECTORY);
     json_auto_t *manifest = new_manifest(recipe);
-    struct digest digest;
 
-    if (root < 0 || !manifest)
-        return err_sys(err, "open what the script built");
-    digest_init(&digest);
-    int r = seal_rootfs(root, &digest, ret_bytes, err);
-    if (r < 0)
-        return r;
-    json_object_set_new(manifest, "size", json_integer((json_int_t)*ret_bytes));
-    r = json_save(staging, IMAGE_MANIFEST, manifest, err);
-    if (r < 0)
-        return r;
-    if (digest_add_contents(&digest, staging, IMAGE_MANIFEST) < 0 || syncfs(staging) < 0)
-        return err_sys(err, "store the image");
-
-    /* An image of this name may be here already, and damaged. The fresh one takes its place. */
-    *ret_id = digest_finish(&digest);
-    if (renameat(images_fd, STAGING, images_fd, ret_id->text) < 0 &&
-        renameat2(images_fd, STAGING, images_fd, ret_id->text, RENAME_EXCHANGE) < 0)
-        return err_sys(err, "store the image");
-    return 0;
+    int r = seal_image(staging, manifest, ret_id, err);
+    *ret_bytes = (uint64_t)json_get_int(manifest, "size");
+    return r ?: store_install(images_fd, STAGING, ret_id, err);
 }
 
 static int build_image(const struct home *home, const struct recipe *recipe, int images_fd,
@@ -196,7 +190,7 @@ static int build(const struct home *home, int images_fd, const char *name, bool 
 
 int recipe_build(const struct home *home, const char *name, bool force, struct error *err)
 {
-    int r = jail_probe(err);
+    int r = jail_prepare(err);
     if (r < 0)
         return r;
 

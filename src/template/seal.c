@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "jail/jail.h"
+#include "template/store.h"
 
 struct seal {
     struct digest *digest;
@@ -68,14 +69,23 @@ static int seal_entry(void *context, const struct walk_entry *entry, struct erro
     return 0;
 }
 
-int seal_rootfs(int root_fd, struct digest *digest, uint64_t *ret_bytes, struct error *err)
+int seal_image(int folder_fd, json_t *manifest, struct digest_hex *ret_id, struct error *err)
 {
-    struct seal seal = {.digest = digest};
+    AUTO_CLOSE int root = open_beneath(folder_fd, "rootfs", O_RDONLY | O_DIRECTORY);
+    struct digest digest;
+    struct seal seal = {.digest = &digest};
 
-    if (fchown(root_fd, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0 || fchmod(root_fd, 0755) < 0)
+    if (root < 0 || !manifest)
+        return err_sys(err, "open what has been built");
+    if (fchown(root, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0 || fchmod(root, 0755) < 0)
         return err_sys(err, "give the image to the ids from %u", JAIL_FIRST_ID);
-    int r = walk_tree(root_fd, "", seal_entry, &seal, err);
-    if (r == 0)
-        *ret_bytes = seal.bytes;
-    return r;
+    digest_init(&digest);
+    int r = walk_tree(root, "", seal_entry, &seal, err);
+    json_object_set_new(manifest, "size", json_integer((json_int_t)seal.bytes));
+    if (r < 0 || (r = json_save(folder_fd, IMAGE_MANIFEST, manifest, err)) < 0)
+        return r;
+    if (digest_add_contents(&digest, folder_fd, IMAGE_MANIFEST) < 0 || syncfs(folder_fd) < 0)
+        return err_sys(err, "store the image");
+    *ret_id = digest_finish(&digest);
+    return 0;
 }

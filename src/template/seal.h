@@ -1,9 +1,10 @@
-/* Turns a freshly built root file system into an image's. */
+/* Turns a folder with a freshly built rootfs into an image. */
 #pragma once
 
 #include "base/digest.h"
-#include "base/error.h"
+#include "base/json.h"
 
 /* Gives every file its owner in a jail's range of ids, drops device nodes, FIFOs and sockets, and
- * adds names, modes, owners and contents to `digest`. */
-int seal_rootfs(int root_fd, struct digest *digest, uint64_t *ret_bytes, struct error *err);
+ * writes the manifest, with the "size". The id covers that, and names, modes, owners and contents.
+ */
+int seal_image(int folder_fd, json_t *manifest, struct digest_hex *ret_id, struct error *err);

@@ -65,6 +65,11 @@ static int load_manifest(struct image *image, struct error *err)
         image->env[i] = json_string_value(json_array_get(env, i));
         valid = image->env[i] && strchr(image->env[i], '=');
     }
+    image->source = json_get_text(image->manifest, "source", "");
+    image->command = json_get_text(image->manifest, "command", "");
+    image->user = json_get_text(image->manifest, "user", "");
+    image->workdir = json_get_text(image->manifest, "workdir", "");
+    image->owner = json_get_text(image->manifest, "owner", "");
     image->size_bytes = (uint64_t)size;
     return valid ? 0 : err_set(err, -EBADMSG, IMAGE_MANIFEST " is damaged");
 }
@@ -125,6 +130,31 @@ int store_lock(const struct home *home, struct error *err)
     if (dir < 0)
         return dir;
     return flock(dir, LOCK_EX) < 0 ? err_sys(err, "lock the images") : take_fd(&dir);
+}
+
+int store_install(int images_fd, const char *from, const struct digest_hex *id, struct error *err)
+{
+    char old_saved[PATH_MAX], new_saved[PATH_MAX];
+
+    if (renameat(images_fd, from, images_fd, id->text) == 0)
+        return 0;
+    path_format(old_saved, "%s/" IMAGE_SAVED, from);
+    path_format(new_saved, "%s/" IMAGE_SAVED, id->text);
+    if (renameat2(images_fd, from, images_fd, id->text, RENAME_EXCHANGE) < 0 ||
+        (renameat(images_fd, old_saved, images_fd, new_saved) < 0 && errno != ENOENT))
+        return err_sys(err, "store the image");
+    return 0;
+}
+
+int store_adopt(const struct home *home, const char *path, const struct digest_hex *id,
+                struct image *image, struct error *err)
+{
+    AUTO_CLOSE int images = store_lock(home, err);
+
+    if (images < 0 || image_open(home, id->text, image, err) == 0)
+        return MIN(images, 0);
+    image_close(image);
+    return store_install(images, path, id, err) ?: image_open(home, id->text, image, err);
 }
 
 int template_publish(const struct home *home, const char *name, const struct digest_hex *id,
@@ -198,4 +228,17 @@ int store_collect(const struct home *home, struct error *err)
 
     int r = images < 0 ? images : template_list(home, names, err);
     return r < 0 ? r : walk_dir(images, collect_image, &(struct collection){home, names}, err);
+}
+
+static int remove_entry(void *context, const struct walk_entry *entry, struct error *err)
+{
+    (void)context;
+    return remove_tree(entry->dir_fd, entry->name, err);
+}
+
+int store_empty_cache(const struct home *home, struct error *err)
+{
+    AUTO_CLOSE int cache = home_open_dir(home, STEP_CACHE, err);
+
+    return cache < 0 ? cache : walk_dir(cache, remove_entry, NULL, err);
 }

@@ -12,7 +12,8 @@
 #define IMAGE_FORMAT_VERSION 1
 #define IMAGE_MANIFEST "manifest.json"
 #define IMAGE_SAVED "saved" /* the folder of its paused sessions and their snapshots */
-#define IMAGE_MAX_ENV 64
+#define IMAGE_MAX_ENV 256
+#define STEP_CACHE "steps" /* in the state folder: what builds have fetched and made */
 #define TEMPLATE_NAME_MAX 63
 
 struct image {
@@ -24,6 +25,9 @@ struct image {
     const char *env[IMAGE_MAX_ENV + 1];
     const char *warm_up; /* a Python script inside the image, or "" */
     const char *recipe;  /* the digest of what it was built from */
+    /* These are empty unless a user's image or Dockerfile, its `source`, has set them. */
+    const char *source, *command, *user, *workdir;
+    const char *owner; /* of the key that built it, if that is how it was built */
     uint64_t size_bytes;
 };
 
@@ -42,8 +46,15 @@ void image_close(struct image *image);
 /* Appends the name of each template to the array `names`. */
 int template_list(const struct home *home, json_t *names, struct error *err);
 
+/* Opens the image `id`. If there is no sound one yet, the folder at `path` becomes it. Takes the
+ * lock. */
+int store_adopt(const struct home *home, const char *path, const struct digest_hex *id,
+                struct image *image, struct error *err);
+
 /* Waits for other writers. The functions below need the returned descriptor to be open. */
 int store_lock(const struct home *home, struct error *err);
+/* Moves the folder `from` to its id. If a damaged one is there, they change places. */
+int store_install(int images_fd, const char *from, const struct digest_hex *id, struct error *err);
 /* Points `name` at an image, in one step. */
 int template_publish(const struct home *home, const char *name, const struct digest_hex *id,
                      struct error *err);
@@ -51,3 +62,4 @@ int template_publish(const struct home *home, const char *name, const struct dig
 int template_remove(const struct home *home, const char *name, struct error *err);
 /* Removes what interrupted builds left, and the images that have no name, user or saved session. */
 int store_collect(const struct home *home, struct error *err);
+int store_empty_cache(const struct home *home, struct error *err);

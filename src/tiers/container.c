@@ -22,7 +22,7 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
 {
     struct mount_list list = {0};
 
-    int r = guest_tools_mount(&list, launch->rootfs, NULL, "", err);
+    int r = guest_tools_mount(&list, launch, "", err);
     if (r < 0)
         return r;
     mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
@@ -56,6 +56,7 @@ const struct tier tier_container = {
     .name = "container",
     .engine = "jail",
     .summary = "shares the host's kernel; for trusted code only",
+    .shares_folders = true,
     .probe = probe,
     .boot = boot,
     .host_limits = host_limits,

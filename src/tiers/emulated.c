@@ -234,6 +234,7 @@ const struct tier tier_emulated = {
     .summary = "a kernel of its own under QEMU's emulator; slow, and the boundary is the jail's",
     .caveat = "this microvm is emulated: it is slow, and its boundary is the jail's",
     .slow = true,
+    .needs_root = true,
     .probe = probe,
     .boot = boot,
     .host_limits = host_limits,

@@ -22,12 +22,13 @@ void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const ch
     list->mounts[list->count++] = (struct jail_mount){kind, target, source};
 }
 
-static const char *tool_target(struct mount_list *list, size_t slot, const char *image,
-                               const char *guest_path)
+static void add_to_image(struct mount_list *list, enum jail_mount_kind kind, const char *image,
+                         const char *guest_path, const char *source)
 {
-    snprintf(list->tool_targets[slot], sizeof(list->tool_targets[slot]), "%s%s",
-             *image ? image : ".", guest_path);
-    return list->tool_targets[slot];
+    char *target = list->tool_targets[list->count];
+
+    snprintf(target, sizeof(list->tool_targets[0]), "%s%s", *image ? image : ".", guest_path);
+    mount_list_add(list, kind, target, source);
 }
 
 int guest_tools_find(const char *tools_dir, char paths[GUEST_TOOL_COUNT][PATH_MAX],
@@ -44,16 +45,22 @@ int guest_tools_find(const char *tools_dir, char paths[GUEST_TOOL_COUNT][PATH_MA
     return r;
 }
 
-int guest_tools_mount(struct mount_list *list, const char *rootfs, const char *tools_dir,
-                      const char *target, struct error *err)
+int guest_tools_mount(struct mount_list *list, const struct launch *launch, const char *target,
+                      struct error *err)
 {
-    mount_list_add(list, JAIL_BIND, target, rootfs);
-    mount_list_add(list, JAIL_EMPTY, tool_target(list, GUEST_TOOL_COUNT, target, GUEST_TOOLS),
-                   NULL);
+    char place[40];
+
+    mount_list_add(list, JAIL_BIND, target, launch->rootfs);
+    add_to_image(list, JAIL_EMPTY, target, GUEST_TOOLS, NULL);
     for (size_t i = 0; i < GUEST_TOOL_COUNT; i++)
-        mount_list_add(list, JAIL_BIND, tool_target(list, i, target, tools[i].guest_path),
-                       list->tool_sources[i]);
-    return guest_tools_find(tools_dir, list->tool_sources, err);
+        add_to_image(list, JAIL_BIND, target, tools[i].guest_path, list->tool_sources[i]);
+    if (launch->folder_count > 0)
+        add_to_image(list, JAIL_EMPTY, target, GUEST_TOOLS "/" GUEST_NO_FOLDER, NULL);
+    for (unsigned i = 0; i < launch->folder_count; i++) {
+        snprintf(place, sizeof(place), GUEST_TOOLS "/" GUEST_FOLDERS "/%u", i);
+        add_to_image(list, JAIL_BIND_OWNED, target, place, launch->folders[i].host);
+    }
+    return guest_tools_find(launch->runtime->tools_dir, list->tool_sources, err);
 }
 
 int guest_tools_fingerprint(struct digest *digest, struct error *err)

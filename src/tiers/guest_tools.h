@@ -1,8 +1,7 @@
 /* What Cloche adds to every image: the agent and its companions, in GUEST_TOOLS. */
 #pragma once
 
-#include "base/digest.h"
-#include "jail/mounts.h"
+#include "tiers/tier.h"
 
 #include <limits.h>
 
@@ -13,7 +12,7 @@ struct mount_list {
     struct jail_mount mounts[JAIL_MAX_MOUNTS];
     size_t count;
     char tool_sources[GUEST_TOOL_COUNT][PATH_MAX];
-    char tool_targets[GUEST_TOOL_COUNT + 1][64];
+    char tool_targets[JAIL_MAX_MOUNTS][64];
 };
 
 void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const char *target,
@@ -23,8 +22,8 @@ void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const ch
 int guest_tools_find(const char *tools_dir, char paths[GUEST_TOOL_COUNT][PATH_MAX],
                      struct error *err);
 
-/* Adds the image at `target`, with the tools inside it. */
-int guest_tools_mount(struct mount_list *list, const char *rootfs, const char *tools_dir,
-                      const char *target, struct error *err);
+/* Adds the image at `target`, with the tools and the host's folders inside it. */
+int guest_tools_mount(struct mount_list *list, const struct launch *launch, const char *target,
+                      struct error *err);
 
 int guest_tools_fingerprint(struct digest *digest, struct error *err);

@@ -56,8 +56,7 @@ static int start(struct jail *jail, const struct launch *launch, const char *con
     mount_list_add(&list, JAIL_EMPTY, "", NULL);
     int r = helper_path("cloche-init", init, err);
     if (r == 0)
-        r = guest_tools_mount(&list, launch->rootfs, launch->runtime->tools_dir, "bundle/rootfs",
-                              err);
+        r = guest_tools_mount(&list, launch, "bundle/rootfs", err);
     if (r < 0)
         return r;
     mount_list_add(&list, JAIL_FILE, "bundle/config.json", oci_config);
@@ -177,6 +176,7 @@ const struct tier tier_gvisor = {
     .engine = "runsc",
     .summary = "a separate kernel in user space; for hostile code",
     .automatic = true,
+    .shares_folders = true,
     .probe = runsc_probe,
     .boot = boot,
     .host_limits = host_limits,

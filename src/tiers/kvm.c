@@ -201,6 +201,7 @@ const struct tier tier_kvm = {
     .summary = "a kernel of its own in a hardware virtual machine; for hostile code",
     .automatic = true,
     .needs_self_test = true,
+    .needs_root = true,
     .probe = probe,
     .boot = boot,
     .host_limits = host_limits,

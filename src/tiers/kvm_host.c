@@ -72,7 +72,7 @@ int kvm_host_check(const struct home *home, struct error *err)
     if (cache_recall(home, TOPIC, &key, &r, err))
         return r;
 
-    r = jail_probe(err);
+    r = jail_prepare(err);
     if (r < 0)
         return r; /* which is no verdict on KVM */
     r = time_kvm(monitor, kvm_fd, err);

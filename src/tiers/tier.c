@@ -1,5 +1,6 @@
 #include "tiers/tier.h"
 
+#include "jail/rootless.h"
 #include "tiers/container.h"
 #include "tiers/emulated.h"
 #include "tiers/guest_tools.h"
@@ -50,7 +51,9 @@ int tier_probe(const struct tier *tier, const struct home *home, struct runtime 
                struct error *err)
 {
     *runtime = (struct runtime){0};
-    int r = jail_probe(err);
+    int r = jail_prepare(err);
+    if (r == 0 && tier->needs_root && rootless_is_active())
+        return err_set(err, -EPERM, "it needs root; use sudo");
     return r < 0 ? r : tier->probe(home, runtime, err);
 }
 

@@ -26,12 +26,21 @@ struct shape {
     uint64_t cpus;
 };
 
+#define FOLDERS_MAX 8
+
+/* A folder of the host's, and where a task sees it. */
+struct folder {
+    const char *host, *guest;
+};
+
 struct launch {
     const struct runtime *runtime;
     const struct cgroup *cgroup;
     const char *image_dir;
     const char *rootfs;
     struct shape shape;
+    const struct folder *folders;
+    size_t folder_count;
     /* Where to restore from; or, for a boot, where a snapshot will go, if one will. */
     const char *state_dir;
     int channel_fd;
@@ -50,6 +59,8 @@ struct tier {
     bool automatic;       /* "auto" may mean it */
     bool needs_self_test; /* but only once a task has run on it, on this host */
     bool slow;            /* its guest needs several times as long for everything */
+    bool shares_folders;  /* the host's, without a copy */
+    bool needs_root;
 
     /* Fails, and names the fix, if the tier cannot work here. */
     int (*probe)(const struct home *home, struct runtime *runtime, struct error *err);

@@ -10,7 +10,7 @@
 
 #include <linux/capability.h>
 
-#define PROTOCOL_VERSION 3
+#define PROTOCOL_VERSION 4
 
 /* Facts about the guest that both sides rely on. */
 #define GUEST_TOOLS "/.cloche"
@@ -23,6 +23,8 @@
 #define GUEST_AGENT GUEST_TOOLS "/agent"
 #define GUEST_WORKER GUEST_TOOLS "/worker.py"
 #define GUEST_STATX_SHIM GUEST_TOOLS "/statx-shim.so"
+#define GUEST_FOLDERS "folders" /* in GUEST_TOOLS: the host's, by number */
+#define GUEST_NO_FOLDER GUEST_FOLDERS "/empty"
 
 /* What root may do in a guest. The agent starts with a little more, and keeps that to itself. */
 #define GUEST_CAPABILITIES(each)                                                            \
@@ -40,12 +42,14 @@
 
 enum message_type {
     /* From the host, once each and in this order. A snapshot falls between the first two.
-     * MSG_BOOT: u32 version, list environment, str warm-up script or "", and the
-     * struct guest_limits that a claim is likely to ask for. */
+     * MSG_BOOT: u32 version, list environment, str Python warm-up, str warm-up command, str user
+     * and str working folder, any of which may be "", and the struct guest_limits that a claim is
+     * likely to ask for. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE, /* str host name, str random seed */
     /* struct guest_limits, u64 the date in microseconds, u32 whether it is a session, u32 whether
-     * any rule allows a connection, str a certificate to trust or "", list environment */
+     * any rule allows a connection, str a certificate to trust or "", list environment, list where
+     * the host's folders go */
     MSG_CLAIM,
 
     /* From the host, before MSG_CLAIM: goes through the motions of a task. u32 whether the warm
@@ -53,9 +57,9 @@ enum message_type {
     MSG_REHEARSE,
 
     /* From the host: calls. The frame's id names the call. */
-    MSG_PUT,    /* unpacks the tree on LANE_IN into GUEST_HOME */
+    MSG_PUT,    /* u32 0, or a folder's number and 1; unpacks LANE_IN into GUEST_HOME, or there */
     MSG_TASK,   /* struct task_request; when its first process exits, all others are killed */
-    MSG_GET,    /* u64 files, u64 bytes; packs what is new or changed onto LANE_OUT */
+    MSG_GET,    /* u64 files, u64 bytes, u32 with removals; packs the changes onto LANE_OUT */
     MSG_CANCEL, /* kills the call's processes; its result still follows */
 
     /* From the guest. */

@@ -79,7 +79,7 @@ int tree_write_end(FILE *stream, struct error *err)
     return r;
 }
 
-static bool path_is_safe(const char *path)
+bool tree_path_is_safe(const char *path)
 {
     if (strlen(path) >= PATH_MAX)
         return false;
@@ -125,9 +125,9 @@ int tree_read(struct tree_reader *reader, struct tree_record *record, struct err
     record->mtime_ns = cursor_u64(&cur);
     record->path = cursor_str(&cur);
     record->target = cursor_str(&cur);
-    if (!cursor_finished(&cur) || kind > TREE_TOO_MANY || record->length > INT64_MAX)
+    if (!cursor_finished(&cur) || kind > TREE_REMOVED || record->length > INT64_MAX)
         return err_set(err, -EPROTO, "a file's record is malformed");
-    if (kind != TREE_END && !path_is_safe(record->path))
+    if (kind != TREE_END && !tree_path_is_safe(record->path))
         return err_set(err, -EPROTO, "the path '%s' is not allowed", record->path);
     record->kind = kind;
     reader->unread = kind == TREE_FILE ? record->length : 0;

@@ -27,6 +27,7 @@ enum tree_kind {
     TREE_TOO_LARGE,
     TREE_TOO_DEEP,
     TREE_TOO_MANY, /* `length` more entries, from `path` on */
+    TREE_REMOVED,  /* an input that has gone */
 };
 
 struct tree_record {
@@ -55,8 +56,11 @@ struct tree_reader {
     uint8_t header[2 * PATH_MAX + 64];
 };
 
-/* Skips what is left of the previous file. The record's path is relative and has no empty, "." or
- * ".." part. Its strings last until the next call. Returns -EPIPE if the stream was cut. */
+/* Whether it is relative, and has no empty, "." or ".." part. */
+bool tree_path_is_safe(const char *path);
+
+/* Skips what is left of the previous file. The record's path is safe. Its strings last until the
+ * next call. Returns -EPIPE if the stream was cut. */
 int tree_read(struct tree_reader *reader, struct tree_record *record, struct error *err);
 
 /* Copies the current file's contents to `fd`, showing them to `tap` if there is one. */

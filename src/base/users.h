@@ -1,4 +1,5 @@
-/* The guest's accounts, read from its own files: a static program has no name service. */
+/* An image's accounts, read from the files beneath the caller's root. A static program has no name
+ * service, and an image's must not be loaded. */
 #pragma once
 
 #include "base/error.h"
@@ -19,8 +20,8 @@ struct user {
     char home[PATH_MAX];
 };
 
-/* NULL or "" is the sandbox's usual user. -ENOKEY if there is no such account. */
-int user_find(const char *name, struct user *ret, struct error *err);
+/* USER or USER:GROUP, each a name or a number, as in a Dockerfile. -ENOKEY for an unknown name. */
+int user_find(const char *text, struct user *ret, struct error *err);
 size_t user_groups(const struct user *user, gid_t groups[USER_MAX_GROUPS]);
 
 /* The number, if it has no name. */

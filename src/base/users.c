@@ -1,4 +1,4 @@
-#include "steward/users.h"
+#include "base/users.h"
 
 #include <grp.h>
 #include <pwd.h>
@@ -24,12 +24,45 @@ static bool look_up(const char *name, uid_t uid, struct user *ret)
     return false;
 }
 
-int user_find(const char *name, struct user *ret, struct error *err)
+static bool read_id(const char *text, uint32_t *ret_id)
 {
-    name = name && *name ? name : "user";
-    return look_up(name, 0, ret)
-               ? 0
-               : err_set(err, -ENOKEY, "there is no user '%s' in the sandbox", name);
+    size_t digits = strspn(text, "0123456789");
+
+    *ret_id = (uint32_t)strtoul(text, NULL, 10);
+    return digits > 0 && digits <= 5 && !text[digits] && *ret_id < UINT16_MAX;
+}
+
+static bool find_group(const char *name, gid_t *ret_gid)
+{
+    AUTO_FCLOSE FILE *file = fopen("/etc/group", "re");
+    struct group entry, *found;
+    char line[LINE_BYTES];
+
+    while (file && fgetgrent_r(file, &entry, line, sizeof(line), &found) == 0) {
+        *ret_gid = entry.gr_gid;
+        if (str_equal(entry.gr_name, name))
+            return true;
+    }
+    return read_id(name, ret_gid);
+}
+
+int user_find(const char *text, struct user *ret, struct error *err)
+{
+    const char *group = strchr(text, ':');
+    uid_t uid = 0;
+
+    *ret = (struct user){.home = "/"};
+    snprintf(ret->name.text, sizeof(ret->name.text), "%.*s", (int)strcspn(text, ":"), text);
+    const struct account_name name = ret->name;
+    if (!look_up(name.text, 0, ret)) {
+        if (!str_equal(name.text, "root") && !read_id(name.text, &uid))
+            return err_set(err, -ENOKEY, "there is no user '%s' in the sandbox", name.text);
+        ret->uid = uid;
+        look_up(NULL, uid, ret); /* a number needs no account */
+    }
+    if (group && !find_group(group + 1, &ret->gid))
+        return err_set(err, -ENOKEY, "there is no group '%s' in the sandbox", group + 1);
+    return 0;
 }
 
 size_t user_groups(const struct user *user, gid_t groups[USER_MAX_GROUPS])

@@ -1,0 +1,219 @@
+#include "api/builds.h"
+
+#include "api/admission.h"
+#include "api/build_plan.h"
+#include "api/fields.h"
+#include "api/record.h"
+#include "api/templates.h"
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/thread.h"
+#include "build/job.h"
+#include "cluster/catalog.h"
+#include "sandbox/limits.h"
+
+#define RUNNING_MAX 4
+#define KNOWN_MAX 128 /* the oldest that is not running is then forgotten */
+#define LOG_MAX_LINES 2000
+#define LINE_BYTES 1024
+#define PAGE_LINES 100
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* By id, the oldest first: {"owner", "alias", "limits", "status", "log", "reason"}. */
+static json_t *builds;
+static unsigned running;
+
+struct work {
+    json_t *build, *plan;
+    struct place place;
+};
+
+static bool has_status(const json_t *build, const char *status)
+{
+    return str_equal(record_text(build, "status"), status);
+}
+
+static void forget_oldest(void)
+{
+    const char *id;
+    json_t *build;
+    void *next;
+
+    json_object_foreach_safe (builds, next, id, build) {
+        if (json_object_size(builds) > KNOWN_MAX && !has_status(build, "building"))
+            json_object_del(builds, id);
+    }
+}
+
+int builds_announce(struct client *client, struct error *err)
+{
+    static const struct field fields[] = {
+        {"name", JSON_STRING},      {"alias", JSON_STRING},       {"cpuCount", JSON_INTEGER},
+        {"memoryMB", JSON_INTEGER}, {"tags", JSON_NULL},          {"maxCpuCount", JSON_NULL},
+        {"maxMemoryMB", JSON_NULL}, {"minFreeDiskMb", JSON_NULL}, {0}};
+    const char *alias = json_get_text(client->body, "name", record_text(client->body, "alias"));
+    struct limits limits = LIMITS_DEFAULT;
+    char id[ID_DIGITS + 1];
+
+    int r = fields_check(client->body, fields, "", err) ?: templates_check_free(client, alias, err);
+    limits.cpu_milli = (uint64_t)json_get_int(client->body, "cpuCount") * 1000 ?: limits.cpu_milli;
+    limits.memory_bytes =
+        (uint64_t)json_get_int(client->body, "memoryMB") * MIB ?: limits.memory_bytes;
+    if (r < 0 || (r = limits_check(&limits, err)) < 0 || random_hex(id, sizeof(id)) < 0)
+        return r ?: err_sys(err, "draw an id");
+
+    pthread_mutex_lock(&lock);
+    builds = builds ?: json_object();
+    json_object_set_new(builds, id,
+                        json_pack("{s:s, s:s, s:o, s:s, s:[]}", "owner", client->owner, "alias",
+                                  alias, "limits", limits_to_json(&limits), "status", "waiting",
+                                  "log"));
+    forget_oldest();
+    pthread_mutex_unlock(&lock);
+    http_link_answer(&client->link, 202,
+                     json_pack("{s:s, s:s, s:b, s:[s], s:[s], s:[s]}", "templateID", alias,
+                               "buildID", id, "public", false, "names", alias, "aliases", alias,
+                               "tags", "default"),
+                     "");
+    return 0;
+}
+
+static void log_line(json_t *build, const char *line)
+{
+    pthread_mutex_lock(&lock);
+    json_t *log = json_object_get(build, "log");
+    if (json_array_size(log) <= LOG_MAX_LINES)
+        json_array_append_new(log, json_pack("{s:s, s:s, s:o}", "timestamp",
+                                             clock_format(clock_date_ms()).text, "level", "info",
+                                             "message",
+                                             json_text(json_array_size(log) < LOG_MAX_LINES
+                                                           ? line
+                                                           : "the rest of the log is left out")));
+    pthread_mutex_unlock(&lock);
+}
+
+static int carry_out(const struct work *work, struct error *err)
+{
+    AUTO(close_pair) int log[2] = {-1, -1};
+    AUTO_FCLOSE FILE *lines = NULL;
+    char line[LINE_BYTES];
+    struct build_job job;
+
+    if (pipe2(log, O_CLOEXEC) < 0 || !(lines = fdopen(log[0], "r")))
+        return err_sys(err, "create the log");
+    take_fd(&log[0]);
+    int r = build_start(&job, &api.home, work->plan, log[1], err);
+    if (r < 0)
+        return r;
+    close_fd(&log[1]);
+    while (fgets(line, sizeof(line), lines)) {
+        line[strcspn(line, "\n")] = '\0';
+        log_line(work->build, line);
+    }
+    return build_finish(&job, err)
+               ?: api.cluster
+                  ? catalog_push(api.cluster, &api.home, record_text(work->plan, "name"), err)
+                  : 0;
+}
+
+/* `problem` is NULL after a success. */
+static void conclude(struct work *work, const char *problem)
+{
+    admission_leave(&work->place);
+    pthread_mutex_lock(&lock);
+    running -= work->build != NULL;
+    json_object_update_new(work->build, problem ? json_pack("{s:s, s:{s:o}}", "status", "error",
+                                                            "reason", "message", json_text(problem))
+                                                : json_pack("{s:s}", "status", "ready"));
+    json_decref(work->build);
+    pthread_mutex_unlock(&lock);
+    json_decref(work->plan);
+    free(work);
+}
+
+static void *run_build(void *work)
+{
+    struct error err;
+
+    conclude(work, carry_out(work, &err) < 0 ? err.text : NULL);
+    return NULL;
+}
+
+/* The caller has the lock. */
+static int find(const struct client *client, json_t **ret_build, struct error *err)
+{
+    *ret_build = json_object_get(builds, client->second_id);
+    if (!str_equal(record_text(*ret_build, "owner"), client->owner) ||
+        !str_equal(record_text(*ret_build, "alias"), client->id))
+        return err_set(err, -ENOENT,
+                       "the build was not found; a restart of the server forgets them");
+    return 0;
+}
+
+static int take_turn(const struct client *client, struct work *work, struct error *err)
+{
+    json_t *build;
+
+    pthread_mutex_lock(&lock);
+    int r = find(client, &build, err);
+    if (r == 0 && !has_status(build, "waiting"))
+        r = err_set(err, -EBUSY, "the build has been started already");
+    if (r == 0 && running == RUNNING_MAX)
+        r = err_set(err, -EAGAIN, "the server is running %d builds; try again when one has ended",
+                    RUNNING_MAX);
+    if (r == 0) {
+        running++;
+        work->build = json_incref(build);
+        json_object_set_new(build, "status", json_string("building"));
+        json_object_set_new(work->plan, "sandbox_limits",
+                            json_deep_copy(json_object_get(build, "limits")));
+    }
+    pthread_mutex_unlock(&lock);
+    return r;
+}
+
+int builds_start(struct client *client, struct error *err)
+{
+    struct work *work = calloc(1, sizeof(*work));
+
+    if (!work)
+        return err_set(err, -ENOMEM, "out of memory");
+    work->plan = build_plan_new();
+    work->place.is_build = true;
+    json_object_update_new(work->plan,
+                           json_pack("{s:s, s:s, s:s}", "name",
+                                     templates_own_name(client, client->id).text, "engine",
+                                     api.engine, "policy", api.default_policy));
+    int r = take_turn(client, work, err) ?: templates_check_free(client, client->id, err) ?: build_plan_read(client, work->plan, err) ?: admission_enter(&work->place, client->owner, err);
+    if (r == 0 && !thread_start(run_build, work))
+        r = err_set(err, -EAGAIN, "cannot start a thread");
+    if (r < 0)
+        conclude(work, err->text);
+    else
+        http_link_answer(&client->link, 202, json_object(), "");
+    return r;
+}
+
+int builds_report(struct client *client, struct error *err)
+{
+    AUTO_FREE char *offset = http_query(client->link.reader.head.text, "logsOffset");
+    size_t first = strtoul(offset ?: "", NULL, 10);
+    json_t *build, *answer = NULL;
+
+    pthread_mutex_lock(&lock);
+    int r = find(client, &build, err);
+    if (r == 0) {
+        const json_t *log = json_object_get(build, "log");
+        json_t *page = json_array();
+        for (size_t i = first; i < json_array_size(log) && i - first < PAGE_LINES; i++)
+            json_array_append_new(page, json_deep_copy(json_array_get(log, i)));
+        answer = json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID", client->id, "buildID",
+                           client->second_id, "status", record_text(build, "status"), "logs",
+                           "logEntries", page, "reason",
+                           json_deep_copy(json_object_get(build, "reason")));
+    }
+    pthread_mutex_unlock(&lock);
+    if (r == 0)
+        http_link_answer(&client->link, 200, answer, "");
+    return r;
+}

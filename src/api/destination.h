@@ -1,0 +1,18 @@
+/* Whether a request is for the control plane, or for a port of a sandbox. */
+#pragma once
+
+#include "base/error.h"
+#include "http/head.h"
+
+#define ENVD_PORT 49983
+#define INTERPRETER_PORT 49999
+#define ID_DIGITS 20
+
+struct destination {
+    char id[ID_DIGITS + 1]; /* empty for a signed URL, which names no sandbox */
+    uint16_t port;          /* 0 for the control plane */
+};
+
+/* Refuses what a web page could have sent. `domain` is NULL where no page can reach. */
+int destination_read(const struct http_head *request, const char *domain,
+                     struct destination *destination, struct error *err);

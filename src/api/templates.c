@@ -1,0 +1,121 @@
+#include "api/templates.h"
+
+#include "api/keys.h"
+#include "cluster/catalog.h"
+
+#define TEMPLATES_PER_OWNER 100
+
+struct template_name templates_own_name(const struct client *client, const char *alias)
+{
+    bool is_default = str_equal(client->owner, DEFAULT_OWNER);
+    struct template_name name;
+
+    snprintf(name.text, sizeof(name.text), "%s%s%.*s", is_default ? "" : client->owner,
+             is_default ? "" : ".", TEMPLATE_NAME_MAX + 1, alias);
+    return name;
+}
+
+static bool open_if_visible(const struct client *client, const char *name, const char *owner,
+                            struct image *image)
+{
+    struct error ignored;
+
+    image_close(image);
+    return template_open(&api.home, name, image, &ignored) == 0 &&
+           (client->sees_all || str_equal(image->owner, owner));
+}
+
+static bool find(const struct client *client, const char *alias, struct template_name *ret_name,
+                 struct image *image)
+{
+    *ret_name = templates_own_name(client, alias);
+    if (open_if_visible(client, ret_name->text, client->owner, image))
+        return true;
+    snprintf(ret_name->text, sizeof(ret_name->text), "%s",
+             str_equal(alias, "code-interpreter-v1") || str_equal(alias, "code-interpreter")
+                 ? "python"
+                 : alias);
+    return open_if_visible(client, ret_name->text, "", image);
+}
+
+int templates_open(const struct client *client, const char *alias, struct template_name *ret_name,
+                   struct image *image, struct error *err)
+{
+    /* Another node may have built it a moment ago. */
+    if (find(client, alias, ret_name, image) ||
+        (api.cluster &&
+         (catalog_pull(api.cluster, &api.home, err), find(client, alias, ret_name, image))))
+        return 0;
+    return err_set(
+        err, -ENOENT,
+        "the template or snapshot '%.100s' was not found; 'cloche template ls' lists the templates",
+        alias);
+}
+
+static size_t count_own(const struct client *client)
+{
+    json_auto_t *names = json_array();
+    struct error ignored;
+    size_t count = 0;
+
+    template_list(&api.home, names, &ignored);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        AUTO_IMAGE(image);
+        count += template_open(&api.home, json_string_value(json_array_get(names, i)), &image,
+                               &ignored) == 0 &&
+                 str_equal(image.owner, client->owner);
+    }
+    return count;
+}
+
+int templates_check_free(const struct client *client, const char *alias, struct error *err)
+{
+    const struct template_name name = templates_own_name(client, alias);
+    AUTO_IMAGE(image);
+
+    if (!is_plain_name(alias) || template_check_name(name.text, err) < 0)
+        return err_set(
+            err, -EINVAL,
+            "a template's name has lower-case letters, digits, - and _, no tag, and with its owner's at most %d of them",
+            TEMPLATE_NAME_MAX - 1);
+    int r = template_open(&api.home, name.text, &image, err);
+    if (r == -ENOENT && !str_equal(name.text, "base") && !str_equal(name.text, "python") &&
+        !str_starts(name.text, "code-interpreter"))
+        return count_own(client) < TEMPLATES_PER_OWNER
+                   ? 0
+                   : err_set(err, -EAGAIN, "a key may have %d templates; delete one",
+                             TEMPLATES_PER_OWNER);
+    return r == 0 && str_equal(image.owner, client->owner)
+               ? 0
+               : err_set(err, -EPERM,
+                         "'%s' is one of the operator's templates; choose another name", alias);
+}
+
+int templates_describe(struct client *client, struct error *err)
+{
+    struct template_name name;
+    AUTO_IMAGE(image);
+
+    int r = templates_open(client, client->id, &name, &image, err);
+    if (r == 0)
+        http_link_answer(&client->link, 200,
+                         json_pack("{s:s, s:b}", "templateID", client->id, "public", !*image.owner),
+                         "");
+    return r;
+}
+
+int templates_delete(struct client *client, struct error *err)
+{
+    struct template_name name;
+    AUTO_IMAGE(image);
+
+    if (templates_open(client, client->id, &name, &image, err) < 0 || !*image.owner)
+        return err_set(err, -ENOENT, "the snapshot or template %s was not found among this key's",
+                       client->id);
+    image_close(&image);
+    AUTO_CLOSE int lock = api.cluster ? -1 : store_lock(&api.home, err);
+    int r = api.cluster ? catalog_remove(api.cluster, name.text, err) ?: catalog_pull(api.cluster, &api.home, err) : MIN(lock, 0) ?: template_remove(&api.home, name.text, err);
+    if (r == 0)
+        http_link_answer(&client->link, 204, NULL, "");
+    return r;
+}

@@ -1,0 +1,100 @@
+/* cloche-builder: makes one template from a plan, which build/job.h describes.
+ *
+ * The plan is its standard input, the log its standard error, and the reason for a failure its
+ * standard output. The template gets its name last of all, once a sandbox has started from it.
+ */
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "build/steps.h"
+#include "sandbox/choice.h"
+#include "sandbox/sandbox.h"
+#include "template/seal.h"
+#include "template/store.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+
+/* With skopeo, which shares our process group. A sandbox or a jail ends with us by itself. */
+static void stop_all(int number)
+{
+    (void)number;
+    kill(0, SIGKILL);
+}
+
+static int commit(const struct stage *stage, struct image *image, struct error *err)
+{
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, stage->path);
+    json_auto_t *manifest = NULL;
+    struct digest_hex id;
+
+    json_object_set(stage->settings, "command", json_object_get(stage->plan, "command"));
+    json_object_set(stage->settings, "limits", json_object_get(stage->plan, "sandbox_limits"));
+    return stage_manifest(stage, &manifest, err) ?: seal_image(folder, manifest, &id, err) ?: store_adopt(stage->home, stage->path, &id, image, err);
+}
+
+static int try_out(const struct home *home, const struct tier *tier, const struct image *image,
+                   struct error *err)
+{
+    const struct sandbox_spec spec = {tier, "", LIMITS_DEFAULT, image->id.text, .alone = true};
+    AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
+
+    say("starting it on the %s tier", tier->name);
+    return sandbox_open(&sandbox, home, &spec, err);
+}
+
+static int choose(const struct home *home, const json_t *plan, const struct tier **ret_tier,
+                  struct error *err)
+{
+    const char *engine = json_get_text(plan, "engine", NULL);
+    struct runtime runtime;
+    struct choice choice;
+
+    if (engine)
+        return tier_find_engine(engine, ret_tier, err);
+    int r = choose_tier(home, json_get_text(plan, "isolation", "auto"), "base", &choice, err);
+    if (r == 0 && *choice.notice.text && !choice.forced)
+        say("%s", choice.notice.text);
+    *ret_tier = choice.tier;
+    return r ?: tier_require(choice.tier, home, &runtime, err);
+}
+
+static int build(const json_t *plan, struct error *err)
+{
+    const char *name = json_get_text(plan, "name", "");
+    AUTO_HOME struct home home = {.fd = -1};
+    const struct tier *tier = NULL;
+    uint64_t began = clock_ms();
+    AUTO_STAGE(stage);
+    AUTO_IMAGE(image);
+
+    int r = home_open(&home, err) ?: choose(&home, plan, &tier, err) ?: stage_begin(&stage, &home, plan, err) ?: steps_apply(&stage, tier, err)
+        ?: commit(&stage, &image, err) ?: try_out(&home, tier, &image, err);
+    AUTO_CLOSE int lock = r < 0 ? r : store_lock(&home, err);
+    r = lock < 0 ? lock : template_publish(&home, name, &image.id, err);
+    if (r == 0)
+        say("built '%s': %s in %s", name, format_size(image.size_bytes).text,
+            format_duration(clock_ms() - began).text);
+    return r;
+}
+
+int main(void)
+{
+    struct error err;
+
+    json_auto_t *plan =
+        getpgrp() == getpid() && !isatty(STDIN_FILENO) ? json_loadfd(STDIN_FILENO, 0, NULL) : NULL;
+    if (!plan) {
+        fprintf(stderr, "This program is started by 'cloche template'.\n");
+        return EXIT_FAILURE;
+    }
+    umask(022);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGTERM, stop_all);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    int r = build(plan, &err);
+    if (r < 0)
+        fputs(err.text, stdout);
+    return r < 0;
+}

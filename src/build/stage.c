@@ -1,0 +1,116 @@
+#include "build/stage.h"
+
+#include "base/io.h"
+#include "jail/seccomp.h"
+#include "template/store.h"
+#include "tiers/host_program.h"
+#include "wire/protocol.h"
+#include "wire/unpack.h"
+
+#include <sys/mman.h>
+
+#define UNPACK_TIMEOUT_MS (60 * 60 * 1000)
+#define BYTES_PER_ENTRY (8 * KIB)
+#define LEAST_ENTRIES 1000
+#define SETTINGS_MAX_BYTES (64 * KIB) /* they go to the guest in one message */
+#define MAX_WORDS 5
+
+int stage_begin(struct stage *stage, const struct home *home, const json_t *plan, struct error *err)
+{
+    uint64_t bytes = (uint64_t)json_get_int(plan, "max_bytes");
+    const struct unpack_budget budget = {bytes, MAX(bytes / BYTES_PER_ENTRY, LEAST_ENTRIES)};
+
+    *stage = (struct stage){home, plan, json_get_text(plan, "scratch", ""),
+                            .budget_fd = memfd_create("budget", MFD_CLOEXEC),
+                            .settings = json_pack("{s:{}, s:s}", "env", "warm_up", "")};
+    snprintf(stage->id, sizeof(stage->id), "%s/image", basename(stage->scratch));
+    digest_init(&stage->history);
+    digest_add_str(&stage->history,
+                   json_get_text(plan, "owner", "")); /* nobody gets another's steps */
+    if (write_all(stage->budget_fd, &budget, sizeof(budget)) < 0 ||
+        path_format(stage->path, "%s/image", stage->scratch) < 0 ||
+        path_format(stage->rootfs, "%s/rootfs", stage->path) < 0 || mkdir(stage->path, 0700) < 0)
+        return err_sys(err, "create the image's folder");
+    return 0;
+}
+
+void stage_done(struct stage *stage)
+{
+    close_fd(&stage->budget_fd);
+    json_decref(stage->settings);
+}
+
+int stage_make_root(const char *path, struct error *err)
+{
+    if (mkdir(path, 0755) < 0 || chown(path, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
+        return err_sys(err, "create %s", path);
+    return 0;
+}
+
+int stage_unpack(const struct stage *stage, const char *root, int fd, const char *const *words,
+                 struct error *err)
+{
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    const char *argv[MAX_WORDS + 2] = {"/" UNPACK_PROGRAM};
+    struct mount_list list = {0};
+    char program[PATH_MAX];
+    int status;
+
+    int r = helper_path(UNPACK_PROGRAM, program, err);
+    if (r < 0 || (fd >= 0 && lseek(fd, 0, SEEK_SET) < 0))
+        return r ?: err_sys(err, "read what is to be unpacked");
+    for (size_t i = 0; i < MAX_WORDS && words[i]; i++)
+        argv[i + 1] = words[i];
+    host_program_mount(&list);
+    mount_list_add(&list, JAIL_BIND, UNPACK_PROGRAM, program);
+    mount_list_add(&list, JAIL_BIND_WRITE, UNPACK_ROOT, root);
+#ifdef __SANITIZE_ADDRESS__
+    mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
+#endif
+
+    const struct jail_spec spec = {
+        .mounts = list.mounts,
+        .mount_count = list.count,
+        .argv = argv,
+        .more_fds = (const int[]){fd < 0 ? nothing : fd, stage->budget_fd},
+        .more_fd_count = 2,
+        .capabilities = 0 OR_CAPABILITY(CAP_CHOWN) OR_CAPABILITY(CAP_DAC_OVERRIDE)
+            OR_CAPABILITY(CAP_FOWNER) OR_CAPABILITY(CAP_FSETID) OR_CAPABILITY(CAP_SYS_CHROOT),
+        .seccomp = &seccomp_container,
+    };
+    return jail_complete(&spec, UNPACK_TIMEOUT_MS, &status, err);
+}
+
+int stage_cache_path(const struct stage *stage, const char *kind, char path[PATH_MAX],
+                     struct error *err)
+{
+    AUTO_CLOSE int cache = home_open_dir(stage->home, STEP_CACHE, err);
+    struct digest so_far = stage->history;
+
+    if (cache >= 0 && path_format(path, "%s/" STEP_CACHE "/%s-v1-%s", stage->home->path, kind,
+                                  digest_finish(&so_far).text) < 0)
+        return err_sys(err, "find the cache");
+    return MIN(cache, 0);
+}
+
+int stage_manifest(const struct stage *stage, json_t **ret_manifest, struct error *err)
+{
+    json_t *env = json_array(), *value;
+    const char *name;
+
+    json_object_foreach (json_object_get(stage->settings, "env"), name, value)
+        json_array_append_new(env, json_sprintf("%s=%s", name, json_string_value(value)));
+    *ret_manifest = json_copy(stage->settings);
+    json_object_update_new(*ret_manifest,
+                           json_pack("{s:i, s:I, s:o, s:s, s:i, s:s, s:O*}", "version",
+                                     IMAGE_FORMAT_VERSION, "first_id", (json_int_t)JAIL_FIRST_ID,
+                                     "env", env, "recipe", "", "size", 0, "source",
+                                     json_get_text(stage->plan, "source", "?"), "owner",
+                                     json_object_get(stage->plan, "owner")));
+    if (json_array_size(env) > IMAGE_MAX_ENV ||
+        json_dumpb(*ret_manifest, NULL, 0, 0) > SETTINGS_MAX_BYTES)
+        return err_set(err, -E2BIG,
+                       "a template has at most %d variables, and %d KiB of them and its warm-up",
+                       IMAGE_MAX_ENV, (int)(SETTINGS_MAX_BYTES / KIB));
+    return 0;
+}

@@ -1,0 +1,289 @@
+#include "cli/template_build.h"
+
+#include "base/io.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "build/dockerfile.h"
+#include "build/job.h"
+#include "build/reference.h"
+#include "cli/policy_options.h"
+#include "sandbox/sandbox.h"
+#include "template/recipe.h"
+#include "template/store.h"
+
+#include <ctype.h>
+#include <libgen.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+
+enum {
+    OPT_FORCE = POLICY_OPTION_COUNT,
+    OPT_FILE,
+    OPT_CONTEXT,
+    OPT_BUILD_ARG,
+    OPT_WARM_UP,
+    OPT_ISOLATION,
+    OPT_TIMEOUT,
+    OPT_MAX_SIZE,
+    OPT_MEMORY,
+    OPT_CPUS,
+    OPT_PIDS,
+    OPT_DISK,
+};
+
+#define WARM_UP_SPEC                                                                    \
+    {                                                                                   \
+        "--warm-up", "COMMAND", "Run before the snapshot; what it leaves running stays" \
+    }
+#define MAX_SIZE_SPEC                                                                     \
+    {                                                                                     \
+        "--max-size", "SIZE", "Of all that is fetched, and of all unpacked (default 16G)" \
+    }
+
+static const struct usage build_usage = {
+    "Usage: cloche template build [--force] [base] [python]\n"
+    "       cloche template build --file DOCKERFILE [options] NAME\n\n"
+    "The first form makes Cloche's own templates from packages, unless they are up to date. The\n"
+    "second takes FROM, RUN, COPY, ENV, ARG, WORKDIR and USER. FROM may name a template. Each RUN\n"
+    "has a sandbox of its own, with no network but what --allow gives it.\n",
+    (const struct option_spec[]){
+        POLICY_OPTION_SPECS,
+        [OPT_FORCE] = {"--force", NULL, "Use nothing from an earlier build"},
+        [OPT_FILE] = {"--file", "DOCKERFILE", "What to build"},
+        [OPT_CONTEXT] = {"--context", "DIR", "Where COPY looks (default: the Dockerfile's folder)"},
+        [OPT_BUILD_ARG] = {"--build-arg", "K=V", "The value of an ARG; repeatable"},
+        [OPT_WARM_UP] = WARM_UP_SPEC,
+        [OPT_ISOLATION] = {"--isolation", "TIER",
+                           "For the steps: auto (default), microvm, gvisor or container"},
+        [OPT_TIMEOUT] = {"--timeout", "TIME", "For each step (default 30m)"},
+        [OPT_MAX_SIZE] = MAX_SIZE_SPEC,
+        [OPT_MEMORY] = {"--memory", "SIZE",
+                        "For each step, with the files that it writes (default 4G)"},
+        [OPT_CPUS] = {"--cpus", "N", "For each step (default: up to 4)"},
+        [OPT_PIDS] = {"--pids", "N", "For each step (default 4096)"},
+        [OPT_DISK] = {"--disk", "SIZE", "What each step may write (default 4G)"},
+        {0},
+    },
+    "Example:\n  cloche template build --file Dockerfile --allow pypi.org --allow files.pythonhosted.org app\n",
+};
+
+static bool is_our_own(const char *name)
+{
+    return str_equal(name, "base") || str_equal(name, "python");
+}
+
+/* Starts the template on each tier that "auto" may mean, so that no task waits for a snapshot. */
+static int make_snapshots(const struct home *home, const char *name, struct error *err)
+{
+    for (const struct tier *const *tier = tiers; *tier; tier++) {
+        struct sandbox_spec spec = {*tier, name, LIMITS_DEFAULT, .alone = true};
+        AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
+        struct runtime runtime;
+
+        if (!(*tier)->automatic)
+            continue;
+        bool available = tier_probe(*tier, home, &runtime, err) == 0;
+        int r = available ? sandbox_open(&sandbox, home, &spec, err) : -ENOENT;
+        if (r < 0 && available && !(*tier)->needs_self_test)
+            return err_wrap(err, r, "warm up the template '%s'", name);
+        if (r < 0)
+            say("no %s snapshot of '%s' for now: %s", (*tier)->engine, name, err->text);
+    }
+    say("the template '%s' is ready", name);
+    return 0;
+}
+
+static int build_recipes(char *const *names, bool force, struct error *err)
+{
+    static char *const both[] = {"base", "python", NULL};
+    AUTO_HOME struct home home = {.fd = -1};
+
+    int r = home_open(&home, err);
+    for (char *const *name = *names ? names : both; r == 0 && *name; name++)
+        r = recipe_build(&home, *name, force, err) ?: make_snapshots(&home, *name, err);
+    return r;
+}
+
+/* We outlive a signal, to remove what the build leaves. */
+static int run_plan(json_t *plan, const char *name, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+    struct build_job job;
+
+    if (is_our_own(name))
+        return err_set(err, -EINVAL, "'%s' is one of Cloche's own templates; choose another name",
+                       name);
+    int r = template_check_name(name, err) ?: jail_prepare(err) ?: home_open(&home, err);
+    AUTO_CLOSE int signals =
+        r ?: process_watch_signals((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, err);
+    json_object_set_new(plan, "name", json_string(name));
+    r = signals < 0 ? signals : build_start(&job, &home, plan, STDERR_FILENO, err);
+    if (r < 0)
+        return r;
+
+    AUTO_CLOSE int pidfd = pidfd_open(job.builder.pid, 0);
+    struct pollfd fds[] = {{signals, POLLIN, 0}, {pidfd, POLLIN, 0}};
+    if (pidfd >= 0 && poll(fds, ARRAY_LEN(fds), -1) > 0 && fds[0].revents)
+        build_cancel(&job);
+    r = build_finish(&job, err);
+    if (r < 0 && fds[0].revents)
+        r = err_set(err, r, "it was interrupted");
+    return r < 0 ? err_wrap(err, r, "build the template '%s'", name) : 0;
+}
+
+static int set_text(json_t *plan, const char *key, const char *text, struct error *err)
+{
+    return text && json_object_set_new(plan, key, json_string(text)) < 0
+               ? err_set(err, -EINVAL, "'%s' is not UTF-8 text", text)
+               : 0;
+}
+
+static int set_number(json_t *object, const char *key, const char *text,
+                      int (*parse)(const char *, uint64_t *, struct error *), struct error *err)
+{
+    uint64_t number = 0;
+
+    int r = text ? parse(text, &number, err) : 0;
+    if (r == 0 && text)
+        json_object_set_new(object, key, json_integer((json_int_t)MIN(number, INT64_MAX / 2)));
+    return r;
+}
+
+static int apply(json_t *plan, int option, const char *value, struct error *err)
+{
+    json_t *limits = json_object_get(plan, "limits");
+
+    switch (option) {
+    case OPT_FORCE:
+        return json_object_set_new(plan, "force", json_true());
+    case OPT_FILE:
+        return set_text(plan, "source", value, err);
+    case OPT_CONTEXT:
+        return set_text(plan, "context", value, err);
+    case OPT_BUILD_ARG:
+        return args_add_pair(json_object_get(plan, "arguments"), value, err);
+    case OPT_WARM_UP:
+        return set_text(plan, "command", value, err);
+    case OPT_ISOLATION:
+        return tier_check_name(value, err) ?: set_text(plan, "isolation", value, err);
+    case OPT_TIMEOUT:
+        return set_number(plan, "timeout_ms", value, parse_duration, err);
+    case OPT_MAX_SIZE:
+        return set_number(plan, "max_bytes", value, parse_size, err);
+    default:
+        return limits_set_in_json(limits, (enum limit_kind)(option - OPT_MEMORY), value, err);
+    }
+}
+
+static int read_dockerfile(json_t *plan, struct error *err)
+{
+    const char *path = json_get_text(plan, "source", "");
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_BUFFER struct buffer text = {0};
+    AUTO_FREE char *copy = strdup(path);
+
+    if (fd < 0 || read_all(fd, &text, DOCKERFILE_MAX_BYTES) < 0 || !buffer_text(&text) || !copy)
+        return err_sys(err, "cannot read the Dockerfile '%s'", path);
+    int r = dockerfile_parse((char *)text.data, text.len, json_object_get(plan, "steps"), err);
+    if (r < 0)
+        return err_wrap(err, r, "%s", path);
+    return json_object_get(plan, "context") ? 0 : set_text(plan, "context", dirname(copy), err);
+}
+
+static int set_network(json_t *plan, const struct policy_options *network, struct error *err)
+{
+    AUTO_POLICY struct policy policy = {0};
+    AUTO_FREE char *text = NULL;
+
+    int r = policy_options_finish(network, NULL, NULL, &policy, err)
+                ?: policy_dump(&policy, &text, err);
+    if (r == 0 && (policy.secret_count > 0 || policy_asks(&policy) || policy.private.count > 0))
+        return err_set(
+            err, -ENOTSUP,
+            "a build cannot have secrets, approvals or private hosts; fetch such files first, and COPY them");
+    return r ?: set_text(plan, "policy", text, err);
+}
+
+int template_command_build(struct args *args, struct error *err)
+{
+    AUTO(policy_options_done) struct policy_options network = {0};
+    json_auto_t *plan = build_plan_new();
+    char **names = args->rest, **next_name = names;
+    const char *value = NULL, *stray = NULL;
+
+    while (*args->rest) {
+        int option = args_next(args, &build_usage, &value, err);
+        if (option == ARGS_END && *args->rest)
+            *next_name++ = *args->rest++;
+        if (option == ARGS_END)
+            continue;
+        int r = option < 0                     ? option
+                : option < POLICY_OPTION_COUNT ? policy_options_add(&network, option, value, err)
+                                               : apply(plan, option, value, err);
+        if (r < 0)
+            return option < 0 ? r : err_wrap(err, r, "%s", build_usage.options[option].name);
+        stray = option == OPT_FORCE ? stray : build_usage.options[option].name;
+    }
+    *next_name = NULL;
+    if (!json_object_get(plan, "source"))
+        return stray ? err_set(err, -EINVAL, "%s is for a Dockerfile; name one with --file", stray)
+                     : build_recipes(names, json_object_get(plan, "force"), err);
+    if (!names[0] || names[1])
+        return err_set(err, -EINVAL,
+                       "give the template one name; the context is given with --context");
+    struct limits limits = limits_from_json(json_object_get(plan, "limits"), true);
+    return limits_check(&limits, err) ?: read_dockerfile(plan, err) ?: set_network(plan, &network, err) ?: run_plan(plan, names[0], err);
+}
+
+/* The last part of the source, with its tag: python:3.12-slim gives python-3.12-slim. */
+static void derive_name(const struct reference *reference, char name[TEMPLATE_NAME_MAX + 1])
+{
+    char whole[PATH_MAX];
+
+    path_format(whole, "%s", *reference->path ? reference->path : reference->name);
+    const char *last = basename(whole);
+    size_t len = strcspn(last, "@");
+    for (const char *const *ending = (const char *const[]){":latest", ".gz", ".tar", NULL}; *ending;
+         ending++)
+        len -= len > strlen(*ending) && str_starts(last + len - strlen(*ending), *ending)
+                   ? strlen(*ending)
+                   : 0;
+    snprintf(name, TEMPLATE_NAME_MAX + 1, "%.*s", (int)len, last);
+    for (; *name; name++)
+        *name = (char)(isalnum((unsigned char)*name) || strchr("._", *name) ? tolower(*name) : '-');
+}
+
+int template_command_import(struct args *args, struct error *err)
+{
+    const struct usage usage = {
+        "Usage: cloche template import [options] SOURCE\n\n"
+        "Makes a template of an image: a registry's reference, the folder of an OCI layout, or an\n"
+        "archive from 'docker save'. It keeps ENV, USER and WORKDIR, and uses skopeo's logins.\n",
+        (const struct option_spec[]){
+            {"--name", "NAME", "Default: the source's last part, with its tag"},
+            WARM_UP_SPEC,
+            MAX_SIZE_SPEC,
+            {"--isolation", "TIER", "Where it is first started (default auto)"},
+            {0}},
+        "Example:\n  cloche template import --name node docker.io/library/node:22-slim\n",
+    };
+    json_auto_t *plan = build_plan_new();
+    char name[TEMPLATE_NAME_MAX + 1];
+    struct reference reference;
+    const char *given[4];
+
+    int r = args_read(args, &usage, given, 1, 1, err);
+    AUTO_FREE char *source = r < 0 ? NULL : reference_for_user(args->rest[0]);
+    if (r == 0)
+        r = reference_parse(source ?: "", &reference, err) ?: set_text(plan, "source", args->rest[0], err) ?: apply(plan, OPT_WARM_UP, given[1], err)
+            ?: apply(plan, OPT_MAX_SIZE, given[2], err) ?: apply(plan, OPT_ISOLATION, given[3] ?: "auto", err);
+    if (r < 0)
+        return r;
+    derive_name(&reference, name);
+    json_array_append_new(json_object_get(plan, "steps"),
+                          json_pack("{s:s, s:s, s:s, s:[o]}", "type", "FROM", "kind", "import",
+                                    "text", args->rest[0], "words",
+                                    dockerfile_quote(source, false)));
+    return run_plan(plan, given[0] ?: name, err);
+}

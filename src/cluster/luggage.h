@@ -1,0 +1,21 @@
+/* A saved session in the store: the bundle saved/NAME, with the image and the kit that it needs.
+ *
+ * A file that its folder shares with others, as a virtual machine's disk is shared, is stored once.
+ */
+#pragma once
+
+#include "cluster/s3.h"
+#include "sandbox/saved.h"
+
+/* It is stored under its folder's name. `kit` may be empty. */
+int luggage_send(const struct cluster *cluster, const struct home *home, const struct saved *saved,
+                 const char *kit, struct error *err);
+/* Fills the new folder that `saved` names. */
+int luggage_fetch(const struct cluster *cluster, const struct home *home, const char *name,
+                  const struct saved *saved, const char *kit, struct error *err);
+int luggage_delete(const struct cluster *cluster, const char *name, struct error *err);
+
+/* Adds to the object `needed`, as keys, the bundles that a sandbox's or a snapshot's record needs.
+ */
+int luggage_list(const struct cluster *cluster, const json_t *record, json_t *needed,
+                 struct error *err);

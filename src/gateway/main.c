@@ -1,0 +1,60 @@
+/* cloche-gateway FILE ADDRESS NOMAD SERVICE: what `cloche gateway` becomes.
+ *
+ *     SDK ══ TLS, its key ══ gateway ══ TLS, both with certificates ══ node ── store
+ *                               └── Nomad: which nodes there are
+ */
+#include "api/listener.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "gateway/fleet.h"
+#include "gateway/nomad.h"
+#include "gateway/route.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#define CONNECTIONS_LIMIT 4096
+#define EXIT_OWN_ERROR 125
+
+static struct cluster cluster;
+static atomic_uint connections;
+static struct listener listener = {-1, .limit = CONNECTIONS_LIMIT, &connections, route_serve};
+
+static int serve(char **argv, struct error *err)
+{
+    int signals = process_watch_signals((const int[]){SIGTERM, SIGINT, 0}, err);
+    struct target bound;
+
+    int r = MIN(signals, 0) ?: cluster_load(argv[1], CLUSTER_GATEWAY, &cluster, err) ?: tls_context(&cluster.public, true, &listener.tls, err) ?: fleet_init(&cluster, err)
+        ?: nomad_follow(argv[3], argv[4], err);
+    if (r < 0 || (listener.fd = listener_open(argv[2], &bound, err)) < 0)
+        return r ?: listener.fd;
+    route_init(cluster.front.authority);
+    fleet_await_first_reports();
+    say("serving the cluster's API on %s", target_format(&bound).text);
+
+    struct pollfd fds[] = {{signals, POLLIN, 0}, {listener.fd, POLLIN, 0}};
+    while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) > 0 && !fds[0].revents)
+        listener_admit(&listener);
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    struct rlimit files;
+    struct error err;
+
+    if (argc != 5) {
+        fprintf(stderr, "This program is started by 'cloche gateway'.\n");
+        return EXIT_FAILURE;
+    }
+    signal(SIGPIPE, SIG_IGN);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    int r = serve(argv, &err);
+    if (r < 0)
+        say("%s", err.text);
+    _exit(r < 0 ? EXIT_OWN_ERROR
+                : EXIT_SUCCESS); /* it has nothing to save, and its threads run on */
+}

@@ -1,0 +1,113 @@
+#include "gateway/merge.h"
+
+#include "base/clock.h"
+#include "wire/node.h"
+
+#include <inttypes.h>
+
+#define PAGE_MAX 100 /* as a node's */
+
+static const struct list_form forms[] = {
+    {"/v2/sandboxes", "startedAt", "sandboxID", true, true},
+    {"/sandboxes", "startedAt", "sandboxID", false, true},
+    {"/snapshots", "createdAt", "snapshotID", true, false},
+    {"/cloche/v1/tasks", NULL, NULL, false, false},
+    {"/cloche/v1/approvals", NULL, NULL, false, false},
+};
+
+const struct list_form *merge_form(const char *target)
+{
+    for (size_t i = 0; i < ARRAY_LEN(forms); i++) {
+        if (http_path_is(target, forms[i].path))
+            return &forms[i];
+    }
+    return NULL;
+}
+
+/* Newest first. The dates all have one form, so their text sorts as they do. */
+static int compare_items(const void *a, const void *b, void *context)
+{
+    const json_t *first = *(json_t *const *)a, *second = *(json_t *const *)b;
+    const struct list_form *form = context;
+
+    return strcmp(json_get_text(second, form->date_key, ""),
+                  json_get_text(first, form->date_key, ""))
+               ?: strcmp(json_get_text(second, form->id_key, ""),
+                         json_get_text(first, form->id_key, ""));
+}
+
+/* Each node has sent its own first page after the token, so the first of them all are among these.
+ */
+static int send_page(struct visit *visit, const struct list_form *form, const json_t *items,
+                     bool has_more, struct error *err)
+{
+    AUTO_FREE char *order = http_query(visit->link.reader.head.text, "order");
+    AUTO_FREE char *wanted = http_query(visit->link.reader.head.text, "limit");
+    size_t count = json_array_size(items),
+           limit = !form->is_paged ? count
+                                   : MIN(wanted ? strtoul(wanted, NULL, 10) : PAGE_MAX, PAGE_MAX);
+    bool ascends = form->has_order && order && str_equal(order, "asc");
+    AUTO_FREE json_t **sorted = calloc(count + 1, sizeof(json_t *));
+    json_auto_t *seen = json_object(); /* one that is on the move may be in two parts */
+    json_t *page = json_array(), *last = NULL;
+    char header[200] = "";
+    int64_t date_ms = 0;
+
+    for (size_t i = 0; sorted && i < count; i++)
+        sorted[i] = json_array_get(items, i);
+    if (sorted)
+        qsort_r(sorted, count, sizeof(json_t *), compare_items, (void *)form);
+    for (size_t i = 0; sorted && i < count; i++) {
+        json_t *item = sorted[ascends ? count - 1 - i : i];
+        const char *id = json_get_text(item, form->id_key, "");
+        if (json_object_get(seen, id))
+            continue;
+        json_object_set_new(seen, id, json_true());
+        has_more |= json_array_size(page) == limit;
+        if (json_array_size(page) < limit)
+            json_array_append(page, last = item);
+    }
+    if (has_more && last && clock_parse(json_get_text(last, form->date_key, ""), &date_ms))
+        snprintf(header, sizeof(header), "X-Next-Token: %" PRId64 "_%.63s\r\n", date_ms,
+                 json_get_text(last, form->id_key, ""));
+    if (!sorted) {
+        json_decref(page);
+        return err_set(err, -ENOMEM, "out of memory");
+    }
+    http_link_answer(&visit->link, 200, page, header);
+    return 0;
+}
+
+int merge_lists(struct visit *visit, const struct list_form *form, struct error *err)
+{
+    struct http_head *request = &visit->link.reader.head;
+    json_auto_t *nodes = fleet_by_key("");
+    json_auto_t *items = json_array();
+    bool has_more = false, has_answer = false;
+
+    http_set(request, NODE_SHELF_HEADER, "1");
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const struct node_address node = node_address_at(nodes, i);
+        json_auto_t *part = NULL;
+        struct http_link *link;
+        if (visit_send(visit, &node, &link, err) < 0)
+            continue;
+        if (link->reader.head.status != 200) {
+            visit_relay(visit, link);
+            return 0;
+        }
+        has_more |= http_get(&link->reader.head, "X-Next-Token") != NULL;
+        int r = visit_read(link, &part, err);
+        if (r < 0)
+            return r;
+        json_array_extend(items, part);
+        has_answer = true;
+        http_remove(request, NODE_SHELF_HEADER);
+    }
+    if (!has_answer)
+        return err_set(err, -ECOMM, NO_NODE);
+    if (form->date_key)
+        return send_page(visit, form, items, has_more, err);
+    http_link_answer(&visit->link, 200, json_incref(items), "");
+    return 0;
+}

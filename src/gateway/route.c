@@ -1,0 +1,185 @@
+#include "gateway/route.h"
+
+#include "api/listener.h"
+#include "gateway/locate.h"
+#include "gateway/merge.h"
+#include "wire/node.h"
+
+#define REPEATABLE_BYTES MIB /* as much as a control request may have */
+#define MAX_DETOURS 5
+#define MISDIRECTED 421
+
+static const char *own_domain;
+
+void route_init(const char *domain)
+{
+    own_domain = domain;
+}
+
+/* The segment of the path that follows one of these, or NULL. The caller frees it. */
+static char *segment_after(const char *target, const char *const *prefixes)
+{
+    for (; *prefixes; prefixes++) {
+        if (str_starts(target, *prefixes))
+            return strndup(target + strlen(*prefixes), strcspn(target + strlen(*prefixes), "/?"));
+    }
+    return NULL;
+}
+
+static int to_sandbox(struct visit *visit, const char *id, bool is_inward, struct error *err)
+{
+    for (int detours = 0;; detours++) {
+        json_auto_t *unused = NULL;
+        struct node_address node;
+        struct http_link *link;
+
+        int r = locate_sandbox(visit, id, &node, err) ?: visit_send(visit, &node, &link, err);
+        if (r == -EHOSTDOWN && detours < MAX_DETOURS)
+            continue;
+        if (r < 0)
+            return r == -ESRCH && is_inward ? -EHOSTDOWN : r;
+        /* An application may answer so too, but not as a node does. */
+        if (link->reader.head.status != MISDIRECTED ||
+            !http_get(&link->reader.head, NODE_MOVED_HEADER) || !visit->can_repeat ||
+            detours >= MAX_DETOURS) {
+            visit_relay(visit, link);
+            return 0;
+        }
+        visit_read(link, &unused, err);
+    }
+}
+
+/* Tries each in turn, until one has what is asked for, and room. Takes `nodes`. */
+static int to_first_able(struct visit *visit, json_t *nodes, const char *template,
+                         struct error *err)
+{
+    json_auto_t *owned = nodes;
+    json_auto_t *refusal = NULL;
+    unsigned refusal_status = 0;
+
+    for (size_t i = 0; i < json_array_size(owned); i++) {
+        const struct node_address node = node_address_at(owned, i);
+        json_auto_t *answer = NULL;
+        struct http_link *link;
+
+        if (template)
+            fleet_note_placed(&node, template);
+        int r = visit_send(visit, &node, &link, err);
+        if (r == -EHOSTDOWN)
+            continue;
+        unsigned status = r < 0 ? 0 : link->reader.head.status;
+        if (r == 0 && (!visit->can_repeat || (status != 404 && status != 429))) {
+            visit_relay(visit, link);
+            return 0;
+        }
+        if (r < 0 || (r = visit_read(link, &answer, err)) < 0)
+            return r;
+        if (status > refusal_status) { /* "full" says more than "not here" */
+            json_decref(refusal);
+            refusal = json_incref(answer);
+            refusal_status = status;
+        }
+    }
+    if (!refusal_status)
+        return err_set(err, -ECOMM, NO_NODE);
+    http_link_answer(&visit->link, refusal_status, json_incref(refusal), "");
+    return 0;
+}
+
+static int create(struct visit *visit, const json_t *body, struct error *err)
+{
+    const char *key = http_get(&visit->link.reader.head, "Idempotency-Key"),
+               *template = json_get_text(body, "templateID", "base");
+
+    template = str_starts(template, "code-interpreter") ? "python" : template;
+    /* A repeat must meet the node that knows of the first. */
+    return to_first_able(visit, key ? fleet_by_key(key) : fleet_by_room(template), template, err);
+}
+
+static int report(struct visit *visit, bool is_health, struct error *err)
+{
+    json_auto_t *nodes = fleet_by_room(NULL);
+    AUTO_BUFFER struct buffer out = {0};
+
+    if (is_health && json_array_size(nodes) == 0)
+        return err_set(err, -ECOMM, NO_NODE);
+    if (is_health)
+        buffer_printf(&out, "{\"status\":\"ok\"}");
+    else
+        fleet_put_metrics(&out);
+    http_link_begin(&visit->link, 200, is_health ? "application/json" : "text/plain; version=0.0.4",
+                    (int64_t)out.len, "");
+    http_link_write(&visit->link, out.data, out.len);
+    return 0;
+}
+
+static int control(struct visit *visit, struct error *err)
+{
+    const struct http_head *request = &visit->link.reader.head;
+    const char *target = request->text;
+    AUTO_FREE char *sandbox =
+        segment_after(target, (const char *const[]){"/sandboxes/", "/v2/sandboxes/",
+                                                    "/cloche/v1/sandboxes/", NULL});
+    AUTO_FREE char *template =
+        segment_after(target, (const char *const[]){"/templates/", "/v2/templates/", NULL});
+    bool is_get = str_equal(request->method, "GET"),
+         is_build = http_path_is(target, "/v3/templates");
+    bool is_create =
+        !is_get && (http_path_is(target, "/sandboxes") || http_path_is(target, "/v2/sandboxes"));
+
+    if (str_starts(target, NODE_ROUTES))
+        return err_set(err, -EPERM, "only a gateway may ask that");
+    if (is_get && (http_path_is(target, "/healthz") || http_path_is(target, "/metrics")))
+        return report(visit, target[1] == 'h', err);
+    if (sandbox)
+        return to_sandbox(visit, sandbox, false, err);
+    if (is_get && visit->can_repeat && merge_form(target))
+        return merge_lists(visit, merge_form(target), err);
+
+    json_auto_t *body = (is_create || is_build) && buffer_text(&visit->body) &&
+                                json_is_shallow((char *)visit->body.data)
+                            ? json_loads((char *)visit->body.data, 0, NULL)
+                            : NULL;
+    if (is_create)
+        return create(visit, body, err);
+    /* All of a build's requests meet the same node. */
+    if (is_build || template)
+        return to_first_able(
+            visit,
+            fleet_by_key(template ?: json_get_text(body, "name", json_get_text(body, "alias", ""))),
+            NULL, err);
+    return to_first_able(visit, fleet_by_room(NULL), NULL, err);
+}
+
+static int route(void *context, struct error *err)
+{
+    struct visit *visit = context;
+    struct http_head *request = &visit->link.reader.head;
+    struct destination destination;
+
+    int r = destination_read(request, own_domain, &destination, err);
+    if (r < 0)
+        return r;
+    http_remove(request, NODE_SHELF_HEADER);
+    visit->body.len = 0;
+    /* A sandbox's chunks may be a stream that waits for the answer. */
+    visit->can_repeat = request->chunked ? !destination.port && !str_equal(request->method, "PUT")
+                                         : request->length <= REPEATABLE_BYTES;
+    r = visit->can_repeat ? http_link_read_all(&visit->link, &visit->body, REPEATABLE_BYTES) : 0;
+    if (r < 0)
+        return err_set(err, r == -EFBIG ? r : -EINVAL,
+                       "the request was cut short, or its body has more than 1 MiB");
+    if (!destination.port)
+        return control(visit, err);
+    return (*destination.id ? 0 : locate_signer(visit, destination.id, err))
+               ?: to_sandbox(visit, destination.id, true, err);
+}
+
+void route_serve(int fd)
+{
+    struct visit visit;
+
+    visit_init(&visit);
+    listener_serve_requests(&visit.link, fd, route, &visit, NULL);
+    visit_done(&visit);
+}

@@ -1,0 +1,84 @@
+#include "gateway/visit.h"
+
+#include "api/forward.h"
+#include "gateway/question.h"
+
+#define ANSWER_MAX_BYTES (64 * MIB)
+#define PATIENCE_MS 30000
+
+void visit_init(struct visit *visit)
+{
+    *visit = (struct visit){0};
+    for (size_t i = 0; i < VISIT_LINKS; i++)
+        visit->nodes[i].link.fd = -1;
+}
+
+void visit_done(struct visit *visit)
+{
+    for (size_t i = 0; i < VISIT_LINKS; i++)
+        http_link_done(&visit->nodes[i].link);
+    buffer_done(&visit->body);
+}
+
+static int reach(struct visit *visit, const struct node_address *address,
+                 struct http_link **ret_link, struct error *err)
+{
+    struct node_link *node = NULL;
+
+    for (size_t i = 0; i < VISIT_LINKS; i++)
+        node = str_equal(visit->nodes[i].address.text, address->text) ? &visit->nodes[i] : node;
+    if (node && node->link.fd >= 0 && !node->link.failed && !node->link.in_body &&
+        !http_link_is_stirred(&node->link)) {
+        *ret_link = &node->link;
+        return 0;
+    }
+    node = node ?: &visit->nodes[visit->turn++ % VISIT_LINKS];
+    *ret_link = &node->link;
+    http_link_done(&node->link);
+    node->address = *address;
+    return fleet_connect(address, &node->link, err) < 0 ? -EHOSTDOWN : 0;
+}
+
+static bool is_hopeless(const struct http_link *link)
+{
+    return fleet_is_down(&((const struct node_link *)link)->address);
+}
+
+int visit_ask(struct visit *visit, const struct node_address *node, const char *target,
+              const char *headers, json_t **ret_answer, struct error *err)
+{
+    struct http_link *link;
+
+    return reach(visit, node, &link, err)
+               ?: question_ask(link, target, headers, is_hopeless, ret_answer, err);
+}
+
+int visit_send(struct visit *visit, const struct node_address *node, struct http_link **ret_link,
+               struct error *err)
+{
+    bool sent = false;
+
+    int r = reach(visit, node, ret_link, err);
+    if (r == 0 && !forward_request(&visit->link, *ret_link, visit->can_repeat ? &visit->body : NULL,
+                                   &(struct witness){0}, &sent))
+        return err_set(err, -ECOMM, "the node broke off without an answer; try again");
+    (*ret_link)->failed |= r == 0 && !sent;
+    return r;
+}
+
+void visit_relay(struct visit *visit, struct http_link *link)
+{
+    forward_response(&visit->link, link, &(struct witness){0}, !link->failed);
+}
+
+int visit_read(struct http_link *link, json_t **ret_json, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+
+    link->timeout_ms = PATIENCE_MS;
+    if (http_link_read_all(link, &text, ANSWER_MAX_BYTES) < 0)
+        return err_set(err, -ECOMM, "a node broke off its answer; try again");
+    link->failed |= !link->reader.head.keep_alive;
+    *ret_json = json_loadb((char *)text.data, text.len, JSON_ALLOW_NUL, NULL);
+    return 0;
+}

@@ -1,0 +1,35 @@
+/* One client's connection to a gateway, and the connections to nodes that serve it. */
+#pragma once
+
+#include "gateway/fleet.h"
+
+#define VISIT_LINKS 4 /* kept from one request to the next */
+
+struct node_link {
+    struct http_link link; /* first, so that each leads to the other */
+    struct node_address address;
+};
+
+struct visit {
+    struct http_link link;
+    struct buffer body; /* of the present request, if it `can_repeat` */
+    bool can_repeat;
+    struct node_link nodes[VISIT_LINKS];
+    size_t turn;
+};
+
+void visit_init(struct visit *visit);
+void visit_done(struct visit *visit);
+
+/* As question_ask(), for as long as the node lives. */
+int visit_ask(struct visit *visit, const struct node_address *node, const char *target,
+              const char *headers, json_t **ret_answer, struct error *err);
+
+/* Sends the request. `ret_link` then has the response's head. -EHOSTDOWN if none of it went, and
+ * -ECOMM if the node may have acted on it. */
+int visit_send(struct visit *visit, const struct node_address *node, struct http_link **ret_link,
+               struct error *err);
+/* Passes that response on to the client. */
+void visit_relay(struct visit *visit, struct http_link *link);
+/* Or reads it as JSON, of which `ret_json` may get NULL. */
+int visit_read(struct http_link *link, json_t **ret_json, struct error *err);

@@ -1,0 +1,11 @@
+/* The host's folders that a task is shown, read-only. A jail has the Nth at GUEST_FOLDERS/N. A
+ * virtual machine cannot, and gets a copy in its scratch space. */
+#pragma once
+
+#include "guest/guest.h"
+
+/* `targets` ends with NULL. The system must be an overlay, so that they can be created. */
+int folders_mount(const struct guest *guest, const char *const *targets, struct error *err);
+
+/* Moves the caller to where the copy of the Nth is to be written. Returns -1 and sets errno. */
+int folders_enter_copy(const struct guest *guest, uint32_t index);

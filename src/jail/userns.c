@@ -1,0 +1,66 @@
+#include "jail/userns.h"
+
+#include "base/io.h"
+#include "base/process.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#define MAX_NUMBERS 12
+
+static int ask_helper(const char *program, pid_t holder, const char *map, struct error *err)
+{
+    AUTO_FREE char *text = NULL;
+    const char *argv[3 + MAX_NUMBERS] = {program};
+    char *rest;
+    pid_t pid;
+
+    if (asprintf(&text, "%d %s", holder, map) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    for (size_t i = 1; i < ARRAY_LEN(argv) - 1; i++)
+        argv[i] = strtok_r(i == 1 ? text : NULL, " \n", &rest);
+    int r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
+    if (r == -ENOENT)
+        return err_set(err, r, "%s is missing; run: sudo apt install uidmap", program);
+    return r ?: process_finish(pid, program, err);
+}
+
+static int write_maps(pid_t holder, const char *uid_map, const char *gid_map, bool by_helper,
+                      struct error *err)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d", holder);
+    AUTO_CLOSE int proc = open_dir_at(AT_FDCWD, path);
+    int r = 0;
+    if (by_helper)
+        r = ask_helper("newuidmap", holder, uid_map, err)
+                ?: ask_helper("newgidmap", holder, gid_map, err);
+    else if (write_text_at(proc, "uid_map", "%s", uid_map) < 0 ||
+             write_text_at(proc, "gid_map", "%s", gid_map) < 0)
+        r = err_sys(err, "map a user namespace's ids");
+    int fd = r < 0 ? -1 : openat(proc, "ns/user", O_RDONLY | O_CLOEXEC);
+    return r ?: fd < 0 ? err_sys(err, "open a user namespace") : fd;
+}
+
+int userns_create(const char *uid_map, const char *gid_map, bool by_helper, struct error *err)
+{
+    AUTO(close_pair) int tie[2] = {-1, -1};
+    char nothing;
+
+    pid_t holder = pipe2(tie, O_CLOEXEC) < 0
+                       ? -1
+                       : (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0);
+    if (holder < 0)
+        return err_sys(err, "create a user namespace");
+    if (holder == 0) {
+        close(tie[1]);
+        _exit(read(tie[0], &nothing, 1) != 0);
+    }
+    int fd = write_maps(holder, uid_map, gid_map, by_helper, err);
+    close_fd(&tie[1]);
+    TEMP_FAILURE_RETRY(waitpid(holder, NULL, 0));
+    return fd;
+}

@@ -1,0 +1,46 @@
+/* cloche-unpack: the only program that writes a user's image. See wire/unpack.h.
+ *
+ * It runs in a jail, as its root, and before it reads anything makes the image its own root. Files
+ * so get the jails' ids, and a link or a whiteout can reach nothing but the image.
+ */
+#include "unpack/fit.h"
+#include "unpack/streams.h"
+#include "unpack/tar.h"
+
+#include <sys/mman.h>
+
+static int act(int argc, char **argv, struct error *err)
+{
+    struct placer placer = {
+        mmap(NULL, sizeof(*placer.budget), PROT_READ | PROT_WRITE, MAP_SHARED, UNPACK_BUDGET_FD, 0),
+        0, 0};
+    FILE *stream = fdopen(UNPACK_DATA_FD, "r");
+
+    if (placer.budget == MAP_FAILED || !stream || chroot("/" UNPACK_ROOT) < 0 || chdir("/") < 0)
+        return err_sys(err, "enter the image");
+    if (str_equal(argv[1], "tar"))
+        return tar_apply(&placer, UNPACK_DATA_FD, err);
+    if (str_equal(argv[1], "layer"))
+        return streams_apply_layer(&placer, stream, err);
+    if (str_equal(argv[1], "copy") && argc == 6)
+        return streams_copy(&placer, stream, argv + 2, err);
+    if (str_equal(argv[1], "prepare"))
+        return fit_mount_points(&placer, err);
+    if (str_equal(argv[1], "accounts"))
+        return fit_accounts(&placer, err) ?: argc > 2 ? fit_login_path(&placer, argv[2], err) : 0;
+    return err_set(err, -EINVAL, "there is no action '%s'", argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+    struct error err;
+
+    if (getpid() != 1 || argc < 2) {
+        fprintf(stderr, "This program is started by cloche, inside a jail.\n");
+        return EXIT_FAILURE;
+    }
+    int r = act(argc, argv, &err);
+    if (r < 0)
+        fprintf(stderr, "%s\n", err.text);
+    _exit(r < 0); /* what runs at exit may look for files that are no longer within reach */
+}

@@ -1,0 +1,42 @@
+/* Puts entries into an image, which is the caller's root: no link can lead out of it.
+ *
+ * A file that is there may be shared with another image, and so is replaced and never changed.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "wire/unpack.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+struct placer {
+    struct unpack_budget *budget;
+    uid_t uid; /* of the folders that have no entry of their own */
+    gid_t gid;
+};
+
+struct entry {
+    const char *path;
+    mode_t mode; /* with its type. Of devices, FIFOs and sockets nothing is made */
+    int64_t uid, gid;
+    struct timespec time;
+    uint64_t size;
+    const char *target; /* of a link */
+    bool is_hard_link;
+    bool merges; /* a folder goes where a link of its name leads, and leaves one that is there as it
+                    is */
+    int (*fill)(void *context, int fd, struct error *err);
+    void *context;
+};
+
+/* Returns the path with no link in it but its last part. Creates the folders above it. */
+int place_resolve(const struct placer *placer, const char *path, char real[PATH_MAX],
+                  struct error *err);
+/* The same with no link at all, and creates that folder too. */
+int place_folder(const struct placer *placer, const char *path, char real[PATH_MAX],
+                 struct error *err);
+
+/* `real` gets where it has gone. */
+int place_entry(const struct placer *placer, const struct entry *entry, char real[PATH_MAX],
+                struct error *err);

@@ -1,0 +1,155 @@
+#include "unpack/tar.h"
+
+#include "base/digest.h"
+#include "base/io.h"
+#include "base/walk.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <jansson.h>
+
+#define WHITEOUT ".wh."
+#define OPAQUE WHITEOUT WHITEOUT ".opq"
+#define READ_BYTES (256 * KIB)
+#define KEY_DIGITS 32
+
+struct tar {
+    const struct placer *placer;
+    struct archive *archive;
+    uint64_t size; /* of the present entry */
+    /* This layer's paths and their folders, which no whiteout of its own hides. By digest, so that
+     * long names cannot make it large. */
+    json_t *own;
+};
+
+static void tar_done(struct tar *tar)
+{
+    archive_read_free(tar->archive);
+    json_decref(tar->own);
+}
+
+static int damaged(const struct tar *tar, struct error *err)
+{
+    return err_set(err, -EBADMSG, "the archive is damaged: %s",
+                   archive_error_string(tar->archive) ?: "it ends early");
+}
+
+static bool is_own(const struct tar *tar, const char *path, size_t len)
+{
+    return json_object_getn(tar->own, digest_of(path, len).text, KEY_DIGITS) != NULL;
+}
+
+static int note_own(struct tar *tar, const char *path, struct error *err)
+{
+    for (size_t len = strlen(path); len > 0 && !is_own(tar, path, len);
+         len = (size_t)((char *)memrchr(path, '/', len) - path)) {
+        if (json_object_setn_new(tar->own, digest_of(path, len).text, KEY_DIGITS, json_true()) < 0)
+            return err_set(err, -ENOMEM, "out of memory");
+    }
+    return 0;
+}
+
+struct hiding {
+    const struct tar *tar;
+    const char *folder;
+};
+
+static int hide_if_lower(void *context, const struct walk_entry *entry, struct error *err)
+{
+    const struct hiding *hiding = context;
+    char path[PATH_MAX];
+
+    path_format(path, "%s/%s", hiding->folder, entry->path);
+    return is_own(hiding->tar, path, strlen(path)) ? 0 : remove_tree(entry->dir_fd, entry->name, err) ?: WALK_SKIP;
+}
+
+/* `folder` is "" for the root. */
+static int hide_beneath(const struct tar *tar, const char *folder, struct error *err)
+{
+    AUTO_CLOSE int fd =
+        open(*folder ? folder : "/", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    return fd < 0 ? 0 : walk_tree(fd, "", hide_if_lower, &(struct hiding){tar, folder}, err);
+}
+
+static int white_out(const struct tar *tar, char real[PATH_MAX], struct error *err)
+{
+    char *name = strrchr(real, '/') + 1;
+    const char *hidden = name + strlen(WHITEOUT);
+
+    if (str_equal(name, OPAQUE)) {
+        name[-1] = '\0';
+        return hide_beneath(tar, real, err);
+    }
+    if (strlen(hidden) <= 2 && strspn(hidden, ".") == strlen(hidden))
+        return err_set(err, -EINVAL, "the whiteout %s names no file", real);
+    memmove(name, hidden, strlen(hidden) + 1);
+    return is_own(tar, real, strlen(real)) ? hide_beneath(tar, real, err)
+                                           : remove_tree(AT_FDCWD, real, err);
+}
+
+static int fill(void *context, int fd, struct error *err)
+{
+    const struct tar *tar = context;
+    const void *data;
+    la_int64_t offset;
+    size_t len;
+
+    for (int status;
+         (status = archive_read_data_block(tar->archive, &data, &len, &offset)) != ARCHIVE_EOF;) {
+        if (status < ARCHIVE_WARN || offset < 0 || len > tar->size ||
+            (uint64_t)offset > tar->size - len)
+            return damaged(tar, err);
+        if (write_all_at(fd, data, len, (uint64_t)offset) < 0)
+            return err_sys(err, "write it");
+    }
+    return ftruncate(fd, (off_t)tar->size) < 0 ? err_sys(err, "write it") : 0;
+}
+
+static int apply_entry(struct tar *tar, struct archive_entry *header, struct error *err)
+{
+    const char *linked = archive_entry_hardlink(header);
+    const struct entry entry = {
+        .path = archive_entry_pathname(header),
+        .mode = archive_entry_mode(header),
+        .uid = archive_entry_uid(header),
+        .gid = archive_entry_gid(header),
+        .time = {archive_entry_mtime(header), archive_entry_mtime_nsec(header)},
+        .size = tar->size = (uint64_t)archive_entry_size(header),
+        .target = linked ?: archive_entry_symlink(header) ?: "",
+        .is_hard_link = linked != NULL,
+        .fill = fill,
+        .context = tar,
+    };
+    char real[PATH_MAX];
+
+    if (!entry.path)
+        return err_set(err, -EBADMSG, "the archive has an entry with no name");
+    if (!str_starts(basename(entry.path), WHITEOUT))
+        return place_entry(tar->placer, &entry, real, err) ?: note_own(tar, real, err);
+    int r = place_resolve(tar->placer, entry.path, real, err) ?: white_out(tar, real, err);
+    return r < 0 ? err_wrap(err, r, "%.200s", entry.path) : 0;
+}
+
+int tar_apply(const struct placer *placer, int fd, struct error *err)
+{
+    AUTO(tar_done) struct tar tar = {placer, archive_read_new(), 0, json_object()};
+    struct archive_entry *header;
+
+    /* No other format, and no filter that could take much memory or start a program. */
+    if (!tar.archive || archive_read_support_format_tar(tar.archive) != ARCHIVE_OK ||
+        archive_read_support_format_empty(tar.archive) != ARCHIVE_OK ||
+        archive_read_support_filter_gzip(tar.archive) != ARCHIVE_OK ||
+        archive_read_support_filter_zstd(tar.archive) != ARCHIVE_OK)
+        return err_set(err, -ENOTSUP, "this libarchive lacks tar, gzip or zstd");
+    if (archive_read_open_fd(tar.archive, fd, READ_BYTES) != ARCHIVE_OK)
+        return damaged(&tar, err);
+    /* It warns of a name that is not ASCII, and leaves its bytes as they are. */
+    for (int status; (status = archive_read_next_header(tar.archive, &header)) != ARCHIVE_EOF;) {
+        int r = status == ARCHIVE_OK || status == ARCHIVE_WARN ? apply_entry(&tar, header, err)
+                                                               : damaged(&tar, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}

@@ -1,0 +1,28 @@
+/* What a gateway asks a node, beside the requests that it passes on. Nodes and gateways of
+ * different releases meet during an upgrade, so these can be added to and never changed.
+ *
+ * GET NODE_LOAD             {"name", "running", "capacity", "has_room", "pools": {TEMPLATE: ready}}
+ * GET NODE_SANDBOXES ID     {"where": "here"}
+ *                           {"where": "store"}: it is paused, and any node can serve it. With
+ * ?take=1, a node that has room says "here" instead, and wakes it if a drain paused it
+ *                           {"where": "elsewhere", "addresses": [...]}: the node that has it
+ *                           {"where": "unknown", "addresses": [...]}: the others that may have made
+ * it GET NODE_SIGNER           {"sandboxID"}, or 401, for the request in NODE_SIGNED_HEADER
+ *
+ * A node answers 421, with NODE_MOVED_HEADER, to a request that it has not acted on because the
+ * sandbox has just gone elsewhere.
+ */
+#pragma once
+
+#define NODE_ROUTES "/cloche/node/"
+#define NODE_LOAD NODE_ROUTES "v1/load"
+#define NODE_SANDBOXES NODE_ROUTES "v1/sandboxes/"
+#define NODE_SIGNER NODE_ROUTES "v1/signer"
+
+#define NODE_SIGNED_HEADER "X-Cloche-Signed" /* a method, a space and a target */
+#define NODE_MOVED_HEADER "X-Cloche-Moved"
+#define NODE_SHELF_HEADER "X-Cloche-Shelf" /* a list is to have the store's entries too */
+
+#define NODE_NAME_DIGITS 16
+#define NODE_PREFIX_DIGITS \
+    4 /* of its name, with which the ids of the sandboxes that it makes begin */

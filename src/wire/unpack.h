@@ -1,0 +1,22 @@
+/* What the host and cloche-unpack agree on. Its arguments are an action, and that action's own:
+ *
+ *     tar                       applies an image's layer, whiteouts and all
+ *     layer                     applies what a build step has changed (wire/layer.h)
+ *     copy TO KIND OWNER MODE   unpacks a tree (wire/tree.h). KIND is "file" if it is one file,
+ * which may then become TO. OWNER is USER[:GROUP]. MODE is octal, or "" prepare makes the places
+ * for what a sandbox mounts accounts [PATH]           adds `root` and `user`, where they are
+ * missing; gives login shells PATH
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define UNPACK_PROGRAM "cloche-unpack"
+#define UNPACK_ROOT "image" /* in its jail */
+#define UNPACK_DATA_FD 3
+#define UNPACK_BUDGET_FD 4 /* a file that holds a struct unpack_budget, which it lowers */
+
+/* For all of an image's layers together. A sparse file counts at its full size. */
+struct unpack_budget {
+    uint64_t bytes, entries;
+};
