@@ -6,7 +6,7 @@ foreach name : ['artifacts', 'buffer', 'calls', 'grants', 'mux', 'network', 'pol
 endforeach
 
 guest_net_dep = declare_dependency(dependencies: host_dep, sources: guest_parsers)
-fuzzers = {'dns': guest_net_dep, 'http': proxy_dep, 'names': host_dep, 'origin': host_dep, 'sni': proxy_dep}
+fuzzers = {'dns': guest_net_dep, 'dockerfile': host_dep, 'http': proxy_dep, 'names': host_dep, 'origin': host_dep, 'sni': proxy_dep}
 
 if has_microvm
   vmm_dep = declare_dependency(

@@ -2,8 +2,6 @@
 
 #include "base/io.h"
 
-#include <libgen.h>
-
 #define FORMAT_VERSION 1
 
 static int take_text(const struct cluster *cluster, const char *key, const char **ret,
@@ -20,7 +18,7 @@ static int take_path(const struct cluster *cluster, const char *folder, const ch
     int r = take_text(cluster, key, ret, err);
 
     if (r == 0 && **ret != '/')
-        json_object_set_new(cluster->json, key, json_sprintf("%s/%s", folder, *ret));
+        json_object_set_new(cluster->json, key, json_sprintf("%s%s", folder, *ret));
     return r ?: take_text(cluster, key, ret, err) ?: access(*ret, R_OK) < 0 ? err_sys(err, "\"%s\": read %s", key, *ret) : 0;
 }
 
@@ -80,9 +78,11 @@ int cluster_load(const char *path, enum cluster_role role, struct cluster *clust
     *cluster = (struct cluster){0};
     if (!realpath(path, whole))
         return err_sys(err, "--cluster: read %s", path);
-    int r = json_load_versioned(AT_FDCWD, whole, FORMAT_VERSION, &cluster->json, err)
+    const char *name = strrchr(whole, '/') + 1;
+    AUTO_FREE char *folder = strndup(whole, (size_t)(name - whole));
+    AUTO_CLOSE int folder_fd = folder ? open(folder, O_PATH | O_CLOEXEC) : -1;
+    int r = json_load_versioned(folder_fd, name, FORMAT_VERSION, &cluster->json, err)
                 ?: check_keys(cluster->json, err);
-    const char *folder = dirname(whole);
     if (r == 0 && role != CLUSTER_TOOL)
         r = take_membership(cluster, folder, err);
     if (r == 0 && role == CLUSTER_GATEWAY)

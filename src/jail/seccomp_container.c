@@ -53,7 +53,7 @@ static const char *const allowed[] = {
     /* These only ever take rights away. */
     "landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp",
     /* The agent's set-up. All but chroot need CAP_SYS_ADMIN, which is gone before a task runs. */
-    "chroot mount sethostname",
+    "chroot mount sethostname umount2",
 };
 
 #define NEW_NAMESPACES                                                                         \

@@ -83,6 +83,11 @@ static void find_program(struct launch *launch)
 {
     const char *name = launch->argv[0], *folders = "";
 
+    /* `cloche exec` goes through env for its exit statuses, and a small image has none. */
+    if (str_equal(name, "/usr/bin/env") && access(name, F_OK) < 0 && launch->argv[1]) {
+        launch->argv += 1 + (str_equal(launch->argv[1], "--") && launch->argv[2]);
+        name = launch->argv[0];
+    }
     for (const char **variable = launch->env; *variable; variable++)
         folders = str_starts(*variable, "PATH=") ? *variable + strlen("PATH=") : folders;
     while (*folders && !strchr(name, '/')) {

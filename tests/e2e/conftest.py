@@ -2,6 +2,7 @@ import operator
 import os
 import subprocess
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import pytest
 from harness import (
@@ -14,6 +15,7 @@ from harness import (
     wait_until,
     why_no_kvm,
 )
+from registry import Registry
 from service import Service, own_home
 from world import World
 
@@ -61,6 +63,23 @@ def kvm():
 def container():
     """For what is special to the container tier, or has nothing to do with tiers."""
     return ENGINES["container"]
+
+
+@pytest.fixture
+def at_home(tmp_path):
+    """Gives a command the empty state folder ./home."""
+    return lambda cloche: replace(cloche, env={**cloche.env, "CLOCHE_HOME": str(tmp_path / "home")})
+
+
+@pytest.fixture
+def own(at_home, container):
+    return at_home(container)
+
+
+@pytest.fixture
+def registry(world, tmp_path_factory):
+    with Registry(world, tmp_path_factory.mktemp("registry")).running() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

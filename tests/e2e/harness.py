@@ -153,7 +153,7 @@ def third_party(name):
 
 def output_of(result):
     """The standard output of a task that must have succeeded."""
-    assert (result["exit_code"], result.get("error"), result.get("stderr")) == (0, None, "")
+    assert (result["exit_code"], result.get("error"), result.get("stderr")) == (0, None, ""), result
     return result["stdout"]
 
 

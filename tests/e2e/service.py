@@ -75,7 +75,7 @@ class Service:
 
     def output(self, *words, **options):
         done = self.cloche.command(*words, **options)
-        assert (done.returncode, done.stderr) == (0, b"")
+        assert (done.returncode, done.stderr) == (0, b""), done.stderr
         return done.stdout.decode().strip()
 
     def request(self, method, path, body=None, **headers):

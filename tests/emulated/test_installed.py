@@ -1,0 +1,113 @@
+"""An ordinary user's sandboxes, and the systemd unit."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import BUILD, FIRST_JAIL_ID, HOME, ROOT, Cloche, output_of, wait_until
+from test_cgroup_v2 import system
+
+UID = 1500
+STATE = Path("/mnt/users-state")
+
+
+@pytest.fixture(scope="module")
+def account():
+    """Its subordinate ids are those that the templates have, which spares a copy of them."""
+    system("useradd", f"--uid={UID}", "--create-home", "tester")
+    for name in "subuid", "subgid":
+        Path("/etc", name).write_text(f"tester:{FIRST_JAIL_ID}:65536\n")
+    image = (HOME / "templates/base").resolve()
+    own = STATE / "images" / image.name
+    (own / "rootfs").mkdir(parents=True)
+    (STATE / "templates").mkdir()
+    (STATE / "templates/base").symlink_to(f"../images/{image.name}")
+    shutil.copy(image / "manifest.json", own)
+    system("chown", "-R", "-h", "tester:", STATE)
+    system("mount", "--bind", image / "rootfs", own / "rootfs")
+    system("systemctl", "start", f"user@{UID}.service")
+    yield
+    system("systemctl", "stop", f"user@{UID}.service")
+    system("umount", own / "rootfs")
+
+
+def as_user(isolation, *wrapper):
+    """From a cgroup that is not the user's, as a login session's is not."""
+    env = {"CLOCHE_HOME": str(STATE), "HOME": "/home/tester", "XDG_RUNTIME_DIR": f"/run/user/{UID}"}
+    become = (
+        "setpriv",
+        f"--reuid={UID}",
+        f"--regid={UID}",
+        "--clear-groups",
+        "env",
+        "--chdir=/home/tester",
+    )
+    return Cloche(isolation, env, prefix=(*wrapper, *become))
+
+
+@pytest.mark.parametrize("tier", ["container", "gvisor"])
+def test_ordinary_user_runs_a_task_within_its_limits(account, tier):
+    cloche = as_user(tier)
+    result = cloche.sh("id -un > who; cat /proc/version", f"--out={tier}", "--cold")
+    assert (os.uname().release in output_of(result)) == (tier == "container")
+    made = Path("/home/tester", tier, "who")
+    assert (made.read_text(), made.stat().st_uid) == ("user\n", UID)
+    if tier == "container":
+        assert cloche.sh("tail /dev/zero", "--memory=32M")["ended_by"] == "memory"
+
+
+@pytest.mark.parametrize(
+    ("change", "fix"),
+    [
+        ("mount --bind /dev/null /etc/subuid", "sudo usermod --add-subuids"),
+        ("rm /usr/bin/newuidmap", "sudo apt install uidmap"),
+        (
+            "echo 0 > /proc/sys/kernel/unprivileged_userns_clone",
+            "sudo sysctl -w kernel.unprivileged_userns_clone=1",
+        ),
+        # This kernel lacks Ubuntu's setting, so it is only shown, beside the refusal that it would cause.
+        (
+            "echo 0 > /proc/sys/kernel/unprivileged_userns_clone; mount -t tmpfs none /proc/sys/kernel;"
+            " echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns",
+            "sudo apparmor_parser -r /etc/apparmor.d/cloche",
+        ),
+    ],
+    ids=["ids", "uidmap", "sysctl", "apparmor"],
+)
+def test_doctor_gives_the_fix(account, change, fix):
+    shutil.copy("/usr/bin/newuidmap", "newuidmap")
+    try:
+        done = as_user(
+            "gvisor", "unshare", "--mount", "sh", "-ec", f'{change}; exec "$@"', "-"
+        ).command("doctor", "--json")
+    finally:
+        shutil.copy("newuidmap", "/usr/bin/newuidmap")
+        Path("/proc/sys/kernel/unprivileged_userns_clone").write_text("1")
+    assert done.returncode == 1
+    assert all(fix in tier["problem"] for tier in json.loads(done.stdout)["tiers"])
+
+
+def test_unit_keeps_sandboxes_through_a_restart(container):
+    unit = Path("/run/systemd/system/cloche.service")
+    unit.write_text((ROOT / "deploy/cloche.service.in").read_text().replace("@BIN@", str(BUILD)))
+    Path("/etc/default/cloche").write_text(
+        f'CLOCHE_HOME={HOME}\nCLOCHE_OPTIONS="--isolation container --pool base=0"\n'
+    )
+
+    def restart():
+        system("systemctl", "restart", "cloche")
+        wait_until(container.status, "the server")
+
+    try:
+        restart()
+        sandbox = container.command("create").stdout.decode().strip()
+        assert container.command("exec", sandbox, "touch", "kept").returncode == 0
+        assert list(Path("/sys/fs/cgroup/system.slice/cloche.service").glob("cloche-*/memory.max"))
+        restart()
+        assert container.command("exec", sandbox, "ls").stdout == b"kept\n"
+        container.command("rm", sandbox)
+    finally:
+        subprocess.run(["systemctl", "stop", "cloche"], check=False)
