@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import boto3
@@ -48,16 +49,13 @@ class Cluster:
 
     def pids(self, names, node=None):
         """We see only the trial's own processes."""
-        found = [
-            pid
-            for pid, status in statuses().items()
-            if status["Name"][0] in names and "(zombie)" not in status["State"]
-        ]
-        return [
-            pid
-            for pid in found
-            if not node or f"/{node}-home".encode() in Path(f"/proc/{pid}/environ").read_bytes()
-        ]
+        found = []
+        for pid, status in statuses().items():
+            if status["Name"][0] in names and "(zombie)" not in status["State"]:
+                with suppress(OSError):
+                    environment = Path(f"/proc/{pid}/environ").read_bytes()
+                    found += [pid] if not node or f"/{node}-home".encode() in environment else []
+        return found
 
     def request(
         self, method, path, body=None, address=("localhost", 7070), context=None, **headers
