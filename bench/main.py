@@ -71,6 +71,7 @@ class Bench:
         self.rates: list[Rate] = []
         self.footprints: list[Footprint] = []
         self.coverage: list[Coverage] = []
+        self.fleet: dict[str, object] = {}
 
     def compare(
         self,
@@ -253,6 +254,28 @@ class Bench:
             scores = json.loads(subprocess.check_output(argv, cwd=ROOT))
         self.coverage = [Coverage(**score) for score in scores]
 
+    def cluster(self) -> None:
+        print("a cluster ...", file=sys.stderr)
+        program = str(self.pooled.program)
+        trial = [
+            "scripts/trial",
+            "--program",
+            program,
+            "--template",
+            "base",
+            "--serve",
+            "--isolation=gvisor",
+        ]
+        inner = [sys.executable, "-B", "bench/cluster.py", program, str(max(5, self.rounds // 4))]
+        figures = json.loads(
+            subprocess.check_output([*trial, "--", *inner], cwd=ROOT, env=self.pooled.env)
+        )
+        gateway, direct = (Summary(**figures[name]) for name in ("gateway", "direct"))
+        self.add_latency(
+            "gvisor, create and first command, by a gateway", gateway, "direct", direct, 1.3
+        )
+        self.fleet = figures["fleet"]
+
     def memory(self) -> None:
         print("idle memory ...", file=sys.stderr)
         for tier, count, target in (("gvisor", 40, 22), ("container", 100, 3)):
@@ -293,6 +316,10 @@ def print_tables(bench: Bench, host: dict[str, str]) -> None:
     print("\n| Memory | MiB | Target |\n|---|---|---|")
     for size in bench.footprints:
         print(f"| {size.case} | {size.mib} | {verdict(size.mib, size.target_mib)} |")
+    if bench.fleet:
+        print("\n| Three nodes | Measured |\n|---|---|")
+    for name, value in bench.fleet.items():
+        print(f"| {name} | {value} |")
     if bench.coverage:
         print_coverage(bench.coverage)
 
@@ -327,6 +354,7 @@ def main() -> None:
         "sessions",
         "receipts",
         "agentdojo",
+        "cluster",
         "memory",
     ]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
@@ -357,7 +385,8 @@ def main() -> None:
     host = describe_host(runsc)
     if options.json:
         tables = {"latency": bench.latencies, "drained": bench.rates, "memory": bench.footprints}
-        print(json.dumps({"host": host, **tables, "coverage": bench.coverage}, default=asdict))
+        others = {"coverage": bench.coverage, "fleet": bench.fleet}
+        print(json.dumps({"host": host, **tables, **others}, default=asdict))
     else:
         print_tables(bench, host)
 
