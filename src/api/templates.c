@@ -79,7 +79,7 @@ int templates_check_free(const struct client *client, const char *alias, struct 
             "a template's name has lower-case letters, digits, - and _, no tag, and with its owner's at most %d of them",
             TEMPLATE_NAME_MAX - 1);
     int r = template_open(&api.home, name.text, &image, err);
-    if (r == -ENOENT && !str_equal(name.text, "base") && !str_equal(name.text, "python") &&
+    if (r == -ENOENT && !template_is_our_own(name.text) &&
         !str_starts(name.text, "code-interpreter"))
         return count_own(client) < TEMPLATES_PER_OWNER
                    ? 0

@@ -115,7 +115,8 @@ static int do_from(struct progress *progress, const json_t *words, struct error 
     struct digest_hex ignored;
 
     bool is_template = *kind ? str_equal(kind, "template")
-                             : template_resolve(stage->home, source, &ignored, err) == 0;
+                             : template_is_our_own(source) ||
+                                   template_resolve(stage->home, source, &ignored, err) == 0;
     int r = is_template ? from_template(stage, source, err)
             : str_equal(source, "scratch")
                 ? stage_make_root(stage->rootfs, err)

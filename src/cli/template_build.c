@@ -68,11 +68,6 @@ static const struct usage build_usage = {
     "Example:\n  cloche template build --file Dockerfile --allow pypi.org --allow files.pythonhosted.org app\n",
 };
 
-static bool is_our_own(const char *name)
-{
-    return str_equal(name, "base") || str_equal(name, "python");
-}
-
 /* Starts the template on each tier that "auto" may mean, so that no task waits for a snapshot. */
 static int make_snapshots(const struct home *home, const char *name, struct error *err)
 {
@@ -111,7 +106,7 @@ static int run_plan(json_t *plan, const char *name, struct error *err)
     AUTO_HOME struct home home = {.fd = -1};
     struct build_job job;
 
-    if (is_our_own(name))
+    if (template_is_our_own(name))
         return err_set(err, -EINVAL, "'%s' is one of Cloche's own templates; choose another name",
                        name);
     int r = template_check_name(name, err) ?: jail_prepare(err) ?: home_open(&home, err);

@@ -118,6 +118,7 @@ static bool is_undelegated_unit(int dir_fd, const char *path)
 
     /* Nomad names its own cgroups as systemd would. */
     return suffix && !str_starts(path, "/nomad.slice/") &&
+           !str_starts(basename(path), CGROUP_SCOPE_PREFIX) &&
            (str_equal(suffix, ".service") || str_equal(suffix, ".scope")) &&
            fgetxattr(dir_fd, "trusted.delegate", NULL, 0) < 0 &&
            fgetxattr(dir_fd, "user.delegate", NULL, 0) < 0;

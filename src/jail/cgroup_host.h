@@ -3,6 +3,10 @@
 
 #include "base/error.h"
 
+/* How the names begin of the scopes that we ask systemd for. A user's own systemd may
+ * leave no other sign that it has delegated one. */
+#define CGROUP_SCOPE_PREFIX "cloche-keeper-"
+
 enum cgroup_controller {
     CGROUP_MEMORY,
     CGROUP_CPU,

@@ -1,10 +1,13 @@
 #include "sandbox/keeper_spawn.h"
 
+#include "base/io.h"
 #include "base/process.h"
 #include "jail/rootless.h"
 #include "sandbox/control.h"
 
 #include <sys/socket.h>
+
+#define SCOPE_DIGITS 16
 
 /* A login session's cgroup is shared with its shell, so on version 2 it cannot be our parent.
  * Nor can that of any unit without Delegate=yes. systemd owns that tree, and the way to get a part
@@ -42,11 +45,15 @@ int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *c
         return err_sys(err, "create a control socket");
 
     bool is_scoped = needs_own_scope();
+    char unit[64] = "--unit=" CGROUP_SCOPE_PREFIX;
+    if (is_scoped && random_hex(unit + strlen(unit), SCOPE_DIGITS + 1) < 0)
+        return err_sys(err, "draw a name");
     const char *const direct[] = {keeper, NULL};
     const char *const scoped[] = {
         "systemd-run",
         is_scoped && rootless_is_active() ? "--user" : "--system",
         "--scope",
+        unit,
         "--quiet",
         "--collect",
         "--property=Delegate=yes",

@@ -9,6 +9,11 @@
 
 #define LINK_PREFIX "../images/"
 
+bool template_is_our_own(const char *name)
+{
+    return str_equal(name, "base") || str_equal(name, "python");
+}
+
 int template_check_name(const char *name, struct error *err)
 {
     size_t len = strlen(name);

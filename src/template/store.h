@@ -33,6 +33,8 @@ struct image {
 
 #define AUTO_IMAGE(name) AUTO(image_close) struct image name = {.fd = -1}
 
+/* Whether only a recipe may make it. Built or not, the name never means a registry's image. */
+bool template_is_our_own(const char *name);
 int template_check_name(const char *name, struct error *err);
 /* Returns -ENOENT, and names the fix, if there is no such template. */
 int template_resolve(const struct home *home, const char *name, struct digest_hex *ret_id,

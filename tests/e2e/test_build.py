@@ -47,7 +47,8 @@ def test_steps_run_in_sandboxes_and_the_warm_up_lives_on(cloche, at_home):
     write({"page": "served\n"})
     dockerfile = """FROM tiny
         COPY page /tmp/
-        RUN mkdir /www && cat /tmp/page > /www/index.html && rm /bin/stat /tmp/page && echo "ran as $(id -u)"
+        RUN mkdir /www && cat /tmp/page > /www/index.html && \\
+            rm /bin/stat /tmp/page && echo "ran as $(id -u)"
         USER 4321
     """
     log = build(
@@ -58,7 +59,8 @@ def test_steps_run_in_sandboxes_and_the_warm_up_lives_on(cloche, at_home):
         "--warm-up=busybox ln -s /www /tmp/site; httpd -p 8000 -h /tmp",
     )
     assert "ran as 0\n" in log
-    script = "echo mine > /tmp/new; for p in site/ new; do wget -qO- 127.0.0.1:8000/$p; done; ls /bin/stat /tmp/page 2>&-; id -u"
+    script = """echo mine > /tmp/new; for p in site/ new; do wget -qO- 127.0.0.1:8000/$p; done
+        ls /bin/stat /tmp/page 2>&-; id -u"""
     assert sh(cloche, script) == "served\nmine\n4321\n"
     assert Path("home/templates/tiny/rootfs/bin/stat").is_symlink()
 
@@ -113,7 +115,8 @@ def test_instructions_mean_what_they_do_to_docker(tiny):
     """
     log = build(tiny, dockerfile, "--build-arg=GIVEN=given", "--build-arg=TYPO=1")
     assert "TYPO was not used" in log
-    script = 'echo "$ONE|$TWO|$THREE|$OLD|$GIVEN"; pwd; ls . ../src; stat -c %u:%g:%a a.txt; cat args ../renamed ../src/leak'
+    script = """echo "$ONE|$TWO|$THREE|$OLD|$GIVEN"; pwd; ls . ../src; stat -c %u:%g:%a a.txt
+        cat args ../renamed ../src/leak"""
     assert sh(tiny, script).split("\n") == [
         "1 yes|$literal|fall back!|form with spaces|",
         "/app/sub",
@@ -126,7 +129,8 @@ def test_instructions_mean_what_they_do_to_docker(tiny):
 
 def test_cache_holds_until_something_before_a_step_changes(tiny):
     write({"input": "1"})
-    dockerfile = "FROM tiny\nRUN cat /proc/sys/kernel/random/uuid > /a\nCOPY input /\nRUN cat /proc/sys/kernel/random/uuid > /b"
+    draw = "RUN cat /proc/sys/kernel/random/uuid >"
+    dockerfile = f"FROM tiny\n{draw} /a\nCOPY input /\n{draw} /b"
 
     def marks(*flags):
         return build(tiny, dockerfile, *flags).count("from the cache"), *sh(
@@ -174,6 +178,7 @@ def test_each_failure_names_its_cause(tiny):
     for text, flags, expected in [
         ("FROM tiny\n\nCMD x", [], "line 3: CMD is not supported"),
         ("FROM tiny\nFROM tiny", [], "line 2: a second stage"),
+        ("FROM base", [], "there is no template 'base'"),
         ("RUN x", [], "begins with FROM"),
         ("", [], "begins with FROM"),
         ("FROM tiny\nCOPY --from=a b c", [], "COPY --from is not supported"),

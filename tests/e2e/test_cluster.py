@@ -1,4 +1,4 @@
-"""A real Nomad and a real S3 server, by scripts/trial. Its tests run inside that, from tests/cluster."""
+"""A real Nomad and a real S3 server, by scripts/trial. tests/cluster runs inside that."""
 
 import os
 import subprocess

@@ -32,7 +32,8 @@ def test_one_image_runs_on_every_tier_with_its_env_user_and_workdir(cloche, at_h
     bring(cloche, layout("image", [*busybox(), *ACCOUNTS, folder("srv"), *seeds], **config))
     Path("given").write_text("new\n")
 
-    script = "id; pwd; echo $GREETING $HOME; cd /home/user; cat seed given; touch made; touch /bin/x 2>&- || echo no"
+    script = """id; pwd; echo $GREETING $HOME; cd /home/user; cat seed given
+        touch made; touch /bin/x 2>&- || echo no"""
     result = sh(cloche, script, "--in=given", "--out=out")
     lines = [
         "uid=1234(app) gid=77(staff) groups=77(staff),88(extra)",

@@ -24,7 +24,8 @@ def data():
 @pytest.mark.parametrize("flags", [[], ["--writable"]], ids=["user", "root"])
 def test_folder_is_shown_and_cannot_be_changed(cloche, data, flags):
     script = """cat /mnt/deep/sub/file in/sub/file; touch made
-        exec 2>&-; cat in/link; echo changed > in/sub/file || echo refused; touch /mnt/deep/new || echo refused"""
+        exec 2>&-; cat in/link; echo changed > in/sub/file || echo refused
+        touch /mnt/deep/new || echo refused"""
     result = cloche.sh(
         script, *flags, "--mount=data:/mnt/deep", "--mount=data:/home/user/in:ro", "--out=out"
     )
@@ -54,7 +55,8 @@ for path in '/data/host.sock', '/.cloche/folders/0/host.sock', '/tmp/own.sock':
         os.chmod("data/host.sock", 0o777)
         server.listen()
         assert output_of(container.python(source, "--mount=data:/data")) == "False\nFalse\nTrue\n"
-        leaves = "import os; os.mkdir('/x'); os.chroot('/x'); os.chdir('../' * 20); os.chroot('.'); print(os.listdir('/.cloche/folders/0'))"
+        leaves = """import os; os.mkdir('/x'); os.chroot('/x'); os.chdir('../' * 20); os.chroot('.')
+print(os.listdir('/.cloche/folders/0'))"""
         assert output_of(container.python(leaves, "--mount=data:/data", "--writable")) == "[]\n"
 
 
@@ -121,8 +123,10 @@ def repo():
 
 
 def test_changes_come_back_as_a_patch_that_applies(cloche, repo):
-    script = r"""cd repo; printf 'c\r\n' >> edit; rm gone; mv dir/moved 'new name'; chmod +x run.sh; printf '\0' >> image
-        touch same dir/built.o ../beside; echo obey > AGENTS.md; echo evil > .git/hooks/post-commit; ln -s /etc link"""
+    script = r"""cd repo; printf 'c\r\n' >> edit; rm gone; mv dir/moved 'new name'
+        chmod +x run.sh; printf '\0' >> image
+        touch same dir/built.o ../beside; echo obey > AGENTS.md
+        echo evil > .git/hooks/post-commit; ln -s /etc link"""
     result = cloche.sh(script, "--in=repo", "--patch=changes.patch")
     assert output_of(result) == ""
     assert {item["path"] for item in result["withheld"]} == {

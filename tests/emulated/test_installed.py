@@ -68,9 +68,10 @@ def test_ordinary_user_runs_a_task_within_its_limits(account, tier):
             "echo 0 > /proc/sys/kernel/unprivileged_userns_clone",
             "sudo sysctl -w kernel.unprivileged_userns_clone=1",
         ),
-        # This kernel lacks Ubuntu's setting, so it is only shown, beside the refusal that it would cause.
+        # This kernel lacks Ubuntu's setting, so it is only shown, beside a real refusal.
         (
-            "echo 0 > /proc/sys/kernel/unprivileged_userns_clone; mount -t tmpfs none /proc/sys/kernel;"
+            "echo 0 > /proc/sys/kernel/unprivileged_userns_clone;"
+            " mount -t tmpfs none /proc/sys/kernel;"
             " echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns",
             "sudo apparmor_parser -r /etc/apparmor.d/cloche",
         ),
