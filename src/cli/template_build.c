@@ -265,7 +265,7 @@ int template_command_import(struct args *args, struct error *err)
     };
     json_auto_t *plan = build_plan_new();
     char name[TEMPLATE_NAME_MAX + 1];
-    struct reference reference;
+    struct reference reference = {0};
     const char *given[4];
 
     int r = args_read(args, &usage, given, 1, 1, err);

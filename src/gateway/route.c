@@ -31,12 +31,12 @@ static int to_sandbox(struct visit *visit, const char *id, bool is_inward, struc
     for (int detours = 0;; detours++) {
         json_auto_t *unused = NULL;
         struct node_address node;
-        struct http_link *link;
+        struct http_link *link = NULL;
 
         int r = locate_sandbox(visit, id, &node, err) ?: visit_send(visit, &node, &link, err);
         if (r == -EHOSTDOWN && detours < MAX_DETOURS)
             continue;
-        if (r < 0)
+        if (r < 0 || !link)
             return r == -ESRCH && is_inward ? -EHOSTDOWN : r;
         /* An application may answer so too, but not as a node does. */
         if (link->reader.head.status != MISDIRECTED ||

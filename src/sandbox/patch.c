@@ -194,11 +194,12 @@ int patch_collect(struct sandbox *sandbox, const struct sandbox_spec *spec,
     AUTO_SCRATCH(scratch);
     char work[PATH_MAX], path[PATH_MAX];
 
+    const struct input *root = find_root(inputs);
     int r = home_open(&home, err) ?: scratch_create(&home, &scratch, err);
-    if (r < 0)
-        return r;
-    AUTO_CLOSE int root_fd = open_dir_at(AT_FDCWD, find_root(inputs)->source);
-    const struct sides sides = {work, find_root(inputs), root_fd};
+    if (r < 0 || !root)
+        return r ?: patch_check(inputs, err);
+    AUTO_CLOSE int root_fd = open_dir_at(AT_FDCWD, root->source);
+    const struct sides sides = {work, root, root_fd};
     if (root_fd < 0 || path_format(work, "%s/work", scratch.path) < 0 ||
         path_format(path, "%s/old", work) < 0 || make_dirs(path, 0755) < 0 ||
         path_format(path, "%s/new/%s", work, sides.root->name) < 0 || make_dirs(path, 0755) < 0)

@@ -8,14 +8,15 @@
 #include <sys/file.h>
 
 #define PARTIAL ".partial"
+#define KEPT "--preserve=mode,timestamps" /* not the owner, who is nobody to an ordinary user */
 
 static int fill(const struct tier *tier, const struct runtime *runtime, const char *folder,
                 struct error *err)
 {
     char sources[GUEST_TOOL_COUNT + 1][PATH_MAX], program[PATH_MAX];
-    const char *argv[8 + GUEST_TOOL_COUNT] = {"cp", "-RLp", "--reflink=auto", "-t", folder};
+    const char *argv[9 + GUEST_TOOL_COUNT] = {"cp", "-RL", KEPT, "--reflink=auto", "-t", folder};
     const int stdio[] = {-1, -1, STDERR_FILENO};
-    size_t count = 5;
+    size_t count = 6;
     pid_t pid;
 
     int r = guest_tools_find(NULL, sources, err);
@@ -28,7 +29,7 @@ static int fill(const struct tier *tier, const struct runtime *runtime, const ch
     if (r < 0)
         return r;
     path_format(program, "%s/%s", folder, tier->engine);
-    return process_start((const char *const[]){"cp", "-Lp", "--reflink=auto", runtime->program,
+    return process_start((const char *const[]){"cp", "-L", KEPT, "--reflink=auto", runtime->program,
                                                program, NULL},
                          stdio, 0, &pid, err)
                ?: process_finish(pid, "cp", err);
