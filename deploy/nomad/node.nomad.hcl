@@ -16,7 +16,7 @@ variable "options" {
 }
 
 variable "memory" {
-  description = "In MiB, for the node and all its sandboxes together"
+  description = "In MiB, set aside for the node and all its sandboxes"
   default     = 16384
 }
 

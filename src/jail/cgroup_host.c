@@ -116,9 +116,12 @@ static bool is_undelegated_unit(int dir_fd, const char *path)
 {
     const char *suffix = strrchr(path, '.');
 
-    /* Nomad names its own cgroups as systemd would. */
-    return suffix && !str_starts(path, "/nomad.slice/") &&
-           !str_starts(basename(path), CGROUP_SCOPE_PREFIX) &&
+    /* Nomad names its cgroups as systemd would. Scopes of our own are better even so, where they
+     * can be had: Nomad restarts a task into the same cgroup, which fails once that has limited
+     * children. */
+    if (str_starts(path, "/nomad.slice/") && access("/run/systemd/system", F_OK) < 0)
+        return false;
+    return suffix && !str_starts(basename(path), CGROUP_SCOPE_PREFIX) &&
            (str_equal(suffix, ".service") || str_equal(suffix, ".scope")) &&
            fgetxattr(dir_fd, "trusted.delegate", NULL, 0) < 0 &&
            fgetxattr(dir_fd, "user.delegate", NULL, 0) < 0;

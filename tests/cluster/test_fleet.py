@@ -173,6 +173,18 @@ def test_built_template_reaches_every_node(cluster):
     )
 
 
+def test_silent_node_is_lost_until_it_answers_again(cluster):
+    sandbox = Sandbox.create()
+    (node,) = [node for node in NODES if sandbox.sandbox_id in cluster.running_on(node)]
+    (api,) = cluster.pids(["cloche-api"], node)
+    os.kill(api, signal.SIGSTOP)
+    try:
+        assert "lost with its node" in cluster.request("GET", f"/sandboxes/{sandbox.sandbox_id}")[1]["message"]
+    finally:
+        os.kill(api, signal.SIGCONT)
+    wait_until(sandbox.is_running, "the node to be heard again")
+
+
 def test_drain_and_gateway_kill_under_load_lose_no_sandbox(cluster):
     sandboxes = create(6)
     pids = [start_sleeper(sandbox) for sandbox in sandboxes]

@@ -206,3 +206,12 @@ def test_server_leaves_it_alone_and_sigkill_leaves_nothing(container):
     wait_until(lambda: not [*HOME.glob("live/*")], "the sandbox to end")
     assert container.command(*words).returncode == 0
     assert [*HOME.glob("images/*/saved/*")] == []
+
+
+@in_a_loop
+async def test_changes_to_a_repository_come_back_as_a_patch(container):
+    Path("repo").mkdir()
+    Path("repo/file").write_text("old\n")
+    async with connect(container, BASE, "--in=repo", "--patch=changes.patch") as tools:
+        await tools.text("write_file", path="repo/file", content="new\n")
+    assert Path("changes.patch").read_text().endswith("-old\n+new\n")
