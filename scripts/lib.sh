@@ -82,6 +82,10 @@ build() {
     [ -n "${CLOCHE_KERNEL:-}" ] || scripts/install-kernel "$folder"
 }
 
+build_for_package() {
+    build build/package --prefix=/usr -Dstrip=true
+}
+
 # All that the README's example needs.
 set_up() {
     install_build_packages

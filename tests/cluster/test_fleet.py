@@ -179,7 +179,10 @@ def test_silent_node_is_lost_until_it_answers_again(cluster):
     (api,) = cluster.pids(["cloche-api"], node)
     os.kill(api, signal.SIGSTOP)
     try:
-        assert "lost with its node" in cluster.request("GET", f"/sandboxes/{sandbox.sandbox_id}")[1]["message"]
+        assert (
+            "lost with its node"
+            in cluster.request("GET", f"/sandboxes/{sandbox.sandbox_id}")[1]["message"]
+        )
     finally:
         os.kill(api, signal.SIGCONT)
     wait_until(sandbox.is_running, "the node to be heard again")

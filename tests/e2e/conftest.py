@@ -28,6 +28,24 @@ ENGINES = {
 }
 
 
+# These test the host's side, or what the agent does alike on every kernel. On the two slow engines
+# they would take the suite far past its time.
+ALIKE_EVERYWHERE = {
+    *("approvals", "clients", "code", "egress_http", "mcp", "secrets"),
+    *("sdk_commands", "sdk_files", "sdk_interpreter"),
+}
+
+
+def pytest_runtest_setup(item):
+    is_slow = "gvisor-distribution" in item.name or ("[microvm" in item.name and why_no_kvm())
+    if (
+        is_slow
+        and item.path.stem.removeprefix("test_") in ALIKE_EVERYWHERE
+        and not os.environ.get("CLOCHE_TEST_ALL")
+    ):
+        pytest.skip("this engine is slow, and the others have run it; set CLOCHE_TEST_ALL=1")
+
+
 def engine(name):
     if name == "microvm":
         name = "emulated" if why_no_kvm() else "kvm"

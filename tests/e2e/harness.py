@@ -19,7 +19,7 @@ BUILD = Path(os.environ.get("CLOCHE_TEST_BUILD", ROOT / "build")).resolve()
 HOME = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolve()
 # Stretches every wait, for a host that is emulated.
 SLOWDOWN = float(os.environ.get("CLOCHE_TEST_SLOWDOWN", "1"))
-PATIENCE = 60 * SLOWDOWN
+PATIENCE = 120 * SLOWDOWN
 SHARD = os.environb.get(b"CLOCHE_TEST_SHARD", b"")
 
 DISTRIBUTION_RUNSC = Path("/usr/bin/runsc")
