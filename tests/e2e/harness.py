@@ -23,6 +23,7 @@ PATIENCE = 120 * SLOWDOWN
 SHARD = os.environb.get(b"CLOCHE_TEST_SHARD", b"")
 
 DISTRIBUTION_RUNSC = Path("/usr/bin/runsc")
+TRIAL = "trial."  # how scripts/trial names its cgroups, which test_cluster.py answers for
 OWN_MOUNT = "made-by-a-test"
 FIRST_JAIL_ID = 0x70000000
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
@@ -196,6 +197,7 @@ def sandbox_cgroups():
     pattern = "cloche-" + "[0-9a-f]" * 16
     found = set()
     for folder, subfolders, _ in os.walk("/sys/fs/cgroup"):
+        subfolders[:] = [name for name in subfolders if not name.startswith(TRIAL)]
         found |= {str(Path(folder, name)) for name in subfolders if Path(name).match(pattern)}
     processes = statuses() if found else {}
     for pid, status in processes.items():

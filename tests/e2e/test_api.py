@@ -191,7 +191,7 @@ def test_health_metrics_log_and_description(plain):
     assert set(served) == {
         (method.upper(), re.sub("{.*}", "*", path))
         for path, item in described.items()
-        for method in item
+        for method in item.keys() - {"parameters"}
     }
 
 

@@ -3,8 +3,9 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
-from harness import BUILD, PATIENCE, ROOT, third_party
+from harness import BUILD, PATIENCE, ROOT, TRIAL, third_party
 from service import own_home
 
 
@@ -36,3 +37,4 @@ def test_cluster():
         )
     print(done.stdout, done.stderr)
     assert (done.returncode, "skipped" in done.stdout) == (0, False)
+    assert [*Path("/sys/fs/cgroup").rglob(f"{TRIAL}*"), *Path("/var/tmp").glob(f"{TRIAL}*")] == []

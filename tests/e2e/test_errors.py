@@ -67,7 +67,7 @@ def test_memory_below_what_the_template_needs(container):
         (["serve", "--pool", "nope=1"], "no template 'nope'"),
         (["serve", "--pool", "base=99999"], "a pool holds at most"),
         (["status", "extra"], "'extra' is not expected here"),
-        (["template"], "choose build, ls or rm"),
+        (["template"], "choose build, import, ls, rm or push"),
         (["template", "build", "nope"], "no recipe for it; choose base or python"),
     ],
 )
