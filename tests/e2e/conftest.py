@@ -1,5 +1,6 @@
 import operator
 import os
+import re
 import subprocess
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -28,22 +29,18 @@ ENGINES = {
 }
 
 
-# These test the host's side, or what the agent does alike on every kernel. On the two slow engines
-# they would take the suite far past its time.
-ALIKE_EVERYWHERE = {
-    *("approvals", "clients", "code", "egress_http", "mcp", "secrets"),
-    *("sdk_commands", "sdk_files", "sdk_interpreter"),
-}
+# What the two slow engines run only on request, since it would take the suite far past its time.
+# Nearly all of it tests the host's side, or what the agent does alike on every kernel.
+ALIKE = "approvals|clients|code|egress_http|mcp|secrets|server|sdk_(commands|files|interpreter)"
+ON_OLD_GVISOR = re.compile(rf"test_({ALIKE}|egress|labels)\.py::.*gvisor-distribution")
+WHEN_EMULATED = re.compile(rf"test_({ALIKE})\.py::.*\[microvm|test_memory_below.*\[emulated")
 
 
 def pytest_runtest_setup(item):
-    is_slow = "gvisor-distribution" in item.name or ("[microvm" in item.name and why_no_kvm())
-    if (
-        is_slow
-        and item.path.stem.removeprefix("test_") in ALIKE_EVERYWHERE
-        and not os.environ.get("CLOCHE_TEST_ALL")
+    if not os.environ.get("CLOCHE_TEST_ALL") and (
+        ON_OLD_GVISOR.search(item.nodeid) or (WHEN_EMULATED.search(item.nodeid) and why_no_kvm())
     ):
-        pytest.skip("this engine is slow, and the others have run it; set CLOCHE_TEST_ALL=1")
+        pytest.skip("this engine is slow; CLOCHE_TEST_ALL=1 runs it there too")
 
 
 def engine(name):

@@ -70,6 +70,7 @@ def test_json_result(cloche):
         "engine": cloche.engine,
         "started_from": "boot" if cloche.isolation == "container" else "snapshot",
         "denied": [],
+        "labels": ["trusted"],
     }
 
 
