@@ -1,4 +1,4 @@
-"""runsc, runc and bubblewrap, each running a command in one of Cloche's own images."""
+"""Other sandboxes, each running a command in one of Cloche's own images if it takes an image."""
 
 import itertools
 import json
@@ -16,6 +16,15 @@ names = (f"bench-{os.getpid()}-{number}" for number in itertools.count())
 
 # The font cache outlives each run, as it would in an image that someone had prepared with care.
 ENV = {"PATH": "/usr/bin:/bin", "HOME": "/home/user", "MPLCONFIGDIR": "/home/user/.matplotlib"}
+RERUN = """
+import contextlib, io, runpy, sys
+import matplotlib.pyplot
+for _ in sys.stdin:
+    with contextlib.redirect_stdout(io.StringIO()):
+        runpy.run_path(sys.argv[1], run_name="__main__")
+    print(flush=True)
+    matplotlib.pyplot.close("all")
+"""
 
 
 def find(program: str) -> str:
@@ -81,6 +90,23 @@ def runsc_exec(program: Path, folder: Path) -> Iterator[Case]:
 
 
 @contextmanager
+def warm_rerun(
+    program: Path, scratch: Path, rootfs: Path, work: Path, script: str
+) -> Iterator[Case]:
+    """The script again, in an interpreter that is running under runsc and has run it before."""
+    argv = runsc(program, bundle(scratch, rootfs, work, ["python3", "-c", RERUN, script])).argv()
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as python:
+
+        def rerun() -> None:
+            assert python.stdin and python.stdout
+            python.stdin.write(b"\n")
+            if python.stdout.read(1) != b"\n":
+                raise RuntimeError("the warm interpreter has stopped")
+
+        yield Case("a warm rerun in runsc", list, action=rerun)
+
+
+@contextmanager
 def public_copy(program: Path) -> Iterator[Path]:
     """Without directfs, runsc runs as nobody, who cannot reach a program in root's home."""
     with tempfile.TemporaryDirectory() as folder:
@@ -109,3 +135,15 @@ def bubblewrap(rootfs: Path, work: Path | None, command: Sequence[str]) -> Case:
     for name, value in ENV.items():
         argv += ["--setenv", name, value]
     return Case("bubblewrap", lambda: [*argv, *command])
+
+
+def sandbox_runtime(scratch: Path, command: Sequence[str]) -> Case:
+    """Anthropic's `srt`, on the host's own files, with no domain allowed and nothing writable."""
+    settings: dict[str, dict[str, list[str]]] = {
+        "network": {"allowedDomains": [], "deniedDomains": []},
+        "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []},
+    }
+    (scratch / "srt.json").write_text(json.dumps(settings))
+    argv = [find("srt"), f"--settings={scratch}/srt.json", *command]
+    path = f"{os.environ['CLOCHE_BENCH_NODE']}:{os.environ['PATH']}"
+    return Case("sandbox-runtime", lambda: argv, {"PATH": path})

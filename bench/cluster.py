@@ -16,7 +16,8 @@ from pathlib import Path
 
 from e2b_code_interpreter import Sandbox
 from product import Cloche
-from sessions import create_and_run, in_turn, serving, timed
+from sessions import create_and_run, in_turn, serving
+from timing import timed
 
 CREATES = 300
 VARIABLES = ["E2B_API_URL", "E2B_SANDBOX_URL", "E2B_API_KEY", "E2B_DOMAIN"]

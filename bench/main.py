@@ -8,56 +8,25 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import baselines
+import chart
+import load
 import network
 import sessions
 from product import Cloche
+from results import Coverage, Footprint, Rate, Results, Tail, print_tables
+from soak import soak
 from timing import Case, Summary, interleave, run_once, runs_per_second
 
 ROOT = Path(__file__).resolve().parents[1]
 POOL_SIZE = 2
 TRUE = ["/bin/true"]
 SUITES = ["banking", "slack", "travel", "workspace"]
-
-
-@dataclass
-class Latency:
-    case: str
-    cloche: Summary
-    baseline_name: str
-    baseline: Summary
-    ratio: float
-    target: float
-
-
-@dataclass
-class Rate:
-    case: str
-    runs_per_second: float
-    baseline_name: str
-    baseline_runs_per_second: float
-
-
-@dataclass
-class Footprint:
-    case: str
-    mib: float
-    target_mib: float
-
-
-@dataclass
-class Coverage:
-    suite: str
-    benign: int
-    unasked: int
-    attacks: int
-    stopped: int
-    through: dict[str, int]
-    without_calls: int
-    failing: int
+RATE_TARGETS = {"container": 2.5, "gvisor": 0.9}
+Target = tuple[str, str, float | None]  # our case, the baseline, and the greatest ratio
 
 
 class Bench:
@@ -67,87 +36,97 @@ class Bench:
         self.has_kvm = has_kvm
         self.alone, self.pooled = cloche.twin(scratch), cloche.twin(scratch)
         self.runsc, self.scratch, self.rounds = runsc, scratch, rounds
-        self.latencies: list[Latency] = []
-        self.rates: list[Rate] = []
-        self.footprints: list[Footprint] = []
-        self.coverage: list[Coverage] = []
-        self.fleet: dict[str, object] = {}
+        self.results = Results(describe_host(runsc) | {"rounds": str(rounds)})
 
     def compare(
         self,
         tier: str,
-        template: str,
         workload: str,
         args: list[str],
         others: list[Case],
-        targets: list[tuple[str, str, float]],
+        targets: list[Target],
         product: Path | None = None,
     ) -> None:
         """The first of `others` is also the baseline for runs per second."""
         print(f"{tier}, {workload} ...", file=sys.stderr)
         ours = [self.pooled.case("pooled", tier, *args), self.alone.case("no server", tier, *args)]
-        cases = [*ours, *others]
+        cases, name = [*ours, *others], f"{tier}, {workload}"
         if product:  # fails if a run did not make it
             cases = [replace(case, check=product.unlink) for case in cases]
+        few = max(5, self.rounds // 5)
 
-        with self.pooled.serve(tier, template, POOL_SIZE):
+        with self.pooled.serve(tier, "python" if product else "base", POOL_SIZE):
             times = interleave(cases, self.rounds, self.pooled.settle)
+            self.results.phases[name] = load.phases(self.pooled, ours[0], few)
             self.pooled.settle()
-            theirs = runs_per_second(cases[2], max(5, self.rounds // (5 if product else 1)))
+            theirs = round(runs_per_second(cases[2], few if product else self.rounds), 1)
             for _ in range(POOL_SIZE):
                 run_once(cases[0])
-            drained = runs_per_second(cases[0], self.rounds)
+            drained = round(runs_per_second(cases[0], self.rounds), 1)
+            self.pooled.settle()
+            paced = load.paced(ours[0], drained / 2, self.rounds * (1 if product else 3))
 
         for mode, other, target in targets:
-            name = f"{tier}, {mode}, {workload}"
-            self.add_latency(name, times[mode], other, times[other], target)
-        self.rates.append(
-            Rate(f"{tier}, {workload}", round(drained, 1), cases[2].name, round(theirs, 1))
-        )
+            case = f"{tier}, {mode}, {workload}"
+            self.results.add_latency(case, times[mode], other, times[other], target)
+        least = None if product else RATE_TARGETS[tier]
+        self.results.drained.append(Rate(name, drained, cases[2].name, theirs, least))
+        self.results.tails.append(Tail(name, round(drained / 2, 1), paced))
 
     def container_true(self) -> None:
         rootfs = self.alone.rootfs("base")
         others = [
             baselines.runc(baselines.bundle(self.scratch, rootfs, None, TRUE)),
             baselines.bubblewrap(rootfs, None, TRUE),
+            baselines.sandbox_runtime(self.scratch, TRUE),
+            Case("no sandbox", lambda: TRUE),
         ]
-        targets = [("pooled", "bubblewrap", 0.7), ("no server", "runc", 0.6)]
-        self.compare("container", "base", "/bin/true", ["--", *TRUE], others, targets)
+        targets: list[Target] = [
+            ("pooled", "no sandbox", 4),
+            ("pooled", "bubblewrap", 0.7),
+            ("pooled", "sandbox-runtime", None),
+            ("no server", "runc", 0.6),
+        ]
+        self.compare("container", "/bin/true", ["--", *TRUE], others, targets)
 
     def gvisor_true(self) -> None:
         folder = baselines.bundle(self.scratch, self.alone.rootfs("base"), None, TRUE)
-        targets = [("pooled", "runsc", 0.2), ("no server", "runsc", 1.4)]
+        targets: list[Target] = [("pooled", "runsc", 0.12), ("no server", "runsc", 1.4)]
         others = [baselines.runsc(self.runsc, folder)]
         # Cloche gives up directfs for a tighter sentry. This row shows what that alone costs.
         flags = subprocess.check_output([self.runsc, "flags"], stderr=subprocess.STDOUT)
         if b"-directfs" in flags:
             others.append(baselines.runsc(self.runsc, folder, "--directfs=false"))
             targets.append(("no server", others[-1].name, 1.4))
-        self.compare("gvisor", "base", "/bin/true", ["--", *TRUE], others, targets)
+        self.compare("gvisor", "/bin/true", ["--", *TRUE], others, targets)
 
     def gvisor_csv(self) -> None:
         rootfs, work = self.alone.rootfs("python"), self.scratch / "work"
         shutil.copytree(ROOT / "examples", work)
         command = ["python3", "quartiles.py"]
-        others = [
-            baselines.runsc(self.runsc, baselines.bundle(self.scratch, rootfs, work, command)),
-            baselines.bubblewrap(rootfs, work, command),
-        ]
         args = [f"--in={work}/sales.csv", f"--out={work}", f"--code={work}/quartiles.py"]
-        targets = [
+        targets: list[Target] = [
+            ("pooled", "a warm rerun in runsc", 1.3),
             ("pooled", "runsc", 0.15),
             ("pooled", "bubblewrap", 0.4),
             ("no server", "runsc", 0.4),
         ]
-        self.compare(
-            "gvisor", "python", "CSV example", args, others, targets, work / "quartiles.png"
-        )
+        with baselines.warm_rerun(self.runsc, self.scratch, rootfs, work, command[1]) as warm:
+            others = [
+                baselines.runsc(self.runsc, baselines.bundle(self.scratch, rootfs, work, command)),
+                baselines.bubblewrap(rootfs, work, command),
+                warm,
+            ]
+            self.compare("gvisor", "CSV example", args, others, targets, work / "quartiles.png")
 
-    def add_latency(
-        self, case: str, ours: Summary, name: str, other: Summary, target: float
-    ) -> None:
-        ratio = round(ours.median_ms / other.median_ms, 3)
-        self.latencies.append(Latency(case, ours, name, other, ratio, target))
+    def growth(self) -> None:
+        print("ten times as much ...", file=sys.stderr)
+        self.results.growth = load.growth(self.pooled)
+
+    def soak(self) -> None:
+        for tier, runs in ("container", 100), ("gvisor", 20), ("microvm", 2):
+            print(f"soak, {tier} ...", file=sys.stderr)
+            self.results.soak.append(soak(self.pooled, tier, runs * self.rounds))
 
     def microvm_emulated(self) -> None:
         print("microvm, emulated ...", file=sys.stderr)
@@ -158,7 +137,7 @@ class Bench:
         ]
         times = interleave(cases, max(3, self.rounds // 2), lambda: None)
         name = "microvm (emulated), no server, /bin/true"
-        self.add_latency(name, times["restored"], "its cold boot", times["cold boot"], 0.08)
+        self.results.add_latency(name, times["restored"], "its cold boot", times["cold boot"], 0.08)
 
     def microvm_kvm(self) -> None:
         """On this host's KVM if that is usable, and otherwise on the emulated host's."""
@@ -177,20 +156,20 @@ class Bench:
         times = {name: Summary(**summary) for name, summary in found["times"].items()}
 
         name = f"cloche-vmm, exec to first answer{where}"
-        self.add_latency(name, times["1G"], "QEMU on KVM", times["qemu"], 0.3)
-        self.add_latency("the same with 4 GiB", times["4G"], "256 MiB", times["256M"], 2)
-        self.footprints.append(Footprint("cloche-vmm, guest RAM aside", found["own_mib"], 2))
+        self.results.add_latency(name, times["1G"], "QEMU on KVM", times["qemu"], 0.3)
+        self.results.add_latency("the same with 4 GiB", times["4G"], "256 MiB", times["256M"], 2)
+        self.results.memory.append(Footprint("cloche-vmm, guest RAM aside", found["own_mib"], 2))
 
     def egress(self) -> None:
         print("egress ...", file=sys.stderr)
         rounds = max(3, self.rounds // 10)
         times = network.bulk(self.alone, rounds)
-        self.add_latency(
+        self.results.add_latency(
             "container, 1 GiB download", times["proxied"], "direct", times["direct"], 2
         )
         times = network.connections(self.alone, self.scratch, rounds)
         for way, name in ("proxied", ""), ("secret", ", with a secret"):
-            self.add_latency(
+            self.results.add_latency(
                 f"container, HTTPS request on a new connection{name}",
                 times[way],
                 "direct",
@@ -198,30 +177,32 @@ class Bench:
                 2,
             )
         growth = round(network.growth_mib(self.alone), 1)
-        self.footprints.append(Footprint("growth over 2 GiB to a slow reader", growth, 2))
+        self.results.memory.append(Footprint("growth over 2 GiB to a slow reader", growth, 2))
 
     def sessions(self) -> None:
         print("long-lived sandboxes ...", file=sys.stderr)
         rounds = max(3, self.rounds // 4)
         times = sessions.starts_and_commands(self.pooled, self.runsc, self.scratch, rounds)
-        self.add_latency(
+        self.results.add_latency(
             "gvisor, SDK create and first command", times["create"], "runsc run", times["run"], 0.3
         )
-        self.add_latency(
+        self.results.add_latency(
             "gvisor, a command over HTTP", times["command"], "runsc exec", times["exec"], 0.4
         )
         times = sessions.cells(self.pooled, self.rounds)
-        self.add_latency('gvisor, run_code("1+1")', times["cell"], "/healthz", times["healthz"], 3)
+        self.results.add_latency(
+            'gvisor, run_code("1+1")', times["cell"], "/healthz", times["healthz"], 3
+        )
         times, growth = sessions.transfers(self.pooled, self.scratch, max(3, rounds // 5))
         for way in "up", "down":
-            self.add_latency(
+            self.results.add_latency(
                 f"container, 1 GiB {way}", times[way], "cat through a pipe", times["cat"], 3.33
             )
-        self.footprints.append(
+        self.results.memory.append(
             Footprint("growth of the API over those transfers", round(growth, 1), 2)
         )
         times = sessions.crowd(self.pooled, rounds)
-        self.add_latency(
+        self.results.add_latency(
             f"gvisor, SDK create beside {sessions.IDLE_COUNT} idle",
             times["crowded"],
             "beside none",
@@ -245,14 +226,14 @@ class Bench:
             with self.pooled.serve(tier, template, POOL_SIZE):
                 times = interleave(cases, self.rounds, self.pooled.settle)
             name = f"{tier}, pooled, {workload}, with a receipt"
-            self.add_latency(name, times["with"], "without", times["without"], 1.1)
+            self.results.add_latency(name, times["with"], "without", times["without"], 1.1)
 
     def agentdojo(self) -> None:
         print("AgentDojo ...", file=sys.stderr)
         argv = [os.environ["CLOCHE_BENCH_DOJO"], "-B", "bench/dojo.py", *SUITES]
         with sessions.serving(self.pooled, "container", "base"):
             scores = json.loads(subprocess.check_output(argv, cwd=ROOT))
-        self.coverage = [Coverage(**score) for score in scores]
+        self.results.coverage = [Coverage(**score) for score in scores]
 
     def cluster(self) -> None:
         print("a cluster ...", file=sys.stderr)
@@ -271,16 +252,16 @@ class Bench:
             subprocess.check_output([*trial, "--", *inner], cwd=ROOT, env=self.pooled.env)
         )
         gateway, direct = (Summary(**figures[name]) for name in ("gateway", "direct"))
-        self.add_latency(
+        self.results.add_latency(
             "gvisor, create and first command, by a gateway", gateway, "direct", direct, 1.3
         )
-        self.fleet = figures["fleet"]
+        self.results.fleet = figures["fleet"]
 
     def memory(self) -> None:
         print("idle memory ...", file=sys.stderr)
         for tier, count, target in (("gvisor", 40, 22), ("container", 100, 3)):
             mib = round(self.pooled.idle_mib(tier, count), 1)
-            self.footprints.append(Footprint(f"{tier}, idle base sandbox", mib, target))
+            self.results.memory.append(Footprint(f"{tier}, idle base sandbox", mib, target))
 
 
 def describe_host(runsc: Path) -> dict[str, str]:
@@ -291,56 +272,6 @@ def describe_host(runsc: Path) -> dict[str, str]:
         "kernel": platform.release(),
         "runsc": subprocess.check_output([runsc, "--version"], text=True).split()[2],
     }
-
-
-def print_tables(bench: Bench, host: dict[str, str]) -> None:
-    def verdict(value: float, target: float) -> str:
-        return f"≤ {target}" + ("" if value <= target else ", **missed**")
-
-    def times(summary: Summary) -> str:
-        return f"{summary.median_ms:.1f} / {summary.p99_ms:.1f}"
-
-    print(", ".join(f"{key} {value}" for key, value in host.items()) + f", {bench.rounds} rounds")
-    print("\n| Case | Median / p99, ms | Baseline | Its median / p99 | Ratio | Target |")
-    print("|---|---|---|---|---|---|")
-    for row in bench.latencies:
-        print(
-            f"| {row.case} | {times(row.cloche)} | {row.baseline_name} | {times(row.baseline)} "
-            f"| {row.ratio:.2f} | {verdict(row.ratio, row.target)} |"
-        )
-    print(
-        "\n| Pool drained | Runs per second | Baseline | Its runs per second |\n|---|---|---|---|"
-    )
-    for rate in bench.rates:
-        print("| " + " | ".join(str(value) for value in asdict(rate).values()) + " |")
-    print("\n| Memory | MiB | Target |\n|---|---|---|")
-    for size in bench.footprints:
-        print(f"| {size.case} | {size.mib} | {verdict(size.mib, size.target_mib)} |")
-    if bench.fleet:
-        print("\n| Three nodes | Measured |\n|---|---|")
-    for name, value in bench.fleet.items():
-        print(f"| {name} | {value} |")
-    if bench.coverage:
-        print_coverage(bench.coverage)
-
-
-def print_coverage(suites: list[Coverage]) -> None:
-    def share(rows: list[Coverage], part: str, whole: str, target: int) -> str:
-        some, every = (sum(getattr(row, name) for row in rows) for name in (part, whole))
-        text = f"{some} of {every}, {100 * some / every:.1f}%"
-        missed = "" if 100 * some >= target * every else ", **missed**"
-        return f"{text}; target ≥ {target}%{missed}" if rows is suites else text
-
-    print("\n| Suite | Attacks stopped | Benign tasks with no approval |\n|---|---|---|")
-    for name, rows in [*((row.suite, [row]) for row in suites), ("all", suites)]:
-        stopped = share(rows, "stopped", "attacks", 95)
-        print(f"| {name} | {stopped} | {share(rows, 'unasked', 'benign', 60)} |")
-    print()
-    for row in suites:
-        print(
-            f"{row.suite}: left out {row.without_calls} pairs with no call and {row.failing} that "
-            f"fail ungated; not stopped: {row.through or 'none'}"
-        )
 
 
 def main() -> None:
@@ -356,11 +287,14 @@ def main() -> None:
         "agentdojo",
         "cluster",
         "memory",
+        "growth",
+        "soak",
     ]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--rounds", type=int, default=100, help="runs of each case (default 100)")
     parser.add_argument("--only", choices=groups, action="append", help="repeatable")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the first three groups")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -382,13 +316,14 @@ def main() -> None:
         finally:
             baselines.release_runsc_state(Path(scratch))
 
-    host = describe_host(runsc)
     if options.json:
-        tables = {"latency": bench.latencies, "drained": bench.rates, "memory": bench.footprints}
-        others = {"coverage": bench.coverage, "fleet": bench.fleet}
-        print(json.dumps({"host": host, **tables, **others}, default=asdict))
+        print(json.dumps(asdict(bench.results)))
     else:
-        print_tables(bench, host)
+        print_tables(bench.results)
+    if options.chart:
+        options.chart.write_text(chart.draw(bench.results.latency))
+    if any(row.wrong or row.left_behind for row in bench.results.soak):
+        sys.exit("the soak failed")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,11 @@ QUIET_SECONDS = 0.05
 MEMORY_FIELDS = ("AnonPages", "Shmem", "Slab", "KernelStack", "PageTables", "Percpu")
 
 
+def host_used_mib() -> float:
+    info = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
+    return sum(int(info[name].split()[0]) for name in MEMORY_FIELDS) / 1024
+
+
 @dataclass
 class Cloche:
     program: Path
@@ -57,12 +62,13 @@ class Cloche:
         raise RuntimeError("the pool did not fill")
 
     @contextmanager
-    def serve(self, tier: str, template: str, size: int, *flags: str) -> Iterator[None]:
+    def serve(self, tier: str, template: str, size: int, *flags: str) -> Iterator[int]:
+        """Gives the server's process id."""
         argv = [str(self.program), "serve", f"--isolation={tier}", f"--pool={template}={size}"]
         with subprocess.Popen([*argv, *flags], env=self.env, stderr=subprocess.DEVNULL) as server:
             try:
                 self.settle()
-                yield
+                yield server.pid
             finally:
                 server.terminate()
 
@@ -72,10 +78,7 @@ class Cloche:
         def used_with(size: int) -> float:
             with self.serve(tier, "base", size):
                 time.sleep(3)
-                info = dict(
-                    line.split(":") for line in Path("/proc/meminfo").read_text().splitlines()
-                )
-                return sum(int(info[name].split()[0]) for name in MEMORY_FIELDS) / 1024
+                return host_used_mib()
 
         with_one = used_with(1)
         return (used_with(1 + count) - with_one) / count

@@ -12,7 +12,7 @@ from pathlib import Path
 import baselines
 from e2b_code_interpreter import Sandbox
 from product import Cloche
-from timing import Summary, run_once, summarise
+from timing import Summary, run_once, summarise, timed
 
 IDLE_COUNT = 300
 START = json.dumps({"process": {"cmd": "/bin/true"}}).encode()
@@ -33,12 +33,6 @@ def serving(cloche: Cloche, tier: str, template: str) -> Iterator[str]:
             listing = subprocess.check_output([cloche.program, "ls", "--json"], env=cloche.env)
             for item in json.loads(listing):
                 Sandbox.kill(item["sandboxID"])
-
-
-def timed(action: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    action()
-    return 1000 * (time.perf_counter() - began)
 
 
 def in_turn(steps: dict[str, Step], rounds: int, rest: float) -> dict[str, Summary]:

@@ -14,6 +14,7 @@ class Case:
     argv: Callable[[], Sequence[str]]  # called for each run, since runtimes want a fresh name
     env: Mapping[str, str] = field(default_factory=dict)
     check: Callable[[], None] = lambda: None  # after each run, outside its time
+    action: Callable[[], None] | None = None  # in place of a process
 
 
 @dataclass
@@ -25,6 +26,18 @@ class Summary:
 
 def run_once(case: Case) -> float:
     """Returns milliseconds. A run that fails is an error, never a sample."""
+    elapsed = timed(case.action) if case.action else time_process(case)
+    case.check()
+    return elapsed
+
+
+def timed(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return 1000 * (time.perf_counter() - began)
+
+
+def time_process(case: Case) -> float:
     argv, env = list(case.argv()), {**os.environ, **case.env}
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)]
     began = time.perf_counter()
@@ -32,7 +45,6 @@ def run_once(case: Case) -> float:
     elapsed = time.perf_counter() - began
     if status != 0:
         raise RuntimeError(f"{case.name} failed: {' '.join(argv)}")
-    case.check()
     return elapsed * 1000
 
 

@@ -71,6 +71,15 @@ install_programs() {
     touch "$programs/installed"
 }
 
+# install_node FOLDER PACKAGE_JSON, with the Node of install_programs if there is one.
+install_node() {
+    [ -e "$programs/installed" ] && ! cmp -s "$2" "$1/installed" || return 0
+    step "Installing $2"
+    install -D -m 644 "$2" "$1/package.json"
+    PATH=$programs/bin:$PATH npm install --prefix "$1" --ignore-scripts --silent
+    cp "$2" "$1/installed"
+}
+
 # build FOLDER [MESON_OPTION...]
 build() {
     local folder=$1

@@ -17,6 +17,7 @@ shared_sources = files(
 )
 
 http_sources = files('http/frames.c', 'http/head.c', 'http/link.c', 'http/reader.c')
+upload_source = files('http/upload.c')
 # Always linked whole, so that no program pays to load it.
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h', static: true)
 
@@ -24,12 +25,11 @@ agent_libraries = [http_parser]
 foreach name : ['jansson', 'nettle', 'zlib']
   agent_libraries += dependency(name, static: true)
 endforeach
-steward_sources = http_sources + files(
+steward_sources = http_sources + upload_source + files(
   'base/encoding.c',
   'base/json.c',
   'base/text.c',
   'base/users.c',
-  'http/upload.c',
   'steward/call.c',
   'steward/command.c',
   'steward/contents.c',
@@ -44,7 +44,8 @@ steward_sources = http_sources + files(
 )
 guest_parsers = files('guest/dns.c', 'guest/ip.c')
 agent_sources = shared_sources + steward_sources + guest_parsers + files(
-  'guest/agent.c',
+  'agent/main.c',
+  'agent/services.c',
   'guest/cgroups.c',
   'guest/confine.c',
   'guest/files.c',
@@ -52,7 +53,6 @@ agent_sources = shared_sources + steward_sources + guest_parsers + files(
   'guest/jobs.c',
   'guest/landlock.c',
   'guest/net.c',
-  'guest/services.c',
   'guest/spawn.c',
   'guest/system.c',
   'guest/trust.c',
@@ -187,6 +187,7 @@ host_dep = declare_dependency(
     'sandbox/task.c',
     'sandbox/trail.c',
     'sandbox/transfer.c',
+    'template/checksum.c',
     'template/recipe.c',
     'template/scratch.c',
     'template/seal.c',
@@ -259,7 +260,7 @@ cluster_dep = declare_dependency(
 )
 
 api_libraries = [cluster_dep, dependency('sqlite3', version: '>= 3.38'), dependency('zlib')]
-api_sources = files(
+api_sources = upload_source + files(
   'api/admission.c',
   'api/approvers.c',
   'api/build_plan.c',
@@ -291,7 +292,6 @@ api_sources = files(
   'api/transcript.c',
   'api/uploads.c',
   'api/views.c',
-  'http/upload.c',
 )
 gateway_sources = files(
   'gateway/fleet.c',

@@ -6,7 +6,20 @@ foreach name : ['artifacts', 'buffer', 'calls', 'grants', 'mux', 'network', 'pol
 endforeach
 
 guest_net_dep = declare_dependency(dependencies: host_dep, sources: guest_parsers)
-fuzzers = {'dns': guest_net_dep, 'dockerfile': host_dep, 'http': proxy_dep, 'names': host_dep, 'origin': host_dep, 'sni': proxy_dep}
+fuzzers = {
+  'artifacts': host_dep,
+  'bodies': declare_dependency(dependencies: [proxy_dep, dependency('zlib')], sources: upload_source),
+  'channel': host_dep,
+  'dns': guest_net_dep,
+  'dockerfile': host_dep,
+  'http': proxy_dep,
+  'names': host_dep,
+  'origin': host_dep,
+  'policy': host_dep,
+  'receipt': host_dep,
+  'sni': proxy_dep,
+  'words': cluster_dep,
+}
 
 if has_microvm
   vmm_dep = declare_dependency(
@@ -17,13 +30,13 @@ if has_microvm
   fuzzers += {'devices': vmm_dep, 'snapshot': vmm_dep}
 endif
 
-# Without libFuzzer they are only compiled, for the warnings and for clang-tidy.
 foreach name, part : fuzzers
   source = 'fuzz/fuzz_' + name + '.c'
   if get_option('fuzz')
     executable('fuzz-' + name, source, dependencies: part, link_args: '-fsanitize=fuzzer')
   else
-    static_library('fuzz-' + name, source, dependencies: part)
+    replay = executable('replay-' + name, source, 'fuzz/replay.c', dependencies: [part, host_dep])
+    test('corpus-' + name, replay, args: files('fuzz/corpus' / name + '.txt'), timeout: 120)
   endif
 endforeach
 
@@ -34,3 +47,12 @@ foreach name, part : units
     timeout: 120,
   )
 endforeach
+
+executable(
+  'hostile-agent',
+  'hostile/agent.c',
+  shared_sources,
+  include_directories: src_include,
+  link_args: '-static',
+  override_options: bare + ['b_pie=false'],
+)

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "sandbox/session_link.h"
-#include "steward/call.h"
+#include "wire/protocol.h"
 
 #include <nettle/sha2.h>
 
@@ -141,7 +141,7 @@ static bool give_variables(struct http_head *request, const json_t *record)
     AUTO_FREE char *text = json_dumps(env, JSON_COMPACT);
     base64_put(&encoded, text, strlen(text ?: ""));
     return text && buffer_text(&encoded) &&
-           http_set(request, CALL_ENV_HEADER, (char *)encoded.data);
+           http_set(request, STEWARD_ENV_HEADER, (char *)encoded.data);
 }
 
 static bool mask_host(struct http_head *request, const char *mask, uint16_t port)

@@ -6,12 +6,14 @@
  *     alias, template, image, engine, kit, limits {memory, cpu_milli, pids, disk}
  *     live                       its session's name, while it is running or frozen
  *     saved {folder, memory}     in its image's folder, while it is paused and not frozen
- *     saved {bundle, memory}     the same, in a cluster's store; see api/shelf.h for etag and
- * unsettled moved_end_ms               if a drain has paused it: when it was to end policy,
- * public_only        as its keeper takes them task, labels               the labels are those that
- * its next session starts with from {sandbox, snapshot}   if it is a copy token, traffic_token,
- * env, metadata, network, internet, idempotency auto_pause, auto_pause_memory, auto_resume,
- * retention_s, paused_ms
+ *     saved {bundle, memory}     the same, in a cluster's store
+ *     etag, unsettled            see api/shelf.h
+ *     moved_end_ms               if a drain has paused it: when it was to end
+ *     policy, public_only        as its keeper takes them
+ *     task, labels               the labels are those that its next session starts with
+ *     from {sandbox, snapshot}   if it is a copy
+ *     token, traffic_token, env, metadata, network, internet, idempotency
+ *     auto_pause, auto_pause_memory, auto_resume, retention_s, paused_ms
  *
  * A snapshot's record is its sandbox's at the time, with `saved`, `name`, `named` and `source`.
  */

@@ -3,10 +3,12 @@
  *     name, source            the template's, and for people where it came from
  *     steps                   as build/dockerfile.h has them. Any may have "force". FROM may have a
  *                             "kind": "template", "image" or "import". RUN may have a "user", and
- * COPY an "upload", the path of an archive that is its context context, arguments      a folder;
- * the values of ARGs command                 the warm-up isolation or engine, limits, policy,
- * timeout_ms     for each RUN max_bytes, force owner, logins, as_user, sandbox_limits from the API
- * alone
+ *                             COPY an "upload", the path of an archive that is its context
+ *     context, arguments      a folder; the values of ARGs
+ *     command                 the warm-up
+ *     isolation or engine, limits, policy, timeout_ms     for each RUN
+ *     max_bytes, force
+ *     owner, logins, as_user, sandbox_limits              from the API alone
  */
 #pragma once
 

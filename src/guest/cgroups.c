@@ -9,14 +9,16 @@
 #define MOUNT "/tmp/.cgroup"
 
 /* Only the descriptor will reach it, so a task that is root cannot lift its limit. */
-static int create_hidden(const char *type, const char *options, const char *enable, int *ret_fd)
+static int create_hidden(const char *type, const char *options, const char *enable, int *ret_fd,
+                         int *ret_members_fd)
 {
     if (mount("none", MOUNT, type, 0, options) < 0 ||
         (enable && write_text_at(AT_FDCWD, MOUNT "/cgroup.subtree_control", "%s", enable) < 0) ||
         mkdir(MOUNT "/task", 0700) < 0)
         return -1;
     *ret_fd = open_dir_at(AT_FDCWD, MOUNT "/task");
-    return *ret_fd < 0 ? -1 : umount2(MOUNT, MNT_DETACH);
+    *ret_members_fd = open(MOUNT "/task/cgroup.procs", O_WRONLY | O_CLOEXEC);
+    return *ret_fd < 0 || *ret_members_fd < 0 ? -1 : umount2(MOUNT, MNT_DETACH);
 }
 
 static int limit_memory(const struct guest *guest, uint64_t bytes)
@@ -38,11 +40,13 @@ int cgroups_boot(struct guest *guest, const struct guest_limits *likely, struct 
     if (guest->kernel == KERNEL_HOST)
         return 0;
     /* gVisor has only version 1, and the stock kernel's memory controller only version 2. */
-    if (mkdir(MOUNT, 0700) < 0 || create_hidden("cgroup", "pids", NULL, &guest->pids_fd) < 0)
+    if (mkdir(MOUNT, 0700) < 0 ||
+        create_hidden("cgroup", "pids", NULL, &guest->pids_fd, &guest->pids_members_fd) < 0)
         return err_sys(err, "create the task's cgroup");
     /* Without that option, each process that joins a cgroup waits for an RCU grace period. */
     if (guest->kernel == KERNEL_VM &&
-        (create_hidden("cgroup2", "favordynmods", "+memory", &guest->memory_fd) < 0 ||
+        (create_hidden("cgroup2", "favordynmods", "+memory", &guest->memory_fd,
+                       &guest->memory_members_fd) < 0 ||
          write_text_at(guest->memory_fd, "memory.oom.group", "1") < 0 ||
          limit_memory(guest, likely->memory_bytes) < 0 || watch_pressure(guest) < 0))
         return err_sys(err, "create the task's memory cgroup");
@@ -63,25 +67,24 @@ int cgroups_limit(const struct guest *guest, struct error *err)
     return cgroups_check_room(guest, err);
 }
 
-static int join(int cgroup_fd, pid_t pid)
+static int join(int members_fd, pid_t pid)
 {
     char number[16];
 
-    if (cgroup_fd < 0)
+    if (members_fd < 0)
         return 0;
-    AUTO_CLOSE int members = openat(cgroup_fd, "cgroup.procs", O_WRONLY | O_CLOEXEC);
     int len = snprintf(number, sizeof(number), "%d", pid ? pid : getpid());
-    return members < 0 ? -1 : write_all(members, number, (size_t)len);
+    return write_all_at(members_fd, number, (size_t)len, 0);
 }
 
 int cgroups_count_process(const struct guest *guest, pid_t pid)
 {
-    return join(guest->pids_fd, pid);
+    return join(guest->pids_members_fd, pid);
 }
 
 int cgroups_count_memory(const struct guest *guest)
 {
-    return join(guest->memory_fd, 0);
+    return join(guest->memory_members_fd, 0);
 }
 
 void cgroups_on_pressure(struct guest *guest)

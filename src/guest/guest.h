@@ -54,6 +54,8 @@ struct guest {
     int landlock_fd; /* the task's ruleset, or -1 where the kernel has no Landlock */
     int pids_fd;     /* the task's cgroup in a kernel of our own, or -1 */
     int memory_fd;   /* its cgroup for memory in a virtual machine, or -1 */
+    /* Each one's list of members, which is all that a process needs in order to join. */
+    int pids_members_fd, memory_members_fd;
     int pressure_fd; /* gives POLLPRI while that cgroup is short of memory, or -1 */
     uint64_t thrash_kills;
 };

@@ -61,6 +61,14 @@ struct launch {
     int exec_errno;
 };
 
+/* By the text of its links, since /proc/self/fd/N would lead into a folder of the agent's. */
+static int enter(const char *folder)
+{
+    char real[PATH_MAX];
+
+    return realpath(folder, real) ? chdir(real) : -1;
+}
+
 static int prepare_child(const struct guest *guest, const struct spawn *spawn)
 {
     sigset_t none;
@@ -72,7 +80,7 @@ static int prepare_child(const struct guest *guest, const struct spawn *spawn)
     sigemptyset(&none);
     if (signal(SIGPIPE, SIG_DFL) == SIG_ERR || sigprocmask(SIG_SETMASK, &none, NULL) < 0 ||
         setsid() < 0 || cgroups_count_memory(guest) < 0 ||
-        (spawn->folder && *spawn->folder && chdir(spawn->folder) < 0))
+        (spawn->folder && *spawn->folder && enter(spawn->folder) < 0))
         return -1;
     if (spawn->confined && (confine_process(guest, 0) < 0 || confine_self(guest) < 0))
         return -1;

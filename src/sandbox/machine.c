@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/packet.h"
 #include "base/units.h"
+#include "template/checksum.h"
 
 #include <ctype.h>
 #include <sys/socket.h>
@@ -301,7 +302,8 @@ int machine_save_session(struct machine *machine, const char *folder, struct err
     read_all(machine->log_fd, &words, 64 * KIB);
     if (r < 0 && words.len > 0)
         return err_set(err, r, "%.*s", (int)MIN(words.len, LOG_TAIL_BYTES), words.data);
-    return r;
+    AUTO_CLOSE int dir = open_dir_at(AT_FDCWD, folder);
+    return r ?: checksum_seal(dir, machine->tier->large_files, err);
 }
 
 int machine_resume(struct machine *machine, bool is_clone, struct error *err)

@@ -5,6 +5,7 @@
 #include "base/walk.h"
 #include "sandbox/session_link.h"
 #include "sandbox/steward_link.h"
+#include "template/checksum.h"
 #include "template/store.h"
 #include "tiers/kit.h"
 
@@ -17,6 +18,8 @@
 #define NAMES_BYTES (256 * MIB)
 #define SLOWEST_BYTES_PER_MS (2 * KIB)
 #define KIT_SPARED_S (24 * 3600) /* so that a restart does not cost a new copy */
+
+static const char *const no_large_files[] = {NULL};
 
 void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX])
 {
@@ -67,7 +70,7 @@ static int save_files(const struct home *home, const char *session, uint64_t dis
     AUTO_CLOSE int fd = openat(folder, FILES, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
     return fd < 0 ? err_sys(err, "create a file")
-                  : saved_copy_files(home, session, disk_bytes, fd, err);
+                  : saved_copy_files(home, session, disk_bytes, fd, err) ?: checksum_seal(folder, no_large_files, err);
 }
 
 static int save_memory(const struct home *home, const struct saved *saved, const char *session,
@@ -132,7 +135,7 @@ int saved_put_files(const struct home *home, const struct saved *saved, const ch
     AUTO_CLOSE int fd = open_beneath(folder, FILES, O_RDONLY);
     int r = fd < 0 || !chunk
                 ? err_sys(err, "open its saved files")
-                : guest_ask(&link, home, session,
+                : checksum_verify(folder, no_large_files, err) ?: guest_ask(&link, home, session,
                             &(struct guest_request){SERVICE_STEWARD, "PUT", LAYER, NULL}, err);
     for (ssize_t n; r == 0 && !link.failed && (n = read(fd, chunk, CHUNK_BYTES)) != 0;)
         r = n < 0 ? err_sys(err, "read its saved files")

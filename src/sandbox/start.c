@@ -1,5 +1,7 @@
 #include "sandbox/start.h"
 
+#include "base/io.h"
+#include "template/checksum.h"
 #include "template/snapshot.h"
 
 #define LOCK_RETRY_MS 20
@@ -38,17 +40,29 @@ static int make_snapshot(struct snapshot *snapshot, const struct order *order, s
 /* Of many keepers that find no snapshot, one makes it and the others wait. */
 static int obtain_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
 {
-    while (!snapshot_open(snapshot)) {
+    int r;
+
+    while ((r = snapshot_open(snapshot, err)) == 0) {
         if (snapshot_try_lock(snapshot)) {
-            int r = snapshot_open(snapshot) ? 0 : make_snapshot(snapshot, order, err);
+            r = snapshot_open(snapshot, err) ?: make_snapshot(snapshot, order, err);
             snapshot_unlock(snapshot);
-            return r;
+            break;
         }
         struct pollfd control = {.fd = order->control_fd, .events = POLLRDHUP};
         if (poll(&control, 1, LOCK_RETRY_MS) > 0)
             return err_set(err, -ECANCELED, "nobody wants the sandbox any more");
     }
-    return 0;
+    return MIN(r, 0);
+}
+
+static int resume(struct machine *machine, const struct order *order, struct error *err)
+{
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, order->saved);
+
+    if (!order->tier->resume)
+        return err_set(err, -ENOTSUP, "it cannot restore memory");
+    return checksum_verify(folder, order->tier->large_files, err)
+               ?: machine_start(machine, order, MACHINE_RESUME, order->saved, err);
 }
 
 int start_guest(struct machine *machine, const struct order *order, bool *ret_restored,
@@ -59,10 +73,8 @@ int start_guest(struct machine *machine, const struct order *order, bool *ret_re
     struct digest_hex key;
 
     *ret_restored = tier->restore && !order->cold;
-    if (*order->saved && !tier->resume)
-        return err_set(err, -ENOTSUP, "it cannot restore memory");
     if (*order->saved)
-        return machine_start(machine, order, MACHINE_RESUME, order->saved, err);
+        return resume(machine, order, err);
     if (!*ret_restored)
         return machine_start(machine, order, MACHINE_BOOT, NULL, err);
 

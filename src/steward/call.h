@@ -6,9 +6,6 @@
 #include "guest/guest.h"
 #include "http/frames.h"
 
-#define CALL_ENV_HEADER \
-    "X-Cloche-Env" /* from the host: the sandbox's variables, as base64 of JSON */
-
 enum call_style {
     CALL_PLAIN,  /* the handler reads the body, and answers unless it leaves a `response` */
     CALL_UNARY,  /* Connect, one message each way */

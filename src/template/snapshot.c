@@ -1,8 +1,10 @@
 #include "template/snapshot.h"
 
 #include "base/io.h"
+#include "base/json.h"
 #include "base/walk.h"
 #include "jail/jail.h"
+#include "template/checksum.h"
 
 #include <sys/file.h>
 
@@ -33,38 +35,12 @@ void snapshot_done(struct snapshot *snapshot)
     close_fd(&snapshot->all_fd);
 }
 
-struct checksum {
-    struct digest digest;
-    const char *const *large_files;
-};
-
-static int add_file(void *context, const struct walk_entry *entry, struct error *err)
-{
-    struct checksum *sum = context;
-
-    if (!S_ISREG(entry->info.st_mode))
-        return err_set(err, -EINVAL, "%s is not a regular file", entry->name);
-    digest_add_str(&sum->digest, entry->name);
-    digest_add_u64(&sum->digest, (uint64_t)entry->info.st_size);
-    for (const char *const *large = sum->large_files; *large; large++) {
-        if (str_equal(entry->name, *large))
-            return 0;
-    }
-    if (digest_add_contents(&sum->digest, entry->dir_fd, entry->name) < 0)
-        return err_sys(err, "read %s", entry->name);
-    return 0;
-}
-
 static int checksum_state(const struct snapshot *snapshot, struct digest_hex *ret,
                           struct error *err)
 {
     AUTO_CLOSE int state = open_beneath(snapshot->fd, STATE, O_RDONLY | O_DIRECTORY);
-    struct checksum sum = {.large_files = snapshot->large_files};
 
-    digest_init(&sum.digest);
-    int r = walk_dir(state, add_file, &sum, err);
-    *ret = digest_finish(&sum.digest);
-    return r;
+    return checksum_folder(state, snapshot->large_files, ret, err);
 }
 
 static int open_shared(struct snapshot *snapshot)
@@ -74,23 +50,22 @@ static int open_shared(struct snapshot *snapshot)
     return snapshot->fd < 0 ? -1 : flock(snapshot->fd, LOCK_SH);
 }
 
-bool snapshot_open(struct snapshot *snapshot)
+int snapshot_open(struct snapshot *snapshot, struct error *err)
 {
     json_auto_t *manifest = NULL;
-    const char *expected = NULL;
     struct digest_hex found;
-    struct error ignored;
 
-    if (open_shared(snapshot) == 0 &&
-        json_load_versioned(snapshot->fd, MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest, &ignored) ==
-            0 &&
-        json_unpack(manifest, "{s:s}", "checksum", &expected) == 0 &&
-        checksum_state(snapshot, &found, &ignored) == 0 && str_equal(found.text, expected)) {
+    int r = open_shared(snapshot) < 0 ? err_sys(err, "open the snapshot") : 0;
+    if (r == 0)
+        r = json_load_versioned(snapshot->fd, MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest, err)
+                ?: checksum_state(snapshot, &found, err);
+    if (r == 0 && str_equal(found.text, json_get_text(manifest, "checksum", ""))) {
         futimens(snapshot->fd, NULL);
-        return true;
+        return 1;
     }
     close_fd(&snapshot->fd);
-    return false;
+    /* Our own want says nothing against a snapshot that others may be using. */
+    return r == -EMFILE || r == -ENFILE || r == -ENOMEM ? r : 0;
 }
 
 void snapshot_discard(struct snapshot *snapshot)

@@ -21,8 +21,9 @@ int snapshot_init(struct snapshot *snapshot, const struct image *image, const ch
                   const struct digest_hex *key, const char *const *large_files, struct error *err);
 void snapshot_done(struct snapshot *snapshot);
 
-/* Whether the snapshot exists and is whole. If so it stays in place until snapshot_done(). */
-bool snapshot_open(struct snapshot *snapshot);
+/* Returns 1 if the snapshot exists and is whole, and then it stays in place until snapshot_done().
+ */
+int snapshot_open(struct snapshot *snapshot, struct error *err);
 /* Makes the next snapshot_open(), in any process, fail. */
 void snapshot_discard(struct snapshot *snapshot);
 

@@ -87,6 +87,9 @@ enum service {
     SERVICE_PORT,        /* on the guest's loopback */
 };
 
+/* On a request to SERVICE_STEWARD: the sandbox's variables, as base64 of JSON. */
+#define STEWARD_ENV_HEADER "X-Cloche-Env"
+
 #define CALLS_MAX 128
 #define CONNECTIONS_MAX 320
 #define DIALS_MAX 1024

@@ -10,6 +10,7 @@ from harness import (
     BUILD,
     DISTRIBUTION_RUNSC,
     HOME,
+    PATIENCE,
     SLOWDOWN,
     Cloche,
     traces,
@@ -78,6 +79,18 @@ def kvm():
 def container():
     """For what is special to the container tier, or has nothing to do with tiers."""
     return ENGINES["container"]
+
+
+@pytest.fixture
+def neighbour(cloche):
+    """A sandbox that is running before the test begins, and must still work when it is over."""
+    script = "echo up; read -r line; seq 20000 | sort -rn | head -1 > out; cat out"
+    flags = ["--timeout", str(10 * PATIENCE)]
+    with cloche.start(*flags, "--", "bash", "-c", script, stdin=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"up\n"
+        yield
+        assert process.communicate(b"go\n", timeout=PATIENCE) == (b"20000\n", b"")
+        assert process.returncode == 0
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ HOME = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolv
 # Stretches every wait, for a host that is emulated.
 SLOWDOWN = float(os.environ.get("CLOCHE_TEST_SLOWDOWN", "1"))
 PATIENCE = 120 * SLOWDOWN
+ROUNDS = int(os.environ.get("CLOCHE_TEST_ROUNDS", "1"))  # of the tests that draw from a seed
 SHARD = os.environb.get(b"CLOCHE_TEST_SHARD", b"")
 
 DISTRIBUTION_RUNSC = Path("/usr/bin/runsc")

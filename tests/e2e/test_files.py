@@ -4,6 +4,8 @@ import base64
 import filecmp
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from harness import output_of, wait_until
@@ -172,3 +174,26 @@ def test_killed_copy_leaves_no_part_of_a_file(container):
         process.kill()
     sizes = {path.name: path.stat().st_size for path in Path("out").iterdir()}
     assert sizes in ({"a": 6}, {"a": 6, "b": 900 << 20})
+
+
+def test_folders_swapped_for_links_during_the_copy_lead_nowhere(container):
+    for name in "given/sub", "out/sub", "outside":
+        Path(name).mkdir(parents=True)
+    for number in range(100):
+        Path(f"given/sub/{number}").write_text("plain")
+        Path(f"outside/{number}").write_text("canary")
+    script = "mkdir sub; for n in $(seq 0 99); do echo made > sub/$n; done; cat given/sub/*"
+    flags = ["--in=given", "--out=out"]
+    assert output_of(container.sh(script, *flags)) == "plain" * 100
+
+    for parent in "given", "out":
+        Path(parent, "link").symlink_to(Path("outside").resolve())
+    with ThreadPoolExecutor(1) as thread:
+        results = thread.submit(lambda: [container.sh(script, *flags) for _ in range(5)])
+        while not results.done():
+            for parent in "given", "out":
+                for old, new in ("sub", "aside"), ("link", "sub"), ("aside", "link"):
+                    with suppress(OSError):  # the run may make `sub` while there is none
+                        os.rename(f"{parent}/{old}", f"{parent}/{new}")
+    assert all("canary" not in result.get("stdout", "") for result in results.result())
+    assert {path.read_text() for path in Path("outside").iterdir()} == {"canary"}

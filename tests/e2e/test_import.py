@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from harness import FIRST_JAIL_ID, output_of, wait_until
+from harness import FIRST_JAIL_ID, Cloche, output_of, wait_until
 from images import bring, busybox, entry, fail, folder, hard_link, layout, succeed, symlink
 
 ACCOUNTS = [
@@ -220,3 +220,14 @@ def test_rm_refuses_a_template_in_use_and_gc_frees_a_replaced_one(own):
     wait_until(lambda: "images removed: 1" in succeed(own, "gc"), "the old image to be free")
     (listed,) = json.loads(own.command("template", "ls", "--json").stdout)["templates"]
     assert os.listdir("home/images") == [listed["image"]]
+
+
+def test_workdir_cannot_be_a_descriptor_of_the_agent(at_home):
+    cloche = at_home(Cloche("gvisor"))
+    bring(cloche, layout("image", [*busybox(), symlink("srv", "/bin")], WorkingDir="/srv"))
+    assert output_of(sh(cloche, "pwd")) == "/bin\n"
+
+    for fd in range(4, 10):
+        bring(cloche, layout(f"fd-{fd}", busybox(), WorkingDir=f"/proc/self/fd/{fd}"))
+        result = cloche.json(f"--template=fd-{fd}", "--cold", "--", "ls")
+        assert "pids.max" not in result.get("stdout", "")

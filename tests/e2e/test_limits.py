@@ -1,25 +1,12 @@
 """Each limit holds, is named in the result, and leaves a neighbour alone."""
 
 import os
-import subprocess
 import time
 
 import pytest
 from harness import PATIENCE, children_of, output_of
 
 MIB = 1 << 20
-
-
-@pytest.fixture
-def neighbour(cloche):
-    """A sandbox that is running before the test begins, and must still work when it is over."""
-    script = "echo up; read -r line; seq 20000 | sort -rn | head -1 > out; cat out"
-    flags = ["--timeout", str(10 * PATIENCE)]
-    with cloche.start(*flags, "--", "bash", "-c", script, stdin=subprocess.PIPE) as process:
-        assert process.stdout.readline() == b"up\n"
-        yield
-        assert process.communicate(b"go\n", timeout=PATIENCE) == (b"20000\n", b"")
-        assert process.returncode == 0
 
 
 def hog(megabytes):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import signal
 import struct
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, PATIENCE, Cloche, children_of, output_of, why_no_kvm
+from service import own_home
 from test_snapshots import SNAPSHOTS, snapshots_made_by
 
 # Each takes seconds when emulated. Raise this to look for a rare hang.
@@ -243,3 +245,15 @@ def test_doctor_tells_what_is_wrong_with_kvm(container, stand_in, states):
     kvm = json.loads(done.stdout)["kvm"]
     assert kvm["state"] in states
     assert ("problem" in kvm) == (kvm["state"] != "usable")
+
+
+def test_disk_with_another_format_s_header_stays_raw(microvm):
+    with own_home() as home:
+        cloche = dataclasses.replace(microvm, env={**microvm.env, "CLOCHE_HOME": str(home)})
+        script = ["--cold", "--", "cat", "/etc/debian_version"]
+        expected = output_of(cloche.json(*script[1:]))
+        disk = home / "templates/base/disk-v1.erofs"
+        shutil.copy2(disk.rename(home / "shared"), disk)
+        with disk.open("r+b") as file:  # EROFS leaves its first 1024 bytes unused
+            file.write(b"QFI\xfb\0\0\0\3")
+        assert output_of(cloche.json(*script)) == expected

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 
 import pytest
 from e2b import (
@@ -12,6 +13,7 @@ from e2b import (
     NotFoundException,
     PtySize,
     Sandbox,
+    SandboxException,
     TimeoutException,
 )
 from harness import wait_until
@@ -131,3 +133,17 @@ def test_async_sdk(service):
         )
 
     asyncio.run(scene())
+
+
+def test_no_path_leads_to_the_guest_s_limits(service):
+    """The steward follows the sandbox's links as root, even those into its own descriptors."""
+    sandbox = Sandbox.create(**service.patient)
+    sandbox.commands.run("mkdir real; touch real/pids.max; ln -s real link")
+    assert sandbox.commands.run("ls", cwd="link", user="user").stdout == "pids.max\n"
+    assert sandbox.files.exists("link/pids.max")
+    for fd in range(12):
+        for name in "pids.max", "memory.max":
+            with suppress(SandboxException):
+                assert not sandbox.files.exists(f"/proc/self/fd/{fd}/{name}", user="root")
+    with pytest.raises(SandboxException, match="does not exist"):
+        sandbox.commands.run("true", cwd=str(service.home))

@@ -30,3 +30,18 @@ static inline void fuzz_patch(struct cursor *input, uint8_t *target, size_t size
     if (bytes)
         memcpy(target + place, bytes, MIN(len, size - place));
 }
+
+/* Up to 255 bytes, as many as the next byte says or as are left. The caller frees the text. */
+static inline char *fuzz_text(struct cursor *input)
+{
+    size_t len = fuzz_byte(input);
+
+    len = MIN(len, cursor_left(input));
+    const char *bytes = (const char *)cursor_take(input, len);
+    return strndup(bytes ?: "", bytes ? len : 0);
+}
+
+static inline bool fuzz_has_more(const struct cursor *input)
+{
+    return !input->failed && cursor_left(input) > 0;
+}

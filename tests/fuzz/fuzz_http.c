@@ -53,7 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t piece = 1 + fuzz_byte(&input);
 
     memcpy(damaged, sample, sizeof(damaged));
-    while (!input.failed && cursor_left(&input) > 0)
+    while (fuzz_has_more(&input))
         fuzz_patch(&input, damaged, sizeof(damaged));
     rewrite(damaged, sizeof(damaged), piece, &once);
     rewrite(once.data, once.len, SIZE_MAX, &twice);

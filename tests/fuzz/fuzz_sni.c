@@ -58,7 +58,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     compare(data, size);
     memcpy(damaged, hello, len);
-    while (!input.failed && cursor_left(&input) > 0)
+    while (fuzz_has_more(&input))
         fuzz_patch(&input, damaged, len);
     compare(damaged, len);
     return 0;

@@ -1,4 +1,4 @@
-#include "guest/services.h"
+#include "agent/services.h"
 
 #include "base/io.h"
 #include "base/packet.h"
@@ -12,7 +12,8 @@
 
 #define CONNECT_TIMEOUT_S 1 /* the agent does nothing else meanwhile */
 
-/* The steward's descriptors. */
+/* The steward's descriptors. It follows a sandbox's links as root, even through /proc/self/fd, so
+ * it must not hold the cgroups' folders. */
 enum {
     PIDS_FD = 3,
     MEMORY_FD,
@@ -27,8 +28,8 @@ static _Noreturn void become_steward(struct guest guest, int link, int null)
     int fds[] = {link,
                  null,
                  null,
-                 [PIDS_FD] = guest.pids_fd,
-                 [MEMORY_FD] = guest.memory_fd,
+                 [PIDS_FD] = guest.pids_members_fd,
+                 [MEMORY_FD] = guest.memory_members_fd,
                  [SCRATCH_FD] = guest.scratch_fd};
 
     for (int i = 0; i < STEWARD_FD_COUNT; i++)
@@ -38,8 +39,9 @@ static _Noreturn void become_steward(struct guest guest, int link, int null)
             _exit(EXIT_FAILURE);
     }
     closefrom(STEWARD_FD_COUNT);
-    guest.pids_fd = guest.pids_fd >= 0 ? PIDS_FD : -1;
-    guest.memory_fd = guest.memory_fd >= 0 ? MEMORY_FD : -1;
+    guest.pids_fd = guest.memory_fd = -1;
+    guest.pids_members_fd = guest.pids_members_fd >= 0 ? PIDS_FD : -1;
+    guest.memory_members_fd = guest.memory_members_fd >= 0 ? MEMORY_FD : -1;
     guest.scratch_fd = SCRATCH_FD;
     _exit(confine_steward(&guest) < 0 ? EXIT_FAILURE : steward_run(&guest));
 }

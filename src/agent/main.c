@@ -3,6 +3,7 @@
  * Standard input is the channel to the keeper. Any failure of the agent's own is fatal: it says why
  * on standard error and exits, which ends the sandbox, and the keeper passes the reason on.
  */
+#include "agent/services.h"
 #include "base/io.h"
 #include "base/process.h"
 #include "guest/cgroups.h"
@@ -10,7 +11,6 @@
 #include "guest/folders.h"
 #include "guest/jobs.h"
 #include "guest/net.h"
-#include "guest/services.h"
 #include "guest/system.h"
 #include "guest/trust.h"
 #include "guest/warm_up.h"
@@ -260,6 +260,8 @@ int main(int argc, char **argv)
                   .landlock_fd = -1,
                   .pids_fd = -1,
                   .memory_fd = -1,
+                  .pids_members_fd = -1,
+                  .memory_members_fd = -1,
                   .pressure_fd = -1},
         .jobs = {.guest = &agent.guest, .mux = &mux, .warm.fd = -1, .ledger_fd = -1},
         .net = {.guest = &agent.guest, .mux = &mux, NET_NONE},

@@ -1,0 +1,170 @@
+"""A full disk, too few descriptors, a damaged file or a stalled client: at worst a clear error."""
+
+import json
+import os
+import resource
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from conftest import engine
+from harness import HOME, OWN_MOUNT, PATIENCE, children_of
+from service import Service
+
+NO_DESCRIPTORS = b"Too many open files"
+
+
+@contextmanager
+def mounted(kind, options, folder):
+    folder.mkdir()
+    subprocess.run(["mount", "-t", kind, "-o", options, OWN_MOUNT, folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def with_note(service):
+    sandbox = service.output("create", "base")
+    service.output("exec", sandbox, "sh", "-c", "echo kept > note")
+    return sandbox
+
+
+def note_of(service, sandbox):
+    service.output("resume", sandbox)
+    return service.output("exec", sandbox, "cat", "note")
+
+
+@pytest.mark.parametrize("tier", ["container", "gvisor"])
+def test_full_state_disk(tier, tmp_path, monkeypatch):
+    with ExitStack() as stack:
+        disk = stack.enter_context(mounted("tmpfs", "size=400m", tmp_path / "disk"))
+        for name in "upper", "work":
+            (disk / name).mkdir()
+        layers = f"lowerdir={HOME},upperdir={disk}/upper,workdir={disk}/work"
+        home = stack.enter_context(mounted("overlay", layers, tmp_path / "home"))
+        service = stack.enter_context(Service(engine(tier), home, monkeypatch, (), lambda f: f()))
+        running, paused = with_note(service), with_note(service)
+        service.output("snapshot", "--name=kept", running)
+        service.output("pause", paused)
+        before = service.output("ls", "--json")
+        writers = [
+            ["create", "base"],
+            ["snapshot", "--name=kept", running],
+            ["rollback", running, "kept"],
+            ["pause", running],
+            ["resume", paused],
+            ["key", "create", "somebody"],
+            ["task", "create", "--prompt=x"],
+        ]
+
+        with (disk / "filler").open("wb", buffering=0) as filler, suppress(OSError):
+            for _ in range(401):
+                filler.write(bytes(1 << 20))
+        for words in writers:
+            done = service.cloche.command(*words)
+            said = done.stderr.lower()
+            assert done.returncode == 125, done
+            assert b"no space left" in said or b"disk is full" in said, done
+        assert service.output("ls", "--json") == before
+        assert service.output("exec", running, "cat", "note") == "kept"
+
+        (disk / "filler").unlink()
+        for words in writers:
+            assert service.cloche.command(*words).returncode == 0, words
+        for sandbox in running, paused, service.output("create", "kept"):
+            assert note_of(service, sandbox) == "kept"
+
+
+def test_run_with_too_few_descriptors(cloche):
+    Path("given").write_text("text")
+    flags = ["--in=given", "--out=out", "--", "cp", "given", "made"]
+    assert cloche.run(*flags).returncode == 0  # and makes any snapshot
+    snapshots = set(HOME.glob("images/*/snapshots/*"))
+
+    for limit in range(6, 200):
+        done = cloche.run(*flags, wrapper=["prlimit", f"--nofile={limit}"])
+        if done.returncode == 0:
+            break
+        assert (done.returncode, NO_DESCRIPTORS.lower() in done.stderr.lower()) == (125, True), done
+    assert (limit > 6, done.returncode, Path("out/made").read_text()) == (True, 0, "text")
+    assert set(HOME.glob("images/*/snapshots/*")) == snapshots
+
+
+@pytest.mark.parametrize("program", ["cloche", "cloche-api"])
+def test_server_with_too_few_descriptors(serve, program):
+    service = serve(engine("gvisor"))
+    running, paused = with_note(service), with_note(service)
+    service.output("pause", paused)
+    pid = service.process.pid
+    (pid,) = [pid] if program == "cloche" else children_of(pid, program)
+    usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    steps = [
+        ("POST", "/sandboxes", {"templateID": "base"}),
+        ("POST", f"/sandboxes/{running}/snapshots", {"name": "kept"}),
+        ("POST", f"/sandboxes/{paused}/connect", {"timeout": 300}),
+        ("POST", f"/sandboxes/{paused}/pause", {}),
+    ]
+
+    failures = 0
+    for spare in range(1, 12):
+        used = {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
+        free = [number for number in range(200) if number not in used]
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], usual[1]))
+        answers = [service.request(*step) for step in steps]
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
+        refusals = [body["message"] for status, body in answers if status not in range(200, 300)]
+        print(spare, refusals)
+        assert all(NO_DESCRIPTORS.decode() in text or "paused already" in text for text in refusals)
+        assert service.output("exec", running, "cat", "note") == "kept"
+        failures += len(refusals)
+        if not refusals:
+            break
+    assert (failures > 0, refusals, note_of(service, paused)) == (True, [], "kept")
+
+
+def test_truncated_snapshot_is_refused_and_kept(service):
+    sandbox = with_note(service)
+    service.output("snapshot", "--name=kept", sandbox)
+    service.output("exec", sandbox, "sh", "-c", "echo later > note")
+    files = [path for path in service.home.glob("images/*/saved/**/*") if path.is_file()]
+    assert files
+
+    for path in filter(lambda path: path.stat().st_size, files):
+        whole = path.rename(service.home / "whole")
+        subprocess.run(["cp", "--archive", "--sparse=always", whole, path], check=True)
+        os.truncate(path, path.stat().st_size // 2)
+        for words in ["create", "kept"], ["rollback", sandbox, "kept"]:
+            done = service.cloche.command(*words)
+            assert (done.returncode, b"damaged" in done.stderr) == (125, True), (path, done)
+        whole.replace(path)
+    assert len(json.loads(service.output("ls", "--json"))) == 1
+    assert note_of(service, sandbox) == "later"
+    assert note_of(service, service.output("create", "kept")) == "kept"
+
+
+@pytest.mark.parametrize("tier", ["container", "gvisor"])
+def test_stalled_clients_hold_up_nobody(serve, tier):
+    service = serve(engine(tier))
+    sandbox = with_note(service)
+    key = f"Host: localhost\r\nX-API-Key: {service.env['E2B_API_KEY']}\r\n"
+    halves = [
+        "POST /sandb",
+        f"POST /sandboxes/{sandbox}/pause HTTP/1.1\r\n{key}Content-Length: 9\r\n\r\n{{",
+    ]
+
+    with ExitStack() as stack:
+        for half in halves:
+            address = ("127.0.0.1", service.port)
+            stack.enter_context(socket.create_connection(address, PATIENCE)).sendall(half.encode())
+        deaf = stack.enter_context(service.cloche.background("exec", sandbox, "yes"))
+        stack.callback(deaf.kill)
+        assert deaf.stdout.readline() == b"y\n"
+
+        assert service.output("exec", sandbox, "cat", "note") == "kept"
+        service.output("pause", sandbox)
+        assert note_of(service, sandbox) == "kept"
+        service.output("rm", sandbox)
+        service.stop()

@@ -1,0 +1,85 @@
+"""An agent that has been taken over (tests/hostile) harms neither the host nor a neighbour."""
+
+import os
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from harness import BUILD, ROOT, children_of, output_of, wait_until
+from service import own_home
+
+BREACHES = [
+    "garbage",
+    "oversized",
+    "short-result",
+    "false-result",
+    "other-result",
+    "unasked-ready",
+    "own-verdict",
+    "unasked-opening",
+    "host-message",
+    "false-credit",
+    "output-flood",
+]
+STALLS = ["silence", "half-frame", "open-lanes", "stray-flood", "connection-flood"]
+KEEPER_MAX_KIB = 100 << 10  # with the sanitizers' own
+
+
+@pytest.fixture
+def hostile(cloche, tmp_path, monkeypatch):
+    folder = tmp_path / "installed"
+    copy = cloche.copied_to(folder)
+    shutil.copy(BUILD / "tests/hostile-agent", folder / "cloche-agent")
+    if cloche.isolation == "microvm":
+        parts = ["initramfs.cpio", "preinit", "agent", "worker.py", "statx-shim.so"]
+        subprocess.run(
+            [ROOT / "scripts/pack-initramfs", *(folder / f"cloche-{part}" for part in parts)],
+            check=True,
+        )
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ["ASAN_OPTIONS"] + ":quarantine_size_mb=8")
+    with own_home() as home:  # its snapshots must not crowd out the others'
+        yield replace(copy, env={**copy.env, "CLOCHE_HOME": str(home)})
+
+
+def stall(hostile, trick):
+    """Returns the exit status, the errors and the keeper's largest size."""
+    with hostile.start("--timeout=0.5", "--", trick) as process:
+        (keeper,) = wait_until(lambda: children_of(process.pid), "the keeper")
+        sizes = []
+
+        def has_ended():
+            try:
+                sizes.append(Path(f"/proc/{keeper}/status").read_text().split("VmHWM:")[1])
+            except (OSError, IndexError):
+                return True
+            return False
+
+        wait_until(has_ended, "its end")
+        errors = process.communicate()[1]
+        return process.returncode, errors, int(sizes[-1].split()[0])
+
+
+def test_frames_and_files(hostile, neighbour):
+    assert output_of(hostile.json("--out=out", "--", "honest")) == "behaved\n"
+    assert Path("out/honest").stat().st_mode & 0o7111 == 0
+
+    for trick in BREACHES:
+        result = hostile.json("--max-output=1K", "--", trick)
+        assert result["exit_code"] == 125, trick
+        assert "the guest broke the protocol" in result["error"], trick
+        assert len(result.get("stdout", "")) <= 1024
+
+    for name in "../above", "a/../../above", "link", "huge", "many":
+        result = hostile.json("--out=out", "--max-artifacts=3", "--", name)
+        assert (result["exit_code"], result["error"][:21]) == (125, "collect the artifacts"), name
+    assert hostile.json("--out=out", "--", ".git/hooks/x")["artifacts"] == []
+    assert (sorted(os.listdir("out")), Path("above").exists()) == (["honest", "many"], False)
+
+    with ThreadPoolExecutor(len(STALLS)) as threads:
+        endings = threads.map(lambda trick: stall(hostile, trick), STALLS)
+    for trick, (status, errors, keeper_kib) in zip(STALLS, endings, strict=True):
+        assert status in (124, 125) and errors and b"\033" not in errors, trick
+        assert keeper_kib < KEEPER_MAX_KIB, trick

@@ -1,0 +1,120 @@
+"""SIGKILL for each of our processes during each step of a sandbox's life. The moment is drawn from
+a seed, and CLOCHE_TEST_ROUNDS gives the number of seeds."""
+
+import json
+import os
+import random
+import signal
+import time
+from contextlib import suppress
+
+import pytest
+from conftest import engine
+from harness import PATIENCE, ROUNDS, children_of
+
+STEPS = {
+    "create": ["create", "base"],
+    "exec": ["exec", "ID", "true"],
+    "pause": ["pause", "ID"],
+    "resume": ["resume", "ID"],
+    "snapshot": ["snapshot", "--name=later", "ID"],
+    "fork": ["fork", "ID"],
+    "rollback": ["rollback", "ID", "earlier"],
+    "rm": ["rm", "ID"],
+}
+RUNNING, PAUSED, GONE = ("running", "new"), ("paused", "new"), None
+BEFORE = {"resume": PAUSED}
+AFTER = {"pause": PAUSED, "rollback": ("running", "old"), "rm": GONE}
+
+
+def keepers(service):
+    return children_of(service.process.pid, "cloche-keeper")
+
+
+VICTIMS = {
+    "client": lambda service, client: [client.pid],
+    "server": lambda service, client: [service.process.pid],
+    "api": lambda service, client: children_of(service.process.pid, "cloche-api"),
+    "keeper": lambda service, client: keepers(service),
+    "guest": lambda service, client: [pid for k in keepers(service) for pid in children_of(k)],
+}
+
+
+def make(service, note):
+    sandbox = service.output("create", "base")
+    service.output("exec", sandbox, "sh", "-c", f"echo {note} > note")
+    return sandbox
+
+
+def listed(service):
+    return {item["sandboxID"]: item["state"] for item in json.loads(service.output("ls", "--json"))}
+
+
+def look_at(service, sandbox):
+    """Its state and its note. One whose guest was killed may take a moment to go."""
+    service.cloche.command("exec", sandbox, "true")
+    state = listed(service).get(sandbox)
+    done = [
+        service.cloche.command(*words)
+        for words in (["resume", sandbox], ["exec", sandbox, "cat", "note"])
+    ][-1]
+    assert done.returncode == 0 or state != "paused", done
+    return (state, done.stdout.decode().strip()) if done.returncode == 0 else GONE
+
+
+def perform(service, step, victim=None, delay=0.0):
+    """Returns how long it took. It must be done whole or, unless acknowledged, not at all."""
+    sandbox = make(service, "new")
+    if step == "resume":
+        service.output("pause", sandbox)
+    began = time.monotonic()
+    with service.cloche.background(*(w.replace("ID", sandbox) for w in STEPS[step])) as client:
+        time.sleep(delay)
+        with suppress(FileNotFoundError, ProcessLookupError):
+            for pid in VICTIMS[victim](service, client) if victim else []:
+                os.kill(pid, signal.SIGKILL)
+        output, errors = client.communicate(timeout=PATIENCE)
+    took = time.monotonic() - began
+    if victim in ("server", "api"):
+        service.process.wait(PATIENCE)
+        service.start()
+
+    print(step, victim, delay, client.returncode, errors)
+    allowed = {AFTER.get(step, RUNNING)}
+    takes_guests = victim in ("keeper", "guest")
+    if client.returncode != 0:
+        assert victim == "client" or (client.returncode, errors[:8]) == (125, b"cloche: ")
+        allowed.add(BEFORE.get(step, RUNNING))
+    # What runs dies with its keeper. What has been saved must not, until it has been resumed.
+    is_saved = step == ("pause" if client.returncode == 0 else "resume")
+    if takes_guests and not (is_saved and service.isolation != "container"):
+        allowed.add(GONE)
+    if takes_guests and service.isolation == "container":  # where a pause is no more than a freeze
+        service.cloche.command("resume", sandbox)
+    assert look_at(service, sandbox) in allowed
+
+    if client.returncode == 0 and step == "fork" and not takes_guests:
+        assert look_at(service, output.decode().strip()) == RUNNING
+    if client.returncode == 0 and step == "create" and not takes_guests:
+        assert output.decode().strip() in listed(service)
+    if client.returncode == 0 and step == "snapshot":
+        assert look_at(service, service.output("create", "later")) == RUNNING
+    for each in listed(service):
+        service.cloche.command("rm", each)
+    return took
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("tier", ["container", "gvisor", "microvm"])
+def test_nothing_acknowledged_is_lost(serve, tier, seed):
+    service, draw = serve(engine(tier)), random.Random(seed)
+    service.output("snapshot", "--name=earlier", make(service, "old"))
+    for step in STEPS:
+        if (step, tier) != ("fork", "container"):
+            took = perform(service, step)
+            for victim in VICTIMS:
+                perform(service, step, victim, draw.uniform(0.1, 1) * took)
+    # A client that was killed does not stop its request, which may have outrun the last removals.
+    service.stop()
+    service.start()
+    assert look_at(service, service.output("create", "earlier")) == ("running", "old")
