@@ -28,8 +28,11 @@ static int check(const char *owner, struct error *err)
     uint64_t own = db_count("SELECT count(*) FROM sandboxes WHERE owner = ? AND state = 'running'",
                             json_pack("[s]", owner));
     uint64_t all = db_count("SELECT count(*) FROM sandboxes WHERE state = 'running'", json_array());
-    uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
 
+    errno = 0;
+    uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+    if (free_bytes == 0 && errno)
+        return err_sys(err, "see how much memory the host has");
     if (api.is_draining)
         return err_set(err, -EAGAIN, "the server is stopping; try again");
     if (own + (uint64_t)json_get_int(starting_by_owner, owner) >= quota)

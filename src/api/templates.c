@@ -15,37 +15,41 @@ struct template_name templates_own_name(const struct client *client, const char 
     return name;
 }
 
-static bool open_if_visible(const struct client *client, const char *name, const char *owner,
-                            struct image *image)
+/* These two return 1 if they have opened it. */
+static int open_if_visible(const struct client *client, const char *name, const char *owner,
+                           struct image *image, struct error *err)
 {
-    struct error ignored;
-
     image_close(image);
-    return template_open(&api.home, name, image, &ignored) == 0 &&
-           (client->sees_all || str_equal(image->owner, owner));
+    int r = template_open(&api.home, name, image, err);
+    if (r < 0)
+        return is_shortage(-r) ? r : 0;
+    return client->sees_all || str_equal(image->owner, owner);
 }
 
-static bool find(const struct client *client, const char *alias, struct template_name *ret_name,
-                 struct image *image)
+static int find(const struct client *client, const char *alias, struct template_name *ret_name,
+                struct image *image, struct error *err)
 {
     *ret_name = templates_own_name(client, alias);
-    if (open_if_visible(client, ret_name->text, client->owner, image))
-        return true;
+    int r = open_if_visible(client, ret_name->text, client->owner, image, err);
+    if (r != 0)
+        return r;
     snprintf(ret_name->text, sizeof(ret_name->text), "%s",
              str_equal(alias, "code-interpreter-v1") || str_equal(alias, "code-interpreter")
                  ? "python"
                  : alias);
-    return open_if_visible(client, ret_name->text, "", image);
+    return open_if_visible(client, ret_name->text, "", image, err);
 }
 
 int templates_open(const struct client *client, const char *alias, struct template_name *ret_name,
                    struct image *image, struct error *err)
 {
-    /* Another node may have built it a moment ago. */
-    if (find(client, alias, ret_name, image) ||
-        (api.cluster &&
-         (catalog_pull(api.cluster, &api.home, err), find(client, alias, ret_name, image))))
-        return 0;
+    int r = find(client, alias, ret_name, image, err);
+    if (r == 0 && api.cluster) { /* another node may have built it a moment ago */
+        catalog_pull(api.cluster, &api.home, err);
+        r = find(client, alias, ret_name, image, err);
+    }
+    if (r != 0)
+        return MIN(r, 0);
     return err_set(
         err, -ENOENT,
         "the template or snapshot '%.100s' was not found; 'cloche template ls' lists the templates",

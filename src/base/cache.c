@@ -71,6 +71,8 @@ void cache_remember(const struct home *home, const char *topic, const struct dig
 {
     AUTO_BUFFER struct buffer entry = {0};
 
+    if (is_shortage(-verdict) || verdict == -ENOSPC)
+        return;
     buffer_put_u32(&entry, (uint32_t)-verdict);
     buffer_put_str(&entry, verdict < 0 ? err->text : "");
     cache_store(home, topic, key, &entry);

@@ -16,7 +16,7 @@ void cache_store(const struct home *home, const char *topic, const struct digest
                  const struct buffer *value);
 void cache_clear(const struct home *home);
 
-/* The same for a verdict: 0, or a negative errno with its error. */
+/* The same for a verdict: 0, or a negative errno with its error. A passing shortage is not kept. */
 bool cache_recall(const struct home *home, const char *topic, const struct digest_hex *key,
                   int *ret_verdict, struct error *err);
 void cache_remember(const struct home *home, const char *topic, const struct digest_hex *key,

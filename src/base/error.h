@@ -29,3 +29,10 @@ static inline int err_negative(int code)
 int err_record_set(struct error *err, int code, const char *format, ...) PRINTF_LIKE(3, 4);
 int err_record_sys(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 int err_record_wrap(struct error *err, int code, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* Whether a failure was for want of descriptors or memory, and so says nothing of what was opened.
+ */
+static inline bool is_shortage(int number)
+{
+    return number == EMFILE || number == ENFILE || number == ENOMEM;
+}

@@ -88,9 +88,9 @@ int packet_receive(int fd, struct packet *packet)
     }
     packet->body = cursor_over(room.iov_base, (size_t)n);
     packet->type = cursor_u32(&packet->body);
-    if (packet->body.failed || message.msg_flags & (MSG_TRUNC | MSG_CTRUNC))
+    if (packet->body.failed || message.msg_flags & MSG_TRUNC)
         return fail(EBADMSG);
-    return 0;
+    return message.msg_flags & MSG_CTRUNC ? fail(EMFILE) : 0;
 }
 
 int packet_peek(int fd, uint32_t *ret_type)

@@ -59,6 +59,7 @@ static int open_in_mount(const char *mount_point, const char *mount_root, const 
     size_t skip = str_equal(mount_root, "/") ? 0 : strlen(mount_root);
     char full[PATH_MAX];
 
+    errno = ENOENT;
     if (strncmp(path, mount_root, skip) != 0 || (path[skip] != '/' && path[skip] != '\0') ||
         path_format(full, "%s%s", mount_point, path + skip) < 0)
         return -1;
@@ -82,9 +83,12 @@ static int open_own(struct cgroup_host *host, const struct membership *own, stru
         for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
             bool serves =
                 host->v2 ? str_equal(type, "cgroup2") : has_word(options, ",", controller_names[i]);
-            if (serves && host->fds[i] < 0)
-                host->fds[i] =
-                    open_in_mount(point, root, own->paths[host->v2 ? CGROUP_CONTROLLERS : i]);
+            if (!serves || host->fds[i] >= 0)
+                continue;
+            host->fds[i] =
+                open_in_mount(point, root, own->paths[host->v2 ? CGROUP_CONTROLLERS : i]);
+            if (host->fds[i] < 0 && is_shortage(errno))
+                return err_sys(err, "open our own cgroup");
         }
     }
     for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {

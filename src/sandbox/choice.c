@@ -89,10 +89,17 @@ int choose_tier(const struct home *home, const char *name, const char *template,
     for (const struct tier *const *tier = next_candidate(tiers, name), *const *next; !choice->tier;
          tier = next) {
         next = next_candidate(tier + 1, name);
-        if (*next && tier_probe(*tier, home, &runtime, &why) < 0)
+        int probed = *next ? tier_probe(*tier, home, &runtime, &why) : 0;
+        bool is_tested =
+            probed == 0 && *next && str_equal(name, "auto") && (*tier)->needs_self_test;
+        r = is_tested ? self_test(home, *tier, &runtime, template, &why) : probed;
+        if (is_shortage(-r)) { /* which is no reason for a weaker tier */
+            *err = why;
+            return r;
+        }
+        if (probed < 0)
             continue;
-        if (*next && str_equal(name, "auto") && (*tier)->needs_self_test &&
-            self_test(home, *tier, &runtime, template, &why) < 0)
+        if (r < 0)
             err_record_set(
                 &choice->notice, 0,
                 "using %s, because %s failed its self-test ('cloche doctor' repeats it): %s",

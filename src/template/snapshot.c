@@ -64,8 +64,7 @@ int snapshot_open(struct snapshot *snapshot, struct error *err)
         return 1;
     }
     close_fd(&snapshot->fd);
-    /* Our own want says nothing against a snapshot that others may be using. */
-    return r == -EMFILE || r == -ENFILE || r == -ENOMEM ? r : 0;
+    return is_shortage(-r) ? r : 0;
 }
 
 void snapshot_discard(struct snapshot *snapshot)

@@ -100,9 +100,9 @@ int template_open(const struct home *home, const char *name, struct image *image
     if (r < 0)
         return r;
     r = image_open(home, id.text, image, err);
-    return r < 0 ? err_wrap(err, r, "the template '%s' cannot be used (rebuild it with --force)",
-                            name)
-                 : 0;
+    if (r == 0 || is_shortage(-r))
+        return r;
+    return err_wrap(err, r, "the template '%s' cannot be used (rebuild it with --force)", name);
 }
 
 void image_close(struct image *image)

@@ -109,7 +109,7 @@ def test_server_with_too_few_descriptors(serve, program):
     ]
 
     failures = 0
-    for spare in range(1, 12):
+    for spare in range(1, 40):
         used = {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
         free = [number for number in range(200) if number not in used]
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], usual[1]))

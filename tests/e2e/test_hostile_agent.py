@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from harness import BUILD, ROOT, children_of, output_of, wait_until
-from service import own_home
+from test_snapshots import SNAPSHOTS
 
 BREACHES = [
     "garbage",
@@ -40,8 +39,10 @@ def hostile(cloche, tmp_path, monkeypatch):
             check=True,
         )
     monkeypatch.setenv("ASAN_OPTIONS", os.environ["ASAN_OPTIONS"] + ":quarantine_size_mb=8")
-    with own_home() as home:  # its snapshots must not crowd out the others'
-        yield replace(copy, env={**copy.env, "CLOCHE_HOME": str(home)})
+    before = set(SNAPSHOTS.glob("*"))
+    yield copy
+    for made in set(SNAPSHOTS.glob("*")) - before:  # they would crowd out the others
+        shutil.rmtree(made)
 
 
 def stall(hostile, trick):
@@ -62,7 +63,7 @@ def stall(hostile, trick):
         return process.returncode, errors, int(sizes[-1].split()[0])
 
 
-def test_frames_and_files(hostile, neighbour):
+def test_frames_and_files(neighbour, hostile):
     assert output_of(hostile.json("--out=out", "--", "honest")) == "behaved\n"
     assert Path("out/honest").stat().st_mode & 0o7111 == 0
 

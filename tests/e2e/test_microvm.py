@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import shutil
 import signal
 import struct
 import subprocess
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, PATIENCE, Cloche, children_of, output_of, why_no_kvm
-from service import own_home
+from images import bring, busybox, layout
 from test_snapshots import SNAPSHOTS, snapshots_made_by
 
 # Each takes seconds when emulated. Raise this to look for a rare hang.
@@ -247,13 +246,11 @@ def test_doctor_tells_what_is_wrong_with_kvm(container, stand_in, states):
     assert ("problem" in kvm) == (kvm["state"] != "usable")
 
 
-def test_disk_with_another_format_s_header_stays_raw(microvm):
-    with own_home() as home:
-        cloche = dataclasses.replace(microvm, env={**microvm.env, "CLOCHE_HOME": str(home)})
-        script = ["--cold", "--", "cat", "/etc/debian_version"]
-        expected = output_of(cloche.json(*script[1:]))
-        disk = home / "templates/base/disk-v1.erofs"
-        shutil.copy2(disk.rename(home / "shared"), disk)
-        with disk.open("r+b") as file:  # EROFS leaves its first 1024 bytes unused
-            file.write(b"QFI\xfb\0\0\0\3")
-        assert output_of(cloche.json(*script)) == expected
+def test_disk_with_another_format_s_header_stays_raw(microvm, at_home):
+    cloche = at_home(microvm)
+    bring(cloche, layout("image", busybox()))
+    words = ["--template=image", "--cold", "--", "sh", "-c", "echo works"]
+    assert output_of(cloche.json(*words)) == "works\n"
+    with open("home/templates/image/disk-v1.erofs", "r+b") as disk:
+        disk.write(b"QFI\xfb\0\0\0\3")  # qcow2's, in the 1024 bytes that EROFS leaves unused
+    assert output_of(cloche.json(*words)) == "works\n"

@@ -75,7 +75,7 @@ static void run_task(uint32_t call)
     else if (plays("host-message"))
         send_frame(MSG_TASK, call, filler, 64);
     else if (plays("false-credit"))
-        send_frame(MUX_CREDIT, lane_stream(call, LANE_IN), "\377\377\377\377", 4);
+        send_frame(MUX_CREDIT, lane_stream(call, LANE_OUT), "\377\377\377\377", 4);
     else if (plays("output-flood"))
         flood(MUX_DATA, lane_stream(call, LANE_OUT), filler, sizeof(filler));
     else if (plays("stray-flood"))
