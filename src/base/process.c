@@ -5,6 +5,7 @@
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
@@ -72,6 +73,15 @@ int helper_finish(struct helper *helper, const char *name, struct error *err)
         *err = reason;
     close_fd(&helper->reason_fd);
     return r;
+}
+
+uint64_t process_raise_file_limit(void)
+{
+    struct rlimit files = {0};
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    return files.rlim_max;
 }
 
 void process_reset_signals(void)

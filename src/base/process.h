@@ -28,6 +28,9 @@ int helper_start(struct helper *helper, const char *const *argv, int in_fd, int 
                  unsigned flags, struct error *err);
 int helper_finish(struct helper *helper, const char *name, struct error *err);
 
+/* Raises the soft limit on descriptors to the hard one, and returns that. */
+uint64_t process_raise_file_limit(void);
+
 /* Gives every signal its default action and unblocks it, as a program expects after exec. */
 void process_reset_signals(void);
 

@@ -4,6 +4,8 @@
 #include "base/io.h"
 #include "base/process.h"
 
+#include <sys/wait.h>
+
 #define PART_BYTES (16 * MIB)
 #define MAX_MEMBERS 8
 
@@ -17,6 +19,17 @@ static int fill_part(int fd, struct buffer *part, struct error *err)
            (n = TEMP_FAILURE_RETRY(read(fd, room + part->len, PART_BYTES - part->len))) > 0)
         part->len += (size_t)n;
     return !room || n < 0 ? err_sys(err, "read from tar") : 0;
+}
+
+/* Status 1 is for a file that changed while it was read. Ours do that only by gaining or losing a
+ * hard link, as another image is built on them or removed. */
+static int finish_packing(pid_t pid, struct error *err)
+{
+    siginfo_t ending = {0};
+
+    waitid(P_PID, (id_t)pid, &ending, WEXITED | WNOWAIT);
+    int r = process_finish(pid, "tar with zstd", err);
+    return ending.si_code == CLD_EXITED && ending.si_status == 1 ? 0 : r;
 }
 
 int bundle_put(const struct cluster *cluster, const char *name, const char *folder,
@@ -51,7 +64,7 @@ int bundle_put(const struct cluster *cluster, const char *name, const char *fold
         r = s3_put(cluster, s3_key("%s/%s", name, hash.text).text, &part, S3_ANY, NULL, err);
     }
     close_fd(&stream[0]);
-    int ended = process_finish(pid, "tar with zstd", r < 0 ? &second : err);
+    int ended = finish_packing(pid, r < 0 ? &second : err);
     return r ?: ended ?: s3_save(cluster, s3_key("%s" BUNDLE_INDEX, name).text, json_pack("{s:O, s:O*}", "parts", parts, "notes", notes), S3_ANY, NULL, err);
 }
 

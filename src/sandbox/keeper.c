@@ -19,6 +19,8 @@
 #include <signal.h>
 
 #define CONTROL_FD STDIN_FILENO
+/* With fewer, a runtime can crash as it starts, and a good snapshot would get the blame. */
+#define FEWEST_FILES 256
 
 struct keeper {
     struct order order;
@@ -195,6 +197,10 @@ static int keep(struct keeper *keeper, struct error *err)
     AUTO_BUFFER struct buffer ready = {0};
     bool restored = false;
 
+    if (process_raise_file_limit() < FEWEST_FILES)
+        return err_set(err, -EMFILE,
+                       "a sandbox needs %d open files; raise the hard limit, as with 'ulimit -n'",
+                       FEWEST_FILES);
     signal(SIGPIPE, SIG_IGN);
     AUTO_CLOSE int signal_fd =
         process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);

@@ -5,7 +5,6 @@
 #include "egress/link.h"
 #include "sandbox/network_plan.h"
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #define PACKETS_AT_ONCE 256
@@ -23,10 +22,7 @@ static int start_proxy(struct network *network, int secrets_fd, bool verifies_se
 {
     struct proxy_order order = {&network->start, &network->taint, secrets_fd, verifies_servers,
                                 network->cpu_milli};
-    struct rlimit files;
 
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) /* two for each connection */
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     int r = taint_share(&network->taint, err) ?: proxy_jail_start(&network->proxy, &order, err);
     buffer_done(&network->start);
     return r;

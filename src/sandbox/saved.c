@@ -107,6 +107,7 @@ int saved_write(const struct home *home, const struct saved *saved, const char *
         r = sync_upwards(folder, err);
     if (r == 0)
         return 0;
+    close_fd(&folder);
     session_ask(home, session, SESSION_RESUME, NULL, NULL, &ignored);
     saved_delete(home, saved);
     return err_wrap(err, r == -ENOTSUP || r == -ESRCH || r == -EFBIG ? r : -EIO,

@@ -12,7 +12,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 
@@ -177,11 +176,7 @@ static int lock_home(const struct home *home, struct error *err)
 
 int server_run(struct pools *pools, const json_t *api_settings, struct error *err)
 {
-    struct rlimit files;
-
-    /* The usual soft limit is below one descriptor for each keeper. */
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    process_raise_file_limit(); /* the usual one is below a descriptor for each keeper */
 
     AUTO_CLOSE int lock = lock_home(pools->home, err);
     if (lock < 0)

@@ -3,7 +3,6 @@
 #include "sandbox/control.h"
 #include "sandbox/server_link.h"
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #define REQUEST_TIMEOUT_S 2
@@ -11,10 +10,6 @@
 int session_open(struct session *session, const char *name, const struct network_order *order,
                  struct error *err)
 {
-    struct rlimit files;
-
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) /* two for each connection */
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if (strlen(name) != SESSION_NAME_DIGITS || strchr(name, '/'))
         return err_set(err, -EINVAL, "the session's name is malformed");
     /* Whoever reads the server's log must not have to wait for us. */

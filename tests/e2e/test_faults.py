@@ -13,8 +13,6 @@ from conftest import engine
 from harness import HOME, OWN_MOUNT, PATIENCE, children_of
 from service import Service
 
-NO_DESCRIPTORS = b"Too many open files"
-
 
 @contextmanager
 def mounted(kind, options, folder):
@@ -84,12 +82,12 @@ def test_run_with_too_few_descriptors(cloche):
     assert cloche.run(*flags).returncode == 0  # and makes any snapshot
     snapshots = set(HOME.glob("images/*/snapshots/*"))
 
-    for limit in range(6, 200):
+    for limit in [*range(6, 16), 34, 255, 256]:
         done = cloche.run(*flags, wrapper=["prlimit", f"--nofile={limit}"])
         if done.returncode == 0:
             break
-        assert (done.returncode, NO_DESCRIPTORS.lower() in done.stderr.lower()) == (125, True), done
-    assert (limit > 6, done.returncode, Path("out/made").read_text()) == (True, 0, "text")
+        assert (done.returncode, b"open files" in done.stderr) == (125, True), done
+    assert (limit, done.returncode, Path("out/made").read_text()) == (256, 0, "text")
     assert set(HOME.glob("images/*/snapshots/*")) == snapshots
 
 
@@ -117,11 +115,13 @@ def test_server_with_too_few_descriptors(serve, program):
         resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
         refusals = [body["message"] for status, body in answers if status not in range(200, 300)]
         print(spare, refusals)
-        assert all(NO_DESCRIPTORS.decode() in text or "paused already" in text for text in refusals)
+        assert all("open files" in text or "paused already" in text for text in refusals)
         assert service.output("exec", running, "cat", "note") == "kept"
         failures += len(refusals)
         if not refusals:
             break
+    service.stop()
+    service.start()  # which sweeps what it had no descriptor to remove
     assert (failures > 0, refusals, note_of(service, paused)) == (True, [], "kept")
 
 

@@ -106,7 +106,9 @@ def perform(service, step, victim=None, delay=0.0):
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("tier", ["container", "gvisor", "microvm"])
-def test_nothing_acknowledged_is_lost(serve, tier, seed):
+def test_nothing_acknowledged_is_lost(serve, tier, seed, monkeypatch):
+    # The leak check has a process of its own at each exit, and hangs if that is killed.
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ["ASAN_OPTIONS"] + ":detect_leaks=0")
     service, draw = serve(engine(tier)), random.Random(seed)
     service.output("snapshot", "--name=earlier", make(service, "old"))
     for step in STEPS:

@@ -287,12 +287,11 @@ class World:
     @contextmanager
     def running(self, *command, **options):
         """A third-party server."""
-        quiet = {
-            "stdout": subprocess.DEVNULL,
-            "stderr": subprocess.DEVNULL,
-            "stdin": subprocess.DEVNULL,
-        }
-        with subprocess.Popen([*self.prefix(), *command], **quiet, **options) as process:
+        options |= {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
+        with (
+            open(self.folder / "servers.log", "ab") as log,
+            subprocess.Popen([*self.prefix(), *command], stdout=log, **options) as process,
+        ):
             try:
                 yield process
             finally:

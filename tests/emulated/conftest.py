@@ -3,9 +3,9 @@
 import socket
 
 import pytest
-from e2e.conftest import container, engine, leaves_nothing_behind
+from e2e.conftest import container, engine, leaves_nothing_behind, neighbour
 
-__all__ = ["container", "leaves_nothing_behind"]
+__all__ = ["container", "leaves_nothing_behind", "neighbour"]
 
 
 @pytest.fixture(scope="session", autouse=True)

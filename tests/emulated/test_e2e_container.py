@@ -3,7 +3,6 @@
 # ruff: noqa: F401
 import pytest
 from test_limits import (
-    neighbour,
     test_cpu_limit,
     test_files_count_as_memory,
     test_fork_bomb,
