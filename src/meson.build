@@ -108,9 +108,11 @@ vmm_parts = files(
 )
 vmm_sources = [vmm_parts, files('vmm/main.c'), seccomp_filters]
 
-host_libraries = [dependency('jansson', version: '>= 2.14'), dependency('nettle')]
-# For Ed25519. Linked in, since loading them would slow every run.
-host_libraries += [cc.find_library('hogweed', static: true), cc.find_library('gmp', static: true)]
+# Linked in, since loading them would be a tenth of a pooled run.
+host_libraries = [dependency('jansson', version: '>= 2.14', static: true)]
+foreach name : ['hogweed', 'nettle', 'gmp']
+  host_libraries += cc.find_library(name, static: true)
+endforeach
 host_dep = declare_dependency(
   include_directories: src_include,
   dependencies: host_libraries,

@@ -25,6 +25,7 @@ struct agent {
     struct jobs jobs;
     struct net net;
     struct services services;
+    struct guest_limits applied;
     bool parked, frozen;
     struct buffer boot_message;  /* guest.template_env points into it */
     struct buffer claim_message; /* and guest.claim_env into this */
@@ -40,16 +41,25 @@ static bool statx_is_broken(void)
     return syscall(SYS_statx, AT_FDCWD, "/", AT_NO_AUTOMOUNT, 0, &info) < 0 && errno == EINVAL;
 }
 
+static int apply_limits(struct agent *agent, struct error *err)
+{
+    const struct guest_limits *wanted = &agent->guest.limits, *applied = &agent->applied;
+
+    /* A rehearsal's will do on gVisor, where the CPUs are not real and so need no new choosing. */
+    if (agent->guest.kernel == KERNEL_GVISOR && wanted->cpus == applied->cpus &&
+        wanted->pids == applied->pids)
+        return 0;
+    agent->applied = *wanted;
+    return confine_claim(&agent->guest, err) ?: system_show_cpus(&agent->guest, err);
+}
+
 /* gVisor builds address spaces and caches on first use, and patches each place that makes a system
  * call the first time that it does. A virtual machine reads programs from its disk, and faults its
  * RAM in. Going through a task's motions takes all that off the task's clock.
  */
 static int rehearse_task(struct agent *agent, struct error *err)
 {
-    int r = confine_claim(&agent->guest, err);
-    if (r == 0)
-        r = system_show_cpus(&agent->guest, err);
-    return r < 0 ? r : jobs_rehearse(&agent->jobs, err);
+    return apply_limits(agent, err) ?: jobs_rehearse(&agent->jobs, err);
 }
 
 static struct cursor keep_message(struct buffer *copy, struct cursor *message)
@@ -110,6 +120,7 @@ static int on_rehearse(struct agent *agent, struct cursor *body, struct error *e
     int r = rehearse_task(agent, err);
     if (r == 0 && cursor_u32(body))
         r = warm_rehearse(&agent->jobs.warm, err);
+    jobs_prepare(&agent->jobs);
     return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
 }
 
@@ -136,9 +147,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
         r = system_provide(&agent->guest, &limits, err)
                 ?: folders_mount(&agent->guest, folders, err);
     if (r == 0)
-        r = confine_claim(&agent->guest, err);
-    if (r == 0)
-        r = system_show_cpus(&agent->guest, err);
+        r = apply_limits(agent, err);
     if (r == 0 && *certificate)
         r = trust_add(&agent->guest, certificate, err);
     if (r == 0 && has_rules)

@@ -100,15 +100,18 @@ uint64_t read_counter_at(int dir_fd, const char *path, const char *key)
 
 int write_text_at(int dir_fd, const char *path, const char *format, ...)
 {
-    AUTO_CLOSE int fd = openat(dir_fd, path, O_WRONLY | O_CLOEXEC);
+    char text[4096];
     va_list args;
 
-    if (fd < 0)
-        return -1;
     va_start(args, format);
-    int n = vdprintf(fd, format, args);
+    int len = vsnprintf(text, sizeof(text), format, args);
     va_end(args);
-    return n < 0 ? -1 : 0;
+    if (len < 0 || (size_t)len >= sizeof(text)) {
+        errno = EMSGSIZE;
+        return -1;
+    }
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_WRONLY | O_CLOEXEC);
+    return fd < 0 ? -1 : write_all(fd, text, (size_t)len);
 }
 
 int create_file_at(int dir_fd, const char *path, mode_t mode, const void *data, size_t len)
@@ -200,9 +203,7 @@ bool path_is_within(const char *path, const char *top)
 
 int set_nonblocking(int fd)
 {
-    int flags = fcntl(fd, F_GETFL);
-
-    return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+    return ioctl(fd, FIONBIO, &(int){1});
 }
 
 int raise_loopback(void)

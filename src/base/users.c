@@ -5,10 +5,20 @@
 
 #define LINE_BYTES (16 * KIB)
 
+/* The C library notes its place before each entry: a system call, unless it has sought once. */
+static FILE *open_list(const char *path)
+{
+    FILE *file = fopen(path, "re");
+
+    if (file)
+        rewind(file);
+    return file;
+}
+
 /* By `name`, or by `uid` if that is NULL. */
 static bool look_up(const char *name, uid_t uid, struct user *ret)
 {
-    AUTO_FCLOSE FILE *file = fopen("/etc/passwd", "re");
+    AUTO_FCLOSE FILE *file = open_list("/etc/passwd");
     struct passwd entry, *found;
     char line[LINE_BYTES];
 
@@ -34,7 +44,7 @@ static bool read_id(const char *text, uint32_t *ret_id)
 
 static bool find_group(const char *name, gid_t *ret_gid)
 {
-    AUTO_FCLOSE FILE *file = fopen("/etc/group", "re");
+    AUTO_FCLOSE FILE *file = open_list("/etc/group");
     struct group entry, *found;
     char line[LINE_BYTES];
 
@@ -67,7 +77,7 @@ int user_find(const char *text, struct user *ret, struct error *err)
 
 size_t user_groups(const struct user *user, gid_t groups[USER_MAX_GROUPS])
 {
-    AUTO_FCLOSE FILE *file = fopen("/etc/group", "re");
+    AUTO_FCLOSE FILE *file = open_list("/etc/group");
     struct group entry, *found;
     char line[LINE_BYTES];
     size_t count = 0;
@@ -93,7 +103,7 @@ struct account_name user_name(uid_t uid)
 
 struct account_name group_name(gid_t gid)
 {
-    AUTO_FCLOSE FILE *file = fopen("/etc/group", "re");
+    AUTO_FCLOSE FILE *file = open_list("/etc/group");
     struct account_name name;
     struct group entry, *found;
     char line[LINE_BYTES];

@@ -12,7 +12,6 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <sys/resource.h>
 
 #define CONNECTIONS_LIMIT 4096
 #define EXIT_OWN_ERROR 125
@@ -42,7 +41,6 @@ static int serve(char **argv, struct error *err)
 
 int main(int argc, char **argv)
 {
-    struct rlimit files;
     struct error err;
 
     if (argc != 5) {
@@ -50,8 +48,7 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     signal(SIGPIPE, SIG_IGN);
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    process_raise_file_limit();
     int r = serve(argv, &err);
     if (r < 0)
         say("%s", err.text);

@@ -35,12 +35,29 @@ static int open_lanes_for_task(const struct guest *guest, int stdio[LANE_COUNT],
     return r;
 }
 
+void jobs_prepare(struct jobs *jobs)
+{
+    jobs->spare_uid = jobs->guest->uid;
+    jobs->has_spare = jobs->has_spare ||
+                      open_lanes_for_task(jobs->guest, jobs->spare_stdio, jobs->spare_ours) == 0;
+}
+
+static int obtain_lanes(struct jobs *jobs, int stdio[LANE_COUNT], int ours[LANE_COUNT])
+{
+    if (!jobs->has_spare || jobs->spare_uid != jobs->guest->uid)
+        return open_lanes_for_task(jobs->guest, stdio, ours);
+    memcpy(stdio, jobs->spare_stdio, sizeof(jobs->spare_stdio));
+    memcpy(ours, jobs->spare_ours, sizeof(jobs->spare_ours));
+    jobs->has_spare = false;
+    return 0;
+}
+
 static int connect_lanes(struct jobs *jobs, uint32_t call, struct cursor *body,
                          int stdio[LANE_COUNT], struct error *err)
 {
     AUTO_LANES(ours);
 
-    int r = open_lanes_for_task(jobs->guest, stdio, ours) < 0 ? err_sys(err, "create pipes") : 0;
+    int r = obtain_lanes(jobs, stdio, ours) < 0 ? err_sys(err, "create pipes") : 0;
     for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++) {
         uint32_t id = lane_stream(call, lane);
         r = lane == LANE_IN
