@@ -33,8 +33,12 @@ ENGINES = {
 # What the two slow engines run only on request, since it would take the suite far past its time.
 # Nearly all of it tests the host's side, or what the agent does alike on every kernel.
 ALIKE = "approvals|clients|code|egress_http|mcp|secrets|server|sdk_(commands|files|interpreter)"
-ON_OLD_GVISOR = re.compile(rf"test_({ALIKE}|egress|labels|faults|hostile_agent)\.py::.*gvisor-distribution")
-WHEN_EMULATED = re.compile(rf"test_({ALIKE}|kills|model)\.py::.*\[microvm|test_memory_below.*\[emulated")
+ON_OLD_GVISOR = re.compile(
+    rf"test_({ALIKE}|egress|labels|faults|hostile_agent)\.py::.*gvisor-distribution"
+)
+WHEN_EMULATED = re.compile(
+    rf"test_({ALIKE}|kills|model)\.py::.*\[microvm|test_memory_below.*\[emulated"
+)
 
 
 def pytest_runtest_setup(item):
