@@ -16,12 +16,6 @@
 #define RECURSION_DESIRED 0x01
 #define RECURSION_AVAILABLE 0x80
 
-void dns_done(struct dns *dns)
-{
-    free(dns->names);
-    *dns = (struct dns){0};
-}
-
 /* Returns false for a name that no policy could hold. A question is never compressed. */
 static bool take_name(struct cursor *cur, struct dns_name *name)
 {

@@ -17,8 +17,6 @@ struct dns {
     uint32_t issued;
 };
 
-void dns_done(struct dns *dns);
-
 /* Turns the query in `message` into its answer. Returns that length, or 0 to ignore it. */
 size_t dns_answer(struct dns *dns, uint8_t message[DNS_MAX_MESSAGE], size_t len);
 
