@@ -201,9 +201,12 @@ bool path_is_within(const char *path, const char *top)
     return str_starts(path, top) && (strchr("/", path[strlen(top)]) || str_equal(top, "/"));
 }
 
+/* Not by FIONBIO, which the proxy's and the monitor's filters refuse. */
 int set_nonblocking(int fd)
 {
-    return ioctl(fd, FIONBIO, &(int){1});
+    int flags = fcntl(fd, F_GETFL);
+
+    return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
 }
 
 int raise_loopback(void)

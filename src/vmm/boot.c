@@ -45,7 +45,7 @@ struct start_info {
 /* Returns 0 if the notes name none. */
 static uint32_t find_entry(int fd, const Elf64_Phdr *segment)
 {
-    uint8_t bytes[MAX_NOTE_BYTES];
+    uint8_t bytes[MAX_NOTE_BYTES] = {0};
     struct cursor notes = cursor_over(bytes, MIN(segment->p_filesz, sizeof(bytes)));
 
     if (read_exactly_at(fd, bytes, notes.len, segment->p_offset) < 0)
