@@ -229,5 +229,6 @@ def test_workdir_cannot_be_a_descriptor_of_the_agent(at_home):
 
     for fd in range(4, 10):
         bring(cloche, layout(f"fd-{fd}", busybox(), WorkingDir=f"/proc/self/fd/{fd}"))
-        result = cloche.json(f"--template=fd-{fd}", "--cold", "--", "ls")
+        result = cloche.json(f"--template=fd-{fd}", "--cold", "--writable", "--", "ls")
+        assert result["exit_code"] == 0 or "confine a process" in result["error"]
         assert "pids.max" not in result.get("stdout", "")
