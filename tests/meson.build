@@ -26,7 +26,7 @@ if has_microvm
     include_directories: src_include,
     link_with: static_library('vmm', vmm_parts, include_directories: src_include),
   )
-  units += {'devices': vmm_dep, 'vm_state': vmm_dep}
+  units += {'devices': vmm_dep, 'qmp': host_dep, 'vm_state': vmm_dep}
   fuzzers += {'devices': vmm_dep, 'snapshot': vmm_dep}
 endif
 

@@ -5,12 +5,14 @@
 
 #define MAX_MESSAGE_BYTES (4 * KIB)
 #define MAX_MESSAGES 64
+#define CONTINUE_TRIES 1000
+#define CONTINUE_PAUSE_US 10000
 
 #define GREETING "{'execute': 'qmp_capabilities'}"
 #define SETTINGS                                                             \
     "{'execute': 'migrate-set-capabilities', 'arguments': {'capabilities': " \
     "[{'capability': 'x-ignore-shared', 'state': true}, {'capability': 'events', 'state': true}]}}"
-#define CONTINUE "{'execute': 'cont'}"
+#define CONTINUE "{'execute': 'cont', 'id': 2}"
 #define MARK "{'execute': 'query-status', 'id': 1}"
 #define UNTHROTTLE \
     "{'execute': 'migrate-set-parameters', 'arguments': {'max-bandwidth': 1099511627776}}"
@@ -72,7 +74,26 @@ int qmp_load(int fd, int state_fd, struct error *err)
                          err);
 }
 
+static bool refuses_to_continue(int fd)
+{
+    struct error err;
+
+    if (packet_send_raw(fd, &(struct iovec){CONTINUE, strlen(CONTINUE)}, 1, NULL, 0) < 0)
+        return false;
+    for (int i = 0; i < MAX_MESSAGES; i++) {
+        json_auto_t *message = NULL;
+
+        if (receive(fd, &message, &err) < 0)
+            break;
+        if (json_integer_value(json_object_get(message, "id")) == 2)
+            return json_object_get(message, "error") != NULL;
+    }
+    return false;
+}
+
+/* QEMU announces that a migration is complete before it has tidied up, and refuses until it has. */
 void qmp_continue(int fd)
 {
-    packet_send_raw(fd, &(struct iovec){CONTINUE, strlen(CONTINUE)}, 1, NULL, 0);
+    for (int tries = 0; tries < CONTINUE_TRIES && refuses_to_continue(fd); tries++)
+        usleep(CONTINUE_PAUSE_US);
 }
