@@ -179,6 +179,7 @@ def test_health_metrics_log_and_description(plain):
         in plain.request("GET", "/metrics", X_API_Key=None)[1]
     )
     assert plain.request("GET", "/volumes")[0] == 501
+    wait_until(lambda: len(plain.events()) > 1, "the log, which follows the answer")
     assert [(line["event"], line.get("sandbox")) for line in plain.events()] == [
         ("created", sandbox.sandbox_id),
         ("refused", None),

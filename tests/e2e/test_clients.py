@@ -10,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from harness import output_of, policy_file, third_party, wait_until
+from harness import ROOT, output_of, policy_file, third_party, wait_until
 
 SECRET = ["--allow=files.test", "--secret=KEY@files.test"]
 
@@ -158,16 +158,6 @@ print("canary" in str(os.environ))
 """
 
 
-def gives_back(world):
-    """Whether it returns what it is given, with no proxy between. It listens before it can."""
-    curl = [*world.prefix(), "curl", "-sf", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3"]
-    curl += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-u", "{}:{}".format(*KEYS.values())]
-    url, data = "http://127.0.0.1:8333/bucket", bytes(300000)
-    subprocess.run([*curl, "-X", "PUT", url], capture_output=True)
-    subprocess.run([*curl, "-X", "PUT", "--data-binary", "@-", f"{url}/probe"], input=data)
-    return subprocess.run([*curl, f"{url}/probe"], capture_output=True).stdout == data
-
-
 @pytest.fixture(scope="module")
 def s3(shared_world, tmp_path_factory):
     """SeaweedFS, which checks signatures, on 8333 and with TLS on 8334."""
@@ -182,12 +172,12 @@ def s3(shared_world, tmp_path_factory):
         "actions": ["Admin", "Read", "Write", "List"],
     }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    options = f"""server -dir={folder} -ip=127.0.0.1 -ip.bind=0.0.0.0 -volume.port=8090
-    -master.volumeSizeLimitMB=8 -master.raftHashicorp -master.telemetry=false
-    -s3 -s3.config={folder}/s3.json -s3.port.https=8334
-    -s3.cert.file={shared_world.folder}/server.pem -s3.key.file={shared_world.folder}/server.key"""
-    with shared_world.running(third_party("weed"), *options.split()):
-        wait_until(lambda: shared_world.listens(8334) and gives_back(shared_world), "SeaweedFS")
+    for name in "server.pem", "server.key":
+        shutil.copy(shared_world.folder / name, folder)
+    server = [ROOT / "deploy/trial/seaweedfs", third_party("weed"), folder, "-ip.bind=0.0.0.0"]
+    tls = ["-s3.port.https=8334", "-s3.cert.file=/tmp/server.pem", "-s3.key.file=/tmp/server.key"]
+    with shared_world.running(*server, "-master.volumeSizeLimitMB=8", *tls):
+        wait_until(lambda: shared_world.listens(8334) and shared_world.listens(8333), "SeaweedFS")
         yield
 
 
