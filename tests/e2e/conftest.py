@@ -32,19 +32,23 @@ ENGINES = {
 
 # What the two slow engines run only on request, since it would take the suite far past its time.
 # Nearly all of it tests the host's side, or what the agent does alike on every kernel.
-ALIKE = "approvals|clients|code|egress_http|mcp|secrets|server|sdk_(commands|files|interpreter)"
+ALIKE = "approvals|clients|code|egress_http|faults|labels|mcp|secrets|server"
+ALIKE += "|sdk_(commands|files|interpreter)"
 ON_OLD_GVISOR = re.compile(
-    rf"test_({ALIKE}|egress|labels|faults|hostile_agent)\.py::.*gvisor-distribution"
+    rf"test_({ALIKE}|build|egress|hostile_agent|import|run)\.py::.*gvisor-distribution"
 )
 WHEN_EMULATED = re.compile(
-    rf"test_({ALIKE}|kills|model)\.py::.*\[microvm|test_memory_below.*\[emulated"
+    rf"test_({ALIKE}|kills|model)\.py::.*\[microvm|test_(memory_below|twenty_clones).*\[emulated"
 )
 
 
 def pytest_runtest_setup(item):
-    if not os.environ.get("CLOCHE_TEST_ALL") and (
-        ON_OLD_GVISOR.search(item.nodeid) or (WHEN_EMULATED.search(item.nodeid) and why_no_kvm())
-    ):
+    if ON_OLD_GVISOR.search(item.nodeid) or (WHEN_EMULATED.search(item.nodeid) and why_no_kvm()):
+        skip_unless_all()
+
+
+def skip_unless_all():
+    if not os.environ.get("CLOCHE_TEST_ALL"):
         pytest.skip("this engine is slow; CLOCHE_TEST_ALL=1 runs it there too")
 
 

@@ -3,9 +3,17 @@
 import socket
 
 import pytest
-from e2e.conftest import container, engine, leaves_nothing_behind, neighbour
+from e2e.conftest import container, engine, leaves_nothing_behind, neighbour, skip_unless_all
 
 __all__ = ["container", "leaves_nothing_behind", "neighbour"]
+
+# Each boots one more guest, to test what the two microVM engines share.
+ON_REQUEST = ("test_a_shape_boots_once", "test_cold_start_uses_no_snapshot")
+
+
+def pytest_runtest_setup(item):
+    if item.name.startswith(ON_REQUEST):
+        skip_unless_all()
 
 
 @pytest.fixture(scope="session", autouse=True)
