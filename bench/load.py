@@ -46,24 +46,33 @@ def median_cost(costs: list[Cost]) -> Cost:
     )
 
 
+def peak_cost(case: Case) -> Cost:
+    """One run's time, and the most that the whole host's memory grows meanwhile."""
+    time.sleep(1)  # for the kernel to free what the last run used
+    before = peak = host_used_mib()
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(run_once, case)
+        while not run.done():
+            peak = max(peak, host_used_mib())
+            time.sleep(0.01)
+    return Cost(run.result() / 1000, peak - before)
+
+
 def copy_through(cloche: Cloche, count: int, size: int) -> Cost:
-    """Files in, copied, and out. The memory is the largest process's, the guest's included."""
+    """Files in, copied, and out, all in memory."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
-        given, out, peak = (Path(scratch, name) for name in ("given", "out", "peak"))
+        given, out = Path(scratch, "given"), Path(scratch, "out")
         given.mkdir()
         for number in range(count):
             (given / str(number)).write_bytes(os.urandom(size))
         flags = ["--memory=2G", "--disk=1G", "--max-artifacts=20000", "--timeout=10m"]
         words = [*flags, f"--in={given}", f"--out={out}", "--", "cp", "-r", "given", "made"]
-        # Started from this process, a child's peak would begin at ours.
-        argv = ["/usr/bin/time", "-f%M", f"-o{peak}", *cloche.case("", "gvisor", *words).argv()]
         costs = []
         for _ in range(REPEATS):
-            seconds = run_once(Case("copy", lambda: argv, cloche.env)) / 1000
+            costs.append(peak_cost(cloche.case("copy", "gvisor", *words)))
             if len(os.listdir(out / "made")) != count:
                 raise RuntimeError("files are missing")
             shutil.rmtree(out)
-            costs.append(Cost(seconds, int(peak.read_text()) / 1024))
         return median_cost(costs)
 
 
