@@ -25,6 +25,8 @@
 /* The cgroup namespace follows once the child is in its cgroup, which then becomes its root. */
 #define NAMESPACES \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+/* Ten times what it takes with a CPU to itself. */
+#define SET_UP_MS 50
 
 static char *const no_environment[] = {NULL};
 
@@ -127,9 +129,12 @@ static int map_ids(pid_t pid, struct error *err)
     return 0;
 }
 
-static int await_exec(int child_fd, struct error *err)
+static int await_exec(int child_fd, const struct cgroup *cgroup, struct error *err)
 {
     send(child_fd, "m", 1, MSG_NOSIGNAL);
+    /* In the background of a busy host, the child might get no CPU for minutes. */
+    if (cgroup && poll(&(struct pollfd){.fd = child_fd, .events = POLLIN}, 1, SET_UP_MS) <= 0)
+        cgroup_set_background(cgroup, false);
     ssize_t n = read(child_fd, err->text, sizeof(err->text) - 1);
     if (n < 0 && errno == ECONNRESET) /* it left without our byte; its reason comes next */
         n = read(child_fd, err->text, sizeof(err->text) - 1);
@@ -175,7 +180,7 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
     close_fd(&link[1]);
     r = map_ids(pid, err);
     if (r == 0)
-        r = await_exec(link[0], err);
+        r = await_exec(link[0], spec->cgroup, err);
     if (r < 0)
         jail_destroy(jail);
     return r;

@@ -44,9 +44,12 @@ static int obtain_snapshot(struct snapshot *snapshot, const struct order *order,
 
     while ((r = snapshot_open(snapshot, err)) == 0) {
         if (snapshot_try_lock(snapshot)) {
-            r = snapshot_open(snapshot, err) ?: make_snapshot(snapshot, order, err);
+            r = snapshot_open(snapshot, err);
+            if (r == 0 && snapshot_retire(snapshot))
+                r = make_snapshot(snapshot, order, err) ?: 1;
             snapshot_unlock(snapshot);
-            break;
+            if (r != 0)
+                break;
         }
         struct pollfd control = {.fd = order->control_fd, .events = POLLRDHUP};
         if (poll(&control, 1, LOCK_RETRY_MS) > 0)

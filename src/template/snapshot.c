@@ -83,6 +83,14 @@ void snapshot_unlock(const struct snapshot *snapshot)
     flock(snapshot->all_fd, LOCK_UN);
 }
 
+bool snapshot_retire(const struct snapshot *snapshot)
+{
+    AUTO_CLOSE int old = open_beneath(snapshot->all_fd, snapshot->name, O_RDONLY | O_DIRECTORY);
+
+    unlinkat(old, MANIFEST, 0);
+    return flock(old, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
 int snapshot_begin(struct snapshot *snapshot, struct error *err)
 {
     int r = remove_tree(snapshot->all_fd, snapshot->name, err);

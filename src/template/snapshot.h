@@ -31,6 +31,9 @@ void snapshot_discard(struct snapshot *snapshot);
 bool snapshot_try_lock(const struct snapshot *snapshot);
 void snapshot_unlock(const struct snapshot *snapshot);
 
+/* Lets no more restores begin from what has this name. Returns false while some are under way: they
+ * find its files by path, so it must not be replaced yet. */
+bool snapshot_retire(const struct snapshot *snapshot);
 /* Creates an empty state_dir for the runtime to fill. */
 int snapshot_begin(struct snapshot *snapshot, struct error *err);
 /* Opens the result, and removes all but the most recently used of the image's other snapshots. */

@@ -1,14 +1,16 @@
 """Clones of one snapshot differ, and a snapshot is never trusted beyond what it was made with."""
 
 import dataclasses
+import fcntl
 import json
+import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import BUILD, HOME, output_of
+from harness import BUILD, HOME, output_of, wait_until
 
 SNAPSHOTS = HOME / "templates/base/snapshots"
 
@@ -122,6 +124,24 @@ def claim_a_later_format(folder):
 def test_damaged_snapshot_is_made_again(gvisor, snapshot, damage):
     damage(snapshot)
     assert snapshots_made_by(gvisor) == [snapshot]
+
+
+def test_snapshot_is_not_replaced_under_a_restore(gvisor, snapshot):
+    with ThreadPoolExecutor(1) as thread:
+        restoring = os.open(snapshot, os.O_RDONLY)
+        try:
+            fcntl.flock(restoring, fcntl.LOCK_SH)
+            files = {path: path.stat().st_ino for path in snapshot.glob("state/*")}
+            (snapshot / "manifest.json").unlink()
+            (snapshot / "manifest.json").write_text("{}")
+            run = thread.submit(snapshots_made_by, gvisor)
+            wait_until(lambda: not (snapshot / "manifest.json").exists(), "its retirement")
+            time.sleep(1)
+            assert not run.done()
+            assert files and files == {path: path.stat().st_ino for path in files}
+        finally:
+            os.close(restoring)
+        assert run.result() == [snapshot]
 
 
 def test_many_first_runs_share_one_snapshot(gvisor):
