@@ -19,7 +19,10 @@ BUILD = Path(os.environ.get("CLOCHE_TEST_BUILD", ROOT / "build")).resolve()
 HOME = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolve()
 # Stretches every wait, for a host that is emulated.
 SLOWDOWN = float(os.environ.get("CLOCHE_TEST_SLOWDOWN", "1"))
-PATIENCE = 120 * SLOWDOWN
+# Enough for a command that must first make the python template's snapshot under emulation.
+PATIENCE = max(300, 120 * SLOWDOWN)
+# In place of the default of 60 s. A test's own --timeout comes later, and so wins.
+STRETCHED = ("--timeout", f"{60 * SLOWDOWN:.0f}") if SLOWDOWN > 1 else ()
 ROUNDS = int(os.environ.get("CLOCHE_TEST_ROUNDS", "1"))  # of the tests that draw from a seed
 SHARD = os.environb.get(b"CLOCHE_TEST_SHARD", b"")
 
@@ -85,10 +88,10 @@ class Cloche:
                 process.wait(PATIENCE)
 
     def run(self, *args, **options):
-        return self.command("run", "--isolation", self.isolation, *args, **options)
+        return self.command("run", "--isolation", self.isolation, *STRETCHED, *args, **options)
 
     def start(self, *args, **options):
-        return self.background("run", "--isolation", self.isolation, *args, **options)
+        return self.background("run", "--isolation", self.isolation, *STRETCHED, *args, **options)
 
     def json(self, *args, **options):
         done = self.run("--json", *args, **options)
