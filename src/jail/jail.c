@@ -25,7 +25,7 @@
 /* The cgroup namespace follows once the child is in its cgroup, which then becomes its root. */
 #define NAMESPACES \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
-/* Ten times what it takes with a CPU to itself. */
+/* Longer than a whole container run on an idle host. */
 #define SET_UP_MS 50
 
 static char *const no_environment[] = {NULL};
