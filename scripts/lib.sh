@@ -10,6 +10,9 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/cloche
 # shellcheck disable=SC2034 # for those scripts
 tools=$cache/venv
 programs=$cache/programs-v2
+released_commit=da0fbf8
+# shellcheck disable=SC2034
+released=$cache/released-$released_commit
 
 step() {
     printf '\n==> %s\n' "$*" >&2
@@ -46,7 +49,7 @@ install_packages() {
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
         nettle-dev libgmp-dev libssl-dev libhttp-parser-dev libidn2-0 libsqlite3-dev zlib1g-dev \
-        libarchive-dev libexpat1-dev skopeo git zstd \
+        libarchive-dev libexpat1-dev libxxhash-dev e2fsprogs skopeo git zstd \
         mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
     [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
 }

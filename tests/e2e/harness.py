@@ -26,7 +26,9 @@ STRETCHED = ("--timeout", f"{60 * SLOWDOWN:.0f}") if SLOWDOWN > 1 else ()
 ROUNDS = int(os.environ.get("CLOCHE_TEST_ROUNDS", "1"))  # of the tests that draw from a seed
 SHARD = os.environb.get(b"CLOCHE_TEST_SHARD", b"")
 
-DISTRIBUTION_RUNSC = Path("/usr/bin/runsc")
+# The programs of the first release, and Debian 12's runsc, which that release accepted.
+RELEASED = Path(os.environ.get("CLOCHE_TEST_RELEASED", "/nonexistent"))
+OLD_RUNSC = str(RELEASED / "debian/usr/bin/runsc")
 TRIAL = "trial."  # how scripts/trial names its cgroups, which test_cluster.py answers for
 OWN_MOUNT = "made-by-a-test"
 FIRST_JAIL_ID = 0x70000000

@@ -13,12 +13,12 @@ from harness import HOME, PATIENCE, wait_until
 
 
 @contextmanager
-def own_home():
+def own_home(source=HOME):
     """With links to the templates, and to their snapshots so far."""
     home = Path(tempfile.mkdtemp(prefix="service-", dir=HOME.parent))
     try:
         subprocess.run(
-            ["cp", "--archive", "--link", HOME / "images", HOME / "templates", home], check=True
+            ["cp", "--archive", "--link", source / "images", source / "templates", home], check=True
         )
         yield home
     finally:

@@ -1,0 +1,60 @@
+"""Saved sandboxes, written by one release and read by another. `output` runs a cloche command."""
+
+FILL = """
+mkdir -p tree/empty; head -c 3000000 /dev/urandom > tree/random; ln -s random tree/link
+printf 'echo hi' > tree/script; chmod 751 tree/script; touch -d @1000000000 tree/script
+for folder in /tmp /var/tmp /dev/shm /etc; do echo $folder > $folder/note; done
+rm /usr/bin/yes
+"""
+DESCRIBE = """
+find tree -mindepth 1 -printf '%p %y %m %u %l\\n' | sort; stat -c %Y tree/script
+sha256sum tree/random tree/script /tmp/note /var/tmp/note /dev/shm/note /etc/note
+test -e /usr/bin/yes || echo removed
+"""
+# Its variable exists only in its memory.
+PROCESS = """
+mkfifo ask; secret=$(head -c 9 /dev/urandom | base64); echo $secret
+(while read -r _ < ask; do echo $secret > told.new; mv told.new told; done) >/dev/null 2>&1 &
+"""
+ASK = "rm -f told; echo > ask; until test -e told; do sleep 0.05; done; cat told"
+
+
+def shell(output, sandbox, script):
+    return output("exec", "--user=root", "--cwd=/home/user", sandbox, "bash", "-c", script)
+
+
+def write_saved(output, with_memory, leaves_one_running=True):
+    """Returns how to open each thing that it saved, with what must be found there."""
+
+    def make():
+        sandbox = output("create", "base")
+        shell(output, sandbox, FILL)
+        return sandbox, shell(output, sandbox, DESCRIBE), shell(output, sandbox, PROCESS)
+
+    sandbox, files, secret = make()
+    output("snapshot", "--files-only", "--name=files", sandbox)
+    saved = [("create", "files", files, None)]
+    if with_memory:
+        output("snapshot", "--name=memory", sandbox)
+        output("pause", sandbox)
+        saved += [("create", "memory", files, secret), ("resume", sandbox, files, secret)]
+        sandbox, files, secret = make()
+    output("pause", "--files-only", sandbox)
+    saved.append(("resume", sandbox, files, None))
+    if leaves_one_running:
+        saved.append(("resume", *make()))
+    return saved
+
+
+def check_saved(output, saved):
+    for verb, name, files, secret in saved:
+        sandbox = output(verb, name) or name
+        assert len(files.splitlines()) == 12
+        assert shell(output, sandbox, DESCRIBE) == files
+        if secret:
+            assert shell(output, sandbox, ASK) == secret
+            output("pause", sandbox)  # today's programs must save the old guest as well
+            output("resume", sandbox)
+            assert shell(output, sandbox, ASK) == secret
+            assert shell(output, sandbox, DESCRIBE) == files
+        output("rm", sandbox)

@@ -1,0 +1,114 @@
+"""The first release's own programs fill a state folder, and today's open all of it, whole.
+
+This is a promise to users. Add to these tests, and never weaken them.
+"""
+
+import operator
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from conftest import engine
+from e2b import Sandbox
+from e2b_code_interpreter import Sandbox as Interpreter
+from harness import OLD_RUNSC, RELEASED, output_of
+from images import bring, busybox, layout
+from released import check_saved, write_saved
+from service import Service, own_home
+
+
+def first_release(cloche, **env):
+    return replace(cloche, program=RELEASED / "build/cloche", env=cloche.env | env)
+
+
+@pytest.fixture
+def home():
+    with own_home(RELEASED / "home") as folder:
+        yield folder
+
+
+@pytest.fixture
+def upgrade(home, monkeypatch):
+    """Starts the first release's server. Calling the result stops that, and starts today's."""
+    services = []
+
+    def start(cloche, **env):
+        service = Service(first_release(cloche, **env), home, monkeypatch, (), operator.call)
+        services.append(service.__enter__())
+
+        def to_today():
+            service.stop()
+            service.cloche = replace(cloche, env=cloche.env | {"CLOCHE_HOME": str(home)})
+            service.start()
+
+        return service, to_today
+
+    yield start
+    for service in services:
+        service.__exit__()
+
+
+@pytest.mark.parametrize("tier", ["container", "gvisor", "microvm"])
+def test_paused_sandboxes_and_snapshots(upgrade, tier):
+    service, to_today = upgrade(engine(tier))
+    saved = write_saved(service.output, with_memory=tier != "container")
+    to_today()
+    check_saved(service.output, saved)
+
+
+def test_sandboxes_that_debians_runsc_saved(upgrade, gvisor):
+    service, to_today = upgrade(gvisor, CLOCHE_RUNSC=OLD_RUNSC)
+    saved = write_saved(service.output, with_memory=False, leaves_one_running=False)
+    to_today()
+    check_saved(service.output, saved)
+
+
+def test_keys_and_a_paused_interpreter(upgrade, gvisor):
+    service, to_today = upgrade(gvisor)
+    key = service.output("key", "create", "--max-sandboxes=3", "team")
+    sandbox = Interpreter.create(api_key=key, envs={"A": "set"}, metadata={"k": "v"})
+    sandbox.run_code("answer = 42")
+    sandbox.pause()
+    keys = service.output("key", "ls")
+    to_today()
+
+    assert service.output("key", "ls") == keys
+    assert Sandbox.list().next_items() == []  # the default owner's key, which still works
+    again = Interpreter.connect(sandbox.sandbox_id, api_key=key)
+    assert again.run_code("answer").text == "42"
+    assert (again.commands.run("echo $A").stdout, again.get_info().metadata) == (
+        "set\n",
+        {"k": "v"},
+    )
+    assert Interpreter.create().run_code("1 + 1").text == "2"  # the old template, newly started
+
+
+def test_templates_and_a_task_with_its_log_and_receipt(home, gvisor):
+    today = replace(gvisor, env={"CLOCHE_HOME": str(home)})
+    old = first_release(today)
+
+    def output(cloche, *words):
+        done = cloche.command(*words)
+        assert done.returncode == 0, done
+        return done.stdout
+
+    bring(old, layout("tiny", busybox()), "--name=tiny")
+    Path("context").mkdir()
+    Path("context/Dockerfile").write_text("FROM tiny\nRUN echo built > /note\n")
+    output(old, "template", "build", "--isolation=gvisor", "--file=context/Dockerfile", "built")
+    task = output(old, "task", "create", "--prompt=Count to three").decode().strip()
+    assert output_of(old.sh("seq 3 | tee counted", "--task", task, "--out=out")) == "1\n2\n3\n"
+    Path("receipt").write_bytes(output(old, "task", "receipt", task))
+    shown = [("template", "ls", "--json"), ("key", "public"), ("log", task), ("log", "receipt")]
+    before = [output(old, *words) for words in shown]
+
+    assert [output(today, *words) for words in shown] == before
+    assert output_of(today.json("--template=built", "--", "cat", "/note")) == "built\n"
+    assert output_of(today.code("import pandas; print('warm')")) == "warm\n"
+    Path("key.pem").write_bytes(before[1])
+    output(today, "verify", "--key=key.pem", "receipt")
+    output(today, "replay", "--key=key.pem", "receipt")
+    assert output_of(today.sh("echo more", "--task", task)) == "more\n"
+    Path("longer").write_bytes(output(today, "task", "receipt", task))
+    output(today, "verify", "--key=key.pem", "longer")
+    assert output(today, "log", "longer").count(b"echo more") == 1
