@@ -84,16 +84,6 @@ foreach name, sources : static_sources
     ),
   }
 endforeach
-statx_shim = shared_module(
-  'cloche-statx-shim',
-  statx_shim_sources,
-  name_prefix: '',
-  c_args: '-fno-stack-protector',
-  link_args: '-nostdlib',
-  override_options: bare,
-  install: true,
-  install_dir: home,
-)
 import('fs').copyfile(worker_source, 'cloche-worker.py', install: true, install_dir: home)
 # It names the program, so each place has its own. deploy/ makes the one that is installed.
 configure_file(
@@ -116,7 +106,6 @@ if has_microvm
       static_programs['cloche-preinit'],
       static_programs['cloche-agent'],
       worker_source,
-      statx_shim,
     ],
     command: [find_program('scripts/pack-initramfs'), '@OUTPUT@', '@INPUT@'],
     install: true,

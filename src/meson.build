@@ -62,7 +62,6 @@ agent_sources = shared_sources + steward_sources + guest_parsers + files(
 )
 preinit_sources = shared_sources + files('guest/preinit.c')
 qemu_shim_sources = files('tiers/qemu_shim.c')
-statx_shim_sources = files('guest/statx_shim.c')
 worker_source = files('guest/worker.py')
 init_sources = files('jail/init.c')
 

@@ -18,7 +18,6 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 struct agent {
     struct guest guest;
@@ -32,14 +31,6 @@ struct agent {
     uint32_t next_stage;         /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
     struct mux *mux;
 };
-
-/* Debian 12's gVisor refuses a flag that coreutils 9 always passes, which breaks even ls. */
-static bool statx_is_broken(void)
-{
-    struct statx info;
-
-    return syscall(SYS_statx, AT_FDCWD, "/", AT_NO_AUTOMOUNT, 0, &info) < 0 && errno == EINVAL;
-}
 
 static int apply_limits(struct agent *agent, struct error *err)
 {
@@ -85,7 +76,6 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
     struct guest_limits likely = guest_limits_take(&body);
     if (!cursor_finished(&body) || likely.writable)
         return err_set(err, -EPROTO, "the boot message is malformed");
-    agent->guest.needs_statx_shim = statx_is_broken();
     /* What the command starts must share its files with the task, whatever the claim asks for. */
     agent->guest.needs_overlay = *command != '\0';
 

@@ -22,7 +22,6 @@ enum writable_dir {
 
 struct guest {
     enum kernel kernel;
-    bool needs_statx_shim;
     bool is_session; /* it lasts, and its user can sudo */
     const char **template_env;
     const char *workdir; /* the template's, or "" */

@@ -21,14 +21,10 @@ static int send_result(struct jobs *jobs, uint32_t call, const struct call_resul
     return mux_send(jobs->mux, MSG_RESULT, call, &body, err);
 }
 
-/* Only a pipe's owner may open it again, as /dev/stdout for example. Old gVisor cannot change a
- * pipe's owner. On Linux, changing our own user would cancel our death with the keeper. */
+/* Only a pipe's owner may open it again, as /dev/stdout for example. */
 static int open_lanes_for_task(const struct guest *guest, int stdio[LANE_COUNT],
                                int ours[LANE_COUNT])
 {
-    if (guest->kernel == KERNEL_GVISOR)
-        return seteuid(guest->uid) < 0 || lanes_open(stdio, ours) < 0 ? -1 : seteuid(0);
-
     int r = lanes_open(stdio, ours);
     for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++)
         r = fchown(stdio[lane], guest->uid, guest->gid);

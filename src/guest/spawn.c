@@ -36,7 +36,6 @@ const char **spawn_environment(const struct guest *guest, const char *const *ove
         guest->identity.home,
         guest->identity.user,
         guest->identity.login,
-        guest->needs_statx_shim ? "LD_PRELOAD=" GUEST_STATX_SHIM : NULL,
         NULL,
     };
     const char *const *claimed = guest->claim_env ?: &own[ARRAY_LEN(own) - 1];

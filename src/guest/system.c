@@ -188,17 +188,9 @@ static int size_scratch(const struct guest *guest, const char *path, unsigned lo
     char options[128];
 
     flags |= MS_NOSUID | MS_NODEV;
-    int plain =
-        snprintf(options, sizeof(options), "mode=755,size=%" PRIu64, guest->limits.disk_bytes);
-    snprintf(options + plain, sizeof(options) - (size_t)plain, ",nr_inodes=%" PRIu64,
-             guest->limits.inodes + own_inodes);
-    int r = mount_as("tmpfs", path, flags, options, err);
-    if (r == -EINVAL && guest->kernel == KERNEL_GVISOR) {
-        /* Old gVisor cannot count inodes. They sit in its own memory, under the memory limit. */
-        options[plain] = '\0';
-        r = mount_as("tmpfs", path, flags, options, err);
-    }
-    return r;
+    snprintf(options, sizeof(options), "mode=755,size=%" PRIu64 ",nr_inodes=%" PRIu64,
+             guest->limits.disk_bytes, guest->limits.inodes + own_inodes);
+    return mount_as("tmpfs", path, flags, options, err);
 }
 
 /* gVisor accepts a new size and ignores it, so only the result counts. */
@@ -237,8 +229,6 @@ static int copy_devices(struct error *err)
     AUTO_CLOSE int root = open_dir_at(AT_FDCWD, NEW_ROOT);
 
     for (size_t i = 0; i < ARRAY_LEN(nodes); i++) {
-        if (access(nodes[i], F_OK) < 0)
-            continue; /* old gVisor has no /dev/tty */
         if (create_file_at(root, nodes[i] + 1, 0644, NULL, 0) < 0)
             return err_sys(err, "create %s", nodes[i]);
         int r = bind_at(nodes[i], NEW_ROOT, nodes[i], 0, err);
@@ -263,9 +253,6 @@ static const char *overlay_options(const struct guest *guest)
 
 static int assemble_writable_root(const struct guest *guest, struct error *err)
 {
-    /* Linux needs MS_REC to carry the masks over /proc along. gVisor has none to carry, and its
-     * old releases refuse the flag. */
-    unsigned long recursive = guest->kernel == KERNEL_GVISOR ? 0 : MS_REC;
     char options[128];
 
     if (mkdir(SCRATCH "/upper", 0755) < 0 || mkdir(SCRATCH "/work", 0755) < 0 ||
@@ -275,12 +262,11 @@ static int assemble_writable_root(const struct guest *guest, struct error *err)
              SCRATCH, overlay_options(guest));
 
     int r = mount_as("overlay", NEW_ROOT, 0, options, err);
+    /* Recursively, to carry along what covers parts of them. */
     if (r == 0)
-        r = bind_at("/proc", NEW_ROOT, "/proc", recursive, err);
+        r = bind_at("/proc", NEW_ROOT, "/proc", MS_REC, err);
     if (r == 0)
-        r = bind_at("/sys", NEW_ROOT, "/sys", recursive, err);
-    if (r == 0 && !recursive)
-        r = bind_at(CPU_LIST, NEW_ROOT, CPU_LIST, 0, err);
+        r = bind_at("/sys", NEW_ROOT, "/sys", MS_REC, err);
     return r < 0 ? r : copy_devices(err);
 }
 

@@ -52,12 +52,10 @@ static int request(uint16_t type, const void *body, size_t body_len, uint16_t at
     return errno ? -1 : 0;
 }
 
-static int route_everything(const struct guest *guest, uint32_t index, bool v6)
+static int route_everything(uint32_t index, bool v6)
 {
-    /* Old gVisor cannot add a route, but makes one for an address's own network. */
-    bool by_prefix = guest->kernel == KERNEL_GVISOR;
     uint8_t family = v6 ? AF_INET6 : AF_INET, len = v6 ? 16 : 4;
-    const struct ifaddrmsg address = {family, by_prefix ? 0 : 8 * len, IFA_F_NODAD, 0, index};
+    const struct ifaddrmsg address = {family, 8 * len, IFA_F_NODAD, 0, index};
     const struct rtmsg route = {
         .rtm_family = family,
         .rtm_table = RT_TABLE_MAIN,
@@ -69,8 +67,7 @@ static int route_everything(const struct guest *guest, uint32_t index, bool v6)
 
     if (request(RTM_NEWADDR, &address, sizeof(address), IFA_LOCAL, own.address, len) < 0)
         return -1;
-    return by_prefix ? 0
-                     : request(RTM_NEWROUTE, &route, sizeof(route), RTA_OIF, &index, sizeof(index));
+    return request(RTM_NEWROUTE, &route, sizeof(route), RTA_OIF, &index, sizeof(index));
 }
 
 int tun_create(struct guest *guest, bool *ret_has_v6, struct error *err)
@@ -87,10 +84,9 @@ int tun_create(struct guest *guest, bool *ret_has_v6, struct error *err)
     uint32_t index = if_nametoindex(NAME);
     const struct ifinfomsg link = {
         .ifi_index = (int)index, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
-    /* Old gVisor cannot do this either. There it is up already, with a smaller MTU. */
-    bool up = request(RTM_SETLINK, &link, sizeof(link), IFLA_MTU, &mtu, sizeof(mtu)) == 0;
-    if ((!up && guest->kernel != KERNEL_GVISOR) || route_everything(guest, index, false) < 0)
+    if (request(RTM_SETLINK, &link, sizeof(link), IFLA_MTU, &mtu, sizeof(mtu)) < 0 ||
+        route_everything(index, false) < 0)
         return err_sys(err, "set up the sandbox's network");
-    *ret_has_v6 = route_everything(guest, index, true) == 0;
+    *ret_has_v6 = route_everything(index, true) == 0;
     return 0;
 }

@@ -32,7 +32,6 @@ static int await(const struct http_link *link, short events)
     /* -1, which is for ever, is the largest of these. */
     int timeout_ms = (int)MIN((unsigned)left_ms, (unsigned)link->timeout_ms);
 
-    /* Old gVisor has no POLLRDHUP, but nothing in a guest is watched. */
     if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), timeout_ms)) <= 0)
         return -ETIMEDOUT;
     return fds[0].revents ? 0 : -ECANCELED;

@@ -199,11 +199,6 @@ int workbench_snapshot(struct workbench *bench, const char *name, const struct k
             SNAPSHOTS_MAX, bench->snapshots[0].name);
     snprintf(new.name, sizeof(new.name), "%s", name);
     int r = session_draw_tied_name(new.folder, err) ?: save(bench, &new, err);
-    if (r == -ENOTSUP && new.memory) { /* an old gVisor */
-        discard(bench, &new);
-        new.memory = false;
-        r = save(bench, &new, err);
-    }
     if (r < 0 || (r = log_change(bench, "snapshotted", name, err)) < 0) {
         discard(bench, &new);
         return r;

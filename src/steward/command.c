@@ -163,11 +163,9 @@ static int open_streams(struct command *command, const struct call *call, int st
         command->input_fd = ours[LANE_IN];
         memcpy(command->output_fds, &ours[LANE_OUT], sizeof(command->output_fds));
     }
-    /* So that it can open them again, as /dev/stdout. Old gVisor cannot do this, and goes without.
-     */
+    /* So that it can open them again, as /dev/stdout. */
     for (size_t i = 0; i < LANE_COUNT; i++) {
-        if (fchown(stdio[i], call->user.uid, call->user.gid) < 0 &&
-            call->guest->kernel != KERNEL_GVISOR)
+        if (fchown(stdio[i], call->user.uid, call->user.gid) < 0)
             return -1;
     }
     if (set_nonblocking(command->input_fd) < 0)

@@ -12,7 +12,6 @@ static const struct {
 } tools[GUEST_TOOL_COUNT] = {
     {"cloche-agent", GUEST_AGENT},
     {"cloche-worker.py", GUEST_WORKER},
-    {"cloche-statx-shim.so", GUEST_STATX_SHIM},
 };
 
 void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const char *target,

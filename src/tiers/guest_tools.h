@@ -5,7 +5,7 @@
 
 #include <limits.h>
 
-#define GUEST_TOOL_COUNT 3
+#define GUEST_TOOL_COUNT 2
 
 /* A jail's mounts, with room for the paths that guest_tools_mount() adds. */
 struct mount_list {

@@ -105,7 +105,7 @@ static int snapshot(const struct jail *jail, const struct launch *launch, struct
     const char *const command[] = {
         "checkpoint",
         "--image-path=/snapshot",
-        runsc_checkpoint_flag(launch->runtime),
+        "--compression=none",
         NULL,
     };
     const char *argv[MAX_ARGS];
@@ -118,20 +118,11 @@ static int save(const struct jail *jail, const struct launch *launch, const char
                 struct error *err)
 {
     const char *const command[] = {
-        "checkpoint",
-        "--leave-running",
-        ("--image-path=" JAIL_RUN_FOLDER),
-        runsc_checkpoint_flag(launch->runtime),
+        "checkpoint", "--leave-running", ("--image-path=" JAIL_RUN_FOLDER), "--compression=none",
         NULL,
     };
     const char *argv[MAX_ARGS];
 
-    /* An old one ends the sandbox in order to save it, and so loses it if that fails. */
-    if (!runsc_checkpoint_flag(launch->runtime))
-        return err_set(
-            err, -ENOTSUP,
-            "runsc %s cannot save a running sandbox's memory; save only its files, or run scripts/install-gvisor",
-            launch->runtime->version);
     build_argv(argv, launch->runtime, command);
     return jail_run(jail, argv, launch->log_fd, folder, err);
 }

@@ -9,27 +9,21 @@
 
 #define HELP_TOPIC "runsc-help-v1"
 #define INSTALL_HINT "scripts/install-gvisor installs a current one"
-/* Older releases lack security fixes, and cannot count a tmpfs's inodes. */
-#define OLDEST_CURRENT_RELEASE 20261001UL
+/* Older releases lack security fixes, and much that a sandbox's disk and memory limit rely on. */
+#define OLDEST_RELEASE 20261001UL
+/* How scripts/install-gvisor marks its build, which passes a limit on inodes to the disk. */
+#define COUNTS_INODES "+inodes"
 
-/* A runsc gets each flag whose `sign` appears in its own help. Version numbers would be a poor
- * guide: distributions rewrite them, and a build from source has none. */
-static const struct option_rule {
-    const char *sign;
-    const char *flag;
-    bool for_checkpoint;
-} rules[] = {
-    /* The only platforms that need no KVM. Without systrap the default is ptrace. */
-    {"systrap", "--platform=systrap", false},
-    /* The sentry gets no access to the host's file system, and a tighter seccomp filter. */
-    {"\n  -directfs", "--directfs=false", false},
+/* A runsc that is accepted has all of these. One in a kit may be older, and gets those that its
+ * help lists, as it did when it saved its sandboxes. */
+static const struct {
+    const char *name, *setting;
+} newer_flags[] = {
     /* For sudo, inside the guest. */
-    {"\n  -allow-suid", "--allow-suid=true", false},
-    {"\n  -overlay2", "--overlay2=none", false},
-    {"\n  -host-settings", "--host-settings=ignore", false},
+    {"\n  -allow-suid", "--allow-suid=true"},
+    {"\n  -host-settings", "--host-settings=ignore"},
     /* The jail's network namespace is empty already. */
-    {"\n  -gofer-network-namespace", "--gofer-network-namespace=host", false},
-    {"\n  -compression", "--compression=none", true},
+    {"\n  -gofer-network-namespace", "--gofer-network-namespace=host"},
 };
 
 static int locate(char program[PATH_MAX], struct error *err)
@@ -56,13 +50,13 @@ static int locate(char program[PATH_MAX], struct error *err)
 
 static int ask_for_help(const char *program, struct buffer *help, struct error *err)
 {
-    static const char *const questions[][2] = {{"--version"}, {"flags"}, {"help", "checkpoint"}};
+    static const char *const questions[] = {"--version", "flags"};
     AUTO_CLOSE int fd = memfd_create("help", MFD_CLOEXEC);
 
     if (fd < 0)
         return err_sys(err, "create a buffer");
     for (size_t i = 0; i < ARRAY_LEN(questions); i++) {
-        const char *argv[] = {program, questions[i][0], questions[i][1], NULL};
+        const char *argv[] = {program, questions[i], NULL};
         pid_t pid;
         int r = process_start(argv, (const int[]){-1, fd, fd}, 0, &pid, err);
         if (r == 0)
@@ -96,6 +90,24 @@ static int load_help(const struct home *home, const char *program, struct buffer
     return help->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
+static int check_age(struct runtime *runtime, const char *help, struct error *err)
+{
+    /* A build from source has no date, so its flags must tell. */
+    const char *date = strstr(runtime->version, "20");
+
+    if ((date && strtoul(date, NULL, 10) < OLDEST_RELEASE) ||
+        !strstr(help, "\n  -in-sandbox-cgroup"))
+        return err_set(err, -ENOTSUP,
+                       "%s is of version %s, and Cloche needs release %lu or later; " INSTALL_HINT,
+                       runtime->program, runtime->version, OLDEST_RELEASE);
+    if (!strstr(runtime->version, COUNTS_INODES))
+        snprintf(runtime->warning, sizeof(runtime->warning),
+                 "runsc %s may not count a disk's inodes, so that very many files end as out of "
+                 "memory and not as a full disk; scripts/install-gvisor builds one that does",
+                 runtime->version);
+    return 0;
+}
+
 int runsc_probe(const struct home *home, struct runtime *runtime, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -109,16 +121,9 @@ int runsc_probe(const struct home *home, struct runtime *runtime, struct error *
     const char *help = (const char *)text.data;
     if (!help || sscanf(help, "runsc version %63s", runtime->version) != 1)
         return err_set(err, -EINVAL, "%s is not runsc; " INSTALL_HINT, runtime->program);
-    for (size_t i = 0; i < ARRAY_LEN(rules); i++)
-        runtime->features |= strstr(help, rules[i].sign) ? 1U << i : 0;
-
-    const char *date = strstr(runtime->version, "20");
-    if (!date || strtoul(date, NULL, 10) < OLDEST_CURRENT_RELEASE)
-        snprintf(runtime->warning, sizeof(runtime->warning),
-                 "runsc %s is old or undated: it may lack security fixes, and may bound inodes "
-                 "only through the memory limit; " INSTALL_HINT,
-                 runtime->version);
-    return 0;
+    for (size_t i = 0; i < ARRAY_LEN(newer_flags); i++)
+        runtime->features |= strstr(help, newer_flags[i].name) ? 1U << i : 0;
+    return *runtime->tools_dir ? 0 : check_age(runtime, help, err);
 }
 
 bool runsc_sidecar_dir(const struct runtime *runtime, char path[PATH_MAX])
@@ -135,19 +140,14 @@ size_t runsc_flags(const struct runtime *runtime, const char *flags[RUNSC_MAX_FL
 
     flags[count++] = "--root=/run";
     flags[count++] = "--network=none";
-    flags[count++] = "--ignore-cgroups"; /* it is in ours already */
-    for (size_t i = 0; i < ARRAY_LEN(rules); i++) {
-        if (runtime->features >> i & 1 && !rules[i].for_checkpoint)
-            flags[count++] = rules[i].flag;
+    flags[count++] = "--ignore-cgroups";   /* it is in ours already */
+    flags[count++] = "--platform=systrap"; /* it needs no KVM */
+    /* The sentry gets no access to the host's file system, and a tighter seccomp filter. */
+    flags[count++] = "--directfs=false";
+    flags[count++] = "--overlay2=none";
+    for (size_t i = 0; i < ARRAY_LEN(newer_flags); i++) {
+        if (runtime->features >> i & 1)
+            flags[count++] = newer_flags[i].setting;
     }
     return count;
-}
-
-const char *runsc_checkpoint_flag(const struct runtime *runtime)
-{
-    for (size_t i = 0; i < ARRAY_LEN(rules); i++) {
-        if (runtime->features >> i & 1 && rules[i].for_checkpoint)
-            return rules[i].flag;
-    }
-    return NULL;
 }

@@ -1,4 +1,4 @@
-/* Finding runsc, and learning which generation of it we have. */
+/* Finding runsc, and refusing one that is too old. */
 #pragma once
 
 #include "tiers/tier.h"
@@ -6,12 +6,10 @@
 /* Looks at $CLOCHE_RUNSC, then beside cloche, then on PATH. */
 int runsc_probe(const struct home *home, struct runtime *runtime, struct error *err);
 
-/* The folder of helper programs that newer releases keep beside runsc. False if there is none. */
+/* The folder of helper programs beside runsc. False if there is none. */
 bool runsc_sidecar_dir(const struct runtime *runtime, char path[PATH_MAX]);
 
 #define RUNSC_MAX_FLAGS 16
 
 /* Stores the global flags for this runsc, and returns how many there are. */
 size_t runsc_flags(const struct runtime *runtime, const char *flags[RUNSC_MAX_FLAGS]);
-/* The flag that makes `runsc checkpoint` write an image that restores fast, or NULL. */
-const char *runsc_checkpoint_flag(const struct runtime *runtime);

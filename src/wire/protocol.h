@@ -22,7 +22,6 @@
 #define GUEST_TUN_FD 3 /* where the agent finds /dev/net/tun, except on gVisor */
 #define GUEST_AGENT GUEST_TOOLS "/agent"
 #define GUEST_WORKER GUEST_TOOLS "/worker.py"
-#define GUEST_STATX_SHIM GUEST_TOOLS "/statx-shim.so"
 #define GUEST_FOLDERS "folders" /* in GUEST_TOOLS: the host's, by number */
 #define GUEST_NO_FOLDER GUEST_FOLDERS "/empty"
 

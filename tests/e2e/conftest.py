@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 from harness import (
     BUILD,
-    DISTRIBUTION_RUNSC,
     HOME,
     PATIENCE,
     SLOWDOWN,
@@ -24,7 +23,6 @@ from world import World
 ENGINES = {
     "container": Cloche("container"),
     "gvisor": Cloche("gvisor"),
-    "gvisor-distribution": Cloche("gvisor", {"CLOCHE_RUNSC": str(DISTRIBUTION_RUNSC)}),
     "kvm": Cloche("microvm", {"CLOCHE_MICROVM_ENGINE": "kvm"}),
     "emulated": Cloche("microvm", {"CLOCHE_MICROVM_ENGINE": "emulated"}),
 }
@@ -34,16 +32,13 @@ ENGINES = {
 # Nearly all of it tests the host's side, or what the agent does alike on every kernel.
 ALIKE = "approvals|clients|code|egress_http|faults|labels|mcp|secrets|server"
 ALIKE += "|sdk_(commands|files|interpreter)"
-ON_OLD_GVISOR = re.compile(
-    rf"test_({ALIKE}|build|egress|hostile_agent|import|run)\.py::.*gvisor-distribution"
-)
 WHEN_EMULATED = re.compile(
     rf"test_({ALIKE}|kills|model)\.py::.*\[microvm|test_(memory_below|twenty_clones).*\[emulated"
 )
 
 
 def pytest_runtest_setup(item):
-    if ON_OLD_GVISOR.search(item.nodeid) or (WHEN_EMULATED.search(item.nodeid) and why_no_kvm()):
+    if WHEN_EMULATED.search(item.nodeid) and why_no_kvm():
         skip_unless_all()
 
 
@@ -57,20 +52,18 @@ def engine(name):
         name = "emulated" if why_no_kvm() else "kvm"
     if name == "kvm" and why_no_kvm():
         pytest.skip(f"tests/emulated runs the kvm engine, since {why_no_kvm().split(';')[0]}")
-    if name == "gvisor-distribution" and not DISTRIBUTION_RUNSC.exists():
-        pytest.skip(f"the distribution's runsc is not installed at {DISTRIBUTION_RUNSC}")
     return ENGINES[name]
 
 
-@pytest.fixture(params=["container", "gvisor", "gvisor-distribution", "microvm"])
+@pytest.fixture(params=["container", "gvisor", "microvm"])
 def cloche(request):
-    """Every tier, and gVisor both as a current release and as the distribution's."""
+    """Every tier."""
     return engine(request.param)
 
 
-@pytest.fixture(params=["gvisor", "gvisor-distribution"])
-def gvisor(request):
-    return engine(request.param)
+@pytest.fixture
+def gvisor():
+    return engine("gvisor")
 
 
 @pytest.fixture(params=["kvm", "emulated"])

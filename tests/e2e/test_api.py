@@ -277,16 +277,6 @@ def test_database_of_a_later_release_is_left_alone(container, tmp_path):
     ) == (125, True, before)
 
 
-def test_old_gvisor_runs_commands_and_saves_files(serve):
-    service = serve(engine("gvisor-distribution"))
-    sandbox = Sandbox.create(**service.patient)
-    sandbox.commands.run("echo kept > note")
-    with pytest.raises(SandboxException, match="install-gvisor"):
-        sandbox.pause()
-    service.output("pause", "--files-only", sandbox.sandbox_id)
-    assert sandbox.connect().files.read("note") == "kept\n"
-
-
 def test_server_in_a_sandbox_is_reached(service):
     network = {"allow_public_traffic": False, "mask_request_host": "inner:${PORT}"}
     sandbox = Sandbox.create(network=network, **service.patient)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import default_tier, output_of, why_no_kvm
+from harness import OLD_RUNSC, default_tier, output_of, why_no_kvm
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,13 @@ def test_unavailable_tier_is_never_replaced_by_a_weaker_one(container, runsc):
     assert "scripts/install-kernel" in tiers["microvm"]["problem"]
 
 
+def test_old_runsc_is_refused_with_its_fix(gvisor):
+    assert gvisor.run("--", "echo", "ran").stdout == b"ran\n"
+    done = gvisor.run("--", "echo", "ran", env={"CLOCHE_RUNSC": OLD_RUNSC})
+    assert (done.returncode, done.stdout) == (125, b"")
+    assert b"needs release 20261001 or later; scripts/install-gvisor" in done.stderr
+
+
 def test_no_cgroups_means_no_sandbox(cloche):
     hide = ["unshare", "--mount", "sh", "-c", 'umount -l /sys/fs/cgroup && exec "$@"', "-"]
     done = cloche.run("--", "echo", "ran", wrapper=hide)
@@ -114,7 +121,7 @@ def test_doctor(gvisor):
     assert findings["templates"] == ["base", "python"]
     assert [(tier["name"], tier["available"], "warning" in tier) for tier in findings["tiers"]] == [
         ("microvm", True, bool(why_no_kvm())),
-        ("gvisor", True, "CLOCHE_RUNSC" in gvisor.env),
+        ("gvisor", True, False),
         ("container", True, False),
     ]
     assert gvisor.command("doctor").stdout.count(b" works\n") == 3

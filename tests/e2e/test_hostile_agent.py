@@ -33,7 +33,7 @@ def hostile(cloche, tmp_path, monkeypatch):
     copy = cloche.copied_to(folder)
     shutil.copy(BUILD / "tests/hostile-agent", folder / "cloche-agent")
     if cloche.isolation == "microvm":
-        parts = ["initramfs.cpio", "preinit", "agent", "worker.py", "statx-shim.so"]
+        parts = ["initramfs.cpio", "preinit", "agent", "worker.py"]
         subprocess.run(
             [ROOT / "scripts/pack-initramfs", *(folder / f"cloche-{part}" for part in parts)],
             check=True,

@@ -150,8 +150,6 @@ def test_policy_check_explains_it(container):
 
 
 def test_labels_follow_snapshots_forks_and_pauses(gvisor, serve, world):
-    if gvisor.env:
-        pytest.skip("Debian's runsc cannot save a long-lived sandbox's memory")
     service = serve(world.host(gvisor), inside=world.inside)
 
     def statuses(sandbox):

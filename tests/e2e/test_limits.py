@@ -170,8 +170,6 @@ print(made)
 """
     assert output_of(cloche.python(source, "--disk", "64M")) == "2999\n"
 
-    if "CLOCHE_RUNSC" in cloche.env and b"inodes" in cloche.command("doctor").stdout:
-        pytest.skip("this runsc cannot count inodes; doctor says so, and memory bounds them")
     result = cloche.python(source, "--disk", "8M")
     assert 1024 <= int(output_of(result)) < 1100
     assert result["limits_reached"] == ["inodes"]
