@@ -4,12 +4,15 @@
  * on standard error and exits, which ends the sandbox, and the keeper passes the reason on.
  */
 #include "agent/services.h"
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/process.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
+#include "guest/disk.h"
 #include "guest/folders.h"
 #include "guest/jobs.h"
+#include "guest/memory.h"
 #include "guest/net.h"
 #include "guest/system.h"
 #include "guest/trust.h"
@@ -29,6 +32,7 @@ struct agent {
     struct buffer boot_message;  /* guest.template_env points into it */
     struct buffer claim_message; /* and guest.claim_env into this */
     uint32_t next_stage;         /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
+    uint64_t refresh_at_ms;
     struct mux *mux;
 };
 
@@ -73,6 +77,7 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
     const char *warm_up = cursor_str(&body), *command = cursor_str(&body),
                *user = cursor_str(&body);
     agent->guest.workdir = cursor_str(&body);
+    bool has_no_disk = cursor_u32(&body) != 0;
     struct guest_limits likely = guest_limits_take(&body);
     if (!cursor_finished(&body) || likely.writable)
         return err_set(err, -EPROTO, "the boot message is malformed");
@@ -84,7 +89,16 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         r = confine_boot(err);
     if (r == 0)
         r = cgroups_boot(&agent->guest, &likely, err);
-    if (r == 0 && *warm_up)
+    if (r == 0)
+        r = memory_boot(&agent->guest, err);
+    if (r == 0)
+        r = disk_boot(&agent->guest, &likely, has_no_disk, err);
+    if (r < 0)
+        return r;
+    agent->guest.limits = likely;
+    memory_show(&agent->guest);
+
+    if (*warm_up)
         r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
     if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
         r = system_provide(&agent->guest, &likely, err);
@@ -138,6 +152,8 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
                 ?: folders_mount(&agent->guest, folders, err);
     if (r == 0)
         r = apply_limits(agent, err);
+    memory_show(&agent->guest);
+    agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
     if (r == 0 && *certificate)
         r = trust_add(&agent->guest, certificate, err);
     if (r == 0 && has_rules)
@@ -177,6 +193,15 @@ static int on_resume(struct agent *agent, struct cursor *body, struct error *err
     return r ?: mux_send(agent->mux, MSG_READY, 0, NULL, err);
 }
 
+static int on_shed(struct agent *agent, struct cursor *body, struct error *err)
+{
+    AUTO_BUFFER struct buffer answer = {0};
+    uint64_t excess_bytes = cursor_u64(body);
+
+    buffer_put_u32(&answer, memory_shed(&agent->guest, excess_bytes, cursor_u32(body) != 0));
+    return mux_send(agent->mux, MSG_SHED_DONE, 0, &answer, err);
+}
+
 static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
                       struct error *err)
 {
@@ -208,11 +233,28 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
         return on_park(agent, body, err);
     case MSG_RESUME:
         return on_resume(agent, body, err);
+    case MSG_SHED:
+        return on_shed(agent, body, err);
+    case MSG_CAPACITY:
+        disk_set_capacity(&agent->guest, cursor_u64(body));
+        return 0;
     case MSG_VERDICT:
         return net_on_verdict(&agent->net, id, cursor_u32(body) != 0, err);
     default:
         return err_set(err, -EPROTO, "message %u is unknown", type);
     }
+}
+
+/* Returns the time by which to come back. */
+static uint64_t refresh_meminfo(struct agent *agent)
+{
+    if (agent->guest.kernel == KERNEL_GVISOR || agent->next_stage <= MSG_CLAIM)
+        return NO_DEADLINE;
+    if (clock_ms() >= agent->refresh_at_ms) {
+        memory_show(&agent->guest);
+        agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
+    }
+    return agent->refresh_at_ms;
 }
 
 static int serve(struct agent *agent, struct error *err)
@@ -236,7 +278,8 @@ static int serve(struct agent *agent, struct error *err)
         struct signalfd_siginfo info;
 
         net_watch(&agent->net, watched + 2);
-        int r = mux_poll(agent->mux, watched, agent->parked ? 0 : ARRAY_LEN(watched), -1, err);
+        int r = mux_poll(agent->mux, watched, agent->parked ? 0 : ARRAY_LEN(watched),
+                         poll_timeout(refresh_meminfo(agent)), err);
         if (r == 0 && !agent->parked) /* first, so that the host hears of a task's last datagram
                                          before its end */
             r = net_notice(&agent->net, watched + 2, err);
@@ -261,7 +304,8 @@ int main(int argc, char **argv)
                   .memory_fd = -1,
                   .pids_members_fd = -1,
                   .memory_members_fd = -1,
-                  .pressure_fd = -1},
+                  .pressure_fd = -1,
+                  .kills_fd = -1},
         .jobs = {.guest = &agent.guest, .mux = &mux, .warm.fd = -1, .ledger_fd = -1},
         .net = {.guest = &agent.guest, .mux = &mux, NET_NONE},
         .services = {.guest = &agent.guest, .mux = &mux, .warm = &agent.jobs.warm, SERVICES_NONE},

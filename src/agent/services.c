@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/packet.h"
 #include "guest/confine.h"
+#include "guest/memory.h"
 #include "guest/spawn.h"
 #include "steward/steward.h"
 
@@ -18,6 +19,7 @@ enum {
     PIDS_FD = 3,
     MEMORY_FD,
     SCRATCH_FD,
+    KILLS_FD,
     STEWARD_FD_COUNT,
 };
 
@@ -30,7 +32,8 @@ static _Noreturn void become_steward(struct guest guest, int link, int null)
                  null,
                  [PIDS_FD] = guest.pids_members_fd,
                  [MEMORY_FD] = guest.memory_members_fd,
-                 [SCRATCH_FD] = guest.scratch_fd};
+                 [SCRATCH_FD] = guest.scratch_fd,
+                 [KILLS_FD] = guest.kills_fd};
 
     for (int i = 0; i < STEWARD_FD_COUNT; i++)
         fds[i] = fcntl(fds[i] >= 0 ? fds[i] : null, F_DUPFD, STEWARD_FD_COUNT);
@@ -43,6 +46,7 @@ static _Noreturn void become_steward(struct guest guest, int link, int null)
     guest.pids_members_fd = guest.pids_members_fd >= 0 ? PIDS_FD : -1;
     guest.memory_members_fd = guest.memory_members_fd >= 0 ? MEMORY_FD : -1;
     guest.scratch_fd = SCRATCH_FD;
+    guest.kills_fd = KILLS_FD;
     _exit(confine_steward(&guest) < 0 ? EXIT_FAILURE : steward_run(&guest));
 }
 
@@ -82,16 +86,28 @@ void services_prepare(struct services *services)
     start(services, SERVICE_STEWARD);
 }
 
+/* With what the interpreter needs in order to tell that a cell ran out of memory, and to say so. */
+static int send_connection(const struct services *services, enum service service, int fd)
+{
+    const struct memory_notice notice = memory_notice(services->guest);
+    const int fds[] = {fd, services->guest->kills_fd};
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put(&body, notice.text, strlen(notice.text));
+    return packet_send(services->fds[service], 0, &body, fds,
+                       service == SERVICE_INTERPRETER ? 2 : 1);
+}
+
 static void hand_over(struct services *services, enum service service, int fd)
 {
     /* The steward can say that it is missing. */
     if (service == SERVICE_INTERPRETER && services->fds[service] < 0 &&
         access(GUEST_INTERPRETER, R_OK) < 0)
         service = SERVICE_STEWARD;
-    if (packet_send(services->fds[service], 0, NULL, &fd, 1) == 0 || errno == EAGAIN)
+    if (send_connection(services, service, fd) == 0 || errno == EAGAIN)
         return;
     start(services, service);
-    packet_send(services->fds[service], 0, NULL, &fd, 1);
+    send_connection(services, service, fd);
 }
 
 static int connect_to_loopback(int family, uint16_t port)

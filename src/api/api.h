@@ -5,6 +5,7 @@
 #include "api/destination.h"
 #include "audit/mandate.h"
 #include "http/link.h"
+#include "sandbox/limits.h"
 #include "wire/node.h"
 
 #include <stdatomic.h>
@@ -16,6 +17,7 @@ struct api {
     const char *engine;
     const char *domain;
     const char *default_policy; /* for a sandbox that asks for no network */
+    struct limit_bounds bounds;
     uint64_t max_sandboxes;
     uint64_t min_free_bytes;
     char address[64]; /* for clients on this host; empty if there is only the Unix socket */

@@ -45,29 +45,60 @@ static void forget_oldest(void)
     }
 }
 
+/* For the template's sandboxes. Its own files take none of their disks, so all of that is free. */
+static int read_limits(const json_t *body, json_t **ret_limits, struct error *err)
+{
+    json_int_t least_disk = json_get_int(body, "minFreeDiskMb") * (json_int_t)MIB;
+    struct limits limits = api.bounds.usual;
+
+    limits.cpu_milli = (uint64_t)json_get_int(body, "cpuCount") * 1000 ?: limits.cpu_milli;
+    limits.memory_bytes = (uint64_t)json_get_int(body, "memoryMB") * MIB ?: limits.memory_bytes;
+    limits.disk_bytes = MAX(limits.disk_bytes, (uint64_t)least_disk);
+    *ret_limits = limits_to_json(&limits);
+    json_object_set_new(*ret_limits, "least_disk", json_integer(least_disk));
+    int r = limits_check(&limits, err);
+    return r < 0 ? r : limits_check_ceiling(&limits, &api.bounds.most, err);
+}
+
+/* Its steps get what any build's do, with the template's disk, within the server's ceilings. */
+static void set_limits(json_t *plan, const json_t *for_sandboxes)
+{
+    struct limits limits = limits_from_json(json_object_get(plan, "limits"), true);
+
+    limits.disk_bytes = (uint64_t)json_get_int(for_sandboxes, "disk");
+    limits_lower(&limits, LIMITS_ALL_UNCHOSEN, &api.bounds.most);
+    json_object_set_new(plan, "limits", limits_to_json(&limits));
+    json_object_set_new(plan, "sandbox_limits", json_deep_copy(for_sandboxes));
+}
+
 int builds_announce(struct client *client, struct error *err)
 {
-    static const struct field fields[] = {
-        {"name", JSON_STRING},      {"alias", JSON_STRING},       {"cpuCount", JSON_INTEGER},
-        {"memoryMB", JSON_INTEGER}, {"tags", JSON_NULL},          {"maxCpuCount", JSON_NULL},
-        {"maxMemoryMB", JSON_NULL}, {"minFreeDiskMb", JSON_NULL}, {0}};
+    static const struct field fields[] = {{"name", JSON_STRING},
+                                          {"alias", JSON_STRING},
+                                          {"cpuCount", JSON_INTEGER},
+                                          {"memoryMB", JSON_INTEGER},
+                                          {"tags", JSON_NULL},
+                                          {"maxCpuCount", JSON_NULL},
+                                          {"maxMemoryMB", JSON_NULL},
+                                          {"minFreeDiskMb", JSON_INTEGER},
+                                          {0}};
     const char *alias = json_get_text(client->body, "name", record_text(client->body, "alias"));
-    struct limits limits = LIMITS_DEFAULT;
+    json_auto_t *limits = NULL;
     char id[ID_DIGITS + 1];
 
     int r = fields_check(client->body, fields, "", err) ?: templates_check_free(client, alias, err);
-    limits.cpu_milli = (uint64_t)json_get_int(client->body, "cpuCount") * 1000 ?: limits.cpu_milli;
-    limits.memory_bytes =
-        (uint64_t)json_get_int(client->body, "memoryMB") * MIB ?: limits.memory_bytes;
-    if (r < 0 || (r = limits_check(&limits, err)) < 0 || random_hex(id, sizeof(id)) < 0)
-        return r ?: err_sys(err, "draw an id");
+    if (r == 0)
+        r = read_limits(client->body, &limits, err);
+    if (r < 0)
+        return r;
+    if (random_hex(id, sizeof(id)) < 0)
+        return err_sys(err, "draw an id");
 
     pthread_mutex_lock(&lock);
     builds = builds ?: json_object();
     json_object_set_new(builds, id,
-                        json_pack("{s:s, s:s, s:o, s:s, s:[]}", "owner", client->owner, "alias",
-                                  alias, "limits", limits_to_json(&limits), "status", "waiting",
-                                  "log"));
+                        json_pack("{s:s, s:s, s:O, s:s, s:[]}", "owner", client->owner, "alias",
+                                  alias, "limits", limits, "status", "waiting", "log"));
     forget_oldest();
     pthread_mutex_unlock(&lock);
     http_link_answer(&client->link, 202,
@@ -165,8 +196,7 @@ static int take_turn(const struct client *client, struct work *work, struct erro
         running++;
         work->build = json_incref(build);
         json_object_set_new(build, "status", json_string("building"));
-        json_object_set_new(work->plan, "sandbox_limits",
-                            json_deep_copy(json_object_get(build, "limits")));
+        set_limits(work->plan, json_object_get(build, "limits"));
     }
     pthread_mutex_unlock(&lock);
     return r;

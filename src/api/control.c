@@ -64,6 +64,7 @@ static const struct route {
     {"PUT", "/templates/*/files/upload", uploads_receive, FOR_UPLOADS},
     {"POST", "/v2/templates/*/builds/*", builds_start, FOR_KEYS},
     {"GET", "/templates/*/builds/*/status", builds_report, FOR_KEYS},
+    {"GET", "/cloche/v1/ended", lists_ended, FOR_KEYS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_KEYS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_KEYS},
     {"GET", "/cloche/v1/sandboxes/*/labels", tracing_label, FOR_KEYS},

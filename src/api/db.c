@@ -5,6 +5,9 @@
 #include <pthread.h>
 #include <sqlite3.h>
 
+/* Twice what SQLite lets its log grow to. */
+#define LOG_RESERVE_BYTES (8 * MIB)
+
 /* Each takes the database from the version that is its index to the next. Never edit one. */
 static const char *const migrations[] = {
     "CREATE TABLE owners (name TEXT PRIMARY KEY, max_sandboxes INTEGER);"
@@ -17,6 +20,12 @@ static const char *const migrations[] = {
     "CREATE TABLE snapshots (owner TEXT NOT NULL, id TEXT NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (owner, id));"
     "CREATE TABLE samples (sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
     "    at_s INTEGER NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (sandbox, at_s));",
+
+    "CREATE TABLE ended (id TEXT PRIMARY KEY, owner TEXT NOT NULL, started_ms INTEGER NOT NULL,"
+    "    ended_ms INTEGER NOT NULL, doc TEXT NOT NULL);"
+    "CREATE INDEX ended_by_start ON ended (started_ms, id);"
+    "CREATE INDEX ended_by_owner ON ended (owner, started_ms, id);"
+    "CREATE INDEX ended_by_date ON ended (ended_ms);",
 };
 
 /* In memory: a copy of what the cluster's store has, for lists. */
@@ -31,7 +40,8 @@ static sqlite3 *db;
 
 static int fail(struct error *err)
 {
-    return err_set(err, -EIO, DB_FILE ": %s", sqlite3_errmsg(db));
+    return err_set(err, sqlite3_errcode(db) == SQLITE_FULL ? -ENOSPC : -EIO, DB_FILE ": %s",
+                   sqlite3_errmsg(db));
 }
 
 static int execute(const char *sql, struct error *err)
@@ -121,6 +131,16 @@ uint64_t db_count(const char *sql, json_t *parameters)
     return json_is_integer(count) ? (uint64_t)json_integer_value(count) : INT64_MAX;
 }
 
+/* Every change goes to the log first, so with this a full disk does not keep a sandbox from ending.
+ * Not every file system can do it. */
+static void reserve_log(const struct home *home)
+{
+    AUTO_CLOSE int fd = openat(home->fd, DB_FILE "-wal", O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+
+    if (fd >= 0)
+        fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE_BYTES);
+}
+
 int db_open(const struct home *home, struct error *err)
 {
     /* It holds sandboxes' tokens and variables. SQLite gives its other files the same mode. */
@@ -146,5 +166,11 @@ int db_open(const struct home *home, struct error *err)
         snprintf(commit, sizeof(commit), "PRAGMA user_version = %zu; COMMIT", version + 1);
         r = execute("BEGIN", err) ?: execute(migrations[version], err) ?: execute(commit, err);
     }
-    return r ?: execute("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY", err) ?: execute(mirror, err);
+    if (r == 0)
+        r = execute("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY", err);
+    if (r == 0)
+        r = execute(mirror, err);
+    if (r == 0)
+        reserve_log(home);
+    return r;
 }

@@ -1,11 +1,13 @@
 #include "api/inward.h"
 
 #include "api/db.h"
+#include "api/ended.h"
 #include "api/keys.h"
 #include "api/lifecycle.h"
 #include "api/transcript.h"
 #include "base/clock.h"
 #include "base/encoding.h"
+#include "base/reserve.h"
 #include "sandbox/session_link.h"
 #include "wire/protocol.h"
 
@@ -14,12 +16,33 @@
 #define TRAFFIC_TOKEN "E2B-Traffic-Access-Token"
 #define ACCESS_TOKEN "X-Access-Token"
 
-/* The SDKs know a sandbox that has ended by these words. */
 static int not_running(const char *id, struct error *err)
 {
+    json_auto_t *last = ended_load(id, NULL);
+
+    if (last)
+        return ended_refuse(id, NULL, -EHOSTDOWN, err);
+    /* The SDKs know a sandbox that has ended by these words. */
     return err_set(err, -EHOSTDOWN,
                    "The sandbox %s was not found: it is paused, has been killed, or has timed out",
                    id);
+}
+
+/* For one whose record may not know yet that it has died. */
+static int not_running_now(const char *id, struct error *err)
+{
+    AUTO_HOLD(hold);
+
+    hold_take(&hold, id);
+    return not_running(id, err);
+}
+
+static int check_room_for_upload(const struct http_head *request, uint16_t port, struct error *err)
+{
+    if (port != ENVD_PORT || !str_equal(request->method, "POST") ||
+        !http_path_is(request->text, "/files"))
+        return 0;
+    return reserve_check(&api.home, request->chunked ? 0 : request->length, err);
 }
 
 static bool is_signed_by(const struct http_head *request, const char *token)
@@ -213,13 +236,15 @@ int inward_serve(struct client *client, const struct destination *destination, s
                                 : err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
     if (port == ENVD_PORT && http_path_is(request->text, "/health")) {
         if (!record_is_running(record) || !session_exists(&api.home, record_text(record, "live")))
-            return not_running(id, err);
+            return not_running_now(id, err);
         http_link_answer(&client->link, 204, NULL, "");
         return 0;
     }
     r = authorise(client, record, port, err);
     if (r == 0 && port == ENVD_PORT && str_starts(request->text, "/cloche"))
         return err_set(err, -ENOSYS, "Cloche's sandboxes do not serve this route");
+    if (r == 0)
+        r = check_room_for_upload(request, port, err);
     /* An application's visitor, or the holder of a signed URL, is a stranger. */
     struct passage passage = {record, port,
                               .has_token = client->is_operator ||
@@ -237,7 +262,7 @@ int inward_serve(struct client *client, const struct destination *destination, s
         return r;
     json_auto_t *now = record_load(id);
     if (!record_is_running(now) || !session_exists(&api.home, record_text(now, "live")))
-        return not_running(id, err);
+        return not_running_now(id, err);
     return err_set(err, -EHOSTDOWN,
                    "The sandbox is running but port is not open: nothing answered on %u", port);
 }

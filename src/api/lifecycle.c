@@ -1,6 +1,7 @@
 #include "api/lifecycle.h"
 
 #include "api/admission.h"
+#include "api/ended.h"
 #include "api/saved.h"
 #include "api/settings.h"
 #include "api/shelf.h"
@@ -89,13 +90,16 @@ static int open_session(json_t *record, enum beginning how, struct error *err)
     if (r < 0)
         return r;
     r = sandbox_open(&sandbox, &api.home, &spec, err);
-    if (r < 0) /* only these can be the client's doing */
-        return r == -EPERM || r == -EAGAIN ? r : r == -EBUSY || r == -ENOMEM ? -EINVAL : -EIO;
+    if (r < 0) /* only about these can the client do something */
+        return r == -EPERM || r == -EAGAIN || r == -ENOSPC || r == -ERANGE ? r
+               : r == -EBUSY || r == -ENOMEM                               ? -EINVAL
+                                                                           : -EIO;
     if (spec.journal && how == BEGINS_NEW &&
         (r = admit(&mandate, record, &spec, &sandbox, err)) < 0)
         return r;
     json_object_update_new(
         record, json_pack("{s:s, s:s}", "image", sandbox.image.text, "kit", sandbox.kit.text));
+    json_object_set_new(record, "has_no_disk", json_boolean(sandbox.has_no_disk));
     return saved && !has_memory ? saved_restore_files(record, err) : 0;
 }
 
@@ -150,14 +154,26 @@ int lifecycle_create(json_t *record, struct error *err)
     return r;
 }
 
-int lifecycle_kill(const json_t *record, struct error *err)
+int lifecycle_discard(const json_t *record, struct error *err)
 {
     int r = record_delete(record, err);
 
-    if (r == 0) {
-        end_session(record);
-        saved_remove(record);
-    }
+    if (r < 0 && r != -ENOSPC)
+        return r;
+    end_session(record);
+    saved_remove(record);
+    /* On a full disk, that has made room for the change. */
+    return r == 0 ? 0 : record_delete(record, err);
+}
+
+int lifecycle_end(const json_t *record, enum ending ending, struct error *err)
+{
+    ended_add(record, ending, clock_date_ms());
+    int r = lifecycle_discard(record, err);
+    if (r < 0)
+        ended_remove(record_text(record, "id"));
+    else
+        telemetry_event(ending == ENDING_EXPIRED ? EVENT_EXPIRED : EVENT_KILLED, record, NULL);
     return r;
 }
 
@@ -257,7 +273,7 @@ static int start_from_shelf(json_t *shelved, json_t *resumed, struct error *err)
     json_object_del(resumed, "unsettled");
     if (r == 0)
         return record_store(resumed, false, err);
-    lifecycle_kill(resumed, &ignored);
+    lifecycle_discard(resumed, &ignored);
     return r;
 }
 
@@ -318,7 +334,7 @@ int hold_for_client(struct hold *hold, const struct client *client, struct error
     if (r == 0 &&
         (!hold->record ||
          !(client->sees_all || str_equal(record_text(hold->record, "owner"), client->owner))))
-        return err_set(err, -ENOENT, "the sandbox %s was not found", client->id);
+        return ended_refuse(client->id, client, -ENOENT, err);
     /* One that cannot be woken can still be killed. */
     bool wakes = r == 0 && record_is_moved(hold->record) &&
                  !str_equal(client->link.reader.head.method, "DELETE");
@@ -340,13 +356,31 @@ int lifecycle_capture(const json_t *record, bool memory, bool durably, json_t **
     return r;
 }
 
+/* It gets as long as it had, and the variables that it had when the snapshot was taken. */
+static int prepare_to_revive(json_t *record, const json_t *snapshot, struct place *place,
+                             struct error *err)
+{
+    json_int_t had_ms = json_get_int(record, "end_ms") - json_get_int(record, "started_ms");
+    json_int_t now_ms = clock_date_ms();
+
+    json_object_del(record, "cause");
+    json_object_del(record, "ended_ms");
+    json_object_set_new(record, "env", json_deep_copy(json_object_get(snapshot, "env")));
+    json_object_set_new(record, "started_ms", json_integer(now_ms));
+    json_object_set_new(record, "end_ms",
+                        json_integer(now_ms + MAX(had_ms, INT64_C(1000) * DEFAULT_TIMEOUT_S)));
+    return admission_enter(place, record_text(record, "owner"), err);
+}
+
 int lifecycle_roll_back(struct hold *hold, const json_t *snapshot, struct error *err)
 {
     static const char *const taken[] = {"template", "image", "engine", "kit",
                                         "limits",   "saved", "labels"};
     json_auto_t *earlier = json_deep_copy(hold->record);
+    bool has_ended = json_object_get(earlier, "cause") != NULL;
+    AUTO_PLACE(place);
 
-    if (!record_is_running(earlier))
+    if (!has_ended && !record_is_running(earlier))
         return err_set(err, -EBUSY, "the sandbox is paused; resume it first");
     /* Its data would get the reach of another grant. */
     if (*record_text(snapshot, "task") &&
@@ -357,9 +391,13 @@ int lifecycle_roll_back(struct hold *hold, const json_t *snapshot, struct error 
     json_object_set_new(earlier, "from", tracing_origin(snapshot));
     for (size_t i = 0; i < ARRAY_LEN(taken); i++)
         json_object_set_new(earlier, taken[i], json_deep_copy(json_object_get(snapshot, taken[i])));
-    int r = start(earlier, BEGINS_ROLLED_BACK, err);
+    int r = has_ended ? prepare_to_revive(earlier, snapshot, &place, err) : 0;
+    if (r == 0)
+        r = start(earlier, BEGINS_ROLLED_BACK, err);
     if (r < 0)
         return r;
+    if (has_ended)
+        ended_remove(record_text(earlier, "id"));
     end_session(hold->record);
     replace(hold, earlier, EVENT_ROLLED_BACK);
     return 0;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "api/record.h"
+#include "sandbox/ending.h"
 
 /* As hold_take(), but also looks in a cluster's store, and wakes one that a drain has paused. */
 int lifecycle_find(struct hold *hold, const char *id, struct error *err);
@@ -15,7 +16,10 @@ int hold_for_client(struct hold *hold, const struct client *client, struct error
 /* Starts a new sandbox from the settings in `record`: from its "saved" if it has one, which stays.
  */
 int lifecycle_create(json_t *record, struct error *err);
-int lifecycle_kill(const json_t *record, struct error *err);
+/* `ending` is ENDING_KILLED or ENDING_EXPIRED. */
+int lifecycle_end(const json_t *record, enum ending ending, struct error *err);
+/* The same for a copy that should not be on this node, of which nothing is remembered. */
+int lifecycle_discard(const json_t *record, struct error *err);
 
 /* Where memory cannot be saved, `memory` freezes it instead. */
 int lifecycle_pause(struct hold *hold, bool memory, struct error *err);
@@ -35,5 +39,6 @@ bool lifecycle_saves_memory(const json_t *record);
 /* Returns a copy of the record with its "saved". The sandbox runs on. */
 int lifecycle_capture(const json_t *record, bool memory, bool durably, json_t **ret_copy,
                       struct error *err);
-/* Gives the sandbox a snapshot's memory or files. It keeps its id, its settings and its timeout. */
+/* Gives the sandbox a snapshot's memory or files. It keeps its id, its settings and its timeout.
+ * The held record may be that of one that has ended, which then runs again. */
 int lifecycle_roll_back(struct hold *hold, const json_t *snapshot, struct error *err);

@@ -110,7 +110,7 @@ unsigned listener_status(int code)
         {EINVAL, 400},      {ERANGE, 400}, {E2BIG, 400},  {ENOTSUP, 400}, {ENOKEY, 401},
         {EPERM, 403},       {ENOENT, 404}, {ESRCH, 404},  {EBUSY, 409},   {EFBIG, 413},
         {EMEDIUMTYPE, 415}, {EXDEV, 421},  {EAGAIN, 429}, {EMFILE, 429},  {ENOSYS, 501},
-        {EHOSTDOWN, 502},   {ECOMM, 503},
+        {EHOSTDOWN, 502},   {ECOMM, 503},  {ENOSPC, 507},
     };
 
     for (size_t i = 0; i < ARRAY_LEN(statuses); i++) {

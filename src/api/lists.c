@@ -2,6 +2,7 @@
 
 #include "api/db.h"
 #include "api/record.h"
+#include "api/recovery.h"
 #include "api/shelf.h"
 #include "api/views.h"
 #include "base/clock.h"
@@ -170,6 +171,29 @@ int lists_sandboxes(struct client *client, struct error *err)
 int lists_running(struct client *client, struct error *err)
 {
     return list_sandboxes(client, true, err);
+}
+
+int lists_ended(struct client *client, struct error *err)
+{
+    json_auto_t *records = NULL;
+    struct page page;
+
+    int r = read_page(client->link.reader.head.text, &page, err);
+    if (r < 0)
+        return r;
+    if (page.ascending)
+        return err_set(err, -ENOTSUP, "this list has the newest first; leave out order");
+    if (!*page.after_id)
+        recovery_call_roll();
+    r = db_run(
+        "SELECT doc FROM ended WHERE (?1 OR owner = ?2) AND (started_ms, id) < (?3, ?4) AND "
+        "id NOT IN (SELECT id FROM sandboxes) ORDER BY started_ms DESC, id DESC LIMIT ?5 + 1",
+        json_pack("[b, s, I, s, I]", client->sees_all, client->owner, page.after_ms, page.after_id,
+                  (json_int_t)page.limit),
+        &records, err);
+    if (r == 0)
+        send_page(client, records, NULL, page.limit, "id", view_ended);
+    return r;
 }
 
 int lists_snapshots(struct client *client, struct error *err)

@@ -75,14 +75,17 @@ static int start(struct error *err)
     api.default_policy = record_text(settings, "default_policy");
     api.max_sandboxes = (uint64_t)json_get_int(settings, "max_sandboxes");
     api.min_free_bytes = (uint64_t)json_get_int(settings, "min_free_bytes");
+    api.bounds.usual = limits_from_json(json_object_get(settings, "usual_limits"), true);
+    api.bounds.most = limits_from_json(json_object_get(settings, "most_limits"), true);
     api.registries = json_object_get(settings, "registries");
 
     int r = home_open(&api.home, err) ?: db_open(&api.home, err) ?: cluster ? load_cluster(cluster, err) : 0;
     r = r ?: address ? listen_on_tcp(address, err) : 0;
     r = r ?: cluster ? node_join(err) : 0;
     r = r ?: recovery_run(err) ?: (on_unix.fd = home_listen(&api.home, API_SOCKET, SOCK_STREAM, err)) < 0 ? on_unix.fd : 0;
-    if (r == 0 && (!thread_start(recovery_reap, NULL) || !thread_start(drain_undo, NULL) ||
-                   (cluster && !thread_start(node_do_chores, NULL))))
+    if (r == 0 &&
+        (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
+         !thread_start(drain_undo, NULL) || (cluster && !thread_start(node_do_chores, NULL))))
         return err_set(err, -EAGAIN, "cannot start a thread");
     return r;
 }

@@ -2,6 +2,7 @@
 
 #include "api/admission.h"
 #include "api/db.h"
+#include "api/ended.h"
 #include "api/lifecycle.h"
 #include "api/shelf.h"
 #include "api/telemetry.h"
@@ -97,7 +98,7 @@ static int settle(const char *id, struct error *err)
     if (r == -EXDEV && hold.record) {
         json_object_del(hold.record, "unsettled"); /* what the store has is not ours to delete */
         telemetry_event(EVENT_LOST, hold.record, err->text);
-        return lifecycle_kill(hold.record, err);
+        return lifecycle_discard(hold.record, err);
     }
     return r == 0 && lifecycle_belongs_on_shelf(hold.record) ? shelf_put(hold.record, err) : r;
 }
@@ -111,9 +112,7 @@ static int attend(const char *id, struct error *err)
     if (r < 0 || !json_object_get(hold.record, "etag") || !record_due_ms(hold.record) ||
         record_due_ms(hold.record) > clock_date_ms())
         return r;
-    r = lifecycle_kill(hold.record, err);
-    if (r == 0)
-        telemetry_event(EVENT_EXPIRED, hold.record, NULL);
+    r = lifecycle_end(hold.record, ENDING_EXPIRED, err);
     return r;
 }
 
@@ -226,6 +225,10 @@ int node_locate(struct client *client, struct error *err)
     hold_take(&hold, client->id);
     int r = hold.record ? 0 : look_in_store(client, &hold, &where, addresses, err);
     hold_release(&hold);
+    /* Only the node on which it ended can say why, or bring it back. */
+    json_auto_t *last = ended_load(client->id, NULL);
+    if (last && str_equal(where, "unknown"))
+        where = "here";
     if (r == 0)
         http_link_answer(&client->link, 200,
                          json_pack("{s:s, s:O}", "where", where, "addresses", addresses), "");

@@ -1,6 +1,7 @@
 #include "api/record.h"
 
 #include "api/db.h"
+#include "api/ended.h"
 #include "api/shelf.h"
 #include "api/telemetry.h"
 #include "sandbox/session_link.h"
@@ -103,9 +104,12 @@ void hold_take(struct hold *hold, const char *key)
     hold->record = record_load(key);
     const char *live = record_text(hold->record, "live");
     if (*live && !session_exists(&api.home, live)) {
-        telemetry_event(EVENT_LOST, hold->record, NULL);
-        session_end(&api.home, live);
-        record_delete(hold->record, &ignored);
+        int64_t date_ms = 0;
+        enum ending ending = ending_find(&api.home, live, &date_ms);
+        ended_add(hold->record, ending, date_ms);
+        telemetry_event(EVENT_LOST, hold->record, ending_name(ending));
+        if (record_delete(hold->record, &ignored) == 0)
+            session_end(&api.home, live);
         json_decref(hold->record);
         hold->record = NULL;
     }

@@ -4,6 +4,7 @@
  *     id, owner, state           "running" or "paused"
  *     started_ms, end_ms         dates
  *     alias, template, image, engine, kit, limits {memory, cpu_milli, pids, disk}
+ *     has_no_disk                its files are in its memory
  *     live                       its session's name, while it is running or frozen
  *     saved {folder, memory}     in its image's folder, while it is paused and not frozen
  *     saved {bundle, memory}     the same, in a cluster's store
@@ -29,7 +30,7 @@ struct hold {
 
 #define AUTO_HOLD(name) AUTO(hold_release) struct hold name = {0}
 
-/* Waits for the key, which need not be a sandbox's. A record whose sandbox has died is removed. */
+/* Waits for the key, which need not be a sandbox's. A sandbox that has died joins the ended. */
 void hold_take(struct hold *hold, const char *key);
 void hold_release(struct hold *hold);
 /* Waits until nothing is held, and then lets nothing be. */

@@ -1,6 +1,7 @@
 #include "api/recovery.h"
 
 #include "api/db.h"
+#include "api/ended.h"
 #include "api/lifecycle.h"
 #include "api/saved.h"
 #include "api/telemetry.h"
@@ -11,7 +12,7 @@
 #include "sandbox/session_link.h"
 
 #define REAP_EVERY_US 250000
-#define RETRY_PAUSE_MS 60000
+#define RETRY_MS 60000
 #define TURNS_BETWEEN_ROLL_CALLS 120
 
 static int end_if_unknown(void *records, const struct walk_entry *entry, struct error *err)
@@ -30,6 +31,7 @@ static int end_if_unknown(void *records, const struct walk_entry *entry, struct 
 int recovery_run(struct error *err)
 {
     AUTO_CLOSE int sessions = open_dir_at(api.home.fd, SESSION_FOLDER);
+    AUTO_CLOSE int endings = open_dir_at(api.home.fd, ENDING_FOLDER);
     json_auto_t *records = NULL;
     struct error ignored;
 
@@ -38,6 +40,7 @@ int recovery_run(struct error *err)
     if (r < 0)
         return r;
     walk_dir(sessions, end_if_unknown, records, &ignored);
+    walk_dir(endings, end_if_unknown, records, &ignored);
     for (size_t i = 0; i < json_array_size(records); i++) {
         const json_t *record = json_array_get(records, i);
         AUTO_HOLD(hold);
@@ -52,23 +55,26 @@ int recovery_run(struct error *err)
     return 0;
 }
 
-static void pause_or_kill(const char *id)
+/* Returns whether the next try is noted in its record, if one is needed. */
+static bool pause_or_kill(const char *id)
 {
     struct error err;
     AUTO_HOLD(hold);
 
     hold_take(&hold, id);
     if (!hold.record || !record_due_ms(hold.record) || record_due_ms(hold.record) > clock_date_ms())
-        return;
-    if (!record_is_running(hold.record) || !record_flag(hold.record, "auto_pause")) {
-        if (lifecycle_kill(hold.record, &err) == 0)
-            telemetry_event(EVENT_EXPIRED, hold.record, NULL);
-    } else if (lifecycle_pause(&hold, record_flag(hold.record, "auto_pause_memory"), &err) < 0) {
-        /* Its owner wanted it kept, so it runs on. */
-        telemetry_event(EVENT_FAILED, hold.record, err.text);
-        json_object_set_new(hold.record, "end_ms", json_integer(clock_date_ms() + RETRY_PAUSE_MS));
-        record_store(hold.record, false, &err);
-    }
+        return true;
+    bool pauses = record_is_running(hold.record) && record_flag(hold.record, "auto_pause");
+    int r = pauses ? lifecycle_pause(&hold, record_flag(hold.record, "auto_pause_memory"), &err)
+                   : lifecycle_end(hold.record, ENDING_EXPIRED, &err);
+    if (r == 0)
+        return true;
+    telemetry_event(EVENT_FAILED, hold.record, err.text);
+    if (!pauses)
+        return false;
+    /* Its owner wanted it kept, so it runs on. */
+    json_object_set_new(hold.record, "end_ms", json_integer(clock_date_ms() + RETRY_MS));
+    return record_store(hold.record, false, &err) == 0;
 }
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -78,7 +84,8 @@ static void *attend(void *argument)
 {
     AUTO_FREE char *id = argument;
 
-    pause_or_kill(id);
+    if (!pause_or_kill(id))
+        sleep(RETRY_MS / 1000); /* with its place, so that no other thread tries meanwhile */
     pthread_mutex_lock(&lock);
     json_object_del(attended, id);
     pthread_mutex_unlock(&lock);
@@ -99,23 +106,58 @@ static void attend_once(const char *id)
     pthread_mutex_unlock(&lock);
 }
 
+void recovery_call_roll(void)
+{
+    json_auto_t *records = NULL;
+    struct error ignored;
+
+    db_run("SELECT doc FROM sandboxes WHERE doc -> 'live' NOT NULL", json_array(), &records,
+           &ignored);
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        const json_t *record = json_array_get(records, i);
+        AUTO_HOLD(hold);
+        if (!session_exists(&api.home, record_text(record, "live")))
+            hold_take(&hold, record_text(record, "id"));
+    }
+}
+
+/* A keeper writes its note just before it goes, so each change counts for two turns. */
+static bool has_new_endings(void)
+{
+    static struct timespec seen[2];
+    struct stat folder = {0};
+
+    fstatat(api.home.fd, ENDING_FOLDER, &folder, 0);
+    bool is_new = memcmp(&seen[1], &folder.st_mtim, sizeof(seen[1])) != 0;
+    seen[1] = seen[0];
+    seen[0] = folder.st_mtim;
+    return is_new;
+}
+
+void *recovery_notice_deaths(void *unused)
+{
+    for (unsigned turn = 0;; turn++) {
+        /* A keeper that is killed leaves no note. */
+        bool is_routine = turn % TURNS_BETWEEN_ROLL_CALLS == 0;
+        if (has_new_endings() || is_routine)
+            recovery_call_roll();
+        if (is_routine)
+            ended_prune();
+        usleep(REAP_EVERY_US);
+    }
+    return unused;
+}
+
 void *recovery_reap(void *unused)
 {
     struct error ignored;
 
-    for (unsigned turn = 1;; turn++) {
-        json_auto_t *records = NULL;
-        /* Now and then all of them, to notice those that have died. */
-        int64_t now_ms = clock_date_ms(),
-                until_ms = turn % TURNS_BETWEEN_ROLL_CALLS ? now_ms : INT64_MAX;
-        db_run("SELECT doc FROM sandboxes WHERE due_ms <= ?",
-               json_pack("[I]", (json_int_t)until_ms), &records, &ignored);
-        for (size_t i = 0; i < json_array_size(records); i++) {
-            const json_t *record = json_array_get(records, i);
-            const char *live = record_text(record, "live");
-            if (record_due_ms(record) <= now_ms || (*live && !session_exists(&api.home, live)))
-                attend_once(record_text(record, "id"));
-        }
+    for (;;) {
+        json_auto_t *ids = NULL;
+        db_run("SELECT id FROM sandboxes WHERE due_ms <= ?",
+               json_pack("[I]", (json_int_t)clock_date_ms()), &ids, &ignored);
+        for (size_t i = 0; i < json_array_size(ids); i++)
+            attend_once(json_string_value(json_array_get(ids, i)) ?: "");
         usleep(REAP_EVERY_US);
     }
     return unused;

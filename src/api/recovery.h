@@ -6,5 +6,10 @@
 /* Before any client is served: makes the records, the sessions and the saved folders agree. */
 int recovery_run(struct error *err);
 
-/* A thread's function. Pauses or kills each sandbox that is due, for ever. */
+/* Moves each sandbox that has died to those that have ended. */
+void recovery_call_roll(void);
+
+/* Threads' functions, which never return. One does the above whenever there is reason to. The other
+ * pauses or kills each sandbox that is due. */
+void *recovery_notice_deaths(void *unused);
 void *recovery_reap(void *unused);

@@ -7,7 +7,6 @@
 #include "api/saved.h"
 #include "api/settings.h"
 #include "api/snapshots.h"
-#include "api/telemetry.h"
 #include "api/templates.h"
 #include "api/tracing.h"
 #include "api/views.h"
@@ -24,21 +23,35 @@ static int answer(struct client *client, int r, unsigned status, json_t *(*view)
     return r;
 }
 
-/* Returns a record to build on: a snapshot's, or one with only a template. */
-static int find_origin(const struct client *client, json_t **ret_record, struct error *err)
+/* A template that a key has built has its own limits. Its disk is the server's usual one, unless it
+ * has asked for more. */
+static json_t *limits_of_template(const struct image *image)
+{
+    const json_t *own = json_object_get(image->manifest, "limits");
+    json_t *limits = limits_to_json(&api.bounds.usual);
+    json_int_t disk = MAX(json_get_int(limits, "disk"), json_get_int(own, "least_disk"));
+
+    json_object_update_existing(limits, (json_t *)own);
+    json_object_set_new(limits, "disk", json_integer(disk));
+    return limits;
+}
+
+/* Returns a record to build on: a snapshot's, with its hold, or one with only a template. */
+static int find_origin(const struct client *client, json_t **ret_record, int *ret_hold_fd,
+                       struct error *err)
 {
     const char *alias = json_get_text(client->body, "templateID", "base");
     struct template_name name;
     AUTO_IMAGE(image);
 
-    int r = snapshots_find(client, alias, ret_record, err)
-                ?: *ret_record ? 0
-                               : templates_open(client, alias, &name, &image, err);
+    int r = snapshots_hold(client, alias, ret_record, ret_hold_fd, err);
+    if (r == 0 && !*ret_record)
+        r = templates_open(client, alias, &name, &image, err);
     if (r < 0)
         return r;
-    *ret_record = *ret_record
-                      ?: json_pack("{s:s, s:O*}", "template", name.text, "limits",
-                                   json_object_get(image.manifest, "limits"));
+    if (!*ret_record)
+        *ret_record =
+            json_pack("{s:s, s:o}", "template", name.text, "limits", limits_of_template(&image));
     json_object_set_new(*ret_record, "alias", json_string(alias));
     return 0;
 }
@@ -48,6 +61,7 @@ int sandboxes_create(struct client *client, struct error *err)
     const char *key = http_get(&client->link.reader.head, "Idempotency-Key");
     json_auto_t *record = NULL;
     struct digest digest;
+    AUTO_CLOSE int snapshot_fd = -1;
     AUTO_HOLD(once);
 
     digest_init(&digest);
@@ -63,7 +77,8 @@ int sandboxes_create(struct client *client, struct error *err)
     if (record)
         return answer(client, 0, 201, view_handle, record);
 
-    int r = find_origin(client, &record, err) ?: settings_for_create(client, record, err);
+    int r =
+        find_origin(client, &record, &snapshot_fd, err) ?: settings_for_create(client, record, err);
     if (r == 0 && key)
         json_object_set_new(record, "idempotency", json_string(mark.text));
     return answer(client, r ?: lifecycle_create(record, err), 201, view_handle, record);
@@ -81,9 +96,9 @@ int sandboxes_kill(struct client *client, struct error *err)
 {
     AUTO_HOLD(hold);
 
-    int r = hold_for_client(&hold, client, err) ?: lifecycle_kill(hold.record, err);
+    int r = hold_for_client(&hold, client, err);
     if (r == 0)
-        telemetry_event(EVENT_KILLED, hold.record, NULL);
+        r = lifecycle_end(hold.record, ENDING_KILLED, err);
     return answer(client, r, 204, NULL, NULL);
 }
 

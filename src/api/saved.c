@@ -7,6 +7,8 @@
 #include "sandbox/saved.h"
 #include "sandbox/session_link.h"
 
+#include <sys/file.h>
+
 static struct saved saved_of(const json_t *record)
 {
     const json_t *saved = json_object_get(record, "saved");
@@ -53,6 +55,27 @@ void saved_remove(const json_t *record)
     saved_delete(&api.home, &saved);
     if (*bundle && api.cluster)
         luggage_delete(api.cluster, bundle, &ignored);
+}
+
+int saved_hold_snapshot(const json_t *snapshot, int *ret_fd, struct error *err)
+{
+    struct saved saved = saved_of(snapshot);
+
+    int fd = *saved.folder ? saved_hold_existing(&api.home, &saved, err) : 0;
+    if (fd < 0)
+        return fd;
+    *ret_fd = *saved.folder ? fd : -1;
+    return 0;
+}
+
+void saved_remove_snapshot(const json_t *snapshot)
+{
+    AUTO_CLOSE int fd = -1;
+    struct error ignored;
+
+    if (saved_hold_snapshot(snapshot, &fd, &ignored) == 0 && fd >= 0)
+        TEMP_FAILURE_RETRY(flock(fd, LOCK_EX));
+    saved_remove(snapshot);
 }
 
 int saved_send(json_t *record, struct error *err)

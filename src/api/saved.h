@@ -9,6 +9,11 @@ int saved_create(json_t *record, bool memory, bool durably, struct error *err);
 /* Does nothing if the record has none. */
 void saved_remove(const json_t *record);
 
+/* While `ret_fd` is open, the second of these waits. It is -1 for one in a cluster's store. -ENOENT
+ * if it has been removed. */
+int saved_hold_snapshot(const json_t *snapshot, int *ret_fd, struct error *err);
+void saved_remove_snapshot(const json_t *snapshot);
+
 /* Copies it to the cluster's store, and makes `record` name that copy. */
 int saved_send(json_t *record, struct error *err);
 /* The other way, to a new folder. */

@@ -106,15 +106,25 @@ int settings_for_network(json_t *network, const json_t *internet, json_t *record
 static int check_fields(const struct client *client, struct error *err)
 {
     static const struct field fields[] = {
-        {"templateID", JSON_STRING}, {"timeout", JSON_INTEGER},
-        {"cpuCount", JSON_INTEGER},  {"memoryMB", JSON_INTEGER},
-        {"autoPause", JSON_TRUE},    {"autoPauseMemory", JSON_TRUE},
-        {"autoResume", JSON_OBJECT}, {"pausedRetentionSeconds", JSON_INTEGER},
-        {"secure", JSON_TRUE},       {"allow_internet_access", JSON_TRUE},
-        {"network", JSON_OBJECT},    {"metadata", JSON_OBJECT},
-        {"envVars", JSON_OBJECT},    {"cloche", JSON_OBJECT},
-        {"mcp", JSON_NULL},          {"iam", JSON_NULL},
-        {"volumeMounts", JSON_NULL}, {0},
+        {"templateID", JSON_STRING},
+        {"timeout", JSON_INTEGER},
+        {"cpuCount", JSON_INTEGER},
+        {"memoryMB", JSON_INTEGER},
+        {"autoPause", JSON_TRUE},
+        {"autoPauseMemory", JSON_TRUE},
+        {"autoResume", JSON_OBJECT},
+        {"pausedRetentionSeconds", JSON_INTEGER},
+        {"secure", JSON_TRUE},
+        {"allow_internet_access", JSON_TRUE},
+        {"network", JSON_OBJECT},
+        {"metadata", JSON_OBJECT},
+        {"envVars", JSON_OBJECT},
+        {"cloche", JSON_OBJECT},
+        {"mcp", JSON_NULL},
+        {"iam", JSON_NULL},
+        {"volumeMounts", JSON_NULL},
+        {"diskSizeMB", JSON_INTEGER},
+        {0},
     };
     static const struct field network_fields[] = {
         {"allowOut", JSON_ARRAY},
@@ -148,14 +158,16 @@ static int check_fields(const struct client *client, struct error *err)
 
 static int set_limits(const json_t *body, json_t *record, struct error *err)
 {
-    const struct limits usual = LIMITS_DEFAULT;
     json_auto_t *before = json_deep_copy(json_object_get(record, "limits"));
-    json_t *limits = json_deep_copy(before) ?: limits_to_json(&usual);
+    json_t *limits = json_deep_copy(before);
 
     json_object_set_new(record, "limits", limits);
     if (json_object_get(body, "memoryMB"))
         json_object_set_new(limits, "memory",
                             json_integer(json_get_int(body, "memoryMB") * (json_int_t)MIB));
+    if (json_object_get(body, "diskSizeMB"))
+        json_object_set_new(limits, "disk",
+                            json_integer(json_get_int(body, "diskSizeMB") * (json_int_t)MIB));
     if (json_object_get(body, "cpuCount"))
         json_object_set_new(limits, "cpu_milli",
                             json_integer(json_get_int(body, "cpuCount") * 1000));
@@ -163,7 +175,8 @@ static int set_limits(const json_t *body, json_t *record, struct error *err)
     if (record_flag(json_object_get(record, "saved"), "memory") && !json_equal(before, limits))
         return err_set(err, -ENOTSUP,
                        "a snapshot of memory keeps the limits that it was taken with");
-    return 0;
+    const struct limits chosen = limits_from_json(limits, true);
+    return limits_check_ceiling(&chosen, &api.bounds.most, err);
 }
 
 static int set_engine(const json_t *body, json_t *record, struct error *err)

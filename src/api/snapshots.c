@@ -2,6 +2,7 @@
 
 #include "api/admission.h"
 #include "api/db.h"
+#include "api/ended.h"
 #include "api/fields.h"
 #include "api/keys.h"
 #include "api/lifecycle.h"
@@ -12,6 +13,8 @@
 #include "api/views.h"
 #include "base/clock.h"
 #include "template/store.h"
+
+#define HOLD_TRIES 3
 
 static bool is_shelved(const json_t *snapshot)
 {
@@ -37,8 +40,8 @@ static int forget(const json_t *snapshot, struct error *err)
                                                  err);
 }
 
-int snapshots_find(const struct client *client, const char *name, json_t **ret_snapshot,
-                   struct error *err)
+static int find(const struct client *client, const char *name, json_t **ret_snapshot,
+                struct error *err)
 {
     const char *tag = strchr(name, ':');
     AUTO_FREE char *plain =
@@ -60,6 +63,48 @@ int snapshots_find(const struct client *client, const char *name, json_t **ret_s
     return r;
 }
 
+static int find_for_rollback(const struct client *client, const char *owner, json_t **ret_snapshot,
+                             struct error *err)
+{
+    const char *name = json_get_text(client->body, "snapshotID", NULL);
+
+    if (name)
+        return load(owner, name, ret_snapshot, err);
+    int r = api.cluster ? shelf_refresh(SHELF_SNAPSHOTS, err) : 0;
+    if (r == 0)
+        *ret_snapshot =
+            db_get("SELECT doc FROM all_snapshots WHERE owner = ? AND doc ->> 'source' = ? "
+                   "ORDER BY doc ->> 'started_ms' DESC",
+                   json_pack("[s, s]", owner, client->id));
+    return r;
+}
+
+typedef int (*find_fn)(const struct client *, const char *, json_t **, struct error *);
+
+/* One that is replaced or deleted just as it is found is looked for again. */
+static int find_and_hold(const struct client *client, find_fn finder, const char *key,
+                         json_t **ret_snapshot, int *ret_fd, struct error *err)
+{
+    for (int tries = 0; tries < HOLD_TRIES; tries++) {
+        json_auto_t *snapshot = NULL;
+        int r = finder(client, key, &snapshot, err);
+        if (r < 0 || !snapshot)
+            return r;
+        r = saved_hold_snapshot(snapshot, ret_fd, err);
+        if (r == 0)
+            *ret_snapshot = json_incref(snapshot);
+        if (r != -ENOENT)
+            return r;
+    }
+    return err_set(err, -EIO, "the snapshot's files are missing; put them back, or remove it");
+}
+
+int snapshots_hold(const struct client *client, const char *name, json_t **ret_snapshot,
+                   int *ret_fd, struct error *err)
+{
+    return find_and_hold(client, find, name, ret_snapshot, ret_fd, err);
+}
+
 static void hold_name(struct hold *hold, const char *owner, const char *name)
 {
     char key[2 * OWNER_MAX + 2];
@@ -78,13 +123,19 @@ static int store(json_t *snapshot, struct error *err)
 
     hold_name(&hold, owner, name);
     int r = load(owner, name, &old, err);
-    if (r == 0 && old && is_shelved(old) != shelves)
-        r = forget(old, err);
     if (r == 0)
         r = shelves ? shelf_put_snapshot(snapshot, err)
                     : db_run_durably("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)",
                                      json_pack("[s, s, O]", owner, name, snapshot), err);
-    saved_remove(r < 0 ? snapshot : old);
+    if (r < 0) {
+        saved_remove(snapshot);
+        return r;
+    }
+    /* The old one goes only now. One that was kept elsewhere has not been overwritten. */
+    if (old && is_shelved(old) != shelves)
+        r = forget(old, err);
+    if (r == 0)
+        saved_remove_snapshot(old);
     return r;
 }
 
@@ -133,7 +184,7 @@ int snapshots_delete(struct client *client, struct error *err)
     AUTO_HOLD(hold);
 
     /* E2B has one route for both. */
-    int r = snapshots_find(client, client->id, &found, err);
+    int r = find(client, client->id, &found, err);
     if (r < 0 || !found)
         return r ?: templates_delete(client, err);
     const char *owner = record_text(found, "owner"), *name = record_text(found, "name");
@@ -143,7 +194,7 @@ int snapshots_delete(struct client *client, struct error *err)
         return err_set(err, -ENOENT, "the snapshot %s was not found", client->id);
     if (r < 0 || (r = forget(snapshot, err)) < 0)
         return r;
-    saved_remove(snapshot);
+    saved_remove_snapshot(snapshot);
     http_link_answer(&client->link, 204, NULL, "");
     return 0;
 }
@@ -151,26 +202,24 @@ int snapshots_delete(struct client *client, struct error *err)
 int snapshots_roll_back(struct client *client, struct error *err)
 {
     static const struct field fields[] = {{"snapshotID", JSON_STRING}, {0}};
+    json_auto_t *snapshot = NULL;
+    AUTO_CLOSE int snapshot_fd = -1;
     AUTO_HOLD(hold);
 
-    int r = fields_check(client->body, fields, "", err) ?: hold_for_client(&hold, client, err);
+    int r = fields_check(client->body, fields, "", err);
+    if (r == 0)
+        r = hold_for_client(&hold, client, err);
+    if (r == -ENOENT && !hold.record && (hold.record = ended_load(client->id, client)))
+        r = 0;
+    if (r == 0)
+        r = find_and_hold(client, find_for_rollback, record_text(hold.record, "owner"), &snapshot,
+                          &snapshot_fd, err);
     if (r < 0)
         return r;
-    const char *owner = record_text(hold.record, "owner"),
-               *name = json_get_text(client->body, "snapshotID", NULL);
-    json_auto_t *snapshot = NULL;
-    r = name          ? load(owner, name, &snapshot, err)
-        : api.cluster ? shelf_refresh(SHELF_SNAPSHOTS, err)
-                      : 0;
-    if (r < 0)
-        return r;
-    if (!name)
-        snapshot = db_get(
-            "SELECT doc FROM all_snapshots WHERE owner = ? AND doc ->> 'source' = ? ORDER BY doc ->> 'started_ms' DESC",
-            json_pack("[s, s]", owner, client->id));
     if (!snapshot)
         return err_set(err, -ENOENT, "%s snapshot was not found",
-                       name ? "that" : "the sandbox's latest");
+                       json_object_get(client->body, "snapshotID") ? "that"
+                                                                   : "the sandbox's latest");
     r = lifecycle_roll_back(&hold, snapshot, err);
     if (r == 0)
         http_link_answer(&client->link, 200, view_handle(hold.record), "");

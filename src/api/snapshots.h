@@ -3,9 +3,11 @@
 
 #include "api/api.h"
 
-/* `ret_snapshot` is NULL if the client has none of that name. */
-int snapshots_find(const struct client *client, const char *name, json_t **ret_snapshot,
-                   struct error *err);
+/* `ret_snapshot` is NULL if the client has none of that name. Its files stay while `ret_fd` is
+ * open.
+ */
+int snapshots_hold(const struct client *client, const char *name, json_t **ret_snapshot,
+                   int *ret_fd, struct error *err);
 
 int snapshots_create(struct client *client, struct error *err);
 int snapshots_delete(struct client *client, struct error *err);

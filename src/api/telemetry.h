@@ -11,7 +11,7 @@ enum event {
     EVENT_ROLLED_BACK,
     EVENT_KILLED,
     EVENT_EXPIRED,
-    EVENT_LOST, /* it ended by itself, as when it runs out of memory */
+    EVENT_LOST, /* it ended unasked; the problem is the cause */
     EVENT_FAILED,
     EVENT_COUNT,
 };

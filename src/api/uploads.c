@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
+#include "base/reserve.h"
 #include "template/store.h"
 
 #include <pthread.h>
@@ -97,6 +98,9 @@ int uploads_receive(struct client *client, struct error *err)
         if (part.len > room)
             return err_set(err, -EFBIG, "one COPY may upload at most %d GiB",
                            (int)(UPLOAD_MAX_BYTES / GIB));
+        r = reserve_check(&api.home, part.len, err);
+        if (r < 0)
+            return r;
         if (write_all(fd, part.data, part.len) < 0)
             return err_sys(err, "keep the upload");
         room -= part.len;

@@ -2,6 +2,7 @@
 
 #include "api/record.h"
 #include "base/clock.h"
+#include "sandbox/sandbox.h"
 #include "tiers/tier.h"
 
 #define ENVD_VERSION "0.6.4" /* the lowest for which the SDKs use all that the steward has */
@@ -10,11 +11,12 @@ static json_t *view_common(const json_t *record)
 {
     const json_t *limits = json_object_get(record, "limits");
 
-    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:I, s:I}", "sandboxID", record_text(record, "id"),
-                     "templateID", record_text(record, "alias"), "alias",
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:I, s:I, s:s*}", "sandboxID",
+                     record_text(record, "id"), "templateID", record_text(record, "alias"), "alias",
                      record_text(record, "alias"), "clientID", "cloche", "envdVersion",
                      ENVD_VERSION, "cpuCount", howmany(json_get_int(limits, "cpu_milli"), 1000),
-                     "memoryMB", json_get_int(limits, "memory") / (json_int_t)MIB);
+                     "memoryMB", json_get_int(limits, "memory") / (json_int_t)MIB, "notice",
+                     record_flag(record, "has_no_disk") ? SANDBOX_NO_DISK : NULL);
 }
 
 /* So that get_host() gives a name that leads here. */
@@ -57,6 +59,16 @@ json_t *view_listed(const json_t *record)
                         "volumeMounts", "isolation", tier ? tier->name : "", "engine",
                         record_text(record, "engine")));
     json_object_set(view, "taskID", json_object_get(record, "task"));
+    return view;
+}
+
+json_t *view_ended(const json_t *record)
+{
+    json_t *view = view_listed(record);
+
+    json_object_update_new(
+        view, json_pack("{s:s, s:s, s:n}", "cause", record_text(record, "cause"), "endedAt",
+                        clock_format(json_get_int(record, "ended_ms")).text, "expiresAt"));
     return view;
 }
 

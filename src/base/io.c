@@ -85,17 +85,22 @@ int read_text_at(int dir_fd, const char *path, char *text, size_t size)
     return n < 0 ? -1 : 0;
 }
 
+uint64_t find_counter(const char *text, const char *key)
+{
+    for (const char *line = text; *line; line += *line == '\n') {
+        if (str_starts(line, key))
+            return strtoull(line + strlen(key), NULL, 10);
+        line = strchrnul(line, '\n');
+    }
+    return 0;
+}
+
 uint64_t read_counter_at(int dir_fd, const char *path, const char *key)
 {
     char text[4096];
-    char *rest = text;
 
     read_text_at(dir_fd, path, text, sizeof(text));
-    for (const char *line; (line = strsep(&rest, "\n"));) {
-        if (str_starts(line, key))
-            return strtoull(line + strlen(key), NULL, 10);
-    }
-    return 0;
+    return find_counter(text, key);
 }
 
 int write_text_at(int dir_fd, const char *path, const char *format, ...)

@@ -17,6 +17,7 @@ int read_all(int fd, struct buffer *buf, size_t limit);
 /* Reads at most `size` - 1 bytes and ends them with a NUL. */
 int read_text_at(int dir_fd, const char *path, char *text, size_t size);
 /* The number after `key` at the start of a line, or 0. */
+uint64_t find_counter(const char *text, const char *key);
 uint64_t read_counter_at(int dir_fd, const char *path, const char *key);
 /* Writes to a file that exists, such as a control file of the kernel. */
 int write_text_at(int dir_fd, const char *path, const char *format, ...) PRINTF_LIKE(3, 4);

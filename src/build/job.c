@@ -11,9 +11,10 @@
 
 json_t *build_plan_new(void)
 {
-    const struct limits limits = {4 * GIB,
-                                  1000 * (uint64_t)MIN(sysconf(_SC_NPROCESSORS_ONLN), MOST_CPUS),
-                                  4096, 4 * GIB, true};
+    const struct limits limits = {
+        4 * GIB, 1000 * (uint64_t)MIN(sysconf(_SC_NPROCESSORS_ONLN), MOST_CPUS),
+        4096,    10 * GIB,
+        true,    0};
 
     return json_pack("{s:[], s:{}, s:o, s:i, s:I}", "steps", "arguments", "limits",
                      limits_to_json(&limits), "timeout_ms", 30 * 60 * 1000, "max_bytes",

@@ -84,11 +84,10 @@ static int execute(const struct stage *stage, const char *session, const json_t 
         return err_set(err, -ETIMEDOUT, "it was stopped at its --timeout of %s",
                        format_duration(timeout_ms).text);
     if (r == -EPIPE)
-        return err_set(
-            err, r,
-            "its sandbox has ended, as when it runs out of --memory, in which its files count too");
+        return err_set(err, r, "its sandbox %s",
+                       ending_explain(ending_find(stage->home, session, &(int64_t){0})));
     if (r == 0 && json_get_int(end, "exitCode") != 0)
-        return err_set(err, -EIO, "it ended with %.60s", json_get_text(end, "status", "an error"));
+        return err_set(err, -EIO, "it ended with %.160s", json_get_text(end, "error", "an error"));
     return r;
 }
 
@@ -129,6 +128,8 @@ static int make_layer(const struct stage *stage, const struct tier *tier, const 
     int r = describe_image(stage, folder, err) ?: session_draw_tied_name(session, err) ?: sandbox_open(&sandbox, stage->home, &spec, err);
     if (r < 0)
         return r;
+    if (sandbox.has_no_disk)
+        say(SANDBOX_NO_DISK);
     r = execute(stage, session, order, err)
             ?: saved_copy_files(stage->home, session, spec.limits.disk_bytes, fd, err);
     /* A disk that has been made of the files is about to be out of date. */

@@ -36,10 +36,10 @@ static const struct usage usage = {
         [OPT_ENV] = {"--env", "K=V", "Set a variable for its commands; repeatable"},
         [OPT_METADATA] = {"--metadata", "K=V", "Tag it; repeatable"},
         [OPT_TASK] = {"--task", "ID", "Be part of that task, within its grant"},
-        [OPT_MEMORY] = {"--memory", "SIZE", "Memory, with its files (default 1G)"},
-        [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default 1)"},
+        [OPT_MEMORY] = {"--memory", "SIZE", "Memory (default: the server's, 1G)"},
+        [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default: the server's, 1)"},
         [OPT_PIDS] = {"--pids", "N", "Processes and threads (default 512)"},
-        [OPT_DISK] = {"--disk", "SIZE", "All files together (default 1G)"},
+        [OPT_DISK] = {"--disk", "SIZE", "All files together (default: the server's, 10G)"},
         [OPT_JSON] = {"--json", NULL, "Print the server's answer"},
         {0},
     },
@@ -151,6 +151,8 @@ int command_create(struct args *args, struct error *err)
                      json_incref(order.body), &answer, err);
     if (r < 0 || order.json)
         return r ?: json_print(answer, err);
+    if (json_object_get(answer, "notice"))
+        say("%s", json_get_text(answer, "notice", ""));
     puts(json_get_text(answer, "sandboxID", ""));
     return 0;
 }

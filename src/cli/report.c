@@ -22,7 +22,7 @@ static struct error why_not_started(const struct task *task, const struct call_r
 
 static void tell_ending(const struct task *task, const struct task_report *report)
 {
-    const struct limits *limits = &task->sandbox.limits;
+    const struct limits *limits = &report->limits;
     const struct call_result *result = &report->result;
 
     if (result->outcome == OUTCOME_NOT_STARTED)
@@ -30,12 +30,12 @@ static void tell_ending(const struct task *task, const struct task_report *repor
     if (result->outcome == OUTCOME_TIMEOUT)
         say("the task was stopped at its --timeout of %s", format_duration(task->timeout_ms).text);
     if (result->outcome == OUTCOME_MEMORY)
-        say("the task ran out of memory: --memory is %s, and its files count too",
-            format_size(limits->memory_bytes).text);
+        say("the task ran out of memory: --memory is %s", format_size(limits->memory_bytes).text);
     if (result->reached & REACHED_PIDS)
         say("the task reached its --pids of %" PRIu64, limits->pids);
     if (result->reached & REACHED_DISK)
-        say("the task filled its --disk of %s", format_size(limits->disk_bytes).text);
+        say("the task filled its --disk of %s, or the host's disk",
+            format_size(limits->disk_bytes).text);
     if (result->reached & REACHED_INODES)
         say("the task made all %" PRIu64 " files that its --disk allows", limits_inodes(limits));
     if (report->truncated)
@@ -86,6 +86,8 @@ void report_to_person(const struct run_options *options, const struct task_repor
 {
     if (!report->ran)
         return;
+    if (report->had_no_disk)
+        say(SANDBOX_NO_DISK);
     if (isatty(STDERR_FILENO))
         tell_artifacts(options, &report->artifacts, false);
     tell_artifacts(options, withheld_of(&options->task, report), true);
@@ -188,9 +190,12 @@ int report_as_json(const struct run_options *options, const struct task_report *
 {
     int status = failure ? EXIT_OWN_ERROR : task_exit_status(&report->result);
     json_auto_t *object = json_pack("{s:i}", "exit_code", status);
-    const char *notice = options->choice.notice.text;
+    AUTO_BUFFER struct buffer notice = {0};
 
-    if ((*notice && json_set_bytes(object, "notice", notice, strlen(notice)) < 0) ||
+    buffer_printf(&notice, "%s", options->choice.notice.text);
+    if (report->had_no_disk)
+        buffer_printf(&notice, "%s" SANDBOX_NO_DISK, notice.len ? "; " : "");
+    if ((notice.len && json_set_bytes(object, "notice", notice.data, notice.len) < 0) ||
         (failure && json_set_bytes(object, "error", failure->text, strlen(failure->text)) < 0) ||
         (report->ran && describe_run(object, &options->task, report, output) < 0))
         return err_set(err, -ENOMEM, "out of memory; lower --max-output");

@@ -48,10 +48,10 @@ static const struct option_spec specs[] = {
     [OPT_TEMPLATE] = {"--template", "NAME", "Default: base, or python with --code"},
     [OPT_WRITABLE] = {"--writable", NULL, "Run as root, on a throwaway writable system"},
     [OPT_COLD] = {"--cold", NULL, "Boot afresh, without a snapshot or a pool"},
-    [OPT_MEMORY] = {"--memory", "SIZE", "Memory, with the task's files (default 1G)"},
-    [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default 1)"},
+    [OPT_MEMORY] = {"--memory", "SIZE", "Memory (default 1G, or the server's)"},
+    [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default 1, or the server's)"},
     [OPT_PIDS] = {"--pids", "N", "Processes and threads (default 512)"},
-    [OPT_DISK] = {"--disk", "SIZE", "All files together (default 1G)"},
+    [OPT_DISK] = {"--disk", "SIZE", "All files together (default 10G, or the server's)"},
     [OPT_TIMEOUT] = {"--timeout", "TIME", "Wall time, such as 90, 90s or 2m (default 60s)"},
     [OPT_MAX_OUTPUT] = {"--max-output", "SIZE", "Bytes kept of each stream (default 16M)"},
     [OPT_MAX_ARTIFACTS] = {"--max-artifacts", "N", "Files returned (default 10000)"},
@@ -162,13 +162,10 @@ static int apply(struct run_options *options, int option, const char *value, str
         task->sandbox.cold = true;
         return 0;
     case OPT_MEMORY:
-        return parse_size(value, &limits->memory_bytes, err);
     case OPT_CPUS:
-        return parse_milli(value, &limits->cpu_milli, err);
     case OPT_PIDS:
-        return parse_count(value, &limits->pids, err);
     case OPT_DISK:
-        return parse_size(value, &limits->disk_bytes, err);
+        return limits_set(limits, (enum limit_kind)(option - OPT_MEMORY), value, err);
     case OPT_TIMEOUT:
         return parse_duration(value, &task->timeout_ms, err);
     case OPT_MAX_OUTPUT:
@@ -354,6 +351,7 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
 
     while (args->rest[word_count])
         word_count++;
+    task->sandbox.limits.unchosen = LIMITS_ALL_UNCHOSEN;
     int r = prepare(options, word_count, err) ?: read_options(options, args, err) ?: set_policy(options, err);
     if (r == 0)
         r = limits_check(&task->sandbox.limits, err);

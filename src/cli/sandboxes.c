@@ -52,34 +52,65 @@ static int list_all(const char *path, json_t *all, struct error *err)
     }
 }
 
-int command_ls(struct args *args, struct error *err)
+static void print_snapshots(const json_t *all)
 {
-    json_auto_t *all = json_array();
-    const char *given[2];
-
-    int r = args_read(args,
-                      USAGE("ls [options]\n\nLists the long-lived sandboxes.", JSON_OPTION,
-                            {"--snapshots", NULL, "List the snapshots instead"}, {0}),
-                      given, 0, 0, err)
-                ?: list_all(given[1] ? "/snapshots" : "/v2/sandboxes", all, err);
-    if (r < 0 || given[0])
-        return r ?: json_print(all, err);
-    printf(given[1] ? "%-24s %-20s %s\n" : "%-20s %-8s %-10s ", given[1] ? "SNAPSHOT" : "ID",
-           given[1] ? "OF" : "STATE", given[1] ? "HOLDS" : "ISOLATION");
-    if (!given[1])
-        printf("%-24s %s\n", "UNTIL", "TEMPLATE");
+    printf("%-24s %-20s %s\n", "SNAPSHOT", "OF", "HOLDS");
     for (size_t i = 0; i < json_array_size(all); i++) {
         const json_t *item = json_array_get(all, i);
-        const char *id = json_get_text(item, "sandboxID", ""),
-                   *state = json_get_text(item, "state", "");
-        if (given[1])
-            printf("%-24s %-20s %s\n", json_get_text(item, "snapshotID", ""), id,
-                   json_is_true(json_object_get(item, "memory")) ? "memory and files" : "files");
-        else
-            printf("%-20s %-8s %-10s %-24s %s\n", id, state, json_get_text(item, "isolation", ""),
-                   json_get_text(item, str_equal(state, "running") ? "endAt" : "expiresAt", "-"),
-                   json_get_text(item, "templateID", ""));
+        printf("%-24s %-20s %s\n", json_get_text(item, "snapshotID", ""),
+               json_get_text(item, "sandboxID", ""),
+               json_is_true(json_object_get(item, "memory")) ? "memory and files" : "files");
     }
+}
+
+static void print_sandboxes(const json_t *all, bool with_cause)
+{
+    static const char format[] = "%-20s %-8s %-10s %-24s %-*s%s\n";
+    int width = with_cause ? 13 : 0;
+
+    printf(format, "ID", "STATE", "ISOLATION", "UNTIL", width, with_cause ? "CAUSE" : "",
+           "TEMPLATE");
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        const json_t *item = json_array_get(all, i);
+        const char *state = json_get_text(item, "state", "");
+        const char *until =
+            json_get_text(item, str_equal(state, "running") ? "endAt" : "expiresAt", "-");
+        printf(format, json_get_text(item, "sandboxID", ""), state,
+               json_get_text(item, "isolation", ""), json_get_text(item, "endedAt", until), width,
+               json_get_text(item, "cause", with_cause ? "-" : ""),
+               json_get_text(item, "templateID", ""));
+    }
+}
+
+int command_ls(struct args *args, struct error *err)
+{
+    enum {
+        AS_JSON,
+        SNAPSHOTS,
+        ALL,
+    };
+    const struct usage *usage =
+        USAGE("ls [options]\n\nLists the long-lived sandboxes.", JSON_OPTION,
+              {"--snapshots", NULL, "List the snapshots instead"},
+              {"--all", NULL, "Also those that ended in the last day, with the cause"}, {0});
+    json_auto_t *all = json_array();
+    const char *given[3];
+
+    int r = args_read(args, usage, given, 0, 0, err);
+    if (r == 0 && given[SNAPSHOTS] && given[ALL])
+        return err_set(err, -EINVAL, "--all is for sandboxes; leave it out with --snapshots");
+    if (r == 0)
+        r = list_all(given[SNAPSHOTS] ? "/snapshots" : "/v2/sandboxes", all, err);
+    if (r == 0 && given[ALL])
+        r = list_all("/cloche/v1/ended", all, err);
+    if (r < 0)
+        return r;
+    if (given[AS_JSON])
+        return json_print(all, err);
+    if (given[SNAPSHOTS])
+        print_snapshots(all);
+    else
+        print_sandboxes(all, given[ALL] != NULL);
     return 0;
 }
 
@@ -158,7 +189,7 @@ int command_rollback(struct args *args, struct error *err)
     return args_read(
                args,
                USAGE(
-                   "rollback ID [SNAPSHOT]\n\nPuts a sandbox back as it was in a snapshot, by default its latest. It keeps its id.",
+                   "rollback ID [SNAPSHOT]\n\nPuts a sandbox back as it was in a snapshot, by default its latest. It keeps its id.\nOne that has ended in the last day runs again.",
                    {0}),
                NULL, 1, 2, err)
                ?: post("/cloche/v1/sandboxes/", args->rest[0], "/rollback",

@@ -22,6 +22,12 @@ enum {
     OPT_REGISTRY,
     OPT_ON_STOP,
     OPT_CLUSTER,
+    OPT_MEMORY,
+    OPT_CPUS,
+    OPT_DISK,
+    OPT_MAX_MEMORY,
+    OPT_MAX_CPUS,
+    OPT_MAX_DISK,
 };
 
 static const struct usage usage = {
@@ -51,6 +57,12 @@ static const struct usage usage = {
              "keep (default) long-lived sandboxes running, or pause them until the next start"},
         [OPT_CLUSTER] = {"--cluster", "FILE",
                          "Be a node of that cluster, and listen only to its gateways"},
+        [OPT_MEMORY] = {"--memory", "SIZE", "For sandboxes that ask for none (default 1G)"},
+        [OPT_CPUS] = {"--cpus", "N", "The same (default 1)"},
+        [OPT_DISK] = {"--disk", "SIZE", "The same (default 10G)"},
+        [OPT_MAX_MEMORY] = {"--max-memory", "SIZE", "Refuse a sandbox that asks for more"},
+        [OPT_MAX_CPUS] = {"--max-cpus", "N", "The same"},
+        [OPT_MAX_DISK] = {"--max-disk", "SIZE", "The same"},
         {0},
     },
     "Example:\n  cloche serve --listen 127.0.0.1:7070 --pool python=4 --pool base=8\n",
@@ -63,6 +75,7 @@ struct serve_options {
     size_t wanted_count;
     struct policy_options network;
     uint64_t max_sandboxes, min_free_bytes;
+    struct limit_bounds bounds;
 };
 
 static void serve_options_done(struct serve_options *options)
@@ -84,7 +97,13 @@ static int set_domain(struct serve_options *options, const char *value, struct e
 
 static int apply(struct serve_options *options, int option, const char *value, struct error *err)
 {
+    static const enum limit_kind kinds[] = {LIMIT_MEMORY, LIMIT_CPUS, LIMIT_DISK};
+
     switch (option) {
+    case OPT_MEMORY ... OPT_DISK:
+        return limits_set(&options->bounds.usual, kinds[option - OPT_MEMORY], value, err);
+    case OPT_MAX_MEMORY ... OPT_MAX_DISK:
+        return limits_set(&options->bounds.most, kinds[option - OPT_MAX_MEMORY], value, err);
     case OPT_ISOLATION:
         options->isolation = value;
         return 0;
@@ -126,6 +145,16 @@ static int apply(struct serve_options *options, int option, const char *value, s
     }
 }
 
+/* A ceiling lowers a default that the operator has not chosen. */
+static int settle_bounds(struct limit_bounds *bounds, struct error *err)
+{
+    limits_lower(&bounds->usual, bounds->usual.unchosen, &bounds->most);
+    int r = limits_check(&bounds->usual, err);
+    if (r == 0)
+        r = limits_check_ceiling(&bounds->usual, &bounds->most, err);
+    return r < 0 ? err_wrap(err, r, "the default limits") : 0;
+}
+
 static int read_options(struct serve_options *options, struct args *args, struct error *err)
 {
     const char *value = NULL;
@@ -140,7 +169,10 @@ static int read_options(struct serve_options *options, struct args *args, struct
     if (options->cluster && (!options->listen || options->domain))
         return err_set(err, -EINVAL,
                        "a node needs --listen, and takes its --domain from the cluster's \"url\"");
-    return args_finish(args, err) ?: tier_check_name(options->isolation, err);
+    int r = args_finish(args, err);
+    if (r == 0)
+        r = tier_check_name(options->isolation, err);
+    return r < 0 ? r : settle_bounds(&options->bounds, err);
 }
 
 static int choose_and_add(struct pools *pools, const char *isolation, const char *template,
@@ -227,26 +259,32 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
                                      "cluster", options->cluster, "pauses_on_stop",
                                      options->on_stop ? str_equal(options->on_stop, "pause")
                                                       : options->cluster != NULL));
+    json_object_set_new(settings, "usual_limits", limits_to_json(&options->bounds.usual));
+    json_object_set_new(settings, "most_limits", limits_to_json(&options->bounds.most));
     return server_run(pools, settings, err);
 }
 
 int command_serve(struct args *args, struct error *err)
 {
     AUTO(serve_options_done)
-    struct serve_options options = {.isolation = "auto",
-                                    .registries = json_array(),
-                                    .max_sandboxes = DEFAULT_MAX_SANDBOXES,
-                                    .min_free_bytes = DEFAULT_MIN_FREE_BYTES};
+    struct serve_options options = {
+        .isolation = "auto",
+        .registries = json_array(),
+        .max_sandboxes = DEFAULT_MAX_SANDBOXES,
+        .min_free_bytes = DEFAULT_MIN_FREE_BYTES,
+        .bounds = {LIMITS_DEFAULT, {INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX, false, 0}}};
     AUTO_FREE struct pools *pools = calloc(1, sizeof(*pools));
     AUTO_HOME struct home home = {.fd = -1};
     AUTO_FREE char *ceiling = NULL;
 
+    options.bounds.usual.unchosen = LIMITS_ALL_UNCHOSEN;
     int r = pools ? read_options(&options, args, err) : err_set(err, -ENOMEM, "out of memory");
     if (r == 0 && options.ceiling_path)
         r = load_ceiling(options.ceiling_path, &ceiling, err);
     if (r < 0)
         return r;
     pools->home = &home;
+    pools->bounds = options.bounds;
     pools->ceiling = ceiling ?: "";
 
     r = home_open(&home, err);

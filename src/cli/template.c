@@ -7,6 +7,7 @@
 #include "cluster/store_spawn.h"
 #include "jail/jail.h"
 #include "template/store.h"
+#include "tiers/disk_folder.h"
 
 #define CLUSTER_SPEC                                                         \
     {                                                                        \
@@ -133,6 +134,7 @@ int command_gc(struct args *args, struct error *err)
 
     AUTO_CLOSE int cache = open_dir_at(home.fd, STEP_CACHE);
     size_t before = count_entries(images), cached = count_entries(cache);
+    disk_folder_sweep(&home);
     r = store_collect(&home, err) ?: store_empty_cache(&home, err);
     if (r == 0)
         say("images removed: %zu; entries of the builds' cache: %zu",

@@ -1,12 +1,14 @@
 #include "guest/cgroups.h"
 
 #include "base/io.h"
+#include "base/memory_use.h"
 
 #include <inttypes.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
 #define MOUNT "/tmp/.cgroup"
+#define SHOWN "/sys/fs/cgroup" /* in a container, the host's for this sandbox */
 
 /* Only the descriptor will reach it, so a task that is root cannot lift its limit. */
 static int create_hidden(const char *type, const char *options, const char *enable, int *ret_fd,
@@ -35,22 +37,30 @@ static int watch_pressure(struct guest *guest)
     return guest->pressure_fd < 0 ? -1 : write_all(guest->pressure_fd, trigger, sizeof(trigger));
 }
 
+static int boot_in_vm(struct guest *guest, const struct guest_limits *likely)
+{
+    /* The stock kernel has memory only on version 2. Without that option, each process that joins a
+     * cgroup there waits for an RCU grace period. */
+    if (create_hidden("cgroup", "pids", NULL, &guest->pids_fd, &guest->pids_members_fd) < 0 ||
+        create_hidden("cgroup2", "favordynmods", "+memory", &guest->memory_fd,
+                      &guest->memory_members_fd) < 0)
+        return -1;
+    return limit_memory(guest, likely->memory_bytes) < 0 ? -1 : watch_pressure(guest);
+}
+
 int cgroups_boot(struct guest *guest, const struct guest_limits *likely, struct error *err)
 {
-    if (guest->kernel == KERNEL_HOST)
-        return 0;
-    /* gVisor has only version 1, and the stock kernel's memory controller only version 2. */
-    if (mkdir(MOUNT, 0700) < 0 ||
-        create_hidden("cgroup", "pids", NULL, &guest->pids_fd, &guest->pids_members_fd) < 0)
-        return err_sys(err, "create the task's cgroup");
-    /* Without that option, each process that joins a cgroup waits for an RCU grace period. */
-    if (guest->kernel == KERNEL_VM &&
-        (create_hidden("cgroup2", "favordynmods", "+memory", &guest->memory_fd,
-                       &guest->memory_members_fd) < 0 ||
-         write_text_at(guest->memory_fd, "memory.oom.group", "1") < 0 ||
-         limit_memory(guest, likely->memory_bytes) < 0 || watch_pressure(guest) < 0))
-        return err_sys(err, "create the task's memory cgroup");
-    return 0;
+    if (guest->kernel == KERNEL_HOST) {
+        bool is_v1 = access(SHOWN "/memory", F_OK) == 0;
+        guest->memory_fd = open_dir_at(AT_FDCWD, is_v1 ? SHOWN "/memory" : SHOWN);
+        return guest->memory_fd < 0 ? err_sys(err, "find the sandbox's cgroup") : 0;
+    }
+    int r = mkdir(MOUNT, 0700);
+    if (r == 0)
+        r = guest->kernel == KERNEL_VM
+                ? boot_in_vm(guest, likely)
+                : create_hidden("cgroup2", NULL, "+pids", &guest->pids_fd, &guest->pids_members_fd);
+    return r < 0 ? err_sys(err, "create the task's cgroup") : 0;
 }
 
 int cgroups_limit(const struct guest *guest, struct error *err)
@@ -58,13 +68,18 @@ int cgroups_limit(const struct guest *guest, struct error *err)
     if (guest->pids_fd >= 0 &&
         write_text_at(guest->pids_fd, "pids.max", "%u", guest->limits.pids) < 0)
         return err_sys(err, "set the process limit");
-    if (guest->memory_fd >= 0 && limit_memory(guest, guest->limits.memory_bytes) < 0)
+    if (guest->kernel != KERNEL_VM)
+        return 0;
+    /* A session outlives any one process. A single task ends with whichever is killed. */
+    if (limit_memory(guest, guest->limits.memory_bytes) < 0 ||
+        write_text_at(guest->memory_fd, "memory.oom.group", "%d", !guest->is_session) < 0)
         return err_sys(err, "set the memory limit");
-    /* A session outlives any one process. */
-    if (guest->memory_fd >= 0 && guest->is_session &&
-        write_text_at(guest->memory_fd, "memory.oom.group", "0") < 0)
-        return err_sys(err, "set the memory limit");
-    return cgroups_check_room(guest, err);
+    return 0;
+}
+
+void cgroups_freeze(const struct guest *guest, bool frozen)
+{
+    write_text_at(guest->pids_fd, "cgroup.freeze", "%d", frozen);
 }
 
 static int join(int members_fd, pid_t pid)
@@ -87,34 +102,20 @@ int cgroups_count_memory(const struct guest *guest)
     return join(guest->memory_members_fd, 0);
 }
 
-void cgroups_on_pressure(struct guest *guest)
+void cgroups_on_pressure(const struct guest *guest)
 {
-    int fd = guest->memory_fd;
-    uint64_t limit = read_counter_at(fd, "memory.max", "");
-    uint64_t cache = read_counter_at(fd, "memory.stat", "active_file ") +
-                     read_counter_at(fd, "memory.stat", "inactive_file ");
+    uint64_t limit = read_counter_at(guest->memory_fd, "memory.max", "");
+    uint64_t little = MIN(limit / 16, 8 * MIB);
 
-    /* With more cache than this to evict, it is merely reading a lot. */
-    if (cache < MIN(limit / 16, 8 * MIB) && write_text_at(fd, "cgroup.kill", "1") == 0)
-        guest->thrash_kills++;
+    /* With more cache than this to evict, it is merely reading or writing a lot. */
+    if (memory_use_read(guest->memory_fd).cache_bytes >= little)
+        return;
+    /* To get under a lower limit, the kernel frees what it can, and only then kills. */
+    limit_memory(guest, limit - 2 * little);
+    limit_memory(guest, limit);
 }
 
 uint64_t cgroups_process_count(const struct guest *guest)
 {
     return guest->pids_fd < 0 ? 0 : read_counter_at(guest->pids_fd, "pids.current", "");
-}
-
-uint64_t cgroups_oom_kills(const struct guest *guest)
-{
-    if (guest->memory_fd < 0)
-        return 0;
-    return guest->thrash_kills + read_counter_at(guest->memory_fd, "memory.events", "oom_kill ");
-}
-
-int cgroups_check_room(const struct guest *guest, struct error *err)
-{
-    if (cgroups_oom_kills(guest) > 0)
-        return err_set(err, -ENOMEM,
-                       "this template needs more memory before any task; raise --memory");
-    return 0;
 }

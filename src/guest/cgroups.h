@@ -12,15 +12,14 @@ int cgroups_limit(const struct guest *guest, struct error *err);
 
 /* Counts `pid`, or the caller if it is 0, among the task's processes. */
 int cgroups_count_process(const struct guest *guest, pid_t pid);
-/* Counts the caller's memory, and the files that it writes, as the task's. Running out kills all
- * that has called this, and spares the agent. */
+/* Counts the caller's memory against the task's limit, in a virtual machine. */
 int cgroups_count_memory(const struct guest *guest);
 
+/* On gVisor, stops the task's processes, or lets them go on. They cannot tell. */
+void cgroups_freeze(const struct guest *guest, bool frozen);
+
 /* Just short of its limit, a task can evict and reread its own code for ever, and the kernel takes
- * that for progress. This ends such a task as out of memory. Call it when `pressure_fd` says so. */
-void cgroups_on_pressure(struct guest *guest);
+ * that for progress. This makes it count as out of memory. Call it when `pressure_fd` says so. */
+void cgroups_on_pressure(const struct guest *guest);
 
 uint64_t cgroups_process_count(const struct guest *guest);
-uint64_t cgroups_oom_kills(const struct guest *guest);
-/* Fails, and names the fix, if anything has been killed for memory so far. */
-int cgroups_check_room(const struct guest *guest, struct error *err);

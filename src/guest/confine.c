@@ -1,11 +1,13 @@
 #include "guest/confine.h"
 
 #include "guest/cgroups.h"
+#include "guest/disk.h"
 #include "guest/landlock.h"
+#include "guest/memory.h"
 
 #include <grp.h>
 #include <sys/prctl.h>
-#include <sys/statfs.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 /* What only the agent may do, and only until the sandbox is claimed. */
@@ -44,7 +46,8 @@ int confine_claim(struct guest *guest, struct error *err)
     if (missing > 0)
         return err_set(err, -ERANGE, "only %d CPUs are available; lower --cpus",
                        CPU_COUNT(&allowed));
-    return cgroups_limit(guest, err);
+    int r = cgroups_limit(guest, err);
+    return r < 0 ? r : memory_check_room(guest, err);
 }
 
 static int drop_capabilities(bool net_admin_too)
@@ -78,18 +81,32 @@ int confine_seal(struct guest *guest, struct error *err)
 
 int confine_steward(const struct guest *guest)
 {
-    /* Its memory counts, since the files that it writes do. Its processes inherit the CPUs. */
+    /* Its memory counts, since it works for the task. Its processes inherit the CPUs. */
     if (cgroups_count_memory(guest) < 0 ||
         sched_setaffinity(0, sizeof(guest->cpus), &guest->cpus) < 0)
         return -1;
     return setsid() < 0 ? -1 : drop_capabilities(true);
 }
 
+int confine_count(const struct guest *guest, pid_t pid)
+{
+    return memory_mark_as_task(pid) < 0 ? -1 : cgroups_count_process(guest, pid);
+}
+
+int confine_forks(const struct guest *guest, pid_t pid)
+{
+    const struct rlimit most = {guest->limits.pids, guest->limits.pids};
+
+    if (guest->kernel != KERNEL_HOST || !guest->is_session)
+        return 0;
+    return prlimit(pid, RLIMIT_NPROC, &most, NULL);
+}
+
 int confine_process(const struct guest *guest, pid_t pid)
 {
     if (sched_setaffinity(pid, sizeof(guest->cpus), &guest->cpus) < 0)
         return -1;
-    return cgroups_count_process(guest, pid);
+    return confine_count(guest, pid) < 0 ? -1 : confine_forks(guest, pid);
 }
 
 int confine_self(const struct guest *guest)
@@ -104,15 +121,8 @@ int confine_self(const struct guest *guest)
 
 uint32_t confine_reached(const struct guest *guest, unsigned just_exited)
 {
-    uint32_t reached = 0;
-    struct statfs scratch;
+    uint32_t reached = disk_reached(guest);
 
-    if (fstatfs(guest->scratch_fd, &scratch) == 0) {
-        if (scratch.f_bfree == 0)
-            reached |= REACHED_DISK;
-        if (scratch.f_files > 0 && scratch.f_ffree == 0)
-            reached |= REACHED_INODES;
-    }
     if (cgroups_process_count(guest) + just_exited >= guest->limits.pids)
         reached |= REACHED_PIDS;
     return reached;

@@ -12,9 +12,15 @@ int confine_claim(struct guest *guest, struct error *err);
 /* Builds the Landlock ruleset, then gives up mounting for good. Comes last. */
 int confine_seal(struct guest *guest, struct error *err);
 
-/* The two below return -1 and set errno. They allocate nothing, so a vfork child may call them. */
+/* The four below return -1 and set errno. They allocate nothing, so a vfork child may call them.
+ * A `pid` of 0 is the caller. */
 
-/* Puts `pid`, or the caller if it is 0, under the task's CPU and process limits. */
+/* Makes it one of the task's, for the limits on memory and processes. It must still be root. */
+int confine_count(const struct guest *guest, pid_t pid);
+/* A container has no cgroup for the task alone, so a session's processes are limited for each user.
+ * This comes after a change of user, which could otherwise not run a program to end a fork bomb. */
+int confine_forks(const struct guest *guest, pid_t pid);
+/* Both of those, and the task's CPUs. */
 int confine_process(const struct guest *guest, pid_t pid);
 /* Turns the caller into the task's user, under its ruleset. */
 int confine_self(const struct guest *guest);

@@ -46,15 +46,15 @@ struct guest {
     struct {
         char home[sizeof("HOME=") + PATH_MAX], user[80], login[80];
     } identity; /* as variables */
-    bool has_overlay;
+    bool has_writable_dirs, has_overlay;
     const char *root; /* the task's root, as a process from before the claim sees it */
     cpu_set_t cpus;
-    int scratch_fd;  /* the one file system that holds all that the task writes */
+    int scratch_fd;  /* the disk, which holds all that the task writes */
     int landlock_fd; /* the task's ruleset, or -1 where the kernel has no Landlock */
     int pids_fd;     /* the task's cgroup in a kernel of our own, or -1 */
-    int memory_fd;   /* its cgroup for memory in a virtual machine, or -1 */
+    int memory_fd;   /* its cgroup for memory, which in a container is read-only; -1 on gVisor */
     /* Each one's list of members, which is all that a process needs in order to join. */
     int pids_members_fd, memory_members_fd;
     int pressure_fd; /* gives POLLPRI while that cgroup is short of memory, or -1 */
-    uint64_t thrash_kills;
+    int kills_fd;    /* has a line "oom_kill N", which counts the kills for memory; read-only */
 };

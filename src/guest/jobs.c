@@ -5,6 +5,7 @@
 #include "guest/confine.h"
 #include "guest/files.h"
 #include "guest/folders.h"
+#include "guest/memory.h"
 #include "guest/spawn.h"
 
 #include <signal.h>
@@ -167,7 +168,7 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
     if (!job)
         return err_set(err, -EBUSY, "more than %d calls are running", CALLS_MAX);
 
-    uint64_t oom_kills = cgroups_oom_kills(jobs->guest);
+    uint64_t oom_kills = memory_kills(jobs->guest);
     int r = connect_lanes(jobs, call, body, stdio, err);
     if (r == 0)
         r = type == MSG_TASK ? start_task(jobs, body, stdio, &pid, err)
@@ -212,7 +213,8 @@ static void note_ending(const struct jobs *jobs, struct job *job, int status)
 {
     job->result.outcome = WIFEXITED(status) ? OUTCOME_EXITED : OUTCOME_SIGNALED;
     job->result.value = WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
-    if (cgroups_oom_kills(jobs->guest) > job->oom_kills_before)
+    /* A task ends with any kill. A copy of files goes on unless it is the victim. */
+    if ((job->is_task || WIFSIGNALED(status)) && memory_kills(jobs->guest) > job->oom_kills_before)
         job->result = (struct call_result){.outcome = OUTCOME_MEMORY};
 }
 

@@ -1,6 +1,6 @@
 /* The first process of a virtual machine. It gives the agent what a jail or runsc would have:
  *
- *     preinit     loads the drivers, mounts the image, opens the channel
+ *     preinit     loads the drivers, mounts the image and the disk, opens the channel
  *     └─ agent    PID 1 of a namespace, so it sees no kernel threads and its exit is no panic
  *
  * What the agent says on standard error goes to the kernel's log, and so to the host. When the
@@ -13,6 +13,7 @@
 
 #include <glob.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
 #include <sys/resource.h>
@@ -46,21 +47,46 @@ static int await_device(const char *pattern, char path[PATH_MAX], struct error *
     return err_set(err, -ENODEV, "%s did not appear", pattern);
 }
 
+/* The two disks come in either order. The image is the one that is read-only. */
+static int find_disks(const char **ret_image, const char **ret_own, struct error *err)
+{
+    static const char *const disks[] = {"/dev/vda", "/dev/vdb"};
+    char found[PATH_MAX];
+    int is_read_only = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(disks); i++) {
+        int r = await_device(disks[i], found, err);
+        if (r < 0)
+            return r;
+    }
+    AUTO_CLOSE int second = open(disks[1], O_RDONLY | O_CLOEXEC);
+    if (second < 0 || ioctl(second, BLKROGET, &is_read_only) < 0)
+        return err_sys(err, "tell the disks apart");
+    *ret_image = disks[is_read_only != 0];
+    *ret_own = disks[is_read_only == 0];
+    return 0;
+}
+
 static int attach_devices(struct error *err)
 {
     AUTO_CLOSE int modules = open_dir_at(AT_FDCWD, "/modules");
-    char disk[PATH_MAX], port[PATH_MAX];
+    const char *image = NULL, *own = NULL;
+    char port[PATH_MAX];
 
     int r = walk_dir(modules, load_module, NULL, err); /* their names put them in order */
     if (r == 0)
-        r = await_device("/dev/vda", disk, err);
+        r = find_disks(&image, &own, err);
     if (r == 0)
         r = await_device("/dev/vport*", port, err);
     if (r < 0)
         return r;
     if (mkdir(ROOT, 0755) < 0 ||
-        mount(disk, ROOT, "erofs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
+        mount(image, ROOT, "erofs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
         return err_sys(err, "mount the image");
+    /* It must take the host's space only as it is used. */
+    if (mkdir(GUEST_DISK, 0755) < 0 || mount(own, GUEST_DISK, "ext4", MS_NOSUID | MS_NODEV,
+                                             "discard,noinit_itable,no_prefetch_block_bitmaps") < 0)
+        return err_sys(err, "mount the disk (the guest's kernel needs ext4)");
 
     /* Until the monitor says that its end is open, a read finds the end of the channel. */
     AUTO_CLOSE int channel = open(port, O_RDWR);
@@ -114,7 +140,7 @@ static int enter_image(struct error *err)
 {
     /* Root in the guest must not change the kernel's settings: several name programs to run. */
     if (chdir(ROOT) < 0 || fill_dev() < 0 ||
-        mount(GUEST_TOOLS, "." GUEST_TOOLS, NULL, MS_BIND, NULL) < 0 ||
+        mount(GUEST_TOOLS, "." GUEST_TOOLS, NULL, MS_BIND | MS_REC, NULL) < 0 ||
         make_read_only("." GUEST_TOOLS, MS_NOSUID | MS_NODEV) < 0 ||
         mount("sysfs", "sys", "sysfs", INERT | MS_RDONLY, NULL) < 0 ||
         mount("proc", "proc", "proc", INERT, NULL) < 0 ||

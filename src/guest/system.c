@@ -2,17 +2,17 @@
 
 #include "base/io.h"
 #include "base/walk.h"
+#include "guest/memory.h"
 
-#include <inttypes.h>
 #include <linux/random.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 #include <time.h>
 
-/* The scratch file system is assembled on /tmp, which every image has. */
-#define SCRATCH "/tmp"
+/* The agent's own files start out on /tmp, which every image has, and which is covered later. */
+#define OWN_FILES "/tmp"
+#define SCRATCH GUEST_DISK
 #define NEW_ROOT SCRATCH "/root"
 #define CPU_LIST "/sys/devices/system/cpu/online"
 
@@ -24,8 +24,7 @@ static const struct {
     [DIR_HOME] = {SCRATCH "/home", GUEST_HOME, 0755},
     [DIR_SHM] = {SCRATCH "/shm", "/dev/shm", 01777},
     [DIR_VAR_TMP] = {SCRATCH "/var-tmp", "/var/tmp", 01777},
-    [DIR_TMP] = {SCRATCH "/tmp", "/tmp",
-                 01777}, /* last, because it may cover the others' sources */
+    [DIR_TMP] = {SCRATCH "/tmp", "/tmp", 01777},
 };
 
 static int mount_as(const char *type, const char *target, unsigned long flags, const char *options,
@@ -104,21 +103,24 @@ int system_boot(struct guest *guest, const char *user, struct error *err)
 {
     /* Each is covered with a file of our own, which stays writable when the system is not. */
     static const char *const own_files[] = {"/etc/hostname", "/etc/hosts", "/etc/machine-id",
-                                            CPU_LIST};
+                                            CPU_LIST, MEMINFO};
+    /* gVisor's own account of memory is the sandbox's already. */
+    size_t count = ARRAY_LEN(own_files) - (guest->kernel == KERNEL_GVISOR);
     char stand_in[PATH_MAX];
 
     open_seeds(guest, err);
     guest->tools_fd = open_dir_at(AT_FDCWD, GUEST_TOOLS);
-    int r = find_user(guest, user, err)
-                ?: mount_as("tmpfs", SCRATCH, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(own_files); i++) {
-        path_format(stand_in, SCRATCH "/.%s", strrchr(own_files[i], '/') + 1);
+    int r = find_user(guest, user, err);
+    if (r == 0)
+        r = mount_as("tmpfs", OWN_FILES, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
+    for (size_t i = 0; r == 0 && i < count; i++) {
+        path_format(stand_in, OWN_FILES "/.%s", strrchr(own_files[i], '/') + 1);
         r = write_file(stand_in, "", err);
         if (r == 0)
             r = bind_at(stand_in, "", own_files[i], 0, err);
     }
-    if (r == 0 && (guest->own_files_fd = open_dir_at(AT_FDCWD, SCRATCH)) < 0)
-        return err_sys(err, "open " SCRATCH);
+    if (r == 0 && (guest->own_files_fd = open_dir_at(AT_FDCWD, OWN_FILES)) < 0)
+        return err_sys(err, "open " OWN_FILES);
     return r;
 }
 
@@ -178,43 +180,6 @@ int system_wake(const struct guest *guest, const char *seed, bool renames, struc
     if (sethostname(guest->host_name, strlen(guest->host_name)) < 0)
         return err_sys(err, "set the host name");
     return write_identity(guest, err);
-}
-
-static int size_scratch(const struct guest *guest, const char *path, unsigned long flags,
-                        struct error *err)
-{
-    /* What the agent itself creates there, most of it for a writable system. */
-    const uint64_t own_inodes = 32;
-    char options[128];
-
-    flags |= MS_NOSUID | MS_NODEV;
-    snprintf(options, sizeof(options), "mode=755,size=%" PRIu64 ",nr_inodes=%" PRIu64,
-             guest->limits.disk_bytes, guest->limits.inodes + own_inodes);
-    return mount_as("tmpfs", path, flags, options, err);
-}
-
-/* gVisor accepts a new size and ignores it, so only the result counts. */
-static int resize_scratch(const struct guest *guest, struct error *err)
-{
-    struct statfs found = {0};
-
-    if (fchdir(guest->scratch_fd) == 0 && size_scratch(guest, ".", MS_REMOUNT, err) == 0 &&
-        fstatfs(guest->scratch_fd, &found) == 0 &&
-        found.f_blocks == howmany(guest->limits.disk_bytes, (uint64_t)found.f_bsize))
-        return 0;
-    return err_set(
-        err, -ENOTSUP,
-        "this template's warm-up command has already used the default disk, which cannot be given that size here; leave out --disk");
-}
-
-static int mount_scratch(struct guest *guest, struct error *err)
-{
-    int r = size_scratch(guest, SCRATCH, 0, err);
-    if (r < 0)
-        return r;
-    close_fd(&guest->scratch_fd);
-    guest->scratch_fd = open_dir_at(AT_FDCWD, SCRATCH);
-    return guest->scratch_fd < 0 ? err_sys(err, "open the scratch space") : 0;
 }
 
 /* Node by node, because gVisor's own /dev is writable and outside the disk limit. */
@@ -279,7 +244,10 @@ static int mount_over_seed(const struct guest *guest, enum writable_dir dir, con
     path_format(target, "%s%s", root, dirs[dir].target);
     path_format(options, "lowerdir=/proc/self/fd/%d,upperdir=%s,workdir=%s%s", guest->seed_fds[dir],
                 dirs[dir].source, work, overlay_options(guest));
-    if (mkdir(work, 0700) < 0)
+    /* Two overlays must not share these folders. */
+    if (guest->has_writable_dirs && umount2(dirs[dir].target, MNT_DETACH) < 0)
+        return err_sys(err, "unmount %s", dirs[dir].target);
+    if (!guest->has_writable_dirs && mkdir(work, 0700) < 0)
         return err_sys(err, "create %s", dirs[dir].target);
     return mount_as("overlay", target, MS_NOSUID | MS_NODEV, options, err);
 }
@@ -287,7 +255,7 @@ static int mount_over_seed(const struct guest *guest, enum writable_dir dir, con
 static int mount_writable_dirs(const struct guest *guest, const char *root, struct error *err)
 {
     for (enum writable_dir i = 0; i < DIR_COUNT; i++) {
-        if (mkdir(dirs[i].source, dirs[i].mode) < 0 ||
+        if ((!guest->has_writable_dirs && mkdir(dirs[i].source, dirs[i].mode) < 0) ||
             (i == DIR_HOME && chown(dirs[i].source, guest->uid, guest->gid) < 0))
             return err_sys(err, "create %s", dirs[i].target);
         int r = guest->seed_fds[i] < 0 ? bind_at(dirs[i].source, root, dirs[i].target, 0, err)
@@ -314,27 +282,20 @@ int system_show_cpus(const struct guest *guest, struct error *err)
 int system_provide(struct guest *guest, const struct guest_limits *limits, struct error *err)
 {
     bool overlay = limits->writable || guest->needs_overlay;
-    bool fits =
-        limits->disk_bytes == guest->limits.disk_bytes && limits->inodes == guest->limits.inodes;
 
     guest->limits = *limits;
     set_user(guest, limits->writable);
-    if (fits && overlay == guest->has_overlay)
+    if (guest->has_writable_dirs && overlay == guest->has_overlay)
         return 0;
-    if (guest->has_overlay)
-        return resize_scratch(guest, err)
-                   ?: chdir(GUEST_HOME) < 0 ? err_sys(err, "enter " GUEST_HOME)
-                                            : 0;
     guest->has_overlay = overlay;
     guest->root = overlay ? NEW_ROOT : "/";
 
     mode_t usual_mask = umask(0);
-    int r = mount_scratch(guest, err);
-    if (r == 0 && overlay)
-        r = assemble_writable_root(guest, err);
+    int r = overlay ? assemble_writable_root(guest, err) : 0;
     if (r == 0)
         r = mount_writable_dirs(guest, overlay ? NEW_ROOT : "", err);
     umask(usual_mask);
+    guest->has_writable_dirs = true;
     if (r < 0)
         return r;
 

@@ -4,6 +4,7 @@
 #include "base/packet.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
+#include "guest/memory.h"
 #include "guest/spawn.h"
 
 #include <sys/socket.h>
@@ -48,7 +49,7 @@ int warm_start(struct warm *warm, struct guest *guest, const char *script, struc
     while (poll(fds, ARRAY_LEN(fds), -1) > 0 && !fds[0].revents)
         cgroups_on_pressure(guest);
     r = await_byte(warm, "the warm-up failed", err);
-    return r < 0 ? cgroups_check_room(guest, err) ?: r : 0;
+    return r < 0 && memory_kills(guest) > 0 ? memory_check_room(guest, err) : r;
 }
 
 int warm_rehearse(const struct warm *warm, struct error *err)

@@ -116,18 +116,14 @@ void cgroup_sweep(void)
 }
 
 /* Swap would stretch the limit. Its files exist only where the kernel accounts for swap. */
-static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
+int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes)
 {
     int fd = cgroup->fds[CGROUP_MEMORY];
 
     if (cgroup->host.v2) {
-        if ((write_text_at(fd, "memory.swap.max", "0") < 0 && errno != ENOENT) ||
-            write_text_at(fd, "memory.max", "%" PRIu64, bytes) < 0)
+        if (write_text_at(fd, "memory.swap.max", "0") < 0 && errno != ENOENT)
             return -1;
-        /* Where version 1 refuses a limit below the usage, version 2 kills to meet it. */
-        bool killed = cgroup_oom_kills(cgroup) > 0;
-        errno = EBUSY;
-        return killed ? -1 : 0;
+        return write_text_at(fd, "memory.max", "%" PRIu64, bytes);
     }
     /* An earlier limit on memory and swap together would stand in the way of a higher one. */
     if (write_text_at(fd, "memory.limit_in_bytes", "%" PRIu64, bytes) < 0 &&
@@ -139,17 +135,31 @@ static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
     return errno == ENOENT ? write_text_at(fd, "memory.swappiness", "0") : -1;
 }
 
+int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t cpu_milli)
+{
+    /* A new cgroup's period is CPU_PERIOD_US on both versions. */
+    return write_text_at(cgroup->fds[CGROUP_CPU], cgroup->host.v2 ? "cpu.max" : "cpu.cfs_quota_us",
+                         "%" PRIu64, cpu_milli * CPU_PERIOD_US / 1000);
+}
+
 int cgroup_limit(const struct cgroup *cgroup, const struct cgroup_limits *limits, struct error *err)
 {
-    if (limit_memory(cgroup, limits->memory_bytes) < 0)
+    if (cgroup_limit_memory(cgroup, limits->memory_bytes) < 0)
         return err_sys(err, "set the memory limit");
-    /* A new cgroup's period is CPU_PERIOD_US on both versions. */
-    if (write_text_at(cgroup->fds[CGROUP_CPU], cgroup->host.v2 ? "cpu.max" : "cpu.cfs_quota_us",
-                      "%" PRIu64, limits->cpu_milli * CPU_PERIOD_US / 1000) < 0)
+    /* Where version 1 refuses a limit below the usage, version 2 kills to meet it. */
+    if (cgroup->host.v2 && cgroup_oom_kills(cgroup) > 0)
+        return err_set(err, -EBUSY, "set the memory limit: more is in use");
+    if (cgroup_limit_cpu(cgroup, limits->cpu_milli) < 0)
         return err_sys(err, "set the CPU limit (is it above that of the enclosing cgroup?)");
     if (write_text_at(cgroup->fds[CGROUP_PIDS], "pids.max", "%" PRIu64, limits->pids) < 0)
         return err_sys(err, "set the process limit");
     return 0;
+}
+
+void cgroup_forbid_kills(const struct cgroup *cgroup)
+{
+    if (!cgroup->host.v2)
+        write_text_at(cgroup->fds[CGROUP_MEMORY], "memory.oom_control", "1");
 }
 
 void cgroup_unthrottle(const struct cgroup *cgroup)
@@ -180,6 +190,11 @@ uint64_t cgroup_oom_kills(const struct cgroup *cgroup)
 {
     return read_counter_at(cgroup->fds[CGROUP_MEMORY],
                            cgroup->host.v2 ? "memory.events" : "memory.oom_control", "oom_kill ");
+}
+
+uint64_t cgroup_process_count(const struct cgroup *cgroup)
+{
+    return read_counter_at(cgroup->fds[CGROUP_PIDS], "pids.current", "");
 }
 
 uint64_t cgroup_refused_forks(const struct cgroup *cgroup)

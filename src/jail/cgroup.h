@@ -26,7 +26,14 @@ void cgroup_sweep(void);
 /* Returns -EBUSY if the cgroup already holds more memory than the limit. */
 int cgroup_limit(const struct cgroup *cgroup, const struct cgroup_limits *limits,
                  struct error *err);
-/* Lets dying processes exit without waiting for their CPU quota. */
+/* Each changes one limit, and returns -1 and sets errno on failure. On version 2, a limit below
+ * what the cgroup holds kills. */
+int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes);
+int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t cpu_milli);
+/* At the memory limit, has processes wait or their system calls fail, where otherwise one would be
+ * killed. Only version 1 can. */
+void cgroup_forbid_kills(const struct cgroup *cgroup);
+/* Lets dying processes exit, or a save go on, without waiting for the CPU quota. */
 void cgroup_unthrottle(const struct cgroup *cgroup);
 /* In the background, a cgroup runs only on CPUs that nothing else wants. A hint; it cannot fail. */
 void cgroup_set_background(const struct cgroup *cgroup, bool background);
@@ -35,4 +42,5 @@ void cgroup_set_background(const struct cgroup *cgroup, bool background);
 int cgroup_join(const struct cgroup *cgroup);
 
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
+uint64_t cgroup_process_count(const struct cgroup *cgroup);
 uint64_t cgroup_refused_forks(const struct cgroup *cgroup);

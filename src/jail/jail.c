@@ -3,6 +3,7 @@
  * failure to set up never passes for the program's own. */
 #include "jail/jail.h"
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/process.h"
 #include "jail/rootless.h"
@@ -71,6 +72,13 @@ static int drop_privileges(const struct jail_spec *spec)
     return spec->seccomp ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, spec->seccomp) : 0;
 }
 
+/* Which user may change this setting differs between kernels, so it is tried as both. */
+static void free_unused_segments(const struct jail_spec *spec)
+{
+    if (spec->frees_segments)
+        write_text_at(AT_FDCWD, "/proc/sys/kernel/shm_rmid_forced", "1");
+}
+
 /* Returns only on failure. */
 static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int *parent_fd,
                       struct error *err)
@@ -92,8 +100,10 @@ static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int
     if ((spec->cgroup && !spec->cgroup->host.v2 && cgroup_join(spec->cgroup) < 0) ||
         unshare(CLONE_NEWCGROUP) < 0)
         return err_sys(err, "enter the cgroup");
+    free_unused_segments(spec);
     if (read(*parent_fd, &mapped, 1) != 1 || become_jail_root() < 0)
         return err_sys(err, "take the jail's ids");
+    free_unused_segments(spec);
 
     /* After the change of user, which clears it. The poll catches a parent that died before. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || poll(&(struct pollfd){.fd = *parent_fd}, 1, 0) != 0)
@@ -221,48 +231,59 @@ int jail_complete(const struct jail_spec *spec, int timeout_ms, int *ret_status,
     return err_set(err, -EPIPE, "%.*s", (int)strcspn(words, "\n"), words);
 }
 
+static int finish_by(pid_t pid, const struct jail_command *command, struct error *err)
+{
+    AUTO_CLOSE int pidfd = pidfd_open(pid, 0);
+    struct pollfd end = {pidfd, POLLIN, 0};
+
+    if (pidfd < 0 || TEMP_FAILURE_RETRY(poll(&end, 1, poll_timeout(command->deadline_ms))) <= 0)
+        kill(pid, SIGKILL);
+    return process_finish(pid, command->argv[0], err);
+}
+
 /* Only the children of a process enter the PID namespace that it joins, hence the second fork. */
-static int run_inside(const struct jail *jail, const char *const *argv, int log_fd, int folder_fd,
+static int run_inside(const struct jail *jail, const struct jail_command *command, int folder_fd,
                       struct error *err)
 {
     AUTO_CLOSE int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
     AUTO_CLOSE int pidfd = fcntl(jail->pidfd, F_DUPFD_CLOEXEC, 4);
+    int fds[] = {null_fd, null_fd, command->log_fd, folder_fd};
 
-    if (null_fd < 0 || pidfd < 0 ||
-        shed_inheritance((int[]){null_fd, null_fd, log_fd, folder_fd}, folder_fd < 0 ? 3 : 4,
-                         NULL) < 0 ||
+    if (null_fd < 0 || pidfd < 0 || shed_inheritance(fds, folder_fd < 0 ? 3 : 4, NULL) < 0 ||
         setns(pidfd, NAMESPACES | CLONE_NEWCGROUP) < 0 || become_jail_root() < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return err_sys(err, "enter the jail");
 
     pid_t pid = fork();
     if (pid == 0) {
-        execve(argv[0], (char *const *)argv, no_environment);
+        execve(command->argv[0], (char *const *)command->argv, no_environment);
         _exit(127);
     }
     closefrom(3);
-    return pid < 0 ? err_sys(err, "fork") : process_finish(pid, argv[0], err);
+    return pid < 0 ? err_sys(err, "fork") : finish_by(pid, command, err);
 }
 
-int jail_run(const struct jail *jail, const char *const *argv, int log_fd, const char *folder,
-             struct error *err)
+int jail_run(const struct jail *jail, const struct jail_command *command, struct error *err)
 {
     /* As a mount of its own, so that ".." leads nowhere. */
-    const struct jail_mount mount = {JAIL_BIND_WRITE, "", folder};
+    const struct jail_mount mount = {JAIL_BIND_WRITE, "", .source = command->folder};
     AUTO(mounts_done) struct mount_plan plan;
 
-    int r = mounts_prepare(&plan, &mount, folder != NULL, err);
+    int r = mounts_prepare(&plan, &mount, command->folder != NULL, err);
     if (r < 0)
         return r;
     pid_t pid = fork();
 
     if (pid == 0) {
-        r = run_inside(jail, argv, log_fd, folder ? plan.fds[0] : -1, err);
+        r = run_inside(jail, command, command->folder ? plan.fds[0] : -1, err);
         if (r < 0)
             dprintf(STDERR_FILENO, "%s\n", err->text);
         _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
     }
-    return pid < 0 ? err_sys(err, "fork") : process_finish(pid, argv[0], err);
+    r = pid < 0 ? err_sys(err, "fork") : process_finish(pid, command->argv[0], err);
+    if (r < 0 && clock_ms() >= command->deadline_ms)
+        return err_set(err, -ETIMEDOUT, "it took too long");
+    return r;
 }
 
 void jail_kill(const struct jail *jail)

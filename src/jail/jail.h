@@ -41,7 +41,8 @@ struct jail_spec {
     uint64_t capabilities; /* a mask; they count only inside the jail */
     /* NULL for a runtime that loads its own. */
     const struct sock_fprog *seccomp;
-    bool allows_setuid; /* the program then decides on no_new_privs; it needs CAP_SYS_ADMIN */
+    bool allows_setuid;  /* the program then decides on no_new_privs; it needs CAP_SYS_ADMIN */
+    bool frees_segments; /* System V shared memory goes with the last process that uses it */
     enum jail_network network;
 };
 
@@ -57,11 +58,18 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
  * if it fails; and `ret_status` is then its exit status, or 128 and its signal. */
 int jail_complete(const struct jail_spec *spec, int timeout_ms, int *ret_status, struct error *err);
 
-/* Runs one more program in the jail, as its root, and waits for it to succeed. It finds
- * `folder`, unless that is NULL, at JAIL_RUN_FOLDER. */
 #define JAIL_RUN_FOLDER "/proc/self/fd/3"
-int jail_run(const struct jail *jail, const char *const *argv, int log_fd, const char *folder,
-             struct error *err);
+
+struct jail_command {
+    const char *const *argv;
+    int log_fd;
+    const char *folder; /* NULL, or one that it finds at JAIL_RUN_FOLDER */
+    uint64_t deadline_ms;
+};
+
+/* Runs one more program in the jail, as its root, and waits for it to succeed. At the deadline it
+ * is killed, which is -ETIMEDOUT. */
+int jail_run(const struct jail *jail, const struct jail_command *command, struct error *err);
 
 void jail_kill(const struct jail *jail);
 /* Returns whether the last of its processes has gone. */

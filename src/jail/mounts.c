@@ -31,27 +31,28 @@ static int copy_mount(int dir_fd, const char *path, uint64_t flags)
     return fd < 0 || set_attributes(fd, flags) < 0 ? -1 : take_fd(&fd);
 }
 
-/* `options` holds names and values in turn, and ends with NULL. */
-static int new_mount(const char *type, unsigned flags, const char *const *options)
+int mount_new(const char *type, unsigned attributes, const char *const *options)
 {
     AUTO_CLOSE int context = fsopen(type, FSOPEN_CLOEXEC);
 
     if (context < 0)
         return -1;
     for (; options && *options; options += 2) {
-        if (fsconfig(context, FSCONFIG_SET_STRING, options[0], options[1], 0) < 0)
+        const char *value = *options[1] ? options[1] : NULL;
+        if (fsconfig(context, value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG, *options, value, 0) <
+            0)
             return -1;
     }
     if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
-    return fsmount(context, FSMOUNT_CLOEXEC, flags);
+    return fsmount(context, FSMOUNT_CLOEXEC, attributes);
 }
 
 static int new_tmpfs(void)
 {
     static const char *const options[] = {"mode", "755", "size", "4m", "nr_inodes", "1024", NULL};
 
-    return new_mount("tmpfs", INERT, options);
+    return mount_new("tmpfs", INERT, options);
 }
 
 /* Opens `path`, and creates what is missing of it where the file system allows. */
@@ -102,7 +103,7 @@ static int fill_dev(int dev_fd)
         if (symlinkat(links[i][1], dev_fd, links[i][0]) < 0)
             return -1;
     }
-    AUTO_CLOSE int pts = new_mount("devpts", MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, pts_options);
+    AUTO_CLOSE int pts = mount_new("devpts", MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, pts_options);
     return attach(pts, dev_fd, "pts") < 0 ? -1 : mkdirat(dev_fd, "shm", 0755);
 }
 
@@ -122,10 +123,10 @@ static int mask_proc(int proc_fd)
         struct stat info;
         if (fstatat(proc_fd, hidden[i], &info, AT_SYMLINK_NOFOLLOW) < 0)
             continue; /* not in this kernel */
-        AUTO_CLOSE int cover = S_ISDIR(info.st_mode)
-                                   ? new_mount("tmpfs", INERT | MOUNT_ATTR_RDONLY, nothing)
-                                   : copy_mount(AT_FDCWD, "/dev/null", MOUNT_ATTR_RDONLY);
-        if (attach(cover, proc_fd, hidden[i]) < 0)
+        AUTO_CLOSE int mask = S_ISDIR(info.st_mode)
+                                  ? mount_new("tmpfs", INERT | MOUNT_ATTR_RDONLY, nothing)
+                                  : copy_mount(AT_FDCWD, "/dev/null", MOUNT_ATTR_RDONLY);
+        if (attach(mask, proc_fd, hidden[i]) < 0)
             return -1;
     }
     AUTO_CLOSE int settings = copy_mount(proc_fd, "sys", INERT | MOUNT_ATTR_RDONLY);
@@ -151,6 +152,22 @@ static void try_to_give_to_user(int mount_fd)
         mount_setattr(mount_fd, "", AT_EMPTY_PATH, &attributes, sizeof(attributes));
 }
 
+/* Returns 0 for a kind that is no copy of the host's. */
+static uint64_t bind_attributes(enum jail_mount_kind kind)
+{
+    switch (kind) {
+    case JAIL_BIND:
+    case JAIL_BIND_OWNED:
+        return INERT | MOUNT_ATTR_RDONLY;
+    case JAIL_BIND_WRITE:
+        return INERT | MOUNT_ATTR_NOEXEC;
+    case JAIL_BIND_DISK:
+        return INERT;
+    default:
+        return 0;
+    }
+}
+
 int mounts_prepare(struct mount_plan *plan, const struct jail_mount *mounts, size_t count,
                    struct error *err)
 {
@@ -161,13 +178,14 @@ int mounts_prepare(struct mount_plan *plan, const struct jail_mount *mounts, siz
     for (size_t i = 0; i < count; i++) {
         enum jail_mount_kind kind = mounts[i].kind;
         plan->fds[plan->count++] = -1;
-        if (kind != JAIL_BIND && kind != JAIL_BIND_OWNED && kind != JAIL_BIND_WRITE)
+        if (kind == JAIL_MOUNT)
+            plan->fds[i] = fcntl(mounts[i].fd, F_DUPFD_CLOEXEC, 0);
+        else if (bind_attributes(kind))
+            plan->fds[i] = copy_mount(AT_FDCWD, mounts[i].source, bind_attributes(kind));
+        else
             continue;
-        plan->fds[i] =
-            copy_mount(AT_FDCWD, mounts[i].source,
-                       INERT | (kind == JAIL_BIND_WRITE ? MOUNT_ATTR_NOEXEC : MOUNT_ATTR_RDONLY));
         if (plan->fds[i] < 0)
-            return err_sys(err, "bind %s", mounts[i].source);
+            return err_sys(err, "bind %s", mounts[i].source ?: mounts[i].target);
         if (kind == JAIL_BIND_OWNED)
             try_to_give_to_user(plan->fds[i]);
     }
@@ -179,17 +197,35 @@ void mounts_done(struct mount_plan *plan)
     close_fds(plan->fds, plan->count);
 }
 
+static int write_file(int root_fd, const char *path, const char *text)
+{
+    AUTO_CLOSE int file = open_target(root_fd, path, false, O_WRONLY);
+
+    return file < 0 ? -1 : write_all(file, text, strlen(text));
+}
+
+/* The file itself is in the root, which must be a JAIL_EMPTY. */
+static int cover(int root_fd, const struct jail_mount *mount)
+{
+    const char *name = basename(mount->target);
+
+    if (write_file(root_fd, name, mount->source) < 0)
+        return -1;
+    AUTO_CLOSE int file = copy_mount(root_fd, name, INERT | MOUNT_ATTR_RDONLY);
+    return attach(file, root_fd, mount->target);
+}
+
 static int add_mount(struct mount_plan *plan, size_t index)
 {
     const struct jail_mount *mount = &plan->mounts[index];
     int *fd = &plan->fds[index];
 
-    if (mount->kind == JAIL_FILE) {
-        AUTO_CLOSE int file = open_target(plan->fds[0], mount->target, false, O_WRONLY);
-        return file < 0 ? -1 : write_all(file, mount->source, strlen(mount->source));
-    }
+    if (mount->kind == JAIL_FILE)
+        return write_file(plan->fds[0], mount->target, mount->source);
+    if (mount->kind == JAIL_COVER)
+        return cover(plan->fds[0], mount);
     if (mount->kind == JAIL_PROC || mount->kind == JAIL_PROC_MASKED)
-        *fd = new_mount("proc", INERT | MOUNT_ATTR_NOEXEC, NULL);
+        *fd = mount_new("proc", INERT | MOUNT_ATTR_NOEXEC, NULL);
     else if (*fd < 0)
         *fd = new_tmpfs();
 

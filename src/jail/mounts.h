@@ -3,13 +3,16 @@
 
 #include "base/error.h"
 
-#define JAIL_MAX_MOUNTS 32
+#define JAIL_MAX_MOUNTS 40
 
 enum jail_mount_kind {
     JAIL_BIND,        /* read-only; `source` is a path of the host */
     JAIL_BIND_OWNED,  /* the same, and its owner's files are the guest user's, if the host can do
                          that */
     JAIL_BIND_WRITE,  /* writable, with nothing executable */
+    JAIL_BIND_DISK,   /* writable, and what is in it can be mapped as code */
+    JAIL_MOUNT,       /* `fd` is a mount that is attached nowhere */
+    JAIL_COVER,       /* a read-only file that holds the text `source`, over one that exists */
     JAIL_EMPTY,       /* a folder for later entries to fill, read-only from then on */
     JAIL_SCRATCH,     /* a small writable folder */
     JAIL_FILE,        /* a file that holds the text `source`, in an earlier JAIL_EMPTY */
@@ -23,6 +26,7 @@ struct jail_mount {
     enum jail_mount_kind kind;
     const char *target;
     const char *source;
+    int fd; /* only for JAIL_MOUNT; it stays the caller's */
 };
 
 struct mount_plan {
@@ -30,6 +34,10 @@ struct mount_plan {
     size_t count;
     int fds[JAIL_MAX_MOUNTS];
 };
+
+/* Returns a mount that is attached nowhere, or -1. `options` holds names and values in turn, and
+ * ends with NULL. An empty value makes its name a flag. */
+int mount_new(const char *type, unsigned attributes, const char *const *options);
 
 /* On the host's side: detaches a copy of each source. The jail's user could not reach them, and
  * from here on no change to a path can redirect them. Needs mounts_done() whatever it returns. */

@@ -1,6 +1,7 @@
 /* The KVM monitor's allowlists. Neither lets it open a file, make a socket or start a process. */
 #include "jail/seccomp_rules.h"
 
+#include <fcntl.h>
 #include <linux/kvm.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -18,6 +19,10 @@ static int allow_always(scmp_filter_ctx filter)
 
     /* The devices, and the host's requests with the files that they bring. */
     r |= allow_by_name(filter, "readv writev preadv write epoll_wait epoll_pwait close");
+    r |= allow_by_name(filter, "pwritev");
+    /* Only to free a part of the guest's disk, never to take space. */
+    r |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fallocate), 1,
+                          INT_IS(1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE));
     r |= allow_by_name(filter, "recvmsg sendmsg ftruncate pwrite64 mincore");
     /* The C library's heap, and its threads: how they begin, are stopped, and end. */
     r |=

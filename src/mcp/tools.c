@@ -200,14 +200,13 @@ static void tell_timeout(struct use *use)
             : "");
 }
 
-static void tell_loss(struct use *use)
+static void tell_loss(struct use *use, enum ending ending)
 {
     buffer_printf(
         &use->reply.notes,
-        "[The sandbox has died, most likely by using more than its %s of memory, in which files count too. Its files and "
-        "variables are lost. The next call gets a new one%s.]\n",
-        format_size(use->bench->task->sandbox.limits.memory_bytes).text,
-        use->bench->snapshot_count ? ", or use rollback" : "");
+        "[The sandbox has died: it %s. Its files and variables are lost. The next call gets a new "
+        "one%s.]\n",
+        ending_explain(ending), use->bench->snapshot_count ? ", or use rollback" : "");
 }
 
 json_t *tools_use(const struct tool *tool, struct use *use)
@@ -226,10 +225,11 @@ json_t *tools_use(const struct tool *tool, struct use *use)
     if (r == 0)
         r = tool->run(use, &err);
 
-    bool is_lost = workbench_is_lost(use->bench);
+    enum ending ending = ENDING_CRASHED;
+    bool is_lost = workbench_is_lost(use->bench, &ending);
     use->reply.is_error |= r < 0 || is_lost;
     if (is_lost)
-        tell_loss(use);
+        tell_loss(use, ending);
     else if (r < 0 && use->timed_out)
         tell_timeout(use);
     else if (r < 0)

@@ -2,13 +2,12 @@
 
 #include "audit/budget.h"
 #include "base/io.h"
+#include "base/text.h"
 #include "sandbox/saved.h"
 #include "sandbox/session_link.h"
 #include "sandbox/trail.h"
 #include "sandbox/transfer.h"
 #include "tiers/kit.h"
-
-#include <sys/file.h>
 
 #define DENIALS_TOLD_MAX 5
 
@@ -72,6 +71,7 @@ static int start(struct workbench *bench, const struct keepsake *snapshot, struc
     spec.is_clone = true;
     spec.labels |= spec.journal->chain.holds;
     if (snapshot) {
+        spec.limits = snapshot->limits;
         spec.image = snapshot->image.text;
         spec.saved = snapshot->memory ? snapshot->folder : NULL;
         spec.kit = snapshot->memory ? snapshot->kit.text : NULL;
@@ -81,13 +81,15 @@ static int start(struct workbench *bench, const struct keepsake *snapshot, struc
         r = budget_admit_sandbox(task->mandate, spec.labels, trail_sandbox(&spec, &sandbox), err);
     bench->was_admitted |= r == 0;
     if (r == 0 && !snapshot && task->inputs.count > 0)
-        r = transfer_inputs(&sandbox, &spec.limits, &task->inputs, spec.journal, err);
+        r = transfer_inputs(&sandbox, &task->inputs, spec.journal, err);
     if (r == 0 && snapshot && !snapshot->memory) {
         struct saved saved = saved_of(snapshot);
         r = saved_put_files(bench->home, &saved, session, err);
     }
     if (r < 0)
         return r;
+    if (sandbox.has_no_disk && !snapshot)
+        say(SANDBOX_NO_DISK);
     end_sandbox(bench);
     memcpy(bench->session, session, sizeof(session));
     bench->sandbox = sandbox;
@@ -105,13 +107,14 @@ int workbench_prepare(struct workbench *bench, struct error *err)
                                 &bench->sandbox.labels, err);
 }
 
-bool workbench_is_lost(struct workbench *bench)
+bool workbench_is_lost(struct workbench *bench, enum ending *ret_ending)
 {
     struct error ignored;
 
     if (!*bench->session ||
         session_label(bench->home, bench->session, 0, &bench->sandbox.labels, &ignored) != -ESRCH)
         return false;
+    *ret_ending = ending_find(bench->home, bench->session, &(int64_t){0});
     log_change(bench, "lost", NULL, &ignored);
     end_sandbox(bench);
     return true;
@@ -168,18 +171,15 @@ static struct keepsake *find(struct workbench *bench, const char *name)
 static int save(const struct workbench *bench, struct keepsake *snapshot, struct error *err)
 {
     struct saved saved = saved_of(snapshot);
-    char kit[PATH_MAX];
 
     snapshot->holds[0] = saved_hold(bench->home, &saved, err);
     if (snapshot->holds[0] < 0)
         return snapshot->holds[0];
-    int r = saved_write(bench->home, &saved, bench->session, bench->task->sandbox.limits.disk_bytes,
-                        false, err);
+    int r =
+        saved_write(bench->home, &saved, bench->session, snapshot->limits.disk_bytes, false, err);
     if (r < 0 || !snapshot->memory)
         return r;
-    path_format(kit, KIT_FOLDER "/%s", snapshot->kit.text);
-    if (*snapshot->kit.text && (snapshot->holds[1] = open_dir_at(bench->home->fd, kit)) >= 0)
-        flock(snapshot->holds[1], LOCK_SH);
+    snapshot->holds[1] = kit_hold(bench->home, snapshot->kit.text);
     return session_ask(bench->home, bench->session, SESSION_RESUME, NULL, NULL, err);
 }
 
@@ -189,6 +189,7 @@ int workbench_snapshot(struct workbench *bench, const char *name, const struct k
     struct keepsake *old = find(bench, name), *end = bench->snapshots + bench->snapshot_count;
     struct keepsake new = {.image = bench->sandbox.image,
                            .kit = bench->sandbox.kit,
+                           .limits = bench->sandbox.limits,
                            .memory = bench->task->sandbox.tier->save != NULL,
                            .holds = {-1, -1}};
 

@@ -20,6 +20,7 @@ struct workbench {
         char name[SNAPSHOT_NAME_MAX + 1];
         char folder[SESSION_NAME_DIGITS + 1];
         struct digest_hex image, kit;
+        struct limits limits;
         bool memory;
         int holds[2];           /* on its folder and its kit */
     } snapshots[SNAPSHOTS_MAX]; /* the latest is last */
@@ -32,7 +33,7 @@ void workbench_done(struct workbench *bench);
 /* Before each use. */
 int workbench_prepare(struct workbench *bench, struct error *err);
 /* After one: whether the sandbox has died. The next use then gets a new one. */
-bool workbench_is_lost(struct workbench *bench);
+bool workbench_is_lost(struct workbench *bench, enum ending *ret_ending);
 /* Appends a line for each new denial. */
 void workbench_tell_denials(struct workbench *bench, struct buffer *text);
 /* Returns the artifacts, if there is a folder for them. */

@@ -4,6 +4,7 @@
 #include "sandbox/control.h"
 
 #define GRACE_MS 1000
+#define GRACE_MS_PER_PROCESS 20 /* of the host's, since a fork bomb takes a while to kill */
 /* Polled, because version 1's notification also fires for a neighbour, and before the kill. */
 #define MEMORY_CHECK_MS 50
 
@@ -30,7 +31,7 @@ static void note_limit(struct call *call, enum outcome limit)
 
 static bool ran_out_of_memory(const struct calls *calls, const struct call *call)
 {
-    return cgroup_oom_kills(&calls->machine->cgroup) > call->oom_kills_before;
+    return machine_oom_kills(calls->machine) > call->oom_kills_before;
 }
 
 int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
@@ -41,13 +42,14 @@ int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *b
 
     if (type != MSG_RESULT || !call || call->answered)
         return err_set(err, -EPROTO, "message %u came out of turn", type);
-    bool manages_memory = calls->machine->launch.shape.ram_bytes > 0;
+    /* Only of a virtual machine's memory does the host not know for itself. */
+    bool may_be_memory = calls->machine->launch.shape.ram_bytes || ran_out_of_memory(calls, call);
     struct call_result result =
-        call_result_take(body, manages_memory ? OUTCOME_MEMORY : OUTCOME_NOT_STARTED);
+        call_result_take(body, may_be_memory ? OUTCOME_MEMORY : OUTCOME_NOT_STARTED);
     if (!cursor_finished(body))
         return err_set(err, -EPROTO, "a result is malformed");
 
-    if (ran_out_of_memory(calls, call))
+    if (call->is_task && ran_out_of_memory(calls, call))
         note_limit(call, OUTCOME_MEMORY);
     if (call->stopped)
         call->result.reached = result.reached;
@@ -111,7 +113,7 @@ int calls_open(struct calls *calls, struct packet *packet, struct error *err)
         .is_task = type == MSG_TASK,
         .id = id,
         .deadline_ms = clock_ms() + timeout_ms,
-        .oom_kills_before = cgroup_oom_kills(&calls->machine->cgroup),
+        .oom_kills_before = machine_oom_kills(calls->machine),
     };
     calls->next_memory_check_ms = clock_ms() + MEMORY_CHECK_MS;
     return 0;
@@ -143,7 +145,7 @@ void calls_lose_guest(struct calls *calls, int code, const struct error *err)
     for (struct call *call = calls->table; call < calls->table + CALLS_MAX; call++) {
         if (!call->active || (call->answered && !output_state(calls, call).unfinished))
             continue;
-        if (ran_out_of_memory(calls, call))
+        if (code == -ENOMEM || ran_out_of_memory(calls, call))
             note_limit(call, OUTCOME_MEMORY);
         call->answered = true;
         call->failed = !call->stopped;
@@ -151,7 +153,7 @@ void calls_lose_guest(struct calls *calls, int code, const struct error *err)
 
     machine_halt(calls->machine);
     calls->loss = *err;
-    if (code == -EPIPE && cgroup_oom_kills(&calls->machine->cgroup) > 0)
+    if (code == -ENOMEM || (code == -EPIPE && cgroup_oom_kills(&calls->machine->cgroup) > 0))
         calls->loss_code =
             err_set(&calls->loss, -ENOMEM, "the sandbox ran out of memory; raise --memory");
     else
@@ -182,7 +184,8 @@ static void ask_to_stop(struct calls *calls, struct call *call, enum outcome lim
     struct error ignored;
 
     note_limit(call, limit);
-    call->deadline_ms = clock_ms() + grace_ms(calls);
+    call->deadline_ms = clock_ms() + grace_ms(calls) +
+                        GRACE_MS_PER_PROCESS * cgroup_process_count(&calls->machine->cgroup);
     mux_send(&calls->machine->mux, MSG_CANCEL, call->id, NULL, &ignored);
 }
 
@@ -194,7 +197,7 @@ static void enforce(struct calls *calls, struct call *call, uint64_t now, bool c
     if (call->answered && output_state(calls, call).backed_up)
         call->deadline_ms = now + grace_ms(calls);
 
-    if (running && check_memory && ran_out_of_memory(calls, call))
+    if (running && call->is_task && check_memory && ran_out_of_memory(calls, call))
         ask_to_stop(calls, call, OUTCOME_MEMORY);
     else if (running && now >= call->deadline_ms)
         ask_to_stop(calls, call, OUTCOME_TIMEOUT);

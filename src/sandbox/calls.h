@@ -1,8 +1,8 @@
 /* The keeper's side of calls. It joins a client's pipes to the guest's streams, and holds the
  * clock.
  *
- * A call that passes its deadline, or during which the kernel kills for memory, is asked to stop. A
- * guest that does not comply within a moment is halted.
+ * A call that passes its deadline, or a task during which a process is killed for memory, is asked
+ * to stop. A guest that does not comply within a moment is halted.
  */
 #pragma once
 

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/packet.h"
 
-#define CONTROL_VERSION 4
+#define CONTROL_VERSION 5
 #define SERVER_SOCKET "server.sock"
 #define API_SOCKET "api.sock"
 /* The server tells its keepers in this variable which port no sandbox may reach on the host. */
@@ -28,7 +28,8 @@ enum control_type {
 
     /* From a keeper. */
     CONTROL_READY,   /* u32 whether it was restored from a snapshot */
-    CONTROL_CLAIMED, /* str image, str kit */
+    CONTROL_CLAIMED, /* str image, str kit, u32 whether its files are in memory for want of a disk
+                      */
     /* u32 call, struct call_result, u32 labels, struct denials; sent once the outward lanes have
      * closed */
     CONTROL_RESULT,
@@ -38,8 +39,10 @@ enum control_type {
     CONTROL_STATUS, /* u32 version */
 
     /* From the server. */
-    CONTROL_SANDBOX, /* u32 whether it was ready in a pool; its control socket comes attached */
-    CONTROL_REPORT,  /* str JSON */
+    /* u32 whether it was ready in a pool, and struct limits with the server's defaults filled in.
+     * Its control socket comes attached. */
+    CONTROL_SANDBOX,
+    CONTROL_REPORT, /* str JSON */
 
     /* In place of any answer. */
     CONTROL_FAILED, /* u32 errno, str message */

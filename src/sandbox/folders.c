@@ -112,7 +112,7 @@ int folders_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
                                       json_text(folder->host), "labels", labels_to_json(labels)),
                             err);
         if (r == 0 && !spec->tier->shares_folders)
-            r = transfer_inputs(sandbox, &spec->limits, &copy, NULL, err);
+            r = transfer_inputs(sandbox, &copy, NULL, err);
         if (r < 0)
             return err_wrap(err, r, "--mount %s", folder->host);
     }

@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "sandbox/calls.h"
 #include "sandbox/control.h"
+#include "sandbox/machine_save.h"
 #include "sandbox/session.h"
 #include "sandbox/spec.h"
 #include "sandbox/start.h"
@@ -32,14 +33,16 @@ struct keeper {
     struct digest_hex kit;
     struct packet first_packet; /* the order and the ceiling point into it */
     const char *ceiling;
+    int kit_fd; /* keeps a sweep from taking it while the session may yet be saved */
     bool claimed;
+    enum ending ending;
 };
 
 static int take_order(struct keeper *keeper, struct error *err)
 {
     struct order *order = &keeper->order;
     struct cursor *body = &keeper->first_packet.body;
-    AUTO_HOME struct home home = {.fd = -1};
+    struct home *home = &order->home;
     struct sandbox_spec spec;
 
     int r = control_expect(CONTROL_FD, CONTROL_START, &keeper->first_packet, err);
@@ -55,24 +58,25 @@ static int take_order(struct keeper *keeper, struct error *err)
     if (r < 0)
         return r;
     order->tier = spec.tier;
+    order->limits = spec.limits;
     order->shape = limits_shape(&spec.limits, spec.tier);
     order->cold = spec.cold;
     order->folder_count = spec.folder_count;
     memcpy(order->folders, spec.folders, sizeof(spec.folders));
 
-    r = home_open(&home, err);
+    r = home_open(home, err);
     if (r == 0)
-        r = spec.kit ? kit_use(&home, order->tier, spec.kit, &order->runtime, err)
-                     : tier_require(order->tier, &home, &order->runtime, err);
+        r = spec.kit ? kit_use(home, order->tier, spec.kit, &order->runtime, err)
+                     : tier_require(order->tier, home, &order->runtime, err);
     if (r == 0)
-        r = spec.image ? image_open(&home, spec.image, &order->image, err)
-                       : template_open(&home, spec.template, &order->image, err);
+        r = spec.image ? image_open(home, spec.image, &order->image, err)
+                       : template_open(home, spec.template, &order->image, err);
     if (r == 0 && spec.saved &&
         path_format(order->saved, "%s/" IMAGE_SAVED "/%s", order->image.path, spec.saved) < 0)
         return err_sys(err, "find the saved sandbox");
     snprintf(keeper->kit.text, sizeof(keeper->kit.text), "%s", spec.kit ?: "");
     /* The state folder is opened again later, and may have been named from the caller's. */
-    if (r == 0 && (setenv("CLOCHE_HOME", home.path, true) < 0 || chdir("/") < 0))
+    if (r == 0 && (setenv("CLOCHE_HOME", home->path, true) < 0 || chdir("/") < 0))
         return err_sys(err, "leave the caller's folder");
     return r;
 }
@@ -86,7 +90,8 @@ static int begin_session(struct keeper *keeper, const char *name, bool is_clone,
     if (r == 0)
         r = session_open(&keeper->session, name, network, err);
     if (r == 0 && !*keeper->kit.text)
-        r = kit_keep(&keeper->session.home, order->tier, &order->runtime, &keeper->kit, err);
+        r = kit_keep(&order->home, order->tier, &order->runtime, &keeper->kit, err);
+    keeper->kit_fd = kit_hold(&order->home, keeper->kit.text);
     return r;
 }
 
@@ -117,7 +122,8 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
     if (r == 0)
         r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
     if (r == 0)
-        r = machine_claim(&keeper->machine, &limits, *keeper->order.saved ? NULL : &for_guest, err);
+        r = machine_claim(&keeper->machine, &limits, *session != '\0',
+                          *keeper->order.saved ? NULL : &for_guest, err);
     if (r == 0 && *session)
         r = begin_session(keeper, session, is_clone, &network, err);
     if (r < 0)
@@ -125,6 +131,8 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
     keeper->claimed = true;
     buffer_put_str(&answer, keeper->order.image.id.text);
     buffer_put_str(&answer, keeper->kit.text);
+    buffer_put_u32(&answer, keeper->machine.launch.disk.kind == DISK_IN_MEMORY &&
+                                !keeper->order.is_first_release);
     /* If nobody hears of a session, nobody will end it. */
     return packet_send(CONTROL_FD, CONTROL_CLAIMED, &answer, NULL, 0) < 0
                ? err_sys(err, "answer the claim")
@@ -151,6 +159,8 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
 
     if (type == MSG_READY)
         return machine_on_answer(&keeper->machine, type, id, body, err);
+    if (type == MSG_SHED_DONE)
+        return memory_guard_on_answer(&keeper->machine.memory_guard, body, err);
     /* What was on its way when a session was parked, both sides forget. */
     if (type >= MSG_CONNECT && type <= MSG_DATAGRAM && keeper->session.parked)
         return 0;
@@ -159,34 +169,62 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
     return calls_on_message(&keeper->calls, type, id, body, err);
 }
 
+/* Keeps the guest to its limits, and returns the time by which to come back. A failure is the
+ * guest's.
+ */
+static int advance(struct keeper *keeper, uint64_t *ret_next_ms, struct error *err)
+{
+    uint64_t for_calls = calls_advance(&keeper->calls);
+    uint64_t for_network = network_advance(&keeper->network), for_guards = NO_DEADLINE;
+
+    int r = keeper->calls.loss_code < 0 ? 0 : machine_guard(&keeper->machine, &for_guards, err);
+    *ret_next_ms = MIN(MIN(for_calls, for_network), for_guards);
+    return r;
+}
+
 static int serve(struct keeper *keeper, int signal_fd, struct error *err)
 {
+    enum {
+        CLIENT,
+        SIGNALS,
+        LISTENER,
+        NETWORK,
+    };
+
     calls_init(&keeper->calls, &keeper->machine, &keeper->network, CONTROL_FD);
     keeper->machine.mux.on_message = on_message;
     keeper->machine.mux.context = keeper;
     for (;;) {
-        uint64_t for_calls = calls_advance(&keeper->calls),
-                 for_network = network_advance(&keeper->network);
+        uint64_t next_ms = NO_DEADLINE;
+        int r = advance(keeper, &next_ms, err);
         bool is_session = keeper->session.listen_fd >= 0;
         struct pollfd watched[] = {
-            {is_session && !keeper->session.is_tied ? -1 : CONTROL_FD, POLLIN, 0},
-            {signal_fd, POLLIN, 0},
-            {network_fd(&keeper->network), POLLIN, 0},
-            {keeper->session.listen_fd, POLLIN, 0}};
+            [CLIENT] = {is_session && !keeper->session.is_tied ? -1 : CONTROL_FD, POLLIN, 0},
+            [SIGNALS] = {signal_fd, POLLIN, 0},
+            [LISTENER] = {keeper->session.listen_fd, POLLIN, 0},
+            [NETWORK] = {network_fd(&keeper->network), POLLIN, 0},
+        };
 
-        int r = mux_poll(&keeper->machine.mux, watched, ARRAY_LEN(watched),
-                         poll_timeout(MIN(for_calls, for_network)), err);
+        if (r == 0)
+            r = mux_poll(&keeper->machine.mux, watched, ARRAY_LEN(watched), poll_timeout(next_ms),
+                         err);
+        if (r == -ENOMEM || (r < 0 && machine_died_of_memory(&keeper->machine)))
+            keeper->ending = ENDING_MEMORY;
         if (r < 0 && (!keeper->claimed || is_session))
             return machine_explain(&keeper->machine, r, err);
         if (r < 0)
             calls_lose_guest(&keeper->calls, r, err);
-        if (watched[2].revents)
+        if (watched[NETWORK].revents)
             network_notice(&keeper->network);
-        if (watched[1].revents)
+        if (watched[SIGNALS].revents) {
+            keeper->ending = ENDING_HOST_STOPPED;
             return err_set(err, -ECANCELED, "the sandbox's keeper was told to stop");
-        r = watched[0].revents   ? on_packet(keeper, err)
-            : watched[3].revents ? session_serve(&keeper->session, err)
-                                 : 0;
+        }
+        /* A tied session's client ends it by leaving. */
+        keeper->session.was_told_to_end = (watched[CLIENT].revents & POLLHUP) != 0;
+        r = watched[CLIENT].revents     ? on_packet(keeper, err)
+            : watched[LISTENER].revents ? session_serve(&keeper->session, err)
+                                        : 0;
         if (r < 0)
             return r;
     }
@@ -222,14 +260,16 @@ int main(void)
     struct error err;
 
     keeper.order.control_fd = CONTROL_FD;
-    keeper.order.image.fd = -1;
-    keeper.session =
-        (struct session){.machine = &keeper.machine, .network = &keeper.network, .listen_fd = -1};
+    keeper.order.image.fd = keeper.order.home.fd = keeper.kit_fd = -1;
+    keeper.session = (struct session){.machine = &keeper.machine,
+                                      .network = &keeper.network,
+                                      .home = &keeper.order.home,
+                                      .listen_fd = -1};
     control_send_failure(CONTROL_FD, keep(&keeper, &err), &err);
     /* A pool's client does not wait for this, and the next one may already be running. */
     if (keeper.machine.live && keeper.order.background && keeper.session.listen_fd < 0)
         cgroup_set_background(&keeper.machine.cgroup, true);
-    session_close(&keeper.session);
+    session_close(&keeper.session, keeper.ending);
     network_close(&keeper.network);
     machine_destroy(&keeper.machine);
     image_close(&keeper.order.image);

@@ -8,6 +8,9 @@
 #include <sys/socket.h>
 
 #define SCOPE_DIGITS 16
+/* The packaged unit's own name. systemd ends all that is in a unit whose main process has died, so
+ * under that one each keeper gets a scope. The scope stops after the unit, which saves it first. */
+#define UNIT_VARIABLE "CLOCHE_UNIT"
 
 /* A login session's cgroup is shared with its shell, so on version 2 it cannot be our parent.
  * Nor can that of any unit without Delegate=yes. systemd owns that tree, and the way to get a part
@@ -23,6 +26,36 @@ static bool needs_own_scope(void)
     int r = cgroup_host_open(&host, &ignored);
     return (r == -EBUSY || r == -EACCES) && access("/run/systemd/system", F_OK) == 0 &&
            (!rootless_is_active() || getenv("XDG_RUNTIME_DIR"));
+}
+
+/* `service` is the unit whose sandbox it is, or NULL. */
+static int start_in_scope(const char *keeper, const char *service, const int stdio[3],
+                          pid_t *ret_pid, struct error *err)
+{
+    char unit[64] = "--unit=" CGROUP_SCOPE_PREFIX, order[PATH_MAX];
+    const char *argv[16] = {
+        "systemd-run",
+        rootless_is_active() ? "--user" : "--system",
+        "--scope",
+        unit,
+        "--quiet",
+        "--collect",
+        "--property=Delegate=yes",
+        "--description=Cloche sandbox",
+    };
+    size_t count = 8;
+
+    if (random_hex(unit + strlen(unit), SCOPE_DIGITS + 1) < 0)
+        return err_sys(err, "draw a name");
+    if (service) {
+        path_format(order, "--property=Before=%s", service);
+        argv[count++] = order;
+        argv[count++] = "--property=TasksMax=infinity";
+        argv[count++] = "--slice-inherit";
+    }
+    argv[count++] = "--";
+    argv[count] = keeper;
+    return process_start(argv, stdio, PROCESS_DETACH, ret_pid, err);
 }
 
 int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *ceiling,
@@ -44,25 +77,11 @@ int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *c
         packet_send(control[0], CONTROL_START, &order, NULL, 0) < 0)
         return err_sys(err, "create a control socket");
 
-    bool is_scoped = needs_own_scope();
-    char unit[64] = "--unit=" CGROUP_SCOPE_PREFIX;
-    if (is_scoped && random_hex(unit + strlen(unit), SCOPE_DIGITS + 1) < 0)
-        return err_sys(err, "draw a name");
-    const char *const direct[] = {keeper, NULL};
-    const char *const scoped[] = {
-        "systemd-run",
-        is_scoped && rootless_is_active() ? "--user" : "--system",
-        "--scope",
-        unit,
-        "--quiet",
-        "--collect",
-        "--property=Delegate=yes",
-        "--description=Cloche sandbox",
-        "--",
-        keeper,
-        NULL,
-    };
-    r = process_start(is_scoped ? scoped : direct, (const int[]){control[1], -1, STDERR_FILENO},
-                      PROCESS_DETACH, ret_pid, err);
+    const int stdio[] = {control[1], -1, STDERR_FILENO};
+    const char *service = getenv(UNIT_VARIABLE);
+    if (service || needs_own_scope())
+        r = start_in_scope(keeper, service, stdio, ret_pid, err);
+    else
+        r = process_start((const char *const[]){keeper, NULL}, stdio, PROCESS_DETACH, ret_pid, err);
     return r < 0 ? r : take_fd(&control[0]);
 }

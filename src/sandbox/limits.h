@@ -1,4 +1,4 @@
-/* What a sandbox may use. Applied when it is claimed, so one pool serves all of one shape. */
+/* What a sandbox may use. Its shape is fixed when it starts, and the rest when it is claimed. */
 #pragma once
 
 #include "base/buffer.h"
@@ -11,11 +11,18 @@ struct limits {
     uint64_t pids;
     uint64_t disk_bytes;
     bool writable;
+    unsigned
+        unchosen; /* a bit for each enum limit_kind that a server may replace with its default */
 };
 
-#define LIMITS_DEFAULT                                                         \
-    {                                                                          \
-        .memory_bytes = GIB, .cpu_milli = 1000, .pids = 512, .disk_bytes = GIB \
+/* A server's. */
+struct limit_bounds {
+    struct limits usual, most;
+};
+
+#define LIMITS_DEFAULT                                                              \
+    {                                                                               \
+        .memory_bytes = GIB, .cpu_milli = 1000, .pids = 512, .disk_bytes = 10 * GIB \
     }
 
 /* Refuses what cannot be enforced or provided on this host. */
@@ -41,8 +48,18 @@ enum limit_kind {
     LIMIT_DISK,
 };
 
-/* Sets one of those from what a user has typed. */
+#define LIMITS_ALL_UNCHOSEN (1U << LIMIT_MEMORY | 1U << LIMIT_CPUS | 1U << LIMIT_DISK)
+
+/* Each sets one of those from what a user has typed. */
+int limits_set(struct limits *limits, enum limit_kind kind, const char *text, struct error *err);
 int limits_set_in_json(json_t *json, enum limit_kind kind, const char *text, struct error *err);
+
+/* Replaces each unchosen limit with the one in `usual`. */
+void limits_fill_in(struct limits *limits, const struct limits *usual);
+/* Lowers each of the limits in the mask `which` that is above the one in `most`. */
+void limits_lower(struct limits *limits, unsigned which, const struct limits *most);
+/* Refuses a limit that is above a server's ceiling. */
+int limits_check_ceiling(const struct limits *limits, const struct limits *most, struct error *err);
 
 void limits_put(struct buffer *buf, const struct limits *limits);
 struct limits limits_take(struct cursor *cur);

@@ -2,9 +2,12 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/memory_use.h"
 #include "base/packet.h"
+#include "base/reserve.h"
 #include "base/units.h"
-#include "template/checksum.h"
+#include "jail/loop.h"
+#include "tiers/disk_folder.h"
 
 #include <ctype.h>
 #include <sys/socket.h>
@@ -15,7 +18,6 @@
 /* A busy host has no idle time. After this long, work in the background gets its fair share. */
 #define BACKGROUND_MS 1000
 #define WARM_UP_MEMORY_BYTES (4 * GIB)
-#define SESSION_TIMEOUT_MS 60000
 #define LOG_TAIL_BYTES 600
 #define PANIC "Kernel panic"
 
@@ -59,9 +61,9 @@ static void put_guest_limits(const struct machine *machine, struct buffer *buf,
                              const struct limits *limits)
 {
     struct guest_limits inside = {
-        .memory_bytes = MIN(limits->memory_bytes, machine->launch.shape.task_bytes),
+        .memory_bytes = MIN(limits->memory_bytes, machine->launch.shape.task_bytes ?: UINT64_MAX),
         .disk_bytes = limits->disk_bytes,
-        .inodes = limits_inodes(limits),
+        .inodes = machine->launch.shape.inodes,
         .cpus = (uint32_t)howmany(limits->cpu_milli, 1000),
         .pids = (uint32_t)limits->pids,
         .writable = limits->writable,
@@ -70,8 +72,8 @@ static void put_guest_limits(const struct machine *machine, struct buffer *buf,
     guest_limits_put(buf, &inside);
 }
 
-static int ask(struct machine *machine, enum message_type type, const struct buffer *body,
-               struct error *err)
+int machine_ask(struct machine *machine, enum message_type type, const struct buffer *body,
+                struct error *err)
 {
     machine->answers_due++;
     return mux_send(&machine->mux, type, 0, body, err);
@@ -82,16 +84,18 @@ static int ask_to_boot(struct machine *machine, const struct image *image, struc
     AUTO_BUFFER struct buffer body = {0};
     struct limits likely = LIMITS_DEFAULT;
 
-    likely.memory_bytes = UINT64_MAX; /* all that the shape allows */
+    likely.memory_bytes = machine->launch.shape.task_bytes ?: machine->order->limits.memory_bytes;
+    likely.disk_bytes = machine->launch.shape.disk_bytes;
     buffer_put_u32(&body, PROTOCOL_VERSION);
     buffer_put_list(&body, image->env);
     buffer_put_str(&body, image->warm_up);
     buffer_put_str(&body, image->command);
     buffer_put_str(&body, image->user);
     buffer_put_str(&body, image->workdir);
+    buffer_put_u32(&body, machine->launch.disk.kind == DISK_IN_MEMORY);
     put_guest_limits(machine, &body, &likely);
     machine->answers_due++; /* the agent's greeting */
-    return ask(machine, MSG_BOOT, &body, err);
+    return machine_ask(machine, MSG_BOOT, &body, err);
 }
 
 static int ask_to_wake(struct machine *machine, struct error *err)
@@ -103,7 +107,16 @@ static int ask_to_wake(struct machine *machine, struct error *err)
         return err_sys(err, "draw a seed");
     buffer_put_str(&body, machine->cgroup.name);
     buffer_put_str(&body, seed);
-    return ask(machine, MSG_WAKE, &body, err);
+    return machine_ask(machine, MSG_WAKE, &body, err);
+}
+
+/* It is parked already, so all that this brings is an answer once the restore is over. */
+static int ask_to_stay_parked(struct machine *machine, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_u32(&body, false);
+    return machine_ask(machine, MSG_PARK, &body, err);
 }
 
 static int await_answers(struct machine *machine, int control_fd, struct error *err)
@@ -112,7 +125,8 @@ static int await_answers(struct machine *machine, int control_fd, struct error *
     uint64_t began = clock_ms(), hurry_at = began + BACKGROUND_MS;
 
     while (machine->answers_due > 0) {
-        uint64_t allowed = machine->has_answered ? WARM_UP_TIMEOUT_MS : BOOT_TIMEOUT_MS;
+        bool may_be_slow = machine->has_answered || *machine->order->saved;
+        uint64_t allowed = may_be_slow ? WARM_UP_TIMEOUT_MS : BOOT_TIMEOUT_MS;
         if (clock_ms() >= began + allowed)
             return err_set(err, -ETIMEDOUT, "the guest did not answer within %s",
                            format_duration(allowed).text);
@@ -137,7 +151,7 @@ static int rehearse(struct machine *machine, bool interpreter_too, int control_f
     AUTO_BUFFER struct buffer body = {0};
 
     buffer_put_u32(&body, interpreter_too);
-    int r = ask(machine, MSG_REHEARSE, &body, err);
+    int r = machine_ask(machine, MSG_REHEARSE, &body, err);
     return r < 0 ? r : await_answers(machine, control_fd, err);
 }
 
@@ -166,8 +180,8 @@ static int launch(struct machine *machine, const struct order *order, enum machi
     close_fd(&machine->launch.channel_fd);
     if (r == 0 && boots)
         r = ask_to_boot(machine, &order->image, err);
-    if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT && origin != MACHINE_RESUME)
-        r = ask_to_wake(machine, err);
+    if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT)
+        r = origin == MACHINE_RESUME ? ask_to_stay_parked(machine, err) : ask_to_wake(machine, err);
     if (r == 0)
         r = await_answers(machine, order->control_fd, err);
     if (r < 0)
@@ -187,8 +201,9 @@ static int limit_until_claim(const struct machine *machine, struct error *err)
 {
     struct limits limits = LIMITS_DEFAULT;
 
-    limits.memory_bytes = WARM_UP_MEMORY_BYTES;
-    struct cgroup_limits outside = machine->tier->host_limits(limits_for_cgroup(&limits));
+    limits.memory_bytes = MAX(WARM_UP_MEMORY_BYTES, machine->order->limits.memory_bytes);
+    struct cgroup_limits outside =
+        machine->tier->host_limits(limits_for_cgroup(&limits), &machine->launch);
     return cgroup_limit(&machine->cgroup, &outside, err);
 }
 
@@ -201,6 +216,7 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
         .jail.pidfd = -1,
         .launch =
             {
+                .home = &order->home,
                 .runtime = &order->runtime,
                 .cgroup = &machine->cgroup,
                 .image_dir = order->image.path,
@@ -210,6 +226,8 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 /* A snapshot is everybody's. */
                 .folder_count = origin == MACHINE_BOOT_TO_SNAPSHOT ? 0 : order->folder_count,
                 .state_dir = state_dir,
+                .is_first_release = order->is_first_release,
+                .disk = {.fd = -1, .mount_fd = -1, .folder_fd = -1},
                 .channel_fd = -1,
                 .log_fd = -1,
                 .runtime_fd = -1,
@@ -220,36 +238,67 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
     mux_init(&machine->mux, -1, machine_on_answer, machine);
 
     int r = cgroup_create(&machine->cgroup, err);
-    if (r == 0 && *order->image.source && !order->tier->shape && origin != MACHINE_RESUME)
+    if (r == 0 && *order->image.source && !order->shape.ram_bytes && origin != MACHINE_RESUME)
         r = limit_until_claim(machine, err);
     if (r == 0)
         r = launch(machine, order, origin, err);
+    if (r == 0)
+        disk_folder_remove(&machine->launch);
     if (r < 0)
         machine_destroy(machine);
     return r;
 }
 
-int machine_save(struct machine *machine, save_fn save, struct error *err)
+/* Returns -EBUSY if more than that is in use already. */
+static int limit_host(struct machine *machine, const struct limits *limits, struct error *err)
 {
-    int r = save(&machine->jail, &machine->launch, err);
+    const struct launch *launch = &machine->launch;
+    struct cgroup_limits outside = machine->tier->host_limits(limits_for_cgroup(limits), launch);
+    struct memory_guard *guard = &machine->memory_guard;
 
-    return r < 0 ? machine_explain(machine, r, err) : 0;
+    machine->cpu_milli = outside.cpu_milli;
+    if (!machine->tier->runtime_bytes)
+        return cgroup_limit(&machine->cgroup, &outside, err);
+    *guard = (struct memory_guard){
+        .cgroup = &machine->cgroup,
+        .mux = &machine->mux,
+        .limit_bytes = outside.memory_bytes,
+        .runtime_bytes =
+            launch->is_first_release ? 0 : machine->tier->runtime_bytes(&launch->shape),
+        .cpus = howmany(outside.cpu_milli, 1000),
+    };
+    /* Restoring takes about as much as saving did. */
+    if (*machine->order->saved)
+        guard->lent_bytes = memory_use_read(machine->cgroup.fds[CGROUP_MEMORY]).held_bytes;
+    else if (memory_guard_is_over(guard))
+        return -EBUSY;
+    if (guard->runtime_bytes)
+        cgroup_forbid_kills(&machine->cgroup);
+    outside.memory_bytes = memory_guard_host_limit(guard);
+    return cgroup_limit(&machine->cgroup, &outside, err);
 }
 
-int machine_claim(struct machine *machine, const struct limits *limits, const struct buffer *rest,
-                  struct error *err)
+int machine_claim(struct machine *machine, const struct limits *limits, bool is_session,
+                  const struct buffer *rest, struct error *err)
 {
+    const struct launch *launch = &machine->launch;
     AUTO_BUFFER struct buffer body = {0};
 
     cgroup_set_background(&machine->cgroup, false);
     int r = limits_check(limits, err);
+    /* A restored one has been checked with its disk, which it now takes up. */
+    if (r == 0 && rest)
+        r = reserve_check(launch->home, 0, err);
     if (r < 0)
         return r;
-    if (!shape_equal(limits_shape(limits, machine->tier), machine->launch.shape))
-        return err_set(err, -EINVAL, "this sandbox was started for another --memory or --cpus");
+    if (!shape_equal(limits_shape(limits, machine->tier), launch->shape))
+        return err_set(err, -EINVAL, "this sandbox was started for other limits");
 
-    struct cgroup_limits outside = machine->tier->host_limits(limits_for_cgroup(limits));
-    r = cgroup_limit(&machine->cgroup, &outside, err);
+    machine->launch.is_session = is_session;
+    if (launch->disk.kind == DISK_IMAGE)
+        disk_guard_init(&machine->disk_guard, launch->home, &machine->mux, launch->disk.fd,
+                        limits->disk_bytes, !rest);
+    r = limit_host(machine, limits, err);
     if (r == -EBUSY)
         return err_set(err, r, "this template needs more than %s before any task; raise --memory",
                        format_size(limits->memory_bytes).text);
@@ -265,64 +314,23 @@ int machine_claim(struct machine *machine, const struct limits *limits, const st
     return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
 }
 
-static int await_session(struct machine *machine, struct error *err)
+int machine_guard(struct machine *machine, uint64_t *ret_next_ms, struct error *err)
 {
-    uint64_t deadline = clock_ms() + SESSION_TIMEOUT_MS;
+    int r = memory_guard_advance(&machine->memory_guard, ret_next_ms, err);
 
-    while (machine->answers_due > 0) {
-        if (clock_ms() >= deadline)
-            return err_set(err, -ETIMEDOUT, "the guest does not answer");
-        int r = mux_poll(&machine->mux, NULL, 0, poll_timeout(deadline), err);
-        if (r < 0)
-            return machine_explain(machine, r, err);
-    }
-    return 0;
-}
-
-int machine_park(struct machine *machine, bool freeze, struct error *err)
-{
-    AUTO_BUFFER struct buffer body = {0};
-
-    mux_drop_all(&machine->mux);
-    buffer_put_u32(&body, freeze);
-    return ask(machine, MSG_PARK, &body, err) ?: await_session(machine, err);
-}
-
-int machine_save_session(struct machine *machine, const char *folder, struct error *err)
-{
-    AUTO_BUFFER struct buffer words = {0};
-
-    if (!machine->tier->save)
-        return err_set(err, -ENOTSUP, "the %s tier cannot save memory", machine->tier->name);
-    if (chown(folder, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
-        return err_sys(err, "give %s to the jail", folder);
-    read_all(machine->log_fd, &words, 64 * KIB);
-    words.len = 0;
-    int r = machine->tier->save(&machine->jail, &machine->launch, folder, err);
-    read_all(machine->log_fd, &words, 64 * KIB);
-    if (r < 0 && words.len > 0)
-        return err_set(err, r, "%.*s", (int)MIN(words.len, LOG_TAIL_BYTES), words.data);
-    AUTO_CLOSE int dir = open_dir_at(AT_FDCWD, folder);
-    return r ?: checksum_seal(dir, machine->tier->large_files, err);
-}
-
-int machine_resume(struct machine *machine, bool is_clone, struct error *err)
-{
-    AUTO_BUFFER struct buffer body = {0};
-    char seed[SEED_DIGITS + 1];
-
-    if (random_hex(seed, sizeof(seed)) < 0)
-        return err_sys(err, "draw a seed");
-    /* Twice: the first answer waits for the restore, and by then its date is old. */
-    int r = 0;
-    for (int turn = 0; r == 0 && turn < 2; turn++) {
-        body.len = 0;
-        buffer_put_str(&body, is_clone && turn == 0 ? machine->cgroup.name : "");
-        buffer_put_str(&body, seed);
-        buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
-        r = ask(machine, MSG_RESUME, &body, err) ?: await_session(machine, err);
-    }
+    uint64_t for_disk = disk_guard_advance(&machine->disk_guard);
+    *ret_next_ms = MIN(*ret_next_ms, for_disk);
     return r;
+}
+
+uint64_t machine_oom_kills(const struct machine *machine)
+{
+    return cgroup_oom_kills(&machine->cgroup) + machine->memory_guard.kills;
+}
+
+bool machine_died_of_memory(const struct machine *machine)
+{
+    return machine->tier->shape && cgroup_oom_kills(&machine->cgroup) > 0;
 }
 
 int machine_explain(const struct machine *machine, int code, struct error *err)
@@ -363,6 +371,12 @@ void machine_destroy(struct machine *machine)
     if (!machine->live)
         return;
     machine_halt(machine);
+    struct disk *disk = &machine->launch.disk;
+    disk_folder_remove(&machine->launch);
+    if (disk->mount_fd >= 0)
+        loop_abandon(disk->mount_fd);
+    close_fd(&disk->mount_fd);
+    close_fd(&disk->fd);
     cgroup_destroy(&machine->cgroup);
     mux_done(&machine->mux);
     close_fd(&machine->launch.channel_fd);

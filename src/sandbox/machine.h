@@ -1,21 +1,26 @@
 /* One running guest: its cgroup, its jail and the channel to its agent. */
 #pragma once
 
+#include "sandbox/disk_guard.h"
 #include "sandbox/limits.h"
+#include "sandbox/memory_guard.h"
 #include "template/store.h"
 #include "tiers/tier.h"
 #include "wire/protocol.h"
 
 /* What to start, and for whom. */
 struct order {
+    struct home home;
     const struct tier *tier;
     struct runtime runtime;
     struct image image;
+    struct limits limits; /* the claim may change those that are not part of the shape */
     struct shape shape;
     struct folder folders[FOLDERS_MAX];
     size_t folder_count;
-    char saved[PATH_MAX]; /* the folder of a session to restore, or empty */
-    bool cold;            /* use no snapshot */
+    char saved[PATH_MAX];  /* the folder of a session to restore, or empty */
+    bool is_first_release; /* of that session; see struct launch */
+    bool cold;             /* use no snapshot */
     int control_fd;  /* a start is abandoned when this closes, and hurried when it has a packet */
     bool background; /* nobody is waiting yet */
 };
@@ -28,6 +33,9 @@ struct machine {
     struct jail jail;
     struct launch launch;
     struct mux mux;
+    struct memory_guard memory_guard;
+    struct disk_guard disk_guard;
+    uint64_t cpu_milli; /* from the claim on */
     int log_fd;
     unsigned answers_due;
     bool has_answered;
@@ -46,18 +54,22 @@ enum machine_origin {
  * guest died. A machine that fails to start is destroyed. */
 int machine_start(struct machine *machine, const struct order *order, enum machine_origin origin,
                   const char *state_dir, struct error *err);
-/* Has the tier's `snapshot` or `save_recording` write to the state folder. Ends the guest. */
-int machine_save(struct machine *machine, save_fn save, struct error *err);
-
 /* Applies the limits on both sides. The guest serves no call before it has done its part.
  * `rest` is the middle of MSG_CLAIM, or NULL for a restored session, which has had that. */
-int machine_claim(struct machine *machine, const struct limits *limits, const struct buffer *rest,
-                  struct error *err);
+int machine_claim(struct machine *machine, const struct limits *limits, bool is_session,
+                  const struct buffer *rest, struct error *err);
 
-/* These block, for a session. */
-int machine_park(struct machine *machine, bool freeze, struct error *err);
-int machine_save_session(struct machine *machine, const char *folder, struct error *err);
-int machine_resume(struct machine *machine, bool is_clone, struct error *err);
+/* From the claim on, keeps it within its memory and the host's disk. Sets `ret_next_ms` to the time
+ * by which to come back. A failure must end it. */
+int machine_guard(struct machine *machine, uint64_t *ret_next_ms, struct error *err);
+/* Grows whenever the host, or the guest at its request, kills for memory. */
+uint64_t machine_oom_kills(const struct machine *machine);
+/* Whether a kill by the host has taken the guest's own kernel. */
+bool machine_died_of_memory(const struct machine *machine);
+
+/* Sends a request that MSG_READY answers. */
+int machine_ask(struct machine *machine, enum message_type type, const struct buffer *body,
+                struct error *err);
 
 /* A mux_message_fn for MSG_READY, whose context is the machine. */
 int machine_on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,

@@ -186,9 +186,8 @@ static int deliver(int made, int fd, const struct sandbox *sandbox, struct journ
     return journal_add(journal, "patch", sandbox->labels, fields, err);
 }
 
-int patch_collect(struct sandbox *sandbox, const struct sandbox_spec *spec,
-                  const struct inputs *inputs, uint64_t max_files, int fd,
-                  struct artifacts *changes, struct error *err)
+int patch_collect(struct sandbox *sandbox, struct journal *journal, const struct inputs *inputs,
+                  uint64_t max_files, int fd, struct artifacts *changes, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
     AUTO_SCRATCH(scratch);
@@ -207,7 +206,7 @@ int patch_collect(struct sandbox *sandbox, const struct sandbox_spec *spec,
     AUTO_CLOSE int new_fd = open_dir_at(scratch.fd, "work/new");
     AUTO_CLOSE int made = openat(scratch.fd, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 
-    r = transfer_changes(sandbox, &spec->limits, max_files, new_fd, changes, err) ?: lay_out(&sides, changes, err)
-        ?: walk_tree(scratch.fd, "", give_to_jail, NULL, err) ?: compare(&sides, made, err) ?: deliver(made, fd, sandbox, spec->journal, err);
+    r = transfer_changes(sandbox, max_files, new_fd, changes, err) ?: lay_out(&sides, changes, err)
+        ?: walk_tree(scratch.fd, "", give_to_jail, NULL, err) ?: compare(&sides, made, err) ?: deliver(made, fd, sandbox, journal, err);
     return r < 0 ? err_wrap(err, r, "make the patch") : 0;
 }

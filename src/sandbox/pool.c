@@ -4,11 +4,13 @@
 #include "base/text.h"
 #include "sandbox/control.h"
 #include "sandbox/keeper_spawn.h"
+#include "tiers/disk_folder.h"
 
 #include <sys/wait.h>
 
 /* A keeper's own first steps run at full priority. This lets a short task finish before them. */
 #define REFILL_DELAY_MS 25
+#define REQUESTS_TO_RESHAPE 3
 #define RETRY_FIRST_MS UINT64_C(250)
 #define RETRY_MAX_DOUBLINGS 7
 
@@ -44,7 +46,8 @@ int pools_add(struct pools *pools, const struct tier *tier, const char *template
         return r;
 
     struct pool *pool = &pools->pools[pools->pool_count++];
-    *pool = (struct pool){.tier = tier, .size = (unsigned)size, .image = image.id};
+    *pool = (struct pool){
+        .tier = tier, .size = (unsigned)size, .image = image.id, .limits = pools->bounds.usual};
     snprintf(pool->template, sizeof(pool->template), "%s", template);
     return 0;
 }
@@ -87,6 +90,14 @@ static void dismiss(struct kept *kept)
     kept->pool = NULL;
 }
 
+static void empty(struct pools *pools, const struct pool *pool)
+{
+    EACH_KEEPER (kept, pools) {
+        if (kept->pool == pool)
+            dismiss(kept);
+    }
+}
+
 static void note_failure(struct pool *pool, const struct error *err)
 {
     uint64_t delay = RETRY_FIRST_MS << MIN(pool->failures, RETRY_MAX_DOUBLINGS);
@@ -105,26 +116,36 @@ static int follow_template(struct pools *pools, struct pool *pool, struct error 
     if (r < 0 || str_equal(current.text, pool->image.text))
         return r;
     pool->image = current;
-    EACH_KEEPER (kept, pools) {
-        if (kept->pool == pool)
-            dismiss(kept);
-    }
+    empty(pools, pool);
     return 0;
 }
 
 static struct sandbox_spec pool_spec(const struct pool *pool)
 {
-    return (struct sandbox_spec){pool->tier, pool->template, .limits = LIMITS_DEFAULT};
+    return (struct sandbox_spec){pool->tier, pool->template, .limits = pool->limits};
 }
 
 static bool pool_suits(const struct pool *pool, const struct sandbox_spec *wanted)
 {
-    struct sandbox_spec pooled = pool_spec(pool);
-
     return !wanted->cold && !wanted->saved && wanted->folder_count == 0 &&
-           (!wanted->image || str_equal(wanted->image, pool->image.text)) &&
-           shape_equal(limits_shape(&pooled.limits, pool->tier),
-                       limits_shape(&wanted->limits, pool->tier));
+           (!wanted->image || str_equal(wanted->image, pool->image.text));
+}
+
+/* Returns whether the pool has that shape now. */
+static bool follow_shape(struct pools *pools, struct pool *pool, const struct limits *limits)
+{
+    struct shape shape = limits_shape(limits, pool->tier);
+
+    pool->wanted_count =
+        shape_equal(shape, pool->wanted) ? MIN(pool->wanted_count + 1, REQUESTS_TO_RESHAPE) : 1;
+    pool->wanted = shape;
+    if (shape_equal(shape, limits_shape(&pool->limits, pool->tier)))
+        return true;
+    if (pool->wanted_count < REQUESTS_TO_RESHAPE)
+        return false;
+    pool->limits = *limits;
+    empty(pools, pool);
+    return true;
 }
 
 int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_ready,
@@ -134,7 +155,7 @@ int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_r
     struct kept *best = NULL;
 
     int r = pool && !spec->image ? follow_template(pools, pool, err) : 0;
-    if (pool && !pool_suits(pool, spec))
+    if (pool && (!pool_suits(pool, spec) || !follow_shape(pools, pool, &spec->limits)))
         pool = NULL;
     EACH_KEEPER (kept, pools) {
         if (pool && kept->pool == pool && (!best || kept->state > best->state))
@@ -238,8 +259,10 @@ void pools_reap(struct pools *pools)
             kept->state = KEEPER_NONE;
         }
     }
-    if (untidy)
+    if (untidy) {
         cgroup_sweep();
+        disk_folder_sweep(pools->home);
+    }
 }
 
 json_t *pools_status(const struct pools *pools)

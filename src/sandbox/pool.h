@@ -20,6 +20,9 @@ struct pool {
     char template[TEMPLATE_NAME_MAX + 1];
     unsigned size;
     struct digest_hex image; /* what its sandboxes were started from */
+    struct limits limits;    /* and with */
+    struct shape wanted;     /* by the latest request */
+    unsigned wanted_count;   /* and by how many in a row */
     uint64_t refill_at_ms;
     unsigned failures; /* in a row */
 };
@@ -42,6 +45,7 @@ struct kept {
 struct pools {
     const struct home *home;
     const char *ceiling; /* the operator's policy, as JSON; "" if there is none */
+    struct limit_bounds bounds;
     struct pool pools[POOLS_MAX];
     size_t pool_count;
     struct kept keepers[KEEPERS_MAX];
@@ -53,7 +57,8 @@ int pools_add(struct pools *pools, const struct tier *tier, const char *template
               struct error *err);
 
 /* Returns a control socket: of a ready sandbox, else of one that is starting, else of a new one.
- * Pools have the shape of the default limits. */
+ * A pool starts with the shape of the default limits, and takes on another that is asked for
+ * several times in a row. */
 int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_ready,
                struct error *err);
 

@@ -6,6 +6,7 @@
 #include "sandbox/pool.h"
 #include "sandbox/server_link.h"
 #include "sandbox/session.h"
+#include "tiers/disk_folder.h"
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -20,7 +21,7 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
 
     /* Ahead of CONTROL_READY, which hurries a start in the background. If the keeper has gone, its
      * reason is still there to be read. */
-    limits_put(&body, &spec->limits);
+    limits_put(&body, &sandbox->limits);
     buffer_put_str(&body, spec->policy ?: "");
     buffer_put_u32(&body, spec->public_only);
     buffer_put_str(&body, spec->session ?: "");
@@ -43,6 +44,7 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
         return r;
     snprintf(sandbox->image.text, sizeof(sandbox->image.text), "%s", cursor_str(&answer.body));
     snprintf(sandbox->kit.text, sizeof(sandbox->kit.text), "%s", cursor_str(&answer.body));
+    sandbox->has_no_disk = cursor_u32(&answer.body) != 0;
     return 0;
 }
 
@@ -50,6 +52,7 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
                  struct error *err)
 {
     *sandbox = (struct sandbox)SANDBOX_NONE;
+    sandbox->home = home;
     AUTO_CLOSE int secrets_fd = spec->has_secrets ? secrets_spawn(spec->policy, err) : -1;
     if (spec->has_secrets && secrets_fd < 0)
         return secrets_fd;
@@ -58,7 +61,8 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
      * the server's too, or it would lack the server's policy. */
     for (unsigned tries = 0;; tries++) {
         bool pooled = false;
-        int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, err);
+        sandbox->limits = spec->limits;
+        int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, &sandbox->limits, err);
         if ((!spec->session || session_is_tied(spec->session)) &&
             (fd == -ENOTCONN || (fd == -ETIME && !spec->policy)))
             fd = keeper_spawn(spec, false, "", &sandbox->keeper, err);
@@ -77,8 +81,10 @@ void sandbox_close(struct sandbox *sandbox)
     int status = 0;
 
     close_fd(&sandbox->control_fd);
-    if (sandbox->keeper && TEMP_FAILURE_RETRY(waitpid(sandbox->keeper, &status, 0)) > 0 && status)
+    if (sandbox->keeper && TEMP_FAILURE_RETRY(waitpid(sandbox->keeper, &status, 0)) > 0 && status) {
         cgroup_sweep();
+        disk_folder_sweep(sandbox->home);
+    }
     sandbox->keeper = 0;
     denials_done(&sandbox->denials);
 }

@@ -10,6 +10,9 @@ struct sandbox {
     pid_t keeper;                 /* 0 if the server started it */
     const char *started_from;     /* "pool", "snapshot" or "boot" */
     struct digest_hex image, kit; /* what it runs on */
+    struct limits limits;         /* the spec's, with a server's defaults */
+    bool has_no_disk;             /* so its files are in its memory */
+    const struct home *home;
     uint32_t last_call;
     unsigned labels; /* each call adds these to the keeper's, and each result adds the keeper's to
                         these */
@@ -20,6 +23,10 @@ struct sandbox {
     {                    \
         .control_fd = -1 \
     }
+
+#define SANDBOX_NO_DISK                                                                         \
+    "this sandbox keeps its files in memory, where they count against its limit: without root " \
+    "and loop devices, a container can have no disk; use gvisor"
 
 /* Takes a sandbox from the server if one runs, or else starts one. Needs sandbox_close() whatever
  * it returns. */

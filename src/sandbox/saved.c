@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/reserve.h"
 #include "base/walk.h"
 #include "sandbox/session_link.h"
 #include "sandbox/steward_link.h"
@@ -14,12 +15,11 @@
 #define FILES "files" /* as wire/layer.h describes */
 #define LAYER "/cloche/layer?username=root"
 #define CHUNK_BYTES (256 * KIB)
+#define CHECK_EVERY_BYTES (4 * MIB) /* that the host still has room */
 /* Allowed beyond the disk's limit, for all that is not contents. */
 #define NAMES_BYTES (256 * MIB)
 #define SLOWEST_BYTES_PER_MS (2 * KIB)
 #define KIT_SPARED_S (24 * 3600) /* so that a restart does not cost a new copy */
-
-static const char *const no_large_files[] = {NULL};
 
 void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX])
 {
@@ -34,6 +34,18 @@ int saved_hold(const struct home *home, const struct saved *saved, struct error 
     AUTO_CLOSE int folder = make_dirs(path, 0700) < 0 ? -1 : open_dir_at(AT_FDCWD, path);
     return folder < 0 || flock(folder, LOCK_SH) < 0 ? err_sys(err, "create %s", path)
                                                     : take_fd(&folder);
+}
+
+int saved_hold_existing(const struct home *home, const struct saved *saved, struct error *err)
+{
+    char path[PATH_MAX];
+    struct stat info;
+
+    saved_path(home, saved, path);
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, path);
+    if (folder < 0 || flock(folder, LOCK_SH) < 0 || fstat(folder, &info) < 0)
+        return err_sys(err, "open its saved state");
+    return info.st_nlink ? take_fd(&folder) : err_set(err, -ENOENT, "it has just been removed");
 }
 
 int saved_copy_files(const struct home *home, const char *session, uint64_t disk_bytes, int fd,
@@ -55,6 +67,9 @@ int saved_copy_files(const struct home *home, const char *session, uint64_t disk
         if (part.len > room)
             return err_set(err, -EFBIG,
                            "its files, with sparse ones at their full size, exceed its disk");
+        if (room / CHECK_EVERY_BYTES != (room - part.len) / CHECK_EVERY_BYTES &&
+            reserve_check(home, CHECK_EVERY_BYTES, err) < 0)
+            return -ENOSPC;
         if (write_all(fd, part.data, part.len) < 0)
             return err_sys(err, "write its files");
         room -= part.len;
@@ -69,8 +84,8 @@ static int save_files(const struct home *home, const char *session, uint64_t dis
 {
     AUTO_CLOSE int fd = openat(folder, FILES, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    return fd < 0 ? err_sys(err, "create a file")
-                  : saved_copy_files(home, session, disk_bytes, fd, err) ?: checksum_seal(folder, no_large_files, err);
+    int r = fd < 0 ? err_sys(err, "create a file") : reserve_check(home, 0, err);
+    return r < 0 ? r : saved_copy_files(home, session, disk_bytes, fd, err);
 }
 
 static int save_memory(const struct home *home, const struct saved *saved, const char *session,
@@ -103,6 +118,8 @@ int saved_write(const struct home *home, const struct saved *saved, const char *
     int r = folder < 0      ? folder
             : saved->memory ? save_memory(home, saved, session, err)
                             : save_files(home, session, disk_bytes, folder, err);
+    if (r == 0)
+        r = checksum_seal(folder, err);
     if (r == 0 && durably)
         r = sync_upwards(folder, err);
     if (r == 0)
@@ -110,8 +127,8 @@ int saved_write(const struct home *home, const struct saved *saved, const char *
     close_fd(&folder);
     session_ask(home, session, SESSION_RESUME, NULL, NULL, &ignored);
     saved_delete(home, saved);
-    return err_wrap(err, r == -ENOTSUP || r == -ESRCH || r == -EFBIG ? r : -EIO,
-                    "save the sandbox");
+    bool says_more = r == -ENOTSUP || r == -ESRCH || r == -EFBIG || r == -ENOSPC;
+    return err_wrap(err, says_more ? r : -EIO, "save the sandbox");
 }
 
 void saved_delete(const struct home *home, const struct saved *saved)
@@ -136,7 +153,7 @@ int saved_put_files(const struct home *home, const struct saved *saved, const ch
     AUTO_CLOSE int fd = open_beneath(folder, FILES, O_RDONLY);
     int r = fd < 0 || !chunk
                 ? err_sys(err, "open its saved files")
-                : checksum_verify(folder, no_large_files, err) ?: guest_ask(&link, home, session,
+                : checksum_verify(folder, err) ?: guest_ask(&link, home, session,
                             &(struct guest_request){SERVICE_STEWARD, "PUT", LAYER, NULL}, err);
     for (ssize_t n; r == 0 && !link.failed && (n = read(fd, chunk, CHUNK_BYTES)) != 0;)
         r = n < 0 ? err_sys(err, "read its saved files")

@@ -12,6 +12,8 @@ struct saved {
 void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX]);
 /* Returns its folder, created if need be. While that is open, no sweep removes it. */
 int saved_hold(const struct home *home, const struct saved *saved, struct error *err);
+/* The same for one that is to be restored. -ENOENT if it has gone. */
+int saved_hold_existing(const struct home *home, const struct saved *saved, struct error *err);
 
 /* If it has the memory, the session is left parked. If this fails, it is left running. */
 int saved_write(const struct home *home, const struct saved *saved, const char *session,

@@ -8,6 +8,7 @@
 #include "sandbox/api_spawn.h"
 #include "sandbox/control.h"
 #include "sandbox/server_link.h"
+#include "tiers/disk_folder.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -41,10 +42,15 @@ static int answer_take(struct pools *pools, int client_fd, struct cursor *body, 
     bool ready = false;
 
     int r = sandbox_spec_take(body, &spec, err);
+    limits_fill_in(&spec.limits, &pools->bounds.usual);
+    /* What is restored keeps the limits that it was admitted with. */
+    if (r == 0 && !spec.image)
+        r = limits_check_ceiling(&spec.limits, &pools->bounds.most, err);
     AUTO_CLOSE int fd = r < 0 ? r : pools_take(pools, &spec, &ready, err);
     if (fd < 0)
         return fd;
     buffer_put_u32(&answer, ready);
+    limits_put(&answer, &spec.limits);
     packet_send(client_fd, CONTROL_SANDBOX, &answer, &fd, 1);
     return 0;
 }
@@ -188,6 +194,7 @@ int server_run(struct pools *pools, const json_t *api_settings, struct error *er
 
     /* First: on cgroup v2 this steps aside into a leaf, which only a lone process can. */
     cgroup_sweep();
+    disk_folder_sweep(pools->home);
     AUTO_CLOSE int listener = home_listen(pools->home, SERVER_SOCKET, SOCK_SEQPACKET, err);
     if (listener < 0)
         return listener;

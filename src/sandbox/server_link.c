@@ -62,7 +62,7 @@ static int ask(const struct home *home, enum control_type question, const struct
 }
 
 int server_take(const struct home *home, const struct sandbox_spec *spec, bool *ret_pooled,
-                struct error *err)
+                struct limits *ret_limits, struct error *err)
 {
     AUTO_PACKET struct packet answer = {0};
     AUTO_BUFFER struct buffer body = {0};
@@ -75,6 +75,7 @@ int server_take(const struct home *home, const struct sandbox_spec *spec, bool *
     if (answer.fd_count != 1)
         return err_set(err, -EPROTO, "the server sent no sandbox");
     *ret_pooled = cursor_u32(&answer.body) != 0;
+    *ret_limits = limits_take(&answer.body);
     return take_fd(&answer.fds[0]);
 }
 

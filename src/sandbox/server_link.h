@@ -12,6 +12,6 @@ int home_connect(const struct home *home, const char *name, int type, int timeou
 
 /* Returns the control socket of a sandbox, which may still be starting. */
 int server_take(const struct home *home, const struct sandbox_spec *spec, bool *ret_pooled,
-                struct error *err);
+                struct limits *ret_limits, struct error *err);
 
 int server_status(const struct home *home, json_t **ret_status, struct error *err);

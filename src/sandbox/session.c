@@ -1,6 +1,7 @@
 #include "sandbox/session.h"
 
 #include "sandbox/control.h"
+#include "sandbox/machine_save.h"
 #include "sandbox/server_link.h"
 
 #include <sys/socket.h>
@@ -18,20 +19,26 @@ int session_open(struct session *session, const char *name, const struct network
     session->is_tied = session_is_tied(name);
     session->order = *order;
     session->order.policy = session->policy = strdup(order->policy);
-    int r =
-        session->policy ? home_open(&session->home, err) : err_set(err, -ENOMEM, "out of memory");
-    AUTO_CLOSE int folder = r < 0 ? r : home_open_dir(&session->home, SESSION_FOLDER, err);
-    if (folder < 0)
-        return folder;
+    if (!session->policy)
+        return err_set(err, -ENOMEM, "out of memory");
+    /* The second one now, while there is room for it. */
+    static const char *const folders[] = {SESSION_FOLDER, ENDING_FOLDER};
+    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
+        AUTO_CLOSE int folder = home_open_dir(session->home, folders[i], err);
+        if (folder < 0)
+            return folder;
+    }
     snprintf(session->path, sizeof(session->path), SESSION_FOLDER "/%s", name);
-    session->listen_fd = home_listen(&session->home, session->path, SOCK_SEQPACKET, err);
+    session->listen_fd = home_listen(session->home, session->path, SOCK_SEQPACKET, err);
     return MIN(session->listen_fd, 0);
 }
 
-void session_close(struct session *session)
+void session_close(struct session *session, enum ending ending)
 {
+    if (session->listen_fd >= 0 && !session->was_told_to_end)
+        ending_note(session->home, basename(session->path), ending);
     if (*session->path)
-        unlinkat(session->home.fd, session->path, 0);
+        unlinkat(session->home->fd, session->path, 0);
     close_fd(&session->listen_fd);
     free(session->policy);
 }
@@ -147,6 +154,7 @@ int session_serve(struct session *session, struct error *err)
         r = resume(session, err);
         break;
     case SESSION_END:
+        session->was_told_to_end = true;
         take_fd(&fd); /* it closes with the process */
         return err_set(err, -ECANCELED, "the sandbox was told to end");
     default:

@@ -2,6 +2,7 @@
  * to end. The keeper listens in the state folder, and takes one request on each connection. */
 #pragma once
 
+#include "sandbox/ending.h"
 #include "sandbox/machine.h"
 #include "sandbox/network.h"
 
@@ -33,18 +34,20 @@ struct session {
     struct network *network;
     struct network_order order;
     char *policy;
-    struct home home;
+    const struct home *home;
     char path[sizeof(SESSION_FOLDER "/") + SESSION_NAME_DIGITS];
     int listen_fd;
     bool is_tied;
     bool parked;
+    bool was_told_to_end;
     uint32_t last_dial;
 };
 
 /* `order` is that of the claim. */
 int session_open(struct session *session, const char *name, const struct network_order *order,
                  struct error *err);
-void session_close(struct session *session);
+/* Notes `ending`, unless it was told to end. */
+void session_close(struct session *session, enum ending ending);
 
 /* When `listen_fd` is ready. A failure ends the sandbox. */
 int session_serve(struct session *session, struct error *err);

@@ -7,20 +7,22 @@
 #include <sys/socket.h>
 
 #define ANSWER_TIMEOUT_S 900 /* its keeper may be saving it */
+/* The keeper has a deadline for that, which grows with the sandbox. */
+#define SAVE_TIMEOUT_S (24 * 3600)
 
-static int reach(const struct home *home, const char *name)
+static int reach(const struct home *home, const char *name, int timeout_s)
 {
     char path[PATH_MAX];
 
     path_format(path, SESSION_FOLDER "/%s", name);
-    return home_connect(home, path, SOCK_SEQPACKET, ANSWER_TIMEOUT_S);
+    return home_connect(home, path, SOCK_SEQPACKET, timeout_s);
 }
 
 static int ask(const struct home *home, const char *name, enum session_request type,
                const struct buffer *body, int attached, struct packet *answer, struct error *err)
 {
     AUTO_PACKET struct packet unwanted = {0};
-    AUTO_CLOSE int fd = reach(home, name);
+    AUTO_CLOSE int fd = reach(home, name, type == SESSION_SAVE ? SAVE_TIMEOUT_S : ANSWER_TIMEOUT_S);
 
     if (fd < 0 && errno != ENOENT && errno != ECONNREFUSED)
         return err_sys(err, "reach the sandbox");
@@ -75,7 +77,7 @@ int session_draw_tied_name(char name[SESSION_NAME_DIGITS + 1], struct error *err
 
 bool session_exists(const struct home *home, const char *name)
 {
-    AUTO_CLOSE int fd = reach(home, name);
+    AUTO_CLOSE int fd = reach(home, name, ANSWER_TIMEOUT_S);
 
     return fd >= 0 || (errno != ENOENT && errno != ECONNREFUSED);
 }
@@ -89,4 +91,5 @@ void session_end(const struct home *home, const char *name)
     if (session_ask(home, name, SESSION_END, NULL, NULL, &ignored) == -ESRCH &&
         path_format(path, SESSION_FOLDER "/%s", name) == 0)
         unlinkat(home->fd, path, 0);
+    ending_forget(home, name);
 }

@@ -18,5 +18,5 @@ int session_label(const struct home *home, const char *name, unsigned labels, un
 
 int session_draw_tied_name(char name[SESSION_NAME_DIGITS + 1], struct error *err);
 bool session_exists(const struct home *home, const char *name);
-/* Returns once the sandbox has gone. */
+/* Returns once the sandbox has gone, and any note of why. */
 void session_end(const struct home *home, const char *name);

@@ -1,6 +1,7 @@
 #include "sandbox/start.h"
 
 #include "base/io.h"
+#include "sandbox/machine_save.h"
 #include "template/checksum.h"
 #include "template/snapshot.h"
 
@@ -58,18 +59,30 @@ static int obtain_snapshot(struct snapshot *snapshot, const struct order *order,
     return MIN(r, 0);
 }
 
-static int resume(struct machine *machine, const struct order *order, struct error *err)
+static int resume(struct machine *machine, struct order *order, struct error *err)
 {
     AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, order->saved);
 
     if (!order->tier->resume)
         return err_set(err, -ENOTSUP, "it cannot restore memory");
-    return checksum_verify(folder, order->tier->large_files, err)
-               ?: machine_start(machine, order, MACHINE_RESUME, order->saved, err);
+    int r = checksum_verify(folder, err);
+    if (r == 0)
+        r = machine_read_saved(order, folder, err);
+    return r < 0 ? r : machine_start(machine, order, MACHINE_RESUME, order->saved, err);
 }
 
-int start_guest(struct machine *machine, const struct order *order, bool *ret_restored,
-                struct error *err)
+/* A runtime that is told its memory anew at each restore needs no snapshot for each size. But what
+ * a warm-up command has started may have sized itself already. */
+static struct shape snapshot_shape(const struct order *order)
+{
+    struct shape shape = order->shape;
+
+    if (!shape.ram_bytes && !*order->image.command)
+        shape.task_bytes = 0;
+    return shape;
+}
+
+int start_guest(struct machine *machine, struct order *order, bool *ret_restored, struct error *err)
 {
     const struct tier *tier = order->tier;
     AUTO_SNAPSHOT(snapshot);
@@ -81,9 +94,10 @@ int start_guest(struct machine *machine, const struct order *order, bool *ret_re
     if (!*ret_restored)
         return machine_start(machine, order, MACHINE_BOOT, NULL, err);
 
-    int r = tier_snapshot_key(tier, &order->runtime, &order->shape, &key, err);
+    const struct shape shape = snapshot_shape(order);
+    int r = tier_snapshot_key(tier, &order->runtime, &shape, &key, err);
     if (r == 0)
-        r = snapshot_init(&snapshot, &order->image, tier->engine, &key, tier->large_files, err);
+        r = snapshot_init(&snapshot, &order->image, tier->engine, &key, err);
 
     for (bool may_retry = true; r == 0; may_retry = false) {
         r = obtain_snapshot(&snapshot, order, err);

@@ -3,5 +3,5 @@
 
 #include "sandbox/machine.h"
 
-int start_guest(struct machine *machine, const struct order *order, bool *ret_restored,
+int start_guest(struct machine *machine, struct order *order, bool *ret_restored,
                 struct error *err);

@@ -173,12 +173,11 @@ static int execute(const struct task *task, const struct buffer *body, struct sa
 int task_collect(const struct task *task, struct sandbox *sandbox, struct task_report *report,
                  struct error *err)
 {
-    int r = task->out_fd < 0
-                ? 0
-                : transfer_artifacts(sandbox, &task->sandbox.limits, task->max_artifacts,
-                                     task->out_fd, &report->artifacts, task->sandbox.journal, err);
+    int r = task->out_fd < 0 ? 0
+                             : transfer_artifacts(sandbox, task->max_artifacts, task->out_fd,
+                                                  &report->artifacts, task->sandbox.journal, err);
     if (r == 0 && task->patch_fd >= 0)
-        r = patch_collect(sandbox, &task->sandbox, &task->inputs, task->max_artifacts,
+        r = patch_collect(sandbox, task->sandbox.journal, &task->inputs, task->max_artifacts,
                           task->patch_fd, &report->changes, err);
     bool ended_by_limit = report->result.outcome >= OUTCOME_MEMORY;
 
@@ -211,6 +210,8 @@ int task_run(const struct task *task, const struct home *home, struct sandbox *s
         r = budget_admit_sandbox(task->mandate, sandbox->labels,
                                  trail_sandbox(&task->sandbox, sandbox), err);
     report->started_from = sandbox->started_from;
+    report->limits = sandbox->limits;
+    report->had_no_disk = sandbox->has_no_disk;
     end_phase(report, PHASE_START, &since);
 
     if (r == 0)
@@ -218,8 +219,7 @@ int task_run(const struct task *task, const struct home *home, struct sandbox *s
             sandbox, &task->sandbox, &task->inputs,
             task->sandbox.policy || task->mandate || task->out_fd >= 0 || task->patch_fd >= 0, err);
     if (r == 0 && task->inputs.count > 0)
-        r = transfer_inputs(sandbox, &task->sandbox.limits, &task->inputs, task->sandbox.journal,
-                            err);
+        r = transfer_inputs(sandbox, &task->inputs, task->sandbox.journal, err);
     end_phase(report, PHASE_INPUTS, &since);
 
     if (r == 0)

@@ -51,6 +51,8 @@ struct task_report {
     struct artifacts changes; /* of which the patch was made */
     struct denials denials;
     unsigned labels;
+    struct limits limits;
+    bool had_no_disk;
     const char *started_from;
     uint64_t phase_us[PHASE_COUNT];
 };

@@ -2,7 +2,7 @@
 
 json_t *trail_sandbox(const struct sandbox_spec *spec, const struct sandbox *sandbox)
 {
-    const struct limits *limits = &spec->limits;
+    const struct limits *limits = &sandbox->limits;
 
     return json_pack("{s:o, s:s, s:s, s:s, s:{s:I, s:I, s:I, s:I, s:b}, s:b, s:o}", "template",
                      json_text(spec->template), "image", sandbox->image.text, "isolation",

@@ -40,9 +40,7 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
     if (r < 0)
         return r;
     if (result.outcome == OUTCOME_MEMORY)
-        return err_set(
-            err, -ENOMEM,
-            "the sandbox, which keeps its files in memory, ran out of it; raise --memory");
+        return err_set(err, -ENOMEM, "the sandbox ran out of memory; raise --memory");
     if (result.outcome == OUTCOME_TIMEOUT)
         return err_set(err, -ETIMEDOUT, "it took too long");
     if (result.outcome == OUTCOME_EXITED && result.value == 0)
@@ -52,11 +50,12 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
     return err_set(err, -EIO, "%.*s", (int)complaint.len, complaint.data);
 }
 
-int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
-                    const struct inputs *inputs, struct journal *journal, struct error *err)
+int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct journal *journal,
+                    struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
-    struct call_request request = {MSG_PUT, timeout_ms(limits), 0, COMPLAINT_BYTES, &body};
+    struct call_request request = {MSG_PUT, timeout_ms(&sandbox->limits), 0, COMPLAINT_BYTES,
+                                   &body};
     char buffer[STREAM_BUFFER_BYTES];
     AUTO_LANES(lanes);
 
@@ -72,13 +71,13 @@ int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
     return r < 0 ? err_wrap(err, r, "copy the inputs") : 0;
 }
 
-static int receive(struct sandbox *sandbox, const struct limits *limits,
-                   const struct artifact_limits *bounds, int out_fd, struct artifacts *artifacts,
-                   struct error *err)
+static int receive(struct sandbox *sandbox, const struct artifact_limits *bounds, int out_fd,
+                   struct artifacts *artifacts, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
     /* LANE_OUT needs no limit of its own: artifacts_receive() stops at the first excess. */
-    struct call_request request = {MSG_GET, timeout_ms(limits), UINT64_MAX, COMPLAINT_BYTES, &body};
+    struct call_request request = {MSG_GET, timeout_ms(&sandbox->limits), UINT64_MAX,
+                                   COMPLAINT_BYTES, &body};
     char buffer[STREAM_BUFFER_BYTES];
     AUTO_LANES(lanes);
 
@@ -95,21 +94,21 @@ static int receive(struct sandbox *sandbox, const struct limits *limits,
     return conclude(sandbox, lanes, r, err);
 }
 
-int transfer_changes(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
-                     int out_fd, struct artifacts *changes, struct error *err)
+int transfer_changes(struct sandbox *sandbox, uint64_t max_files, int out_fd,
+                     struct artifacts *changes, struct error *err)
 {
-    return receive(sandbox, limits,
-                   &(struct artifact_limits){max_files, limits->disk_bytes, 0, true}, out_fd,
-                   changes, err);
+    return receive(sandbox,
+                   &(struct artifact_limits){max_files, sandbox->limits.disk_bytes, 0, true},
+                   out_fd, changes, err);
 }
 
-int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
-                       int out_fd, struct artifacts *artifacts, struct journal *journal,
-                       struct error *err)
+int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
+                       struct artifacts *artifacts, struct journal *journal, struct error *err)
 {
-    const struct artifact_limits bounds = {max_files, limits->disk_bytes, sandbox->labels, false};
+    const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, sandbox->labels,
+                                           false};
 
-    int r = receive(sandbox, limits, &bounds, out_fd, artifacts, err);
+    int r = receive(sandbox, &bounds, out_fd, artifacts, err);
     /* Even after a failure, for those that were written. */
     for (const struct artifact *item = artifacts->items;
          journal && item && item < artifacts->items + artifacts->count; item++) {

@@ -5,13 +5,12 @@
 #include "sandbox/inputs.h"
 #include "sandbox/sandbox.h"
 
-int transfer_inputs(struct sandbox *sandbox, const struct limits *limits,
-                    const struct inputs *inputs, struct journal *journal, struct error *err);
+int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct journal *journal,
+                    struct error *err);
 
 /* `max_files` bounds their number and the disk limit their total size. */
-int transfer_artifacts(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
-                       int out_fd, struct artifacts *artifacts, struct journal *journal,
-                       struct error *err);
+int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
+                       struct artifacts *artifacts, struct journal *journal, struct error *err);
 /* The same, unmarked and unlogged, with an entry too for each input that has gone. */
-int transfer_changes(struct sandbox *sandbox, const struct limits *limits, uint64_t max_files,
-                     int out_fd, struct artifacts *changes, struct error *err);
+int transfer_changes(struct sandbox *sandbox, uint64_t max_files, int out_fd,
+                     struct artifacts *changes, struct error *err);

@@ -4,6 +4,7 @@
 #include "base/encoding.h"
 #include "base/io.h"
 #include "base/thread.h"
+#include "guest/memory.h"
 #include "steward/launch.h"
 
 #include <signal.h>
@@ -56,14 +57,28 @@ void command_unfollow(struct command *command, const struct follower *follower)
 void command_signal(struct command *command, int number)
 {
     pthread_mutex_lock(&table_lock);
-    if (!command->exited) /* or its number may be another's */
+    if (!command->exited) { /* or its number may be another's */
+        command->was_killed |= number == SIGKILL;
         launch_signal_tree(command->pid, number);
+    }
     pthread_mutex_unlock(&table_lock);
+}
+
+static void emit_output(struct command *command, size_t stream, const void *data, size_t len)
+{
+    const char *name = command->is_terminal ? "pty" : stream ? "stderr" : "stdout";
+    AUTO_BUFFER struct buffer text = {0};
+
+    base64_put(&text, data, len);
+    pthread_mutex_lock(&command->followers_lock);
+    for (const struct follower *follower = command->followers; follower; follower = follower->next)
+        call_emit(follower->call,
+                  json_pack("{s:{s:{s:s}}}", "event", "data", name, buffer_text(&text)));
+    pthread_mutex_unlock(&command->followers_lock);
 }
 
 static size_t pass_output(struct command *command, size_t stream)
 {
-    AUTO_BUFFER struct buffer text = {0};
     uint8_t chunk[CHUNK_BYTES];
 
     ssize_t n = read(command->output_fds[stream], chunk, sizeof(chunk));
@@ -72,16 +87,24 @@ static size_t pass_output(struct command *command, size_t stream)
             close_fd(&command->output_fds[stream]);
         return 0;
     }
-    base64_put(&text, chunk, (size_t)n);
-    pthread_mutex_lock(&command->followers_lock);
-    for (const struct follower *follower = command->followers; follower; follower = follower->next)
-        call_emit(follower->call, json_pack("{s:{s:{s:s}}}", "event", "data",
-                                            command->is_terminal ? "pty"
-                                            : stream             ? "stderr"
-                                                                 : "stdout",
-                                            buffer_text(&text)));
-    pthread_mutex_unlock(&command->followers_lock);
+    emit_output(command, stream, chunk, (size_t)n);
     return (size_t)n;
+}
+
+/* On its standard error, since that is all that the Python SDK shows of a failure. The victim may
+ * have been a child, so any failure that follows a kill is told of it. */
+static void tell_of_memory(struct command *command)
+{
+    const int status = command->status;
+    AUTO_BUFFER struct buffer line = {0};
+
+    if (status == 0 || command->was_killed || memory_kills(command->guest) == command->kills_before)
+        return;
+    command->ran_out_of_memory =
+        WIFSIGNALED(status) ? WTERMSIG(status) == SIGKILL : WEXITSTATUS(status) == 128 + SIGKILL;
+    buffer_printf(&line, "cloche: %s%s\n", memory_notice(command->guest).text,
+                  command->is_terminal ? "\r" : "");
+    emit_output(command, 1, line.data, line.len);
 }
 
 /* Returns the bytes passed, or -1 if there was nothing by the deadline. */
@@ -123,6 +146,7 @@ static void *attend(void *argument)
                                    (total < (ssize_t)UNREAD_MAX_BYTES || clock_ms() < deadline);
          total += n)
         n = await_output(command, -1, deadline, &exited);
+    tell_of_memory(command);
 
     pthread_mutex_lock(&table_lock);
     for (size_t i = 0; i < COMMANDS_MAX; i++)
@@ -209,6 +233,8 @@ int command_start(const struct call *call, struct follower *follower, struct com
         .exited_fd = eventfd(0, EFD_CLOEXEC),
         .over_fd = eventfd(0, EFD_CLOEXEC),
         .deadline_ms = call->deadline_ms,
+        .guest = call->guest,
+        .kills_before = memory_kills(call->guest),
         .references = 1,
         .input_lock = PTHREAD_MUTEX_INITIALIZER,
         .input_fd = -1,

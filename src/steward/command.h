@@ -23,6 +23,10 @@ struct command {
     uint64_t deadline_ms;
     int status;
     bool exited;
+    const struct guest *guest;
+    uint64_t kills_before; /* for memory, when it started */
+    bool was_killed;       /* by us */
+    bool ran_out_of_memory;
     unsigned references;
 
     pthread_mutex_t input_lock;

@@ -10,21 +10,28 @@
 #include <sys/xattr.h>
 
 #define CHUNK_BYTES (256 * KIB)
+#define LINKS_MAX 40
 #define METADATA_HEADER "X-Metadata-"
 #define METADATA_MAX_BYTES 4096
 
-/* Opening must not wait for the other end of a FIFO. */
-static int open_regular(const char *path, int flags, struct stat *info, struct error *err)
+static int check_regular(const char *path, const struct stat *info, struct error *err)
 {
-    AUTO_CLOSE int fd = open(path, flags | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0644);
+    if (S_ISREG(info->st_mode))
+        return 0;
+    return err_set(err, -EINVAL, "path '%s' is %s", path,
+                   S_ISDIR(info->st_mode) ? "a directory" : "not a regular file");
+}
+
+/* Opening must not wait for the other end of a FIFO. */
+static int open_regular(const char *path, struct stat *info, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
     if (fd < 0 || fstat(fd, info) < 0)
         return errno == ENOENT ? err_set(err, -ENOENT, "path '%s' does not exist", path)
                                : err_sys(err, "open %s", path);
-    if (!S_ISREG(info->st_mode))
-        return err_set(err, -EINVAL, "path '%s' is %s", path,
-                       S_ISDIR(info->st_mode) ? "a directory" : "not a regular file");
-    return take_fd(&fd);
+    int r = check_regular(path, info, err);
+    return r < 0 ? r : take_fd(&fd);
 }
 
 int contents_download(struct call *call, struct error *err)
@@ -36,7 +43,7 @@ int contents_download(struct call *call, struct error *err)
 
     int r =
         chunk ? call_path(call, given ?: "", path, err) : err_set(err, -ENOMEM, "out of memory");
-    AUTO_CLOSE int fd = r ?: open_regular(path, O_RDONLY, &info, err);
+    AUTO_CLOSE int fd = r ?: open_regular(path, &info, err);
     if (fd < 0)
         return fd;
 
@@ -57,19 +64,67 @@ int contents_download(struct call *call, struct error *err)
     return 0;
 }
 
-/* Each upload replaces all of it. */
-static int set_metadata(const struct http_head *head, const char *path, struct error *err)
+/* The file that an upload is to become, under a name of its own until it is whole. */
+struct draft {
+    char path[PATH_MAX], final[PATH_MAX];
+    int fd;
+};
+
+static void draft_done(struct draft *draft)
 {
-    json_auto_t *old = entry_metadata(path);
+    if (draft->fd >= 0)
+        unlink(draft->path);
+    close_fd(&draft->fd);
+}
+
+/* Through links, as a write would go, even to a file that does not exist yet. */
+static int find_final(const char *path, char final[PATH_MAX], struct error *err)
+{
+    char target[PATH_MAX], folder[PATH_MAX];
+
+    path_format(final, "%s", path);
+    for (int links = 0; links < LINKS_MAX; links++) {
+        ssize_t len = readlink(final, target, sizeof(target) - 1);
+        if (len < 0)
+            return 0;
+        target[len] = '\0';
+        path_format(folder, "%.*s", *target == '/' ? 0 : (int)(basename(final) - final), final);
+        if (path_format(final, "%s%s", folder, target) < 0)
+            return err_sys(err, "follow %s", path);
+    }
+    return err_set(err, -ELOOP, "path '%s' leads through too many links", path);
+}
+
+static int draft_open(struct draft *draft, const struct call *call, const char *path,
+                      struct error *err)
+{
+    struct stat old = {.st_mode = S_IFREG | 0644};
+    char digits[17];
+
+    int r = find_final(path, draft->final, err);
+    if (r < 0)
+        return r;
+    if (stat(path, &old) < 0 && errno != ENOENT)
+        return err_sys(err, "open %s", path);
+    r = check_regular(path, &old, err);
+    if (r < 0)
+        return r;
+    int folder_len = (int)(basename(draft->final) - draft->final);
+    if (random_hex(digits, sizeof(digits)) < 0 ||
+        path_format(draft->path, "%.*s" DRAFT_PREFIX "%s", folder_len, draft->final, digits) < 0)
+        return err_sys(err, "name a file beside %s", path);
+    draft->fd = open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (draft->fd < 0 || fchown(draft->fd, call->user.uid, call->user.gid) < 0 ||
+        fchmod(draft->fd, old.st_mode & ACCESSPERMS) < 0)
+        return err_sys(err, "create %s", path);
+    return 0;
+}
+
+static int set_metadata(const struct http_head *head, const struct draft *draft, struct error *err)
+{
     char name[sizeof(METADATA_PREFIX) + NAME_MAX];
     size_t total = 0;
-    const char *key;
-    json_t *value;
 
-    json_object_foreach (old, key, value) {
-        snprintf(name, sizeof(name), METADATA_PREFIX "%s", key);
-        removexattr(path, name);
-    }
     EACH_HEADER (header, head) {
         if (strncasecmp(header->name, METADATA_HEADER, strlen(METADATA_HEADER)) != 0)
             continue;
@@ -81,40 +136,50 @@ static int set_metadata(const struct http_head *head, const char *path, struct e
                            METADATA_MAX_BYTES);
         for (char *letter = name; *letter; letter++)
             *letter = (char)tolower((uint8_t)*letter);
-        if (setxattr(path, name, header->value, strlen(header->value), 0) < 0)
-            return err_sys(
-                err, "set the metadata of %s (the container tier needs Linux 6.6 for that)", path);
+        if (fsetxattr(draft->fd, name, header->value, strlen(header->value), 0) < 0)
+            return err_sys(err, "set the metadata of %s", draft->final);
     }
     return 0;
+}
+
+static int draft_fill(const struct draft *draft, struct upload *upload, struct error *err)
+{
+    struct cursor part;
+    int r;
+
+    while ((r = upload_read(upload, &part, err)) > 0) {
+        if (write_all(draft->fd, part.data, part.len) < 0)
+            return err_sys(err, "write %s", draft->final);
+    }
+    return r;
 }
 
 static int receive_file(struct call *call, struct upload *upload, const char *given,
                         struct error *err)
 {
+    AUTO(draft_done) struct draft draft = {.fd = -1};
     char path[PATH_MAX];
-    struct cursor part;
-    struct stat info = {0};
 
     int r =
         *given ? call_path(call, given, path, err) : err_set(err, -EINVAL, "give the file a path");
     if (r == 0)
         r = entry_make_parents(call, path, err);
-    AUTO_CLOSE int fd = r ?: open_regular(path, O_WRONLY | O_CREAT, &info, err);
-    if (fd < 0)
-        return fd;
-    r = set_metadata(&call->link->reader.head, path, err);
-    if (r == 0 && (fchown(fd, call->user.uid, call->user.gid) < 0 ||
-                   (info.st_size > 0 && ftruncate(fd, 0) < 0)))
+    if (r == 0)
+        r = draft_open(&draft, call, path, err);
+    if (r == 0)
+        r = set_metadata(&call->link->reader.head, &draft, err);
+    if (r == 0)
+        r = draft_fill(&draft, upload, err);
+    if (r < 0)
+        return r;
+    if (rename(draft.path, draft.final) < 0)
         return err_sys(err, "replace %s", path);
-    while (r >= 0 && (r = upload_read(upload, &part, err)) > 0) {
-        if (write_all(fd, part.data, part.len) < 0)
-            return err_sys(err, "write %s", path);
-    }
+    close_fd(&draft.fd);
     json_array_append_new(call->response,
                           json_pack("{s:o, s:s, s:o, s:o*}", "name",
                                     json_text(strrchr(path, '/') + 1), "type", "file", "path",
                                     json_text(path), "metadata", entry_metadata(path)));
-    return r;
+    return 0;
 }
 
 int contents_upload(struct call *call, struct error *err)

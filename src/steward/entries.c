@@ -187,6 +187,8 @@ static int list_entry(void *context, const struct walk_entry *entry, struct erro
     json_int_t depth = 1;
     char path[PATH_MAX];
 
+    if (str_starts(entry->name, DRAFT_PREFIX))
+        return WALK_SKIP;
     if (json_array_size(listing->entries) == LIST_MAX_ENTRIES)
         return err_set(err, -EFBIG, "there are more than %d entries; lower the depth",
                        LIST_MAX_ENTRIES);

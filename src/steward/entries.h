@@ -5,6 +5,9 @@
 #include "steward/call.h"
 
 #define METADATA_PREFIX "user.e2b." /* of the extended attributes that hold a file's metadata */
+/* Of the name that a file has while it is being uploaded. Lists, watchers and saves leave it out.
+ */
+#define DRAFT_PREFIX ".cloche-upload-"
 
 int entries_stat(struct call *call, struct error *err);
 int entries_make_dir(struct call *call, struct error *err);

@@ -2,9 +2,9 @@
 
 #include "base/encoding.h"
 #include "base/io.h"
-#include "guest/cgroups.h"
+#include "guest/confine.h"
+#include "guest/proc.h"
 #include "guest/spawn.h"
-#include "steward/proc.h"
 
 #include <signal.h>
 #include <sys/ioctl.h>
@@ -37,10 +37,11 @@ static int child_main(void *argument)
         ok = dup2(launch->stdio[fd], fd) >= 0;
     /* Bare system calls, since the C library's would change the user of all our threads. */
     if (ok && signal(SIGPIPE, SIG_DFL) != SIG_ERR && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
-        cgroups_count_process(launch->call->guest, 0) == 0 &&
+        confine_count(launch->call->guest, 0) == 0 &&
         syscall(SYS_setgroups, launch->group_count, launch->groups) == 0 &&
         syscall(SYS_setresgid, user->gid, user->gid, user->gid) == 0 &&
-        syscall(SYS_setresuid, user->uid, user->uid, user->uid) == 0 && chdir(launch->folder) == 0)
+        syscall(SYS_setresuid, user->uid, user->uid, user->uid) == 0 &&
+        confine_forks(launch->call->guest, 0) == 0 && chdir(launch->folder) == 0)
         execve(launch->program, (char *const *)launch->argv, (char *const *)launch->env);
     launch->failure = errno;
     _exit(EXIT_FAILURE);

@@ -16,7 +16,7 @@ static const char *const parts[][2] = {
     {"var-tmp", "/var/tmp"}, {"shm", "/dev/shm"},
 };
 
-/* The agent's own, or a mount that is saved by itself. */
+/* The agent's own, a mount that is saved by itself, or half an upload. */
 static bool is_left_out(const char *path)
 {
     static const char *const paths[] = {"/dev", "/etc/hostname", "/etc/hosts", "/etc/machine-id"};
@@ -25,7 +25,7 @@ static bool is_left_out(const char *path)
         if (str_equal(path, paths[i]))
             return true;
     }
-    return false;
+    return str_starts(basename(path), DRAFT_PREFIX);
 }
 
 static void put_texts(struct buffer *out, const json_t *texts)
@@ -122,7 +122,7 @@ int layer_save(struct call *call, struct error *err)
     for (size_t i = 0; r >= 0 && i < ARRAY_LEN(parts); i++) {
         const char *seen = parts[i][1];
         AUTO_CLOSE int folder = open_dir_at(call->guest->scratch_fd, parts[i][0]);
-        r = folder < 0 ? err_sys(err, "open the scratch space")
+        r = folder < 0 ? err_sys(err, "open the disk")
                        : save_path(call->link, *seen ? seen : "/", err);
         if (r >= 0)
             r = walk_tree(folder, seen + (*seen == '/'), save_entry, call->link, err);

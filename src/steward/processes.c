@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/encoding.h"
+#include "guest/memory.h"
 #include "steward/command.h"
 
 #include <signal.h>
@@ -10,8 +11,10 @@
 
 #define REAP_MS 1000
 
-static json_t *end_event(int status)
+static json_t *end_event(const struct command *command)
 {
+    const struct memory_notice notice = memory_notice(command->guest);
+    const int status = command->status;
     bool exited = WIFEXITED(status);
     char text[64];
 
@@ -19,10 +22,11 @@ static json_t *end_event(int status)
         snprintf(text, sizeof(text), "exit status %d", WEXITSTATUS(status));
     else
         snprintf(text, sizeof(text), "signal: %s", sigdescr_np(WTERMSIG(status)) ?: "unknown");
+    const char *error = command->ran_out_of_memory ? notice.text : text;
     /* `signal` is ours: E2B gives only its name. */
     return json_pack("{s:{s:{s:i, s:b, s:s, s:s*, s:i}}}", "event", "end", "exitCode",
                      exited ? WEXITSTATUS(status) : -1, "exited", exited, "status", text, "error",
-                     status ? text : NULL, "signal", exited ? 0 : WTERMSIG(status));
+                     status ? error : NULL, "signal", exited ? 0 : WTERMSIG(status));
 }
 
 static int follow_to_end(struct command *command, struct follower *follower, struct error *err)
@@ -37,7 +41,7 @@ static int follow_to_end(struct command *command, struct follower *follower, str
     }
     command_unfollow(command, follower);
     if (r > 0)
-        call_emit(call, end_event(command->status));
+        call_emit(call, end_event(command));
     return MIN(r, 0);
 }
 

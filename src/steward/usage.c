@@ -1,9 +1,8 @@
 #include "steward/usage.h"
 
 #include "base/clock.h"
-#include "steward/proc.h"
-
-#include <sys/statfs.h>
+#include "guest/disk.h"
+#include "guest/proc.h"
 
 #define SAMPLE_MS 100
 
@@ -23,17 +22,16 @@ int usage_report(struct call *call, struct error *err)
 {
     uint64_t began_ms = clock_ms();
     struct proc before = add_up();
-    struct statfs disk;
+    uint64_t used_bytes = 0;
 
     usleep(SAMPLE_MS * 1000);
     struct proc after = add_up();
-    if (fstatfs(call->guest->scratch_fd, &disk) < 0)
+    if (disk_used(call->guest, &used_bytes) < 0)
         return err_sys(err, "measure the disk");
     uint64_t busy_ms =
         (MAX(after.ticks, before.ticks) - before.ticks) * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
     call->response =
         json_pack("{s:f, s:I, s:I}", "cpus", (double)busy_ms / (double)(clock_ms() - began_ms),
-                  "memory", (json_int_t)after.resident_bytes, "files",
-                  (json_int_t)(disk.f_blocks - disk.f_bfree) * disk.f_bsize);
+                  "memory", (json_int_t)after.resident_bytes, "files", (json_int_t)used_bytes);
     return 0;
 }

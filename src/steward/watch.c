@@ -33,6 +33,7 @@ struct watch {
     json_t
         *folders; /* from each watch descriptor to its path beneath the top, with a final slash */
     json_t *events;
+    uint32_t upload_cookie; /* of the latest upload that was given its name */
 };
 
 static pthread_mutex_t lock =
@@ -106,6 +107,18 @@ static int add_tree(struct watch *watch, const char *name, bool is_new, struct e
                       : walk_tree(folder, name, add_entry, &(struct descent){watch, is_new}, err);
 }
 
+/* An upload is shown as the making and the writing of its file, once that is whole. */
+static uint32_t mask_to_report(struct watch *watch, const struct inotify_event *event)
+{
+    if (str_starts(event->name, DRAFT_PREFIX)) {
+        if (event->mask & IN_MOVED_FROM)
+            watch->upload_cookie = event->cookie;
+        return 0;
+    }
+    bool is_upload = event->mask & IN_MOVED_TO && event->cookie == watch->upload_cookie;
+    return event->mask | (is_upload ? IN_MODIFY : 0);
+}
+
 static void take_events(struct watch *watch)
 {
     _Alignas(struct inotify_event) char bytes[64 * KIB];
@@ -123,8 +136,9 @@ static void take_events(struct watch *watch)
         if (event->len == 0 ||
             path_format(name, "%s%s", json_get_text(watch->folders, key, ""), event->name) < 0)
             continue;
+        uint32_t mask = mask_to_report(watch, event);
         for (size_t kind = 0; kind < ARRAY_LEN(kinds); kind++) {
-            if (event->mask & kinds[kind].mask)
+            if (mask & kinds[kind].mask)
                 note_event(watch, name, kind);
         }
         if (watch->recursive && event->mask & IN_ISDIR && event->mask & kinds[0].mask)

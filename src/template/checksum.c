@@ -1,14 +1,37 @@
 #include "template/checksum.h"
 
 #include "base/io.h"
+#include "base/sparse.h"
 #include "base/walk.h"
 
-#define SEAL "checksum-v1"
+#include <inttypes.h>
+#define XXH_STATIC_LINKING_ONLY /* for a state on the stack */
+#include <xxhash.h>
+
+#define SEAL "checksum-v2"
+#define SEAL_V1 "checksum-v1"
 
 struct checksum {
-    struct digest digest;
-    const char *const *large_files;
+    XXH3_state_t state;
+    uint64_t next_offset;
 };
+
+static void add_number(struct checksum *sum, uint64_t number)
+{
+    XXH3_128bits_update(&sum->state, &(uint64_t){htole64(number)}, sizeof(number));
+}
+
+/* Zeros count by their place alone, so a copy with other holes has the same sum. */
+static int add_blocks(void *context, uint64_t offset, const uint8_t *data, size_t len)
+{
+    struct checksum *sum = context;
+
+    if (offset != sum->next_offset)
+        add_number(sum, offset);
+    XXH3_128bits_update(&sum->state, data, len);
+    sum->next_offset = offset + len;
+    return 0;
+}
 
 static int add_file(void *context, const struct walk_entry *entry, struct error *err)
 {
@@ -18,54 +41,84 @@ static int add_file(void *context, const struct walk_entry *entry, struct error 
         return err_set(err, -EINVAL, "%s is not a regular file", entry->name);
     if (str_equal(entry->name, SEAL))
         return 0;
-    digest_add_str(&sum->digest, entry->name);
-    digest_add_u64(&sum->digest, (uint64_t)entry->info.st_size);
-    for (const char *const *large = sum->large_files; *large; large++) {
-        if (str_equal(entry->name, *large))
-            return 0;
-    }
-    if (digest_add_contents(&sum->digest, entry->dir_fd, entry->name) < 0)
+    XXH3_128bits_update(&sum->state, entry->name, strlen(entry->name) + 1);
+    add_number(sum, (uint64_t)entry->info.st_size);
+    sum->next_offset = 0;
+    AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
+    if (fd < 0 || sparse_visit(fd, add_blocks, sum) < 0)
         return err_sys(err, "read %s", entry->name);
     return 0;
 }
 
-int checksum_folder(int dir_fd, const char *const *large_files, struct digest_hex *ret,
-                    struct error *err)
+int checksum_folder(int dir_fd, struct digest_hex *ret, struct error *err)
 {
-    struct checksum sum = {.large_files = large_files};
+    struct checksum sum = {0};
 
-    digest_init(&sum.digest);
-    int r =
-        dir_fd < 0 ? err_sys(err, "open the saved state") : walk_dir(dir_fd, add_file, &sum, err);
-    *ret = digest_finish(&sum.digest);
+    if (dir_fd < 0)
+        return err_sys(err, "open the saved state");
+    XXH3_128bits_reset(&sum.state);
+    int r = walk_dir(dir_fd, add_file, &sum, err);
+    XXH128_hash_t hash = XXH3_128bits_digest(&sum.state);
+    snprintf(ret->text, sizeof(ret->text), "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
     return r;
 }
 
-int checksum_seal(int dir_fd, const char *const *large_files, struct error *err)
+/* Version 1 is SHA-256, and knows a guest's memory and disk by their sizes alone. */
+static int add_file_v1(void *digest, const struct walk_entry *entry, struct error *err)
+{
+    const char *name = entry->name;
+
+    if (!S_ISREG(entry->info.st_mode))
+        return err_set(err, -EINVAL, "%s is not a regular file", name);
+    if (str_equal(name, SEAL_V1))
+        return 0;
+    digest_add_str(digest, name);
+    digest_add_u64(digest, (uint64_t)entry->info.st_size);
+    if (str_equal(name, "pages.img") || str_equal(name, "memory") || str_equal(name, "disk"))
+        return 0;
+    return digest_add_contents(digest, entry->dir_fd, name) < 0 ? err_sys(err, "read %s", name) : 0;
+}
+
+static int checksum_folder_v1(int dir_fd, struct digest_hex *ret, struct error *err)
+{
+    struct digest digest;
+
+    digest_init(&digest);
+    int r = walk_dir(dir_fd, add_file_v1, &digest, err);
+    *ret = digest_finish(&digest);
+    return r;
+}
+
+int checksum_seal(int dir_fd, struct error *err)
 {
     struct digest_hex sum;
 
-    int r = checksum_folder(dir_fd, large_files, &sum, err);
+    /* A keeper that has been running since before an upgrade writes that one. */
+    unlinkat(dir_fd, SEAL_V1, 0);
+    int r = checksum_folder(dir_fd, &sum, err);
     if (r < 0)
         return r;
     /* Exclusively: a jailed runtime has written here, and may have left a link. */
     AUTO_CLOSE int fd = openat(dir_fd, SEAL, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    return fd < 0 || write_all(fd, sum.text, strlen(sum.text)) < 0 ? err_sys(err, "write " SEAL)
-                                                                   : 0;
+    if (fd < 0 || write_all(fd, sum.text, strlen(sum.text)) < 0)
+        return err_sys(err, "write " SEAL);
+    return 0;
 }
 
-int checksum_verify(int dir_fd, const char *const *large_files, struct error *err)
+int checksum_verify(int dir_fd, struct error *err)
 {
+    bool is_v1 = faccessat(dir_fd, SEAL_V1, F_OK, 0) == 0;
+    const char *name = is_v1 ? SEAL_V1 : SEAL;
     struct digest_hex found, sealed = {0};
 
-    int r = checksum_folder(dir_fd, large_files, &found, err);
+    int r = (is_v1 ? checksum_folder_v1 : checksum_folder)(dir_fd, &found, err);
     if (r < 0)
         return r;
-    if (read_text_at(dir_fd, SEAL, sealed.text, sizeof(sealed.text)) < 0 && errno != ENOENT)
-        return err_sys(err, "read " SEAL);
-    return str_equal(found.text, sealed.text)
-               ? 0
-               : err_set(
-                     err, -EBADMSG,
-                     "its saved state is damaged; put the files back from a backup, or remove it");
+    if (read_text_at(dir_fd, name, sealed.text, sizeof(sealed.text)) < 0 && errno != ENOENT)
+        return err_sys(err, "read %s", name);
+    if (!str_equal(found.text, sealed.text))
+        return err_set(
+            err, -EBADMSG,
+            "its saved state is damaged; put the files back from a backup, or remove it");
+    return 0;
 }

@@ -8,17 +8,19 @@
 
 #include <sys/file.h>
 
-#define SNAPSHOT_FORMAT_VERSION 1
+#define SNAPSHOT_FORMAT_VERSION 2
 /* Written last. A folder without one is not a snapshot. */
 #define MANIFEST "manifest.json"
 #define STATE "state"
-/* The most recently used: each engine, and each shape of virtual machine, has its own. */
-#define KEEP 8
+/* Which files were last found whole. */
+#define VERIFIED "verified"
+/* The most recently used: each engine and each shape has its own. */
+#define KEEP 12
 
 int snapshot_init(struct snapshot *snapshot, const struct image *image, const char *engine,
-                  const struct digest_hex *key, const char *const *large_files, struct error *err)
+                  const struct digest_hex *key, struct error *err)
 {
-    *snapshot = (struct snapshot){.all_fd = -1, .fd = -1, .large_files = large_files};
+    *snapshot = (struct snapshot){.all_fd = -1, .fd = -1};
     snprintf(snapshot->name, sizeof(snapshot->name), "%s-%.24s", engine, key->text);
 
     if (mkdirat(image->fd, "snapshots", 0700) == 0 || errno == EEXIST)
@@ -35,12 +37,53 @@ void snapshot_done(struct snapshot *snapshot)
     close_fd(&snapshot->all_fd);
 }
 
-static int checksum_state(const struct snapshot *snapshot, struct digest_hex *ret,
-                          struct error *err)
+static int add_identity(void *digest, const struct walk_entry *entry, struct error *err)
+{
+    (void)err;
+    digest_add_str(digest, entry->name);
+    digest_add_u64(digest, entry->info.st_ino);
+    digest_add_u64(digest, (uint64_t)entry->info.st_size);
+    digest_add(digest, &entry->info.st_mtim, sizeof(entry->info.st_mtim));
+    return 0;
+}
+
+/* Changes with each write to the files, and with each boot of the host. */
+static int identify_state(int state_fd, struct digest_hex *ret, struct error *err)
+{
+    struct digest digest;
+    char boot[64];
+
+    if (state_fd < 0)
+        return err_sys(err, "open the snapshot's state");
+    if (read_text_at(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof(boot)) < 0)
+        return err_sys(err, "identify this boot of the host");
+    digest_init(&digest);
+    digest_add_str(&digest, boot);
+    int r = walk_dir(state_fd, add_identity, &digest, err);
+    *ret = digest_finish(&digest);
+    return r;
+}
+
+/* Reading every byte takes longer than a restore, so files that were found whole are not read again
+ * until they, or the host's boot, are others. */
+static int verify(const struct snapshot *snapshot, const char *checksum, struct error *err)
 {
     AUTO_CLOSE int state = open_beneath(snapshot->fd, STATE, O_RDONLY | O_DIRECTORY);
+    struct digest_hex identity, verified, found;
 
-    return checksum_folder(state, snapshot->large_files, ret, err);
+    int r = identify_state(state, &identity, err);
+    if (r < 0)
+        return r;
+    read_text_at(snapshot->fd, VERIFIED, verified.text, sizeof(verified.text));
+    if (str_equal(verified.text, identity.text))
+        return 0;
+    r = checksum_folder(state, &found, err);
+    if (r < 0)
+        return r;
+    if (!str_equal(found.text, checksum))
+        return err_set(err, -EBADMSG, "the snapshot is damaged");
+    create_file_at(snapshot->fd, VERIFIED, 0600, identity.text, strlen(identity.text));
+    return 0;
 }
 
 static int open_shared(struct snapshot *snapshot)
@@ -53,13 +96,13 @@ static int open_shared(struct snapshot *snapshot)
 int snapshot_open(struct snapshot *snapshot, struct error *err)
 {
     json_auto_t *manifest = NULL;
-    struct digest_hex found;
 
     int r = open_shared(snapshot) < 0 ? err_sys(err, "open the snapshot") : 0;
     if (r == 0)
-        r = json_load_versioned(snapshot->fd, MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest, err)
-                ?: checksum_state(snapshot, &found, err);
-    if (r == 0 && str_equal(found.text, json_get_text(manifest, "checksum", ""))) {
+        r = json_load_versioned(snapshot->fd, MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest, err);
+    if (r == 0)
+        r = verify(snapshot, json_get_text(manifest, "checksum", ""), err);
+    if (r == 0) {
         futimens(snapshot->fd, NULL);
         return 1;
     }
@@ -149,10 +192,10 @@ static int sync_file(void *context, const struct walk_entry *entry, struct error
 
 int snapshot_commit(struct snapshot *snapshot, struct error *err)
 {
+    AUTO_CLOSE int state = open_beneath(snapshot->fd, STATE, O_RDONLY | O_DIRECTORY);
     struct digest_hex checksum;
 
-    /* No checksum covers the memory, so it must be on disk before the manifest says so. */
-    int r = checksum_state(snapshot, &checksum, err);
+    int r = checksum_folder(state, &checksum, err);
     if (r == 0)
         r = walk_tree(snapshot->fd, "", sync_file, NULL, err);
     if (r < 0)

@@ -11,14 +11,13 @@ struct snapshot {
     int all_fd; /* the folder of the image's snapshots */
     int fd;     /* this one's, while it is open */
     char name[64];
-    const char *const *large_files; /* checked by their sizes alone */
-    char state_dir[PATH_MAX];       /* the runtime's own files */
+    char state_dir[PATH_MAX]; /* the runtime's own files */
 };
 
 #define AUTO_SNAPSHOT(name) AUTO(snapshot_done) struct snapshot name = {.all_fd = -1, .fd = -1}
 
 int snapshot_init(struct snapshot *snapshot, const struct image *image, const char *engine,
-                  const struct digest_hex *key, const char *const *large_files, struct error *err);
+                  const struct digest_hex *key, struct error *err);
 void snapshot_done(struct snapshot *snapshot);
 
 /* Returns 1 if the snapshot exists and is whole, and then it stays in place until snapshot_done().

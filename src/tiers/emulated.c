@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "jail/seccomp.h"
+#include "tiers/disk_image.h"
 #include "tiers/host_program.h"
 #include "tiers/qmp.h"
 #include "tiers/vm_disk.h"
@@ -17,7 +18,7 @@
 #include <sys/socket.h>
 
 #define SHIM "cloche-qemu-shim.so"
-#define MAX_OWN_ARGS 16
+#define MAX_OWN_ARGS 24
 
 /* Descriptor 0 is the channel, 2 the log, and 3 the control socket. */
 static const char *const machine[][2] = {
@@ -43,6 +44,14 @@ static const char *const machine[][2] = {
     {"-device", "virtio-blk-device,drive=image"},
 };
 
+/* The guest's own disk, as descriptor 5. It need not survive a crash of the host. */
+static const char *const own_disk[][2] = {
+    {"-add-fd", "fd=5,set=2"},
+    {"-drive", "id=own,if=none,format=raw,cache=unsafe,discard=unmap,werror=report,"
+               "auto-read-only=off,file.locking=off,file.filename=/dev/fdset/2"},
+    {"-device", "virtio-blk-device,drive=own"},
+};
+
 /* There is nothing to speculate on, and no other timer to measure the first against. */
 #define EXTRA_ARGUMENTS "%s mitigations=off tsc_early_khz=%" PRIu64
 
@@ -65,6 +74,8 @@ static void begin(struct command *command, const struct launch *launch, const ch
     *command = (struct command){.argv = {launch->runtime->program}, .count = 1};
     for (size_t i = 0; i < ARRAY_LEN(machine); i++)
         add(command, machine[i][0], machine[i][1]);
+    for (size_t i = 0; launch->disk.fd >= 0 && i < ARRAY_LEN(own_disk); i++)
+        add(command, own_disk[i][0], own_disk[i][1]);
     snprintf(command->memory, sizeof(command->memory), "%s,id=ram,reserve=off,size=%" PRIu64,
              backend, launch->shape.ram_bytes);
     snprintf(command->cpus, sizeof(command->cpus), "%" PRIu64, launch->shape.cpus);
@@ -117,6 +128,8 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     int r = vm_disk_prepare(launch, disk, err);
     if (r == 0)
         r = vm_guest_kernel_path(launch->runtime, kernel, err);
+    if (r == 0)
+        r = disk_image_create(launch, err);
     AUTO_CLOSE int initramfs = r < 0 ? r : vm_guest_open_initramfs(launch->runtime, err);
     AUTO_CLOSE int control =
         initramfs < 0 ? initramfs : vm_guest_open_line(launch, SOCK_STREAM, err);
@@ -135,10 +148,10 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
           launch->state_dir ? "memory-backend-file,share=on,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY
                             : "memory-backend-ram");
     add(&command, "-kernel", "/kernel");
-    add(&command, "-initrd", "/proc/self/fd/5");
+    add(&command, "-initrd", "/proc/self/fd/6");
     add(&command, "-append", arguments);
 
-    const int fds[] = {control, launch->log_fd, initramfs};
+    const int fds[] = {control, launch->log_fd, launch->disk.fd, initramfs};
     struct jail_spec spec = jail_for(launch, &list, &command, fds, ARRAY_LEN(fds));
     return jail_start(jail, &spec, err);
 }
@@ -153,6 +166,8 @@ static int load(struct jail *jail, struct launch *launch, bool is_session, struc
     if (path_format(disk, "%s/" VM_SNAPSHOT_DISK, launch->state_dir) < 0)
         return err_sys(err, "find the snapshot's disk");
     int r = helper_path(SHIM, shim, err);
+    if (r == 0 && !launch->is_first_release)
+        r = disk_image_load(launch, err);
     AUTO_CLOSE int state = r < 0 ? r : vm_guest_open_state(launch, VM_SNAPSHOT_STATE, err);
     AUTO_CLOSE int control = state < 0 ? state : vm_guest_open_line(launch, SOCK_STREAM, err);
     r = control < 0 ? control : qmp_load(launch->runtime_fd, state, err);
@@ -170,8 +185,8 @@ static int load(struct jail *jail, struct launch *launch, bool is_session, struc
                      : "memory-backend-file,share=off,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY);
     add(&command, "-incoming", "defer");
 
-    const int fds[] = {control, launch->log_fd};
-    struct jail_spec spec = jail_for(launch, &list, &command, fds, ARRAY_LEN(fds));
+    const int fds[] = {control, launch->log_fd, launch->disk.fd};
+    struct jail_spec spec = jail_for(launch, &list, &command, fds, launch->disk.fd < 0 ? 2 : 3);
     spec.env = (const char *const[]){"LD_PRELOAD=/" SHIM, NULL};
     return jail_start(jail, &spec, err);
 }
@@ -186,21 +201,23 @@ static int resume(struct jail *jail, struct launch *launch, struct error *err)
     return load(jail, launch, true, err);
 }
 
-static int snapshot(const struct jail *jail, const struct launch *launch, struct error *err)
+/* Leaves the guest stopped. */
+static int snapshot(const struct jail *jail, const struct launch *launch, const struct save *save,
+                    struct error *err)
 {
-    AUTO_CLOSE int state = vm_guest_create_state(launch, VM_SNAPSHOT_STATE, err);
+    AUTO_CLOSE int state = vm_guest_create_state(save, VM_SNAPSHOT_STATE, err);
 
     (void)jail;
-    return state < 0 ? state : qmp_save(launch->runtime_fd, state, err);
+    int r = state < 0 ? state : qmp_save(launch->runtime_fd, state, save->deadline_ms, err);
+    return r < 0 ? r : disk_image_save(launch, save->folder, err);
 }
 
-static int save(const struct jail *jail, const struct launch *launch, const char *folder,
-                struct error *err)
+static int save_session(const struct jail *jail, const struct launch *launch,
+                        const struct save *save, struct error *err)
 {
-    struct launch saving = *launch;
-
-    saving.state_dir = folder;
-    int r = vm_disk_link(launch, folder, err) ?: snapshot(jail, &saving, err);
+    int r = vm_disk_link(launch, save->folder, err);
+    if (r == 0)
+        r = snapshot(jail, launch, save, err);
     qmp_continue(launch->runtime_fd);
     return r;
 }
@@ -219,11 +236,14 @@ static int fingerprint(const struct runtime *runtime, struct digest *digest, str
     digest_add_str(digest, EXTRA_ARGUMENTS);
     for (size_t i = 0; i < ARRAY_LEN(machine); i++)
         digest_add_str(digest, machine[i][1]);
+    for (size_t i = 0; i < ARRAY_LEN(own_disk); i++)
+        digest_add_str(digest, own_disk[i][1]);
     return vm_guest_fingerprint(runtime, digest, err);
 }
 
-static struct cgroup_limits host_limits(struct cgroup_limits task)
+static struct cgroup_limits host_limits(struct cgroup_limits task, const struct launch *launch)
 {
+    (void)launch;
     /* Its translated code and its heap; and up to 64 threads that read the disk. */
     return vm_guest_host_limits(task, 256 * MIB, 80);
 }
@@ -241,8 +261,7 @@ const struct tier tier_emulated = {
     .shape = vm_guest_shape,
     .snapshot = snapshot,
     .restore = restore,
-    .save = save,
+    .save = save_session,
     .resume = resume,
     .fingerprint = fingerprint,
-    .large_files = vm_guest_large_files,
 };

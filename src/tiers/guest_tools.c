@@ -18,7 +18,7 @@ void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const ch
                     const char *source)
 {
     assert(list->count < JAIL_MAX_MOUNTS);
-    list->mounts[list->count++] = (struct jail_mount){kind, target, source};
+    list->mounts[list->count++] = (struct jail_mount){kind, target, source, -1};
 }
 
 static void add_to_image(struct mount_list *list, enum jail_mount_kind kind, const char *image,
@@ -49,17 +49,26 @@ int guest_tools_mount(struct mount_list *list, const struct launch *launch, cons
 {
     char place[40];
 
+    int r = guest_tools_find(launch->runtime->tools_dir, list->tool_sources, err);
+    if (r < 0)
+        return r;
     mount_list_add(list, JAIL_BIND, target, launch->rootfs);
     add_to_image(list, JAIL_EMPTY, target, GUEST_TOOLS, NULL);
     for (size_t i = 0; i < GUEST_TOOL_COUNT; i++)
         add_to_image(list, JAIL_BIND, target, tools[i].guest_path, list->tool_sources[i]);
+    if (launch->disk.mount_fd >= 0) {
+        add_to_image(list, JAIL_MOUNT, target, GUEST_DISK, NULL);
+        list->mounts[list->count - 1].fd = launch->disk.mount_fd;
+    } else {
+        add_to_image(list, JAIL_EMPTY, target, GUEST_DISK, NULL);
+    }
     if (launch->folder_count > 0)
         add_to_image(list, JAIL_EMPTY, target, GUEST_TOOLS "/" GUEST_NO_FOLDER, NULL);
     for (unsigned i = 0; i < launch->folder_count; i++) {
         snprintf(place, sizeof(place), GUEST_TOOLS "/" GUEST_FOLDERS "/%u", i);
         add_to_image(list, JAIL_BIND_OWNED, target, place, launch->folders[i].host);
     }
-    return guest_tools_find(launch->runtime->tools_dir, list->tool_sources, err);
+    return 0;
 }
 
 int guest_tools_fingerprint(struct digest *digest, struct error *err)

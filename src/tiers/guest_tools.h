@@ -22,7 +22,7 @@ void mount_list_add(struct mount_list *list, enum jail_mount_kind kind, const ch
 int guest_tools_find(const char *tools_dir, char paths[GUEST_TOOL_COUNT][PATH_MAX],
                      struct error *err);
 
-/* Adds the image at `target`, with the tools and the host's folders inside it. */
+/* Adds the image at `target`, with the tools, the disk and the host's folders inside it. */
 int guest_tools_mount(struct mount_list *list, const struct launch *launch, const char *target,
                       struct error *err);
 

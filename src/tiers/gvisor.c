@@ -1,7 +1,7 @@
 /* The gvisor tier: the agent runs on gVisor's kernel, the sentry, and runsc runs in a jail.
  *
  *     cloche-init ─┬─ gofer    serves the image, read-only
- *                  └─ sentry   holds the channel as the agent's standard input
+ *                  └─ sentry   holds the channel as the agent's standard input, and the disk's file
  *
  * runsc believes that it is root, and adds its own namespaces and seccomp filters inside ours. Its
  * bundle and state exist only in the jail's mounts, so there is nothing to clean up after it.
@@ -10,17 +10,27 @@
 
 #include "base/io.h"
 #include "base/walk.h"
+#include "tiers/disk_folder.h"
 #include "tiers/guest_tools.h"
 #include "tiers/runsc.h"
 #include "wire/protocol.h"
 
-#define MAX_ARGS (RUNSC_MAX_FLAGS + 8)
+#include <inttypes.h>
+
+#define MAX_ARGS (RUNSC_MAX_FLAGS + 12)
+
+/* What the sentry may use for itself, beyond the guest's memory. It keeps every file's name and
+ * attributes there, and no more than a million of them get an allowance. */
+#define SENTRY_BYTES (256 * MIB)
+#define SENTRY_BYTES_PER_INODE (2 * KIB)
+#define SENTRY_INODES MIB
 
 #define AS_JSON(capability) "\"" #capability "\","
 #define CAPABILITIES "[" GUEST_CAPABILITIES(AS_JSON) "\"CAP_SYS_ADMIN\", \"CAP_NET_ADMIN\"]"
 
 /* The agent sets no_new_privs itself, except for a session.
- * This is the same for every sandbox: a restore must repeat the configuration of its snapshot. */
+ * A restore must repeat the configuration of its snapshot, so a change here strands saved sessions.
+ */
 static const char oci_config[] =
     "{\"ociVersion\": \"1.0.2\","
     " \"root\": {\"path\": \"/bundle/rootfs\", \"readonly\": true},"
@@ -33,44 +43,97 @@ static const char oci_config[] =
     "   \"capabilities\": {"
     "     \"bounding\": " CAPABILITIES ","
     "     \"permitted\": " CAPABILITIES ","
-    "     \"effective\": " CAPABILITIES "}}}";
+    "     \"effective\": " CAPABILITIES "}}";
+
+/* These annotations make the mount a tmpfs whose contents are in a file in the jail's /disk. */
+#define DISK_CONFIG                                           \
+    ", \"mounts\": [{\"destination\": \"" GUEST_DISK          \
+    "\", \"type\": \"bind\", \"source\": \"/disk\"}],"        \
+    " \"annotations\": {"                                     \
+    "   \"dev.gvisor.spec.mount.disk.source\": \"/disk\","    \
+    "   \"dev.gvisor.spec.mount.disk.type\": \"tmpfs\","      \
+    "   \"dev.gvisor.spec.mount.disk.share\": \"container\"," \
+    "   \"dev.gvisor.spec.mount.disk.options\": \"size=%" PRIu64 ",nr_inodes=%" PRIu64 "\"}"
+
+/* What the jail's files say. */
+struct texts {
+    char config[sizeof(oci_config) + sizeof(DISK_CONFIG) + 64];
+    char meminfo[64], cpu_quota[32];
+    char disk_folder[PATH_MAX];
+};
 
 /* Fills `argv` with runsc, its flags, `command` and the container's name. */
-static void build_argv(const char **argv, const struct runtime *runtime, const char *const *command)
+static void build_argv(const char **argv, const struct launch *launch, const char *const *command)
 {
     *argv++ = "/runsc";
-    argv += runsc_flags(runtime, argv);
+    argv += runsc_flags(launch->runtime, argv);
+    if (!launch->is_first_release)
+        *argv++ = "--in-sandbox-cgroup=v2"; /* which can freeze the task */
     while (*command)
         *argv++ = *command++;
     *argv++ = "sandbox";
     *argv = NULL;
 }
 
-static int start(struct jail *jail, const struct launch *launch, const char *const *command,
-                 enum jail_mount_kind state_access, struct error *err)
+/* runsc sizes the guest's memory by /proc/meminfo, and its own threads by a cgroup's CPU quota. The
+ * real limits are not yet set, so it is shown files that have the sandbox's. */
+static void show_size(struct mount_list *list, const struct shape *shape, struct texts *texts)
+{
+    snprintf(texts->meminfo, sizeof(texts->meminfo), "MemTotal: %" PRIu64 " kB\n",
+             shape->task_bytes / KIB);
+    snprintf(texts->cpu_quota, sizeof(texts->cpu_quota), "%" PRIu64 "000\n", shape->cpus);
+    mount_list_add(list, JAIL_COVER, "proc/meminfo", texts->meminfo);
+    /* It mounts /proc again, which Linux allows only if one is there with nothing covered. */
+    mount_list_add(list, JAIL_PROC, "whole-proc", NULL);
+    mount_list_add(list, JAIL_FILE, "sys/fs/cgroup/cpu/cpu.cfs_quota_us", texts->cpu_quota);
+    mount_list_add(list, JAIL_FILE, "sys/fs/cgroup/cpu/cpu.cfs_period_us", "1000\n");
+}
+
+static int configure(struct mount_list *list, struct launch *launch, struct texts *texts,
+                     struct error *err)
+{
+    if (launch->is_first_release) {
+        snprintf(texts->config, sizeof(texts->config), "%s}", oci_config);
+    } else {
+        snprintf(texts->config, sizeof(texts->config), "%s" DISK_CONFIG "}", oci_config,
+                 launch->shape.disk_bytes, launch->shape.inodes);
+        int r = disk_folder_create(launch, texts->disk_folder, err);
+        if (r < 0)
+            return r;
+        mount_list_add(list, JAIL_BIND_DISK, "disk", texts->disk_folder);
+        show_size(list, &launch->shape, texts);
+    }
+    mount_list_add(list, JAIL_FILE, "bundle/config.json", texts->config);
+    return 0;
+}
+
+static int start(struct jail *jail, struct launch *launch, const char *const *command,
+                 struct error *err)
 {
     const char *argv[1 + MAX_ARGS] = {"/init"};
     char init[PATH_MAX], sidecars[PATH_MAX];
     struct mount_list list = {0};
+    struct texts texts;
 
     mount_list_add(&list, JAIL_EMPTY, "", NULL);
+    mount_list_add(&list, JAIL_PROC, "proc", NULL);
     int r = helper_path("cloche-init", init, err);
     if (r == 0)
         r = guest_tools_mount(&list, launch, "bundle/rootfs", err);
+    if (r == 0)
+        r = configure(&list, launch, &texts, err);
     if (r < 0)
         return r;
-    mount_list_add(&list, JAIL_FILE, "bundle/config.json", oci_config);
     mount_list_add(&list, JAIL_BIND, "init", init);
     mount_list_add(&list, JAIL_BIND, "runsc", launch->runtime->program);
     if (runsc_sidecar_dir(launch->runtime, sidecars))
         mount_list_add(&list, JAIL_BIND, "gvisor-bin", sidecars);
-    if (launch->state_dir)
-        mount_list_add(&list, state_access, "snapshot", launch->state_dir);
-    mount_list_add(&list, JAIL_PROC, "proc", NULL);
+    if (str_equal(command[0], "restore"))
+        mount_list_add(&list, JAIL_BIND, "snapshot", launch->state_dir);
     mount_list_add(&list, JAIL_DEV, "dev", NULL);
     mount_list_add(&list, JAIL_SCRATCH, "run", NULL);
     mount_list_add(&list, JAIL_EMPTY, "tmp", NULL);
-    build_argv(argv + 1, launch->runtime, command);
+    build_argv(argv + 1, launch, command);
 
     struct jail_spec spec = {
         .mounts = list.mounts,
@@ -88,43 +151,53 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
 {
     static const char *const command[] = {"run", "--detach", "--bundle=/bundle", NULL};
 
-    return start(jail, launch, command, JAIL_BIND_WRITE, err);
+    return start(jail, launch, command, err);
+}
+
+static int load(struct jail *jail, struct launch *launch, const char *more, struct error *err)
+{
+    const char *const command[] = {
+        "restore", "--detach", "--bundle=/bundle", "--image-path=/snapshot", more, NULL,
+    };
+
+    return start(jail, launch, command, err);
 }
 
 static int restore(struct jail *jail, struct launch *launch, struct error *err)
 {
-    static const char *const command[] = {
-        "restore", "--detach", "--bundle=/bundle", "--image-path=/snapshot", NULL,
-    };
-
-    return start(jail, launch, command, JAIL_BIND, err);
+    return load(jail, launch, NULL, err);
 }
 
-static int snapshot(const struct jail *jail, const struct launch *launch, struct error *err)
+/* What was saved is removed once the guest runs. So the whole disk must be back in place by then,
+ * or a host that ran out of space meanwhile would lose it. */
+static int resume(struct jail *jail, struct launch *launch, struct error *err)
+{
+    return load(jail, launch, launch->is_first_release ? NULL : "--background=false", err);
+}
+
+static int checkpoint(const struct jail *jail, const struct launch *launch, const struct save *save,
+                      const char *more, struct error *err)
 {
     const char *const command[] = {
-        "checkpoint",
-        "--image-path=/snapshot",
-        "--compression=none",
-        NULL,
+        "checkpoint", ("--image-path=" JAIL_RUN_FOLDER), "--compression=none", more, NULL,
     };
     const char *argv[MAX_ARGS];
 
-    build_argv(argv, launch->runtime, command);
-    return jail_run(jail, argv, launch->log_fd, NULL, err);
+    build_argv(argv, launch, command);
+    return jail_run(
+        jail, &(struct jail_command){argv, launch->log_fd, save->folder, save->deadline_ms}, err);
 }
 
-static int save(const struct jail *jail, const struct launch *launch, const char *folder,
-                struct error *err)
+static int snapshot(const struct jail *jail, const struct launch *launch, const struct save *save,
+                    struct error *err)
 {
-    const char *const command[] = {
-        "checkpoint", "--leave-running", ("--image-path=" JAIL_RUN_FOLDER), "--compression=none",
-        NULL,
-    };
-    const char *argv[MAX_ARGS];
+    return checkpoint(jail, launch, save, NULL, err);
+}
 
-    build_argv(argv, launch->runtime, command);
-    return jail_run(jail, argv, launch->log_fd, folder, err);
+static int save_session(const struct jail *jail, const struct launch *launch,
+                        const struct save *save, struct error *err)
+{
+    return checkpoint(jail, launch, save, "--leave-running", err);
 }
 
 static int add_sidecar(void *digest, const struct walk_entry *entry, struct error *err)
@@ -140,6 +213,7 @@ static int fingerprint(const struct runtime *runtime, struct digest *digest, str
     char sidecars[PATH_MAX];
 
     digest_add_str(digest, oci_config);
+    digest_add_str(digest, DISK_CONFIG);
     for (size_t i = 0, count = runsc_flags(runtime, flags); i < count; i++)
         digest_add_str(digest, flags[i]);
     if (digest_add_identity(digest, runtime->program) < 0)
@@ -153,13 +227,27 @@ static int fingerprint(const struct runtime *runtime, struct digest *digest, str
 /* The guest enforces the task's own process limit. This one binds a sentry that has been taken
  * over. A guest process can cost the host a stub, a thread in it for each CPU, and a sentry thread.
  */
-static struct cgroup_limits host_limits(struct cgroup_limits task)
+static struct cgroup_limits host_limits(struct cgroup_limits task, const struct launch *launch)
 {
     const uint64_t largest_allowed = 4 * MIB;
 
+    (void)launch;
     task.pids =
         MIN(256 + 8 * task.pids + 4 * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), largest_allowed);
     return task;
+}
+
+static struct shape shape(struct cgroup_limits task)
+{
+    const uint64_t fewest_cpus = 2; /* that runsc will take */
+
+    return (struct shape){.task_bytes = task.memory_bytes,
+                          .cpus = MAX(howmany(task.cpu_milli, 1000), fewest_cpus)};
+}
+
+static uint64_t runtime_bytes(const struct shape *shape)
+{
+    return SENTRY_BYTES + MIN(shape->inodes, SENTRY_INODES) * SENTRY_BYTES_PER_INODE;
 }
 
 const struct tier tier_gvisor = {
@@ -171,11 +259,12 @@ const struct tier tier_gvisor = {
     .probe = runsc_probe,
     .boot = boot,
     .host_limits = host_limits,
+    .shape = shape,
+    .runtime_bytes = runtime_bytes,
     .snapshot = snapshot,
     .restore = restore,
-    .save = save,
-    .resume = restore,
+    .save = save_session,
+    .resume = resume,
     .companions = runsc_sidecar_dir,
     .fingerprint = fingerprint,
-    .large_files = (const char *const[]){"pages.img", NULL},
 };

@@ -75,3 +75,12 @@ int kit_use(const struct home *home, const struct tier *tier, const char *name,
         return err_sys(err, "find the runtime that it was saved with, in %s", runtime->tools_dir);
     return tier->probe(home, runtime, err);
 }
+
+int kit_hold(const struct home *home, const char *name)
+{
+    char path[PATH_MAX];
+
+    path_format(path, KIT_FOLDER "/%s", name);
+    AUTO_CLOSE int fd = *name ? open_dir_at(home->fd, path) : -1;
+    return fd < 0 || flock(fd, LOCK_SH) < 0 ? -1 : take_fd(&fd);
+}

@@ -14,3 +14,6 @@ int kit_keep(const struct home *home, const struct tier *tier, const struct runt
 /* Fills `runtime` from a kit, in place of a probe. */
 int kit_use(const struct home *home, const struct tier *tier, const char *name,
             struct runtime *runtime, struct error *err);
+
+/* Returns a descriptor, or -1 if there is no such kit. While that is open, no sweep removes it. */
+int kit_hold(const struct home *home, const char *name);

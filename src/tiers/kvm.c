@@ -4,14 +4,17 @@
  */
 #include "tiers/kvm.h"
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/packet.h"
+#include "tiers/disk_image.h"
 #include "tiers/kvm_host.h"
 #include "tiers/vm_disk.h"
 #include "tiers/vm_guest.h"
 #include "wire/monitor.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #define WORKING_SET "working-set"
@@ -46,7 +49,14 @@ static int begin_handover(struct handover *handover, struct launch *launch, stru
 {
     int r = hand_over(handover, kvm_host_open(err));
 
-    return r < 0 ? r : hand_over(handover, vm_guest_open_line(launch, SOCK_SEQPACKET, err));
+    if (r == 0)
+        r = hand_over(handover, vm_guest_open_line(launch, SOCK_SEQPACKET, err));
+    if (r < 0)
+        return r;
+    /* A guest that was saved without a disk never looks for one. */
+    int disk = launch->disk.fd >= 0 ? fcntl(launch->disk.fd, F_DUPFD_CLOEXEC, 0)
+                                    : open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return hand_over(handover, disk < 0 ? err_sys(err, "open the disk") : disk);
 }
 
 static int start(struct jail *jail, const struct launch *launch, const char *const *argv,
@@ -73,6 +83,8 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     if (r == 0)
         r = vm_guest_kernel_path(launch->runtime, kernel, err);
     if (r == 0)
+        r = disk_image_create(launch, err);
+    if (r == 0)
         r = begin_handover(&handover, launch, err);
     if (r == 0)
         r = hand_over(&handover, open_to_read(disk, err));
@@ -96,7 +108,9 @@ static int load(struct jail *jail, struct launch *launch, const char *mode, stru
     const char *const argv[] = {("/" KVM_MONITOR), mode, NULL};
     AUTO(handover_done) struct handover handover = {0};
 
-    int r = begin_handover(&handover, launch, err);
+    int r = launch->is_first_release ? 0 : disk_image_load(launch, err);
+    if (r == 0)
+        r = begin_handover(&handover, launch, err);
     for (const char *const *name = files; r == 0 && *name; name++)
         r = hand_over(&handover, vm_guest_open_state(launch, *name, err));
     return r < 0 ? r : start(jail, launch, argv, &handover, err);
@@ -117,44 +131,65 @@ static int resume(struct jail *jail, struct launch *launch, struct error *err)
     return load(jail, launch, "resume", err);
 }
 
-static int ask_to_save(const struct launch *launch, enum monitor_request request,
-                       const char *const *names, struct error *err)
+/* A late answer to an earlier request has another number, and is passed over. */
+static int await_answer(const struct launch *launch, uint64_t number, uint64_t deadline_ms,
+                        struct error *err)
+{
+    struct pollfd line = {launch->runtime_fd, POLLIN, 0};
+
+    while (clock_ms() < deadline_ms && poll(&line, 1, poll_timeout(deadline_ms)) > 0) {
+        AUTO_PACKET struct packet answer = {0};
+        if (packet_receive(line.fd, &answer) < 0)
+            return err_sys(err, "hear from the monitor");
+        if (cursor_u64(&answer.body) != number)
+            continue;
+        if (answer.type == MONITOR_DONE)
+            return 0;
+        return err_set(err, -EIO, "the monitor says: %s", cursor_str(&answer.body));
+    }
+    return err_set(err, -ETIMEDOUT, "it took too long");
+}
+
+/* Leaves the guest stopped. */
+static int ask_to_save(const struct launch *launch, const struct save *save,
+                       enum monitor_request request, const char *const *names, struct error *err)
 {
     AUTO(handover_done) struct handover files = {0};
-    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+    uint64_t number = clock_us();
 
     for (; *names; names++) {
-        int r = hand_over(&files, vm_guest_create_state(launch, *names, err));
+        int r = hand_over(&files, vm_guest_create_state(save, *names, err));
         if (r < 0)
             return r;
         /* Linux tells only a file's owner which of its pages are cached. */
         if (fchown(files.fds[files.count - 1], JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
             return err_sys(err, "give the snapshot to the jail");
     }
-    if (packet_send(launch->runtime_fd, request, NULL, files.fds, files.count) < 0 ||
-        packet_receive(launch->runtime_fd, &answer) < 0)
-        return err_sys(err, "hear from the monitor");
-    if (answer.type == MONITOR_FAILED)
-        return err_set(err, -EIO, "%s", cursor_str(&answer.body));
-    return answer.type == MONITOR_DONE ? 0
-                                       : err_set(err, -EIO, "the monitor's answer is not valid");
+    buffer_put_u64(&body, number);
+    if (packet_send(launch->runtime_fd, request, &body, files.fds, files.count) < 0)
+        return err_sys(err, "reach the monitor");
+    return await_answer(launch, number, save->deadline_ms, err);
 }
 
-static int snapshot(const struct jail *jail, const struct launch *launch, struct error *err)
+static int snapshot(const struct jail *jail, const struct launch *launch, const struct save *save,
+                    struct error *err)
 {
     static const char *const files[] = {VM_SNAPSHOT_STATE, VM_SNAPSHOT_MEMORY, NULL};
 
     (void)jail;
-    return ask_to_save(launch, MONITOR_SAVE_SNAPSHOT, files, err);
+    int r = ask_to_save(launch, save, MONITOR_SAVE_SNAPSHOT, files, err);
+    return r < 0 ? r : disk_image_save(launch, save->folder, err);
 }
 
-static int save(const struct jail *jail, const struct launch *launch, const char *folder,
-                struct error *err)
+static int save_session(const struct jail *jail, const struct launch *launch,
+                        const struct save *save, struct error *err)
 {
-    struct launch saving = *launch;
-
-    saving.state_dir = folder;
-    return vm_disk_link(launch, folder, err) ?: snapshot(jail, &saving, err);
+    int r = vm_disk_link(launch, save->folder, err);
+    if (r == 0)
+        r = snapshot(jail, launch, save, err);
+    packet_send(launch->runtime_fd, MONITOR_CONTINUE, NULL, NULL, 0);
+    return r;
 }
 
 /* Not its holes, which would fill the cache with zeros. */
@@ -168,11 +203,13 @@ static void read_into_cache(int fd)
     }
 }
 
-static int save_recording(const struct jail *jail, const struct launch *launch, struct error *err)
+static int save_recording(const struct jail *jail, const struct launch *launch,
+                          const struct save *save, struct error *err)
 {
+    static const char *const files[] = {WORKING_SET, NULL};
+
     (void)jail;
-    int r = ask_to_save(launch, MONITOR_SAVE_WORKING_SET, (const char *const[]){WORKING_SET, NULL},
-                        err);
+    int r = ask_to_save(launch, save, MONITOR_SAVE_WORKING_SET, files, err);
 
     /* Recording took the memory out of the page cache. */
     AUTO_CLOSE int memory = r < 0 ? r : vm_guest_open_state(launch, VM_SNAPSHOT_MEMORY, err);
@@ -189,8 +226,9 @@ static int probe(const struct home *home, struct runtime *runtime, struct error 
     return r < 0 ? r : helper_path(KVM_MONITOR, runtime->program, err);
 }
 
-static struct cgroup_limits host_limits(struct cgroup_limits task)
+static struct cgroup_limits host_limits(struct cgroup_limits task, const struct launch *launch)
 {
+    (void)launch;
     /* The main thread and KVM's own workers; and room for the disk's pages to pass through. */
     return vm_guest_host_limits(task, 16 * MIB + task.cpu_milli * KIB, 4);
 }
@@ -208,10 +246,9 @@ const struct tier tier_kvm = {
     .shape = vm_guest_shape,
     .snapshot = snapshot,
     .restore = restore,
-    .save = save,
+    .save = save_session,
     .resume = resume,
     .fingerprint = vm_guest_fingerprint,
-    .large_files = vm_guest_large_files,
     .record = record,
     .save_recording = save_recording,
 };

@@ -28,8 +28,8 @@ int kvm_host_open(struct error *err)
 
 struct jail_spec kvm_host_jail(const char *monitor, struct jail_mount mounts[2])
 {
-    mounts[0] = (struct jail_mount){JAIL_EMPTY, "", NULL};
-    mounts[1] = (struct jail_mount){JAIL_BIND, KVM_MONITOR, monitor};
+    mounts[0] = (struct jail_mount){JAIL_EMPTY, "", NULL, -1};
+    mounts[1] = (struct jail_mount){JAIL_BIND, KVM_MONITOR, monitor, -1};
     return (struct jail_spec){
         .mounts = mounts,
         .mount_count = 2,

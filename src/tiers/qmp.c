@@ -1,10 +1,14 @@
 #include "tiers/qmp.h"
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/packet.h"
 
+#include <poll.h>
+
 #define MAX_MESSAGE_BYTES (4 * KIB)
 #define MAX_MESSAGES 64
+#define CONTINUE_ANSWER_MS 60000
 #define CONTINUE_TRIES 1000
 #define CONTINUE_PAUSE_US 10000
 
@@ -12,7 +16,8 @@
 #define SETTINGS                                                             \
     "{'execute': 'migrate-set-capabilities', 'arguments': {'capabilities': " \
     "[{'capability': 'x-ignore-shared', 'state': true}, {'capability': 'events', 'state': true}]}}"
-#define CONTINUE "{'execute': 'cont', 'id': 2}"
+/* A save that has passed its deadline is still going on. */
+#define CONTINUE "{'execute': 'migrate_cancel'}{'execute': 'cont', 'id': 2}"
 #define MARK "{'execute': 'query-status', 'id': 1}"
 #define UNTHROTTLE \
     "{'execute': 'migrate-set-parameters', 'arguments': {'max-bandwidth': 1099511627776}}"
@@ -27,12 +32,14 @@ static int send_commands(int fd, const char *commands, int state_fd, struct erro
 }
 
 /* QEMU ran a guest, so what it says is hostile. */
-static int receive(int fd, json_t **ret_message, struct error *err)
+static int receive(int fd, uint64_t deadline_ms, json_t **ret_message, struct error *err)
 {
     char line[MAX_MESSAGE_BYTES];
     size_t len = 0;
 
     do {
+        if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, poll_timeout(deadline_ms)) == 0)
+            return err_set(err, -ETIMEDOUT, "it took too long");
         ssize_t n = read(fd, &line[len], 1);
         if (n <= 0)
             return n < 0 ? err_sys(err, "hear from QEMU") : err_set(err, -EPIPE, "QEMU has gone");
@@ -41,7 +48,7 @@ static int receive(int fd, json_t **ret_message, struct error *err)
     return *ret_message ? 0 : err_set(err, -EIO, "QEMU's answer is not JSON");
 }
 
-int qmp_save(int fd, int state_fd, struct error *err)
+int qmp_save(int fd, int state_fd, uint64_t deadline_ms, struct error *err)
 {
     bool begun = false;
 
@@ -53,7 +60,7 @@ int qmp_save(int fd, int state_fd, struct error *err)
         json_auto_t *message = NULL;
         const char *text = "";
 
-        r = receive(fd, &message, err);
+        r = receive(fd, deadline_ms, &message, err);
         begun |= json_object_get(message, "id") != NULL;
         if (!begun)
             continue;
@@ -83,7 +90,7 @@ static bool refuses_to_continue(int fd)
     for (int i = 0; i < MAX_MESSAGES; i++) {
         json_auto_t *message = NULL;
 
-        if (receive(fd, &message, &err) < 0)
+        if (receive(fd, clock_ms() + CONTINUE_ANSWER_MS, &message, &err) < 0)
             break;
         if (json_integer_value(json_object_get(message, "id")) == 2)
             return json_object_get(message, "error") != NULL;

@@ -7,7 +7,7 @@
 #include "base/error.h"
 
 /* Blocks until the state is in `state_fd`. The guest stays stopped. */
-int qmp_save(int fd, int state_fd, struct error *err);
+int qmp_save(int fd, int state_fd, uint64_t deadline_ms, struct error *err);
 
 /* Does not wait, and so works before QEMU has started. A QEMU that cannot load the state exits. */
 int qmp_load(int fd, int state_fd, struct error *err);

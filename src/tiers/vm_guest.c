@@ -23,9 +23,8 @@
 #define KERNEL_BYTES_PER_CPU (2 * MIB)
 #define KERNEL_SHARE 32
 
-#define SAVE_TIMEOUT_S 600
-
-const char *const vm_guest_large_files[] = {VM_SNAPSHOT_MEMORY, VM_SNAPSHOT_DISK, NULL};
+/* For what the engine has written to the guest's disk, on its way to the host's. */
+#define DISK_CACHE_BYTES (128 * MIB)
 
 const char vm_guest_arguments[] =
     /* Only urgent messages, to a port that is polled and has no driver. */
@@ -39,6 +38,8 @@ const char vm_guest_arguments[] =
     "pci=off cryptomgr.notests rcupdate.rcu_expedited=1 lsm=landlock,yama "
     /* As on the other tiers, the limit is on memory that is used, not on addresses. */
     "sysctl.vm.overcommit_memory=1 "
+    /* Or killing a process would not free its System V shared memory. */
+    "sysctl.kernel.shm_rmid_forced=1 "
     /* Both would set aside tens of MiB, and a huge page takes a restored guest 512 faults. */
     "transparent_hugepage=never swiotlb=noforce";
 
@@ -136,17 +137,17 @@ struct cgroup_limits vm_guest_host_limits(struct cgroup_limits task, uint64_t en
     const uint64_t page_table_share = 128; /* the host's tables for the RAM, and KVM's */
     struct shape shape = vm_guest_shape(task);
 
-    task.memory_bytes = shape.ram_bytes + shape.ram_bytes / page_table_share + engine_bytes;
+    task.memory_bytes =
+        shape.ram_bytes + shape.ram_bytes / page_table_share + engine_bytes + DISK_CACHE_BYTES;
     task.pids = shape.cpus + engine_threads;
     return task;
 }
 
-static int open_in_state(const struct launch *launch, const char *name, int flags,
-                         struct error *err)
+static int open_in(const char *folder, const char *name, int flags, struct error *err)
 {
     char path[PATH_MAX];
 
-    int fd = path_format(path, "%s/%s", launch->state_dir, name) < 0
+    int fd = path_format(path, "%s/%s", folder, name) < 0
                  ? -1
                  : open(path, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
     return fd < 0 ? err_sys(err, "open the snapshot's %s", name) : fd;
@@ -154,21 +155,19 @@ static int open_in_state(const struct launch *launch, const char *name, int flag
 
 int vm_guest_open_state(const struct launch *launch, const char *name, struct error *err)
 {
-    return open_in_state(launch, name, O_RDONLY, err);
+    return open_in(launch->state_dir, name, O_RDONLY, err);
 }
 
-int vm_guest_create_state(const struct launch *launch, const char *name, struct error *err)
+int vm_guest_create_state(const struct save *save, const char *name, struct error *err)
 {
-    return open_in_state(launch, name, O_WRONLY | O_CREAT | O_EXCL, err);
+    return open_in(save->folder, name, O_WRONLY | O_CREAT | O_EXCL, err);
 }
 
 int vm_guest_open_line(struct launch *launch, int socket_type, struct error *err)
 {
-    const struct timeval patience = {.tv_sec = SAVE_TIMEOUT_S};
     AUTO(close_pair) int ends[2] = {-1, -1};
 
-    if (socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, ends) < 0 ||
-        setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0)
+    if (socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, ends) < 0)
         return err_sys(err, "create a socket");
     launch->runtime_fd = take_fd(&ends[0]);
     return take_fd(&ends[1]);

@@ -9,7 +9,6 @@
 #define VM_SNAPSHOT_STATE "state"
 #define VM_SNAPSHOT_MEMORY "memory"
 
-extern const char *const vm_guest_large_files[];
 extern const char vm_guest_arguments[]; /* the kernel's command line */
 
 /* Fills in the runtime's kernel_dir and version. */
@@ -25,7 +24,7 @@ int vm_guest_kernel_path(const struct runtime *runtime, char path[PATH_MAX], str
 /* These return a descriptor. */
 int vm_guest_open_initramfs(const struct runtime *runtime, struct error *err);
 int vm_guest_open_state(const struct launch *launch, const char *name, struct error *err);
-int vm_guest_create_state(const struct launch *launch, const char *name, struct error *err);
+int vm_guest_create_state(const struct save *save, const char *name, struct error *err);
 
 /* Makes the line to the runtime: keeps our end in the launch, and returns the other. */
 int vm_guest_open_line(struct launch *launch, int socket_type, struct error *err);

@@ -5,6 +5,7 @@ int bus_init(struct bus *bus, const struct bus_wiring *wiring, struct error *err
     static const struct virtio_type *const types[DEVICE_COUNT] = {
         [DEVICE_CHANNEL] = &virtio_channel,
         [DEVICE_DISK] = &virtio_disk,
+        [DEVICE_SCRATCH] = &virtio_scratch,
     };
     int r = 0;
 

@@ -1,4 +1,4 @@
-/* All the hardware that the guest can reach outside KVM: two virtio devices and a console.
+/* All the hardware that the guest can reach outside KVM: three virtio devices and a console.
  *
  * Nothing here knows of KVM, so tests and the fuzzer can play the guest. Any thread may call.
  */
@@ -9,7 +9,8 @@
 
 enum device {
     DEVICE_CHANNEL,
-    DEVICE_DISK,
+    DEVICE_DISK,    /* the image */
+    DEVICE_SCRATCH, /* the guest's own disk */
     DEVICE_COUNT,
 };
 

@@ -26,6 +26,7 @@ struct monitor {
     struct vm vm;
     struct bus bus;
     struct runner runner;
+    bool is_stopped;
 };
 
 static int boot(struct monitor *monitor, char **args, struct error *err)
@@ -63,13 +64,21 @@ static int restore(struct monitor *monitor, bool record, bool has_working_set, s
 static int answer_request(struct monitor *monitor, struct error *err)
 {
     AUTO_PACKET struct packet request = {0};
-    AUTO_BUFFER struct buffer reason = {0};
+    AUTO_BUFFER struct buffer answer = {0};
     const int *fds = request.fds;
     int r;
 
     if (packet_receive(MONITOR_CONTROL_FD, &request) < 0)
         return err_sys(err, "hear from the host");
-    runner_stop(&monitor->runner);
+    bool stops = request.type != MONITOR_CONTINUE;
+    if (stops && !monitor->is_stopped)
+        runner_stop(&monitor->runner);
+    if (!stops && monitor->is_stopped)
+        runner_go(&monitor->runner);
+    monitor->is_stopped = stops;
+    if (!stops)
+        return 0;
+
     if (request.type == MONITOR_SAVE_SNAPSHOT && request.fd_count == 2)
         r = snapshot_save(&monitor->vm, &monitor->bus, &(struct snapshot_files){fds[0], fds[1]},
                           err);
@@ -77,12 +86,12 @@ static int answer_request(struct monitor *monitor, struct error *err)
         r = working_set_save(&monitor->vm, fds[0], err);
     else
         r = err_set(err, -EPROTO, "request %u is not valid", request.type);
+    buffer_put_u64(&answer, cursor_u64(&request.body));
     if (r < 0)
-        buffer_put_str(&reason, err->text);
-    if (packet_send(MONITOR_CONTROL_FD, r < 0 ? MONITOR_FAILED : MONITOR_DONE, &reason, NULL, 0) <
+        buffer_put_str(&answer, err->text);
+    if (packet_send(MONITOR_CONTROL_FD, r < 0 ? MONITOR_FAILED : MONITOR_DONE, &answer, NULL, 0) <
         0)
         return err_sys(err, "answer the host");
-    runner_go(&monitor->runner);
     return 0;
 }
 
@@ -126,7 +135,9 @@ static int start(struct monitor *monitor, int count, char **args, struct error *
 {
     const struct bus_wiring wiring = {
         .memory = &monitor->vm.memory,
-        .device_fds = {[DEVICE_CHANNEL] = MONITOR_CHANNEL_FD, [DEVICE_DISK] = MONITOR_DISK_FD},
+        .device_fds = {[DEVICE_CHANNEL] = MONITOR_CHANNEL_FD,
+                       [DEVICE_DISK] = MONITOR_DISK_FD,
+                       [DEVICE_SCRATCH] = MONITOR_SCRATCH_FD},
         .console_fd = MONITOR_LOG_FD,
         .interrupt = vm_interrupt,
         .context = &monitor->vm,

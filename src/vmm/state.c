@@ -131,9 +131,9 @@ int state_decode(struct state *state, struct cursor *cur, struct error *err)
     if (cursor_u64(cur) != MAGIC)
         return err_set(err, -EBADMSG, "this is not a snapshot's state");
     uint32_t version = cursor_u32(cur);
-    if (version != STATE_VERSION)
+    if (version < 1 || version > STATE_VERSION)
         return err_set(err, -EPROTONOSUPPORT,
-                       "the snapshot has format %u, and this release reads %d", version,
+                       "the snapshot has format %u, and this release reads up to %d", version,
                        STATE_VERSION);
 
     state->memory_bytes = cursor_u64(cur);
@@ -148,7 +148,8 @@ int state_decode(struct state *state, struct cursor *cur, struct error *err)
     state->tsc_khz = cursor_u32(cur);
     state->clock_ns = cursor_u64(cur);
     take_bytes(cur, state->irqchips, sizeof(state->irqchips));
-    for (size_t i = 0; i < DEVICE_COUNT; i++)
+    /* Version 1 is the same, but for a machine without a disk of its own. */
+    for (size_t i = 0; i < (version == 1 ? DEVICE_SCRATCH : DEVICE_COUNT); i++)
         take_device(cur, &state->devices[i]);
     for (uint32_t i = 0; i < state->cpus; i++)
         take_vcpu(cur, &state->vcpus[i]);

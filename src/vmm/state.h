@@ -9,7 +9,7 @@
 #include "vmm/bus.h"
 #include "vmm/cpuid.h"
 
-#define STATE_VERSION 1
+#define STATE_VERSION 2
 #define STATE_MAX_BYTES (8 * MIB)
 #define STATE_MAX_MSRS 255 /* as many as KVM takes in one call */
 #define STATE_MAX_EXTENTS 8192

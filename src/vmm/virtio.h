@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 #define VIRTIO_MAX_QUEUES 4
-#define VIRTIO_CONFIG_BYTES 16
+#define VIRTIO_CONFIG_BYTES 48
 
 /* All of a device that the guest can change, and so all that a snapshot holds of it. No value here
  * is unsafe. */
@@ -38,7 +38,7 @@ struct virtio_type {
     int (*work)(struct virtio *device, struct error *err);
 };
 
-extern const struct virtio_type virtio_channel, virtio_disk;
+extern const struct virtio_type virtio_channel, virtio_disk, virtio_scratch;
 
 struct virtio {
     const struct virtio_type *type;

@@ -18,7 +18,8 @@ enum monitor_fd {
     MONITOR_LOG_FD = 2,     /* the guest's console, and the monitor's own last words */
     MONITOR_KVM_FD,
     MONITOR_CONTROL_FD, /* packets of enum monitor_request */
-    MONITOR_DISK_FD,
+    MONITOR_SCRATCH_FD, /* the guest's own disk */
+    MONITOR_DISK_FD,    /* the image */
 
     /* To boot. */
     MONITOR_KERNEL_FD, /* an ELF file with a PVH entry point */
@@ -30,11 +31,14 @@ enum monitor_fd {
     MONITOR_WORKING_SET_FD, /* only to restore */
 };
 
-/* The monitor stops the guest, fills the empty files that come attached, answers with one of the
- * last two, and lets the guest run again. */
+/* A request to save is u64, a number of the host's choice. The monitor stops the guest, fills the
+ * empty files that come attached, and answers with one of the last two, which begin with that
+ * number.
+ */
 enum monitor_request {
     MONITOR_SAVE_SNAPSHOT = 1, /* the state, then the memory */
     MONITOR_SAVE_WORKING_SET,
+    MONITOR_CONTINUE, /* once the host has copied the guest's disk; it has no answer */
     MONITOR_DONE,
-    MONITOR_FAILED, /* str why */
+    MONITOR_FAILED, /* then str why */
 };

@@ -10,7 +10,7 @@
 
 #include <linux/capability.h>
 
-#define PROTOCOL_VERSION 4
+#define PROTOCOL_VERSION 5
 
 /* Facts about the guest that both sides rely on. */
 #define GUEST_TOOLS "/.cloche"
@@ -22,7 +22,8 @@
 #define GUEST_TUN_FD 3 /* where the agent finds /dev/net/tun, except on gVisor */
 #define GUEST_AGENT GUEST_TOOLS "/agent"
 #define GUEST_WORKER GUEST_TOOLS "/worker.py"
-#define GUEST_FOLDERS "folders" /* in GUEST_TOOLS: the host's, by number */
+#define GUEST_DISK GUEST_TOOLS "/disk" /* where the tier mounts the sandbox's disk */
+#define GUEST_FOLDERS "folders"        /* in GUEST_TOOLS: the host's, by number */
 #define GUEST_NO_FOLDER GUEST_FOLDERS "/empty"
 
 /* What root may do in a guest. The agent starts with a little more, and keeps that to itself. */
@@ -42,8 +43,8 @@
 enum message_type {
     /* From the host, once each and in this order. A snapshot falls between the first two.
      * MSG_BOOT: u32 version, list environment, str Python warm-up, str warm-up command, str user
-     * and str working folder, any of which may be "", and the struct guest_limits that a claim is
-     * likely to ask for. */
+     * and str working folder, any of which may be "", u32 whether there is no disk, and the struct
+     * guest_limits that a claim is likely to ask for. Their disk is final. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE, /* str host name, str random seed */
     /* struct guest_limits, u64 the date in microseconds, u32 whether it is a session, u32 whether
@@ -76,8 +77,13 @@ enum message_type {
     /* u32 whether to stop every process. The guest drops all streams, answers MSG_READY, and then
      * sends nothing, so that it can be saved. */
     MSG_PARK,
-    MSG_RESUME, /* str a new host name or "", str random seed, u64 the date; answered by MSG_READY
-                 */
+    /* str a new host name or "", str random seed, u64 the date; answered by MSG_READY */
+    MSG_RESUME,
+
+    /* After MSG_CLAIM. The agent in a session that the first release saved knows none of these. */
+    MSG_SHED, /* from the host: kill for u64 bytes of memory; u32 whether it has asked before */
+    MSG_SHED_DONE, /* from the guest: u32 how many processes have died of that */
+    MSG_CAPACITY,  /* from the host: u64 how many bytes of files the host has room for */
 };
 
 enum service {
@@ -140,7 +146,7 @@ void lanes_close(int (*ends)[LANE_COUNT]);
 
 /* The limits that the guest applies. The host's cgroup stands behind all of them. */
 struct guest_limits {
-    uint64_t memory_bytes; /* only in a virtual machine */
+    uint64_t memory_bytes;
     uint64_t disk_bytes;
     uint64_t inodes;
     uint32_t cpus;
@@ -168,7 +174,7 @@ enum outcome {
     OUTCOME_EXITED,      /* value: the exit status */
     OUTCOME_SIGNALED,    /* value: the signal */
     OUTCOME_NOT_STARTED, /* value: the errno of exec */
-    OUTCOME_MEMORY,      /* a guest may conclude this only if it manages its own memory */
+    OUTCOME_MEMORY,      /* the host checks this where it can */
     OUTCOME_TIMEOUT,     /* and this never */
 };
 

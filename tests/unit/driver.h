@@ -24,7 +24,7 @@ struct rig {
     struct bus bus;
     int channel[2]; /* the host's end, and the device's */
     int console[2];
-    int disk_fd;
+    int disk_fd, scratch_fd;
     unsigned interrupts[DEVICE_COUNT];
     struct error err;
 };
@@ -96,9 +96,10 @@ static inline void rig_init(struct rig *rig)
     *rig = (struct rig){
         .memory = {calloc(1, RIG_RAM_BYTES), RIG_RAM_BYTES},
         .disk_fd = memfd_create("disk", 0),
+        .scratch_fd = memfd_create("scratch", 0),
     };
     signal(SIGPIPE, SIG_IGN);
-    if (!rig->memory.base ||
+    if (!rig->memory.base || ftruncate(rig->scratch_fd, RIG_DISK_SECTORS * sizeof(sector)) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, rig->channel) < 0 ||
         pipe2(rig->console, O_NONBLOCK) < 0)
         abort();
@@ -106,7 +107,11 @@ static inline void rig_init(struct rig *rig)
         write_all(rig->disk_fd, memset(sector, i, sizeof(sector)), sizeof(sector));
 
     const struct bus_wiring wiring = {
-        &rig->memory, {rig->channel[1], rig->disk_fd}, rig->console[1], rig_count_interrupt, rig,
+        &rig->memory,
+        {rig->channel[1], rig->disk_fd, rig->scratch_fd},
+        rig->console[1],
+        rig_count_interrupt,
+        rig,
     };
     if (bus_init(&rig->bus, &wiring, &rig->err) < 0)
         abort();
@@ -120,6 +125,7 @@ static inline void rig_done(struct rig *rig)
     close_pair(&rig->channel);
     close_pair(&rig->console);
     close_fd(&rig->disk_fd);
+    close_fd(&rig->scratch_fd);
 }
 
 /* Makes `links` the queue's descriptors from 0 on, offers the chain that starts there, and

@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from .memory import kills
+
 KEEP_ALIVE_SECONDS = 5
 # A cell that ignores its interrupt for this long would hold up the context for ever.
 INTERRUPT_SECONDS = 30
@@ -29,6 +31,10 @@ class Refusal(Exception):
 def event(kind: str, **fields: object) -> bytes:
     """In ASCII, since the JavaScript SDK breaks characters that are split between reads."""
     return json.dumps({"type": kind, **fields}).encode() + b"\n"
+
+
+def warning(text: str) -> bytes:
+    return event("stderr", text=f"cloche: {text}\n", timestamp=time.time_ns())
 
 
 class Zygote:
@@ -50,6 +56,7 @@ class Kernel:
             fd: codecs.getincrementaldecoder("utf-8")("replace") for fd in self.streams
         }
         self.unread, self.count, self.is_dead = b"", 0, False
+        self.kills_told = kills.count()
         self.pid = zygote.start(
             {"language": language, "cwd": cwd, "env": env}, [theirs.fileno(), out_end, err_end]
         )
@@ -68,6 +75,11 @@ class Kernel:
         for fd in self.streams:
             os.close(fd)
 
+    def news_of_memory(self) -> str:
+        """The words for a kill that this kernel's user has not been told of, or nothing."""
+        before, self.kills_told = self.kills_told, kills.count()
+        return kills.notice if self.kills_told > before else ""
+
     def read_printed(self, fd: int) -> bytes:
         data = os.read(fd, 1 << 20)
         name, text = self.streams[fd], self.decoders[fd].decode(data)
@@ -83,9 +95,8 @@ class Kernel:
             data = self.control.recv(1 << 20)
         if not data:
             self.is_dead = True
-            problem = (
-                "the context's process has ended, perhaps for lack of memory; its state is lost"
-            )
+            cause = self.news_of_memory() or "the context's process has ended"
+            problem = f"{cause}; the context's variables are lost, and its files are kept"
             return event("error", name="ContextRestarting", value=problem, traceback=""), True
         lines, newline, self.unread = (self.unread + data).rpartition(b"\n")
         lines += newline
@@ -126,14 +137,19 @@ class Context:
         with self.lock:
             if select.select([client], [], [], 0)[0]:
                 return  # it has given up waiting for its turn
+            news = ""
             if self.kernel and (
                 self.kernel.is_dead or select.select([self.kernel.control], [], [], 0)[0]
             ):
+                news = self.kernel.news_of_memory()
                 self.kernel.close()
                 self.kernel = None
             kernel = self.kernel = self.kernel or Kernel(
                 self.zygote, self.language, self.cwd, shared
             )
+            if news:
+                send(warning(f"{news}; this context has been restarted since its last cell"), False)
+            kernel.kills_told = kills.count()
             kernel.count += 1
             with suppress(ConnectionError):
                 kernel.control.sendall(self.spell(code, shared, own))
@@ -158,6 +174,8 @@ class Context:
                     lines += b"".join(
                         map(kernel.read_printed, select.select(list(kernel.streams), [], [], 0)[0])
                     )
+                    if news := kernel.news_of_memory():  # it may have been the cell's child
+                        lines += warning(news)
                 lines += more + event("end_of_execution") * done
 
             gone = client.fileno() in ready

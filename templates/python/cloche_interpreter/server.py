@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from .context import Context, Refusal, Zygote
+from .memory import kills
 
 HOME = "/home/user"
 LANGUAGES = {"python": "python", "javascript": "javascript", "js": "javascript", "bash": "bash"}
@@ -142,5 +143,10 @@ def serve_connection(fd: int, contexts: Any) -> None:
 
 def serve(agent: socket.socket, zygote: socket.socket) -> None:
     contexts = Contexts(Zygote(zygote))
-    while fds := socket.recv_fds(agent, 16, 1)[1]:
+    while True:
+        packet, fds, _, _ = socket.recv_fds(agent, 256, 2)
+        if not fds:
+            return
+        for fd in fds[1:]:
+            kills.learn(packet[4:].decode(), fd)  # after the packet's type
         threading.Thread(target=serve_connection, args=(fds[0], contexts), daemon=True).start()

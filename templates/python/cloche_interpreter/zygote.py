@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from . import python_kernel, server
+from . import memory, python_kernel, server
 
 HERE = Path(__file__).parent
 CONTROL_FD = 3
@@ -22,6 +22,7 @@ MAX_ORDER_BYTES = 128 * 1024
 def become_kernel(order: dict[str, str], fds: list[int]) -> NoReturn:
     try:
         os.setsid()
+        memory.set_score(memory.TASK_SCORE)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for target, fd in zip((CONTROL_FD, 1, 2), fds, strict=True):
             os.dup2(fd, target)
@@ -43,6 +44,7 @@ def become_kernel(order: dict[str, str], fds: list[int]) -> NoReturn:
 
 
 def main() -> None:
+    memory.set_score(memory.SERVICE_SCORE)
     os.dup2(1, CONTROL_FD)  # so that nothing else gets that number
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if os.fork() == 0:

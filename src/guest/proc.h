@@ -9,5 +9,7 @@ struct proc {
     uint64_t resident_bytes;
 };
 
+/* Returns whether there is such a process. */
+bool proc_read(pid_t pid, struct proc *ret);
 /* Fills `list` with struct proc, and returns how many there are. */
 size_t proc_list(struct buffer *list);

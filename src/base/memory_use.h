@@ -1,0 +1,12 @@
+/* What a memory cgroup holds, on either version. */
+#pragma once
+
+#include "base/util.h"
+
+struct memory_use {
+    uint64_t held_bytes;   /* all that the kernel cannot take back without killing */
+    uint64_t shared_bytes; /* the part of that which is in tmpfs or shared mappings */
+    uint64_t cache_bytes;  /* files that are also on a disk */
+};
+
+struct memory_use memory_use_read(int cgroup_fd);
