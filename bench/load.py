@@ -59,7 +59,7 @@ def peak_cost(case: Case) -> Cost:
 
 
 def copy_through(cloche: Cloche, count: int, size: int) -> Cost:
-    """Files in, copied, and out, all in memory."""
+    """Files in, copied, and out."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
         given, out = Path(scratch, "given"), Path(scratch, "out")
         given.mkdir()

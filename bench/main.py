@@ -15,6 +15,7 @@ import baselines
 import chart
 import load
 import network
+import saves
 import sessions
 from product import Cloche
 from results import Coverage, Footprint, Rate, Results, Tail, print_tables
@@ -92,12 +93,11 @@ class Bench:
     def gvisor_true(self) -> None:
         folder = baselines.bundle(self.scratch, self.alone.rootfs("base"), None, TRUE)
         targets: list[Target] = [("pooled", "runsc", 0.12), ("no server", "runsc", 1.4)]
-        others = [baselines.runsc(self.runsc, folder)]
-        # Cloche gives up directfs for a tighter sentry. This row shows what that alone costs.
-        flags = subprocess.check_output([self.runsc, "flags"], stderr=subprocess.STDOUT)
-        if b"-directfs" in flags:
-            others.append(baselines.runsc(self.runsc, folder, "--directfs=false"))
-            targets.append(("no server", others[-1].name, 1.4))
+        # Cloche gives up directfs for a tighter sentry. The second row shows what that costs.
+        others = [
+            baselines.runsc(self.runsc, folder, *flags) for flags in ([], ["--directfs=false"])
+        ]
+        targets.append(("no server", others[-1].name, 1.4))
         self.compare("gvisor", "/bin/true", ["--", *TRUE], others, targets)
 
     def gvisor_csv(self) -> None:
@@ -210,15 +210,48 @@ class Bench:
             1.5,
         )
 
-    def receipts(self) -> None:
-        print("receipts ...", file=sys.stderr)
-        flag, examples = f"--receipt={self.scratch}/receipt", ROOT / "examples"
+    def pauses(self) -> None:
+        for tier in "gvisor", "microvm":
+            print(f"pauses, {tier} ...", file=sys.stderr)
+            times = saves.pauses(self.pooled, tier, self.scratch, max(3, self.rounds // 20))
+            baseline = "an empty pause and a synced copy"
+            self.results.add_latency(
+                f"{tier}, a pause with 2 GiB on disk", times["full"], baseline, times["baseline"], 2
+            )
+
+    def pooled_workloads(self) -> list[tuple[str, str, str, list[str]]]:
+        """Each is a tier, a template, a name and the arguments."""
+        examples = ROOT / "examples"
         csv = [f"--in={examples}/sales.csv", f"--code={examples}/quartiles.py"]
-        for tier, template, workload, args in (
+        return [
             ("container", "base", "/bin/true", ["--", *TRUE]),
             ("gvisor", "base", "/bin/true", ["--", *TRUE]),
             ("gvisor", "python", "CSV example", [*csv, f"--out={self.scratch}/out"]),
-        ):
+        ]
+
+    def first_release(self) -> None:
+        print("against the first release ...", file=sys.stderr)
+        folder = Path(os.environ["CLOCHE_BENCH_RELEASED"])
+        first = Cloche(folder / "optimised/cloche", folder / "home").twin(self.scratch)
+
+        def settle() -> None:
+            self.pooled.settle()
+            first.settle()
+
+        for tier, template, workload, args in self.pooled_workloads():
+            cases = [self.pooled.case("today", tier, *args), first.case("first", tier, *args)]
+            with (
+                self.pooled.serve(tier, template, POOL_SIZE),
+                first.serve(tier, template, POOL_SIZE),
+            ):
+                times = interleave(cases, self.rounds, settle)
+            name = f"{tier}, pooled, {workload}"
+            self.results.add_latency(name, times["today"], "the first release", times["first"], 1.1)
+
+    def receipts(self) -> None:
+        print("receipts ...", file=sys.stderr)
+        flag = f"--receipt={self.scratch}/receipt"
+        for tier, template, workload, args in self.pooled_workloads():
             cases = [
                 self.pooled.case("with", tier, flag, *args),
                 self.pooled.case("without", tier, *args),
@@ -283,6 +316,8 @@ def main() -> None:
         "microvm_kvm",
         "egress",
         "sessions",
+        "pauses",
+        "first_release",
         "receipts",
         "agentdojo",
         "cluster",

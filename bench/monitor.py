@@ -24,7 +24,7 @@ from baselines import find
 from timing import summarise
 
 # As in src/wire/protocol.h.
-PROTOCOL_VERSION, MSG_BOOT, MSG_WAKE, MSG_READY = 3, 16, 17, 24
+PROTOCOL_VERSION, MSG_BOOT, MSG_WAKE, MSG_READY = 5, 16, 17, 24
 PATIENCE_SECONDS = 90
 
 Restore = Callable[[socket.socket], AbstractContextManager[int]]
@@ -61,7 +61,7 @@ def running(argv: list[str], fds: dict[int, int]) -> Iterator[int]:
 class Ours:
     """A snapshot that the product has made for this much --memory."""
 
-    def __init__(self, build: Path, home: Path, memory: str) -> None:
+    def __init__(self, build: Path, home: Path, memory: str, scratch: Path) -> None:
         env = {**os.environ, "CLOCHE_HOME": str(home), "CLOCHE_MICROVM_ENGINE": "kvm"}
         argv = [f"{build}/cloche", "run", "--isolation=microvm", f"--memory={memory}"]
         self.arguments = subprocess.check_output(
@@ -71,6 +71,10 @@ class Ours:
         self.folder = max(snapshots, key=lambda path: path.stat().st_mtime_ns) / "state"
         self.ram_bytes = (self.folder / "memory").stat().st_size
         self.program = str(build / "cloche-vmm")
+        self.own_disk = scratch / f"disk-{memory}"
+        subprocess.run(
+            ["cp", "--sparse=always", self.folder / "scratch", self.own_disk], check=True
+        )
 
     @contextmanager
     def restore(self, channel: socket.socket) -> Iterator[int]:
@@ -78,7 +82,8 @@ class Ours:
             ends = map(stack.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
             fds = {0: channel.fileno(), 4: list(ends)[1].fileno()}
             fds[3] = stack.enter_context(open("/dev/kvm", "r+b", 0)).fileno()
-            for fd, name in enumerate(["disk", "state", "memory", "working-set"], 5):
+            fds[5] = stack.enter_context(self.own_disk.open("r+b", 0)).fileno()
+            for fd, name in enumerate(["disk", "state", "memory", "working-set"], 6):
                 fds[fd] = stack.enter_context((self.folder / name).open("rb", 0)).fileno()
             yield stack.enter_context(running([self.program, "restore"], fds))
 
@@ -105,11 +110,17 @@ class Qemu:
         (scratch / "initramfs").write_bytes(b"".join(part.read_bytes() for part in parts))
         boot = ["-kernel", f"{build}/guest-kernel/vmlinux", "-initrd", f"{scratch}/initramfs"]
         boot += ["-append", ours.arguments]
+        subprocess.run(
+            [find("mke2fs"), "-qt", "ext4", scratch / "disk", "1G"],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
 
         (channel, far_channel), (control, far_control) = socket.socketpair(), socket.socketpair()
         with running(self.argv("on", boot), {0: far_channel.fileno(), 3: far_control.fileno()}):
             limits = struct.pack("<3Q3I", 1 << 30, 1 << 30, 1 << 17, 1, 512, 0)
-            send(channel, MSG_BOOT, struct.pack("<2I", PROTOCOL_VERSION, 0) + text("") + limits)
+            no_template = bytes(4) + 4 * text("") + bytes(4)
+            send(channel, MSG_BOOT, struct.pack("<I", PROTOCOL_VERSION) + no_template + limits)
             await_ready(channel)
             await_ready(channel)
             self.transfer(control, "migrate", os.O_WRONLY | os.O_CREAT)
@@ -128,6 +139,8 @@ class Qemu:
             -chardev socket,id=channel,fd=0 -device virtio-serial-device,max_ports=2
             -device virtserialport,chardev=channel,nr=1 -device virtio-blk-device,drive=image
             -object memory-backend-file,{memory}
+            -drive id=own,if=none,format=raw,file={self.scratch}/disk
+            -device virtio-blk-device,drive=own
             -drive id=image,if=none,format=raw,readonly=on,file={self.ours.folder}/disk"""
         return [find("qemu-system-x86_64"), *options.split(), *more]
 
@@ -167,9 +180,11 @@ def woken(restore: Restore) -> Iterator[tuple[int, float]]:
 
 def main() -> None:
     build, home, rounds = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
-    small, usual, large = (Ours(build, home, memory) for memory in ("256M", "1G", "4G"))
 
     with tempfile.TemporaryDirectory(dir=home) as scratch:
+        small, usual, large = (
+            Ours(build, home, memory, Path(scratch)) for memory in ("256M", "1G", "4G")
+        )
         cases: dict[str, Restore] = {
             "1G": usual.restore,
             "qemu": Qemu(build, usual, Path(scratch)).restore,
@@ -182,8 +197,8 @@ def main() -> None:
                 with woken(restore) as (_, elapsed):
                     samples[name].append(elapsed)
 
-    with woken(usual.restore) as (pid, _):
-        own_mib = round(usual.own_mib(pid), 2)
+        with woken(usual.restore) as (pid, _):
+            own_mib = round(usual.own_mib(pid), 2)
     times = {name: asdict(summarise(found[1:])) for name, found in samples.items()}
     print(json.dumps({"times": times, "own_mib": own_mib}))
 

@@ -9,7 +9,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/cloche
 # shellcheck disable=SC2034 # for those scripts
 tools=$cache/venv
-programs=$cache/programs-v2
+programs=$cache/programs-v3
 released_commit=da0fbf8
 # shellcheck disable=SC2034
 released=$cache/released-$released_commit
@@ -64,19 +64,21 @@ install_python() {
     cp "$2" "$1/requirements.txt"
 }
 
-# Real servers and clients, where there is micromamba. Debian's would start services, or do not exist.
+# Real servers and clients, from conda-forge. Debian's would start services, or do not exist.
 install_programs() {
-    [ ! -e "$programs/installed" ] && command -v micromamba >/dev/null || return 0
-    step "Installing Nomad, SeaweedFS, PostgreSQL and Node from conda-forge"
+    [ ! -e "$programs/installed" ] || return 0
+    command -v micromamba >/dev/null ||
+        die "Nomad, SeaweedFS, PostgreSQL, Node and Java come from conda-forge; put micromamba on PATH"
+    step "Installing Nomad, SeaweedFS, PostgreSQL, Node and Java from conda-forge"
     rm -rf "$programs"
     micromamba create --quiet --yes --prefix "$programs" --override-channels --channel conda-forge \
-        'nomad>=1.11' seaweedfs postgresql nodejs
+        'nomad>=1.11' seaweedfs postgresql nodejs openjdk
     touch "$programs/installed"
 }
 
-# install_node FOLDER PACKAGE_JSON, with the Node of install_programs if there is one.
+# install_node FOLDER PACKAGE_JSON, with the Node of install_programs.
 install_node() {
-    [ -e "$programs/installed" ] && ! cmp -s "$2" "$1/installed" || return 0
+    ! cmp -s "$2" "$1/installed" || return 0
     step "Installing $2"
     install -D -m 644 "$2" "$1/package.json"
     PATH=$programs/bin:$PATH npm install --prefix "$1" --ignore-scripts --silent

@@ -301,6 +301,7 @@ int main(int argc, char **argv)
                   .scratch_fd = -1,
                   .landlock_fd = -1,
                   .pids_fd = -1,
+                  .freezer_fd = -1,
                   .memory_fd = -1,
                   .pids_members_fd = -1,
                   .memory_members_fd = -1,

@@ -20,6 +20,7 @@ enum {
     MEMORY_FD,
     SCRATCH_FD,
     KILLS_FD,
+    FREEZER_FD,
     STEWARD_FD_COUNT,
 };
 
@@ -33,7 +34,8 @@ static _Noreturn void become_steward(struct guest guest, int link, int null)
                  [PIDS_FD] = guest.pids_members_fd,
                  [MEMORY_FD] = guest.memory_members_fd,
                  [SCRATCH_FD] = guest.scratch_fd,
-                 [KILLS_FD] = guest.kills_fd};
+                 [KILLS_FD] = guest.kills_fd,
+                 [FREEZER_FD] = guest.freezer_fd};
 
     for (int i = 0; i < STEWARD_FD_COUNT; i++)
         fds[i] = fcntl(fds[i] >= 0 ? fds[i] : null, F_DUPFD, STEWARD_FD_COUNT);
@@ -47,6 +49,7 @@ static _Noreturn void become_steward(struct guest guest, int link, int null)
     guest.memory_members_fd = guest.memory_members_fd >= 0 ? MEMORY_FD : -1;
     guest.scratch_fd = SCRATCH_FD;
     guest.kills_fd = KILLS_FD;
+    guest.freezer_fd = guest.freezer_fd >= 0 ? FREEZER_FD : -1;
     _exit(confine_steward(&guest) < 0 ? EXIT_FAILURE : steward_run(&guest));
 }
 

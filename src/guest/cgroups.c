@@ -48,6 +48,14 @@ static int boot_in_vm(struct guest *guest, const struct guest_limits *likely)
     return limit_memory(guest, likely->memory_bytes) < 0 ? -1 : watch_pressure(guest);
 }
 
+static int boot_on_gvisor(struct guest *guest)
+{
+    if (create_hidden("cgroup2", NULL, "+pids", &guest->pids_fd, &guest->pids_members_fd) < 0)
+        return -1;
+    guest->freezer_fd = openat(guest->pids_fd, "cgroup.freeze", O_WRONLY | O_CLOEXEC);
+    return guest->freezer_fd < 0 ? -1 : 0;
+}
+
 int cgroups_boot(struct guest *guest, const struct guest_limits *likely, struct error *err)
 {
     if (guest->kernel == KERNEL_HOST) {
@@ -57,9 +65,7 @@ int cgroups_boot(struct guest *guest, const struct guest_limits *likely, struct 
     }
     int r = mkdir(MOUNT, 0700);
     if (r == 0)
-        r = guest->kernel == KERNEL_VM
-                ? boot_in_vm(guest, likely)
-                : create_hidden("cgroup2", NULL, "+pids", &guest->pids_fd, &guest->pids_members_fd);
+        r = guest->kernel == KERNEL_VM ? boot_in_vm(guest, likely) : boot_on_gvisor(guest);
     return r < 0 ? err_sys(err, "create the task's cgroup") : 0;
 }
 
@@ -79,7 +85,8 @@ int cgroups_limit(const struct guest *guest, struct error *err)
 
 void cgroups_freeze(const struct guest *guest, bool frozen)
 {
-    write_text_at(guest->pids_fd, "cgroup.freeze", "%d", frozen);
+    if (guest->freezer_fd >= 0)
+        write_all_at(guest->freezer_fd, frozen ? "1" : "0", 1, 0);
 }
 
 static int join(int members_fd, pid_t pid)

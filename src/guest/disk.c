@@ -3,6 +3,7 @@
 #include "base/io.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -76,7 +77,8 @@ uint32_t disk_reached(const struct guest *guest)
 
     if (fstatfs(guest->scratch_fd, &disk) < 0)
         return 0;
-    /* ext4 can refuse a write with a few blocks to spare. */
-    bool is_full = disk.f_bavail <= MIN(disk.f_blocks / 64, MIB / (uint64_t)disk.f_bsize);
+    /* ext4 refuses a write unless it has room for the whole folio, which may be 2 MiB. */
+    uint64_t slack = MIN(disk.f_blocks / 4, 2 * MIB / (uint64_t)disk.f_bsize);
+    bool is_full = disk.f_bavail <= (disk.f_type == TMPFS_MAGIC ? 0 : slack);
     return (is_full ? REACHED_DISK : 0) | (disk.f_files > 0 && !disk.f_ffree ? REACHED_INODES : 0);
 }

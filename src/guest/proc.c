@@ -51,3 +51,15 @@ size_t proc_list(struct buffer *list)
         closedir(folder);
     return list->len / sizeof(struct proc);
 }
+
+size_t proc_count(void)
+{
+    DIR *folder = opendir("/proc");
+    size_t count = 0;
+
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        count += isdigit((uint8_t)entry->d_name[0]) != 0;
+    if (folder)
+        closedir(folder);
+    return count;
+}

@@ -13,3 +13,5 @@ struct proc {
 bool proc_read(pid_t pid, struct proc *ret);
 /* Fills `list` with struct proc, and returns how many there are. */
 size_t proc_list(struct buffer *list);
+/* Far quicker, since it reads nothing of each. */
+size_t proc_count(void);

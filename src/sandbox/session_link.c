@@ -88,8 +88,8 @@ void session_end(const struct home *home, const char *name)
     struct error ignored;
 
     /* A keeper that was killed has left its socket. */
-    if (session_ask(home, name, SESSION_END, NULL, NULL, &ignored) == -ESRCH &&
-        path_format(path, SESSION_FOLDER "/%s", name) == 0)
+    int r = session_ask(home, name, SESSION_END, NULL, NULL, &ignored);
+    if (r < 0 && !session_exists(home, name) && path_format(path, SESSION_FOLDER "/%s", name) == 0)
         unlinkat(home->fd, path, 0);
     ending_forget(home, name);
 }

@@ -59,7 +59,7 @@ void command_signal(struct command *command, int number)
     pthread_mutex_lock(&table_lock);
     if (!command->exited) { /* or its number may be another's */
         command->was_killed |= number == SIGKILL;
-        launch_signal_tree(command->pid, number);
+        launch_signal_tree(command->guest, command->pid, number);
     }
     pthread_mutex_unlock(&table_lock);
 }

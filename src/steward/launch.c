@@ -1,7 +1,9 @@
 #include "steward/launch.h"
 
+#include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
+#include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/proc.h"
 #include "guest/spawn.h"
@@ -11,6 +13,9 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#define CROWD 64
+#define CROWD_KILL_MS 10000
+#define CROWD_REST_US 50000
 #define CHILD_STACK_BYTES (64 * KIB)
 
 /* The child shares our memory until it execs, and reports a failure by writing here. */
@@ -137,11 +142,13 @@ int launch_program(const struct call *call, const int stdio[3], bool is_terminal
     return 0;
 }
 
-void launch_signal_tree(pid_t pid, int number)
+/* Returns whether any of them was still alive. */
+static bool signal_tree(pid_t pid, int number)
 {
     AUTO_BUFFER struct buffer list = {0};
     size_t count = proc_list(&list), marked = 0;
     struct proc *all = (struct proc *)list.data;
+    bool any_alive = false;
 
     /* Those found so far gather at the front. */
     for (bool grew = true; grew;) {
@@ -162,5 +169,23 @@ void launch_signal_tree(pid_t pid, int number)
     for (size_t i = 0; i < marked; i++) {
         if (all[i].group != pid)
             kill(all[i].pid, number);
+        any_alive |= all[i].resident_bytes > 0;
     }
+    return any_alive;
+}
+
+void launch_signal_tree(const struct guest *guest, pid_t pid, int number)
+{
+    uint64_t deadline = clock_ms() + CROWD_KILL_MS;
+
+    if (proc_count() < CROWD) {
+        signal_tree(pid, number);
+        return;
+    }
+    /* Among a fork bomb's processes we would get too little of the CPU to find them. And on gVisor
+     * a fork that is under way outlives a signal to its group. */
+    cgroups_freeze(guest, true);
+    while (signal_tree(pid, number) && number == SIGKILL && clock_ms() < deadline)
+        usleep(CROWD_REST_US);
+    cgroups_freeze(guest, false);
 }

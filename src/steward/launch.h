@@ -8,4 +8,4 @@ int launch_program(const struct call *call, const int stdio[3], bool is_terminal
                    struct error *err);
 
 /* Signals a process, all of its session, and all that descend from those. */
-void launch_signal_tree(pid_t pid, int number);
+void launch_signal_tree(const struct guest *guest, pid_t pid, int number);

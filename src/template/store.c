@@ -243,7 +243,9 @@ static int remove_entry(void *context, const struct walk_entry *entry, struct er
 
 int store_empty_cache(const struct home *home, struct error *err)
 {
-    AUTO_CLOSE int cache = home_open_dir(home, STEP_CACHE, err);
+    AUTO_CLOSE int cache = open_dir_at(home->fd, STEP_CACHE);
 
-    return cache < 0 ? cache : walk_dir(cache, remove_entry, NULL, err);
+    if (cache < 0)
+        return errno == ENOENT ? 0 : err_sys(err, "open the builds' cache");
+    return walk_dir(cache, remove_entry, NULL, err);
 }

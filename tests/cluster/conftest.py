@@ -79,7 +79,7 @@ class Cluster:
 def cluster():
     if "CLOCHE_TRIAL" not in os.environ:
         pytest.exit(
-            "these tests drain and kill nodes; tests/e2e/test_cluster.py runs them", returncode=1
+            "these tests drain and kill nodes; tests/cluster/run gives them a cluster", returncode=1
         )
     yield Cluster()
     for sandbox in Sandbox.list().next_items():

@@ -1,23 +1,24 @@
 import operator
 import os
-import re
+import shutil
 import subprocess
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import pytest
 from harness import (
-    BUILD,
     HOME,
     PATIENCE,
     SLOWDOWN,
+    TEMPLATES,
     Cloche,
-    traces,
+    default_tier,
     wait_until,
     why_no_kvm,
 )
+from leftovers import apart, traces
 from registry import Registry
-from service import Service, own_home
+from service import Service, link_templates, own_home
 from world import World
 
 ENGINES = {
@@ -28,23 +29,37 @@ ENGINES = {
 }
 
 
-# What the two slow engines run only on request, since it would take the suite far past its time.
-# Nearly all of it tests the host's side, or what the agent does alike on every kernel.
-ALIKE = "approvals|clients|code|egress_http|faults|labels|mcp|secrets|server"
-ALIKE += "|sdk_(commands|files|interpreter)"
-WHEN_EMULATED = re.compile(
-    rf"test_({ALIKE}|kills|model)\.py::.*\[microvm|test_(memory_below|twenty_clones).*\[emulated"
-)
+TIERS = ("container", "gvisor", "microvm")
+EVERYTHING = bool(os.environ.get("CLOCHE_TEST_ALL"))
+# For tests that start hundreds of sandboxes, which would take an hour under emulation.
+FAST_TIERS = TIERS if EVERYTHING or not why_no_kvm() else TIERS[:2]
 
 
-def pytest_runtest_setup(item):
-    if WHEN_EMULATED.search(item.nodeid) and why_no_kvm():
-        skip_unless_all()
+def pytest_addoption(parser):
+    parser.addoption("--tier", choices=TIERS, help="run on this tier alone what runs on any")
 
 
-def skip_unless_all():
-    if not os.environ.get("CLOCHE_TEST_ALL"):
-        pytest.skip("this engine is slow; CLOCHE_TEST_ALL=1 runs it there too")
+def tiers_of(test):
+    """What differs between tiers is marked. The rest runs once, where users would run it."""
+    only = test.config.getoption("tier")
+    if named := test.get_closest_marker("tiers"):
+        return [only] if only in named.args else named.args
+    if only:
+        return [only]
+    return TIERS if EVERYTHING or test.get_closest_marker("contract") else [default_tier()]
+
+
+def pytest_generate_tests(metafunc):
+    if "tier" in metafunc.fixturenames:
+        tiers = tiers_of(metafunc.definition)
+        if "saving_service" in metafunc.fixturenames:
+            tiers = [tier for tier in tiers if tier != "container"]
+        metafunc.parametrize("tier", tiers)
+
+
+def pytest_collection_modifyitems(items):
+    """The slow go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 def engine(name):
@@ -55,10 +70,9 @@ def engine(name):
     return ENGINES[name]
 
 
-@pytest.fixture(params=["container", "gvisor", "microvm"])
-def cloche(request):
-    """Every tier."""
-    return engine(request.param)
+@pytest.fixture
+def cloche(tier):
+    return engine(tier)
 
 
 @pytest.fixture
@@ -129,15 +143,15 @@ def serve(service_home, monkeypatch, leaves_nothing_behind):
         yield start
 
 
-@pytest.fixture(params=["container", "gvisor", "microvm"])
-def service(request, serve):
-    return serve(engine(request.param))
+@pytest.fixture
+def service(cloche, serve):
+    return serve(cloche)
 
 
-@pytest.fixture(params=["gvisor", "microvm"])
-def saving_service(request, serve):
+@pytest.fixture
+def saving_service(service):
     """On the tiers that can save memory."""
-    return serve(engine(request.param))
+    return service
 
 
 @pytest.fixture(scope="session")
@@ -156,8 +170,14 @@ def world(shared_world):
 def templates():
     if os.geteuid() != 0:
         pytest.exit("sandboxes need root; scripts/test uses sudo", returncode=1)
-    env = {**os.environ, "CLOCHE_HOME": str(HOME)}
-    subprocess.run([BUILD / "cloche", "template", "build"], env=env, check=True)
+    assert (TEMPLATES / "templates").exists(), "run the tests through scripts/test"
+    HOME.mkdir(0o700, parents=True)
+    try:
+        link_templates(TEMPLATES, HOME)
+        with apart():
+            yield
+    finally:
+        shutil.rmtree(HOME.parent)
 
 
 @pytest.fixture(autouse=True)
@@ -169,7 +189,6 @@ def leaves_nothing_behind(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before = traces()
     yield
-    # Only what stays counts: another shard's sandboxes are briefly nobody's as they come and go.
     left = traces() - before
     with suppress(AssertionError):
         wait_until(

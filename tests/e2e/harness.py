@@ -12,11 +12,11 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CLOCHE_TEST_BUILD", ROOT / "build")).resolve()
-HOME = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolve()
+# Holds the templates. Each process that runs tests has a state folder with links to them.
+TEMPLATES = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolve()
+HOME = TEMPLATES.parent / f"test-{os.getpid()}/state"
 # Stretches every wait, for a host that is emulated.
 SLOWDOWN = float(os.environ.get("CLOCHE_TEST_SLOWDOWN", "1"))
 # Enough for a command that must first make the python template's snapshot under emulation.
@@ -24,12 +24,10 @@ PATIENCE = max(300, 120 * SLOWDOWN)
 # In place of the default of 60 s. A test's own --timeout comes later, and so wins.
 STRETCHED = ("--timeout", f"{60 * SLOWDOWN:.0f}") if SLOWDOWN > 1 else ()
 ROUNDS = int(os.environ.get("CLOCHE_TEST_ROUNDS", "1"))  # of the tests that draw from a seed
-SHARD = os.environb.get(b"CLOCHE_TEST_SHARD", b"")
 
 # The programs of the first release, and Debian 12's runsc, which that release accepted.
 RELEASED = Path(os.environ.get("CLOCHE_TEST_RELEASED", "/nonexistent"))
 OLD_RUNSC = str(RELEASED / "debian/usr/bin/runsc")
-TRIAL = "trial."  # how scripts/trial names its cgroups, which test_cluster.py answers for
 OWN_MOUNT = "made-by-a-test"
 FIRST_JAIL_ID = 0x70000000
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
@@ -153,8 +151,7 @@ def policy_file(**keys):
 def third_party(name):
     """One of the programs that scripts/test installs from conda-forge."""
     path = Path(os.environ.get("CLOCHE_TEST_PROGRAMS", "/nonexistent"), name)
-    if not path.exists():
-        pytest.skip(f"{name} is not installed; scripts/test needs micromamba for that")
+    assert path.exists(), f"{name} is not installed; run the tests through scripts/test"
     return path
 
 
@@ -173,9 +170,11 @@ def wait_until(condition, what, seconds=PATIENCE):
 
 
 def children_of(pid, named=None):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    """From each process's own record. The kernel's list of children skips some when others exit."""
     return [
-        int(c) for c in children if not named or Path(f"/proc/{c}/comm").read_text() == f"{named}\n"
+        child
+        for child, status in sorted(statuses().items())
+        if status["PPid"] == [str(pid)] and named in (None, " ".join(status["Name"]))
     ]
 
 
@@ -186,52 +185,6 @@ def statuses():
             lines = (line.split(":", 1) for line in (entry / "status").read_text().splitlines())
             found[int(entry.name)] = {name: value.split() for name, value in lines}
     return found
-
-
-def of_other_shard(pid, processes):
-    """scripts/test runs two sets of tests at once. What a process starts inherits its mark."""
-    while pid in processes:
-        with suppress(OSError):
-            for variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-                if variable.startswith(b"CLOCHE_TEST_SHARD="):
-                    return variable != b"CLOCHE_TEST_SHARD=" + SHARD
-        pid = int(processes[pid]["PPid"][0])
-    return False
-
-
-def sandbox_cgroups():
-    pattern = "cloche-" + "[0-9a-f]" * 16
-    found = set()
-    for folder, subfolders, _ in os.walk("/sys/fs/cgroup"):
-        subfolders[:] = [name for name in subfolders if not name.startswith(TRIAL)]
-        found |= {str(Path(folder, name)) for name in subfolders if Path(name).match(pattern)}
-    processes = statuses() if found else {}
-    for pid, status in processes.items():
-        if status["Name"] == ["cloche-keeper"] and of_other_shard(pid, processes):
-            with suppress(OSError):
-                found -= {os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
-    return sorted(path for path in found if os.path.exists(path))
-
-
-def sandbox_processes():
-    """Our live helpers, and whatever runs under a jail's ids."""
-    helpers, processes = (["cloche-keeper"], ["cloche-secrets"], ["cloche-api"]), statuses()
-    return [
-        f"{pid} {' '.join(status['Name'])}"
-        for pid, status in processes.items()
-        if "(zombie)" not in status["State"]
-        and (status["Name"] in helpers or int(status["Uid"][0]) >= FIRST_JAIL_ID)
-        and not of_other_shard(pid, processes)
-    ]
-
-
-def traces():
-    """All that a sandbox could leave on the host."""
-    mounts = Path("/proc/self/mountinfo").read_text().splitlines()
-    found = {*sandbox_cgroups(), *sandbox_processes()}
-    if found and SHARD:  # another's may have been caught as it began or ended
-        found &= {*sandbox_cgroups(), *sandbox_processes()}
-    return found | {mount for mount in mounts if OWN_MOUNT not in mount}
 
 
 def signed(path):

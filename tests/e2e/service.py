@@ -12,14 +12,18 @@ from pathlib import Path
 from harness import HOME, PATIENCE, wait_until
 
 
+def link_templates(source, home):
+    """With their snapshots so far."""
+    subprocess.run(
+        ["cp", "--archive", "--link", source / "images", source / "templates", home], check=True
+    )
+
+
 @contextmanager
 def own_home(source=HOME):
-    """With links to the templates, and to their snapshots so far."""
     home = Path(tempfile.mkdtemp(prefix="service-", dir=HOME.parent))
     try:
-        subprocess.run(
-            ["cp", "--archive", "--link", source / "images", source / "templates", home], check=True
-        )
+        link_templates(source, home)
         yield home
     finally:
         shutil.rmtree(home)
@@ -101,3 +105,14 @@ class Service:
         return [
             json.loads(line) for line in self.log.read_text().splitlines() if line.startswith("{")
         ]
+
+
+def with_note(service, *flags):
+    sandbox = service.output("create", *flags, "base")
+    service.output("exec", sandbox, "sh", "-c", "echo kept > note")
+    return sandbox
+
+
+def note_of(service, sandbox):
+    service.output("resume", sandbox)
+    return service.output("exec", sandbox, "cat", "note")

@@ -4,13 +4,13 @@ import json
 import os
 import re
 import resource
+import shutil
 import signal
 import socket
 import sqlite3
 import subprocess
 import time
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import pytest
 from conftest import engine
@@ -21,7 +21,7 @@ from e2b import (
     Sandbox,
     SandboxException,
 )
-from harness import HOME, OWN_MOUNT, ROOT, children_of, policy_file, wait_until
+from harness import BUILD, HOME, OWN_MOUNT, ROOT, children_of, policy_file, wait_until
 
 STATUS = "curl -s -o /dev/null -w '%{http_code} ' "
 WEB_SERVER = """
@@ -231,6 +231,7 @@ def test_sandbox_that_dies_is_noticed(plain):
     ) == ([], False, True)
 
 
+@pytest.mark.contract
 def test_failed_pause_leaves_it_running(saving_service):
     sandbox = Sandbox.create(**saving_service.patient)
     pid = sandbox.commands.run("sleep 600", background=True, timeout=0).pid
@@ -254,9 +255,9 @@ def test_paused_sandbox_opens_after_an_upgrade(serve, tmp_path):
     service.stop()
     for name in "cloche-agent", "runsc":
         (tmp_path / "installed" / name).unlink()
-        (tmp_path / "installed" / name).symlink_to(
-            Path("/usr/bin/runsc") if name == "runsc" else "/bin/false"
-        )
+    shutil.copytree((BUILD / "runsc").resolve().parent, tmp_path / "other")
+    (tmp_path / "installed/runsc").symlink_to(tmp_path / "other/runsc")
+    (tmp_path / "installed/cloche-agent").symlink_to("/bin/false")
     service.start()
     assert [process.pid for process in sandbox.connect().commands.list()] == [pid]
 
@@ -277,6 +278,7 @@ def test_database_of_a_later_release_is_left_alone(container, tmp_path):
     ) == (125, True, before)
 
 
+@pytest.mark.contract
 def test_server_in_a_sandbox_is_reached(service):
     network = {"allow_public_traffic": False, "mask_request_host": "inner:${PORT}"}
     sandbox = Sandbox.create(network=network, **service.patient)
@@ -312,7 +314,7 @@ E2B-Traffic-Access-Token: {sandbox.traffic_access_token}\r\n\r\nearly\n""".encod
         assert (answers.readline(), answers.readline()) == (b"EARLY\n", b"LATER\n")
 
 
-@pytest.mark.parametrize("tier", ["container", "gvisor", "microvm"])
+@pytest.mark.contract
 def test_network_is_closed_until_asked_for_and_follows_the_sandbox(tier, world, serve):
     service = serve(world.host(engine(tier)), inside=world.inside)
 

@@ -41,6 +41,7 @@ def sh(cloche, script, *flags):
     return output_of(cloche.json("--template=app", *flags, "--", "sh", "-c", script))
 
 
+@pytest.mark.contract
 def test_steps_run_in_sandboxes_and_the_warm_up_lives_on(cloche, at_home):
     cloche = at_home(cloche)
     bring(cloche, layout("tiny", busybox(), Env=["PATH=/bin"]))
@@ -64,7 +65,7 @@ def test_steps_run_in_sandboxes_and_the_warm_up_lives_on(cloche, at_home):
     assert sh(cloche, script) == "served\nmine\n4321\n"
     assert Path("home/templates/tiny/rootfs/bin/stat").is_symlink()
 
-    # The disk is resized, or the option is refused. It is never ignored.
+    # A warm-up does not fix the size of the disk.
     result = cloche.json(
         "--template=app",
         "--disk=2M",
@@ -76,11 +77,7 @@ def test_steps_run_in_sandboxes_and_the_warm_up_lives_on(cloche, at_home):
         "bs=1M",
         "count=4",
     )
-    assert (
-        "leave out --disk" in result["error"]
-        if cloche.isolation == "gvisor"
-        else result["limits_reached"] == ["disk"]
-    )
+    assert result["limits_reached"] == ["disk"]
 
 
 def test_instructions_mean_what_they_do_to_docker(tiny):

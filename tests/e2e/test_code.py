@@ -102,6 +102,7 @@ def test_script_with_an_awkward_name(container):
         assert output_of(container.json("--template", template, "--code", "-c é.py")) == "ran\n"
 
 
+@pytest.mark.contract
 def test_limits_and_user_apply_to_the_warm_interpreter(cloche):
     source = """
 import os, threadpoolctl

@@ -6,12 +6,17 @@ from harness import ROOT
 
 
 def test_each_promise_names_tests_that_exist():
-    cited = re.findall(r"`(unit/)?([a-z_]+)::(\w+)`", (ROOT / "docs/security.md").read_text())
+    cited = re.findall(
+        r"`(unit/|cluster/|emulated/)?([a-z_0-9]+)::(\w+)`", (ROOT / "docs/security.md").read_text()
+    )
     assert len(cited) > 50
-    for is_unit, name, words in cited:
-        path = f"unit/test_{name}.c" if is_unit else f"e2e/test_{name}.py"
+    for folder, name, words in cited:
+        path = f"{folder or 'e2e/'}test_{name}.{'c' if folder == 'unit/' else 'py'}"
         source = (ROOT / "tests" / path).read_text()
-        assert re.search(rf"^(def test|TEST\()\w*{words}", source, re.MULTILINE), (path, words)
+        assert re.search(rf"^((async )?def test|TEST\()\w*{words}", source, re.MULTILINE), (
+            path,
+            words,
+        )
 
 
 def test_links_lead_somewhere():

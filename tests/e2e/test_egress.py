@@ -32,6 +32,7 @@ def denied(result):
     return {entry["target"]: entry["flag"] for entry in result["denied"]}
 
 
+@pytest.mark.contract
 def test_only_what_is_allowed_is_reached_or_looked_up(cloche, world):
     script = (
         STATUS
@@ -56,6 +57,7 @@ def test_only_what_is_allowed_is_reached_or_looked_up(cloche, world):
     assert denied(result) == {target: f"--allow {target}" for target in targets}
 
 
+@pytest.mark.contract
 def test_nothing_is_allowed_by_default(cloche, world):
     result = world.host(cloche).sh(STATUS + f"status http://api.test; status http://{PUBLIC}")
     assert (output_of(result), world.connections, world.queries) == ("403 403 ", [], [])
@@ -71,6 +73,7 @@ def test_empty_list_allows_nothing(container, world, keys, status):
     assert (output_of(result), len(world.connections)) == (f"{status} ", status == 200)
 
 
+@pytest.mark.contract
 def test_direct_tcp_udp_icmp_and_ipv6_reach_nothing(cloche, world):
     source = (
         TRY
@@ -100,6 +103,7 @@ for kind in socket.SOCK_DGRAM, socket.SOCK_RAW:
     ]
 
 
+@pytest.mark.contract
 def test_host_services_need_a_rule_of_their_own(cloche, world):
     world.zone |= {"loop.test": ["127.0.0.1"], "own.test": [OWN], "lan.test": [PRIVATE]}
     hosts = f"loop.test own.test lan.test {OWN} {PRIVATE} 127.0.0.1 pinned.test 10.9.0.6"
@@ -116,6 +120,7 @@ def test_host_services_need_a_rule_of_their_own(cloche, world):
     assert denied(result)["lan.test:80"] == f"--resolve lan.test={PRIVATE}"
 
 
+@pytest.mark.contract
 def test_sibling_is_out_of_reach(cloche, world):
     host, everything = world.host(cloche), ["--allow=*:*", "--allow=0.0.0.0/0:*"]
     listener = (
@@ -186,6 +191,7 @@ def test_methods_and_paths_hold_inside_tls(cloche, world):
     assert world.seen() == [("GET", "api.test", "/v1/a")] * 2
 
 
+@pytest.mark.contract
 def test_bulk_data_arrives_whole_both_ways_on_many_connections(cloche, world):
     data = os.urandom(3_000_000)
     (world.www / "big").write_bytes(data)

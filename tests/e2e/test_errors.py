@@ -107,6 +107,7 @@ def test_old_runsc_is_refused_with_its_fix(gvisor):
     assert b"needs release 20261001 or later; scripts/install-gvisor" in done.stderr
 
 
+@pytest.mark.contract
 def test_no_cgroups_means_no_sandbox(cloche):
     hide = ["unshare", "--mount", "sh", "-c", 'umount -l /sys/fs/cgroup && exec "$@"', "-"]
     done = cloche.run("--", "echo", "ran", wrapper=hide)

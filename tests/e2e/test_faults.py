@@ -1,79 +1,17 @@
-"""A full disk, too few descriptors, a damaged file or a stalled client: at worst a clear error."""
+"""Too few descriptors, a damaged file or a stalled client: at worst a clear error."""
 
 import json
 import os
 import resource
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from conftest import engine
-from harness import HOME, OWN_MOUNT, PATIENCE, children_of
-from service import Service
-
-
-@contextmanager
-def mounted(kind, options, folder):
-    folder.mkdir()
-    subprocess.run(["mount", "-t", kind, "-o", options, OWN_MOUNT, folder], check=True)
-    try:
-        yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-def with_note(service):
-    sandbox = service.output("create", "base")
-    service.output("exec", sandbox, "sh", "-c", "echo kept > note")
-    return sandbox
-
-
-def note_of(service, sandbox):
-    service.output("resume", sandbox)
-    return service.output("exec", sandbox, "cat", "note")
-
-
-@pytest.mark.parametrize("tier", ["container", "gvisor"])
-def test_full_state_disk(tier, tmp_path, monkeypatch):
-    with ExitStack() as stack:
-        disk = stack.enter_context(mounted("tmpfs", "size=400m", tmp_path / "disk"))
-        for name in "upper", "work":
-            (disk / name).mkdir()
-        layers = f"lowerdir={HOME},upperdir={disk}/upper,workdir={disk}/work"
-        home = stack.enter_context(mounted("overlay", layers, tmp_path / "home"))
-        service = stack.enter_context(Service(engine(tier), home, monkeypatch, (), lambda f: f()))
-        running, paused = with_note(service), with_note(service)
-        service.output("snapshot", "--name=kept", running)
-        service.output("pause", paused)
-        before = service.output("ls", "--json")
-        writers = [
-            ["create", "base"],
-            ["snapshot", "--name=kept", running],
-            ["rollback", running, "kept"],
-            ["pause", running],
-            ["resume", paused],
-            ["key", "create", "somebody"],
-            ["task", "create", "--prompt=x"],
-        ]
-
-        with (disk / "filler").open("wb", buffering=0) as filler, suppress(OSError):
-            for _ in range(401):
-                filler.write(bytes(1 << 20))
-        for words in writers:
-            done = service.cloche.command(*words)
-            said = done.stderr.lower()
-            assert done.returncode == 125, done
-            assert b"no space left" in said or b"disk is full" in said, done
-        assert service.output("ls", "--json") == before
-        assert service.output("exec", running, "cat", "note") == "kept"
-
-        (disk / "filler").unlink()
-        for words in writers:
-            assert service.cloche.command(*words).returncode == 0, words
-        for sandbox in running, paused, service.output("create", "kept"):
-            assert note_of(service, sandbox) == "kept"
+from harness import HOME, PATIENCE, children_of
+from service import note_of, with_note
 
 
 def test_run_with_too_few_descriptors(cloche):
@@ -125,6 +63,7 @@ def test_server_with_too_few_descriptors(serve, program):
     assert (failures > 0, refusals, note_of(service, paused)) == (True, [], "kept")
 
 
+@pytest.mark.contract
 def test_truncated_snapshot_is_refused_and_kept(service):
     sandbox = with_note(service)
     service.output("snapshot", "--name=kept", sandbox)
@@ -145,7 +84,7 @@ def test_truncated_snapshot_is_refused_and_kept(service):
     assert note_of(service, service.output("create", "kept")) == "kept"
 
 
-@pytest.mark.parametrize("tier", ["container", "gvisor"])
+@pytest.mark.tiers("container", "gvisor")
 def test_stalled_clients_hold_up_nobody(serve, tier):
     service = serve(engine(tier))
     sandbox = with_note(service)

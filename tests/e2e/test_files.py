@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from harness import output_of, wait_until
 
 
@@ -25,6 +26,7 @@ def files_in(folder):
     )
 
 
+@pytest.mark.contract
 def test_100_mb_in_and_out(cloche):
     Path("in.bin").write_bytes(os.urandom(100_000_000))
     result = cloche.sh("cp in.bin out.bin", "--in", "in.bin", "--out", "out")
@@ -50,6 +52,7 @@ def test_awkward_names(cloche):
     assert listed == {b"copy/" + os.fsencode(name) for name in names}
 
 
+@pytest.mark.contract
 def test_only_what_changed_comes_back(cloche):
     for name in ("same", "edited", "moved", "disguised", "deleted"):
         Path(name).write_text("1234")
@@ -84,6 +87,7 @@ def test_input_folder_keeps_modes_and_links_but_follows_none(cloche):
     assert output_of(cloche.sh("cat outside", "--in", "project/outside")) == "canary"
 
 
+@pytest.mark.contract
 def test_inputs_that_do_not_fit(cloche):
     Path("big").write_bytes(bytes(3 << 20))
     assert output_of(cloche.sh("wc -c < big", "--in", "big", "--disk", "4M")) == f"{3 << 20}\n"

@@ -63,6 +63,7 @@ def stall(hostile, trick):
         return process.returncode, errors, int(sizes[-1].split()[0])
 
 
+@pytest.mark.contract
 def test_frames_and_files(neighbour, hostile):
     assert output_of(hostile.json("--out=out", "--", "honest")) == "behaved\n"
     assert Path("out/honest").stat().st_mode & 0o7111 == 0

@@ -25,6 +25,7 @@ def files_of(name="image"):
     return {str(path.relative_to(root)) for path in root.rglob("*")}
 
 
+@pytest.mark.contract
 def test_one_image_runs_on_every_tier_with_its_env_user_and_workdir(cloche, at_home):
     cloche = at_home(cloche)
     seeds = [entry("home/user/seed", b"seeded\n"), entry("home/user/given", b"old\n", uid=1234)]
@@ -51,6 +52,7 @@ def test_one_image_runs_on_every_tier_with_its_env_user_and_workdir(cloche, at_h
     )
 
 
+@pytest.mark.contract
 def test_image_with_no_shell_and_no_accounts(cloche, at_home):
     cloche = at_home(cloche)
     bring(cloche, layout("image", busybox("id")))

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from harness import FIRST_JAIL_ID, children_of, output_of
 
+pytestmark = pytest.mark.contract
+
 AS_USER_AND_ROOT = pytest.mark.parametrize("flags", [[], ["--writable"]], ids=["user", "root"])
 
 
@@ -186,11 +188,12 @@ def test_container_proc_is_masked_and_dev_is_minimal(container, flags):
     cat /proc/{kallsyms,keys,timer_list,cmdline,interrupts} 2>/dev/null | wc -c
     grep -c MemTotal /proc/meminfo
     test -w /proc/sys/kernel/hostname; echo $?
-    find /sys -type f | wc -l
+    find /sys -path /sys/fs/cgroup -prune -o -type f -print | wc -l
+    find /sys/fs/cgroup -mindepth 2 -type d -o -type f -writable | wc -l
     echo /dev/*"""
     devices = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"
     lines = output_of(container.sh(script, *flags)).replace("/dev/", "").splitlines()
-    assert lines == ["0", "1", "1", "1", devices]
+    assert lines == ["0", "1", "1", "1", "0", devices]
 
 
 def test_container_landlock(container):

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 import pytest
-from conftest import engine
+from conftest import FAST_TIERS, engine
 from harness import PATIENCE, ROUNDS, children_of
 
 STEPS = {
@@ -29,6 +29,18 @@ AFTER = {"pause": PAUSED, "rollback": ("running", "old"), "rm": GONE}
 
 def keepers(service):
     return children_of(service.process.pid, "cloche-keeper")
+
+
+def kill(service, victim, client):
+    """Keepers and guests come and go. The server and its API must be there to be hit."""
+    pids = VICTIMS[victim](service, client)
+    if victim in ("server", "api"):
+        (pid,) = pids
+        os.kill(pid, signal.SIGKILL)
+        return
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 VICTIMS = {
@@ -70,9 +82,8 @@ def perform(service, step, victim=None, delay=0.0):
     began = time.monotonic()
     with service.cloche.background(*(w.replace("ID", sandbox) for w in STEPS[step])) as client:
         time.sleep(delay)
-        with suppress(FileNotFoundError, ProcessLookupError):
-            for pid in VICTIMS[victim](service, client) if victim else []:
-                os.kill(pid, signal.SIGKILL)
+        if victim:
+            kill(service, victim, client)
         output, errors = client.communicate(timeout=PATIENCE)
     took = time.monotonic() - began
     if victim in ("server", "api"):
@@ -105,7 +116,8 @@ def perform(service, step, victim=None, delay=0.0):
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
-@pytest.mark.parametrize("tier", ["container", "gvisor", "microvm"])
+@pytest.mark.slow
+@pytest.mark.tiers(*FAST_TIERS)
 def test_nothing_acknowledged_is_lost(serve, tier, seed, monkeypatch):
     # The leak check has a process of its own at each exit, and hangs if that is killed.
     monkeypatch.setenv("ASAN_OPTIONS", os.environ["ASAN_OPTIONS"] + ":detect_leaks=0")

@@ -6,6 +6,8 @@ import time
 import pytest
 from harness import PATIENCE, children_of, output_of
 
+pytestmark = pytest.mark.contract
+
 MIB = 1 << 20
 
 
@@ -32,9 +34,9 @@ def test_sigkill_is_not_taken_for_memory(cloche):
     assert (result["exit_code"], result["ended_by"]) == (137, "signal")
 
 
-def test_files_count_as_memory(cloche):
-    result = cloche.sh("head -c 400M /dev/zero > big", "--memory", "96M")
-    assert result["ended_by"] == "memory"
+def test_files_do_not_count_as_memory(cloche):
+    script = "head -c 300M /dev/zero > big; wc -c < big; rm big"
+    assert output_of(cloche.sh(script, "--memory", "96M")) == f"{300 * MIB}\n"
 
 
 COUNT_FORKS = """

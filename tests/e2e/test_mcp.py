@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import signal
 import subprocess
 from contextlib import asynccontextmanager
 from functools import wraps
@@ -11,7 +12,8 @@ from pathlib import Path
 import anyio
 import pytest
 from conftest import engine
-from harness import HOME, PNG_MAGIC, signed, wait_until
+from harness import HOME, PNG_MAGIC, children_of, signed, wait_until
+from leftovers import sandbox_processes
 from mcp import Client, StdioServerParameters
 
 BASE = "--template=base"
@@ -87,7 +89,7 @@ async def test_files_snapshots_and_rollback(cloche):
         await tools.text("write_file", path="dir/é a?.txt", content="first")
         await tools.sh("echo more >> given.txt; sleep 600 >/dev/null 2>&1 & echo $! > /tmp/pid")
         has_memory = "but not" not in await tools.text("snapshot", name="one")
-        assert has_memory == (cloche.isolation != "container" and "CLOCHE_RUNSC" not in cloche.env)
+        assert has_memory == (cloche.isolation != "container")
         await tools.sh("kill $(cat /tmp/pid); rm -r dir; touch later")
         assert "the snapshots are: one" in await tools.text("rollback", fails=True, name="two")
         await tools.text("rollback")
@@ -160,11 +162,29 @@ async def test_policy_is_the_operator_s_and_a_rollback_does_not_launder(containe
 
 
 @in_a_loop
-async def test_sandbox_that_dies_is_replaced():
-    async with connect(engine("gvisor"), BASE, "--memory=128M") as tools:
+async def test_out_of_memory_and_a_large_file_lose_nothing(cloche):
+    async with connect(cloche) as tools:
+        await tools.sh("head -c 1100M /dev/zero > big")
+        for tool, hog in (tools.sh, "python3 -c 'b\"x\" * 2**31'"), (tools.py, "b'x' * 2**31"):
+            assert "out of memory: the sandbox reached its limit of 1 GiB" in await tool(
+                hog, fails=True
+            )
+        assert await tools.sh("wc -c < big") == f"{1100 << 20}\n"
+
+
+@in_a_loop
+async def test_sandbox_that_dies_is_replaced(gvisor):
+    async with connect(gvisor, BASE) as tools:
         await tools.sh("touch kept")
         await tools.text("snapshot")
-        assert "use rollback" in await tools.sh("python3 -c 'b\"x\" * 2**30'", fails=True)
+        # A server sweeps copies of the runtime that are a day old, unless they are in use.
+        for kit in HOME.glob("kits/*"):
+            os.utime(kit, (0, 0))
+        with gvisor.serve("base=0"):
+            (keeper,) = (line.split()[0] for line in sandbox_processes() if "keeper" in line)
+            os.kill(children_of(keeper)[0], signal.SIGKILL)
+        text = await tools.sh("ls", fails=True)
+        assert "it crashed" in text and "use rollback" in text
         assert await tools.sh("ls") == "[No output.]"
         await tools.text("rollback")
         assert await tools.sh("ls") == "kept\n"

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import signal
-import struct
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +27,7 @@ def engine_of(process):
 def test_guest_has_the_stock_kernel(microvm):
     release = (BUILD / "guest-kernel/release").read_text()
     result = microvm.sh("uname -r; ls /sys/bus/virtio/devices")
-    assert output_of(result) == release + "virtio0\nvirtio1\n"
+    assert output_of(result) == release + "virtio0\nvirtio1\nvirtio2\n"
     assert (result["engine"], result["started_from"]) == (microvm.engine, "snapshot")
 
 
@@ -100,8 +99,11 @@ def test_a_shape_boots_once_and_its_limits_are_exact(microvm):
 def test_ram_beyond_4_gib(microvm):
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 5 << 30:
         pytest.skip("the host has less than 5 GiB")
-    free_kib = output_of(microvm.sh("grep MemAvailable /proc/meminfo", "--memory", "4G")).split()[1]
-    assert 4 << 20 <= int(free_kib) < 4.25 * (1 << 20)
+    # This asks the kernel, whose RAM /proc/meminfo does not show.
+    free_pages = output_of(microvm.sh("grep nr_free_pages /proc/vmstat", "--memory", "4G")).split()[
+        1
+    ]
+    assert 4 << 30 <= int(free_pages) * 4096 < 4.25 * (1 << 30)
 
 
 def test_memory_below_what_the_template_needs(microvm):
@@ -155,7 +157,9 @@ def test_engine_is_confined_and_cannot_change_the_snapshot(microvm):
         assert [mount[4] for mount in mounts if "rw" in mount[5].split(",")] in ([], ["/dev/pts"])
         files = [fd for fd in (proc / "fd").iterdir() if os.readlink(fd).startswith("/")]
         assert files
-        assert [os.readlink(fd) for fd in files if fd.lstat().st_mode & 0o200] == []
+        # Its own disk has no name on the host.
+        writable = {os.readlink(fd) for fd in files if fd.lstat().st_mode & 0o200}
+        assert [name.endswith("(deleted)") for name in writable] == [True]
 
 
 def test_monitor_has_no_files_and_few_descriptors(kvm):
@@ -165,23 +169,18 @@ def test_monitor_has_no_files_and_few_descriptors(kvm):
         assert os.listdir(proc / "root") == ["cloche-vmm"]
         kinds = sorted(os.readlink(fd).split(":[")[0].split("/")[-1] for fd in proc.glob("fd/*"))
     own = ["anon_inode", "anon_inode:kvm-vcpu:0", "anon_inode:kvm-vm"]  # the first is epoll's
+    assert kinds.pop(0).endswith("(deleted)")  # its own disk
     assert kinds == [*own, "disk", "pipe", "socket", "socket", "socket"]
 
 
 def rewrite_state(folder, change):
-    """With a checksum to match, so that only the engine itself can object."""
-    data = bytearray((folder / "state/state").read_bytes())
+    """In place and with its old time. A snapshot's bytes are checked once, until that changes, so
+    only the engine itself can object."""
+    path = folder / "state/state"
+    before, data = path.stat(), bytearray(path.read_bytes())
     change(data)
-    (folder / "state/state").write_bytes(data)
-    checksum = sha256()
-    for path in sorted((folder / "state").iterdir()):
-        checksum.update(path.name.encode() + b"\0" + struct.pack("<Q", path.stat().st_size))
-        if path.name not in ("disk", "memory"):
-            checksum.update(path.read_bytes())
-    manifest = json.dumps({"version": 1, "checksum": checksum.hexdigest()})
-    before = (folder / "manifest.json").stat()
-    (folder / "manifest.json").write_text(manifest)
-    os.utime(folder / "manifest.json", ns=(before.st_atime_ns, before.st_mtime_ns))
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def test_snapshot_that_the_engine_refuses_is_made_again(microvm):
@@ -191,12 +190,12 @@ def test_snapshot_that_the_engine_refuses_is_made_again(microvm):
     def flip(data):
         data[place] ^= 1
 
-    output_of(microvm.sh("true"))
-    folder = max(SNAPSHOTS.glob(f"{microvm.engine}-*"), key=lambda path: path.stat().st_mtime_ns)
+    # Of a shape that no other test has, and whose files no other state folder has links to.
+    (folder,) = snapshots_made_by(microvm, "--disk=3G")
     rewrite_state(folder, lambda data: None)
-    assert snapshots_made_by(microvm) == []
+    assert snapshots_made_by(microvm, "--disk=3G") == []
     rewrite_state(folder, flip)
-    assert snapshots_made_by(microvm) == [folder]
+    assert snapshots_made_by(microvm, "--disk=3G") == [folder]
 
 
 def test_emulation_is_announced_and_never_automatic():

@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass, replace
 
 import pytest
-from conftest import engine
+from conftest import FAST_TIERS, engine
 from harness import ROUNDS
 
 STEPS = 60
@@ -117,7 +117,8 @@ class Model:
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
-@pytest.mark.parametrize("tier", ["container", "gvisor", "microvm"])
+@pytest.mark.slow
+@pytest.mark.tiers(*FAST_TIERS)
 def test_lifecycle(serve, tier, seed):
     model = Model(serve(engine(tier)), seed)
     model.create(None)

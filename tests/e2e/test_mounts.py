@@ -22,6 +22,7 @@ def data():
 
 
 @pytest.mark.parametrize("flags", [[], ["--writable"]], ids=["user", "root"])
+@pytest.mark.contract
 def test_folder_is_shown_and_cannot_be_changed(cloche, data, flags):
     script = """cat /mnt/deep/sub/file in/sub/file; touch made
         exec 2>&-; cat in/link; echo changed > in/sub/file || echo refused
@@ -34,6 +35,7 @@ def test_folder_is_shown_and_cannot_be_changed(cloche, data, flags):
     assert ("--mount copies" in result.get("notice", "")) == (cloche.isolation == "microvm")
 
 
+@pytest.mark.contract
 def test_shared_folder_takes_no_room_and_a_copy_does(cloche, data):
     with open("data/large", "wb") as file:
         file.truncate(64 << 20)
@@ -122,6 +124,7 @@ def repo():
     git("commit", "--quiet", "--message=first")
 
 
+@pytest.mark.contract
 def test_changes_come_back_as_a_patch_that_applies(cloche, repo):
     script = r"""cd repo; printf 'c\r\n' >> edit; rm gone; mv dir/moved 'new name'
         chmod +x run.sh; printf '\0' >> image

@@ -1,9 +1,12 @@
 """serve --on-stop pause, as the systemd unit has it."""
 
+import pytest
 from e2b import Sandbox
-from harness import sandbox_processes, wait_until
+from harness import wait_until
+from leftovers import sandbox_processes
 
 
+@pytest.mark.contract
 def test_sandboxes_are_saved_at_the_stop_and_run_again_at_the_start(service):
     service.stop()
     service.flags = ["--on-stop=pause"]

@@ -48,7 +48,7 @@ def upgrade(home, monkeypatch):
         service.__exit__()
 
 
-@pytest.mark.parametrize("tier", ["container", "gvisor", "microvm"])
+@pytest.mark.contract
 def test_paused_sandboxes_and_snapshots(upgrade, tier):
     service, to_today = upgrade(engine(tier))
     saved = write_saved(service.output, with_memory=tier != "container")

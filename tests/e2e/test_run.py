@@ -33,6 +33,7 @@ def png_size(data):
     return struct.unpack(">II", chunks[b"IHDR"][:8])
 
 
+@pytest.mark.contract
 def test_csv_example(cloche):
     result = cloche.json(
         "--in", EXAMPLES / "sales.csv", "--out", "results", "--code", EXAMPLES / "quartiles.py"
@@ -51,6 +52,7 @@ def test_csv_example(cloche):
     ]
 
 
+@pytest.mark.contract
 def test_json_result(cloche):
     result = cloche.sh("echo out; echo err >&2; exit 3")
     timings = result.pop("timings_ms")
@@ -74,6 +76,7 @@ def test_json_result(cloche):
     }
 
 
+@pytest.mark.contract
 def test_cold_start_uses_no_snapshot(cloche):
     result = cloche.sh("echo booted", "--cold")
     assert (output_of(result), result["started_from"]) == ("booted\n", "boot")
@@ -125,6 +128,7 @@ def test_base_template_has_its_tools(cloche):
     assert "passwd" in output_of(cloche.sh(script))
 
 
+@pytest.mark.contract
 def test_streams_are_live(cloche):
     script = 'read -r a; echo "$a" > /dev/stdout; read -r b; echo "$b" > /dev/stderr'
     with cloche.start("--", "bash", "-c", script, stdin=subprocess.PIPE, bufsize=0) as process:
@@ -135,6 +139,7 @@ def test_streams_are_live(cloche):
         assert process.wait(PATIENCE) == 0  # though its input is still open
 
 
+@pytest.mark.contract
 def test_100_mb_through_the_streams(cloche):
     data = os.urandom(100_000_000)
     done = cloche.run("--max-output", "100M", "--", "cat", input=data)

@@ -18,6 +18,8 @@ from e2b import (
 )
 from harness import wait_until
 
+pytestmark = pytest.mark.both_sdks
+
 
 def test_output_status_users_and_variables(service):
     sandbox = Sandbox.create(envs={"A": "sandbox", "B": "sandbox"}, **service.patient)
@@ -41,6 +43,7 @@ def test_output_status_users_and_variables(service):
         run("true", user="nobody-at-all")
 
 
+@pytest.mark.contract
 def test_sudo_is_root_only_inside(service):
     run = Sandbox.create(**service.patient).commands.run
     assert run("touch /etc/made || sudo sh -c 'touch /etc/made && id -u'").stdout == "0\n"
@@ -69,6 +72,7 @@ def test_background_input_and_reattaching(service):
         commands.connect(cat.pid)
 
 
+@pytest.mark.contract
 def test_kill_and_timeout_reach_the_whole_tree(service):
     commands = Sandbox.create(**service.patient).commands
 
@@ -86,6 +90,7 @@ def test_kill_and_timeout_reach_the_whole_tree(service):
     wait_until(lambda: sleepers() == "0", "the tree to end")
 
 
+@pytest.mark.contract
 def test_terminal_and_its_size(service):
     pty = Sandbox.create(**service.patient).pty
     terminal, shown = pty.create(PtySize(rows=24, cols=80), envs={"A": "set"}), []
@@ -135,6 +140,7 @@ def test_async_sdk(service):
     asyncio.run(scene())
 
 
+@pytest.mark.contract
 def test_no_path_leads_to_the_guest_s_limits(service):
     """The steward follows the sandbox's links as root, even those into its own descriptors."""
     sandbox = Sandbox.create(**service.patient)

@@ -14,6 +14,8 @@ from e2b import (
 )
 from harness import wait_until
 
+pytestmark = [pytest.mark.both_sdks, pytest.mark.quick]
+
 
 def test_contents_in_every_form(service):
     sandbox, data = (

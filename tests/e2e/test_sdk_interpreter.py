@@ -9,6 +9,8 @@ from e2b import NotFoundException, SandboxException, TimeoutException
 from e2b_code_interpreter import Sandbox
 from harness import PNG_MAGIC, children_of, wait_until
 
+pytestmark = pytest.mark.both_sdks
+
 
 @pytest.fixture
 def sandbox(serve, container):

@@ -8,6 +8,8 @@ import pytest
 from e2b import NotFoundException, Sandbox, SandboxException, SandboxQuery, SandboxState
 from harness import wait_until
 
+pytestmark = [pytest.mark.contract, pytest.mark.both_sdks]
+
 COUNTER = "n=0; while read line; do echo $((++n)) $line > reply; done"
 
 
@@ -84,7 +86,7 @@ def test_metrics(service):
         lambda: next((s for s in sandbox.get_metrics() if s.cpu_used_pct > 10), None),
         "a busy sample",
     )
-    assert (sample.cpu_count, sample.mem_total, sample.disk_total) == (1, 2**30, 2**30)
+    assert (sample.cpu_count, sample.mem_total, sample.disk_total) == (1, 2**30, 10 * 2**30)
     assert 5_000_000 <= sample.disk_used <= sample.mem_used
     assert sandbox.get_metrics(end=datetime(2020, 1, 1, tzinfo=UTC)) == []
 

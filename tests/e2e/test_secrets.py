@@ -143,6 +143,7 @@ def test_canary_is_nowhere(cloche, world):
     assert [spelling for spelling in spellings if spelling in seen] == []
 
 
+@pytest.mark.contract
 def test_canary_is_in_no_snapshot_or_other_state(cloche, world):
     began = time.time()
     assert (

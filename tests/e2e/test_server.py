@@ -8,7 +8,9 @@ import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import HOME, PATIENCE, children_of, default_tier, output_of, traces, wait_until
+import pytest
+from harness import HOME, PATIENCE, children_of, default_tier, output_of, wait_until
+from leftovers import traces
 
 
 def test_run_takes_from_the_pool_and_the_pool_refills(cloche):
@@ -27,14 +29,15 @@ def test_run_takes_from_the_pool_and_the_pool_refills(cloche):
             cloche.wait_for_full_pools()
 
 
+@pytest.mark.contract
 def test_limits_are_applied_to_a_pooled_sandbox(cloche):
     with cloche.serve("base=2"):
         hog = cloche.python("data = b'x' * (300 << 20)", "--memory", "96M")
-        # A virtual machine's RAM is fixed when it boots.
-        origin = "snapshot" if cloche.isolation == "microvm" else "pool"
+        # A guest with a kernel of its own has its size from its start.
+        origin = "pool" if cloche.isolation == "container" else "snapshot"
         assert (hog["ended_by"], hog["started_from"]) == ("memory", origin)
-        filler = cloche.sh("head -c 9M /dev/zero > /etc/x", "--disk", "8M", "--writable")
-        assert (filler["limits_reached"], filler["started_from"]) == (["disk"], "pool")
+        forks = cloche.sh("for _ in {1..9}; do sleep 9 & done", "--pids=4", "--timeout=3")
+        assert ("pids" in forks["limits_reached"], forks["started_from"]) == (True, "pool")
 
 
 def test_no_sandbox_serves_twice_and_an_empty_pool_is_no_error(cloche):
@@ -87,6 +90,7 @@ def test_task_outlives_a_killed_server(cloche):
         assert cloche.sh("true")["started_from"] == "pool"
 
 
+@pytest.mark.contract
 def test_pooled_sandbox_that_dies_is_replaced(cloche):
     with cloche.serve("base=1") as server:
         (keeper,) = children_of(server.pid, "cloche-keeper")

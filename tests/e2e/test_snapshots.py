@@ -20,9 +20,9 @@ def snapshots():
     return {(path.parent, path.stat().st_mtime_ns) for path in SNAPSHOTS.glob("*/manifest.json")}
 
 
-def snapshots_made_by(cloche, **options):
+def snapshots_made_by(cloche, *flags, **options):
     before = snapshots()
-    assert output_of(cloche.sh("echo works", **options)) == "works\n"
+    assert output_of(cloche.sh("echo works", *flags, **options)) == "works\n"
     return [folder for folder, _ in snapshots() - before]
 
 
@@ -39,6 +39,7 @@ def snapshot(gvisor):
     return folder
 
 
+@pytest.mark.contract
 def test_clones_differ_and_know_the_time(cloche):
     source = """
 import json, multiprocessing, os, random, secrets, socket, ssl, tempfile, time, uuid
@@ -117,7 +118,7 @@ def cut_the_largest_file(folder):
 
 def claim_a_later_format(folder):
     manifest = folder / "manifest.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 3}))
 
 
 @pytest.mark.parametrize("damage", [flip_a_byte, cut_the_largest_file, claim_a_later_format])

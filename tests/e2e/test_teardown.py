@@ -4,7 +4,10 @@ import os
 import signal
 
 import pytest
-from harness import HOME, PATIENCE, children_of, output_of, traces, wait_until
+from harness import HOME, PATIENCE, children_of, output_of, wait_until
+from leftovers import traces
+
+pytestmark = pytest.mark.contract
 
 LINGERER = "setsid sleep 600 & echo up; sleep 600"
 

@@ -1,23 +1,25 @@
-"""The fixtures of tests/e2e, less its warming of every template, which is slow when emulated."""
+"""The fixtures of tests/e2e, on the emulated host."""
 
+import re
 import socket
+from pathlib import Path
 
 import pytest
-from e2e.conftest import container, engine, leaves_nothing_behind, neighbour, skip_unless_all
+from e2e.conftest import container, engine, leaves_nothing_behind, neighbour, templates
 
-__all__ = ["container", "leaves_nothing_behind", "neighbour"]
+__all__ = ["container", "leaves_nothing_behind", "neighbour", "templates"]
 
-# Each boots one more guest, to test what the two microVM engines share.
-ON_REQUEST = ("test_a_shape_boots_once", "test_cold_start_uses_no_snapshot")
-
-
-def pytest_runtest_setup(item):
-    if item.name.startswith(ON_REQUEST):
-        skip_unless_all()
+EARLIER_OUTPUT = Path("/mnt/earlier-output")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def emulated_host():
+def pytest_collection_modifyitems(config, items):
+    """After a freeze, scripts/emulated-host boots again. What has passed need not run twice."""
+    passed = re.findall(r"^(tests/\S+::.+?)(?: <- \S+)? PASSED", EARLIER_OUTPUT.read_text(), re.M)
+    config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
+    items[:] = [item for item in items if item.nodeid not in passed] or items[-1:]
+
+
+def pytest_sessionstart():
     if socket.gethostname() != "emulated-host":
         pytest.exit("these tests change systemd's state; use tests/emulated/run", returncode=1)
 

@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import HOME, PATIENCE, Cloche, children_of, output_of, sandbox_cgroups, wait_until
+from harness import HOME, PATIENCE, Cloche, children_of, output_of, wait_until
+from leftovers import sandbox_cgroups
 
 CGROUPS = Path("/sys/fs/cgroup")
 SYSTEM = CGROUPS / "system.slice"

@@ -4,7 +4,7 @@
 import pytest
 from test_limits import (
     test_cpu_limit,
-    test_files_count_as_memory,
+    test_files_do_not_count_as_memory,
     test_fork_bomb,
     test_memory_hog,
     test_process_limit,

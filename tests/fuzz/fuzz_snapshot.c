@@ -25,7 +25,8 @@ static void read_state(struct rig *rig, const uint8_t *data, size_t size)
     if (state_decode(&state, &cur, &rig->err) < 0)
         return;
     state_encode(&state, &again);
-    fuzz_require(again.len == size && memcmp(again.data, data, size) == 0);
+    /* Version 1 has one device fewer, and is written back as today's version. */
+    fuzz_require(again.len > size || (again.len == size && memcmp(again.data, data, size) == 0));
     /* These are mapped over the monitor's own address space. */
     for (uint32_t i = 0; i < state.extent_count; i++) {
         uint64_t end;

@@ -44,13 +44,47 @@ TEST(addresses_are_checked_with_their_lengths)
     assert_int_equal(memory_address(LOW_RAM_END + 1), HIGH_RAM_BASE + 1);
 }
 
-static int ask_disk(struct rig *rig, uint32_t type, uint64_t sector, struct vring_desc data)
+static int ask(struct rig *rig, enum device device, uint32_t type, uint64_t sector,
+               struct vring_desc data)
 {
     const struct vring_desc links[] = {{HEADER, 16, NEXT, 1}, data, {STATUS, 1, WRITE, 0}};
 
     memcpy(rig->memory.base + HEADER, &(struct virtio_blk_outhdr){type, 0, sector}, 16);
-    int r = rig_offer(rig, DEVICE_DISK, 0, links, ARRAY_LEN(links));
+    int r = rig_offer(rig, device, 0, links, ARRAY_LEN(links));
     return r < 0 ? r : rig->memory.base[STATUS];
+}
+
+static int ask_disk(struct rig *rig, uint32_t type, uint64_t sector, struct vring_desc data)
+{
+    return ask(rig, DEVICE_DISK, type, sector, data);
+}
+
+static int discard(struct rig *rig, enum device device, uint64_t sector, uint32_t count)
+{
+    const struct virtio_blk_discard_write_zeroes range = {sector, count, 0};
+
+    memcpy(rig->memory.base + DATA, &range, sizeof(range));
+    return ask(rig, device, VIRTIO_BLK_T_DISCARD, 0,
+               (struct vring_desc){DATA, sizeof(range), NEXT, 2});
+}
+
+TEST(the_own_disk_is_written_and_discarded_within_its_size)
+{
+    const struct vring_desc out = {DATA, 1024, NEXT, 2}, in = {DATA, 1024, WRITE | NEXT, 2};
+    RIG(rig);
+
+    memset(rig.memory.base + DATA, 9, 1024);
+    assert_int_equal(ask(&rig, DEVICE_SCRATCH, VIRTIO_BLK_T_OUT, 6, out), VIRTIO_BLK_S_OK);
+    assert_int_equal(ask(&rig, DEVICE_SCRATCH, VIRTIO_BLK_T_OUT, 7, out), VIRTIO_BLK_S_IOERR);
+    assert_int_equal(lseek(rig.scratch_fd, 0, SEEK_END), RIG_DISK_SECTORS * 512);
+
+    assert_int_equal(discard(&rig, DEVICE_DISK, 6, 1), VIRTIO_BLK_S_UNSUPP);
+    assert_int_equal(discard(&rig, DEVICE_SCRATCH, 6, 3), VIRTIO_BLK_S_IOERR);
+    assert_int_equal(discard(&rig, DEVICE_SCRATCH, UINT64_MAX, 2), VIRTIO_BLK_S_IOERR);
+    assert_int_equal(discard(&rig, DEVICE_SCRATCH, 6, 1), VIRTIO_BLK_S_OK);
+    assert_int_equal(ask(&rig, DEVICE_SCRATCH, VIRTIO_BLK_T_IN, 6, in), VIRTIO_BLK_S_OK);
+    assert_int_equal(rig.memory.base[DATA], 0);
+    assert_int_equal(rig.memory.base[DATA + 512], 9);
 }
 
 TEST(the_disk_reads_within_the_image_and_never_writes)
@@ -184,6 +218,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_are_checked_with_their_lengths),
         cmocka_unit_test(the_disk_reads_within_the_image_and_never_writes),
+        cmocka_unit_test(the_own_disk_is_written_and_discarded_within_its_size),
         cmocka_unit_test(a_bad_chain_ends_the_guest),
         cmocka_unit_test(a_queue_is_checked_again_at_each_use),
         cmocka_unit_test(the_channel_keeps_input_until_the_guest_has_opened_its_port),

@@ -68,12 +68,12 @@ TEST(only_a_whole_and_sane_state_is_read)
 
 TEST(a_later_format_is_refused_by_name)
 {
-    static const char file[] = "CL0CHEVM\2\0\0\0";
+    static const char file[] = "CL0CHEVM\3\0\0\0";
     struct cursor cur = cursor_over(file, sizeof(file));
     AUTO(state_done) struct state read = {0};
 
     assert_int_equal(state_decode(&read, &cur, &err), -EPROTONOSUPPORT);
-    assert_non_null(strstr(err.text, "format 2"));
+    assert_non_null(strstr(err.text, "format 3"));
 }
 
 TEST(clones_see_the_saved_memory_and_not_each_others_writes)

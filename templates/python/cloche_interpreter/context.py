@@ -95,9 +95,11 @@ class Kernel:
             data = self.control.recv(1 << 20)
         if not data:
             self.is_dead = True
-            cause = self.news_of_memory() or "the context's process has ended"
+            news = self.news_of_memory()
+            cause = news or "the context's process has ended"
             problem = f"{cause}; the context's variables are lost, and its files are kept"
-            return event("error", name="ContextRestarting", value=problem, traceback=""), True
+            name = "MemoryError" if news else "ContextRestarting"
+            return event("error", name=name, value=problem, traceback=""), True
         lines, newline, self.unread = (self.unread + data).rpartition(b"\n")
         lines += newline
         return lines.removesuffix(DONE), lines.endswith(DONE)

@@ -1,0 +1,152 @@
+"""A save succeeds, or fails and leaves the sandbox running. What it wrote is checked in full."""
+
+import http.client
+import os
+import subprocess
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+from e2b import NotEnoughSpaceException, Sandbox
+from harness import PATIENCE, wait_until
+from service import note_of, with_note
+
+HOLDER = """
+import os, signal, time, zlib
+held = [os.urandom(1 << 20)]
+def available():
+    return int(next(line for line in open("/proc/meminfo") if "MemAvailable" in line).split()[1]) << 10
+total = int(open("/proc/meminfo").readline().split()[1]) << 10
+time.sleep(1.5)
+for n in range((available() - total // 20) >> 20):
+    held.append(b"%8d" % n + held[0][8:])
+def tell(*_):
+    with open("told.new", "w") as file:
+        print(len(held), sum(map(zlib.crc32, held)), file=file)
+    os.rename("told.new", "told")
+signal.signal(signal.SIGUSR1, tell)
+tell()
+while True:
+    signal.pause()
+"""
+TOLD = "until test -e told; do test -e /proc/$(cat pid) || exit; sleep 0.1; done; cat told; rm told"
+
+
+@pytest.mark.slow
+@pytest.mark.contract
+def test_sandbox_at_95_percent_of_its_memory_is_saved(saving_service):
+    service = saving_service
+    sandbox = service.output("create", "--timeout=1h", "base")
+
+    def sh(sandbox, script, *words):
+        return service.output("exec", sandbox, "sh", "-c", script, *words)
+
+    told = sh(sandbox, f'python3 -c "$0" >&- 2>&- & echo $! > pid; {TOLD}', HOLDER)
+    assert int(told.split()[0]) > 900
+    service.output("pause", sandbox)
+    service.output("resume", sandbox)
+    copies = [
+        service.output("fork", sandbox),
+        service.output("create", service.output("snapshot", sandbox)),
+    ]
+    for each in sandbox, *copies:
+        assert sh(each, f"kill -USR1 $(cat pid); {TOLD}") == told
+
+
+@pytest.mark.contract
+@pytest.mark.quick
+def test_flipped_bit_in_any_saved_file_is_refused_and_kept(service):
+    sandbox = with_note(service)
+    service.output("pause", *["--files-only"] * (service.isolation == "container"), sandbox)
+    files = [path for path in service.home.glob("images/*/saved/**/*") if path.is_file()]
+    assert files
+
+    def flip(path, place):
+        with path.open("r+b") as file:
+            (byte,) = os.pread(file.fileno(), 1, place)
+            os.pwrite(file.fileno(), bytes([byte ^ 1]), place)
+
+    for path in files:
+        size = path.stat().st_size
+        for place in {0, size // 3, size - 2} if size else ():
+            flip(path, place)
+            done = service.cloche.command("resume", sandbox)
+            assert (done.returncode, b"damaged" in done.stderr) == (125, True), (path, place, done)
+            flip(path, place)
+    assert note_of(service, sandbox) == "kept"
+
+
+def begin_upload(service, sandbox, path):
+    """Sends the first half of 4 MiB, and waits until that has begun to reach the guest's disk."""
+    token = service.request("GET", f"/sandboxes/{sandbox}")[1]["envdAccessToken"]
+    connection = http.client.HTTPConnection("127.0.0.1", service.port, timeout=PATIENCE)
+    headers = {"E2b-Sandbox-Id": sandbox, "E2b-Sandbox-Port": "49983", "X-Access-Token": token}
+    headers |= {"Content-Type": "application/octet-stream", "Content-Length": 4 << 20}
+    connection.request("POST", f"/files?path={path}", b"x" * (2 << 20), headers)
+    wait_until(lambda: service.output("exec", sandbox, "find", "-size", "+100k"), "the upload")
+    return connection
+
+
+@pytest.mark.quick
+def test_upload_replaces_its_file_whole_or_not_at_all(service):
+    sandbox = with_note(service, "--disk=64M")
+    service.output("exec", sandbox, "sh", "-c", "chmod 750 note; ln -s note link")
+    files = Sandbox.connect(sandbox).files
+
+    def has_no_draft(sandbox):
+        return not service.output("exec", sandbox, "find", "-size", "+100k")
+
+    with pytest.raises(NotEnoughSpaceException):
+        files.write("note", b"x" * (80 << 20))
+    assert (files.read("note"), has_no_draft(sandbox)) == ("kept\n", True)
+
+    with closing(begin_upload(service, sandbox, "note")):
+        assert files.read("note") == "kept\n"
+    wait_until(lambda: has_no_draft(sandbox), "the draft to go")
+
+    with closing(begin_upload(service, sandbox, "note")):
+        copy = service.output("create", service.output("snapshot", sandbox))
+    for each in sandbox, copy:
+        assert note_of(service, each) == "kept"
+        wait_until(lambda each=each: has_no_draft(each), "the draft to go")
+
+    files.write("link", "whole")
+    assert (
+        service.output("exec", sandbox, "sh", "-c", "cat note; stat -c ' %a' note") == "whole 750"
+    )
+
+
+@contextmanager
+def immutable(folder):
+    subprocess.run(["chattr", "+i", folder], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["chattr", "-i", folder], check=True)
+
+
+def test_snapshot_that_fails_to_replace_another_leaves_that(service):
+    first, second = with_note(service), service.output("create", "base")
+    service.output("snapshot", "--name=kept", first)
+    (saved,) = service.home.glob("images/*/saved")
+
+    with immutable(saved):
+        assert service.cloche.command("snapshot", "--name=kept", second).returncode == 125
+    assert note_of(service, service.output("create", "kept")) == "kept"
+    service.output("snapshot", "--name=kept", second)
+    assert service.output("exec", service.output("create", "kept"), "ls") == ""
+
+
+def test_snapshot_is_not_deleted_under_a_sandbox_that_is_made_from_it(service):
+    sandbox = with_note(service)
+    service.output("exec", sandbox, "sh", "-c", "yes | head -c 200M > big")
+    for delay in 0.02, 0.05, 0.1, 0.2, 1:
+        service.output("snapshot", "--name=brief", sandbox)
+        with service.cloche.background("create", "brief") as create:
+            time.sleep(delay)
+            service.output("rm", "--snapshots", "brief")
+            made, errors = create.communicate(timeout=PATIENCE)
+        if create.returncode == 0:
+            assert note_of(service, made.decode().strip()) == "kept"
+        else:  # it came too late to find it
+            assert b"'brief'" in errors and b"template" in errors, errors
