@@ -78,7 +78,7 @@ uint32_t disk_reached(const struct guest *guest)
     if (fstatfs(guest->scratch_fd, &disk) < 0)
         return 0;
     /* ext4 refuses a write unless it has room for the whole folio, which may be 2 MiB. */
-    uint64_t slack = MIN(disk.f_blocks / 4, 2 * MIB / (uint64_t)disk.f_bsize);
+    uint64_t slack = MIN(disk.f_blocks / 2, 2 * MIB / (uint64_t)disk.f_bsize);
     bool is_full = disk.f_bavail <= (disk.f_type == TMPFS_MAGIC ? 0 : slack);
     return (is_full ? REACHED_DISK : 0) | (disk.f_files > 0 && !disk.f_ffree ? REACHED_INODES : 0);
 }

@@ -141,12 +141,14 @@ static size_t shed_frozen(const struct guest *guest, uint64_t excess_bytes, bool
 
     for (size_t i = 0; i < count; i++)
         resident_bytes += all[i].resident_bytes;
-    /* The process that had the memory may just have ended, and it takes a moment to come back. */
-    if (count == 0 || (!insists && resident_bytes < guest->limits.memory_bytes / 2))
+    /* The process that had the memory may just have ended, and it takes a moment to come back. Or
+     * the memory is mapped by none, and their sizes do not say how many must go. */
+    bool is_unexplained = resident_bytes < guest->limits.memory_bytes / 2;
+    if (count == 0 || (is_unexplained && !insists))
         return 0;
 
     qsort(all, count, sizeof(*all), largest_first);
-    size_t chosen = choose(all, count, excess_bytes, false);
+    size_t chosen = choose(all, count, is_unexplained ? 1 : excess_bytes, false);
     if (chosen == 0 && insists && !free_segments(guest))
         chosen = choose(all, count, 1, true);
     kill_and_await(guest, all, chosen);

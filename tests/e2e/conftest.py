@@ -31,7 +31,7 @@ ENGINES = {
 
 TIERS = ("container", "gvisor", "microvm")
 EVERYTHING = bool(os.environ.get("CLOCHE_TEST_ALL"))
-# For tests that start hundreds of sandboxes, which would take an hour under emulation.
+# For tests that start hundreds of sandboxes or boot several, which is too slow under emulation.
 FAST_TIERS = TIERS if EVERYTHING or not why_no_kvm() else TIERS[:2]
 
 

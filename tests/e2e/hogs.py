@@ -29,7 +29,7 @@ for child in children: os.kill(child, signal.SIGKILL); os.waitpid(child, 0)
 os.kill(os.getpid(), signal.SIGKILL)
 """,
     "shared memory": "import mmap; held = mmap.mmap(-1, 4 << 30)" + FILL,
-    "populated mapping": "import mmap; held = mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)"
+    "populated mapping": "from mmap import *; held = mmap(-1, 4 << 30, MAP_PRIVATE | MAP_POPULATE)"
     + FILL,
     "file in memory": """
 import os
@@ -44,3 +44,5 @@ for _ in range(128):
     ctypes.memset(libc.shmat(libc.shmget(0, 32 << 20, 0o1600), None, 0), 1, 32 << 20)
 """,
 }
+NOTICE = "out of memory: the sandbox reached its limit of {}"
+COMMAND = "python3 -c 'held = [b\"x\" * (1 << 20) for _ in range(4096)]'"

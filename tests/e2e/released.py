@@ -1,5 +1,12 @@
 """Saved sandboxes, written by one release and read by another. `output` runs a cloche command."""
 
+import operator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from harness import RELEASED
+from service import Service
+
 FILL = """
 mkdir -p tree/empty; head -c 3000000 /dev/urandom > tree/random; ln -s random tree/link
 printf 'echo hi' > tree/script; chmod 751 tree/script; touch -d @1000000000 tree/script
@@ -17,6 +24,23 @@ mkfifo ask; secret=$(head -c 9 /dev/urandom | base64); echo $secret
 (while read -r _ < ask; do echo $secret > told.new; mv told.new told; done) >/dev/null 2>&1 &
 """
 ASK = "rm -f told; echo > ask; until test -e told; do sleep 0.05; done; cat told"
+
+
+def first_release(cloche, **env):
+    return replace(cloche, program=RELEASED / "build/cloche", env=cloche.env | env)
+
+
+@contextmanager
+def upgrading(cloche, home, monkeypatch, **env):
+    """Yields the first release's server, and a function that puts today's in its place."""
+    with Service(first_release(cloche, **env), home, monkeypatch, (), operator.call) as service:
+
+        def to_today():
+            service.stop()
+            service.cloche = replace(cloche, env=cloche.env | {"CLOCHE_HOME": str(home)})
+            service.start()
+
+        yield service, to_today
 
 
 def shell(output, sandbox, script):

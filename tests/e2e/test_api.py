@@ -23,6 +23,8 @@ from e2b import (
 )
 from harness import BUILD, HOME, OWN_MOUNT, ROOT, children_of, policy_file, wait_until
 
+pytestmark = pytest.mark.quick
+
 STATUS = "curl -s -o /dev/null -w '%{http_code} ' "
 WEB_SERVER = """
 import http.server

@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from conftest import FAST_TIERS
 from harness import PNG_MAGIC, output_of
 
 SCRIPTS = {
@@ -102,7 +103,7 @@ def test_script_with_an_awkward_name(container):
         assert output_of(container.json("--template", template, "--code", "-c é.py")) == "ran\n"
 
 
-@pytest.mark.contract
+@pytest.mark.tiers(*FAST_TIERS)
 def test_limits_and_user_apply_to_the_warm_interpreter(cloche):
     source = """
 import os, threadpoolctl

@@ -84,12 +84,13 @@ def test_space_is_taken_as_used_and_a_killed_keeper_leaves_none(cloche, tmp_path
         before = disk.free_bytes()
         sandbox = service.output("create", "base")
         assert used() < 64 << 20
-        service.output("exec", sandbox, "sh", "-c", "yes | head -c 300M > big; sync")
+        service.output("exec", sandbox, "sh", "-c", "yes | head -c 300M > big; sync big")
         assert 300 << 20 <= used() < 400 << 20
 
         (keeper,) = children_of(service.process.pid, "cloche-keeper")
         os.kill(keeper, signal.SIGKILL)
         wait_until(lambda: used() < 16 << 20, "the disk's space to come back")
+        wait_until(lambda: "crashed" in service.output("ls", "--all"), "the server to notice")
 
 
 @pytest.mark.tiers("microvm")

@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 from harness import ROOT
+
+pytestmark = pytest.mark.quick
 
 
 def test_each_promise_names_tests_that_exist():

@@ -5,10 +5,12 @@ import os
 import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from e2b import NotFoundException, Sandbox
 from harness import children_of, wait_until
+from hogs import COMMAND
 from service import note_of, with_note
 
 
@@ -71,6 +73,19 @@ def test_sdk_is_told_the_cause_and_not_to_raise_its_timeout(service):
     for call in lambda: sandbox.commands.run("true"), lambda: sandbox.files.read("x"):
         with pytest.raises(Exception, match="cause: crashed"):
             call()
+
+
+def test_sandbox_whose_agent_dies_for_memory_has_that_cause(serve, container):
+    """No task can bring that about, so the host turns the kernel's choice round."""
+    service = serve(container)
+    sandbox = with_note(service)
+    (agent,) = children_of(keeper(service))
+    service.output("exec", sandbox, "true")
+    Path(f"/proc/{agent}/oom_score_adj").write_text("1000")
+    service.cloche.command(
+        "exec", sandbox, "sh", "-c", f"echo 0 > /proc/$$/oom_score_adj; {COMMAND} & {COMMAND}"
+    )
+    assert wait_until(lambda: causes(service)[sandbox], "the cause", 30) == "memory"
 
 
 def test_cause_is_for_its_owner_and_for_a_day(serve, container):

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from harness import output_of, wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def paths(entries):
     return [entry["path"] for entry in entries]

@@ -2,9 +2,11 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 from harness import PATIENCE, children_of, output_of
+from hogs import COMMAND, NOTICE
 
 pytestmark = pytest.mark.contract
 
@@ -27,6 +29,26 @@ def test_memory_hog_in_a_child_ends_the_task(cloche):
     done = cloche.run("--memory", "96M", "--", "bash", "-c", f'python3 -c "{hog(400)}"; sleep 600')
     assert done.returncode == 137
     assert b"ran out of memory: --memory is 96 MiB" in done.stderr
+
+
+def test_exec_says_out_of_memory_and_only_the_largest_dies(service):
+    sandbox = service.output("create", "--memory=256M", "base")
+    smaller = "import time; held = b'x' * (40 << 20); open('up', 'w'); time.sleep(9999)"
+    script = f'python3 -c "{smaller}" >&- 2>&- & echo $!; until test -e up; do sleep 0.1; done'
+    pid = service.output("exec", sandbox, "sh", "-c", script)
+
+    done = service.cloche.command("exec", sandbox, "sh", "-c", f"exec {COMMAND}")
+    assert (done.returncode, NOTICE.format("256 MiB") in done.stderr.decode()) == (137, True), done
+    assert service.output("exec", sandbox, "cat", f"/proc/{pid}/comm") == "python3"
+    killed = service.cloche.command("exec", sandbox, "sh", "-c", "kill -9 $$")
+    assert (killed.returncode, b"memory" in killed.stderr) == (137, False)
+
+
+@pytest.mark.quick
+def test_run_ends_with_137_and_returns_its_artifacts(cloche):
+    result = cloche.sh(f"echo kept > note; {COMMAND}", "--out=out")
+    assert (result["exit_code"], result["ended_by"]) == (137, "memory")
+    assert Path("out/note").read_text() == "kept\n"
 
 
 def test_sigkill_is_not_taken_for_memory(cloche):

@@ -9,10 +9,7 @@ from conftest import FAST_TIERS
 from e2b import CommandExitException
 from e2b_code_interpreter import Sandbox
 from harness import PATIENCE, ROUNDS, children_of, output_of, third_party, wait_until
-from hogs import HOGS
-
-NOTICE = "out of memory: the sandbox reached its limit of {}"
-HOG = "python3 -c 'held = [b\"x\" * (1 << 20) for _ in range(4096)]'"
+from hogs import HOGS, NOTICE
 
 
 @pytest.mark.slow
@@ -38,28 +35,6 @@ def test_no_hog_loses_the_sandbox(service):
             sandbox.run_code("kept = 42", context=bystander)
         assert sandbox.run_code("kept", context=bystander).text == "42"
         assert sandbox.commands.run(f"grep -ac ^sleep /proc/{pid}/cmdline").stdout == "1\n"
-
-
-@pytest.mark.contract
-def test_exec_says_out_of_memory_and_only_the_largest_dies(service):
-    sandbox = service.output("create", "--memory=256M", "base")
-    smaller = "import time; held = b'x' * (40 << 20); open('up', 'w'); time.sleep(9999)"
-    script = f'python3 -c "{smaller}" >&- 2>&- & echo $!; until test -e up; do sleep 0.1; done'
-    pid = service.output("exec", sandbox, "sh", "-c", script)
-
-    done = service.cloche.command("exec", sandbox, "sh", "-c", f"exec {HOG}")
-    assert (done.returncode, NOTICE.format("256 MiB") in done.stderr.decode()) == (137, True), done
-    assert service.output("exec", sandbox, "cat", f"/proc/{pid}/comm") == "python3"
-    killed = service.cloche.command("exec", sandbox, "sh", "-c", "kill -9 $$")
-    assert (killed.returncode, b"memory" in killed.stderr) == (137, False)
-
-
-@pytest.mark.contract
-@pytest.mark.quick
-def test_run_ends_with_137_and_returns_its_artifacts(cloche):
-    result = cloche.sh(f"echo kept > note; {HOG}", "--out=out")
-    assert (result["exit_code"], result["ended_by"]) == (137, "memory")
-    assert Path("out/note").read_text() == "kept\n"
 
 
 # It stops by itself after 2^12 processes, in case the limit should not hold.
@@ -101,9 +76,9 @@ def test_guest_sees_its_own_size(cloche):
     programs = third_party("node").parents[1]
     script = """
     grep MemTotal /proc/meminfo; free -m | grep Mem:
-    OPENSSL_CONF=/dev/null /opt/programs/bin/node -p 'os.totalmem() + " " + v8.getHeapStatistics().heap_size_limit'
+    /opt/programs/bin/node -p 'os.totalmem() + " " + v8.getHeapStatistics().heap_size_limit'
     /opt/programs/bin/java -XX:+PrintFlagsFinal -version 2>&1 | grep -w MaxHeapSize"""
-    flags = ["--memory=256M", f"--mount={programs}:/opt/programs"]
+    flags = ["--memory=256M", f"--mount={programs}:/opt/programs", "--env=OPENSSL_CONF=/dev/null"]
     if cloche.isolation == "microvm":  # which would copy the folder
         script, flags = script.splitlines()[1], flags[:1]
     meminfo, free, *others = map(str.split, output_of(cloche.sh(script, *flags)).splitlines())

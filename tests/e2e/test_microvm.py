@@ -106,6 +106,7 @@ def test_ram_beyond_4_gib(microvm):
     assert 4 << 30 <= int(free_pages) * 4096 < 4.25 * (1 << 30)
 
 
+@pytest.mark.slow
 def test_memory_below_what_the_template_needs(microvm):
     result = microvm.code("print('ran')", "--memory", "8M")
     assert result["exit_code"] == 125
@@ -190,12 +191,14 @@ def test_snapshot_that_the_engine_refuses_is_made_again(microvm):
     def flip(data):
         data[place] ^= 1
 
-    # Of a shape that no other test has, and whose files no other state folder has links to.
-    (folder,) = snapshots_made_by(microvm, "--disk=3G")
-    rewrite_state(folder, lambda data: None)
-    assert snapshots_made_by(microvm, "--disk=3G") == []
+    output_of(microvm.sh("true"))
+    folder = max(SNAPSHOTS.glob(f"{microvm.engine}-*"), key=lambda path: path.stat().st_mtime_ns)
+    # Other state folders have links to that file.
+    subprocess.run(["cp", "--archive", folder / "state/state", folder / "own"], check=True)
+    (folder / "own").replace(folder / "state/state")
+    assert snapshots_made_by(microvm) == []
     rewrite_state(folder, flip)
-    assert snapshots_made_by(microvm, "--disk=3G") == [folder]
+    assert snapshots_made_by(microvm) == [folder]
 
 
 def test_emulation_is_announced_and_never_automatic():

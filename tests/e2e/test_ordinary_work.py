@@ -64,9 +64,10 @@ def test_vite_builds_an_app(sandbox):
             tar.add(library, f"lib/{Path(library).name}")
     upload(sandbox, Path("app.tar"))
 
+    sh(sandbox, "tar -xf app.tar")
     sh(
         sandbox,
-        "tar -xf app.tar && cd app && OPENSSL_CONF=/dev/null ../bin/node node_modules/vite/bin/vite.js build",
+        "cd app && OPENSSL_CONF=/dev/null ../bin/node node_modules/vite/bin/vite.js build",
     )
     assert sh(sandbox, "grep -c 'Presses so far' app/dist/assets/*.js") == "1\n"
 

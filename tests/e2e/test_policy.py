@@ -8,6 +8,8 @@ import jsonschema
 import pytest
 from harness import ROOT, output_of, policy_file
 
+pytestmark = pytest.mark.quick
+
 SCHEMA = json.loads((ROOT / "docs/policy.schema.json").read_text())
 EVERYTHING = ["--allow=*:*", "--allow=0.0.0.0/0:*", "--allow=[::/0]:*"]
 

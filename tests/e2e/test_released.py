@@ -3,7 +3,7 @@
 This is a promise to users. Add to these tests, and never weaken them.
 """
 
-import operator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +13,8 @@ from e2b import Sandbox
 from e2b_code_interpreter import Sandbox as Interpreter
 from harness import OLD_RUNSC, RELEASED, output_of
 from images import bring, busybox, layout
-from released import check_saved, write_saved
-from service import Service, own_home
-
-
-def first_release(cloche, **env):
-    return replace(cloche, program=RELEASED / "build/cloche", env=cloche.env | env)
+from released import check_saved, first_release, upgrading, write_saved
+from service import own_home
 
 
 @pytest.fixture
@@ -29,23 +25,8 @@ def home():
 
 @pytest.fixture
 def upgrade(home, monkeypatch):
-    """Starts the first release's server. Calling the result stops that, and starts today's."""
-    services = []
-
-    def start(cloche, **env):
-        service = Service(first_release(cloche, **env), home, monkeypatch, (), operator.call)
-        services.append(service.__enter__())
-
-        def to_today():
-            service.stop()
-            service.cloche = replace(cloche, env=cloche.env | {"CLOCHE_HOME": str(home)})
-            service.start()
-
-        return service, to_today
-
-    yield start
-    for service in services:
-        service.__exit__()
+    with ExitStack() as stack:
+        yield lambda cloche, **env: stack.enter_context(upgrading(cloche, home, monkeypatch, **env))
 
 
 @pytest.mark.contract

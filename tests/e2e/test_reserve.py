@@ -98,5 +98,5 @@ def test_rm_expiry_and_gc_free_space_on_a_full_disk(small):
     # What cannot be paused runs on, and is tried again only after a minute.
     time.sleep(3)
     assert states(service) == {to_pause: "running"}
-    assert service.log.read_text().count("no space left") == 1
+    assert service.log.read_text().count('"event": "failed"') == 1
     disk.empty()

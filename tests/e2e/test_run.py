@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, PNG_MAGIC, ROOT, output_of
 
+pytestmark = pytest.mark.quick
+
 EXAMPLES = ROOT / "examples"
 
 

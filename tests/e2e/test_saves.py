@@ -2,23 +2,24 @@
 
 import http.client
 import os
+import signal
 import subprocess
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 from e2b import NotEnoughSpaceException, Sandbox
 from harness import PATIENCE, wait_until
+from leftovers import sandbox_processes
 from service import note_of, with_note
 
 HOLDER = """
 import os, signal, time, zlib
 held = [os.urandom(1 << 20)]
-def available():
-    return int(next(line for line in open("/proc/meminfo") if "MemAvailable" in line).split()[1]) << 10
-total = int(open("/proc/meminfo").readline().split()[1]) << 10
 time.sleep(1.5)
-for n in range((available() - total // 20) >> 20):
+total, _, available = (int(line.split()[1]) for line in open("/proc/meminfo").readlines()[:3])
+for n in range((available - total // 20) >> 10):
     held.append(b"%8d" % n + held[0][8:])
 def tell(*_):
     with open("told.new", "w") as file:
@@ -73,6 +74,32 @@ def test_flipped_bit_in_any_saved_file_is_refused_and_kept(service):
             done = service.cloche.command("resume", sandbox)
             assert (done.returncode, b"damaged" in done.stderr) == (125, True), (path, place, done)
             flip(path, place)
+    assert note_of(service, sandbox) == "kept"
+
+
+@pytest.mark.slow
+def test_save_that_stalls_ends_at_its_deadline_and_the_sandbox_runs_on(serve, gvisor):
+    service = serve(gvisor)
+    sandbox = with_note(service)
+    before = set(sandbox_processes())
+
+    def stop_the_saver():
+        for pid in (int(line.split()[0]) for line in set(sandbox_processes()) - before):
+            with suppress(OSError):
+                if b"checkpoint" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    os.kill(pid, signal.SIGSTOP)
+                    return True
+        return False
+
+    service.output(
+        "exec", sandbox, "dd", "if=/dev/urandom", "of=big", "bs=1M", "count=150", "status=none"
+    )
+    with service.cloche.background("pause", sandbox) as pause:
+        wait_until(stop_the_saver, "runsc", 30)
+        _, errors = pause.communicate(timeout=PATIENCE)
+    assert (pause.returncode, b"too long" in errors) == (125, True), errors
+    assert service.output("exec", sandbox, "cat", "note") == "kept"
+    service.output("pause", sandbox)
     assert note_of(service, sandbox) == "kept"
 
 

@@ -18,7 +18,7 @@ from e2b import (
 )
 from harness import wait_until
 
-pytestmark = pytest.mark.both_sdks
+pytestmark = [pytest.mark.both_sdks, pytest.mark.quick]
 
 
 def test_output_status_users_and_variables(service):

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from conftest import engine
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def plain(serve, container):

@@ -20,9 +20,9 @@ def snapshots():
     return {(path.parent, path.stat().st_mtime_ns) for path in SNAPSHOTS.glob("*/manifest.json")}
 
 
-def snapshots_made_by(cloche, *flags, **options):
+def snapshots_made_by(cloche, **options):
     before = snapshots()
-    assert output_of(cloche.sh("echo works", *flags, **options)) == "works\n"
+    assert output_of(cloche.sh("echo works", **options)) == "works\n"
     return [folder for folder, _ in snapshots() - before]
 
 

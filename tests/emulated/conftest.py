@@ -5,9 +5,26 @@ import socket
 from pathlib import Path
 
 import pytest
-from e2e.conftest import container, engine, leaves_nothing_behind, neighbour, templates
+from e2e.conftest import (
+    container,
+    engine,
+    leaves_nothing_behind,
+    neighbour,
+    serve,
+    service,
+    service_home,
+    templates,
+)
 
-__all__ = ["container", "leaves_nothing_behind", "neighbour", "templates"]
+__all__ = [
+    "container",
+    "leaves_nothing_behind",
+    "neighbour",
+    "serve",
+    "service",
+    "service_home",
+    "templates",
+]
 
 EARLIER_OUTPUT = Path("/mnt/earlier-output")
 

@@ -66,6 +66,7 @@ def limited_sandbox(cloche):
 def service(name, *command):
     """A running service with Delegate=yes, and its cgroup."""
     options = [f"--unit={name}", "--property=Delegate=yes", f"--setenv=CLOCHE_HOME={HOME}"]
+    options.append("--setenv=CLOCHE_TEST_RUN")
     system("systemd-run", "--quiet", "--collect", *options, *command)
     try:
         yield SYSTEM / name
@@ -115,7 +116,7 @@ def test_limits_outlast_a_reload_of_systemd(container, delegate):
 @pytest.mark.parametrize("tier", ["container", "gvisor"])
 def test_server_in_a_delegated_service_keeps_its_pool_there(tier):
     cloche = Cloche(tier)
-    serve = [cloche.program, "serve", "--isolation", tier, "--pool=base=1"]
+    serve = [cloche.program, "serve", "--isolation", tier, "--pool=base=1", "--memory=96M"]
     with service("pool.service", *serve) as unit:
         cloche.wait_for_full_pools()
         (waiting,) = map(Path, sandbox_cgroups())
@@ -139,12 +140,13 @@ def test_server_in_a_shared_cgroup_gets_a_scope_for_each_sandbox(container):
     wait_until(lambda: not any(unit.exists() for unit in units), "the scopes to go")
 
 
-def test_memory_limit_below_the_usage_is_refused(gvisor):
+def test_memory_limit_below_the_usage_is_refused(container):
     """Version 2 accepts such a limit, and kills to meet it."""
-    done = gvisor.run("--memory", "8M", "--", "echo", "ran")
+    with container.serve("python=1"):
+        done = container.run("--template=python", "--memory=16M", "--", "echo", "ran")
     assert (done.returncode, done.stdout) == (125, b"")
     assert b"raise --memory" in done.stderr
-    assert output_of(gvisor.sh("echo ran", "--memory", "128M")) == "ran\n"
+    assert output_of(container.sh("echo ran", "--memory=16M")) == "ran\n"
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@
 import pytest
 from test_limits import (
     test_cpu_limit,
+    test_exec_says_out_of_memory_and_only_the_largest_dies,
     test_files_do_not_count_as_memory,
     test_fork_bomb,
     test_memory_hog,

@@ -7,10 +7,11 @@ import subprocess
 import pytest
 from e2e.conftest import ENGINES
 from harness import why_no_kvm
+from released import check_saved, upgrading, write_saved
 from test_files import test_only_what_changed_comes_back
 from test_isolation import test_no_process_has_the_hosts_ids_or_namespaces
+from test_limits import test_exec_says_out_of_memory_and_only_the_largest_dies
 from test_microvm import (
-    test_a_shape_boots_once_and_its_limits_are_exact,
     test_auto_leaves_a_monitor_that_fails_its_self_test,
     test_clock_keeps_its_rate_after_a_restore,
     test_engine_is_confined_and_cannot_change_the_snapshot,
@@ -23,7 +24,7 @@ from test_microvm import (
     test_twenty_clones_differ_and_know_the_time,
     test_two_cpus_and_files_in_two_clones_at_once,
 )
-from test_run import test_cold_start_uses_no_snapshot, test_streams_are_live
+from test_run import test_streams_are_live
 from test_server import test_pooled_sandbox_that_dies_is_replaced
 from test_teardown import test_gone_after_a_timeout, test_killed_keeper_takes_its_guest_along
 
@@ -64,12 +65,23 @@ def test_session_is_paused_forked_and_has_a_closed_network(kvm):
         sandboxes = [output("create")]
         try:
             output("exec", sandboxes[0], "sh", "-c", "sudo touch /made; sleep 600 >log 2>&1 &")
+            output("exec", sandboxes[0], "sh", "-c", "seq 500000 > numbers; sync")
             output("pause", sandboxes[0])
             output("resume", sandboxes[0])
             sandboxes += output("fork", sandboxes[0]).split()
+            # Past the guest's cache, and so from the disk that was saved.
+            direct = "dd if=numbers iflag=direct bs=1M status=none | tail -1"
+            assert output("exec", sandboxes[1], "sh", "-c", direct) == "500000"
             script = "ls /made; pgrep -xc sleep; od -An -N8 -tx8 /dev/urandom"
             first, second = (output("exec", each, "sh", "-c", script).split() for each in sandboxes)
             assert first[:2] == second[:2] == ["/made", "1"] and first[2] != second[2]
             assert "network policy denied" in output("exec", sandboxes[1], "curl", "-s", "a.test")
         finally:
             output("rm", *sandboxes)
+
+
+def test_what_the_first_release_saved_opens(kvm, service_home, monkeypatch):
+    with upgrading(kvm, service_home, monkeypatch) as (service, to_today):
+        saved = write_saved(service.output, with_memory=True, leaves_one_running=False)
+        to_today()
+        check_saved(service.output, saved)

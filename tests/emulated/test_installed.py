@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, FIRST_JAIL_ID, HOME, ROOT, Cloche, output_of, wait_until
+from harness import BUILD, FIRST_JAIL_ID, HOME, ROOT, Cloche, children_of, output_of, wait_until
 from test_cgroup_v2 import system
 
 UID = 1500
@@ -55,6 +56,7 @@ def test_ordinary_user_runs_a_task_within_its_limits(account, tier):
     assert (os.uname().release in output_of(result)) == (tier == "container")
     made = Path("/home/tester", tier, "who")
     assert (made.read_text(), made.stat().st_uid) == ("user\n", UID)
+    assert ("keeps its files in memory" in result.get("notice", "")) == (tier == "container")
     if tier == "container":
         assert cloche.sh("tail /dev/zero", "--memory=32M")["ended_by"] == "memory"
 
@@ -91,12 +93,15 @@ def test_doctor_gives_the_fix(account, change, fix):
     assert all(fix in tier["problem"] for tier in json.loads(done.stdout)["tiers"])
 
 
-def test_unit_keeps_sandboxes_through_a_restart(container):
+def test_unit_keeps_sandboxes_through_a_crash_and_a_restart(container):
     unit = Path("/run/systemd/system/cloche.service")
     unit.write_text((ROOT / "deploy/cloche.service.in").read_text().replace("@BIN@", str(BUILD)))
     Path("/etc/default/cloche").write_text(
         f'CLOCHE_HOME={HOME}\nCLOCHE_OPTIONS="--isolation container --pool base=0"\n'
     )
+
+    def server():
+        return int(system("systemctl", "show", "--value", "--property=MainPID", "cloche"))
 
     def restart():
         system("systemctl", "restart", "cloche")
@@ -106,7 +111,17 @@ def test_unit_keeps_sandboxes_through_a_restart(container):
         restart()
         sandbox = container.command("create").stdout.decode().strip()
         assert container.command("exec", sandbox, "touch", "kept").returncode == 0
-        assert list(Path("/sys/fs/cgroup/system.slice/cloche.service").glob("cloche-*/memory.max"))
+        assert list(Path("/sys/fs/cgroup/cloche.slice").glob("*.scope/cloche-*/memory.max"))
+        process = container.command("exec", sandbox, "sh", "-c", "sleep 999 >&- 2>&- & echo $!")
+        for victim in "cloche-api", None:
+            crashed = server()
+            (pid,) = children_of(crashed, victim) if victim else [crashed]
+            os.kill(pid, signal.SIGKILL)
+            wait_until(
+                lambda old=crashed: server() not in (0, old) and container.status(), "systemd"
+            )
+            name = container.command("exec", sandbox, "cat", f"/proc/{int(process.stdout)}/comm")
+            assert name.stdout == b"sleep\n", name
         restart()
         assert container.command("exec", sandbox, "ls").stdout == b"kept\n"
         container.command("rm", sandbox)
