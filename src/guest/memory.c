@@ -109,15 +109,19 @@ static void kill_and_await(const struct guest *guest, const struct proc *victims
     }
 }
 
-static bool remove_if_unused(int id)
+static bool remove_if_orphaned(int id)
 {
     struct shmid_ds segment;
+    struct proc creator;
 
-    return shmctl(id, IPC_STAT, &segment) == 0 && segment.shm_nattch == 0 &&
-           shmctl(id, IPC_RMID, NULL) == 0;
+    if (shmctl(id, IPC_STAT, &segment) < 0)
+        return false;
+    bool has_creator = proc_read(segment.shm_cpid, &creator) && creator.resident_bytes > 0;
+    return !has_creator && shmctl(id, IPC_RMID, NULL) == 0;
 }
 
-/* System V shared memory outlives its processes. Returns whether any has been freed. */
+/* System V shared memory outlives its creator, unless it is marked to go with its last user.
+ * Returns whether any has been marked. */
 static bool free_segments(const struct guest *guest)
 {
     const uid_t owners[] = {0, guest->user.uid}; /* only its owner may look at one */
@@ -127,7 +131,7 @@ static bool free_segments(const struct guest *guest)
     shmctl(0, SHM_INFO, (struct shmid_ds *)&all);
     for (size_t i = 0; i < ARRAY_LEN(owners) && seteuid(owners[i]) == 0; i++) {
         for (int id = 0; id < MOST_SEGMENT_IDS && freed < all.used_ids; id++)
-            freed += remove_if_unused(id);
+            freed += remove_if_orphaned(id);
     }
     return seteuid(0) == 0 && freed > 0;
 }

@@ -314,10 +314,21 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
     return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
 }
 
+/* A kill that the guest has outlived for a second did not hit its agent. */
+static void note_survived_kills(struct machine *machine)
+{
+    if (clock_ms() < machine->survived.next_ms)
+        return;
+    machine->survived.kills = machine->survived.next_kills;
+    machine->survived.next_kills = cgroup_oom_kills(&machine->cgroup);
+    machine->survived.next_ms = clock_ms() + 1000;
+}
+
 int machine_guard(struct machine *machine, uint64_t *ret_next_ms, struct error *err)
 {
     int r = memory_guard_advance(&machine->memory_guard, ret_next_ms, err);
 
+    note_survived_kills(machine);
     uint64_t for_disk = disk_guard_advance(&machine->disk_guard);
     *ret_next_ms = MIN(*ret_next_ms, for_disk);
     return r;
@@ -330,7 +341,7 @@ uint64_t machine_oom_kills(const struct machine *machine)
 
 bool machine_died_of_memory(const struct machine *machine)
 {
-    return machine->tier->shape && cgroup_oom_kills(&machine->cgroup) > 0;
+    return cgroup_oom_kills(&machine->cgroup) > machine->survived.kills;
 }
 
 int machine_explain(const struct machine *machine, int code, struct error *err)

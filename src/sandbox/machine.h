@@ -34,6 +34,9 @@ struct machine {
     struct launch launch;
     struct mux mux;
     struct memory_guard memory_guard;
+    struct {
+        uint64_t kills, next_kills, next_ms;
+    } survived;
     struct disk_guard disk_guard;
     uint64_t cpu_milli; /* from the claim on */
     int log_fd;

@@ -20,10 +20,10 @@
 
 /* No journal and no spare superblocks, since the disk need not survive a crash of the host. Tables
  * are written when they are first used. Nothing is left to the host's mke2fs.conf. */
-#define FEATURES                                                                             \
-    "none,64bit,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,huge_file," \
-    "large_dir,large_file,sparse_super,sparse_super2,uninit_bg"
-#define LAYOUT "num_backup_sb=0,lazy_itable_init=1,nodiscard"
+static const char features[] =
+    "none,64bit,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,huge_file,"
+    "large_dir,large_file,sparse_super,sparse_super2,uninit_bg";
+static const char layout[] = "num_backup_sb=0,lazy_itable_init=1,nodiscard";
 
 static int run_mke2fs(int fd, uint64_t blocks, uint64_t inodes, struct error *err)
 {
@@ -38,7 +38,7 @@ static int run_mke2fs(int fd, uint64_t blocks, uint64_t inodes, struct error *er
     snprintf(count, sizeof(count), "%" PRIu64, inodes);
     const char *const argv[] = {
         program, "-qF",    "-Tdefault", "-b4096", "-I256",           "-m0", "-N", count,
-        "-O",    FEATURES, "-E",        LAYOUT,   "/proc/self/fd/0", NULL,
+        "-O",    features, "-E",        layout,   "/proc/self/fd/0", NULL,
     };
     r = process_start(argv, (const int[]){fd, -1, -1}, 0, &pid, err);
     return r < 0 ? r : process_finish(pid, "mke2fs", err);

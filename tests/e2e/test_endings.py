@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -86,6 +87,15 @@ def test_sandbox_whose_agent_dies_for_memory_has_that_cause(serve, container):
         "exec", sandbox, "sh", "-c", f"echo 0 > /proc/$$/oom_score_adj; {COMMAND} & {COMMAND}"
     )
     assert wait_until(lambda: causes(service)[sandbox], "the cause", 30) == "memory"
+
+
+def test_crash_after_an_earlier_kill_for_memory_is_a_crash(serve, container):
+    service = serve(container)
+    sandbox = with_note(service)
+    assert service.cloche.command("exec", sandbox, "sh", "-c", COMMAND).returncode == 137
+    time.sleep(4)
+    os.kill(children_of(keeper(service))[0], signal.SIGKILL)
+    assert wait_until(lambda: causes(service)[sandbox], "the cause", 30) == "crashed"
 
 
 def test_cause_is_for_its_owner_and_for_a_day(serve, container):

@@ -8,9 +8,9 @@ import pytest
 from e2e.conftest import ENGINES
 from harness import why_no_kvm
 from released import check_saved, upgrading, write_saved
+from service import own_home
 from test_files import test_only_what_changed_comes_back
 from test_isolation import test_no_process_has_the_hosts_ids_or_namespaces
-from test_limits import test_exec_says_out_of_memory_and_only_the_largest_dies
 from test_microvm import (
     test_auto_leaves_a_monitor_that_fails_its_self_test,
     test_clock_keeps_its_rate_after_a_restore,
@@ -80,8 +80,8 @@ def test_session_is_paused_forked_and_has_a_closed_network(kvm):
             output("rm", *sandboxes)
 
 
-def test_what_the_first_release_saved_opens(kvm, service_home, monkeypatch):
-    with upgrading(kvm, service_home, monkeypatch) as (service, to_today):
+def test_what_the_first_release_saved_opens(kvm, monkeypatch):
+    with own_home() as home, upgrading(kvm, home, monkeypatch) as (service, to_today):
         saved = write_saved(service.output, with_memory=True, leaves_one_running=False)
         to_today()
         check_saved(service.output, saved)
