@@ -14,7 +14,7 @@
 #define LONGEST_WAIT_MS 500
 #define NOISE_BYTES (4 * MIB)
 /* A killed process's memory comes back over some time. No more are killed while it does. */
-#define SETTLING_MS 500
+#define SETTLING_MS 2000
 #define GIVE_UP_MS 60000
 
 /* Encoding the runtime's state takes several times the state's own size. */

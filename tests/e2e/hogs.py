@@ -1,5 +1,5 @@
-"""Programs that take memory until they are stopped, each in its own way. None stops by itself
-below 4 GiB, which is far above any sandbox here and spares the host if a limit should not hold."""
+"""Programs that take memory until they are stopped, each in its own way. Each stops by itself
+at a few GiB, which is far above any sandbox here, and spares the host if a limit should not hold."""
 
 GROW = "held = [b'x' * (1 << 20) for _ in range({})]"
 FILL = "\nfor at in range(0, 4 << 30, 4096): held[at] = 1"
@@ -18,9 +18,9 @@ for thread in threads: thread.join()
     "processes": f"""
 import os, signal, time
 children = []
-for _ in range(8):
+for _ in range(3):  # few enough for each to outgrow any bystander
     if (child := os.fork()) == 0:
-        {GROW.format(512)}
+        {GROW.format(1400)}
         time.sleep(600)
         os._exit(0)
     children.append(child)

@@ -155,7 +155,7 @@ def immutable(folder):
 def test_snapshot_that_fails_to_replace_another_leaves_that(service):
     first, second = with_note(service), service.output("create", "base")
     service.output("snapshot", "--name=kept", first)
-    (saved,) = service.home.glob("images/*/saved")
+    saved = service.home / "templates/base/saved"
 
     with immutable(saved):
         assert service.cloche.command("snapshot", "--name=kept", second).returncode == 125

@@ -9,6 +9,7 @@ import os
 import shlex
 import signal
 import subprocess
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -142,8 +143,11 @@ def test_server_in_a_shared_cgroup_gets_a_scope_for_each_sandbox(container):
 
 def test_memory_limit_below_the_usage_is_refused(container):
     """Version 2 accepts such a limit, and kills to meet it."""
-    with container.serve("python=1"):
-        done = container.run("--template=python", "--memory=16M", "--", "echo", "ran")
+    with container.serve("base=1"), tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        (waiting,) = sandbox_cgroups()
+        charge = f"echo 0 > {waiting}/cgroup.procs; head -c 50M /dev/zero > {file.name}"
+        system("sh", "-c", charge)  # as a large warm-up would
+        done = container.run("--memory=16M", "--", "echo", "ran")
     assert (done.returncode, done.stdout) == (125, b"")
     assert b"raise --memory" in done.stderr
     assert output_of(container.sh("echo ran", "--memory=16M")) == "ran\n"
