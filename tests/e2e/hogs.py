@@ -1,5 +1,5 @@
 """Programs that take memory until they are stopped, each in its own way. Each stops by itself
-at a few GiB, which is far above any sandbox here, and spares the host if a limit should not hold."""
+at a few GiB, far above any sandbox here, which spares the host if a limit should not hold."""
 
 GROW = "held = [b'x' * (1 << 20) for _ in range({})]"
 FILL = "\nfor at in range(0, 4 << 30, 4096): held[at] = 1"
