@@ -246,11 +246,12 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
 }
 
 /* Returns the time by which to come back. */
-static uint64_t refresh_meminfo(struct agent *agent)
+static uint64_t tend_memory(struct agent *agent)
 {
     if (agent->guest.kernel == KERNEL_GVISOR || agent->next_stage <= MSG_CLAIM)
         return NO_DEADLINE;
     if (clock_ms() >= agent->refresh_at_ms) {
+        memory_end_thrashing(&agent->guest);
         memory_show(&agent->guest);
         agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
     }
@@ -279,7 +280,7 @@ static int serve(struct agent *agent, struct error *err)
 
         net_watch(&agent->net, watched + 2);
         int r = mux_poll(agent->mux, watched, agent->parked ? 0 : ARRAY_LEN(watched),
-                         poll_timeout(refresh_meminfo(agent)), err);
+                         poll_timeout(tend_memory(agent)), err);
         if (r == 0 && !agent->parked) /* first, so that the host hears of a task's last datagram
                                          before its end */
             r = net_notice(&agent->net, watched + 2, err);

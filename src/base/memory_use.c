@@ -20,5 +20,6 @@ struct memory_use memory_use_read(int cgroup_fd)
         .held_bytes = find_counter(stat, is_v2 ? "anon " : "rss ") + shared + kernel,
         .shared_bytes = shared,
         .cache_bytes = find_counter(stat, "active_file ") + find_counter(stat, "inactive_file "),
+        .major_faults = find_counter(stat, "pgmajfault "),
     };
 }

@@ -7,6 +7,7 @@ struct memory_use {
     uint64_t held_bytes;   /* all that the kernel cannot take back without killing */
     uint64_t shared_bytes; /* the part of that which is in tmpfs or shared mappings */
     uint64_t cache_bytes;  /* files that are also on a disk */
+    uint64_t major_faults; /* so far */
 };
 
 struct memory_use memory_use_read(int cgroup_fd);

@@ -55,7 +55,8 @@ struct guest {
     int memory_fd;   /* its cgroup for memory, which in a container is read-only; -1 on gVisor */
     /* Each one's list of members, which is all that a process needs in order to join. */
     int pids_members_fd, memory_members_fd;
-    int freezer_fd;  /* on gVisor, its cgroup.freeze */
-    int pressure_fd; /* gives POLLPRI while that cgroup is short of memory, or -1 */
-    int kills_fd;    /* has a line "oom_kill N", which counts the kills for memory; read-only */
+    uint64_t major_faults; /* a container's, at the last look */
+    int freezer_fd;        /* on gVisor, its cgroup.freeze */
+    int pressure_fd;       /* gives POLLPRI while that cgroup is short of memory, or -1 */
+    int kills_fd; /* has a line "oom_kill N", which counts the kills for memory; read-only */
 };

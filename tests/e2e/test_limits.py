@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE, children_of, output_of
-from hogs import COMMAND, NOTICE
+from hogs import COMMAND, HOGS, NOTICE
 
 pytestmark = pytest.mark.contract
 
@@ -49,6 +49,14 @@ def test_run_ends_with_137_and_returns_its_artifacts(cloche):
     result = cloche.sh(f"echo kept > note; {COMMAND}", "--out=out")
     assert (result["exit_code"], result["ended_by"]) == (137, "memory")
     assert Path("out/note").read_text() == "kept\n"
+
+
+def test_hog_that_evicts_its_own_code_is_out_of_memory_too(container):
+    """A program from the sandbox's own disk is in the sandbox's own cache. Just short of the limit,
+    it would drop and reread that for ever."""
+    script = 'cp /usr/bin/python3 python; sync python; exec ./python -c "$0"'
+    result = container.json("--memory=256M", "--", "sh", "-c", script, HOGS["many small"])
+    assert result["ended_by"] == "memory"
 
 
 def test_sigkill_is_not_taken_for_memory(cloche):
