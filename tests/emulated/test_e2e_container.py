@@ -7,6 +7,7 @@ from test_limits import (
     test_exec_says_out_of_memory_and_only_the_largest_dies,
     test_files_do_not_count_as_memory,
     test_fork_bomb,
+    test_hog_that_evicts_its_own_code_is_out_of_memory_too,
     test_memory_hog,
     test_process_limit,
     test_sigkill_is_not_taken_for_memory,
