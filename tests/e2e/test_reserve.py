@@ -75,6 +75,7 @@ def test_guest_that_fills_the_host_gets_enospc_and_can_remove(small):
     assert note_of(service, sandbox) == "kept"
 
 
+@pytest.mark.tiers("gvisor")  # a container's pause needs no disk
 def test_rm_expiry_and_gc_free_space_on_a_full_disk(small):
     service, disk = small
     expiring, removed, paused = (with_note(service) for _ in range(3))
