@@ -61,10 +61,14 @@ int saved_hold_snapshot(const json_t *snapshot, int *ret_fd, struct error *err)
 {
     struct saved saved = saved_of(snapshot);
 
-    int fd = *saved.folder ? saved_hold_existing(&api.home, &saved, err) : 0;
+    if (!*saved.folder) {
+        *ret_fd = -1;
+        return 0;
+    }
+    int fd = saved_hold_existing(&api.home, &saved, err);
     if (fd < 0)
         return fd;
-    *ret_fd = *saved.folder ? fd : -1;
+    *ret_fd = fd;
     return 0;
 }
 

@@ -112,9 +112,8 @@ int cgroups_count_memory(const struct guest *guest)
 void cgroups_on_pressure(const struct guest *guest)
 {
     uint64_t limit = read_counter_at(guest->memory_fd, "memory.max", "");
-    uint64_t little = MIN(limit / 16, 8 * MIB);
+    uint64_t little = memory_use_little_cache(limit);
 
-    /* With more cache than this to evict, it is merely reading or writing a lot. */
     if (memory_use_read(guest->memory_fd).cache_bytes >= little)
         return;
     /* To get under a lower limit, the kernel frees what it can, and only then kills. */

@@ -210,7 +210,7 @@ void memory_end_thrashing(struct guest *guest)
     if (guest->kernel != KERNEL_HOST)
         return;
     struct memory_use use = memory_use_read(guest->memory_fd);
-    uint64_t little = MIN(guest->limits.memory_bytes / 16, 8 * MIB);
+    uint64_t little = memory_use_little_cache(guest->limits.memory_bytes);
     bool is_thrashing =
         use.cache_bytes < little && use.major_faults >= guest->major_faults + THRASHING_FAULTS;
 

@@ -67,7 +67,7 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
 int machine_guard(struct machine *machine, uint64_t *ret_next_ms, struct error *err);
 /* Grows whenever the host, or the guest at its request, kills for memory. */
 uint64_t machine_oom_kills(const struct machine *machine);
-/* Whether a kill by the host has taken the guest's own kernel. */
+/* For a guest that has just stopped: whether the host killed for memory at that moment. */
 bool machine_died_of_memory(const struct machine *machine);
 
 /* Sends a request that MSG_READY answers. */
