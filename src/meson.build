@@ -59,6 +59,7 @@ agent_sources = shared_sources + steward_sources + guest_parsers + files(
   'guest/proc.c',
   'guest/spawn.c',
   'guest/system.c',
+  'guest/thrashing.c',
   'guest/trust.c',
   'guest/tun.c',
   'guest/warm.c',

@@ -15,6 +15,7 @@
 #include "guest/memory.h"
 #include "guest/net.h"
 #include "guest/system.h"
+#include "guest/thrashing.h"
 #include "guest/trust.h"
 #include "guest/warm_up.h"
 
@@ -251,7 +252,7 @@ static uint64_t tend_memory(struct agent *agent)
     if (agent->guest.kernel == KERNEL_GVISOR || agent->next_stage <= MSG_CLAIM)
         return NO_DEADLINE;
     if (clock_ms() >= agent->refresh_at_ms) {
-        memory_end_thrashing(&agent->guest);
+        thrashing_check(&agent->guest);
         memory_show(&agent->guest);
         agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
     }
@@ -285,7 +286,7 @@ static int serve(struct agent *agent, struct error *err)
                                          before its end */
             r = net_notice(&agent->net, watched + 2, err);
         if (r == 0 && watched[1].revents)
-            cgroups_on_pressure(&agent->guest);
+            thrashing_on_pressure(&agent->guest);
         if (r == 0 && watched[0].revents && read(exits_fd, &info, sizeof(info)) > 0)
             r = jobs_reap(&agent->jobs, err);
         if (r < 0)

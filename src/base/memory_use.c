@@ -23,8 +23,3 @@ struct memory_use memory_use_read(int cgroup_fd)
         .major_faults = find_counter(stat, "pgmajfault "),
     };
 }
-
-uint64_t memory_use_little_cache(uint64_t limit_bytes)
-{
-    return MIN(limit_bytes / 16, 8 * MIB);
-}

@@ -11,7 +11,3 @@ struct memory_use {
 };
 
 struct memory_use memory_use_read(int cgroup_fd);
-
-/* With less cache than this under that limit, a task has no room for its own code. With more, one
- * that waits for the disk is merely reading or writing a lot. */
-uint64_t memory_use_little_cache(uint64_t limit_bytes);

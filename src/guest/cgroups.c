@@ -1,7 +1,6 @@
 #include "guest/cgroups.h"
 
 #include "base/io.h"
-#include "base/memory_use.h"
 
 #include <inttypes.h>
 #include <sys/mount.h>
@@ -107,18 +106,6 @@ int cgroups_count_process(const struct guest *guest, pid_t pid)
 int cgroups_count_memory(const struct guest *guest)
 {
     return join(guest->memory_members_fd, 0);
-}
-
-void cgroups_on_pressure(const struct guest *guest)
-{
-    uint64_t limit = read_counter_at(guest->memory_fd, "memory.max", "");
-    uint64_t little = memory_use_little_cache(limit);
-
-    if (memory_use_read(guest->memory_fd).cache_bytes >= little)
-        return;
-    /* To get under a lower limit, the kernel frees what it can, and only then kills. */
-    limit_memory(guest, limit - 2 * little);
-    limit_memory(guest, limit);
 }
 
 uint64_t cgroups_process_count(const struct guest *guest)

@@ -18,8 +18,4 @@ int cgroups_count_memory(const struct guest *guest);
 /* On gVisor, stops the task's processes, or lets them go on. They cannot tell. */
 void cgroups_freeze(const struct guest *guest, bool frozen);
 
-/* Just short of its limit, a task can evict and reread its own code for ever, and the kernel takes
- * that for progress. This makes it count as out of memory. Call it when `pressure_fd` says so. */
-void cgroups_on_pressure(const struct guest *guest);
-
 uint64_t cgroups_process_count(const struct guest *guest);

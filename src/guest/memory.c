@@ -9,13 +9,11 @@
 
 #include <inttypes.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/shm.h>
 
 #define TASK_SCORE 1000 /* the highest oom_score_adj */
 #define KILLS ".kills"  /* among the agent's own files, on gVisor */
 #define KILLS_KEY "oom_kill "
-#define THRASHING_FAULTS 50
 #define DEATH_MS 2000
 #define MOST_SEGMENT_IDS 65536
 
@@ -203,25 +201,6 @@ void memory_show(const struct guest *guest)
         buffer_printf(&text, "%-14s%14" PRIu64 " kB\n", lines[i].name, lines[i].bytes / KIB);
     AUTO_CLOSE int fd = open(MEMINFO, O_WRONLY | O_CLOEXEC);
     write_all(fd, text.data, text.len);
-}
-
-void memory_end_thrashing(struct guest *guest)
-{
-    if (guest->kernel != KERNEL_HOST)
-        return;
-    struct memory_use use = memory_use_read(guest->memory_fd);
-    uint64_t little = memory_use_little_cache(guest->limits.memory_bytes);
-    bool is_thrashing =
-        use.cache_bytes < little && use.major_faults >= guest->major_faults + THRASHING_FAULTS;
-
-    guest->major_faults = use.major_faults;
-    if (!is_thrashing)
-        return;
-    /* To find more than the cache has, in one call that reads no code, the kernel must kill. */
-    void *block = mmap(NULL, 2 * little, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    if (block != MAP_FAILED)
-        munmap(block, 2 * little);
 }
 
 struct memory_notice memory_notice(const struct guest *guest)

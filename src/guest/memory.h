@@ -35,7 +35,3 @@ struct memory_notice {
 
 /* What to tell the user of a command or a cell that has died of it. */
 struct memory_notice memory_notice(const struct guest *guest);
-
-/* A container's counterpart of cgroups_on_pressure(), for an agent that cannot change its limit.
- * Call it about once a second. */
-void memory_end_thrashing(struct guest *guest);

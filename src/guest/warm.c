@@ -2,10 +2,10 @@
 
 #include "base/io.h"
 #include "base/packet.h"
-#include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/memory.h"
 #include "guest/spawn.h"
+#include "guest/thrashing.h"
 
 #include <sys/socket.h>
 
@@ -47,7 +47,7 @@ int warm_start(struct warm *warm, struct guest *guest, const char *script, struc
 
     struct pollfd fds[] = {{warm->fd, POLLIN, 0}, {guest->pressure_fd, POLLPRI, 0}};
     while (poll(fds, ARRAY_LEN(fds), -1) > 0 && !fds[0].revents)
-        cgroups_on_pressure(guest);
+        thrashing_on_pressure(guest);
     r = await_byte(warm, "the warm-up failed", err);
     return r < 0 && memory_kills(guest) > 0 ? memory_check_room(guest, err) : r;
 }

@@ -59,6 +59,17 @@ def test_hog_that_evicts_its_own_code_is_out_of_memory_too(container):
     assert result["ended_by"] == "memory"
 
 
+def test_hog_that_stalls_on_shared_memory_dies_alone(service):
+    """Its memory comes back only some time after its death, and none may be killed meanwhile."""
+    sandbox = service.output("create", "--memory=256M", "base")
+    script = "cp /usr/bin/python3 python; sync python; sleep 9999 >&- 2>&- & echo $!"
+    pid = service.output("exec", sandbox, "sh", "-c", script)
+
+    done = service.cloche.command("exec", sandbox, "./python", "-c", HOGS["shared memory"])
+    assert (done.returncode, NOTICE.format("256 MiB") in done.stderr.decode()) == (137, True), done
+    assert service.output("exec", sandbox, "grep", "-ac", "^sleep", f"/proc/{pid}/cmdline") == "1"
+
+
 def test_sigkill_is_not_taken_for_memory(cloche):
     result = cloche.sh("kill -9 $$")
     assert (result["exit_code"], result["ended_by"]) == (137, "signal")
