@@ -76,6 +76,22 @@ def test_sdk_is_told_the_cause_and_not_to_raise_its_timeout(service):
             call()
 
 
+@pytest.mark.skipif(
+    time.clock_gettime(time.CLOCK_BOOTTIME) > 20 * 3600,
+    reason="this host started too long ago for a cause from that time to be kept",
+)
+def test_sandbox_from_before_a_power_cut_has_that_cause(service):
+    """Its keeper has noted nothing, and its socket is older than the host's boot."""
+    sandbox = with_note(service)
+    pid = keeper(service)
+    service.stop()
+    os.kill(pid, signal.SIGKILL)
+    (socket,) = service.home.glob("live/*")
+    os.utime(socket, (0, 0))
+    service.start()
+    assert wait_until(lambda: causes(service)[sandbox], "the cause", 30) == "host stopped"
+
+
 def test_sandbox_whose_agent_dies_for_memory_has_that_cause(serve, container):
     """No task can bring that about, so the host turns the kernel's choice round."""
     service = serve(container)
