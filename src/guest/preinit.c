@@ -35,13 +35,19 @@ static int load_module(void *context, const struct walk_entry *entry, struct err
     return 0;
 }
 
-/* A driver may find its device after its module has loaded. */
-static int await_device(const char *pattern, char path[PATH_MAX], struct error *err)
+/* A driver may find its device after its module has loaded, and may create the node some time
+ * before it can be opened. Returns the descriptor. */
+static int open_device(const char *pattern, int flags, struct error *err)
 {
     for (int waited_ms = 0; waited_ms < DEVICE_WAIT_MS; waited_ms++) {
         AUTO(globfree) glob_t found = {0};
-        if (glob(pattern, 0, NULL, &found) == 0)
-            return path_format(path, "%s", found.gl_pathv[0]);
+        if (glob(pattern, 0, NULL, &found) == 0) {
+            int fd = open(found.gl_pathv[0], flags);
+            if (fd >= 0)
+                return fd;
+            if (errno != ENXIO)
+                return err_sys(err, "open %s", found.gl_pathv[0]);
+        }
         usleep(1000);
     }
     return err_set(err, -ENODEV, "%s did not appear", pattern);
@@ -51,16 +57,15 @@ static int await_device(const char *pattern, char path[PATH_MAX], struct error *
 static int find_disks(const char **ret_image, const char **ret_own, struct error *err)
 {
     static const char *const disks[] = {"/dev/vda", "/dev/vdb"};
-    char found[PATH_MAX];
     int is_read_only = 0;
 
-    for (size_t i = 0; i < ARRAY_LEN(disks); i++) {
-        int r = await_device(disks[i], found, err);
-        if (r < 0)
-            return r;
-    }
-    AUTO_CLOSE int second = open(disks[1], O_RDONLY | O_CLOEXEC);
-    if (second < 0 || ioctl(second, BLKROGET, &is_read_only) < 0)
+    AUTO_CLOSE int first = open_device(disks[0], O_RDONLY, err);
+    if (first < 0)
+        return first;
+    AUTO_CLOSE int second = open_device(disks[1], O_RDONLY, err);
+    if (second < 0)
+        return second;
+    if (ioctl(second, BLKROGET, &is_read_only) < 0)
         return err_sys(err, "tell the disks apart");
     *ret_image = disks[is_read_only != 0];
     *ret_own = disks[is_read_only == 0];
@@ -71,13 +76,10 @@ static int attach_devices(struct error *err)
 {
     AUTO_CLOSE int modules = open_dir_at(AT_FDCWD, "/modules");
     const char *image = NULL, *own = NULL;
-    char port[PATH_MAX];
 
     int r = walk_dir(modules, load_module, NULL, err); /* their names put them in order */
     if (r == 0)
         r = find_disks(&image, &own, err);
-    if (r == 0)
-        r = await_device("/dev/vport*", port, err);
     if (r < 0)
         return r;
     if (mkdir(ROOT, 0755) < 0 ||
@@ -88,8 +90,10 @@ static int attach_devices(struct error *err)
                                              "discard,noinit_itable,no_prefetch_block_bitmaps") < 0)
         return err_sys(err, "mount the disk (the guest's kernel needs ext4)");
 
+    AUTO_CLOSE int channel = open_device("/dev/vport*", O_RDWR, err);
+    if (channel < 0)
+        return channel;
     /* Until the monitor says that its end is open, a read finds the end of the channel. */
-    AUTO_CLOSE int channel = open(port, O_RDWR);
     for (int waited_ms = 0; waited_ms < DEVICE_WAIT_MS; waited_ms++) {
         struct pollfd state = {.fd = channel};
         if (poll(&state, 1, 0) == 0)

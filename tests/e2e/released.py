@@ -47,11 +47,22 @@ def shell(output, sandbox, script):
     return output("exec", "--user=root", "--cwd=/home/user", sandbox, "bash", "-c", script)
 
 
+def create(output):
+    """The first release's microVM may open its channel too early as it boots, and then stops."""
+    for _ in range(4):
+        try:
+            return output("create", "base")
+        except AssertionError as error:
+            if "the guest stopped: open the channel" not in str(error):
+                raise
+    return output("create", "base")
+
+
 def write_saved(output, with_memory, leaves_one_running=True):
     """Returns how to open each thing that it saved, with what must be found there."""
 
     def make():
-        sandbox = output("create", "base")
+        sandbox = create(output)
         shell(output, sandbox, FILL)
         return sandbox, shell(output, sandbox, DESCRIBE), shell(output, sandbox, PROCESS)
 
