@@ -1,13 +1,15 @@
 """An agent that has been taken over (tests/hostile) harms neither the host nor a neighbour."""
 
 import os
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, children_of, output_of, wait_until
+from harness import BUILD, ROOT, output_of, wait_until
 from test_snapshots import SNAPSHOTS
 
 BREACHES = [
@@ -48,19 +50,20 @@ def hostile(cloche, tmp_path, monkeypatch):
 def stall(hostile, trick):
     """Returns the exit status, the errors and the keeper's largest size."""
     with hostile.start("--timeout=0.5", "--", trick) as process:
-        (keeper,) = wait_until(lambda: children_of(process.pid), "the keeper")
-        sizes = []
+        # Unlike children_of(), this is quick enough for a keeper that lives half a second.
+        children, sizes = Path(f"/proc/{process.pid}/task/{process.pid}/children"), []
 
         def has_ended():
-            try:
-                sizes.append(Path(f"/proc/{keeper}/status").read_text().split("VmHWM:")[1])
-            except (OSError, IndexError):
-                return True
-            return False
+            with suppress(OSError):
+                for child in children.read_text().split():
+                    status = Path(f"/proc/{child}/status").read_text()
+                    sizes.extend(re.findall(r"(?s)^Name:\tcloche-keeper.*VmHWM:\s*(\d+)", status))
+            return process.poll() is not None
 
         wait_until(has_ended, "its end")
         errors = process.communicate()[1]
-        return process.returncode, errors, int(sizes[-1].split()[0])
+    assert sizes, f"no keeper was seen for {trick}: {errors}"
+    return process.returncode, errors, int(sizes[-1])
 
 
 @pytest.mark.contract
