@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, output_of, wait_until
+from harness import BUILD, PATIENCE, ROOT, output_of, wait_until
 from test_snapshots import SNAPSHOTS
 
 BREACHES = [
@@ -61,7 +61,7 @@ def stall(hostile, trick):
             return process.poll() is not None
 
         wait_until(has_ended, "its end")
-        errors = process.communicate()[1]
+        errors = process.communicate(timeout=PATIENCE)[1]  # the keeper holds them until it exits
     assert sizes, f"no keeper was seen for {trick}: {errors}"
     return process.returncode, errors, int(sizes[-1])
 
