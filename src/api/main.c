@@ -13,20 +13,26 @@
 #include "api/node.h"
 #include "api/record.h"
 #include "api/recovery.h"
+#include "base/clock.h"
 #include "base/process.h"
 #include "base/thread.h"
 #include "cluster/config.h"
 #include "sandbox/control.h"
 #include "sandbox/server_link.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
 #define CONNECTIONS_LIMIT 2048 /* over TCP; the operator can have some more */
 #define OPERATOR_CONNECTIONS 256
+#define API_LOCK "api.lock"
+#define PREDECESSOR_MS 120000
+#define PREDECESSOR_RETRY_US 10000
 
 struct api api;
 
@@ -65,6 +71,28 @@ static int load_cluster(const char *path, struct error *err)
                ?: tls_context(&cluster.own, true, &on_tcp.tls, err);
 }
 
+/* The API of a server that was killed keeps its port, and may finish a write, until its threads
+ * are back from the disk. The lock is ours until we exit. */
+static int await_predecessor(struct error *err)
+{
+    uint64_t deadline = clock_ms() + PREDECESSOR_MS;
+    int fd = openat(api.home.fd, API_LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+    if (fd < 0)
+        return err_sys(err, "open %s/" API_LOCK, api.home.path);
+    while (flock(fd, LOCK_EX | LOCK_NB) < 0) {
+        if (errno != EWOULDBLOCK)
+            return err_sys(err, "lock %s/" API_LOCK, api.home.path);
+        if (clock_ms() >= deadline)
+            return err_set(err, -EBUSY,
+                           "the last server's cloche-api has not ended; see if the disk of %s is "
+                           "stuck, and start the server again",
+                           api.home.path);
+        usleep(PREDECESSOR_RETRY_US);
+    }
+    return 0;
+}
+
 static int start(struct error *err)
 {
     const char *address = json_get_text(settings, "listen", NULL),
@@ -79,7 +107,13 @@ static int start(struct error *err)
     api.bounds.most = limits_from_json(json_object_get(settings, "most_limits"), true);
     api.registries = json_object_get(settings, "registries");
 
-    int r = home_open(&api.home, err) ?: db_open(&api.home, err) ?: cluster ? load_cluster(cluster, err) : 0;
+    int r = home_open(&api.home, err);
+    if (r == 0)
+        r = await_predecessor(err);
+    if (r == 0)
+        r = db_open(&api.home, err);
+    if (r == 0 && cluster)
+        r = load_cluster(cluster, err);
     r = r ?: address ? listen_on_tcp(address, err) : 0;
     r = r ?: cluster ? node_join(err) : 0;
     r = r ?: recovery_run(err) ?: (on_unix.fd = home_listen(&api.home, API_SOCKET, SOCK_STREAM, err)) < 0 ? on_unix.fd : 0;

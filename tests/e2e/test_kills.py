@@ -1,17 +1,20 @@
 """SIGKILL for each of our processes during each step of a sandbox's life. The moment is drawn from
 a seed, and CLOCHE_TEST_ROUNDS gives the number of seeds."""
 
+import ctypes
 import json
 import os
 import random
 import signal
+import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 from conftest import FAST_TIERS, engine
 from harness import PATIENCE, ROUNDS, children_of
 
+SYS_PIDFD_GETFD = 438
 STEPS = {
     "create": ["create", "base"],
     "exec": ["exec", "ID", "true"],
@@ -132,3 +135,25 @@ def test_nothing_acknowledged_is_lost(serve, tier, seed, monkeypatch):
     service.stop()
     service.start()
     assert look_at(service, service.output("create", "earlier")) == ("running", "old")
+
+
+def test_server_starts_while_the_last_ones_api_is_still_ending(serve, container):
+    """A killed process keeps its descriptors for as long as one of its threads waits for a disk.
+    Here the test holds them in its place."""
+    service = serve(container)
+    sandbox = make(service, "new")
+    (api,) = children_of(service.process.pid, "cloche-api")
+    held, pidfd = ExitStack(), os.pidfd_open(api)
+    held.callback(os.close, pidfd)
+    for number in sorted(map(int, os.listdir(f"/proc/{api}/fd"))):
+        if (copy := ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, pidfd, number, 0)) >= 0:
+            held.callback(os.close, copy)
+    service.process.kill()
+    service.process.wait(PATIENCE)
+    release = threading.Timer(2, held.close)
+    release.start()
+    try:
+        service.start()
+    finally:
+        release.join()
+    assert look_at(service, sandbox) == RUNNING
