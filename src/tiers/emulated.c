@@ -32,6 +32,8 @@ static const char *const machine[][2] = {
     {"-no-reboot", "-nographic"},
     {"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"},
     {"-global", "virtio-mmio.force-legacy=false"},
+    /* A guest is saved stopped, and must not come back so. */
+    {"-global", "migration.store-global-state=off"},
     {"-add-fd", "fd=4,set=1"},
     {"-chardev", "file,id=log,path=/dev/fdset/1,append=on"},
     {"-serial", "chardev:log"},

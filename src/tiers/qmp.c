@@ -19,6 +19,8 @@
 /* A save that has passed its deadline is still going on. */
 #define CONTINUE "{'execute': 'migrate_cancel'}{'execute': 'cont', 'id': 2}"
 #define MARK "{'execute': 'query-status', 'id': 1}"
+/* Before version 9.0, QEMU's emulator misses some of a running guest's writes while it saves. */
+#define STOP "{'execute': 'stop'}"
 #define UNTHROTTLE \
     "{'execute': 'migrate-set-parameters', 'arguments': {'max-bandwidth': 1099511627776}}"
 #define TAKE_FILE "{'execute': 'getfd', 'arguments': {'fdname': 'state'}}"
@@ -54,7 +56,7 @@ int qmp_save(int fd, int state_fd, uint64_t deadline_ms, struct error *err)
 
     /* What comes before the mark answers earlier commands, and a greeting that may be our second.
      */
-    int r = send_commands(fd, GREETING MARK SETTINGS UNTHROTTLE TAKE_FILE TRANSFER("migrate"),
+    int r = send_commands(fd, GREETING MARK STOP SETTINGS UNTHROTTLE TAKE_FILE TRANSFER("migrate"),
                           state_fd, err);
     for (int i = 0; r == 0 && i < MAX_MESSAGES; i++) {
         json_auto_t *message = NULL;

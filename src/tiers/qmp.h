@@ -1,12 +1,13 @@
 /* Saving and loading a QEMU's state over its control socket, which speaks QMP.
  *
- * The guest's RAM is not part of that state. It lives in a file that QEMU maps.
+ * RAM that QEMU shares with a file, as it does for a template's snapshot, is not part of that
+ * state.
  */
 #pragma once
 
 #include "base/error.h"
 
-/* Blocks until the state is in `state_fd`. The guest stays stopped. */
+/* Stops the guest, and blocks until its state is in `state_fd`. */
 int qmp_save(int fd, int state_fd, uint64_t deadline_ms, struct error *err);
 
 /* Does not wait, and so works before QEMU has started. A QEMU that cannot load the state exits. */

@@ -32,6 +32,35 @@ while True:
 """
 TOLD = "until test -e told; do test -e /proc/$(cat pid) || exit; sleep 0.1; done; cat told; rm told"
 
+# It makes no system call, so that nothing flushes the processor's view of its pages.
+WRITER = """
+import itertools, os, signal
+pages = memoryview(bytearray(64 * 4096)).cast("Q")[::512]
+def tell(*_):
+    with open("told.new", "w") as file:
+        print("in step", file=file)
+    os.rename("told.new", "told")
+signal.signal(signal.SIGUSR1, tell)
+tell()
+for turn in itertools.count():
+    for page in range(64):
+        assert pages[page] == turn
+        pages[page] += 1
+"""
+
+
+@pytest.mark.contract
+def test_no_write_is_lost_while_memory_is_saved(saving_service):
+    service = saving_service
+    sandbox = service.output("create", "--timeout=1h", "base")
+    start = f'python3 -c "$0" >&- 2>&- & echo $! > pid; {TOLD}'
+    assert service.output("exec", sandbox, "sh", "-c", start, WRITER) == "in step"
+    for _ in range(8):
+        service.output("pause", sandbox)
+        service.output("resume", sandbox)
+        ask = f"sleep 0.1; kill -USR1 $(cat pid); {TOLD}"
+        assert service.output("exec", sandbox, "sh", "-c", ask) == "in step"
+
 
 @pytest.mark.slow
 @pytest.mark.contract
@@ -94,9 +123,13 @@ def test_save_that_stalls_ends_at_its_deadline_and_the_sandbox_runs_on(serve, gv
     service.output(
         "exec", sandbox, "dd", "if=/dev/urandom", "of=big", "bs=1M", "count=150", "status=none"
     )
-    with service.cloche.background("pause", sandbox) as pause:
-        wait_until(stop_the_saver, "runsc", 30)
-        _, errors = pause.communicate(timeout=PATIENCE)
+    for _ in range(10):  # on a busy host, runsc can finish before it has been found
+        with service.cloche.background("pause", sandbox) as pause:
+            wait_until(lambda: stop_the_saver() or pause.poll() is not None, "runsc")
+            _, errors = pause.communicate(timeout=PATIENCE)
+        if pause.returncode != 0:
+            break
+        service.output("resume", sandbox)
     assert (pause.returncode, b"too long" in errors) == (125, True), errors
     assert service.output("exec", sandbox, "cat", "note") == "kept"
     service.output("pause", sandbox)
