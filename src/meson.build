@@ -104,6 +104,7 @@ vmm_parts = files(
   'vmm/runner.c',
   'vmm/snapshot.c',
   'vmm/state.c',
+  'vmm/tsc.c',
   'vmm/vcpu_state.c',
   'vmm/virtio.c',
   'vmm/virtqueue.c',

@@ -26,7 +26,8 @@ if has_microvm
     include_directories: src_include,
     link_with: static_library('vmm', vmm_parts, include_directories: src_include),
   )
-  units += {'devices': vmm_dep, 'qmp': host_dep, 'vm_state': vmm_dep}
+  model_dep = declare_dependency(dependencies: vmm_dep, link_args: '-Wl,--wrap=ioctl')
+  units += {'cpuid': vmm_dep, 'devices': vmm_dep, 'kvm': model_dep, 'qmp': host_dep, 'vm_state': vmm_dep}
   fuzzers += {'devices': vmm_dep, 'snapshot': vmm_dep}
 endif
 

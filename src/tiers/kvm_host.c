@@ -5,6 +5,9 @@
 #include "jail/seccomp.h"
 #include "wire/monitor.h"
 
+#include <mntent.h>
+#include <sys/utsname.h>
+
 #define DEVICE "/dev/kvm"
 #define TOPIC "kvm-speed-v1"
 #define PROBE_TIMEOUT_MS 10000
@@ -95,4 +98,21 @@ const char *kvm_host_state(int verdict)
     default:
         return "broken";
     }
+}
+
+const char *kvm_host_warning(void)
+{
+    AUTO_FCLOSE FILE *mounts = setmntent("/proc/self/mounts", "re");
+    struct utsname host;
+
+    /* Each new machine moves a thread of KVM's between cgroups, which in these waits for RCU. */
+    if (!mounts || uname(&host) < 0 || strverscmp(host.release, "6.0") < 0 ||
+        strverscmp(host.release, "6.12") >= 0)
+        return "";
+    for (const struct mntent *entry; (entry = getmntent(mounts));) {
+        if (str_starts(entry->mnt_type, "cgroup") && hasmntopt(entry, "favordynmods"))
+            return "";
+    }
+    return "this kernel is slow to create each virtual machine; update it to Linux 6.12, or run: "
+           "sudo mount -o remount,favordynmods /sys/fs/cgroup";
 }

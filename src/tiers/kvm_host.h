@@ -16,3 +16,5 @@ const char *kvm_host_state(int verdict);
 
 /* A jail that holds nothing but the monitor. `mounts` is room for the spec to point to. */
 struct jail_spec kvm_host_jail(const char *monitor, struct jail_mount mounts[2]);
+/* What makes a usable KVM slower than it could be, and the fix; or "". */
+const char *kvm_host_warning(void);

@@ -16,12 +16,16 @@ struct cpuid {
     struct kvm_cpuid_entry2 entries[CPUID_MAX_ENTRIES];
 };
 
-/* What a running guest has come to rely on. A snapshot needs the same again. */
+/* What a running guest has come to rely on, and is shown again when it is restored. */
 struct cpuid_signature {
     uint32_t words[CPUID_SIGNATURE_WORDS];
 };
 
-int cpuid_init(struct cpuid *cpuid, int kvm_fd, unsigned cpus, struct error *err);
+int cpuid_read_host(struct cpuid *cpuid, int kvm_fd, struct error *err);
+/* Makes the host's table a guest's. `saved` is NULL for a new one. -ENOEXEC if the host cannot run
+ * what a saved one may use. */
+int cpuid_fit(struct cpuid *cpuid, unsigned cpus, const struct cpuid_signature *saved,
+              struct error *err);
 /* Makes the table that of one vCPU. */
 void cpuid_set_id(struct cpuid *cpuid, unsigned id);
 struct cpuid_signature cpuid_signature(const struct cpuid *cpuid);

@@ -36,7 +36,8 @@ static int boot(struct monitor *monitor, char **args, struct error *err)
     struct boot boot = {MONITOR_KERNEL_FD, MONITOR_INITRAMFS_FD, args[2], cpus};
     uint32_t entry = 0;
 
-    int r = vm_create(&monitor->vm, MONITOR_KVM_FD, &(struct vm_spec){mib * MIB, cpus, false}, err);
+    int r = vm_create(&monitor->vm, MONITOR_KVM_FD, &(struct vm_spec){mib * MIB, cpus, false, NULL},
+                      err);
     if (r == 0)
         r = boot_load(&monitor->vm.memory, &boot, &entry, err);
     if (r == 0)

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/time.h>
 
+#define LOOP_ADDRESS 2
 #define ROUND_US 2000
 #define ROUNDS 50 /* at most; a busy host can take any one of them away from the guest */
 #define NATIVE_TURNS 1000000
@@ -30,11 +31,27 @@ static uint64_t native_turns_per_ms(void)
     return UINT64_C(1000) * NATIVE_TURNS / (clock_us() - began + 1);
 }
 
+/* A machine's first entry sets KVM's own threads up, and fails if a signal comes meanwhile. */
+static int enter_once(const struct vm *vm, struct error *err)
+{
+    int r = vm_set_entry(vm, 0, 0, err);
+
+    if (r < 0)
+        return r;
+    if (TEMP_FAILURE_RETRY(ioctl(vm->vcpus[0].fd, KVM_RUN, 0)) < 0)
+        return err_sys(err, "enter a guest");
+    if (run->exit_reason != KVM_EXIT_IO)
+        return err_set(err, -EIO, "KVM cannot run one instruction (exit %u)", run->exit_reason);
+    run->immediate_exit = 1; /* KVM completes that instruction only when it is entered again */
+    ioctl(vm->vcpus[0].fd, KVM_RUN, 0);
+    return 0;
+}
+
 static int guest_turns_per_ms(const struct vm *vm, uint64_t *ret_turns, struct error *err)
 {
     struct kvm_regs regs;
 
-    int r = vm_set_entry(vm, 0, 0, err);
+    int r = vm_set_entry(vm, LOOP_ADDRESS, 0, err);
     if (r < 0)
         return r;
     uint64_t began = clock_us();
@@ -51,15 +68,19 @@ static int guest_turns_per_ms(const struct vm *vm, uint64_t *ret_turns, struct e
 
 int probe_speed(int kvm_fd, struct error *err)
 {
-    static const uint8_t loop[] = {0x43, 0xeb, 0xfd}; /* again: inc %ebx; jmp again */
+    /* out %al, $0x80; again: inc %ebx; jmp again */
+    static const uint8_t code[] = {0xe6, 0x80, 0x43, 0xeb, 0xfd};
     static struct vm vm;
     uint64_t native = 0;
 
-    int r = vm_create(&vm, kvm_fd, &(struct vm_spec){HUGE_PAGE_BYTES, 1, false}, err);
+    int r = vm_create(&vm, kvm_fd, &(struct vm_spec){HUGE_PAGE_BYTES, 1, false, NULL}, err);
     if (r < 0)
         return r;
-    memcpy(vm.memory.base, loop, sizeof(loop));
+    memcpy(vm.memory.base, code, sizeof(code));
     run = vm.vcpus[0].run;
+    r = enter_once(&vm, err);
+    if (r < 0)
+        return r;
     signal(SIGALRM, on_alarm);
 
     /* The best of three, so that losing the CPU cannot make a slow guest seem fast. */

@@ -2,12 +2,10 @@
 
 #include "base/io.h"
 #include "vmm/memory_file.h"
+#include "vmm/tsc.h"
 #include "vmm/vcpu_state.h"
 
 #include <sys/ioctl.h>
-
-/* Linux measures the counter's rate anew at each boot. KVM itself ignores this much difference. */
-#define TSC_TOLERANCE_PPM 250
 
 static int save_kvm_state(const struct vm *vm, struct state *state, struct error *err)
 {
@@ -60,22 +58,15 @@ int snapshot_save(const struct vm *vm, const struct bus *bus, const struct snaps
     return 0;
 }
 
-static int check_processor(const struct vm *vm, const struct state *state, struct error *err)
-{
-    int64_t tsc_khz = ioctl(vm->vcpus[0].fd, KVM_GET_TSC_KHZ, 0);
-
-    if (memcmp(&vm->processor, &state->processor, sizeof(vm->processor)) != 0)
-        return err_set(err, -ENOEXEC, "the snapshot is from a processor with other features");
-    if (llabs(tsc_khz - state->tsc_khz) * 1000000 > tsc_khz * TSC_TOLERANCE_PPM)
-        return err_set(err, -ENOEXEC, "the snapshot is from a processor with another clock rate");
-    return 0;
-}
-
 static int restore_kvm_state(const struct vm *vm, const struct state *state, struct error *err)
 {
-    /* KVM gives counters that are set to within a second of each other one common offset. */
+    /* First, because KVM measures a timer's deadline from it. */
+    int r = tsc_restore(vm, state, err);
+
+    if (r < 0)
+        return r;
     for (unsigned id = 0; id < vm->cpus; id++) {
-        int r = vcpu_state_restore(vm->vcpus[id].fd, &state->vcpus[id], err);
+        r = vcpu_state_restore(vm->vcpus[id].fd, &state->vcpus[id], err);
         if (r < 0)
             return err_wrap(err, r, "restore vCPU %u", id);
     }
@@ -102,10 +93,9 @@ int snapshot_restore(struct vm *vm, struct bus *bus, int kvm_fd, bool log_writes
 
     int r = state_decode(&state, &cur, err);
     if (r == 0)
-        r = vm_create(vm, kvm_fd, &(struct vm_spec){state.memory_bytes, state.cpus, log_writes},
-                      err);
-    if (r == 0)
-        r = check_processor(vm, &state, err);
+        r = vm_create(
+            vm, kvm_fd,
+            &(struct vm_spec){state.memory_bytes, state.cpus, log_writes, &state.processor}, err);
     if (r == 0) /* first, because KVM writes to the guest's clock pages when it is told of them */
         r = memory_file_map(&vm->memory, files->memory_fd, &state, err);
     if (r == 0)

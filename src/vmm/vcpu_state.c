@@ -1,9 +1,10 @@
 /* KVM's calls have side effects on each other's state, so the order of each list here matters. */
 #include "vmm/vcpu_state.h"
 
+#include "vmm/tsc.h"
+
 #include <sys/ioctl.h>
 
-#define MSR_TSC 0x10
 #define MSR_TSC_DEADLINE 0x6e0
 #define MSR_HYPER_V_FIRST 0x40000000
 #define MSR_HYPER_V_LAST 0x400001ff
@@ -87,25 +88,71 @@ int vcpu_state_save(int vcpu_fd, const struct msr_list *msrs, struct vcpu_state 
     return 0;
 }
 
+/* Which of these KVM has, and which values it takes, changes with the host's kernel and microcode.
+ * A guest runs on without them. */
+static bool is_dispensable(uint32_t index)
+{
+    static const uint32_t ranges[][2] = {
+        {0x48, 0x48},             /* speculation control */
+        {0x8b, 0x8b},             /* the microcode's version */
+        {0xc1, 0xc8},             /* Intel's performance counters */
+        {0xce, 0xce},             /* facts about the platform */
+        {0xe1, 0xe1},             /* WAITPKG's limit */
+        {0x10a, 0x10a},           /* which mitigations are needed */
+        {0x122, 0x122},           /* TSX control */
+        {0x186, 0x18d},           /* the counters' events */
+        {0x309, 0x30b},           /* fixed counters */
+        {0x345, 0x345},           /* the counters' capabilities */
+        {0x38d, 0x390},           /* their controls */
+        {0x480, 0x493},           /* nested virtualization's capabilities */
+        {0xc0000104, 0xc0000104}, /* its TSC ratio */
+        {0xc0000300, 0xc0000303}, /* the controls of AMD's counters */
+        {0xc0010000, 0xc0010007}, /* its first four counters */
+        {0xc001011f, 0xc001011f}, /* its speculation control */
+        {0xc0010200, 0xc001020b}, /* its later counters */
+        {0xc0011029, 0xc0011029}, /* whether LFENCE serialises */
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(ranges); i++) {
+        if (index >= ranges[i][0] && index <= ranges[i][1])
+            return true;
+    }
+    return false;
+}
+
+/* KVM stops at the first that it refuses. One that the guest never used is 0, and is not missed. */
+static int access_msrs(int fd, unsigned long request, struct msr_values *msrs,
+                       const struct kvm_msr_entry *saved, struct error *err)
+{
+    struct msr_values rest;
+
+    for (uint32_t at = 0; at < msrs->count; at++) {
+        rest = (struct msr_values){.count = msrs->count - at};
+        memcpy(rest.entries, msrs->entries + at, rest.count * sizeof(*rest.entries));
+        int done = ioctl(fd, request, &rest);
+        if (done < 0)
+            return err_sys(err, "restore the MSRs");
+        memcpy(msrs->entries + at, rest.entries, (size_t)done * sizeof(*rest.entries));
+        at += (uint32_t)done;
+        if (at < msrs->count && saved[at].data != 0 && !is_dispensable(saved[at].index))
+            return err_set(err, -ENOEXEC, "this host's KVM refuses the MSR %#x", saved[at].index);
+    }
+    return 0;
+}
+
 /* Only those that differ from a new vCPU's. Many that KVM lists cannot be written, or act if so. */
 static int restore_msrs(int fd, const struct msr_values *saved, struct error *err)
 {
-    struct msr_values msrs = *saved;
+    struct msr_values fresh = *saved, changed = {0};
 
-    int done = ioctl(fd, KVM_GET_MSRS, &msrs);
-    if (done == (int)saved->count) {
-        msrs.count = 0;
-        for (uint32_t i = 0; i < saved->count; i++) {
-            if (msrs.entries[i].data != saved->entries[i].data)
-                msrs.entries[msrs.count++] = saved->entries[i];
-        }
-        done = ioctl(fd, KVM_SET_MSRS, &msrs);
+    int r = access_msrs(fd, KVM_GET_MSRS, &fresh, saved->entries, err);
+    if (r < 0)
+        return r;
+    for (uint32_t i = 0; i < saved->count; i++) {
+        if (fresh.entries[i].data != saved->entries[i].data && saved->entries[i].index != MSR_TSC)
+            changed.entries[changed.count++] = saved->entries[i];
     }
-    if (done < 0)
-        return err_sys(err, "restore the MSRs");
-    if (done < (int)msrs.count)
-        return err_set(err, -EINVAL, "KVM refuses the MSR %#x", msrs.entries[done].index);
-    return 0;
+    return access_msrs(fd, KVM_SET_MSRS, &changed, changed.entries, err);
 }
 
 int vcpu_state_restore(int vcpu_fd, const struct vcpu_state *state, struct error *err)

@@ -5,5 +5,5 @@
 
 int vcpu_state_save(int vcpu_fd, const struct msr_list *msrs, struct vcpu_state *state,
                     struct error *err);
-/* The vCPU must have its CPUID, and never have run. */
+/* The vCPU must have its CPUID and its time stamp counter, and never have run. */
 int vcpu_state_restore(int vcpu_fd, const struct vcpu_state *state, struct error *err);

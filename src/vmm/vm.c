@@ -54,7 +54,8 @@ static int add_memory(const struct vm *vm, bool log_writes, struct error *err)
     return 0;
 }
 
-static int add_vcpus(struct vm *vm, int kvm_fd, struct error *err)
+static int add_vcpus(struct vm *vm, int kvm_fd, const struct cpuid_signature *saved,
+                     struct error *err)
 {
     struct cpuid cpuid;
 
@@ -62,7 +63,9 @@ static int add_vcpus(struct vm *vm, int kvm_fd, struct error *err)
     vm->vcpus = calloc(vm->cpus, sizeof(*vm->vcpus));
     if (run_bytes < 0 || !vm->vcpus)
         return err_sys(err, "prepare the vCPUs");
-    int r = cpuid_init(&cpuid, kvm_fd, vm->cpus, err);
+    int r = cpuid_read_host(&cpuid, kvm_fd, err);
+    if (r == 0)
+        r = cpuid_fit(&cpuid, vm->cpus, saved, err);
     if (r < 0)
         return r;
     vm->processor = cpuid_signature(&cpuid);
@@ -77,6 +80,17 @@ static int add_vcpus(struct vm *vm, int kvm_fd, struct error *err)
         if (vcpu->run == MAP_FAILED)
             return err_sys(err, "map vCPU %u", id);
     }
+    return 0;
+}
+
+/* On AMD, four performance counters need no CPUID bit. Before Linux 5.18 they cannot be removed. */
+static int remove_counters(const struct vm *vm, struct error *err)
+{
+    const struct kvm_enable_cap none = {KVM_CAP_PMU_CAPABILITY, .args = {KVM_PMU_CAP_DISABLE}};
+
+    int choices = ioctl(vm->fd, KVM_CHECK_EXTENSION, KVM_CAP_PMU_CAPABILITY);
+    if (choices > 0 && choices & KVM_PMU_CAP_DISABLE && ioctl(vm->fd, KVM_ENABLE_CAP, &none) < 0)
+        return err_sys(err, "remove the performance counters");
     return 0;
 }
 
@@ -102,7 +116,8 @@ int vm_create(struct vm *vm, int kvm_fd, const struct vm_spec *spec, struct erro
         return r;
     if (ioctl(vm->fd, KVM_CREATE_IRQCHIP, 0) < 0)
         return err_sys(err, "create the interrupt controllers");
-    return add_vcpus(vm, kvm_fd, err);
+    r = remove_counters(vm, err);
+    return r < 0 ? r : add_vcpus(vm, kvm_fd, spec->processor, err);
 }
 
 /* Firmware would do this. Without it, Linux on Intel avoids its fastest ways to copy memory. */

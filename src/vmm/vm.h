@@ -26,6 +26,7 @@ struct vm_spec {
     uint64_t memory_bytes;
     unsigned cpus;
     bool log_writes;
+    const struct cpuid_signature *processor; /* of a guest that is restored, or NULL */
 };
 
 int vm_create(struct vm *vm, int kvm_fd, const struct vm_spec *spec, struct error *err);
