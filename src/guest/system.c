@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <time.h>
 
 /* The agent's own files start out on /tmp, which every image has, and which is covered later. */
@@ -279,10 +280,21 @@ int system_show_cpus(const struct guest *guest, struct error *err)
     return write_file(CPU_LIST, list, err);
 }
 
+/* Without them an overlay cannot remove or replace a folder of the image's. */
+static bool scratch_lacks_attributes(const struct guest *guest)
+{
+    return guest->kernel == KERNEL_HOST &&
+           fgetxattr(guest->scratch_fd, "user.overlay.opaque", NULL, 0) < 0 && errno == EOPNOTSUPP;
+}
+
 int system_provide(struct guest *guest, const struct guest_limits *limits, struct error *err)
 {
     bool overlay = limits->writable || guest->needs_overlay;
 
+    if (limits->writable && scratch_lacks_attributes(guest))
+        return err_set(err, -ENOTSUP,
+                       "before Linux 6.6, a writable container needs a disk, and so root and loop "
+                       "devices; use --isolation gvisor");
     guest->limits = *limits;
     set_user(guest, limits->writable);
     if (guest->has_writable_dirs && overlay == guest->has_overlay)

@@ -7,6 +7,7 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "jail/rootless.h"
+#include "jail/userns.h"
 
 #include <assert.h>
 #include <grp.h>
@@ -72,11 +73,23 @@ static int drop_privileges(const struct jail_spec *spec)
     return spec->seccomp ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, spec->seccomp) : 0;
 }
 
-/* Which user may change this setting differs between kernels, so it is tried as both. */
-static void free_unused_segments(const struct jail_spec *spec)
+/* Which user may change this setting differs between kernels, so both the jail's root and the
+ * host's try. */
+static void free_unused_segments(void)
 {
-    if (spec->frees_segments)
-        write_text_at(AT_FDCWD, "/proc/sys/kernel/shm_rmid_forced", "1");
+    write_text_at(AT_FDCWD, "/proc/sys/kernel/shm_rmid_forced", "1");
+}
+
+static int free_unused_segments_of(const struct jail *jail, struct error *err)
+{
+    AUTO_CLOSE int own = open("/proc/self/ns/ipc", O_RDONLY | O_CLOEXEC);
+
+    if (own < 0 || rootless_is_active()) /* there would be no way back, and no right to do it */
+        return 0;
+    if (setns(jail->pidfd, CLONE_NEWIPC) < 0)
+        return err_sys(err, "enter the jail's IPC namespace");
+    free_unused_segments();
+    return setns(own, CLONE_NEWIPC) < 0 ? err_sys(err, "leave the jail's IPC namespace") : 0;
 }
 
 /* Returns only on failure. */
@@ -100,10 +113,10 @@ static int enter_jail(const struct jail_spec *spec, struct mount_plan *plan, int
     if ((spec->cgroup && !spec->cgroup->host.v2 && cgroup_join(spec->cgroup) < 0) ||
         unshare(CLONE_NEWCGROUP) < 0)
         return err_sys(err, "enter the cgroup");
-    free_unused_segments(spec);
     if (read(*parent_fd, &mapped, 1) != 1 || become_jail_root() < 0)
         return err_sys(err, "take the jail's ids");
-    free_unused_segments(spec);
+    if (spec->frees_segments)
+        free_unused_segments();
 
     /* After the change of user, which clears it. The poll catches a parent that died before. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || poll(&(struct pollfd){.fd = *parent_fd}, 1, 0) != 0)
@@ -174,7 +187,8 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
         .exit_signal = SIGCHLD,
         .cgroup = v2 ? (uint64_t)spec->cgroup->fds[0] : 0,
     };
-    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+    pid_t pid = spec->has_own_allowances ? userns_clone_as_stranger(&args)
+                                         : (pid_t)syscall(SYS_clone3, &args, sizeof(args));
     if (pid < 0) {
         jail->pidfd = -1;
         return err_sys(err, "create namespaces (see user.max_user_namespaces, and any container "
@@ -189,6 +203,8 @@ int jail_start(struct jail *jail, const struct jail_spec *spec, struct error *er
 
     close_fd(&link[1]);
     r = map_ids(pid, err);
+    if (r == 0 && spec->frees_segments)
+        r = free_unused_segments_of(jail, err);
     if (r == 0)
         r = await_exec(link[0], spec->cgroup, err);
     if (r < 0)
@@ -311,6 +327,6 @@ void jail_destroy(struct jail *jail)
 int jail_prepare(struct error *err)
 {
     if (syscall(SYS_mount_setattr, -1, "", 0, NULL, 0) < 0 && errno == ENOSYS)
-        return err_set(err, -ENOSYS, "this kernel is too old; sandboxes need Linux 5.15 or later");
+        return err_set(err, -ENOSYS, "this kernel is too old; sandboxes need Linux 6.1 or later");
     return rootless_enter(err);
 }

@@ -43,6 +43,9 @@ struct jail_spec {
     const struct sock_fprog *seccomp;
     bool allows_setuid;  /* the program then decides on no_new_privs; it needs CAP_SYS_ADMIN */
     bool frees_segments; /* System V shared memory goes with the last process that uses it */
+    /* Of what the kernel counts for each user, such as inotify instances. Only root can give that.
+     */
+    bool has_own_allowances;
     enum jail_network network;
 };
 

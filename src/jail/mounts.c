@@ -15,20 +15,33 @@
 /* Where the new root waits for pivot_root(). The folder must exist and not be needed meanwhile. */
 #define STAGING "/sys"
 
-static int set_attributes(int mount_fd, uint64_t flags)
+/* `depth` is 0 or AT_RECURSIVE. */
+static int set_attributes(int mount_fd, uint64_t flags, unsigned depth)
 {
     /* A copy stays a peer of its original unless it is made private. Mounts beneath it would then
      * appear on the host. */
     struct mount_attr attributes = {.attr_set = flags, .propagation = MS_PRIVATE};
 
-    return mount_setattr(mount_fd, "", AT_EMPTY_PATH, &attributes, sizeof(attributes));
+    return mount_setattr(mount_fd, "", AT_EMPTY_PATH | depth, &attributes, sizeof(attributes));
+}
+
+static int copy_mounts(int dir_fd, const char *path, uint64_t flags, unsigned depth)
+{
+    AUTO_CLOSE int fd = open_tree(dir_fd, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | depth);
+
+    return fd < 0 || set_attributes(fd, flags, depth) < 0 ? -1 : take_fd(&fd);
 }
 
 static int copy_mount(int dir_fd, const char *path, uint64_t flags)
 {
-    AUTO_CLOSE int fd = open_tree(dir_fd, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return copy_mounts(dir_fd, path, flags, 0);
+}
 
-    return fd < 0 || set_attributes(fd, flags) < 0 ? -1 : take_fd(&fd);
+bool mounts_can_bind_alone(const char *path)
+{
+    AUTO_CLOSE int fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+
+    return fd >= 0 || errno != EINVAL;
 }
 
 int mount_new(const char *type, unsigned attributes, const char *const *options)
@@ -157,6 +170,7 @@ static uint64_t bind_attributes(enum jail_mount_kind kind)
 {
     switch (kind) {
     case JAIL_BIND:
+    case JAIL_BIND_TREE:
     case JAIL_BIND_OWNED:
         return INERT | MOUNT_ATTR_RDONLY;
     case JAIL_BIND_WRITE:
@@ -181,7 +195,8 @@ int mounts_prepare(struct mount_plan *plan, const struct jail_mount *mounts, siz
         if (kind == JAIL_MOUNT)
             plan->fds[i] = fcntl(mounts[i].fd, F_DUPFD_CLOEXEC, 0);
         else if (bind_attributes(kind))
-            plan->fds[i] = copy_mount(AT_FDCWD, mounts[i].source, bind_attributes(kind));
+            plan->fds[i] = copy_mounts(AT_FDCWD, mounts[i].source, bind_attributes(kind),
+                                       kind == JAIL_BIND_TREE ? AT_RECURSIVE : 0);
         else
             continue;
         if (plan->fds[i] < 0)
@@ -249,7 +264,7 @@ int mounts_enter(struct mount_plan *plan, struct error *err)
     for (size_t i = 0; i < plan->count; i++) {
         enum jail_mount_kind kind = plan->mounts[i].kind;
         if ((kind == JAIL_EMPTY || kind == JAIL_DEV) &&
-            set_attributes(plan->fds[i], MOUNT_ATTR_RDONLY) < 0)
+            set_attributes(plan->fds[i], MOUNT_ATTR_RDONLY, 0) < 0)
             return err_sys(err, "make /%s read-only", plan->mounts[i].target);
     }
     /* This stacks the old root on top of the new one, from where it is then unmounted. */

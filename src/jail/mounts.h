@@ -6,18 +6,19 @@
 #define JAIL_MAX_MOUNTS 40
 
 enum jail_mount_kind {
-    JAIL_BIND,        /* read-only; `source` is a path of the host */
-    JAIL_BIND_OWNED,  /* the same, and its owner's files are the guest user's, if the host can do
-                         that */
-    JAIL_BIND_WRITE,  /* writable, with nothing executable */
-    JAIL_BIND_DISK,   /* writable, and what is in it can be mapped as code */
-    JAIL_MOUNT,       /* `fd` is a mount that is attached nowhere */
-    JAIL_COVER,       /* a read-only file that holds the text `source`, over one that exists */
-    JAIL_EMPTY,       /* a folder for later entries to fill, read-only from then on */
-    JAIL_SCRATCH,     /* a small writable folder */
-    JAIL_FILE,        /* a file that holds the text `source`, in an earlier JAIL_EMPTY */
-    JAIL_DEV,         /* null, zero, full, random, urandom, tty and private terminals */
-    JAIL_PROC,        /* for a runtime that mounts /proc again, which masks would prevent */
+    JAIL_BIND,       /* read-only; `source` is a path of the host */
+    JAIL_BIND_TREE,  /* the same, with all that is mounted beneath it */
+    JAIL_BIND_OWNED, /* as the first, and its owner's files are the guest user's, if the host can do
+                        that */
+    JAIL_BIND_WRITE, /* writable, with nothing executable */
+    JAIL_BIND_DISK,  /* writable, and what is in it can be mapped as code */
+    JAIL_MOUNT,      /* `fd` is a mount that is attached nowhere */
+    JAIL_COVER,      /* a read-only file that holds the text `source`, over one that exists */
+    JAIL_EMPTY,      /* a folder for later entries to fill, read-only from then on */
+    JAIL_SCRATCH,    /* a small writable folder */
+    JAIL_FILE,       /* a file that holds the text `source`, in an earlier JAIL_EMPTY */
+    JAIL_DEV,        /* null, zero, full, random, urandom, tty and private terminals */
+    JAIL_PROC,       /* for a runtime that mounts /proc again, which masks would prevent */
     JAIL_PROC_MASKED, /* without what tells of, or acts on, the host */
 };
 
@@ -47,3 +48,6 @@ void mounts_done(struct mount_plan *plan);
 
 /* In the jail's mount namespace: assembles the tree, makes it the root and drops the host's. */
 int mounts_enter(struct mount_plan *plan, struct error *err);
+
+/* Without root, a folder cannot be bound apart from the mounts beneath it. */
+bool mounts_can_bind_alone(const char *path);

@@ -96,6 +96,10 @@ int rootless_enter(struct error *err)
     AUTO_CLOSE int fd = userns_create(uid_map, gid_map, true, err);
     if (fd < 0)
         return blame_host(fd, err);
+    /* Never closed. If the namespace that it leaves were to end, /proc/self/exe would lose the path
+     * of the mount that this program is on. */
+    if (open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC) < 0)
+        return err_sys(err, "hold the mount namespace");
     /* With mounts of its own, or it could not make copies of them for a jail. */
     if (setns(fd, CLONE_NEWUSER) < 0 || unshare(CLONE_NEWNS) < 0)
         return blame_host(err_sys(err, "enter it"), err);

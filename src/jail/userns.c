@@ -2,9 +2,14 @@
 
 #include "base/io.h"
 #include "base/process.h"
+#include "jail/jail.h"
 
+#include <linux/capability.h>
+#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -63,4 +68,33 @@ int userns_create(const char *uid_map, const char *gid_map, bool by_helper, stru
     close_fd(&tie[1]);
     TEMP_FAILURE_RETRY(waitpid(holder, NULL, 0));
     return fd;
+}
+
+static int raise_capabilities(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return -1;
+    for (size_t i = 0; i < ARRAY_LEN(sets); i++)
+        sets[i].effective = sets[i].permitted;
+    return (int)syscall(SYS_capset, &header, sets);
+}
+
+pid_t userns_clone_as_stranger(struct clone_args *args)
+{
+    /* Just above the jails' own ids. A keeper has one such namespace at a time. */
+    uid_t stranger = JAIL_FIRST_ID + JAIL_ID_COUNT + (uid_t)getpid(), real = getuid();
+
+    if (setresuid(stranger, stranger, 0) < 0)
+        return (pid_t)syscall(SYS_clone3, args, sizeof(*args));
+    /* The child still has to join its cgroup, and a host may keep namespaces for the capable. */
+    setfsuid(0);
+    pid_t pid = raise_capabilities() < 0 ? -1 : (pid_t)syscall(SYS_clone3, args, sizeof(*args));
+    int number = errno;
+    if (pid != 0 && (setresuid(real, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0))
+        abort();
+    errno = number;
+    return pid;
 }

@@ -111,7 +111,7 @@ int folders_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
                             json_pack("{s:o, s:o, s:o}", "path", json_text(folder->guest), "source",
                                       json_text(folder->host), "labels", labels_to_json(labels)),
                             err);
-        if (r == 0 && !spec->tier->shares_folders)
+        if (r == 0 && spec->copies_folders)
             r = transfer_inputs(sandbox, &copy, NULL, err);
         if (r < 0)
             return err_wrap(err, r, "--mount %s", folder->host);

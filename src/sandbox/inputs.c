@@ -247,12 +247,25 @@ static int send_link(struct sender *sender, const struct walk_entry *entry, stru
                ?: tree_write(sender->stream, &record, err);
 }
 
+static bool is_mount_point(const struct walk_entry *entry)
+{
+    struct statx info;
+
+    return statx(entry->dir_fd, entry->name, AT_SYMLINK_NOFOLLOW, 0, &info) == 0 &&
+           info.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
 static int send_entry(void *context, const struct walk_entry *entry, struct error *err)
 {
     struct tree_record record = tree_record_for(TREE_DIR, entry->path, &entry->info);
     struct sender *sender = context;
     AUTO_CLOSE int fd = -1;
 
+    /* The copy of a --mount shows no more than the mount would. */
+    if (sender->inputs->folder && is_mount_point(entry)) {
+        int r = S_ISDIR(entry->info.st_mode) ? tree_write(sender->stream, &record, err) : 0;
+        return r < 0 ? r : WALK_SKIP;
+    }
     switch (entry->info.st_mode & S_IFMT) {
     case S_IFREG:
         fd = openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW);

@@ -13,6 +13,7 @@ struct sandbox_spec {
     const char *image, *saved, *kit;
     struct folder folders[FOLDERS_MAX];
     size_t folder_count;
+    bool copies_folders; /* because they cannot be shared */
     /* These go with the claim, and so not through the server. */
     const char *policy; /* JSON, or NULL to allow nothing */
     bool has_secrets;

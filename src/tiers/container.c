@@ -85,6 +85,7 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
         .seccomp = &seccomp_container,
         .allows_setuid = true,
         .frees_segments = true,
+        .has_own_allowances = true,
         .network = JAIL_NETWORK_TUN,
     };
     return jail_start(jail, &spec, err);

@@ -21,7 +21,7 @@ void host_program_mount(struct mount_list *list)
     mount_list_add(list, JAIL_EMPTY, "", NULL);
     for (size_t i = 0; i < ARRAY_LEN(paths); i++) {
         if (access(paths[i], F_OK) == 0)
-            mount_list_add(list, JAIL_BIND, paths[i] + 1, paths[i]);
+            mount_list_add(list, JAIL_BIND_TREE, paths[i] + 1, paths[i]);
     }
     mount_list_add(list, JAIL_DEV, "dev", NULL);
 }

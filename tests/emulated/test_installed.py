@@ -19,6 +19,7 @@ STATE = Path("/mnt/users-state")
 def account():
     """Its subordinate ids are those that the templates have, which spares a copy of them."""
     system("useradd", f"--uid={UID}", "--create-home", "tester")
+    os.chmod("/dev/net/tun", 0o666)  # as udev does, which this host lacks
     for name in "subuid", "subgid":
         Path("/etc", name).write_text(f"tester:{FIRST_JAIL_ID}:65536\n")
     image = (HOME / "templates/base").resolve()
@@ -59,6 +60,28 @@ def test_ordinary_user_runs_a_task_within_its_limits(account, tier):
     assert ("keeps its files in memory" in result.get("notice", "")) == (tier == "container")
     if tier == "container":
         assert cloche.sh("tail /dev/zero", "--memory=32M")["ended_by"] == "memory"
+
+
+@pytest.mark.parametrize("tier", ["container", "gvisor"])
+def test_ordinary_user_has_mounts_beneath_usr_and_beneath_a_folder(account, tier):
+    script = """mount -t tmpfs none /usr/local/share
+    mkdir -p /mnt/data/inner; echo shown > /mnt/data/a
+    mount -t tmpfs none /mnt/data/inner; touch /mnt/data/inner/hidden; exec "$@" """
+    cloche = as_user(tier, "unshare", "--mount", "sh", "-ec", script, "-")
+    inside = "cat /data/a; ls /data/inner; touch /data/b 2>&- || curl -s http://other.test"
+    result = cloche.sh(inside, "--mount=/mnt/data:/data", "--allow=api.test", "--cold")
+    assert output_of(result).startswith("shown\nCloche's network policy denied other.test:80")
+    assert "only root can share /mnt/data" in result["notice"]
+
+
+def test_writable_container_removes_the_images_folders_or_is_refused(account, container):
+    script = "rm -r /etc/apt && mkdir /etc/apt && ls -A /etc/apt && echo removed"
+    assert output_of(container.sh(script, "--writable")) == "removed\n"
+    result = as_user("container").sh(script, "--writable")
+    if tuple(map(int, os.uname().release.split(".")[:2])) >= (6, 6):
+        assert output_of(result) == "removed\n"
+    else:
+        assert "before Linux 6.6, a writable container needs a disk" in result["error"]
 
 
 @pytest.mark.parametrize(
