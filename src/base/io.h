@@ -41,6 +41,15 @@ void path_simplify(char *path);
 bool path_is_within(const char *path, const char *top);
 
 int set_nonblocking(int fd);
+/* Probes a TCP peer after `idle_s` of silence and then every `every_s`, and gives up after `tries`.
+ */
+int set_keepalive(int fd, int idle_s, int every_s, int tries);
+/* For a connection that may be silent for long. NAT gateways forget one after about four minutes.
+ */
+static inline int keep_through_nat(int fd)
+{
+    return set_keepalive(fd, 60, 20, 6);
+}
 /* Brings up the loopback interface of the caller's network namespace. */
 int raise_loopback(void);
 /* Fills `text` with `size` - 1 random hexadecimal digits and a NUL. */

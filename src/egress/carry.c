@@ -109,6 +109,42 @@ static struct decision vet_protocol(const struct connection *connection, enum sn
     return (struct decision){.allowed = true};
 }
 
+static bool will_be_sealed(const struct connection *connection)
+{
+    struct proxy *proxy = connection->proxy;
+
+    return labels_seal(taint_get(&proxy->taint) |
+                       grant_labels_of(&proxy->grant, &connection->target));
+}
+
+/* `must_be_http` unless it was ended only to keep an HTTP request from naming another site. */
+static void speak_inside_tls(struct connection *connection, bool must_be_http)
+{
+    enum sniffed kind = SNIFFED_HTTP;
+    size_t passed = 0;
+    struct host name;
+
+    if (!tls_accept(connection))
+        return;
+    struct decision decision = tls_connect(connection);
+    if (!decision.allowed) {
+        connection_refuse(connection, 502, &decision);
+        return;
+    }
+    if (!must_be_http)
+        kind = identify(connection, false, &name, &passed);
+    if (kind <= SNIFFED_UNSURE)
+        return;
+    if (kind == SNIFFED_HTTP && passed > 0) {
+        decision = vet_protocol(connection, kind, &name, false, passed);
+        connection_refuse(connection, 403, &decision);
+        return;
+    }
+    buffer_consume(&connection->guest.in, passed);
+    if (kind != SNIFFED_HTTP || exchange_run(connection))
+        relay(connection);
+}
+
 static void speak(struct connection *connection)
 {
     const struct target *target = &connection->target;
@@ -132,15 +168,15 @@ static void speak(struct connection *connection)
     }
     buffer_consume(&connection->guest.in, passed);
 
-    if (kind == SNIFFED_TLS && opens_tls) {
-        if (!tls_accept(connection))
-            return;
-        decision = tls_connect(connection);
-        kind = SNIFFED_HTTP;
+    /* A name may lead to a front end that serves other sites too, and they are not cleared. */
+    bool may_be_fronted = kind == SNIFFED_TLS && connection->cleared && !target->host.is_address;
+    if (kind == SNIFFED_TLS &&
+        (opens_tls || (may_be_fronted && connection->proxy->tls && will_be_sealed(connection)))) {
+        speak_inside_tls(connection, read);
+        return;
     }
-    if (!decision.allowed)
-        connection_refuse(connection, 502, &decision);
-    else if (kind != SNIFFED_HTTP || exchange_run(connection))
+    connection->cleared &= !may_be_fronted;
+    if (kind != SNIFFED_HTTP || exchange_run(connection))
         relay(connection);
 }
 
@@ -170,10 +206,9 @@ static struct decision take_slot(struct proxy *proxy)
 static struct decision check_labels(struct connection *connection)
 {
     struct proxy *proxy = connection->proxy;
-    unsigned then = taint_get(&proxy->taint) | grant_labels_of(&proxy->grant, &connection->target);
 
     connection->cleared = decide_labels(&proxy->grant, &connection->target, LABELS_ALL).allowed;
-    connection->by_request |= !connection->cleared && labels_seal(then) && proxy->tls;
+    connection->by_request |= !connection->cleared && will_be_sealed(connection) && proxy->tls;
     return connection_check_labels(connection);
 }
 

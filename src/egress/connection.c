@@ -122,6 +122,8 @@ static bool may_go_on(struct connection *connection)
         return true;
 
     struct decision denial = connection_check_labels(connection);
+    if (denial.allowed) /* its host is cleared, but it is TLS that we have not ended */
+        denial = deny("the connection was opened before the sandbox was sealed; open a new one");
     connection_report(connection, &denial);
     return false;
 }

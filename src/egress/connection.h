@@ -35,7 +35,7 @@ struct connection {
     struct target target;
     struct peer guest, server;
     bool by_request;                  /* the policy must see each HTTP request */
-    bool cleared;                     /* for private data */
+    bool cleared;                     /* for private data, and so it outlasts a seal */
     unsigned labels;                  /* what the server's first byte gives the sandbox */
     bool has_sealed;                  /* that is what sealed it */
     bool delivered;                   /* the keeper has been told so */

@@ -1,6 +1,7 @@
 #include "egress/dial.h"
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "http/reader.h"
 
 #include <ifaddrs.h>
@@ -89,7 +90,7 @@ static int begin_connecting(const struct address *address, uint16_t port)
     memcpy(&v4.sin_addr, address->bytes + 12, sizeof(v4.sin_addr));
     memcpy(&v6.sin6_addr, address->bytes, sizeof(v6.sin6_addr));
     if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int)) < 0 ||
+        keep_through_nat(fd) < 0 ||
         (connect(fd, is_v4 ? (void *)&v4 : (void *)&v6, is_v4 ? sizeof(v4) : sizeof(v6)) < 0 &&
          errno != EINPROGRESS))
         return -1;

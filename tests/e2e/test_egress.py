@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+import subprocess
 from hashlib import sha256
 from pathlib import Path
 
@@ -356,3 +358,22 @@ def test_policy_check_agrees_with_the_proxy(container, world):
         == [c["allowed"] for c in checks]
         == [True, False, True, True, False, False, True, False]
     )
+
+
+def test_silent_connection_is_probed_within_a_minute(container, world):
+    script = "exec 3<>/dev/tcp/api.test/8080; echo up; read -r"
+    host = world.host(container)
+    words = ["--allow=api.test:8080", "--", "bash", "-c", script]
+    with host.start(*words, stdin=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"up\n"
+        listing = [
+            "ss",
+            "--tcp",
+            "--options",
+            "--no-header",
+            "state",
+            "established",
+            "dport = 8080",
+        ]
+        sockets = subprocess.check_output([*world.prefix(), *listing], text=True)
+    assert re.search(r"timer:\(keepalive,(1min|\d+sec),", sockets), sockets

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socketserver
 import subprocess
 from hashlib import sha256
 from pathlib import Path
@@ -206,3 +207,56 @@ def test_sdk_labels_a_file_and_its_ports_then_need_a_token(container, serve):
     token = service.request("GET", f"/sandboxes/{sandbox.sandbox_id}")[1]["envdAccessToken"]
     assert (visit(), visit(X_Access_Token=token)) == (403, 200)
     assert json.loads(service.output("ls", "--json"))[0].get("taskID") is None
+
+
+FRONTED = "status -H 'Host: other.test' https://api.test/drop; status https://api.test/own"
+OPENED_EARLIER = """
+import http.client, ssl, urllib.request
+def get(connection, path, host):
+    try:
+        connection.request("GET", path, headers={"Host": host})
+        response = connection.getresponse()
+        response.read()
+        return response.status
+    except OSError:
+        return "cut"
+def connect():
+    return http.client.HTTPSConnection("api.test", context=ssl._create_unverified_context())
+early = connect()
+print(get(early, "/before", "api.test"))
+urllib.request.urlopen("http://files.test").read()
+print(get(early, "/drop", "other.test"), get(connect(), "/after", "api.test"))
+"""
+
+
+def test_sealed_sandbox_cannot_ask_a_cleared_hosts_front_end_for_another_site(cloche, world):
+    host = world.host(cloche)
+    for sealing in ["--private=payroll.txt"], ["--private=payroll.txt", "--in=page.txt"]:
+        assert output_of(host.sh(STATUS + FRONTED, *BOTH, *sealing)) == "403 200 "
+        assert world.seen() == [("GET", "api.test", "/own")]
+        world.reset()
+    unsealed = host.sh(STATUS + FRONTED.replace("status", "status -k"), *BOTH, "--in=page.txt")
+    assert output_of(unsealed) == "200 200 "
+
+    world.reset()
+    flags = [*BOTH, "--allow=files.test", "--private-host=files.test"]
+    assert output_of(host.python(OPENED_EARLIER, *flags)) == "200\ncut 200\n"
+    assert "/drop" not in [path for _, _, path in world.seen()]
+
+
+def test_sealed_sandbox_speaks_other_protocols_over_tls_to_a_cleared_host(container, world):
+    source = """
+import socket, ssl
+raw = socket.create_connection(("api.test", 7443))
+with ssl.create_default_context().wrap_socket(raw, server_hostname="api.test") as tls:
+    tls.sendall(b"*1\\r\\nPING\\r\\n")
+    print(tls.recv(2))
+"""
+    flags = ["--allow=api.test:7443", "--cleared-host=api.test", "--private=payroll.txt"]
+    with world.serving(7443, Mirror, tls=world.tls):
+        assert output_of(world.host(container).python(source, *flags)) == "b'*1'\n"
+
+
+class Mirror(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.sendall(self.request.recv(100))

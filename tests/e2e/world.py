@@ -214,7 +214,8 @@ class World:
         ]
         for arguments in servers:
             self.stack.enter_context(self.serving(*arguments))
-        self.stack.enter_context(self.serving(443, Web, tls=self.make_certificate()))
+        self.tls = self.make_certificate()
+        self.stack.enter_context(self.serving(443, Web, tls=self.tls))
         return self
 
     def __exit__(self, *_):
