@@ -6,6 +6,8 @@
 
 #include <sys/random.h>
 
+#define SIGNATURES_MAX 64 /* others may add theirs to a receipt */
+
 /* By RFC 8410 each is a fixed header, and then the key. */
 struct key_form {
     const char *name;
@@ -139,11 +141,11 @@ int signing_seal(const struct home *home, const char *type, const char *payload,
         return r;
     ed25519_sha512_sign(key.bytes, secret, message.len, message.data, signature);
 
-    /* With no white space, not even at the end, so that no byte of it can go unnoticed. */
+    /* With no white space, not even at the end, so that no byte of it can go unnoticed. Verifiers
+     * each name a key in their own way, and skip a signature that has any other name but "". */
     buffer_printf(envelope, "{\"payloadType\":\"%s\",\"payload\":\"", type);
     base64_put(envelope, payload, strlen(payload));
-    buffer_printf(envelope, "\",\"signatures\":[{\"keyid\":\"%s\",\"sig\":\"",
-                  signing_key_id(&key).text);
+    buffer_printf(envelope, "\",\"signatures\":[{\"keyid\":\"\",\"sig\":\"");
     base64_put(envelope, signature, sizeof(signature));
     buffer_printf(envelope, "\"}]}");
     return envelope->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
@@ -155,29 +157,43 @@ static bool take_exactly(struct buffer *out, const char *text)
     return base64_take(out, text, strlen(text)) && strlen(text) == 4 * howmany(out->len, 3);
 }
 
+/* The first release named the key. */
+static bool is_signed_by(json_t *entry, const struct buffer *message, const struct public_key *key)
+{
+    AUTO_BUFFER struct buffer signature = {0};
+    const char *key_id = "", *encoded;
+
+    return json_unpack_ex(entry, NULL, JSON_STRICT, "{s?s, s:s}", "keyid", &key_id, "sig",
+                          &encoded) == 0 &&
+           (!*key_id || str_equal(key_id, signing_key_id(key).text)) &&
+           take_exactly(&signature, encoded) && signature.len == ED25519_SIGNATURE_SIZE &&
+           ed25519_sha512_verify(key->bytes, message->len, message->data, signature.data);
+}
+
 int signing_open(const struct buffer *envelope, const char *type, const struct public_key *key,
                  struct buffer *payload, struct error *err)
 {
     json_auto_t *json =
         json_loadb((char *)envelope->data, envelope->len, JSON_REJECT_DUPLICATES, NULL);
-    AUTO_BUFFER struct buffer signature = {0};
     AUTO_BUFFER struct buffer message = {0};
-    const char *its_type, *encoded, *key_id, *signed_as;
+    const char *its_type, *encoded;
+    json_t *signatures;
 
-    if (json_unpack_ex(json, NULL, JSON_STRICT, "{s:s, s:s, s:[{s:s, s:s}]}", "payloadType",
-                       &its_type, "payload", &encoded, "signatures", "keyid", &key_id, "sig",
-                       &signed_as) < 0 ||
-        !str_equal(its_type, type) || !take_exactly(payload, encoded) ||
-        !take_exactly(&signature, signed_as) || signature.len != ED25519_SIGNATURE_SIZE)
+    if (json_unpack_ex(json, NULL, JSON_STRICT, "{s:s, s:s, s:o}", "payloadType", &its_type,
+                       "payload", &encoded, "signatures", &signatures) < 0 ||
+        !str_equal(its_type, type) || !take_exactly(payload, encoded))
         return err_set(err, -EBADMSG,
                        "it is not a whole receipt: it has been cut short or changed");
-    if (!str_equal(key_id, signing_key_id(key).text))
-        return err_set(err, -EBADMSG,
-                       "it was signed with another key; give that installation's with --key");
+    if (json_array_size(signatures) > SIGNATURES_MAX)
+        return err_set(err, -EBADMSG, "it has more than %d signatures", SIGNATURES_MAX);
     put_signed(&message, type, payload->data, payload->len);
     if (message.failed)
         return err_set(err, -ENOMEM, "out of memory");
-    if (!ed25519_sha512_verify(key->bytes, message.len, message.data, signature.data))
-        return err_set(err, -EBADMSG, "its signature does not match: it has been changed");
-    return 0;
+    for (size_t i = 0; i < json_array_size(signatures); i++) {
+        if (is_signed_by(json_array_get(signatures, i), &message, key))
+            return 0;
+    }
+    return err_set(err, -EBADMSG,
+                   "its signature does not match: it has been changed, or was signed with another "
+                   "key, which --key must then give");
 }
