@@ -322,6 +322,7 @@ gateway_sources = files(
 )
 builder_sources = files(
   'build/context.c',
+  'build/ignore.c',
   'build/main.c',
   'build/pull.c',
   'build/run_step.c',

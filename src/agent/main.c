@@ -75,8 +75,9 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         return err_set(err, -EPROTO, "the host speaks protocol %u and the agent %d; rebuild both",
                        version, PROTOCOL_VERSION);
     agent->guest.template_env = cursor_list(&body);
-    const char *warm_up = cursor_str(&body), *command = cursor_str(&body),
-               *user = cursor_str(&body);
+    const char *warm_up = cursor_str(&body), *command = cursor_str(&body);
+    AUTO_FREE const char **command_env = cursor_list(&body);
+    const char *user = cursor_str(&body);
     agent->guest.workdir = cursor_str(&body);
     bool has_no_disk = cursor_u32(&body) != 0;
     struct guest_limits likely = guest_limits_take(&body);
@@ -104,7 +105,7 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
     if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
         r = system_provide(&agent->guest, &likely, err);
     if (r == 0 && *command)
-        r = warm_up_run(&agent->guest, command, err);
+        r = warm_up_run(&agent->guest, command, command_env, err);
     if (r == 0 && agent->guest.kernel != KERNEL_HOST)
         r = rehearse_task(agent, err);
     return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
@@ -139,6 +140,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     bool has_rules = cursor_u32(&body) != 0;
     const char *certificate = cursor_str(&body);
     agent->guest.claim_env = cursor_list(&body);
+    bool copies_folders = cursor_u32(&body) != 0;
     AUTO_FREE const char **folders = cursor_list(&body);
     if (!cursor_finished(&body) || !folders)
         return err_set(err, -EPROTO, "the claim is malformed");
@@ -149,8 +151,9 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
 
     int r = system_set_date(&agent->guest, date_us, err);
     if (r == 0)
-        r = system_provide(&agent->guest, &limits, err)
-                ?: folders_mount(&agent->guest, folders, err);
+        r = system_provide(&agent->guest, &limits, err);
+    if (r == 0)
+        r = folders_mount(&agent->guest, folders, copies_folders, err);
     if (r == 0)
         r = apply_limits(agent, err);
     memory_show(&agent->guest);

@@ -4,18 +4,16 @@
 #include "base/walk.h"
 #include "wire/tree.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
-#define IGNORE_FILE ".dockerignore"
 #define WILDCARDS "*?["
 
 struct search {
     int root_fd;
-    struct buffer patterns; /* each ends with a NUL */
-    bool has_exceptions;
+    const char *root; /* its real path */
+    const struct ignore *ignore;
     struct selection *selection;
     const char *folder; /* that is being walked, with a slash at its end; or "" */
     const char *rest;   /* of the source, after the part that is being matched */
@@ -41,52 +39,16 @@ static const char *next_part(const char *path)
     return skip_dots(strchrnul(path, '/'));
 }
 
-/* Whether the pattern matches the path, or a folder above it. */
-static bool covers(const char *pattern, const char *path)
+/* Where an open file lies in the context, with no link on the way. */
+static int find_real_path(const struct search *search, int fd, char path[PATH_MAX])
 {
-    char wanted[PATH_MAX], found[NAME_MAX + 1];
+    char self[32], whole[PATH_MAX];
 
-    if (!*pattern || !*path)
-        return !*pattern;
-    snprintf(wanted, sizeof(wanted), "%.*s", (int)strcspn(pattern, "/"), pattern);
-    snprintf(found, sizeof(found), "%.*s", (int)strcspn(path, "/"), path);
-    if (str_equal(wanted, "**"))
-        return covers(next_part(pattern), path) || covers(pattern, next_part(path));
-    return fnmatch(wanted, found, 0) == 0 && covers(next_part(pattern), next_part(path));
-}
-
-/* The last pattern that covers it decides. */
-static bool is_ignored(const struct search *search, const char *path)
-{
-    bool ignored = false;
-
-    for (size_t at = 0; at < search->patterns.len;) {
-        const char *line = (char *)search->patterns.data + at,
-                   *pattern = skip_dots(line + (*line == '!'));
-        ignored = *pattern && covers(pattern, path) ? *line != '!' : ignored;
-        at += strlen(line) + 1;
-    }
-    return ignored;
-}
-
-static int read_patterns(struct search *search, struct error *err)
-{
-    AUTO_CLOSE int fd = open_within(search->root_fd, IGNORE_FILE);
-    AUTO_BUFFER struct buffer text = {0};
-
-    if (fd < 0 ? errno != ENOENT : read_all(fd, &text, MIB) < 0)
-        return err_sys(err, "read " IGNORE_FILE);
-    for (char *rest = buffer_text(&text), *line; (line = strsep(&rest, "\r\n"));) {
-        line += str_starts(line, "\xef\xbb\xbf") ? 3 : 0; /* a byte order mark */
-        line += strspn(line, " \t");
-        size_t len = strlen(line);
-        while (len > 0 && isblank(line[len - 1]))
-            len--;
-        if (*line != '#')
-            buffer_printf(&search->patterns, "%.*s%c", (int)len, line, '\0');
-        search->has_exceptions |= *line == '!';
-    }
-    return text.failed || search->patterns.failed ? err_set(err, -ENOMEM, "out of memory") : 0;
+    snprintf(self, sizeof(self), "/proc/self/fd/%d", fd);
+    if (!realpath(self, whole))
+        return -1;
+    const char *inside = whole + MIN(strlen(search->root), strlen(whole));
+    return path_format(path, "%s", inside + (*inside == '/'));
 }
 
 static int send(const struct selection *selection, const struct walk_entry *entry, int fd,
@@ -117,8 +79,8 @@ static int send_member(void *context, const struct walk_entry *entry, struct err
 
     if (path_format(path, "%s%s", search->folder, entry->path) < 0)
         return err_sys(err, "name %s", entry->path);
-    if (is_ignored(search, path))
-        return search->has_exceptions ? 0 : WALK_SKIP;
+    if (ignore_covers(search->ignore, path))
+        return search->ignore->has_exceptions ? 0 : WALK_SKIP;
     AUTO_CLOSE int fd = S_ISREG(entry->info.st_mode)
                             ? openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW)
                             : -1;
@@ -145,16 +107,19 @@ static int select_beneath(struct search search, const char *path, struct error *
 {
     AUTO_CLOSE int fd = open_within(search.root_fd, path);
     struct walk_entry entry = {.path = basename(path)};
-    char folder[PATH_MAX];
+    char real[PATH_MAX], folder[PATH_MAX];
 
-    if (fd < 0 || fstat(fd, &entry.info) < 0 ||
-        path_format(folder, "%s%s", path, *path ? "/" : "") < 0)
+    if (fd < 0 || fstat(fd, &entry.info) < 0 || find_real_path(&search, fd, real) < 0 ||
+        path_format(folder, "%s%s", real, *real ? "/" : "") < 0)
         return errno == ENOENT ? 0 : err_sys(err, "open %s", path);
+    /* A link is followed only if it is not left out, and does not bring in what is. */
+    if (!str_equal(path, real) && ignore_covers(search.ignore, path))
+        return 0;
     bool is_folder = S_ISDIR(entry.info.st_mode);
     search.folder = folder;
     if (*search.rest)
         return is_folder ? walk_dir(fd, try_name, &search, err) : 0;
-    if (is_ignored(&search, path) && !(is_folder && search.has_exceptions))
+    if (ignore_covers(search.ignore, real) && !(is_folder && search.ignore->has_exceptions))
         return 0;
     search.selection->matches++;
     search.selection->has_folder |= is_folder;
@@ -162,22 +127,20 @@ static int select_beneath(struct search search, const char *path, struct error *
                      : send(search.selection, &entry, fd, err);
 }
 
-int context_select(const char *context, bool obeys_ignore_file, const char *source,
+int context_select(const char *context, const struct ignore *ignore, const char *source,
                    struct selection *selection, struct error *err)
 {
-    AUTO_CLOSE int root_fd = open_dir_at(AT_FDCWD, context);
-    struct search search = {root_fd, .selection = selection, .rest = skip_dots(source)};
+    char root[PATH_MAX];
+    AUTO_CLOSE int root_fd = realpath(context, root) ? open_dir_at(AT_FDCWD, root) : -1;
+    const struct search search = {root_fd, root, ignore, selection, .rest = skip_dots(source)};
     size_t before = selection->matches;
 
-    int r = root_fd < 0         ? err_sys(err, "open the context %s", context)
-            : obeys_ignore_file ? read_patterns(&search, err)
-                                : 0;
-    if (r == 0)
-        r = select_beneath(search, "", err);
-    buffer_done(&search.patterns);
+    if (root_fd < 0)
+        return err_sys(err, "open the context %s", context);
+    int r = select_beneath(search, "", err);
     if (r == 0 && selection->matches == before && !strpbrk(source, WILDCARDS))
         return err_set(err, -ENOENT,
-                       "'%s' is not in the build's context, or " IGNORE_FILE " leaves it out",
+                       "'%s' is not in the build's context, or .dockerignore leaves it out",
                        source);
     return r;
 }

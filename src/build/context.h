@@ -3,6 +3,7 @@
 
 #include "base/digest.h"
 #include "base/json.h"
+#include "build/ignore.h"
 
 struct selection {
     FILE *stream;          /* gets a tree */
@@ -11,7 +12,6 @@ struct selection {
     bool has_folder;
 };
 
-/* Adds what `source` matches: a file under its own name, and of a folder its contents. Leaves out
- * what the context's .dockerignore names, if it `obeys_ignore_file`. */
-int context_select(const char *context, bool obeys_ignore_file, const char *source,
+/* Adds what `source` matches: a file under its own name, and of a folder its contents. */
+int context_select(const char *context, const struct ignore *ignore, const char *source,
                    struct selection *selection, struct error *err);

@@ -13,6 +13,7 @@
 #include "template/seal.h"
 #include "template/store.h"
 
+#include <locale.h>
 #include <signal.h>
 #include <sys/prctl.h>
 
@@ -31,7 +32,12 @@ static int commit(const struct stage *stage, struct image *image, struct error *
 
     json_object_set(stage->settings, "command", json_object_get(stage->plan, "command"));
     json_object_set(stage->settings, "limits", json_object_get(stage->plan, "sandbox_limits"));
-    return stage_manifest(stage, &manifest, err) ?: seal_image(folder, manifest, &id, err) ?: store_adopt(stage->home, stage->path, &id, image, err);
+    int r = stage_manifest(stage, &manifest, err);
+    if (r == 0)
+        r = stage_save_warm_up_env(stage, folder, err);
+    if (r == 0)
+        r = seal_image(folder, manifest, &id, err);
+    return r < 0 ? r : store_adopt(stage->home, stage->path, &id, image, err);
 }
 
 static int try_out(const struct home *home, const struct tier *tier, const struct image *image,
@@ -90,6 +96,7 @@ int main(void)
         return EXIT_FAILURE;
     }
     umask(022);
+    setlocale(LC_CTYPE, "C.UTF-8"); /* so that a pattern's ? stands for one character */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGTERM, stop_all);
     prctl(PR_SET_PDEATHSIG, SIGTERM);

@@ -12,7 +12,9 @@
 #define UNPACK_TIMEOUT_MS (60 * 60 * 1000)
 #define BYTES_PER_ENTRY (8 * KIB)
 #define LEAST_ENTRIES 1000
-#define SETTINGS_MAX_BYTES (64 * KIB) /* they go to the guest in one message */
+/* These two go to the guest in one message. */
+#define SETTINGS_MAX_BYTES (64 * KIB)
+#define WARM_UP_ENV_MAX_BYTES (56 * KIB)
 #define MAX_WORDS 5
 
 int stage_begin(struct stage *stage, const struct home *home, const json_t *plan, struct error *err)
@@ -20,9 +22,12 @@ int stage_begin(struct stage *stage, const struct home *home, const json_t *plan
     uint64_t bytes = (uint64_t)json_get_int(plan, "max_bytes");
     const struct unpack_budget budget = {bytes, MAX(bytes / BYTES_PER_ENTRY, LEAST_ENTRIES)};
 
-    *stage = (struct stage){home, plan, json_get_text(plan, "scratch", ""),
+    *stage = (struct stage){home,
+                            plan,
+                            json_get_text(plan, "scratch", ""),
                             .budget_fd = memfd_create("budget", MFD_CLOEXEC),
-                            .settings = json_pack("{s:{}, s:s}", "env", "warm_up", "")};
+                            .settings = json_pack("{s:{}, s:s}", "env", "warm_up", ""),
+                            .build_env = json_object()};
     snprintf(stage->id, sizeof(stage->id), "%s/image", basename(stage->scratch));
     digest_init(&stage->history);
     digest_add_str(&stage->history,
@@ -38,6 +43,8 @@ void stage_done(struct stage *stage)
 {
     close_fd(&stage->budget_fd);
     json_decref(stage->settings);
+    json_decref(stage->build_env);
+    json_decref(stage->inherited_env);
 }
 
 int stage_make_root(const char *path, struct error *err)
@@ -93,13 +100,34 @@ int stage_cache_path(const struct stage *stage, const char *kind, char path[PATH
     return MIN(cache, 0);
 }
 
-int stage_manifest(const struct stage *stage, json_t **ret_manifest, struct error *err)
+static json_t *list_variables(json_t *variables)
 {
-    json_t *env = json_array(), *value;
+    json_t *list = json_array(), *value;
     const char *name;
 
-    json_object_foreach (json_object_get(stage->settings, "env"), name, value)
-        json_array_append_new(env, json_sprintf("%s=%s", name, json_string_value(value)));
+    json_object_foreach (variables, name, value)
+        json_array_append_new(list, json_sprintf("%s=%s", name, json_string_value(value)));
+    return list;
+}
+
+int stage_save_warm_up_env(const struct stage *stage, int folder_fd, struct error *err)
+{
+    json_auto_t *list = json_object_get(stage->plan, "command") ? list_variables(stage->build_env)
+                                                                : json_incref(stage->inherited_env);
+
+    if (json_array_size(list) == 0)
+        return 0;
+    if (json_dumpb(list, NULL, 0, 0) > WARM_UP_ENV_MAX_BYTES)
+        return err_set(err, -E2BIG, "a start command's variables may total %d KiB",
+                       (int)(WARM_UP_ENV_MAX_BYTES / KIB));
+    json_auto_t *file = json_pack("{s:i, s:O}", "version", IMAGE_WARM_UP_ENV_VERSION, "env", list);
+    return json_save(folder_fd, IMAGE_WARM_UP_ENV, file, err);
+}
+
+int stage_manifest(const struct stage *stage, json_t **ret_manifest, struct error *err)
+{
+    json_t *env = list_variables(json_object_get(stage->settings, "env"));
+
     *ret_manifest = json_copy(stage->settings);
     json_object_update_new(*ret_manifest,
                            json_pack("{s:i, s:I, s:o, s:s, s:i, s:s, s:O*}", "version",

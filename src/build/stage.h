@@ -15,6 +15,9 @@ struct stage {
     int budget_fd;
     /* As in a manifest, but with "env" as an object. */
     json_t *settings;
+    /* Variables that no sandbox gets: those of an SDK's build, for its steps and its warm-up
+     * command; and the parent's, as a list, for a command that is inherited. */
+    json_t *build_env, *inherited_env;
     /* Of all that has gone into it so far. It names a step's place in the cache. */
     struct digest history;
 };
@@ -38,3 +41,5 @@ int stage_cache_path(const struct stage *stage, const char *kind, char path[PATH
 
 /* The image's manifest, as of now. */
 int stage_manifest(const struct stage *stage, json_t **ret_manifest, struct error *err);
+/* Writes the warm-up command's own variables into the image's folder, if it has any. */
+int stage_save_warm_up_env(const struct stage *stage, int folder_fd, struct error *err);

@@ -22,6 +22,7 @@ struct progress {
     json_t *outer;     /* those from before FROM */
     json_t *unused;    /* of the plan's */
     bool may_reuse;
+    struct ignore ignore;
 };
 
 static json_t *env_of(const struct progress *progress)
@@ -66,6 +67,7 @@ static int expand_all(const struct progress *progress, const json_t *words, json
     json_auto_t *variables = json_copy(progress->arguments);
 
     json_object_update(variables, env_of(progress));
+    json_object_update(variables, progress->stage->build_env);
     for (size_t i = 0; i < json_array_size(words); i++) {
         AUTO_BUFFER struct buffer text = {0};
         int r = dockerfile_expand(word_at(words, i), variables, &text, err);
@@ -100,6 +102,9 @@ static int from_template(struct stage *stage, const char *name, struct error *er
     for (const char **variable = parent.env; *variable; variable++)
         json_object_setn_new(json_object_get(stage->settings, "env"), *variable,
                              strcspn(*variable, "="), json_string(strchr(*variable, '=') + 1));
+    r = image_load_warm_up_env(&parent, &stage->inherited_env, err);
+    if (r < 0)
+        return r;
     digest_add_str(&stage->history, parent.id.text);
     path_format(rootfs, "%s/rootfs", parent.path);
     return process_start((const char *const[]){"cp", "--archive", "--link", "--", rootfs,
@@ -149,12 +154,13 @@ static int do_arg(struct progress *progress, const json_t *words, struct error *
 
 static int do_env(struct progress *progress, const json_t *words, struct error *err)
 {
+    json_t *env = is_e2b(progress) ? progress->stage->build_env : env_of(progress);
+
     for (size_t i = 0; i < json_array_size(words); i++) {
         const char *word = word_at(words, i), *equals = strchr(word, '=');
         if (!equals || equals == word)
             return err_set(err, -EINVAL, "a variable needs a name");
-        json_object_setn_new(env_of(progress), word, (size_t)(equals - word),
-                             json_string(equals + 1));
+        json_object_setn_new(env, word, (size_t)(equals - word), json_string(equals + 1));
     }
     return 0;
 }
@@ -174,6 +180,7 @@ static int do_run(struct progress *progress, const json_t *words, struct error *
     (void)words;
     json_object_foreach (env_of(progress), name, value) /* an ENV beats an ARG */
         json_object_del(arguments, name);
+    json_object_update(arguments, progress->stage->build_env);
     json_auto_t *order =
         json_pack("{s:O, s:o, s:s, s:s}", "argv", json_object_get(progress->step, "argv"), "env",
                   arguments, "user", json_get_text(progress->step, "user", acting_user(progress)),
@@ -212,7 +219,7 @@ static int copy(struct progress *progress, const json_t *words, const char *owne
     struct selection selection = {stream, &stage->history, 0, false};
     int r = !stream ? err_sys(err, "create %s", path) : whole_path(progress, target, to, err) ?: open_context(progress, context, err);
     for (size_t i = 0; r == 0 && i < count; i++)
-        r = context_select(context, !is_e2b(progress), word_at(words, i), &selection, err);
+        r = context_select(context, &progress->ignore, word_at(words, i), &selection, err);
     if (r == 0 && count > 0 && selection.matches == 0)
         return err_set(err, -ENOENT, "no file in the build's context matches");
     if (r == 0)
@@ -277,35 +284,58 @@ static int apply_step(struct progress *progress, struct error *err)
     return err_set(err, -ENOTSUP, "there is no such instruction");
 }
 
+static int apply_all(struct progress *progress, struct error *err)
+{
+    const json_t *steps = json_object_get(progress->stage->plan, "steps");
+    size_t count = json_array_size(steps);
+
+    for (size_t i = 0; i < count; i++) {
+        progress->step = json_array_get(steps, i);
+        const char *text = json_get_text(progress->step, "text", "");
+        say("[%zu/%zu] %.300s", i + 1, count, text);
+        int r = apply_step(progress, err);
+        if (r < 0)
+            return err_wrap(err, r, "%.80s", text);
+    }
+    return 0;
+}
+
+static int finish(const struct progress *progress, struct error *err)
+{
+    const struct stage *stage = progress->stage;
+    const char *path = json_get_text(env_of(progress), "PATH", ""), *name;
+    json_t *value;
+
+    json_object_foreach (progress->unused, name, value)
+        say("--build-arg %s was not used: the Dockerfile has no such ARG", name);
+    /* Only now, so that a step can still add a `user` of its own. */
+    int r =
+        stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"accounts", path, NULL}, err);
+    if (r == 0 && is_e2b(progress)) /* whose users keep a build's credentials there */
+        r = stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"empty-tmp", NULL}, err);
+    return r;
+}
+
 int steps_apply(struct stage *stage, const struct tier *tier, struct error *err)
 {
-    const json_t *steps = json_object_get(stage->plan, "steps");
+    const char *context = json_get_text(stage->plan, "context", NULL);
     json_auto_t *arguments = json_object();
     json_auto_t *outer = json_object();
     json_auto_t *unused = json_copy(json_object_get(stage->plan, "arguments"));
     struct progress progress = {stage,
                                 tier,
-                                NULL,
-                                arguments,
-                                outer,
-                                unused,
-                                !json_is_true(json_object_get(stage->plan, "force"))};
-    size_t count = json_array_size(steps);
-    const char *name;
-    json_t *value;
+                                .arguments = arguments,
+                                .outer = outer,
+                                .unused = unused,
+                                .may_reuse = !json_is_true(json_object_get(stage->plan, "force"))};
+    int r = 0;
 
-    for (size_t i = 0; i < count; i++) {
-        progress.step = json_array_get(steps, i);
-        const char *text = json_get_text(progress.step, "text", "");
-        say("[%zu/%zu] %.300s", i + 1, count, text);
-        int r = apply_step(&progress, err);
-        if (r < 0)
-            return err_wrap(err, r, "%.80s", text);
-    }
-    json_object_foreach (unused, name, value)
-        say("--build-arg %s was not used: the Dockerfile has no such ARG", name);
-    /* Only now, so that a step can still add a `user` of its own. */
-    return stage_unpack(
-        stage, stage->rootfs, -1,
-        (const char *const[]){"accounts", json_get_text(env_of(&progress), "PATH", ""), NULL}, err);
+    if (context) /* an SDK applies its own ignore file before it uploads */
+        r = ignore_load(&progress.ignore, json_get_text(stage->plan, "source", ""), context, err);
+    if (r == 0)
+        r = apply_all(&progress, err);
+    if (r == 0)
+        r = finish(&progress, err);
+    ignore_done(&progress.ignore);
+    return r;
 }

@@ -59,12 +59,12 @@ static int mount_shared(const struct guest *guest, const char *name, const char 
     return mount("overlay", target, "overlay", INERT, options) < 0 ? -1 : umount2(name, MNT_DETACH);
 }
 
-int folders_mount(const struct guest *guest, const char *const *targets, struct error *err)
+int folders_mount(const struct guest *guest, const char *const *targets, bool are_copies,
+                  struct error *err)
 {
     for (uint32_t i = 0; targets[i]; i++) {
         if (make_target(guest, targets[i]) < 0 ||
-            (guest->kernel == KERNEL_VM ? mount_copy : mount_shared)(guest, name_of(i).text,
-                                                                     targets[i]) < 0 ||
+            (are_copies ? mount_copy : mount_shared)(guest, name_of(i).text, targets[i]) < 0 ||
             chdir(GUEST_HOME) < 0)
             return err_sys(err, "mount a folder on %s", targets[i]);
     }

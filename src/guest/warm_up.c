@@ -21,13 +21,14 @@ static int explain(int log_fd, int status, struct error *err)
                    WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), words);
 }
 
-int warm_up_run(struct guest *guest, const char *command, struct error *err)
+int warm_up_run(struct guest *guest, const char *command, const char *const *variables,
+                struct error *err)
 {
     AUTO_CLOSE int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
     /* In the scratch space, which bounds it: a server may go on writing there. */
     AUTO_CLOSE int log =
         openat(guest->scratch_fd, "warm-up.log", O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    AUTO_FREE const char **env = spawn_environment(guest, (const char *const[]){NULL});
+    AUTO_FREE const char **env = spawn_environment(guest, variables);
     const struct spawn spawn = {(const char *const[]){"/bin/sh", "-c", command, NULL}, env,
                                 (const int[]){null, log, log}, true, guest->workdir};
     int status = 0;

@@ -4,4 +4,5 @@
 #include "guest/guest.h"
 
 /* Runs it as the template's user, and waits for it to succeed. */
-int warm_up_run(struct guest *guest, const char *command, struct error *err);
+int warm_up_run(struct guest *guest, const char *command, const char *const *variables,
+                struct error *err);

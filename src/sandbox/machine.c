@@ -83,13 +83,20 @@ static int ask_to_boot(struct machine *machine, const struct image *image, struc
 {
     AUTO_BUFFER struct buffer body = {0};
     struct limits likely = LIMITS_DEFAULT;
+    json_auto_t *command_env = NULL;
 
+    int r = image_load_warm_up_env(image, &command_env, err);
+    if (r < 0)
+        return r;
     likely.memory_bytes = machine->launch.shape.task_bytes ?: machine->order->limits.memory_bytes;
     likely.disk_bytes = machine->launch.shape.disk_bytes;
     buffer_put_u32(&body, PROTOCOL_VERSION);
     buffer_put_list(&body, image->env);
     buffer_put_str(&body, image->warm_up);
     buffer_put_str(&body, image->command);
+    buffer_put_u32(&body, (uint32_t)json_array_size(command_env));
+    for (size_t i = 0; i < json_array_size(command_env); i++)
+        buffer_put_str(&body, json_string_value(json_array_get(command_env, i)) ?: "");
     buffer_put_str(&body, image->user);
     buffer_put_str(&body, image->workdir);
     buffer_put_u32(&body, machine->launch.disk.kind == DISK_IN_MEMORY);
@@ -224,7 +231,9 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 .shape = order->shape,
                 .folders = order->folders,
                 /* A snapshot is everybody's. */
-                .folder_count = origin == MACHINE_BOOT_TO_SNAPSHOT ? 0 : order->folder_count,
+                .folder_count = origin == MACHINE_BOOT_TO_SNAPSHOT || order->copies_folders
+                                    ? 0
+                                    : order->folder_count,
                 .state_dir = state_dir,
                 .is_first_release = order->is_first_release,
                 .disk = {.fd = -1, .mount_fd = -1, .folder_fd = -1},
@@ -308,6 +317,7 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
     buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
     buffer_put(&body, rest->data, rest->len);
     body.failed |= rest->failed;
+    buffer_put_u32(&body, machine->order->copies_folders);
     buffer_put_u32(&body, (uint32_t)machine->order->folder_count);
     for (size_t i = 0; i < machine->order->folder_count; i++)
         buffer_put_str(&body, machine->order->folders[i].guest);

@@ -18,6 +18,7 @@ struct order {
     struct shape shape;
     struct folder folders[FOLDERS_MAX];
     size_t folder_count;
+    bool copies_folders;
     char saved[PATH_MAX];  /* the folder of a session to restore, or empty */
     bool is_first_release; /* of that session; see struct launch */
     bool cold;             /* use no snapshot */

@@ -84,6 +84,9 @@ int seal_image(int folder_fd, json_t *manifest, struct digest_hex *ret_id, struc
     json_object_set_new(manifest, "size", json_integer((json_int_t)seal.bytes));
     if (r < 0 || (r = json_save(folder_fd, IMAGE_MANIFEST, manifest, err)) < 0)
         return r;
+    if (image_has_warm_up_env(folder_fd) &&
+        digest_add_contents(&digest, folder_fd, IMAGE_WARM_UP_ENV) < 0)
+        return err_sys(err, "read " IMAGE_WARM_UP_ENV);
     if (digest_add_contents(&digest, folder_fd, IMAGE_MANIFEST) < 0 || syncfs(folder_fd) < 0)
         return err_sys(err, "store the image");
     *ret_id = digest_finish(&digest);

@@ -1,5 +1,6 @@
 #include "template/store.h"
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/walk.h"
 #include "jail/jail.h"
@@ -8,6 +9,8 @@
 #include <sys/file.h>
 
 #define LINK_PREFIX "../images/"
+#define DISUSE_MS 3000
+#define DISUSE_RETRY_US 5000
 
 bool template_is_our_own(const char *name)
 {
@@ -50,6 +53,21 @@ int template_resolve(const struct home *home, const char *name, struct digest_he
     if (!str_starts(target, LINK_PREFIX) || strspn(id, "0123456789abcdef") != digits || id[digits])
         return err_set(err, -EBADMSG, "%s/%s does not point to an image", home->path, link);
     memcpy(ret_id->text, id, digits + 1);
+    return 0;
+}
+
+int template_date(const struct home *home, const char *name, int64_t *ret_ms, struct error *err)
+{
+    char link[PATH_MAX];
+    struct stat info;
+
+    int r = template_check_name(name, err);
+    if (r < 0)
+        return r;
+    path_format(link, "templates/%s", name);
+    if (fstatat(home->fd, link, &info, AT_SYMLINK_NOFOLLOW) < 0)
+        return err_sys(err, "look at %s/%s", home->path, link);
+    *ret_ms = info.st_mtim.tv_sec * 1000 + info.st_mtim.tv_nsec / 1000000;
     return 0;
 }
 
@@ -110,6 +128,23 @@ void image_close(struct image *image)
     close_fd(&image->fd);
     json_decref(image->manifest);
     image->manifest = NULL;
+}
+
+bool image_has_warm_up_env(int image_fd)
+{
+    return faccessat(image_fd, IMAGE_WARM_UP_ENV, F_OK, 0) == 0 || errno != ENOENT;
+}
+
+int image_load_warm_up_env(const struct image *image, json_t **ret_list, struct error *err)
+{
+    json_auto_t *file = NULL;
+    int r = 0;
+
+    if (image_has_warm_up_env(image->fd))
+        r = json_load_versioned(image->fd, IMAGE_WARM_UP_ENV, IMAGE_WARM_UP_ENV_VERSION, &file,
+                                err);
+    *ret_list = json_incref(json_object_get(file, "env"));
+    return r;
 }
 
 static int append_name(void *names, const struct walk_entry *entry, struct error *err)
@@ -178,6 +213,19 @@ int template_publish(const struct home *home, const char *name, const struct dig
     return 0;
 }
 
+/* With a server, a run returns before its sandbox has let go of the image. */
+static bool await_disuse(int image_fd)
+{
+    uint64_t deadline_ms = clock_ms() + DISUSE_MS;
+
+    while (flock(image_fd, LOCK_EX | LOCK_NB) < 0) {
+        if (clock_ms() >= deadline_ms)
+            return false;
+        usleep(DISUSE_RETRY_US);
+    }
+    return true;
+}
+
 int template_remove(const struct home *home, const char *name, struct error *err)
 {
     struct digest_hex id;
@@ -188,9 +236,10 @@ int template_remove(const struct home *home, const char *name, struct error *err
         return r;
     path_format(path, "images/%s", id.text);
     AUTO_CLOSE int image = open_dir_at(home->fd, path);
-    if (image >= 0 && flock(image, LOCK_EX | LOCK_NB) < 0)
+    if (image >= 0 && !await_disuse(image))
         return err_set(err, -EBUSY,
-                       "the template '%s' is in use; stop the server and let running tasks finish",
+                       "the template '%s' is in use; end its sandboxes, and stop any server that "
+                       "keeps a pool of it",
                        name);
     path_format(path, "templates/%s", name);
     if (unlinkat(home->fd, path, 0) < 0)

@@ -11,6 +11,9 @@
 
 #define IMAGE_FORMAT_VERSION 1
 #define IMAGE_MANIFEST "manifest.json"
+/* {"version", "env"}: variables for the warm-up command alone. Most images have no such file. */
+#define IMAGE_WARM_UP_ENV "warm-up-env.json"
+#define IMAGE_WARM_UP_ENV_VERSION 1
 #define IMAGE_SAVED "saved" /* the folder of its paused sessions and their snapshots */
 #define IMAGE_MAX_ENV 256
 #define STEP_CACHE "steps" /* in the state folder: what builds have fetched and made */
@@ -39,11 +42,16 @@ int template_check_name(const char *name, struct error *err);
 /* Returns -ENOENT, and names the fix, if there is no such template. */
 int template_resolve(const struct home *home, const char *name, struct digest_hex *ret_id,
                      struct error *err);
+/* When the name was last given to an image. -ENOENT if there is no such template. */
+int template_date(const struct home *home, const char *name, int64_t *ret_ms, struct error *err);
 int template_open(const struct home *home, const char *name, struct image *image,
                   struct error *err);
 /* By its id, whether or not a template still names it. */
 int image_open(const struct home *home, const char *id, struct image *image, struct error *err);
 void image_close(struct image *image);
+bool image_has_warm_up_env(int image_fd);
+/* `ret_list` gets an array of NAME=VALUE, or NULL. */
+int image_load_warm_up_env(const struct image *image, json_t **ret_list, struct error *err);
 
 /* Appends the name of each template to the array `names`. */
 int template_list(const struct home *home, json_t *names, struct error *err);

@@ -44,6 +44,13 @@ int fit_mount_points(const struct placer *placer, struct error *err)
     return r ?: remove_tree(AT_FDCWD, "/tmp/.cache", err);
 }
 
+int fit_empty_tmp(const struct placer *placer, struct error *err)
+{
+    int r = remove_tree(AT_FDCWD, "/tmp", err);
+
+    return r < 0 ? r : fit_mount_points(placer, err);
+}
+
 static int write_text(void *context, int fd, struct error *err)
 {
     const struct buffer *text = context;

@@ -2,10 +2,13 @@
  *
  *     tar                       applies an image's layer, whiteouts and all
  *     layer                     applies what a build step has changed (wire/layer.h)
- *     copy TO KIND OWNER MODE   unpacks a tree (wire/tree.h). KIND is "file" if it is one file,
- * which may then become TO. OWNER is USER[:GROUP]. MODE is octal, or "" prepare makes the places
- * for what a sandbox mounts accounts [PATH]           adds `root` and `user`, where they are
- * missing; gives login shells PATH
+ *     copy TO KIND OWNER MODE   unpacks a tree (wire/tree.h)
+ *     prepare                   makes the places for what a sandbox mounts
+ *     accounts [PATH]           adds `root` and `user` if need be, and gives login shells PATH
+ *     empty-tmp                 removes all that is in /tmp
+ *
+ * KIND is "file" for one file, which may then become TO. OWNER is USER[:GROUP]. MODE is octal, or
+ * "".
  */
 #pragma once
 
