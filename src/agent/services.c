@@ -3,15 +3,12 @@
 #include "base/io.h"
 #include "base/packet.h"
 #include "guest/confine.h"
+#include "guest/local_port.h"
 #include "guest/memory.h"
 #include "guest/spawn.h"
 #include "steward/steward.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
-
-#define CONNECT_TIMEOUT_S 1 /* the agent does nothing else meanwhile */
 
 /* The steward's descriptors. It follows a sandbox's links as root, even through /proc/self/fd, so
  * it must not hold the cgroups' folders. */
@@ -113,35 +110,18 @@ static void hand_over(struct services *services, enum service service, int fd)
     send_connection(services, service, fd);
 }
 
-static int connect_to_loopback(int family, uint16_t port)
-{
-    const struct sockaddr_in v4 = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
-    const struct sockaddr_in6 v6 = {
-        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
-    AUTO_CLOSE int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-    if (fd < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){CONNECT_TIMEOUT_S, 0},
-                   sizeof(struct timeval)) < 0 ||
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
-        connect(fd, family == AF_INET ? (const void *)&v4 : (const void *)&v6,
-                family == AF_INET ? sizeof(v4) : sizeof(v6)) < 0)
-        return -1;
-    return take_fd(&fd);
-}
-
 int services_dial(struct services *services, uint32_t id, struct cursor *body, struct error *err)
 {
     AUTO(close_pair) int ends[2] = {-1, -1};
     uint32_t service = cursor_u32(body), port = cursor_u32(body);
 
-    if (!cursor_finished(body) || service > SERVICE_PORT)
+    if (!cursor_finished(body) || service > SERVICE_OUTER_PORT)
         return err_set(err, -EPROTO, "a dial is malformed");
-    if (service == SERVICE_PORT && (ends[0] = connect_to_loopback(AF_INET, (uint16_t)port)) < 0)
-        ends[0] = connect_to_loopback(AF_INET6, (uint16_t)port);
+    if (service >= SERVICE_PORT)
+        ends[0] = local_port_connect((uint16_t)port, service == SERVICE_OUTER_PORT);
     if (ends[0] < 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return err_sys(err, "create a socket");
-    if (service != SERVICE_PORT) {
+    if (service < SERVICE_PORT) {
         mux_widen(ends[0]);
         mux_widen(ends[1]);
         hand_over(services, service, ends[1]);

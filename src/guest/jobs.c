@@ -93,9 +93,13 @@ enum {
 
 static int become_owner(const struct guest *guest, uint32_t folder, struct error *err)
 {
+    struct guest owner = *guest;
+
     if (folder > 0 && folders_enter_copy(guest, folder - 1) < 0)
         return err_sys(err, "enter the folder's copy");
-    if (cgroups_count_memory(guest) < 0 || confine_self(guest) < 0)
+    if (folder > 0) /* the task's rules forbid writing there */
+        owner.landlock_fd = -1;
+    if (cgroups_count_memory(guest) < 0 || confine_self(&owner) < 0)
         return err_sys(err, "become the task's user");
     if (guest->is_session && (setgid(guest->user.gid) < 0 || setuid(guest->user.uid) < 0))
         return err_sys(err, "become the sandbox's user");

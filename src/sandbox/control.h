@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/packet.h"
 
-#define CONTROL_VERSION 5
+#define CONTROL_VERSION 6
 #define SERVER_SOCKET "server.sock"
 #define API_SOCKET "api.sock"
 /* The server tells its keepers in this variable which port no sandbox may reach on the host. */

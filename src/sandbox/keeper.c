@@ -62,6 +62,7 @@ static int take_order(struct keeper *keeper, struct error *err)
     order->shape = limits_shape(&spec.limits, spec.tier);
     order->cold = spec.cold;
     order->folder_count = spec.folder_count;
+    order->copies_folders = spec.copies_folders;
     memcpy(order->folders, spec.folders, sizeof(spec.folders));
 
     r = home_open(home, err);
@@ -212,6 +213,8 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
             keeper->ending = ENDING_MEMORY;
         if (r < 0 && (!keeper->claimed || is_session))
             return machine_explain(&keeper->machine, r, err);
+        if (r < 0 && keeper->calls.loss_code < 0) /* the guest has gone, so this would recur */
+            return r;
         if (r < 0)
             calls_lose_guest(&keeper->calls, r, err);
         if (watched[NETWORK].revents)
@@ -270,6 +273,8 @@ int main(void)
     if (keeper.machine.live && keeper.order.background && keeper.session.listen_fd < 0)
         cgroup_set_background(&keeper.machine.cgroup, true);
     session_close(&keeper.session, keeper.ending);
+    /* First, since the rest can be slow, and its template may be about to be removed. */
+    close_fd(&keeper.order.image.fd);
     network_close(&keeper.network);
     machine_destroy(&keeper.machine);
     image_close(&keeper.order.image);

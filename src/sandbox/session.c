@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #define REQUEST_TIMEOUT_S 2
+#define DIALS_NOT_FOR_PORTS 64 /* so that an application's visitors cannot lock its owner out */
 
 int session_open(struct session *session, const char *name, const struct network_order *order,
                  struct error *err)
@@ -52,16 +53,16 @@ static int dial(struct session *session, struct packet *request, struct error *e
 
     buffer_put_u32(&body, service);
     buffer_put_u32(&body, cursor_u32(&request->body));
-    if (!cursor_finished(&request->body) || request->fd_count != 1 || service > SERVICE_PORT)
+    if (!cursor_finished(&request->body) || request->fd_count != 1 || service > SERVICE_OUTER_PORT)
         return err_set(err, -EINVAL, "the request is malformed");
     if (session->parked)
         return err_set(err, -EHOSTDOWN, "the sandbox is paused");
     for (size_t i = 0; i < mux->stream_end; i++)
         open += mux->streams[i].fd >= 0 && is_dial_stream(mux->streams[i].id);
-    if (open >=
-        DIALS_MAX) /* half of the streams that are set aside, since the guest's may linger */
-        return err_set(err, -EMFILE, "the sandbox has %d requests or streams open already",
-                       DIALS_MAX / 2);
+    /* Two streams each. That is half of those set aside, since the guest's may linger. */
+    size_t most = DIALS_MAX / 2 - (service >= SERVICE_PORT ? DIALS_NOT_FOR_PORTS : 0);
+    if (open >= 2 * most)
+        return err_set(err, -EMFILE, "the sandbox has %zu requests or streams open already", most);
     do {
         id = session->last_dial = (session->last_dial + 1) % DIAL_IDS;
     } while (mux_find(mux, dial_stream(id, CONNECTION_IN)) ||

@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
 
 #define CHUNK_BYTES (64 * KIB)
@@ -20,6 +21,10 @@
 /* Held from a start until the command is listed, so that it is not reaped unknown. */
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct command *table[COMMANDS_MAX];
+/* One for all the deadlines. A command's own thread may be held up by a follower that does not
+ * read. */
+static int timer_fd = -1;
+static uint64_t timer_ms = NO_DEADLINE;
 
 void command_release(struct command **reference)
 {
@@ -54,12 +59,51 @@ void command_unfollow(struct command *command, const struct follower *follower)
     pthread_mutex_unlock(&command->followers_lock);
 }
 
+/* For these two the caller has the table's lock. */
+static void send_signal(struct command *command, int number)
+{
+    if (command->exited) /* its number may be another's by now */
+        return;
+    command->was_killed |= number == SIGKILL;
+    launch_signal_tree(command->guest, command->pid, number);
+}
+
+static void ring_by(uint64_t deadline_ms)
+{
+    const struct itimerspec when = {
+        .it_value = {(time_t)(deadline_ms / 1000), (long)(deadline_ms % 1000) * 1000000}};
+
+    if (deadline_ms < timer_ms && timerfd_settime(timer_fd, TFD_TIMER_ABSTIME, &when, NULL) == 0)
+        timer_ms = deadline_ms;
+}
+
 void command_signal(struct command *command, int number)
 {
     pthread_mutex_lock(&table_lock);
-    if (!command->exited) { /* or its number may be another's */
-        command->was_killed |= number == SIGKILL;
-        launch_signal_tree(command->guest, command->pid, number);
+    send_signal(command, number);
+    pthread_mutex_unlock(&table_lock);
+}
+
+int command_open_timer(void)
+{
+    timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    return timer_fd;
+}
+
+void command_end_overdue(void)
+{
+    uint64_t rings;
+
+    pthread_mutex_lock(&table_lock);
+    if (read(timer_fd, &rings, sizeof(rings)) > 0)
+        timer_ms = NO_DEADLINE;
+    for (size_t i = 0; i < COMMANDS_MAX; i++) {
+        if (table[i] && clock_ms() >= table[i]->deadline_ms) {
+            send_signal(table[i], SIGKILL);
+            table[i]->deadline_ms = NO_DEADLINE;
+        } else if (table[i]) {
+            ring_by(table[i]->deadline_ms);
+        }
     }
     pthread_mutex_unlock(&table_lock);
 }
@@ -134,13 +178,8 @@ static void *attend(void *argument)
     AUTO_COMMAND struct command *command = argument;
     bool exited = false;
 
-    for (uint64_t deadline = command->deadline_ms; !exited;) {
-        await_output(command, command->exited_fd, deadline, &exited);
-        if (clock_ms() >= deadline) {
-            command_signal(command, SIGKILL);
-            deadline = NO_DEADLINE;
-        }
-    }
+    while (!exited)
+        await_output(command, command->exited_fd, NO_DEADLINE, &exited);
     uint64_t deadline = clock_ms() + STRAGGLERS_MS;
     for (ssize_t total = 0, n = 0; has_output(command) && n >= 0 &&
                                    (total < (ssize_t)UNREAD_MAX_BYTES || clock_ms() < deadline);
@@ -217,6 +256,7 @@ static int launch_and_list(struct command *command, const struct call *call, str
                                      json_object_get(call->request, "process"), "tag",
                                      json_object_get(call->request, "tag"));
     table[slot] = command;
+    ring_by(command->deadline_ms);
     return 0;
 }
 

@@ -53,3 +53,6 @@ void command_signal(struct command *command, int number);
 json_t *command_list(void);
 /* After SIGCHLD. */
 void command_reap(void);
+/* Before any command starts. When the descriptor that it returns is readable, call the second. */
+int command_open_timer(void);
+void command_end_overdue(void);

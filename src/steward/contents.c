@@ -154,6 +154,21 @@ static int draft_fill(const struct draft *draft, struct upload *upload, struct e
     return r;
 }
 
+/* Ours, for `cloche cp`: the query may give "mode", in octal, and "modified", in nanoseconds. */
+static int set_attributes(const char *target, const struct draft *draft, struct error *err)
+{
+    AUTO_FREE char *mode = http_query(target, "mode");
+    AUTO_FREE char *modified = http_query(target, "modified");
+    lldiv_t date = lldiv(MAX(strtoll(modified ?: "", NULL, 10), 0), 1000000000);
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {date.quot, date.rem}};
+
+    if (mode && fchmod(draft->fd, strtoul(mode, NULL, 8) & ACCESSPERMS) < 0)
+        return err_sys(err, "set the permissions of %s", draft->final);
+    if (modified && futimens(draft->fd, times) < 0)
+        return err_sys(err, "set the date of %s", draft->final);
+    return 0;
+}
+
 static int receive_file(struct call *call, struct upload *upload, const char *given,
                         struct error *err)
 {
@@ -170,15 +185,19 @@ static int receive_file(struct call *call, struct upload *upload, const char *gi
         r = set_metadata(&call->link->reader.head, &draft, err);
     if (r == 0)
         r = draft_fill(&draft, upload, err);
+    if (r == 0)
+        r = set_attributes(call->link->reader.head.text, &draft, err);
     if (r < 0)
         return r;
     if (rename(draft.path, draft.final) < 0)
         return err_sys(err, "replace %s", path);
     close_fd(&draft.fd);
+    AUTO_FREE char *mode = http_query(call->link->reader.head.text, "mode");
     json_array_append_new(call->response,
-                          json_pack("{s:o, s:s, s:o, s:o*}", "name",
+                          json_pack("{s:o, s:s, s:o, s:o*, s:o*}", "name",
                                     json_text(strrchr(path, '/') + 1), "type", "file", "path",
-                                    json_text(path), "metadata", entry_metadata(path)));
+                                    json_text(path), "metadata", entry_metadata(path), "modeSet",
+                                    mode ? json_true() : NULL));
     return 0;
 }
 

@@ -117,14 +117,38 @@ int entries_make_dir(struct call *call, struct error *err)
 {
     char path[PATH_MAX];
     struct stat info;
+    const json_t *mode = json_object_get(call->request, "mode"); /* not E2B's */
 
-    int r = read_path(call, "path", path, err) ?: entry_make_parents(call, path, err);
-    if (r < 0 || make_folder(call, path) == 0)
-        return r ?: answer_with(call, path, err);
+    int r = read_path(call, "path", path, err);
+    if (r == 0)
+        r = entry_make_parents(call, path, err);
+    if (r < 0)
+        return r;
+    if (make_folder(call, path) == 0) {
+        if (mode && chmod(path, (mode_t)json_integer_value(mode) & ACCESSPERMS) < 0)
+            return err_sys(err, "set the permissions of %s", path);
+        return answer_with(call, path, err);
+    }
     r = err_sys(err, "create %s", path);
     return r == -EEXIST && (stat(path, &info) < 0 || !S_ISDIR(info.st_mode))
                ? err_set(err, -EINVAL, "%s exists, and is not a directory", path)
                : r;
+}
+
+int entries_make_link(struct call *call, struct error *err)
+{
+    char path[PATH_MAX];
+
+    int r = read_path(call, "path", path, err);
+    if (r == 0)
+        r = entry_make_parents(call, path, err);
+    if (r < 0)
+        return r;
+    if ((unlink(path) < 0 && errno != ENOENT) ||
+        symlink(json_get_text(call->request, "source", ""), path) < 0 ||
+        lchown(path, call->user.uid, call->user.gid) < 0)
+        return err_sys(err, "create the link %s", path);
+    return 0;
 }
 
 /* The home, /tmp and the system are separate mounts, and an overlay cannot rename the image's
@@ -172,7 +196,9 @@ int entries_remove(struct call *call, struct error *err)
     char *name = strrchr(path, '/');
     *name++ = '\0';
     AUTO_CLOSE int parent = open(*path ? path : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return parent < 0 ? 0 : remove_tree(parent, name, err);
+    if (parent < 0)
+        return errno == ENOENT || errno == ENOTDIR ? 0 : err_sys(err, "open %s", path);
+    return remove_tree(parent, name, err);
 }
 
 struct listing {

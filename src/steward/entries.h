@@ -11,6 +11,8 @@
 
 int entries_stat(struct call *call, struct error *err);
 int entries_make_dir(struct call *call, struct error *err);
+/* {"path", "source"}: a symbolic link to `source`, in place of any file or link. */
+int entries_make_link(struct call *call, struct error *err);
 int entries_move(struct call *call, struct error *err);
 int entries_remove(struct call *call, struct error *err);
 int entries_list(struct call *call, struct error *err);

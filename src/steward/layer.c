@@ -79,8 +79,11 @@ static int save_path(struct http_link *link, const char *path, struct error *err
     AUTO_BUFFER struct buffer record = {0};
     struct stat info;
 
-    if (is_left_out(path) || lstat(path, &info) < 0 ||
-        !(S_ISREG(info.st_mode) || S_ISDIR(info.st_mode) || S_ISLNK(info.st_mode)))
+    if (is_left_out(path))
+        return WALK_SKIP;
+    if (lstat(path, &info) < 0)
+        return errno == ENOENT || errno == ENOTDIR ? WALK_SKIP : err_sys(err, "look at %s", path);
+    if (!(S_ISREG(info.st_mode) || S_ISDIR(info.st_mode) || S_ISLNK(info.st_mode)))
         return WALK_SKIP;
     AUTO_CLOSE int fd =
         S_ISLNK(info.st_mode) ? -1 : open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);

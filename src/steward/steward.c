@@ -3,6 +3,7 @@
 #include "base/packet.h"
 #include "base/process.h"
 #include "base/thread.h"
+#include "steward/clocks.h"
 #include "steward/command.h"
 #include "steward/contents.h"
 #include "steward/entries.h"
@@ -32,6 +33,7 @@ static const struct route {
     {"POST", "/process.Process/List", CALL_UNARY, processes_list},
     {"POST", "/filesystem.Filesystem/Stat", CALL_UNARY, entries_stat},
     {"POST", "/filesystem.Filesystem/MakeDir", CALL_UNARY, entries_make_dir},
+    {"POST", "/filesystem.Filesystem/MakeLink", CALL_UNARY, entries_make_link}, /* not E2B's */
     {"POST", "/filesystem.Filesystem/Move", CALL_UNARY, entries_move},
     {"POST", "/filesystem.Filesystem/Remove", CALL_UNARY, entries_remove},
     {"POST", "/filesystem.Filesystem/ListDir", CALL_UNARY, entries_list},
@@ -42,6 +44,7 @@ static const struct route {
     {"GET", "/files", CALL_PLAIN, contents_download},
     {"POST", "/files", CALL_PLAIN, contents_upload},
     /* For the host alone. */
+    {"GET", "/cloche/clocks", CALL_PLAIN, clocks_check},
     {"GET", "/cloche/usage", CALL_PLAIN, usage_report},
     {"GET", "/cloche/layer", CALL_PLAIN, layer_save},
     {"PUT", "/cloche/layer", CALL_PLAIN, layer_restore},
@@ -104,10 +107,14 @@ int steward_run(const struct guest *guest)
     json_object_seed(0);
     prctl(PR_SET_NAME, "steward");
     struct pollfd fds[] = {{STDIN_FILENO, POLLIN, 0},
-                           {process_watch_signals((const int[]){SIGCHLD, 0}, &err), POLLIN, 0}};
-    while (fds[1].fd >= 0 && TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) > 0) {
+                           {process_watch_signals((const int[]){SIGCHLD, 0}, &err), POLLIN, 0},
+                           {command_open_timer(), POLLIN, 0}};
+    while (fds[1].fd >= 0 && fds[2].fd >= 0 &&
+           TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) > 0) {
         if (fds[1].revents && read(fds[1].fd, &info, sizeof(info)) > 0)
             command_reap();
+        if (fds[2].revents)
+            command_end_overdue();
         if (fds[0].revents && !take_connection())
             return EXIT_SUCCESS;
     }

@@ -295,15 +295,17 @@ static int read_channel(struct mux *mux, struct error *err)
 
 static int write_channel(struct mux *mux, struct error *err)
 {
+    if (mux->fd < 0) /* or what broke the channel would fail every later poll too */
+        mux->out = (struct buffer){mux->out.data, .capacity = mux->out.capacity};
     if (mux->out.failed || mux->out.len > OUT_MAX_BYTES)
         return err_set(err, -EPROTO, "the peer does not read what it is sent");
     if (mux->out.len == 0)
         return 0;
 
-    ssize_t n = mux->fd >= 0 ? write(mux->fd, mux->out.data, mux->out.len) : -1;
+    ssize_t n = write(mux->fd, mux->out.data, mux->out.len);
     if (n >= 0)
         buffer_consume(&mux->out, (size_t)n);
-    else if (mux->fd < 0 || (errno != EAGAIN && errno != EINTR))
+    else if (errno != EAGAIN && errno != EINTR)
         mux->out.len = 0; /* reading finds the end of the channel, after the peer's last frames */
     return 0;
 }

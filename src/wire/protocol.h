@@ -10,7 +10,9 @@
 
 #include <linux/capability.h>
 
-#define PROTOCOL_VERSION 5
+#define PROTOCOL_VERSION 6
+/* A saved session holds its agent, which may be older. */
+#define PROTOCOL_WITH_OUTER_PORTS 6
 
 /* Facts about the guest that both sides rely on. */
 #define GUEST_TOOLS "/.cloche"
@@ -42,14 +44,15 @@
 
 enum message_type {
     /* From the host, once each and in this order. A snapshot falls between the first two.
-     * MSG_BOOT: u32 version, list environment, str Python warm-up, str warm-up command, str user
-     * and str working folder, any of which may be "", u32 whether there is no disk, and the struct
-     * guest_limits that a claim is likely to ask for. Their disk is final. */
+     * MSG_BOOT: u32 version, list environment, str Python warm-up, str warm-up command, list that
+     * command's own variables, str user and str working folder, any of which may be empty, u32
+     * whether there is no disk, and the struct guest_limits that a claim is likely to ask for.
+     * Their disk is final. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE, /* str host name, str random seed */
     /* struct guest_limits, u64 the date in microseconds, u32 whether it is a session, u32 whether
-     * any rule allows a connection, str a certificate to trust or "", list environment, list where
-     * the host's folders go */
+     * any rule allows a connection, str a certificate to trust or "", list environment, u32 whether
+     * the host's folders will be copied, list where they go */
     MSG_CLAIM,
 
     /* From the host, before MSG_CLAIM: goes through the motions of a task. u32 whether the warm
@@ -90,6 +93,7 @@ enum service {
     SERVICE_STEWARD,     /* processes and files */
     SERVICE_INTERPRETER, /* GUEST_INTERPRETER */
     SERVICE_PORT,        /* on the guest's loopback */
+    SERVICE_OUTER_PORT,  /* the same, but only of a server that listens on every address */
 };
 
 /* On a request to SERVICE_STEWARD: the sandbox's variables, as base64 of JSON. */

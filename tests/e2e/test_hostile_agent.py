@@ -3,13 +3,14 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, ROOT, output_of, wait_until
+from harness import BUILD, PATIENCE, ROOT, children_of, output_of, wait_until
 from test_snapshots import SNAPSHOTS
 
 BREACHES = [
@@ -88,3 +89,14 @@ def test_frames_and_files(neighbour, hostile):
     for trick, (status, errors, keeper_kib) in zip(STALLS, endings, strict=True):
         assert status in (124, 125) and errors and b"\033" not in errors, trick
         assert keeper_kib < KEEPER_MAX_KIB, trick
+
+
+@pytest.mark.tiers("container")
+def test_guest_that_talks_and_never_listens_is_ended_long_before_its_timeout(hostile):
+    with hostile.start("--timeout=1h", "--", "connection-flood") as process:
+        try:
+            errors = process.communicate(timeout=PATIENCE / 3)[1]
+        finally:
+            for keeper in children_of(process.pid):
+                os.kill(keeper, signal.SIGKILL)
+    assert (process.returncode, b"does not read what it is sent" in errors) == (125, True)
