@@ -16,6 +16,11 @@ variable "user" {
   default = "nobody"
 }
 
+variable "uid" {
+  description = "That user's number. Nobody else can read the gateway's keys"
+  default     = 65534
+}
+
 variable "datacenters" {
   type    = list(string)
   default = ["*"]
@@ -81,6 +86,8 @@ job "cloche-gateway" {
         content {
           destination = "secrets/${template.value}"
           data        = "{{ with nomadVar \"nomad/jobs/cloche-gateway\" }}{{ .${replace(template.value, ".", "_")} }}{{ end }}"
+          perms       = "600"
+          uid         = var.uid
           change_mode = "noop"
         }
       }

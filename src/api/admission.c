@@ -21,13 +21,38 @@ static void count_start(const char *owner, int change)
     starting += (uint64_t)(int64_t)change;
 }
 
+static int check_quota(const char *owner, struct error *err)
+{
+    json_auto_t *quota = NULL;
+    uint64_t own = 0;
+
+    int r = db_get("SELECT max_sandboxes FROM owners WHERE name = ?", json_pack("[s]", owner),
+                   &quota, err);
+    if (r < 0 || !json_is_integer(quota))
+        return r;
+    r = db_count("SELECT count(*) FROM sandboxes WHERE owner = ? AND state = 'running'",
+                 json_pack("[s]", owner), &own, err);
+    if (r == 0 &&
+        (json_int_t)own + json_get_int(starting_by_owner, owner) >= json_integer_value(quota))
+        return err_set(err, -EAGAIN,
+                       "this key's quota is %lld running sandboxes; kill or pause one",
+                       json_integer_value(quota));
+    return r;
+}
+
+/* The caller has the lock. */
+static int count_all(uint64_t *ret_count, struct error *err)
+{
+    int r = db_count("SELECT count(*) FROM sandboxes WHERE state = 'running'", json_array(),
+                     ret_count, err);
+
+    *ret_count += starting;
+    return r;
+}
+
 static int check(const char *owner, struct error *err)
 {
-    uint64_t quota =
-        db_count("SELECT max_sandboxes FROM owners WHERE name = ?", json_pack("[s]", owner));
-    uint64_t own = db_count("SELECT count(*) FROM sandboxes WHERE owner = ? AND state = 'running'",
-                            json_pack("[s]", owner));
-    uint64_t all = db_count("SELECT count(*) FROM sandboxes WHERE state = 'running'", json_array());
+    uint64_t all = 0;
 
     errno = 0;
     uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
@@ -35,11 +60,12 @@ static int check(const char *owner, struct error *err)
         return err_sys(err, "see how much memory the host has");
     if (api.is_draining)
         return err_set(err, -EAGAIN, "the server is stopping; try again");
-    if (own + (uint64_t)json_get_int(starting_by_owner, owner) >= quota)
-        return err_set(err, -EAGAIN,
-                       "this key's quota is %" PRIu64 " running sandboxes; kill or pause one",
-                       quota);
-    if (all + starting >= api.max_sandboxes)
+    int r = check_quota(owner, err);
+    if (r == 0)
+        r = count_all(&all, err);
+    if (r < 0)
+        return r;
+    if (all >= api.max_sandboxes)
         return err_set(err, -EAGAIN,
                        "the server has its --max-sandboxes of %" PRIu64
                        " running; kill or pause one",
@@ -74,13 +100,12 @@ void admission_leave(struct place *place)
     pthread_mutex_unlock(&lock);
 }
 
-uint64_t admission_count(void)
+int admission_count(uint64_t *ret_count, struct error *err)
 {
     pthread_mutex_lock(&lock);
-    uint64_t count =
-        starting + db_count("SELECT count(*) FROM sandboxes WHERE state = 'running'", json_array());
+    int r = count_all(ret_count, err);
     pthread_mutex_unlock(&lock);
-    return count;
+    return r;
 }
 
 bool admission_has_room(void)
@@ -103,11 +128,14 @@ bool admission_is_idle(void)
 
 int admission_check_saved(const char *owner, struct error *err)
 {
-    if (db_count(
-            "SELECT (SELECT count(*) FROM all_sandboxes WHERE owner = ?1 AND state = 'paused') + (SELECT count(*) FROM all_snapshots WHERE owner = ?1)",
-            json_pack("[s]", owner)) >= SAVED_PER_OWNER)
+    uint64_t count = 0;
+
+    int r = db_count("SELECT (SELECT count(*) FROM all_sandboxes WHERE owner = ?1 AND state = "
+                     "'paused') + (SELECT count(*) FROM all_snapshots WHERE owner = ?1)",
+                     json_pack("[s]", owner), &count, err);
+    if (r == 0 && count >= SAVED_PER_OWNER)
         return err_set(err, -EAGAIN,
                        "a key may have %d paused sandboxes and snapshots; delete some",
                        SAVED_PER_OWNER);
-    return 0;
+    return r;
 }

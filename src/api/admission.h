@@ -15,7 +15,7 @@ int admission_enter(struct place *place, const char *owner, struct error *err);
 void admission_leave(struct place *place);
 
 /* Those that run, and those that have a place. */
-uint64_t admission_count(void);
+int admission_count(uint64_t *ret_count, struct error *err);
 bool admission_has_room(void);
 /* Whether no sandbox is starting. A build keeps its place, but is not waited for. */
 bool admission_is_idle(void);

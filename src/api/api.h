@@ -17,6 +17,7 @@ struct api {
     const char *engine;
     const char *domain;
     const char *default_policy; /* for a sandbox that asks for no network */
+    bool ports_are_private;     /* for one that does not say */
     struct limit_bounds bounds;
     uint64_t max_sandboxes;
     uint64_t min_free_bytes;
@@ -26,7 +27,6 @@ struct api {
     const struct cluster *cluster; /* NULL unless this is a node */
     char node[NODE_NAME_DIGITS + 1];
     atomic_bool is_draining;
-    atomic_uint connections;
 };
 
 /* Set before the first thread starts. */

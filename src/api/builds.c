@@ -12,8 +12,10 @@
 #include "cluster/catalog.h"
 #include "sandbox/limits.h"
 
-#define RUNNING_MAX 4
-#define KNOWN_MAX 128 /* the oldest that is not running is then forgotten */
+/* Past the first, only an owner that has none running may start one. */
+#define RUNNING_USUALLY 4
+#define RUNNING_MAX 16
+#define KNOWN_PER_OWNER 128 /* its oldest that is not running is then forgotten */
 #define LOG_MAX_LINES 2000
 #define LINE_BYTES 1024
 #define PAGE_LINES 100
@@ -33,15 +35,31 @@ static bool has_status(const json_t *build, const char *status)
     return str_equal(record_text(build, "status"), status);
 }
 
-static void forget_oldest(void)
+/* For these two the caller has the lock. `status` may be NULL. */
+static size_t count_builds(const char *owner, const char *status)
+{
+    size_t count = 0;
+    const char *id;
+    json_t *build;
+
+    json_object_foreach (builds, id, build)
+        count +=
+            str_equal(record_text(build, "owner"), owner) && (!status || has_status(build, status));
+    return count;
+}
+
+static void forget_oldest(const char *owner)
 {
     const char *id;
     json_t *build;
-    void *next;
 
-    json_object_foreach_safe (builds, next, id, build) {
-        if (json_object_size(builds) > KNOWN_MAX && !has_status(build, "building"))
+    if (count_builds(owner, NULL) <= KNOWN_PER_OWNER)
+        return;
+    json_object_foreach (builds, id, build) {
+        if (str_equal(record_text(build, "owner"), owner) && !has_status(build, "building")) {
             json_object_del(builds, id);
+            return;
+        }
     }
 }
 
@@ -99,7 +117,7 @@ int builds_announce(struct client *client, struct error *err)
     json_object_set_new(builds, id,
                         json_pack("{s:s, s:s, s:O, s:s, s:[]}", "owner", client->owner, "alias",
                                   alias, "limits", limits, "status", "waiting", "log"));
-    forget_oldest();
+    forget_oldest(client->owner);
     pthread_mutex_unlock(&lock);
     http_link_answer(&client->link, 202,
                      json_pack("{s:s, s:s, s:b, s:[s], s:[s], s:[s]}", "templateID", alias,
@@ -189,9 +207,10 @@ static int take_turn(const struct client *client, struct work *work, struct erro
     int r = find(client, &build, err);
     if (r == 0 && !has_status(build, "waiting"))
         r = err_set(err, -EBUSY, "the build has been started already");
-    if (r == 0 && running == RUNNING_MAX)
-        r = err_set(err, -EAGAIN, "the server is running %d builds; try again when one has ended",
-                    RUNNING_MAX);
+    if (r == 0 &&
+        running >= (count_builds(client->owner, "building") ? RUNNING_USUALLY : RUNNING_MAX))
+        r = err_set(err, -EAGAIN, "the server is running %u builds; try again when one has ended",
+                    running);
     if (r == 0) {
         running++;
         work->build = json_incref(build);

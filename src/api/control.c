@@ -2,6 +2,7 @@
 
 #include "api/approvers.h"
 #include "api/builds.h"
+#include "api/connections.h"
 #include "api/inward.h"
 #include "api/keys.h"
 #include "api/lists.h"
@@ -14,11 +15,14 @@
 #include "api/templates.h"
 #include "api/tracing.h"
 #include "api/uploads.h"
+#include "base/clock.h"
 #include "base/encoding.h"
 
 #include <strings.h>
 
 #define BODY_MAX_BYTES MIB
+#define BODY_MS 60000
+#define ANSWER_MS 30000 /* a handler may be holding a sandbox while it answers */
 
 static int report_health(struct client *client, struct error *err)
 {
@@ -57,6 +61,7 @@ static const struct route {
     {"GET", "/sandboxes/*/metrics", samples_get, FOR_KEYS},
     {"POST", "/sandboxes/*/snapshots", snapshots_create, FOR_KEYS},
     {"GET", "/snapshots", lists_snapshots, FOR_KEYS},
+    {"DELETE", "/templates/tags", templates_refuse_tags, FOR_KEYS},
     {"DELETE", "/templates/*", snapshots_delete, FOR_KEYS},
     {"GET", "/templates/aliases/*", templates_describe, FOR_KEYS},
     {"POST", "/v3/templates", builds_announce, FOR_KEYS},
@@ -117,7 +122,9 @@ static int read_body(struct client *client, json_t **ret_body, struct error *err
     AUTO_BUFFER struct buffer text = {0};
     json_error_t problem;
 
+    client->link.deadline_ms = clock_ms() + BODY_MS;
     int r = http_link_read_all(&client->link, &text, BODY_MAX_BYTES);
+    client->link.deadline_ms = 0;
     if (r == -EFBIG)
         return err_set(err, r, "a request's body may have at most %d MiB",
                        (int)(BODY_MAX_BYTES / MIB));
@@ -147,9 +154,11 @@ int control_serve(struct client *client, struct error *err)
         route++;
     if (route < end && route->audience == FOR_UPLOADS)
         return route->handle(client, err);
-    int r = route < end && (route->audience == FOR_ANYONE || route->audience == FOR_GATEWAYS)
-                ? 0
-                : keys_authenticate(client, err);
+    bool needs_key =
+        route == end || (route->audience != FOR_ANYONE && route->audience != FOR_GATEWAYS);
+    int r = needs_key ? keys_authenticate(client, err) : 0;
+    if (r == 0 && needs_key)
+        r = connections_claim(client->owner, false, err);
     if (r == 0 && route == end)
         return err_set(
             err, -ENOSYS,
@@ -169,5 +178,6 @@ int control_serve(struct client *client, struct error *err)
     if (r == 0)
         r = read_body(client, &body, err);
     client->body = body;
+    client->link.timeout_ms = ANSWER_MS;
     return r ?: route->handle(client, err);
 }

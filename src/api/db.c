@@ -31,6 +31,7 @@ static const char *const migrations[] = {
 /* In memory: a copy of what the cluster's store has, for lists. */
 static const char mirror[] =
     "CREATE TEMP TABLE shelf (key TEXT PRIMARY KEY, etag TEXT, node TEXT, id TEXT, owner TEXT, state TEXT, started_ms INTEGER, due_ms INTEGER, doc TEXT);"
+    "CREATE INDEX temp.shelf_by_id ON shelf (id);"
     "CREATE TEMP VIEW shelved_sandboxes AS SELECT id, owner, state, started_ms, due_ms, doc FROM shelf WHERE key GLOB 'sandboxes/*' AND doc NOT NULL AND id NOT IN (SELECT id FROM sandboxes);"
     "CREATE TEMP VIEW all_sandboxes AS SELECT *, false AS is_shelved FROM sandboxes UNION ALL SELECT *, true FROM shelved_sandboxes;"
     "CREATE TEMP VIEW all_snapshots AS SELECT *, false AS is_shelved FROM snapshots UNION ALL SELECT owner, id, doc, true FROM shelf WHERE key GLOB 'snapshots/*'";
@@ -85,9 +86,11 @@ static int run_locked(const char *sql, json_t *parameters, json_t *rows, struct 
     while ((status == SQLITE_OK || status == SQLITE_ROW) &&
            (status = sqlite3_step(statement)) == SQLITE_ROW) {
         if (rows && json_array_append_new(rows, first_column(statement)) < 0)
-            status = SQLITE_CORRUPT;
+            break;
     }
-    int r = status == SQLITE_DONE ? 0 : fail(err);
+    int r = status == SQLITE_DONE  ? 0
+            : status == SQLITE_ROW ? err_set(err, -EIO, DB_FILE ": a record is damaged")
+                                   : fail(err);
     sqlite3_finalize(statement);
     return r;
 }
@@ -115,20 +118,22 @@ int db_run_durably(const char *sql, json_t *parameters, struct error *err)
     return r;
 }
 
-json_t *db_get(const char *sql, json_t *parameters)
+int db_get(const char *sql, json_t *parameters, json_t **ret_value, struct error *err)
 {
     json_auto_t *rows = NULL;
-    struct error ignored;
 
-    db_run(sql, parameters, &rows, &ignored);
-    return json_incref(json_array_get(rows, 0));
+    int r = db_run(sql, parameters, &rows, err);
+    *ret_value = r < 0 ? NULL : json_incref(json_array_get(rows, 0));
+    return r;
 }
 
-uint64_t db_count(const char *sql, json_t *parameters)
+int db_count(const char *sql, json_t *parameters, uint64_t *ret_count, struct error *err)
 {
-    json_auto_t *count = db_get(sql, parameters);
+    json_auto_t *count = NULL;
 
-    return json_is_integer(count) ? (uint64_t)json_integer_value(count) : INT64_MAX;
+    int r = db_get(sql, parameters, &count, err);
+    *ret_count = (uint64_t)json_integer_value(count);
+    return r;
 }
 
 /* Every change goes to the log first, so with this a full disk does not keep a sandbox from ending.

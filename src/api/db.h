@@ -15,7 +15,7 @@ int db_run(const char *sql, json_t *parameters, json_t **ret_rows, struct error 
 /* The same, on disk when it returns. Other changes outlast the server, but maybe not the host. */
 int db_run_durably(const char *sql, json_t *parameters, struct error *err);
 
-/* The first row's first column, or NULL. */
-json_t *db_get(const char *sql, json_t *parameters);
-/* The same for a number. If it cannot be had, it is as large as can be. */
-uint64_t db_count(const char *sql, json_t *parameters);
+/* `ret_value` gets the first row's first column, or NULL if there is no row. */
+int db_get(const char *sql, json_t *parameters, json_t **ret_value, struct error *err);
+/* The same for a number, which is 0 if there is no row. */
+int db_count(const char *sql, json_t *parameters, uint64_t *ret_count, struct error *err);

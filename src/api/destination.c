@@ -32,6 +32,19 @@ static int read_host(const struct http_head *request, const char *domain,
                    "the Host is not this server's; use its address, or start it with --domain");
 }
 
+/* Older SDKs send a sandbox's headers with all that is asked through its object. No sandbox has
+ * these routes on that port. */
+static bool is_control_route(const char *target)
+{
+    static const char *const beginnings[] = {"/sandboxes", "/v2/", "/snapshots", "/templates/"};
+
+    for (size_t i = 0; i < ARRAY_LEN(beginnings); i++) {
+        if (str_starts(target, beginnings[i]))
+            return true;
+    }
+    return false;
+}
+
 static int read_headers(const struct http_head *request, struct destination *destination,
                         struct error *err)
 {
@@ -46,7 +59,11 @@ static int read_headers(const struct http_head *request, struct destination *des
              : strlen(id) == ID_DIGITS ? id
                                        : "with that id");
     destination->port = port ? port_parse(port, strlen(port)) : ENVD_PORT;
-    return destination->port ? 0 : err_set(err, -EINVAL, "E2b-Sandbox-Port is not a port");
+    if (!destination->port)
+        return err_set(err, -EINVAL, "E2b-Sandbox-Port is not a port");
+    if (destination->port == ENVD_PORT && is_control_route(request->text))
+        *destination = (struct destination){0};
+    return 0;
 }
 
 int destination_read(const struct http_head *request, const char *domain,
@@ -56,8 +73,7 @@ int destination_read(const struct http_head *request, const char *domain,
     int r = read_host(request, domain, destination, err);
     /* An application at a name of its own is a site like any other, and judges origins for itself.
      */
-    bool is_site =
-        *destination->id && destination->port != ENVD_PORT && destination->port != INTERPRETER_PORT;
+    bool is_site = *destination->id && !port_is_service(destination->port);
     if (r == 0 && !is_site && http_get(request, "Origin"))
         return err_set(err, -EPERM, "requests from web pages are refused, whatever their Origin");
     if (r == 0 && *request->text != '/')

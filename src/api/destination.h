@@ -8,6 +8,12 @@
 #define INTERPRETER_PORT 49999
 #define ID_DIGITS 20
 
+/* Any other port is an application's. */
+static inline bool port_is_service(uint16_t port)
+{
+    return port == ENVD_PORT || port == INTERPRETER_PORT;
+}
+
 struct destination {
     char id[ID_DIGITS + 1]; /* empty for a signed URL, which names no sandbox */
     uint16_t port;          /* 0 for the control plane */

@@ -25,9 +25,12 @@ static void *work(void *argument)
 
     for (size_t i; (i = pass->next++) < json_array_size(pass->ids);) {
         AUTO_HOLD(hold);
-        hold_take(&hold, json_string_value(json_array_get(pass->ids, i)) ?: "");
-        if (hold.record && lifecycle_evacuate(&hold, &err) < 0) {
-            telemetry_event(EVENT_FAILED, hold.record, err.text);
+        const char *id = json_string_value(json_array_get(pass->ids, i)) ?: "";
+        int r = hold_take(&hold, id, &err);
+        if (r == 0 && hold.record)
+            r = lifecycle_evacuate(&hold, &err);
+        if (r < 0) {
+            telemetry_trouble(id, err.text);
             pass->failures++;
         }
     }
@@ -41,7 +44,10 @@ static bool evacuate_all(void)
     struct error ignored;
     size_t count = 0;
 
-    pass.failures = db_run("SELECT id FROM sandboxes", json_array(), &pass.ids, &ignored) < 0;
+    /* The owners take turns, so that one's guests cannot stall until the time is up for all. */
+    pass.failures =
+        db_run("SELECT id FROM sandboxes ORDER BY row_number() OVER (PARTITION BY owner)",
+               json_array(), &pass.ids, &ignored) < 0;
     while (count < ARRAY_LEN(threads) && pthread_create(&threads[count], NULL, work, &pass) == 0)
         count++;
     work(&pass);
@@ -54,12 +60,16 @@ static bool evacuate_all(void)
 void *drain_run(void *done_fd)
 {
     bool is_empty = false;
+    uint64_t left = 0;
+    struct error err;
 
     while (!admission_is_idle())
         usleep(AWAIT_STARTS_US);
     for (int pass = 0; pass < PASSES && !is_empty; pass++)
         is_empty = evacuate_all();
-    if (api.cluster && db_count("SELECT count(*) FROM sandboxes", json_array()) == 0)
+    if (db_count("SELECT count(*) FROM sandboxes", json_array(), &left, &err) < 0)
+        telemetry_trouble(NULL, err.text);
+    else if (api.cluster && left == 0)
         node_leave();
     eventfd_write(*(int *)done_fd, 1);
     return NULL;
@@ -70,8 +80,9 @@ void *drain_undo(void *unused)
     json_auto_t *ids = NULL;
     struct error err;
 
-    db_run("SELECT id FROM sandboxes WHERE doc -> 'moved_end_ms' NOT NULL", json_array(), &ids,
-           &err);
+    if (db_run("SELECT id FROM sandboxes WHERE doc -> 'moved_end_ms' NOT NULL", json_array(), &ids,
+               &err) < 0)
+        telemetry_trouble(NULL, err.text);
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const char *id = json_string_value(json_array_get(ids, i)) ?: "";
         AUTO_HOLD(hold);

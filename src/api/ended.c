@@ -35,29 +35,33 @@ void ended_remove(const char *id)
 void ended_prune(void)
 {
     struct error ignored; /* the next time, then */
+    uint64_t count = 0;
 
     db_run("DELETE FROM ended WHERE ended_ms < ?",
            json_pack("[I]", (json_int_t)(clock_date_ms() - KEPT_MS)), NULL, &ignored);
-    if (db_count("SELECT count(*) FROM ended", json_array()) > KEPT_PER_OWNER)
+    db_count("SELECT count(*) FROM ended", json_array(), &count, &ignored);
+    if (count > KEPT_PER_OWNER)
         db_run(
             "DELETE FROM ended WHERE rowid IN (SELECT rowid FROM (SELECT rowid, row_number() "
             "OVER (PARTITION BY owner ORDER BY started_ms DESC) AS age FROM ended) WHERE age > ?)",
             json_pack("[i]", KEPT_PER_OWNER), NULL, &ignored);
 }
 
-json_t *ended_load(const char *id, const struct client *client)
+int ended_load(const char *id, const struct client *client, json_t **ret_record, struct error *err)
 {
     return db_get(
         "SELECT doc FROM ended WHERE id = ?1 AND (?2 OR owner = ?3) "
         "AND id NOT IN (SELECT id FROM sandboxes)",
-        json_pack("[s, b, s]", id, !client || client->sees_all, client ? client->owner : ""));
+        json_pack("[s, b, s]", id, !client || client->sees_all, client ? client->owner : ""),
+        ret_record, err);
 }
 
 /* The SDKs know a sandbox that has ended by the words "was not found". */
 int ended_refuse(const char *id, const struct client *client, int code, struct error *err)
 {
-    json_auto_t *last = ended_load(id, client);
+    json_auto_t *last = NULL;
 
+    ended_load(id, client, &last, err); /* that it has gone is known, and only the cause is not */
     if (!last)
         return err_set(err, code, "the sandbox %s was not found", id);
     const char *cause = record_text(last, "cause");

@@ -14,7 +14,7 @@ void ended_remove(const char *id);
 /* Forgets the oldest. */
 void ended_prune(void);
 
-/* NULL unless it has ended, and `client` may see it. Anybody may if that is NULL. */
-json_t *ended_load(const char *id, const struct client *client);
+/* Gives NULL unless it has ended, and `client` may see it. Anybody may if that is NULL. */
+int ended_load(const char *id, const struct client *client, json_t **ret_record, struct error *err);
 /* Says that the sandbox was not found, and why, if that is known. Returns `code`. */
 int ended_refuse(const char *id, const struct client *client, int code, struct error *err);

@@ -1,5 +1,6 @@
 #include "api/front.h"
 
+#include "api/connections.h"
 #include "api/control.h"
 #include "api/inward.h"
 #include "api/listener.h"
@@ -10,10 +11,13 @@ static int route(void *context, struct error *err)
     struct client *client = context;
     struct destination destination;
 
-    return destination_read(&client->link.reader.head, client->is_operator ? NULL : api.domain,
-                            &destination, err)
-               ?: destination.port ? inward_serve(client, &destination, err)
-                                   : control_serve(client, err);
+    int r = destination_read(&client->link.reader.head, client->is_operator ? NULL : api.domain,
+                             &destination, err);
+    if (r == 0 && client->is_operator)
+        r = connections_claim("the operator", false, err);
+    if (r < 0)
+        return r;
+    return destination.port ? inward_serve(client, &destination, err) : control_serve(client, err);
 }
 
 static void serve(int fd, bool is_operator)

@@ -1,9 +1,12 @@
 #include "api/inward.h"
 
+#include "api/connections.h"
 #include "api/db.h"
 #include "api/ended.h"
 #include "api/keys.h"
 #include "api/lifecycle.h"
+#include "api/ports.h"
+#include "api/signed_urls.h"
 #include "api/transcript.h"
 #include "base/clock.h"
 #include "base/encoding.h"
@@ -13,13 +16,13 @@
 
 #include <nettle/sha2.h>
 
-#define TRAFFIC_TOKEN "E2B-Traffic-Access-Token"
 #define ACCESS_TOKEN "X-Access-Token"
 
 static int not_running(const char *id, struct error *err)
 {
-    json_auto_t *last = ended_load(id, NULL);
+    json_auto_t *last = NULL;
 
+    ended_load(id, NULL, &last, err); /* which would only add the cause */
     if (last)
         return ended_refuse(id, NULL, -EHOSTDOWN, err);
     /* The SDKs know a sandbox that has ended by these words. */
@@ -33,8 +36,8 @@ static int not_running_now(const char *id, struct error *err)
 {
     AUTO_HOLD(hold);
 
-    hold_take(&hold, id);
-    return not_running(id, err);
+    int r = hold_take(&hold, id, err);
+    return r < 0 ? r : not_running(id, err);
 }
 
 static int check_room_for_upload(const struct http_head *request, uint16_t port, struct error *err)
@@ -45,65 +48,31 @@ static int check_room_for_upload(const struct http_head *request, uint16_t port,
     return reserve_check(&api.home, request->chunked ? 0 : request->length, err);
 }
 
-static bool is_signed_by(const struct http_head *request, const char *token)
+static int find_signer(const struct http_head *request, json_t **ret_record, struct error *err)
 {
-    AUTO_FREE char *signature = http_query(request->text, "signature");
-    AUTO_FREE char *expiry = http_query(request->text, "signature_expiration");
-    AUTO_FREE char *path = http_query(request->text, "path");
-    AUTO_FREE char *user = http_query(request->text, "username");
-    AUTO_BUFFER struct buffer text = {0};
-    uint8_t sum[SHA256_DIGEST_SIZE];
-    struct sha256_ctx state;
+    char id[ID_DIGITS + 1];
 
-    /* Authorization would name another user than the one signed for. */
-    if (!signature || !http_path_is(request->text, "/files") || http_get(request, "Authorization"))
-        return false;
-    buffer_printf(&text, "%s:%s:%s:%s%s%s", path ?: "",
-                  str_equal(request->method, "GET") ? "read" : "write", user ?: "", token,
-                  expiry ? ":" : "", expiry ?: "");
-    sha256_init(&state);
-    sha256_update(&state, text.len, text.data);
-    sha256_digest(&state, sizeof(sum), sum);
-    text.len = 0;
-    buffer_printf(&text, "v1_");
-    base64_put(&text, sum, sizeof(sum));
-    text.len -= text.len > 0; /* its padding */
-    return buffer_text(&text) && tokens_equal(signature, (char *)text.data);
+    *ret_record = NULL;
+    int r = signed_urls_find_signer(request, id, err);
+    return r < 0 ? r : record_load(id, ret_record, err);
 }
 
-static json_t *find_signer(const struct http_head *request)
-{
-    json_auto_t *pairs = NULL;
-    struct error ignored;
-
-    db_run("SELECT id || (doc ->> 'token') FROM sandboxes", json_array(), &pairs, &ignored);
-    for (size_t i = 0; i < json_array_size(pairs); i++) {
-        const char *pair = json_string_value(json_array_get(pairs, i));
-        if (is_signed_by(request, pair + ID_DIGITS))
-            return db_get("SELECT doc FROM sandboxes WHERE id = ?",
-                          json_pack("[s#]", pair, ID_DIGITS));
-    }
-    return NULL;
-}
-
-static int authorise(const struct client *client, const json_t *record, uint16_t port,
+static int authorise(const struct http_head *request, const struct passage *passage,
                      struct error *err)
 {
-    const struct http_head *request = &client->link.reader.head;
-    const char *token = http_get(request, ACCESS_TOKEN),
-               *traffic = record_text(record, "traffic_token");
-    bool has_token = tokens_equal(token ?: "", record_text(record, "token"));
+    const json_t *record = passage->record;
+    uint16_t port = passage->port;
 
-    if (client->is_operator)
+    if (port != ENVD_PORT && ports_are_private(record) && !passage->has_traffic_token)
+        return err_set(err, -EPERM,
+                       "this sandbox takes traffic only with its " TRAFFIC_TOKEN_HEADER);
+    if (passage->has_token || !port_is_service(port))
         return 0;
-    if (port != ENVD_PORT && *traffic &&
-        !tokens_equal(http_get(request, TRAFFIC_TOKEN) ?: "", traffic))
-        return err_set(err, -EPERM, "this sandbox takes traffic only with its " TRAFFIC_TOKEN);
-    /* The SDKs send no token for contexts, so there the sandbox's id has to do. */
-    if (has_token || (port != ENVD_PORT && port != INTERPRETER_PORT) ||
-        (port == INTERPRETER_PORT && !token && str_starts(request->text, "/contexts")))
+    /* For contexts, the SDKs send only that one. */
+    if (port == INTERPRETER_PORT && passage->has_traffic_token &&
+        str_starts(request->text, "/contexts"))
         return 0;
-    if (port != ENVD_PORT || !is_signed_by(request, record_text(record, "token")))
+    if (port != ENVD_PORT || !signed_urls_check(request, record_text(record, "token")))
         return err_set(err, -ENOKEY,
                        "the sandbox's access token, or the URL's signature, is missing or wrong");
     AUTO_FREE char *expiry = http_query(request->text, "signature_expiration");
@@ -115,15 +84,16 @@ static int authorise(const struct client *client, const json_t *record, uint16_t
 static int connect_guest(struct client *client, const json_t *record, uint16_t port,
                          struct error *err)
 {
-    enum service service = port == ENVD_PORT          ? SERVICE_STEWARD
-                           : port == INTERPRETER_PORT ? SERVICE_INTERPRETER
-                                                      : SERVICE_PORT;
+    enum service service = port == ENVD_PORT             ? SERVICE_STEWARD
+                           : port == INTERPRETER_PORT    ? SERVICE_INTERPRETER
+                           : ports_hide_loopback(record) ? SERVICE_OUTER_PORT
+                                                         : SERVICE_PORT;
     char key[sizeof(client->guest_key)];
 
     if (!record_is_running(record))
         return not_running(record_text(record, "id"), err);
     snprintf(key, sizeof(key), "%s:%u", record_text(record, "live"), port);
-    if (client->guest.fd >= 0 && str_equal(key, client->guest_key) && service != SERVICE_PORT &&
+    if (client->guest.fd >= 0 && str_equal(key, client->guest_key) && port_is_service(port) &&
         !http_link_is_stirred(&client->guest))
         return 0;
     http_link_done(&client->guest);
@@ -183,12 +153,15 @@ static bool mask_host(struct http_head *request, const char *mask, uint16_t port
 /* What lets a request in is none of the guest's business. */
 static bool prepare(struct http_head *request, const json_t *record, uint16_t port)
 {
-    http_remove(request, TRAFFIC_TOKEN);
+    /* An application may have a header of that name for itself. */
+    if (port_is_service(port) ||
+        tokens_equal(http_get(request, ACCESS_TOKEN) ?: "", record_text(record, "token")))
+        http_remove(request, ACCESS_TOKEN);
+    http_remove(request, TRAFFIC_TOKEN_HEADER);
     http_remove(request, "X-API-Key");
-    if (port != ENVD_PORT && port != INTERPRETER_PORT)
+    if (!port_is_service(port))
         return mask_host(request,
                          record_text(json_object_get(record, "network"), "maskRequestHost"), port);
-    http_remove(request, ACCESS_TOKEN);
     return give_variables(request, record);
 }
 
@@ -199,7 +172,10 @@ int inward_name_signer(struct client *client, struct error *err)
     struct http_head request = {.method = strsep(&target, " ")};
 
     request.text = target;
-    json_auto_t *record = target ? find_signer(&request) : NULL;
+    json_auto_t *record = NULL;
+    int r = target ? find_signer(&request, &record, err) : 0;
+    if (r < 0)
+        return r;
     if (!record)
         return err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
     http_link_answer(&client->link, 200, json_pack("{s:s}", "sandboxID", record_text(record, "id")),
@@ -212,10 +188,11 @@ static int find_record(const struct client *client, const char *id, json_t **ret
 {
     AUTO_HOLD(hold);
 
-    *ret_record = *id ? record_load(id) : find_signer(&client->link.reader.head);
-    if (*ret_record ? !record_is_moved(*ret_record) : !*id || !api.cluster)
-        return 0;
-    int r = lifecycle_find(&hold, id, err);
+    int r = *id ? record_load(id, ret_record, err)
+                : find_signer(&client->link.reader.head, ret_record, err);
+    if (r < 0 || (*ret_record ? !record_is_moved(*ret_record) : !*id || !api.cluster))
+        return r;
+    r = lifecycle_find(&hold, *id ? id : record_text(*ret_record, "id"), err);
     json_decref(*ret_record);
     *ret_record = json_incref(hold.record);
     return r;
@@ -240,16 +217,19 @@ int inward_serve(struct client *client, const struct destination *destination, s
         http_link_answer(&client->link, 204, NULL, "");
         return 0;
     }
-    r = authorise(client, record, port, err);
+    /* An application's visitor, or the holder of a signed URL, is a stranger. */
+    struct passage passage = {
+        record, port,
+        .has_token = client->is_operator || tokens_equal(http_get(request, ACCESS_TOKEN) ?: "",
+                                                         record_text(record, "token")),
+        .has_traffic_token = client->is_operator || ports_have_token(record, request)};
+    r = authorise(request, &passage, err);
     if (r == 0 && port == ENVD_PORT && str_starts(request->text, "/cloche"))
         return err_set(err, -ENOSYS, "Cloche's sandboxes do not serve this route");
     if (r == 0)
+        r = connections_claim(record_text(record, "owner"), !port_is_service(port), err);
+    if (r == 0)
         r = check_room_for_upload(request, port, err);
-    /* An application's visitor, or the holder of a signed URL, is a stranger. */
-    struct passage passage = {record, port,
-                              .has_token = client->is_operator ||
-                                           tokens_equal(http_get(request, ACCESS_TOKEN) ?: "",
-                                                        record_text(record, "token"))};
     if (r == 0 && !prepare(request, record, port))
         return err_set(err, -EINVAL,
                        "the request has too many headers, or maskRequestHost is not a host");
@@ -260,7 +240,10 @@ int inward_serve(struct client *client, const struct destination *destination, s
     r = transcript_forward(client, &passage, err);
     if (r != -ESRCH)
         return r;
-    json_auto_t *now = record_load(id);
+    json_auto_t *now = NULL;
+    r = record_load(id, &now, err);
+    if (r < 0)
+        return r;
     if (!record_is_running(now) || !session_exists(&api.home, record_text(now, "live")))
         return not_running_now(id, err);
     return err_set(err, -EHOSTDOWN,

@@ -26,19 +26,24 @@ bool is_plain_name(const char *name)
     return len > 0 && len <= OWNER_MAX && !name[len];
 }
 
+static int find_key(const char *hash, json_t **ret_key, struct error *err)
+{
+    if (api.cluster)
+        return shared_keys_find(hash, ret_key, err);
+    return db_get("SELECT json_object('owner', owner, 'approver', approver) AS doc FROM keys "
+                  "WHERE hash = ?",
+                  json_pack("[s]", hash), ret_key, err);
+}
+
 int keys_authenticate(struct client *client, struct error *err)
 {
     const char *key = http_get(&client->link.reader.head, "X-API-Key");
     const struct digest_hex hash = digest_of(key ?: "", strlen(key ?: ""));
     json_auto_t *found = NULL;
 
-    int r = key && api.cluster ? shared_keys_find(hash.text, &found, err) : 0;
+    int r = key ? find_key(hash.text, &found, err) : 0;
     if (r < 0)
         return r;
-    if (key && !api.cluster)
-        found = db_get(
-            "SELECT json_object('owner', owner, 'approver', approver) AS doc FROM keys WHERE hash = ?",
-            json_pack("[s]", hash.text));
     client->sees_all = client->is_operator && !key;
     client->is_approver = json_get_int(found, "approver") != 0;
     if (!found && !client->sees_all)
@@ -121,14 +126,22 @@ int keys_list(struct client *client, struct error *err)
     return r;
 }
 
+static int remove_owner(const char *owner, struct error *err)
+{
+    uint64_t count = 0;
+
+    int r = db_count("SELECT count(*) FROM owners WHERE name = ?", json_pack("[s]", owner), &count,
+                     err);
+    if (r < 0)
+        return r;
+    if (count == 0)
+        return -ENOENT;
+    return db_run_durably("DELETE FROM owners WHERE name = ?", json_pack("[s]", owner), err);
+}
+
 int keys_revoke(struct client *client, struct error *err)
 {
-    int r =
-        api.cluster ? shared_keys_revoke(client->id, err)
-        : db_count("SELECT count(*) FROM owners WHERE name = ?", json_pack("[s]", client->id)) != 1
-            ? -ENOENT
-            : db_run_durably("DELETE FROM owners WHERE name = ?", json_pack("[s]", client->id),
-                             err);
+    int r = api.cluster ? shared_keys_revoke(client->id, err) : remove_owner(client->id, err);
 
     if (r == -ENOENT)
         return err_set(err, r, "there is no owner '%s'; 'cloche key ls' lists them", client->id);

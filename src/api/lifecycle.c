@@ -2,9 +2,12 @@
 
 #include "api/admission.h"
 #include "api/ended.h"
+#include "api/network_change.h"
+#include "api/ports.h"
 #include "api/saved.h"
 #include "api/settings.h"
 #include "api/shelf.h"
+#include "api/signed_urls.h"
 #include "api/telemetry.h"
 #include "api/tracing.h"
 #include "audit/budget.h"
@@ -13,8 +16,6 @@
 #include "sandbox/sandbox.h"
 #include "sandbox/session_link.h"
 #include "sandbox/trail.h"
-
-#define TOKEN_DIGITS 48
 
 static int set_random(json_t *record, const char *key, size_t digits, struct error *err)
 {
@@ -83,6 +84,12 @@ static int open_session(json_t *record, enum beginning how, struct error *err)
         .is_clone = how != BEGINS_RESUMED,
     };
 
+    if (!has_memory)
+        json_object_set_new(record, "protocol", json_integer(PROTOCOL_VERSION));
+    if (ports_hide_loopback(record) && json_get_int(record, "protocol") < PROTOCOL_WITH_OUTER_PORTS)
+        return err_set(err, -ENOTSUP,
+                       "exposeLocalhostPorts cannot be false with memory that an earlier release "
+                       "saved; use a snapshot of that sandbox's files alone");
     int r = limits_check(&spec.limits, err)
                 ?: tier_find_engine(record_text(record, "engine"), &spec.tier, err);
     if (r == 0 && *record_text(record, "task"))
@@ -120,6 +127,8 @@ static int start(json_t *record, enum beginning how, struct error *err)
                            json_pack("{s:s, s:I}", "state", "running", "end_ms",
                                      json_get_int(record, "end_ms") + clock_date_ms() - began_ms));
     if (r == 0)
+        r = signed_urls_add_signer(record, err);
+    if (r == 0)
         r = record_store(record, false, err);
     if (r < 0)
         end_session(record);
@@ -131,21 +140,20 @@ int lifecycle_create(json_t *record, struct error *err)
     AUTO_PLACE(place);
     AUTO_HOLD(hold);
 
-    json_object_del(record, "traffic_token");
+    bool is_private = ports_are_private(record);
     if (json_object_get(record, "saved"))
         json_object_set_new(record, "from", tracing_origin(record));
     json_object_del(record, "name");
     json_object_set_new(record, "started_ms", json_integer(clock_date_ms()));
     int r =
         set_random(record, "id", ID_DIGITS, err) ?: set_random(record, "token", TOKEN_DIGITS, err);
-    if (r == 0 &&
-        json_is_false(json_object_get(json_object_get(record, "network"), "allowPublicTraffic")))
+    if (r == 0 && is_private)
         r = set_random(record, "traffic_token", TOKEN_DIGITS, err);
     if (r == 0 && api.cluster)
         json_object_set_new(record, "id",
                             json_sprintf("%.*s%s", NODE_PREFIX_DIGITS, api.node,
                                          record_text(record, "id") + NODE_PREFIX_DIGITS));
-    hold_take(&hold, record_text(record, "id"));
+    hold_key(&hold, record_text(record, "id"));
     if (r == 0)
         r = admission_enter(&place, record_text(record, "owner"), err)
                 ?: start(record, BEGINS_NEW, err);
@@ -203,7 +211,6 @@ static int pause_here(struct hold *hold, bool memory, bool moves, struct error *
 {
     json_auto_t *paused = json_deep_copy(hold->record);
     bool freezes = memory && !lifecycle_saves_memory(paused);
-    struct error ignored;
 
     int r = freezes ? ask(paused, SESSION_FREEZE, err) : saved_create(paused, memory, true, err);
     if (r < 0)
@@ -217,7 +224,7 @@ static int pause_here(struct hold *hold, bool memory, bool moves, struct error *
                                              (json_int_t)clock_date_ms()));
     r = record_store(paused, true, err);
     if (r < 0) {
-        ask(hold->record, SESSION_RESUME, &ignored);
+        lifecycle_reconcile(hold->record);
         saved_remove(paused);
         return r;
     }
@@ -227,7 +234,7 @@ static int pause_here(struct hold *hold, bool memory, bool moves, struct error *
     return 0;
 }
 
-static int shelve(struct hold *hold, struct error *err)
+int lifecycle_shelve(struct hold *hold, struct error *err)
 {
     int r = lifecycle_belongs_on_shelf(hold->record) ? shelf_put(hold->record, err) : 0;
 
@@ -236,21 +243,45 @@ static int shelve(struct hold *hold, struct error *err)
 
 int lifecycle_pause(struct hold *hold, bool memory, struct error *err)
 {
-    return admission_check_saved(record_text(hold->record, "owner"), err) ?: pause_here(hold, memory, false, err) ?: shelve(hold, err);
+    int r = admission_check_saved(record_text(hold->record, "owner"), err);
+
+    if (r == 0)
+        r = pause_here(hold, memory, false, err);
+    return r < 0 ? r : lifecycle_shelve(hold, err);
+}
+
+void lifecycle_reconcile(const json_t *record)
+{
+    struct error err;
+
+    if (!*record_text(record, "live"))
+        return;
+    int r = ask(record, record_is_running(record) ? SESSION_RESUME : SESSION_FREEZE, &err);
+    if (r < 0 && r != -EBUSY && r != -ESRCH) /* frozen already, or gone */
+        telemetry_trouble(record_text(record, "id"), err.text);
+}
+
+/* By the best means that its tier has. */
+static int save_to_move(struct hold *hold, struct error *err)
+{
+    bool runs = record_is_running(hold->record);
+
+    int r = ask(hold->record, SESSION_RESUME, err); /* it may be frozen */
+    if (r < 0)
+        return r;
+    r = lifecycle_saves_memory(hold->record) ? pause_here(hold, true, runs, err) : -ENOTSUP;
+    return r == -ENOTSUP ? pause_here(hold, false, runs, err) : r;
 }
 
 int lifecycle_evacuate(struct hold *hold, struct error *err)
 {
-    bool runs = record_is_running(hold->record);
-    int r = 0;
+    int r = *record_text(hold->record, "live") ? save_to_move(hold, err) : 0;
 
-    if (*record_text(hold->record, "live")) {
-        r = ask(hold->record, SESSION_RESUME, err) /* it may be frozen */
-                ?: lifecycle_saves_memory(hold->record) ? pause_here(hold, true, runs, err)
-                                                        : -ENOTSUP;
-        r = r == -ENOTSUP ? pause_here(hold, false, runs, err) : r;
+    if (r < 0) {
+        lifecycle_reconcile(hold->record);
+        return r;
     }
-    return r ?: shelve(hold, err);
+    return lifecycle_shelve(hold, err);
 }
 
 /* The store says that it is ours before it starts, and that it has started before anybody is told.
@@ -277,6 +308,13 @@ static int start_from_shelf(json_t *shelved, json_t *resumed, struct error *err)
     return r;
 }
 
+static int thaw(json_t *resumed, struct error *err)
+{
+    int r = ask(resumed, SESSION_RESUME, err);
+
+    return r < 0 ? r : record_store(resumed, false, err);
+}
+
 static int resume(struct hold *hold, json_t *resumed, struct error *err)
 {
     bool is_shelved = json_object_get(resumed, "etag") != NULL;
@@ -292,9 +330,11 @@ static int resume(struct hold *hold, json_t *resumed, struct error *err)
     else if (json_object_get(resumed, "saved"))
         r = start(resumed, BEGINS_RESUMED, err);
     else
-        r = ask(resumed, SESSION_RESUME, err) ?: record_store(resumed, false, err);
-    if (r < 0)
+        r = thaw(resumed, err);
+    if (r < 0) {
+        lifecycle_reconcile(hold->record);
         return r;
+    }
     saved_remove(hold->record);
     replace(hold, resumed, EVENT_RESUMED);
     return 0;
@@ -318,8 +358,11 @@ int lifecycle_wake(struct hold *hold, struct error *err)
 
 static int find(struct hold *hold, const char *id, struct error *err)
 {
-    hold_take(hold, id);
-    return hold->record || !api.cluster ? 0 : shelf_find(id, &hold->record, NULL, err);
+    int r = hold_take(hold, id, err);
+
+    if (r < 0 || hold->record || !api.cluster)
+        return r;
+    return shelf_find(id, &hold->record, NULL, err);
 }
 
 int lifecycle_find(struct hold *hold, const char *id, struct error *err)
@@ -335,10 +378,11 @@ int hold_for_client(struct hold *hold, const struct client *client, struct error
         (!hold->record ||
          !(client->sees_all || str_equal(record_text(hold->record, "owner"), client->owner))))
         return ended_refuse(client->id, client, -ENOENT, err);
-    /* One that cannot be woken can still be killed. */
-    bool wakes = r == 0 && record_is_moved(hold->record) &&
-                 !str_equal(client->link.reader.head.method, "DELETE");
-    return wakes ? lifecycle_wake(hold, err) : r;
+    /* Whatever is wrong with it, it can be killed. */
+    if (r < 0 || str_equal(client->link.reader.head.method, "DELETE"))
+        return r;
+    r = network_change_settle(hold->record, err);
+    return r == 0 && record_is_moved(hold->record) ? lifecycle_wake(hold, err) : r;
 }
 
 int lifecycle_capture(const json_t *record, bool memory, bool durably, json_t **ret_copy,
@@ -375,7 +419,7 @@ static int prepare_to_revive(json_t *record, const json_t *snapshot, struct plac
 int lifecycle_roll_back(struct hold *hold, const json_t *snapshot, struct error *err)
 {
     static const char *const taken[] = {"template", "image", "engine", "kit",
-                                        "limits",   "saved", "labels"};
+                                        "limits",   "saved", "labels", "protocol"};
     json_auto_t *earlier = json_deep_copy(hold->record);
     bool has_ended = json_object_get(earlier, "cause") != NULL;
     AUTO_PLACE(place);
@@ -389,6 +433,7 @@ int lifecycle_roll_back(struct hold *hold, const json_t *snapshot, struct error 
                        "the snapshot belongs to the task %s, and this sandbox does not",
                        record_text(snapshot, "task"));
     json_object_set_new(earlier, "from", tracing_origin(snapshot));
+    json_object_del(earlier, "protocol"); /* which the snapshot may lack */
     for (size_t i = 0; i < ARRAY_LEN(taken); i++)
         json_object_set_new(earlier, taken[i], json_deep_copy(json_object_get(snapshot, taken[i])));
     int r = has_ended ? prepare_to_revive(earlier, snapshot, &place, err) : 0;

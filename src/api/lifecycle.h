@@ -23,6 +23,10 @@ int lifecycle_discard(const json_t *record, struct error *err);
 
 /* Where memory cannot be saved, `memory` freezes it instead. */
 int lifecycle_pause(struct hold *hold, bool memory, struct error *err);
+/* The last step of a pause: hands it to a cluster's store, if it belongs there. */
+int lifecycle_shelve(struct hold *hold, struct error *err);
+/* After a step that was cut short: makes its session run or stay frozen, as the record says. */
+void lifecycle_reconcile(const json_t *record);
 /* `body` may have a "timeout". */
 int lifecycle_resume(struct hold *hold, const json_t *body, struct error *err);
 

@@ -1,16 +1,19 @@
 #include "api/listener.h"
 
+#include "api/connections.h"
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/json.h"
 #include "base/thread.h"
 #include "wire/node.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #define ACCEPT_RETRY_US 100000
-#define FIRST_REQUEST_MS 10000
+#define HEAD_MS 10000 /* in all: from the connection, or from the first byte of a later request */
 /* Longer than the SDKs keep a connection that they are not using. */
 #define IDLE_MS (5 * 60 * 1000)
 #define LINGER_MS 10000
@@ -18,6 +21,7 @@
 struct visitor {
     int fd;
     const struct listener *listener;
+    struct connection *connection;
 };
 
 int listener_open(const char *text, struct target *bound, struct error *err)
@@ -47,8 +51,7 @@ int listener_open(const char *text, struct target *bound, struct error *err)
     AUTO_CLOSE int fd = socket(where.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int)) < 0 ||
-        bind(fd, &where.any, len) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        keep_through_nat(fd) < 0 || bind(fd, &where.any, len) < 0 || listen(fd, SOMAXCONN) < 0 ||
         getsockname(fd, &where.any, &len) < 0)
         return err_sys(err, "--listen %s", text);
 
@@ -63,11 +66,12 @@ static void *serve_visitor(void *argument)
     const struct listener *listener = visitor->listener;
     struct error ignored; /* a health check connects, and says nothing */
 
+    connections_adopt(visitor->connection);
     int fd = listener->tls ? tls_start(listener->tls, visitor->fd, listener->peer_name, &ignored)
                            : visitor->fd;
     if (fd >= 0)
         listener->serve(fd);
-    --*listener->connections;
+    connections_remove(visitor->connection);
     return NULL;
 }
 
@@ -78,7 +82,9 @@ static void turn_away(int fd)
 
     if (http_link_init(&link, fd, HTTP_REQUESTS) && (read(fd, request, sizeof(request)) != 0)) {
         link.timeout_ms = 0;
-        http_link_refuse(&link, 429, "the server has as many connections as it takes; try again");
+        http_link_refuse(
+            &link, 429,
+            "the server is short of threads or open files for more connections; try again");
     }
 }
 
@@ -90,13 +96,14 @@ void listener_admit(const struct listener *listener)
         usleep(errno == EAGAIN ? 0 : ACCEPT_RETRY_US);
         return;
     }
-    struct visitor *visitor = malloc(sizeof(*visitor));
+    struct connection *connection = connections_add(fd);
+    struct visitor *visitor = connection ? malloc(sizeof(*visitor)) : NULL;
     if (visitor)
-        *visitor = (struct visitor){fd, listener};
-    if (++*listener->connections <= listener->limit && visitor &&
-        thread_start(serve_visitor, visitor))
+        *visitor = (struct visitor){fd, listener, connection};
+    if (visitor && thread_start(serve_visitor, visitor))
         return;
-    --*listener->connections;
+    if (connection)
+        connections_remove(connection);
     free(visitor);
     if (listener->tls) /* saying why would take a handshake */
         close(fd);
@@ -123,12 +130,38 @@ unsigned listener_status(int code)
 /* Closing on a body that is still coming would reset the connection, and lose the response. */
 static void linger(struct http_link *link)
 {
-    uint64_t deadline = clock_ms() + LINGER_MS;
     struct cursor part;
 
-    link->timeout_ms = LINGER_MS;
-    while (!link->owes_continue && clock_ms() < deadline && http_link_read(link, &part) > 0)
+    link->deadline_ms = clock_ms() + LINGER_MS;
+    while (!link->owes_continue && http_link_read(link, &part) > 0)
         continue;
+}
+
+static bool await_next_request(const struct http_link *link)
+{
+    return link->used < link->in.len ||
+           TEMP_FAILURE_RETRY(poll(&(struct pollfd){link->fd, POLLIN, 0}, 1, IDLE_MS)) > 0;
+}
+
+static int read_head(struct http_link *link)
+{
+    link->timeout_ms = IDLE_MS;
+    link->deadline_ms = clock_ms() + HEAD_MS;
+    int r = http_link_read_head(link);
+    if (r == -EBADMSG)
+        http_link_refuse(link, 400, link->reader.problem ?: "the request is malformed");
+    link->deadline_ms = 0;
+    return r;
+}
+
+static void refuse(struct http_link *link, int code, const struct error *err)
+{
+    const char *headers = code == -EXDEV         ? NODE_MOVED_HEADER ": 1\r\n"
+                          : code == -EINPROGRESS ? "Should-Retry: false\r\n"
+                                                 : "";
+
+    link->deadline_ms = clock_ms() + LINGER_MS;
+    http_link_refuse_with(link, listener_status(code), err->text, headers);
 }
 
 void listener_serve_requests(struct http_link *link, int fd,
@@ -138,21 +171,13 @@ void listener_serve_requests(struct http_link *link, int fd,
 {
     struct error err;
 
-    bool more = http_link_init(link, fd, HTTP_REQUESTS);
-    for (link->timeout_ms = FIRST_REQUEST_MS; more; more = http_link_can_go_on(link)) {
-        int r = http_link_read_head(link);
-        if (r == -EBADMSG)
-            http_link_refuse(link, 400, link->reader.problem ?: "the request is malformed");
+    for (bool more = http_link_init(link, fd, HTTP_REQUESTS); more && read_head(link) == 0;
+         more = http_link_can_go_on(link) && await_next_request(link)) {
+        connections_wait();
+        int r = handle(context, &err);
+        connections_wait();
         if (r < 0)
-            break;
-        link->timeout_ms = IDLE_MS;
-        r = handle(context, &err);
-        if (r == -EXDEV && !link->answered)
-            http_link_answer(link, 421,
-                             json_pack("{s:i, s:o}", "code", 421, "message", json_text(err.text)),
-                             NODE_MOVED_HEADER ": 1\r\n");
-        else if (r < 0)
-            http_link_refuse(link, listener_status(r), err.text);
+            refuse(link, r, &err);
         if (note)
             note(&link->reader.head, listener_status(r), r < 0 ? err.text : NULL);
         if (link->in_body) {

@@ -5,20 +5,16 @@
 #include "http/link.h"
 #include "policy/target.h"
 
-#include <stdatomic.h>
-
 struct listener {
     int fd;
     SSL_CTX *tls;          /* or NULL */
     const char *peer_name; /* that a client must prove, or NULL */
-    unsigned limit;        /* on `connections` */
-    atomic_uint *connections;
     void (*serve)(int fd); /* takes it */
 };
 
 /* `text` is ADDRESS:PORT. Returns the socket. `bound` gets the port that was chosen for 0. */
 int listener_open(const char *text, struct target *bound, struct error *err);
-/* When its `fd` is ready. It must outlast its connections. */
+/* When its `fd` is ready, and after connections_init(). It must outlast its connections. */
 void listener_admit(const struct listener *listener);
 
 /* Has `handle` answer each request on `link`, or refuses it with the error. `note` may be NULL. */
@@ -27,5 +23,6 @@ void listener_serve_requests(struct http_link *link, int fd,
                              void (*note)(const struct http_head *request, unsigned status,
                                           const char *problem));
 
-/* The HTTP status for a handler's failure. */
+/* The HTTP status for a handler's failure. -EINPROGRESS means that the work may have been done. It
+ * gives 500, which no SDK repeats, with "Should-Retry: false". */
 unsigned listener_status(int code);

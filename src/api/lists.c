@@ -110,24 +110,58 @@ static bool passes(const struct filter *filter, const json_t *record)
            (!*live || session_exists(&api.home, live));
 }
 
-static void send_page(struct client *client, const json_t *records, const struct filter *filter,
-                      uint64_t limit, const char *id_key, json_t *(*view)(const json_t *))
-{
-    json_t *views = json_array();
-    const json_t *last = NULL;
-    char header[200] = "";
+struct sheet {
+    json_t *views, *last;
+    char header[200]; /* set once there is more than fits */
+};
 
-    for (size_t i = 0; i < json_array_size(records) && !*header; i++) {
-        const json_t *record = json_array_get(records, i);
-        if (filter && !passes(filter, record))
-            continue;
-        if (json_array_size(views) == limit)
-            snprintf(header, sizeof(header), "X-Next-Token: %" PRId64 "_%s\r\n",
-                     (int64_t)json_get_int(last, "started_ms"), record_text(last, id_key));
-        else
-            json_array_append_new(views, view(last = record));
+static void sheet_done(struct sheet *sheet)
+{
+    json_decref(sheet->views);
+    json_decref(sheet->last);
+}
+
+static void sheet_add(struct sheet *sheet, json_t *record, uint64_t limit, const char *id_key,
+                      json_t *(*view)(const json_t *))
+{
+    if (json_array_size(sheet->views) == limit) {
+        snprintf(sheet->header, sizeof(sheet->header), "X-Next-Token: %" PRId64 "_%s\r\n",
+                 (int64_t)json_get_int(sheet->last, "started_ms"),
+                 record_text(sheet->last, id_key));
+        return;
     }
-    http_link_answer(&client->link, 200, views, header);
+    json_array_append_new(sheet->views, view(record));
+    json_decref(sheet->last);
+    sheet->last = json_incref(record);
+}
+
+static void send_page(struct client *client, const json_t *records, uint64_t limit,
+                      const char *id_key, json_t *(*view)(const json_t *))
+{
+    AUTO(sheet_done) struct sheet sheet = {.views = json_array()};
+
+    for (size_t i = 0; i < json_array_size(records) && !*sheet.header; i++)
+        sheet_add(&sheet, json_array_get(records, i), limit, id_key, view);
+    http_link_answer(&client->link, 200, json_incref(sheet.views), sheet.header);
+}
+
+/* One record at a time: they can be large, and every other request needs the database too. */
+static int send_sandboxes(struct client *client, const json_t *ids, const struct filter *filter,
+                          uint64_t limit, struct error *err)
+{
+    AUTO(sheet_done) struct sheet sheet = {.views = json_array()};
+
+    for (size_t i = 0; i < json_array_size(ids) && !*sheet.header; i++) {
+        json_auto_t *record = NULL;
+        int r = db_get("SELECT doc FROM all_sandboxes WHERE id = ? LIMIT 1",
+                       json_pack("[O]", json_array_get(ids, i)), &record, err);
+        if (r < 0)
+            return r;
+        if (record && passes(filter, record))
+            sheet_add(&sheet, record, limit, "id", view_listed);
+    }
+    http_link_answer(&client->link, 200, json_incref(sheet.views), sheet.header);
+    return 0;
 }
 
 /* A gateway asks each node for its own, and one of them for the store's too. */
@@ -146,21 +180,24 @@ static int list_sandboxes(struct client *client, bool is_older, struct error *er
 {
     const char *target = client->link.reader.head.text;
     AUTO(filter_done) struct filter filter = {0};
-    json_auto_t *records = NULL;
+    json_auto_t *ids = NULL;
     struct page page;
 
-    int r = read_page(target, &page, err) ?: read_filter(target, &filter, err) ?: refresh(client, SHELF_SANDBOXES, err);
+    int r = read_page(target, &page, err);
+    if (r == 0)
+        r = read_filter(target, &filter, err);
+    if (r == 0)
+        r = refresh(client, SHELF_SANDBOXES, err);
     if (r == 0)
         r = db_run(
             page.ascending
-                ? "SELECT doc FROM all_sandboxes WHERE (?6 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) > (?4, ?5) ORDER BY started_ms, id"
-                : "SELECT doc FROM all_sandboxes WHERE (?6 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC",
+                ? "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) > (?4, ?5) ORDER BY started_ms, id"
+                : "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC",
             json_pack("[b, s, b, I, s, b]", client->sees_all, client->owner, is_older,
                       page.after_ms, page.after_id, wants_shelf(client)),
-            &records, err);
-    if (r == 0)
-        send_page(client, records, &filter, is_older ? UINT64_MAX : page.limit, "id", view_listed);
-    return r;
+            &ids, err);
+    return r < 0 ? r
+                 : send_sandboxes(client, ids, &filter, is_older ? UINT64_MAX : page.limit, err);
 }
 
 int lists_sandboxes(struct client *client, struct error *err)
@@ -192,7 +229,7 @@ int lists_ended(struct client *client, struct error *err)
                   (json_int_t)page.limit),
         &records, err);
     if (r == 0)
-        send_page(client, records, NULL, page.limit, "id", view_ended);
+        send_page(client, records, page.limit, "id", view_ended);
     return r;
 }
 
@@ -208,11 +245,11 @@ int lists_snapshots(struct client *client, struct error *err)
         read_page(target, &page, err) ?: refresh(client, SHELF_SNAPSHOTS, err)
             ?: db_run(
                    "SELECT doc FROM all_snapshots WHERE (?7 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (?3 IS NULL OR doc ->> 'source' = ?3) "
-                   "AND (?4 IS NULL OR ?4 IN (id, id || ':default')) AND (doc ->> 'started_ms', id) < (?5, ?6) ORDER BY doc ->> 'started_ms' DESC, id DESC",
-                   json_pack("[b, s, s?, s?, I, s, b]", client->sees_all, client->owner, source, name,
-                             page.after_ms, page.after_id, wants_shelf(client)),
+                   "AND (?4 IS NULL OR ?4 IN (id, id || ':default')) AND (doc ->> 'started_ms', id) < (?5, ?6) ORDER BY doc ->> 'started_ms' DESC, id DESC LIMIT ?8 + 1",
+                   json_pack("[b, s, s?, s?, I, s, b, I]", client->sees_all, client->owner, source, name,
+                             page.after_ms, page.after_id, wants_shelf(client), (json_int_t)page.limit),
                    &records, err);
     if (r == 0)
-        send_page(client, records, NULL, page.limit, "name", view_snapshot);
+        send_page(client, records, page.limit, "name", view_snapshot);
     return r;
 }

@@ -6,6 +6,7 @@
  * `cloche serve` starts it, with its settings as JSON. It answers on standard input, a socket, with
  * CONTROL_READY and its TCP port or with CONTROL_FAILED, and dies with its parent.
  */
+#include "api/connections.h"
 #include "api/db.h"
 #include "api/drain.h"
 #include "api/front.h"
@@ -28,8 +29,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#define CONNECTIONS_LIMIT 2048 /* over TCP; the operator can have some more */
-#define OPERATOR_CONNECTIONS 256
+#define CONNECTIONS_PER_OWNER 2048
 #define API_LOCK "api.lock"
 #define PREDECESSOR_MS 120000
 #define PREDECESSOR_RETRY_US 10000
@@ -37,10 +37,8 @@
 struct api api;
 
 static json_t *settings;
-static struct listener on_unix = {-1, .limit = CONNECTIONS_LIMIT + OPERATOR_CONNECTIONS,
-                                  &api.connections, front_serve_operator},
-                       on_tcp = {-1, .limit = CONNECTIONS_LIMIT, &api.connections,
-                                 front_serve_client};
+static struct listener on_unix = {-1, .serve = front_serve_operator},
+                       on_tcp = {-1, .serve = front_serve_client};
 
 static int listen_on_tcp(const char *text, struct error *err)
 {
@@ -101,12 +99,14 @@ static int start(struct error *err)
     api.engine = record_text(settings, "engine");
     api.domain = record_text(settings, "domain");
     api.default_policy = record_text(settings, "default_policy");
+    api.ports_are_private = record_flag(settings, "ports_are_private");
     api.max_sandboxes = (uint64_t)json_get_int(settings, "max_sandboxes");
     api.min_free_bytes = (uint64_t)json_get_int(settings, "min_free_bytes");
     api.bounds.usual = limits_from_json(json_object_get(settings, "usual_limits"), true);
     api.bounds.most = limits_from_json(json_object_get(settings, "most_limits"), true);
     api.registries = json_object_get(settings, "registries");
 
+    connections_init(CONNECTIONS_PER_OWNER, cluster ? 5 : 3);
     int r = home_open(&api.home, err);
     if (r == 0)
         r = await_predecessor(err);
@@ -114,14 +114,21 @@ static int start(struct error *err)
         r = db_open(&api.home, err);
     if (r == 0 && cluster)
         r = load_cluster(cluster, err);
-    r = r ?: address ? listen_on_tcp(address, err) : 0;
-    r = r ?: cluster ? node_join(err) : 0;
-    r = r ?: recovery_run(err) ?: (on_unix.fd = home_listen(&api.home, API_SOCKET, SOCK_STREAM, err)) < 0 ? on_unix.fd : 0;
-    if (r == 0 &&
-        (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
-         !thread_start(drain_undo, NULL) || (cluster && !thread_start(node_do_chores, NULL))))
+    if (r == 0 && address)
+        r = listen_on_tcp(address, err);
+    if (r == 0 && cluster)
+        r = node_join(err);
+    if (r == 0)
+        r = recovery_run(err);
+    if (r < 0)
+        return r;
+    on_unix.fd = home_listen(&api.home, API_SOCKET, SOCK_STREAM, err);
+    if (on_unix.fd < 0)
+        return on_unix.fd;
+    if (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
+        !thread_start(drain_undo, NULL) || (cluster && !thread_start(node_do_chores, NULL)))
         return err_set(err, -EAGAIN, "cannot start a thread");
-    return r;
+    return 0;
 }
 
 static void serve_until(int fd)

@@ -93,8 +93,10 @@ static int settle(const char *id, struct error *err)
 {
     AUTO_HOLD(hold);
 
-    hold_take(&hold, id);
-    int r = shelf_settle(id, hold.record, err);
+    int r = hold_take(&hold, id, err);
+    if (r < 0)
+        return r;
+    r = shelf_settle(id, hold.record, err);
     if (r == -EXDEV && hold.record) {
         json_object_del(hold.record, "unsettled"); /* what the store has is not ours to delete */
         telemetry_event(EVENT_LOST, hold.record, err->text);
@@ -124,7 +126,8 @@ static void for_each(const char *sql, json_t *parameters,
     json_auto_t *ids = NULL;
     struct error err;
 
-    db_run(sql, parameters, &ids, &err);
+    if (db_run(sql, parameters, &ids, &err) < 0)
+        telemetry_trouble(NULL, err.text);
     for (size_t i = 0; i < json_array_size(ids) && !api.is_draining; i++) {
         const char *id = json_string_value(json_array_get(ids, i)) ?: "";
         int r = json_object_get(hopeless, id) ? 0 : act(id, &err);
@@ -163,8 +166,12 @@ void *node_do_chores(void *unused)
 int node_report_load(struct client *client, struct error *err)
 {
     json_auto_t *status = NULL;
-    json_t *ready = json_object();
+    uint64_t running = 0;
 
+    int r = admission_count(&running, err);
+    if (r < 0)
+        return r;
+    json_t *ready = json_object();
     server_status(&api.home, &status, err); /* it has stopped answering by the time of a drain */
     const json_t *pools = json_object_get(status, "pools");
     for (size_t i = 0; i < json_array_size(pools); i++)
@@ -172,7 +179,7 @@ int node_report_load(struct client *client, struct error *err)
                         json_object_get(json_array_get(pools, i), "ready"));
     http_link_answer(&client->link, 200,
                      json_pack("{s:s, s:I, s:I, s:b, s:o}", "name", api.node, "running",
-                               (json_int_t)admission_count(), "capacity",
+                               (json_int_t)running, "capacity",
                                (json_int_t)MAX(api.max_sandboxes, 1), "has_room",
                                admission_has_room(), "pools", ready),
                      "");
@@ -222,15 +229,21 @@ int node_locate(struct client *client, struct error *err)
     AUTO_HOLD(hold);
 
     /* Which waits for a pause or a resume that is under way. */
-    hold_take(&hold, client->id);
-    int r = hold.record ? 0 : look_in_store(client, &hold, &where, addresses, err);
+    int r = hold_take(&hold, client->id, err);
+    if (r == 0 && !hold.record)
+        r = look_in_store(client, &hold, &where, addresses, err);
+    json_auto_t *owner = json_deep_copy(json_object_get(hold.record, "owner"));
     hold_release(&hold);
     /* Only the node on which it ended can say why, or bring it back. */
-    json_auto_t *last = ended_load(client->id, NULL);
-    if (last && str_equal(where, "unknown"))
+    json_auto_t *last = NULL;
+    if (r == 0 && str_equal(where, "unknown"))
+        r = ended_load(client->id, NULL, &last, err);
+    if (last)
         where = "here";
     if (r == 0)
-        http_link_answer(&client->link, 200,
-                         json_pack("{s:s, s:O}", "where", where, "addresses", addresses), "");
+        http_link_answer(
+            &client->link, 200,
+            json_pack("{s:s, s:O, s:O*}", "where", where, "addresses", addresses, "owner", owner),
+            "");
     return r;
 }

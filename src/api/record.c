@@ -3,6 +3,7 @@
 #include "api/db.h"
 #include "api/ended.h"
 #include "api/shelf.h"
+#include "api/signed_urls.h"
 #include "api/telemetry.h"
 #include "sandbox/session_link.h"
 
@@ -55,9 +56,9 @@ int64_t record_due_ms(const json_t *record)
                : 0;
 }
 
-json_t *record_load(const char *id)
+int record_load(const char *id, json_t **ret_record, struct error *err)
 {
-    return db_get("SELECT doc FROM sandboxes WHERE id = ?", json_pack("[s]", id));
+    return db_get("SELECT doc FROM sandboxes WHERE id = ?", json_pack("[s]", id), ret_record, err);
 }
 
 int record_store(json_t *record, bool durably, struct error *err)
@@ -86,13 +87,14 @@ int record_delete(const json_t *record, struct error *err)
     if (r < 0)
         return r;
     json_t *id = json_pack("[s]", record_text(record, "id"));
-    return record_is_running(record) ? db_run(sql, id, NULL, err) : db_run_durably(sql, id, err);
+    r = record_is_running(record) ? db_run(sql, id, NULL, err) : db_run_durably(sql, id, err);
+    if (r == 0)
+        signed_urls_remove_signer(record_text(record, "id"));
+    return r;
 }
 
-void hold_take(struct hold *hold, const char *key)
+void hold_key(struct hold *hold, const char *key)
 {
-    struct error ignored;
-
     snprintf(hold->key, sizeof(hold->key), "/%s", key);
     pthread_mutex_lock(&lock);
     held = held ?: json_object();
@@ -100,8 +102,14 @@ void hold_take(struct hold *hold, const char *key)
         pthread_cond_wait(&released, &lock);
     json_object_set_new_nocheck(held, hold->key, json_true());
     pthread_mutex_unlock(&lock);
+}
 
-    hold->record = record_load(key);
+int hold_take(struct hold *hold, const char *id, struct error *err)
+{
+    struct error ignored;
+
+    hold_key(hold, id);
+    int r = record_load(id, &hold->record, err);
     const char *live = record_text(hold->record, "live");
     if (*live && !session_exists(&api.home, live)) {
         int64_t date_ms = 0;
@@ -113,6 +121,7 @@ void hold_take(struct hold *hold, const char *key)
         json_decref(hold->record);
         hold->record = NULL;
     }
+    return r;
 }
 
 void hold_release(struct hold *hold)

@@ -11,9 +11,12 @@
  *     etag, unsettled            see api/shelf.h
  *     moved_end_ms               if a drain has paused it: when it was to end
  *     policy, public_only        as its keeper takes them
+ *     policy_in_doubt            see api/network_change.h
+ *     protocol                   that its agent speaks; absent before version 6
  *     task, labels               the labels are those that its next session starts with
  *     from {sandbox, snapshot}   if it is a copy
- *     token, traffic_token, env, metadata, network, internet, idempotency
+ *     traffic_token              if it was made with private ports; see api/ports.h
+ *     token, env, metadata, network, internet, idempotency
  *     auto_pause, auto_pause_memory, auto_resume, retention_s, paused_ms
  *
  * A snapshot's record is its sandbox's at the time, with `saved`, `name`, `named` and `source`.
@@ -21,6 +24,8 @@
 #pragma once
 
 #include "api/api.h"
+
+#define TOKEN_DIGITS 48
 
 /* While it lasts, no other thread changes that sandbox. */
 struct hold {
@@ -30,14 +35,16 @@ struct hold {
 
 #define AUTO_HOLD(name) AUTO(hold_release) struct hold name = {0}
 
-/* Waits for the key, which need not be a sandbox's. A sandbox that has died joins the ended. */
-void hold_take(struct hold *hold, const char *key);
+/* Waits for the key, and loads no record. */
+void hold_key(struct hold *hold, const char *key);
+/* Waits for the sandbox, and loads its record. One that has died joins the ended. */
+int hold_take(struct hold *hold, const char *id, struct error *err);
 void hold_release(struct hold *hold);
 /* Waits until nothing is held, and then lets nothing be. */
 void holds_close(void);
 
 /* As it is now, or NULL. */
-json_t *record_load(const char *id);
+int record_load(const char *id, json_t **ret_record, struct error *err);
 int record_store(json_t *record, bool durably, struct error *err);
 int record_delete(const json_t *record, struct error *err);
 

@@ -3,7 +3,9 @@
 #include "api/db.h"
 #include "api/ended.h"
 #include "api/lifecycle.h"
+#include "api/network_change.h"
 #include "api/saved.h"
+#include "api/signed_urls.h"
 #include "api/telemetry.h"
 #include "base/clock.h"
 #include "base/io.h"
@@ -44,12 +46,19 @@ int recovery_run(struct error *err)
     for (size_t i = 0; i < json_array_size(records); i++) {
         const json_t *record = json_array_get(records, i);
         AUTO_HOLD(hold);
+        if (json_object_get(record, "name")) /* a snapshot's */
+            continue;
+        r = signed_urls_add_signer(record, err);
+        if (r < 0)
+            return r;
         if (!*record_text(record, "live"))
             continue;
-        hold_take(&hold, record_text(record, "id"));
-        if (record_is_running(hold.record)) /* in case it was half way through a pause */
-            session_ask(&api.home, record_text(record, "live"), SESSION_RESUME, NULL, NULL,
-                        &ignored);
+        r = hold_take(&hold, record_text(record, "id"), err);
+        if (r < 0)
+            return r;
+        lifecycle_reconcile(hold.record);
+        if (hold.record && network_change_settle(hold.record, err) < 0)
+            telemetry_trouble(record_text(record, "id"), err->text);
     }
     saved_keep_only(records);
     return 0;
@@ -61,7 +70,10 @@ static bool pause_or_kill(const char *id)
     struct error err;
     AUTO_HOLD(hold);
 
-    hold_take(&hold, id);
+    if (hold_take(&hold, id, &err) < 0) {
+        telemetry_trouble(id, err.text);
+        return false;
+    }
     if (!hold.record || !record_due_ms(hold.record) || record_due_ms(hold.record) > clock_date_ms())
         return true;
     bool pauses = record_is_running(hold.record) && record_flag(hold.record, "auto_pause");
@@ -111,13 +123,14 @@ void recovery_call_roll(void)
     json_auto_t *records = NULL;
     struct error ignored;
 
-    db_run("SELECT doc FROM sandboxes WHERE doc -> 'live' NOT NULL", json_array(), &records,
-           &ignored);
+    db_run(
+        "SELECT json_object('id', id, 'live', doc ->> 'live') AS doc FROM sandboxes WHERE doc -> 'live' NOT NULL",
+        json_array(), &records, &ignored);
     for (size_t i = 0; i < json_array_size(records); i++) {
         const json_t *record = json_array_get(records, i);
         AUTO_HOLD(hold);
         if (!session_exists(&api.home, record_text(record, "live")))
-            hold_take(&hold, record_text(record, "id"));
+            hold_take(&hold, record_text(record, "id"), &ignored);
     }
 }
 

@@ -4,6 +4,7 @@
 #include "api/fields.h"
 #include "api/lifecycle.h"
 #include "api/listener.h"
+#include "api/network_change.h"
 #include "api/saved.h"
 #include "api/settings.h"
 #include "api/snapshots.h"
@@ -63,25 +64,29 @@ int sandboxes_create(struct client *client, struct error *err)
     struct digest digest;
     AUTO_CLOSE int snapshot_fd = -1;
     AUTO_HOLD(once);
+    int r = 0;
 
     digest_init(&digest);
     digest_add_str(&digest, client->owner);
     digest_add_str(&digest, key ?: "");
     struct digest_hex mark = digest_finish(&digest);
     if (key) {
-        hold_take(&once, mark.text);
-        record = db_get(
-            "SELECT doc FROM sandboxes WHERE owner = ? AND instr(doc, ?2) AND doc ->> 'idempotency' = ?2",
-            json_pack("[s, s]", client->owner, mark.text));
+        hold_key(&once, mark.text);
+        r = db_get("SELECT doc FROM sandboxes WHERE owner = ? AND instr(doc, ?2) AND "
+                   "doc ->> 'idempotency' = ?2",
+                   json_pack("[s, s]", client->owner, mark.text), &record, err);
     }
-    if (record)
-        return answer(client, 0, 201, view_handle, record);
+    if (r < 0 || record)
+        return answer(client, r, 201, view_handle, record);
 
-    int r =
-        find_origin(client, &record, &snapshot_fd, err) ?: settings_for_create(client, record, err);
+    r = find_origin(client, &record, &snapshot_fd, err);
+    if (r == 0)
+        r = settings_for_create(client, record, err);
     if (r == 0 && key)
         json_object_set_new(record, "idempotency", json_string(mark.text));
-    return answer(client, r ?: lifecycle_create(record, err), 201, view_handle, record);
+    if (r == 0)
+        r = lifecycle_create(record, err);
+    return answer(client, r, 201, view_handle, record);
 }
 
 int sandboxes_get(struct client *client, struct error *err)
@@ -136,12 +141,15 @@ int sandboxes_pause(struct client *client, struct error *err)
     AUTO_HOLD(hold);
 
     int r = fields_check(client->body, fields, "", err) ?: hold_for_client(&hold, client, err);
-    if (r == 0 && !record_is_running(hold.record))
-        return err_set(err, -EBUSY, "the sandbox is paused already");
-    return answer(
-        client,
-        r ?: lifecycle_pause(&hold, !json_is_false(json_object_get(client->body, "memory")), err),
-        204, NULL, NULL);
+    if (r < 0)
+        return r;
+    if (record_is_running(hold.record))
+        r = lifecycle_pause(&hold, !json_is_false(json_object_get(client->body, "memory")), err);
+    else if (lifecycle_belongs_on_shelf(hold.record)) /* a repeat of one that the store missed */
+        r = lifecycle_shelve(&hold, err);
+    else
+        r = err_set(err, -EBUSY, "the sandbox is paused already");
+    return answer(client, r, 204, NULL, NULL);
 }
 
 static json_t *start_fork(const struct client *client, const json_t *origin)
@@ -177,7 +185,7 @@ int sandboxes_fork(struct client *client, struct error *err)
     if (r < 0)
         return r;
 
-    hold_take(&forking, record_text(json_object_get(origin, "saved"), "folder"));
+    hold_key(&forking, record_text(json_object_get(origin, "saved"), "folder"));
     hold_release(&hold);
     json_t *results = json_array();
     while (count-- > 0)
@@ -224,7 +232,6 @@ int sandboxes_set_network(struct client *client, struct error *err)
         {"allowOut", JSON_ARRAY}, {"denyOut", JSON_ARRAY},   {"allow_internet_access", JSON_TRUE},
         {"rules", JSON_NULL},     {"dnsServers", JSON_NULL}, {0},
     };
-    AUTO_BUFFER struct buffer order = {0};
     AUTO_HOLD(hold);
 
     int r = fields_check(client->body, fields, "", err) ?: hold_running(&hold, client, err);
@@ -237,16 +244,11 @@ int sandboxes_set_network(struct client *client, struct error *err)
     json_object_del(network, "denyOut");
     json_object_update(network, client->body);
     json_object_del(network, "allow_internet_access");
+    json_auto_t *changed = json_deep_copy(hold.record);
     r = settings_for_network(network, json_object_get(client->body, "allow_internet_access"),
-                             hold.record, err);
+                             changed, err);
     if (r == 0)
-        r = tracing_note(hold.record, "network_changed", err);
-    buffer_put_str(&order, record_text(hold.record, "policy"));
-    buffer_put_u32(&order, record_flag(hold.record, "public_only"));
-    if (r == 0)
-        r = record_store(hold.record, false, err)
-                ?: session_ask(&api.home, record_text(hold.record, "live"), SESSION_POLICY, &order,
-                               NULL, err);
+        r = network_change_apply(hold.record, changed, err);
     return answer(client, r, 204, NULL, NULL);
 }
 

@@ -5,6 +5,7 @@
 #include "api/tracing.h"
 #include "base/clock.h"
 #include "base/io.h"
+#include "policy/narrow.h"
 #include "policy/policy.h"
 #include "sandbox/limits.h"
 
@@ -146,11 +147,6 @@ static int check_fields(const struct client *client, struct error *err)
         ?: fields_check(json_object_get(body, "autoResume"), resume_fields, "autoResume.", err)
         ?: fields_check(json_object_get(body, "cloche"), own_fields, "cloche.", err)
         ?: fields_check_texts(json_object_get(body, "metadata"), "metadata", METADATA_MAX_BYTES, err);
-    if (r == 0 &&
-        json_is_false(json_object_get(json_object_get(body, "network"), "exposeLocalhostPorts")))
-        return err_set(
-            err, -ENOTSUP,
-            "a sandbox's ports are always reached on its loopback; leave out exposeLocalhostPorts");
     if (r == 0 && json_object_get(body, "cloche") && !client->is_operator)
         return err_set(err, -EPERM, "\"cloche\" is for the operator, on the Unix socket");
     return r;
@@ -215,14 +211,25 @@ static int set_own_policy(const char *text, json_t *record, struct error *err)
         return err_set(
             err, -EINVAL,
             "approvals are asked for in a task; make one with 'cloche task create', and give --task");
+    if (policy.secret_count > 0)
+        return err_set(err, -ENOTSUP, "a long-lived sandbox cannot have secrets; use 'cloche run'");
     json_object_set_new(record, "public_only", json_false());
     return record_set_policy(record, policy.json, err);
+}
+
+static int check_no_secrets(const json_t *record, struct error *err)
+{
+    AUTO_POLICY struct policy policy = {0};
+
+    int r = policy_load(&policy, record_text(record, "policy"), err);
+    return r < 0 ? r : policy_refuse_secrets(&policy, record_text(record, "task"), err);
 }
 
 int settings_for_create(const struct client *client, json_t *record, struct error *err)
 {
     json_t *body = client->body;
 
+    json_object_del(record, "traffic_token"); /* a snapshot does not pass on its network */
     int r = check_fields(client, err);
     const json_t *own_policy = json_object_get(json_object_get(body, "cloche"), "policy");
     if (r == 0)
@@ -230,6 +237,8 @@ int settings_for_create(const struct client *client, json_t *record, struct erro
             ?: settings_for_network(json_object_get(body, "network"), json_object_get(body, "allow_internet_access"), record, err);
     if (r == 0 && own_policy)
         r = set_own_policy(json_string_value(own_policy), record, err);
+    if (r == 0 && *record_text(record, "task"))
+        r = check_no_secrets(record, err);
     if (r < 0)
         return r;
 

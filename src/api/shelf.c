@@ -3,6 +3,7 @@
 #include "api/db.h"
 #include "api/record.h"
 #include "api/saved.h"
+#include "api/signed_urls.h"
 #include "base/clock.h"
 #include "cluster/s3.h"
 
@@ -94,6 +95,7 @@ int shelf_put(json_t *record, struct error *err)
         ?: db_run_durably("DELETE FROM sandboxes WHERE id = ?", json_pack("[s]", record_text(record, "id")), err);
     if (r < 0)
         return r;
+    signed_urls_remove_signer(record_text(record, "id"));
     saved_remove(record);
     json_object_clear(record);
     json_object_update(record, stored);

@@ -24,11 +24,12 @@ static bool is_shelved(const json_t *snapshot)
 /* `ret_snapshot` is NULL if there is none. */
 static int load(const char *owner, const char *name, json_t **ret_snapshot, struct error *err)
 {
-    *ret_snapshot = db_get("SELECT doc FROM snapshots WHERE owner = ? AND id = ?",
-                           json_pack("[s, s]", owner, name));
-    return *ret_snapshot || !api.cluster || !is_plain_name(name)
-               ? 0
-               : shelf_load_snapshot(owner, name, ret_snapshot, err);
+    int r = db_get("SELECT doc FROM snapshots WHERE owner = ? AND id = ?",
+                   json_pack("[s, s]", owner, name), ret_snapshot, err);
+
+    if (r < 0 || *ret_snapshot || !api.cluster || !is_plain_name(name))
+        return r;
+    return shelf_load_snapshot(owner, name, ret_snapshot, err);
 }
 
 static int forget(const json_t *snapshot, struct error *err)
@@ -40,26 +41,79 @@ static int forget(const json_t *snapshot, struct error *err)
                                                  err);
 }
 
+static void drop_default_tag(char *name)
+{
+    char *tag = strchr(name, ':');
+
+    if (tag && str_equal(tag, ":default"))
+        *tag = '\0';
+}
+
 static int find(const struct client *client, const char *name, json_t **ret_snapshot,
                 struct error *err)
 {
-    const char *tag = strchr(name, ':');
-    AUTO_FREE char *plain =
-        strndup(name, tag && str_equal(tag, ":default") ? (size_t)(tag - name) : strlen(name));
-    struct digest_hex image;
+    int r = load(client->owner, name, ret_snapshot, err);
 
-    *ret_snapshot = NULL;
+    if (r < 0 || *ret_snapshot || !client->sees_all)
+        return r;
+    return db_get("SELECT doc FROM all_snapshots WHERE id = ? GROUP BY id HAVING count(*) = 1",
+                  json_pack("[s]", name), ret_snapshot, err);
+}
+
+static bool is_reserved(const char *name)
+{
+    return template_is_our_own(name) || str_equal(name, "code-interpreter") ||
+           str_equal(name, "code-interpreter-v1");
+}
+
+/* The command line builds templates without asking the server, so one can get a snapshot's name.
+ * The name then means the newer of the two. */
+static int find_for_create(const struct client *client, const char *name, json_t **ret_snapshot,
+                           struct error *err)
+{
+    AUTO_FREE char *plain = strdup(name);
+    json_auto_t *snapshot = NULL;
+    int64_t named_ms = 0;
+
     if (!plain)
         return err_set(err, -ENOMEM, "out of memory");
-    /* No snapshot is given a template's name, so the usual create need not ask the store. */
-    if (api.cluster && (str_equal(plain, "code-interpreter-v1") ||
-                        template_resolve(&api.home, plain, &image, err) == 0))
+    drop_default_tag(plain);
+    if (api.cluster && is_reserved(plain)) /* so the usual create need not ask the store */
         return 0;
-    int r = load(client->owner, plain, ret_snapshot, err);
-    if (r == 0 && !*ret_snapshot && client->sees_all)
-        *ret_snapshot =
-            db_get("SELECT doc FROM all_snapshots WHERE id = ? GROUP BY id HAVING count(*) = 1",
-                   json_pack("[s]", plain));
+    int r = find(client, plain, &snapshot, err);
+    if (r < 0 || !snapshot)
+        return r;
+    r = templates_find_own(client, plain, &named_ms, err);
+    if (r == 0 || (r > 0 && named_ms < json_get_int(snapshot, "started_ms")))
+        *ret_snapshot = json_incref(snapshot);
+    return MIN(r, 0);
+}
+
+int snapshots_check_free(const struct client *client, const char *name, struct error *err)
+{
+    json_auto_t *snapshot = NULL;
+
+    int r = load(client->owner, name, &snapshot, err);
+    if (r == 0 && snapshot)
+        return err_set(err, -EBUSY, "a snapshot is named '%s'; delete it, or choose another name",
+                       name);
+    return r;
+}
+
+static int check_name(const struct client *client, const char *name, struct error *err)
+{
+    struct digest_hex image;
+    int64_t named_ms = 0;
+
+    if (!is_plain_name(name))
+        return err_set(err, -EINVAL,
+                       "a snapshot's name has up to %d lower-case letters, digits, - and _",
+                       OWNER_MAX);
+    int r = templates_find_own(client, name, &named_ms, err);
+    if (r > 0 || is_reserved(name) ||
+        template_resolve(&api.home, name, &image, &(struct error){""}) == 0)
+        return err_set(err, -EINVAL, "'%s' is a template's name; choose another for the snapshot",
+                       name);
     return r;
 }
 
@@ -72,10 +126,9 @@ static int find_for_rollback(const struct client *client, const char *owner, jso
         return load(owner, name, ret_snapshot, err);
     int r = api.cluster ? shelf_refresh(SHELF_SNAPSHOTS, err) : 0;
     if (r == 0)
-        *ret_snapshot =
-            db_get("SELECT doc FROM all_snapshots WHERE owner = ? AND doc ->> 'source' = ? "
+        r = db_get("SELECT doc FROM all_snapshots WHERE owner = ? AND doc ->> 'source' = ? "
                    "ORDER BY doc ->> 'started_ms' DESC",
-                   json_pack("[s, s]", owner, client->id));
+                   json_pack("[s, s]", owner, client->id), ret_snapshot, err);
     return r;
 }
 
@@ -102,7 +155,7 @@ static int find_and_hold(const struct client *client, find_fn finder, const char
 int snapshots_hold(const struct client *client, const char *name, json_t **ret_snapshot,
                    int *ret_fd, struct error *err)
 {
-    return find_and_hold(client, find, name, ret_snapshot, ret_fd, err);
+    return find_and_hold(client, find_for_create, name, ret_snapshot, ret_fd, err);
 }
 
 static void hold_name(struct hold *hold, const char *owner, const char *name)
@@ -110,7 +163,7 @@ static void hold_name(struct hold *hold, const char *owner, const char *name)
     char key[2 * OWNER_MAX + 2];
 
     snprintf(key, sizeof(key), "%s/%s", owner, name);
-    hold_take(hold, key);
+    hold_key(hold, key);
 }
 
 /* It replaces any of the same name. */
@@ -143,18 +196,13 @@ int snapshots_create(struct client *client, struct error *err)
 {
     static const struct field fields[] = {{"name", JSON_STRING}, {"memory", JSON_TRUE}, {0}};
     json_auto_t *snapshot = NULL;
-    struct digest_hex image;
     AUTO_HOLD(hold);
 
     int r = fields_check(client->body, fields, "", err) ?: hold_for_client(&hold, client, err);
     const char *name = json_get_text(client->body, "name", NULL);
     const json_t *memory = json_object_get(client->body, "memory");
-    if (r == 0 && name &&
-        (!is_plain_name(name) || template_resolve(&api.home, name, &image, err) == 0))
-        return err_set(
-            err, -EINVAL,
-            "a snapshot's name has up to %d lower-case letters, digits, - and _, and is not a template's",
-            OWNER_MAX);
+    if (r == 0 && name)
+        r = check_name(client, name, err);
     if (r == 0)
         r = admission_check_saved(record_text(hold.record, "owner"), err)
                 ?: lifecycle_capture(hold.record,
@@ -174,7 +222,7 @@ int snapshots_create(struct client *client, struct error *err)
         telemetry_event(EVENT_SNAPSHOTTED, snapshot, NULL);
         http_link_answer(&client->link, 201, view_snapshot(snapshot), "");
     }
-    return r;
+    return r == -ECOMM ? -EINPROGRESS : r; /* the store may have it all the same */
 }
 
 int snapshots_delete(struct client *client, struct error *err)
@@ -184,6 +232,7 @@ int snapshots_delete(struct client *client, struct error *err)
     AUTO_HOLD(hold);
 
     /* E2B has one route for both. */
+    drop_default_tag(client->id);
     int r = find(client, client->id, &found, err);
     if (r < 0 || !found)
         return r ?: templates_delete(client, err);
@@ -209,8 +258,11 @@ int snapshots_roll_back(struct client *client, struct error *err)
     int r = fields_check(client->body, fields, "", err);
     if (r == 0)
         r = hold_for_client(&hold, client, err);
-    if (r == -ENOENT && !hold.record && (hold.record = ended_load(client->id, client)))
-        r = 0;
+    if (r == -ENOENT && !hold.record) {
+        r = ended_load(client->id, client, &hold.record, err);
+        if (r == 0 && !hold.record)
+            return ended_refuse(client->id, client, -ENOENT, err);
+    }
     if (r == 0)
         r = find_and_hold(client, find_for_rollback, record_text(hold.record, "owner"), &snapshot,
                           &snapshot_fd, err);

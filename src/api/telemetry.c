@@ -1,5 +1,6 @@
 #include "api/telemetry.h"
 
+#include "api/connections.h"
 #include "api/db.h"
 #include "api/record.h"
 #include "api/tracing.h"
@@ -70,10 +71,14 @@ int telemetry_metrics(struct client *client, struct error *err)
     AUTO_BUFFER struct buffer out = {0};
 
     put_heading(&out, "sandboxes", "gauge", "Long-lived sandboxes.");
-    for (size_t i = 0; i < ARRAY_LEN(states); i++)
-        buffer_printf(&out, "cloche_sandboxes{state=\"%s\"} %" PRIu64 "\n", states[i],
-                      db_count("SELECT count(*) FROM sandboxes WHERE state = ?",
-                               json_pack("[s]", states[i])));
+    for (size_t i = 0; i < ARRAY_LEN(states); i++) {
+        uint64_t count = 0;
+        int r = db_count("SELECT count(*) FROM sandboxes WHERE state = ?",
+                         json_pack("[s]", states[i]), &count, err);
+        if (r < 0)
+            return r;
+        buffer_printf(&out, "cloche_sandboxes{state=\"%s\"} %" PRIu64 "\n", states[i], count);
+    }
     put_heading(&out, "sandbox_events_total", "counter", "What has happened to them.");
     for (size_t i = 0; i < EVENT_COUNT; i++)
         buffer_printf(&out, "cloche_sandbox_events_total{event=\"%s\"} %" PRIu64 "\n", names[i],
@@ -83,7 +88,7 @@ int telemetry_metrics(struct client *client, struct error *err)
         buffer_printf(&out, "cloche_requests_total{result=\"%s\"} %" PRIu64 "\n",
                       i ? "refused" : "served", (uint64_t)requests[i]);
     put_heading(&out, "connections", "gauge", "Open HTTP connections.");
-    buffer_printf(&out, "cloche_connections %u\n", (unsigned)api.connections);
+    buffer_printf(&out, "cloche_connections %u\n", connections_count());
     put_heading(&out, "dropped_log_lines_total", "counter", "Lines for which the log had no room.");
     buffer_printf(&out, "cloche_dropped_log_lines_total %" PRIu64 "\n", (uint64_t)dropped_lines);
     if (out.failed)

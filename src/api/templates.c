@@ -1,6 +1,7 @@
 #include "api/templates.h"
 
 #include "api/keys.h"
+#include "api/snapshots.h"
 #include "cluster/catalog.h"
 
 #define TEMPLATES_PER_OWNER 100
@@ -22,7 +23,7 @@ static int open_if_visible(const struct client *client, const char *name, const 
     image_close(image);
     int r = template_open(&api.home, name, image, err);
     if (r < 0)
-        return is_shortage(-r) ? r : 0;
+        return r == -ENOENT || r == -EINVAL ? 0 : is_shortage(-r) ? r : -EIO;
     return client->sees_all || str_equal(image->owner, owner);
 }
 
@@ -43,17 +44,33 @@ static int find(const struct client *client, const char *alias, struct template_
 int templates_open(const struct client *client, const char *alias, struct template_name *ret_name,
                    struct image *image, struct error *err)
 {
+    struct error from_store;
+    int pulled = 0;
+
     int r = find(client, alias, ret_name, image, err);
     if (r == 0 && api.cluster) { /* another node may have built it a moment ago */
-        catalog_pull(api.cluster, &api.home, err);
+        pulled = catalog_pull(api.cluster, &api.home, &from_store);
         r = find(client, alias, ret_name, image, err);
     }
     if (r != 0)
         return MIN(r, 0);
+    if (pulled == -ECOMM)
+        return err_set(err, pulled, "%s", from_store.text);
     return err_set(
         err, -ENOENT,
         "the template or snapshot '%.100s' was not found; 'cloche template ls' lists the templates",
         alias);
+}
+
+int templates_find_own(const struct client *client, const char *alias, int64_t *ret_named_ms,
+                       struct error *err)
+{
+    const struct template_name name = templates_own_name(client, alias);
+
+    int r = template_date(&api.home, name.text, ret_named_ms, err);
+    if (r == -ENOENT || r == -EINVAL)
+        return 0;
+    return r < 0 ? -EIO : 1;
 }
 
 static size_t count_own(const struct client *client)
@@ -82,7 +99,10 @@ int templates_check_free(const struct client *client, const char *alias, struct 
             err, -EINVAL,
             "a template's name has lower-case letters, digits, - and _, no tag, and with its owner's at most %d of them",
             TEMPLATE_NAME_MAX - 1);
-    int r = template_open(&api.home, name.text, &image, err);
+    int r = snapshots_check_free(client, alias, err);
+    if (r < 0)
+        return r;
+    r = template_open(&api.home, name.text, &image, err);
     if (r == -ENOENT && !template_is_our_own(name.text) &&
         !str_starts(name.text, "code-interpreter"))
         return count_own(client) < TEMPLATES_PER_OWNER
@@ -108,18 +128,42 @@ int templates_describe(struct client *client, struct error *err)
     return r;
 }
 
+static int remove_from_cluster(const char *name, struct error *err)
+{
+    int r = catalog_remove(api.cluster, name, err);
+
+    return r < 0 ? r : catalog_pull(api.cluster, &api.home, err);
+}
+
+static int remove_from_host(const char *name, struct error *err)
+{
+    AUTO_CLOSE int lock = store_lock(&api.home, err);
+
+    return lock < 0 ? lock : template_remove(&api.home, name, err);
+}
+
 int templates_delete(struct client *client, struct error *err)
 {
     struct template_name name;
     AUTO_IMAGE(image);
 
-    if (templates_open(client, client->id, &name, &image, err) < 0 || !*image.owner)
+    int r = templates_open(client, client->id, &name, &image, err);
+    if (r == -ENOENT || (r == 0 && !*image.owner))
         return err_set(err, -ENOENT, "the snapshot or template %s was not found among this key's",
                        client->id);
+    if (r < 0)
+        return r;
     image_close(&image);
-    AUTO_CLOSE int lock = api.cluster ? -1 : store_lock(&api.home, err);
-    int r = api.cluster ? catalog_remove(api.cluster, name.text, err) ?: catalog_pull(api.cluster, &api.home, err) : MIN(lock, 0) ?: template_remove(&api.home, name.text, err);
+    r = api.cluster ? remove_from_cluster(name.text, err) : remove_from_host(name.text, err);
     if (r == 0)
         http_link_answer(&client->link, 204, NULL, "");
     return r;
+}
+
+int templates_refuse_tags(struct client *client, struct error *err)
+{
+    (void)client;
+    return err_set(err, -ENOSYS,
+                   "Cloche's templates have no tags; to delete one that is named 'tags', give its "
+                   "name as 'tags:default'");
 }

@@ -67,7 +67,9 @@ int tracing_narrow(json_t *record, json_t *asked, struct error *err)
                 ?: policy_parse(&wanted, asked, &place, err);
     if (r < 0 || (r = policy_narrow(&mandate.policy, &wanted, &narrowed, err)) < 0)
         return r;
-    json_object_del(narrowed.json, "secrets"); /* which only `cloche run` can give */
+    /* A new sandbox is refused for having any. One that runs already has never had them. */
+    if (*record_text(record, "live"))
+        json_object_del(narrowed.json, "secrets");
     json_object_set(record, "public_only", json_object_get(mandate.entry, "public_only"));
     return record_set_policy(record, narrowed.json, err);
 }

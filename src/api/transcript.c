@@ -87,7 +87,7 @@ static bool pass_read_body(struct witness *witness, struct http_link *client,
     return http_link_write(guest, body->data, body->len) && http_link_end(guest);
 }
 
-/* Variables and keystrokes may be credentials, so those are only in the digest. */
+/* Variables and keystrokes may be credentials. A digest of so little would give them away too. */
 static json_t *describe(const char *target, const struct buffer *body)
 {
     size_t skipped =
@@ -101,6 +101,9 @@ static json_t *describe(const char *target, const struct buffer *body)
                                digest_of(body->data, body->len).text);
     static const char *const shown[] = {"language", "path", "source", "destination", "cwd"};
 
+    if (json_object_get(json, "input") || json_object_size(json_object_get(process, "envs")) > 0 ||
+        json_object_size(json_object_get(json, "env_vars")) > 0)
+        json_object_del(fields, "sha256");
     trail_set_text(fields, "route", target, strcspn(target, "?"));
     for (size_t i = 0; i < ARRAY_LEN(shown); i++) {
         const char *text = json_get_text(process ?: json, shown[i], NULL);
@@ -170,7 +173,7 @@ static int admit_visitor(struct client *client, const struct passage *passage,
     int r = raise_labels(client, LABEL_UNTRUSTED, err);
     bool allowed = !labels_seal(client->guest_labels | transcript->journal.chain.holds |
                                 transcript->labels | LABEL_UNTRUSTED) ||
-                   passage->has_token || *record_text(passage->record, "traffic_token");
+                   passage->has_token || passage->has_traffic_token;
     snprintf(line, sizeof(line), "%s %.*s", request->method, (int)strcspn(request->text, "?"),
              request->text);
     if (r == 0 && transcript->journal.fd >= 0)
@@ -205,7 +208,7 @@ int transcript_forward(struct client *client, const struct passage *passage, str
 {
     const struct http_head *request = &client->link.reader.head;
     const char *task = record_text(passage->record, "task");
-    bool is_visit = passage->port != ENVD_PORT && passage->port != INTERPRETER_PORT;
+    bool is_visit = !port_is_service(passage->port);
     bool is_file = !is_visit && http_path_is(request->text, "/files"),
          is_upload = is_file && !str_equal(request->method, "GET");
     AUTO(transcript_done) struct transcript transcript = {.journal.fd = -1, .err = err};

@@ -7,6 +7,7 @@ struct passage {
     const json_t *record;
     uint16_t port;
     bool has_token; /* the sandbox's access token. Nobody else is believed about labels */
+    bool has_traffic_token;
 };
 
 /* Passes the client's request on to its `guest`. -ESRCH if there was no response. */

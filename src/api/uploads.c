@@ -1,5 +1,6 @@
 #include "api/uploads.h"
 
+#include "api/connections.h"
 #include "api/keys.h"
 #include "base/clock.h"
 #include "base/encoding.h"
@@ -9,18 +10,18 @@
 
 #include <pthread.h>
 
-#define OFFERS_MAX 512 /* the oldest then goes, with its file */
-#define OFFER_MS (UINT64_C(3600) * 1000)
+/* Enough for four builds of the most steps. That owner's oldest then goes, with its file. */
+#define UPLOADS_PER_OWNER 2048
+#define OFFERS_PER_FILE 32 /* builds that run side by side may each send the same one */
+#define OFFER_MS (INT64_C(3600) * 1000)
 #define UPLOAD_MAX_BYTES (4 * GIB)
-#define TOKEN_DIGITS 32
+#define OFFER_DIGITS 32
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct offer {
-    char token[TOKEN_DIGITS + 1];
-    char *path;
-    uint64_t until_ms;
-} offers[OFFERS_MAX];
-static size_t offer_count;
+/* By the digest of their tokens: {"owner", "path", "until_ms"}. */
+static json_t *offers;
+/* By owner and then by path, the oldest first: the digests of that file's latest tokens. */
+static json_t *uploads;
 
 void uploads_path(const struct client *client, const char *hash, char path[PATH_MAX])
 {
@@ -32,34 +33,58 @@ void uploads_path(const struct client *client, const char *hash, char path[PATH_
     path_format(path, "%s/" STEP_CACHE "/upload-v1-%s", api.home.path, digest_finish(&digest).text);
 }
 
-static void add_offer(struct offer offer)
+/* The caller has the lock. */
+static void forget_oldest(json_t *own)
 {
+    void *oldest = json_object_iter(own);
+    const json_t *keys = json_object_iter_value(oldest);
+
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        json_object_del(offers, json_string_value(json_array_get(keys, i)));
+    unlink(json_object_iter_key(oldest));
+    json_object_del(own, json_object_iter_key(oldest));
+}
+
+static void add_offer(const char *owner, const char *path, const char *token)
+{
+    const struct digest_hex key = digest_of(token, strlen(token));
+
     pthread_mutex_lock(&lock);
-    struct offer *slot = &offers[offer_count++ % OFFERS_MAX], old = *slot;
-    *slot = offer;
-    bool is_wanted = !old.path;
-    for (size_t i = 0; i < OFFERS_MAX && !is_wanted; i++)
-        is_wanted = offers[i].path && str_equal(offers[i].path, old.path);
-    if (!is_wanted)
-        unlink(old.path);
+    offers = offers ?: json_object();
+    uploads = uploads ?: json_object();
+    if (!json_object_get(uploads, owner))
+        json_object_set_new(uploads, owner, json_object());
+    json_t *own = json_object_get(uploads, owner);
+    json_t *keys = json_incref(json_object_get(own, path)) ?: json_array();
+    if (json_array_size(keys) == OFFERS_PER_FILE) {
+        json_object_del(offers, json_string_value(json_array_get(keys, 0)));
+        json_array_remove(keys, 0);
+    }
+    json_array_append_new(keys, json_string(key.text));
+    json_object_del(own, path); /* so that it becomes the newest */
+    json_object_set_new_nocheck(own, path, keys);
+    json_object_set_new(offers, key.text,
+                        json_pack("{s:s, s:o, s:I}", "owner", owner, "path",
+                                  json_string_nocheck(path), "until_ms",
+                                  (json_int_t)clock_ms() + OFFER_MS));
+    if (json_object_size(own) > UPLOADS_PER_OWNER)
+        forget_oldest(own);
     pthread_mutex_unlock(&lock);
-    free(old.path);
 }
 
 int uploads_offer(struct client *client, struct error *err)
 {
-    struct offer offer = {.until_ms = clock_ms() + OFFER_MS};
     AUTO_BUFFER struct buffer url = {0};
-    char path[PATH_MAX];
+    char path[PATH_MAX], token[OFFER_DIGITS + 1];
 
     uploads_path(client, client->second_id, path);
-    if (random_hex(offer.token, sizeof(offer.token)) < 0 || !(offer.path = strdup(path)))
+    if (random_hex(token, sizeof(token)) < 0)
         return err_sys(err, "draw a token");
-    add_offer(offer);
+    add_offer(client->owner, path, token);
     buffer_printf(&url, "%s://%s/templates/", api.cluster ? "https" : "http",
                   http_get(&client->link.reader.head, "Host") ?: "localhost");
     percent_put(&url, client->id, strlen(client->id), "");
-    buffer_printf(&url, "/files/upload?token=%s", offer.token);
+    buffer_printf(&url, "/files/upload?token=%s", token);
     http_link_answer(&client->link, 201,
                      json_pack("{s:b, s:o}", "present", access(path, F_OK) == 0, "url",
                                json_text(buffer_text(&url) ?: "")),
@@ -68,30 +93,30 @@ int uploads_offer(struct client *client, struct error *err)
 }
 
 /* An offer is good for one upload. */
-static bool take_offer(const char *token, char path[PATH_MAX])
+static json_t *take_offer(const char *token)
 {
-    bool found = false;
+    const struct digest_hex key = digest_of(token, strlen(token));
 
     pthread_mutex_lock(&lock);
-    for (struct offer *offer = offers; offer < offers + OFFERS_MAX && !found; offer++) {
-        found = offer->until_ms > clock_ms() && tokens_equal(token, offer->token) &&
-                path_format(path, "%s", offer->path) == 0;
-        offer->until_ms = found ? 0 : offer->until_ms;
-    }
+    json_auto_t *offer = json_incref(json_object_get(offers, key.text));
+    json_object_del(offers, key.text);
     pthread_mutex_unlock(&lock);
-    return found;
+    return json_get_int(offer, "until_ms") > (json_int_t)clock_ms() ? json_incref(offer) : NULL;
 }
 
 int uploads_receive(struct client *client, struct error *err)
 {
     AUTO_FREE char *token = http_query(client->link.reader.head.text, "token");
     uint64_t room = UPLOAD_MAX_BYTES;
-    char path[PATH_MAX];
+    json_auto_t *offer = take_offer(token ?: "");
+    const char *path = json_get_text(offer, "path", "");
     struct cursor part;
-    int r;
 
-    if (!take_offer(token ?: "", path))
+    if (!offer)
         return err_set(err, -ENOKEY, "the upload's URL is wrong, used or more than an hour old");
+    int r = connections_claim(json_get_text(offer, "owner", ""), false, err);
+    if (r < 0)
+        return r;
     AUTO_CLOSE int cache = home_open_dir(&api.home, STEP_CACHE, err);
     AUTO_CLOSE int fd = openat(cache, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
     while ((r = http_link_read(&client->link, &part)) > 0) {

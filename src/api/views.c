@@ -1,5 +1,6 @@
 #include "api/views.h"
 
+#include "api/ports.h"
 #include "api/record.h"
 #include "base/clock.h"
 #include "sandbox/sandbox.h"
@@ -31,10 +32,9 @@ json_t *view_handle(const json_t *record)
 {
     json_t *view = view_common(record);
 
-    json_object_update_new(view, json_pack("{s:s, s:s?, s:o}", "envdAccessToken",
+    json_object_update_new(view, json_pack("{s:s, s:s, s:o}", "envdAccessToken",
                                            record_text(record, "token"), "trafficAccessToken",
-                                           json_get_text(record, "traffic_token", NULL), "domain",
-                                           domain()));
+                                           ports_traffic_token(record).text, "domain", domain()));
     return view;
 }
 
@@ -74,13 +74,17 @@ json_t *view_ended(const json_t *record)
 
 json_t *view_detail(const json_t *record)
 {
-    json_t *view = view_listed(record), *network = json_object_get(record, "network");
+    json_t *view = view_listed(record);
+    json_auto_t *network = json_object();
 
+    json_object_update(network, json_object_get(record, "network"));
+    if (ports_are_private(record))
+        json_object_set_new(network, "allowPublicTraffic", json_false());
     json_object_update_new(
         view, json_pack("{s:s, s:o, s:O?, s:O*, s:{s:b, s:s}}", "envdAccessToken",
                         record_text(record, "token"), "domain", domain(), "allowInternetAccess",
                         json_object_get(record, "internet"), "network",
-                        json_is_object(network) ? network : NULL, "lifecycle", "autoResume",
+                        json_object_size(network) > 0 ? network : NULL, "lifecycle", "autoResume",
                         record_flag(record, "auto_resume"), "onTimeout",
                         record_flag(record, "auto_pause") ? "pause" : "kill"));
     return view;

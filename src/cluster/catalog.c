@@ -17,9 +17,12 @@ int catalog_put_image(const struct cluster *cluster, const struct home *home, co
 {
     AUTO_IMAGE(image);
 
-    return image_open(home, id, &image, err)
-               ?: bundle_put_once(cluster, s3_key("images/%s", id).text, image.path,
-                                  (const char *const[]){IMAGE_MANIFEST, "rootfs", NULL}, err);
+    int r = image_open(home, id, &image, err);
+    if (r < 0)
+        return r;
+    const char *const members[] = {
+        IMAGE_MANIFEST, "rootfs", image_has_warm_up_env(image.fd) ? IMAGE_WARM_UP_ENV : NULL, NULL};
+    return bundle_put_once(cluster, s3_key("images/%s", id).text, image.path, members, err);
 }
 
 static int fetch_image(const struct cluster *cluster, const struct home *home,

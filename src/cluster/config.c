@@ -24,9 +24,19 @@ static int take_path(const struct cluster *cluster, const char *folder, const ch
 
 static int check_keys(json_t *json, struct error *err)
 {
-    static const char *const known[] = {
-        "version",    "url",   "authority", "certificate",  "key",         "public_certificate",
-        "public_key", "store", "region",    "store_key_id", "store_secret"};
+    static const char *const known[] = {"version",
+                                        "url",
+                                        "authority",
+                                        "certificate",
+                                        "key",
+                                        "public_certificate",
+                                        "public_key",
+                                        "store",
+                                        "region",
+                                        "store_key_id",
+                                        "store_secret",
+                                        "store_session_token",
+                                        "store_credential_command"};
     const char *key;
     json_t *value;
 
@@ -41,13 +51,36 @@ static int check_keys(json_t *json, struct error *err)
     return 0;
 }
 
+static int take_store_keys(struct cluster *cluster, struct error *err)
+{
+    const json_t *command = json_object_get(cluster->json, "store_credential_command");
+    bool is_list = json_array_size(command) > 0;
+
+    if (!command) {
+        cluster->session_token = json_get_text(cluster->json, "store_session_token", "");
+        int r = take_text(cluster, "store_key_id", &cluster->key_id, err);
+        return r < 0 ? r : take_text(cluster, "store_secret", &cluster->secret, err);
+    }
+    for (size_t i = 0; i < json_array_size(command); i++)
+        is_list &= json_is_string(json_array_get(command, i));
+    if (!is_list || json_object_get(cluster->json, "store_secret"))
+        return err_set(err, -EINVAL,
+                       "\"store_credential_command\" must be a list, like [\"aws\", \"configure\", "
+                       "\"export-credentials\"], and takes the place of the store's other keys");
+    cluster->key_command = command;
+    return 0;
+}
+
 static int take_store(struct cluster *cluster, struct error *err)
 {
     const char *url;
 
     cluster->region = json_get_text(cluster->json, "region", "us-east-1");
-    int r = take_text(cluster, "store", &url, err) ?: endpoint_parse(url, &cluster->store, err) ?: take_text(cluster, "store_key_id", &cluster->key_id, err)
-        ?: take_text(cluster, "store_secret", &cluster->secret, err);
+    int r = take_text(cluster, "store", &url, err);
+    if (r == 0)
+        r = endpoint_parse(url, &cluster->store, err);
+    if (r == 0)
+        r = take_store_keys(cluster, err);
     if (r == 0 && (cluster->store.is_unix ||
                    strchr(cluster->store.path + (*cluster->store.path == '/'), '/')))
         return err_set(err, -EINVAL,

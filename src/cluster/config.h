@@ -11,7 +11,8 @@ struct cluster {
     struct endpoint front; /* the same, taken apart */
     struct tls_files own, public;
     struct endpoint store;
-    const char *region, *key_id, *secret;
+    const char *region, *key_id, *secret, *session_token;
+    const json_t *key_command; /* which takes the place of those three, or NULL */
 };
 
 enum cluster_role {

@@ -3,13 +3,19 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
+#include "cluster/store_keys.h"
 #include "egress/sigv4.h"
 
 #include <expat.h>
+#include <poll.h>
 #include <stdarg.h>
 
-#define ATTEMPTS 3
-#define RETRY_US 200000
+/* A store that asks for patience gets up to 22 s of it. One that does not answer is soon given up,
+ * since a client may be waiting. */
+#define ATTEMPTS 10
+#define ATTEMPTS_UNANSWERED 4
+#define FIRST_WAIT_MS 100
+#define LONGEST_WAIT_MS 5000
 #define PATIENCE_MS 30000
 #define ANSWER_MAX_BYTES (4 * MIB) /* of a page of a list, or a document */
 #define LIST_MAX_PAGES 10000
@@ -23,6 +29,7 @@ struct request {
     struct buffer *answer;
     struct etag etag;
     unsigned status;
+    char code[64]; /* of an error, as S3 names it */
     bool was_repeated;
 };
 
@@ -38,7 +45,7 @@ struct s3_key s3_key(const char *format, ...)
 }
 
 static bool put_head(const struct cluster *cluster, const struct request *request,
-                     struct buffer *out)
+                     const json_t *keys, struct buffer *out)
 {
     AUTO(http_head_done) struct http_head head = {.method = request->method, .keep_alive = true};
     const struct buffer *body = request->body ?: &(struct buffer){.data = (uint8_t *)""};
@@ -63,7 +70,10 @@ static bool put_head(const struct cluster *cluster, const struct request *reques
         (!request->body || http_add(&head, "Content-Length", length)) &&
         (!request->condition || http_add(&head, *request->condition ? "If-Match" : "If-None-Match",
                                          *request->condition ? request->condition : "*")) &&
-        sigv4_sign(&head, &scope, &(struct sigv4_keys){cluster->key_id, cluster->secret, ""},
+        sigv4_sign(&head, &scope,
+                   &(struct sigv4_keys){json_get_text(keys, "AccessKeyId", ""),
+                                        json_get_text(keys, "SecretAccessKey", ""),
+                                        json_get_text(keys, "SessionToken", "")},
                    hash.text, time(NULL));
     head.length = body->len;
     if (made)
@@ -74,11 +84,16 @@ static bool put_head(const struct cluster *cluster, const struct request *reques
 static int attempt(const struct cluster *cluster, struct request *request, struct error *err)
 {
     AUTO(http_link_done) struct http_link link = {.fd = -1};
+    json_auto_t *keys = NULL;
 
     request->answer->len = 0;
-    int r = endpoint_connect(&cluster->store, &link, err);
-    if (r < 0 || !put_head(cluster, request, &link.out))
-        return r ?: err_set(err, -EINVAL, "the request cannot be signed");
+    int r = store_keys_get(cluster, &keys, err);
+    if (r == 0)
+        r = endpoint_connect(&cluster->store, &link, err);
+    if (r < 0)
+        return r;
+    if (!put_head(cluster, request, keys, &link.out))
+        return err_set(err, -EINVAL, "the request cannot be signed");
     link.timeout_ms = PATIENCE_MS;
     http_link_write(&link, request->body ? request->body->data : NULL,
                     request->body ? request->body->len : 0);
@@ -89,31 +104,69 @@ static int attempt(const struct cluster *cluster, struct request *request, struc
     request->status = link.reader.head.status;
     snprintf(request->etag.text, sizeof(request->etag.text), "%s",
              http_get(&link.reader.head, "ETag") ?: "");
+    const char *code =
+        request->status < 300 ? NULL : strstr(buffer_text(request->answer) ?: "", "<Code>");
+    code = code ? code + strlen("<Code>") : "";
+    snprintf(request->code, sizeof(request->code), "%.*s", (int)strcspn(code, "<"), code);
     return 0;
+}
+
+static bool is_passing(const struct request *request)
+{
+    unsigned status = request->status;
+
+    return status == 408 || status == 429 || (status >= 500 && status != 501) ||
+           str_equal(request->code, "RequestTimeout") ||
+           str_equal(request->code, "ConditionalRequestConflict") ||
+           str_equal(request->code, "OperationAborted");
+}
+
+/* `result` is what the latest of `made` attempts returned. */
+static bool is_worth_repeating(const struct cluster *cluster, const struct request *request,
+                               int result, int made)
+{
+    if (result < 0)
+        return made < ATTEMPTS_UNANSWERED;
+    if (str_equal(request->code, "ExpiredToken"))
+        return made < 2 && store_keys_expire(cluster);
+    return made < ATTEMPTS && is_passing(request);
+}
+
+/* From half of the wait to all of it, so that nodes that failed together do not return together. */
+static void back_off(int made)
+{
+    uint32_t most_ms = MIN(FIRST_WAIT_MS << (made - 1), LONGEST_WAIT_MS);
+
+    poll(NULL, 0, (int)(most_ms - arc4random_uniform(most_ms / 2)));
+}
+
+static int code_of_failure(const struct request *request)
+{
+    bool is_missing = request->status == 404 && !str_equal(request->code, "NoSuchBucket");
+    bool conflicts = request->status == 412 || (request->status == 409 && !is_passing(request));
+
+    if (request->condition && (is_missing || conflicts))
+        return -ESTALE;
+    if (request->condition && request->status == 501)
+        return -ENOTSUP;
+    return is_missing ? -ENOENT : -ECOMM;
 }
 
 static int perform(const struct cluster *cluster, struct request *request, struct error *err)
 {
     int r = attempt(cluster, request, err);
 
-    for (int i = 1; i < ATTEMPTS && (r < 0 || request->status >= 500); i++) {
-        usleep((unsigned)i * RETRY_US);
+    for (int made = 1; is_worth_repeating(cluster, request, r, made); made++) {
+        back_off(made);
         request->was_repeated = true;
         r = attempt(cluster, request, err);
     }
-    if (r < 0 || request->status < 300)
-        return r < 0 ? err_wrap(err, -ECOMM, "the cluster's store") : 0;
-
-    const char *code = strstr(buffer_text(request->answer) ?: "", "<Code>");
-    code = code ? code + strlen("<Code>") : "";
-    bool is_missing = request->status == 404 && !str_starts(code, "NoSuchBucket");
-    r = request->condition && (is_missing || request->status == 409 || request->status == 412)
-            ? -ESTALE
-        : is_missing ? -ENOENT
-                     : -ECOMM;
-    return err_set(err, r, "the cluster's store answers %u %.*s to %s %s", request->status,
-                   (int)MIN(strcspn(code, "<"), 60), code, request->method,
-                   request->key ?: "its list");
+    if (r < 0)
+        return err_wrap(err, -ECOMM, "the cluster's store");
+    if (request->status < 300)
+        return 0;
+    return err_set(err, code_of_failure(request), "the cluster's store answers %u %s to %s %s",
+                   request->status, request->code, request->method, request->key ?: "its list");
 }
 
 int s3_get(const struct cluster *cluster, const char *key, size_t limit, struct buffer *body,
@@ -258,6 +311,16 @@ int s3_save(const struct cluster *cluster, const char *key, json_t *document, co
         condition, ret_etag, err);
 }
 
+static int expect_refusal(const struct cluster *cluster, const char *key, const char *condition,
+                          struct error *err)
+{
+    int r = s3_save(cluster, key, json_object(), condition, NULL, err);
+
+    if (r == 0)
+        return err_set(err, -ENOTSUP, "the cluster's store ignores If-Match or If-None-Match");
+    return r == -ESTALE ? 0 : r;
+}
+
 int s3_check(const struct cluster *cluster, struct error *err)
 {
     struct etag first;
@@ -267,13 +330,19 @@ int s3_check(const struct cluster *cluster, struct error *err)
     if (random_hex(name, sizeof(name)) < 0)
         return err_sys(err, "draw a name");
     const struct s3_key key = s3_key("checks/%s", name);
-    int r = s3_save(cluster, key.text, json_object(), S3_ABSENT, &first, err)
-                ?: s3_save(cluster, key.text, json_object(), first.text, NULL, err);
-    if (r == 0 && (s3_save(cluster, key.text, json_object(), S3_ABSENT, NULL, err) != -ESTALE ||
-                   s3_save(cluster, key.text, json_object(), first.text, NULL, err) != -ESTALE))
-        r = err_set(
-            err, -ENOTSUP,
-            "the cluster's store ignores If-Match or If-None-Match, so a sandbox could resume twice; use one with conditional writes");
+    int r = s3_save(cluster, key.text, json_object(), S3_ABSENT, &first, err);
+    if (r == -ECOMM)
+        return r;
+    if (r == 0)
+        r = s3_save(cluster, key.text, json_object(), first.text, NULL, err);
+    if (r == 0)
+        r = expect_refusal(cluster, key.text, S3_ABSENT, err);
+    if (r == 0)
+        r = expect_refusal(cluster, key.text, first.text, err);
     s3_delete(cluster, key.text, &ignored);
+    if (r == -ENOTSUP)
+        return err_wrap(
+            err, r,
+            "without conditional writes a sandbox could resume twice; use a store that has them");
     return r;
 }

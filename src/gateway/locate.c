@@ -110,6 +110,8 @@ int locate_sandbox(struct visit *visit, const char *id, struct node_address *ret
                     ?: choose_any(&search, false, err);
         else
             r = r == -EREMOTEIO ? -ECOMM : r ?: follow(&search, id, answer, err);
+        if (json_get_text(answer, "owner", NULL))
+            snprintf(visit->party, sizeof(visit->party), "%s", json_get_text(answer, "owner", ""));
     }
     *ret_node = search.next;
     if (r > 0 && questions > 1) {

@@ -3,6 +3,7 @@
  *     SDK ══ TLS, its key ══ gateway ══ TLS, both with certificates ══ node ── store
  *                               └── Nomad: which nodes there are
  */
+#include "api/connections.h"
 #include "api/listener.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -13,12 +14,11 @@
 #include <poll.h>
 #include <signal.h>
 
-#define CONNECTIONS_LIMIT 4096
+#define CONNECTIONS_PER_OWNER 4096
 #define EXIT_OWN_ERROR 125
 
 static struct cluster cluster;
-static atomic_uint connections;
-static struct listener listener = {-1, .limit = CONNECTIONS_LIMIT, &connections, route_serve};
+static struct listener listener = {-1, .serve = route_serve};
 
 static int serve(char **argv, struct error *err)
 {
@@ -48,7 +48,7 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     signal(SIGPIPE, SIG_IGN);
-    process_raise_file_limit();
+    connections_init(CONNECTIONS_PER_OWNER, 7);
     int r = serve(argv, &err);
     if (r < 0)
         say("%s", err.text);

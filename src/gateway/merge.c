@@ -90,14 +90,17 @@ int merge_lists(struct visit *visit, const struct list_form *form, struct error 
         const struct node_address node = node_address_at(nodes, i);
         json_auto_t *part = NULL;
         struct http_link *link;
-        if (visit_send(visit, &node, &link, err) < 0)
+        int r = visit_send(visit, &node, &link, err);
+        if (r == -EHOSTDOWN)
             continue;
+        if (r < 0)
+            return r;
         if (link->reader.head.status != 200) {
             visit_relay(visit, link);
             return 0;
         }
         has_more |= http_get(&link->reader.head, "X-Next-Token") != NULL;
-        int r = visit_read(link, &part, err);
+        r = visit_read(link, &part, err);
         if (r < 0)
             return r;
         json_array_extend(items, part);

@@ -1,11 +1,14 @@
 #include "gateway/route.h"
 
 #include "api/listener.h"
+#include "base/clock.h"
+#include "base/digest.h"
 #include "gateway/locate.h"
 #include "gateway/merge.h"
 #include "wire/node.h"
 
 #define REPEATABLE_BYTES MIB /* as much as a control request may have */
+#define REPEATABLE_MS (UINT64_C(5) * 60 * 1000)
 #define MAX_DETOURS 5
 #define MISDIRECTED 421
 
@@ -155,17 +158,22 @@ static int route(void *context, struct error *err)
 {
     struct visit *visit = context;
     struct http_head *request = &visit->link.reader.head;
+    const char *key = http_get(request, "X-API-Key") ?: "";
     struct destination destination;
 
     int r = destination_read(request, own_domain, &destination, err);
     if (r < 0)
         return r;
     http_remove(request, NODE_SHELF_HEADER);
+    snprintf(visit->party, sizeof(visit->party), "key %s", digest_of(key, strlen(key)).text);
+    visit->is_visitor = destination.port && !port_is_service(destination.port);
     visit->body.len = 0;
     /* A sandbox's chunks may be a stream that waits for the answer. */
     visit->can_repeat = request->chunked ? !destination.port && !str_equal(request->method, "PUT")
                                          : request->length <= REPEATABLE_BYTES;
+    visit->link.deadline_ms = clock_ms() + REPEATABLE_MS;
     r = visit->can_repeat ? http_link_read_all(&visit->link, &visit->body, REPEATABLE_BYTES) : 0;
+    visit->link.deadline_ms = 0;
     if (r < 0)
         return err_set(err, r == -EFBIG ? r : -EINVAL,
                        "the request was cut short, or its body has more than 1 MiB");

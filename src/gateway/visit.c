@@ -1,5 +1,6 @@
 #include "gateway/visit.h"
 
+#include "api/connections.h"
 #include "api/forward.h"
 #include "gateway/question.h"
 
@@ -49,8 +50,37 @@ int visit_ask(struct visit *visit, const struct node_address *node, const char *
 {
     struct http_link *link;
 
-    return reach(visit, node, &link, err)
-               ?: question_ask(link, target, headers, is_hopeless, ret_answer, err);
+    /* A node may close a connection that was idle just as it is used again. */
+    for (int tries = 1;; tries++) {
+        int r = reach(visit, node, &link, err);
+        if (r < 0)
+            return r;
+        r = question_ask(link, target, headers, is_hopeless, ret_answer, err);
+        if (r != -EHOSTDOWN || tries == 2)
+            return r;
+    }
+}
+
+static bool is_safe_to_repeat(const struct http_head *request)
+{
+    static const char *const actions[] = {"/connect", "/resume", "/timeout", "/pause"};
+    const char *path = request->text;
+    const char *last = memrchr(path, '/', strcspn(path, "?"));
+
+    for (size_t i = 0; last && i < ARRAY_LEN(actions); i++) {
+        if (http_path_is(last, actions[i]))
+            return true;
+    }
+    return !str_equal(request->method, "POST");
+}
+
+static int explain_silence(const struct visit *visit, struct error *err)
+{
+    if (is_safe_to_repeat(&visit->link.reader.head))
+        return err_set(err, -ECOMM, "the node broke off without an answer; try again");
+    return err_set(err, -EINPROGRESS,
+                   "the node broke off without an answer, and may have done what was asked; look "
+                   "before you ask again");
 }
 
 int visit_send(struct visit *visit, const struct node_address *node, struct http_link **ret_link,
@@ -58,12 +88,18 @@ int visit_send(struct visit *visit, const struct node_address *node, struct http
 {
     bool sent = false;
 
-    int r = reach(visit, node, ret_link, err);
-    if (r == 0 && !forward_request(&visit->link, *ret_link, visit->can_repeat ? &visit->body : NULL,
-                                   &(struct witness){0}, &sent))
-        return err_set(err, -ECOMM, "the node broke off without an answer; try again");
-    (*ret_link)->failed |= r == 0 && !sent;
-    return r;
+    /* A body that streams comes at the pace of a client that nobody has checked yet. */
+    int r = visit->can_repeat ? connections_claim(visit->party, visit->is_visitor, err) : 0;
+    if (r == 0)
+        r = reach(visit, node, ret_link, err);
+    if (r < 0)
+        return r;
+    if (!forward_request(&visit->link, *ret_link, visit->can_repeat ? &visit->body : NULL,
+                         &(struct witness){0}, &sent))
+        return explain_silence(visit, err);
+    (*ret_link)->failed |= !sent;
+    connections_claim(visit->party, visit->is_visitor, err); /* too late to refuse */
+    return 0;
 }
 
 void visit_relay(struct visit *visit, struct http_link *link)

@@ -14,6 +14,10 @@ struct visit {
     struct http_link link;
     struct buffer body; /* of the present request, if it `can_repeat` */
     bool can_repeat;
+    /* Whose share of the connections it counts against: its sandbox's owner's, or else its key's.
+     */
+    char party[80];
+    bool is_visitor;
     struct node_link nodes[VISIT_LINKS];
     size_t turn;
 };
@@ -26,7 +30,7 @@ int visit_ask(struct visit *visit, const struct node_address *node, const char *
               const char *headers, json_t **ret_answer, struct error *err);
 
 /* Sends the request. `ret_link` then has the response's head. -EHOSTDOWN if none of it went, and
- * -ECOMM if the node may have acted on it. */
+ * if the node may have acted on it, -ECOMM where a repeat does no harm, or else -EINPROGRESS. */
 int visit_send(struct visit *visit, const struct node_address *node, struct http_link **ret_link,
                struct error *err);
 /* Passes that response on to the client. */

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 
 #define READ_BYTES (256 * KIB)
+#define LEAST_BYTES_PER_MS 16 /* that a peer must take, on the whole */
 
 bool http_link_init(struct http_link *link, int fd, enum http_kind kind)
 {
@@ -25,10 +26,10 @@ void http_link_done(struct http_link *link)
     buffer_done(&link->out);
 }
 
-static int await(const struct http_link *link, short events)
+static int await(const struct http_link *link, short events, uint64_t deadline_ms)
 {
     struct pollfd fds[] = {{link->fd, events, 0}, {link->watched_fd, POLLRDHUP, 0}};
-    int left_ms = poll_timeout(link->deadline_ms ?: NO_DEADLINE);
+    int left_ms = poll_timeout(MIN(link->deadline_ms ?: NO_DEADLINE, deadline_ms));
     /* -1, which is for ever, is the largest of these. */
     int timeout_ms = (int)MIN((unsigned)left_ms, (unsigned)link->timeout_ms);
 
@@ -54,7 +55,7 @@ static int next_event(struct http_link *link)
         if (n == 0 && link->in_body && http_read_end(&link->reader))
             return HTTP_GOT_END;
         int r = n > 0                                          ? 0
-                : n < 0 && (errno == EAGAIN || errno == EINTR) ? await(link, POLLIN)
+                : n < 0 && (errno == EAGAIN || errno == EINTR) ? await(link, POLLIN, NO_DEADLINE)
                                                                : -ECONNRESET;
         if (r < 0)
             return r;
@@ -104,7 +105,16 @@ int http_link_read_all(struct http_link *link, struct buffer *body, size_t limit
     return r;
 }
 
-static bool send_parts(struct http_link *link, struct iovec *parts, size_t count)
+/* A peer that takes a few bytes now and then would never meet the timeout of one wait. */
+static uint64_t deadline_to_send(const struct http_link *link, size_t len)
+{
+    if (link->timeout_ms < 0)
+        return NO_DEADLINE;
+    return clock_ms() + (uint64_t)link->timeout_ms + len / LEAST_BYTES_PER_MS;
+}
+
+static bool send_parts(struct http_link *link, struct iovec *parts, size_t count,
+                       uint64_t deadline_ms)
 {
     link->failed |= link->out.failed;
     for (size_t sent = 0; !link->failed;) {
@@ -115,7 +125,8 @@ static bool send_parts(struct http_link *link, struct iovec *parts, size_t count
         *parts = (struct iovec){(uint8_t *)parts->iov_base + sent, parts->iov_len - sent};
         ssize_t n = sendmsg(link->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count},
                             MSG_NOSIGNAL);
-        link->failed = n < 0 && ((errno != EAGAIN && errno != EINTR) || await(link, POLLOUT) < 0);
+        link->failed =
+            n < 0 && ((errno != EAGAIN && errno != EINTR) || await(link, POLLOUT, deadline_ms) < 0);
         sent = (size_t)MAX(n, 0);
     }
     link->out.len = 0;
@@ -130,7 +141,7 @@ bool http_link_write(struct http_link *link, const void *data, size_t len)
         buffer_printf(&link->out, "%zx\r\n", len);
     struct iovec parts[] = {
         {link->out.data, link->out.len}, {(void *)data, len}, {"\r\n", framed ? 2 : 0}};
-    return send_parts(link, parts, ARRAY_LEN(parts));
+    return send_parts(link, parts, ARRAY_LEN(parts), deadline_to_send(link, link->out.len + len));
 }
 
 bool http_link_end(struct http_link *link)
@@ -167,14 +178,20 @@ void http_link_answer(struct http_link *link, unsigned status, json_t *json, con
     http_link_write(link, text, bodiless ? 0 : len);
 }
 
-void http_link_refuse(struct http_link *link, unsigned status, const char *message)
+void http_link_refuse_with(struct http_link *link, unsigned status, const char *message,
+                           const char *headers)
 {
     if (link->answered) /* too late: all that is left is to cut the response short */
         link->failed = true;
     else
         http_link_answer(link, status,
                          json_pack("{s:i, s:o}", "code", status, "message", json_text(message)),
-                         "");
+                         headers);
+}
+
+void http_link_refuse(struct http_link *link, unsigned status, const char *message)
+{
+    http_link_refuse_with(link, status, message, "");
 }
 
 bool http_link_can_go_on(struct http_link *link)

@@ -47,6 +47,8 @@ void http_link_begin(struct http_link *link, unsigned status, const char *type, 
 void http_link_answer(struct http_link *link, unsigned status, json_t *json, const char *headers);
 /* The error that E2B's SDKs expect. */
 void http_link_refuse(struct http_link *link, unsigned status, const char *message);
+void http_link_refuse_with(struct http_link *link, unsigned status, const char *message,
+                           const char *headers);
 
 /* After a response: whether another request can follow. */
 bool http_link_can_go_on(struct http_link *link);

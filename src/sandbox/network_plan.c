@@ -76,10 +76,10 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
         r = grant_check(&(struct grant){&policy, *ceiling_text ? &ceiling : NULL}, err);
     plan->approval_ms = policy.approval_ms;
     plan->has_rules = policy.rule_count > 0;
-    plan->opens_tls =
-        (plan->has_rules || plan->may_change) &&
-        (policy.secret_count > 0 || plan->may_seal || policy.private.count > 0 ||
-         ceiling.private.count > 0 || restricts_requests(&policy) || restricts_requests(&ceiling));
+    plan->opens_tls = (plan->has_rules || plan->may_change) &&
+                      (policy.secret_count > 0 || plan->may_seal || policy.private.count > 0 ||
+                       ceiling.private.count > 0 || policy.cleared.count > 0 ||
+                       restricts_requests(&policy) || restricts_requests(&ceiling));
     if (plan->has_rules)
         settings = upstream_settings_from_env();
     if (r == 0)

@@ -1,13 +1,17 @@
 /* What a gateway asks a node, beside the requests that it passes on. Nodes and gateways of
  * different releases meet during an upgrade, so these can be added to and never changed.
  *
- * GET NODE_LOAD             {"name", "running", "capacity", "has_room", "pools": {TEMPLATE: ready}}
- * GET NODE_SANDBOXES ID     {"where": "here"}
- *                           {"where": "store"}: it is paused, and any node can serve it. With
- * ?take=1, a node that has room says "here" instead, and wakes it if a drain paused it
- *                           {"where": "elsewhere", "addresses": [...]}: the node that has it
- *                           {"where": "unknown", "addresses": [...]}: the others that may have made
- * it GET NODE_SIGNER           {"sandboxID"}, or 401, for the request in NODE_SIGNED_HEADER
+ * GET NODE_LOAD gives {"name", "running", "capacity", "has_room", "pools": {TEMPLATE: ready}}.
+ *
+ * GET NODE_SANDBOXES ID gives {"where", "addresses"}, and its "owner" if that is known:
+ *
+ *     here         this node has it
+ *     store        it is paused, and any node can serve it. With ?take=1, a node that has room
+ *                  says "here" instead, and wakes it if a drain paused it
+ *     elsewhere    the address is that of the node that has it
+ *     unknown      the addresses are those of the others that may have made it
+ *
+ * GET NODE_SIGNER gives {"sandboxID"}, or 401, for the request in NODE_SIGNED_HEADER.
  *
  * A node answers 421, with NODE_MOVED_HEADER, to a request that it has not acted on because the
  * sandbox has just gone elsewhere.

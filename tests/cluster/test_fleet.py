@@ -120,6 +120,12 @@ def test_both_hops_are_authenticated(cluster):
     assert "no quota" in fail(cluster.on("n1"), "key", "create", "--max-sandboxes=1", "other")
 
 
+def test_keys_are_for_their_own_tasks_alone(cluster):
+    files = [*cluster.folder.glob("*/alloc/*/*/secrets/*.pem")]
+    assert {path.parts[-3] for path in files} == {"gateway", "node"}
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+
+
 def test_paused_sandbox_resumes_on_another_node_and_on_only_one(cluster):
     sandbox = Sandbox.create()
     pid = start_sleeper(sandbox)
@@ -161,12 +167,14 @@ def test_damaged_part_is_refused_and_nothing_is_lost(cluster):
 
 def test_built_template_reaches_every_node(cluster):
     Path(cluster.folder, "note").write_text("everywhere")
-    Template.build(
-        Template(file_context_path=cluster.folder).from_base_image().copy("note", "note"), "shared"
+    template = Template(file_context_path=cluster.folder).from_base_image().copy("note", "note")
+    starts = template.set_envs({"WORD": " else"}).set_start_cmd(
+        'echo -n "$WORD" >> note', "grep else note"
     )
+    Template.build(starts, "shared")
     made = [Sandbox.create("shared") for _ in range(3)]
     assert len({sandbox.sandbox_id[:4] for sandbox in made}) > 1
-    assert {sandbox.files.read("note") for sandbox in made} == {"everywhere"}
+    assert {sandbox.files.read("note") for sandbox in made} == {"everywhere else"}
     assert cluster.request("DELETE", "/templates/shared")[0] == 204
     wait_until(
         lambda: not list(cluster.folder.glob("n?-home/templates/shared")), "the nodes to follow", 15

@@ -3,14 +3,13 @@
 import json
 import os
 import re
-import resource
 import shutil
 import signal
 import socket
 import sqlite3
 import subprocess
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 from conftest import engine
@@ -157,22 +156,6 @@ def test_new_sandboxes_are_refused_and_old_ones_kept(serve, container):
     ) == (429, True, "kept\n")
 
 
-def test_connections_are_bounded(plain):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with ExitStack() as stack:
-        for _ in range(2049):
-            last = stack.enter_context(socket.create_connection(("127.0.0.1", plain.port), 30))
-        assert last.recv(12) == b"HTTP/1.1 429"
-        assert plain.output("ls", "--json") == "[]"
-    wait_until(
-        lambda: (
-            b"cloche_connections 1\n"
-            in subprocess.run(["curl", "-s", f"{plain.url}/metrics"], capture_output=True).stdout
-        ),
-        "room",
-    )
-
-
 def test_health_metrics_log_and_description(plain):
     sandbox = Sandbox.create()
     assert plain.request("GET", "/healthz", X_API_Key=None) == (200, {"status": "ok"})
@@ -301,6 +284,10 @@ def test_server_in_a_sandbox_is_reached(service):
         False,
     )
     assert service.request("GET", "/", **by_name)[0] == 403
+    own = service.request("GET", f"/sandboxes/{sandbox.sandbox_id}")[1]["envdAccessToken"]
+    for given, is_seen in (own, False), ("the-applications", True):
+        seen = service.request("GET", "/", **by_name, **token, X_Access_Token=given)[1]
+        assert (given.encode() in seen) == is_seen
     with (
         socket.create_connection(("127.0.0.1", service.port), 30) as raw,
         raw.makefile("rb") as answers,

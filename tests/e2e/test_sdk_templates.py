@@ -16,7 +16,7 @@ def test_build_then_create(serve, container):
         .from_base_image()
         .set_envs({"PATH": "/opt/tools:$PATH", "QUOTED": "it's"})
         .copy("app", "site")
-        .run_cmd("echo built by $(id -un) | tee note")
+        .run_cmd("(echo $QUOTED ${PATH%%:*}; echo built by $(id -un)) | tee note")
         .run_cmd("mkdir /opt/tools", user="root")
         .set_workdir("site")
         .set_start_cmd("python3 -m http.server 8000", "curl -fs localhost:8000")
@@ -30,9 +30,7 @@ def test_build_then_create(serve, container):
 
     with Sandbox.create(info.template_id) as sandbox:
         sandbox.files.write("site/later.txt", ", and later")
-        script = (
-            "pwd; echo $QUOTED ${PATH%%:*}; cat ../note; curl -s localhost:8000/{page,later}.txt"
-        )
+        script = "pwd; cat ../note; curl -s localhost:8000/{page,later}.txt"
         assert (
             sandbox.commands.run(script).stdout
             == "/home/user/site\nit's /opt/tools\nbuilt by user\nfrom the context, and later"
@@ -45,6 +43,31 @@ def test_build_then_create(serve, container):
     assert service.request("DELETE", "/templates/base")[0] == 404
     assert service.request("PUT", "/templates/mine/files/upload?token=guess", b"x")[0] == 401
     assert service.request("DELETE", "/templates/mine")[0] == 204
+
+
+def test_builds_variables_and_tmp_reach_no_sandbox(service):
+    Path("login").write_text("from-tmp")
+    built = (
+        Template(file_context_path=".")
+        .from_dockerfile("FROM e2bdev/base\nARG FROM_ARG=canary-1")
+        .set_user("user")
+        .set_envs({"TOKEN": "canary-2"})
+        .copy("login", "/tmp/login")
+        .run_cmd("echo ${#FROM_ARG} ${#TOKEN} $(cat /tmp/login) > /home/user/step")
+    )
+    Template.build(built, "plain")
+    Template.build(built.set_start_cmd("echo ${#TOKEN} > /home/user/start", "true"), "starts")
+    Template.build(Template().from_template("starts"), "child")
+
+    script = "cat /home/user/step /home/user/start 2>&-; env | grep canary; ls -A /tmp"
+    for name, started in ("plain", ""), ("starts", "8\n"), ("child", "8\n"):
+        with Sandbox.create(name, **service.patient) as sandbox:
+            assert sandbox.commands.run(script).stdout == f"8 8 from-tmp\n{started}"
+        image = service.home / "templates" / name
+        holding = [path.name for path in image.glob("*.json") if "canary" in path.read_text()]
+        assert holding == (["warm-up-env.json"] if started else [])
+    for name in "plain", "starts", "child":
+        assert service.request("DELETE", f"/templates/{name}")[0] == 204
 
 
 def test_refusals(serve, container):

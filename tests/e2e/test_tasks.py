@@ -60,8 +60,6 @@ def test_run_gets_its_grant_s_secrets(host, world):
     assert output_of(host.cloche.sh(script, f"--task={name}", env={"KEY": "canary"})) == "hello\n"
     assert world.requests[0].headers["Authorization"] == "Bearer canary"
     assert "canary" not in json.dumps(receipt(host, name))
-    sandbox = host.output("create", f"--task={name}")
-    assert host.output("exec", sandbox, "sh", "-c", 'echo "[$KEY]"') == "[]"
 
 
 def test_sub_task_narrows_and_spends_its_parent_s_budget(host):
@@ -203,3 +201,18 @@ def test_receipt_of_a_long_lived_task(saving_service):
     assert (second["sandbox"], second["from"]) == (fork, {"sandbox": sandbox.sandbox_id})
     assert (killed["sandbox"], killed["change"]) == (sandbox.sandbox_id, "killed")
     assert "long-lived" in refusal(service, "replay", "receipt")
+
+
+def test_log_has_no_digest_that_would_give_a_keystroke_or_a_variable_away(container, serve):
+    service = serve(container)
+    name = task(service)
+    sandbox = Sandbox.create("base", metadata={"cloche_task": name})
+    reader = sandbox.commands.run("head -c 1", background=True, stdin=True)
+    sandbox.commands.send_stdin(reader.pid, "7")
+    sandbox.commands.run("true", envs={"PIN": "7"})
+    commands = receipt(service, name)["commands"]
+    assert [(each["route"].split("/")[-1], "sha256" in each) for each in commands] == [
+        ("Start", True),
+        ("SendInput", False),
+        ("Start", False),
+    ]

@@ -1,0 +1,19 @@
+/* E2B's signed URLs for files. The signature is a hash of the request and the sandbox's access
+ * token, and nothing else in the URL names the sandbox.
+ *
+ * Anybody can send one, so the tokens to try are kept in memory, away from the database's lock.
+ */
+#pragma once
+
+#include "api/destination.h"
+#include "base/json.h"
+
+/* Does not look at the expiry date. */
+bool signed_urls_check(const struct http_head *request, const char *token);
+/* -ENOKEY if no sandbox has signed it. */
+int signed_urls_find_signer(const struct http_head *request, char id[ID_DIGITS + 1],
+                            struct error *err);
+
+/* For each record that this host gains or loses. */
+int signed_urls_add_signer(const json_t *record, struct error *err);
+void signed_urls_remove_signer(const char *id);
