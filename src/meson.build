@@ -174,7 +174,6 @@ host_dep = declare_dependency(
     'sandbox/api_spawn.c',
     'sandbox/artifacts.c',
     'sandbox/calls.c',
-    'sandbox/choice.c',
     'sandbox/control.c',
     'sandbox/denials.c',
     'sandbox/disk_guard.c',
@@ -230,7 +229,14 @@ host_dep = declare_dependency(
 
 http_dep = declare_dependency(
   dependencies: [host_dep, http_parser],
-  link_with: static_library('http', http_sources, 'sandbox/saved.c', 'sandbox/steward_link.c'),
+  link_with: static_library(
+    'http',
+    http_sources,
+    'sandbox/choice.c',
+    'sandbox/saved.c',
+    'sandbox/self_test.c',
+    'sandbox/steward_link.c',
+  ),
 )
 
 # All of the proxy that tests and fuzzers link too.

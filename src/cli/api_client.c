@@ -48,7 +48,7 @@ int api_begin(struct http_link *link, const struct api_request *request, struct 
     return 0;
 }
 
-static int read_json(struct http_link *link, json_t **ret, struct error *err)
+int api_read_json(struct http_link *link, json_t **ret, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
 
@@ -56,6 +56,22 @@ static int read_json(struct http_link *link, json_t **ret, struct error *err)
         return err_set(err, -EIO, "the server's answer was cut short");
     *ret = json_loads((char *)text.data, 0, NULL);
     return 0;
+}
+
+static int code_of(unsigned status)
+{
+    switch (status) {
+    case 400:
+        return -EINVAL;
+    case 404:
+        return -ENOENT;
+    case 409:
+        return -EEXIST;
+    case 501:
+        return -ENOSYS;
+    default:
+        return -EIO;
+    }
 }
 
 int api_finish(struct http_link *link, struct error *err)
@@ -68,12 +84,11 @@ int api_finish(struct http_link *link, struct error *err)
     unsigned status = link->reader.head.status;
     if (status < 300)
         return 0;
-    return read_json(link, &problem, err)
-               ?: err_set(err,
-                          status == 404   ? -ENOENT
-                          : status == 409 ? -EEXIST
-                                          : -EIO,
-                          "%s", json_get_text(problem, "message", "the request failed"));
+    int r = api_read_json(link, &problem, err);
+    if (r < 0)
+        return r;
+    return err_set(err, code_of(status), "%s",
+                   json_get_text(problem, "message", "the request failed"));
 }
 
 int api_call(const struct api_request *request, json_t *body, json_t **ret_answer,
@@ -91,5 +106,7 @@ int api_call(const struct api_request *request, json_t *body, json_t **ret_answe
     int r = api_begin(&link, &typed, err);
     if (r == 0 && text)
         http_link_write(&link, text, strlen(text));
-    return r ?: api_finish(&link, err) ?: read_json(&link, ret_answer ?: &unwanted, err);
+    if (r == 0)
+        r = api_finish(&link, err);
+    return r < 0 ? r : api_read_json(&link, ret_answer ?: &unwanted, err);
 }

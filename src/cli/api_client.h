@@ -21,6 +21,8 @@ int api_begin(struct http_link *link, const struct api_request *request, struct 
 /* Ends it, and reads the head of the answer. One that is no success gives its message as the error.
  */
 int api_finish(struct http_link *link, struct error *err);
+/* Then its body. `ret` gets NULL if that is not JSON. */
+int api_read_json(struct http_link *link, json_t **ret, struct error *err);
 
 /* A whole exchange in JSON. Releases `body`. That and `ret_answer` may be NULL. */
 int api_call(const struct api_request *request, json_t *body, json_t **ret_answer,

@@ -55,6 +55,11 @@ int args_read(struct args *args, const struct usage *usage, const char **values,
         int option = args_next(args, usage, &value, err);
         if (option < 0)
             return option;
+        bool is_pair = option != ARGS_END && args->pairs &&
+                       str_equal(usage->options[option].value ?: "", "K=V");
+        int r = is_pair ? args_add_pair(args->pairs, value, err) : 0;
+        if (r < 0)
+            return err_wrap(err, r, "%s", usage->options[option].name);
         if (option != ARGS_END)
             values[option] = value;
         else if (*args->rest && count == most)

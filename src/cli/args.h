@@ -6,7 +6,8 @@
 
 struct args {
     const char *command;
-    char **rest; /* ends with NULL */
+    char **rest;   /* ends with NULL */
+    json_t *pairs; /* if it is set, args_read() adds to it each option whose value is K=V */
 };
 
 struct option_spec {

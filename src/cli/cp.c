@@ -16,7 +16,8 @@
 static const struct usage usage = {
     "Usage: cloche cp [options] PATH ID:PATH\n       cloche cp [options] ID:PATH PATH\n\n"
     "Copies a file or a folder into or out of a long-lived sandbox: into the second path if that is\n"
-    "a folder, and otherwise as it. Only regular files are copied, without their permissions.\n",
+    "a folder, and otherwise as it. What goes in keeps its permissions, dates and links. Only\n"
+    "regular files come out, without their permissions.\n",
     (const struct option_spec[]){
         {"--user", "NAME", "Who owns what goes in, and whose home paths start in (default user)"},
         {"--max-size", "SIZE", "Of all that comes out (default " DEFAULT_MAX_SIZE ")"},
@@ -48,13 +49,26 @@ static bool is_folder(const json_t *entry)
     return str_equal(json_get_text(entry, "type", ""), "FILE_TYPE_DIRECTORY");
 }
 
+static int refuse_for_its_age(struct error *err)
+{
+    return err_set(err, -ENOTSUP,
+                   "this sandbox is from an earlier release, and cannot be given links or execute "
+                   "bits; renew it with 'cloche pause --files-only' and 'cloche resume'");
+}
+
 static int send_file(const struct copy *copy, int fd, const char *path, struct error *err)
 {
     static uint8_t chunk[CHUNK_BYTES];
+    char attributes[80] = "";
+    json_auto_t *answer = NULL;
     AUTO_API_LINK(link);
+    struct stat info;
 
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode))
+        snprintf(attributes, sizeof(attributes), "&mode=%o&modified=%lld%09ld",
+                 info.st_mode & ACCESSPERMS, (long long)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
     int r = api_begin(&link,
-                      &(struct api_request){"POST", api_path("/files?path=", path, "").text,
+                      &(struct api_request){"POST", api_path("/files?path=", path, attributes).text,
                                             copy->sandbox, copy->user, "application/octet-stream",
                                             labels_text(copy->labels | marks_read(fd))},
                       err);
@@ -63,12 +77,37 @@ static int send_file(const struct copy *copy, int fd, const char *path, struct e
             return err_sys(err, "read what should become %s", path);
         http_link_write(&link, chunk, (size_t)n);
     }
-    return r ?: api_finish(&link, err);
+    if (r == 0)
+        r = api_finish(&link, err);
+    if (r == 0)
+        r = api_read_json(&link, &answer, err);
+    if (r == 0 && *attributes && info.st_mode & S_IXUSR &&
+        !json_object_get(json_array_get(answer, 0), "modeSet"))
+        return refuse_for_its_age(err);
+    return r;
 }
 
-static int make_remote_folder(const struct copy *copy, const char *path, struct error *err)
+static int send_link(const struct copy *copy, const struct walk_entry *entry, const char *path,
+                     struct error *err)
 {
-    int r = ask(copy, SERVICE "MakeDir", path, NULL, err);
+    char target[PATH_MAX] = {0};
+
+    if (readlinkat(entry->dir_fd, entry->name, target, sizeof(target) - 1) < 0)
+        return err_sys(err, "read the link %s", entry->path);
+    int r = api_call(&(struct api_request){"POST", SERVICE "MakeLink", copy->sandbox, copy->user,
+                                           NULL, labels_text(copy->labels)},
+                     json_pack("{s:s, s:s}", "path", path, "source", target), NULL, err);
+    if (r == -ENOSYS)
+        return refuse_for_its_age(err);
+    return r < 0 ? err_wrap(err, r, "copy the link %s", entry->path) : 0;
+}
+
+static int make_remote_folder(const struct copy *copy, const char *path, mode_t mode,
+                              struct error *err)
+{
+    int r = api_call(
+        &(struct api_request){"POST", SERVICE "MakeDir", copy->sandbox, copy->user, NULL, NULL},
+        json_pack("{s:s, s:i}", "path", path, "mode", mode & ACCESSPERMS), NULL, err);
 
     return r == -EEXIST ? 0 : r;
 }
@@ -81,9 +120,11 @@ static int send_entry(void *context, const struct walk_entry *entry, struct erro
     if (path_format(path, "%s/%s", copy->top, entry->path) < 0)
         return err_sys(err, "name %s", entry->path);
     if (S_ISDIR(entry->info.st_mode))
-        return make_remote_folder(copy, path, err);
+        return make_remote_folder(copy, path, entry->info.st_mode, err);
+    if (S_ISLNK(entry->info.st_mode))
+        return send_link(copy, entry, path, err);
     if (!S_ISREG(entry->info.st_mode)) {
-        say("left out %s: it is not a regular file", entry->path);
+        say("left out %s: it is not a file, folder or link", entry->path);
         return 0;
     }
     AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
@@ -106,10 +147,12 @@ static int copy_in(struct copy *copy, char *from, const char *to, struct error *
     if (path_format(path, "%s%s%s", *to ? to : ".", into ? "/" : "", into ? basename(from) : "") <
         0)
         return err_sys(err, "name the copy");
+    if (!S_ISDIR(info.st_mode))
+        return send_file(copy, fd, path, err);
+    r = make_remote_folder(copy, path, info.st_mode, err);
     copy->top = path;
-    r = S_ISDIR(info.st_mode)
-            ? make_remote_folder(copy, path, err) ?: walk_tree(fd, "", send_entry, copy, err)
-            : send_file(copy, fd, path, err);
+    if (r == 0)
+        r = walk_tree(fd, "", send_entry, copy, err);
     copy->top = NULL;
     return r;
 }
@@ -181,6 +224,14 @@ static int receive_entry(struct copy *copy, const json_t *entry, size_t top_len,
     }
     if (path_format(parent_path, "./%s", relative) < 0 || strstr(parent_path, "/../"))
         return err_set(err, -EINVAL, "the sandbox gave a path that leads elsewhere");
+    size_t depth = 0;
+    for (const char *next = parent_path; *next; next++)
+        depth += *next == '/';
+    if (is_folder(entry) && depth >= WALK_MAX_DEPTH) /* the list has nothing of what is in it */
+        return err_set(
+            err, -ELOOP,
+            "folders are nested %d deep, which is too deep to copy; put them in an archive",
+            WALK_MAX_DEPTH);
     char *name = strrchr(parent_path, '/');
     *name++ = '\0';
     AUTO_CLOSE int parent = open_beneath(top, parent_path, O_RDONLY | O_DIRECTORY);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "sandbox/choice.h"
+#include "sandbox/self_test.h"
 #include "template/store.h"
 #include "tiers/kvm_host.h"
 
@@ -34,7 +35,7 @@ static json_t *examine_tier(const struct home *home, const char *name)
     if (r == 0)
         r = tier_require(choice.tier, home, &runtime, &err);
     if (r == 0)
-        r = try_tier(home, choice.tier, TEMPLATE, &err);
+        r = self_test_task(home, choice.tier, TEMPLATE, &err);
 
     json_t *entry = json_pack("{s:s, s:b}", "name", name, "available", r == 0);
     add_text(entry, "engine", choice.tier ? choice.tier->engine : "");
@@ -51,6 +52,7 @@ static json_t *examine_kvm(const struct home *home)
 
     int r = kvm_host_check(home, &err);
     json_t *entry = json_pack("{s:s}", "state", kvm_host_state(r));
+    add_text(entry, "warning", r < 0 ? "" : kvm_host_warning());
     add_text(entry, "problem", r < 0 ? err.text : "");
     return entry;
 }
@@ -84,6 +86,7 @@ static void print_findings(const json_t *findings)
     else
         printf("%-14s absent\n", "Landlock");
     print_row("KVM", json_object_get(json_object_get(findings, "kvm"), "state"));
+    print_row("  warning", json_object_get(json_object_get(findings, "kvm"), "warning"));
     print_row("  problem", json_object_get(json_object_get(findings, "kvm"), "problem"));
     print_row("Default tier", json_object_get(findings, "auto"));
     print_row("  notice", json_object_get(findings, "notice"));

@@ -8,8 +8,11 @@
 #include "cli/output.h"
 #include "http/frames.h"
 
+#include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <termios.h>
 
 #define SERVICE "/process.Process/"
@@ -42,17 +45,25 @@ static struct {
     const char *sandbox, *user;
     bool is_terminal;
     json_int_t pid;
+    int stream_fd; /* a copy of the connection that brings its output */
     sigset_t signals;
+    atomic_bool lost_input; /* and then the next says why */
+    struct error input_error;
 } remote;
 
-static int tell(const char *path, json_t *fields)
+static int call(const char *path, json_t *fields, struct error *err)
 {
-    struct error ignored; /* the process has ended, as the stream will say */
-
     json_object_set_new(fields, "process", json_pack("{s:I}", "pid", remote.pid));
     return api_call(
         &(struct api_request){.method = "POST", .path = path, .sandbox = remote.sandbox}, fields,
-        NULL, &ignored);
+        NULL, err);
+}
+
+static void tell(const char *path, json_t *fields)
+{
+    struct error ignored; /* the process has ended, as the stream will say */
+
+    call(path, fields, &ignored);
 }
 
 static json_t *describe_terminal(void)
@@ -71,8 +82,16 @@ static void *send_input(void *unused)
     for (ssize_t n; (n = TEMP_FAILURE_RETRY(read(STDIN_FILENO, chunk, sizeof(chunk)))) > 0;) {
         AUTO_BUFFER struct buffer text = {0};
         base64_put(&text, chunk, (size_t)n);
-        if (tell(SERVICE "SendInput", json_pack("{s:{s:s}}", "input", key, buffer_text(&text))) < 0)
-            break;
+        int r = call(SERVICE "SendInput", json_pack("{s:{s:s}}", "input", key, buffer_text(&text)),
+                     &remote.input_error);
+        /* Unless it has ended or closed its input, it must not take a part for the whole. */
+        if (r < 0 && r != -ENOENT && r != -EINVAL) {
+            remote.lost_input = true;
+            tell(SERVICE "SendSignal", json_pack("{s:i}", "signal", SIGKILL));
+            shutdown(remote.stream_fd, SHUT_RDWR);
+        }
+        if (r < 0)
+            return unused;
     }
     if (remote.is_terminal)
         tell(SERVICE "SendInput", json_pack("{s:{s:s}}", "input", key, "BA==")); /* Ctrl-D */
@@ -176,7 +195,16 @@ static int start_and_follow(json_t *process, struct error *err)
                       err);
     if (r == 0)
         http_link_write(&link, frame.data, frame.len);
-    return r ?: api_finish(&link, err) ?: follow(&link, err);
+    if (r == 0)
+        r = api_finish(&link, err);
+    if (r < 0)
+        return r;
+    remote.stream_fd = fcntl(link.fd, F_DUPFD_CLOEXEC, 0);
+    r = follow(&link, err);
+    if (r != 0 && remote.lost_input)
+        return err_set(err, -EIO, "the command did not get all of its input: %.900s",
+                       remote.input_error.text);
+    return r;
 }
 
 /* Options may come before the id and after it. */

@@ -30,9 +30,11 @@ static int serve(const struct setting *setting, const struct run_options *option
     bool may_be_private = task->sandbox.labels & LABEL_PRIVATE || options->policy.private.count > 0;
     int r = task->out_fd >= 0 && may_be_private ? marks_check_folder(task->out_fd, err) : 0;
     if (r == 0)
-        r = mcp_serve(&bench, err) ?: workbench_collect(&bench, &report, err);
+        r = mcp_serve(&bench, err);
+    if (r == 0)
+        r = workbench_collect(&bench, &report, err);
     report_to_person(options, &report);
-    return r;
+    return r < 0 ? r : report_status(options, &report);
 }
 
 int command_mcp(struct args *args, struct error *err)
@@ -45,6 +47,14 @@ int command_mcp(struct args *args, struct error *err)
     options.task.sandbox.limits.writable = true;
     /* Nobody tells us what the model has read elsewhere. */
     options.task.sandbox.labels = LABEL_UNTRUSTED;
-    int r = run_options_parse(&options, args, err) ?: check_options(&options, err) ?: setting_begin(&setting, &options, err);
-    return r ?: setting_end(&setting, &options, serve(&setting, &options, err), err);
+    int r = run_options_parse(&options, args, err);
+    if (r == 0)
+        r = check_options(&options, err);
+    if (r == 0)
+        r = setting_begin(&setting, &options, err);
+    if (r < 0)
+        return r;
+    int status = serve(&setting, &options, err);
+    r = setting_end(&setting, &options, MIN(status, 0), err);
+    return r < 0 ? r : status;
 }

@@ -13,6 +13,7 @@
 enum {
     OPT_KEY,
     OPT_INPUTS,
+    OPT_ENV,
     OPT_OUT,
     OPT_ISOLATION,
     OPT_ONLINE,
@@ -23,12 +24,14 @@ enum {
 
 static const struct usage usage = {
     "Usage: cloche replay [options] FILE\n\n"
-    "Verifies a receipt, does each 'cloche run' in it again, and says what differs. If an input has\n"
-    "changed, it says so and runs nothing.\n",
+    "Verifies a receipt, does each 'cloche run' in it again, and says what differs. If an input or\n"
+    "a variable has changed, it says so and runs nothing.\n",
     (const struct option_spec[]){
         [OPT_KEY] = RECEIPT_KEY_OPTION,
         [OPT_INPUTS] = {"--inputs", "DIR",
                         "The inputs are here now, under their names in the sandbox"},
+        [OPT_ENV] = {"--env", "K=V",
+                     "A variable that the run had, whose value the receipt lacks; repeatable"},
         [OPT_OUT] = {"--out", "DIR", "Keep the new artifacts"},
         [OPT_ISOLATION] = {"--isolation", "TIER", "Default: the receipt's, or auto with --key"},
         [OPT_ONLINE] = {"--online", NULL,
@@ -123,6 +126,24 @@ static int compare_inputs(const struct task *task, const json_t *recorded, const
         ?: inputs_send(&task->inputs, nowhere, &scratch.journal, &labels, err) ?: compare(recorded, sandbox, &scratch.journal, true, differences, err);
 }
 
+static int compare_variables(const json_t *command, const json_t *values, json_t *env,
+                             json_t *differences, struct error *err)
+{
+    const json_t *logged = json_object_get(command, "variables");
+    json_auto_t *changed = json_object();
+    const char *name;
+    json_t *now;
+
+    int r = rerun_match_variables(command, values, env, changed, err);
+    json_object_foreach (changed, name, now)
+        json_array_append_new(
+            differences,
+            json_pack("{s:s, s:o, s:s, s:O}", "sandbox", json_get_text(command, "sandbox", ""),
+                      "about", json_sprintf("variable %s", name), "then",
+                      json_get_text(json_object_get(logged, name), "sha256", ""), "now", now));
+    return r;
+}
+
 static int drop_output(void *context, enum lane lane, const void *data, size_t len,
                        struct error *err)
 {
@@ -165,8 +186,10 @@ static void scratch_folder_done(struct scratch_folder *folder)
 }
 
 static int replay_run(const json_t *recorded, const json_t *sandbox, const json_t *command,
-                      const char *const *given, json_t *differences, struct error *err)
+                      const char *const *given, const json_t *values, json_t *differences,
+                      struct error *err)
 {
+    json_auto_t *env = json_array();
     AUTO(run_options_done) struct run_options options = RUN_OPTIONS_DEFAULT;
     AUTO(scratch_folder_done) struct scratch_folder scratch = {""};
     AUTO(task_report_done) struct task_report report = {0};
@@ -181,8 +204,13 @@ static int replay_run(const json_t *recorded, const json_t *sandbox, const json_
                                               : json_get_text(sandbox, "isolation", "auto");
     options.needs_log = true;
     options.task.on_output = drop_output;
-    int r = set_network(&options, sandbox, given, err) ?: rerun_load(&options.task, sandbox, command, given[OPT_INPUTS], err)
-        ?: compare_inputs(&options.task, recorded, id, differences, err);
+    int r = set_network(&options, sandbox, given, err);
+    if (r == 0)
+        r = compare_variables(command, values, env, differences, err);
+    if (r == 0)
+        r = rerun_load(&options.task, sandbox, command, env, given[OPT_INPUTS], err);
+    if (r == 0)
+        r = compare_inputs(&options.task, recorded, id, differences, err);
     if (r < 0 || json_array_size(differences) > known)
         return r;
 
@@ -228,12 +256,15 @@ static void print_differences(const json_t *differences)
 int command_replay(struct args *args, struct error *err)
 {
     json_auto_t *differences = json_array();
+    json_auto_t *values = json_object();
     json_auto_t *predicate = NULL;
     const char *given[OPT_COUNT];
     size_t runs = 0, others = 0;
 
-    int r = args_read(args, &usage, given, 1, 1, err)
-                ?: receipts_load(args->rest[0], given[OPT_KEY], &predicate, err);
+    args->pairs = values;
+    int r = args_read(args, &usage, given, 1, 1, err);
+    if (r == 0)
+        r = receipts_load(args->rest[0], given[OPT_KEY], &predicate, err);
     if (r == 0 && given[OPT_ONLINE] && given[OPT_OFFLINE])
         return err_set(err, -EINVAL, "give --online or --offline, and not both");
     json_auto_t *entries = receipt_entries(predicate);
@@ -243,7 +274,7 @@ int command_replay(struct args *args, struct error *err)
             continue;
         const json_t *command = find_run(predicate, entry);
         ++*(command ? &runs : &others);
-        r = command ? replay_run(entries, entry, command, given, differences, err) : 0;
+        r = command ? replay_run(entries, entry, command, given, values, differences, err) : 0;
     }
     if (r < 0 || runs == 0)
         return r

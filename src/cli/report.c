@@ -75,11 +75,27 @@ static void tell_denials(const struct denials *denials)
         say("and more; --json lists up to %d", DENIALS_MAX);
 }
 
-/* The same files are left out of both, and the patch's list has the removed ones too. */
-static const struct artifacts *withheld_of(const struct task *task,
-                                           const struct task_report *report)
+static bool is_blocked(const struct artifact *item)
 {
-    return task->patch_fd >= 0 ? &report->changes : &report->artifacts;
+    return item->withheld && str_equal(item->withheld->reason, "blocked");
+}
+
+/* The patch's list has the removed files too, and the folder's has those that it had no place for.
+ * The result's items point into the report, and the caller frees only the array. */
+static struct artifacts list_withheld(const struct task *task, const struct task_report *report)
+{
+    const struct artifacts *lists[] = {&report->changes, &report->artifacts};
+    struct artifacts all = {calloc(lists[0]->count + lists[1]->count + 1, sizeof(*all.items)), 0,
+                            0};
+
+    for (size_t i = 0; all.items && i < ARRAY_LEN(lists); i++) {
+        for (size_t j = 0; j < lists[i]->count; j++) {
+            const struct artifact *item = &lists[i]->items[j];
+            if (item->withheld && (i == 0 || task->patch_fd < 0 || is_blocked(item)))
+                all.items[all.count++] = *item;
+        }
+    }
+    return all;
 }
 
 void report_to_person(const struct run_options *options, const struct task_report *report)
@@ -90,7 +106,9 @@ void report_to_person(const struct run_options *options, const struct task_repor
         say(SANDBOX_NO_DISK);
     if (isatty(STDERR_FILENO))
         tell_artifacts(options, &report->artifacts, false);
-    tell_artifacts(options, withheld_of(&options->task, report), true);
+    struct artifacts withheld = list_withheld(&options->task, report);
+    tell_artifacts(options, &withheld, true);
+    free(withheld.items);
     tell_denials(&report->denials);
     tell_ending(&options->task, report);
 }
@@ -171,7 +189,10 @@ static int describe_run(json_t *object, const struct task *task, const struct ta
     r |= json_object_set_new(object, "truncated", json_boolean(report->truncated));
     r |= json_object_set_new(object, "limits_reached", list_limits(report));
     r |= json_object_set_new(object, "artifacts", list_artifacts(&report->artifacts, false));
-    r |= json_object_set_new(object, "withheld", list_artifacts(withheld_of(task, report), true));
+    struct artifacts withheld = list_withheld(task, report);
+    r |= json_object_set_new(object, "withheld",
+                             withheld.items ? list_artifacts(&withheld, true) : NULL);
+    free(withheld.items);
     r |= json_object_set_new(object, "artifacts_lost", json_boolean(report->artifacts_lost));
     r |= json_object_set_new(object, "isolation", json_string(task->sandbox.tier->name));
     r |= json_object_set_new(object, "engine", json_string(task->sandbox.tier->engine));
@@ -200,4 +221,22 @@ int report_as_json(const struct run_options *options, const struct task_report *
         (report->ran && describe_run(object, &options->task, report, output) < 0))
         return err_set(err, -ENOMEM, "out of memory; lower --max-output");
     return json_print(object, err);
+}
+
+static bool has_losses(const struct artifacts *artifacts)
+{
+    for (size_t i = 0; i < artifacts->count; i++) {
+        if (artifacts->items[i].withheld && artifacts->items[i].withheld->is_loss)
+            return true;
+    }
+    return false;
+}
+
+int report_status(const struct run_options *options, const struct task_report *report)
+{
+    bool has_lost = (report->truncated && !options->chose_max_output) ||
+                    has_losses(&report->artifacts) || has_losses(&report->changes);
+    int status = task_exit_status(&report->result);
+
+    return status == 0 && has_lost ? EXIT_RESULTS_LOST : status;
 }

@@ -60,5 +60,5 @@ int command_run(struct args *args, struct error *err)
         int printed = report_as_json(&options, &report, &output, r < 0 ? err : NULL, err);
         r = printed < 0 ? printed : r;
     }
-    return r < 0 ? r : task_exit_status(&report.result);
+    return r < 0 ? r : report_status(&options, &report);
 }

@@ -70,8 +70,8 @@ static const struct usage usage = {
     "--allow gives it.\n",
     specs,
     "The exit status is the task's, or:\n"
-    "  124 timeout   125 Cloche's own error   126 cannot be run   127 not found\n"
-    "  137 out of memory   128+N signal N\n\n"
+    "  123 results lost   124 timeout   125 Cloche's own error   126 cannot be run\n"
+    "  127 not found   137 out of memory   128+N signal N\n\n"
     "Example:\n"
     "  cloche run --in sales.csv --out results --code quartiles.py\n",
 };
@@ -169,6 +169,7 @@ static int apply(struct run_options *options, int option, const char *value, str
     case OPT_TIMEOUT:
         return parse_duration(value, &task->timeout_ms, err);
     case OPT_MAX_OUTPUT:
+        options->chose_max_output = true;
         return parse_size(value, &task->max_output, err);
     case OPT_MAX_ARTIFACTS:
         return parse_count(value, &task->max_artifacts, err);

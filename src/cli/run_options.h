@@ -18,9 +18,10 @@ struct run_options {
     char *policy_text;
     json_t *texts; /* the settings from a policy file, to which `task` points */
     const char *task_id, *prompt, *receipt;
-    bool needs_log;  /* even with no task or receipt */
-    bool is_session; /* for `cloche mcp`, which has no command, and not every option */
-    uint64_t given;  /* a bit for each option on the command line */
+    bool chose_max_output; /* so that output which is cut there is no surprise */
+    bool needs_log;        /* even with no task or receipt */
+    bool is_session;       /* for `cloche mcp`, which has no command, and not every option */
+    uint64_t given;        /* a bit for each option on the command line */
 };
 
 #define RUN_OPTIONS_DEFAULT                       \

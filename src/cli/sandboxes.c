@@ -206,9 +206,10 @@ int command_rm(struct args *args, struct error *err)
                       &snapshots, 1, SIZE_MAX, err);
     for (char **id = args->rest; r == 0 && *id; id++)
         r = api_call(
-            &(struct api_request){
-                .method = "DELETE",
-                .path = api_path(snapshots ? "/templates/" : "/sandboxes/", *id, "").text},
+            &(struct api_request){.method = "DELETE",
+                                  .path = api_path(snapshots ? "/templates/" : "/sandboxes/", *id,
+                                                   str_equal(*id, "tags") ? ":default" : "")
+                                              .text},
             NULL, NULL, err);
     return r;
 }

@@ -16,6 +16,7 @@ enum {
     OPT_CEILING,
     OPT_LISTEN,
     OPT_DOMAIN,
+    OPT_PORTS,
     OPT_DEFAULT_ALLOW,
     OPT_MAX_SANDBOXES,
     OPT_MIN_FREE,
@@ -44,6 +45,8 @@ static const struct usage usage = {
                         "Also serve the API over TCP; port 0 picks a free one"},
         [OPT_DOMAIN] = {"--domain", "NAME",
                         "The server's name, and that of PORT-ID.NAME (default localhost)"},
+        [OPT_PORTS] = {"--ports", "WHAT",
+                       "public (default), or private: sandboxes' ports need their traffic token"},
         [OPT_DEFAULT_ALLOW] = {"--allow", "HOST[:PORT]",
                                "For long-lived sandboxes that ask for no network; repeatable"},
         [OPT_MAX_SANDBOXES] = {"--max-sandboxes", "N",
@@ -69,7 +72,7 @@ static const struct usage usage = {
 };
 
 struct serve_options {
-    const char *isolation, *ceiling_path, *listen, *domain, *on_stop, *cluster;
+    const char *isolation, *ceiling_path, *listen, *domain, *ports, *on_stop, *cluster;
     json_t *registries;
     const char *wanted[POOLS_MAX];
     size_t wanted_count;
@@ -115,6 +118,11 @@ static int apply(struct serve_options *options, int option, const char *value, s
         return 0;
     case OPT_DOMAIN:
         return set_domain(options, value, err);
+    case OPT_PORTS:
+        options->ports = value;
+        return str_equal(value, "public") || str_equal(value, "private")
+                   ? 0
+                   : err_set(err, -EINVAL, "write public or private");
     case OPT_DEFAULT_ALLOW:
         return policy_options_add(&options->network, OPT_ALLOW, value, err);
     case OPT_MAX_SANDBOXES:
@@ -259,6 +267,9 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
                                      "cluster", options->cluster, "pauses_on_stop",
                                      options->on_stop ? str_equal(options->on_stop, "pause")
                                                       : options->cluster != NULL));
+    json_object_set_new(settings, "ports_are_private",
+                        json_boolean(options->ports ? str_equal(options->ports, "private")
+                                                    : options->cluster != NULL));
     json_object_set_new(settings, "usual_limits", limits_to_json(&options->bounds.usual));
     json_object_set_new(settings, "most_limits", limits_to_json(&options->bounds.most));
     return server_run(pools, settings, err);

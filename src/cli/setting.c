@@ -34,16 +34,33 @@ static int open_patch(struct run_options *options, struct error *err)
     return r < 0 ? err_wrap(err, r, "--patch") : 0;
 }
 
-static void announce_copies(struct choice *choice)
+static void announce_copies(struct choice *choice, const char *reason)
 {
     struct error earlier = choice->notice;
 
-    err_record_set(
-        &choice->notice, 0,
-        "the %s tier cannot share the host's folders, so --mount copies them, within --disk%s%s",
-        choice->tier->name, *earlier.text && !choice->forced ? "; " : "",
-        choice->forced ? "" : earlier.text);
+    err_record_set(&choice->notice, 0, "%s, so --mount copies the folders, within --disk%s%s",
+                   reason, *earlier.text && !choice->forced ? "; " : "",
+                   choice->forced ? "" : earlier.text);
     choice->forced = false;
+}
+
+static void choose_how_to_mount(struct sandbox_spec *spec, struct choice *choice)
+{
+    struct error reason;
+
+    for (size_t i = 0; i < spec->folder_count && !spec->copies_folders; i++) {
+        const char *path = spec->folders[i].host;
+        if (!spec->tier->shares_folders)
+            err_record_set(&reason, 0, "the %s tier cannot share the host's folders",
+                           spec->tier->name);
+        else if (!mounts_can_bind_alone(path))
+            err_record_set(&reason, 0, "only root can share %s without what is mounted beneath it",
+                           path);
+        else
+            continue;
+        spec->copies_folders = true;
+        announce_copies(choice, reason.text);
+    }
 }
 
 /* Before the task runs, since it cannot be run again for the sake of its receipt. */
@@ -72,12 +89,10 @@ static int join_task(struct setting *setting, struct run_options *options, struc
                 ?: budget_check_sandbox(mandate, err);
     if (r == 0)
         r = policy_narrow(&mandate->policy, &asked, &options->policy, err);
+    if (r == 0 && options->is_session)
+        r = policy_refuse_secrets(&options->policy, options->task_id, err);
     if (r < 0)
         return r;
-    if (options->is_session) { /* a grant's secrets are for its runs */
-        json_object_del(options->policy.json, "secrets");
-        options->policy.secret_count = 0;
-    }
     options->task.sandbox.labels |= mandate->journal.chain.holds;
     options->task.sandbox.public_only =
         json_is_true(json_object_get(mandate->entry, "public_only"));
@@ -129,8 +144,7 @@ int setting_begin(struct setting *setting, struct run_options *options, struct e
     if (r < 0)
         return r;
     spec->tier = choice->tier;
-    if (spec->folder_count > 0 && !spec->tier->shares_folders)
-        announce_copies(choice);
+    choose_how_to_mount(spec, choice);
     /* From the claim on, since the proxy must be able to end TLS for a sandbox that is not yet
      * sealed. */
     for (size_t i = 0; i < options->task.inputs.label_count; i++)

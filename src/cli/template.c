@@ -74,7 +74,7 @@ int command_template(struct args *args, struct error *err)
 
     if (str_equal(action, "build") || str_equal(action, "import")) {
         snprintf(command, sizeof(command), "template %s", action);
-        struct args rest = {command, args->rest + 1};
+        struct args rest = {command, args->rest + 1, NULL};
         return (*action == 'b' ? template_command_build : template_command_import)(&rest, err);
     }
     int r = args_read(args, &usage, given, 0, SIZE_MAX, err);

@@ -6,15 +6,16 @@
 #include "wire/tree.h"
 
 static const struct withheld notices[] = {
-    [TREE_HELD_BACK] = {"held_back", "tools on the host would run or obey it"},
-    [TREE_NOT_REGULAR] = {"not_regular", "it is not a regular file"},
-    [TREE_TOO_LARGE] = {"too_large", "the artifacts together would be larger than --disk"},
-    [TREE_TOO_DEEP] = {"too_deep", "its folders are nested too deeply"},
-    [TREE_TOO_MANY] = {"too_many", "there are more than --max-artifacts"},
+    [TREE_HELD_BACK] = {"held_back", "tools on the host would run or obey it", false},
+    [TREE_NOT_REGULAR] = {"not_regular", "it is not a regular file", false},
+    [TREE_TOO_LARGE] = {"too_large", "the artifacts together would be larger than --disk", true},
+    [TREE_TOO_DEEP] = {"too_deep", "its folders are nested too deeply", true},
+    [TREE_TOO_MANY] = {"too_many", "there are more than --max-artifacts", true},
 };
 static const struct withheld blocked = {
     "blocked",
     "a link, folder or other file in the output folder is in its way",
+    true,
 };
 
 struct receiver {

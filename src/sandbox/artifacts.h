@@ -16,6 +16,7 @@ struct artifact {
     const struct withheld {
         const char *reason;
         const char *explanation;
+        bool is_loss; /* it is an ordinary file, which the user would have expected */
     } * withheld;
     uint64_t count;     /* how many entries this one stands for */
     bool is_executable; /* in the guest */

@@ -14,7 +14,3 @@ struct choice {
  * a few seconds, to try `template` there. */
 int choose_tier(const struct home *home, const char *name, const char *template,
                 struct choice *choice, struct error *err);
-
-/* Runs a task that does nothing, in a sandbox of its own. */
-int try_tier(const struct home *home, const struct tier *tier, const char *template,
-             struct error *err);

@@ -3,6 +3,8 @@
 #include "base/io.h"
 #include "sandbox/trail.h"
 
+#define SALT_DIGITS 32
+
 static json_t *list_words(const char *const *words, bool *exact)
 {
     json_t *list = json_array();
@@ -30,15 +32,42 @@ static void add_piped_script(json_t *fields, const struct inputs *inputs, const 
     *exact &= !json_object_get(fields, "code_base64");
 }
 
+static struct digest_hex salted_digest(const char *salt, const char *value)
+{
+    struct digest digest;
+
+    digest_init(&digest);
+    digest_add(&digest, salt, strlen(salt));
+    digest_add(&digest, value, strlen(value));
+    return digest_finish(&digest);
+}
+
+/* A receipt is made to be shared, and a variable often holds a credential. */
+static json_t *describe_variables(const char *const *env, bool *exact)
+{
+    json_auto_t *variables = json_object();
+    char salt[SALT_DIGITS + 1];
+
+    for (; *env; env++) {
+        size_t len = strcspn(*env, "=");
+        if (random_hex(salt, sizeof(salt)) < 0)
+            return NULL;
+        json_t *proof = json_pack("{s:s, s:s}", "salt", salt, "sha256",
+                                  salted_digest(salt, *env + len + ((*env)[len] != '\0')).text);
+        *exact &= json_object_setn_new(variables, *env, len, proof) == 0;
+    }
+    return json_incref(variables);
+}
+
 json_t *rerun_describe(const struct task *task, unsigned labels)
 {
     json_t *inputs = json_array();
     bool exact = true;
     json_t *argv = list_words(task->request.argv, &exact),
-           *env = list_words(task->request.env, &exact);
+           *variables = describe_variables(task->request.env, &exact);
     json_t *fields =
-        json_pack("{s:o, s:o, s:b, s:o, s:o, s:I, s:I, s:o}", "argv", argv, "env", env, "warm",
-                  task->request.python, "inputs", inputs, "labels", labels_to_json(labels),
+        json_pack("{s:o, s:o, s:b, s:o, s:o, s:I, s:I, s:o}", "argv", argv, "variables", variables,
+                  "warm", task->request.python, "inputs", inputs, "labels", labels_to_json(labels),
                   "timeout_ms", (json_int_t)task->timeout_ms, "max_output",
                   (json_int_t)MIN(task->max_output, INT64_MAX), "max_artifacts",
                   task->out_fd < 0 ? json_null() : json_integer((json_int_t)task->max_artifacts));
@@ -68,6 +97,29 @@ static const char **take_words(const json_t *list)
     return words;
 }
 
+int rerun_match_variables(const json_t *command, const json_t *values, json_t *env, json_t *changed,
+                          struct error *err)
+{
+    const char *name;
+    json_t *proof;
+
+    json_array_extend(env, json_object_get(command, "env")); /* as the first release logged them */
+    json_object_foreach (json_object_get(command, "variables"), name, proof) {
+        const char *value = json_get_text(values, name, NULL);
+        if (!value)
+            return err_set(
+                err, -EINVAL,
+                "the run had the variable %.100s, whose value is not in the receipt; give "
+                "it with --env %.100s=VALUE",
+                name, name);
+        const struct digest_hex now = salted_digest(json_get_text(proof, "salt", ""), value);
+        if (!str_equal(now.text, json_get_text(proof, "sha256", "")))
+            json_object_set_new(changed, name, json_string(now.text));
+        json_array_append_new(env, json_sprintf("%s=%s", name, value));
+    }
+    return 0;
+}
+
 static int load_inputs(struct inputs *inputs, const json_t *command, const char *folder,
                        struct error *err)
 {
@@ -90,8 +142,8 @@ static int load_inputs(struct inputs *inputs, const json_t *command, const char 
                : r;
 }
 
-int rerun_load(struct task *task, const json_t *sandbox, const json_t *command, const char *folder,
-               struct error *err)
+int rerun_load(struct task *task, const json_t *sandbox, const json_t *command, const json_t *env,
+               const char *folder, struct error *err)
 {
     const json_t *limits = json_object_get(sandbox, "limits");
 
@@ -106,9 +158,9 @@ int rerun_load(struct task *task, const json_t *sandbox, const json_t *command, 
     task->sandbox.labels = labels_stored(json_object_get(command, "labels"));
     task->sandbox.limits =
         limits_from_json(limits, json_is_true(json_object_get(limits, "writable")));
-    task->request = (struct task_request){json_is_true(json_object_get(command, "warm")),
-                                          take_words(json_object_get(command, "argv")),
-                                          take_words(json_object_get(command, "env"))};
+    task->request =
+        (struct task_request){json_is_true(json_object_get(command, "warm")),
+                              take_words(json_object_get(command, "argv")), take_words(env)};
     task->timeout_ms = (uint64_t)json_get_int(command, "timeout_ms");
     task->max_output = (uint64_t)json_get_int(command, "max_output");
     task->max_artifacts = (uint64_t)json_get_int(command, "max_artifacts");

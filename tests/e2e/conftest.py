@@ -1,5 +1,6 @@
 import operator
 import os
+import secrets
 import shutil
 import subprocess
 from contextlib import ExitStack, suppress
@@ -9,6 +10,7 @@ import pytest
 from harness import (
     HOME,
     PATIENCE,
+    ROUNDS,
     SLOWDOWN,
     TEMPLATES,
     Cloche,
@@ -60,6 +62,20 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(items):
     """The slow go first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        for name, value in report.user_properties:
+            terminalreporter.line(f"{name}={value} {report.nodeid}")
+
+
+@pytest.fixture(params=range(ROUNDS))
+def seed(record_property):
+    """A new one each time, unless CLOCHE_TEST_SEED repeats one. The run's summary prints it."""
+    value = int(os.environ.get("CLOCHE_TEST_SEED") or secrets.randbits(32))
+    record_property("CLOCHE_TEST_SEED", value)
+    return value
 
 
 def engine(name):

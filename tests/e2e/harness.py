@@ -24,6 +24,7 @@ PATIENCE = max(300, 120 * SLOWDOWN)
 # In place of the default of 60 s. A test's own --timeout comes later, and so wins.
 STRETCHED = ("--timeout", f"{60 * SLOWDOWN:.0f}") if SLOWDOWN > 1 else ()
 ROUNDS = int(os.environ.get("CLOCHE_TEST_ROUNDS", "1"))  # of the tests that draw from a seed
+RESULTS_LOST = 123
 
 # The programs of the first release, and Debian 12's runsc, which that release accepted.
 RELEASED = Path(os.environ.get("CLOCHE_TEST_RELEASED", "/nonexistent"))
@@ -55,10 +56,11 @@ class Cloche:
     def copied_to(self, folder):
         """The same, from a copy of the installation that the test may change."""
         Path(folder).mkdir(exist_ok=True)
-        for path in [*BUILD.glob("cloche*"), BUILD / "runsc"]:
+        for path in BUILD.glob("cloche*"):
             if path.is_file():
                 shutil.copy(path, folder, follow_symlinks=False)
-        Path(folder, "guest-kernel").symlink_to(BUILD / "guest-kernel")
+        for name in ("runsc", "guest-kernel"):
+            Path(folder, name).symlink_to((BUILD / name).resolve())
         return replace(self, program=Path(folder, "cloche").resolve())
 
     def popen_options(self, options):
@@ -96,7 +98,10 @@ class Cloche:
     def json(self, *args, **options):
         done = self.run("--json", *args, **options)
         result = json.loads(done.stdout)
-        assert result["exit_code"] == done.returncode
+        if done.returncode == RESULTS_LOST:
+            assert result["exit_code"] == 0 and (result["truncated"] or result["withheld"])
+        else:
+            assert result["exit_code"] == done.returncode
         return result
 
     def sh(self, script, *flags, **options):

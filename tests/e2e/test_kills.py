@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 from conftest import FAST_TIERS, engine
-from harness import PATIENCE, ROUNDS, children_of
+from harness import PATIENCE, children_of
 
 SYS_PIDFD_GETFD = 438
 STEPS = {
@@ -118,7 +118,6 @@ def perform(service, step, victim=None, delay=0.0):
     return took
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.slow
 @pytest.mark.tiers(*FAST_TIERS)
 def test_nothing_acknowledged_is_lost(serve, tier, seed, monkeypatch):

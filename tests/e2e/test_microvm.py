@@ -185,8 +185,8 @@ def rewrite_state(folder, change):
 
 
 def test_snapshot_that_the_engine_refuses_is_made_again(microvm):
-    # For the monitor a feature of the processor, and for QEMU the format's version.
-    place = {"kvm": 48, "emulated": 7}[microvm.engine]
+    # For the monitor the processor's maker, and for QEMU the format's version.
+    place = {"kvm": 32, "emulated": 7}[microvm.engine]
 
     def flip(data):
         data[place] ^= 1
@@ -228,6 +228,35 @@ def test_auto_leaves_a_monitor_that_fails_its_self_test(kvm):
         assert (result["exit_code"], result["isolation"]) == (0, "gvisor")
         assert "microvm failed its self-test" in result["notice"]
         assert "the kernel is not an ELF file" in result["notice"]
+
+
+@pytest.mark.parametrize(
+    ("program", "good", "bad", "reason"),
+    [
+        ("cloche-keeper", b"nowatchdog", b"maxcpus=1 ", "only 1 CPUs are available"),
+        ("cloche-vmm", b"\0resume\0", b"\0rexume\0", "resume: "),
+    ],
+    ids=["one vCPU", "no resume"],
+)
+def test_auto_needs_more_than_a_guest_that_starts(kvm, program, good, bad, reason):
+    if os.cpu_count() < 2:
+        pytest.skip("the host has fewer than 2 CPUs")
+    damaged = dataclasses.replace(kvm.copied_to("installed"), isolation="auto")
+    path = Path("installed", program)
+    path.write_bytes(path.read_bytes().replace(good, bad))
+    result = damaged.sh("true")
+    assert result["isolation"] == "gvisor"
+    assert reason in result["notice"]
+
+
+def test_auto_says_that_kvm_is_broken():
+    broken = "mount --bind /dev/null /dev/kvm"
+    if not os.path.exists("/dev/kvm"):
+        pytest.skip("this host has no /dev/kvm to cover")
+    wrapper = ["unshare", "--mount", "sh", "-c", broken + ' && exec "$@"', "-"]
+    result = Cloche("auto").sh("true", wrapper=wrapper)
+    assert result["isolation"] == "gvisor"
+    assert "KVM cannot run a small test guest" in result["notice"]
 
 
 @pytest.mark.parametrize(

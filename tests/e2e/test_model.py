@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import pytest
 from conftest import FAST_TIERS, engine
-from harness import ROUNDS
 
 STEPS = 60
 MOST_SANDBOXES = 4
@@ -116,7 +115,6 @@ class Model:
         self.check([sandbox])
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.slow
 @pytest.mark.tiers(*FAST_TIERS)
 def test_lifecycle(serve, tier, seed):

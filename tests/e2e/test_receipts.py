@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from harness import HOME, ROOT, output_of, signed
+from harness import HOME, ROOT, output_of, policy_file, signed, third_party
 
 SCRIPT = "cat data/a - > copy; echo done"
 STORED = ROOT / "tests/stored/v1"
@@ -37,7 +38,7 @@ def digest(data):
 
 
 def replay(cloche, *flags, **options):
-    done = cloche.command("replay", "--json", *flags, "receipt", **options)
+    done = cloche.command("replay", "--json", "--env=A=1", *flags, "receipt", **options)
     differences = [item["about"] for item in json.loads(done.stdout)["differences"]]
     assert done.returncode == bool(differences)
     return differences
@@ -72,6 +73,49 @@ def test_receipt_is_an_in_toto_statement_that_openssl_verifies(container, receip
     timeline = container.command("log", receipt).stdout.decode()
     for words in '"Copy it"', "on container", 'input "data/a", 4 bytes', SCRIPT, 'artifact "copy"':
         assert words in timeline
+
+
+def test_cosign_verifies_it_and_others_may_countersign(container, receipt):
+    Path("key").write_bytes(container.command("key", "public").stdout)
+
+    def cosign(artifact):
+        flags = ["--key=key", "--signature=receipt", "--type=urn:cloche:receipt:v1"]
+        command = [third_party("cosign"), "verify-blob-attestation", "--insecure-ignore-tlog"]
+        return subprocess.run(
+            ["unshare", "--net", *command, *flags, artifact],
+            capture_output=True,
+            env={**os.environ, "HOME": str(Path.cwd())},
+        )
+
+    assert b"Verified OK" in cosign("out/copy").stderr
+    assert cosign("data/a").returncode != 0
+
+    envelope = json.loads(receipt.read_text())
+    (ours,) = envelope["signatures"]
+    theirs = {"keyid": "SHA256:another", "sig": base64.b64encode(bytes(71)).decode(), "cert": ""}
+    for signatures, status in ([theirs, ours], 0), ([{"sig": ours["sig"]}], 0), ([theirs], 1):
+        receipt.write_text(json.dumps(envelope | {"signatures": signatures}, indent=2))
+        assert container.command("verify", receipt).returncode == status
+
+
+def test_variables_values_stay_out_and_replay_asks_for_them(container, task):
+    flags = ["--env=PASSWORD=canary-1", policy_file(env={"OTHER": "canary-1"}), f"--task={task}"]
+    assert output_of(container.sh("echo ${#PASSWORD} ${#OTHER}", *flags, "--receipt=r")) == "8 8\n"
+    assert "canary" not in json.dumps(signed("r")) + (HOME / "tasks" / task / "log").read_text()
+    variables = signed("r")["commands"][0]["variables"]
+    proof = variables["PASSWORD"]
+    assert proof["sha256"] == digest(f"{proof['salt']}canary-1".encode())
+    assert proof["sha256"] != variables["OTHER"]["sha256"]
+
+    def replayed(*flags):
+        done = container.command("replay", "--env=OTHER=canary-1", *flags, "r")
+        return done.returncode, (done.stdout + done.stderr).decode()
+
+    assert replayed("--env=PASSWORD=canary-1") == (0, "nothing differs\n")
+    status, said = replayed()
+    assert (status, "give it with --env PASSWORD=VALUE" in said) == (125, True)
+    status, said = replayed("--env=PASSWORD=wrong")
+    assert (status, said.startswith("differs: variable PASSWORD")) == (1, True)
 
 
 def test_any_edit_or_truncation_is_detected(container, receipt):
@@ -154,7 +198,7 @@ def test_replay_says_what_differs(container, receipt):
     assert replay(container, input=b"three\n") == ["input -", "artifact copy"]
     assert replay(container, "--isolation=gvisor", input=b"two\n") == ["isolation"]
     shutil.move("data", Path("moved").mkdir() or "moved")
-    assert b"cannot read the input" in container.command("replay", receipt).stderr
+    assert b"cannot read the input" in container.command("replay", "--env=A=1", receipt).stderr
     assert replay(container, "--inputs=moved", "--out=again", input=b"two\n") == []
     assert Path("again/copy").read_text() == "one\ntwo\n"
     Path("moved/data/a").write_text("changed\n")

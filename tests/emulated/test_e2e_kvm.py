@@ -13,6 +13,7 @@ from test_files import test_only_what_changed_comes_back
 from test_isolation import test_no_process_has_the_hosts_ids_or_namespaces
 from test_microvm import (
     test_auto_leaves_a_monitor_that_fails_its_self_test,
+    test_auto_needs_more_than_a_guest_that_starts,
     test_clock_keeps_its_rate_after_a_restore,
     test_engine_is_confined_and_cannot_change_the_snapshot,
     test_guest_has_the_stock_kernel,
@@ -23,6 +24,10 @@ from test_microvm import (
     test_snapshot_that_the_engine_refuses_is_made_again,
     test_twenty_clones_differ_and_know_the_time,
     test_two_cpus_and_files_in_two_clones_at_once,
+)
+from test_other_hosts import (
+    test_doctor_knows_the_kernels_that_start_machines_slowly,
+    test_paused_microvm_resumes_on_a_host_that_differs,
 )
 from test_run import test_streams_are_live
 from test_server import test_pooled_sandbox_that_dies_is_replaced
