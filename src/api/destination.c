@@ -45,6 +45,18 @@ static bool is_control_route(const char *target)
     return false;
 }
 
+/* A signed URL does not name its sandbox, and nor does e2b 2.21 after it has connected by id. The
+ * signature or the access token then tells which it is. */
+static bool is_sandbox_route(const struct http_head *request)
+{
+    const char *target = request->text;
+
+    return http_path_is(target, "/files") ||
+           (http_get(request, ACCESS_TOKEN_HEADER) &&
+            (str_starts(target, "/process.Process/") ||
+             str_starts(target, "/filesystem.Filesystem/") || http_path_is(target, "/health")));
+}
+
 static int read_headers(const struct http_head *request, struct destination *destination,
                         struct error *err)
 {
@@ -52,7 +64,7 @@ static int read_headers(const struct http_head *request, struct destination *des
                *port = http_get(request, "E2b-Sandbox-Port");
 
     /* A sandbox's own name leads to that sandbox alone. */
-    if (*destination->id || !(id || http_path_is(request->text, "/files")))
+    if (*destination->id || !(id || is_sandbox_route(request)))
         return 0;
     snprintf(destination->id, sizeof(destination->id), "%s",
              !id                       ? ""

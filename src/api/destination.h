@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "http/head.h"
 
+#define ACCESS_TOKEN_HEADER "X-Access-Token"
+#define NO_ACCESS "the sandbox's access token, or the URL's signature, is missing or wrong"
 #define ENVD_PORT 49983
 #define INTERPRETER_PORT 49999
 #define ID_DIGITS 20
@@ -15,7 +17,7 @@ static inline bool port_is_service(uint16_t port)
 }
 
 struct destination {
-    char id[ID_DIGITS + 1]; /* empty for a signed URL, which names no sandbox */
+    char id[ID_DIGITS + 1]; /* empty if only a signature or a token tells */
     uint16_t port;          /* 0 for the control plane */
 };
 

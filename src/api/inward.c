@@ -16,8 +16,6 @@
 
 #include <nettle/sha2.h>
 
-#define ACCESS_TOKEN "X-Access-Token"
-
 static int not_running(const char *id, struct error *err)
 {
     json_auto_t *last = NULL;
@@ -48,12 +46,14 @@ static int check_room_for_upload(const struct http_head *request, uint16_t port,
     return reserve_check(&api.home, request->chunked ? 0 : request->length, err);
 }
 
-static int find_signer(const struct http_head *request, json_t **ret_record, struct error *err)
+static int find_signer(const struct client *client, const struct http_head *request,
+                       json_t **ret_record, struct error *err)
 {
+    const char *token = http_get(&client->link.reader.head, ACCESS_TOKEN_HEADER);
     char id[ID_DIGITS + 1];
 
     *ret_record = NULL;
-    int r = signed_urls_find_signer(request, id, err);
+    int r = signed_urls_find_signer(request, token, id, err);
     return r < 0 ? r : record_load(id, ret_record, err);
 }
 
@@ -73,8 +73,7 @@ static int authorise(const struct http_head *request, const struct passage *pass
         str_starts(request->text, "/contexts"))
         return 0;
     if (port != ENVD_PORT || !signed_urls_check(request, record_text(record, "token")))
-        return err_set(err, -ENOKEY,
-                       "the sandbox's access token, or the URL's signature, is missing or wrong");
+        return err_set(err, -ENOKEY, NO_ACCESS);
     AUTO_FREE char *expiry = http_query(request->text, "signature_expiration");
     return expiry && strtoll(expiry, NULL, 10) < clock_date_ms() / 1000
                ? err_set(err, -ENOKEY, "signature is already expired")
@@ -155,8 +154,8 @@ static bool prepare(struct http_head *request, const json_t *record, uint16_t po
 {
     /* An application may have a header of that name for itself. */
     if (port_is_service(port) ||
-        tokens_equal(http_get(request, ACCESS_TOKEN) ?: "", record_text(record, "token")))
-        http_remove(request, ACCESS_TOKEN);
+        tokens_equal(http_get(request, ACCESS_TOKEN_HEADER) ?: "", record_text(record, "token")))
+        http_remove(request, ACCESS_TOKEN_HEADER);
     http_remove(request, TRAFFIC_TOKEN_HEADER);
     http_remove(request, "X-API-Key");
     if (!port_is_service(port))
@@ -173,11 +172,11 @@ int inward_name_signer(struct client *client, struct error *err)
 
     request.text = target;
     json_auto_t *record = NULL;
-    int r = target ? find_signer(&request, &record, err) : 0;
+    int r = target ? find_signer(client, &request, &record, err) : 0;
     if (r < 0)
         return r;
     if (!record)
-        return err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
+        return err_set(err, -ENOKEY, NO_ACCESS);
     http_link_answer(&client->link, 200, json_pack("{s:s}", "sandboxID", record_text(record, "id")),
                      "");
     return 0;
@@ -189,7 +188,7 @@ static int find_record(const struct client *client, const char *id, json_t **ret
     AUTO_HOLD(hold);
 
     int r = *id ? record_load(id, ret_record, err)
-                : find_signer(&client->link.reader.head, ret_record, err);
+                : find_signer(client, &client->link.reader.head, ret_record, err);
     if (r < 0 || (*ret_record ? !record_is_moved(*ret_record) : !*id || !api.cluster))
         return r;
     r = lifecycle_find(&hold, *id ? id : record_text(*ret_record, "id"), err);
@@ -220,8 +219,9 @@ int inward_serve(struct client *client, const struct destination *destination, s
     /* An application's visitor, or the holder of a signed URL, is a stranger. */
     struct passage passage = {
         record, port,
-        .has_token = client->is_operator || tokens_equal(http_get(request, ACCESS_TOKEN) ?: "",
-                                                         record_text(record, "token")),
+        .has_token =
+            client->is_operator || tokens_equal(http_get(request, ACCESS_TOKEN_HEADER) ?: "",
+                                                record_text(record, "token")),
         .has_traffic_token = client->is_operator || ports_have_token(record, request)};
     r = authorise(request, &passage, err);
     if (r == 0 && port == ENVD_PORT && str_starts(request->text, "/cloche"))

@@ -80,13 +80,14 @@ bool signed_urls_check(const struct http_head *request, const char *token)
     return read_signature(request, &signature) && is_made_with(&signature, token);
 }
 
-int signed_urls_find_signer(const struct http_head *request, char id[ID_DIGITS + 1],
-                            struct error *err)
+int signed_urls_find_signer(const struct http_head *request, const char *token,
+                            char id[ID_DIGITS + 1], struct error *err)
 {
     AUTO_BUFFER struct buffer copy = {0};
     struct signature signature;
 
-    if (read_signature(request, &signature)) {
+    bool is_signed = read_signature(request, &signature);
+    if (is_signed || token) {
         pthread_mutex_lock(&lock);
         buffer_put(&copy, signers.data, signers.len);
         pthread_mutex_unlock(&lock);
@@ -95,12 +96,13 @@ int signed_urls_find_signer(const struct http_head *request, char id[ID_DIGITS +
         return err_set(err, -ENOMEM, "out of memory");
     for (size_t at = 0; at < copy.len; at += sizeof(struct signer)) {
         const struct signer *signer = (struct signer *)(copy.data + at);
-        if (is_made_with(&signature, signer->token)) {
+        if (is_signed ? is_made_with(&signature, signer->token)
+                      : tokens_equal(token, signer->token)) {
             memcpy(id, signer->id, sizeof(signer->id));
             return 0;
         }
     }
-    return err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
+    return err_set(err, -ENOKEY, NO_ACCESS);
 }
 
 /* The caller has the lock. */

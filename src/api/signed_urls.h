@@ -10,9 +10,10 @@
 
 /* Does not look at the expiry date. */
 bool signed_urls_check(const struct http_head *request, const char *token);
-/* -ENOKEY if no sandbox has signed it. */
-int signed_urls_find_signer(const struct http_head *request, char id[ID_DIGITS + 1],
-                            struct error *err);
+/* The sandbox that has signed the request, or else whose token is `token`, which may be NULL.
+ * -ENOKEY if there is none. */
+int signed_urls_find_signer(const struct http_head *request, const char *token,
+                            char id[ID_DIGITS + 1], struct error *err);
 
 /* For each record that this host gains or loses. */
 int signed_urls_add_signer(const json_t *record, struct error *err);

@@ -127,11 +127,15 @@ int locate_signer(struct visit *visit, char id[ID_DIGITS + 1], struct error *err
 {
     const struct http_head *request = &visit->link.reader.head;
     AUTO_FREE char *signature = http_query(request->text, "signature");
+    const char *token = http_get(request, ACCESS_TOKEN_HEADER);
     AUTO_BUFFER struct buffer header = {0};
     json_auto_t *nodes = fleet_by_room(NULL);
 
     buffer_printf(&header, NODE_SIGNED_HEADER ": %s %s\r\n", request->method, request->text);
-    for (size_t i = 0; signature && buffer_text(&header) && i < json_array_size(nodes); i++) {
+    if (token)
+        buffer_printf(&header, ACCESS_TOKEN_HEADER ": %s\r\n", token);
+    for (size_t i = 0; (signature || token) && buffer_text(&header) && i < json_array_size(nodes);
+         i++) {
         const struct node_address node = node_address_at(nodes, i);
         json_auto_t *answer = NULL;
         if (visit_ask(visit, &node, NODE_SIGNER, (char *)header.data, &answer, err) < 0)
@@ -139,5 +143,5 @@ int locate_signer(struct visit *visit, char id[ID_DIGITS + 1], struct error *err
         snprintf(id, ID_DIGITS + 1, "%s", json_get_text(answer, "sandboxID", ""));
         return 0;
     }
-    return err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
+    return err_set(err, -ENOKEY, NO_ACCESS);
 }

@@ -11,7 +11,8 @@
  *     elsewhere    the address is that of the node that has it
  *     unknown      the addresses are those of the others that may have made it
  *
- * GET NODE_SIGNER gives {"sandboxID"}, or 401, for the request in NODE_SIGNED_HEADER.
+ * GET NODE_SIGNER gives {"sandboxID"}, or 401, for the request in NODE_SIGNED_HEADER and any
+ * X-Access-Token.
  *
  * A node answers 421, with NODE_MOVED_HEADER, to a request that it has not acted on because the
  * sandbox has just gone elsewhere.

@@ -59,6 +59,9 @@ def test_sdk_sees_no_difference(cluster):
     sandbox.files.write("large", data)
     with urllib.request.urlopen(sandbox.download_url("large")) as response:
         assert response.read() == data
+    stat = ("POST", "/filesystem.Filesystem/Stat", {"path": "large"})
+    assert cluster.request(*stat, X_Access_Token=sandbox._envd_access_token)[0] == 200
+    assert cluster.request(*stat, X_Access_Token="guess")[0] == 401
     cat = sandbox.commands.run("head -n 1", background=True, stdin=True)
     sandbox.commands.send_stdin(cat.pid, "typed\n")
     assert cat.wait().stdout == "typed\n"

@@ -163,3 +163,17 @@ def test_older_sdks_send_a_sandboxs_headers_to_the_control_plane(plain):
     assert plain.request(*connect, **headers, X_API_Key="e2b_guess")[0] == 401
     # An application may have such a path of its own.
     assert plain.request(*connect, **headers | {"E2b_Sandbox_Port": "8000"})[0] == 502
+
+
+def test_older_sdks_name_a_connected_sandbox_by_its_token_alone(plain):
+    def stat(token):
+        route = "/filesystem.Filesystem/Stat"
+        return plain.request("POST", route, {"path": "note"}, X_API_Key=None, X_Access_Token=token)
+
+    noted, empty = (
+        plain.request("POST", f"/sandboxes/{sandbox}/connect", {"timeout": 300})[1]
+        for sandbox in (with_note(plain), plain.output("create", "base"))
+    )
+    assert stat(noted["envdAccessToken"])[0] == 200
+    assert stat(empty["envdAccessToken"])[0] == 404
+    assert [stat(token)[0] for token in (None, "guess", noted["trafficAccessToken"])] == [401] * 3
