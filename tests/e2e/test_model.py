@@ -9,6 +9,7 @@ from conftest import FAST_TIERS, engine
 
 STEPS = 60
 MOST_SANDBOXES = 4
+NEVER_MADE = "0" * 20
 ODDS = {
     "create": 2,
     "write": 5,
@@ -32,7 +33,7 @@ class Expected:
 class Model:
     def __init__(self, service, seed):
         self.service, self.random = service, random.Random(seed)
-        self.sandboxes, self.snapshots, self.killed = {}, {}, ["0" * 20]
+        self.sandboxes, self.snapshots, self.killed = {}, {}, []
 
     def attempt(self, works, *words):
         done = self.service.cloche.command(*words)
@@ -79,9 +80,13 @@ class Model:
 
     def rollback(self, sandbox):
         name = self.random.choice("xy")
-        works = self.state(sandbox) == "running" and name in self.snapshots
-        if self.attempt(works, "rollback", sandbox, name) is not None:
+        can_start = self.state(sandbox) == "running" or sandbox in self.killed
+        if (
+            self.attempt(can_start and name in self.snapshots, "rollback", sandbox, name)
+            is not None
+        ):
             self.sandboxes[sandbox] = self.snapshots[name]
+            self.killed = [each for each in self.killed if each != sandbox]
 
     def kill(self, sandbox):
         if self.attempt(sandbox in self.sandboxes, "rm", sandbox) is not None:
@@ -107,9 +112,9 @@ class Model:
         (action,) = self.random.choices(list(ODDS), list(ODDS.values()))
         if not self.sandboxes:
             action = "create"
-        elif action in ("create", "copy", "fork") and len(self.sandboxes) == MOST_SANDBOXES:
+        elif action in ("create", "copy", "fork") and len(self.sandboxes) >= MOST_SANDBOXES:
             action = "kill"
-        sandbox = self.random.choice([*self.sandboxes] * 4 + self.killed[-1:])
+        sandbox = self.random.choice([*self.sandboxes] * 4 + self.killed[-2:] + [NEVER_MADE])
         print(action, sandbox)
         getattr(self, action)(sandbox)
         self.check([sandbox])
