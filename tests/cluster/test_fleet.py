@@ -157,10 +157,12 @@ def test_paused_sandbox_resumes_on_another_node_and_on_only_one(cluster):
 def test_damaged_part_is_refused_and_nothing_is_lost(cluster):
     sandbox = Sandbox.create()
     sandbox.files.write("note", "kept")
+    others = cluster.keys("saved/")
     sandbox.pause()
-    part = next(key for key in cluster.keys("saved/") if not key.endswith("index"))
+    part = next(k for k in cluster.keys("saved/") if k not in others and not k.endswith("index"))
     original = cluster.store.get_object(Bucket="cloche", Key=part)["Body"].read()
-    cluster.store.put_object(Bucket="cloche", Key=part, Body=original[:-1] + b"?")
+    damaged = original[:-1] + bytes([original[-1] ^ 1])
+    cluster.store.put_object(Bucket="cloche", Key=part, Body=damaged)
     with pytest.raises(Exception, match="does not match its digest"):
         sandbox.connect()
     cluster.store.put_object(Bucket="cloche", Key=part, Body=original)
