@@ -16,8 +16,7 @@ static uint64_t starting, building;
 static void count_start(const char *owner, int change)
 {
     starting_by_owner = starting_by_owner ?: json_object();
-    json_object_set_new(starting_by_owner, owner,
-                        json_integer(json_get_int(starting_by_owner, owner) + change));
+    json_add_to_count(starting_by_owner, owner, change);
     starting += (uint64_t)(int64_t)change;
 }
 

@@ -45,16 +45,6 @@ unsigned connections_count(void)
     return count;
 }
 
-static void count_claim(const char *party, int change)
-{
-    json_int_t count = json_get_int(claimed_by_party, party) + change;
-
-    if (count > 0)
-        json_object_set_new_nocheck(claimed_by_party, party, json_integer(count));
-    else
-        json_object_del(claimed_by_party, party);
-}
-
 /* For these two the caller has the lock. */
 static void leave_state(struct connection *connection)
 {
@@ -62,7 +52,7 @@ static void leave_state(struct connection *connection)
     if (connection->state == WAITING)
         TAILQ_REMOVE(&waiting, connection, link);
     if (connection->state == CLAIMED)
-        count_claim(connection->party, -1);
+        json_add_to_count(claimed_by_party, connection->party, -1);
 }
 
 static void enter_state(struct connection *connection, int state)
@@ -72,7 +62,7 @@ static void enter_state(struct connection *connection, int state)
     if (state == WAITING)
         TAILQ_INSERT_TAIL(&waiting, connection, link);
     if (state == CLAIMED)
-        count_claim(connection->party, 1);
+        json_add_to_count(claimed_by_party, connection->party, 1);
 }
 
 /* The caller has the lock. A thread that is held up elsewhere is slow to see its connection shut,

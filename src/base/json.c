@@ -81,6 +81,16 @@ json_int_t json_get_int(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
+void json_add_to_count(json_t *counts, const char *key, int change)
+{
+    json_int_t count = json_get_int(counts, key) + change;
+
+    if (count != 0)
+        json_object_set_new_nocheck(counts, key, json_integer(count));
+    else
+        json_object_del(counts, key);
+}
+
 int json_print(const json_t *value, struct error *err)
 {
     /* ASCII, so that no terminal acts on a control character beyond those that JSON escapes. */

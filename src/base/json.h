@@ -18,6 +18,8 @@ json_t *json_text(const char *text);
 /* The member's text, or `otherwise`. */
 const char *json_get_text(const json_t *object, const char *key, const char *otherwise);
 json_int_t json_get_int(const json_t *object, const char *key);
+/* For an object of counts, which has no member for a count of zero. */
+void json_add_to_count(json_t *counts, const char *key, int change);
 
 #define JSON_NESTING_MAX 16
 /* For a thread with a small stack, before it parses the text, which is by recursion. */

@@ -12,7 +12,6 @@
 #include <sys/utsname.h>
 
 #define TOPIC "self-test-v2"
-#define MEMORY_BYTES (512 * MIB)
 #define ANSWER_MS 60000
 #define REASON_MS 1000
 #define ANSWER_MAX_BYTES 256

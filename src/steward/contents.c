@@ -154,11 +154,10 @@ static int draft_fill(const struct draft *draft, struct upload *upload, struct e
     return r;
 }
 
-/* Ours, for `cloche cp`: the query may give "mode", in octal, and "modified", in nanoseconds. */
-static int set_attributes(const char *target, const struct draft *draft, struct error *err)
+/* Ours, for `cloche cp`: `mode` is in octal, and `modified` in nanoseconds. Either may be NULL. */
+static int set_attributes(const struct draft *draft, const char *mode, const char *modified,
+                          struct error *err)
 {
-    AUTO_FREE char *mode = http_query(target, "mode");
-    AUTO_FREE char *modified = http_query(target, "modified");
     lldiv_t date = lldiv(MAX(strtoll(modified ?: "", NULL, 10), 0), 1000000000);
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {date.quot, date.rem}};
 
@@ -172,6 +171,8 @@ static int set_attributes(const char *target, const struct draft *draft, struct 
 static int receive_file(struct call *call, struct upload *upload, const char *given,
                         struct error *err)
 {
+    AUTO_FREE char *mode = http_query(call->link->reader.head.text, "mode");
+    AUTO_FREE char *modified = http_query(call->link->reader.head.text, "modified");
     AUTO(draft_done) struct draft draft = {.fd = -1};
     char path[PATH_MAX];
 
@@ -186,13 +187,12 @@ static int receive_file(struct call *call, struct upload *upload, const char *gi
     if (r == 0)
         r = draft_fill(&draft, upload, err);
     if (r == 0)
-        r = set_attributes(call->link->reader.head.text, &draft, err);
+        r = set_attributes(&draft, mode, modified, err);
     if (r < 0)
         return r;
     if (rename(draft.path, draft.final) < 0)
         return err_sys(err, "replace %s", path);
     close_fd(&draft.fd);
-    AUTO_FREE char *mode = http_query(call->link->reader.head.text, "mode");
     json_array_append_new(call->response,
                           json_pack("{s:o, s:s, s:o, s:o*, s:o*}", "name",
                                     json_text(strrchr(path, '/') + 1), "type", "file", "path",
