@@ -46,7 +46,7 @@ struct client {
 
     /* The latest connection into a sandbox, kept for the next request. */
     struct http_link guest;
-    char guest_key[64];    /* its session, a colon and its port */
+    char guest_key[64];    /* its session, its service and a visitor's port */
     unsigned guest_labels; /* that this connection knows it to have */
 };
 

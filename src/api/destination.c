@@ -90,5 +90,11 @@ int destination_read(const struct http_head *request, const char *domain,
         return err_set(err, -EPERM, "requests from web pages are refused, whatever their Origin");
     if (r == 0 && *request->text != '/')
         return err_set(err, -EINVAL, "the request's target must be a path");
-    return r ?: read_headers(request, destination, err);
+    if (r == 0)
+        r = read_headers(request, destination, err);
+    if (r == 0 && destination->port) {
+        AUTO_FREE char *signature = http_query(request->text, "signature");
+        destination->is_visitor = signature || !port_is_service(destination->port);
+    }
+    return r;
 }

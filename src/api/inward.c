@@ -14,8 +14,6 @@
 #include "sandbox/session_link.h"
 #include "wire/protocol.h"
 
-#include <nettle/sha2.h>
-
 static int not_running(const char *id, struct error *err)
 {
     json_auto_t *last = NULL;
@@ -80,9 +78,10 @@ static int authorise(const struct http_head *request, const struct passage *pass
                : 0;
 }
 
-static int connect_guest(struct client *client, const json_t *record, uint16_t port,
-                         struct error *err)
+static int connect_guest(struct client *client, const json_t *record,
+                         const struct destination *destination, struct error *err)
 {
+    uint16_t port = destination->port, visited = destination->is_visitor ? port : 0;
     enum service service = port == ENVD_PORT             ? SERVICE_STEWARD
                            : port == INTERPRETER_PORT    ? SERVICE_INTERPRETER
                            : ports_hide_loopback(record) ? SERVICE_OUTER_PORT
@@ -91,13 +90,13 @@ static int connect_guest(struct client *client, const json_t *record, uint16_t p
 
     if (!record_is_running(record))
         return not_running(record_text(record, "id"), err);
-    snprintf(key, sizeof(key), "%s:%u", record_text(record, "live"), port);
+    snprintf(key, sizeof(key), "%s:%u:%u", record_text(record, "live"), service, visited);
     if (client->guest.fd >= 0 && str_equal(key, client->guest_key) && port_is_service(port) &&
         !http_link_is_stirred(&client->guest))
         return 0;
     http_link_done(&client->guest);
     client->guest_labels = 0;
-    int fd = session_dial(&api.home, record_text(record, "live"), service, port, err);
+    int fd = session_dial(&api.home, record_text(record, "live"), service, visited, err);
     if (fd < 0)
         return fd == -ESRCH ? not_running(record_text(record, "id"), err) : fd;
     memcpy(client->guest_key, key, sizeof(key));
@@ -107,8 +106,8 @@ static int connect_guest(struct client *client, const json_t *record, uint16_t p
 }
 
 /* It may only have been in the middle of a snapshot or a rollback. */
-static int connect_patiently(struct client *client, const char *id, uint16_t port,
-                             struct error *err)
+static int connect_patiently(struct client *client, const char *id,
+                             const struct destination *destination, struct error *err)
 {
     AUTO_HOLD(hold);
 
@@ -119,7 +118,7 @@ static int connect_patiently(struct client *client, const char *id, uint16_t por
     bool wakes = !record_is_running(hold.record) && record_flag(hold.record, "auto_resume") &&
                  (!saved || record_flag(saved, "memory"));
     return (wakes ? lifecycle_resume(&hold, NULL, err) : 0)
-               ?: connect_guest(client, hold.record, port, err);
+               ?: connect_guest(client, hold.record, destination, err);
 }
 
 static bool give_variables(struct http_head *request, const json_t *record)
@@ -227,14 +226,14 @@ int inward_serve(struct client *client, const struct destination *destination, s
     if (r == 0 && port == ENVD_PORT && str_starts(request->text, "/cloche"))
         return err_set(err, -ENOSYS, "Cloche's sandboxes do not serve this route");
     if (r == 0)
-        r = connections_claim(record_text(record, "owner"), !port_is_service(port), err);
+        r = connections_claim(record_text(record, "owner"), destination->is_visitor, err);
     if (r == 0)
         r = check_room_for_upload(request, port, err);
     if (r == 0 && !prepare(request, record, port))
         return err_set(err, -EINVAL,
                        "the request has too many headers, or maskRequestHost is not a host");
-    if (r == 0 && (r = connect_guest(client, record, port, err)) == -EHOSTDOWN)
-        r = connect_patiently(client, id, port, err);
+    if (r == 0 && (r = connect_guest(client, record, destination, err)) == -EHOSTDOWN)
+        r = connect_patiently(client, id, destination, err);
     if (r < 0)
         return r;
     r = transcript_forward(client, &passage, err);

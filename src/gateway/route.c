@@ -166,7 +166,7 @@ static int route(void *context, struct error *err)
         return r;
     http_remove(request, NODE_SHELF_HEADER);
     snprintf(visit->party, sizeof(visit->party), "key %s", digest_of(key, strlen(key)).text);
-    visit->is_visitor = destination.port && !port_is_service(destination.port);
+    visit->is_visitor = destination.is_visitor;
     visit->body.len = 0;
     /* A sandbox's chunks may be a stream that waits for the answer. */
     visit->can_repeat = request->chunked ? !destination.port && !str_equal(request->method, "PUT")

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 
 #define REQUEST_TIMEOUT_S 2
-#define DIALS_NOT_FOR_PORTS 64 /* so that an application's visitors cannot lock its owner out */
+#define DIALS_NOT_FOR_VISITORS 64 /* so that they cannot lock the owner out */
 
 int session_open(struct session *session, const char *name, const struct network_order *order,
                  struct error *err)
@@ -48,11 +48,11 @@ static int dial(struct session *session, struct packet *request, struct error *e
 {
     struct mux *mux = &session->machine->mux;
     AUTO_BUFFER struct buffer body = {0};
-    uint32_t service = cursor_u32(&request->body), id;
+    uint32_t service = cursor_u32(&request->body), port = cursor_u32(&request->body), id;
     size_t open = 0;
 
     buffer_put_u32(&body, service);
-    buffer_put_u32(&body, cursor_u32(&request->body));
+    buffer_put_u32(&body, port);
     if (!cursor_finished(&request->body) || request->fd_count != 1 || service > SERVICE_OUTER_PORT)
         return err_set(err, -EINVAL, "the request is malformed");
     if (session->parked)
@@ -60,7 +60,7 @@ static int dial(struct session *session, struct packet *request, struct error *e
     for (size_t i = 0; i < mux->stream_end; i++)
         open += mux->streams[i].fd >= 0 && is_dial_stream(mux->streams[i].id);
     /* Two streams each. That is half of those set aside, since the guest's may linger. */
-    size_t most = DIALS_MAX / 2 - (service >= SERVICE_PORT ? DIALS_NOT_FOR_PORTS : 0);
+    size_t most = DIALS_MAX / 2 - (port != 0 ? DIALS_NOT_FOR_VISITORS : 0);
     if (open >= 2 * most)
         return err_set(err, -EMFILE, "the sandbox has %zu requests or streams open already", most);
     do {

@@ -8,7 +8,8 @@
 int session_ask(const struct home *home, const char *name, enum session_request type,
                 const struct buffer *body, struct packet *answer, struct error *err);
 
-/* Returns a socket at once. If nothing in the guest takes the connection, it just ends. */
+/* Returns a socket at once. If nothing in the guest takes the connection, it just ends. `port`
+ * is the one that a visitor asked for, or 0 for a request of the owner's. */
 int session_dial(const struct home *home, const char *name, enum service service, uint16_t port,
                  struct error *err);
 

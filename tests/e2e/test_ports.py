@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
 from e2b_code_interpreter import Sandbox
@@ -98,12 +99,23 @@ def test_server_can_make_ports_private_unless_asked(serve, container):
     assert visit(service, silent, 8000) == 403
 
 
-def test_visitors_cannot_lock_the_owner_out(serve, container):
-    service = serve(container)
-    sandbox = Sandbox.create("base")
+def to_silent_application(sandbox):
     sandbox.files.write("silent.py", SILENT)
     next(iter(sandbox.commands.run("python3 silent.py", background=True, timeout=0)))
-    request = f"GET / HTTP/1.1\r\nHost: {sandbox.get_host(8000)}\r\n\r\n".encode()
+    return f"GET / HTTP/1.1\r\nHost: {sandbox.get_host(8000)}\r\n\r\n"
+
+
+def signed_upload_with_no_body(sandbox):
+    url = urlsplit(sandbox.upload_url("never"))
+    headers = f"Host: {url.netloc}\r\nContent-Type: application/octet-stream\r\nContent-Length: 9"
+    return f"POST {url.path}?{url.query} HTTP/1.1\r\n{headers}\r\n\r\n"
+
+
+@pytest.mark.parametrize("make_request", [to_silent_application, signed_upload_with_no_body])
+def test_visitors_cannot_lock_the_owner_out(serve, container, make_request):
+    service = serve(container)
+    sandbox = Sandbox.create("base")
+    request = make_request(sandbox).encode()
 
     with ExitStack() as stack:
         for _ in range(520):
