@@ -105,8 +105,7 @@ def transfers(cloche: Cloche, scratch: Path, rounds: int) -> tuple[dict[str, Sum
     """With the growth of the API's peak memory, from a transfer of 16 MiB to those of 1 GiB."""
     source = scratch / "gibibyte"
     with serving(cloche, "container", "base"):
-        # An upload keeps the old file until the new one is whole.
-        create = [str(cloche.program), "create", "--memory=2G", "--disk=3G", "--cpus=2"]
+        create = [str(cloche.program), "create", "--memory=2G", "--cpus=2"]
         sandbox = Sandbox.connect(
             subprocess.check_output(create, env=cloche.env, text=True).strip()
         )
