@@ -96,7 +96,12 @@ static int remove_counters(const struct vm *vm, struct error *err)
 
 int vm_create(struct vm *vm, int kvm_fd, const struct vm_spec *spec, struct error *err)
 {
-    *vm = (struct vm){.fd = -1, .cpus = spec->cpus, .msrs.count = STATE_MAX_MSRS};
+    *vm = (struct vm){
+        .fd = -1,
+        .cpus = spec->cpus,
+        .msrs.count = STATE_MAX_MSRS,
+        .line_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
     if (spec->cpus < 1 || spec->cpus > MONITOR_MAX_CPUS)
         return err_set(err, -ERANGE, "a guest has from 1 to %d CPUs", MONITOR_MAX_CPUS);
     int r = check_kvm(kvm_fd, err);
@@ -164,10 +169,14 @@ int vm_set_entry(const struct vm *vm, uint32_t entry, uint32_t argument, struct 
     return 0;
 }
 
-void vm_interrupt(void *vm, unsigned line)
+/* KVM ignores the raising of a line that is still high, and the guest would then wait for ever for
+ * work that is done. So threads take turns. */
+void vm_interrupt(void *context, unsigned line)
 {
-    int fd = ((const struct vm *)vm)->fd;
+    struct vm *vm = context;
 
-    ioctl(fd, KVM_IRQ_LINE, &(struct kvm_irq_level){.irq = line, .level = 1});
-    ioctl(fd, KVM_IRQ_LINE, &(struct kvm_irq_level){.irq = line, .level = 0});
+    pthread_mutex_lock(&vm->line_lock);
+    ioctl(vm->fd, KVM_IRQ_LINE, &(struct kvm_irq_level){.irq = line, .level = 1});
+    ioctl(vm->fd, KVM_IRQ_LINE, &(struct kvm_irq_level){.irq = line, .level = 0});
+    pthread_mutex_unlock(&vm->line_lock);
 }

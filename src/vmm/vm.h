@@ -8,6 +8,8 @@
 #include "vmm/memory.h"
 #include "vmm/state.h"
 
+#include <pthread.h>
+
 struct vcpu {
     int fd;
     struct kvm_run *run;
@@ -20,6 +22,7 @@ struct vm {
     struct msr_list msrs; /* those that KVM wants saved */
     unsigned cpus;
     struct vcpu *vcpus;
+    pthread_mutex_t line_lock; /* held while an interrupt line is high */
 };
 
 struct vm_spec {
@@ -34,5 +37,5 @@ int vm_create(struct vm *vm, int kvm_fd, const struct vm_spec *spec, struct erro
 /* Makes the first vCPU start at `entry` in flat 32-bit mode, with `argument` in ebx. */
 int vm_set_entry(const struct vm *vm, uint32_t entry, uint32_t argument, struct error *err);
 
-/* For struct bus_wiring. */
-void vm_interrupt(void *vm, unsigned line);
+/* For struct bus_wiring, whose context is the machine. Any thread may call it. */
+void vm_interrupt(void *context, unsigned line);

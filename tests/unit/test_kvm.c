@@ -3,6 +3,7 @@
 #include "vmm/probe.h"
 #include "vmm/snapshot.h"
 
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 #define HOST_KHZ 2000000
@@ -26,6 +27,8 @@ static struct model {
     unsigned vcpu_count;
     uint64_t last_written, lstar;
     bool has_run, has_counters_removed;
+    atomic_bool line_is_high;
+    atomic_uint interrupts;
 } kvm;
 
 /* As before Linux 6.7, where a new vCPU's 0 is the first write. No time passes here. */
@@ -70,6 +73,18 @@ static int run(int fd)
     return pwrite(fd, &stopped, sizeof(stopped), 0) < 0 ? -1 : 0;
 }
 
+/* Only a rising edge interrupts. It wakes a vCPU, which may then take the caller's core. */
+static int set_line(const struct kvm_irq_level *line)
+{
+    bool was_high = atomic_exchange(&kvm.line_is_high, line->level);
+
+    if (line->level && !was_high) {
+        kvm.interrupts++;
+        usleep(50000);
+    }
+    return 0;
+}
+
 int __wrap_ioctl(int fd, unsigned long request, void *argument);
 int __wrap_ioctl(int fd, unsigned long request, void *argument)
 {
@@ -108,6 +123,8 @@ int __wrap_ioctl(int fd, unsigned long request, void *argument)
         return 0;
     case KVM_RUN:
         return run(fd);
+    case KVM_IRQ_LINE:
+        return set_line(argument);
     default:
         return 0;
     }
@@ -173,6 +190,29 @@ TEST(a_slow_first_entry_is_not_a_broken_kvm)
     assert_int_equal(probe_speed(KVM_FD, &err), 0);
 }
 
+static void *interrupt(void *vm)
+{
+    vm_interrupt(vm, DEVICE_LINE(DEVICE_DISK));
+    return NULL;
+}
+
+TEST(overlapping_interrupts_both_arrive)
+{
+    struct vm vm;
+    pthread_t first;
+
+    kvm = (struct model){0};
+    assert_int_equal(vm_create(&vm, KVM_FD, &(struct vm_spec){16 * MIB, .cpus = 2}, &err), 0);
+    assert_int_equal(pthread_create(&first, NULL, interrupt, &vm), 0);
+    while (kvm.interrupts == 0)
+        usleep(100);
+    interrupt(&vm);
+    assert_int_equal(pthread_join(first, NULL), 0);
+    free(vm.vcpus);
+    assert_int_equal(kvm.interrupts, 2);
+    assert_false(kvm.line_is_high);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -181,6 +221,7 @@ int main(void)
         cmocka_unit_test(only_a_register_that_the_guest_needs_is_missed),
         cmocka_unit_test(a_guest_has_no_performance_counters),
         cmocka_unit_test(a_slow_first_entry_is_not_a_broken_kvm),
+        cmocka_unit_test(overlapping_interrupts_both_arrive),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
