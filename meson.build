@@ -42,18 +42,10 @@ subdir('src')
 # looks for its helpers beside itself.
 home = get_option('libexecdir') / 'cloche'
 programs = {}
-foreach name, parts : {
-  'cloche': [cli_sources, http_dep],
-  'cloche-api': [api_sources, api_libraries],
-  'cloche-builder': [builder_sources, http_dep],
-  'cloche-gateway': [gateway_sources, cluster_dep],
-  'cloche-keeper': [keeper_sources, host_dep],
-  'cloche-proxy': [proxy_sources, proxy_dep],
-  'cloche-secrets': [secrets_sources, host_dep],
-  'cloche-store': [store_sources, cluster_dep],
-  'cloche-unpack': [unpack_sources, [host_dep, dependency('libarchive', version: '>= 3.6')]],
-}
-  programs += {name: executable(name, parts[0], dependencies: parts[1], install: true, install_dir: home)}
+foreach name, parts : host_programs
+  programs += {
+    name: executable(name, parts[0], dependencies: [host_dep, parts[1]], install: true, install_dir: home),
+  }
 endforeach
 
 # These run where there is no C library to load, and so without the sanitizers' run-time. In a

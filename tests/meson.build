@@ -8,17 +8,17 @@ endforeach
 guest_net_dep = declare_dependency(dependencies: host_dep, sources: guest_parsers)
 fuzzers = {
   'artifacts': host_dep,
-  'bodies': declare_dependency(dependencies: [proxy_dep, dependency('zlib')], sources: upload_source),
+  'bodies': [host_dep, openssl, zlib],
   'channel': host_dep,
   'dns': guest_net_dep,
   'dockerfile': host_dep,
-  'http': proxy_dep,
+  'http': [host_dep, openssl],
   'names': host_dep,
   'origin': host_dep,
   'policy': host_dep,
   'receipt': host_dep,
-  'sni': proxy_dep,
-  'words': cluster_dep,
+  'sni': [host_dep, openssl],
+  'words': [host_dep, cluster_libraries],
 }
 
 if has_microvm

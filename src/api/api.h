@@ -2,10 +2,10 @@
  * the routes. A handler fails with an errno, which picks the HTTP status. */
 #pragma once
 
-#include "api/destination.h"
 #include "audit/mandate.h"
+#include "client/limits.h"
 #include "http/link.h"
-#include "sandbox/limits.h"
+#include "net/destination.h"
 #include "wire/node.h"
 
 #include <stdatomic.h>

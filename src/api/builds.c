@@ -9,8 +9,8 @@
 #include "base/io.h"
 #include "base/thread.h"
 #include "build/job.h"
+#include "client/limits.h"
 #include "cluster/catalog.h"
-#include "sandbox/limits.h"
 
 /* Past the first, only an owner that has none running may start one. */
 #define RUNNING_USUALLY 4

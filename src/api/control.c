@@ -2,7 +2,6 @@
 
 #include "api/approvers.h"
 #include "api/builds.h"
-#include "api/connections.h"
 #include "api/inward.h"
 #include "api/keys.h"
 #include "api/lists.h"
@@ -17,6 +16,7 @@
 #include "api/uploads.h"
 #include "base/clock.h"
 #include "base/encoding.h"
+#include "net/connections.h"
 
 #include <strings.h>
 

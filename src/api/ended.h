@@ -6,7 +6,7 @@
 #pragma once
 
 #include "api/api.h"
-#include "sandbox/ending.h"
+#include "client/ending.h"
 
 /* A failure to note it is only logged, since the sandbox must end all the same. */
 void ended_add(const json_t *record, enum ending ending, int64_t date_ms);

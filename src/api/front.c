@@ -1,10 +1,10 @@
 #include "api/front.h"
 
-#include "api/connections.h"
 #include "api/control.h"
 #include "api/inward.h"
-#include "api/listener.h"
 #include "api/telemetry.h"
+#include "net/connections.h"
+#include "net/listener.h"
 
 static int route(void *context, struct error *err)
 {

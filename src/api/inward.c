@@ -1,6 +1,5 @@
 #include "api/inward.h"
 
-#include "api/connections.h"
 #include "api/db.h"
 #include "api/ended.h"
 #include "api/keys.h"
@@ -11,7 +10,8 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/reserve.h"
-#include "sandbox/session_link.h"
+#include "client/session_link.h"
+#include "net/connections.h"
 #include "wire/protocol.h"
 
 static int not_running(const char *id, struct error *err)

@@ -13,9 +13,9 @@
 #include "audit/budget.h"
 #include "base/clock.h"
 #include "base/io.h"
-#include "sandbox/sandbox.h"
-#include "sandbox/session_link.h"
-#include "sandbox/trail.h"
+#include "client/sandbox.h"
+#include "client/session_link.h"
+#include "client/trail.h"
 
 static int set_random(json_t *record, const char *key, size_t digits, struct error *err)
 {

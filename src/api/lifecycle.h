@@ -6,7 +6,7 @@
 #pragma once
 
 #include "api/record.h"
-#include "sandbox/ending.h"
+#include "client/ending.h"
 
 /* As hold_take(), but also looks in a cluster's store, and wakes one that a drain has paused. */
 int lifecycle_find(struct hold *hold, const char *id, struct error *err);

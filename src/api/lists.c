@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/units.h"
-#include "sandbox/session_link.h"
+#include "client/session_link.h"
 
 #include <inttypes.h>
 

@@ -6,20 +6,20 @@
  * `cloche serve` starts it, with its settings as JSON. It answers on standard input, a socket, with
  * CONTROL_READY and its TCP port or with CONTROL_FAILED, and dies with its parent.
  */
-#include "api/connections.h"
 #include "api/db.h"
 #include "api/drain.h"
 #include "api/front.h"
-#include "api/listener.h"
 #include "api/node.h"
 #include "api/record.h"
 #include "api/recovery.h"
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/thread.h"
+#include "client/server_link.h"
 #include "cluster/config.h"
-#include "sandbox/control.h"
-#include "sandbox/server_link.h"
+#include "net/connections.h"
+#include "net/listener.h"
+#include "wire/control.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -2,7 +2,7 @@
 
 #include "api/record.h"
 #include "api/tracing.h"
-#include "sandbox/session_link.h"
+#include "client/session_link.h"
 
 #define IN_DOUBT "policy_in_doubt"
 

@@ -10,9 +10,9 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "client/server_link.h"
 #include "cluster/catalog.h"
 #include "egress/authority_file.h"
-#include "sandbox/server_link.h"
 
 #define NAME_FILE "node-v1"
 #define ADDRESSES "nodes/" /* for gateways to find a node that Nomad has stopped listing */

@@ -5,7 +5,7 @@
 #include "api/shelf.h"
 #include "api/signed_urls.h"
 #include "api/telemetry.h"
-#include "sandbox/session_link.h"
+#include "client/session_link.h"
 
 #include <pthread.h>
 

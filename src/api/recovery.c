@@ -11,7 +11,7 @@
 #include "base/io.h"
 #include "base/thread.h"
 #include "base/walk.h"
-#include "sandbox/session_link.h"
+#include "client/session_link.h"
 
 #define REAP_EVERY_US 250000
 #define RETRY_MS 60000

@@ -3,7 +3,6 @@
 #include "api/db.h"
 #include "api/fields.h"
 #include "api/lifecycle.h"
-#include "api/listener.h"
 #include "api/network_change.h"
 #include "api/saved.h"
 #include "api/settings.h"
@@ -12,7 +11,8 @@
 #include "api/tracing.h"
 #include "api/views.h"
 #include "base/clock.h"
-#include "sandbox/session_link.h"
+#include "client/session_link.h"
+#include "net/listener.h"
 
 #define FORKS_MAX 100
 

@@ -2,10 +2,10 @@
 
 #include "api/record.h"
 #include "base/io.h"
+#include "client/saved.h"
+#include "client/session_link.h"
 #include "cluster/luggage.h"
 #include "policy/labels.h"
-#include "sandbox/saved.h"
-#include "sandbox/session_link.h"
 
 #include <sys/file.h>
 

@@ -5,9 +5,9 @@
 #include "api/tracing.h"
 #include "base/clock.h"
 #include "base/io.h"
+#include "client/limits.h"
 #include "policy/narrow.h"
 #include "policy/policy.h"
-#include "sandbox/limits.h"
 
 #define TIMEOUT_MAX_S (INT64_C(365) * 24 * 3600)
 #define ENV_MAX_BYTES (32 * KIB) /* it travels in a header */

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "api/destination.h"
 #include "base/json.h"
+#include "net/destination.h"
 
 /* Does not look at the expiry date. */
 bool signed_urls_check(const struct http_head *request, const char *token);

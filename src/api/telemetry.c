@@ -1,10 +1,10 @@
 #include "api/telemetry.h"
 
-#include "api/connections.h"
 #include "api/db.h"
 #include "api/record.h"
 #include "api/tracing.h"
 #include "base/clock.h"
+#include "net/connections.h"
 
 #include <inttypes.h>
 #include <poll.h>

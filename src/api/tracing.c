@@ -3,8 +3,8 @@
 #include "api/fields.h"
 #include "api/keys.h"
 #include "api/lifecycle.h"
+#include "client/session_link.h"
 #include "policy/narrow.h"
-#include "sandbox/session_link.h"
 
 #include <strings.h>
 

@@ -1,11 +1,11 @@
 #include "api/transcript.h"
 
-#include "api/forward.h"
 #include "api/record.h"
+#include "client/session_link.h"
+#include "client/trail.h"
 #include "http/frames.h"
 #include "http/upload.h"
-#include "sandbox/session_link.h"
-#include "sandbox/trail.h"
+#include "net/forward.h"
 
 #define FRAME_HEAD_BYTES 5
 

@@ -1,11 +1,11 @@
 #include "api/uploads.h"
 
-#include "api/connections.h"
 #include "api/keys.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
 #include "base/reserve.h"
+#include "net/connections.h"
 #include "template/store.h"
 
 #include <pthread.h>

@@ -3,7 +3,7 @@
 #include "api/ports.h"
 #include "api/record.h"
 #include "base/clock.h"
-#include "sandbox/sandbox.h"
+#include "client/sandbox.h"
 #include "tiers/tier.h"
 
 #define ENVD_VERSION "0.6.4" /* the lowest for which the SDKs use all that the steward has */

@@ -1,7 +1,7 @@
 #include "build/job.h"
 
 #include "base/io.h"
-#include "sandbox/limits.h"
+#include "client/limits.h"
 #include "template/store.h"
 
 #include <signal.h>

@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "build/steps.h"
-#include "sandbox/choice.h"
-#include "sandbox/sandbox.h"
+#include "client/sandbox.h"
+#include "run/choice.h"
 #include "template/seal.h"
 #include "template/store.h"
 

@@ -1,8 +1,8 @@
 #include "cli/api_client.h"
 
 #include "base/encoding.h"
-#include "sandbox/control.h"
-#include "sandbox/server_link.h"
+#include "client/server_link.h"
+#include "wire/control.h"
 
 #include <sys/socket.h>
 

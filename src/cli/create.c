@@ -3,8 +3,8 @@
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/policy_options.h"
-#include "sandbox/choice.h"
-#include "sandbox/limits.h"
+#include "client/limits.h"
+#include "run/choice.h"
 
 #define DEFAULT_TIMEOUT_S 3600
 

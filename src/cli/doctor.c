@@ -2,8 +2,8 @@
 #include "base/cache.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "sandbox/choice.h"
-#include "sandbox/self_test.h"
+#include "run/choice.h"
+#include "run/self_test.h"
 #include "template/store.h"
 #include "tiers/kvm_host.h"
 

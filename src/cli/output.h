@@ -1,7 +1,7 @@
 /* Where a task's output goes: through to our own streams, or into memory for --json. */
 #pragma once
 
-#include "sandbox/task.h"
+#include "run/task.h"
 
 struct output {
     bool capture;

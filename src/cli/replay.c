@@ -8,7 +8,7 @@
 #include "cli/receipts.h"
 #include "cli/setting.h"
 #include "cli/timeline.h"
-#include "sandbox/rerun.h"
+#include "run/rerun.h"
 
 enum {
     OPT_KEY,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/policy_options.h"
-#include "sandbox/choice.h"
-#include "sandbox/task.h"
+#include "run/choice.h"
+#include "run/task.h"
 
 struct run_options {
     struct task task;

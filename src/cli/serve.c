@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "cli/policy_options.h"
 #include "cluster/store_spawn.h"
-#include "sandbox/choice.h"
-#include "sandbox/server.h"
+#include "run/choice.h"
+#include "server/server.h"
 
 #define DEFAULT_POOL_SIZE 2
 #define DEFAULT_MAX_SANDBOXES 500

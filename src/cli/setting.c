@@ -5,7 +5,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "policy/narrow.h"
-#include "sandbox/patch.h"
+#include "run/patch.h"
 #include "template/store.h"
 
 #include <libgen.h>

@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "sandbox/server_link.h"
+#include "client/server_link.h"
 
 static const struct usage usage = {
     "Usage: cloche status [options]\n\n"

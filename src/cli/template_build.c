@@ -8,7 +8,7 @@
 #include "build/job.h"
 #include "build/reference.h"
 #include "cli/policy_options.h"
-#include "sandbox/sandbox.h"
+#include "client/sandbox.h"
 #include "template/recipe.h"
 #include "template/store.h"
 

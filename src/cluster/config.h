@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "cluster/endpoint.h"
+#include "net/endpoint.h"
 
 /* It lasts as long as the process. */
 struct cluster {

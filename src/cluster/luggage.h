@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "client/saved.h"
 #include "cluster/s3.h"
-#include "sandbox/saved.h"
 
 /* It is stored under its folder's name. `kit` may be empty. */
 int luggage_send(const struct cluster *cluster, const struct home *home, const struct saved *saved,

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "egress/link.h"
-#include "egress/peer.h"
 #include "egress/taint.h"
 #include "egress/upstream.h"
+#include "net/peer.h"
 #include "policy/decide.h"
 
 #include <pthread.h>

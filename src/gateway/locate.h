@@ -2,8 +2,8 @@
  * first. */
 #pragma once
 
-#include "api/destination.h"
 #include "gateway/visit.h"
+#include "net/destination.h"
 
 /* If there is no such sandbox, gives a node that will say so. -ESRCH if it is on one that is lost.
  */

@@ -3,13 +3,13 @@
  *     SDK ══ TLS, its key ══ gateway ══ TLS, both with certificates ══ node ── store
  *                               └── Nomad: which nodes there are
  */
-#include "api/connections.h"
-#include "api/listener.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "gateway/fleet.h"
 #include "gateway/nomad.h"
 #include "gateway/route.h"
+#include "net/connections.h"
+#include "net/listener.h"
 
 #include <poll.h>
 #include <signal.h>

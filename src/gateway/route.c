@@ -1,10 +1,10 @@
 #include "gateway/route.h"
 
-#include "api/listener.h"
 #include "base/clock.h"
 #include "base/digest.h"
 #include "gateway/locate.h"
 #include "gateway/merge.h"
+#include "net/listener.h"
 #include "wire/node.h"
 
 #define REPEATABLE_BYTES MIB /* as much as a control request may have */

@@ -1,8 +1,8 @@
 #include "gateway/visit.h"
 
-#include "api/connections.h"
-#include "api/forward.h"
 #include "gateway/question.h"
+#include "net/connections.h"
+#include "net/forward.h"
 
 #define ANSWER_MAX_BYTES (64 * MIB)
 #define PATIENCE_MS 30000

@@ -2,7 +2,7 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
-#include "sandbox/trail.h"
+#include "client/trail.h"
 
 #include <inttypes.h>
 

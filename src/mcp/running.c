@@ -2,8 +2,8 @@
 
 #include "base/encoding.h"
 #include "base/io.h"
+#include "client/trail.h"
 #include "http/frames.h"
-#include "sandbox/trail.h"
 
 #include <signal.h>
 

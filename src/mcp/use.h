@@ -1,9 +1,9 @@
 /* One use of a tool. It runs on a thread of its own, while the server reads on. */
 #pragma once
 
+#include "client/steward_link.h"
 #include "mcp/reply.h"
 #include "mcp/workbench.h"
-#include "sandbox/steward_link.h"
 
 #include <stdatomic.h>
 

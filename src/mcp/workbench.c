@@ -3,10 +3,10 @@
 #include "audit/budget.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "sandbox/saved.h"
-#include "sandbox/session_link.h"
-#include "sandbox/trail.h"
-#include "sandbox/transfer.h"
+#include "client/saved.h"
+#include "client/session_link.h"
+#include "client/trail.h"
+#include "run/transfer.h"
 #include "tiers/kit.h"
 
 #define DENIALS_TOLD_MAX 5

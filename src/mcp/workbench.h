@@ -3,8 +3,9 @@
  * has seen. */
 #pragma once
 
-#include "sandbox/session.h"
-#include "sandbox/task.h"
+#include "client/ending.h"
+#include "run/task.h"
+#include "wire/session.h"
 
 #define SNAPSHOTS_MAX 16
 #define SNAPSHOT_NAME_MAX 63

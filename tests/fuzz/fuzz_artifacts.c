@@ -4,7 +4,7 @@
 #include "base/walk.h"
 #include "fuzz.h"
 #include "policy/holdback.h"
-#include "sandbox/artifacts.h"
+#include "run/artifacts.h"
 #include "wire/layer.h"
 #include "wire/tree.h"
 

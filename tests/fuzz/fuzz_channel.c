@@ -1,8 +1,8 @@
 /* What an agent sends to its keeper during a call. The client must get no more than it allowed. */
 #include "base/io.h"
+#include "client/sandbox.h"
 #include "fuzz.h"
-#include "sandbox/calls.h"
-#include "sandbox/sandbox.h"
+#include "keeper/calls.h"
 #include "tiers/container.h"
 
 #include <signal.h>

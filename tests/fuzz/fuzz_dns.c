@@ -1,7 +1,7 @@
 /* What a task can send to the agent: a query to its name server, or a packet to its interface. */
 #include "fuzz.h"
-#include "guest/dns.h"
-#include "guest/ip.h"
+#include "guest/net/dns.h"
+#include "guest/net/ip.h"
 #include "policy/target.h"
 
 static void try_query(const uint8_t *data, size_t size)

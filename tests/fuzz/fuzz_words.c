@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "build/reference.h"
-#include "cluster/endpoint.h"
 #include "egress/sigv4.h"
 #include "egress/upstream.h"
 #include "fuzz.h"
+#include "net/endpoint.h"
 
 static void require_same(const struct buffer *buf, const uint8_t *data, size_t size)
 {

@@ -1,7 +1,7 @@
 /* The host's side of artifacts, against streams that no honest agent would send. */
 #include "base/io.h"
 #include "base/walk.h"
-#include "sandbox/artifacts.h"
+#include "run/artifacts.h"
 #include "unit.h"
 #include "wire/tree.h"
 

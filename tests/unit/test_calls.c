@@ -1,8 +1,8 @@
 /* The keeper's calls, against an agent that has been taken over. */
 #include "base/clock.h"
+#include "client/sandbox.h"
+#include "keeper/calls.h"
 #include "peer.h"
-#include "sandbox/calls.h"
-#include "sandbox/sandbox.h"
 #include "tiers/container.h"
 
 #define CALL 1

@@ -1,8 +1,8 @@
 /* The keeper's connections, against an agent that has been taken over. The test plays the proxy. */
 #include "base/packet.h"
 #include "egress/link.h"
+#include "keeper/network.h"
 #include "peer.h"
-#include "sandbox/network.h"
 
 struct scene {
     struct mux mux;

@@ -1,0 +1,24 @@
+shared_sources += files(
+  'buffer.c',
+  'error.c',
+  'io.c',
+  'memory_use.c',
+  'packet.c',
+  'process.c',
+  'users.c',
+  'walk.c',
+)
+text_sources = files(
+  'encoding.c',
+  'json.c',
+  'text.c',
+  'units.c',
+)
+host_sources += text_sources
+host_sources += files(
+  'cache.c',
+  'digest.c',
+  'paths.c',
+  'reserve.c',
+  'sparse.c',
+)

@@ -1,0 +1,143 @@
+#include "client/sandbox.h"
+
+#include "client/keeper_spawn.h"
+#include "client/server_link.h"
+#include "egress/secrets_spawn.h"
+#include "tiers/disk_folder.h"
+#include "wire/control.h"
+#include "wire/session.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int secrets_fd,
+                 bool pooled, struct error *err)
+{
+    const struct journal *journal = spec->journal;
+    const int attached[] = {journal ? journal->fd : -1, secrets_fd};
+    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+
+    /* Ahead of CONTROL_READY, which hurries a start in the background. If the keeper has gone, its
+     * reason is still there to be read. */
+    limits_put(&body, &sandbox->limits);
+    buffer_put_str(&body, spec->policy ?: "");
+    buffer_put_u32(&body, spec->public_only);
+    buffer_put_str(&body, spec->session ?: "");
+    buffer_put_u32(&body, spec->is_clone);
+    buffer_put_u32(&body, sandbox->labels = spec->labels);
+    buffer_put_str(&body, journal ? journal->task : "");
+    buffer_put_str(&body, journal ? journal->sandbox : "");
+    if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, attached + !journal,
+                    (journal != NULL) + (secrets_fd >= 0)) < 0 &&
+        errno != EPIPE && errno != ECONNRESET)
+        return err_sys(err, "claim the sandbox");
+
+    int r = control_expect(sandbox->control_fd, CONTROL_READY, &answer, err);
+    if (r < 0)
+        return r;
+    bool restored = cursor_u32(&answer.body) != 0;
+    sandbox->started_from = pooled ? "pool" : restored ? "snapshot" : "boot";
+    r = control_expect(sandbox->control_fd, CONTROL_CLAIMED, &answer, err);
+    if (r < 0)
+        return r;
+    snprintf(sandbox->image.text, sizeof(sandbox->image.text), "%s", cursor_str(&answer.body));
+    snprintf(sandbox->kit.text, sizeof(sandbox->kit.text), "%s", cursor_str(&answer.body));
+    sandbox->has_no_disk = cursor_u32(&answer.body) != 0;
+    return 0;
+}
+
+int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
+                 struct error *err)
+{
+    *sandbox = (struct sandbox)SANDBOX_NONE;
+    sandbox->home = home;
+    AUTO_CLOSE int secrets_fd = spec->has_secrets ? secrets_spawn(spec->policy, err) : -1;
+    if (spec->has_secrets && secrets_fd < 0)
+        return secrets_fd;
+
+    /* One that died while it waited in the pool has run nothing, so another will do. That must be
+     * the server's too, or it would lack the server's policy. */
+    for (unsigned tries = 0;; tries++) {
+        bool pooled = false;
+        sandbox->limits = spec->limits;
+        int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, &sandbox->limits, err);
+        if ((!spec->session || session_is_tied(spec->session)) &&
+            (fd == -ENOTCONN || (fd == -ETIME && !spec->policy)))
+            fd = keeper_spawn(spec, false, "", &sandbox->keeper, err);
+        if (fd < 0)
+            return fd;
+        sandbox->control_fd = fd;
+        int r = claim(sandbox, spec, secrets_fd, pooled, err);
+        if (!pooled || (r != -ECONNRESET && r != -EPIPE) || tries == POOL_MAX_SIZE)
+            return r;
+        close_fd(&sandbox->control_fd);
+    }
+}
+
+void sandbox_close(struct sandbox *sandbox)
+{
+    int status = 0;
+
+    close_fd(&sandbox->control_fd);
+    if (sandbox->keeper && TEMP_FAILURE_RETRY(waitpid(sandbox->keeper, &status, 0)) > 0 && status) {
+        cgroup_sweep();
+        disk_folder_sweep(sandbox->home);
+    }
+    sandbox->keeper = 0;
+    denials_done(&sandbox->denials);
+}
+
+void sandbox_abort(const struct sandbox *sandbox)
+{
+    char ignored;
+
+    /* The keeper's end closes when it exits, which it does last of all. */
+    if (sandbox->control_fd >= 0 && shutdown(sandbox->control_fd, SHUT_WR) == 0) {
+        while (read(sandbox->control_fd, &ignored, 1) > 0)
+            continue;
+    }
+    if (sandbox->keeper)
+        waitpid(sandbox->keeper, NULL, 0);
+}
+
+int sandbox_call(struct sandbox *sandbox, const struct call_request *request, int lanes[LANE_COUNT],
+                 struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    AUTO_LANES(theirs);
+
+    buffer_put_u32(&body, ++sandbox->last_call);
+    buffer_put_u32(&body, request->type);
+    buffer_put_u32(&body, sandbox->labels);
+    buffer_put_u64(&body, request->timeout_ms);
+    buffer_put_u64(&body, request->out_limit);
+    buffer_put_u64(&body, request->err_limit);
+    if (request->body) {
+        buffer_put(&body, request->body->data, request->body->len);
+        body.failed |= request->body->failed;
+    }
+    if (lanes_open(theirs, lanes) < 0)
+        return err_sys(err, "create pipes");
+    /* If the keeper has gone the lanes just close, and sandbox_result() has the reason. */
+    if (packet_send(sandbox->control_fd, CONTROL_CALL, &body, theirs, LANE_COUNT) < 0 &&
+        errno != EPIPE && errno != ECONNRESET)
+        return err_sys(err, "call the sandbox");
+    return 0;
+}
+
+int sandbox_result(struct sandbox *sandbox, struct call_result *ret_result, struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+
+    int r = control_expect(sandbox->control_fd, CONTROL_RESULT, &answer, err);
+    if (r < 0)
+        return r;
+    uint32_t call = cursor_u32(&answer.body);
+    *ret_result = call_result_take(&answer.body, OUTCOME_TIMEOUT);
+    sandbox->labels |= cursor_u32(&answer.body);
+    denials_take(&answer.body, &sandbox->denials);
+    if (call != sandbox->last_call || !cursor_finished(&answer.body))
+        return err_set(err, -EPROTO, "the keeper's result is malformed");
+    return 0;
+}

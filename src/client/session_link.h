@@ -1,0 +1,26 @@
+/* Requests to a session's keeper, from any process. They block. -ESRCH means that it has gone. */
+#pragma once
+
+#include "base/packet.h"
+#include "client/denials.h"
+#include "client/ending.h"
+#include "wire/protocol.h"
+#include "wire/session.h"
+
+/* `body` and `answer` may be NULL. */
+int session_ask(const struct home *home, const char *name, enum session_request type,
+                const struct buffer *body, struct packet *answer, struct error *err);
+
+/* Returns a socket at once. If nothing in the guest takes the connection, it just ends. `port`
+ * is the one that a visitor asked for, or 0 for a request of the owner's. */
+int session_dial(const struct home *home, const char *name, enum service service, uint16_t port,
+                 struct error *err);
+
+/* Adds labels, which are in force when it returns. `ret_all` may be NULL. */
+int session_label(const struct home *home, const char *name, unsigned labels, unsigned *ret_all,
+                  struct error *err);
+
+int session_draw_tied_name(char name[SESSION_NAME_DIGITS + 1], struct error *err);
+bool session_exists(const struct home *home, const char *name);
+/* Returns once the sandbox has gone, and any note of why. */
+void session_end(const struct home *home, const char *name);

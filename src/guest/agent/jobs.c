@@ -1,0 +1,250 @@
+#include "guest/agent/jobs.h"
+
+#include "base/io.h"
+#include "guest/agent/files.h"
+#include "guest/agent/folders.h"
+#include "guest/cgroups.h"
+#include "guest/confine.h"
+#include "guest/memory.h"
+#include "guest/spawn.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+static int send_result(struct jobs *jobs, uint32_t call, const struct call_result *result,
+                       struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    mux_drop(jobs->mux, lane_stream(call, LANE_IN));
+    call_result_put(&body, result);
+    return mux_send(jobs->mux, MSG_RESULT, call, &body, err);
+}
+
+/* Only a pipe's owner may open it again, as /dev/stdout for example. */
+static int open_lanes_for_task(const struct guest *guest, int stdio[LANE_COUNT],
+                               int ours[LANE_COUNT])
+{
+    int r = lanes_open(stdio, ours);
+    for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++)
+        r = fchown(stdio[lane], guest->uid, guest->gid);
+    return r;
+}
+
+void jobs_prepare(struct jobs *jobs)
+{
+    jobs->spare_uid = jobs->guest->uid;
+    jobs->has_spare = jobs->has_spare ||
+                      open_lanes_for_task(jobs->guest, jobs->spare_stdio, jobs->spare_ours) == 0;
+}
+
+static int obtain_lanes(struct jobs *jobs, int stdio[LANE_COUNT], int ours[LANE_COUNT])
+{
+    if (!jobs->has_spare || jobs->spare_uid != jobs->guest->uid)
+        return open_lanes_for_task(jobs->guest, stdio, ours);
+    memcpy(stdio, jobs->spare_stdio, sizeof(jobs->spare_stdio));
+    memcpy(ours, jobs->spare_ours, sizeof(jobs->spare_ours));
+    jobs->has_spare = false;
+    return 0;
+}
+
+static int connect_lanes(struct jobs *jobs, uint32_t call, struct cursor *body,
+                         int stdio[LANE_COUNT], struct error *err)
+{
+    AUTO_LANES(ours);
+
+    int r = obtain_lanes(jobs, stdio, ours) < 0 ? err_sys(err, "create pipes") : 0;
+    for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++) {
+        uint32_t id = lane_stream(call, lane);
+        r = lane == LANE_IN
+                ? mux_add_sink(jobs->mux, id, take_fd(&ours[lane]), UINT64_MAX, err)
+                : mux_add_source(jobs->mux, id, take_fd(&ours[lane]), cursor_u64(body), err);
+    }
+    return r;
+}
+
+/* Returns as spawn_program() does. */
+static int start_task(struct jobs *jobs, struct cursor *body, const int stdio[LANE_COUNT],
+                      pid_t *ret_pid, struct error *err)
+{
+    AUTO(task_request_done) struct task_request request = task_request_take(body);
+    if (!cursor_finished(body))
+        return err_set(err, -EPROTO, "the task is malformed");
+
+    AUTO_FREE const char **env = spawn_environment(jobs->guest, request.env);
+    if (!env)
+        return err_set(err, -ENOMEM, "out of memory");
+    if (request.python && jobs->warm.pid)
+        return warm_run(&jobs->warm, jobs->guest, request.argv, env, stdio, ret_pid, err);
+
+    /* A script is among the inputs, and runs beside them. */
+    struct spawn spawn = {request.argv, env, stdio, true,
+                          request.python ? NULL : jobs->guest->workdir};
+    return spawn_program(jobs->guest, &spawn, ret_pid, err);
+}
+
+/* The helper's own descriptors. The rest must go, or it would hold its own pipes open. */
+enum {
+    HELPER_LEDGER_FD = LANE_COUNT,
+    HELPER_OWN_FD,
+    HELPER_FD_COUNT
+};
+
+static int become_owner(const struct guest *guest, uint32_t folder, struct error *err)
+{
+    struct guest owner = *guest;
+
+    if (folder > 0 && folders_enter_copy(guest, folder - 1) < 0)
+        return err_sys(err, "enter the folder's copy");
+    if (folder > 0) /* the task's rules forbid writing there */
+        owner.landlock_fd = -1;
+    if (cgroups_count_memory(guest) < 0 || confine_self(&owner) < 0)
+        return err_sys(err, "become the task's user");
+    if (guest->is_session && (setgid(guest->user.gid) < 0 || setuid(guest->user.uid) < 0))
+        return err_sys(err, "become the sandbox's user");
+    return 0;
+}
+
+static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor *body,
+                           const int stdio[LANE_COUNT], struct error *err)
+{
+    const struct guest *guest = jobs->guest;
+    uint32_t folder = type == MSG_PUT ? cursor_u32(body) : 0;
+    bool is_mixed = folder == 0 && (guest->seed_fds[DIR_HOME] >= 0 || guest->has_folders);
+    const struct files_place place = {folder ? -1 : HELPER_LEDGER_FD,
+                                      is_mixed ? HELPER_OWN_FD : -1};
+    int own = is_mixed ? open_dir_at(guest->scratch_fd, "home") : -1;
+
+    for (int fd = 0; fd < LANE_COUNT; fd++) {
+        if (dup2(stdio[fd], fd) < 0)
+            return err_sys(err, "connect the lanes");
+    }
+    int r = type == MSG_PUT ? become_owner(guest, folder, err) : 0;
+    if (r < 0)
+        return r;
+    if (dup2(jobs->ledger_fd, HELPER_LEDGER_FD) < 0 || (is_mixed && dup2(own, HELPER_OWN_FD) < 0))
+        return err_sys(err, "keep the ledger");
+    closefrom(is_mixed ? HELPER_FD_COUNT : HELPER_OWN_FD);
+    if (type == MSG_PUT)
+        return files_unpack(stdin, &place, err);
+
+    /* Still root: a file that the task made unreadable is an artifact too. */
+    uint64_t max_files = cursor_u64(body);
+    uint64_t max_bytes = cursor_u64(body);
+    return files_pack(stdout, &place, max_files, max_bytes, cursor_u32(body) != 0, err);
+}
+
+static int start_file_helper(struct jobs *jobs, uint32_t type, struct cursor *body,
+                             const int stdio[LANE_COUNT], pid_t *ret_pid, struct error *err)
+{
+    if (jobs->ledger_fd < 0)
+        jobs->ledger_fd = memfd_create("ledger", MFD_CLOEXEC);
+    pid_t pid = jobs->ledger_fd < 0 ? -1 : fork();
+    if (pid < 0)
+        return err_sys(err, "start copying files");
+    if (pid == 0) {
+        int r = run_file_helper(jobs, type, body, stdio, err);
+        if (r < 0)
+            dprintf(STDERR_FILENO, "%s", err->text);
+        _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+    }
+    *ret_pid = pid;
+    return 0;
+}
+
+static struct job *find_job(struct jobs *jobs, pid_t pid)
+{
+    for (size_t i = 0; i < CALLS_MAX; i++) {
+        if (jobs->table[i].pid == pid)
+            return &jobs->table[i];
+    }
+    return NULL;
+}
+
+int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *body,
+               struct error *err)
+{
+    AUTO_LANES(stdio);
+    pid_t pid = 0;
+
+    struct job *job = find_job(jobs, 0);
+    if (!job)
+        return err_set(err, -EBUSY, "more than %d calls are running", CALLS_MAX);
+
+    uint64_t oom_kills = memory_kills(jobs->guest);
+    int r = connect_lanes(jobs, call, body, stdio, err);
+    if (r == 0)
+        r = type == MSG_TASK ? start_task(jobs, body, stdio, &pid, err)
+                             : start_file_helper(jobs, type, body, stdio, &pid, err);
+    if (r > 0)
+        return send_result(jobs, call, &(struct call_result){OUTCOME_NOT_STARTED, r, 0}, err);
+    if (r == 0)
+        *job = (struct job){pid, call, type == MSG_TASK, .oom_kills_before = oom_kills};
+    return r;
+}
+
+int jobs_rehearse(const struct jobs *jobs, struct error *err)
+{
+    AUTO_FREE const char **env = spawn_environment(jobs->guest, (const char *const[]){NULL});
+    AUTO_LANES(stdio);
+    AUTO_LANES(ours);
+    pid_t pid = 0;
+
+    if (!env || open_lanes_for_task(jobs->guest, stdio, ours) < 0)
+        return err_sys(err, "prepare a rehearsal");
+    /* A shell and one child: the two address spaces that most tasks need. */
+    const char *const argv[] = {"/bin/sh", "-c", "/bin/true; :", NULL};
+    int r = spawn_program(jobs->guest, &(struct spawn){argv, env, stdio, true, NULL}, &pid, err);
+    close_fds(ours, LANE_COUNT);
+    if (r == 0)
+        waitpid(pid, NULL, 0);
+    confine_reached(jobs->guest, 0); /* only for its system calls, which end every task */
+    return MIN(r, 0);                /* an image need not have a shell */
+}
+
+void jobs_cancel(struct jobs *jobs, uint32_t call)
+{
+    for (struct job *job = jobs->table; job < jobs->table + CALLS_MAX; job++) {
+        if (!job->pid || job->call != call)
+            continue;
+        job->result.reached = confine_reached(jobs->guest, 0);
+        kill(job->is_task ? -1 : job->pid, SIGKILL);
+    }
+}
+
+static void note_ending(const struct jobs *jobs, struct job *job, int status)
+{
+    job->result.outcome = WIFEXITED(status) ? OUTCOME_EXITED : OUTCOME_SIGNALED;
+    job->result.value = WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
+    /* A task ends with any kill. A copy of files goes on unless it is the victim. */
+    if ((job->is_task || WIFSIGNALED(status)) && memory_kills(jobs->guest) > job->oom_kills_before)
+        job->result = (struct call_result){.outcome = OUTCOME_MEMORY};
+}
+
+int jobs_reap(struct jobs *jobs, struct error *err)
+{
+    struct job task = {0};
+    int status = 0;
+
+    /* After a task's first process, every other is killed and awaited. Nothing can then hold its
+     * lanes open, or change a file while it is being packed. */
+    for (pid_t pid; (pid = waitpid(-1, &status, task.pid ? 0 : WNOHANG)) > 0;) {
+        struct job *job = find_job(jobs, pid);
+        if (pid == jobs->warm.pid)
+            warm_release(&jobs->warm);
+        if (job) {
+            note_ending(jobs, job, status);
+            if (job->is_task) {
+                job->result.reached |= confine_reached(jobs->guest, 1);
+                task = *job;
+            } else if (send_result(jobs, job->call, &job->result, err) < 0) {
+                return -EIO;
+            }
+            job->pid = 0;
+        }
+        if (task.pid)
+            kill(-1, SIGKILL);
+    }
+    return task.pid ? send_result(jobs, task.call, &task.result, err) : 0;
+}

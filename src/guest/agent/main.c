@@ -1,0 +1,334 @@
+/* The guest agent: PID 1 of every sandbox, statically linked so that it needs nothing of the image.
+ *
+ * Standard input is the channel to the keeper. Any failure of the agent's own is fatal: it says why
+ * on standard error and exits, which ends the sandbox, and the keeper passes the reason on.
+ */
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/process.h"
+#include "guest/agent/folders.h"
+#include "guest/agent/jobs.h"
+#include "guest/agent/services.h"
+#include "guest/agent/system.h"
+#include "guest/agent/thrashing.h"
+#include "guest/agent/trust.h"
+#include "guest/agent/warm_up.h"
+#include "guest/cgroups.h"
+#include "guest/confine.h"
+#include "guest/disk.h"
+#include "guest/memory.h"
+#include "guest/net/net.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+
+struct agent {
+    struct guest guest;
+    struct jobs jobs;
+    struct net net;
+    struct services services;
+    struct guest_limits applied;
+    bool parked, frozen;
+    struct buffer boot_message;  /* guest.template_env points into it */
+    struct buffer claim_message; /* and guest.claim_env into this */
+    uint32_t next_stage;         /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
+    uint64_t refresh_at_ms;
+    struct mux *mux;
+};
+
+static int apply_limits(struct agent *agent, struct error *err)
+{
+    const struct guest_limits *wanted = &agent->guest.limits, *applied = &agent->applied;
+
+    /* A rehearsal's will do on gVisor, where the CPUs are not real and so need no new choosing. */
+    if (agent->guest.kernel == KERNEL_GVISOR && wanted->cpus == applied->cpus &&
+        wanted->pids == applied->pids)
+        return 0;
+    agent->applied = *wanted;
+    return confine_claim(&agent->guest, err) ?: system_show_cpus(&agent->guest, err);
+}
+
+/* gVisor builds address spaces and caches on first use, and patches each place that makes a system
+ * call the first time that it does. A virtual machine reads programs from its disk, and faults its
+ * RAM in. Going through a task's motions takes all that off the task's clock.
+ */
+static int rehearse_task(struct agent *agent, struct error *err)
+{
+    return apply_limits(agent, err) ?: jobs_rehearse(&agent->jobs, err);
+}
+
+static struct cursor keep_message(struct buffer *copy, struct cursor *message)
+{
+    size_t len = cursor_left(message);
+
+    buffer_put(copy, cursor_take(message, len), len);
+    return cursor_over(copy->data, copy->len);
+}
+
+static int on_boot(struct agent *agent, struct cursor *message, struct error *err)
+{
+    struct cursor body = keep_message(&agent->boot_message, message);
+
+    uint32_t version = cursor_u32(&body);
+    if (version != PROTOCOL_VERSION)
+        return err_set(err, -EPROTO, "the host speaks protocol %u and the agent %d; rebuild both",
+                       version, PROTOCOL_VERSION);
+    agent->guest.template_env = cursor_list(&body);
+    const char *warm_up = cursor_str(&body), *command = cursor_str(&body);
+    AUTO_FREE const char **command_env = cursor_list(&body);
+    const char *user = cursor_str(&body);
+    agent->guest.workdir = cursor_str(&body);
+    bool has_no_disk = cursor_u32(&body) != 0;
+    struct guest_limits likely = guest_limits_take(&body);
+    if (!cursor_finished(&body) || likely.writable)
+        return err_set(err, -EPROTO, "the boot message is malformed");
+    /* What the command starts must share its files with the task, whatever the claim asks for. */
+    agent->guest.needs_overlay = *command != '\0';
+
+    int r = system_boot(&agent->guest, user, err);
+    if (r == 0)
+        r = confine_boot(err);
+    if (r == 0)
+        r = cgroups_boot(&agent->guest, &likely, err);
+    if (r == 0)
+        r = memory_boot(&agent->guest, err);
+    if (r == 0)
+        r = disk_boot(&agent->guest, &likely, has_no_disk, err);
+    if (r < 0)
+        return r;
+    agent->guest.limits = likely;
+    memory_show(&agent->guest);
+
+    if (*warm_up)
+        r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
+    if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
+        r = system_provide(&agent->guest, &likely, err);
+    if (r == 0 && *command)
+        r = warm_up_run(&agent->guest, command, command_env, err);
+    if (r == 0 && agent->guest.kernel != KERNEL_HOST)
+        r = rehearse_task(agent, err);
+    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
+}
+
+static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
+{
+    snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", cursor_str(body));
+
+    int r = system_wake(&agent->guest, cursor_str(body), true, err);
+    if (r == 0)
+        r = net_wake(&agent->net, err);
+    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
+}
+
+static int on_rehearse(struct agent *agent, struct cursor *body, struct error *err)
+{
+    int r = rehearse_task(agent, err);
+    if (r == 0 && cursor_u32(body))
+        r = warm_rehearse(&agent->jobs.warm, err);
+    jobs_prepare(&agent->jobs);
+    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
+}
+
+static int on_claim(struct agent *agent, struct cursor *message, struct error *err)
+{
+    struct cursor body = keep_message(&agent->claim_message, message);
+
+    struct guest_limits limits = guest_limits_take(&body);
+    uint64_t date_us = cursor_u64(&body);
+    agent->guest.is_session = cursor_u32(&body) != 0;
+    bool has_rules = cursor_u32(&body) != 0;
+    const char *certificate = cursor_str(&body);
+    agent->guest.claim_env = cursor_list(&body);
+    bool copies_folders = cursor_u32(&body) != 0;
+    AUTO_FREE const char **folders = cursor_list(&body);
+    if (!cursor_finished(&body) || !folders)
+        return err_set(err, -EPROTO, "the claim is malformed");
+    agent->guest.has_folders = *folders != NULL;
+    agent->guest.needs_overlay |= agent->guest.has_folders;
+    /* Only there is all that root can write within the disk limit. */
+    limits.writable |= agent->guest.user.uid == 0;
+
+    int r = system_set_date(&agent->guest, date_us, err);
+    if (r == 0)
+        r = system_provide(&agent->guest, &limits, err);
+    if (r == 0)
+        r = folders_mount(&agent->guest, folders, copies_folders, err);
+    if (r == 0)
+        r = apply_limits(agent, err);
+    memory_show(&agent->guest);
+    agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
+    if (r == 0 && *certificate)
+        r = trust_add(&agent->guest, certificate, err);
+    if (r == 0 && has_rules)
+        r = net_open(&agent->net, err);
+    if (r == 0)
+        r = confine_seal(&agent->guest, err);
+    if (r < 0 || !agent->guest.is_session)
+        return r;
+    if (chown(GUEST_HOME, agent->guest.user.uid, agent->guest.user.gid) < 0)
+        return err_sys(err, "give " GUEST_HOME " to its user");
+    services_prepare(&agent->services);
+    return 0;
+}
+
+static int on_park(struct agent *agent, struct cursor *body, struct error *err)
+{
+    agent->parked = true;
+    agent->frozen = cursor_u32(body) != 0;
+    if (agent->frozen)
+        kill(-1, SIGSTOP);
+    mux_drop_all(agent->mux);
+    net_park(&agent->net);
+    return mux_send(agent->mux, MSG_READY, 0, NULL, err);
+}
+
+static int on_resume(struct agent *agent, struct cursor *body, struct error *err)
+{
+    const char *name = cursor_str(body), *seed = cursor_str(body);
+
+    if (*name)
+        snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", name);
+    int r = system_set_date(&agent->guest, cursor_u64(body), err)
+                ?: system_wake(&agent->guest, seed, *name != '\0', err);
+    if (agent->frozen)
+        kill(-1, SIGCONT);
+    agent->parked = agent->frozen = false;
+    return r ?: mux_send(agent->mux, MSG_READY, 0, NULL, err);
+}
+
+static int on_shed(struct agent *agent, struct cursor *body, struct error *err)
+{
+    AUTO_BUFFER struct buffer answer = {0};
+    uint64_t excess_bytes = cursor_u64(body);
+
+    buffer_put_u32(&answer, memory_shed(&agent->guest, excess_bytes, cursor_u32(body) != 0));
+    return mux_send(agent->mux, MSG_SHED_DONE, 0, &answer, err);
+}
+
+static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                      struct error *err)
+{
+    struct agent *agent = context;
+
+    if (type == MSG_REHEARSE && agent->next_stage == MSG_CLAIM)
+        return on_rehearse(agent, body, err);
+    /* No call is served until the limits are in place, and no stage is repeated. */
+    if (agent->next_stage <= MSG_CLAIM ? type != agent->next_stage++ : type <= MSG_CLAIM)
+        return err_set(err, -EPROTO, "message %u came out of turn", type);
+
+    switch (type) {
+    case MSG_BOOT:
+        return on_boot(agent, body, err);
+    case MSG_WAKE:
+        return on_wake(agent, body, err);
+    case MSG_CLAIM:
+        return on_claim(agent, body, err);
+    case MSG_PUT:
+    case MSG_TASK:
+    case MSG_GET:
+        return jobs_start(&agent->jobs, type, id, body, err);
+    case MSG_CANCEL:
+        jobs_cancel(&agent->jobs, id);
+        return 0;
+    case MSG_DIAL:
+        return services_dial(&agent->services, id, body, err);
+    case MSG_PARK:
+        return on_park(agent, body, err);
+    case MSG_RESUME:
+        return on_resume(agent, body, err);
+    case MSG_SHED:
+        return on_shed(agent, body, err);
+    case MSG_CAPACITY:
+        disk_set_capacity(&agent->guest, cursor_u64(body));
+        return 0;
+    case MSG_VERDICT:
+        return net_on_verdict(&agent->net, id, cursor_u32(body) != 0, err);
+    default:
+        return err_set(err, -EPROTO, "message %u is unknown", type);
+    }
+}
+
+/* Returns the time by which to come back. */
+static uint64_t tend_memory(struct agent *agent)
+{
+    if (agent->guest.kernel == KERNEL_GVISOR || agent->next_stage <= MSG_CLAIM)
+        return NO_DEADLINE;
+    if (clock_ms() >= agent->refresh_at_ms) {
+        thrashing_check(&agent->guest);
+        memory_show(&agent->guest);
+        agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
+    }
+    return agent->refresh_at_ms;
+}
+
+static int serve(struct agent *agent, struct error *err)
+{
+    signal(SIGPIPE, SIG_IGN);
+    umask(022);
+
+    AUTO_CLOSE int exits_fd = process_watch_signals((const int[]){SIGCHLD, 0}, err);
+    if (exits_fd < 0)
+        return exits_fd;
+    if (agent->guest.kernel != KERNEL_GVISOR && fcntl(GUEST_TUN_FD, F_SETFD, FD_CLOEXEC) == 0)
+        agent->guest.tun_fd = GUEST_TUN_FD;
+    if (set_nonblocking(STDIN_FILENO) < 0)
+        return err_sys(err, "open the channel");
+    mux_init(agent->mux, STDIN_FILENO, on_message, agent);
+    mux_send(agent->mux, MSG_READY, 0, NULL, err);
+
+    for (;;) {
+        struct pollfd watched[2 + NET_POLL_FDS] = {{exits_fd, POLLIN, 0},
+                                                   {agent->guest.pressure_fd, POLLPRI, 0}};
+        struct signalfd_siginfo info;
+
+        net_watch(&agent->net, watched + 2);
+        int r = mux_poll(agent->mux, watched, agent->parked ? 0 : ARRAY_LEN(watched),
+                         poll_timeout(tend_memory(agent)), err);
+        if (r == 0 && !agent->parked) /* first, so that the host hears of a task's last datagram
+                                         before its end */
+            r = net_notice(&agent->net, watched + 2, err);
+        if (r == 0 && watched[1].revents)
+            thrashing_on_pressure(&agent->guest);
+        if (r == 0 && watched[0].revents && read(exits_fd, &info, sizeof(info)) > 0)
+            r = jobs_reap(&agent->jobs, err);
+        if (r < 0)
+            return r;
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static struct mux mux;
+    static struct agent agent = {
+        .guest = {.own_files_fd = -1,
+                  .tun_fd = -1,
+                  .scratch_fd = -1,
+                  .landlock_fd = -1,
+                  .pids_fd = -1,
+                  .freezer_fd = -1,
+                  .memory_fd = -1,
+                  .pids_members_fd = -1,
+                  .memory_members_fd = -1,
+                  .pressure_fd = -1,
+                  .kills_fd = -1},
+        .jobs = {.guest = &agent.guest, .mux = &mux, .warm.fd = -1, .ledger_fd = -1},
+        .net = {.guest = &agent.guest, .mux = &mux, NET_NONE},
+        .services = {.guest = &agent.guest, .mux = &mux, .warm = &agent.jobs.warm, SERVICES_NONE},
+        .mux = &mux,
+        .next_stage = MSG_BOOT,
+    };
+    struct error err;
+
+    /* Outside a sandbox, mounting over /tmp and kill(-1) would wreck a real system. */
+    if (getpid() != 1 || argc != 2) {
+        fprintf(stderr, "This program is started by cloche, inside a sandbox.\n");
+        return EXIT_FAILURE;
+    }
+    agent.guest.kernel = str_equal(argv[1], AGENT_IN_VM)       ? KERNEL_VM
+                         : str_equal(argv[1], AGENT_ON_GVISOR) ? KERNEL_GVISOR
+                                                               : KERNEL_HOST;
+    serve(&agent, &err);
+    fprintf(stderr, "%s\n", err.text);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,15 @@
+agent_sources += files(
+  'files.c',
+  'folders.c',
+  'jobs.c',
+  'local_port.c',
+  'main.c',
+  'services.c',
+  'system.c',
+  'thrashing.c',
+  'trust.c',
+  'warm.c',
+  'warm_up.c',
+)
+preinit_sources = shared_sources + files('preinit.c')
+worker_source = files('worker.py')

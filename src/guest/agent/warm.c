@@ -1,0 +1,93 @@
+#include "guest/agent/warm.h"
+
+#include "base/io.h"
+#include "base/packet.h"
+#include "guest/agent/thrashing.h"
+#include "guest/confine.h"
+#include "guest/memory.h"
+#include "guest/spawn.h"
+
+#include <sys/socket.h>
+
+/* As in worker.py. */
+enum {
+    PACKET_RUN = 1,
+    PACKET_REHEARSE
+};
+
+/* The worker sends one byte when it is warm, and one in answer to each packet. */
+static int await_byte(const struct warm *warm, const char *failure, struct error *err)
+{
+    char byte;
+
+    return read(warm->fd, &byte, 1) == 1 ? 0 : err_set(err, -EIO, "%s", failure);
+}
+
+int warm_start(struct warm *warm, struct guest *guest, const char *script, struct error *err)
+{
+    AUTO(close_pair) int control[2] = {-1, -1};
+    AUTO_FREE const char **env = spawn_environment(guest, (const char *const[]){NULL});
+
+    if (!env || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0)
+        return err_sys(err, "prepare the warm-up");
+
+    /* What it prints, a traceback say, goes to the host's log of the start. */
+    struct spawn spawn = {
+        .argv = (const char *const[]){"python3", GUEST_WORKER, script, NULL},
+        .env = env,
+        .stdio = (const int[]){control[1], STDERR_FILENO, STDERR_FILENO},
+    };
+    int r = spawn_program(guest, &spawn, &warm->pid, err);
+    if (r > 0)
+        return err_set(err, -r, "run python3 for the warm-up: %s", strerror(r));
+    if (r < 0)
+        return r;
+    close_fd(&control[1]);
+    warm->fd = take_fd(&control[0]);
+
+    struct pollfd fds[] = {{warm->fd, POLLIN, 0}, {guest->pressure_fd, POLLPRI, 0}};
+    while (poll(fds, ARRAY_LEN(fds), -1) > 0 && !fds[0].revents)
+        thrashing_on_pressure(guest);
+    r = await_byte(warm, "the warm-up failed", err);
+    return r < 0 && memory_kills(guest) > 0 ? memory_check_room(guest, err) : r;
+}
+
+int warm_rehearse(const struct warm *warm, struct error *err)
+{
+    if (!warm->pid)
+        return 0;
+    if (packet_send(warm->fd, PACKET_REHEARSE, NULL, NULL, 0) < 0)
+        return err_sys(err, "reach the warm interpreter");
+    return await_byte(warm, "the rehearsal failed", err);
+}
+
+int warm_run(struct warm *warm, const struct guest *guest, const char *const *argv,
+             const char *const *env, const int stdio[3], pid_t *ret_pid, struct error *err)
+{
+    AUTO_BUFFER struct buffer request = {0};
+    int fds[] = {stdio[0], stdio[1], stdio[2], guest->landlock_fd};
+
+    buffer_put_u32(&request, guest->uid);
+    buffer_put_u32(&request, guest->gid);
+    buffer_put_u32(&request, (uint32_t)guest->group_count);
+    for (size_t i = 0; i < guest->group_count; i++)
+        buffer_put_u32(&request, guest->groups[i]);
+    buffer_put_str(&request, guest->root);
+    buffer_put_str(&request, GUEST_HOME);
+    buffer_put_list(&request, argv);
+    buffer_put_list(&request, env);
+    if (confine_process(guest, warm->pid) < 0 ||
+        packet_send(warm->fd, PACKET_RUN, &request, fds, guest->landlock_fd < 0 ? 3 : 4) < 0)
+        return err_sys(err, "reach the warm interpreter");
+
+    int r = await_byte(warm, "the warm interpreter could not take the task", err);
+    *ret_pid = warm->pid;
+    warm_release(warm);
+    return r;
+}
+
+void warm_release(struct warm *warm)
+{
+    close_fd(&warm->fd);
+    warm->pid = 0;
+}

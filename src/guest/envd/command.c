@@ -1,0 +1,346 @@
+#include "guest/envd/command.h"
+
+#include "base/clock.h"
+#include "base/encoding.h"
+#include "base/io.h"
+#include "base/thread.h"
+#include "guest/envd/launch.h"
+#include "guest/memory.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/timerfd.h>
+#include <sys/wait.h>
+
+#define CHUNK_BYTES (64 * KIB)
+/* What a command leaves running may hold its output open. That delays its end by this much. */
+#define STRAGGLERS_MS 250
+#define UNREAD_MAX_BYTES (2 * MIB) /* that a pipe could hold when it exits */
+
+/* Held from a start until the command is listed, so that it is not reaped unknown. */
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct command *table[COMMANDS_MAX];
+/* One for all the deadlines. A command's own thread may be held up by a follower that does not
+ * read. */
+static int timer_fd = -1;
+static uint64_t timer_ms = NO_DEADLINE;
+
+void command_release(struct command **reference)
+{
+    struct command *command = *reference;
+
+    if (!command || __atomic_sub_fetch(&command->references, 1, __ATOMIC_ACQ_REL) > 0)
+        return;
+    close_fds((int[]){command->output_fds[0], command->output_fds[1], command->input_fd,
+                      command->exited_fd, command->over_fd},
+              5);
+    json_decref(command->description);
+    free(command);
+}
+
+void command_follow(struct command *command, struct follower *follower)
+{
+    pthread_mutex_lock(&command->followers_lock);
+    call_emit(follower->call, json_pack("{s:{s:{s:i}}}", "event", "start", "pid", command->pid));
+    follower->next = command->followers;
+    command->followers = follower;
+    pthread_mutex_unlock(&command->followers_lock);
+}
+
+void command_unfollow(struct command *command, const struct follower *follower)
+{
+    struct follower **place = &command->followers;
+
+    pthread_mutex_lock(&command->followers_lock);
+    while (*place != follower)
+        place = &(*place)->next;
+    *place = follower->next;
+    pthread_mutex_unlock(&command->followers_lock);
+}
+
+/* For these two the caller has the table's lock. */
+static void send_signal(struct command *command, int number)
+{
+    if (command->exited) /* its number may be another's by now */
+        return;
+    command->was_killed |= number == SIGKILL;
+    launch_signal_tree(command->guest, command->pid, number);
+}
+
+static void ring_by(uint64_t deadline_ms)
+{
+    const struct itimerspec when = {
+        .it_value = {(time_t)(deadline_ms / 1000), (long)(deadline_ms % 1000) * 1000000}};
+
+    if (deadline_ms < timer_ms && timerfd_settime(timer_fd, TFD_TIMER_ABSTIME, &when, NULL) == 0)
+        timer_ms = deadline_ms;
+}
+
+void command_signal(struct command *command, int number)
+{
+    pthread_mutex_lock(&table_lock);
+    send_signal(command, number);
+    pthread_mutex_unlock(&table_lock);
+}
+
+int command_open_timer(void)
+{
+    timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    return timer_fd;
+}
+
+void command_end_overdue(void)
+{
+    uint64_t rings;
+
+    pthread_mutex_lock(&table_lock);
+    if (read(timer_fd, &rings, sizeof(rings)) > 0)
+        timer_ms = NO_DEADLINE;
+    for (size_t i = 0; i < COMMANDS_MAX; i++) {
+        if (table[i] && clock_ms() >= table[i]->deadline_ms) {
+            send_signal(table[i], SIGKILL);
+            table[i]->deadline_ms = NO_DEADLINE;
+        } else if (table[i]) {
+            ring_by(table[i]->deadline_ms);
+        }
+    }
+    pthread_mutex_unlock(&table_lock);
+}
+
+static void emit_output(struct command *command, size_t stream, const void *data, size_t len)
+{
+    const char *name = command->is_terminal ? "pty" : stream ? "stderr" : "stdout";
+    AUTO_BUFFER struct buffer text = {0};
+
+    base64_put(&text, data, len);
+    pthread_mutex_lock(&command->followers_lock);
+    for (const struct follower *follower = command->followers; follower; follower = follower->next)
+        call_emit(follower->call,
+                  json_pack("{s:{s:{s:s}}}", "event", "data", name, buffer_text(&text)));
+    pthread_mutex_unlock(&command->followers_lock);
+}
+
+static size_t pass_output(struct command *command, size_t stream)
+{
+    uint8_t chunk[CHUNK_BYTES];
+
+    ssize_t n = read(command->output_fds[stream], chunk, sizeof(chunk));
+    if (n <= 0) {
+        if (n == 0 || (errno != EAGAIN && errno != EINTR))
+            close_fd(&command->output_fds[stream]);
+        return 0;
+    }
+    emit_output(command, stream, chunk, (size_t)n);
+    return (size_t)n;
+}
+
+/* On its standard error, since that is all that the Python SDK shows of a failure. The victim may
+ * have been a child, so any failure that follows a kill is told of it. */
+static void tell_of_memory(struct command *command)
+{
+    const int status = command->status;
+    AUTO_BUFFER struct buffer line = {0};
+
+    if (status == 0 || command->was_killed || memory_kills(command->guest) == command->kills_before)
+        return;
+    command->ran_out_of_memory =
+        WIFSIGNALED(status) ? WTERMSIG(status) == SIGKILL : WEXITSTATUS(status) == 128 + SIGKILL;
+    buffer_printf(&line, "cloche: %s%s\n", memory_notice(command->guest).text,
+                  command->is_terminal ? "\r" : "");
+    emit_output(command, 1, line.data, line.len);
+}
+
+/* Returns the bytes passed, or -1 if there was nothing by the deadline. */
+static ssize_t await_output(struct command *command, int also_fd, uint64_t deadline_ms,
+                            bool *ret_also)
+{
+    struct pollfd fds[] = {{command->output_fds[0], POLLIN, 0},
+                           {command->output_fds[1], POLLIN, 0},
+                           {also_fd, POLLIN, 0}};
+    size_t passed = 0;
+
+    if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), poll_timeout(deadline_ms))) <= 0)
+        return -1;
+    for (size_t i = 0; i < 2; i++)
+        passed += fds[i].revents ? pass_output(command, i) : 0;
+    *ret_also = fds[2].revents != 0;
+    return (ssize_t)passed;
+}
+
+static bool has_output(const struct command *command)
+{
+    return command->output_fds[0] >= 0 || command->output_fds[1] >= 0;
+}
+
+static void *attend(void *argument)
+{
+    AUTO_COMMAND struct command *command = argument;
+    bool exited = false;
+
+    while (!exited)
+        await_output(command, command->exited_fd, NO_DEADLINE, &exited);
+    uint64_t deadline = clock_ms() + STRAGGLERS_MS;
+    for (ssize_t total = 0, n = 0; has_output(command) && n >= 0 &&
+                                   (total < (ssize_t)UNREAD_MAX_BYTES || clock_ms() < deadline);
+         total += n)
+        n = await_output(command, -1, deadline, &exited);
+    tell_of_memory(command);
+
+    pthread_mutex_lock(&table_lock);
+    for (size_t i = 0; i < COMMANDS_MAX; i++)
+        table[i] = table[i] == command ? NULL : table[i];
+    pthread_mutex_unlock(&table_lock);
+    eventfd_write(command->over_fd, 1);
+    while (has_output(command)) /* so that the stragglers get no SIGPIPE */
+        await_output(command, -1, NO_DEADLINE, &exited);
+    return NULL;
+}
+
+static int open_terminal(struct command *command, const json_t *size, int stdio[LANE_COUNT])
+{
+    struct winsize window = {(uint16_t)json_get_int(size, "rows"),
+                             (uint16_t)json_get_int(size, "cols"), 0, 0};
+    char path[64];
+
+    int master = command->input_fd = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (master < 0 || unlockpt(master) < 0 || ptsname_r(master, path, sizeof(path)) != 0 ||
+        ioctl(master, TIOCSWINSZ, &window) < 0)
+        return -1;
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        stdio[i] = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    command->output_fds[0] = fcntl(master, F_DUPFD_CLOEXEC, 0);
+    return MIN(MIN(stdio[LANE_ERR], command->output_fds[0]), 0);
+}
+
+static int open_streams(struct command *command, const struct call *call, int stdio[LANE_COUNT])
+{
+    int ours[LANE_COUNT];
+
+    if (command->is_terminal
+            ? open_terminal(command, json_object_get(json_object_get(call->request, "pty"), "size"),
+                            stdio) < 0
+            : lanes_open(stdio, ours) < 0)
+        return -1;
+    if (!command->is_terminal) {
+        command->input_fd = ours[LANE_IN];
+        memcpy(command->output_fds, &ours[LANE_OUT], sizeof(command->output_fds));
+    }
+    /* So that it can open them again, as /dev/stdout. */
+    for (size_t i = 0; i < LANE_COUNT; i++) {
+        if (fchown(stdio[i], call->user.uid, call->user.gid) < 0)
+            return -1;
+    }
+    if (set_nonblocking(command->input_fd) < 0)
+        return -1;
+    if (!command->is_terminal && json_is_false(json_object_get(call->request, "stdin")))
+        close_fd(&command->input_fd);
+    return 0;
+}
+
+static int launch_and_list(struct command *command, const struct call *call, struct error *err)
+{
+    AUTO_LANES(stdio);
+    size_t slot = 0;
+
+    while (slot < COMMANDS_MAX && table[slot])
+        slot++;
+    if (slot == COMMANDS_MAX)
+        return err_set(err, -EAGAIN, "%d commands are running already", COMMANDS_MAX);
+    if (command->exited_fd < 0 || command->over_fd < 0 || open_streams(command, call, stdio) < 0)
+        return err_sys(err, "open the command's streams");
+    int r = launch_program(call, stdio, command->is_terminal, &command->pid, err);
+    if (r < 0)
+        return r;
+    command->description = json_pack("{s:i, s:O*, s:O*}", "pid", command->pid, "config",
+                                     json_object_get(call->request, "process"), "tag",
+                                     json_object_get(call->request, "tag"));
+    table[slot] = command;
+    ring_by(command->deadline_ms);
+    return 0;
+}
+
+int command_start(const struct call *call, struct follower *follower, struct command **ret,
+                  struct error *err)
+{
+    struct command *command = *ret = malloc(sizeof(*command));
+
+    if (!command)
+        return err_set(err, -ENOMEM, "out of memory");
+    *command = (struct command){
+        .is_terminal = json_is_object(json_object_get(call->request, "pty")),
+        .output_fds = {-1, -1},
+        .exited_fd = eventfd(0, EFD_CLOEXEC),
+        .over_fd = eventfd(0, EFD_CLOEXEC),
+        .deadline_ms = call->deadline_ms,
+        .guest = call->guest,
+        .kills_before = memory_kills(call->guest),
+        .references = 1,
+        .input_lock = PTHREAD_MUTEX_INITIALIZER,
+        .input_fd = -1,
+        .followers_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    pthread_mutex_lock(&table_lock);
+    int r = launch_and_list(command, call, err);
+    command->references += r == 0; /* the table's, which is its thread's */
+    pthread_mutex_unlock(&table_lock);
+    if (r < 0)
+        return r;
+
+    if (follower)
+        command_follow(command, follower);
+    if (!thread_start(attend, command)) {
+        command_signal(command, SIGKILL);
+        attend(command);
+    }
+    return 0;
+}
+
+int command_find(const json_t *message, struct command **ret, struct error *err)
+{
+    const json_t *selector = json_object_get(message, "process"),
+                 *tag = json_object_get(selector, "tag");
+
+    pthread_mutex_lock(&table_lock);
+    for (size_t i = 0; i < COMMANDS_MAX && !*ret; i++) {
+        if (table[i] && (tag ? json_equal(tag, json_object_get(table[i]->description, "tag"))
+                             : table[i]->pid == json_get_int(selector, "pid")))
+            *ret = table[i];
+    }
+    if (*ret)
+        __atomic_add_fetch(&(*ret)->references, 1, __ATOMIC_RELAXED);
+    pthread_mutex_unlock(&table_lock);
+    return *ret ? 0
+                : err_set(err, -ESRCH, "process with pid %d not found",
+                          (int)json_get_int(selector, "pid"));
+}
+
+json_t *command_list(void)
+{
+    json_t *list = json_array();
+
+    pthread_mutex_lock(&table_lock);
+    for (size_t i = 0; i < COMMANDS_MAX; i++) {
+        if (table[i] && !table[i]->exited)
+            json_array_append_new(list, json_deep_copy(table[i]->description));
+    }
+    pthread_mutex_unlock(&table_lock);
+    return list;
+}
+
+void command_reap(void)
+{
+    int status;
+
+    pthread_mutex_lock(&table_lock);
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        for (size_t i = 0; i < COMMANDS_MAX; i++) {
+            if (!table[i] || table[i]->pid != pid || table[i]->exited)
+                continue;
+            table[i]->status = status;
+            table[i]->exited = true;
+            eventfd_write(table[i]->exited_fd, 1);
+        }
+    }
+    pthread_mutex_unlock(&table_lock);
+}

@@ -1,0 +1,58 @@
+/* The commands that the steward has started. Each has a thread that passes its output to whichever
+ * calls are following it. Output that nobody follows is dropped; a slow follower slows the command.
+ */
+#pragma once
+
+#include "guest/envd/call.h"
+
+#include <pthread.h>
+
+#define COMMANDS_MAX 1024
+
+struct follower {
+    struct call *call;
+    struct follower *next;
+};
+
+struct command {
+    pid_t pid;
+    json_t *description; /* as List shows it */
+    bool is_terminal;
+    int output_fds[2];
+    int exited_fd, over_fd; /* events: it has been reaped; and its output has been passed on too */
+    uint64_t deadline_ms;
+    int status;
+    bool exited;
+    const struct guest *guest;
+    uint64_t kills_before; /* for memory, when it started */
+    bool was_killed;       /* by us */
+    bool ran_out_of_memory;
+    unsigned references;
+
+    pthread_mutex_t input_lock;
+    int input_fd; /* -1 once it is closed */
+
+    pthread_mutex_t followers_lock; /* held to write to one */
+    struct follower *followers;
+};
+
+#define AUTO_COMMAND AUTO(command_release)
+
+/* Both return it with a reference. A `follower` may be given, to follow from the first byte. */
+int command_start(const struct call *call, struct follower *follower, struct command **ret,
+                  struct error *err);
+/* By the "process" in a message: its pid or its tag. */
+int command_find(const json_t *message, struct command **ret, struct error *err);
+void command_release(struct command **reference);
+
+/* Sends the start event. */
+void command_follow(struct command *command, struct follower *follower);
+void command_unfollow(struct command *command, const struct follower *follower);
+
+void command_signal(struct command *command, int number);
+json_t *command_list(void);
+/* After SIGCHLD. */
+void command_reap(void);
+/* Before any command starts. When the descriptor that it returns is readable, call the second. */
+int command_open_timer(void);
+void command_end_overdue(void);

@@ -1,0 +1,218 @@
+#include "guest/envd/contents.h"
+
+#include "base/io.h"
+#include "guest/envd/entries.h"
+#include "http/upload.h"
+
+#include <ctype.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#define CHUNK_BYTES (256 * KIB)
+#define LINKS_MAX 40
+#define METADATA_HEADER "X-Metadata-"
+#define METADATA_MAX_BYTES 4096
+
+static int check_regular(const char *path, const struct stat *info, struct error *err)
+{
+    if (S_ISREG(info->st_mode))
+        return 0;
+    return err_set(err, -EINVAL, "path '%s' is %s", path,
+                   S_ISDIR(info->st_mode) ? "a directory" : "not a regular file");
+}
+
+/* Opening must not wait for the other end of a FIFO. */
+static int open_regular(const char *path, struct stat *info, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+    if (fd < 0 || fstat(fd, info) < 0)
+        return errno == ENOENT ? err_set(err, -ENOENT, "path '%s' does not exist", path)
+                               : err_sys(err, "open %s", path);
+    int r = check_regular(path, info, err);
+    return r < 0 ? r : take_fd(&fd);
+}
+
+int contents_download(struct call *call, struct error *err)
+{
+    AUTO_FREE char *given = http_query(call->link->reader.head.text, "path");
+    AUTO_FREE uint8_t *chunk = malloc(CHUNK_BYTES);
+    char path[PATH_MAX];
+    struct stat info = {0};
+
+    int r =
+        chunk ? call_path(call, given ?: "", path, err) : err_set(err, -ENOMEM, "out of memory");
+    AUTO_CLOSE int fd = r ?: open_regular(path, &info, err);
+    if (fd < 0)
+        return fd;
+
+    /* A small one may be the kernel's, whose size means nothing. One that shrinks cuts the answer.
+     */
+    bool sized = info.st_size > (off_t)CHUNK_BYTES;
+    http_link_begin(call->link, 200, "application/octet-stream", sized ? info.st_size : -1,
+                    "X-Content-Type-Options: nosniff\r\n");
+    for (uint64_t left = sized ? (uint64_t)info.st_size : UINT64_MAX; left > 0;) {
+        ssize_t n = read(fd, chunk, MIN(left, CHUNK_BYTES));
+        if (n == 0 && !sized)
+            break;
+        if (n <= 0 || !http_link_write(call->link, chunk, (size_t)n))
+            return err_sys(err, "read %s", path);
+        left -= (size_t)n;
+    }
+    http_link_end(call->link);
+    return 0;
+}
+
+/* The file that an upload is to become, under a name of its own until it is whole. */
+struct draft {
+    char path[PATH_MAX], final[PATH_MAX];
+    int fd;
+};
+
+static void draft_done(struct draft *draft)
+{
+    if (draft->fd >= 0)
+        unlink(draft->path);
+    close_fd(&draft->fd);
+}
+
+/* Through links, as a write would go, even to a file that does not exist yet. */
+static int find_final(const char *path, char final[PATH_MAX], struct error *err)
+{
+    char target[PATH_MAX], folder[PATH_MAX];
+
+    path_format(final, "%s", path);
+    for (int links = 0; links < LINKS_MAX; links++) {
+        ssize_t len = readlink(final, target, sizeof(target) - 1);
+        if (len < 0)
+            return 0;
+        target[len] = '\0';
+        path_format(folder, "%.*s", *target == '/' ? 0 : (int)(basename(final) - final), final);
+        if (path_format(final, "%s%s", folder, target) < 0)
+            return err_sys(err, "follow %s", path);
+    }
+    return err_set(err, -ELOOP, "path '%s' leads through too many links", path);
+}
+
+static int draft_open(struct draft *draft, const struct call *call, const char *path,
+                      struct error *err)
+{
+    struct stat old = {.st_mode = S_IFREG | 0644};
+    char digits[17];
+
+    int r = find_final(path, draft->final, err);
+    if (r < 0)
+        return r;
+    if (stat(path, &old) < 0 && errno != ENOENT)
+        return err_sys(err, "open %s", path);
+    r = check_regular(path, &old, err);
+    if (r < 0)
+        return r;
+    int folder_len = (int)(basename(draft->final) - draft->final);
+    if (random_hex(digits, sizeof(digits)) < 0 ||
+        path_format(draft->path, "%.*s" DRAFT_PREFIX "%s", folder_len, draft->final, digits) < 0)
+        return err_sys(err, "name a file beside %s", path);
+    draft->fd = open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (draft->fd < 0 || fchown(draft->fd, call->user.uid, call->user.gid) < 0 ||
+        fchmod(draft->fd, old.st_mode & ACCESSPERMS) < 0)
+        return err_sys(err, "create %s", path);
+    return 0;
+}
+
+static int set_metadata(const struct http_head *head, const struct draft *draft, struct error *err)
+{
+    char name[sizeof(METADATA_PREFIX) + NAME_MAX];
+    size_t total = 0;
+
+    EACH_HEADER (header, head) {
+        if (strncasecmp(header->name, METADATA_HEADER, strlen(METADATA_HEADER)) != 0)
+            continue;
+        total += strlen(header->name) + strlen(header->value);
+        if (snprintf(name, sizeof(name), METADATA_PREFIX "%s",
+                     header->name + strlen(METADATA_HEADER)) > NAME_MAX ||
+            total > METADATA_MAX_BYTES)
+            return err_set(err, -EINVAL, "a file's metadata may total %d bytes, and a key 246",
+                           METADATA_MAX_BYTES);
+        for (char *letter = name; *letter; letter++)
+            *letter = (char)tolower((uint8_t)*letter);
+        if (fsetxattr(draft->fd, name, header->value, strlen(header->value), 0) < 0)
+            return err_sys(err, "set the metadata of %s", draft->final);
+    }
+    return 0;
+}
+
+static int draft_fill(const struct draft *draft, struct upload *upload, struct error *err)
+{
+    struct cursor part;
+    int r;
+
+    while ((r = upload_read(upload, &part, err)) > 0) {
+        if (write_all(draft->fd, part.data, part.len) < 0)
+            return err_sys(err, "write %s", draft->final);
+    }
+    return r;
+}
+
+/* Ours, for `cloche cp`: `mode` is in octal, and `modified` in nanoseconds. Either may be NULL. */
+static int set_attributes(const struct draft *draft, const char *mode, const char *modified,
+                          struct error *err)
+{
+    lldiv_t date = lldiv(MAX(strtoll(modified ?: "", NULL, 10), 0), 1000000000);
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {date.quot, date.rem}};
+
+    if (mode && fchmod(draft->fd, strtoul(mode, NULL, 8) & ACCESSPERMS) < 0)
+        return err_sys(err, "set the permissions of %s", draft->final);
+    if (modified && futimens(draft->fd, times) < 0)
+        return err_sys(err, "set the date of %s", draft->final);
+    return 0;
+}
+
+static int receive_file(struct call *call, struct upload *upload, const char *given,
+                        struct error *err)
+{
+    AUTO_FREE char *mode = http_query(call->link->reader.head.text, "mode");
+    AUTO_FREE char *modified = http_query(call->link->reader.head.text, "modified");
+    AUTO(draft_done) struct draft draft = {.fd = -1};
+    char path[PATH_MAX];
+
+    int r =
+        *given ? call_path(call, given, path, err) : err_set(err, -EINVAL, "give the file a path");
+    if (r == 0)
+        r = entry_make_parents(call, path, err);
+    if (r == 0)
+        r = draft_open(&draft, call, path, err);
+    if (r == 0)
+        r = set_metadata(&call->link->reader.head, &draft, err);
+    if (r == 0)
+        r = draft_fill(&draft, upload, err);
+    if (r == 0)
+        r = set_attributes(&draft, mode, modified, err);
+    if (r < 0)
+        return r;
+    if (rename(draft.path, draft.final) < 0)
+        return err_sys(err, "replace %s", path);
+    close_fd(&draft.fd);
+    json_array_append_new(call->response,
+                          json_pack("{s:o, s:s, s:o, s:o*, s:o*}", "name",
+                                    json_text(strrchr(path, '/') + 1), "type", "file", "path",
+                                    json_text(path), "metadata", entry_metadata(path), "modeSet",
+                                    mode ? json_true() : NULL));
+    return 0;
+}
+
+int contents_upload(struct call *call, struct error *err)
+{
+    AUTO_FREE char *given = http_query(call->link->reader.head.text, "path");
+    AUTO(upload_done) struct upload upload = {0};
+    char name[PATH_MAX];
+
+    call->response = json_array();
+    int r = upload_init(&upload, call->link, err);
+    while (r == 0 && (r = upload_next(&upload, name, err)) > 0) {
+        if (given && json_array_size(call->response) > 0)
+            return err_set(err, -EINVAL, "several files cannot be written to one path");
+        r = receive_file(call, &upload, given ?: name, err);
+    }
+    return r;
+}

@@ -1,0 +1,236 @@
+#include "guest/envd/entries.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/walk.h"
+#include "guest/envd/command.h"
+
+#include <sys/xattr.h>
+
+#define LIST_MAX_ENTRIES 100000
+
+json_t *entry_metadata(const char *path)
+{
+    char names[16 * KIB], value[4 * KIB + 1];
+    json_t *metadata = NULL;
+
+    ssize_t len = listxattr(path, names, sizeof(names));
+    for (const char *name = names; len > 0 && name < names + len; name += strlen(name) + 1) {
+        ssize_t n =
+            str_starts(name, METADATA_PREFIX) ? getxattr(path, name, value, sizeof(value) - 1) : -1;
+        if (n < 0)
+            continue;
+        value[n] = '\0';
+        metadata = metadata ?: json_object();
+        json_object_set_new(metadata, name + strlen(METADATA_PREFIX), json_text(value));
+    }
+    return metadata;
+}
+
+json_t *entry_describe(const char *path)
+{
+    char permissions[] = "-rwxrwxrwx", target[PATH_MAX] = {0};
+    struct stat own, info;
+
+    if (lstat(path, &own) < 0)
+        return NULL;
+    bool is_link = S_ISLNK(own.st_mode);
+    if (!is_link || stat(path, &info) < 0) /* a link has its target's type, if it has a target */
+        info = own;
+    if (is_link && !realpath(path, target) &&
+        readlink(path, memset(target, 0, sizeof(target)), sizeof(target) - 1) < 0)
+        return NULL;
+    permissions[0] = *(is_link ? "L" : S_ISDIR(own.st_mode) ? "d" : "-");
+    for (size_t bit = 0; bit < 9; bit++) {
+        if (!(own.st_mode & S_IRUSR >> bit))
+            permissions[1 + bit] = '-';
+    }
+
+    const char *type = S_ISDIR(info.st_mode)   ? "FILE_TYPE_DIRECTORY"
+                       : S_ISLNK(info.st_mode) ? "FILE_TYPE_SYMLINK"
+                                               : "FILE_TYPE_FILE";
+    int64_t modified_ms =
+        MIN(MAX(own.st_mtim.tv_sec, 0), INT64_MAX / 2000) * 1000 + own.st_mtim.tv_nsec / 1000000;
+    return json_pack("{s:o, s:s, s:o, s:o, s:i, s:s, s:o, s:o, s:s, s:b, s:o*, s:o*}", "name",
+                     json_text(path[1] ? strrchr(path, '/') + 1 : path), "type", type, "path",
+                     json_text(path), "size", json_sprintf("%jd", (intmax_t)own.st_size), "mode",
+                     info.st_mode & ACCESSPERMS, "permissions", permissions, "owner",
+                     json_text(user_name(own.st_uid).text), "group",
+                     json_text(group_name(own.st_gid).text), "modifiedTime",
+                     clock_format(modified_ms).text, "isSymlink", is_link, "symlinkTarget",
+                     is_link ? json_text(target) : NULL, "metadata", entry_metadata(path));
+}
+
+static int answer_with(struct call *call, const char *path, struct error *err)
+{
+    json_t *entry = entry_describe(path);
+
+    if (!entry && errno == ENOTDIR)
+        errno = ENOENT;
+    if (!entry)
+        return err_sys(err, "%s", path);
+    call->response = json_pack("{s:o}", "entry", entry);
+    return 0;
+}
+
+static int read_path(const struct call *call, const char *key, char path[PATH_MAX],
+                     struct error *err)
+{
+    return call_path(call, json_get_text(call->request, key, ""), path, err);
+}
+
+static int make_folder(const struct call *call, const char *path)
+{
+    return mkdir(path, 0755) < 0 ? -1 : lchown(path, call->user.uid, call->user.gid);
+}
+
+int entry_make_parents(const struct call *call, char *path, struct error *err)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        int r = access(path, F_OK) < 0 && make_folder(call, path) < 0 && errno != EEXIST
+                    ? err_sys(err, "create %s", path)
+                    : 0;
+        *slash = '/';
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+int entry_open_folder(const struct call *call, char path[PATH_MAX], struct error *err)
+{
+    int r = read_path(call, "path", path, err);
+    int fd = r < 0 ? r : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    return r == 0 && fd < 0 ? err_sys(err, "%s", path) : fd;
+}
+
+int entries_stat(struct call *call, struct error *err)
+{
+    char path[PATH_MAX];
+
+    return read_path(call, "path", path, err) ?: answer_with(call, path, err);
+}
+
+int entries_make_dir(struct call *call, struct error *err)
+{
+    char path[PATH_MAX];
+    struct stat info;
+    const json_t *mode = json_object_get(call->request, "mode"); /* not E2B's */
+
+    int r = read_path(call, "path", path, err);
+    if (r == 0)
+        r = entry_make_parents(call, path, err);
+    if (r < 0)
+        return r;
+    if (make_folder(call, path) == 0) {
+        if (mode && chmod(path, (mode_t)json_integer_value(mode) & ACCESSPERMS) < 0)
+            return err_sys(err, "set the permissions of %s", path);
+        return answer_with(call, path, err);
+    }
+    r = err_sys(err, "create %s", path);
+    return r == -EEXIST && (stat(path, &info) < 0 || !S_ISDIR(info.st_mode))
+               ? err_set(err, -EINVAL, "%s exists, and is not a directory", path)
+               : r;
+}
+
+int entries_make_link(struct call *call, struct error *err)
+{
+    char path[PATH_MAX];
+
+    int r = read_path(call, "path", path, err);
+    if (r == 0)
+        r = entry_make_parents(call, path, err);
+    if (r < 0)
+        return r;
+    if ((unlink(path) < 0 && errno != ENOENT) ||
+        symlink(json_get_text(call->request, "source", ""), path) < 0 ||
+        lchown(path, call->user.uid, call->user.gid) < 0)
+        return err_sys(err, "create the link %s", path);
+    return 0;
+}
+
+/* The home, /tmp and the system are separate mounts, and an overlay cannot rename the image's
+ * folders. */
+static int move_across(const struct call *call, const char *source, const char *destination,
+                       struct error *err)
+{
+    json_auto_t *request = json_pack("{s:{s:s, s:[s, s, s]}, s:b}", "process", "cmd", "mv", "args",
+                                     "-fT", source, destination, "stdin", false);
+    struct call as_root = {
+        call->guest, call->link, {{"root"}, 0, 0, "/"}, request, .deadline_ms = call->deadline_ms};
+    AUTO_COMMAND struct command *command = NULL;
+
+    int r = command_start(&as_root, NULL, &command, err);
+    if (r == 0 &&
+        (TEMP_FAILURE_RETRY(poll(&(struct pollfd){command->over_fd, POLLIN, 0}, 1, -1)) < 0 ||
+         command->status != 0))
+        return err_set(err, -EIO, "mv could not move %s to %s", source, destination);
+    return r;
+}
+
+int entries_move(struct call *call, struct error *err)
+{
+    char source[PATH_MAX], destination[PATH_MAX];
+    struct stat info;
+
+    int r =
+        read_path(call, "source", source, err) ?: read_path(call, "destination", destination, err);
+    if (r == 0)
+        r = lstat(source, &info) < 0 ? err_sys(err, "%s", source)
+                                     : entry_make_parents(call, destination, err);
+    if (r == 0 && rename(source, destination) < 0)
+        r = errno == EXDEV ? move_across(call, source, destination, err)
+                           : err_sys(err, "move %s to %s", source, destination);
+    return r ?: answer_with(call, destination, err);
+}
+
+int entries_remove(struct call *call, struct error *err)
+{
+    char path[PATH_MAX];
+
+    int r = read_path(call, "path", path, err);
+    if (r < 0 || !path[1])
+        return r ?: err_set(err, -EINVAL, "/ cannot be removed");
+    char *name = strrchr(path, '/');
+    *name++ = '\0';
+    AUTO_CLOSE int parent = open(*path ? path : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (parent < 0)
+        return errno == ENOENT || errno == ENOTDIR ? 0 : err_sys(err, "open %s", path);
+    return remove_tree(parent, name, err);
+}
+
+struct listing {
+    json_t *entries;
+    const char *top;
+    json_int_t depth;
+};
+
+static int list_entry(void *context, const struct walk_entry *entry, struct error *err)
+{
+    const struct listing *listing = context;
+    json_int_t depth = 1;
+    char path[PATH_MAX];
+
+    if (str_starts(entry->name, DRAFT_PREFIX))
+        return WALK_SKIP;
+    if (json_array_size(listing->entries) == LIST_MAX_ENTRIES)
+        return err_set(err, -EFBIG, "there are more than %d entries; lower the depth",
+                       LIST_MAX_ENTRIES);
+    if (path_format(path, "%s/%s", listing->top[1] ? listing->top : "", entry->path) == 0)
+        json_array_append_new(listing->entries, entry_describe(path));
+    for (const char *next = entry->path; *next; next++)
+        depth += *next == '/';
+    return depth >= listing->depth || entry->too_deep ? WALK_SKIP : 0;
+}
+
+int entries_list(struct call *call, struct error *err)
+{
+    char path[PATH_MAX];
+    AUTO_CLOSE int folder = entry_open_folder(call, path, err);
+    struct listing listing = {json_array(), path, json_get_int(call->request, "depth")};
+
+    call->response = json_pack("{s:o}", "entries", listing.entries);
+    return folder < 0 ? folder : walk_tree(folder, "", list_entry, &listing, err);
+}

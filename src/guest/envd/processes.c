@@ -1,0 +1,188 @@
+#include "guest/envd/processes.h"
+
+#include "base/clock.h"
+#include "base/encoding.h"
+#include "guest/envd/command.h"
+#include "guest/memory.h"
+
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+
+#define REAP_MS 1000
+
+static json_t *end_event(const struct command *command)
+{
+    const struct memory_notice notice = memory_notice(command->guest);
+    const int status = command->status;
+    bool exited = WIFEXITED(status);
+    char text[64];
+
+    if (exited)
+        snprintf(text, sizeof(text), "exit status %d", WEXITSTATUS(status));
+    else
+        snprintf(text, sizeof(text), "signal: %s", sigdescr_np(WTERMSIG(status)) ?: "unknown");
+    const char *error = command->ran_out_of_memory ? notice.text : text;
+    /* `signal` is ours: E2B gives only its name. */
+    return json_pack("{s:{s:{s:i, s:b, s:s, s:s*, s:i}}}", "event", "end", "exitCode",
+                     exited ? WEXITSTATUS(status) : -1, "exited", exited, "status", text, "error",
+                     status ? error : NULL, "signal", exited ? 0 : WTERMSIG(status));
+}
+
+static int follow_to_end(struct command *command, struct follower *follower, struct error *err)
+{
+    struct call *call = follower->call;
+    int r;
+
+    while ((r = call_await(call, command->over_fd, err)) == 0) {
+        pthread_mutex_lock(&command->followers_lock);
+        call_emit(call, json_pack("{s:{s:{}}}", "event", "keepalive"));
+        pthread_mutex_unlock(&command->followers_lock);
+    }
+    command_unfollow(command, follower);
+    if (r > 0)
+        call_emit(call, end_event(command));
+    return MIN(r, 0);
+}
+
+/* The end of the request's body, without which the connection could not be used again. */
+static int finish_request(struct call *call, struct error *err)
+{
+    return http_link_read_all(call->link, &call->pending, FRAME_MAX_BYTES) < 0
+               ? err_set(err, -EINVAL, "the request was cut short")
+               : 0;
+}
+
+int processes_start(struct call *call, struct error *err)
+{
+    AUTO_COMMAND struct command *command = NULL;
+    struct follower follower = {.call = call};
+
+    return finish_request(call, err) ?: command_start(call, &follower, &command, err) ?: follow_to_end(command, &follower, err);
+}
+
+int processes_connect(struct call *call, struct error *err)
+{
+    AUTO_COMMAND struct command *command = NULL;
+    struct follower follower = {.call = call};
+
+    int r = finish_request(call, err) ?: command_find(call->request, &command, err);
+    if (r < 0)
+        return r;
+    command_follow(command, &follower);
+    return follow_to_end(command, &follower, err);
+}
+
+static int write_input(const struct call *call, const struct command *command, struct cursor bytes,
+                       struct error *err)
+{
+    if (command->input_fd < 0)
+        return err_set(err, -EPIPE, "its stdin is not enabled, or has been closed");
+    while (cursor_left(&bytes) > 0) {
+        struct pollfd fds[] = {{command->input_fd, POLLOUT, 0}, {command->exited_fd, POLLIN, 0}};
+        if (poll(fds, ARRAY_LEN(fds), poll_timeout(call->deadline_ms)) == 0)
+            return err_set(err, -ETIMEDOUT, "the process is not reading its input");
+        ssize_t n = write(command->input_fd, bytes.data + bytes.pos, cursor_left(&bytes));
+        if (n < 0 && (errno != EAGAIN || fds[1].revents))
+            return err_set(err, -EPIPE, "the process has closed its input");
+        bytes.pos += (size_t)MAX(n, 0);
+    }
+    return 0;
+}
+
+static int give_input(const struct call *call, struct command *command, const json_t *message,
+                      struct error *err)
+{
+    const json_t *input = json_object_get(message, "input");
+    const char *text = json_get_text(input, command->is_terminal ? "pty" : "stdin", NULL);
+    AUTO_BUFFER struct buffer bytes = {0};
+
+    if (!text || !base64_take(&bytes, text, strlen(text)))
+        return err_set(err, -EINVAL, "this process takes its input as \"%s\", in base64",
+                       command->is_terminal ? "pty" : "stdin");
+    pthread_mutex_lock(&command->input_lock);
+    int r = write_input(call, command, cursor_over(bytes.data, bytes.len), err);
+    pthread_mutex_unlock(&command->input_lock);
+    return r;
+}
+
+int processes_send_input(struct call *call, struct error *err)
+{
+    AUTO_COMMAND struct command *command = NULL;
+
+    return command_find(call->request, &command, err)
+               ?: give_input(call, command, call->request, err);
+}
+
+int processes_stream_input(struct call *call, struct error *err)
+{
+    AUTO_COMMAND struct command *command = NULL;
+    uint8_t flags;
+
+    int r = command_find(json_object_get(call->request, "start"), &command, err);
+    while (r == 0) {
+        json_auto_t *message = NULL;
+        int got = frame_read(call->link, &call->pending, &flags, &message);
+        if (got == 0)
+            return call_emit(call, json_object()) ? 0
+                                                  : err_set(err, -ECANCELED, "the client has gone");
+        if (got < 0)
+            return err_set(err, -EINVAL, "the stream is malformed, or was cut short");
+        if (json_object_get(message, "data"))
+            r = give_input(call, command, json_object_get(message, "data"), err);
+    }
+    return r;
+}
+
+int processes_close_stdin(struct call *call, struct error *err)
+{
+    AUTO_COMMAND struct command *command = NULL;
+
+    int r = command_find(call->request, &command, err);
+    if (r < 0 || command->is_terminal)
+        return r ?: err_set(err, -EINVAL, "a terminal's input cannot be closed; send it Ctrl-D");
+    pthread_mutex_lock(&command->input_lock);
+    close_fd(&command->input_fd);
+    pthread_mutex_unlock(&command->input_lock);
+    return 0;
+}
+
+int processes_signal(struct call *call, struct error *err)
+{
+    const char *name = json_get_text(call->request, "signal", "");
+    json_int_t number = json_get_int(call->request, "signal");
+    AUTO_COMMAND struct command *command = NULL;
+
+    number = str_equal(name, "SIGNAL_SIGKILL")   ? SIGKILL
+             : str_equal(name, "SIGNAL_SIGTERM") ? SIGTERM
+                                                 : number;
+    if (number <= 0 || number >= NSIG)
+        return err_set(err, -EINVAL, "give SIGNAL_SIGKILL, SIGNAL_SIGTERM, or a signal's number");
+    int r = command_find(call->request, &command, err);
+    if (r < 0)
+        return r;
+    command_signal(command, (int)number);
+    if (number == SIGKILL) /* so that it has gone when the caller looks */
+        poll(&(struct pollfd){command->exited_fd, POLLIN, 0}, 1, REAP_MS);
+    return 0;
+}
+
+int processes_resize(struct call *call, struct error *err)
+{
+    const json_t *size = json_object_get(json_object_get(call->request, "pty"), "size");
+    struct winsize window = {(uint16_t)json_get_int(size, "rows"),
+                             (uint16_t)json_get_int(size, "cols"), 0, 0};
+    AUTO_COMMAND struct command *command = NULL;
+
+    int r = command_find(call->request, &command, err);
+    if (r == 0 && size &&
+        (!command->is_terminal || ioctl(command->input_fd, TIOCSWINSZ, &window) < 0))
+        return err_set(err, -EINVAL, "the process has no terminal");
+    return r;
+}
+
+int processes_list(struct call *call, struct error *err)
+{
+    call->response = json_pack("{s:o}", "processes", command_list());
+    return call->response ? 0 : err_set(err, -ENOMEM, "out of memory");
+}

@@ -1,0 +1,14 @@
+agent_sources = shared_sources + text_sources + http_sources
+agent_sources += files(
+  'cgroups.c',
+  'confine.c',
+  'disk.c',
+  'landlock.c',
+  'memory.c',
+  'proc.c',
+  'spawn.c',
+)
+
+subdir('net')
+subdir('envd')
+subdir('agent')

@@ -1,0 +1,50 @@
+/* The keeper's side of calls. It joins a client's pipes to the guest's streams, and holds the
+ * clock.
+ *
+ * A call that passes its deadline, or a task during which a process is killed for memory, is asked
+ * to stop. A guest that does not comply within a moment is halted.
+ */
+#pragma once
+
+#include "base/packet.h"
+#include "keeper/machine.h"
+#include "keeper/network.h"
+
+struct call {
+    bool active;
+    bool answered; /* the guest has sent its result, or never will */
+    bool stopped;  /* by a limit, which `result` names whatever the guest says */
+    bool failed;   /* the guest was lost first */
+    bool is_task;
+    uint32_t id;
+    uint64_t settle_by_ms; /* until when its result waits for what it sent to the network */
+    uint64_t deadline_ms;
+    uint64_t oom_kills_before;
+    struct call_result result;
+};
+
+struct calls {
+    struct machine *machine;
+    struct network *network;
+    int client_fd;
+    struct call table[CALLS_MAX];
+    uint64_t next_memory_check_ms;
+    int loss_code; /* 0 while the guest is alive */
+    struct error loss;
+};
+
+void calls_init(struct calls *calls, struct machine *machine, struct network *network,
+                int client_fd);
+
+/* A mux_message_fn for MSG_RESULT, whose context is the calls. */
+int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                     struct error *err);
+
+/* Handles CONTROL_CALL. */
+int calls_open(struct calls *calls, struct packet *packet, struct error *err);
+
+/* Halts the guest after its channel has failed with `code`, and ends its calls. */
+void calls_lose_guest(struct calls *calls, int code, const struct error *err);
+
+/* Enforces limits and reports finished calls. Returns the time by which to come back. */
+uint64_t calls_advance(struct calls *calls);

@@ -1,0 +1,408 @@
+#include "keeper/machine.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/memory_use.h"
+#include "base/packet.h"
+#include "base/reserve.h"
+#include "base/units.h"
+#include "jail/loop.h"
+#include "tiers/disk_folder.h"
+
+#include <ctype.h>
+#include <sys/socket.h>
+
+/* Generous: a warm-up in the background of a busy or emulated host is slow, but it is not stuck. */
+#define WARM_UP_TIMEOUT_MS (UINT64_C(10) * 60 * 1000)
+#define BOOT_TIMEOUT_MS (UINT64_C(2) * 60 * 1000) /* until the agent's first word */
+/* A busy host has no idle time. After this long, work in the background gets its fair share. */
+#define BACKGROUND_MS 1000
+#define WARM_UP_MEMORY_BYTES (4 * GIB)
+#define LOG_TAIL_BYTES 600
+#define PANIC "Kernel panic"
+
+int machine_on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                      struct error *err)
+{
+    struct machine *machine = context;
+
+    if (type != MSG_READY || id != 0 || !cursor_finished(body) || machine->answers_due == 0)
+        return err_set(err, -EPROTO, "message %u came out of turn", type);
+    machine->answers_due--;
+    machine->has_answered = true;
+    return 0;
+}
+
+static int open_channel(struct machine *machine, struct error *err)
+{
+    int channel[2], log[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) < 0)
+        return err_sys(err, "create the channel");
+    mux_widen(channel[0]);
+    mux_widen(channel[1]);
+    machine->mux.fd = channel[0];
+    machine->launch.channel_fd = channel[1];
+
+    /* Nobody reads the log until something has failed. The pipe's size is its bound. */
+    if (pipe2(log, O_CLOEXEC | O_NONBLOCK) < 0)
+        return err_sys(err, "create the log");
+    machine->log_fd = log[0];
+    machine->launch.log_fd = log[1];
+
+    /* runsc changes the owner of its stdio, and can only do so if they belong to the jail. */
+    if (set_nonblocking(channel[0]) < 0 || fchown(channel[1], JAIL_FIRST_ID, JAIL_FIRST_ID) < 0 ||
+        fchown(log[1], JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
+        return err_sys(err, "give the channel to the ids from %u", JAIL_FIRST_ID);
+    return 0;
+}
+
+static void put_guest_limits(const struct machine *machine, struct buffer *buf,
+                             const struct limits *limits)
+{
+    struct guest_limits inside = {
+        .memory_bytes = MIN(limits->memory_bytes, machine->launch.shape.task_bytes ?: UINT64_MAX),
+        .disk_bytes = limits->disk_bytes,
+        .inodes = machine->launch.shape.inodes,
+        .cpus = (uint32_t)howmany(limits->cpu_milli, 1000),
+        .pids = (uint32_t)limits->pids,
+        .writable = limits->writable,
+    };
+
+    guest_limits_put(buf, &inside);
+}
+
+int machine_ask(struct machine *machine, enum message_type type, const struct buffer *body,
+                struct error *err)
+{
+    machine->answers_due++;
+    return mux_send(&machine->mux, type, 0, body, err);
+}
+
+static int ask_to_boot(struct machine *machine, const struct image *image, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct limits likely = LIMITS_DEFAULT;
+    json_auto_t *command_env = NULL;
+
+    int r = image_load_warm_up_env(image, &command_env, err);
+    if (r < 0)
+        return r;
+    likely.memory_bytes = machine->launch.shape.task_bytes ?: machine->order->limits.memory_bytes;
+    likely.disk_bytes = machine->launch.shape.disk_bytes;
+    buffer_put_u32(&body, PROTOCOL_VERSION);
+    buffer_put_list(&body, image->env);
+    buffer_put_str(&body, image->warm_up);
+    buffer_put_str(&body, image->command);
+    buffer_put_u32(&body, (uint32_t)json_array_size(command_env));
+    for (size_t i = 0; i < json_array_size(command_env); i++)
+        buffer_put_str(&body, json_string_value(json_array_get(command_env, i)) ?: "");
+    buffer_put_str(&body, image->user);
+    buffer_put_str(&body, image->workdir);
+    buffer_put_u32(&body, machine->launch.disk.kind == DISK_IN_MEMORY);
+    put_guest_limits(machine, &body, &likely);
+    machine->answers_due++; /* the agent's greeting */
+    return machine_ask(machine, MSG_BOOT, &body, err);
+}
+
+static int ask_to_wake(struct machine *machine, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    char seed[SEED_DIGITS + 1];
+
+    if (random_hex(seed, sizeof(seed)) < 0)
+        return err_sys(err, "draw a seed");
+    buffer_put_str(&body, machine->cgroup.name);
+    buffer_put_str(&body, seed);
+    return machine_ask(machine, MSG_WAKE, &body, err);
+}
+
+/* It is parked already, so all that this brings is an answer once the restore is over. */
+static int ask_to_stay_parked(struct machine *machine, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_u32(&body, false);
+    return machine_ask(machine, MSG_PARK, &body, err);
+}
+
+static int await_answers(struct machine *machine, int control_fd, struct error *err)
+{
+    struct pollfd control = {.fd = control_fd, .events = POLLIN | POLLRDHUP};
+    uint64_t began = clock_ms(), hurry_at = began + BACKGROUND_MS;
+
+    while (machine->answers_due > 0) {
+        bool may_be_slow = machine->has_answered || *machine->order->saved;
+        uint64_t allowed = may_be_slow ? WARM_UP_TIMEOUT_MS : BOOT_TIMEOUT_MS;
+        if (clock_ms() >= began + allowed)
+            return err_set(err, -ETIMEDOUT, "the guest did not answer within %s",
+                           format_duration(allowed).text);
+        int timeout = poll_timeout(MIN(hurry_at, began + allowed));
+        int r = mux_poll(&machine->mux, &control, 1, timeout, err);
+        if (r < 0)
+            return machine_explain(machine, r, err);
+        if (control.revents & ~POLLIN)
+            return err_set(err, -ECANCELED, "nobody wants the sandbox any more");
+        if (control.revents || clock_ms() >= hurry_at) {
+            cgroup_set_background(&machine->cgroup, false);
+            hurry_at = NO_DEADLINE;
+            control.events = POLLRDHUP; /* the packet stays where it is, for the keeper's loop */
+        }
+    }
+    return 0;
+}
+
+static int rehearse(struct machine *machine, bool interpreter_too, int control_fd,
+                    struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_u32(&body, interpreter_too);
+    int r = machine_ask(machine, MSG_REHEARSE, &body, err);
+    return r < 0 ? r : await_answers(machine, control_fd, err);
+}
+
+static int launch(struct machine *machine, const struct order *order, enum machine_origin origin,
+                  struct error *err)
+{
+    const struct tier *tier = order->tier;
+    bool boots = origin == MACHINE_BOOT || origin == MACHINE_BOOT_TO_SNAPSHOT;
+    /* Others may be waiting for a snapshot, whoever is making it. */
+    bool background = order->background && (origin == MACHINE_BOOT || origin == MACHINE_RESTORE);
+    launch_fn start = boots                       ? tier->boot
+                      : origin == MACHINE_RESTORE ? tier->restore
+                      : origin == MACHINE_RESUME  ? tier->resume
+                                                  : tier->record;
+    uint32_t claim;
+
+    int r = open_channel(machine, err);
+    if (r < 0)
+        return r;
+    if (path_format(machine->rootfs, "%s/rootfs", order->image.path) < 0)
+        return err_sys(err, "find the image");
+    if (background)
+        cgroup_set_background(&machine->cgroup, true);
+
+    r = start(&machine->jail, &machine->launch, err);
+    close_fd(&machine->launch.channel_fd);
+    if (r == 0 && boots)
+        r = ask_to_boot(machine, &order->image, err);
+    if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT)
+        r = origin == MACHINE_RESUME ? ask_to_stay_parked(machine, err) : ask_to_wake(machine, err);
+    if (r == 0)
+        r = await_answers(machine, order->control_fd, err);
+    if (r < 0)
+        return r;
+
+    /* What is recorded is paid for by every restore, so it leaves the interpreter out. */
+    if (origin == MACHINE_RESTORE_TO_RECORD)
+        return rehearse(machine, false, order->control_fd, err);
+    if (origin == MACHINE_RESTORE && background && packet_peek(order->control_fd, &claim) < 0)
+        return rehearse(machine, true, order->control_fd, err);
+    return 0;
+}
+
+/* A user's image runs code of its own before anybody has claimed it. A virtual machine's shape
+ * bounds that. */
+static int limit_until_claim(const struct machine *machine, struct error *err)
+{
+    struct limits limits = LIMITS_DEFAULT;
+
+    limits.memory_bytes = MAX(WARM_UP_MEMORY_BYTES, machine->order->limits.memory_bytes);
+    struct cgroup_limits outside =
+        machine->tier->host_limits(limits_for_cgroup(&limits), &machine->launch);
+    return cgroup_limit(&machine->cgroup, &outside, err);
+}
+
+int machine_start(struct machine *machine, const struct order *order, enum machine_origin origin,
+                  const char *state_dir, struct error *err)
+{
+    *machine = (struct machine){
+        .tier = order->tier,
+        .order = order,
+        .jail.pidfd = -1,
+        .launch =
+            {
+                .home = &order->home,
+                .runtime = &order->runtime,
+                .cgroup = &machine->cgroup,
+                .image_dir = order->image.path,
+                .rootfs = machine->rootfs,
+                .shape = order->shape,
+                .folders = order->folders,
+                /* A snapshot is everybody's. */
+                .folder_count = origin == MACHINE_BOOT_TO_SNAPSHOT || order->copies_folders
+                                    ? 0
+                                    : order->folder_count,
+                .state_dir = state_dir,
+                .is_first_release = order->is_first_release,
+                .disk = {.fd = -1, .mount_fd = -1, .folder_fd = -1},
+                .channel_fd = -1,
+                .log_fd = -1,
+                .runtime_fd = -1,
+            },
+        .log_fd = -1,
+        .live = true,
+    };
+    mux_init(&machine->mux, -1, machine_on_answer, machine);
+
+    int r = cgroup_create(&machine->cgroup, err);
+    if (r == 0 && *order->image.source && !order->shape.ram_bytes && origin != MACHINE_RESUME)
+        r = limit_until_claim(machine, err);
+    if (r == 0)
+        r = launch(machine, order, origin, err);
+    if (r == 0)
+        disk_folder_remove(&machine->launch);
+    if (r < 0)
+        machine_destroy(machine);
+    return r;
+}
+
+/* Returns -EBUSY if more than that is in use already. */
+static int limit_host(struct machine *machine, const struct limits *limits, struct error *err)
+{
+    const struct launch *launch = &machine->launch;
+    struct cgroup_limits outside = machine->tier->host_limits(limits_for_cgroup(limits), launch);
+    struct memory_guard *guard = &machine->memory_guard;
+
+    machine->cpu_milli = outside.cpu_milli;
+    if (!machine->tier->runtime_bytes)
+        return cgroup_limit(&machine->cgroup, &outside, err);
+    *guard = (struct memory_guard){
+        .cgroup = &machine->cgroup,
+        .mux = &machine->mux,
+        .limit_bytes = outside.memory_bytes,
+        .runtime_bytes =
+            launch->is_first_release ? 0 : machine->tier->runtime_bytes(&launch->shape),
+        .cpus = howmany(outside.cpu_milli, 1000),
+    };
+    /* Restoring takes about as much as saving did. */
+    if (*machine->order->saved)
+        guard->lent_bytes = memory_use_read(machine->cgroup.fds[CGROUP_MEMORY]).held_bytes;
+    else if (memory_guard_is_over(guard))
+        return -EBUSY;
+    if (guard->runtime_bytes)
+        cgroup_forbid_kills(&machine->cgroup);
+    outside.memory_bytes = memory_guard_host_limit(guard);
+    return cgroup_limit(&machine->cgroup, &outside, err);
+}
+
+int machine_claim(struct machine *machine, const struct limits *limits, bool is_session,
+                  const struct buffer *rest, struct error *err)
+{
+    const struct launch *launch = &machine->launch;
+    AUTO_BUFFER struct buffer body = {0};
+
+    cgroup_set_background(&machine->cgroup, false);
+    int r = limits_check(limits, err);
+    /* A restored one has been checked with its disk, which it now takes up. */
+    if (r == 0 && rest)
+        r = reserve_check(launch->home, 0, err);
+    if (r < 0)
+        return r;
+    if (!shape_equal(limits_shape(limits, machine->tier), launch->shape))
+        return err_set(err, -EINVAL, "this sandbox was started for other limits");
+
+    machine->launch.is_session = is_session;
+    if (launch->disk.kind == DISK_IMAGE)
+        disk_guard_init(&machine->disk_guard, launch->home, &machine->mux, launch->disk.fd,
+                        limits->disk_bytes, !rest);
+    r = limit_host(machine, limits, err);
+    if (r == -EBUSY)
+        return err_set(err, r, "this template needs more than %s before any task; raise --memory",
+                       format_size(limits->memory_bytes).text);
+    if (r < 0 || !rest)
+        return r;
+    put_guest_limits(machine, &body, limits);
+    buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
+    buffer_put(&body, rest->data, rest->len);
+    body.failed |= rest->failed;
+    buffer_put_u32(&body, machine->order->copies_folders);
+    buffer_put_u32(&body, (uint32_t)machine->order->folder_count);
+    for (size_t i = 0; i < machine->order->folder_count; i++)
+        buffer_put_str(&body, machine->order->folders[i].guest);
+    return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
+}
+
+/* A kill that the guest has outlived for a second did not hit its agent. */
+static void note_survived_kills(struct machine *machine)
+{
+    if (clock_ms() < machine->survived.next_ms)
+        return;
+    machine->survived.kills = machine->survived.next_kills;
+    machine->survived.next_kills = cgroup_oom_kills(&machine->cgroup);
+    machine->survived.next_ms = clock_ms() + 1000;
+}
+
+int machine_guard(struct machine *machine, uint64_t *ret_next_ms, struct error *err)
+{
+    int r = memory_guard_advance(&machine->memory_guard, ret_next_ms, err);
+
+    note_survived_kills(machine);
+    uint64_t for_disk = disk_guard_advance(&machine->disk_guard);
+    *ret_next_ms = MIN(*ret_next_ms, for_disk);
+    return r;
+}
+
+uint64_t machine_oom_kills(const struct machine *machine)
+{
+    return cgroup_oom_kills(&machine->cgroup) + machine->memory_guard.kills;
+}
+
+bool machine_died_of_memory(const struct machine *machine)
+{
+    return cgroup_oom_kills(&machine->cgroup) > machine->survived.kills;
+}
+
+int machine_explain(const struct machine *machine, int code, struct error *err)
+{
+    AUTO_BUFFER struct buffer log = {0};
+
+    if (code == -EPROTO)
+        return err_wrap(err, code, "the guest broke the protocol");
+    read_all(machine->log_fd, &log, 64 * KIB);
+    while (log.len > 0 && isspace(log.data[log.len - 1]))
+        log.len--;
+    if (log.len == 0)
+        return code == -EPIPE ? err_set(err, code, "the guest stopped and gave no reason") : code;
+
+    /* A kernel says why it panics first, and ends with a page of its registers. */
+    const uint8_t *end = log.data + log.len,
+                  *words = memmem(log.data, log.len, PANIC, strlen(PANIC));
+    if (words)
+        end = memchr(words, '\r', (size_t)(end - words)) ?: end;
+    else
+        words = end - MIN(log.len, LOG_TAIL_BYTES);
+    return err_set(err, code, "the guest stopped: %.*s", (int)(end - words), words);
+}
+
+void machine_halt(struct machine *machine)
+{
+    /* Killed before it is unthrottled, so that nothing runs beyond its limit. */
+    jail_kill(&machine->jail);
+    cgroup_unthrottle(&machine->cgroup);
+    if (!jail_wait(&machine->jail, BACKGROUND_MS))
+        cgroup_set_background(&machine->cgroup, false);
+    jail_destroy(&machine->jail);
+    mux_hang_up(&machine->mux);
+}
+
+void machine_destroy(struct machine *machine)
+{
+    if (!machine->live)
+        return;
+    machine_halt(machine);
+    struct disk *disk = &machine->launch.disk;
+    disk_folder_remove(&machine->launch);
+    if (disk->mount_fd >= 0)
+        loop_abandon(disk->mount_fd);
+    close_fd(&disk->mount_fd);
+    close_fd(&disk->fd);
+    cgroup_destroy(&machine->cgroup);
+    mux_done(&machine->mux);
+    close_fd(&machine->launch.channel_fd);
+    close_fd(&machine->launch.log_fd);
+    close_fd(&machine->launch.runtime_fd);
+    close_fd(&machine->log_fd);
+    machine->live = false;
+}

@@ -1,0 +1,16 @@
+/* Saving a guest, and parking a session's guest for that. These block. */
+#pragma once
+
+#include "keeper/machine.h"
+
+/* Has the tier's `snapshot` or `save_recording` write to the state folder. Ends the guest. */
+int machine_save(struct machine *machine, save_fn save, struct error *err);
+
+int machine_park(struct machine *machine, bool freeze, struct error *err);
+/* The guest is still there afterwards, whether or not this fails. */
+int machine_save_session(struct machine *machine, const char *folder, struct error *err);
+int machine_resume(struct machine *machine, bool is_clone, struct error *err);
+
+/* Reads what machine_save_session() has noted in a folder: sets the order's `is_first_release`, and
+ * fails if the host has no room for the guest's disk. */
+int machine_read_saved(struct order *order, int folder_fd, struct error *err);

@@ -1,0 +1,284 @@
+/* cloche-keeper: the one process that owns a sandbox, and the only one that reads its channel.
+ *
+ *     client or server ── control socket ── keeper ── channel ── agent
+ *
+ * Standard input is the control socket. The keeper stays outside the sandbox's cgroup, so it lives
+ * through an out-of-memory kill, and in a session of its own, so it lives through its caller's
+ * death and can clean up after it.
+ */
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/process.h"
+#include "client/spec.h"
+#include "keeper/calls.h"
+#include "keeper/machine_save.h"
+#include "keeper/session.h"
+#include "keeper/start.h"
+#include "tiers/kit.h"
+#include "wire/control.h"
+
+#include <signal.h>
+
+#define CONTROL_FD STDIN_FILENO
+/* With fewer, a runtime can crash as it starts, and a good snapshot would get the blame. */
+#define FEWEST_FILES 256
+
+struct keeper {
+    struct order order;
+    struct machine machine;
+    struct calls calls;
+    struct network network;
+    struct session session;
+    struct journal journal;
+    struct digest_hex kit;
+    struct packet first_packet; /* the order and the ceiling point into it */
+    const char *ceiling;
+    int kit_fd; /* keeps a sweep from taking it while the session may yet be saved */
+    bool claimed;
+    enum ending ending;
+};
+
+static int take_order(struct keeper *keeper, struct error *err)
+{
+    struct order *order = &keeper->order;
+    struct cursor *body = &keeper->first_packet.body;
+    struct home *home = &order->home;
+    struct sandbox_spec spec;
+
+    int r = control_expect(CONTROL_FD, CONTROL_START, &keeper->first_packet, err);
+    if (r < 0)
+        return r;
+    uint32_t version = cursor_u32(body);
+    order->background = cursor_u32(body) != 0;
+    if (version != CONTROL_VERSION)
+        return err_set(err, -EPROTO, "cloche has been upgraded; restart 'cloche serve'");
+    keeper->ceiling = cursor_str(body);
+
+    r = sandbox_spec_take(body, &spec, err);
+    if (r < 0)
+        return r;
+    order->tier = spec.tier;
+    order->limits = spec.limits;
+    order->shape = limits_shape(&spec.limits, spec.tier);
+    order->cold = spec.cold;
+    order->folder_count = spec.folder_count;
+    order->copies_folders = spec.copies_folders;
+    memcpy(order->folders, spec.folders, sizeof(spec.folders));
+
+    r = home_open(home, err);
+    if (r == 0)
+        r = spec.kit ? kit_use(home, order->tier, spec.kit, &order->runtime, err)
+                     : tier_require(order->tier, home, &order->runtime, err);
+    if (r == 0)
+        r = spec.image ? image_open(home, spec.image, &order->image, err)
+                       : template_open(home, spec.template, &order->image, err);
+    if (r == 0 && spec.saved &&
+        path_format(order->saved, "%s/" IMAGE_SAVED "/%s", order->image.path, spec.saved) < 0)
+        return err_sys(err, "find the saved sandbox");
+    snprintf(keeper->kit.text, sizeof(keeper->kit.text), "%s", spec.kit ?: "");
+    /* The state folder is opened again later, and may have been named from the caller's. */
+    if (r == 0 && (setenv("CLOCHE_HOME", home->path, true) < 0 || chdir("/") < 0))
+        return err_sys(err, "leave the caller's folder");
+    return r;
+}
+
+static int begin_session(struct keeper *keeper, const char *name, bool is_clone,
+                         const struct network_order *network, struct error *err)
+{
+    const struct order *order = &keeper->order;
+
+    int r = *order->saved ? machine_resume(&keeper->machine, is_clone, err) : 0;
+    if (r == 0)
+        r = session_open(&keeper->session, name, network, err);
+    if (r == 0 && !*keeper->kit.text)
+        r = kit_keep(&order->home, order->tier, &order->runtime, &keeper->kit, err);
+    keeper->kit_fd = kit_hold(&order->home, keeper->kit.text);
+    return r;
+}
+
+static int on_claim(struct keeper *keeper, struct packet *packet, struct error *err)
+{
+    AUTO_BUFFER struct buffer for_guest = {0};
+    AUTO_BUFFER struct buffer answer = {0};
+    struct cursor *body = &packet->body;
+    struct limits limits = limits_take(body);
+    struct network_order network = {cursor_str(body), keeper->ceiling,
+                                    .cpu_milli = limits.cpu_milli};
+
+    network.public_only = cursor_u32(body) != 0;
+    const char *session = cursor_str(body);
+    bool is_clone = cursor_u32(body) != 0;
+    taint_raise(&keeper->network.taint, cursor_u32(body));
+    const char *task = cursor_str(body), *id = cursor_str(body);
+    size_t logs = *task != '\0';
+    network.secrets_fd = packet->fd_count > logs ? packet->fds[logs] : -1;
+    network.may_change = *session != '\0';
+    if (!cursor_finished(body) || packet->fd_count < logs ||
+        (*session ? !limits.writable || network.secrets_fd >= 0 : *keeper->order.saved))
+        return err_set(err, -EINVAL, "the claim is malformed");
+
+    buffer_put_u32(&for_guest, *session != '\0');
+    keeper->network.journal = *task ? &keeper->journal : NULL;
+    int r = *task ? journal_open(&keeper->journal, packet->fds[0], task, id, err) : 0;
+    if (r == 0)
+        r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
+    if (r == 0)
+        r = machine_claim(&keeper->machine, &limits, *session != '\0',
+                          *keeper->order.saved ? NULL : &for_guest, err);
+    if (r == 0 && *session)
+        r = begin_session(keeper, session, is_clone, &network, err);
+    if (r < 0)
+        return r;
+    keeper->claimed = true;
+    buffer_put_str(&answer, keeper->order.image.id.text);
+    buffer_put_str(&answer, keeper->kit.text);
+    buffer_put_u32(&answer, keeper->machine.launch.disk.kind == DISK_IN_MEMORY &&
+                                !keeper->order.is_first_release);
+    /* If nobody hears of a session, nobody will end it. */
+    return packet_send(CONTROL_FD, CONTROL_CLAIMED, &answer, NULL, 0) < 0
+               ? err_sys(err, "answer the claim")
+               : 0;
+}
+
+/* A failure ends the sandbox. So does the client's leaving, which is -ECONNRESET. */
+static int on_packet(struct keeper *keeper, struct error *err)
+{
+    AUTO_PACKET struct packet packet = {0};
+
+    int r =
+        control_expect(CONTROL_FD, keeper->claimed ? CONTROL_CALL : CONTROL_CLAIM, &packet, err);
+    if (r < 0)
+        return r;
+    return keeper->claimed ? calls_open(&keeper->calls, &packet, err)
+                           : on_claim(keeper, &packet, err);
+}
+
+static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+                      struct error *err)
+{
+    struct keeper *keeper = context;
+
+    if (type == MSG_READY)
+        return machine_on_answer(&keeper->machine, type, id, body, err);
+    if (type == MSG_SHED_DONE)
+        return memory_guard_on_answer(&keeper->machine.memory_guard, body, err);
+    /* What was on its way when a session was parked, both sides forget. */
+    if (type >= MSG_CONNECT && type <= MSG_DATAGRAM && keeper->session.parked)
+        return 0;
+    if (type >= MSG_CONNECT && type <= MSG_DATAGRAM)
+        return network_on_message(&keeper->network, type, id, body, err);
+    return calls_on_message(&keeper->calls, type, id, body, err);
+}
+
+/* Keeps the guest to its limits, and returns the time by which to come back. A failure is the
+ * guest's.
+ */
+static int advance(struct keeper *keeper, uint64_t *ret_next_ms, struct error *err)
+{
+    uint64_t for_calls = calls_advance(&keeper->calls);
+    uint64_t for_network = network_advance(&keeper->network), for_guards = NO_DEADLINE;
+
+    int r = keeper->calls.loss_code < 0 ? 0 : machine_guard(&keeper->machine, &for_guards, err);
+    *ret_next_ms = MIN(MIN(for_calls, for_network), for_guards);
+    return r;
+}
+
+static int serve(struct keeper *keeper, int signal_fd, struct error *err)
+{
+    enum {
+        CLIENT,
+        SIGNALS,
+        LISTENER,
+        NETWORK,
+    };
+
+    calls_init(&keeper->calls, &keeper->machine, &keeper->network, CONTROL_FD);
+    keeper->machine.mux.on_message = on_message;
+    keeper->machine.mux.context = keeper;
+    for (;;) {
+        uint64_t next_ms = NO_DEADLINE;
+        int r = advance(keeper, &next_ms, err);
+        bool is_session = keeper->session.listen_fd >= 0;
+        struct pollfd watched[] = {
+            [CLIENT] = {is_session && !keeper->session.is_tied ? -1 : CONTROL_FD, POLLIN, 0},
+            [SIGNALS] = {signal_fd, POLLIN, 0},
+            [LISTENER] = {keeper->session.listen_fd, POLLIN, 0},
+            [NETWORK] = {network_fd(&keeper->network), POLLIN, 0},
+        };
+
+        if (r == 0)
+            r = mux_poll(&keeper->machine.mux, watched, ARRAY_LEN(watched), poll_timeout(next_ms),
+                         err);
+        if (r == -ENOMEM || (r < 0 && machine_died_of_memory(&keeper->machine)))
+            keeper->ending = ENDING_MEMORY;
+        if (r < 0 && (!keeper->claimed || is_session))
+            return machine_explain(&keeper->machine, r, err);
+        if (r < 0 && keeper->calls.loss_code < 0) /* the guest has gone, so this would recur */
+            return r;
+        if (r < 0)
+            calls_lose_guest(&keeper->calls, r, err);
+        if (watched[NETWORK].revents)
+            network_notice(&keeper->network);
+        if (watched[SIGNALS].revents) {
+            keeper->ending = ENDING_HOST_STOPPED;
+            return err_set(err, -ECANCELED, "the sandbox's keeper was told to stop");
+        }
+        /* A tied session's client ends it by leaving. */
+        keeper->session.was_told_to_end = (watched[CLIENT].revents & POLLHUP) != 0;
+        r = watched[CLIENT].revents     ? on_packet(keeper, err)
+            : watched[LISTENER].revents ? session_serve(&keeper->session, err)
+                                        : 0;
+        if (r < 0)
+            return r;
+    }
+}
+
+static int keep(struct keeper *keeper, struct error *err)
+{
+    AUTO_BUFFER struct buffer ready = {0};
+    bool restored = false;
+
+    if (process_raise_file_limit() < FEWEST_FILES)
+        return err_set(err, -EMFILE,
+                       "a sandbox needs %d open files; raise the hard limit, as with 'ulimit -n'",
+                       FEWEST_FILES);
+    signal(SIGPIPE, SIG_IGN);
+    AUTO_CLOSE int signal_fd =
+        process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);
+    int r = signal_fd < 0 ? signal_fd : take_order(keeper, err);
+    if (r < 0)
+        return r;
+    r = start_guest(&keeper->machine, &keeper->order, &restored, err);
+    if (r < 0)
+        return err_wrap(err, r, "start a %s sandbox", keeper->order.tier->name);
+
+    buffer_put_u32(&ready, restored);
+    packet_send(CONTROL_FD, CONTROL_READY, &ready, NULL, 0);
+    return serve(keeper, signal_fd, err);
+}
+
+int main(void)
+{
+    static struct keeper keeper;
+    struct error err;
+
+    keeper.order.control_fd = CONTROL_FD;
+    keeper.order.image.fd = keeper.order.home.fd = keeper.kit_fd = -1;
+    keeper.session = (struct session){.machine = &keeper.machine,
+                                      .network = &keeper.network,
+                                      .home = &keeper.order.home,
+                                      .listen_fd = -1};
+    control_send_failure(CONTROL_FD, keep(&keeper, &err), &err);
+    /* A pool's client does not wait for this, and the next one may already be running. */
+    if (keeper.machine.live && keeper.order.background && keeper.session.listen_fd < 0)
+        cgroup_set_background(&keeper.machine.cgroup, true);
+    session_close(&keeper.session, keeper.ending);
+    /* First, since the rest can be slow, and its template may be about to be removed. */
+    close_fd(&keeper.order.image.fd);
+    network_close(&keeper.network);
+    machine_destroy(&keeper.machine);
+    image_close(&keeper.order.image);
+    if (!keeper.order.background)
+        cgroup_sweep();
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,114 @@
+#include "keeper/start.h"
+
+#include "base/io.h"
+#include "keeper/machine_save.h"
+#include "template/checksum.h"
+#include "template/snapshot.h"
+
+#define LOCK_RETRY_MS 20
+
+static int start_and_save(const struct order *order, enum machine_origin origin, save_fn save,
+                          const char *state_dir, struct error *err)
+{
+    struct machine machine = {0};
+
+    int r = machine_start(&machine, order, origin, state_dir, err);
+    if (r == 0)
+        r = machine_save(&machine, save, err);
+    machine_destroy(&machine);
+    return r;
+}
+
+static int make_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
+{
+    const struct tier *tier = order->tier;
+    const char *folder = snapshot->state_dir;
+
+    int r = snapshot_begin(snapshot, err);
+    if (r == 0)
+        r = start_and_save(order, MACHINE_BOOT_TO_SNAPSHOT, tier->snapshot, folder, err);
+    if (r == 0 && tier->record)
+        r = start_and_save(order, MACHINE_RESTORE_TO_RECORD, tier->save_recording, folder, err);
+    if (r == 0)
+        r = snapshot_commit(snapshot, err);
+    if (r < 0) {
+        snapshot_abandon(snapshot);
+        return err_wrap(err, r, "make a snapshot");
+    }
+    return 0;
+}
+
+/* Of many keepers that find no snapshot, one makes it and the others wait. */
+static int obtain_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
+{
+    int r;
+
+    while ((r = snapshot_open(snapshot, err)) == 0) {
+        if (snapshot_try_lock(snapshot)) {
+            r = snapshot_open(snapshot, err);
+            if (r == 0 && snapshot_retire(snapshot))
+                r = make_snapshot(snapshot, order, err) ?: 1;
+            snapshot_unlock(snapshot);
+            if (r != 0)
+                break;
+        }
+        struct pollfd control = {.fd = order->control_fd, .events = POLLRDHUP};
+        if (poll(&control, 1, LOCK_RETRY_MS) > 0)
+            return err_set(err, -ECANCELED, "nobody wants the sandbox any more");
+    }
+    return MIN(r, 0);
+}
+
+static int resume(struct machine *machine, struct order *order, struct error *err)
+{
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, order->saved);
+
+    if (!order->tier->resume)
+        return err_set(err, -ENOTSUP, "it cannot restore memory");
+    int r = checksum_verify(folder, err);
+    if (r == 0)
+        r = machine_read_saved(order, folder, err);
+    return r < 0 ? r : machine_start(machine, order, MACHINE_RESUME, order->saved, err);
+}
+
+/* A runtime that is told its memory anew at each restore needs no snapshot for each size. But what
+ * a warm-up command has started may have sized itself already. */
+static struct shape snapshot_shape(const struct order *order)
+{
+    struct shape shape = order->shape;
+
+    if (!shape.ram_bytes && !*order->image.command)
+        shape.task_bytes = 0;
+    return shape;
+}
+
+int start_guest(struct machine *machine, struct order *order, bool *ret_restored, struct error *err)
+{
+    const struct tier *tier = order->tier;
+    AUTO_SNAPSHOT(snapshot);
+    struct digest_hex key;
+
+    *ret_restored = tier->restore && !order->cold;
+    if (*order->saved)
+        return resume(machine, order, err);
+    if (!*ret_restored)
+        return machine_start(machine, order, MACHINE_BOOT, NULL, err);
+
+    const struct shape shape = snapshot_shape(order);
+    int r = tier_snapshot_key(tier, &order->runtime, &shape, &key, err);
+    if (r == 0)
+        r = snapshot_init(&snapshot, &order->image, tier->engine, &key, err);
+
+    for (bool may_retry = true; r == 0; may_retry = false) {
+        r = obtain_snapshot(&snapshot, order, err);
+        if (r < 0)
+            return r;
+        r = machine_start(machine, order, MACHINE_RESTORE, snapshot.state_dir, err);
+        if (r != -EPIPE || !may_retry)
+            break;
+        /* The runtime refused it, or the guest crashed in it, for a reason that no key covers. */
+        snapshot_discard(&snapshot);
+        r = 0;
+    }
+    return r;
+}

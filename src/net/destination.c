@@ -1,0 +1,100 @@
+#include "net/destination.h"
+
+#include "http/link.h"
+#include "policy/target.h"
+
+static bool is_ours(const char *name, const char *domain)
+{
+    return str_equal(name, "localhost") ||
+           (str_starts(domain, name) && strchr(":", domain[strlen(name)]));
+}
+
+/* A page in a browser can make any name lead here, but cannot choose the Host that it sends. */
+static int read_host(const struct http_head *request, const char *domain,
+                     struct destination *destination, struct error *err)
+{
+    const char *text = http_get(request, "Host") ?: "";
+    struct target host;
+
+    if (!domain)
+        return 0;
+    if (http_count(request, "Host") == 1 && target_parse(text, strlen(text), &host)) {
+        const char *name = host.host.name, *dash = strchr(name, '-'), *dot = strchr(name, '.');
+        if (host.host.is_address || is_ours(name, domain))
+            return 0;
+        if (dash && dot == dash + 1 + ID_DIGITS && is_ours(dot + 1, domain) &&
+            (destination->port = port_parse(name, (size_t)(dash - name)))) {
+            memcpy(destination->id, dash + 1, ID_DIGITS);
+            return 0;
+        }
+    }
+    return err_set(err, -EPERM,
+                   "the Host is not this server's; use its address, or start it with --domain");
+}
+
+/* Older SDKs send a sandbox's headers with all that is asked through its object. No sandbox has
+ * these routes on that port. */
+static bool is_control_route(const char *target)
+{
+    static const char *const beginnings[] = {"/sandboxes", "/v2/", "/snapshots", "/templates/"};
+
+    for (size_t i = 0; i < ARRAY_LEN(beginnings); i++) {
+        if (str_starts(target, beginnings[i]))
+            return true;
+    }
+    return false;
+}
+
+/* A signed URL does not name its sandbox, and nor does e2b 2.21 after it has connected by id. The
+ * signature or the access token then tells which it is. */
+static bool is_sandbox_route(const struct http_head *request)
+{
+    const char *target = request->text;
+
+    return http_path_is(target, "/files") ||
+           (http_get(request, ACCESS_TOKEN_HEADER) &&
+            (str_starts(target, "/process.Process/") ||
+             str_starts(target, "/filesystem.Filesystem/") || http_path_is(target, "/health")));
+}
+
+static int read_headers(const struct http_head *request, struct destination *destination,
+                        struct error *err)
+{
+    const char *id = http_get(request, "E2b-Sandbox-Id"),
+               *port = http_get(request, "E2b-Sandbox-Port");
+
+    /* A sandbox's own name leads to that sandbox alone. */
+    if (*destination->id || !(id || is_sandbox_route(request)))
+        return 0;
+    snprintf(destination->id, sizeof(destination->id), "%s",
+             !id                       ? ""
+             : strlen(id) == ID_DIGITS ? id
+                                       : "with that id");
+    destination->port = port ? port_parse(port, strlen(port)) : ENVD_PORT;
+    if (!destination->port)
+        return err_set(err, -EINVAL, "E2b-Sandbox-Port is not a port");
+    if (destination->port == ENVD_PORT && is_control_route(request->text))
+        *destination = (struct destination){0};
+    return 0;
+}
+
+int destination_read(const struct http_head *request, const char *domain,
+                     struct destination *destination, struct error *err)
+{
+    *destination = (struct destination){0};
+    int r = read_host(request, domain, destination, err);
+    /* An application at a name of its own is a site like any other, and judges origins for itself.
+     */
+    bool is_site = *destination->id && !port_is_service(destination->port);
+    if (r == 0 && !is_site && http_get(request, "Origin"))
+        return err_set(err, -EPERM, "requests from web pages are refused, whatever their Origin");
+    if (r == 0 && *request->text != '/')
+        return err_set(err, -EINVAL, "the request's target must be a path");
+    if (r == 0)
+        r = read_headers(request, destination, err);
+    if (r == 0 && destination->port) {
+        AUTO_FREE char *signature = http_query(request->text, "signature");
+        destination->is_visitor = signature || !port_is_service(destination->port);
+    }
+    return r;
+}

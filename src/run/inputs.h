@@ -1,0 +1,64 @@
+/* The host's files that a task starts with. They are checked before a sandbox is spent on them. */
+#pragma once
+
+#include "client/spec.h"
+
+#include <limits.h>
+
+#define INPUTS_MAX 4096
+#define INPUTS_PIPED \
+    "/proc/self/fd/"                /* how the source of a script that came through a pipe begins */
+#define SCRIPT_MAX_BYTES (16 * MIB) /* for one that comes through a pipe */
+
+struct input {
+    char *source; /* absolute, with no symbolic link in it */
+    char *name;   /* in the guest's home; "" for a folder whose contents go there directly */
+    bool is_dir;
+};
+
+/* A file or a folder, and all beneath it. */
+struct input_label {
+    char *source; /* as an input's; "-" for standard input */
+    bool trusted, private;
+};
+
+struct inputs {
+    struct input *items;
+    size_t count;
+    struct input_label *labels;
+    size_t label_count;
+    bool script_is_stdin;
+    int script_fd;   /* holds a script that came through a pipe, or -1 */
+    uint32_t folder; /* 0 for the guest's home; else the number, and 1, of a mount that is copied */
+};
+
+#define INPUTS_NONE     \
+    {                   \
+        .script_fd = -1 \
+    }
+
+void inputs_done(struct inputs *inputs);
+
+/* A link that `path` names is followed. Links inside a folder are copied as links. */
+int inputs_add(struct inputs *inputs, const char *path, struct error *err);
+
+/* After the others. A script that is among them runs where it is. "-" is standard input. */
+int inputs_add_script(struct inputs *inputs, const char *path, char guest_path[PATH_MAX],
+                      struct error *err);
+
+/* For a script that a receipt has. */
+int inputs_add_text(struct inputs *inputs, const void *text, size_t len, struct error *err);
+/* Under a name of the caller's choice. */
+int inputs_add_as(struct inputs *inputs, const char *path, const char *name, struct error *err);
+
+/* Says that what is at `path` is private, or else that it is trusted. */
+int inputs_label(struct inputs *inputs, const char *path, bool private, struct error *err);
+/* After all else: adds each labelled path that is neither in nor above an input or a mount. */
+int inputs_add_labelled(struct inputs *inputs, const struct sandbox_spec *spec, struct error *err);
+/* What has been said of this source. Its file's own mark may add to that. */
+unsigned inputs_labels_of(const struct inputs *inputs, const char *source);
+
+/* Writes them as a tree, logs each if there is a journal, and adds their labels to `labels`.
+ * Returns -EPIPE if the guest stopped reading. */
+int inputs_send(const struct inputs *inputs, FILE *stream, struct journal *journal,
+                unsigned *labels, struct error *err);

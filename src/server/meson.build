@@ -1,0 +1,5 @@
+host_sources += files(
+  'api_spawn.c',
+  'pool.c',
+  'server.c',
+)

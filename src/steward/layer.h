@@ -1,8 +1,0 @@
-/* Saves and restores a session's files, in the form that wire/layer.h describes. */
-#pragma once
-
-#include "steward/call.h"
-
-int layer_save(struct call *call, struct error *err);
-/* Into a sandbox of the same image that has just begun. */
-int layer_restore(struct call *call, struct error *err);

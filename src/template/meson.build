@@ -1,0 +1,8 @@
+host_sources += files(
+  'checksum.c',
+  'recipe.c',
+  'scratch.c',
+  'seal.c',
+  'snapshot.c',
+  'store.c',
+)

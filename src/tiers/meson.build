@@ -1,0 +1,18 @@
+host_sources += files(
+  'container.c',
+  'disk_folder.c',
+  'disk_image.c',
+  'emulated.c',
+  'guest_tools.c',
+  'gvisor.c',
+  'host_program.c',
+  'kit.c',
+  'kvm.c',
+  'kvm_host.c',
+  'qmp.c',
+  'runsc.c',
+  'tier.c',
+  'vm_disk.c',
+  'vm_guest.c',
+)
+qemu_shim_sources = files('qemu_shim.c')

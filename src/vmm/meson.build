@@ -1,0 +1,23 @@
+# All of the monitor that tests and fuzzers link too.
+vmm_parts = shared_sources + files(
+  'acpi.c',
+  'boot.c',
+  'bus.c',
+  'channel.c',
+  'console.c',
+  'cpuid.c',
+  'disk.c',
+  'memory.c',
+  'memory_file.c',
+  'probe.c',
+  'runner.c',
+  'snapshot.c',
+  'state.c',
+  'tsc.c',
+  'vcpu_state.c',
+  'virtio.c',
+  'virtqueue.c',
+  'vm.c',
+  'working_set.c',
+)
+vmm_sources = [vmm_parts, files('main.c'), seccomp_filters]

@@ -1,0 +1,7 @@
+shared_sources += files(
+  'layer.c',
+  'mux.c',
+  'protocol.c',
+  'tree.c',
+)
+host_sources += files('control.c')

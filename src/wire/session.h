@@ -1,0 +1,27 @@
+/* How a session is found in the state folder, and what its keeper can be asked there. */
+#pragma once
+
+#include "base/util.h"
+
+#define SESSION_FOLDER "live"
+#define SESSION_NAME_DIGITS 24
+/* A session so named is no server's business. It does end with its client, which can make calls
+ * too. */
+#define SESSION_TIED "tied"
+
+static inline bool session_is_tied(const char *name)
+{
+    return str_starts(name, SESSION_TIED);
+}
+
+enum session_request {
+    SESSION_DIAL = 32, /* u32 enum service, u32 port; one end of a stream socket comes attached */
+    SESSION_POLICY,    /* str policy, u32 whether it may reach only public addresses */
+    SESSION_DENIALS,   /* answered with struct denials */
+    SESSION_SAVE,   /* str an empty folder for its memory; it is then parked, unless that fails */
+    SESSION_FREEZE, /* parks it, with its processes stopped */
+    SESSION_RESUME, /* after either */
+    SESSION_END,    /* answered by the connection's closing, once it has gone */
+    SESSION_DONE,   /* the answer to the others, or CONTROL_FAILED */
+    SESSION_LABELS, /* u32 labels to add; answered with u32, all that it has */
+};
