@@ -2,7 +2,7 @@
  * the routes. A handler fails with an errno, which picks the HTTP status. */
 #pragma once
 
-#include "audit/mandate.h"
+#include "audit/task.h"
 #include "client/limits.h"
 #include "http/link.h"
 #include "net/destination.h"

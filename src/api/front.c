@@ -1,7 +1,7 @@
 #include "api/front.h"
 
-#include "api/control.h"
 #include "api/inward.h"
+#include "api/routes.h"
 #include "api/telemetry.h"
 #include "net/connections.h"
 #include "net/listener.h"

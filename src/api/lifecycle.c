@@ -2,20 +2,20 @@
 
 #include "api/admission.h"
 #include "api/ended.h"
+#include "api/log_tasks.h"
 #include "api/network_change.h"
 #include "api/ports.h"
-#include "api/saved.h"
+#include "api/remote_records.h"
+#include "api/saved_state.h"
 #include "api/settings.h"
-#include "api/shelf.h"
 #include "api/signed_urls.h"
 #include "api/telemetry.h"
-#include "api/tracing.h"
 #include "audit/budget.h"
 #include "base/clock.h"
 #include "base/io.h"
+#include "client/log_entries.h"
 #include "client/sandbox.h"
 #include "client/session_link.h"
-#include "client/trail.h"
 
 static int set_random(json_t *record, const char *key, size_t digits, struct error *err)
 {

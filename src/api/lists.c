@@ -3,7 +3,7 @@
 #include "api/db.h"
 #include "api/record.h"
 #include "api/recovery.h"
-#include "api/shelf.h"
+#include "api/remote_records.h"
 #include "api/views.h"
 #include "base/clock.h"
 #include "base/encoding.h"

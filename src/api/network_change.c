@@ -1,7 +1,7 @@
 #include "api/network_change.h"
 
+#include "api/log_tasks.h"
 #include "api/record.h"
-#include "api/tracing.h"
 #include "client/session_link.h"
 
 #define IN_DOUBT "policy_in_doubt"

@@ -4,7 +4,7 @@
 #include "api/db.h"
 #include "api/ended.h"
 #include "api/lifecycle.h"
-#include "api/shelf.h"
+#include "api/remote_records.h"
 #include "api/telemetry.h"
 #include "audit/signing.h"
 #include "base/clock.h"

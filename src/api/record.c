@@ -2,7 +2,7 @@
 
 #include "api/db.h"
 #include "api/ended.h"
-#include "api/shelf.h"
+#include "api/remote_records.h"
 #include "api/signed_urls.h"
 #include "api/telemetry.h"
 #include "client/session_link.h"

@@ -8,7 +8,7 @@
  *     live                       its session's name, while it is running or frozen
  *     saved {folder, memory}     in its image's folder, while it is paused and not frozen
  *     saved {bundle, memory}     the same, in a cluster's store
- *     etag, unsettled            see api/shelf.h
+ *     etag, unsettled            see api/remote_records.h
  *     moved_end_ms               if a drain has paused it: when it was to end
  *     policy, public_only        as its keeper takes them
  *     policy_in_doubt            see api/network_change.h

@@ -4,7 +4,7 @@
 #include "api/ended.h"
 #include "api/lifecycle.h"
 #include "api/network_change.h"
-#include "api/saved.h"
+#include "api/saved_state.h"
 #include "api/signed_urls.h"
 #include "api/telemetry.h"
 #include "base/clock.h"

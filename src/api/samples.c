@@ -3,7 +3,7 @@
 #include "api/db.h"
 #include "api/lifecycle.h"
 #include "base/clock.h"
-#include "client/steward_link.h"
+#include "client/envd_link.h"
 
 #define SAMPLES_KEPT 500
 #define USAGE_MAX_BYTES 256

@@ -1,8 +1,8 @@
 #include "api/settings.h"
 
 #include "api/fields.h"
+#include "api/log_tasks.h"
 #include "api/record.h"
-#include "api/tracing.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "client/limits.h"

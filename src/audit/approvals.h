@@ -2,7 +2,7 @@
  * whoever decides it need no server between them. An id is TASK-ENTRY. */
 #pragma once
 
-#include "audit/mandate.h"
+#include "audit/task.h"
 
 #define APPROVAL_POLL_MS 100
 

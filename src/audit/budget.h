@@ -1,7 +1,7 @@
 /* A grant's budgets. What a sub-task spends counts against each task above it too. */
 #pragma once
 
-#include "audit/mandate.h"
+#include "audit/task.h"
 
 /* -EPERM unless the task may have one more. The caller holds the lock until it has logged that one.
  */

@@ -1,7 +1,7 @@
 /* What the agent has read, as its orchestrator reports it, and where in that a value stands. */
 #pragma once
 
-#include "audit/mandate.h"
+#include "audit/task.h"
 #include "policy/tools.h"
 
 /* `content` is any JSON, or NULL for labels alone. Past the task's room for contents only its

@@ -3,9 +3,9 @@ host_sources += files(
   'budget.c',
   'documents.c',
   'gate.c',
-  'journal.c',
-  'mandate.c',
-  'marks.c',
+  'labels_xattr.c',
+  'log.c',
   'receipt.c',
   'signing.c',
+  'task.c',
 )

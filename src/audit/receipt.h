@@ -1,7 +1,7 @@
 /* A task's log, as a signed in-toto statement. docs/receipts.md has the format. */
 #pragma once
 
-#include "audit/journal.h"
+#include "audit/log.h"
 #include "audit/signing.h"
 
 /* Of the whole task so far, with its sub-tasks. Refuses a log whose chain is broken. */

@@ -10,7 +10,7 @@
 #include "build/steps.h"
 #include "client/sandbox.h"
 #include "run/choice.h"
-#include "template/seal.h"
+#include "template/finish_image.h"
 #include "template/store.h"
 
 #include <locale.h>

@@ -6,10 +6,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
+#include "client/envd_link.h"
 #include "client/sandbox.h"
 #include "client/saved.h"
 #include "client/session_link.h"
-#include "client/steward_link.h"
 #include "template/store.h"
 
 #define LOG_MAX_BYTES (16 * MIB)

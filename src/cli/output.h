@@ -1,7 +1,7 @@
 /* Where a task's output goes: through to our own streams, or into memory for --json. */
 #pragma once
 
-#include "run/task.h"
+#include "run/run.h"
 
 struct output {
     bool capture;

@@ -1,7 +1,7 @@
 #include "cli/run_options.h"
 
 #include "base/units.h"
-#include "run/folders.h"
+#include "run/host_mounts.h"
 
 #define MAX_TIMEOUT_MS (UINT64_C(365) * 24 * 3600 * 1000)
 #define MAX_ARTIFACTS 1000000

@@ -3,7 +3,7 @@
 
 #include "cli/policy_options.h"
 #include "run/choice.h"
-#include "run/task.h"
+#include "run/run.h"
 
 struct run_options {
     struct task task;

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "wire/session.h"
+#include "wire/session_protocol.h"
 
 #include <sys/stat.h>
 

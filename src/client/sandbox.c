@@ -5,7 +5,7 @@
 #include "egress/secrets_spawn.h"
 #include "tiers/disk_folder.h"
 #include "wire/control.h"
-#include "wire/session.h"
+#include "wire/session_protocol.h"
 
 #include <sys/socket.h>
 #include <sys/wait.h>

@@ -4,11 +4,11 @@
 #include "base/io.h"
 #include "base/reserve.h"
 #include "base/walk.h"
+#include "client/envd_link.h"
 #include "client/session_link.h"
-#include "client/steward_link.h"
 #include "template/checksum.h"
 #include "template/store.h"
-#include "tiers/kit.h"
+#include "tiers/runtime_copy.h"
 
 #include <sys/file.h>
 

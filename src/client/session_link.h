@@ -5,7 +5,7 @@
 #include "client/denials.h"
 #include "client/ending.h"
 #include "wire/protocol.h"
-#include "wire/session.h"
+#include "wire/session_protocol.h"
 
 /* `body` and `answer` may be NULL. */
 int session_ask(const struct home *home, const char *name, enum session_request type,

@@ -1,7 +1,7 @@
 /* Which sandbox is wanted, and how that is said to a keeper or to the server. */
 #pragma once
 
-#include "audit/journal.h"
+#include "audit/log.h"
 #include "client/limits.h"
 
 struct sandbox_spec {

@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/walk.h"
-#include "cluster/bundle.h"
+#include "cluster/archive.h"
 #include "template/scratch.h"
 
 #include <sys/file.h>

@@ -1,9 +1,9 @@
 host_sources += files(
-  'bundle.c',
+  'archive.c',
   'catalog.c',
   'config.c',
-  'luggage.c',
   's3.c',
+  'saved_transfer.c',
   'store_keys.c',
   'store_spawn.c',
 )

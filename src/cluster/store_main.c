@@ -2,9 +2,9 @@
  * output. */
 #include "base/clock.h"
 #include "base/text.h"
-#include "cluster/bundle.h"
+#include "cluster/archive.h"
 #include "cluster/catalog.h"
-#include "cluster/luggage.h"
+#include "cluster/saved_transfer.h"
 #include "jail/jail.h"
 
 #include <signal.h>

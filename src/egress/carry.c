@@ -4,8 +4,8 @@
 #include "egress/credentials.h"
 #include "egress/dial.h"
 #include "egress/exchange.h"
+#include "egress/proxy_tls.h"
 #include "egress/sniff.h"
-#include "egress/tls.h"
 
 #include <inttypes.h>
 

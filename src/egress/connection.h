@@ -2,8 +2,8 @@
  * connection has a thread of its own. */
 #pragma once
 
-#include "egress/link.h"
-#include "egress/taint.h"
+#include "egress/labels_page.h"
+#include "egress/proxy_protocol.h"
 #include "egress/upstream.h"
 #include "net/peer.h"
 #include "policy/decide.h"

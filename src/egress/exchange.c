@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "egress/asking.h"
+#include "egress/approvals_wait.h"
 #include "egress/credentials.h"
 #include "egress/request.h"
 #include "http/reader.h"

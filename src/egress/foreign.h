@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "egress/link.h"
+#include "egress/proxy_protocol.h"
 #include "http/head.h"
 
 /* The name of the first header or parameter that holds anything but one of these, or NULL. */

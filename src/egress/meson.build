@@ -1,5 +1,5 @@
 host_sources += files(
-  'asking.c',
+  'approvals_wait.c',
   'authority.c',
   'authority_file.c',
   'carry.c',
@@ -8,15 +8,15 @@ host_sources += files(
   'dial.c',
   'exchange.c',
   'foreign.c',
-  'link.c',
+  'labels_page.c',
   'mask.c',
+  'proxy_protocol.c',
+  'proxy_tls.c',
   'request.c',
   'secrets_spawn.c',
   'sigv4.c',
   'sniff.c',
   'source.c',
-  'taint.c',
-  'tls.c',
   'upstream.c',
 )
 proxy_sources = files('proxy.c')

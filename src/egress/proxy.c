@@ -7,10 +7,10 @@
 #include "base/io.h"
 #include "base/packet.h"
 #include "base/thread.h"
-#include "egress/asking.h"
+#include "egress/approvals_wait.h"
 #include "egress/authority.h"
 #include "egress/carry.h"
-#include "egress/tls.h"
+#include "egress/proxy_tls.h"
 #include "wire/protocol.h"
 
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* cloche-secrets: gives one sandbox's proxy the secrets that its policy names, and nothing else of
  * the client's. Standard input is its socket, and it ends when that closes. See link.h. */
 #include "base/packet.h"
-#include "egress/link.h"
+#include "egress/proxy_protocol.h"
 #include "egress/source.h"
 
 #include <sys/prctl.h>

@@ -3,7 +3,7 @@
 #include "base/packet.h"
 #include "base/paths.h"
 #include "base/process.h"
-#include "egress/link.h"
+#include "egress/proxy_protocol.h"
 
 #include <sys/socket.h>
 

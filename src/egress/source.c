@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/process.h"
-#include "egress/link.h"
+#include "egress/proxy_protocol.h"
 
 #include <ctype.h>
 #include <poll.h>

@@ -4,7 +4,7 @@
 #include "base/digest.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "gateway/question.h"
+#include "gateway/node_request.h"
 #include "wire/node.h"
 
 #define ASK_EVERY_US 500000

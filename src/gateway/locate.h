@@ -2,7 +2,7 @@
  * first. */
 #pragma once
 
-#include "gateway/visit.h"
+#include "gateway/client.h"
 #include "net/destination.h"
 
 /* If there is no such sandbox, gives a node that will say so. -ESRCH if it is on one that is lost.

@@ -1,7 +1,7 @@
 /* A list that every node has a part of, as one. */
 #pragma once
 
-#include "gateway/visit.h"
+#include "gateway/client.h"
 
 struct list_form {
     const char *path;

@@ -1,11 +1,11 @@
 gateway_sources = files(
+  'client.c',
   'fleet.c',
   'locate.c',
   'main.c',
   'merge.c',
+  'node_request.c',
   'nomad.c',
-  'question.c',
   'route.c',
-  'visit.c',
 )
 host_programs += {'cloche-gateway': [gateway_sources, [cluster_libraries]]}

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "gateway/fleet.h"
-#include "gateway/question.h"
+#include "gateway/node_request.h"
 
 #define ANSWER_MS 5000
 

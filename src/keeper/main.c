@@ -14,7 +14,7 @@
 #include "keeper/machine_save.h"
 #include "keeper/session.h"
 #include "keeper/start.h"
-#include "tiers/kit.h"
+#include "tiers/runtime_copy.h"
 #include "wire/control.h"
 
 #include <signal.h>

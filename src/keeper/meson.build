@@ -1,7 +1,7 @@
 host_sources += files(
+  'approvals_pending.c',
   'calls.c',
   'disk_guard.c',
-  'held.c',
   'machine.c',
   'machine_save.c',
   'memory_guard.c',

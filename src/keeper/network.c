@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/packet.h"
-#include "egress/link.h"
+#include "egress/proxy_protocol.h"
 #include "keeper/network_plan.h"
 
 #include <sys/socket.h>

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "client/denials.h"
-#include "keeper/held.h"
+#include "keeper/approvals_pending.h"
 #include "keeper/proxy_jail.h"
 #include "wire/protocol.h"
 

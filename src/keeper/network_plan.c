@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "egress/authority_file.h"
-#include "egress/link.h"
+#include "egress/proxy_protocol.h"
 #include "egress/upstream.h"
 #include "policy/decide.h"
 #include "wire/control.h"

@@ -3,7 +3,7 @@
 #include "base/io.h"
 #include "base/packet.h"
 #include "base/paths.h"
-#include "egress/link.h"
+#include "egress/proxy_protocol.h"
 #include "jail/seccomp.h"
 #include "tiers/host_program.h"
 #include "wire/protocol.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "egress/taint.h"
+#include "egress/labels_page.h"
 #include "jail/jail.h"
 
 struct proxy_jail {

@@ -5,7 +5,7 @@
 #include "client/ending.h"
 #include "keeper/machine.h"
 #include "keeper/network.h"
-#include "wire/session.h"
+#include "wire/session_protocol.h"
 
 struct session {
     struct machine *machine;

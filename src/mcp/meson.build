@@ -1,9 +1,9 @@
 mcp_sources = files(
-  'files.c',
+  'file_tools.c',
+  'mcp_session.c',
   'reply.c',
-  'running.c',
-  'server.c',
-  'tools.c',
-  'use.c',
-  'workbench.c',
+  'rpc.c',
+  'run_tools.c',
+  'tool_call.c',
+  'tool_table.c',
 )

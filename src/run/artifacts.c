@@ -1,6 +1,6 @@
 #include "run/artifacts.h"
 
-#include "audit/marks.h"
+#include "audit/labels_xattr.h"
 #include "base/io.h"
 #include "policy/holdback.h"
 #include "wire/tree.h"

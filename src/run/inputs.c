@@ -1,11 +1,11 @@
 #include "run/inputs.h"
 
-#include "audit/marks.h"
+#include "audit/labels_xattr.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
-#include "client/trail.h"
+#include "client/log_entries.h"
 #include "wire/tree.h"
 
 #include <libgen.h>

@@ -1,11 +1,11 @@
 host_sources += files(
   'artifacts.c',
   'choice.c',
-  'folders.c',
+  'host_mounts.c',
   'inputs.c',
   'patch.c',
   'rerun.c',
+  'run.c',
   'self_test.c',
-  'task.c',
   'transfer.c',
 )

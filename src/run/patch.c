@@ -1,9 +1,9 @@
 #include "run/patch.h"
 
-#include "audit/marks.h"
+#include "audit/labels_xattr.h"
 #include "base/io.h"
 #include "base/walk.h"
-#include "client/trail.h"
+#include "client/log_entries.h"
 #include "jail/seccomp.h"
 #include "run/transfer.h"
 #include "template/scratch.h"

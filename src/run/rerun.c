@@ -1,7 +1,7 @@
 #include "run/rerun.h"
 
 #include "base/io.h"
-#include "client/trail.h"
+#include "client/log_entries.h"
 
 #define SALT_DIGITS 32
 

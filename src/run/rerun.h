@@ -1,7 +1,7 @@
 /* A task as its log's "command" entry, and back again. */
 #pragma once
 
-#include "run/task.h"
+#include "run/run.h"
 
 /* `labels` are those that it starts with. */
 json_t *rerun_describe(const struct task *task, unsigned labels);

@@ -2,10 +2,10 @@
 
 #include "base/cache.h"
 #include "base/clock.h"
+#include "client/envd_link.h"
 #include "client/saved.h"
 #include "client/session_link.h"
-#include "client/steward_link.h"
-#include "run/task.h"
+#include "run/run.h"
 #include "template/store.h"
 
 #include <poll.h>

@@ -1,7 +1,7 @@
 #include "run/transfer.h"
 
 #include "base/io.h"
-#include "client/trail.h"
+#include "client/log_entries.h"
 
 #define STREAM_BUFFER_BYTES (64 * KIB)
 #define COMPLAINT_BYTES KIB

@@ -1,8 +1,8 @@
 host_sources += files(
   'checksum.c',
+  'finish_image.c',
   'recipe.c',
   'scratch.c',
-  'seal.c',
   'snapshot.c',
   'store.c',
 )

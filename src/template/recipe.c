@@ -8,7 +8,7 @@
 #include "base/walk.h"
 #include "jail/jail.h"
 #include "jail/rootless.h"
-#include "template/seal.h"
+#include "template/finish_image.h"
 #include "template/store.h"
 
 #include <signal.h>

@@ -3,7 +3,7 @@
  * It runs in a jail, as its root, and before it reads anything makes the image its own root. Files
  * so get the jails' ids, and a link or a whiteout can reach nothing but the image.
  */
-#include "unpack/fit.h"
+#include "unpack/prepare_image.h"
 #include "unpack/streams.h"
 #include "unpack/tar.h"
 

@@ -1,7 +1,7 @@
 unpack_sources = files(
-  'fit.c',
   'main.c',
   'place.c',
+  'prepare_image.c',
   'streams.c',
   'tar.c',
 )

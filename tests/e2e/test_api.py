@@ -172,7 +172,7 @@ def test_health_metrics_log_and_description(plain):
 
     described = json.loads((ROOT / "docs/openapi.json").read_text())["paths"]
     served = re.findall(
-        r'\{"(\w+)", "(/cloche/[^"]+|/healthz|/metrics)"', (ROOT / "src/api/control.c").read_text()
+        r'\{"(\w+)", "(/cloche/[^"]+|/healthz|/metrics)"', (ROOT / "src/api/routes.c").read_text()
     )
     assert set(served) == {
         (method.upper(), re.sub("{.*}", "*", path))

@@ -1,6 +1,6 @@
 /* The keeper's connections, against an agent that has been taken over. The test plays the proxy. */
 #include "base/packet.h"
-#include "egress/link.h"
+#include "egress/proxy_protocol.h"
 #include "keeper/network.h"
 #include "peer.h"
 

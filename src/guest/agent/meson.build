@@ -1,9 +1,9 @@
 agent_sources += files(
   'files.c',
-  'folders.c',
   'jobs.c',
   'local_port.c',
   'main.c',
+  'mounts.c',
   'services.c',
   'system.c',
   'thrashing.c',

@@ -4,7 +4,7 @@
 #include "base/packet.h"
 #include "guest/agent/local_port.h"
 #include "guest/confine.h"
-#include "guest/envd/steward.h"
+#include "guest/envd/envd.h"
 #include "guest/memory.h"
 #include "guest/spawn.h"
 

@@ -4,10 +4,10 @@ agent_sources += files(
   'command.c',
   'contents.c',
   'entries.c',
+  'envd.c',
   'launch.c',
-  'layer.c',
+  'layer_transfer.c',
   'processes.c',
-  'steward.c',
   'usage.c',
   'watch.c',
 )

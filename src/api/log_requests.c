@@ -1,0 +1,243 @@
+#include "api/log_requests.h"
+
+#include "api/record.h"
+#include "client/log_entries.h"
+#include "client/session_link.h"
+#include "http/frames.h"
+#include "http/upload.h"
+#include "net/forward.h"
+
+#define FRAME_HEAD_BYTES 5
+
+struct transcript {
+    struct witness witness; /* first */
+    struct journal journal;
+    unsigned labels; /* of the request's body */
+    struct buffer body;
+    int failure;
+    struct error *err;
+};
+
+static void transcript_done(struct transcript *transcript)
+{
+    journal_close(&transcript->journal);
+    buffer_done(&transcript->body);
+}
+
+/* A command is the agent's own word, and has only the labels of what the agent has read. */
+static int read_labels(const struct http_head *request, const struct passage *passage, bool is_data,
+                       unsigned *ret, struct error *err)
+{
+    /* The second is how the SDKs send a file's metadata. */
+    const char *said =
+        http_get(request, "X-Cloche-Labels") ?: http_get(request, "X-Metadata-cloche_labels");
+
+    *ret = is_data ? LABEL_UNTRUSTED : 0;
+    return said && passage->has_token ? labels_parse(said, ret, err) : 0;
+}
+
+static int raise_labels(struct client *client, unsigned labels, struct error *err)
+{
+    char live[sizeof(client->guest_key)];
+
+    snprintf(live, sizeof(live), "%.*s", (int)strcspn(client->guest_key, ":"), client->guest_key);
+    return labels & ~client->guest_labels
+               ? session_label(&api.home, live, labels, &client->guest_labels, err)
+               : 0;
+}
+
+static int pass_file(struct transcript *transcript, struct upload *upload, const char *path)
+{
+    struct digest digest;
+    struct cursor part;
+    int r;
+
+    digest_init(&digest);
+    while ((r = upload_read(upload, &part, transcript->err)) > 0)
+        digest_add(&digest, part.data, part.len);
+    struct digest_hex sum = digest_finish(&digest);
+    json_t *fields = trail_file(path, digest.size, &sum, transcript->labels);
+    if (r < 0) /* some of it may be there all the same */
+        json_object_set_new(fields, "cut", json_true());
+    return journal_add(&transcript->journal, "input", transcript->labels, fields, transcript->err)
+               ?: r;
+}
+
+/* The guest gets the bytes as they came, and reads them with the same code. */
+static bool pass_upload(struct witness *witness, struct http_link *client, struct http_link *guest)
+{
+    struct transcript *transcript = (struct transcript *)witness;
+    AUTO_FREE char *given = http_query(client->reader.head.text, "path");
+    AUTO(upload_done) struct upload upload = {.copy = guest};
+    char name[PATH_MAX];
+
+    int r = upload_init(&upload, client, transcript->err);
+    while (r == 0 && (r = upload_next(&upload, name, transcript->err)) > 0)
+        r = pass_file(transcript, &upload, given ?: name);
+    transcript->failure = guest->failed ? 0 : r;
+    return r == 0 && http_link_end(guest);
+}
+
+static bool pass_read_body(struct witness *witness, struct http_link *client,
+                           struct http_link *guest)
+{
+    const struct buffer *body = &((struct transcript *)witness)->body;
+
+    (void)client;
+    return http_link_write(guest, body->data, body->len) && http_link_end(guest);
+}
+
+/* Variables and keystrokes may be credentials. A digest of so little would give them away too. */
+static json_t *describe(const char *target, const struct buffer *body)
+{
+    size_t skipped =
+        http_path_is(target, "/process.Process/Start") ? MIN(body->len, FRAME_HEAD_BYTES) : 0;
+    json_auto_t *json = body->len > 0 ? json_loadb((char *)body->data + skipped,
+                                                   body->len - skipped, JSON_ALLOW_NUL, NULL)
+                                      : NULL;
+    const json_t *process = json_object_get(json, "process"),
+                 *args = json_object_get(process, "args"), *code = json_object_get(json, "code");
+    json_t *fields = json_pack("{s:I, s:s}", "size", (json_int_t)body->len, "sha256",
+                               digest_of(body->data, body->len).text);
+    static const char *const shown[] = {"language", "path", "source", "destination", "cwd"};
+
+    if (json_object_get(json, "input") || json_object_size(json_object_get(process, "envs")) > 0 ||
+        json_object_size(json_object_get(json, "env_vars")) > 0)
+        json_object_del(fields, "sha256");
+    trail_set_text(fields, "route", target, strcspn(target, "?"));
+    for (size_t i = 0; i < ARRAY_LEN(shown); i++) {
+        const char *text = json_get_text(process ?: json, shown[i], NULL);
+        if (text)
+            trail_set_text(fields, shown[i], text, strlen(text));
+    }
+    if (json_is_string(code))
+        trail_set_text(fields, "code", json_string_value(code), json_string_length(code));
+    if (skipped > 0) {
+        json_t *argv = json_pack("[s]", json_get_text(process, "cmd", ""));
+        size_t room = TRAIL_TEXT_BYTES;
+        for (size_t i = 0; i < json_array_size(args) && room > 0; i++) {
+            const char *word = json_string_value(json_array_get(args, i)) ?: "";
+            AUTO_FREE char *start = strndup(word, room);
+            json_array_append_new(argv, json_text(start ?: ""));
+            room -= MIN(room, strlen(word) + 1);
+        }
+        json_object_update_new(
+            fields, json_pack("{s:o, s:o*}", "argv", argv, "cut", room ? NULL : json_true()));
+    }
+    return fields;
+}
+
+static bool only_looks(const struct http_head *request)
+{
+    static const char *const routes[] = {
+        "/process.Process/List",
+        "/process.Process/Connect",
+        "/process.Process/Update",
+        "/filesystem.Filesystem/Stat",
+        "/filesystem.Filesystem/ListDir",
+        "/filesystem.Filesystem/WatchDir",
+        "/filesystem.Filesystem/GetWatcherEvents",
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
+        if (http_path_is(request->text, routes[i]))
+            return true;
+    }
+    return str_equal(request->method, "GET");
+}
+
+/* Before it runs. */
+static int log_command(struct transcript *transcript, struct http_link *client, struct error *err)
+{
+    const char *target = client->reader.head.text;
+
+    if (http_path_is(target, "/process.Process/StreamInput"))
+        return err_set(err, -ENOTSUP, "a task's log cannot follow StreamInput; use SendInput");
+    int r = http_link_read_all(client, &transcript->body, FRAME_MAX_BYTES);
+    if (r < 0)
+        return err_set(err, r == -EFBIG ? r : -EINVAL,
+                       "the request was too large, or was cut short");
+    transcript->witness.pass_body = pass_read_body;
+    return journal_add(&transcript->journal, "command", transcript->labels,
+                       describe(target, &transcript->body), err);
+}
+
+/* Whoever knows a sandbox's id can visit its ports, and so would be a way out for its private data.
+ */
+static int admit_visitor(struct client *client, const struct passage *passage,
+                         struct transcript *transcript, struct error *err)
+{
+    const struct http_head *request = &client->link.reader.head;
+    char line[400];
+
+    int r = raise_labels(client, LABEL_UNTRUSTED, err);
+    bool allowed = !labels_seal(client->guest_labels | transcript->journal.chain.holds |
+                                transcript->labels | LABEL_UNTRUSTED) ||
+                   passage->has_token || passage->has_traffic_token;
+    snprintf(line, sizeof(line), "%s %.*s", request->method, (int)strcspn(request->text, "?"),
+             request->text);
+    if (r == 0 && transcript->journal.fd >= 0)
+        r = journal_add(&transcript->journal, "network", LABEL_UNTRUSTED,
+                        json_pack("{s:o, s:b, s:s, s:o}", "target",
+                                  json_sprintf("sandbox:%u", passage->port), "inward", true,
+                                  "verdict", allowed ? "allow" : "deny", "request",
+                                  json_text(line)),
+                        err);
+    if (r == 0 && !allowed)
+        return err_set(
+            err, -EPERM,
+            "this sandbox holds private data, so its ports take only requests with its access token or a traffic token");
+    return r;
+}
+
+static int log_download(struct transcript *transcript, const struct http_head *request,
+                        struct error *err)
+{
+    AUTO_FREE char *path = http_query(request->text, "path");
+    struct digest *digest = transcript->witness.response;
+    struct digest_hex sum = digest_finish(digest);
+
+    return journal_refresh(&transcript->journal, err)
+               ?: journal_add(
+                      &transcript->journal, "artifact", 0,
+                      trail_file(path ?: "", digest->size, &sum, transcript->journal.chain.holds),
+                      err);
+}
+
+int transcript_forward(struct client *client, const struct passage *passage, struct error *err)
+{
+    const struct http_head *request = &client->link.reader.head;
+    const char *task = record_text(passage->record, "task");
+    bool is_visit = !port_is_service(passage->port);
+    bool is_file = !is_visit && http_path_is(request->text, "/files"),
+         is_upload = is_file && !str_equal(request->method, "GET");
+    AUTO(transcript_done) struct transcript transcript = {.journal.fd = -1, .err = err};
+    struct digest download;
+
+    int r = read_labels(request, passage, is_visit || is_upload, &transcript.labels, err);
+    if (r == 0 && *task)
+        r = mandate_open_log(&transcript.journal, &api.home, task,
+                             record_text(passage->record, "id"), err)
+                ?: journal_refresh(&transcript.journal, err);
+    if (r == 0 && is_visit)
+        r = admit_visitor(client, passage, &transcript, err);
+    else if (r == 0 && *task && !is_upload && !only_looks(request))
+        r = log_command(&transcript, &client->link, err);
+    if (r == 0)
+        r = raise_labels(client, transcript.labels | transcript.journal.chain.holds, err);
+    if (r < 0)
+        return r == -ENOENT ? err_set(err, -EPERM, "the sandbox's task %s has been removed", task)
+                            : r;
+
+    digest_init(&download);
+    if (*task && is_upload)
+        transcript.witness.pass_body = pass_upload;
+    else if (*task && is_file)
+        transcript.witness.response = &download;
+    if (!forward(&client->link, &client->guest, &transcript.witness))
+        return transcript.failure ?: -ESRCH;
+    if (transcript.witness.response && transcript.witness.response_is_whole)
+        log_download(&transcript, request,
+                     err); /* too late to refuse; the next request meets the same fault */
+    return 0;
+}

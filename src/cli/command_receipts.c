@@ -1,0 +1,108 @@
+/* cloche verify and cloche log. */
+#include "cli/command_receipts.h"
+
+#include "audit/receipt.h"
+#include "audit/task.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/timeline.h"
+
+static int read_file(const char *path, size_t limit, struct buffer *bytes, struct error *err)
+{
+    AUTO_CLOSE int fd = str_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 || read_all(fd, bytes, limit) < 0 ? err_sys(err, "read %s", path) : 0;
+}
+
+int receipts_load(const char *path, const char *key_path, json_t **ret_predicate, struct error *err)
+{
+    AUTO_BUFFER struct buffer envelope = {0};
+    AUTO_HOME struct home home = {.fd = -1};
+    struct public_key key;
+
+    int r = read_file(path, ENVELOPE_MAX_BYTES, &envelope, err);
+    if (r == 0 && key_path)
+        r = signing_read_key(key_path, &key, err);
+    else if (r == 0 && (r = home_open(&home, err) ?: signing_own_key(&home, false, &key, err)) < 0)
+        return err_wrap(err, r,
+                        "give the signer's --key, since this installation's is not at hand");
+    if (r == 0 && (r = receipt_open(&envelope, &key, ret_predicate, err)) < 0)
+        return err_wrap(err, r, "%s", path);
+    return r;
+}
+
+int command_verify(struct args *args, struct error *err)
+{
+    const struct usage usage = {
+        "Usage: cloche verify [options] FILE\n\n"
+        "Checks that a receipt is whole and was signed with a key. It needs no server, network or root.\n",
+        (const struct option_spec[]){
+            RECEIPT_KEY_OPTION,
+            {"--log", "FILE", "Also check that this log begins with all that was signed"},
+            {"--json", NULL, "Print what was signed"},
+            {0},
+        },
+        "The exit status is 0 if it is genuine, 1 if it is not, and 125 for an error.\n",
+    };
+    AUTO_BUFFER struct buffer log = {0};
+    json_auto_t *predicate = NULL;
+    const char *given[3];
+
+    int r = args_read(args, &usage, given, 1, 1, err)
+                ?: receipts_load(args->rest[0], given[0], &predicate, err);
+    if (r == 0 && given[1])
+        r = read_file(given[1], JOURNAL_MAX_BYTES, &log, err)
+                ?: receipt_check_log(predicate, &log, err);
+    if (r == -EBADMSG)
+        say("%s", err->text);
+    if (r < 0 || given[2])
+        return r == -EBADMSG ? 1 : r ?: json_print(predicate, err);
+    timeline_print("verified: the task %s, with %lld entries", json_get_text(predicate, "task", ""),
+                   json_get_int(json_object_get(predicate, "log"), "entries"));
+    return 0;
+}
+
+static int read_stored(const char *id, json_t *entries, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+    AUTO_BUFFER struct buffer text = {0};
+    AUTO_JOURNAL(journal);
+    struct chain chain;
+
+    int r = home_open(&home, err) ?: mandate_open_log(&journal, &home, id, "", err);
+    if (r == -ENOENT)
+        return err_set(err, r,
+                       "'%s' is neither a file nor a task; 'cloche task ls' lists the tasks", id);
+    return r ?: journal_text(&journal, &text, err) ?: journal_verify(&text, UINT64_MAX, entries, &chain, err);
+}
+
+int command_log(struct args *args, struct error *err)
+{
+    const struct usage usage = {
+        "Usage: cloche log [options] TASK or RECEIPT\n\nChecks a task's log or a receipt, and prints its timeline.\n",
+        (const struct option_spec[]){
+            RECEIPT_KEY_OPTION, {"--json", NULL, "Print each entry whole, as a line of JSON"}, {0}},
+        NULL,
+    };
+    json_auto_t *predicate = NULL;
+    const char *given[2];
+
+    int r = args_read(args, &usage, given, 1, 1, err);
+    if (r < 0)
+        return r;
+    const char *name = args->rest[0];
+    bool is_file = given[0] || str_equal(name, "-") || access(name, F_OK) == 0;
+    r = is_file ? receipts_load(name, given[0], &predicate, err) : 0;
+    json_auto_t *entries = predicate ? receipt_entries(predicate) : json_array();
+    if (!is_file)
+        r = read_stored(name, entries, err);
+    if (r == 0 && !given[1])
+        timeline_print_entries(entries);
+    for (size_t i = 0; r == 0 && given[1] && i < json_array_size(entries); i++) {
+        AUTO_FREE char *line =
+            json_dumps(json_array_get(entries, i), JSON_COMPACT | JSON_ENSURE_ASCII);
+        r = line && puts(line) >= 0 ? 0 : err_sys(err, "print the log");
+    }
+    return r;
+}

@@ -1,0 +1,153 @@
+/* cloche task. It works on the state folder, and needs no server. */
+#include "audit/receipt.h"
+#include "audit/task.h"
+#include "base/io.h"
+#include "cli/commands.h"
+#include "cli/policy_options.h"
+#include "cli/timeline.h"
+
+#define PROMPT_SHOWN_BYTES 60
+
+enum {
+    OPT_PROMPT = POLICY_OPTION_COUNT,
+    OPT_PARENT,
+    OPT_OWNER,
+    OPT_JSON,
+};
+
+static const struct usage usage = {
+    "Usage: cloche task create --prompt TEXT [options]\n"
+    "       cloche task ls [--json]\n"
+    "       cloche task receipt ID > FILE\n"
+    "       cloche task rm ID...\n\n"
+    "A task is the user's prompt and a grant, frozen before the agent reads anything. 'create' prints\n"
+    "its id, for --task or a sandbox's metadata. A grant's tools and budgets go in its --policy file.\n"
+    "'rm' deletes the log, and the task's sandboxes then get no more commands or connections.\n",
+    (const struct option_spec[]){
+        POLICY_OPTION_SPECS,
+        [OPT_PROMPT] = {"--prompt", "TEXT", "What the user asked for, in the user's own words"},
+        [OPT_PARENT] = {"--parent", "ID", "Make a sub-task, whose grant narrows that one's"},
+        [OPT_OWNER] = {"--owner", "NAME", "Whose API keys can use it (default: default)"},
+        [OPT_JSON] = {"--json", NULL, "Print JSON"},
+        {0},
+    },
+    "Example:\n  task=$(cloche task create --prompt 'Chart the sales' --allow api.example.com)\n",
+};
+
+static int take_setting(void *grant, const char *key, const json_t *value, struct error *err)
+{
+    return mandate_check_setting(key, value, err) ?: json_object_set(grant, key, (json_t *)value);
+}
+
+static int create(const struct home *home, struct args *args, struct error *err)
+{
+    AUTO(policy_options_done) struct policy_options network = {0};
+    const char *given[OPT_JSON + 1] = {0}, *value = NULL;
+    AUTO_POLICY struct policy policy = {0};
+    json_auto_t *grant = json_object();
+    AUTO_MANDATE(mandate);
+
+    for (int option; (option = args_next(args, &usage, &value, err)) != ARGS_END;
+         given[option] = value) {
+        if (option < 0)
+            return option;
+        if (option < POLICY_OPTION_COUNT && policy_options_add(&network, option, value, err) < 0)
+            return err_wrap(err, -EINVAL, "%s", usage.options[option].name);
+    }
+    if (!given[OPT_PROMPT])
+        return err_set(err, -EINVAL, "give the user's --prompt");
+    if (given[OPT_OWNER] && given[OPT_PARENT])
+        return err_set(err, -EINVAL, "a sub-task has its parent's owner; leave out --owner");
+    int r = args_finish(args, err)
+                ?: policy_options_finish(&network, take_setting, grant, &policy, err);
+    json_object_update(grant, policy.json);
+    if (r == 0)
+        r = mandate_create(&mandate, home,
+                           &(struct mandate_order){given[OPT_PROMPT], grant, given[OPT_PARENT],
+                                                   .owner = given[OPT_OWNER] ?: DEFAULT_OWNER},
+                           err);
+    json_auto_t *view = r == 0 ? mandate_view(&mandate) : NULL;
+    if (r < 0 || given[OPT_JSON])
+        return r ?: json_print(view, err);
+    puts(mandate.journal.task);
+    return 0;
+}
+
+static int by_age(const void *a, const void *b)
+{
+    return strcmp(json_get_text(*(json_t *const *)a, "createdAt", ""),
+                  json_get_text(*(json_t *const *)b, "createdAt", ""));
+}
+
+static int list(const struct home *home, bool as_json, struct error *err)
+{
+    json_auto_t *ids = json_array();
+    json_auto_t *sorted = json_array();
+
+    int r = mandate_list(home, NULL, 0, ids, err);
+    AUTO_FREE json_t **views = calloc(json_array_size(ids) + 1, sizeof(json_t *));
+    if (r < 0 || !views)
+        return r ?: err_set(err, -ENOMEM, "out of memory");
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const char *id = json_string_value(json_array_get(ids, i));
+        AUTO_MANDATE(mandate);
+        views[i] = mandate_open(&mandate, home, id, NULL, err) == 0
+                       ? mandate_view(&mandate)
+                       : json_pack("{s:s, s:o}", "taskID", id, "error", json_text(err->text));
+    }
+    qsort(views, json_array_size(ids), sizeof(json_t *), by_age);
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        json_array_append_new(sorted, views[i]);
+    if (as_json)
+        return json_print(sorted, err);
+
+    printf("%-16s %-24s %-17s %s\n", "ID", "CREATED", "HOLDS", "PROMPT");
+    for (size_t i = 0; i < json_array_size(sorted); i++) {
+        const json_t *view = json_array_get(sorted, i);
+        timeline_print("%-16s %-24s %-17s %.*s", json_get_text(view, "taskID", ""),
+                       json_get_text(view, "createdAt", "-"),
+                       labels_text(labels_stored(json_object_get(view, "labels"))),
+                       PROMPT_SHOWN_BYTES,
+                       json_get_text(view, "prompt", json_get_text(view, "error", "")));
+    }
+    return 0;
+}
+
+static int print_receipt(const struct home *home, const char *id, struct error *err)
+{
+    AUTO_BUFFER struct buffer envelope = {0};
+    AUTO_MANDATE(mandate);
+
+    int r = mandate_open(&mandate, home, id, NULL, err)
+                ?: receipt_make(home, &mandate.journal, &envelope, err);
+    return r == 0 && write_all(STDOUT_FILENO, envelope.data, envelope.len) < 0
+               ? err_sys(err, "write the receipt")
+               : r;
+}
+
+int command_task(struct args *args, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+    const char *value = NULL;
+
+    int option = args_next(args, &usage, &value, err);
+    const char *action = option == ARGS_END && *args->rest ? *args->rest++ : "";
+    char **words = args->rest;
+    int r = option < 0 ? option : home_open(&home, err);
+    if (r < 0 || str_equal(action, "create"))
+        return r ?: create(&home, args, err);
+
+    option = args_next(args, &usage, &value, err);
+    if (option < 0)
+        return option;
+    if (str_equal(action, "ls") && !*args->rest && (option == ARGS_END || option == OPT_JSON))
+        return list(&home, option == OPT_JSON, err);
+    if (str_equal(action, "receipt") && option == ARGS_END && words[0] && !words[1])
+        return print_receipt(&home, words[0], err);
+    if (!str_equal(action, "rm") || option != ARGS_END || !*words)
+        return err_set(err, -EINVAL,
+                       "write 'create', 'ls', 'receipt ID' or 'rm ID'; see 'cloche task --help'");
+    for (; r == 0 && *words; words++)
+        r = mandate_remove(&home, *words, NULL, err);
+    return r;
+}

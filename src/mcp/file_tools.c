@@ -1,0 +1,114 @@
+#include "mcp/file_tools.h"
+
+#include "base/encoding.h"
+#include "base/text.h"
+#include "client/log_entries.h"
+
+#include <inttypes.h>
+
+static int ask(struct use *use, struct http_link *link, const struct buffer *body,
+               struct error *err)
+{
+    const char *path = json_get_text(use->arguments, "path", "");
+    AUTO_BUFFER struct buffer target = {0};
+
+    if (!*path || strlen(path) >= PATH_MAX ||
+        strlen(path) != json_string_length(json_object_get(use->arguments, "path")))
+        return err_set(err, -EINVAL, "give a path, such as notes.txt or /tmp/out.csv");
+    buffer_printf(&target, "/files?path=");
+    percent_put(&target, path, strlen(path), "/");
+    int r = use_ask(use, link,
+                    &(struct guest_request){SERVICE_STEWARD, body ? "POST" : "GET",
+                                            buffer_text(&target) ?: "/", NULL},
+                    body, err);
+    if (r == -EREMOTEIO)
+        buffer_printf(
+            &use->reply.notes,
+            "[Paths start in /home/user. To see what is there, use run_command with ls -la.]\n");
+    return r;
+}
+
+static const char *image_type(const struct buffer *bytes)
+{
+    static const char *const types[][2] = {{"\x89PNG\r\n", "image/png"},
+                                           {"\xff\xd8\xff", "image/jpeg"},
+                                           {"GIF87a", "image/gif"},
+                                           {"GIF89a", "image/gif"}};
+
+    for (size_t i = 0; i < ARRAY_LEN(types); i++) {
+        if (bytes->len >= strlen(types[i][0]) &&
+            memcmp(bytes->data, types[i][0], strlen(types[i][0])) == 0)
+            return types[i][1];
+    }
+    return NULL;
+}
+
+/* Up to one byte past what can be returned, which shows that there is more. */
+static int read_from(struct http_link *link, uint64_t offset, size_t limit, struct buffer *bytes,
+                     struct error *err)
+{
+    struct cursor part;
+    int r = 0;
+
+    while (bytes->len <= (image_type(bytes) ? IMAGE_MAX_BYTES : MAX(limit, KIB)) &&
+           (r = http_link_read(link, &part)) > 0) {
+        size_t skipped = MIN(offset, part.len);
+        offset -= skipped;
+        buffer_put(bytes, part.data + skipped, part.len - skipped);
+    }
+    return r < 0 || bytes->failed ? err_set(err, -EIO, "the file was cut short; try again") : 0;
+}
+
+int files_read(struct use *use, struct error *err)
+{
+    uint64_t offset = (uint64_t)json_get_int(use->arguments, "offset");
+    struct reply *reply = &use->reply;
+    AUTO_BUFFER struct buffer bytes = {0};
+    AUTO_GUEST(link);
+
+    json_t *fields = json_pack("{s:s}", "route", "read_file");
+    trail_set_text(fields, "path", json_get_text(use->arguments, "path", ""),
+                   json_string_length(json_object_get(use->arguments, "path")));
+    int r = use_log(use, "command", fields, err) ?: ask(use, &link, NULL, err) ?: read_from(&link, offset, reply->limit, &bytes, err);
+    if (r < 0 || bytes.len == 0)
+        return r;
+    if (offset == 0 && image_type(&bytes)) {
+        reply_add_image(reply, image_type(&bytes), bytes.data, bytes.len);
+        return 0;
+    }
+    size_t len = MIN(bytes.len, reply->limit);
+    if (memchr(bytes.data, '\0', len))
+        return err_set(
+            err, -EINVAL,
+            "the file is neither text nor a PNG, JPEG or GIF image; examine it with run_code or run_command");
+    if (len < bytes.len) {
+        len -= text_unfinished(bytes.data, len);
+        buffer_printf(&reply->notes,
+                      "[The file was cut here. For more, call read_file with the offset %" PRIu64
+                      ".]\n",
+                      offset + len);
+    }
+    reply_add(reply, bytes.data, len);
+    return 0;
+}
+
+int files_write(struct use *use, struct error *err)
+{
+    const json_t *content = json_object_get(use->arguments, "content");
+    const char *path = json_get_text(use->arguments, "path", "");
+    AUTO_BUFFER struct buffer bytes = {0};
+    AUTO_GUEST(link);
+
+    if (!str_equal(json_get_text(use->arguments, "encoding", ""), "base64"))
+        buffer_put(&bytes, json_string_value(content), json_string_length(content));
+    else if (json_string_length(content) > 0 &&
+             !base64_take(&bytes, json_string_value(content), json_string_length(content)))
+        return err_set(err, -EINVAL, "the content is not base64; for text, leave out the encoding");
+    struct digest_hex sum = digest_of(bytes.data, bytes.len);
+    int r = ask(use, &link, &bytes, err)
+                ?: use_log(use, "input",
+                           trail_file(path, bytes.len, &sum, use->bench->sandbox.labels), err);
+    if (r == 0)
+        buffer_printf(&use->reply.notes, "Wrote %zu bytes to %s.\n", bytes.len, path);
+    return r;
+}

@@ -1,0 +1,323 @@
+#include "mcp/rpc.h"
+
+#include "base/io.h"
+#include "base/process.h"
+#include "mcp/tool_table.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+
+#define MESSAGE_MAX_BYTES (16 * MIB)
+#define WAITING_MAX 64
+#define WAITING_MAX_BYTES (64 * MIB)
+#define READ_BYTES (64 * KIB)
+#define STATELESS_REVISION "2026-07-28"
+#define META "io.modelcontextprotocol/"
+
+enum rpc_error {
+    RPC_PARSE = -32700,
+    RPC_REQUEST = -32600,
+    RPC_METHOD = -32601,
+    RPC_PARAMS = -32602,
+    RPC_INTERNAL = -32603,
+    RPC_REVISION = -32022,
+};
+
+static const char *const handshake_revisions[] = {"2025-11-25", "2025-06-18", "2025-03-26",
+                                                  "2024-11-05"};
+
+struct server {
+    struct workbench *bench;
+    struct buffer line;
+    bool skipping; /* the rest of a line that is too long */
+    bool input_ended, output_failed;
+    json_t *waiting; /* [request, size] for each call of a tool that has not begun */
+    int done_fd;
+
+    /* The call in hand. */
+    json_t *request; /* or NULL */
+    bool cancelled;
+    int stop_fd;
+    pthread_t thread;
+    struct use use;
+};
+
+static const char *revision_of(const json_t *request)
+{
+    return json_get_text(json_object_get(json_object_get(request, "params"), "_meta"),
+                         META "protocolVersion", NULL);
+}
+
+static json_t *identity(void)
+{
+    return json_pack("{s:s, s:s}", "name", "cloche", "version", CLOCHE_VERSION);
+}
+
+static void send_message(struct server *server, const json_t *request, const char *key,
+                         json_t *value)
+{
+    json_t *id = json_object_get(request, "id");
+    json_auto_t *message =
+        json_pack("{s:s, s:O?, s:o}", "jsonrpc", "2.0", "id",
+                  json_is_string(id) || json_is_number(id) ? id : NULL, key, value);
+    struct error ignored;
+
+    server->output_failed |= json_print(message, &ignored) < 0;
+}
+
+static void refuse(struct server *server, const json_t *request, enum rpc_error code,
+                   const char *message)
+{
+    json_t *data = code == RPC_REVISION ? json_pack("{s:[s], s:s}", "supported", STATELESS_REVISION,
+                                                    "requested", revision_of(request))
+                                        : NULL;
+
+    send_message(server, request, "error",
+                 json_pack("{s:i, s:s, s:o*}", "code", code, "message", message, "data", data));
+}
+
+static void answer(struct server *server, const json_t *request, json_t *result, bool cacheable)
+{
+    if (revision_of(request))
+        json_object_update_new(result, json_pack("{s:s, s:{s:o}}", "resultType", "complete",
+                                                 "_meta", META "serverInfo", identity()));
+    if (revision_of(request) && cacheable)
+        json_object_update_new(result,
+                               json_pack("{s:i, s:s}", "ttlMs", 0, "cacheScope", "private"));
+    if (result)
+        send_message(server, request, "result", result);
+    else
+        refuse(server, request, RPC_INTERNAL, "the server is out of memory");
+}
+
+static json_t *introduce(const struct server *server, const json_t *params, bool is_handshake)
+{
+    json_t *result = json_pack("{s:{s:{}}, s:o}", "capabilities", "tools", "instructions",
+                               tools_instructions(server->bench->task));
+    const char *revision = handshake_revisions[0];
+
+    for (size_t i = 0; i < ARRAY_LEN(handshake_revisions); i++) {
+        if (str_equal(json_get_text(params, "protocolVersion", ""), handshake_revisions[i]))
+            revision = handshake_revisions[i];
+    }
+    json_object_update_new(
+        result, is_handshake
+                    ? json_pack("{s:s, s:o}", "protocolVersion", revision, "serverInfo", identity())
+                    : json_pack("{s:[s]}", "supportedVersions", STATELESS_REVISION));
+    return result;
+}
+
+static const struct tool *tool_of(const json_t *request)
+{
+    return tools_find(json_get_text(json_object_get(request, "params"), "name", ""));
+}
+
+static void *use_tool(void *argument)
+{
+    struct server *server = argument;
+    json_t *result = tools_use(tool_of(server->request), &server->use);
+
+    eventfd_write(server->done_fd, 1);
+    return result;
+}
+
+static void release_call(struct server *server)
+{
+    close_fd(&server->stop_fd);
+    close_fd(&server->use.stop_fd);
+    close_fd(&server->use.timer_fd);
+    json_decref(server->use.arguments);
+    reply_done(&server->use.reply);
+    json_decref(server->request);
+    server->request = NULL;
+}
+
+static void begin_call(struct server *server)
+{
+    int stop[2] = {-1, -1};
+
+    server->request = json_incref(json_array_get(json_array_get(server->waiting, 0), 0));
+    json_array_remove(server->waiting, 0);
+    const json_t *arguments =
+        json_object_get(json_object_get(server->request, "params"), "arguments");
+    bool ready = pipe2(stop, O_CLOEXEC) == 0;
+    server->cancelled = false;
+    server->stop_fd = stop[1];
+    server->use = (struct use){
+        .bench = server->bench,
+        .arguments = json_is_object(arguments) ? json_deep_copy(arguments) : json_object(),
+        .stop_fd = stop[0],
+        .timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
+        .reply.limit = server->bench->task->max_output,
+    };
+    if (ready && server->use.timer_fd >= 0 &&
+        pthread_create(&server->thread, NULL, use_tool, server) == 0)
+        return;
+    refuse(server, server->request, RPC_INTERNAL,
+           "the host is short of threads or descriptors; try again");
+    release_call(server);
+}
+
+/* One that was cancelled gets no answer. */
+static void finish_call(struct server *server)
+{
+    void *result = NULL;
+    eventfd_t count;
+
+    pthread_join(server->thread, &result);
+    eventfd_read(server->done_fd, &count);
+    if (server->cancelled)
+        json_decref(result);
+    else
+        answer(server, server->request, result, false);
+    release_call(server);
+}
+
+static void cancel(struct server *server, const json_t *id)
+{
+    if (server->request && (!id || json_equal(json_object_get(server->request, "id"), id))) {
+        server->cancelled = true;
+        close_fd(&server->stop_fd);
+    }
+    for (size_t i = json_array_size(server->waiting); i-- > 0;) {
+        if (json_equal(json_object_get(json_array_get(json_array_get(server->waiting, i), 0), "id"),
+                       id))
+            json_array_remove(server->waiting, i);
+    }
+}
+
+static void queue_call(struct server *server, json_t *request, size_t size)
+{
+    const json_t *arguments = json_object_get(json_object_get(request, "params"), "arguments");
+    size_t total = size;
+
+    for (size_t i = 0; i < json_array_size(server->waiting); i++)
+        total += (size_t)json_integer_value(json_array_get(json_array_get(server->waiting, i), 1));
+    if (!tool_of(request))
+        refuse(server, request, RPC_PARAMS, "there is no such tool; tools/list has them");
+    else if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
+        refuse(server, request, RPC_PARAMS, "the arguments must be an object");
+    else if (json_array_size(server->waiting) == WAITING_MAX || total > WAITING_MAX_BYTES ||
+             json_array_append_new(server->waiting,
+                                   json_pack("[O, I]", request, (json_int_t)size)) < 0)
+        refuse(server, request, RPC_INTERNAL,
+               "too many calls are waiting; await their results first");
+}
+
+static void on_line(struct server *server, const uint8_t *line, size_t len)
+{
+    json_auto_t *request =
+        json_loadb((const char *)line, len, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
+    const json_t *params = json_object_get(request, "params");
+    const char *method = json_get_text(request, "method", NULL), *revision = revision_of(request);
+
+    if (!request) {
+        refuse(server, NULL, RPC_PARSE, "the line is not JSON");
+    } else if (!method) {
+        if (!json_object_get(request, "result") && !json_object_get(request, "error"))
+            refuse(server, request, RPC_REQUEST, "send one request on each line, with a method");
+    } else if (!json_object_get(request, "id")) {
+        if (str_equal(method, "notifications/cancelled") && json_object_get(params, "requestId"))
+            cancel(server, json_object_get(params, "requestId"));
+    } else if (revision && !str_equal(revision, STATELESS_REVISION)) {
+        refuse(server, request, RPC_REVISION, "this revision of the protocol is not spoken here");
+    } else if (str_equal(method, "initialize") || str_equal(method, "server/discover")) {
+        answer(server, request, introduce(server, params, *method == 'i'), true);
+    } else if (str_equal(method, "tools/list")) {
+        answer(server, request, json_pack("{s:o}", "tools", tools_list()), true);
+    } else if (str_equal(method, "tools/call")) {
+        queue_call(server, request, len);
+    } else if (str_equal(method, "ping")) {
+        answer(server, request, json_object(), false);
+    } else {
+        refuse(server, request, RPC_METHOD, "this server has only tools");
+    }
+}
+
+static void end_line(struct server *server)
+{
+    struct buffer *line = &server->line;
+
+    if (server->skipping || line->failed)
+        refuse(server, NULL, RPC_REQUEST, "a message may have at most 16 MiB");
+    else if (line->len > 1 || (line->len == 1 && *line->data != '\r'))
+        on_line(server, line->data, line->len);
+    buffer_done(line);
+    server->skipping = false;
+}
+
+static void read_input(struct server *server)
+{
+    uint8_t chunk[READ_BYTES];
+    ssize_t n = read(STDIN_FILENO, chunk, sizeof(chunk));
+
+    server->input_ended = n == 0 || (n < 0 && errno != EAGAIN && errno != EINTR);
+    if (server->input_ended)
+        end_line(server);
+    for (size_t at = 0, len; (ssize_t)at < n; at += len + 1) {
+        const uint8_t *end = memchr(chunk + at, '\n', (size_t)n - at);
+        len = end ? (size_t)(end - chunk) - at : (size_t)n - at;
+        server->skipping |= server->line.len + len > MESSAGE_MAX_BYTES;
+        if (!server->skipping)
+            buffer_put(&server->line, chunk + at, len);
+        if (end)
+            end_line(server);
+    }
+}
+
+/* Returns whether to go on. */
+static bool take_turn(struct server *server, int signal_fd)
+{
+    enum {
+        SIGNALS,
+        OUTPUT,
+        INPUT,
+        DONE,
+        TIMER
+    };
+
+    while (!server->request && json_array_size(server->waiting) > 0)
+        begin_call(server);
+    struct pollfd fds[] = {
+        [SIGNALS] = {signal_fd, POLLIN, 0},
+        [OUTPUT] = {STDOUT_FILENO, 0, 0},
+        [INPUT] = {server->input_ended ? -1 : STDIN_FILENO, POLLIN, 0},
+        [DONE] = {server->done_fd, POLLIN, 0},
+        [TIMER] = {server->request && server->stop_fd >= 0 ? server->use.timer_fd : -1, POLLIN, 0},
+    };
+    if (server->output_failed || (server->input_ended && !server->request) ||
+        TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) < 0 || fds[SIGNALS].revents ||
+        fds[OUTPUT].revents)
+        return false;
+    if (fds[TIMER].revents) {
+        server->use.timed_out = true;
+        close_fd(&server->stop_fd);
+    }
+    if (fds[DONE].revents)
+        finish_call(server);
+    if (fds[INPUT].revents)
+        read_input(server);
+    return true;
+}
+
+int mcp_serve(struct workbench *bench, struct error *err)
+{
+    AUTO_CLOSE int signal_fd =
+        process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);
+    AUTO_CLOSE int done_fd = eventfd(0, EFD_CLOEXEC);
+    json_auto_t *waiting = json_array();
+    struct server server = {.bench = bench, .waiting = waiting, .done_fd = done_fd, .stop_fd = -1};
+
+    if (signal_fd < 0 || done_fd < 0)
+        return signal_fd < 0 ? signal_fd : err_sys(err, "prepare to serve");
+    while (take_turn(&server, signal_fd))
+        continue;
+    cancel(&server, NULL);
+    if (server.request)
+        finish_call(&server);
+    buffer_done(&server.line);
+    return 0;
+}

@@ -1,0 +1,9 @@
+/* The Model Context Protocol on standard input and output: JSON-RPC, a message to a line. Both the
+ * revisions with a handshake and the one without are spoken. Tools are used one at a time, in
+ * order. */
+#pragma once
+
+#include "mcp/mcp_session.h"
+
+/* Returns at a signal to stop, or once the input has ended and all that it asked is answered. */
+int mcp_serve(struct workbench *bench, struct error *err);

@@ -1,7 +1,0 @@
-/* The tools run_code and run_command. */
-#pragma once
-
-#include "mcp/use.h"
-
-int running_code(struct use *use, struct error *err);
-int running_command(struct use *use, struct error *err);

@@ -1,0 +1,86 @@
+#include "tiers/runtime_copy.h"
+
+#include "base/io.h"
+#include "base/process.h"
+#include "base/walk.h"
+#include "tiers/guest_tools.h"
+
+#include <sys/file.h>
+
+#define PARTIAL ".partial"
+#define KEPT "--preserve=mode,timestamps" /* not the owner, who is nobody to an ordinary user */
+
+static int fill(const struct tier *tier, const struct runtime *runtime, const char *folder,
+                struct error *err)
+{
+    char sources[GUEST_TOOL_COUNT + 1][PATH_MAX], program[PATH_MAX];
+    const char *argv[9 + GUEST_TOOL_COUNT] = {"cp", "-RL", KEPT, "--reflink=auto", "-t", folder};
+    const int stdio[] = {-1, -1, STDERR_FILENO};
+    size_t count = 6;
+    pid_t pid;
+
+    int r = guest_tools_find(NULL, sources, err);
+    for (size_t i = 0; i < GUEST_TOOL_COUNT; i++)
+        argv[count++] = sources[i];
+    if (tier->companions(runtime, sources[GUEST_TOOL_COUNT]))
+        argv[count++] = sources[GUEST_TOOL_COUNT];
+    if (r == 0)
+        r = process_start(argv, stdio, 0, &pid, err) ?: process_finish(pid, "cp", err);
+    if (r < 0)
+        return r;
+    path_format(program, "%s/%s", folder, tier->engine);
+    return process_start((const char *const[]){"cp", "-L", KEPT, "--reflink=auto", runtime->program,
+                                               program, NULL},
+                         stdio, 0, &pid, err)
+               ?: process_finish(pid, "cp", err);
+}
+
+int kit_keep(const struct home *home, const struct tier *tier, const struct runtime *runtime,
+             struct digest_hex *ret_name, struct error *err)
+{
+    char partial[PATH_MAX];
+
+    *ret_name = (struct digest_hex){0};
+    if (!tier->companions)
+        return 0;
+    int r = tier_snapshot_key(tier, runtime, &(struct shape){0}, ret_name, err);
+    AUTO_CLOSE int kits = r < 0 ? r : home_open_dir(home, KIT_FOLDER, err);
+    if (kits < 0 || faccessat(kits, ret_name->text, F_OK, 0) == 0)
+        return MIN(kits, 0);
+    if (flock(kits, LOCK_EX) < 0)
+        return err_sys(err, "lock the kits");
+    if (faccessat(kits, ret_name->text, F_OK, 0) == 0)
+        return 0;
+
+    path_format(partial, "%s/" KIT_FOLDER "/" PARTIAL, home->path);
+    r = remove_tree(kits, PARTIAL, err);
+    if (r == 0)
+        r = mkdir(partial, 0755) < 0 ? err_sys(err, "create %s", partial)
+                                     : fill(tier, runtime, partial, err);
+    AUTO_CLOSE int folder = open_dir_at(kits, PARTIAL);
+    if (r == 0)
+        r = sync_tree(folder, err);
+    if (r == 0 && (renameat(kits, PARTIAL, kits, ret_name->text) < 0 || fsync(kits) < 0))
+        r = err_sys(err, "name it");
+    return r < 0 ? err_wrap(err, r, "keep a copy of the runtime") : 0;
+}
+
+int kit_use(const struct home *home, const struct tier *tier, const char *name,
+            struct runtime *runtime, struct error *err)
+{
+    *runtime = (struct runtime){0};
+    if (path_format(runtime->tools_dir, "%s/" KIT_FOLDER "/%s", home->path, name) < 0 ||
+        path_format(runtime->program, "%s/%s", runtime->tools_dir, tier->engine) < 0 ||
+        access(runtime->program, X_OK) < 0)
+        return err_sys(err, "find the runtime that it was saved with, in %s", runtime->tools_dir);
+    return tier->probe(home, runtime, err);
+}
+
+int kit_hold(const struct home *home, const char *name)
+{
+    char path[PATH_MAX];
+
+    path_format(path, KIT_FOLDER "/%s", name);
+    AUTO_CLOSE int fd = *name ? open_dir_at(home->fd, path) : -1;
+    return fd < 0 || flock(fd, LOCK_SH) < 0 ? -1 : take_fd(&fd);
+}
