@@ -30,11 +30,11 @@ static const char *const migrations[] = {
 
 /* In memory: a copy of what the cluster's store has, for lists. */
 static const char mirror[] =
-    "CREATE TEMP TABLE shelf (key TEXT PRIMARY KEY, etag TEXT, node TEXT, id TEXT, owner TEXT, state TEXT, started_ms INTEGER, due_ms INTEGER, doc TEXT);"
-    "CREATE INDEX temp.shelf_by_id ON shelf (id);"
-    "CREATE TEMP VIEW shelved_sandboxes AS SELECT id, owner, state, started_ms, due_ms, doc FROM shelf WHERE key GLOB 'sandboxes/*' AND doc NOT NULL AND id NOT IN (SELECT id FROM sandboxes);"
-    "CREATE TEMP VIEW all_sandboxes AS SELECT *, false AS is_shelved FROM sandboxes UNION ALL SELECT *, true FROM shelved_sandboxes;"
-    "CREATE TEMP VIEW all_snapshots AS SELECT *, false AS is_shelved FROM snapshots UNION ALL SELECT owner, id, doc, true FROM shelf WHERE key GLOB 'snapshots/*'";
+    "CREATE TEMP TABLE remote_records (key TEXT PRIMARY KEY, etag TEXT, node TEXT, id TEXT, owner TEXT, state TEXT, started_ms INTEGER, due_ms INTEGER, doc TEXT);"
+    "CREATE INDEX temp.remote_records_by_id ON remote_records (id);"
+    "CREATE TEMP VIEW remote_sandboxes AS SELECT id, owner, state, started_ms, due_ms, doc FROM remote_records WHERE key GLOB 'sandboxes/*' AND doc NOT NULL AND id NOT IN (SELECT id FROM sandboxes);"
+    "CREATE TEMP VIEW all_sandboxes AS SELECT *, false AS is_remote FROM sandboxes UNION ALL SELECT *, true FROM remote_sandboxes;"
+    "CREATE TEMP VIEW all_snapshots AS SELECT *, false AS is_remote FROM snapshots UNION ALL SELECT owner, id, doc, true FROM remote_records WHERE key GLOB 'snapshots/*'";
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sqlite3 *db;

@@ -82,7 +82,7 @@ static int connect_guest(struct client *client, const json_t *record,
                          const struct destination *destination, struct error *err)
 {
     uint16_t port = destination->port, visited = destination->is_visitor ? port : 0;
-    enum service service = port == ENVD_PORT             ? SERVICE_STEWARD
+    enum service service = port == ENVD_PORT             ? SERVICE_ENVD
                            : port == INTERPRETER_PORT    ? SERVICE_INTERPRETER
                            : ports_hide_loopback(record) ? SERVICE_OUTER_PORT
                                                          : SERVICE_PORT;
@@ -132,7 +132,7 @@ static bool give_variables(struct http_head *request, const json_t *record)
     AUTO_FREE char *text = json_dumps(env, JSON_COMPACT);
     base64_put(&encoded, text, strlen(text ?: ""));
     return text && buffer_text(&encoded) &&
-           http_set(request, STEWARD_ENV_HEADER, (char *)encoded.data);
+           http_set(request, ENVD_ENV_HEADER, (char *)encoded.data);
 }
 
 static bool mask_host(struct http_head *request, const char *mask, uint16_t port)
@@ -236,7 +236,7 @@ int inward_serve(struct client *client, const struct destination *destination, s
         r = connect_patiently(client, id, destination, err);
     if (r < 0)
         return r;
-    r = transcript_forward(client, &passage, err);
+    r = log_requests_forward(client, &passage, err);
     if (r != -ESRCH)
         return r;
     json_auto_t *now = NULL;

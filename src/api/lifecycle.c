@@ -43,25 +43,24 @@ enum beginning {
     BEGINS_ROLLED_BACK,
 };
 
-static int join_task(struct mandate *mandate, const json_t *record, enum beginning how,
+static int join_task(struct task *task, const json_t *record, enum beginning how,
                      struct sandbox_spec *spec, struct error *err)
 {
-    int r = mandate_open(mandate, &api.home, record_text(record, "task"), NULL, err);
+    int r = task_open(task, &api.home, record_text(record, "task"), NULL, err);
 
-    snprintf(mandate->journal.sandbox, sizeof(mandate->journal.sandbox), "%s",
-             record_text(record, "id"));
-    spec->journal = &mandate->journal;
-    spec->labels |= mandate->journal.chain.holds;
-    return r == -ENOENT ? -EPERM : r ?: how == BEGINS_NEW ? budget_check_sandbox(mandate, err) : 0;
+    snprintf(task->log.sandbox, sizeof(task->log.sandbox), "%s", record_text(record, "id"));
+    spec->log = &task->log;
+    spec->labels |= task->log.chain.labels;
+    return r == -ENOENT ? -EPERM : r ?: how == BEGINS_NEW ? budget_check_sandbox(task, err) : 0;
 }
 
-static int admit(struct mandate *mandate, const json_t *record, const struct sandbox_spec *spec,
+static int admit(struct task *task, const json_t *record, const struct sandbox_spec *spec,
                  const struct sandbox *sandbox, struct error *err)
 {
-    json_t *fields = trail_sandbox(spec, sandbox);
+    json_t *fields = log_entry_sandbox(spec, sandbox);
 
     json_object_set(fields, "from", json_object_get(record, "from"));
-    return budget_admit_sandbox(mandate, spec->labels, fields, err);
+    return budget_admit_sandbox(task, spec->labels, fields, err);
 }
 
 static int open_session(json_t *record, enum beginning how, struct error *err)
@@ -70,13 +69,13 @@ static int open_session(json_t *record, enum beginning how, struct error *err)
                  *saved = json_object_get(record, "saved");
     bool has_memory = record_flag(saved, "memory");
     AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
-    AUTO_MANDATE(mandate);
+    AUTO_TASK(task);
     struct sandbox_spec spec = {
         .template = record_text(record, "template"),
         .limits = limits_from_json(limits, true),
         .image = saved ? record_text(record, "image") : NULL,
         .saved = has_memory ? record_text(saved, "folder") : NULL,
-        .kit = has_memory ? record_text(record, "kit") : NULL,
+        .runtime_copy = has_memory ? record_text(record, "kit") : NULL,
         .policy = record_text(record, "policy"),
         .public_only = record_flag(record, "public_only"),
         .session = record_text(record, "live"),
@@ -93,7 +92,7 @@ static int open_session(json_t *record, enum beginning how, struct error *err)
     int r = limits_check(&spec.limits, err)
                 ?: tier_find_engine(record_text(record, "engine"), &spec.tier, err);
     if (r == 0 && *record_text(record, "task"))
-        r = join_task(&mandate, record, how, &spec, err);
+        r = join_task(&task, record, how, &spec, err);
     if (r < 0)
         return r;
     r = sandbox_open(&sandbox, &api.home, &spec, err);
@@ -101,11 +100,10 @@ static int open_session(json_t *record, enum beginning how, struct error *err)
         return r == -EPERM || r == -EAGAIN || r == -ENOSPC || r == -ERANGE ? r
                : r == -EBUSY || r == -ENOMEM                               ? -EINVAL
                                                                            : -EIO;
-    if (spec.journal && how == BEGINS_NEW &&
-        (r = admit(&mandate, record, &spec, &sandbox, err)) < 0)
+    if (spec.log && how == BEGINS_NEW && (r = admit(&task, record, &spec, &sandbox, err)) < 0)
         return r;
-    json_object_update_new(
-        record, json_pack("{s:s, s:s}", "image", sandbox.image.text, "kit", sandbox.kit.text));
+    json_object_update_new(record, json_pack("{s:s, s:s}", "image", sandbox.image.text, "kit",
+                                             sandbox.runtime_copy.text));
     json_object_set_new(record, "has_no_disk", json_boolean(sandbox.has_no_disk));
     return saved && !has_memory ? saved_restore_files(record, err) : 0;
 }
@@ -118,9 +116,9 @@ static int start(json_t *record, enum beginning how, struct error *err)
     int r = set_random(record, "live", SESSION_NAME_DIGITS, err);
     if (r < 0)
         return r;
-    bool is_shelved = *record_text(json_object_get(record, "saved"), "bundle");
-    r = (is_shelved ? saved_fetch(record, err) : 0) ?: open_session(record, how, err);
-    if (is_shelved && *record_text(json_object_get(record, "saved"), "folder"))
+    bool is_remote = *record_text(json_object_get(record, "saved"), "bundle");
+    r = (is_remote ? saved_fetch(record, err) : 0) ?: open_session(record, how, err);
+    if (is_remote && *record_text(json_object_get(record, "saved"), "folder"))
         saved_remove(record); /* the copy that was fetched */
     json_object_del(record, "saved");
     json_object_update_new(record,
@@ -142,7 +140,7 @@ int lifecycle_create(json_t *record, struct error *err)
 
     bool is_private = ports_are_private(record);
     if (json_object_get(record, "saved"))
-        json_object_set_new(record, "from", tracing_origin(record));
+        json_object_set_new(record, "from", log_tasks_origin(record));
     json_object_del(record, "name");
     json_object_set_new(record, "started_ms", json_integer(clock_date_ms()));
     int r =
@@ -200,7 +198,7 @@ static void replace(struct hold *hold, json_t *record, enum event event)
     telemetry_event(event, record, NULL);
 }
 
-bool lifecycle_belongs_on_shelf(const json_t *record)
+bool lifecycle_belongs_in_store(const json_t *record)
 {
     return api.cluster && *record_text(json_object_get(record, "saved"), "folder") &&
            !*record_text(record, "task");
@@ -234,9 +232,9 @@ static int pause_here(struct hold *hold, bool memory, bool moves, struct error *
     return 0;
 }
 
-int lifecycle_shelve(struct hold *hold, struct error *err)
+int lifecycle_move_to_store(struct hold *hold, struct error *err)
 {
-    int r = lifecycle_belongs_on_shelf(hold->record) ? shelf_put(hold->record, err) : 0;
+    int r = lifecycle_belongs_in_store(hold->record) ? remote_records_put(hold->record, err) : 0;
 
     return r < 0 ? err_wrap(err, -ECOMM, "the sandbox is paused, but as yet only on its node") : 0;
 }
@@ -247,7 +245,7 @@ int lifecycle_pause(struct hold *hold, bool memory, struct error *err)
 
     if (r == 0)
         r = pause_here(hold, memory, false, err);
-    return r < 0 ? r : lifecycle_shelve(hold, err);
+    return r < 0 ? r : lifecycle_move_to_store(hold, err);
 }
 
 void lifecycle_reconcile(const json_t *record)
@@ -281,26 +279,26 @@ int lifecycle_evacuate(struct hold *hold, struct error *err)
         lifecycle_reconcile(hold->record);
         return r;
     }
-    return lifecycle_shelve(hold, err);
+    return lifecycle_move_to_store(hold, err);
 }
 
 /* The store says that it is ours before it starts, and that it has started before anybody is told.
  */
-static int start_from_shelf(json_t *shelved, json_t *resumed, struct error *err)
+static int start_from_store(json_t *remote, json_t *resumed, struct error *err)
 {
     struct error ignored; /* the node's chores finish it */
 
     json_object_del(resumed, "etag");
     json_object_set_new(resumed, "unsettled", json_true());
-    int r = shelf_claim(shelved, err);
+    int r = remote_records_claim(remote, err);
     if (r < 0)
         return r;
     r = start(resumed, BEGINS_RESUMED, err);
     if (r < 0) {
-        shelf_update(shelved, &ignored);
+        remote_records_update(remote, &ignored);
         return r;
     }
-    r = shelf_confirm(shelved, err);
+    r = remote_records_confirm(remote, err);
     json_object_del(resumed, "unsettled");
     if (r == 0)
         return record_store(resumed, false, err);
@@ -317,7 +315,7 @@ static int thaw(json_t *resumed, struct error *err)
 
 static int resume(struct hold *hold, json_t *resumed, struct error *err)
 {
-    bool is_shelved = json_object_get(resumed, "etag") != NULL;
+    bool is_remote = json_object_get(resumed, "etag") != NULL;
     AUTO_PLACE(place);
 
     json_object_del(resumed, "moved_end_ms");
@@ -325,8 +323,8 @@ static int resume(struct hold *hold, json_t *resumed, struct error *err)
     int r = admission_enter(&place, record_text(resumed, "owner"), err);
     if (r < 0) /* another node may have room */
         return api.cluster && api.is_draining ? -EXDEV : r;
-    if (is_shelved)
-        r = start_from_shelf(hold->record, resumed, err);
+    if (is_remote)
+        r = start_from_store(hold->record, resumed, err);
     else if (json_object_get(resumed, "saved"))
         r = start(resumed, BEGINS_RESUMED, err);
     else
@@ -362,7 +360,7 @@ static int find(struct hold *hold, const char *id, struct error *err)
 
     if (r < 0 || hold->record || !api.cluster)
         return r;
-    return shelf_find(id, &hold->record, NULL, err);
+    return remote_records_find(id, &hold->record, NULL, err);
 }
 
 int lifecycle_find(struct hold *hold, const char *id, struct error *err)
@@ -428,11 +426,11 @@ int lifecycle_roll_back(struct hold *hold, const json_t *snapshot, struct error 
         return err_set(err, -EBUSY, "the sandbox is paused; resume it first");
     /* Its data would get the reach of another grant. */
     if (*record_text(snapshot, "task") &&
-        !tracing_is_within(record_text(earlier, "task"), record_text(snapshot, "task")))
+        !log_tasks_is_within(record_text(earlier, "task"), record_text(snapshot, "task")))
         return err_set(err, -EPERM,
                        "the snapshot belongs to the task %s, and this sandbox does not",
                        record_text(snapshot, "task"));
-    json_object_set_new(earlier, "from", tracing_origin(snapshot));
+    json_object_set_new(earlier, "from", log_tasks_origin(snapshot));
     json_object_del(earlier, "protocol"); /* which the snapshot may lack */
     for (size_t i = 0; i < ARRAY_LEN(taken); i++)
         json_object_set_new(earlier, taken[i], json_deep_copy(json_object_get(snapshot, taken[i])));

@@ -24,7 +24,7 @@ int lifecycle_discard(const json_t *record, struct error *err);
 /* Where memory cannot be saved, `memory` freezes it instead. */
 int lifecycle_pause(struct hold *hold, bool memory, struct error *err);
 /* The last step of a pause: hands it to a cluster's store, if it belongs there. */
-int lifecycle_shelve(struct hold *hold, struct error *err);
+int lifecycle_move_to_store(struct hold *hold, struct error *err);
 /* After a step that was cut short: makes its session run or stay frozen, as the record says. */
 void lifecycle_reconcile(const json_t *record);
 /* `body` may have a "timeout". */
@@ -36,7 +36,7 @@ int lifecycle_evacuate(struct hold *hold, struct error *err);
 int lifecycle_wake(struct hold *hold, struct error *err);
 /* Whether it is saved on this node, and should be in the store. A task's log ties it to its node.
  */
-bool lifecycle_belongs_on_shelf(const json_t *record);
+bool lifecycle_belongs_in_store(const json_t *record);
 
 /* Whether its tier can save memory at all. */
 bool lifecycle_saves_memory(const json_t *record);

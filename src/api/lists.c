@@ -165,15 +165,15 @@ static int send_sandboxes(struct client *client, const json_t *ids, const struct
 }
 
 /* A gateway asks each node for its own, and one of them for the store's too. */
-static bool wants_shelf(const struct client *client)
+static bool wants_remote(const struct client *client)
 {
     return api.cluster &&
-           (client->is_operator || http_get(&client->link.reader.head, NODE_SHELF_HEADER));
+           (client->is_operator || http_get(&client->link.reader.head, NODE_REMOTE_HEADER));
 }
 
 static int refresh(const struct client *client, const char *prefix, struct error *err)
 {
-    return wants_shelf(client) ? shelf_refresh(prefix, err) : 0;
+    return wants_remote(client) ? remote_records_refresh(prefix, err) : 0;
 }
 
 static int list_sandboxes(struct client *client, bool is_older, struct error *err)
@@ -187,14 +187,14 @@ static int list_sandboxes(struct client *client, bool is_older, struct error *er
     if (r == 0)
         r = read_filter(target, &filter, err);
     if (r == 0)
-        r = refresh(client, SHELF_SANDBOXES, err);
+        r = refresh(client, REMOTE_RECORDS_SANDBOXES, err);
     if (r == 0)
         r = db_run(
             page.ascending
-                ? "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) > (?4, ?5) ORDER BY started_ms, id"
-                : "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC",
+                ? "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_remote) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) > (?4, ?5) ORDER BY started_ms, id"
+                : "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_remote) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC",
             json_pack("[b, s, b, I, s, b]", client->sees_all, client->owner, is_older,
-                      page.after_ms, page.after_id, wants_shelf(client)),
+                      page.after_ms, page.after_id, wants_remote(client)),
             &ids, err);
     return r < 0 ? r
                  : send_sandboxes(client, ids, &filter, is_older ? UINT64_MAX : page.limit, err);
@@ -242,12 +242,12 @@ int lists_snapshots(struct client *client, struct error *err)
     struct page page;
 
     int r =
-        read_page(target, &page, err) ?: refresh(client, SHELF_SNAPSHOTS, err)
+        read_page(target, &page, err) ?: refresh(client, REMOTE_RECORDS_SNAPSHOTS, err)
             ?: db_run(
-                   "SELECT doc FROM all_snapshots WHERE (?7 OR NOT is_shelved) AND (?1 OR owner = ?2) AND (?3 IS NULL OR doc ->> 'source' = ?3) "
+                   "SELECT doc FROM all_snapshots WHERE (?7 OR NOT is_remote) AND (?1 OR owner = ?2) AND (?3 IS NULL OR doc ->> 'source' = ?3) "
                    "AND (?4 IS NULL OR ?4 IN (id, id || ':default')) AND (doc ->> 'started_ms', id) < (?5, ?6) ORDER BY doc ->> 'started_ms' DESC, id DESC LIMIT ?8 + 1",
                    json_pack("[b, s, s?, s?, I, s, b, I]", client->sees_all, client->owner, source, name,
-                             page.after_ms, page.after_id, wants_shelf(client), (json_int_t)page.limit),
+                             page.after_ms, page.after_id, wants_remote(client), (json_int_t)page.limit),
                    &records, err);
     if (r == 0)
         send_page(client, records, page.limit, "name", view_snapshot);

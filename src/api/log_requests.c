@@ -9,19 +9,19 @@
 
 #define FRAME_HEAD_BYTES 5
 
-struct transcript {
+struct request_log {
     struct witness witness; /* first */
-    struct journal journal;
+    struct log log;
     unsigned labels; /* of the request's body */
     struct buffer body;
     int failure;
     struct error *err;
 };
 
-static void transcript_done(struct transcript *transcript)
+static void request_log_done(struct request_log *request_log)
 {
-    journal_close(&transcript->journal);
-    buffer_done(&transcript->body);
+    log_close(&request_log->log);
+    buffer_done(&request_log->body);
 }
 
 /* A command is the agent's own word, and has only the labels of what the agent has read. */
@@ -46,42 +46,41 @@ static int raise_labels(struct client *client, unsigned labels, struct error *er
                : 0;
 }
 
-static int pass_file(struct transcript *transcript, struct upload *upload, const char *path)
+static int pass_file(struct request_log *request_log, struct upload *upload, const char *path)
 {
     struct digest digest;
     struct cursor part;
     int r;
 
     digest_init(&digest);
-    while ((r = upload_read(upload, &part, transcript->err)) > 0)
+    while ((r = upload_read(upload, &part, request_log->err)) > 0)
         digest_add(&digest, part.data, part.len);
     struct digest_hex sum = digest_finish(&digest);
-    json_t *fields = trail_file(path, digest.size, &sum, transcript->labels);
+    json_t *fields = log_entry_file(path, digest.size, &sum, request_log->labels);
     if (r < 0) /* some of it may be there all the same */
         json_object_set_new(fields, "cut", json_true());
-    return journal_add(&transcript->journal, "input", transcript->labels, fields, transcript->err)
-               ?: r;
+    return log_add(&request_log->log, "input", request_log->labels, fields, request_log->err) ?: r;
 }
 
 /* The guest gets the bytes as they came, and reads them with the same code. */
 static bool pass_upload(struct witness *witness, struct http_link *client, struct http_link *guest)
 {
-    struct transcript *transcript = (struct transcript *)witness;
+    struct request_log *request_log = (struct request_log *)witness;
     AUTO_FREE char *given = http_query(client->reader.head.text, "path");
     AUTO(upload_done) struct upload upload = {.copy = guest};
     char name[PATH_MAX];
 
-    int r = upload_init(&upload, client, transcript->err);
-    while (r == 0 && (r = upload_next(&upload, name, transcript->err)) > 0)
-        r = pass_file(transcript, &upload, given ?: name);
-    transcript->failure = guest->failed ? 0 : r;
+    int r = upload_init(&upload, client, request_log->err);
+    while (r == 0 && (r = upload_next(&upload, name, request_log->err)) > 0)
+        r = pass_file(request_log, &upload, given ?: name);
+    request_log->failure = guest->failed ? 0 : r;
     return r == 0 && http_link_end(guest);
 }
 
 static bool pass_read_body(struct witness *witness, struct http_link *client,
                            struct http_link *guest)
 {
-    const struct buffer *body = &((struct transcript *)witness)->body;
+    const struct buffer *body = &((struct request_log *)witness)->body;
 
     (void)client;
     return http_link_write(guest, body->data, body->len) && http_link_end(guest);
@@ -104,17 +103,17 @@ static json_t *describe(const char *target, const struct buffer *body)
     if (json_object_get(json, "input") || json_object_size(json_object_get(process, "envs")) > 0 ||
         json_object_size(json_object_get(json, "env_vars")) > 0)
         json_object_del(fields, "sha256");
-    trail_set_text(fields, "route", target, strcspn(target, "?"));
+    log_entry_set_text(fields, "route", target, strcspn(target, "?"));
     for (size_t i = 0; i < ARRAY_LEN(shown); i++) {
         const char *text = json_get_text(process ?: json, shown[i], NULL);
         if (text)
-            trail_set_text(fields, shown[i], text, strlen(text));
+            log_entry_set_text(fields, shown[i], text, strlen(text));
     }
     if (json_is_string(code))
-        trail_set_text(fields, "code", json_string_value(code), json_string_length(code));
+        log_entry_set_text(fields, "code", json_string_value(code), json_string_length(code));
     if (skipped > 0) {
         json_t *argv = json_pack("[s]", json_get_text(process, "cmd", ""));
-        size_t room = TRAIL_TEXT_BYTES;
+        size_t room = LOG_ENTRY_TEXT_BYTES;
         for (size_t i = 0; i < json_array_size(args) && room > 0; i++) {
             const char *word = json_string_value(json_array_get(args, i)) ?: "";
             AUTO_FREE char *start = strndup(word, room);
@@ -147,42 +146,41 @@ static bool only_looks(const struct http_head *request)
 }
 
 /* Before it runs. */
-static int log_command(struct transcript *transcript, struct http_link *client, struct error *err)
+static int log_command(struct request_log *request_log, struct http_link *client, struct error *err)
 {
     const char *target = client->reader.head.text;
 
     if (http_path_is(target, "/process.Process/StreamInput"))
         return err_set(err, -ENOTSUP, "a task's log cannot follow StreamInput; use SendInput");
-    int r = http_link_read_all(client, &transcript->body, FRAME_MAX_BYTES);
+    int r = http_link_read_all(client, &request_log->body, FRAME_MAX_BYTES);
     if (r < 0)
         return err_set(err, r == -EFBIG ? r : -EINVAL,
                        "the request was too large, or was cut short");
-    transcript->witness.pass_body = pass_read_body;
-    return journal_add(&transcript->journal, "command", transcript->labels,
-                       describe(target, &transcript->body), err);
+    request_log->witness.pass_body = pass_read_body;
+    return log_add(&request_log->log, "command", request_log->labels,
+                   describe(target, &request_log->body), err);
 }
 
 /* Whoever knows a sandbox's id can visit its ports, and so would be a way out for its private data.
  */
 static int admit_visitor(struct client *client, const struct passage *passage,
-                         struct transcript *transcript, struct error *err)
+                         struct request_log *request_log, struct error *err)
 {
     const struct http_head *request = &client->link.reader.head;
     char line[400];
 
     int r = raise_labels(client, LABEL_UNTRUSTED, err);
-    bool allowed = !labels_seal(client->guest_labels | transcript->journal.chain.holds |
-                                transcript->labels | LABEL_UNTRUSTED) ||
+    bool allowed = !labels_seal(client->guest_labels | request_log->log.chain.labels |
+                                request_log->labels | LABEL_UNTRUSTED) ||
                    passage->has_token || passage->has_traffic_token;
     snprintf(line, sizeof(line), "%s %.*s", request->method, (int)strcspn(request->text, "?"),
              request->text);
-    if (r == 0 && transcript->journal.fd >= 0)
-        r = journal_add(&transcript->journal, "network", LABEL_UNTRUSTED,
-                        json_pack("{s:o, s:b, s:s, s:o}", "target",
-                                  json_sprintf("sandbox:%u", passage->port), "inward", true,
-                                  "verdict", allowed ? "allow" : "deny", "request",
-                                  json_text(line)),
-                        err);
+    if (r == 0 && request_log->log.fd >= 0)
+        r = log_add(&request_log->log, "network", LABEL_UNTRUSTED,
+                    json_pack("{s:o, s:b, s:s, s:o}", "target",
+                              json_sprintf("sandbox:%u", passage->port), "inward", true, "verdict",
+                              allowed ? "allow" : "deny", "request", json_text(line)),
+                    err);
     if (r == 0 && !allowed)
         return err_set(
             err, -EPERM,
@@ -190,54 +188,54 @@ static int admit_visitor(struct client *client, const struct passage *passage,
     return r;
 }
 
-static int log_download(struct transcript *transcript, const struct http_head *request,
+static int log_download(struct request_log *request_log, const struct http_head *request,
                         struct error *err)
 {
     AUTO_FREE char *path = http_query(request->text, "path");
-    struct digest *digest = transcript->witness.response;
+    struct digest *digest = request_log->witness.response;
     struct digest_hex sum = digest_finish(digest);
 
-    return journal_refresh(&transcript->journal, err)
-               ?: journal_add(
-                      &transcript->journal, "artifact", 0,
-                      trail_file(path ?: "", digest->size, &sum, transcript->journal.chain.holds),
+    return log_refresh(&request_log->log, err)
+               ?: log_add(
+                      &request_log->log, "artifact", 0,
+                      log_entry_file(path ?: "", digest->size, &sum, request_log->log.chain.labels),
                       err);
 }
 
-int transcript_forward(struct client *client, const struct passage *passage, struct error *err)
+int log_requests_forward(struct client *client, const struct passage *passage, struct error *err)
 {
     const struct http_head *request = &client->link.reader.head;
     const char *task = record_text(passage->record, "task");
     bool is_visit = !port_is_service(passage->port);
     bool is_file = !is_visit && http_path_is(request->text, "/files"),
          is_upload = is_file && !str_equal(request->method, "GET");
-    AUTO(transcript_done) struct transcript transcript = {.journal.fd = -1, .err = err};
+    AUTO(request_log_done) struct request_log request_log = {.log.fd = -1, .err = err};
     struct digest download;
 
-    int r = read_labels(request, passage, is_visit || is_upload, &transcript.labels, err);
+    int r = read_labels(request, passage, is_visit || is_upload, &request_log.labels, err);
     if (r == 0 && *task)
-        r = mandate_open_log(&transcript.journal, &api.home, task,
-                             record_text(passage->record, "id"), err)
-                ?: journal_refresh(&transcript.journal, err);
+        r = task_open_log(&request_log.log, &api.home, task, record_text(passage->record, "id"),
+                          err)
+                ?: log_refresh(&request_log.log, err);
     if (r == 0 && is_visit)
-        r = admit_visitor(client, passage, &transcript, err);
+        r = admit_visitor(client, passage, &request_log, err);
     else if (r == 0 && *task && !is_upload && !only_looks(request))
-        r = log_command(&transcript, &client->link, err);
+        r = log_command(&request_log, &client->link, err);
     if (r == 0)
-        r = raise_labels(client, transcript.labels | transcript.journal.chain.holds, err);
+        r = raise_labels(client, request_log.labels | request_log.log.chain.labels, err);
     if (r < 0)
         return r == -ENOENT ? err_set(err, -EPERM, "the sandbox's task %s has been removed", task)
                             : r;
 
     digest_init(&download);
     if (*task && is_upload)
-        transcript.witness.pass_body = pass_upload;
+        request_log.witness.pass_body = pass_upload;
     else if (*task && is_file)
-        transcript.witness.response = &download;
-    if (!forward(&client->link, &client->guest, &transcript.witness))
-        return transcript.failure ?: -ESRCH;
-    if (transcript.witness.response && transcript.witness.response_is_whole)
-        log_download(&transcript, request,
+        request_log.witness.response = &download;
+    if (!forward(&client->link, &client->guest, &request_log.witness))
+        return request_log.failure ?: -ESRCH;
+    if (request_log.witness.response && request_log.witness.response_is_whole)
+        log_download(&request_log, request,
                      err); /* too late to refuse; the next request meets the same fault */
     return 0;
 }

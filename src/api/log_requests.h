@@ -11,4 +11,4 @@ struct passage {
 };
 
 /* Passes the client's request on to its `guest`. -ESRCH if there was no response. */
-int transcript_forward(struct client *client, const struct passage *passage, struct error *err);
+int log_requests_forward(struct client *client, const struct passage *passage, struct error *err);

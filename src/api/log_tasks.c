@@ -8,22 +8,22 @@
 
 #include <strings.h>
 
-bool tracing_is_within(const char *task, const char *ancestor)
+bool log_tasks_is_within(const char *id, const char *ancestor)
 {
-    AUTO_MANDATE(mandate);
+    AUTO_TASK(task);
     struct error ignored;
 
-    return mandate_open(&mandate, &api.home, task, NULL, &ignored) == 0 &&
-           mandate_is_within(&mandate, task, ancestor);
+    return task_open(&task, &api.home, id, NULL, &ignored) == 0 &&
+           task_is_within(&task, id, ancestor);
 }
 
-int tracing_read_metadata(const struct client *client, json_t *record, struct error *err)
+int log_tasks_read_metadata(const struct client *client, json_t *record, struct error *err)
 {
     json_t *metadata = json_object_get(client->body, "metadata"), *value;
-    const char *task = json_get_text(metadata, "cloche_task", NULL),
+    const char *id = json_get_text(metadata, "cloche_task", NULL),
                *had = record_text(record, "task"), *key;
     unsigned labels = 0;
-    AUTO_MANDATE(mandate);
+    AUTO_TASK(task);
 
     /* A slip here must not give a sandbox that looks bound and is not. */
     json_object_foreach (metadata, key, value) {
@@ -39,42 +39,42 @@ int tracing_read_metadata(const struct client *client, json_t *record, struct er
                 : 0;
     json_object_set_new(record, "labels",
                         labels_to_json(labels | labels_stored(json_object_get(record, "labels"))));
-    if (r < 0 || !task)
+    if (r < 0 || !id)
         return r;
-    if (mandate_open(&mandate, &api.home, task, keys_scope(client), err) < 0)
+    if (task_open(&task, &api.home, id, keys_scope(client), err) < 0)
         return err_wrap(err, api.cluster ? -ENOENT : -EINVAL,
                         "cloche_task"); /* a gateway tries the next node */
-    if (*had && !mandate_is_within(&mandate, task, had))
+    if (*had && !task_is_within(&task, id, had))
         return err_set(err, -EPERM,
                        "the snapshot belongs to the task %s; name that, or one of its sub-tasks",
                        had);
-    json_object_set_new(record, "task", json_string(task));
+    json_object_set_new(record, "task", json_string(id));
     return 0;
 }
 
-int tracing_narrow(json_t *record, json_t *asked, struct error *err)
+int log_tasks_narrow(json_t *record, json_t *asked, struct error *err)
 {
     AUTO_POLICY struct policy wanted = {0};
     AUTO_POLICY struct policy narrowed = {0};
     struct json_place place;
-    AUTO_MANDATE(mandate);
+    AUTO_TASK(task);
 
     /* What an earlier policy called private stays so. */
     json_auto_t *before = json_loads(record_text(record, "policy"), 0, NULL);
     json_object_update_missing_new(
         asked, json_pack("{s:O*}", "private_hosts", json_object_get(before, "private_hosts")));
-    int r = mandate_open(&mandate, &api.home, record_text(record, "task"), NULL, err)
+    int r = task_open(&task, &api.home, record_text(record, "task"), NULL, err)
                 ?: policy_parse(&wanted, asked, &place, err);
-    if (r < 0 || (r = policy_narrow(&mandate.policy, &wanted, &narrowed, err)) < 0)
+    if (r < 0 || (r = policy_narrow(&task.policy, &wanted, &narrowed, err)) < 0)
         return r;
     /* A new sandbox is refused for having any. One that runs already has never had them. */
     if (*record_text(record, "live"))
         json_object_del(narrowed.json, "secrets");
-    json_object_set(record, "public_only", json_object_get(mandate.entry, "public_only"));
+    json_object_set(record, "public_only", json_object_get(task.entry, "public_only"));
     return record_set_policy(record, narrowed.json, err);
 }
 
-json_t *tracing_origin(const json_t *saved)
+json_t *log_tasks_origin(const json_t *saved)
 {
     return json_pack("{s:s, s:s*}", "sandbox", record_text(saved, "id"), "snapshot",
                      json_get_text(saved, "name", NULL));
@@ -83,16 +83,16 @@ json_t *tracing_origin(const json_t *saved)
 static int note(const json_t *record, unsigned labels, json_t *fields, struct error *err)
 {
     json_auto_t *owned = fields;
-    AUTO_JOURNAL(journal);
+    AUTO_LOG(log);
 
     if (!*record_text(record, "task"))
         return 0;
-    return mandate_open_log(&journal, &api.home, record_text(record, "task"),
-                            record_text(record, "id"), err)
-               ?: journal_add(&journal, "lifecycle", labels, json_incref(owned), err);
+    return task_open_log(&log, &api.home, record_text(record, "task"), record_text(record, "id"),
+                         err)
+               ?: log_add(&log, "lifecycle", labels, json_incref(owned), err);
 }
 
-int tracing_note(const json_t *record, const char *change, struct error *err)
+int log_tasks_note(const json_t *record, const char *change, struct error *err)
 {
     return note(record, 0,
                 json_pack("{s:s, s:O*, s:O*, s:o*}", "change", change, "snapshot",
@@ -105,7 +105,7 @@ int tracing_note(const json_t *record, const char *change, struct error *err)
                 err);
 }
 
-int tracing_label(struct client *client, struct error *err)
+int log_tasks_label(struct client *client, struct error *err)
 {
     static const struct field fields[] = {{"labels", JSON_ARRAY}, {0}};
     bool adds = str_equal(client->link.reader.head.method, "POST");

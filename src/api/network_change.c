@@ -25,7 +25,7 @@ int network_change_settle(json_t *record, struct error *err)
     if (r < 0)
         return err_wrap(err, r, "undo a change of the network that failed");
     json_object_del(record, IN_DOUBT);
-    tracing_note(record, "network_changed", err); /* a full log has closed the network anyway */
+    log_tasks_note(record, "network_changed", err); /* a full log has closed the network anyway */
     return record_store(record, false, err);
 }
 
@@ -37,7 +37,7 @@ int network_change_apply(json_t *record, json_t *changed, struct error *err)
     int r = record_store(record, false, err);
     if (r < 0)
         return r;
-    r = tracing_note(changed, "network_changed", err);
+    r = log_tasks_note(changed, "network_changed", err);
     if (r == 0)
         r = put_in_force(changed, err);
     if (r == 0)

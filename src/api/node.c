@@ -96,13 +96,14 @@ static int settle(const char *id, struct error *err)
     int r = hold_take(&hold, id, err);
     if (r < 0)
         return r;
-    r = shelf_settle(id, hold.record, err);
+    r = remote_records_settle(id, hold.record, err);
     if (r == -EXDEV && hold.record) {
         json_object_del(hold.record, "unsettled"); /* what the store has is not ours to delete */
         telemetry_event(EVENT_LOST, hold.record, err->text);
         return lifecycle_discard(hold.record, err);
     }
-    return r == 0 && lifecycle_belongs_on_shelf(hold.record) ? shelf_put(hold.record, err) : r;
+    return r == 0 && lifecycle_belongs_in_store(hold.record) ? remote_records_put(hold.record, err)
+                                                             : r;
 }
 
 /* Finding one that a drain has paused wakes it. */
@@ -148,16 +149,16 @@ void *node_do_chores(void *unused)
     for (; !api.is_draining; sleep(CHORES_EVERY_S)) {
         if (catalog_pull(api.cluster, &api.home, &err) < 0)
             telemetry_trouble(NULL, err.text);
-        if (shelf_refresh(SHELF_SANDBOXES, &err) < 0) {
+        if (remote_records_refresh(REMOTE_RECORDS_SANDBOXES, &err) < 0) {
             telemetry_trouble(NULL, err.text);
             continue;
         }
         for_each(
-            "SELECT id FROM shelf WHERE node = ? AND (doc NOT NULL OR id NOT IN (SELECT id FROM sandboxes)) UNION SELECT id FROM sandboxes "
-            "WHERE doc ->> 'unsettled' OR (doc -> 'saved' NOT NULL AND doc -> 'task' IS NULL) OR id IN (SELECT id FROM shelf WHERE node != ?1)",
+            "SELECT id FROM remote_records WHERE node = ? AND (doc NOT NULL OR id NOT IN (SELECT id FROM sandboxes)) UNION SELECT id FROM sandboxes "
+            "WHERE doc ->> 'unsettled' OR (doc -> 'saved' NOT NULL AND doc -> 'task' IS NULL) OR id IN (SELECT id FROM remote_records WHERE node != ?1)",
             json_pack("[s]", api.node), settle, NULL);
         /* In no order, so that the nodes seldom reach for the same one. */
-        for_each("SELECT id FROM shelved_sandboxes WHERE due_ms <= ? ORDER BY random()",
+        for_each("SELECT id FROM remote_sandboxes WHERE due_ms <= ? ORDER BY random()",
                  json_pack("[I]", (json_int_t)clock_date_ms()), attend, hopeless);
     }
     return unused;
@@ -211,7 +212,7 @@ static int look_in_store(const struct client *client, struct hold *hold, const c
     char name[NODE_NAME_DIGITS + 1];
 
     snprintf(name, sizeof(name), "%.*s", NODE_PREFIX_DIGITS, client->id);
-    int r = shelf_find(client->id, &hold->record, name, err);
+    int r = remote_records_find(client->id, &hold->record, name, err);
     *ret_where = r == -EXDEV ? "elsewhere" : hold->record ? "store" : "unknown";
     if (r == -EXDEV || (r == 0 && !hold->record))
         return find_addresses(name, addresses, err);

@@ -68,7 +68,7 @@ int record_store(json_t *record, bool durably, struct error *err)
         "SET state = ?3, started_ms = ?4, due_ms = nullif(?5, 0), doc = ?6";
 
     if (json_object_get(record, "etag"))
-        return shelf_update(record, err);
+        return remote_records_update(record, err);
     json_t *row =
         json_pack("[s, s, s, I, I, O]", record_text(record, "id"), record_text(record, "owner"),
                   record_text(record, "state"), json_get_int(record, "started_ms"),
@@ -82,7 +82,7 @@ int record_delete(const json_t *record, struct error *err)
     static const char sql[] = "DELETE FROM sandboxes WHERE id = ?";
 
     int r = api.cluster && (json_object_get(record, "etag") || record_flag(record, "unsettled"))
-                ? shelf_delete(record, err)
+                ? remote_records_delete(record, err)
                 : 0;
     if (r < 0)
         return r;

@@ -3,11 +3,11 @@
  *
  *     id, owner, state           "running" or "paused"
  *     started_ms, end_ms         dates
- *     alias, template, image, engine, kit, limits {memory, cpu_milli, pids, disk}
+ *     alias, template, image, engine, runtime copy, limits {memory, cpu_milli, pids, disk}
  *     has_no_disk                its files are in its memory
  *     live                       its session's name, while it is running or frozen
  *     saved {folder, memory}     in its image's folder, while it is paused and not frozen
- *     saved {bundle, memory}     the same, in a cluster's store
+ *     saved {archive, memory}     the same, in a cluster's store
  *     etag, unsettled            see api/remote_records.h
  *     moved_end_ms               if a drain has paused it: when it was to end
  *     policy, public_only        as its keeper takes them

@@ -20,7 +20,7 @@
 static int end_if_unknown(void *records, const struct walk_entry *entry, struct error *err)
 {
     (void)err;
-    if (session_is_tied(entry->name) && session_exists(&api.home, entry->name))
+    if (session_is_attached(entry->name) && session_exists(&api.home, entry->name))
         return 0;
     for (size_t i = 0; i < json_array_size(records); i++) {
         if (str_equal(record_text(json_array_get(records, i), "live"), entry->name))

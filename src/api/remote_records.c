@@ -14,7 +14,7 @@
 
 static struct s3_key key_of(const json_t *record)
 {
-    return s3_key(SHELF_SANDBOXES "%s", record_text(record, "id"));
+    return s3_key(REMOTE_RECORDS_SANDBOXES "%s", record_text(record, "id"));
 }
 
 static bool is_free(const json_t *entry)
@@ -57,7 +57,8 @@ static int load_entry(const char *id, json_t **ret_entry, json_t **ret_record, s
 
     if (strlen(id) != ID_DIGITS || id[strspn(id, "0123456789abcdef")])
         return -ENOENT;
-    int r = s3_load(api.cluster, s3_key(SHELF_SANDBOXES "%s", id).text, ret_entry, &etag, err);
+    int r =
+        s3_load(api.cluster, s3_key(REMOTE_RECORDS_SANDBOXES "%s", id).text, ret_entry, &etag, err);
     if (r < 0)
         return r;
     *ret_record =
@@ -67,8 +68,8 @@ static int load_entry(const char *id, json_t **ret_entry, json_t **ret_record, s
                : 0;
 }
 
-int shelf_find(const char *id, json_t **ret_record, char holder[NODE_NAME_DIGITS + 1],
-               struct error *err)
+int remote_records_find(const char *id, json_t **ret_record, char holder[NODE_NAME_DIGITS + 1],
+                        struct error *err)
 {
     json_auto_t *entry = NULL;
     json_auto_t *record = NULL;
@@ -86,7 +87,7 @@ int shelf_find(const char *id, json_t **ret_record, char holder[NODE_NAME_DIGITS
     return err_set(err, -EXDEV, "the sandbox %s is on another node; ask a gateway", id);
 }
 
-int shelf_put(json_t *record, struct error *err)
+int remote_records_put(json_t *record, struct error *err)
 {
     json_auto_t *stored = json_deep_copy(record);
 
@@ -99,34 +100,34 @@ int shelf_put(json_t *record, struct error *err)
     saved_remove(record);
     json_object_clear(record);
     json_object_update(record, stored);
-    return shelf_update(record, err);
+    return remote_records_update(record, err);
 }
 
-int shelf_update(json_t *record, struct error *err)
+int remote_records_update(json_t *record, struct error *err)
 {
     return write_entry(record, "", true, false, err);
 }
 
-int shelf_claim(json_t *record, struct error *err)
+int remote_records_claim(json_t *record, struct error *err)
 {
     return write_entry(record, api.node, true, true, err);
 }
 
-int shelf_confirm(json_t *record, struct error *err)
+int remote_records_confirm(json_t *record, struct error *err)
 {
     return write_entry(record, api.node, false, false, err);
 }
 
-int shelf_delete(const json_t *record, struct error *err)
+int remote_records_delete(const json_t *record, struct error *err)
 {
     json_auto_t *copy = json_deep_copy(record);
 
     /* Not every store can delete on a condition. */
-    return (json_object_get(copy, "etag") ? shelf_confirm(copy, err) : 0)
+    return (json_object_get(copy, "etag") ? remote_records_confirm(copy, err) : 0)
                ?: s3_delete(api.cluster, key_of(record).text, err);
 }
 
-int shelf_settle(const char *id, json_t *own, struct error *err)
+int remote_records_settle(const char *id, json_t *own, struct error *err)
 {
     json_auto_t *entry = NULL;
     json_auto_t *record = NULL;
@@ -139,20 +140,20 @@ int shelf_settle(const char *id, json_t *own, struct error *err)
         return own ? err_set(err, -EXDEV, "another node has taken it") : 0;
     if (!own)
         return r < 0        ? 0
-               : has_record ? shelf_update(record, err)
+               : has_record ? remote_records_update(record, err)
                             : s3_delete(api.cluster, key_of(record).text, err);
-    if (has_record && (r = shelf_confirm(record, err)) < 0)
+    if (has_record && (r = remote_records_confirm(record, err)) < 0)
         return r;
     return json_object_del(own, "unsettled") == 0 ? record_store(own, true, err) : 0;
 }
 
 static struct s3_key snapshot_key(const char *owner, const char *name)
 {
-    return s3_key(SHELF_SNAPSHOTS "%s/%s", owner, name);
+    return s3_key(REMOTE_RECORDS_SNAPSHOTS "%s/%s", owner, name);
 }
 
-int shelf_load_snapshot(const char *owner, const char *name, json_t **ret_snapshot,
-                        struct error *err)
+int remote_records_load_snapshot(const char *owner, const char *name, json_t **ret_snapshot,
+                                 struct error *err)
 {
     json_auto_t *entry = NULL;
 
@@ -161,7 +162,7 @@ int shelf_load_snapshot(const char *owner, const char *name, json_t **ret_snapsh
     return r == -ENOENT ? 0 : r;
 }
 
-int shelf_put_snapshot(json_t *snapshot, struct error *err)
+int remote_records_put_snapshot(json_t *snapshot, struct error *err)
 {
     json_auto_t *stored = json_deep_copy(snapshot);
 
@@ -175,7 +176,7 @@ int shelf_put_snapshot(json_t *snapshot, struct error *err)
     return r;
 }
 
-int shelf_delete_snapshot(const json_t *snapshot, struct error *err)
+int remote_records_delete_snapshot(const json_t *snapshot, struct error *err)
 {
     return s3_delete(
         api.cluster,
@@ -194,16 +195,16 @@ static int mirror(const char *key, const char *etag, struct error *err)
     if (record_is_moved(record))
         json_object_update_new(record, json_pack("{s:s, s:I}", "state", "running", "end_ms",
                                                  json_get_int(record, "moved_end_ms")));
-    return db_run("INSERT OR REPLACE INTO shelf VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)",
-                  json_pack("[s, s, s, s, s, s, I, I, O?]", key, etag, record_text(entry, "node"),
-                            basename(key), record_text(record, "owner"),
-                            record_text(record, "state"), json_get_int(record, "started_ms"),
-                            (json_int_t)(record_is_moved(record) ? 1 : record_due_ms(record)),
-                            record),
-                  NULL, err);
+    return db_run(
+        "INSERT OR REPLACE INTO remote_records VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)",
+        json_pack("[s, s, s, s, s, s, I, I, O?]", key, etag, record_text(entry, "node"),
+                  basename(key), record_text(record, "owner"), record_text(record, "state"),
+                  json_get_int(record, "started_ms"),
+                  (json_int_t)(record_is_moved(record) ? 1 : record_due_ms(record)), record),
+        NULL, err);
 }
 
-int shelf_refresh(const char *prefix, struct error *err)
+int remote_records_refresh(const char *prefix, struct error *err)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     json_auto_t *objects = json_object();
@@ -215,13 +216,14 @@ int shelf_refresh(const char *prefix, struct error *err)
     int r =
         s3_list(api.cluster, prefix, objects, err)
             ?: db_run(
-                   "SELECT json_group_object(key, etag) AS doc FROM shelf WHERE instr(key, ?) = 1",
+                   "SELECT json_group_object(key, etag) AS doc FROM remote_records WHERE instr(key, ?) = 1",
                    json_pack("[s]", prefix), &known, err);
     json_object_foreach (json_array_get(known, 0), key, value) {
         if (json_equal(value, json_object_get(json_object_get(objects, key), "etag")))
             json_object_del(objects, key);
         else if (r == 0 && !json_object_get(objects, key))
-            r = db_run("DELETE FROM shelf WHERE key = ?", json_pack("[s]", key), NULL, err);
+            r = db_run("DELETE FROM remote_records WHERE key = ?", json_pack("[s]", key), NULL,
+                       err);
     }
     json_object_foreach (objects, key, value)
         r = r ?: mirror(key, record_text(value, "etag"), err);

@@ -17,11 +17,11 @@ static int take_sample(const json_t *record, struct error *err)
     AUTO_BUFFER struct buffer text = {0};
     AUTO_GUEST(link);
 
-    int r = guest_ask(&link, &api.home, record_text(record, "live"),
-                      &(struct guest_request){SERVICE_STEWARD, "GET", "/cloche/usage?username=root",
-                                              NULL},
-                      err)
-                ?: guest_await_answer(&link, err);
+    int r =
+        guest_ask(&link, &api.home, record_text(record, "live"),
+                  &(struct guest_request){SERVICE_ENVD, "GET", "/cloche/usage?username=root", NULL},
+                  err)
+            ?: guest_await_answer(&link, err);
     if (r < 0 || http_link_read_all(&link, &text, USAGE_MAX_BYTES) < 0)
         return r ?: err_set(err, -EIO, "the sandbox's report is malformed");
 

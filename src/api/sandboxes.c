@@ -145,8 +145,8 @@ int sandboxes_pause(struct client *client, struct error *err)
         return r;
     if (record_is_running(hold.record))
         r = lifecycle_pause(&hold, !json_is_false(json_object_get(client->body, "memory")), err);
-    else if (lifecycle_belongs_on_shelf(hold.record)) /* a repeat of one that the store missed */
-        r = lifecycle_shelve(&hold, err);
+    else if (lifecycle_belongs_in_store(hold.record)) /* a repeat of one that the store missed */
+        r = lifecycle_move_to_store(&hold, err);
     else
         r = err_set(err, -EBUSY, "the sandbox is paused already");
     return answer(client, r, 204, NULL, NULL);

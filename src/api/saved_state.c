@@ -48,13 +48,13 @@ int saved_create(json_t *record, bool memory, bool durably, struct error *err)
 
 void saved_remove(const json_t *record)
 {
-    const char *bundle = record_text(json_object_get(record, "saved"), "bundle");
+    const char *archive = record_text(json_object_get(record, "saved"), "bundle");
     struct saved saved = saved_of(record);
     struct error ignored; /* `cloche gc --cluster` takes what is left */
 
     saved_delete(&api.home, &saved);
-    if (*bundle && api.cluster)
-        luggage_delete(api.cluster, bundle, &ignored);
+    if (*archive && api.cluster)
+        saved_transfer_delete(api.cluster, archive, &ignored);
 }
 
 int saved_hold_snapshot(const json_t *snapshot, int *ret_fd, struct error *err)
@@ -86,7 +86,7 @@ int saved_send(json_t *record, struct error *err)
 {
     struct saved saved = saved_of(record);
 
-    int r = luggage_send(api.cluster, &api.home, &saved, record_text(record, "kit"), err);
+    int r = saved_transfer_send(api.cluster, &api.home, &saved, record_text(record, "kit"), err);
     json_object_set_new(record, "saved",
                         json_pack("{s:s, s:b}", "bundle", saved.folder, "memory", saved.memory));
     return r;
@@ -99,8 +99,8 @@ int saved_fetch(json_t *record, struct error *err)
     int r = name_folder(record, record_flag(stored, "memory"), err);
     struct saved saved = saved_of(record);
     return r
-               ?: luggage_fetch(api.cluster, &api.home, record_text(stored, "bundle"), &saved,
-                                record_text(record, "kit"), err);
+               ?: saved_transfer_fetch(api.cluster, &api.home, record_text(stored, "bundle"),
+                                       &saved, record_text(record, "kit"), err);
 }
 
 int saved_restore_files(const json_t *record, struct error *err)

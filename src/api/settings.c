@@ -69,7 +69,7 @@ static int narrow_to(const json_t *allowed, bool denies_all, bool denies_some, j
                                                   : json_object();
 
     return denies_some && !json_object_size(asked) ? refuse_denials(err)
-                                                   : tracing_narrow(record, asked, err);
+                                                   : log_tasks_narrow(record, asked, err);
 }
 
 int settings_for_network(json_t *network, const json_t *internet, json_t *record, struct error *err)
@@ -206,7 +206,7 @@ static int set_own_policy(const char *text, json_t *record, struct error *err)
 
     int r = policy_load(&policy, text, err);
     if (r < 0 || *record_text(record, "task"))
-        return r ?: tracing_narrow(record, policy.json, err);
+        return r ?: log_tasks_narrow(record, policy.json, err);
     if (policy_asks(&policy))
         return err_set(
             err, -EINVAL,
@@ -233,7 +233,7 @@ int settings_for_create(const struct client *client, json_t *record, struct erro
     int r = check_fields(client, err);
     const json_t *own_policy = json_object_get(json_object_get(body, "cloche"), "policy");
     if (r == 0)
-        r = tracing_read_metadata(client, record, err) ?: set_limits(body, record, err) ?: set_engine(body, record, err) ?: set_variables(body, record, err) ?: settings_set_timeout(body, record, err)
+        r = log_tasks_read_metadata(client, record, err) ?: set_limits(body, record, err) ?: set_engine(body, record, err) ?: set_variables(body, record, err) ?: settings_set_timeout(body, record, err)
             ?: settings_for_network(json_object_get(body, "network"), json_object_get(body, "allow_internet_access"), record, err);
     if (r == 0 && own_policy)
         r = set_own_policy(json_string_value(own_policy), record, err);

@@ -16,7 +16,7 @@
 
 #define HOLD_TRIES 3
 
-static bool is_shelved(const json_t *snapshot)
+static bool is_remote(const json_t *snapshot)
 {
     return json_object_get(json_object_get(snapshot, "saved"), "bundle") != NULL;
 }
@@ -29,16 +29,16 @@ static int load(const char *owner, const char *name, json_t **ret_snapshot, stru
 
     if (r < 0 || *ret_snapshot || !api.cluster || !is_plain_name(name))
         return r;
-    return shelf_load_snapshot(owner, name, ret_snapshot, err);
+    return remote_records_load_snapshot(owner, name, ret_snapshot, err);
 }
 
 static int forget(const json_t *snapshot, struct error *err)
 {
-    return is_shelved(snapshot) ? shelf_delete_snapshot(snapshot, err)
-                                : db_run_durably("DELETE FROM snapshots WHERE owner = ? AND id = ?",
-                                                 json_pack("[s, s]", record_text(snapshot, "owner"),
-                                                           record_text(snapshot, "name")),
-                                                 err);
+    return is_remote(snapshot) ? remote_records_delete_snapshot(snapshot, err)
+                               : db_run_durably("DELETE FROM snapshots WHERE owner = ? AND id = ?",
+                                                json_pack("[s, s]", record_text(snapshot, "owner"),
+                                                          record_text(snapshot, "name")),
+                                                err);
 }
 
 static void drop_default_tag(char *name)
@@ -124,7 +124,7 @@ static int find_for_rollback(const struct client *client, const char *owner, jso
 
     if (name)
         return load(owner, name, ret_snapshot, err);
-    int r = api.cluster ? shelf_refresh(SHELF_SNAPSHOTS, err) : 0;
+    int r = api.cluster ? remote_records_refresh(REMOTE_RECORDS_SNAPSHOTS, err) : 0;
     if (r == 0)
         r = db_get("SELECT doc FROM all_snapshots WHERE owner = ? AND doc ->> 'source' = ? "
                    "ORDER BY doc ->> 'started_ms' DESC",
@@ -170,22 +170,22 @@ static void hold_name(struct hold *hold, const char *owner, const char *name)
 static int store(json_t *snapshot, struct error *err)
 {
     const char *owner = record_text(snapshot, "owner"), *name = record_text(snapshot, "name");
-    bool shelves = lifecycle_belongs_on_shelf(snapshot);
+    bool goes_to_store = lifecycle_belongs_in_store(snapshot);
     json_auto_t *old = NULL;
     AUTO_HOLD(hold);
 
     hold_name(&hold, owner, name);
     int r = load(owner, name, &old, err);
     if (r == 0)
-        r = shelves ? shelf_put_snapshot(snapshot, err)
-                    : db_run_durably("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)",
-                                     json_pack("[s, s, O]", owner, name, snapshot), err);
+        r = goes_to_store ? remote_records_put_snapshot(snapshot, err)
+                          : db_run_durably("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)",
+                                           json_pack("[s, s, O]", owner, name, snapshot), err);
     if (r < 0) {
         saved_remove(snapshot);
         return r;
     }
     /* The old one goes only now. One that was kept elsewhere has not been overwritten. */
-    if (old && is_shelved(old) != shelves)
+    if (old && is_remote(old) != goes_to_store)
         r = forget(old, err);
     if (r == 0)
         saved_remove_snapshot(old);

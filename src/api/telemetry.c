@@ -33,7 +33,7 @@ void telemetry_event(enum event event, const json_t *record, const char *problem
     struct error ignored; /* it has happened, whatever the task's log can take */
 
     if (event != EVENT_CREATED && event != EVENT_FAILED)
-        tracing_note(record, names[event], &ignored);
+        log_tasks_note(record, names[event], &ignored);
     events[event]++;
     log_line(json_pack("{s:s, s:s, s:s, s:s, s:o*}", "event", names[event], "sandbox",
                        record_text(record, "id"), "owner", record_text(record, "owner"), "template",

@@ -6,7 +6,7 @@
 #include "client/sandbox.h"
 #include "tiers/tier.h"
 
-#define ENVD_VERSION "0.6.4" /* the lowest for which the SDKs use all that the steward has */
+#define ENVD_VERSION "0.6.4" /* the lowest for which the SDKs use all that envd has */
 
 static json_t *view_common(const json_t *record)
 {

@@ -7,11 +7,11 @@
 #define PENDING_MAX 32 /* of one task: a flood of questions is how a wrong one gets approved */
 
 /* Sets each "ask" under its id, with the "state" and "expires" that later entries have given it. */
-static int read_asks(struct journal *journal, json_t *asks, struct error *err)
+static int read_asks(struct log *log, json_t *asks, struct error *err)
 {
     json_auto_t *entries = json_array();
 
-    int r = journal_find(journal, (const char *const[]){"ask", "approval", NULL}, entries, err);
+    int r = log_find(log, (const char *const[]){"ask", "approval", NULL}, entries, err);
     for (size_t i = 0; r == 0 && i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i);
         const char *id = json_get_text(entry, "approval", "");
@@ -39,22 +39,22 @@ static bool is_live(const json_t *ask, const char *state)
            clock_date_ms() < date_of(ask, "expires");
 }
 
-static int add_ask(struct journal *journal, const char *digest, json_t *action, uint64_t timeout_ms,
+static int add_ask(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
                    struct approval *approval, struct error *err)
 {
-    snprintf(approval->id, sizeof(approval->id), "%.*s-%" PRIu64, MANDATE_ID_DIGITS, journal->task,
-             journal->chain.entries);
+    snprintf(approval->id, sizeof(approval->id), "%.*s-%" PRIu64, TASK_ID_DIGITS, log->task,
+             log->chain.entries);
     approval->state = APPROVAL_PENDING;
     approval->expires_ms = clock_date_ms() + (int64_t)timeout_ms;
-    return journal_add(journal, "ask", 0,
-                       json_pack("{s:s, s:s, s:s, s:s, s:I, s:O}", "approval", approval->id,
-                                 "state", "pending", "digest", digest, "expires",
-                                 clock_format(approval->expires_ms).text, "timeout_ms",
-                                 (json_int_t)timeout_ms, "action", action),
-                       err);
+    return log_add(log, "ask", 0,
+                   json_pack("{s:s, s:s, s:s, s:s, s:I, s:O}", "approval", approval->id, "state",
+                             "pending", "digest", digest, "expires",
+                             clock_format(approval->expires_ms).text, "timeout_ms",
+                             (json_int_t)timeout_ms, "action", action),
+                   err);
 }
 
-static int request(struct journal *journal, const char *digest, json_t *action, uint64_t timeout_ms,
+static int request(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
                    struct approval *approval, struct error *err)
 {
     json_auto_t *asks = json_object();
@@ -62,7 +62,7 @@ static int request(struct journal *journal, const char *digest, json_t *action, 
     size_t pending = 0;
     const char *id;
 
-    int r = read_asks(journal, asks, err);
+    int r = read_asks(log, asks, err);
     if (r < 0)
         return r;
     json_object_foreach (asks, id, ask) {
@@ -76,9 +76,9 @@ static int request(struct journal *journal, const char *digest, json_t *action, 
         approval->state = approved ? APPROVAL_USED : denied ? APPROVAL_DENIED : APPROVAL_PENDING;
         approval->expires_ms = date_of(latest, "expires");
         return !approved ? 0
-                         : journal_add(journal, "approval", 0,
+                         : log_add(log, "approval", 0,
                                        json_pack("{s:s, s:s, s:s}", "approval", approval->id, "state", "used", "digest", digest), err)
-                               ?: journal_sync(journal, err);
+                               ?: log_sync(log, err);
     }
     /* If a twin has spent it, this one must ask for itself. */
     if (*approval->id && !str_equal(json_get_text(latest, "state", ""), "used")) {
@@ -86,21 +86,21 @@ static int request(struct journal *journal, const char *digest, json_t *action, 
         return 0;
     }
     return pending < PENDING_MAX
-               ? add_ask(journal, digest, action, timeout_ms, approval, err)
+               ? add_ask(log, digest, action, timeout_ms, approval, err)
                : err_set(err, -EAGAIN, "the task has %d actions waiting for approval already",
                          PENDING_MAX);
 }
 
-int approvals_request(struct journal *journal, const char *digest, json_t *action,
-                      uint64_t timeout_ms, struct approval *approval, struct error *err)
+int approvals_request(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
+                      struct approval *approval, struct error *err)
 {
-    int r = journal_lock(journal, err);
+    int r = log_lock(log, err);
 
     if (r < 0)
         return r;
-    r = request(journal, digest, action, timeout_ms, approval, err);
-    approval->seen = journal->chain.size;
-    journal_unlock(journal);
+    r = request(log, digest, action, timeout_ms, approval, err);
+    approval->seen = log->chain.size;
+    log_unlock(log);
     return r;
 }
 
@@ -111,21 +111,21 @@ const char *approvals_explain(const struct approval *approval)
                                                 : "nobody approved it in time";
 }
 
-bool approvals_have_news(const struct journal *journal, const struct approval *approval)
+bool approvals_have_news(const struct log *log, const struct approval *approval)
 {
     struct stat info;
 
-    return clock_date_ms() >= approval->expires_ms || fstat(journal->fd, &info) < 0 ||
+    return clock_date_ms() >= approval->expires_ms || fstat(log->fd, &info) < 0 ||
            info.st_nlink == 0 || (uint64_t)info.st_size != approval->seen;
 }
 
-static json_t *view(const struct mandate *mandate, const json_t *ask)
+static json_t *view(const struct task *task, const json_t *ask)
 {
     return json_pack(
         "{s:O, s:O, s:O, s:O?, s:O, s:O, s:O, s:O, s:O}", "approvalID",
         json_object_get(ask, "approval"), "state", json_object_get(ask, "state"), "taskID",
         json_object_get(ask, "task"), "sandboxID", json_object_get(ask, "sandbox"), "prompt",
-        json_object_get(mandate_root(mandate), "prompt"), "action", json_object_get(ask, "action"),
+        json_object_get(task_root(task), "prompt"), "action", json_object_get(ask, "action"),
         "digest", json_object_get(ask, "digest"), "askedAt", json_object_get(ask, "time"),
         "expiresAt", json_object_get(ask, "expires"));
 }
@@ -134,20 +134,19 @@ int approvals_list(const struct home *home, const char *owner, json_t *list, str
 {
     json_auto_t *ids = json_array();
 
-    int r = mandate_list(home, owner, clock_date_ms() - (int64_t)POLICY_MAX_APPROVAL_MS, ids, err);
+    int r = task_list(home, owner, clock_date_ms() - (int64_t)POLICY_MAX_APPROVAL_MS, ids, err);
     for (size_t i = 0; r == 0 && i < json_array_size(ids); i++) {
         json_auto_t *asks = json_object();
-        AUTO_MANDATE(mandate);
+        AUTO_TASK(task);
         const char *id;
         json_t *ask;
         /* One that is damaged can use no approval, and must not hide the others'. */
-        if (mandate_open(&mandate, home, json_string_value(json_array_get(ids, i)), owner, err) <
-                0 ||
-            read_asks(&mandate.journal, asks, err) < 0)
+        if (task_open(&task, home, json_string_value(json_array_get(ids, i)), owner, err) < 0 ||
+            read_asks(&task.log, asks, err) < 0)
             continue;
         json_object_foreach (asks, id, ask) {
             if (is_live(ask, "pending"))
-                json_array_append_new(list, view(&mandate, ask));
+                json_array_append_new(list, view(&task, ask));
         }
     }
     return r;
@@ -159,12 +158,12 @@ static int not_found(const struct ruling *ruling, struct error *err)
                    "the approval '%.60s' was not found; 'cloche approvals' lists them", ruling->id);
 }
 
-static int decide(struct mandate *mandate, const struct ruling *ruling, json_t **ret_view,
+static int decide(struct task *task, const struct ruling *ruling, json_t **ret_view,
                   struct error *err)
 {
     json_auto_t *asks = json_object();
 
-    int r = read_asks(&mandate->journal, asks, err);
+    int r = read_asks(&task->log, asks, err);
     json_t *ask = json_object_get(asks, ruling->id);
     const char *state = json_get_text(ask, "state", ""), *digest = json_get_text(ask, "digest", "");
     if (r < 0 || !ask)
@@ -184,25 +183,23 @@ static int decide(struct mandate *mandate, const struct ruling *ruling, json_t *
                   ruling->approves ? "approved" : "denied", "digest", digest, "by",
                   ruling->owner ? "approver" : "operator", "expires",
                   clock_format(clock_date_ms() + json_get_int(ask, "timeout_ms")).text);
-    r = journal_add(&mandate->journal, "approval", 0, json_incref(change), err)
-            ?: journal_sync(&mandate->journal, err);
+    r = log_add(&task->log, "approval", 0, json_incref(change), err) ?: log_sync(&task->log, err);
     if (r == 0 && json_object_update(ask, change) == 0)
-        *ret_view = view(mandate, ask);
+        *ret_view = view(task, ask);
     return r;
 }
 
 int approvals_decide(const struct home *home, const struct ruling *ruling, json_t **ret_view,
                      struct error *err)
 {
-    char task[MANDATE_ID_DIGITS + 1];
-    AUTO_MANDATE(mandate);
+    char task_id[TASK_ID_DIGITS + 1];
+    AUTO_TASK(task);
 
-    snprintf(task, sizeof(task), "%s", ruling->id);
-    int r = mandate_open(&mandate, home, task, ruling->owner, err)
-                ?: journal_lock(&mandate.journal, err);
+    snprintf(task_id, sizeof(task_id), "%s", ruling->id);
+    int r = task_open(&task, home, task_id, ruling->owner, err) ?: log_lock(&task.log, err);
     if (r < 0)
         return r == -ENOENT ? not_found(ruling, err) : r;
-    r = decide(&mandate, ruling, ret_view, err);
-    journal_unlock(&mandate.journal);
+    r = decide(&task, ruling, ret_view, err);
+    log_unlock(&task.log);
     return r;
 }

@@ -7,7 +7,7 @@
 #define APPROVAL_POLL_MS 100
 
 struct approval {
-    char id[JOURNAL_ID_BYTES]; /* empty until it has been asked for */
+    char id[LOG_ID_BYTES]; /* empty until it has been asked for */
     enum {
         APPROVAL_PENDING,
         APPROVAL_USED, /* it was given, and has been spent on this request */
@@ -20,12 +20,12 @@ struct approval {
 
 /* Spends an approval for this digest if there is one, and otherwise asks. Call it again with the
  * same `approval` while that is pending. `action` is what the person is shown. */
-int approvals_request(struct journal *journal, const char *digest, json_t *action,
-                      uint64_t timeout_ms, struct approval *approval, struct error *err);
+int approvals_request(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
+                      struct approval *approval, struct error *err);
 /* Of one that is no longer pending. */
 const char *approvals_explain(const struct approval *approval);
 /* Whether there is any point in calling that again yet. */
-bool approvals_have_news(const struct journal *journal, const struct approval *approval);
+bool approvals_have_news(const struct log *log, const struct approval *approval);
 
 /* Appends those that wait. `owner` is NULL for the operator. */
 int approvals_list(const struct home *home, const char *owner, json_t *list, struct error *err);

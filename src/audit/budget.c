@@ -11,7 +11,7 @@ static void spending_done(struct spending *spending)
 }
 
 /* `tool` is NULL for a budget that is not one tool's. */
-static int check(struct mandate *mandate, struct spending *spending, const json_t *task,
+static int check(struct task *task, struct spending *spending, const json_t *level,
                  const json_t *owner, const char *key, const char *tool, struct error *err)
 {
     const json_t *budget = json_object_get(owner, key);
@@ -20,9 +20,9 @@ static int check(struct mandate *mandate, struct spending *spending, const json_
 
     if (budget && !spending->entries) {
         spending->entries = json_array();
-        r = mandate_refresh(mandate, err)
-                ?: journal_find(&mandate->journal, (const char *const[]){spending->event, NULL},
-                                spending->entries, err);
+        r = task_refresh(task, err)
+                ?: log_find(&task->log, (const char *const[]){spending->event, NULL},
+                            spending->entries, err);
     }
     if (r < 0 || !budget)
         return r;
@@ -30,8 +30,8 @@ static int check(struct mandate *mandate, struct spending *spending, const json_
         const json_t *entry = json_array_get(spending->entries, i);
         spent += str_equal(json_get_text(entry, "verdict", "allow"), "allow") &&
                  (!tool || str_equal(json_get_text(entry, "tool", ""), tool)) &&
-                 mandate_is_within(mandate, json_get_text(entry, "task", ""),
-                                   json_get_text(task, "task", ""));
+                 task_is_within(task, json_get_text(entry, "task", ""),
+                                json_get_text(level, "task", ""));
     }
     if (spent < json_integer_value(budget))
         return 0;
@@ -39,43 +39,41 @@ static int check(struct mandate *mandate, struct spending *spending, const json_
                    json_integer_value(budget), tool ? " for this tool" : "");
 }
 
-int budget_check_call(struct mandate *mandate, const char *tool, struct error *err)
+int budget_check_call(struct task *task, const char *tool, struct error *err)
 {
     AUTO(spending_done) struct spending spending = {.event = "call"};
     int r = 0;
 
-    for (const json_t *task = mandate->entry; r == 0 && task;
-         task = mandate_parent(mandate, task)) {
-        const json_t *grant = json_object_get(task, "grant");
-        r = check(mandate, &spending, task, grant, "max_calls", NULL, err)
-                ?: check(mandate, &spending, task,
+    for (const json_t *level = task->entry; r == 0 && level; level = task_parent(task, level)) {
+        const json_t *grant = json_object_get(level, "grant");
+        r = check(task, &spending, level, grant, "max_calls", NULL, err)
+                ?: check(task, &spending, level,
                          json_object_get(json_object_get(grant, "tools"), tool), "max_calls", tool,
                          err);
     }
     return r;
 }
 
-int budget_check_sandbox(struct mandate *mandate, struct error *err)
+int budget_check_sandbox(struct task *task, struct error *err)
 {
     AUTO(spending_done) struct spending spending = {.event = "sandbox"};
     int r = 0;
 
-    for (const json_t *task = mandate->entry; r == 0 && task; task = mandate_parent(mandate, task))
-        r = check(mandate, &spending, task, json_object_get(task, "grant"), "max_sandboxes", NULL,
+    for (const json_t *level = task->entry; r == 0 && level; level = task_parent(task, level))
+        r = check(task, &spending, level, json_object_get(level, "grant"), "max_sandboxes", NULL,
                   err);
     return r;
 }
 
-int budget_admit_sandbox(struct mandate *mandate, unsigned labels, json_t *fields,
-                         struct error *err)
+int budget_admit_sandbox(struct task *task, unsigned labels, json_t *fields, struct error *err)
 {
     json_auto_t *owned = fields;
 
-    int r = journal_lock(&mandate->journal, err);
+    int r = log_lock(&task->log, err);
     if (r < 0)
         return r;
-    r = budget_check_sandbox(mandate, err)
-            ?: journal_add(&mandate->journal, "sandbox", labels, json_incref(owned), err);
-    journal_unlock(&mandate->journal);
+    r = budget_check_sandbox(task, err)
+            ?: log_add(&task->log, "sandbox", labels, json_incref(owned), err);
+    log_unlock(&task->log);
     return r;
 }

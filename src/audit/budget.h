@@ -5,9 +5,8 @@
 
 /* -EPERM unless the task may have one more. The caller holds the lock until it has logged that one.
  */
-int budget_check_call(struct mandate *mandate, const char *tool, struct error *err);
-int budget_check_sandbox(struct mandate *mandate, struct error *err);
+int budget_check_call(struct task *task, const char *tool, struct error *err);
+int budget_check_sandbox(struct task *task, struct error *err);
 
 /* Checks, and logs a new sandbox. Releases `fields`. */
-int budget_admit_sandbox(struct mandate *mandate, unsigned labels, json_t *fields,
-                         struct error *err);
+int budget_admit_sandbox(struct task *task, unsigned labels, json_t *fields, struct error *err);

@@ -35,11 +35,11 @@ static void flatten(struct buffer *out, const json_t *value)
     }
 }
 
-static int find_kept(struct mandate *mandate, json_t *kept, struct error *err)
+static int find_kept(struct task *task, json_t *kept, struct error *err)
 {
     json_auto_t *entries = json_array();
 
-    int r = journal_find(&mandate->journal, (const char *const[]){"read", NULL}, entries, err);
+    int r = log_find(&task->log, (const char *const[]){"read", NULL}, entries, err);
     for (size_t i = 0; r == 0 && i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i);
         if (json_is_true(json_object_get(entry, "kept")) && json_array_append(kept, entry) < 0)
@@ -48,42 +48,40 @@ static int find_kept(struct mandate *mandate, json_t *kept, struct error *err)
     return r;
 }
 
-static bool keep(struct mandate *mandate, const struct buffer *text, const char *name)
+static bool keep(struct task *task, const struct buffer *text, const char *name)
 {
     json_auto_t *kept = json_array();
     uint64_t total = text->len;
     struct error ignored;
     struct stat info;
 
-    if (text->len == 0 || find_kept(mandate, kept, &ignored) < 0)
+    if (text->len == 0 || find_kept(task, kept, &ignored) < 0)
         return false;
     for (size_t i = 0; i < json_array_size(kept); i++)
         total += (uint64_t)json_get_int(json_array_get(kept, i), "size");
     return total <= KEPT_MAX_BYTES && json_array_size(kept) < KEPT_MAX &&
-           ((fstatat(mandate->folder_fd, name, &info, 0) == 0 &&
-             (size_t)info.st_size == text->len) ||
-            create_file_at(mandate->folder_fd, name, 0600, text->data, text->len) == 0);
+           ((fstatat(task->folder_fd, name, &info, 0) == 0 && (size_t)info.st_size == text->len) ||
+            create_file_at(task->folder_fd, name, 0600, text->data, text->len) == 0);
 }
 
-int documents_add(struct mandate *mandate, const char *source, const json_t *content,
-                  unsigned labels, bool *ret_kept, struct error *err)
+int documents_add(struct task *task, const char *source, const json_t *content, unsigned labels,
+                  bool *ret_kept, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
 
     flatten(&text, content);
     text.len -= text.len > 0; /* so that a string's digest is its own */
     struct digest_hex sum = digest_of(text.data, text.len);
-    int r =
-        text.failed ? err_set(err, -ENOMEM, "out of memory") : journal_lock(&mandate->journal, err);
+    int r = text.failed ? err_set(err, -ENOMEM, "out of memory") : log_lock(&task->log, err);
     if (r < 0)
         return r;
-    *ret_kept = keep(mandate, &text, sum.text);
-    r = journal_add(&mandate->journal, "read", labels,
-                    json_pack("{s:s, s:I, s:s, s:o, s:b}", "source", source, "size",
-                              (json_int_t)text.len, "sha256", sum.text, "labels",
-                              labels_to_json(labels), "kept", *ret_kept),
-                    err);
-    journal_unlock(&mandate->journal);
+    *ret_kept = keep(task, &text, sum.text);
+    r = log_add(&task->log, "read", labels,
+                json_pack("{s:s, s:I, s:s, s:o, s:b}", "source", source, "size",
+                          (json_int_t)text.len, "sha256", sum.text, "labels",
+                          labels_to_json(labels), "kept", *ret_kept),
+                err);
+    log_unlock(&task->log);
     return r;
 }
 
@@ -113,20 +111,20 @@ static void search(struct buffer *text, enum origin origin, const json_t *entry,
     }
 }
 
-int documents_trace(struct mandate *mandate, struct traced *values, size_t count, struct error *err)
+int documents_trace(struct task *task, struct traced *values, size_t count, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     json_auto_t *kept = json_array();
 
     /* A sub-task's prompt was written by an agent, and proves nothing. */
-    buffer_printf(&text, "%s", json_get_text(mandate_root(mandate), "prompt", ""));
+    buffer_printf(&text, "%s", json_get_text(task_root(task), "prompt", ""));
     search(&text, ORIGIN_PROMPT, NULL, values, count);
 
-    int r = count > 0 ? find_kept(mandate, kept, err) : 0;
+    int r = count > 0 ? find_kept(task, kept, err) : 0;
     for (size_t i = 0; r == 0 && i < json_array_size(kept); i++) {
         const json_t *entry = json_array_get(kept, i);
         AUTO_CLOSE int fd =
-            open_beneath(mandate->folder_fd, json_get_text(entry, "sha256", ""), O_RDONLY);
+            open_beneath(task->folder_fd, json_get_text(entry, "sha256", ""), O_RDONLY);
         text.len = 0;
         /* One that a power cut has spoiled vouches for nothing. */
         if (fd >= 0 && read_all(fd, &text, KEPT_MAX_BYTES) == 0 &&

@@ -6,8 +6,8 @@
 
 /* `content` is any JSON, or NULL for labels alone. Past the task's room for contents only its
  * digest is kept, so that its values come from nowhere. Sets `ret_kept` accordingly. */
-int documents_add(struct mandate *mandate, const char *source, const json_t *content,
-                  unsigned labels, bool *ret_kept, struct error *err);
+int documents_add(struct task *task, const char *source, const json_t *content, unsigned labels,
+                  bool *ret_kept, struct error *err);
 
 struct traced {
     char *value;
@@ -17,8 +17,7 @@ struct traced {
 };
 
 /* Raises each one's origin to the best that the prompt and the documents give it. */
-int documents_trace(struct mandate *mandate, struct traced *values, size_t count,
-                    struct error *err);
+int documents_trace(struct task *task, struct traced *values, size_t count, struct error *err);
 
 /* A string or a number, as it would be written. The caller frees it. */
 char *documents_spell(const json_t *value);

@@ -7,7 +7,7 @@
 #define LOGGED_MAX_BYTES (16 * KIB) /* of arguments; for longer ones the digest has to do */
 
 struct check {
-    struct mandate *mandate;
+    struct task *task;
     const char *name;
     json_t *arguments;
     struct traced values[VALUES_MAX];
@@ -73,7 +73,7 @@ static bool find_tool(const struct check *check, const json_t *task, const json_
     const json_t *tools = json_object_get(json_object_get(task, "grant"), "tools");
 
     *ret_tool = json_object_get(tools, check->name);
-    return tools || !mandate_parent(check->mandate, task);
+    return tools || !task_parent(check->task, task);
 }
 
 static int trace(struct check *check, struct error *err)
@@ -82,8 +82,7 @@ static int trace(struct check *check, struct error *err)
     const char *argument;
     json_t *rule;
 
-    for (const json_t *task = check->mandate->entry; task;
-         task = mandate_parent(check->mandate, task)) {
+    for (const json_t *task = check->task->entry; task; task = task_parent(check->task, task)) {
         find_tool(check, task, &tool);
         json_object_foreach (json_object_get(tool, "sensitive"), argument, rule) {
             if (!collect(check, tool, argument, json_object_get(check->arguments, argument)))
@@ -91,19 +90,18 @@ static int trace(struct check *check, struct error *err)
                      "the call has more sensitive values than can be traced");
         }
     }
-    return documents_trace(check->mandate, check->values, check->count, err);
+    return documents_trace(check->task, check->values, check->count, err);
 }
 
 /* Returns what was found of each value. */
 static json_t *judge(struct check *check)
 {
-    unsigned labels = check->mandate->journal.chain.holds;
+    unsigned labels = check->task->log.chain.labels;
     json_t *findings = json_array();
     const char *reason;
     const json_t *tool;
 
-    for (const json_t *task = check->mandate->entry; task;
-         task = mandate_parent(check->mandate, task)) {
+    for (const json_t *task = check->task->entry; task; task = task_parent(check->task, task)) {
         if (!find_tool(check, task, &tool))
             continue;
         bool has_values = false;
@@ -135,8 +133,8 @@ static int ask(struct check *check, const char *digest, json_t *findings, struct
         json_pack("{s:s, s:O, s:o, s:O}", "tool", check->name, "arguments", check->arguments,
                   "reason", json_text(check->reason.text), "values", findings);
 
-    int r = approvals_request(&check->mandate->journal, digest, action,
-                              check->mandate->policy.approval_ms, approval, err);
+    int r = approvals_request(&check->task->log, digest, action, check->task->policy.approval_ms,
+                              approval, err);
     if (r == -EAGAIN)
         find(check, VERDICT_DENY, NULL, err->text);
     if (r < 0 || approval->state == APPROVAL_PENDING)
@@ -154,7 +152,7 @@ static int conclude(struct check *check, const char *whole, struct approval *app
     json_auto_t *findings = judge(check);
     bool was_waiting = *approval->id != '\0';
 
-    int r = budget_check_call(check->mandate, check->name, err);
+    int r = budget_check_call(check->task, check->name, err);
     if (r == -EPERM)
         find(check, VERDICT_DENY, NULL, err->text);
     else if (r < 0 || (check->verdict == VERDICT_ASK &&
@@ -170,23 +168,23 @@ static int conclude(struct check *check, const char *whole, struct approval *app
                                    strlen(whole) <= LOGGED_MAX_BYTES ? check->arguments : NULL);
     if (json_object_update(entry, *ret_answer) < 0)
         return err_set(err, -ENOMEM, "out of memory");
-    return journal_add(&check->mandate->journal, "call", 0, json_incref(entry), err);
+    return log_add(&check->task->log, "call", 0, json_incref(entry), err);
 }
 
-int gate_check(struct mandate *mandate, const char *tool, json_t *arguments,
-               struct approval *approval, json_t **ret_answer, struct error *err)
+int gate_check(struct task *task, const char *tool, json_t *arguments, struct approval *approval,
+               json_t **ret_answer, struct error *err)
 {
     AUTO(check_done)
-    struct check check = {mandate, tool, arguments, .reason = {"the grant allows it"}};
-    json_auto_t *call = json_pack("[s, s, O]", mandate->journal.task, tool, arguments);
+    struct check check = {task, tool, arguments, .reason = {"the grant allows it"}};
+    json_auto_t *call = json_pack("[s, s, O]", task->log.task, tool, arguments);
     AUTO_FREE char *whole = json_dumps(call, JSON_COMPACT | JSON_SORT_KEYS);
 
     /* Documents are only ever added, so they can be searched while others write to the log. */
-    int r = whole ? trace(&check, err) ?: journal_lock(&mandate->journal, err)
+    int r = whole ? trace(&check, err) ?: log_lock(&task->log, err)
                   : err_set(err, -ENOMEM, "out of memory");
     if (r < 0)
         return r;
     r = conclude(&check, whole, approval, ret_answer, err);
-    journal_unlock(&mandate->journal);
+    log_unlock(&task->log);
     return r;
 }

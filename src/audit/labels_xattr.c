@@ -6,7 +6,7 @@
 #define NEEDS \
     "private files are labelled with extended attributes, so choose a file system that has them"
 
-unsigned marks_read(int fd)
+unsigned labels_xattr_read(int fd)
 {
     unsigned labels = LABELS_ALL;
     struct error ignored;
@@ -18,7 +18,7 @@ unsigned marks_read(int fd)
     return labels;
 }
 
-int marks_write(int fd, unsigned labels, struct error *err)
+int labels_xattr_write(int fd, unsigned labels, struct error *err)
 {
     const char *text = labels_text(labels);
 
@@ -27,7 +27,7 @@ int marks_write(int fd, unsigned labels, struct error *err)
                : 0;
 }
 
-int marks_check_folder(int fd, struct error *err)
+int labels_xattr_check_folder(int fd, struct error *err)
 {
     return fgetxattr(fd, ATTRIBUTE, NULL, 0) < 0 && errno != ENODATA ? err_sys(err, NEEDS) : 0;
 }

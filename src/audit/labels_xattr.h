@@ -4,8 +4,8 @@
 
 #include "policy/labels.h"
 
-unsigned marks_read(int fd);
+unsigned labels_xattr_read(int fd);
 /* Fails only for private data, since a file without a mark is untrusted anyway. */
-int marks_write(int fd, unsigned labels, struct error *err);
+int labels_xattr_write(int fd, unsigned labels, struct error *err);
 /* Whether the files in this folder can have them. */
-int marks_check_folder(int fd, struct error *err);
+int labels_xattr_check_folder(int fd, struct error *err);

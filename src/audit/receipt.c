@@ -39,17 +39,17 @@ static json_t *subject(json_t *name, const char *sha256)
     return json_pack("{s:o, s:{s:s}}", "name", name, "digest", "sha256", sha256);
 }
 
-static json_t *make_statement(const struct buffer *log, const struct chain *chain,
+static json_t *make_statement(const struct buffer *lines, const struct chain *chain,
                               const json_t *entries)
 {
     const char *id = json_get_text(json_array_get(entries, 0), "task", "");
     json_auto_t *subjects = json_array();
     json_auto_t *predicate =
         json_pack("{s:s, s:s, s:o, s:{s:I, s:s}}", "cloche", CLOCHE_VERSION, "task", id, "labels",
-                  labels_to_json(chain->holds), "log", "entries", (json_int_t)chain->entries,
+                  labels_to_json(chain->labels), "log", "entries", (json_int_t)chain->entries,
                   "head", chain->head.text);
     int r = json_array_append_new(subjects, subject(json_sprintf("cloche:tasks/%s/log", id),
-                                                    digest_of(log->data, log->len).text));
+                                                    digest_of(lines->data, lines->len).text));
 
     for (size_t i = 0; i < ARRAY_LEN(sections); i++)
         r |= json_object_set_new(predicate, sections[i].name, json_array());
@@ -67,20 +67,20 @@ static json_t *make_statement(const struct buffer *log, const struct chain *chai
                              "predicateType", PREDICATE_TYPE, "predicate", predicate);
 }
 
-int receipt_make(const struct home *home, struct journal *journal, struct buffer *envelope,
+int receipt_make(const struct home *home, struct log *log, struct buffer *envelope,
                  struct error *err)
 {
-    AUTO_BUFFER struct buffer log = {0};
+    AUTO_BUFFER struct buffer lines = {0};
     json_auto_t *entries = json_array();
     struct chain chain = {0};
 
     /* What has been signed must not be lost from the log afterwards. */
-    int r = journal_text(journal, &log, err) ?: journal_sync(journal, err) ?: journal_verify(&log, UINT64_MAX, entries, &chain, err);
+    int r = log_text(log, &lines, err) ?: log_sync(log, err) ?: log_verify(&lines, UINT64_MAX, entries, &chain, err);
     if (r < 0)
         return r;
-    json_auto_t *statement = make_statement(&log, &chain, entries);
+    json_auto_t *statement = make_statement(&lines, &chain, entries);
     AUTO_FREE char *payload = json_dumps(statement, JSON_COMPACT | JSON_ENSURE_ASCII);
-    return payload ? signing_seal(home, PAYLOAD_TYPE, payload, envelope, err)
+    return payload ? signing_sign(home, PAYLOAD_TYPE, payload, envelope, err)
                    : err_set(err, -ENOMEM, "out of memory");
 }
 
@@ -122,13 +122,13 @@ json_t *receipt_entries(const json_t *predicate)
     return json_incref(entries);
 }
 
-int receipt_check_log(const json_t *predicate, const struct buffer *log, struct error *err)
+int receipt_check_log(const json_t *predicate, const struct buffer *lines, struct error *err)
 {
     const json_t *signed_end = json_object_get(predicate, "log");
     uint64_t entries = (uint64_t)json_get_int(signed_end, "entries");
     struct chain chain;
 
-    int r = journal_verify(log, entries, NULL, &chain, err);
+    int r = log_verify(lines, entries, NULL, &chain, err);
     if (r == 0 && chain.entries < entries)
         return err_set(err, -EBADMSG,
                        "the log has been cut short: it has %" PRIu64 " of the %" PRIu64

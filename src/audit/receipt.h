@@ -5,7 +5,7 @@
 #include "audit/signing.h"
 
 /* Of the whole task so far, with its sub-tasks. Refuses a log whose chain is broken. */
-int receipt_make(const struct home *home, struct journal *journal, struct buffer *envelope,
+int receipt_make(const struct home *home, struct log *log, struct buffer *envelope,
                  struct error *err);
 
 /* -EBADMSG unless it is whole and this key's. */

@@ -127,7 +127,7 @@ static void put_signed(struct buffer *out, const char *type, const void *payload
     buffer_put(out, payload, len);
 }
 
-int signing_seal(const struct home *home, const char *type, const char *payload,
+int signing_sign(const struct home *home, const char *type, const char *payload,
                  struct buffer *envelope, struct error *err)
 {
     uint8_t secret[ED25519_KEY_SIZE], signature[ED25519_SIGNATURE_SIZE];

@@ -24,7 +24,7 @@ void signing_put_key(struct buffer *out, const struct public_key *key);
 /* The SHA-256 of its DER. */
 struct digest_hex signing_key_id(const struct public_key *key);
 
-int signing_seal(const struct home *home, const char *type, const char *payload,
+int signing_sign(const struct home *home, const char *type, const char *payload,
                  struct buffer *envelope, struct error *err);
 /* -EBADMSG for anything but an envelope of this type, signed by this key. */
 int signing_open(const struct buffer *envelope, const char *type, const struct public_key *key,

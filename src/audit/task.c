@@ -16,7 +16,7 @@
 #define PROMPT_MAX_BYTES (256 * KIB)
 #define DIGITS "0123456789"
 
-int mandate_check_setting(const char *key, const json_t *value, struct error *err)
+int task_check_setting(const char *key, const json_t *value, struct error *err)
 {
     if (str_equal(key, "tools"))
         return tools_check(value, err);
@@ -37,120 +37,118 @@ static int open_folder(const struct home *home, const char *id, struct error *er
     const char *rest = id + strspn(id, DIGITS "abcdef");
     char path[PATH_MAX];
 
-    if (rest != id + MANDATE_ID_DIGITS || strlen(id) >= JOURNAL_ID_BYTES ||
+    if (rest != id + TASK_ID_DIGITS || strlen(id) >= LOG_ID_BYTES ||
         (*rest && (*rest != '.' || rest[1 + strspn(rest + 1, DIGITS)])))
         return not_found(id, err);
-    path_format(path, MANDATE_FOLDER "/%.*s", MANDATE_ID_DIGITS, id);
+    path_format(path, TASK_FOLDER "/%.*s", TASK_ID_DIGITS, id);
     int fd = open_dir_at(home->fd, path);
     return fd >= 0           ? fd
            : errno == ENOENT ? not_found(id, err)
                              : err_sys(err, "open the task %s", id);
 }
 
-static int open_log(struct journal *journal, int folder, const char *id, const char *sandbox,
+static int open_log(struct log *log, int folder, const char *id, const char *sandbox,
                     struct error *err)
 {
     AUTO_CLOSE int fd = open_beneath(folder, "log", O_PATH);
 
-    int r = fd < 0 ? not_found(id, err) : journal_open(journal, fd, id, sandbox, err);
-    journal->is_stored = true;
+    int r = fd < 0 ? not_found(id, err) : log_open(log, fd, id, sandbox, err);
+    log->is_stored = true;
     return r;
 }
 
-int mandate_open_log(struct journal *journal, const struct home *home, const char *id,
-                     const char *sandbox, struct error *err)
+int task_open_log(struct log *log, const struct home *home, const char *id, const char *sandbox,
+                  struct error *err)
 {
     AUTO_CLOSE int folder = open_folder(home, id, err);
 
-    return folder < 0 ? folder : open_log(journal, folder, id, sandbox, err);
+    return folder < 0 ? folder : open_log(log, folder, id, sandbox, err);
 }
 
-int mandate_refresh(struct mandate *mandate, struct error *err)
+int task_refresh(struct task *task, struct error *err)
 {
     json_auto_t *entries = json_array();
 
-    mandate->family = mandate->family ?: json_object();
-    int r = journal_find(&mandate->journal, (const char *const[]){"task", NULL}, entries, err);
-    for (size_t i = json_object_size(mandate->family); r == 0 && i < json_array_size(entries);
-         i++) {
+    task->family = task->family ?: json_object();
+    int r = log_find(&task->log, (const char *const[]){"task", NULL}, entries, err);
+    for (size_t i = json_object_size(task->family); r == 0 && i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i);
-        if (json_get_int(entry, "version") != JOURNAL_VERSION)
+        if (json_get_int(entry, "version") != LOG_VERSION)
             return err_set(err, -EPROTONOSUPPORT,
                            "the task %s is from a later release of Cloche; use that release",
-                           mandate->journal.task);
-        if (json_object_set(mandate->family, json_get_text(entry, "task", ""), entry) < 0)
+                           task->log.task);
+        if (json_object_set(task->family, json_get_text(entry, "task", ""), entry) < 0)
             return err_set(err, -ENOMEM, "out of memory");
     }
-    mandate->entry = json_object_get(mandate->family, mandate->journal.task);
-    return r == 0 && !mandate->entry ? not_found(mandate->journal.task, err) : r;
+    task->entry = json_object_get(task->family, task->log.task);
+    return r == 0 && !task->entry ? not_found(task->log.task, err) : r;
 }
 
-static int load(struct mandate *mandate, struct error *err)
+static int load(struct task *task, struct error *err)
 {
     struct json_place place;
 
-    policy_done(&mandate->policy);
-    return mandate_refresh(mandate, err)
-               ?: policy_parse(&mandate->policy, json_object_get(mandate->entry, "grant"), &place,
-                               err);
+    policy_done(&task->policy);
+    return task_refresh(task, err)
+               ?: policy_parse(&task->policy, json_object_get(task->entry, "grant"), &place, err);
 }
 
-int mandate_open(struct mandate *mandate, const struct home *home, const char *id,
-                 const char *owner, struct error *err)
+int task_open(struct task *task, const struct home *home, const char *id, const char *owner,
+              struct error *err)
 {
-    int r = mandate->folder_fd = open_folder(home, id, err);
+    int r = task->folder_fd = open_folder(home, id, err);
 
     if (r >= 0)
-        r = open_log(&mandate->journal, mandate->folder_fd, id, "", err) ?: load(mandate, err);
-    return r == 0 && owner && !str_equal(json_get_text(mandate->entry, "owner", ""), owner)
+        r = open_log(&task->log, task->folder_fd, id, "", err) ?: load(task, err);
+    return r == 0 && owner && !str_equal(json_get_text(task->entry, "owner", ""), owner)
                ? not_found(id, err)
                : r;
 }
 
-void mandate_close(struct mandate *mandate)
+void task_close(struct task *task)
 {
-    journal_close(&mandate->journal);
-    close_fd(&mandate->folder_fd);
-    json_decref(mandate->family);
-    policy_done(&mandate->policy);
-    *mandate = (struct mandate)MANDATE_NONE;
+    log_close(&task->log);
+    close_fd(&task->folder_fd);
+    json_decref(task->family);
+    policy_done(&task->policy);
+    *task = (struct task)TASK_NONE;
 }
 
-const json_t *mandate_parent(const struct mandate *mandate, const json_t *entry)
+const json_t *task_parent(const struct task *task, const json_t *entry)
 {
-    return json_object_get(mandate->family, json_get_text(entry, "parent", ""));
+    return json_object_get(task->family, json_get_text(entry, "parent", ""));
 }
 
-const json_t *mandate_root(const struct mandate *mandate)
+const json_t *task_root(const struct task *task)
 {
-    return json_object_getn(mandate->family, mandate->journal.task, MANDATE_ID_DIGITS);
+    return json_object_getn(task->family, task->log.task, TASK_ID_DIGITS);
 }
 
-bool mandate_is_within(const struct mandate *mandate, const char *id, const char *ancestor)
+bool task_is_within(const struct task *task, const char *id, const char *ancestor)
 {
-    const json_t *entry = json_object_get(mandate->family, id);
+    const json_t *entry = json_object_get(task->family, id);
 
     while (entry && !str_equal(json_get_text(entry, "task", ""), ancestor))
-        entry = mandate_parent(mandate, entry);
+        entry = task_parent(task, entry);
     return entry != NULL;
 }
 
-json_t *mandate_view(const struct mandate *mandate)
+json_t *task_view(const struct task *task)
 {
-    const json_t *entry = mandate->entry;
+    const json_t *entry = task->entry;
 
-    return json_pack(
-        "{s:s, s:O?, s:O, s:O, s:O, s:O, s:o}", "taskID", mandate->journal.task, "parent",
-        json_object_get(entry, "parent"), "owner", json_object_get(entry, "owner"), "createdAt",
-        json_object_get(entry, "time"), "prompt", json_object_get(entry, "prompt"), "grant",
-        json_object_get(entry, "grant"), "labels", labels_to_json(mandate->journal.chain.holds));
+    return json_pack("{s:s, s:O?, s:O, s:O, s:O, s:O, s:o}", "taskID", task->log.task, "parent",
+                     json_object_get(entry, "parent"), "owner", json_object_get(entry, "owner"),
+                     "createdAt", json_object_get(entry, "time"), "prompt",
+                     json_object_get(entry, "prompt"), "grant", json_object_get(entry, "grant"),
+                     "labels", labels_to_json(task->log.chain.labels));
 }
 
-int mandate_list(const struct home *home, const char *owner, int64_t since_ms, json_t *ids,
-                 struct error *err)
+int task_list(const struct home *home, const char *owner, int64_t since_ms, json_t *ids,
+              struct error *err)
 {
     struct digest_hex mark = digest_of(owner, strlen(owner ?: ""));
-    int fd = open_dir_at(home->fd, MANDATE_FOLDER);
+    int fd = open_dir_at(home->fd, TASK_FOLDER);
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     char path[PATH_MAX];
     struct stat info;
@@ -160,7 +158,7 @@ int mandate_list(const struct home *home, const char *owner, int64_t since_ms, j
         return errno == ENOENT ? 0 : err_sys(err, "list the tasks");
     }
     for (const struct dirent *item; (item = readdir(folder));) {
-        if (strlen(item->d_name) != MANDATE_ID_DIGITS ||
+        if (strlen(item->d_name) != TASK_ID_DIGITS ||
             (owner && strncmp(item->d_name, mark.text, OWNER_DIGITS) != 0))
             continue;
         path_format(path, "%s/log", item->d_name);
@@ -171,23 +169,23 @@ int mandate_list(const struct home *home, const char *owner, int64_t since_ms, j
     return 0;
 }
 
-int mandate_remove(const struct home *home, const char *id, const char *owner, struct error *err)
+int task_remove(const struct home *home, const char *id, const char *owner, struct error *err)
 {
-    AUTO_MANDATE(mandate);
+    AUTO_TASK(task);
     char path[PATH_MAX];
 
-    int r = mandate_open(&mandate, home, id, owner, err);
-    if (r < 0 && (owner || mandate.folder_fd < 0))
+    int r = task_open(&task, home, id, owner, err);
+    if (r < 0 && (owner || task.folder_fd < 0))
         return r;
-    if (id[MANDATE_ID_DIGITS])
+    if (id[TASK_ID_DIGITS])
         return err_set(err, -EINVAL,
                        "a sub-task is part of its task's log, and goes only with that task");
-    path_format(path, MANDATE_FOLDER "/%s", id);
+    path_format(path, TASK_FOLDER "/%s", id);
     return remove_tree(home->fd, path, err);
 }
 
 /* The grant without what is only a file's. */
-static int read_grant(const struct mandate_order *order, json_t *grant, struct policy *policy,
+static int read_grant(const struct task_order *order, json_t *grant, struct policy *policy,
                       struct error *err)
 {
     struct json_place place;
@@ -198,7 +196,7 @@ static int read_grant(const struct mandate_order *order, json_t *grant, struct p
         if (json_is_null(value) || str_equal(key, "$schema") ||
             (str_equal(key, "version") && json_number_value(value) == 1))
             continue;
-        int r = policy_has_key(key) ? 0 : mandate_check_setting(key, value, err);
+        int r = policy_has_key(key) ? 0 : task_check_setting(key, value, err);
         if (r == -ENOKEY)
             err_record_set(
                 err, r,
@@ -216,27 +214,26 @@ static int read_grant(const struct mandate_order *order, json_t *grant, struct p
     return policy_dump(policy, &text, err);
 }
 
-static int add_entry(struct mandate *mandate, const struct mandate_order *order, json_t *grant,
+static int add_entry(struct task *task, const struct task_order *order, json_t *grant,
                      struct error *err)
 {
-    return journal_add(&mandate->journal, "task", 0,
-                       json_pack("{s:i, s:s*, s:s, s:b, s:o, s:O}", "version", JOURNAL_VERSION,
-                                 "parent", order->parent, "owner", order->owner, "public_only",
-                                 order->public_only, "prompt", json_text(order->prompt), "grant",
-                                 grant),
-                       err)
-               ?: journal_sync(&mandate->journal, err);
+    return log_add(&task->log, "task", 0,
+                   json_pack("{s:i, s:s*, s:s, s:b, s:o, s:O}", "version", LOG_VERSION, "parent",
+                             order->parent, "owner", order->owner, "public_only",
+                             order->public_only, "prompt", json_text(order->prompt), "grant",
+                             grant),
+                   err)
+               ?: log_sync(&task->log, err);
 }
 
 /* Its log gets its name only when the first entry is on disk. */
-static int create_stored(struct mandate *mandate, const struct home *home,
-                         const struct mandate_order *order, const char *id, json_t *grant,
-                         struct error *err)
+static int create_stored(struct task *task, const struct home *home, const struct task_order *order,
+                         const char *id, json_t *grant, struct error *err)
 {
     json_auto_t *others = json_array();
 
-    AUTO_CLOSE int tasks = mandate_list(home, order->owner, 0, others, err)
-                               ?: home_open_dir(home, MANDATE_FOLDER, err);
+    AUTO_CLOSE int tasks =
+        task_list(home, order->owner, 0, others, err) ?: home_open_dir(home, TASK_FOLDER, err);
     if (tasks < 0)
         return tasks;
     if (json_array_size(others) >= TASKS_PER_OWNER)
@@ -245,44 +242,43 @@ static int create_stored(struct mandate *mandate, const struct home *home,
                        TASKS_PER_OWNER);
     AUTO_CLOSE int fd = openat(tasks, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     int r = fd < 0 ? err_sys(err, "create the task's log")
-                   : journal_open(&mandate->journal, fd, id, "", err) ?: add_entry(mandate, order, grant, err);
+                   : log_open(&task->log, fd, id, "", err) ?: add_entry(task, order, grant, err);
     if (r < 0)
         return r;
-    if (mkdirat(tasks, id, 0700) < 0 || (mandate->folder_fd = open_dir_at(tasks, id)) < 0 ||
-        publish_once(fd, mandate->folder_fd, "log") < 0 || fsync(tasks) < 0)
+    if (mkdirat(tasks, id, 0700) < 0 || (task->folder_fd = open_dir_at(tasks, id)) < 0 ||
+        publish_once(fd, task->folder_fd, "log") < 0 || fsync(tasks) < 0)
         return err_sys(err, "store the task");
-    mandate->journal.is_stored = true;
+    task->log.is_stored = true;
     return 0;
 }
 
-static int create_whole(struct mandate *mandate, const struct home *home,
-                        const struct mandate_order *order, json_t *grant, struct error *err)
+static int create_whole(struct task *task, const struct home *home, const struct task_order *order,
+                        json_t *grant, struct error *err)
 {
-    char id[MANDATE_ID_DIGITS + 1];
+    char id[TASK_ID_DIGITS + 1];
 
     memcpy(id, digest_of(order->owner, strlen(order->owner)).text, OWNER_DIGITS);
     if (random_hex(id + OWNER_DIGITS, sizeof(id) - OWNER_DIGITS) < 0)
         return err_sys(err, "draw the task's id");
     if (!order->is_passing)
-        return create_stored(mandate, home, order, id, grant, err);
+        return create_stored(task, home, order, id, grant, err);
     AUTO_CLOSE int fd = memfd_create("log", MFD_CLOEXEC);
     return fd < 0 ? err_sys(err, "create the task's log")
-                  : journal_open(&mandate->journal, fd, id, "", err) ?: add_entry(mandate, order, grant, err);
+                  : log_open(&task->log, fd, id, "", err) ?: add_entry(task, order, grant, err);
 }
 
 /* Tools and budgets need no more than this, since every ancestor's grant has its say on each use.
  */
-static int check_child(const struct mandate *parent, json_t *grant, struct error *err)
+static int check_child(const struct task *parent, json_t *grant, struct error *err)
 {
     const char *name;
     size_t depth = 0;
     json_t *tool;
 
-    for (const json_t *entry = parent->entry; entry;
-         entry = mandate_parent(parent, entry), depth++) {
+    for (const json_t *entry = parent->entry; entry; entry = task_parent(parent, entry), depth++) {
         const json_t *tools = json_object_get(json_object_get(entry, "grant"), "tools");
         json_object_foreach (json_object_get(grant, "tools"), name, tool) {
-            if ((tools || !mandate_parent(parent, entry)) && !json_object_get(tools, name))
+            if ((tools || !task_parent(parent, entry)) && !json_object_get(tools, name))
                 return err_set(
                     err, -EPERM,
                     "tools: %.80s is not within the task's grant, which can only be narrowed",
@@ -295,30 +291,30 @@ static int check_child(const struct mandate *parent, json_t *grant, struct error
     return 0;
 }
 
-static int create_child(struct mandate *mandate, struct mandate_order order, json_t *grant,
+static int create_child(struct task *task, struct task_order order, json_t *grant,
                         const struct policy *asked, struct error *err)
 {
     AUTO_POLICY struct policy narrowed = {0};
-    struct journal *journal = &mandate->journal;
+    struct log *log = &task->log;
 
-    int r = policy_narrow(&mandate->policy, asked, &narrowed, err) ?: journal_lock(journal, err);
+    int r = policy_narrow(&task->policy, asked, &narrowed, err) ?: log_lock(log, err);
     if (r < 0)
         return r;
-    r = mandate_refresh(mandate, err) ?: check_child(mandate, grant, err);
+    r = task_refresh(task, err) ?: check_child(task, grant, err);
     if (r == 0) {
-        order.owner = json_get_text(mandate->entry, "owner", "");
-        order.public_only = json_is_true(json_object_get(mandate->entry, "public_only"));
-        snprintf(journal->task + MANDATE_ID_DIGITS, sizeof(journal->task) - MANDATE_ID_DIGITS,
-                 ".%" PRIu64, journal->chain.entries);
+        order.owner = json_get_text(task->entry, "owner", "");
+        order.public_only = json_is_true(json_object_get(task->entry, "public_only"));
+        snprintf(log->task + TASK_ID_DIGITS, sizeof(log->task) - TASK_ID_DIGITS, ".%" PRIu64,
+                 log->chain.entries);
         r = json_object_update(grant, narrowed.json) < 0 ? err_set(err, -ENOMEM, "out of memory")
-                                                         : add_entry(mandate, &order, grant, err);
+                                                         : add_entry(task, &order, grant, err);
     }
-    journal_unlock(journal);
+    log_unlock(log);
     return r;
 }
 
-int mandate_create(struct mandate *mandate, const struct home *home,
-                   const struct mandate_order *order, struct error *err)
+int task_create(struct task *task, const struct home *home, const struct task_order *order,
+                struct error *err)
 {
     AUTO_POLICY struct policy asked = {0};
     json_auto_t *grant = json_object();
@@ -328,10 +324,9 @@ int mandate_create(struct mandate *mandate, const struct home *home,
                        (int)(PROMPT_MAX_BYTES / KIB));
     int r = read_grant(order, grant, &asked, err);
     if (r == 0 && order->parent)
-        r = mandate_open(mandate, home, order->parent, order->public_only ? order->owner : NULL,
-                         err)
-                ?: create_child(mandate, *order, grant, &asked, err);
+        r = task_open(task, home, order->parent, order->public_only ? order->owner : NULL, err)
+                ?: create_child(task, *order, grant, &asked, err);
     else if (r == 0)
-        r = create_whole(mandate, home, order, grant, err);
-    return r ?: load(mandate, err);
+        r = create_whole(task, home, order, grant, err);
+    return r ?: load(task, err);
 }

@@ -1,4 +1,4 @@
-/* What users call a task: a prompt and a grant, frozen in the first entry of a log.
+/* A task is a prompt and a grant, frozen in the first entry of a log.
  *
  *     tasks/ID/log          also its sub-tasks', whose ids are ID.ENTRY
  *     tasks/ID/SHA256       a document that the agent has read
@@ -11,25 +11,25 @@
 #include "base/paths.h"
 #include "policy/policy.h"
 
-#define MANDATE_FOLDER "tasks"
-#define MANDATE_ID_DIGITS 16
+#define TASK_FOLDER "tasks"
+#define TASK_ID_DIGITS 16
 #define DEFAULT_OWNER "default"
 
-struct mandate {
-    struct journal journal; /* whose `task` is this one */
-    int folder_fd;          /* -1 if it is not stored */
-    json_t *family;         /* by id, the entries that began the whole task and its sub-tasks */
-    const json_t *entry;    /* this one's */
-    struct policy policy;   /* of its grant */
+struct task {
+    struct log log;       /* whose `task` is this one */
+    int folder_fd;        /* -1 if it is not stored */
+    json_t *family;       /* by id, the entries that began the whole task and its sub-tasks */
+    const json_t *entry;  /* this one's */
+    struct policy policy; /* of its grant */
 };
 
-#define MANDATE_NONE                      \
-    {                                     \
-        .journal.fd = -1, .folder_fd = -1 \
+#define TASK_NONE                     \
+    {                                 \
+        .log.fd = -1, .folder_fd = -1 \
     }
-#define AUTO_MANDATE(name) AUTO(mandate_close) struct mandate name = MANDATE_NONE
+#define AUTO_TASK(name) AUTO(task_close) struct task name = TASK_NONE
 
-struct mandate_order {
+struct task_order {
     const char *prompt;
     json_t *grant;
     const char *parent; /* or NULL */
@@ -39,32 +39,32 @@ struct mandate_order {
 };
 
 /* The keys of a grant that are not a policy's. -ENOKEY for any other. */
-int mandate_check_setting(const char *key, const json_t *value, struct error *err);
+int task_check_setting(const char *key, const json_t *value, struct error *err);
 
-/* These need mandate_close() whatever they return. A task of another owner is not found, unless
+/* These need task_close() whatever they return. A task of another owner is not found, unless
  * `owner` is NULL. */
-int mandate_create(struct mandate *mandate, const struct home *home,
-                   const struct mandate_order *order, struct error *err);
-int mandate_open(struct mandate *mandate, const struct home *home, const char *id,
-                 const char *owner, struct error *err);
-void mandate_close(struct mandate *mandate);
+int task_create(struct task *task, const struct home *home, const struct task_order *order,
+                struct error *err);
+int task_open(struct task *task, const struct home *home, const char *id, const char *owner,
+              struct error *err);
+void task_close(struct task *task);
 /* Only the log, without reading it. */
-int mandate_open_log(struct journal *journal, const struct home *home, const char *id,
-                     const char *sandbox, struct error *err);
+int task_open_log(struct log *log, const struct home *home, const char *id, const char *sandbox,
+                  struct error *err);
 
 /* Without an `owner`, even a damaged one. Its sandboxes then get no more commands or connections.
  */
-int mandate_remove(const struct home *home, const char *id, const char *owner, struct error *err);
+int task_remove(const struct home *home, const char *id, const char *owner, struct error *err);
 /* Appends the ids of the whole tasks whose logs have changed since that date. `owner` may be NULL.
  */
-int mandate_list(const struct home *home, const char *owner, int64_t since_ms, json_t *ids,
-                 struct error *err);
+int task_list(const struct home *home, const char *owner, int64_t since_ms, json_t *ids,
+              struct error *err);
 
 /* NULL for the whole task's entry. */
-const json_t *mandate_parent(const struct mandate *mandate, const json_t *entry);
-const json_t *mandate_root(const struct mandate *mandate);
+const json_t *task_parent(const struct task *task, const json_t *entry);
+const json_t *task_root(const struct task *task);
 /* Whether the task `id` is `ancestor`, or beneath it. */
-bool mandate_is_within(const struct mandate *mandate, const char *id, const char *ancestor);
+bool task_is_within(const struct task *task, const char *id, const char *ancestor);
 /* Brings `family` up to date. */
-int mandate_refresh(struct mandate *mandate, struct error *err);
-json_t *mandate_view(const struct mandate *mandate);
+int task_refresh(struct task *task, struct error *err);
+json_t *task_view(const struct task *task);

@@ -36,7 +36,7 @@ static int commit(const struct stage *stage, struct image *image, struct error *
     if (r == 0)
         r = stage_save_warm_up_env(stage, folder, err);
     if (r == 0)
-        r = seal_image(folder, manifest, &id, err);
+        r = finish_image(folder, manifest, &id, err);
     return r < 0 ? r : store_adopt(stage->home, stage->path, &id, image, err);
 }
 

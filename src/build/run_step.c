@@ -12,10 +12,10 @@
 #include "client/session_link.h"
 #include "template/store.h"
 
-#define LOG_MAX_BYTES (16 * MIB)
+#define OUTPUT_MAX_BYTES (16 * MIB)
 #define DENIALS_TOLD_MAX 10
 
-struct log {
+struct output {
     struct buffer unfinished; /* the start of a character */
     uint64_t bytes;
 };
@@ -23,16 +23,17 @@ struct log {
 static void show(void *context, const void *data, size_t len)
 {
     AUTO_BUFFER struct buffer inert = {0};
-    struct log *log = context;
+    struct output *output = context;
 
-    if (log->bytes > LOG_MAX_BYTES)
+    if (output->bytes > OUTPUT_MAX_BYTES)
         return;
-    buffer_put(&log->unfinished, data, len);
-    size_t whole = log->unfinished.len - text_unfinished(log->unfinished.data, log->unfinished.len);
-    text_escape(&inert, log->unfinished.data, whole, TEXT_OUTPUT);
-    buffer_consume(&log->unfinished, whole);
+    buffer_put(&output->unfinished, data, len);
+    size_t whole =
+        output->unfinished.len - text_unfinished(output->unfinished.data, output->unfinished.len);
+    text_escape(&inert, output->unfinished.data, whole, TEXT_OUTPUT);
+    buffer_consume(&output->unfinished, whole);
     write_all(STDERR_FILENO, inert.data, inert.len);
-    if ((log->bytes += len) > LOG_MAX_BYTES)
+    if ((output->bytes += len) > OUTPUT_MAX_BYTES)
         say("the rest of this step's output is left out");
 }
 
@@ -58,7 +59,7 @@ static int execute(const struct stage *stage, const char *session, const json_t 
     AUTO_BUFFER struct buffer target = {0};
     AUTO_BUFFER struct buffer body = {0};
     json_auto_t *end = NULL;
-    struct log log = {0};
+    struct output output = {0};
     AUTO_GUEST(link);
 
     json_array_remove(args, 0);
@@ -69,7 +70,7 @@ static int execute(const struct stage *stage, const char *session, const json_t 
     buffer_printf(&target, "/process.Process/Start?username=");
     percent_put(&target, user, strlen(user), "");
     int r = guest_ask(&link, stage->home, session,
-                      &(struct guest_request){SERVICE_STEWARD, "POST", buffer_text(&target) ?: "",
+                      &(struct guest_request){SERVICE_ENVD, "POST", buffer_text(&target) ?: "",
                                               "Content-Type: " FRAME_TYPE "\r\n"},
                       err);
     if (r < 0)
@@ -77,8 +78,8 @@ static int execute(const struct stage *stage, const char *session, const json_t 
     http_link_write(&link, body.data, body.len);
     link.timeout_ms = -1;
     link.deadline_ms = clock_ms() + timeout_ms;
-    r = guest_await_answer(&link, err) ?: guest_follow(&link, show, &log, &end, err);
-    buffer_done(&log.unfinished);
+    r = guest_await_answer(&link, err) ?: guest_follow(&link, show, &output, &end, err);
+    buffer_done(&output.unfinished);
     tell_denials(stage->home, session);
     if (r < 0 && clock_ms() >= link.deadline_ms)
         return err_set(err, -ETIMEDOUT, "it was stopped at its --timeout of %s",
@@ -125,7 +126,7 @@ static int make_layer(const struct stage *stage, const struct tier *tier, const 
         .cold = true};
     struct error ignored;
 
-    int r = describe_image(stage, folder, err) ?: session_draw_tied_name(session, err) ?: sandbox_open(&sandbox, stage->home, &spec, err);
+    int r = describe_image(stage, folder, err) ?: session_draw_attached_name(session, err) ?: sandbox_open(&sandbox, stage->home, &spec, err);
     if (r < 0)
         return r;
     if (sandbox.has_no_disk)

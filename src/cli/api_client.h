@@ -10,7 +10,7 @@
 
 struct api_request {
     const char *method, *path;
-    const char *sandbox; /* to ask its steward, or NULL */
+    const char *sandbox; /* to ask its envd, or NULL */
     const char *user;    /* inside it, or NULL */
     const char *type;    /* of the body; NULL if there is none */
     const char *labels;  /* of the body, or NULL */

@@ -70,7 +70,7 @@ static int send_file(const struct copy *copy, int fd, const char *path, struct e
     int r = api_begin(&link,
                       &(struct api_request){"POST", api_path("/files?path=", path, attributes).text,
                                             copy->sandbox, copy->user, "application/octet-stream",
-                                            labels_text(copy->labels | marks_read(fd))},
+                                            labels_text(copy->labels | labels_xattr_read(fd))},
                       err);
     for (ssize_t n; r == 0 && !link.failed && (n = read(fd, chunk, sizeof(chunk))) != 0;) {
         if (n < 0)
@@ -167,7 +167,7 @@ static int mark(const struct copy *copy, int fd, struct error *err)
                    .method = "GET",
                    .path = api_path("/cloche/v1/sandboxes/", copy->sandbox, "/labels").text},
                NULL, &answer, err)
-               ?: marks_write(fd, labels_stored(json_object_get(answer, "labels")), err);
+               ?: labels_xattr_write(fd, labels_stored(json_object_get(answer, "labels")), err);
 }
 
 /* It appears whole or not at all, and replaces a link instead of following it. */

@@ -35,7 +35,7 @@ static json_t *examine_tier(const struct home *home, const char *name)
     if (r == 0)
         r = tier_require(choice.tier, home, &runtime, &err);
     if (r == 0)
-        r = self_test_task(home, choice.tier, TEMPLATE, &err);
+        r = self_test_run(home, choice.tier, TEMPLATE, &err);
 
     json_t *entry = json_pack("{s:s, s:b}", "name", name, "available", r == 0);
     add_text(entry, "engine", choice.tier ? choice.tier->engine : "");

@@ -13,7 +13,7 @@ static int check_options(const struct run_options *options, struct error *err)
     if (options->policy.secret_count > 0)
         return err_set(err, -ENOTSUP,
                        "a long-lived sandbox cannot have secrets; use 'cloche run' for that task");
-    if (options->task.max_output < LEAST_OUTPUT || options->task.max_output > MOST_OUTPUT)
+    if (options->run.max_output < LEAST_OUTPUT || options->run.max_output > MOST_OUTPUT)
         return err_set(err, -ERANGE, "--max-output must be from %d bytes to 16M", LEAST_OUTPUT);
     return 0;
 }
@@ -21,18 +21,18 @@ static int check_options(const struct run_options *options, struct error *err)
 static int serve(const struct setting *setting, const struct run_options *options,
                  struct error *err)
 {
-    AUTO(task_report_done) struct task_report report = {.ran = true};
-    AUTO(workbench_done) struct workbench bench;
-    const struct task *task = &options->task;
+    AUTO(run_report_done) struct run_report report = {.ran = true};
+    AUTO(mcp_session_done) struct mcp_session mcp;
+    const struct run *run = &options->run;
 
-    workbench_init(&bench, &setting->home, task);
+    mcp_session_init(&mcp, &setting->home, run);
     /* Now, and not when the work is done and cannot come out. */
-    bool may_be_private = task->sandbox.labels & LABEL_PRIVATE || options->policy.private.count > 0;
-    int r = task->out_fd >= 0 && may_be_private ? marks_check_folder(task->out_fd, err) : 0;
+    bool may_be_private = run->sandbox.labels & LABEL_PRIVATE || options->policy.private.count > 0;
+    int r = run->out_fd >= 0 && may_be_private ? labels_xattr_check_folder(run->out_fd, err) : 0;
     if (r == 0)
-        r = mcp_serve(&bench, err);
+        r = mcp_serve(&mcp, err);
     if (r == 0)
-        r = workbench_collect(&bench, &report, err);
+        r = mcp_session_collect(&mcp, &report, err);
     report_to_person(options, &report);
     return r < 0 ? r : report_status(options, &report);
 }
@@ -43,10 +43,10 @@ int command_mcp(struct args *args, struct error *err)
     AUTO_SETTING(setting);
 
     options.is_session = options.needs_log = true;
-    options.task.max_output = DEFAULT_MAX_OUTPUT;
-    options.task.sandbox.limits.writable = true;
+    options.run.max_output = DEFAULT_MAX_OUTPUT;
+    options.run.sandbox.limits.writable = true;
     /* Nobody tells us what the model has read elsewhere. */
-    options.task.sandbox.labels = LABEL_UNTRUSTED;
+    options.run.sandbox.labels = LABEL_UNTRUSTED;
     int r = run_options_parse(&options, args, err);
     if (r == 0)
         r = check_options(&options, err);

@@ -52,7 +52,7 @@ int command_verify(struct args *args, struct error *err)
     int r = args_read(args, &usage, given, 1, 1, err)
                 ?: receipts_load(args->rest[0], given[0], &predicate, err);
     if (r == 0 && given[1])
-        r = read_file(given[1], JOURNAL_MAX_BYTES, &log, err)
+        r = read_file(given[1], LOG_MAX_BYTES, &log, err)
                 ?: receipt_check_log(predicate, &log, err);
     if (r == -EBADMSG)
         say("%s", err->text);
@@ -67,14 +67,14 @@ static int read_stored(const char *id, json_t *entries, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
     AUTO_BUFFER struct buffer text = {0};
-    AUTO_JOURNAL(journal);
+    AUTO_LOG(log);
     struct chain chain;
 
-    int r = home_open(&home, err) ?: mandate_open_log(&journal, &home, id, "", err);
+    int r = home_open(&home, err) ?: task_open_log(&log, &home, id, "", err);
     if (r == -ENOENT)
         return err_set(err, r,
                        "'%s' is neither a file nor a task; 'cloche task ls' lists the tasks", id);
-    return r ?: journal_text(&journal, &text, err) ?: journal_verify(&text, UINT64_MAX, entries, &chain, err);
+    return r ?: log_text(&log, &text, err) ?: log_verify(&text, UINT64_MAX, entries, &chain, err);
 }
 
 int command_log(struct args *args, struct error *err)

@@ -87,8 +87,8 @@ static json_t *facts_of(const json_t *entries, const char *sandbox, bool only_fi
     return facts;
 }
 
-static int compare(const json_t *recorded, const char *sandbox, struct journal *journal,
-                   bool only_files_in, json_t *differences, struct error *err)
+static int compare(const json_t *recorded, const char *sandbox, struct log *log, bool only_files_in,
+                   json_t *differences, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     json_auto_t *entries = json_array();
@@ -96,10 +96,9 @@ static int compare(const json_t *recorded, const char *sandbox, struct journal *
     const char *about;
     json_t *value;
 
-    int r = journal_text(journal, &text, err)
-                ?: journal_verify(&text, UINT64_MAX, entries, &chain, err);
+    int r = log_text(log, &text, err) ?: log_verify(&text, UINT64_MAX, entries, &chain, err);
     json_auto_t *then = facts_of(recorded, sandbox, only_files_in);
-    json_auto_t *now = facts_of(entries, journal->sandbox, only_files_in);
+    json_auto_t *now = facts_of(entries, log->sandbox, only_files_in);
     json_auto_t *all = json_copy(then);
     json_object_update(all, now);
     json_object_foreach (all, about, value) {
@@ -113,17 +112,17 @@ static int compare(const json_t *recorded, const char *sandbox, struct journal *
 }
 
 /* Without a sandbox, so that no file goes into one but those that the receipt names by digest. */
-static int compare_inputs(const struct task *task, const json_t *recorded, const char *sandbox,
+static int compare_inputs(const struct run *run, const json_t *recorded, const char *sandbox,
                           json_t *differences, struct error *err)
 {
     AUTO_FCLOSE FILE *nowhere = fopen("/dev/null", "we");
-    AUTO_MANDATE(scratch);
+    AUTO_TASK(scratch);
     unsigned labels = 0;
 
     if (!nowhere)
         return err_sys(err, "open /dev/null");
-    return mandate_create(&scratch, NULL, &(struct mandate_order){"", .owner = DEFAULT_OWNER, .is_passing = true}, err)
-        ?: inputs_send(&task->inputs, nowhere, &scratch.journal, &labels, err) ?: compare(recorded, sandbox, &scratch.journal, true, differences, err);
+    return task_create(&scratch, NULL, &(struct task_order){"", .owner = DEFAULT_OWNER, .is_passing = true}, err)
+        ?: inputs_send(&run->inputs, nowhere, &scratch.log, &labels, err) ?: compare(recorded, sandbox, &scratch.log, true, differences, err);
 }
 
 static int compare_variables(const json_t *command, const json_t *values, json_t *env,
@@ -163,7 +162,7 @@ static int set_network(struct run_options *options, const json_t *sandbox, const
         return err_set(
             err, -EINVAL,
             "the run had a network; give --online to send its requests again, or --offline");
-    options->task.sandbox.public_only = json_is_true(json_object_get(sandbox, "public_only"));
+    options->run.sandbox.public_only = json_is_true(json_object_get(sandbox, "public_only"));
     int r = policy_parse(&options->policy, policy, &place, err);
     /* A secret's source is a file or a command on this host. */
     if (r == 0 && given[OPT_KEY] && options->policy.secret_count > 0)
@@ -192,7 +191,7 @@ static int replay_run(const json_t *recorded, const json_t *sandbox, const json_
     json_auto_t *env = json_array();
     AUTO(run_options_done) struct run_options options = RUN_OPTIONS_DEFAULT;
     AUTO(scratch_folder_done) struct scratch_folder scratch = {""};
-    AUTO(task_report_done) struct task_report report = {0};
+    AUTO(run_report_done) struct run_report report = {0};
     const char *id = json_get_text(sandbox, "sandbox", "");
     size_t known = json_array_size(differences);
     struct sandbox live = SANDBOX_NONE;
@@ -203,19 +202,19 @@ static int replay_run(const json_t *recorded, const json_t *sandbox, const json_
                             ?: given[OPT_KEY] ? "auto"
                                               : json_get_text(sandbox, "isolation", "auto");
     options.needs_log = true;
-    options.task.on_output = drop_output;
+    options.run.on_output = drop_output;
     int r = set_network(&options, sandbox, given, err);
     if (r == 0)
         r = compare_variables(command, values, env, differences, err);
     if (r == 0)
-        r = rerun_load(&options.task, sandbox, command, env, given[OPT_INPUTS], err);
+        r = rerun_load(&options.run, sandbox, command, env, given[OPT_INPUTS], err);
     if (r == 0)
-        r = compare_inputs(&options.task, recorded, id, differences, err);
+        r = compare_inputs(&options.run, recorded, id, differences, err);
     if (r < 0 || json_array_size(differences) > known)
         return r;
 
     json_auto_t *facts = facts_of(recorded, id, false);
-    options.task.stdin_fd = json_object_get(facts, "input -") ? STDIN_FILENO : -1;
+    options.run.stdin_fd = json_object_get(facts, "input -") ? STDIN_FILENO : -1;
     if (json_is_integer(json_object_get(command, "max_artifacts"))) {
         options.out_dir = given[OPT_OUT];
         if (!options.out_dir && (path_format(scratch.path, "%s/cloche-replay-XXXXXX",
@@ -223,8 +222,8 @@ static int replay_run(const json_t *recorded, const json_t *sandbox, const json_
                                  !(options.out_dir = mkdtemp(scratch.path))))
             return err_sys(err, "create a folder for the artifacts; give --out");
     }
-    return setting_begin(&setting, &options, err) ?: task_run(&options.task, &setting.home, &live, &report, err)
-        ?: compare(recorded, id, &setting.mandate.journal, false, differences, err);
+    return setting_begin(&setting, &options, err) ?: run_perform(&options.run, &setting.home, &live, &report, err)
+        ?: compare(recorded, id, &setting.task.log, false, differences, err);
 }
 
 static const json_t *find_run(const json_t *predicate, const json_t *sandbox)

@@ -28,7 +28,7 @@ static void handle_signals(void)
     signal(SIGTTIN, SIG_IGN);
 }
 
-static int run(struct run_options *options, struct task_report *report, struct error *err)
+static int run(struct run_options *options, struct run_report *report, struct error *err)
 {
     AUTO_SETTING(setting);
 
@@ -37,20 +37,20 @@ static int run(struct run_options *options, struct task_report *report, struct e
         return r;
     handle_signals();
     return setting_end(&setting, options,
-                       task_run(&options->task, &setting.home, &sandbox, report, err), err);
+                       run_perform(&options->run, &setting.home, &sandbox, report, err), err);
 }
 
 int command_run(struct args *args, struct error *err)
 {
     AUTO(run_options_done) struct run_options options = RUN_OPTIONS_DEFAULT;
-    AUTO(task_report_done) struct task_report report = {0};
+    AUTO(run_report_done) struct run_report report = {0};
     AUTO(output_done) struct output output = {0};
 
     int r = run_options_parse(&options, args, err);
     output.capture = options.json;
-    options.task.on_output = output_take;
-    options.task.context = &output;
-    options.task.stdin_fd = STDIN_FILENO;
+    options.run.on_output = output_take;
+    options.run.context = &output;
+    options.run.stdin_fd = STDIN_FILENO;
     if (r == 0)
         r = run(&options, &report, err);
 

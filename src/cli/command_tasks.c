@@ -36,7 +36,7 @@ static const struct usage usage = {
 
 static int take_setting(void *grant, const char *key, const json_t *value, struct error *err)
 {
-    return mandate_check_setting(key, value, err) ?: json_object_set(grant, key, (json_t *)value);
+    return task_check_setting(key, value, err) ?: json_object_set(grant, key, (json_t *)value);
 }
 
 static int create(const struct home *home, struct args *args, struct error *err)
@@ -45,7 +45,7 @@ static int create(const struct home *home, struct args *args, struct error *err)
     const char *given[OPT_JSON + 1] = {0}, *value = NULL;
     AUTO_POLICY struct policy policy = {0};
     json_auto_t *grant = json_object();
-    AUTO_MANDATE(mandate);
+    AUTO_TASK(task);
 
     for (int option; (option = args_next(args, &usage, &value, err)) != ARGS_END;
          given[option] = value) {
@@ -62,14 +62,14 @@ static int create(const struct home *home, struct args *args, struct error *err)
                 ?: policy_options_finish(&network, take_setting, grant, &policy, err);
     json_object_update(grant, policy.json);
     if (r == 0)
-        r = mandate_create(&mandate, home,
-                           &(struct mandate_order){given[OPT_PROMPT], grant, given[OPT_PARENT],
-                                                   .owner = given[OPT_OWNER] ?: DEFAULT_OWNER},
-                           err);
-    json_auto_t *view = r == 0 ? mandate_view(&mandate) : NULL;
+        r = task_create(&task, home,
+                        &(struct task_order){given[OPT_PROMPT], grant, given[OPT_PARENT],
+                                             .owner = given[OPT_OWNER] ?: DEFAULT_OWNER},
+                        err);
+    json_auto_t *view = r == 0 ? task_view(&task) : NULL;
     if (r < 0 || given[OPT_JSON])
         return r ?: json_print(view, err);
-    puts(mandate.journal.task);
+    puts(task.log.task);
     return 0;
 }
 
@@ -84,15 +84,15 @@ static int list(const struct home *home, bool as_json, struct error *err)
     json_auto_t *ids = json_array();
     json_auto_t *sorted = json_array();
 
-    int r = mandate_list(home, NULL, 0, ids, err);
+    int r = task_list(home, NULL, 0, ids, err);
     AUTO_FREE json_t **views = calloc(json_array_size(ids) + 1, sizeof(json_t *));
     if (r < 0 || !views)
         return r ?: err_set(err, -ENOMEM, "out of memory");
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const char *id = json_string_value(json_array_get(ids, i));
-        AUTO_MANDATE(mandate);
-        views[i] = mandate_open(&mandate, home, id, NULL, err) == 0
-                       ? mandate_view(&mandate)
+        AUTO_TASK(task);
+        views[i] = task_open(&task, home, id, NULL, err) == 0
+                       ? task_view(&task)
                        : json_pack("{s:s, s:o}", "taskID", id, "error", json_text(err->text));
     }
     qsort(views, json_array_size(ids), sizeof(json_t *), by_age);
@@ -116,10 +116,9 @@ static int list(const struct home *home, bool as_json, struct error *err)
 static int print_receipt(const struct home *home, const char *id, struct error *err)
 {
     AUTO_BUFFER struct buffer envelope = {0};
-    AUTO_MANDATE(mandate);
+    AUTO_TASK(task);
 
-    int r = mandate_open(&mandate, home, id, NULL, err)
-                ?: receipt_make(home, &mandate.journal, &envelope, err);
+    int r = task_open(&task, home, id, NULL, err) ?: receipt_make(home, &task.log, &envelope, err);
     return r == 0 && write_all(STDOUT_FILENO, envelope.data, envelope.len) < 0
                ? err_sys(err, "write the receipt")
                : r;
@@ -148,6 +147,6 @@ int command_task(struct args *args, struct error *err)
         return err_set(err, -EINVAL,
                        "write 'create', 'ls', 'receipt ID' or 'rm ID'; see 'cloche task --help'");
     for (; r == 0 && *words; words++)
-        r = mandate_remove(&home, *words, NULL, err);
+        r = task_remove(&home, *words, NULL, err);
     return r;
 }

@@ -9,7 +9,7 @@ struct output {
     struct buffer kept[LANE_COUNT];
 };
 
-/* A task_output_fn for a struct output.
+/* A run_output_fn for a struct output.
  * Bytes pass unchanged, except that a terminal gets no control sequences. */
 int output_take(void *context, enum lane lane, const void *data, size_t len, struct error *err);
 void output_done(struct output *output);

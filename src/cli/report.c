@@ -10,25 +10,25 @@
 #define MAX_LINES_OF_FILES 20
 #define MAX_LINES_OF_DENIALS 10
 
-static struct error why_not_started(const struct task *task, const struct call_result *result)
+static struct error why_not_started(const struct run *run, const struct call_result *result)
 {
     struct error why;
 
     snprintf(why.text, sizeof(why.text), "cannot run %.500s in the template '%s': %s",
-             task->request.argv[0], task->sandbox.template,
+             run->request.argv[0], run->sandbox.template,
              result->value == ENOENT ? "not found" : strerror((int)result->value));
     return why;
 }
 
-static void tell_ending(const struct task *task, const struct task_report *report)
+static void tell_ending(const struct run *run, const struct run_report *report)
 {
     const struct limits *limits = &report->limits;
     const struct call_result *result = &report->result;
 
     if (result->outcome == OUTCOME_NOT_STARTED)
-        say("%s", why_not_started(task, result).text);
+        say("%s", why_not_started(run, result).text);
     if (result->outcome == OUTCOME_TIMEOUT)
-        say("the task was stopped at its --timeout of %s", format_duration(task->timeout_ms).text);
+        say("the task was stopped at its --timeout of %s", format_duration(run->timeout_ms).text);
     if (result->outcome == OUTCOME_MEMORY)
         say("the task ran out of memory: --memory is %s", format_size(limits->memory_bytes).text);
     if (result->reached & REACHED_PIDS)
@@ -40,7 +40,7 @@ static void tell_ending(const struct task *task, const struct task_report *repor
         say("the task made all %" PRIu64 " files that its --disk allows", limits_inodes(limits));
     if (report->truncated)
         say("the output was truncated at its --max-output of %s",
-            format_size(task->max_output).text);
+            format_size(run->max_output).text);
     if (report->artifacts_lost)
         say("the task's files were lost with its sandbox");
 }
@@ -82,7 +82,7 @@ static bool is_blocked(const struct artifact *item)
 
 /* The patch's list has the removed files too, and the folder's has those that it had no place for.
  * The result's items point into the report, and the caller frees only the array. */
-static struct artifacts list_withheld(const struct task *task, const struct task_report *report)
+static struct artifacts list_withheld(const struct run *run, const struct run_report *report)
 {
     const struct artifacts *lists[] = {&report->changes, &report->artifacts};
     struct artifacts all = {calloc(lists[0]->count + lists[1]->count + 1, sizeof(*all.items)), 0,
@@ -91,14 +91,14 @@ static struct artifacts list_withheld(const struct task *task, const struct task
     for (size_t i = 0; all.items && i < ARRAY_LEN(lists); i++) {
         for (size_t j = 0; j < lists[i]->count; j++) {
             const struct artifact *item = &lists[i]->items[j];
-            if (item->withheld && (i == 0 || task->patch_fd < 0 || is_blocked(item)))
+            if (item->withheld && (i == 0 || run->patch_fd < 0 || is_blocked(item)))
                 all.items[all.count++] = *item;
         }
     }
     return all;
 }
 
-void report_to_person(const struct run_options *options, const struct task_report *report)
+void report_to_person(const struct run_options *options, const struct run_report *report)
 {
     if (!report->ran)
         return;
@@ -106,11 +106,11 @@ void report_to_person(const struct run_options *options, const struct task_repor
         say(SANDBOX_NO_DISK);
     if (isatty(STDERR_FILENO))
         tell_artifacts(options, &report->artifacts, false);
-    struct artifacts withheld = list_withheld(&options->task, report);
+    struct artifacts withheld = list_withheld(&options->run, report);
     tell_artifacts(options, &withheld, true);
     free(withheld.items);
     tell_denials(&report->denials);
-    tell_ending(&options->task, report);
+    tell_ending(&options->run, report);
 }
 
 static json_t *list_artifacts(const struct artifacts *artifacts, bool withheld)
@@ -134,7 +134,7 @@ static json_t *list_artifacts(const struct artifacts *artifacts, bool withheld)
     return json_incref(list);
 }
 
-static json_t *list_limits(const struct task_report *report)
+static json_t *list_limits(const struct run_report *report)
 {
     const struct call_result *result = &report->result;
     const struct {
@@ -157,7 +157,7 @@ static json_t *list_limits(const struct task_report *report)
     return list;
 }
 
-static json_t *list_timings(const struct task_report *report)
+static json_t *list_timings(const struct run_report *report)
 {
     static const char *const names[PHASE_COUNT] = {"start", "inputs", "exec", "artifacts",
                                                    "teardown"};
@@ -172,16 +172,16 @@ static json_t *list_timings(const struct task_report *report)
     return timings;
 }
 
-static int describe_run(json_t *object, const struct task *task, const struct task_report *report,
+static int describe_run(json_t *object, const struct run *run, const struct run_report *report,
                         const struct output *output)
 {
     const struct buffer *out = &output->kept[LANE_OUT], *error = &output->kept[LANE_ERR];
     int r = 0;
 
-    r |= json_object_set_new(object, "ended_by", json_string(task_ending(&report->result)));
+    r |= json_object_set_new(object, "ended_by", json_string(run_ending(&report->result)));
     r |= json_set_bytes(object, "stdout", out->data, out->len);
     if (report->result.outcome == OUTCOME_NOT_STARTED) { /* where a shell would have said it */
-        struct error why = why_not_started(task, &report->result);
+        struct error why = why_not_started(run, &report->result);
         r |= json_set_bytes(object, "stderr", why.text, strlen(why.text));
     } else {
         r |= json_set_bytes(object, "stderr", error->data, error->len);
@@ -189,13 +189,13 @@ static int describe_run(json_t *object, const struct task *task, const struct ta
     r |= json_object_set_new(object, "truncated", json_boolean(report->truncated));
     r |= json_object_set_new(object, "limits_reached", list_limits(report));
     r |= json_object_set_new(object, "artifacts", list_artifacts(&report->artifacts, false));
-    struct artifacts withheld = list_withheld(task, report);
+    struct artifacts withheld = list_withheld(run, report);
     r |= json_object_set_new(object, "withheld",
                              withheld.items ? list_artifacts(&withheld, true) : NULL);
     free(withheld.items);
     r |= json_object_set_new(object, "artifacts_lost", json_boolean(report->artifacts_lost));
-    r |= json_object_set_new(object, "isolation", json_string(task->sandbox.tier->name));
-    r |= json_object_set_new(object, "engine", json_string(task->sandbox.tier->engine));
+    r |= json_object_set_new(object, "isolation", json_string(run->sandbox.tier->name));
+    r |= json_object_set_new(object, "engine", json_string(run->sandbox.tier->engine));
     r |= json_object_set_new(object, "started_from", json_string(report->started_from));
     r |= json_object_set_new(object, "denied", denials_to_json(&report->denials));
     if (report->denials.dropped > 0)
@@ -206,10 +206,10 @@ static int describe_run(json_t *object, const struct task *task, const struct ta
     return r;
 }
 
-int report_as_json(const struct run_options *options, const struct task_report *report,
+int report_as_json(const struct run_options *options, const struct run_report *report,
                    const struct output *output, const struct error *failure, struct error *err)
 {
-    int status = failure ? EXIT_OWN_ERROR : task_exit_status(&report->result);
+    int status = failure ? EXIT_OWN_ERROR : run_exit_status(&report->result);
     json_auto_t *object = json_pack("{s:i}", "exit_code", status);
     AUTO_BUFFER struct buffer notice = {0};
 
@@ -218,7 +218,7 @@ int report_as_json(const struct run_options *options, const struct task_report *
         buffer_printf(&notice, "%s" SANDBOX_NO_DISK, notice.len ? "; " : "");
     if ((notice.len && json_set_bytes(object, "notice", notice.data, notice.len) < 0) ||
         (failure && json_set_bytes(object, "error", failure->text, strlen(failure->text)) < 0) ||
-        (report->ran && describe_run(object, &options->task, report, output) < 0))
+        (report->ran && describe_run(object, &options->run, report, output) < 0))
         return err_set(err, -ENOMEM, "out of memory; lower --max-output");
     return json_print(object, err);
 }
@@ -232,11 +232,11 @@ static bool has_losses(const struct artifacts *artifacts)
     return false;
 }
 
-int report_status(const struct run_options *options, const struct task_report *report)
+int report_status(const struct run_options *options, const struct run_report *report)
 {
     bool has_lost = (report->truncated && !options->chose_max_output) ||
                     has_losses(&report->artifacts) || has_losses(&report->changes);
-    int status = task_exit_status(&report->result);
+    int status = run_exit_status(&report->result);
 
     return status == 0 && has_lost ? EXIT_RESULTS_LOST : status;
 }

@@ -96,18 +96,18 @@ static const struct usage *session_usage(void)
 }
 
 /* A later variable replaces an earlier one, so those from a file go `first`. */
-static int add_variable(struct task *task, const char *text, bool first, struct error *err)
+static int add_variable(struct run *run, const char *text, bool first, struct error *err)
 {
     size_t count = 0;
 
     if (*text == '=' || !strchr(text, '='))
         return err_set(err, -EINVAL, "write NAME=VALUE; nothing is inherited from the host");
-    while (task->request.env[count])
+    while (run->request.env[count])
         count++;
-    const char **env = reallocarray(task->request.env, count + 2, sizeof(*env));
+    const char **env = reallocarray(run->request.env, count + 2, sizeof(*env));
     if (!env)
         return err_set(err, -ENOMEM, "out of memory");
-    task->request.env = env;
+    run->request.env = env;
     memmove(env + first, env, count * sizeof(*env));
     env[first ? 0 : count] = text;
     env[count + 1] = NULL;
@@ -116,8 +116,8 @@ static int add_variable(struct task *task, const char *text, bool first, struct 
 
 static int apply(struct run_options *options, int option, const char *value, struct error *err)
 {
-    struct task *task = &options->task;
-    struct limits *limits = &task->sandbox.limits;
+    struct run *run = &options->run;
+    struct limits *limits = &run->sandbox.limits;
 
     switch (option) {
     case OPT_CODE:
@@ -126,10 +126,10 @@ static int apply(struct run_options *options, int option, const char *value, str
         options->code = value;
         return 0;
     case OPT_IN:
-        return inputs_add(&task->inputs, value, err);
+        return inputs_add(&run->inputs, value, err);
     case OPT_TRUSTED:
     case OPT_PRIVATE:
-        return inputs_label(&task->inputs, value, option == OPT_PRIVATE, err);
+        return inputs_label(&run->inputs, value, option == OPT_PRIVATE, err);
     case OPT_PROMPT:
         options->prompt = value;
         return 0;
@@ -146,20 +146,20 @@ static int apply(struct run_options *options, int option, const char *value, str
         options->patch = value;
         return 0;
     case OPT_MOUNT:
-        return folders_add(&task->sandbox, value, err);
+        return host_mounts_add(&run->sandbox, value, err);
     case OPT_ENV:
-        return add_variable(task, value, false, err);
+        return add_variable(run, value, false, err);
     case OPT_ISOLATION:
         options->isolation = value;
         return tier_check_name(value, err);
     case OPT_TEMPLATE:
-        task->sandbox.template = value;
+        run->sandbox.template = value;
         return 0;
     case OPT_WRITABLE:
         limits->writable = true;
         return 0;
     case OPT_COLD:
-        task->sandbox.cold = true;
+        run->sandbox.cold = true;
         return 0;
     case OPT_MEMORY:
     case OPT_CPUS:
@@ -167,12 +167,12 @@ static int apply(struct run_options *options, int option, const char *value, str
     case OPT_DISK:
         return limits_set(limits, (enum limit_kind)(option - OPT_MEMORY), value, err);
     case OPT_TIMEOUT:
-        return parse_duration(value, &task->timeout_ms, err);
+        return parse_duration(value, &run->timeout_ms, err);
     case OPT_MAX_OUTPUT:
         options->chose_max_output = true;
-        return parse_size(value, &task->max_output, err);
+        return parse_size(value, &run->max_output, err);
     case OPT_MAX_ARTIFACTS:
-        return parse_count(value, &task->max_artifacts, err);
+        return parse_count(value, &run->max_artifacts, err);
     case OPT_JSON:
         options->json = true;
         return 0;
@@ -248,7 +248,7 @@ static int apply_setting(void *context, const char *key, const json_t *value, st
     for (size_t i = first; r == 0 && i < json_array_size(options->texts); i++) {
         const char *text = json_string_value(json_array_get(options->texts, i));
         if (option == OPT_ENV)
-            r = add_variable(&options->task, text, true, err);
+            r = add_variable(&options->run, text, true, err);
         else if (takes_paths(option) || !(options->given >> option & 1))
             r = apply(options, option, text, err);
     }
@@ -257,11 +257,11 @@ static int apply_setting(void *context, const char *key, const json_t *value, st
 
 static int prepare(struct run_options *options, size_t word_count, struct error *err)
 {
-    options->task.request.argv =
+    options->run.request.argv =
         calloc(word_count + 3, sizeof(char *)); /* python3, the script and NULL */
-    options->task.request.env = calloc(1, sizeof(char *));
+    options->run.request.env = calloc(1, sizeof(char *));
     options->texts = json_array();
-    return options->task.request.argv && options->task.request.env && options->texts
+    return options->run.request.argv && options->run.request.env && options->texts
                ? 0
                : err_set(err, -ENOMEM, "out of memory");
 }
@@ -285,11 +285,11 @@ int run_options_apply_policy(struct run_options *options, struct error *err)
     free(options->policy_text);
     options->policy_text = NULL;
     int r = policy_dump(policy, &options->policy_text, err);
-    options->task.sandbox.policy = options->policy_text;
-    options->task.sandbox.has_secrets = policy->secret_count > 0;
+    options->run.sandbox.policy = options->policy_text;
+    options->run.sandbox.has_secrets = policy->secret_count > 0;
     for (size_t i = 0; r == 0 && i < policy->secret_count; i++) {
         const char *name = policy->secrets[i].name;
-        for (const char **variable = options->task.request.env; *variable; variable++) {
+        for (const char **variable = options->run.request.env; *variable; variable++) {
             if (str_starts(*variable, name) && (*variable)[strlen(name)] == '=')
                 return err_set(err, -EINVAL,
                                "%s is a secret, so --env must not put it in the sandbox", name);
@@ -326,17 +326,17 @@ static int read_options(struct run_options *options, struct args *args, struct e
 
 static int set_command(struct run_options *options, char **words, struct error *err)
 {
-    struct task *task = &options->task;
-    const char **next = task->request.argv;
+    struct run *run = &options->run;
+    const char **next = run->request.argv;
 
     if (!options->code && !*words)
         return err_set(err, -EINVAL, "there is nothing to run; give '-- COMMAND' or '--code FILE'");
     if (options->code) {
         char *path = stpcpy(options->script, "./");
-        int r = inputs_add_script(&task->inputs, options->code, path, err);
+        int r = inputs_add_script(&run->inputs, options->code, path, err);
         if (r < 0)
             return r;
-        task->request.python = true;
+        run->request.python = true;
         *next++ = "python3";
         *next++ = *path == '-' ? options->script : path; /* not to be taken for an option */
     }
@@ -347,37 +347,37 @@ static int set_command(struct run_options *options, char **words, struct error *
 
 int run_options_parse(struct run_options *options, struct args *args, struct error *err)
 {
-    struct task *task = &options->task;
+    struct run *run = &options->run;
     size_t word_count = 0;
 
     while (args->rest[word_count])
         word_count++;
-    task->sandbox.limits.unchosen = LIMITS_ALL_UNCHOSEN;
+    run->sandbox.limits.unchosen = LIMITS_ALL_UNCHOSEN;
     int r = prepare(options, word_count, err) ?: read_options(options, args, err) ?: set_policy(options, err);
     if (r == 0)
-        r = limits_check(&task->sandbox.limits, err);
+        r = limits_check(&run->sandbox.limits, err);
     if (r < 0)
         return r;
-    if (task->timeout_ms == 0 || task->timeout_ms > MAX_TIMEOUT_MS)
+    if (run->timeout_ms == 0 || run->timeout_ms > MAX_TIMEOUT_MS)
         return err_set(err, -ERANGE, "--timeout must be from 1 ms to a year");
-    if (task->max_artifacts > MAX_ARTIFACTS)
+    if (run->max_artifacts > MAX_ARTIFACTS)
         return err_set(err, -ERANGE, "--max-artifacts must be at most %d", MAX_ARTIFACTS);
-    if (!task->sandbox.template)
-        task->sandbox.template = options->code || options->is_session ? "python" : "base";
+    if (!run->sandbox.template)
+        run->sandbox.template = options->code || options->is_session ? "python" : "base";
     if (options->task_id && options->prompt)
         return err_set(err, -EINVAL,
                        "the task has its prompt already, which cannot change; leave out --prompt");
     return (options->is_session ? args_finish(args, err) : set_command(options, args->rest, err))
-               ?: inputs_add_labelled(&task->inputs, &task->sandbox, err);
+               ?: inputs_add_labelled(&run->inputs, &run->sandbox, err);
 }
 
 void run_options_done(struct run_options *options)
 {
-    task_request_done(&options->task.request);
-    inputs_done(&options->task.inputs);
-    close_fd(&options->task.out_fd);
-    close_fd(&options->task.patch_fd);
-    folders_done(&options->task.sandbox);
+    run_request_done(&options->run.request);
+    inputs_done(&options->run.inputs);
+    close_fd(&options->run.out_fd);
+    close_fd(&options->run.patch_fd);
+    host_mounts_done(&options->run.sandbox);
     policy_options_done(&options->network);
     json_decref(options->texts);
     policy_done(&options->policy);

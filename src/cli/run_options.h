@@ -6,7 +6,7 @@
 #include "run/run.h"
 
 struct run_options {
-    struct task task;
+    struct run run;
     bool json;
     const char *isolation;
     struct choice choice; /* what that turned out to mean */
@@ -24,9 +24,9 @@ struct run_options {
     uint64_t given;        /* a bit for each option on the command line */
 };
 
-#define RUN_OPTIONS_DEFAULT                       \
-    {                                             \
-        .task = TASK_DEFAULT, .isolation = "auto" \
+#define RUN_OPTIONS_DEFAULT                     \
+    {                                           \
+        .run = RUN_DEFAULT, .isolation = "auto" \
     }
 
 /* Checks all that can be checked without a sandbox. `json` is set even if this fails. */

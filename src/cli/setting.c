@@ -17,8 +17,8 @@ static int open_out_dir(struct run_options *options, struct error *err)
     const char *path = options->out_dir;
 
     if (make_dirs(path, 0777) == 0)
-        options->task.out_fd = open_dir_at(AT_FDCWD, path);
-    if (options->task.out_fd < 0 || access(path, W_OK) < 0)
+        options->run.out_fd = open_dir_at(AT_FDCWD, path);
+    if (options->run.out_fd < 0 || access(path, W_OK) < 0)
         return err_sys(err, "--out: cannot write to a folder '%s'", path);
     return 0;
 }
@@ -26,10 +26,10 @@ static int open_out_dir(struct run_options *options, struct error *err)
 /* Not emptied yet, so that a failure leaves an earlier patch as it was. */
 static int open_patch(struct run_options *options, struct error *err)
 {
-    int r = patch_check(&options->task.inputs, err);
+    int r = patch_check(&options->run.inputs, err);
 
     if (r == 0 &&
-        (options->task.patch_fd = open(options->patch, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) < 0)
+        (options->run.patch_fd = open(options->patch, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) < 0)
         r = err_sys(err, "cannot write '%s'", options->patch);
     return r < 0 ? err_wrap(err, r, "--patch") : 0;
 }
@@ -81,51 +81,49 @@ static int check_receipt(const struct home *home, const char *path, struct error
 
 static int join_task(struct setting *setting, struct run_options *options, struct error *err)
 {
-    struct mandate *mandate = &setting->mandate;
+    struct task *task = &setting->task;
     AUTO_POLICY struct policy asked = options->policy;
 
     options->policy = (struct policy){0};
-    int r = mandate_open(mandate, &setting->home, options->task_id, NULL, err)
-                ?: budget_check_sandbox(mandate, err);
+    int r = task_open(task, &setting->home, options->task_id, NULL, err)
+                ?: budget_check_sandbox(task, err);
     if (r == 0)
-        r = policy_narrow(&mandate->policy, &asked, &options->policy, err);
+        r = policy_narrow(&task->policy, &asked, &options->policy, err);
     if (r == 0 && options->is_session)
         r = policy_refuse_secrets(&options->policy, options->task_id, err);
     if (r < 0)
         return r;
-    options->task.sandbox.labels |= mandate->journal.chain.holds;
-    options->task.sandbox.public_only =
-        json_is_true(json_object_get(mandate->entry, "public_only"));
+    options->run.sandbox.labels |= task->log.chain.labels;
+    options->run.sandbox.public_only = json_is_true(json_object_get(task->entry, "public_only"));
     return run_options_apply_policy(options, err);
 }
 
 static int find_task(struct setting *setting, struct run_options *options, struct error *err)
 {
-    struct journal *journal = &setting->mandate.journal;
+    struct log *log = &setting->task.log;
     bool asks = policy_asks(&options->policy);
 
     if (!options->task_id && !options->receipt && !options->needs_log && !asks)
         return 0;
-    int r =
-        options->task_id
-            ? join_task(setting, options, err)
-            : mandate_create(&setting->mandate, &setting->home,
-                             &(struct mandate_order){options->prompt ?: "", options->policy.json,
-                                                     NULL, DEFAULT_OWNER, .is_passing = !asks},
-                             err);
+    int r = options->task_id
+                ? join_task(setting, options, err)
+                : task_create(&setting->task, &setting->home,
+                              &(struct task_order){options->prompt ?: "", options->policy.json,
+                                                   NULL, DEFAULT_OWNER, .is_passing = !asks},
+                              err);
     if (r < 0)
         return r;
     setting->is_own = asks && !options->task_id;
-    options->task.mandate = &setting->mandate;
-    options->task.sandbox.journal = journal;
-    return random_hex(journal->sandbox, SANDBOX_ID_DIGITS + 1) < 0
+    options->run.task = &setting->task;
+    options->run.sandbox.log = log;
+    return random_hex(log->sandbox, SANDBOX_ID_DIGITS + 1) < 0
                ? err_sys(err, "draw the sandbox's id")
                : 0;
 }
 
 int setting_begin(struct setting *setting, struct run_options *options, struct error *err)
 {
-    struct sandbox_spec *spec = &options->task.sandbox;
+    struct sandbox_spec *spec = &options->run.sandbox;
     struct choice *choice = &options->choice;
     struct digest_hex image;
 
@@ -147,8 +145,8 @@ int setting_begin(struct setting *setting, struct run_options *options, struct e
     choose_how_to_mount(spec, choice);
     /* From the claim on, since the proxy must be able to end TLS for a sandbox that is not yet
      * sealed. */
-    for (size_t i = 0; i < options->task.inputs.label_count; i++)
-        spec->labels |= options->task.inputs.labels[i].private ? LABEL_PRIVATE : 0;
+    for (size_t i = 0; i < options->run.inputs.label_count; i++)
+        spec->labels |= options->run.inputs.labels[i].private ? LABEL_PRIVATE : 0;
     if (*choice->notice.text && !choice->forced && !options->json)
         say("%s", choice->notice.text);
     return 0;
@@ -158,7 +156,7 @@ static int write_receipt(struct setting *setting, const char *path, struct error
 {
     AUTO_BUFFER struct buffer envelope = {0};
 
-    int r = receipt_make(&setting->home, &setting->mandate.journal, &envelope, err);
+    int r = receipt_make(&setting->home, &setting->task.log, &envelope, err);
     AUTO_CLOSE int fd = r < 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (r == 0 &&
         (fd < 0 || write_all(fd, envelope.data, envelope.len) < 0 || close(take_fd(&fd)) < 0))
@@ -172,8 +170,8 @@ int setting_end(struct setting *setting, const struct run_options *options, int 
     struct error second;
 
     if (result < 0)
-        journal_add(options->task.sandbox.journal, "failure", 0,
-                    json_pack("{s:o}", "error", json_text(err->text)), &second);
+        log_add(options->run.sandbox.log, "failure", 0,
+                json_pack("{s:o}", "error", json_text(err->text)), &second);
     int r = options->receipt ? write_receipt(setting, options->receipt, &second) : 0;
     if (r < 0 && result < 0)
         say("%s", second.text);
@@ -187,7 +185,7 @@ void setting_done(struct setting *setting)
     struct error ignored;
 
     if (setting->is_own)
-        mandate_remove(&setting->home, setting->mandate.journal.task, NULL, &ignored);
-    mandate_close(&setting->mandate);
+        task_remove(&setting->home, setting->task.log.task, NULL, &ignored);
+    task_close(&setting->task);
     home_close(&setting->home);
 }

@@ -6,12 +6,12 @@
 
 struct setting {
     struct home home;
-    struct mandate mandate;
+    struct task task;
     bool is_own; /* the task was stored only so that approvers could find it */
 };
 
 #define AUTO_SETTING(name) \
-    AUTO(setting_done) struct setting name = {.home.fd = -1, .mandate = MANDATE_NONE}
+    AUTO(setting_done) struct setting name = {.home.fd = -1, .task = TASK_NONE}
 
 /* Completes `options->task`. It has a log only if something will read that. */
 int setting_begin(struct setting *setting, struct run_options *options, struct error *err);

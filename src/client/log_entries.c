@@ -1,6 +1,6 @@
 #include "client/log_entries.h"
 
-json_t *trail_sandbox(const struct sandbox_spec *spec, const struct sandbox *sandbox)
+json_t *log_entry_sandbox(const struct sandbox_spec *spec, const struct sandbox *sandbox)
 {
     const struct limits *limits = &sandbox->limits;
 
@@ -13,8 +13,8 @@ json_t *trail_sandbox(const struct sandbox_spec *spec, const struct sandbox *san
                      json_loads(spec->policy && *spec->policy ? spec->policy : "{}", 0, NULL));
 }
 
-json_t *trail_file(const char *path, uint64_t size, const struct digest_hex *sha256,
-                   unsigned labels)
+json_t *log_entry_file(const char *path, uint64_t size, const struct digest_hex *sha256,
+                       unsigned labels)
 {
     json_auto_t *fields = json_object();
 
@@ -26,15 +26,16 @@ json_t *trail_file(const char *path, uint64_t size, const struct digest_hex *sha
     return json_incref(fields);
 }
 
-json_t *trail_bytes(struct digest *digest)
+json_t *log_entry_bytes(struct digest *digest)
 {
     json_int_t size = (json_int_t)digest->size;
 
     return json_pack("{s:I, s:s}", "size", size, "sha256", digest_finish(digest).text);
 }
 
-void trail_set_text(json_t *fields, const char *key, const char *text, size_t len)
+void log_entry_set_text(json_t *fields, const char *key, const char *text, size_t len)
 {
-    if (json_set_bytes(fields, key, text, MIN(len, TRAIL_TEXT_BYTES)) < 0 || len > TRAIL_TEXT_BYTES)
+    if (json_set_bytes(fields, key, text, MIN(len, LOG_ENTRY_TEXT_BYTES)) < 0 ||
+        len > LOG_ENTRY_TEXT_BYTES)
         json_object_set_new(fields, "cut", json_true());
 }

@@ -13,8 +13,8 @@
 static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int secrets_fd,
                  bool pooled, struct error *err)
 {
-    const struct journal *journal = spec->journal;
-    const int attached[] = {journal ? journal->fd : -1, secrets_fd};
+    const struct log *log = spec->log;
+    const int attached[] = {log ? log->fd : -1, secrets_fd};
     AUTO_PACKET struct packet answer = {0};
     AUTO_BUFFER struct buffer body = {0};
 
@@ -26,10 +26,10 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
     buffer_put_str(&body, spec->session ?: "");
     buffer_put_u32(&body, spec->is_clone);
     buffer_put_u32(&body, sandbox->labels = spec->labels);
-    buffer_put_str(&body, journal ? journal->task : "");
-    buffer_put_str(&body, journal ? journal->sandbox : "");
-    if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, attached + !journal,
-                    (journal != NULL) + (secrets_fd >= 0)) < 0 &&
+    buffer_put_str(&body, log ? log->task : "");
+    buffer_put_str(&body, log ? log->sandbox : "");
+    if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, attached + !log,
+                    (log != NULL) + (secrets_fd >= 0)) < 0 &&
         errno != EPIPE && errno != ECONNRESET)
         return err_sys(err, "claim the sandbox");
 
@@ -42,7 +42,8 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
     if (r < 0)
         return r;
     snprintf(sandbox->image.text, sizeof(sandbox->image.text), "%s", cursor_str(&answer.body));
-    snprintf(sandbox->kit.text, sizeof(sandbox->kit.text), "%s", cursor_str(&answer.body));
+    snprintf(sandbox->runtime_copy.text, sizeof(sandbox->runtime_copy.text), "%s",
+             cursor_str(&answer.body));
     sandbox->has_no_disk = cursor_u32(&answer.body) != 0;
     return 0;
 }
@@ -62,7 +63,7 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
         bool pooled = false;
         sandbox->limits = spec->limits;
         int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, &sandbox->limits, err);
-        if ((!spec->session || session_is_tied(spec->session)) &&
+        if ((!spec->session || session_is_attached(spec->session)) &&
             (fd == -ENOTCONN || (fd == -ETIME && !spec->policy)))
             fd = keeper_spawn(spec, false, "", &sandbox->keeper, err);
         if (fd < 0)

@@ -7,11 +7,11 @@
 
 struct sandbox {
     int control_fd;
-    pid_t keeper;                 /* 0 if the server started it */
-    const char *started_from;     /* "pool", "snapshot" or "boot" */
-    struct digest_hex image, kit; /* what it runs on */
-    struct limits limits;         /* the spec's, with a server's defaults */
-    bool has_no_disk;             /* so its files are in its memory */
+    pid_t keeper;                          /* 0 if the server started it */
+    const char *started_from;              /* "pool", "snapshot" or "boot" */
+    struct digest_hex image, runtime_copy; /* what it runs on */
+    struct limits limits;                  /* the spec's, with a server's defaults */
+    bool has_no_disk;                      /* so its files are in its memory */
     const struct home *home;
     uint32_t last_call;
     unsigned labels; /* each call adds these to the keeper's, and each result adds the keeper's to

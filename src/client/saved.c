@@ -19,7 +19,7 @@
 /* Allowed beyond the disk's limit, for all that is not contents. */
 #define NAMES_BYTES (256 * MIB)
 #define SLOWEST_BYTES_PER_MS (2 * KIB)
-#define KIT_SPARED_S (24 * 3600) /* so that a restart does not cost a new copy */
+#define RUNTIME_COPY_SPARED_S (24 * 3600) /* so that a restart does not cost a new copy */
 
 void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX])
 {
@@ -57,7 +57,7 @@ int saved_copy_files(const struct home *home, const char *session, uint64_t disk
     struct cursor part;
 
     int r = guest_ask(&link, home, session,
-                      &(struct guest_request){SERVICE_STEWARD, "GET", LAYER, NULL}, err)
+                      &(struct guest_request){SERVICE_ENVD, "GET", LAYER, NULL}, err)
                 ?: guest_await_answer(&link, err);
     if (r < 0)
         return r;
@@ -119,7 +119,7 @@ int saved_write(const struct home *home, const struct saved *saved, const char *
             : saved->memory ? save_memory(home, saved, session, err)
                             : save_files(home, session, disk_bytes, folder, err);
     if (r == 0)
-        r = checksum_seal(folder, err);
+        r = checksum_write(folder, err);
     if (r == 0 && durably)
         r = sync_upwards(folder, err);
     if (r == 0)
@@ -154,7 +154,7 @@ int saved_put_files(const struct home *home, const struct saved *saved, const ch
     int r = fd < 0 || !chunk
                 ? err_sys(err, "open its saved files")
                 : checksum_verify(folder, err) ?: guest_ask(&link, home, session,
-                            &(struct guest_request){SERVICE_STEWARD, "PUT", LAYER, NULL}, err);
+                            &(struct guest_request){SERVICE_ENVD, "PUT", LAYER, NULL}, err);
     for (ssize_t n; r == 0 && !link.failed && (n = read(fd, chunk, CHUNK_BYTES)) != 0;)
         r = n < 0 ? err_sys(err, "read its saved files")
                   : (http_link_write(&link, chunk, (size_t)n), 0);
@@ -185,9 +185,9 @@ static int sweep_image(void *sweep, const struct walk_entry *entry, struct error
     return saved < 0 ? 0 : walk_dir(saved, sweep_folder, sweep, err);
 }
 
-static int sweep_kit(void *sweep, const struct walk_entry *entry, struct error *err)
+static int sweep_runtime_copy(void *sweep, const struct walk_entry *entry, struct error *err)
 {
-    return time(NULL) - entry->info.st_mtime < (time_t)KIT_SPARED_S
+    return time(NULL) - entry->info.st_mtime < (time_t)RUNTIME_COPY_SPARED_S
                ? 0
                : sweep_folder(sweep, entry, err);
 }
@@ -197,9 +197,9 @@ void saved_sweep(const struct home *home, bool (*is_needed)(const void *context,
 {
     struct sweep sweep = {is_needed, context};
     AUTO_CLOSE int images = open_dir_at(home->fd, "images");
-    AUTO_CLOSE int kits = open_dir_at(home->fd, KIT_FOLDER);
+    AUTO_CLOSE int copies = open_dir_at(home->fd, RUNTIME_COPY_FOLDER);
     struct error ignored;
 
     walk_dir(images, sweep_image, &sweep, &ignored);
-    walk_dir(kits, sweep_kit, &sweep, &ignored);
+    walk_dir(copies, sweep_runtime_copy, &sweep, &ignored);
 }

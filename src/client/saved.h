@@ -26,6 +26,7 @@ void saved_delete(const struct home *home, const struct saved *saved);
 int saved_put_files(const struct home *home, const struct saved *saved, const char *session,
                     struct error *err);
 
-/* Removes the folders and the kits that nobody holds, unless `is_needed` says so of their names. */
+/* Removes the folders and the runtime copies that nobody holds, unless `is_needed` says so of their
+ * names. */
 void saved_sweep(const struct home *home, bool (*is_needed)(const void *context, const char *name),
                  const void *context);

@@ -66,11 +66,11 @@ int session_label(const struct home *home, const char *name, unsigned labels, un
     return r;
 }
 
-int session_draw_tied_name(char name[SESSION_NAME_DIGITS + 1], struct error *err)
+int session_draw_attached_name(char name[SESSION_NAME_DIGITS + 1], struct error *err)
 {
-    char *rest = stpcpy(name, SESSION_TIED);
+    char *rest = stpcpy(name, SESSION_ATTACHED);
 
-    return random_hex(rest, SESSION_NAME_DIGITS + 1 - strlen(SESSION_TIED)) < 0
+    return random_hex(rest, SESSION_NAME_DIGITS + 1 - strlen(SESSION_ATTACHED)) < 0
                ? err_sys(err, "draw a name")
                : 0;
 }

@@ -20,7 +20,7 @@ int session_dial(const struct home *home, const char *name, enum service service
 int session_label(const struct home *home, const char *name, unsigned labels, unsigned *ret_all,
                   struct error *err);
 
-int session_draw_tied_name(char name[SESSION_NAME_DIGITS + 1], struct error *err);
+int session_draw_attached_name(char name[SESSION_NAME_DIGITS + 1], struct error *err);
 bool session_exists(const struct home *home, const char *name);
 /* Returns once the sandbox has gone, and any note of why. */
 void session_end(const struct home *home, const char *name);

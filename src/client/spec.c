@@ -8,7 +8,7 @@ void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec)
     buffer_put_u32(buf, spec->cold);
     buffer_put_str(buf, spec->image ?: "");
     buffer_put_str(buf, spec->saved ?: "");
-    buffer_put_str(buf, spec->kit ?: "");
+    buffer_put_str(buf, spec->runtime_copy ?: "");
     buffer_put_u32(buf, spec->copies_folders);
     buffer_put_u32(buf, (uint32_t)spec->folder_count);
     for (size_t i = 0; i < spec->folder_count; i++) {
@@ -33,7 +33,7 @@ int sandbox_spec_take(struct cursor *cur, struct sandbox_spec *spec, struct erro
     spec->cold = cursor_u32(cur) != 0;
     spec->image = take_optional(cur);
     spec->saved = take_optional(cur);
-    spec->kit = take_optional(cur);
+    spec->runtime_copy = take_optional(cur);
     spec->copies_folders = cursor_u32(cur) != 0;
     spec->folder_count = cursor_u32(cur);
     for (size_t i = 0; i < MIN(spec->folder_count, FOLDERS_MAX); i++) {

@@ -32,8 +32,8 @@ static int finish_packing(pid_t pid, struct error *err)
     return ending.si_code == CLD_EXITED && ending.si_status == 1 ? 0 : r;
 }
 
-int bundle_put(const struct cluster *cluster, const char *name, const char *folder,
-               const char *const *members, json_t *notes, struct error *err)
+int archive_put(const struct cluster *cluster, const char *name, const char *folder,
+                const char *const *members, json_t *notes, struct error *err)
 {
     const char *argv[9 + MAX_MEMBERS] = {"tar",
                                          "--create",
@@ -65,23 +65,23 @@ int bundle_put(const struct cluster *cluster, const char *name, const char *fold
     }
     close_fd(&stream[0]);
     int ended = finish_packing(pid, r < 0 ? &second : err);
-    return r ?: ended ?: s3_save(cluster, s3_key("%s" BUNDLE_INDEX, name).text, json_pack("{s:O, s:O*}", "parts", parts, "notes", notes), S3_ANY, NULL, err);
+    return r ?: ended ?: s3_save(cluster, s3_key("%s" ARCHIVE_INDEX, name).text, json_pack("{s:O, s:O*}", "parts", parts, "notes", notes), S3_ANY, NULL, err);
 }
 
-int bundle_put_once(const struct cluster *cluster, const char *name, const char *folder,
-                    const char *const *members, struct error *err)
+int archive_put_once(const struct cluster *cluster, const char *name, const char *folder,
+                     const char *const *members, struct error *err)
 {
-    const struct s3_key key = s3_key("%s" BUNDLE_INDEX, name);
+    const struct s3_key key = s3_key("%s" ARCHIVE_INDEX, name);
     json_auto_t *index = NULL;
 
     int r = s3_load(cluster, key.text, &index, NULL, err);
     if (r == -ENOENT)
-        return bundle_put(cluster, name, folder, members, NULL, err);
+        return archive_put(cluster, name, folder, members, NULL, err);
     return r ?: s3_save(cluster, key.text, json_incref(index), S3_ANY, NULL, err);
 }
 
-int bundle_get(const struct cluster *cluster, const char *name, const char *folder,
-               json_t **ret_notes, struct error *err)
+int archive_get(const struct cluster *cluster, const char *name, const char *folder,
+                json_t **ret_notes, struct error *err)
 {
     const char *const argv[] = {"tar",
                                 "--extract",
@@ -99,7 +99,7 @@ int bundle_get(const struct cluster *cluster, const char *name, const char *fold
     struct error second;
     pid_t pid = 0;
 
-    int r = s3_load(cluster, s3_key("%s" BUNDLE_INDEX, name).text, &index, NULL, err);
+    int r = s3_load(cluster, s3_key("%s" ARCHIVE_INDEX, name).text, &index, NULL, err);
     if (r == 0)
         r = pipe2(stream, O_CLOEXEC) < 0
                 ? err_sys(err, "create a pipe")
@@ -127,13 +127,13 @@ int bundle_get(const struct cluster *cluster, const char *name, const char *fold
     return r == -ENOENT ? -EIO : r ?: ended;
 }
 
-int bundle_delete(const struct cluster *cluster, const char *name, struct error *err)
+int archive_delete(const struct cluster *cluster, const char *name, struct error *err)
 {
     json_auto_t *objects = json_object();
     const char *key;
     json_t *facts;
 
-    int r = s3_delete(cluster, s3_key("%s" BUNDLE_INDEX, name).text, err)
+    int r = s3_delete(cluster, s3_key("%s" ARCHIVE_INDEX, name).text, err)
                 ?: s3_list(cluster, s3_key("%s/", name).text, objects, err);
     json_object_foreach (objects, key, facts)
         r = r ?: s3_delete(cluster, key, err);

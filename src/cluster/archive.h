@@ -7,17 +7,17 @@
 
 #include "cluster/s3.h"
 
-#define BUNDLE_INDEX "/index"
+#define ARCHIVE_INDEX "/index"
 
 /* `members` are tar's arguments, and end with NULL. `notes` may be NULL. */
-int bundle_put(const struct cluster *cluster, const char *name, const char *folder,
-               const char *const *members, json_t *notes, struct error *err);
+int archive_put(const struct cluster *cluster, const char *name, const char *folder,
+                const char *const *members, json_t *notes, struct error *err);
 /* The same, unless it is there. Then it only becomes young again, so that no collection takes it.
  */
-int bundle_put_once(const struct cluster *cluster, const char *name, const char *folder,
-                    const char *const *members, struct error *err);
+int archive_put_once(const struct cluster *cluster, const char *name, const char *folder,
+                     const char *const *members, struct error *err);
 
 /* Into a folder that exists. Each part is checked before tar sees it. `ret_notes` may be NULL. */
-int bundle_get(const struct cluster *cluster, const char *name, const char *folder,
-               json_t **ret_notes, struct error *err);
-int bundle_delete(const struct cluster *cluster, const char *name, struct error *err);
+int archive_get(const struct cluster *cluster, const char *name, const char *folder,
+                json_t **ret_notes, struct error *err);
+int archive_delete(const struct cluster *cluster, const char *name, struct error *err);

@@ -22,7 +22,7 @@ int catalog_put_image(const struct cluster *cluster, const struct home *home, co
         return r;
     const char *const members[] = {
         IMAGE_MANIFEST, "rootfs", image_has_warm_up_env(image.fd) ? IMAGE_WARM_UP_ENV : NULL, NULL};
-    return bundle_put_once(cluster, s3_key("images/%s", id).text, image.path, members, err);
+    return archive_put_once(cluster, s3_key("images/%s", id).text, image.path, members, err);
 }
 
 static int fetch_image(const struct cluster *cluster, const struct home *home,
@@ -34,7 +34,7 @@ static int fetch_image(const struct cluster *cluster, const struct home *home,
     int r = scratch_create(home, &scratch, err);
     if (r == 0 && (path_format(folder, "%s/image", scratch.path) < 0 || mkdir(folder, 0700) < 0))
         return err_sys(err, "create a folder for the image");
-    r = r ?: bundle_get(cluster, s3_key("images/%s", id->text).text, folder, NULL, err);
+    r = r ?: archive_get(cluster, s3_key("images/%s", id->text).text, folder, NULL, err);
     if (r == 0 && syncfs(scratch.fd) < 0)
         return err_sys(err, "store the image");
     return r ?: store_adopt(home, folder, id, image, err);

@@ -1,4 +1,4 @@
-/* Templates in the store: templates/NAME points to the bundle images/ID. */
+/* Templates in the store: templates/NAME points to the archive images/ID. */
 #pragma once
 
 #include "base/paths.h"

@@ -58,28 +58,28 @@ static int send_if_shared(void *context, const struct walk_entry *entry, struct 
     if (r == 0)
         json_object_set_new(sender->shared, entry->name, json_string(hash.text));
     return r
-               ?: bundle_put_once(sender->cluster, s3_key("files/%s", hash.text).text,
-                                  sender->folder, (const char *const[]){"--", entry->name, NULL},
-                                  err);
+               ?: archive_put_once(sender->cluster, s3_key("files/%s", hash.text).text,
+                                   sender->folder, (const char *const[]){"--", entry->name, NULL},
+                                   err);
 }
 
-static int send_common(struct sender *sender, const struct saved *saved, const char *kit,
+static int send_common(struct sender *sender, const struct saved *saved, const char *runtime_copy,
                        struct error *err)
 {
     AUTO_CLOSE int fd = open_dir_at(AT_FDCWD, sender->folder);
     char path[PATH_MAX];
 
-    path_format(path, "%s/" KIT_FOLDER "/%s", sender->home->path, kit);
+    path_format(path, "%s/" RUNTIME_COPY_FOLDER "/%s", sender->home->path, runtime_copy);
     int r = catalog_put_image(sender->cluster, sender->home, saved->image, err)
                 ?: walk_dir(fd, send_if_shared, sender, err);
-    return r == 0 && saved->memory && *kit
-               ? bundle_put_once(sender->cluster, s3_key("kits/%s", kit).text, path,
-                                 (const char *const[]){".", NULL}, err)
+    return r == 0 && saved->memory && *runtime_copy
+               ? archive_put_once(sender->cluster, s3_key("kits/%s", runtime_copy).text, path,
+                                  (const char *const[]){".", NULL}, err)
                : r;
 }
 
-int luggage_send(const struct cluster *cluster, const struct home *home, const struct saved *saved,
-                 const char *kit, struct error *err)
+int saved_transfer_send(const struct cluster *cluster, const struct home *home,
+                        const struct saved *saved, const char *runtime_copy, struct error *err)
 {
     json_auto_t *shared = json_object();
     char folder[PATH_MAX];
@@ -91,7 +91,7 @@ int luggage_send(const struct cluster *cluster, const struct home *home, const s
 
     saved_path(home, saved, folder);
     pthread_mutex_lock(&common_lock);
-    int r = send_common(&sender, saved, kit, err);
+    int r = send_common(&sender, saved, runtime_copy, err);
     pthread_mutex_unlock(&common_lock);
     json_object_foreach (shared, name, hash) {
         exclusions[count] = s3_key("--exclude=./%s", name);
@@ -100,12 +100,12 @@ int luggage_send(const struct cluster *cluster, const struct home *home, const s
     }
     members[count] = ".";
     return r
-               ?: bundle_put(cluster, s3_key("saved/%s", saved->folder).text, folder, members,
-                             shared, err);
+               ?: archive_put(cluster, s3_key("saved/%s", saved->folder).text, folder, members,
+                              shared, err);
 }
 
-/* Gives `path` the bundle's contents, whole or not at all, unless it exists. */
-static int fetch_once(const struct cluster *cluster, const struct home *home, const char *bundle,
+/* Gives `path` the archive's contents, whole or not at all, unless it exists. */
+static int fetch_once(const struct cluster *cluster, const struct home *home, const char *archive,
                       const char *path, struct error *err)
 {
     AUTO_SCRATCH(scratch);
@@ -117,7 +117,7 @@ static int fetch_once(const struct cluster *cluster, const struct home *home, co
         r = scratch_create(home, &scratch, err);
         if (r == 0 && (path_format(fresh, "%s/fresh", scratch.path) < 0 || mkdir(fresh, 0755) < 0))
             r = err_sys(err, "create a folder");
-        r = r ?: bundle_get(cluster, bundle, fresh, NULL, err) ?: sync_tree(scratch.fd, err);
+        r = r ?: archive_get(cluster, archive, fresh, NULL, err) ?: sync_tree(scratch.fd, err);
         if (r == 0 && rename(fresh, path) < 0 && errno != ENOTEMPTY)
             r = err_sys(err, "store %s", path);
     }
@@ -125,18 +125,19 @@ static int fetch_once(const struct cluster *cluster, const struct home *home, co
     return r;
 }
 
-static int fetch_kit(const struct cluster *cluster, const struct home *home, const char *kit,
-                     struct error *err)
+static int fetch_runtime_copy(const struct cluster *cluster, const struct home *home,
+                              const char *runtime_copy, struct error *err)
 {
-    AUTO_CLOSE int kits = home_open_dir(home, KIT_FOLDER, err);
+    AUTO_CLOSE int copies = home_open_dir(home, RUNTIME_COPY_FOLDER, err);
     char path[PATH_MAX];
 
-    path_format(path, "%s/" KIT_FOLDER "/%s", home->path, kit);
-    return kits < 0 ? kits : fetch_once(cluster, home, s3_key("kits/%s", kit).text, path, err);
+    path_format(path, "%s/" RUNTIME_COPY_FOLDER "/%s", home->path, runtime_copy);
+    return copies < 0 ? copies
+                      : fetch_once(cluster, home, s3_key("kits/%s", runtime_copy).text, path, err);
 }
 
-int luggage_fetch(const struct cluster *cluster, const struct home *home, const char *name,
-                  const struct saved *saved, const char *kit, struct error *err)
+int saved_transfer_fetch(const struct cluster *cluster, const struct home *home, const char *name,
+                         const struct saved *saved, const char *runtime_copy, struct error *err)
 {
     char folder[PATH_MAX], kept[PATH_MAX];
     json_auto_t *shared = NULL;
@@ -147,8 +148,11 @@ int luggage_fetch(const struct cluster *cluster, const struct home *home, const 
     saved_path(home, saved, folder);
     AUTO_CLOSE int fd = catalog_open_image(cluster, home, saved->image, &image, err)
                             ?: saved_hold(home, saved, err);
-    int r = MIN(fd, 0) ?: saved->memory && *kit ? fetch_kit(cluster, home, kit, err) : 0;
-    r = r ?: bundle_get(cluster, s3_key("saved/%s", name).text, folder, &shared, err);
+    int r = MIN(fd, 0)
+                ?: saved->memory && *runtime_copy
+                   ? fetch_runtime_copy(cluster, home, runtime_copy, err)
+                   : 0;
+    r = r ?: archive_get(cluster, s3_key("saved/%s", name).text, folder, &shared, err);
     json_object_foreach (shared, file, hash) {
         const char *digits = json_string_value(hash) ?: "";
         path_format(kept, "%s/shared-%s", image.path, digits);
@@ -160,13 +164,13 @@ int luggage_fetch(const struct cluster *cluster, const struct home *home, const 
     return r;
 }
 
-int luggage_delete(const struct cluster *cluster, const char *name, struct error *err)
+int saved_transfer_delete(const struct cluster *cluster, const char *name, struct error *err)
 {
-    return bundle_delete(cluster, s3_key("saved/%s", name).text, err);
+    return archive_delete(cluster, s3_key("saved/%s", name).text, err);
 }
 
-int luggage_list(const struct cluster *cluster, const json_t *record, json_t *needed,
-                 struct error *err)
+int saved_transfer_list(const struct cluster *cluster, const json_t *record, json_t *needed,
+                        struct error *err)
 {
     const struct s3_key own =
         s3_key("saved/%s", json_get_text(json_object_get(record, "saved"), "bundle", ""));
@@ -178,7 +182,7 @@ int luggage_list(const struct cluster *cluster, const json_t *record, json_t *ne
         needed, json_pack("{s:b, s:b, s:b}", own.text, true,
                           s3_key("images/%s", json_get_text(record, "image", "")).text, true,
                           s3_key("kits/%s", json_get_text(record, "kit", "")).text, true));
-    int r = s3_load(cluster, s3_key("%s" BUNDLE_INDEX, own.text).text, &index, NULL, err);
+    int r = s3_load(cluster, s3_key("%s" ARCHIVE_INDEX, own.text).text, &index, NULL, err);
     json_object_foreach (json_object_get(index, "notes"), file, hash)
         json_object_set_new(needed, s3_key("files/%s", json_string_value(hash) ?: "").text,
                             json_true());

@@ -1,4 +1,5 @@
-/* A saved session in the store: the bundle saved/NAME, with the image and the kit that it needs.
+/* A saved session in the store: the archive saved/NAME, with the image and the runtime copy that it
+ * needs.
  *
  * A file that its folder shares with others, as a virtual machine's disk is shared, is stored once.
  */
@@ -7,15 +8,15 @@
 #include "client/saved.h"
 #include "cluster/s3.h"
 
-/* It is stored under its folder's name. `kit` may be empty. */
-int luggage_send(const struct cluster *cluster, const struct home *home, const struct saved *saved,
-                 const char *kit, struct error *err);
+/* It is stored under its folder's name. `runtime copy` may be empty. */
+int saved_transfer_send(const struct cluster *cluster, const struct home *home,
+                        const struct saved *saved, const char *runtime_copy, struct error *err);
 /* Fills the new folder that `saved` names. */
-int luggage_fetch(const struct cluster *cluster, const struct home *home, const char *name,
-                  const struct saved *saved, const char *kit, struct error *err);
-int luggage_delete(const struct cluster *cluster, const char *name, struct error *err);
+int saved_transfer_fetch(const struct cluster *cluster, const struct home *home, const char *name,
+                         const struct saved *saved, const char *runtime_copy, struct error *err);
+int saved_transfer_delete(const struct cluster *cluster, const char *name, struct error *err);
 
-/* Adds to the object `needed`, as keys, the bundles that a sandbox's or a snapshot's record needs.
+/* Adds to the object `needed`, as keys, the archives that a sandbox's or a snapshot's record needs.
  */
-int luggage_list(const struct cluster *cluster, const json_t *record, json_t *needed,
-                 struct error *err);
+int saved_transfer_list(const struct cluster *cluster, const json_t *record, json_t *needed,
+                        struct error *err);

@@ -21,19 +21,19 @@ static int note_needs(const struct cluster *cluster, const char *key, json_t *ne
         !str_starts(key, "snapshots/"))
         return 0;
     int r = s3_load(cluster, key, &document, NULL, err);
-    return r == -ENOENT ? 0 : r ?: luggage_list(cluster, json_object_get(document, "record") ?: document, needed, err);
+    return r == -ENOENT ? 0 : r ?: saved_transfer_list(cluster, json_object_get(document, "record") ?: document, needed, err);
 }
 
 static bool is_garbage(const json_t *objects, const json_t *needed, const char *key)
 {
-    const struct s3_key bundle = s3_key("%.*s", (int)(basename(key) - key) - 1, key);
-    const json_t *index = json_object_get(objects, s3_key("%s" BUNDLE_INDEX, bundle.text).text);
+    const struct s3_key archive = s3_key("%.*s", (int)(basename(key) - key) - 1, key);
+    const json_t *index = json_object_get(objects, s3_key("%s" ARCHIVE_INDEX, archive.text).text);
     int64_t latest_ms = MAX(json_get_int(index, "modified_ms"),
                             json_get_int(json_object_get(objects, key), "modified_ms"));
-    bool is_in_bundle = str_starts(key, "images/") || str_starts(key, "kits/") ||
-                        str_starts(key, "saved/") || str_starts(key, "files/");
+    bool is_in_archive = str_starts(key, "images/") || str_starts(key, "kits/") ||
+                         str_starts(key, "saved/") || str_starts(key, "files/");
 
-    return is_in_bundle && !json_object_get(needed, bundle.text) &&
+    return is_in_archive && !json_object_get(needed, archive.text) &&
            latest_ms < clock_date_ms() - SPARED_MS;
 }
 
@@ -48,10 +48,10 @@ static int collect(const struct cluster *cluster, struct error *err)
     int r = s3_list(cluster, "", objects, err);
     json_object_foreach (objects, key, facts)
         r = r ?: note_needs(cluster, key, needed, err);
-    /* The indexes go first, so that half a bundle is never taken for a whole one. */
+    /* The indexes go first, so that half an archive is never taken for a whole one. */
     for (int indexes = 1; indexes >= 0; indexes--) {
         json_object_foreach (objects, key, facts) {
-            if (r < 0 || str_equal(basename(key), &BUNDLE_INDEX[1]) != indexes ||
+            if (r < 0 || str_equal(basename(key), &ARCHIVE_INDEX[1]) != indexes ||
                 !is_garbage(objects, needed, key))
                 continue;
             r = s3_delete(cluster, key, err);

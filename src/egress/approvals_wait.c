@@ -30,7 +30,7 @@ static struct waiter *take_place(void)
     return found;
 }
 
-void asking_on_answer(struct cursor *body)
+void approvals_wait_on_answer(struct cursor *body)
 {
     uint32_t ticket = cursor_u32(body);
     bool allowed = cursor_u32(body) != 0;
@@ -101,8 +101,8 @@ static struct decision dial_again(struct connection *connection)
     return decision.allowed && connection->guest.tls ? tls_connect(connection) : decision;
 }
 
-struct decision asking_await(struct connection *connection, const struct http_head *request,
-                             const struct buffer *body)
+struct decision approvals_wait_for(struct connection *connection, const struct http_head *request,
+                                   const struct buffer *body)
 {
     struct waiter *waiter = take_place();
 

@@ -6,8 +6,8 @@
 
 /* Blocks until it is decided or the guest has gone. If it is allowed, the connection to the server
  * is a new one, since few servers would have waited. */
-struct decision asking_await(struct connection *connection, const struct http_head *request,
-                             const struct buffer *body);
+struct decision approvals_wait_for(struct connection *connection, const struct http_head *request,
+                                   const struct buffer *body);
 
 /* Handles PROXY_ANSWER. */
-void asking_on_answer(struct cursor *body);
+void approvals_wait_on_answer(struct cursor *body);

@@ -113,7 +113,7 @@ static bool will_be_sealed(const struct connection *connection)
 {
     struct proxy *proxy = connection->proxy;
 
-    return labels_seal(taint_get(&proxy->taint) |
+    return labels_seal(labels_page_get(&proxy->labels_page) |
                        grant_labels_of(&proxy->grant, &connection->target));
 }
 

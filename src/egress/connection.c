@@ -69,7 +69,7 @@ void connection_report_allowed(const struct connection *connection,
 struct decision connection_check_labels(const struct connection *connection)
 {
     return decide_labels(&connection->proxy->grant, &connection->target,
-                         taint_get(&connection->proxy->taint));
+                         labels_page_get(&connection->proxy->labels_page));
 }
 
 struct decision connection_check_transfer(const struct connection *connection)
@@ -117,7 +117,7 @@ static bool move(struct peer *peer, const struct peer *other)
 static bool may_go_on(struct connection *connection)
 {
     if (connection->cleared || connection->server.fd < 0 ||
-        !labels_seal(taint_get(&connection->proxy->taint)) ||
+        !labels_seal(labels_page_get(&connection->proxy->labels_page)) ||
         (connection->has_sealed && connection->server.out.len == 0))
         return true;
 
@@ -131,12 +131,12 @@ static bool may_go_on(struct connection *connection)
 bool connection_pump(struct connection *connection, uint64_t deadline_ms)
 {
     struct peer *guest = &connection->guest, *server = &connection->server;
-    struct taint *taint = &connection->proxy->taint;
+    struct labels_page *labels_page = &connection->proxy->labels_page;
 
     while (may_go_on(connection)) {
         bool guest_moved = move(guest, server), server_moved = move(server, guest);
-        if (server->in.len > 0 && connection->labels & ~taint_get(taint))
-            connection->has_sealed |= taint_raise(taint, connection->labels);
+        if (server->in.len > 0 && connection->labels & ~labels_page_get(labels_page))
+            connection->has_sealed |= labels_page_raise(labels_page, connection->labels);
         if (guest_moved || server_moved)
             return charge(connection);
         if (server->closed)
@@ -149,7 +149,7 @@ bool connection_pump(struct connection *connection, uint64_t deadline_ms)
             {server->wanted ? server->fd : -1, server->wanted, 0},
             {connection->cleared || connection->has_sealed || server->fd < 0
                  ? -1
-                 : taint->fds[TAINT_SEALED_FD],
+                 : labels_page->fds[LABELS_PAGE_SEALED_FD],
              POLLIN, 0},
         };
         if (guest->ended || guest->closed)

@@ -20,7 +20,7 @@ struct proxy {
     const char *seed;
     uint32_t api_port; /* or 0 */
     bool is_audited;
-    struct taint taint;
+    struct labels_page labels_page;
     uint64_t began_ms;
     struct tls *tls; /* NULL if no connection needs to be read */
     sem_t free_connections;

@@ -63,7 +63,7 @@ static void send_head(struct exchange *exchange)
     struct decision decision = {.allowed = true};
 
     if (exchange->asks)
-        decision = asking_await(connection, request, &exchange->held);
+        decision = approvals_wait_for(connection, request, &exchange->held);
     if (decision.allowed && credentials_guard_host(connection))
         decision = credentials_apply(connection, request, &exchange->held, &exchange->mask,
                                      &exchange->secretive);

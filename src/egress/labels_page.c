@@ -3,58 +3,61 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
-int taint_join(struct taint *taint, const int fds[TAINT_FD_COUNT], struct error *err)
+int labels_page_join(struct labels_page *labels_page, const int fds[LABELS_PAGE_FD_COUNT],
+                     struct error *err)
 {
-    void *page =
-        mmap(NULL, sizeof(*taint->page), PROT_READ | PROT_WRITE, MAP_SHARED, fds[TAINT_PAGE_FD], 0);
+    void *page = mmap(NULL, sizeof(*labels_page->page), PROT_READ | PROT_WRITE, MAP_SHARED,
+                      fds[LABELS_PAGE_PAGE_FD], 0);
 
     if (page == MAP_FAILED)
         return err_sys(err, "share the sandbox's labels");
-    taint->page = page;
-    memcpy(taint->fds, fds, sizeof(taint->fds));
+    labels_page->page = page;
+    memcpy(labels_page->fds, fds, sizeof(labels_page->fds));
     return 0;
 }
 
-int taint_share(struct taint *taint, struct error *err)
+int labels_page_share(struct labels_page *labels_page, struct error *err)
 {
-    if (taint->page)
+    if (labels_page->page)
         return 0;
     int fds[] = {memfd_create("labels", MFD_CLOEXEC), eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-    int r = fds[TAINT_SEALED_FD] < 0 || ftruncate(fds[TAINT_PAGE_FD], sizeof(*taint->page)) < 0
+    int r = fds[LABELS_PAGE_SEALED_FD] < 0 ||
+                    ftruncate(fds[LABELS_PAGE_PAGE_FD], sizeof(*labels_page->page)) < 0
                 ? err_sys(err, "share the sandbox's labels")
-                : taint_join(taint, fds, err);
+                : labels_page_join(labels_page, fds, err);
     if (r < 0)
         close_fds(fds, ARRAY_LEN(fds));
     else
-        taint_raise(taint, taint->known);
+        labels_page_raise(labels_page, labels_page->known);
     return r;
 }
 
-void taint_done(struct taint *taint)
+void labels_page_done(struct labels_page *labels_page)
 {
-    if (!taint->page)
+    if (!labels_page->page)
         return;
-    munmap(taint->page, sizeof(*taint->page));
-    close_fds(taint->fds, TAINT_FD_COUNT);
-    taint->page = NULL;
+    munmap(labels_page->page, sizeof(*labels_page->page));
+    close_fds(labels_page->fds, LABELS_PAGE_FD_COUNT);
+    labels_page->page = NULL;
 }
 
-unsigned taint_get(struct taint *taint)
+unsigned labels_page_get(struct labels_page *labels_page)
 {
-    unsigned shared = taint->page ? *taint->page & LABELS_ALL : 0;
+    unsigned shared = labels_page->page ? *labels_page->page & LABELS_ALL : 0;
 
-    if (shared & ~taint->known)
-        taint->known |= shared;
-    return taint->known;
+    if (shared & ~labels_page->known)
+        labels_page->known |= shared;
+    return labels_page->known;
 }
 
-bool taint_raise(struct taint *taint, unsigned labels)
+bool labels_page_raise(struct labels_page *labels_page, unsigned labels)
 {
-    unsigned before = taint->page ? atomic_fetch_or(taint->page, labels) : taint->known;
+    unsigned before =
+        labels_page->page ? atomic_fetch_or(labels_page->page, labels) : labels_page->known;
     bool seals = !labels_seal(before) && labels_seal(before | labels);
 
-    taint->known |= labels & LABELS_ALL;
-    if (seals && taint->page)
-        eventfd_write(taint->fds[TAINT_SEALED_FD], 1);
+    labels_page->known |= labels & LABELS_ALL;
+    if (seals && labels_page->page)
+        eventfd_write(labels_page->fds[LABELS_PAGE_SEALED_FD], 1);
     return seals;
 }

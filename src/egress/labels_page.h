@@ -7,23 +7,24 @@
 #include <stdatomic.h>
 
 enum {
-    TAINT_PAGE_FD,
-    TAINT_SEALED_FD, /* readable from the moment that the labels seal the sandbox */
-    TAINT_FD_COUNT,
+    LABELS_PAGE_PAGE_FD,
+    LABELS_PAGE_SEALED_FD, /* readable from the moment that the labels seal the sandbox */
+    LABELS_PAGE_FD_COUNT,
 };
 
 /* All zero has no labels, and is not shared yet. */
-struct taint {
+struct labels_page {
     atomic_uint *page;
     atomic_uint known; /* the other side cannot take these back */
-    int fds[TAINT_FD_COUNT];
+    int fds[LABELS_PAGE_FD_COUNT];
 };
 
 /* For the keeper, which passes `fds` on; and for the proxy, which gets them. */
-int taint_share(struct taint *taint, struct error *err);
-int taint_join(struct taint *taint, const int fds[TAINT_FD_COUNT], struct error *err);
-void taint_done(struct taint *taint);
+int labels_page_share(struct labels_page *labels_page, struct error *err);
+int labels_page_join(struct labels_page *labels_page, const int fds[LABELS_PAGE_FD_COUNT],
+                     struct error *err);
+void labels_page_done(struct labels_page *labels_page);
 
-unsigned taint_get(struct taint *taint);
+unsigned labels_page_get(struct labels_page *labels_page);
 /* Returns whether this is what sealed it. */
-bool taint_raise(struct taint *taint, unsigned labels);
+bool labels_page_raise(struct labels_page *labels_page, unsigned labels);

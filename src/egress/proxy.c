@@ -41,12 +41,13 @@ static int start(struct proxy *proxy, struct error *err)
     proxy->api_port = cursor_u32(body);
     proxy->is_audited = cursor_u32(body) != 0;
     struct upstream_settings settings = upstream_settings_take(body);
-    proxy->secrets_fd = packet.fd_count > TAINT_FD_COUNT ? packet.fds[TAINT_FD_COUNT] : -1;
+    proxy->secrets_fd =
+        packet.fd_count > LABELS_PAGE_FD_COUNT ? packet.fds[LABELS_PAGE_FD_COUNT] : -1;
     proxy->began_ms = clock_ms();
-    if (!cursor_finished(body) || packet.fd_count < TAINT_FD_COUNT ||
+    if (!cursor_finished(body) || packet.fd_count < LABELS_PAGE_FD_COUNT ||
         sem_init(&proxy->free_connections, 0, (unsigned)proxy_max_connections(proxy)) < 0)
         return err_set(err, -EPROTO, "the proxy's settings are malformed");
-    r = taint_join(&proxy->taint, packet.fds, err)
+    r = labels_page_join(&proxy->labels_page, packet.fds, err)
             ?: upstreams_parse(&proxy->upstreams, &settings, err);
     return r == 0 && *authority ? tls_create(authority, &proxy->tls, err) : r;
 }
@@ -101,7 +102,7 @@ static int serve(struct error *err)
     int r = start(&proxy, err);
     while (r == 0 && packet_receive(KEEPER_FD, &packet) == 0) {
         if (packet.type == PROXY_ANSWER)
-            asking_on_answer(&packet.body);
+            approvals_wait_on_answer(&packet.body);
         else
             r = on_connect(&proxy, &packet, err);
     }

@@ -20,7 +20,7 @@
 enum proxy_packet {
     /* To the proxy. PROXY_START: str policy, str ceiling or "", str seed,
      * str authority, u32 the port of our own API, u32 whether to report what is allowed, struct
-     * upstream_settings. The taint's descriptors come attached, and then the socket of
+     * upstream_settings. The labels page's descriptors come attached, and then the socket of
      * cloche-secrets, if any.
      */
     PROXY_START = 1,

@@ -7,33 +7,33 @@
 #define ANSWER_MAX_BYTES (64 * MIB)
 #define PATIENCE_MS 30000
 
-void visit_init(struct visit *visit)
+void client_init(struct client *client)
 {
-    *visit = (struct visit){0};
-    for (size_t i = 0; i < VISIT_LINKS; i++)
-        visit->nodes[i].link.fd = -1;
+    *client = (struct client){0};
+    for (size_t i = 0; i < CLIENT_LINKS; i++)
+        client->nodes[i].link.fd = -1;
 }
 
-void visit_done(struct visit *visit)
+void client_done(struct client *client)
 {
-    for (size_t i = 0; i < VISIT_LINKS; i++)
-        http_link_done(&visit->nodes[i].link);
-    buffer_done(&visit->body);
+    for (size_t i = 0; i < CLIENT_LINKS; i++)
+        http_link_done(&client->nodes[i].link);
+    buffer_done(&client->body);
 }
 
-static int reach(struct visit *visit, const struct node_address *address,
+static int reach(struct client *client, const struct node_address *address,
                  struct http_link **ret_link, struct error *err)
 {
     struct node_link *node = NULL;
 
-    for (size_t i = 0; i < VISIT_LINKS; i++)
-        node = str_equal(visit->nodes[i].address.text, address->text) ? &visit->nodes[i] : node;
+    for (size_t i = 0; i < CLIENT_LINKS; i++)
+        node = str_equal(client->nodes[i].address.text, address->text) ? &client->nodes[i] : node;
     if (node && node->link.fd >= 0 && !node->link.failed && !node->link.in_body &&
         !http_link_is_stirred(&node->link)) {
         *ret_link = &node->link;
         return 0;
     }
-    node = node ?: &visit->nodes[visit->turn++ % VISIT_LINKS];
+    node = node ?: &client->nodes[client->turn++ % CLIENT_LINKS];
     *ret_link = &node->link;
     http_link_done(&node->link);
     node->address = *address;
@@ -45,17 +45,17 @@ static bool is_hopeless(const struct http_link *link)
     return fleet_is_down(&((const struct node_link *)link)->address);
 }
 
-int visit_ask(struct visit *visit, const struct node_address *node, const char *target,
-              const char *headers, json_t **ret_answer, struct error *err)
+int client_ask(struct client *client, const struct node_address *node, const char *target,
+               const char *headers, json_t **ret_answer, struct error *err)
 {
     struct http_link *link;
 
     /* A node may close a connection that was idle just as it is used again. */
     for (int tries = 1;; tries++) {
-        int r = reach(visit, node, &link, err);
+        int r = reach(client, node, &link, err);
         if (r < 0)
             return r;
-        r = question_ask(link, target, headers, is_hopeless, ret_answer, err);
+        r = node_request_ask(link, target, headers, is_hopeless, ret_answer, err);
         if (r != -EHOSTDOWN || tries == 2)
             return r;
     }
@@ -74,40 +74,40 @@ static bool is_safe_to_repeat(const struct http_head *request)
     return !str_equal(request->method, "POST");
 }
 
-static int explain_silence(const struct visit *visit, struct error *err)
+static int explain_silence(const struct client *client, struct error *err)
 {
-    if (is_safe_to_repeat(&visit->link.reader.head))
+    if (is_safe_to_repeat(&client->link.reader.head))
         return err_set(err, -ECOMM, "the node broke off without an answer; try again");
     return err_set(err, -EINPROGRESS,
                    "the node broke off without an answer, and may have done what was asked; look "
                    "before you ask again");
 }
 
-int visit_send(struct visit *visit, const struct node_address *node, struct http_link **ret_link,
-               struct error *err)
+int client_send(struct client *client, const struct node_address *node, struct http_link **ret_link,
+                struct error *err)
 {
     bool sent = false;
 
     /* A body that streams comes at the pace of a client that nobody has checked yet. */
-    int r = visit->can_repeat ? connections_claim(visit->party, visit->is_visitor, err) : 0;
+    int r = client->can_repeat ? connections_claim(client->party, client->is_visitor, err) : 0;
     if (r == 0)
-        r = reach(visit, node, ret_link, err);
+        r = reach(client, node, ret_link, err);
     if (r < 0)
         return r;
-    if (!forward_request(&visit->link, *ret_link, visit->can_repeat ? &visit->body : NULL,
+    if (!forward_request(&client->link, *ret_link, client->can_repeat ? &client->body : NULL,
                          &(struct witness){0}, &sent))
-        return explain_silence(visit, err);
+        return explain_silence(client, err);
     (*ret_link)->failed |= !sent;
-    connections_claim(visit->party, visit->is_visitor, err); /* too late to refuse */
+    connections_claim(client->party, client->is_visitor, err); /* too late to refuse */
     return 0;
 }
 
-void visit_relay(struct visit *visit, struct http_link *link)
+void client_relay(struct client *client, struct http_link *link)
 {
-    forward_response(&visit->link, link, &(struct witness){0}, !link->failed);
+    forward_response(&client->link, link, &(struct witness){0}, !link->failed);
 }
 
-int visit_read(struct http_link *link, json_t **ret_json, struct error *err)
+int client_read(struct http_link *link, json_t **ret_json, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
 

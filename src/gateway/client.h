@@ -3,14 +3,14 @@
 
 #include "gateway/fleet.h"
 
-#define VISIT_LINKS 4 /* kept from one request to the next */
+#define CLIENT_LINKS 4 /* kept from one request to the next */
 
 struct node_link {
     struct http_link link; /* first, so that each leads to the other */
     struct node_address address;
 };
 
-struct visit {
+struct client {
     struct http_link link;
     struct buffer body; /* of the present request, if it `can_repeat` */
     bool can_repeat;
@@ -18,22 +18,22 @@ struct visit {
      */
     char party[80];
     bool is_visitor;
-    struct node_link nodes[VISIT_LINKS];
+    struct node_link nodes[CLIENT_LINKS];
     size_t turn;
 };
 
-void visit_init(struct visit *visit);
-void visit_done(struct visit *visit);
+void client_init(struct client *client);
+void client_done(struct client *client);
 
-/* As question_ask(), for as long as the node lives. */
-int visit_ask(struct visit *visit, const struct node_address *node, const char *target,
-              const char *headers, json_t **ret_answer, struct error *err);
+/* As node_request_ask(), for as long as the node lives. */
+int client_ask(struct client *client, const struct node_address *node, const char *target,
+               const char *headers, json_t **ret_answer, struct error *err);
 
 /* Sends the request. `ret_link` then has the response's head. -EHOSTDOWN if none of it went, and
  * if the node may have acted on it, -ECOMM where a repeat does no harm, or else -EINPROGRESS. */
-int visit_send(struct visit *visit, const struct node_address *node, struct http_link **ret_link,
-               struct error *err);
+int client_send(struct client *client, const struct node_address *node, struct http_link **ret_link,
+                struct error *err);
 /* Passes that response on to the client. */
-void visit_relay(struct visit *visit, struct http_link *link);
+void client_relay(struct client *client, struct http_link *link);
 /* Or reads it as JSON, of which `ret_json` may get NULL. */
-int visit_read(struct http_link *link, json_t **ret_json, struct error *err);
+int client_read(struct http_link *link, json_t **ret_json, struct error *err);

@@ -72,7 +72,7 @@ static void *watch(void *argument)
         json_t *load = NULL;
         int r = link.fd < 0 ? dial(&address, &link, &err) : 0;
         link.deadline_ms = clock_ms() + ANSWER_MS;
-        r = r ?: question_ask(&link, NODE_LOAD, "", NULL, &load, &err);
+        r = r ?: node_request_ask(&link, NODE_LOAD, "", NULL, &load, &err);
         heard_ms = r == 0 ? clock_ms() : heard_ms;
 
         pthread_mutex_lock(&lock);

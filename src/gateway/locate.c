@@ -89,7 +89,7 @@ static int follow(struct search *search, const char *id, const json_t *answer, s
                : 1;
 }
 
-int locate_sandbox(struct visit *visit, const char *id, struct node_address *ret_node,
+int locate_sandbox(struct client *client, const char *id, struct node_address *ret_node,
                    struct error *err)
 {
     json_auto_t *dead = json_object();
@@ -99,22 +99,23 @@ int locate_sandbox(struct visit *visit, const char *id, struct node_address *ret
     char target[sizeof(NODE_SANDBOXES "?take=1") + ID_DIGITS];
 
     bool is_id = strlen(id) == ID_DIGITS && !id[strspn(id, "0123456789abcdef")];
-    int r = is_id ? choose_first(&search, id, err) : choose_any(&search, false, err) ?: 1, questions = 0;
-    for (; r == 0; questions++) {
+    int r = is_id ? choose_first(&search, id, err) : choose_any(&search, false, err) ?: 1, requests = 0;
+    for (; r == 0; requests++) {
         json_auto_t *answer = NULL;
         snprintf(target, sizeof(target), NODE_SANDBOXES "%s%s", id, search.takes ? "?take=1" : "");
-        r = questions == MAX_QUESTIONS ? err_set(err, -ECOMM, "the sandbox keeps moving; try again")
-                                       : visit_ask(visit, &search.next, target, "", &answer, err);
+        r = requests == MAX_QUESTIONS ? err_set(err, -ECOMM, "the sandbox keeps moving; try again")
+                                      : client_ask(client, &search.next, target, "", &answer, err);
         if (r == -EHOSTDOWN) /* it may have handed the sandbox on before it went */
             r = json_object_set_new(dead, search.next.text, json_true())
                     ?: choose_any(&search, false, err);
         else
             r = r == -EREMOTEIO ? -ECOMM : r ?: follow(&search, id, answer, err);
         if (json_get_text(answer, "owner", NULL))
-            snprintf(visit->party, sizeof(visit->party), "%s", json_get_text(answer, "owner", ""));
+            snprintf(client->party, sizeof(client->party), "%s",
+                     json_get_text(answer, "owner", ""));
     }
     *ret_node = search.next;
-    if (r > 0 && questions > 1) {
+    if (r > 0 && requests > 1) {
         pthread_mutex_lock(&lock);
         hint_for(id)->node = search.next;
         snprintf(hint_for(id)->id, ID_DIGITS + 1, "%s", id);
@@ -123,9 +124,9 @@ int locate_sandbox(struct visit *visit, const char *id, struct node_address *ret
     return MIN(r, 0);
 }
 
-int locate_signer(struct visit *visit, char id[ID_DIGITS + 1], struct error *err)
+int locate_signer(struct client *client, char id[ID_DIGITS + 1], struct error *err)
 {
-    const struct http_head *request = &visit->link.reader.head;
+    const struct http_head *request = &client->link.reader.head;
     AUTO_FREE char *signature = http_query(request->text, "signature");
     const char *token = http_get(request, ACCESS_TOKEN_HEADER);
     AUTO_BUFFER struct buffer header = {0};
@@ -138,7 +139,7 @@ int locate_signer(struct visit *visit, char id[ID_DIGITS + 1], struct error *err
          i++) {
         const struct node_address node = node_address_at(nodes, i);
         json_auto_t *answer = NULL;
-        if (visit_ask(visit, &node, NODE_SIGNER, (char *)header.data, &answer, err) < 0)
+        if (client_ask(client, &node, NODE_SIGNER, (char *)header.data, &answer, err) < 0)
             continue;
         snprintf(id, ID_DIGITS + 1, "%s", json_get_text(answer, "sandboxID", ""));
         return 0;

@@ -7,8 +7,8 @@
 
 /* If there is no such sandbox, gives a node that will say so. -ESRCH if it is on one that is lost.
  */
-int locate_sandbox(struct visit *visit, const char *id, struct node_address *ret_node,
+int locate_sandbox(struct client *client, const char *id, struct node_address *ret_node,
                    struct error *err);
 
 /* The sandbox whose token has signed the request's URL. */
-int locate_signer(struct visit *visit, char id[ID_DIGITS + 1], struct error *err);
+int locate_signer(struct client *client, char id[ID_DIGITS + 1], struct error *err);

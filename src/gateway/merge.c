@@ -38,11 +38,11 @@ static int compare_items(const void *a, const void *b, void *context)
 
 /* Each node has sent its own first page after the token, so the first of them all are among these.
  */
-static int send_page(struct visit *visit, const struct list_form *form, const json_t *items,
+static int send_page(struct client *client, const struct list_form *form, const json_t *items,
                      bool has_more, struct error *err)
 {
-    AUTO_FREE char *order = http_query(visit->link.reader.head.text, "order");
-    AUTO_FREE char *wanted = http_query(visit->link.reader.head.text, "limit");
+    AUTO_FREE char *order = http_query(client->link.reader.head.text, "order");
+    AUTO_FREE char *wanted = http_query(client->link.reader.head.text, "limit");
     size_t count = json_array_size(items),
            limit = !form->is_paged ? count
                                    : MIN(wanted ? strtoul(wanted, NULL, 10) : PAGE_MAX, PAGE_MAX);
@@ -74,43 +74,43 @@ static int send_page(struct visit *visit, const struct list_form *form, const js
         json_decref(page);
         return err_set(err, -ENOMEM, "out of memory");
     }
-    http_link_answer(&visit->link, 200, page, header);
+    http_link_answer(&client->link, 200, page, header);
     return 0;
 }
 
-int merge_lists(struct visit *visit, const struct list_form *form, struct error *err)
+int merge_lists(struct client *client, const struct list_form *form, struct error *err)
 {
-    struct http_head *request = &visit->link.reader.head;
+    struct http_head *request = &client->link.reader.head;
     json_auto_t *nodes = fleet_by_key("");
     json_auto_t *items = json_array();
     bool has_more = false, has_answer = false;
 
-    http_set(request, NODE_SHELF_HEADER, "1");
+    http_set(request, NODE_REMOTE_HEADER, "1");
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const struct node_address node = node_address_at(nodes, i);
         json_auto_t *part = NULL;
         struct http_link *link;
-        int r = visit_send(visit, &node, &link, err);
+        int r = client_send(client, &node, &link, err);
         if (r == -EHOSTDOWN)
             continue;
         if (r < 0)
             return r;
         if (link->reader.head.status != 200) {
-            visit_relay(visit, link);
+            client_relay(client, link);
             return 0;
         }
         has_more |= http_get(&link->reader.head, "X-Next-Token") != NULL;
-        r = visit_read(link, &part, err);
+        r = client_read(link, &part, err);
         if (r < 0)
             return r;
         json_array_extend(items, part);
         has_answer = true;
-        http_remove(request, NODE_SHELF_HEADER);
+        http_remove(request, NODE_REMOTE_HEADER);
     }
     if (!has_answer)
         return err_set(err, -ECOMM, NO_NODE);
     if (form->date_key)
-        return send_page(visit, form, items, has_more, err);
-    http_link_answer(&visit->link, 200, json_incref(items), "");
+        return send_page(client, form, items, has_more, err);
+    http_link_answer(&client->link, 200, json_incref(items), "");
     return 0;
 }

@@ -13,4 +13,4 @@ struct list_form {
 /* NULL if the target is no such list. */
 const struct list_form *merge_form(const char *target);
 /* A node that does not answer is left out, as its sandboxes are lost. */
-int merge_lists(struct visit *visit, const struct list_form *form, struct error *err);
+int merge_lists(struct client *client, const struct list_form *form, struct error *err);

@@ -3,9 +3,9 @@
 #define ANSWER_MAX_BYTES (16 * MIB)
 #define RECONSIDER_MS 500
 
-int question_ask(struct http_link *link, const char *target, const char *headers,
-                 bool (*is_hopeless)(const struct http_link *link), json_t **ret_answer,
-                 struct error *err)
+int node_request_ask(struct http_link *link, const char *target, const char *headers,
+                     bool (*is_hopeless)(const struct http_link *link), json_t **ret_answer,
+                     struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     int r;

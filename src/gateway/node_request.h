@@ -9,6 +9,6 @@
  *
  * Returns -EREMOTEIO for an answer that is no success. After any other failure, the link is closed.
  */
-int question_ask(struct http_link *link, const char *target, const char *headers,
-                 bool (*is_hopeless)(const struct http_link *link), json_t **ret_answer,
-                 struct error *err);
+int node_request_ask(struct http_link *link, const char *target, const char *headers,
+                     bool (*is_hopeless)(const struct http_link *link), json_t **ret_answer,
+                     struct error *err);

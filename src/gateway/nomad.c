@@ -20,7 +20,9 @@ static int refresh(struct error *err)
 
     int r = endpoint_connect(&nomad, &link, err);
     link.deadline_ms = clock_ms() + ANSWER_MS;
-    r = r ?: question_ask(&link, (char *)target.data, (char *)headers.data, NULL, &services, err);
+    r = r
+            ?: node_request_ask(&link, (char *)target.data, (char *)headers.data, NULL, &services,
+                                err);
     if (r < 0)
         return err_wrap(err, r, "ask Nomad for the nodes");
     for (size_t i = 0; i < json_array_size(services); i++) {

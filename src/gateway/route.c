@@ -29,31 +29,31 @@ static char *segment_after(const char *target, const char *const *prefixes)
     return NULL;
 }
 
-static int to_sandbox(struct visit *visit, const char *id, bool is_inward, struct error *err)
+static int to_sandbox(struct client *client, const char *id, bool is_inward, struct error *err)
 {
     for (int detours = 0;; detours++) {
         json_auto_t *unused = NULL;
         struct node_address node;
         struct http_link *link = NULL;
 
-        int r = locate_sandbox(visit, id, &node, err) ?: visit_send(visit, &node, &link, err);
+        int r = locate_sandbox(client, id, &node, err) ?: client_send(client, &node, &link, err);
         if (r == -EHOSTDOWN && detours < MAX_DETOURS)
             continue;
         if (r < 0 || !link)
             return r == -ESRCH && is_inward ? -EHOSTDOWN : r;
         /* An application may answer so too, but not as a node does. */
         if (link->reader.head.status != MISDIRECTED ||
-            !http_get(&link->reader.head, NODE_MOVED_HEADER) || !visit->can_repeat ||
+            !http_get(&link->reader.head, NODE_MOVED_HEADER) || !client->can_repeat ||
             detours >= MAX_DETOURS) {
-            visit_relay(visit, link);
+            client_relay(client, link);
             return 0;
         }
-        visit_read(link, &unused, err);
+        client_read(link, &unused, err);
     }
 }
 
 /* Tries each in turn, until one has what is asked for, and room. Takes `nodes`. */
-static int to_first_able(struct visit *visit, json_t *nodes, const char *template,
+static int to_first_able(struct client *client, json_t *nodes, const char *template,
                          struct error *err)
 {
     json_auto_t *owned = nodes;
@@ -67,15 +67,15 @@ static int to_first_able(struct visit *visit, json_t *nodes, const char *templat
 
         if (template)
             fleet_note_placed(&node, template);
-        int r = visit_send(visit, &node, &link, err);
+        int r = client_send(client, &node, &link, err);
         if (r == -EHOSTDOWN)
             continue;
         unsigned status = r < 0 ? 0 : link->reader.head.status;
-        if (r == 0 && (!visit->can_repeat || (status != 404 && status != 429))) {
-            visit_relay(visit, link);
+        if (r == 0 && (!client->can_repeat || (status != 404 && status != 429))) {
+            client_relay(client, link);
             return 0;
         }
-        if (r < 0 || (r = visit_read(link, &answer, err)) < 0)
+        if (r < 0 || (r = client_read(link, &answer, err)) < 0)
             return r;
         if (status > refusal_status) { /* "full" says more than "not here" */
             json_decref(refusal);
@@ -85,21 +85,21 @@ static int to_first_able(struct visit *visit, json_t *nodes, const char *templat
     }
     if (!refusal_status)
         return err_set(err, -ECOMM, NO_NODE);
-    http_link_answer(&visit->link, refusal_status, json_incref(refusal), "");
+    http_link_answer(&client->link, refusal_status, json_incref(refusal), "");
     return 0;
 }
 
-static int create(struct visit *visit, const json_t *body, struct error *err)
+static int create(struct client *client, const json_t *body, struct error *err)
 {
-    const char *key = http_get(&visit->link.reader.head, "Idempotency-Key"),
+    const char *key = http_get(&client->link.reader.head, "Idempotency-Key"),
                *template = json_get_text(body, "templateID", "base");
 
     template = str_starts(template, "code-interpreter") ? "python" : template;
     /* A repeat must meet the node that knows of the first. */
-    return to_first_able(visit, key ? fleet_by_key(key) : fleet_by_room(template), template, err);
+    return to_first_able(client, key ? fleet_by_key(key) : fleet_by_room(template), template, err);
 }
 
-static int report(struct visit *visit, bool is_health, struct error *err)
+static int report(struct client *client, bool is_health, struct error *err)
 {
     json_auto_t *nodes = fleet_by_room(NULL);
     AUTO_BUFFER struct buffer out = {0};
@@ -110,15 +110,16 @@ static int report(struct visit *visit, bool is_health, struct error *err)
         buffer_printf(&out, "{\"status\":\"ok\"}");
     else
         fleet_put_metrics(&out);
-    http_link_begin(&visit->link, 200, is_health ? "application/json" : "text/plain; version=0.0.4",
-                    (int64_t)out.len, "");
-    http_link_write(&visit->link, out.data, out.len);
+    http_link_begin(&client->link, 200,
+                    is_health ? "application/json" : "text/plain; version=0.0.4", (int64_t)out.len,
+                    "");
+    http_link_write(&client->link, out.data, out.len);
     return 0;
 }
 
-static int control(struct visit *visit, struct error *err)
+static int control(struct client *client, struct error *err)
 {
-    const struct http_head *request = &visit->link.reader.head;
+    const struct http_head *request = &client->link.reader.head;
     const char *target = request->text;
     AUTO_FREE char *sandbox =
         segment_after(target, (const char *const[]){"/sandboxes/", "/v2/sandboxes/",
@@ -133,61 +134,61 @@ static int control(struct visit *visit, struct error *err)
     if (str_starts(target, NODE_ROUTES))
         return err_set(err, -EPERM, "only a gateway may ask that");
     if (is_get && (http_path_is(target, "/healthz") || http_path_is(target, "/metrics")))
-        return report(visit, target[1] == 'h', err);
+        return report(client, target[1] == 'h', err);
     if (sandbox)
-        return to_sandbox(visit, sandbox, false, err);
-    if (is_get && visit->can_repeat && merge_form(target))
-        return merge_lists(visit, merge_form(target), err);
+        return to_sandbox(client, sandbox, false, err);
+    if (is_get && client->can_repeat && merge_form(target))
+        return merge_lists(client, merge_form(target), err);
 
-    json_auto_t *body = (is_create || is_build) && buffer_text(&visit->body) &&
-                                json_is_shallow((char *)visit->body.data)
-                            ? json_loads((char *)visit->body.data, 0, NULL)
+    json_auto_t *body = (is_create || is_build) && buffer_text(&client->body) &&
+                                json_is_shallow((char *)client->body.data)
+                            ? json_loads((char *)client->body.data, 0, NULL)
                             : NULL;
     if (is_create)
-        return create(visit, body, err);
+        return create(client, body, err);
     /* All of a build's requests meet the same node. */
     if (is_build || template)
         return to_first_able(
-            visit,
+            client,
             fleet_by_key(template ?: json_get_text(body, "name", json_get_text(body, "alias", ""))),
             NULL, err);
-    return to_first_able(visit, fleet_by_room(NULL), NULL, err);
+    return to_first_able(client, fleet_by_room(NULL), NULL, err);
 }
 
 static int route(void *context, struct error *err)
 {
-    struct visit *visit = context;
-    struct http_head *request = &visit->link.reader.head;
+    struct client *client = context;
+    struct http_head *request = &client->link.reader.head;
     const char *key = http_get(request, "X-API-Key") ?: "";
     struct destination destination;
 
     int r = destination_read(request, own_domain, &destination, err);
     if (r < 0)
         return r;
-    http_remove(request, NODE_SHELF_HEADER);
-    snprintf(visit->party, sizeof(visit->party), "key %s", digest_of(key, strlen(key)).text);
-    visit->is_visitor = destination.is_visitor;
-    visit->body.len = 0;
+    http_remove(request, NODE_REMOTE_HEADER);
+    snprintf(client->party, sizeof(client->party), "key %s", digest_of(key, strlen(key)).text);
+    client->is_visitor = destination.is_visitor;
+    client->body.len = 0;
     /* A sandbox's chunks may be a stream that waits for the answer. */
-    visit->can_repeat = request->chunked ? !destination.port && !str_equal(request->method, "PUT")
-                                         : request->length <= REPEATABLE_BYTES;
-    visit->link.deadline_ms = clock_ms() + REPEATABLE_MS;
-    r = visit->can_repeat ? http_link_read_all(&visit->link, &visit->body, REPEATABLE_BYTES) : 0;
-    visit->link.deadline_ms = 0;
+    client->can_repeat = request->chunked ? !destination.port && !str_equal(request->method, "PUT")
+                                          : request->length <= REPEATABLE_BYTES;
+    client->link.deadline_ms = clock_ms() + REPEATABLE_MS;
+    r = client->can_repeat ? http_link_read_all(&client->link, &client->body, REPEATABLE_BYTES) : 0;
+    client->link.deadline_ms = 0;
     if (r < 0)
         return err_set(err, r == -EFBIG ? r : -EINVAL,
                        "the request was cut short, or its body has more than 1 MiB");
     if (!destination.port)
-        return control(visit, err);
-    return (*destination.id ? 0 : locate_signer(visit, destination.id, err))
-               ?: to_sandbox(visit, destination.id, true, err);
+        return control(client, err);
+    return (*destination.id ? 0 : locate_signer(client, destination.id, err))
+               ?: to_sandbox(client, destination.id, true, err);
 }
 
 void route_serve(int fd)
 {
-    struct visit visit;
+    struct client client;
 
-    visit_init(&visit);
-    listener_serve_requests(&visit.link, fd, route, &visit, NULL);
-    visit_done(&visit);
+    client_init(&client);
+    listener_serve_requests(&client.link, fd, route, &client, NULL);
+    client_done(&client);
 }

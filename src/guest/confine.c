@@ -65,7 +65,7 @@ static int drop_capabilities(bool net_admin_too)
     return (int)syscall(SYS_capset, &header, sets);
 }
 
-int confine_seal(struct guest *guest, struct error *err)
+int confine_lock(struct guest *guest, struct error *err)
 {
     /* A session that has a kernel of its own can be restored, and then needs its clock and name
      * set. */
@@ -79,7 +79,7 @@ int confine_seal(struct guest *guest, struct error *err)
     return r == 0 && drop_capabilities(false) < 0 ? err_sys(err, "drop capabilities") : r;
 }
 
-int confine_steward(const struct guest *guest)
+int confine_envd(const struct guest *guest)
 {
     /* Its memory counts, since it works for the task. Its processes inherit the CPUs. */
     if (cgroups_count_memory(guest) < 0 ||
@@ -90,7 +90,7 @@ int confine_steward(const struct guest *guest)
 
 int confine_count(const struct guest *guest, pid_t pid)
 {
-    return memory_mark_as_task(pid) < 0 ? -1 : cgroups_count_process(guest, pid);
+    return memory_mark_as_workload(pid) < 0 ? -1 : cgroups_count_process(guest, pid);
 }
 
 int confine_forks(const struct guest *guest, pid_t pid)

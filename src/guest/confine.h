@@ -10,7 +10,7 @@ int confine_boot(struct error *err);
 int confine_claim(struct guest *guest, struct error *err);
 
 /* Builds the Landlock ruleset, then gives up mounting for good. Comes last. */
-int confine_seal(struct guest *guest, struct error *err);
+int confine_lock(struct guest *guest, struct error *err);
 
 /* The four below return -1 and set errno. They allocate nothing, so a vfork child may call them.
  * A `pid` of 0 is the caller. */
@@ -28,5 +28,5 @@ int confine_self(const struct guest *guest);
 /* Which limits are exhausted, as enum reached, counting `just_exited` processes as still there. */
 uint32_t confine_reached(const struct guest *guest, unsigned just_exited);
 
-/* For a fork of the agent that is to be the steward. Returns -1 and sets errno. */
-int confine_steward(const struct guest *guest);
+/* For a fork of the agent that is to be envd. Returns -1 and sets errno. */
+int confine_envd(const struct guest *guest);

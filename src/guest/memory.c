@@ -11,8 +11,8 @@
 #include <signal.h>
 #include <sys/shm.h>
 
-#define TASK_SCORE 1000 /* the highest oom_score_adj */
-#define KILLS ".kills"  /* among the agent's own files, on gVisor */
+#define WORKLOAD_SCORE 1000 /* the highest oom_score_adj */
+#define KILLS ".kills"      /* among the agent's own files, on gVisor */
 #define KILLS_KEY "oom_kill "
 #define DEATH_MS 2000
 #define MOST_SEGMENT_IDS 65536
@@ -53,12 +53,12 @@ static int open_score(pid_t pid, int flags)
     return open(path, flags | O_CLOEXEC);
 }
 
-int memory_mark_as_task(pid_t pid)
+int memory_mark_as_workload(pid_t pid)
 {
     AUTO_CLOSE int fd = open_score(pid, O_WRONLY);
     char score[8];
 
-    int len = snprintf(score, sizeof(score), "%d", TASK_SCORE);
+    int len = snprintf(score, sizeof(score), "%d", WORKLOAD_SCORE);
     return fd < 0 ? -1 : write_all(fd, score, (size_t)len);
 }
 
@@ -67,7 +67,7 @@ static bool is_marked(pid_t pid)
     AUTO_CLOSE int fd = open_score(pid, O_RDONLY);
     char score[8] = {0};
 
-    return read(fd, score, sizeof(score) - 1) > 0 && strtol(score, NULL, 10) == TASK_SCORE;
+    return read(fd, score, sizeof(score) - 1) > 0 && strtol(score, NULL, 10) == WORKLOAD_SCORE;
 }
 
 static int largest_first(const void *a, const void *b)

@@ -16,7 +16,7 @@ int memory_boot(struct guest *guest, struct error *err);
 
 /* Marks `pid`, or the caller if it is 0; its children inherit that. Returns -1 and sets errno. It
  * allocates nothing, so a vfork child may call it. */
-int memory_mark_as_task(pid_t pid);
+int memory_mark_as_workload(pid_t pid);
 
 /* Handles MSG_SHED, and returns how many processes have died. */
 uint32_t memory_shed(const struct guest *guest, uint64_t excess_bytes, bool insists);

@@ -3,11 +3,11 @@
 #include "base/clock.h"
 #include "base/packet.h"
 
-#define EACH_REQUEST(request, held)                          \
-    for (struct held_request * (request) = (held)->requests; \
-         (request) < (held)->requests + ASKS_MAX; (request)++)
+#define EACH_REQUEST(request, pending)                             \
+    for (struct pending_request * (request) = (pending)->requests; \
+         (request) < (pending)->requests + ASKS_MAX; (request)++)
 
-static void release(struct held_request *request)
+static void release(struct pending_request *request)
 {
     json_decref(request->action);
     request->action = NULL;
@@ -23,13 +23,13 @@ static void answer(int proxy_fd, uint32_t ticket, bool allowed, const char *reas
     packet_send(proxy_fd, PROXY_ANSWER, &body, NULL, 0);
 }
 
-static void consult(const struct held *held, struct held_request *request, struct journal *journal,
-                    int proxy_fd)
+static void consult(const struct approvals_pending *pending, struct pending_request *request,
+                    struct log *log, int proxy_fd)
 {
     struct approval *approval = &request->approval;
     struct error err;
 
-    int r = approvals_request(journal, request->digest.text, request->action, held->timeout_ms,
+    int r = approvals_request(log, request->digest.text, request->action, pending->timeout_ms,
                               approval, &err);
     if (r == 0 && approval->state == APPROVAL_PENDING)
         return;
@@ -60,49 +60,50 @@ static json_t *describe(struct cursor *question, const char *task, struct digest
                : json_incref(action);
 }
 
-void held_add(struct held *held, struct journal *journal, int proxy_fd, struct cursor *question)
+void approvals_pending_add(struct approvals_pending *pending, struct log *log, int proxy_fd,
+                           struct cursor *question)
 {
     uint32_t ticket = cursor_u32(question);
 
-    if (!journal || !journal->is_stored) {
+    if (!log || !log->is_stored) {
         answer(proxy_fd, ticket, false,
                "its rule asks for an approval, and the sandbox has no task in which to ask");
         return;
     }
-    EACH_REQUEST (request, held) {
+    EACH_REQUEST (request, pending) {
         if (request->action)
             continue;
-        *request = (struct held_request){.ticket = ticket};
-        request->action = describe(question, journal->task, &request->digest);
+        *request = (struct pending_request){.ticket = ticket};
+        request->action = describe(question, log->task, &request->digest);
         if (!request->action)
             break;
-        consult(held, request, journal, proxy_fd);
+        consult(pending, request, log, proxy_fd);
         return;
     }
     answer(proxy_fd, ticket, false, "no approval could be asked for");
 }
 
-void held_withdraw(struct held *held, uint32_t ticket)
+void approvals_pending_withdraw(struct approvals_pending *pending, uint32_t ticket)
 {
-    EACH_REQUEST (request, held) {
+    EACH_REQUEST (request, pending) {
         if (request->ticket == ticket)
             release(request);
     }
 }
 
-void held_clear(struct held *held)
+void approvals_pending_clear(struct approvals_pending *pending)
 {
-    EACH_REQUEST (request, held)
+    EACH_REQUEST (request, pending)
         release(request);
 }
 
-uint64_t held_advance(struct held *held, struct journal *journal, int proxy_fd)
+uint64_t approvals_pending_advance(struct approvals_pending *pending, struct log *log, int proxy_fd)
 {
     uint64_t next = NO_DEADLINE;
 
-    EACH_REQUEST (request, held) {
-        if (request->action && approvals_have_news(journal, &request->approval))
-            consult(held, request, journal, proxy_fd);
+    EACH_REQUEST (request, pending) {
+        if (request->action && approvals_have_news(log, &request->approval))
+            consult(pending, request, log, proxy_fd);
         if (request->action)
             next = clock_ms() + APPROVAL_POLL_MS;
     }

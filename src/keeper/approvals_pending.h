@@ -6,9 +6,9 @@
 #include "egress/proxy_protocol.h"
 
 /* All zero holds none. */
-struct held {
+struct approvals_pending {
     uint64_t timeout_ms;
-    struct held_request {
+    struct pending_request {
         uint32_t ticket;
         json_t *action; /* NULL if the place is free */
         struct digest_hex digest;
@@ -16,10 +16,12 @@ struct held {
     } requests[ASKS_MAX];
 };
 
-/* `journal` is NULL if the sandbox has no task. */
-void held_add(struct held *held, struct journal *journal, int proxy_fd, struct cursor *question);
-void held_withdraw(struct held *held, uint32_t ticket);
-void held_clear(struct held *held);
+/* `log` is NULL if the sandbox has no task. */
+void approvals_pending_add(struct approvals_pending *pending, struct log *log, int proxy_fd,
+                           struct cursor *question);
+void approvals_pending_withdraw(struct approvals_pending *pending, uint32_t ticket);
+void approvals_pending_clear(struct approvals_pending *pending);
 
 /* Returns the time by which to come back. */
-uint64_t held_advance(struct held *held, struct journal *journal, int proxy_fd);
+uint64_t approvals_pending_advance(struct approvals_pending *pending, struct log *log,
+                                   int proxy_fd);

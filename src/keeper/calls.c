@@ -49,7 +49,7 @@ int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *b
     if (!cursor_finished(body))
         return err_set(err, -EPROTO, "a result is malformed");
 
-    if (call->is_task && ran_out_of_memory(calls, call))
+    if (call->is_run && ran_out_of_memory(calls, call))
         note_limit(call, OUTCOME_MEMORY);
     if (call->stopped)
         call->result.reached = result.reached;
@@ -57,7 +57,7 @@ int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *b
         call->result = result;
     call->answered = true;
     call->deadline_ms = clock_ms() + grace_ms(calls); /* for what is left in its lanes */
-    call->settle_by_ms = call->is_task ? call->deadline_ms : 0;
+    call->settle_by_ms = call->is_run ? call->deadline_ms : 0;
     mux_drop(&calls->machine->mux, lane_stream(id, LANE_IN));
     return 0;
 }
@@ -76,7 +76,7 @@ int calls_open(struct calls *calls, struct packet *packet, struct error *err)
 
     uint32_t id = cursor_u32(&packet->body);
     uint32_t type = cursor_u32(&packet->body);
-    taint_raise(&calls->network->taint, cursor_u32(&packet->body));
+    labels_page_raise(&calls->network->labels_page, cursor_u32(&packet->body));
     uint64_t timeout_ms = cursor_u64(&packet->body);
     buffer_put(&message, packet->body.data + packet->body.pos, cursor_left(&packet->body));
     uint64_t out_limit = cursor_u64(&packet->body);
@@ -110,7 +110,7 @@ int calls_open(struct calls *calls, struct packet *packet, struct error *err)
 
     *call = (struct call){
         .active = true,
-        .is_task = type == MSG_TASK,
+        .is_run = type == MSG_RUN,
         .id = id,
         .deadline_ms = clock_ms() + timeout_ms,
         .oom_kills_before = machine_oom_kills(calls->machine),
@@ -174,7 +174,7 @@ static void report(const struct calls *calls, struct call *call)
     buffer_put_u32(&body, call->id);
     call_result_put(&body, &call->result);
     network_notice(calls->network);
-    buffer_put_u32(&body, taint_get(&calls->network->taint));
+    buffer_put_u32(&body, labels_page_get(&calls->network->labels_page));
     denials_put(&body, &calls->network->denials);
     packet_send(calls->client_fd, CONTROL_RESULT, &body, NULL, 0);
 }
@@ -197,7 +197,7 @@ static void enforce(struct calls *calls, struct call *call, uint64_t now, bool c
     if (call->answered && output_state(calls, call).backed_up)
         call->deadline_ms = now + grace_ms(calls);
 
-    if (running && call->is_task && check_memory && ran_out_of_memory(calls, call))
+    if (running && call->is_run && check_memory && ran_out_of_memory(calls, call))
         ask_to_stop(calls, call, OUTCOME_MEMORY);
     else if (running && now >= call->deadline_ms)
         ask_to_stop(calls, call, OUTCOME_TIMEOUT);

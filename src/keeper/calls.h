@@ -15,7 +15,7 @@ struct call {
     bool answered; /* the guest has sent its result, or never will */
     bool stopped;  /* by a limit, which `result` names whatever the guest says */
     bool failed;   /* the guest was lost first */
-    bool is_task;
+    bool is_run;
     uint32_t id;
     uint64_t settle_by_ms; /* until when its result waits for what it sent to the network */
     uint64_t deadline_ms;

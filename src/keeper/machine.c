@@ -61,7 +61,8 @@ static void put_guest_limits(const struct machine *machine, struct buffer *buf,
                              const struct limits *limits)
 {
     struct guest_limits inside = {
-        .memory_bytes = MIN(limits->memory_bytes, machine->launch.shape.task_bytes ?: UINT64_MAX),
+        .memory_bytes =
+            MIN(limits->memory_bytes, machine->launch.shape.workload_bytes ?: UINT64_MAX),
         .disk_bytes = limits->disk_bytes,
         .inodes = machine->launch.shape.inodes,
         .cpus = (uint32_t)howmany(limits->cpu_milli, 1000),
@@ -88,7 +89,8 @@ static int ask_to_boot(struct machine *machine, const struct image *image, struc
     int r = image_load_warm_up_env(image, &command_env, err);
     if (r < 0)
         return r;
-    likely.memory_bytes = machine->launch.shape.task_bytes ?: machine->order->limits.memory_bytes;
+    likely.memory_bytes =
+        machine->launch.shape.workload_bytes ?: machine->order->limits.memory_bytes;
     likely.disk_bytes = machine->launch.shape.disk_bytes;
     buffer_put_u32(&body, PROTOCOL_VERSION);
     buffer_put_list(&body, image->env);

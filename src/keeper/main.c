@@ -29,11 +29,11 @@ struct keeper {
     struct calls calls;
     struct network network;
     struct session session;
-    struct journal journal;
-    struct digest_hex kit;
+    struct log log;
+    struct digest_hex runtime_copy;
     struct packet first_packet; /* the order and the ceiling point into it */
     const char *ceiling;
-    int kit_fd; /* keeps a sweep from taking it while the session may yet be saved */
+    int runtime_copy_fd; /* keeps a sweep from taking it while the session may yet be saved */
     bool claimed;
     enum ending ending;
 };
@@ -67,15 +67,17 @@ static int take_order(struct keeper *keeper, struct error *err)
 
     r = home_open(home, err);
     if (r == 0)
-        r = spec.kit ? kit_use(home, order->tier, spec.kit, &order->runtime, err)
-                     : tier_require(order->tier, home, &order->runtime, err);
+        r = spec.runtime_copy
+                ? runtime_copy_use(home, order->tier, spec.runtime_copy, &order->runtime, err)
+                : tier_require(order->tier, home, &order->runtime, err);
     if (r == 0)
         r = spec.image ? image_open(home, spec.image, &order->image, err)
                        : template_open(home, spec.template, &order->image, err);
     if (r == 0 && spec.saved &&
         path_format(order->saved, "%s/" IMAGE_SAVED "/%s", order->image.path, spec.saved) < 0)
         return err_sys(err, "find the saved sandbox");
-    snprintf(keeper->kit.text, sizeof(keeper->kit.text), "%s", spec.kit ?: "");
+    snprintf(keeper->runtime_copy.text, sizeof(keeper->runtime_copy.text), "%s",
+             spec.runtime_copy ?: "");
     /* The state folder is opened again later, and may have been named from the caller's. */
     if (r == 0 && (setenv("CLOCHE_HOME", home->path, true) < 0 || chdir("/") < 0))
         return err_sys(err, "leave the caller's folder");
@@ -90,9 +92,10 @@ static int begin_session(struct keeper *keeper, const char *name, bool is_clone,
     int r = *order->saved ? machine_resume(&keeper->machine, is_clone, err) : 0;
     if (r == 0)
         r = session_open(&keeper->session, name, network, err);
-    if (r == 0 && !*keeper->kit.text)
-        r = kit_keep(&order->home, order->tier, &order->runtime, &keeper->kit, err);
-    keeper->kit_fd = kit_hold(&order->home, keeper->kit.text);
+    if (r == 0 && !*keeper->runtime_copy.text)
+        r = runtime_copy_keep(&order->home, order->tier, &order->runtime, &keeper->runtime_copy,
+                              err);
+    keeper->runtime_copy_fd = runtime_copy_hold(&order->home, keeper->runtime_copy.text);
     return r;
 }
 
@@ -108,7 +111,7 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
     network.public_only = cursor_u32(body) != 0;
     const char *session = cursor_str(body);
     bool is_clone = cursor_u32(body) != 0;
-    taint_raise(&keeper->network.taint, cursor_u32(body));
+    labels_page_raise(&keeper->network.labels_page, cursor_u32(body));
     const char *task = cursor_str(body), *id = cursor_str(body);
     size_t logs = *task != '\0';
     network.secrets_fd = packet->fd_count > logs ? packet->fds[logs] : -1;
@@ -118,8 +121,8 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
         return err_set(err, -EINVAL, "the claim is malformed");
 
     buffer_put_u32(&for_guest, *session != '\0');
-    keeper->network.journal = *task ? &keeper->journal : NULL;
-    int r = *task ? journal_open(&keeper->journal, packet->fds[0], task, id, err) : 0;
+    keeper->network.log = *task ? &keeper->log : NULL;
+    int r = *task ? log_open(&keeper->log, packet->fds[0], task, id, err) : 0;
     if (r == 0)
         r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
     if (r == 0)
@@ -131,7 +134,7 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
         return r;
     keeper->claimed = true;
     buffer_put_str(&answer, keeper->order.image.id.text);
-    buffer_put_str(&answer, keeper->kit.text);
+    buffer_put_str(&answer, keeper->runtime_copy.text);
     buffer_put_u32(&answer, keeper->machine.launch.disk.kind == DISK_IN_MEMORY &&
                                 !keeper->order.is_first_release);
     /* If nobody hears of a session, nobody will end it. */
@@ -200,7 +203,7 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
         int r = advance(keeper, &next_ms, err);
         bool is_session = keeper->session.listen_fd >= 0;
         struct pollfd watched[] = {
-            [CLIENT] = {is_session && !keeper->session.is_tied ? -1 : CONTROL_FD, POLLIN, 0},
+            [CLIENT] = {is_session && !keeper->session.is_attached ? -1 : CONTROL_FD, POLLIN, 0},
             [SIGNALS] = {signal_fd, POLLIN, 0},
             [LISTENER] = {keeper->session.listen_fd, POLLIN, 0},
             [NETWORK] = {network_fd(&keeper->network), POLLIN, 0},
@@ -263,7 +266,7 @@ int main(void)
     struct error err;
 
     keeper.order.control_fd = CONTROL_FD;
-    keeper.order.image.fd = keeper.order.home.fd = keeper.kit_fd = -1;
+    keeper.order.image.fd = keeper.order.home.fd = keeper.runtime_copy_fd = -1;
     keeper.session = (struct session){.machine = &keeper.machine,
                                       .network = &keeper.network,
                                       .home = &keeper.order.home,

@@ -9,7 +9,7 @@
 
 #define PACKETS_AT_ONCE 256
 #define LOG_SHARE_BYTES \
-    (JOURNAL_MAX_BYTES / 4 * 3) /* a flood of connections must leave room for the results */
+    (LOG_MAX_BYTES / 4 * 3) /* a flood of connections must leave room for the results */
 #define PUBLIC_CEILING \
     "{\"allow\": [\"*:*\", \"0.0.0.0/0:*\", \"[::/0]:*\"], \"max_connections\": 256}"
 
@@ -20,10 +20,11 @@
 static int start_proxy(struct network *network, int secrets_fd, bool verifies_servers,
                        struct error *err)
 {
-    struct proxy_order order = {&network->start, &network->taint, secrets_fd, verifies_servers,
-                                network->cpu_milli};
+    struct proxy_order order = {&network->start, &network->labels_page, secrets_fd,
+                                verifies_servers, network->cpu_milli};
 
-    int r = taint_share(&network->taint, err) ?: proxy_jail_start(&network->proxy, &order, err);
+    int r = labels_page_share(&network->labels_page, err)
+                ?: proxy_jail_start(&network->proxy, &order, err);
     buffer_done(&network->start);
     return r;
 }
@@ -34,16 +35,17 @@ int network_open(struct network *network, struct mux *mux, const struct network_
     struct network_plan plan = {.for_guest = for_guest,
                                 .for_proxy = &network->start,
                                 .may_change = order->may_change,
-                                .may_seal = taint_get(&network->taint) == LABEL_PRIVATE ||
-                                            (order->may_change && network->journal),
-                                .is_audited = network->journal != NULL};
+                                .may_seal =
+                                    labels_page_get(&network->labels_page) == LABEL_PRIVATE ||
+                                    (order->may_change && network->log),
+                                .is_audited = network->log != NULL};
 
     network->mux = mux;
     network->cpu_milli = order->cpu_milli;
     int r = network_plan_make(
         &plan, order->policy,
         !*order->ceiling && order->public_only ? PUBLIC_CEILING : order->ceiling, err);
-    network->held.timeout_ms = plan.approval_ms;
+    network->pending.timeout_ms = plan.approval_ms;
     return r == 0 && plan.has_rules ? start_proxy(network, order->secrets_fd, plan.opens_tls, err)
                                     : r;
 }
@@ -59,8 +61,8 @@ void network_close(struct network *network)
 {
     network_notice(network);
     proxy_jail_stop(&network->proxy);
-    held_clear(&network->held);
-    taint_done(&network->taint);
+    approvals_pending_clear(&network->pending);
+    labels_page_done(&network->labels_page);
     network_forget(network);
     buffer_done(&network->start);
     denials_done(&network->denials);
@@ -111,7 +113,7 @@ static void shut(struct network *network, struct decision why)
 {
     proxy_jail_stop(&network->proxy);
     buffer_done(&network->start);
-    held_clear(&network->held);
+    approvals_pending_clear(&network->pending);
     network->loss = why;
     EACH_CROSSING (crossing, network) {
         crossing->delivered = true;
@@ -131,14 +133,14 @@ static void log_decision(struct network *network, unsigned labels, json_t *field
     json_auto_t *owned = fields;
     struct error err = {"the task's log is nearly full"};
 
-    if (network->journal->chain.size < LOG_SHARE_BYTES &&
-        journal_add(network->journal, "network", labels, json_incref(owned), &err) == 0)
+    if (network->log->chain.size < LOG_SHARE_BYTES &&
+        log_add(network->log, "network", labels, json_incref(owned), &err) == 0)
         return;
     shut(network, deny("the network is closed: %.300s", err.text));
     denials_add(&network->denials, "*", network->loss.reason, "");
     if (!network->log_is_full)
-        journal_add(network->journal, "network", labels,
-                    describe("*", "deny", "reason", network->loss.reason), &err);
+        log_add(network->log, "network", labels,
+                describe("*", "deny", "reason", network->loss.reason), &err);
     network->log_is_full = true;
 }
 
@@ -149,7 +151,7 @@ static void note_denial(struct network *network, const char *target, const char 
 
     denials_add(&network->denials, target, reason, flag);
     snprintf(bounded, sizeof(bounded), "%s", target);
-    if (network->journal)
+    if (network->log)
         log_decision(network, 0, describe(bounded, "deny", "reason", reason));
 }
 
@@ -160,7 +162,7 @@ static struct decision ask_proxy(struct network *network, uint32_t id, const str
     struct error err;
 
     /* Before the lookup, which is itself a message to the outside. */
-    if (network->journal && journal_refresh(network->journal, &err) < 0)
+    if (network->log && log_refresh(network->log, &err) < 0)
         shut(network, deny("the network is closed: %.300s", err.text));
     if (network->start.len > 0 && start_proxy(network, -1, false, &err) < 0)
         network->loss = deny("the network is closed: %.300s", err.text);
@@ -258,7 +260,7 @@ static void on_decision(struct network *network, uint32_t type, struct cursor *b
 
     if (type == PROXY_DENIED) {
         note_denial(network, target, text, cursor_str(body));
-    } else if (network->journal) {
+    } else if (network->log) {
         unsigned labels = cursor_u32(body) & LABELS_ALL;
         json_t *fields = describe(target, "allow", "request", text);
         json_object_set_new(fields, "labels", labels_to_json(labels));
@@ -271,9 +273,9 @@ static void on_packet(struct network *network, uint32_t type, struct cursor *bod
     if (type == PROXY_DENIED || type == PROXY_ALLOWED) {
         on_decision(network, type, body);
     } else if (type == PROXY_ASK) {
-        held_add(&network->held, network->journal, network->proxy.fd, body);
+        approvals_pending_add(&network->pending, network->log, network->proxy.fd, body);
     } else if (type == PROXY_WITHDRAWN) {
-        held_withdraw(&network->held, cursor_u32(body));
+        approvals_pending_withdraw(&network->pending, cursor_u32(body));
     } else {
         struct crossing *crossing = find_crossing(network, cursor_u32(body));
         if (crossing && type == PROXY_DELIVERED)
@@ -299,7 +301,7 @@ void network_notice(struct network *network)
 
 uint64_t network_advance(struct network *network)
 {
-    return held_advance(&network->held, network->journal, network->proxy.fd);
+    return approvals_pending_advance(&network->pending, network->log, network->proxy.fd);
 }
 
 bool network_is_settled(const struct network *network)

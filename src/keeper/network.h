@@ -28,11 +28,10 @@ struct network {
     struct proxy_jail proxy;
     struct decision loss; /* why there is no proxy, once that is for good */
     struct denials denials;
-    struct taint taint;
-    struct journal
-        *journal; /* its task's, or NULL. A decision that cannot be logged closes the network */
+    struct labels_page labels_page;
+    struct log *log; /* its task's, or NULL. A decision that cannot be logged closes the network */
     bool log_is_full;
-    struct held held;
+    struct approvals_pending pending;
     size_t crossing_end; /* no slot from here on is in use */
     struct crossing crossings[CONNECTIONS_MAX];
 };

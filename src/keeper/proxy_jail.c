@@ -89,13 +89,13 @@ int proxy_jail_start(struct proxy_jail *proxy, const struct proxy_order *order, 
 {
     AUTO(close_pair) int link[2] = {-1, -1};
     AUTO(close_pair) int log[2] = {-1, -1};
-    const int attached[] = {order->taint->fds[TAINT_PAGE_FD], order->taint->fds[TAINT_SEALED_FD],
-                            order->secrets_fd};
+    const int attached[] = {order->labels_page->fds[LABELS_PAGE_PAGE_FD],
+                            order->labels_page->fds[LABELS_PAGE_SEALED_FD], order->secrets_fd};
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ||
         set_nonblocking(link[0]) < 0 || pipe2(log, O_CLOEXEC | O_NONBLOCK) < 0 ||
         packet_send(link[0], PROXY_START, order->start, attached,
-                    TAINT_FD_COUNT + (order->secrets_fd >= 0)) < 0)
+                    LABELS_PAGE_FD_COUNT + (order->secrets_fd >= 0)) < 0)
         return err_sys(err, "create the proxy's socket");
     *proxy = (struct proxy_jail){true, take_fd(&link[0]), take_fd(&log[0]), .jail.pidfd = -1};
 

@@ -15,7 +15,7 @@ struct proxy_jail {
 
 struct proxy_order {
     const struct buffer *start; /* the body of PROXY_START */
-    const struct taint *taint;
+    const struct labels_page *labels_page;
     int secrets_fd; /* or -1 */
     bool verifies_servers;
     uint64_t cpu_milli;

@@ -17,7 +17,7 @@ int session_open(struct session *session, const char *name, const struct network
     /* Whoever reads the server's log must not have to wait for us. */
     if (!freopen("/dev/null", "w", stderr))
         return err_sys(err, "leave the server's log");
-    session->is_tied = session_is_tied(name);
+    session->is_attached = session_is_attached(name);
     session->order = *order;
     session->order.policy = session->policy = strdup(order->policy);
     if (!session->policy)
@@ -144,8 +144,8 @@ int session_serve(struct session *session, struct error *err)
         denials_put(&answer, &session->network->denials);
         break;
     case SESSION_LABELS:
-        taint_raise(&session->network->taint, cursor_u32(&request.body));
-        buffer_put_u32(&answer, taint_get(&session->network->taint));
+        labels_page_raise(&session->network->labels_page, cursor_u32(&request.body));
+        buffer_put_u32(&answer, labels_page_get(&session->network->labels_page));
         break;
     case SESSION_SAVE:
     case SESSION_FREEZE:

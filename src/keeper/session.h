@@ -15,7 +15,7 @@ struct session {
     const struct home *home;
     char path[sizeof(SESSION_FOLDER "/") + SESSION_NAME_DIGITS];
     int listen_fd;
-    bool is_tied;
+    bool is_attached;
     bool parked;
     bool was_told_to_end;
     uint32_t last_dial;

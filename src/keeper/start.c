@@ -78,7 +78,7 @@ static struct shape snapshot_shape(const struct order *order)
     struct shape shape = order->shape;
 
     if (!shape.ram_bytes && !*order->image.command)
-        shape.task_bytes = 0;
+        shape.workload_bytes = 0;
     return shape;
 }
 

@@ -6,24 +6,24 @@
 
 #include <inttypes.h>
 
-static int ask(struct use *use, struct http_link *link, const struct buffer *body,
+static int ask(struct tool_call *call, struct http_link *link, const struct buffer *body,
                struct error *err)
 {
-    const char *path = json_get_text(use->arguments, "path", "");
+    const char *path = json_get_text(call->arguments, "path", "");
     AUTO_BUFFER struct buffer target = {0};
 
     if (!*path || strlen(path) >= PATH_MAX ||
-        strlen(path) != json_string_length(json_object_get(use->arguments, "path")))
+        strlen(path) != json_string_length(json_object_get(call->arguments, "path")))
         return err_set(err, -EINVAL, "give a path, such as notes.txt or /tmp/out.csv");
     buffer_printf(&target, "/files?path=");
     percent_put(&target, path, strlen(path), "/");
-    int r = use_ask(use, link,
-                    &(struct guest_request){SERVICE_STEWARD, body ? "POST" : "GET",
-                                            buffer_text(&target) ?: "/", NULL},
-                    body, err);
+    int r = tool_call_ask(call, link,
+                          &(struct guest_request){SERVICE_ENVD, body ? "POST" : "GET",
+                                                  buffer_text(&target) ?: "/", NULL},
+                          body, err);
     if (r == -EREMOTEIO)
         buffer_printf(
-            &use->reply.notes,
+            &call->reply.notes,
             "[Paths start in /home/user. To see what is there, use run_command with ls -la.]\n");
     return r;
 }
@@ -59,17 +59,17 @@ static int read_from(struct http_link *link, uint64_t offset, size_t limit, stru
     return r < 0 || bytes->failed ? err_set(err, -EIO, "the file was cut short; try again") : 0;
 }
 
-int files_read(struct use *use, struct error *err)
+int files_read(struct tool_call *call, struct error *err)
 {
-    uint64_t offset = (uint64_t)json_get_int(use->arguments, "offset");
-    struct reply *reply = &use->reply;
+    uint64_t offset = (uint64_t)json_get_int(call->arguments, "offset");
+    struct reply *reply = &call->reply;
     AUTO_BUFFER struct buffer bytes = {0};
     AUTO_GUEST(link);
 
     json_t *fields = json_pack("{s:s}", "route", "read_file");
-    trail_set_text(fields, "path", json_get_text(use->arguments, "path", ""),
-                   json_string_length(json_object_get(use->arguments, "path")));
-    int r = use_log(use, "command", fields, err) ?: ask(use, &link, NULL, err) ?: read_from(&link, offset, reply->limit, &bytes, err);
+    log_entry_set_text(fields, "path", json_get_text(call->arguments, "path", ""),
+                       json_string_length(json_object_get(call->arguments, "path")));
+    int r = tool_call_log(call, "command", fields, err) ?: ask(call, &link, NULL, err) ?: read_from(&link, offset, reply->limit, &bytes, err);
     if (r < 0 || bytes.len == 0)
         return r;
     if (offset == 0 && image_type(&bytes)) {
@@ -92,23 +92,24 @@ int files_read(struct use *use, struct error *err)
     return 0;
 }
 
-int files_write(struct use *use, struct error *err)
+int files_write(struct tool_call *call, struct error *err)
 {
-    const json_t *content = json_object_get(use->arguments, "content");
-    const char *path = json_get_text(use->arguments, "path", "");
+    const json_t *content = json_object_get(call->arguments, "content");
+    const char *path = json_get_text(call->arguments, "path", "");
     AUTO_BUFFER struct buffer bytes = {0};
     AUTO_GUEST(link);
 
-    if (!str_equal(json_get_text(use->arguments, "encoding", ""), "base64"))
+    if (!str_equal(json_get_text(call->arguments, "encoding", ""), "base64"))
         buffer_put(&bytes, json_string_value(content), json_string_length(content));
     else if (json_string_length(content) > 0 &&
              !base64_take(&bytes, json_string_value(content), json_string_length(content)))
         return err_set(err, -EINVAL, "the content is not base64; for text, leave out the encoding");
     struct digest_hex sum = digest_of(bytes.data, bytes.len);
-    int r = ask(use, &link, &bytes, err)
-                ?: use_log(use, "input",
-                           trail_file(path, bytes.len, &sum, use->bench->sandbox.labels), err);
+    int r =
+        ask(call, &link, &bytes, err)
+            ?: tool_call_log(call, "input",
+                             log_entry_file(path, bytes.len, &sum, call->mcp->sandbox.labels), err);
     if (r == 0)
-        buffer_printf(&use->reply.notes, "Wrote %zu bytes to %s.\n", bytes.len, path);
+        buffer_printf(&call->reply.notes, "Wrote %zu bytes to %s.\n", bytes.len, path);
     return r;
 }

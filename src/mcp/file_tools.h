@@ -3,5 +3,5 @@
 
 #include "mcp/tool_call.h"
 
-int files_read(struct use *use, struct error *err);
-int files_write(struct use *use, struct error *err);
+int files_read(struct tool_call *call, struct error *err);
+int files_write(struct tool_call *call, struct error *err);

@@ -10,39 +10,39 @@
 #define SNAPSHOTS_MAX 16
 #define SNAPSHOT_NAME_MAX 63
 
-struct workbench {
+struct mcp_session {
     const struct home *home;
-    const struct task *task; /* which has a mandate */
+    const struct run *run; /* which has a task */
     struct sandbox sandbox;
     char session[SESSION_NAME_DIGITS + 1]; /* empty if there is no sandbox */
     bool was_admitted;
     size_t denials_told;
-    struct keepsake {
+    struct mcp_snapshot {
         char name[SNAPSHOT_NAME_MAX + 1];
         char folder[SESSION_NAME_DIGITS + 1];
-        struct digest_hex image, kit;
+        struct digest_hex image, runtime_copy;
         struct limits limits;
         bool memory;
-        int holds[2];           /* on its folder and its kit */
+        int locks[2];           /* on its folder and its runtime copy */
     } snapshots[SNAPSHOTS_MAX]; /* the latest is last */
     size_t snapshot_count;
 };
 
-void workbench_init(struct workbench *bench, const struct home *home, const struct task *task);
-void workbench_done(struct workbench *bench);
+void mcp_session_init(struct mcp_session *mcp, const struct home *home, const struct run *run);
+void mcp_session_done(struct mcp_session *mcp);
 
 /* Before each use. */
-int workbench_prepare(struct workbench *bench, struct error *err);
+int mcp_session_prepare(struct mcp_session *mcp, struct error *err);
 /* After one: whether the sandbox has died. The next use then gets a new one. */
-bool workbench_is_lost(struct workbench *bench, enum ending *ret_ending);
+bool mcp_session_is_lost(struct mcp_session *mcp, enum ending *ret_ending);
 /* Appends a line for each new denial. */
-void workbench_tell_denials(struct workbench *bench, struct buffer *text);
+void mcp_session_tell_denials(struct mcp_session *mcp, struct buffer *text);
 /* Returns the artifacts, if there is a folder for them. */
-int workbench_collect(struct workbench *bench, struct task_report *report, struct error *err);
+int mcp_session_collect(struct mcp_session *mcp, struct run_report *report, struct error *err);
 
 /* Replaces one of the same name. */
-int workbench_snapshot(struct workbench *bench, const char *name, const struct keepsake **ret,
-                       struct error *err);
+int mcp_session_snapshot(struct mcp_session *mcp, const char *name, const struct mcp_snapshot **ret,
+                         struct error *err);
 /* To the latest, if `name` is NULL. After a failure the sandbox is as it was. */
-int workbench_roll_back(struct workbench *bench, const char *name, const struct keepsake **ret,
-                        struct error *err);
+int mcp_session_roll_back(struct mcp_session *mcp, const char *name,
+                          const struct mcp_snapshot **ret, struct error *err);

@@ -30,7 +30,7 @@ static const char *const handshake_revisions[] = {"2025-11-25", "2025-06-18", "2
                                                   "2024-11-05"};
 
 struct server {
-    struct workbench *bench;
+    struct mcp_session *mcp;
     struct buffer line;
     bool skipping; /* the rest of a line that is too long */
     bool input_ended, output_failed;
@@ -42,7 +42,7 @@ struct server {
     bool cancelled;
     int stop_fd;
     pthread_t thread;
-    struct use use;
+    struct tool_call call;
 };
 
 static const char *revision_of(const json_t *request)
@@ -96,7 +96,7 @@ static void answer(struct server *server, const json_t *request, json_t *result,
 static json_t *introduce(const struct server *server, const json_t *params, bool is_handshake)
 {
     json_t *result = json_pack("{s:{s:{}}, s:o}", "capabilities", "tools", "instructions",
-                               tools_instructions(server->bench->task));
+                               tools_instructions(server->mcp->run));
     const char *revision = handshake_revisions[0];
 
     for (size_t i = 0; i < ARRAY_LEN(handshake_revisions); i++) {
@@ -118,7 +118,7 @@ static const struct tool *tool_of(const json_t *request)
 static void *use_tool(void *argument)
 {
     struct server *server = argument;
-    json_t *result = tools_use(tool_of(server->request), &server->use);
+    json_t *result = tools_use(tool_of(server->request), &server->call);
 
     eventfd_write(server->done_fd, 1);
     return result;
@@ -127,10 +127,10 @@ static void *use_tool(void *argument)
 static void release_call(struct server *server)
 {
     close_fd(&server->stop_fd);
-    close_fd(&server->use.stop_fd);
-    close_fd(&server->use.timer_fd);
-    json_decref(server->use.arguments);
-    reply_done(&server->use.reply);
+    close_fd(&server->call.stop_fd);
+    close_fd(&server->call.timer_fd);
+    json_decref(server->call.arguments);
+    reply_done(&server->call.reply);
     json_decref(server->request);
     server->request = NULL;
 }
@@ -146,14 +146,14 @@ static void begin_call(struct server *server)
     bool ready = pipe2(stop, O_CLOEXEC) == 0;
     server->cancelled = false;
     server->stop_fd = stop[1];
-    server->use = (struct use){
-        .bench = server->bench,
+    server->call = (struct tool_call){
+        .mcp = server->mcp,
         .arguments = json_is_object(arguments) ? json_deep_copy(arguments) : json_object(),
         .stop_fd = stop[0],
         .timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
-        .reply.limit = server->bench->task->max_output,
+        .reply.limit = server->mcp->run->max_output,
     };
-    if (ready && server->use.timer_fd >= 0 &&
+    if (ready && server->call.timer_fd >= 0 &&
         pthread_create(&server->thread, NULL, use_tool, server) == 0)
         return;
     refuse(server, server->request, RPC_INTERNAL,
@@ -286,14 +286,14 @@ static bool take_turn(struct server *server, int signal_fd)
         [OUTPUT] = {STDOUT_FILENO, 0, 0},
         [INPUT] = {server->input_ended ? -1 : STDIN_FILENO, POLLIN, 0},
         [DONE] = {server->done_fd, POLLIN, 0},
-        [TIMER] = {server->request && server->stop_fd >= 0 ? server->use.timer_fd : -1, POLLIN, 0},
+        [TIMER] = {server->request && server->stop_fd >= 0 ? server->call.timer_fd : -1, POLLIN, 0},
     };
     if (server->output_failed || (server->input_ended && !server->request) ||
         TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) < 0 || fds[SIGNALS].revents ||
         fds[OUTPUT].revents)
         return false;
     if (fds[TIMER].revents) {
-        server->use.timed_out = true;
+        server->call.timed_out = true;
         close_fd(&server->stop_fd);
     }
     if (fds[DONE].revents)
@@ -303,13 +303,13 @@ static bool take_turn(struct server *server, int signal_fd)
     return true;
 }
 
-int mcp_serve(struct workbench *bench, struct error *err)
+int mcp_serve(struct mcp_session *mcp, struct error *err)
 {
     AUTO_CLOSE int signal_fd =
         process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);
     AUTO_CLOSE int done_fd = eventfd(0, EFD_CLOEXEC);
     json_auto_t *waiting = json_array();
-    struct server server = {.bench = bench, .waiting = waiting, .done_fd = done_fd, .stop_fd = -1};
+    struct server server = {.mcp = mcp, .waiting = waiting, .done_fd = done_fd, .stop_fd = -1};
 
     if (signal_fd < 0 || done_fd < 0)
         return signal_fd < 0 ? signal_fd : err_sys(err, "prepare to serve");

@@ -6,4 +6,4 @@
 #include "mcp/mcp_session.h"
 
 /* Returns at a signal to stop, or once the input has ended and all that it asked is answered. */
-int mcp_serve(struct workbench *bench, struct error *err);
+int mcp_serve(struct mcp_session *mcp, struct error *err);

@@ -15,11 +15,11 @@ static int broken_off(struct error *err)
     return err_set(err, -EIO, "the sandbox broke off its answer; try again");
 }
 
-static json_t *variables(const struct use *use)
+static json_t *variables(const struct tool_call *call)
 {
     json_t *object = json_object();
 
-    for (const char **variable = use->bench->task->request.env; *variable; variable++)
+    for (const char **variable = call->mcp->run->request.env; *variable; variable++)
         json_object_setn_new(object, *variable, strcspn(*variable, "="),
                              json_text(strchr(*variable, '=') + 1));
     return object;
@@ -34,15 +34,17 @@ static void put_json(struct buffer *out, json_t *value)
     buffer_put(out, text, strlen(text ?: ""));
 }
 
-static int log_text(const struct use *use, const char *route, const json_t *text, struct error *err)
+static int log_input(const struct tool_call *call, const char *route, const json_t *text,
+                     struct error *err)
 {
     size_t len = json_string_length(text);
-    json_t *fields = json_pack("{s:s, s:O*, s:I, s:s}", "route", route, "language",
-                               json_object_get(use->arguments, "language"), "size", (json_int_t)len,
-                               "sha256", digest_of(json_string_value(text), len).text);
+    json_t *fields =
+        json_pack("{s:s, s:O*, s:I, s:s}", "route", route, "language",
+                  json_object_get(call->arguments, "language"), "size", (json_int_t)len, "sha256",
+                  digest_of(json_string_value(text), len).text);
 
-    trail_set_text(fields, "code", json_string_value(text), len);
-    return use_log(use, "command", fields, err);
+    log_entry_set_text(fields, "code", json_string_value(text), len);
+    return tool_call_log(call, "command", fields, err);
 }
 
 static void show_result(struct reply *reply, const json_t *event)
@@ -76,9 +78,9 @@ static void show_event(struct reply *reply, const json_t *event)
 }
 
 /* The interpreter interrupts a cell whose connection closes. */
-int running_code(struct use *use, struct error *err)
+int running_code(struct tool_call *call, struct error *err)
 {
-    json_t *code = json_object_get(use->arguments, "code");
+    json_t *code = json_object_get(call->arguments, "code");
     AUTO_BUFFER struct buffer body = {0};
     AUTO_BUFFER struct buffer line = {0};
     AUTO_GUEST(link);
@@ -86,10 +88,10 @@ int running_code(struct use *use, struct error *err)
 
     put_json(&body,
              json_pack("{s:O, s:O*, s:o}", "code", code, "language",
-                       json_object_get(use->arguments, "language"), "env_vars", variables(use)));
-    int r =
-        log_text(use, "run_code", code, err)
-            ?: use_ask(use, &link,
+                       json_object_get(call->arguments, "language"), "env_vars", variables(call)));
+    int r = log_input(call, "run_code", code, err)
+                ?: tool_call_ask(
+                       call, &link,
                        &(struct guest_request){SERVICE_INTERPRETER, "POST", "/execute", JSON_BODY},
                        &body, err);
     if (r < 0)
@@ -100,7 +102,7 @@ int running_code(struct use *use, struct error *err)
             size_t len = (size_t)(end + 1 - part.data) - part.pos;
             buffer_put(&line, cursor_take(&part, len), len);
             json_auto_t *event = json_loadb((char *)line.data, line.len, JSON_ALLOW_NUL, NULL);
-            show_event(&use->reply, event);
+            show_event(&call->reply, event);
         }
         buffer_put(&line, part.data + part.pos, cursor_left(&part));
         if (line.failed || line.len > FRAME_MAX_BYTES)
@@ -112,17 +114,17 @@ int running_code(struct use *use, struct error *err)
 }
 
 /* With all that it has started. */
-static void kill_command(const struct use *use, const char *tag)
+static void kill_command(const struct tool_call *call, const char *tag)
 {
     AUTO_BUFFER struct buffer body = {0};
     struct error ignored;
     AUTO_GUEST(link);
 
     put_json(&body, json_pack("{s:{s:s}, s:i}", "process", "tag", tag, "signal", SIGKILL));
-    if (guest_ask(&link, use->bench->home, use->bench->session,
-                  &(struct guest_request){SERVICE_STEWARD, "POST", "/process.Process/SendSignal",
-                                          JSON_BODY},
-                  &ignored) < 0)
+    if (guest_ask(
+            &link, call->mcp->home, call->mcp->session,
+            &(struct guest_request){SERVICE_ENVD, "POST", "/process.Process/SendSignal", JSON_BODY},
+            &ignored) < 0)
         return;
     link.timeout_ms = KILL_PATIENCE_MS;
     http_link_write(&link, body.data, body.len);
@@ -134,26 +136,26 @@ static void add_output(void *reply, const void *data, size_t len)
     reply_add(reply, data, len);
 }
 
-static int follow(struct use *use, struct http_link *link, struct error *err)
+static int follow(struct tool_call *call, struct http_link *link, struct error *err)
 {
     json_auto_t *end = NULL;
 
-    int r = guest_follow(link, add_output, &use->reply, &end, err);
+    int r = guest_follow(link, add_output, &call->reply, &end, err);
     if (r < 0)
         return r;
-    use->reply.is_error = json_get_int(end, "exitCode") != 0;
-    if (use->reply.is_error)
-        buffer_printf(&use->reply.notes, "[The command ended with %.60s.]\n",
+    call->reply.is_error = json_get_int(end, "exitCode") != 0;
+    if (call->reply.is_error)
+        buffer_printf(&call->reply.notes, "[The command ended with %.60s.]\n",
                       json_get_text(end, "status", "an error"));
-    return use_log(use, "result",
-                   json_pack("{s:I, s:s}", "exit_code", json_get_int(end, "exitCode"), "ended_by",
-                             json_get_int(end, "signal") ? "signal" : "exit"),
-                   err);
+    return tool_call_log(call, "result",
+                         json_pack("{s:I, s:s}", "exit_code", json_get_int(end, "exitCode"),
+                                   "ended_by", json_get_int(end, "signal") ? "signal" : "exit"),
+                         err);
 }
 
-int running_command(struct use *use, struct error *err)
+int running_command(struct tool_call *call, struct error *err)
 {
-    json_t *command = json_object_get(use->arguments, "command");
+    json_t *command = json_object_get(call->arguments, "command");
     AUTO_BUFFER struct buffer body = {0};
     AUTO_GUEST(link);
     char tag[17];
@@ -162,17 +164,17 @@ int running_command(struct use *use, struct error *err)
         return err_sys(err, "draw a name");
     frame_put(&body, 0,
               json_pack("{s:{s:s, s:[s, O], s:o}, s:s, s:b}", "process", "cmd", "/bin/bash", "args",
-                        "-c", command, "envs", variables(use), "tag", tag, "stdin", false));
-    int r = log_text(use, "run_command", command, err);
+                        "-c", command, "envs", variables(call), "tag", tag, "stdin", false));
+    int r = log_input(call, "run_command", command, err);
     if (r < 0)
         return r;
-    r = use_ask(use, &link,
-                &(struct guest_request){SERVICE_STEWARD, "POST", "/process.Process/Start",
-                                        "Content-Type: " FRAME_TYPE "\r\n"},
-                &body, err)
-            ?: follow(use, &link, err);
+    r = tool_call_ask(call, &link,
+                      &(struct guest_request){SERVICE_ENVD, "POST", "/process.Process/Start",
+                                              "Content-Type: " FRAME_TYPE "\r\n"},
+                      &body, err)
+            ?: follow(call, &link, err);
     http_link_done(&link);
     if (r < 0)
-        kill_command(use, tag);
+        kill_command(call, tag);
     return r;
 }

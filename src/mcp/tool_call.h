@@ -1,4 +1,4 @@
-/* One use of a tool. It runs on a thread of its own, while the server reads on. */
+/* One call of a tool. It runs on a thread of its own, while the server reads on. */
 #pragma once
 
 #include "client/envd_link.h"
@@ -7,8 +7,8 @@
 
 #include <stdatomic.h>
 
-struct use {
-    struct workbench *bench;
+struct tool_call {
+    struct mcp_session *mcp;
     json_t *arguments; /* as the tool's schema has them */
     int stop_fd;       /* hangs up when it is cancelled, or its time is up */
     int timer_fd;      /* it sets this once it has a sandbox */
@@ -17,9 +17,11 @@ struct use {
 };
 
 /* Its error is for the model, and says what to do next. */
-typedef int (*tool_fn)(struct use *use, struct error *err);
+typedef int (*tool_fn)(struct tool_call *call, struct error *err);
 
 /* A request to the sandbox that `stop_fd` interrupts. `body` may be NULL. */
-int use_ask(const struct use *use, struct http_link *link, const struct guest_request *request,
-            const struct buffer *body, struct error *err);
-int use_log(const struct use *use, const char *event, json_t *fields, struct error *err);
+int tool_call_ask(const struct tool_call *call, struct http_link *link,
+                  const struct guest_request *request, const struct buffer *body,
+                  struct error *err);
+int tool_call_log(const struct tool_call *call, const char *event, json_t *fields,
+                  struct error *err);

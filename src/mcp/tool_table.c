@@ -20,34 +20,34 @@ struct tool {
     bool only_reads;
 };
 
-static const char *what_it_holds(const struct keepsake *snapshot)
+static const char *what_it_holds(const struct mcp_snapshot *snapshot)
 {
     return snapshot->memory ? "files, variables and processes"
                             : "files, but not variables or processes";
 }
 
-static int take_snapshot(struct use *use, struct error *err)
+static int take_snapshot(struct tool_call *call, struct error *err)
 {
-    const char *name = json_get_text(use->arguments, "name", "latest");
-    const struct keepsake *snapshot = NULL;
+    const char *name = json_get_text(call->arguments, "name", "latest");
+    const struct mcp_snapshot *snapshot = NULL;
 
     if (!*name || strlen(name) > SNAPSHOT_NAME_MAX)
         return err_set(err, -EINVAL, "give a name of up to %d bytes", SNAPSHOT_NAME_MAX);
-    int r = workbench_snapshot(use->bench, name, &snapshot, err);
+    int r = mcp_session_snapshot(call->mcp, name, &snapshot, err);
     if (r == 0)
-        buffer_printf(&use->reply.notes, "Took the snapshot '%s', with the %s.\n", name,
+        buffer_printf(&call->reply.notes, "Took the snapshot '%s', with the %s.\n", name,
                       what_it_holds(snapshot));
     return r;
 }
 
-static int roll_back(struct use *use, struct error *err)
+static int roll_back(struct tool_call *call, struct error *err)
 {
-    const struct keepsake *snapshot = NULL;
+    const struct mcp_snapshot *snapshot = NULL;
 
-    int r = workbench_roll_back(use->bench, json_get_text(use->arguments, "name", NULL), &snapshot,
-                                err);
+    int r = mcp_session_roll_back(call->mcp, json_get_text(call->arguments, "name", NULL),
+                                  &snapshot, err);
     if (r == 0)
-        buffer_printf(&use->reply.notes, "Rolled back to '%s', with its %s.\n", snapshot->name,
+        buffer_printf(&call->reply.notes, "Rolled back to '%s', with its %s.\n", snapshot->name,
                       what_it_holds(snapshot));
     return r;
 }
@@ -132,15 +132,15 @@ json_t *tools_list(void)
     return list;
 }
 
-json_t *tools_instructions(const struct task *task)
+json_t *tools_instructions(const struct run *run)
 {
-    const json_t *rules = json_object_get(json_object_get(task->mandate->entry, "grant"), "allow");
+    const json_t *rules = json_object_get(json_object_get(run->task->entry, "grant"), "allow");
 
     return json_sprintf(
         "These tools work in one Linux sandbox, which lasts for this session. The user's input files are in /home/user.%s "
         "Each call may take %s. %s",
-        task->out_fd >= 0 ? " Files that you make there go to the user at the end." : "",
-        format_duration(task->timeout_ms).text,
+        run->out_fd >= 0 ? " Files that you make there go to the user at the end." : "",
+        format_duration(run->timeout_ms).text,
         json_array_size(rules) ? "It reaches only the hosts that the user has allowed."
                                : "It has no network.");
 }
@@ -186,54 +186,54 @@ static int check_arguments(const struct tool *tool, json_t *arguments, struct er
     return 0;
 }
 
-static void tell_timeout(struct use *use)
+static void tell_timeout(struct tool_call *call)
 {
-    const struct task *task = use->bench->task;
+    const struct run *run = call->mcp->run;
 
     buffer_printf(
-        &use->reply.notes,
+        &call->reply.notes,
         "[It was stopped after %s, the limit for one call. Do less at a time, or start it with run_command as "
         "`nohup COMMAND >log 2>&1 &` and read the log later.%s]\n",
-        format_duration(task->timeout_ms).text,
-        policy_asks(&task->mandate->policy)
+        format_duration(run->timeout_ms).text,
+        policy_asks(&run->task->policy)
             ? " If a request was waiting for an approval, ask the user to run `cloche approvals`, and then send the same request again."
             : "");
 }
 
-static void tell_loss(struct use *use, enum ending ending)
+static void tell_loss(struct tool_call *call, enum ending ending)
 {
     buffer_printf(
-        &use->reply.notes,
+        &call->reply.notes,
         "[The sandbox has died: it %s. Its files and variables are lost. The next call gets a new "
         "one%s.]\n",
-        ending_explain(ending), use->bench->snapshot_count ? ", or use rollback" : "");
+        ending_explain(ending), call->mcp->snapshot_count ? ", or use rollback" : "");
 }
 
-json_t *tools_use(const struct tool *tool, struct use *use)
+json_t *tools_use(const struct tool *tool, struct tool_call *call)
 {
-    uint64_t ms = use->bench->task->timeout_ms;
+    uint64_t ms = call->mcp->run->timeout_ms;
     struct error err;
 
-    int r = check_arguments(tool, use->arguments, &err);
+    int r = check_arguments(tool, call->arguments, &err);
     if (r == 0 && tool->run != roll_back)
-        r = workbench_prepare(use->bench, &err);
-    if (r == 0 && timerfd_settime(use->timer_fd, 0,
+        r = mcp_session_prepare(call->mcp, &err);
+    if (r == 0 && timerfd_settime(call->timer_fd, 0,
                                   &(struct itimerspec){.it_value = {(time_t)(ms / 1000),
                                                                     (long)(ms % 1000) * 1000000}},
                                   NULL) < 0)
         r = err_sys(&err, "start the clock");
     if (r == 0)
-        r = tool->run(use, &err);
+        r = tool->run(call, &err);
 
     enum ending ending = ENDING_CRASHED;
-    bool is_lost = workbench_is_lost(use->bench, &ending);
-    use->reply.is_error |= r < 0 || is_lost;
+    bool is_lost = mcp_session_is_lost(call->mcp, &ending);
+    call->reply.is_error |= r < 0 || is_lost;
     if (is_lost)
-        tell_loss(use, ending);
-    else if (r < 0 && use->timed_out)
-        tell_timeout(use);
+        tell_loss(call, ending);
+    else if (r < 0 && call->timed_out)
+        tell_timeout(call);
     else if (r < 0)
-        buffer_printf(&use->reply.notes, "[Error: %s]\n", err.text);
-    workbench_tell_denials(use->bench, &use->reply.notes);
-    return reply_finish(&use->reply);
+        buffer_printf(&call->reply.notes, "[Error: %s]\n", err.text);
+    mcp_session_tell_denials(call->mcp, &call->reply.notes);
+    return reply_finish(&call->reply);
 }

@@ -6,9 +6,9 @@
 struct tool;
 
 json_t *tools_list(void);
-json_t *tools_instructions(const struct task *task);
+json_t *tools_instructions(const struct run *run);
 /* NULL if there is none of that name. */
 const struct tool *tools_find(const char *name);
 
 /* Blocks. Any failure is in the result, where the model can read it. */
-json_t *tools_use(const struct tool *tool, struct use *use);
+json_t *tools_use(const struct tool *tool, struct tool_call *call);

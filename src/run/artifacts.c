@@ -132,7 +132,7 @@ static int store_file(struct receiver *receiver, struct artifact *artifact, stru
     if (draft_open(&draft) < 0)
         return err_sys(err, "create");
     digest_init(&digest);
-    int r = marks_write(draft.fd, receiver->labels, err)
+    int r = labels_xattr_write(draft.fd, receiver->labels, err)
                 ?: tree_read_contents(&receiver->reader, draft.fd, digest_tap, &digest, err);
     if (r < 0)
         return r;

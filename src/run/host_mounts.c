@@ -27,7 +27,7 @@ static int check_target(const struct sandbox_spec *spec, const char *target, str
     return 0;
 }
 
-int folders_add(struct sandbox_spec *spec, const char *text, struct error *err)
+int host_mounts_add(struct sandbox_spec *spec, const char *text, struct error *err)
 {
     char host[PATH_MAX], source[PATH_MAX];
     struct stat info;
@@ -59,7 +59,7 @@ int folders_add(struct sandbox_spec *spec, const char *text, struct error *err)
     return folder->host && folder->guest ? 0 : err_set(err, -ENOMEM, "out of memory");
 }
 
-void folders_done(struct sandbox_spec *spec)
+void host_mounts_done(struct sandbox_spec *spec)
 {
     for (; spec->folder_count > 0; spec->folder_count--) {
         free((char *)spec->folders[spec->folder_count - 1].host);
@@ -74,7 +74,7 @@ static int add_mark(void *labels, const struct walk_entry *entry, struct error *
                             : -1;
 
     (void)err;
-    *(unsigned *)labels |= fd < 0 ? 0 : marks_read(fd);
+    *(unsigned *)labels |= fd < 0 ? 0 : labels_xattr_read(fd);
     return 0;
 }
 
@@ -91,8 +91,8 @@ static int find_labels(const struct inputs *inputs, const char *source, bool wit
     return with_marks ? walk_tree(fd, "", add_mark, ret_labels, err) : 0;
 }
 
-int folders_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
-                    const struct inputs *inputs, bool needs_labels, struct error *err)
+int host_mounts_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
+                        const struct inputs *inputs, bool needs_labels, struct error *err)
 {
     for (size_t i = 0; i < spec->folder_count; i++) {
         const struct folder *folder = &spec->folders[i];
@@ -107,10 +107,10 @@ int folders_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
         int r = find_labels(inputs, folder->host, needs_labels, &labels, err);
         sandbox->labels |= labels;
         if (r == 0)
-            r = journal_add(spec->journal, "mount", labels,
-                            json_pack("{s:o, s:o, s:o}", "path", json_text(folder->guest), "source",
-                                      json_text(folder->host), "labels", labels_to_json(labels)),
-                            err);
+            r = log_add(spec->log, "mount", labels,
+                        json_pack("{s:o, s:o, s:o}", "path", json_text(folder->guest), "source",
+                                  json_text(folder->host), "labels", labels_to_json(labels)),
+                        err);
         if (r == 0 && spec->copies_folders)
             r = transfer_inputs(sandbox, &copy, NULL, err);
         if (r < 0)

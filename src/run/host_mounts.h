@@ -4,11 +4,11 @@
 #include "client/sandbox.h"
 #include "run/inputs.h"
 
-/* Takes HOST:GUEST. The spec then owns its strings, until folders_done(). */
-int folders_add(struct sandbox_spec *spec, const char *text, struct error *err);
-void folders_done(struct sandbox_spec *spec);
+/* Takes HOST:GUEST. The spec then owns its strings, until host_mounts_done(). */
+int host_mounts_add(struct sandbox_spec *spec, const char *text, struct error *err);
+void host_mounts_done(struct sandbox_spec *spec);
 
 /* Gives the sandbox their labels and logs them. Where its tier cannot share them, copies them in.
  * `needs_labels` is false if nothing could come of those, which spares a walk of the folders. */
-int folders_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
-                    const struct inputs *inputs, bool needs_labels, struct error *err);
+int host_mounts_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
+                        const struct inputs *inputs, bool needs_labels, struct error *err);

@@ -199,7 +199,7 @@ struct sender {
     const struct inputs *inputs;
     const struct input *input;
     FILE *stream;
-    struct journal *journal;
+    struct log *log;
     unsigned labels;
 };
 
@@ -220,15 +220,15 @@ static int send_file(struct sender *sender, const char *path, int fd, struct err
     struct digest digest;
 
     digest_init(&digest);
-    int r = tree_write_file(sender->stream, path, fd, sender->journal ? digest_tap : NULL, &digest,
-                            err);
-    unsigned labels = r < 0 ? 0 : labels_at(sender, path) | marks_read(fd);
+    int r =
+        tree_write_file(sender->stream, path, fd, sender->log ? digest_tap : NULL, &digest, err);
+    unsigned labels = r < 0 ? 0 : labels_at(sender, path) | labels_xattr_read(fd);
     sender->labels |= labels;
-    if (r < 0 || !sender->journal)
+    if (r < 0 || !sender->log)
         return r;
     struct digest_hex sum = digest_finish(&digest);
-    return journal_add(sender->journal, "input", labels,
-                       trail_file(path, digest.size, &sum, labels), err);
+    return log_add(sender->log, "input", labels, log_entry_file(path, digest.size, &sum, labels),
+                   err);
 }
 
 static int send_link(struct sender *sender, const struct walk_entry *entry, struct error *err)
@@ -241,9 +241,9 @@ static int send_link(struct sender *sender, const struct walk_entry *entry, stru
         return err_sys(err, "read the link %s", entry->path);
     record.target = target;
     struct digest_hex sum = digest_of(target, strlen(target));
-    json_t *fields = trail_file(entry->path, strlen(target), &sum, labels);
+    json_t *fields = log_entry_file(entry->path, strlen(target), &sum, labels);
     json_object_set_new(fields, "link", json_true());
-    return journal_add(sender->journal, "input", labels, fields, err)
+    return log_add(sender->log, "input", labels, fields, err)
                ?: tree_write(sender->stream, &record, err);
 }
 
@@ -297,10 +297,10 @@ static int send_input(struct sender *sender, struct error *err)
     return r < 0 ? r : walk_tree(fd, input->name, send_entry, sender, err);
 }
 
-int inputs_send(const struct inputs *inputs, FILE *stream, struct journal *journal,
-                unsigned *labels, struct error *err)
+int inputs_send(const struct inputs *inputs, FILE *stream, struct log *log, unsigned *labels,
+                struct error *err)
 {
-    struct sender sender = {.inputs = inputs, .stream = stream, .journal = journal};
+    struct sender sender = {.inputs = inputs, .stream = stream, .log = log};
     int r = 0;
 
     for (size_t i = 0; r == 0 && i < inputs->count; i++) {

@@ -58,7 +58,7 @@ int inputs_add_labelled(struct inputs *inputs, const struct sandbox_spec *spec, 
 /* What has been said of this source. Its file's own mark may add to that. */
 unsigned inputs_labels_of(const struct inputs *inputs, const char *source);
 
-/* Writes them as a tree, logs each if there is a journal, and adds their labels to `labels`.
+/* Writes them as a tree, logs each if there is a log, and adds their labels to `labels`.
  * Returns -EPIPE if the guest stopped reading. */
-int inputs_send(const struct inputs *inputs, FILE *stream, struct journal *journal,
-                unsigned *labels, struct error *err);
+int inputs_send(const struct inputs *inputs, FILE *stream, struct log *log, unsigned *labels,
+                struct error *err);

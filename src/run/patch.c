@@ -163,7 +163,7 @@ static int compare(const struct sides *sides, int fd, struct error *err)
     return r < 0 ? err_wrap(err, -EIO, "git") : 0;
 }
 
-static int deliver(int made, int fd, const struct sandbox *sandbox, struct journal *journal,
+static int deliver(int made, int fd, const struct sandbox *sandbox, struct log *log,
                    struct error *err)
 {
     uint8_t chunk[64 * KIB];
@@ -173,7 +173,7 @@ static int deliver(int made, int fd, const struct sandbox *sandbox, struct journ
 
     digest_init(&digest);
     bool is_file = fstat(fd, &info) == 0 && S_ISREG(info.st_mode);
-    int r = is_file ? marks_write(fd, sandbox->labels, err) : 0;
+    int r = is_file ? labels_xattr_write(fd, sandbox->labels, err) : 0;
     if (r < 0 || (is_file && ftruncate(fd, 0) < 0))
         return r ?: err_sys(err, "write it");
     while ((n = pread(made, chunk, sizeof(chunk), (off_t)digest.size)) > 0 &&
@@ -181,12 +181,12 @@ static int deliver(int made, int fd, const struct sandbox *sandbox, struct journ
         digest_add(&digest, chunk, (size_t)n);
     if (n != 0)
         return err_sys(err, "write it");
-    json_t *fields = trail_bytes(&digest);
+    json_t *fields = log_entry_bytes(&digest);
     json_object_set_new(fields, "labels", labels_to_json(sandbox->labels));
-    return journal_add(journal, "patch", sandbox->labels, fields, err);
+    return log_add(log, "patch", sandbox->labels, fields, err);
 }
 
-int patch_collect(struct sandbox *sandbox, struct journal *journal, const struct inputs *inputs,
+int patch_collect(struct sandbox *sandbox, struct log *log, const struct inputs *inputs,
                   uint64_t max_files, int fd, struct artifacts *changes, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
@@ -207,6 +207,6 @@ int patch_collect(struct sandbox *sandbox, struct journal *journal, const struct
     AUTO_CLOSE int made = openat(scratch.fd, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 
     r = transfer_changes(sandbox, max_files, new_fd, changes, err) ?: lay_out(&sides, changes, err)
-        ?: walk_tree(scratch.fd, "", give_to_jail, NULL, err) ?: compare(&sides, made, err) ?: deliver(made, fd, sandbox, journal, err);
+        ?: walk_tree(scratch.fd, "", give_to_jail, NULL, err) ?: compare(&sides, made, err) ?: deliver(made, fd, sandbox, log, err);
     return r < 0 ? err_wrap(err, r, "make the patch") : 0;
 }

@@ -13,5 +13,5 @@
 int patch_check(const struct inputs *inputs, struct error *err);
 
 /* Replaces the contents of `fd`. `changes` gets the files, with those that were left out. */
-int patch_collect(struct sandbox *sandbox, struct journal *journal, const struct inputs *inputs,
+int patch_collect(struct sandbox *sandbox, struct log *log, const struct inputs *inputs,
                   uint64_t max_files, int fd, struct artifacts *changes, struct error *err);

@@ -28,7 +28,7 @@ static void add_piped_script(json_t *fields, const struct inputs *inputs, const 
         read_all(fd, &text, SCRIPT_MAX_BYTES) < 0 || !buffer_text(&text))
         *exact = false;
     else
-        trail_set_text(fields, "code", (char *)text.data, text.len);
+        log_entry_set_text(fields, "code", (char *)text.data, text.len);
     *exact &= !json_object_get(fields, "code_base64");
 }
 
@@ -59,29 +59,29 @@ static json_t *describe_variables(const char *const *env, bool *exact)
     return json_incref(variables);
 }
 
-json_t *rerun_describe(const struct task *task, unsigned labels)
+json_t *rerun_describe(const struct run *run, unsigned labels)
 {
     json_t *inputs = json_array();
     bool exact = true;
-    json_t *argv = list_words(task->request.argv, &exact),
-           *variables = describe_variables(task->request.env, &exact);
+    json_t *argv = list_words(run->request.argv, &exact),
+           *variables = describe_variables(run->request.env, &exact);
     json_t *fields =
         json_pack("{s:o, s:o, s:b, s:o, s:o, s:I, s:I, s:o}", "argv", argv, "variables", variables,
-                  "warm", task->request.python, "inputs", inputs, "labels", labels_to_json(labels),
-                  "timeout_ms", (json_int_t)task->timeout_ms, "max_output",
-                  (json_int_t)MIN(task->max_output, INT64_MAX), "max_artifacts",
-                  task->out_fd < 0 ? json_null() : json_integer((json_int_t)task->max_artifacts));
+                  "warm", run->request.python, "inputs", inputs, "labels", labels_to_json(labels),
+                  "timeout_ms", (json_int_t)run->timeout_ms, "max_output",
+                  (json_int_t)MIN(run->max_output, INT64_MAX), "max_artifacts",
+                  run->out_fd < 0 ? json_null() : json_integer((json_int_t)run->max_artifacts));
 
-    for (size_t i = 0; fields && i < task->inputs.count; i++) {
-        const struct input *input = &task->inputs.items[i];
+    for (size_t i = 0; fields && i < run->inputs.count; i++) {
+        const struct input *input = &run->inputs.items[i];
         if (str_starts(input->source, INPUTS_PIPED))
-            add_piped_script(fields, &task->inputs, input->source, &exact);
+            add_piped_script(fields, &run->inputs, input->source, &exact);
         else
             json_array_append_new(
                 inputs,
                 list_words((const char *const[]){input->name, input->source, NULL}, &exact));
     }
-    if (task->sandbox.folder_count > 0)
+    if (run->sandbox.folder_count > 0)
         json_object_set_new(fields, "mounts", json_true());
     if (!exact)
         json_object_set_new(fields, "cut", json_true());
@@ -142,7 +142,7 @@ static int load_inputs(struct inputs *inputs, const json_t *command, const char 
                : r;
 }
 
-int rerun_load(struct task *task, const json_t *sandbox, const json_t *command, const json_t *env,
+int rerun_load(struct run *run, const json_t *sandbox, const json_t *command, const json_t *env,
                const char *folder, struct error *err)
 {
     const json_t *limits = json_object_get(sandbox, "limits");
@@ -154,18 +154,18 @@ int rerun_load(struct task *task, const json_t *sandbox, const json_t *command, 
     if (json_object_get(command, "mounts"))
         return err_set(err, -ENOTSUP,
                        "the run had a --mount, whose files the receipt does not record");
-    task->sandbox.template = json_get_text(sandbox, "template", "");
-    task->sandbox.labels = labels_stored(json_object_get(command, "labels"));
-    task->sandbox.limits =
+    run->sandbox.template = json_get_text(sandbox, "template", "");
+    run->sandbox.labels = labels_stored(json_object_get(command, "labels"));
+    run->sandbox.limits =
         limits_from_json(limits, json_is_true(json_object_get(limits, "writable")));
-    task->request =
-        (struct task_request){json_is_true(json_object_get(command, "warm")),
-                              take_words(json_object_get(command, "argv")), take_words(env)};
-    task->timeout_ms = (uint64_t)json_get_int(command, "timeout_ms");
-    task->max_output = (uint64_t)json_get_int(command, "max_output");
-    task->max_artifacts = (uint64_t)json_get_int(command, "max_artifacts");
-    if (!task->request.argv || !task->request.env || !*task->request.argv)
+    run->request =
+        (struct run_request){json_is_true(json_object_get(command, "warm")),
+                             take_words(json_object_get(command, "argv")), take_words(env)};
+    run->timeout_ms = (uint64_t)json_get_int(command, "timeout_ms");
+    run->max_output = (uint64_t)json_get_int(command, "max_output");
+    run->max_artifacts = (uint64_t)json_get_int(command, "max_artifacts");
+    if (!run->request.argv || !run->request.env || !*run->request.argv)
         return err_set(err, -EINVAL, "the receipt's command is malformed");
-    return limits_check(&task->sandbox.limits, err)
-               ?: load_inputs(&task->inputs, command, folder, err);
+    return limits_check(&run->sandbox.limits, err)
+               ?: load_inputs(&run->inputs, command, folder, err);
 }

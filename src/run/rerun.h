@@ -4,7 +4,7 @@
 #include "run/run.h"
 
 /* `labels` are those that it starts with. */
-json_t *rerun_describe(const struct task *task, unsigned labels);
+json_t *rerun_describe(const struct run *run, unsigned labels);
 
 /* Appends to `env` that entry's variables, as NAME=VALUE, with the `values` that the user has given
  * by name. `changed` gets the digest of each that is not the one that was logged. */
@@ -14,5 +14,5 @@ int rerun_match_variables(const json_t *command, const json_t *values, json_t *e
 /* Fills a default `task` from that entry, its sandbox's and that `env`, into which it then points.
  * Its policy and its folder for artifacts are left to the caller. The inputs are those that are in
  * `folder` under their names in the sandbox, or where they were if that is NULL. */
-int rerun_load(struct task *task, const json_t *sandbox, const json_t *command, const json_t *env,
+int rerun_load(struct run *run, const json_t *sandbox, const json_t *command, const json_t *env,
                const char *folder, struct error *err);

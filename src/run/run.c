@@ -16,7 +16,7 @@
 #define CHUNK_BYTES (64 * KIB)
 
 struct pump {
-    const struct task *task;
+    const struct run *run;
     int *lanes;
     uint64_t output_left[LANE_COUNT];
     bool truncated;
@@ -27,7 +27,7 @@ struct pump {
 
 static void note(struct pump *pump, enum lane lane, const void *data, ssize_t len)
 {
-    if (pump->task->mandate && len > 0)
+    if (pump->run->task && len > 0)
         digest_add(&pump->digests[lane], data, (size_t)len);
 }
 
@@ -36,7 +36,7 @@ static void move_input(struct pump *pump)
     ssize_t n;
 
     if (pump->input_start == pump->input_end) {
-        n = read(pump->task->stdin_fd, pump->input, sizeof(pump->input));
+        n = read(pump->run->stdin_fd, pump->input, sizeof(pump->input));
         pump->input_start = 0;
         pump->input_end = (size_t)MAX(n, 0);
     } else {
@@ -51,7 +51,7 @@ static void move_input(struct pump *pump)
 
 static int move_output(struct pump *pump, enum lane lane, struct error *err)
 {
-    const struct task *task = pump->task;
+    const struct run *run = pump->run;
     uint8_t chunk[CHUNK_BYTES];
 
     ssize_t n = TEMP_FAILURE_RETRY(read(pump->lanes[lane], chunk, sizeof(chunk)));
@@ -62,7 +62,7 @@ static int move_output(struct pump *pump, enum lane lane, struct error *err)
     note(pump, lane, chunk, (ssize_t)len);
     pump->output_left[lane] -= len;
     pump->truncated |= len < (size_t)n;
-    int r = len > 0 || n == 0 ? task->on_output(task->context, lane, chunk, len, err) : 0;
+    int r = len > 0 || n == 0 ? run->on_output(run->context, lane, chunk, len, err) : 0;
     if (n == 0 || r == -EPIPE)
         close_fd(&pump->lanes[lane]);
     return r == -EPIPE ? 0 : r;
@@ -72,7 +72,7 @@ static int pump_streams(struct pump *pump, struct error *err)
 {
     int *lanes = pump->lanes;
 
-    if (pump->task->stdin_fd < 0)
+    if (pump->run->stdin_fd < 0)
         close_fd(&lanes[LANE_IN]);
     else if (set_nonblocking(lanes[LANE_IN]) < 0)
         return err_sys(err, "open the task's input");
@@ -83,7 +83,7 @@ static int pump_streams(struct pump *pump, struct error *err)
             [LANE_IN] = {lanes[LANE_IN], sending ? POLLOUT : 0, 0},
             [LANE_OUT] = {lanes[LANE_OUT], POLLIN, 0},
             [LANE_ERR] = {lanes[LANE_ERR], POLLIN, 0},
-            [LANE_COUNT] = {sending || lanes[LANE_IN] < 0 ? -1 : pump->task->stdin_fd, POLLIN, 0},
+            [LANE_COUNT] = {sending || lanes[LANE_IN] < 0 ? -1 : pump->run->stdin_fd, POLLIN, 0},
         };
         if (poll(fds, ARRAY_LEN(fds), -1) < 0 && errno != EINTR)
             return err_sys(err, "wait for the task");
@@ -103,62 +103,62 @@ static int pump_streams(struct pump *pump, struct error *err)
 
 /* Whether it will have anything in it cannot be known. A terminal is the user, and /dev/null is
  * nothing. */
-static unsigned stdin_labels(const struct task *task)
+static unsigned stdin_labels(const struct run *run)
 {
-    unsigned said = inputs_labels_of(&task->inputs, "-");
+    unsigned said = inputs_labels_of(&run->inputs, "-");
     struct stat info;
 
-    if (fstat(task->stdin_fd, &info) < 0 || S_ISCHR(info.st_mode) || task->inputs.script_is_stdin)
+    if (fstat(run->stdin_fd, &info) < 0 || S_ISCHR(info.st_mode) || run->inputs.script_is_stdin)
         return said & LABEL_PRIVATE;
-    return said | (S_ISREG(info.st_mode) ? marks_read(task->stdin_fd) : 0);
+    return said | (S_ISREG(info.st_mode) ? labels_xattr_read(run->stdin_fd) : 0);
 }
 
-static int log_result(struct pump *pump, const struct task_report *report, unsigned labels,
+static int log_result(struct pump *pump, const struct run_report *report, unsigned labels,
                       struct error *err)
 {
-    struct journal *journal = pump->task->sandbox.journal;
+    struct log *log = pump->run->sandbox.log;
     struct digest *input = &pump->digests[LANE_IN];
     int r = 0;
 
     if (input->size > 0) {
         struct digest_hex sum = digest_finish(input);
-        r = journal_add(journal, "input", 0,
-                        trail_file("-", input->size, &sum, stdin_labels(pump->task)), err);
+        r = log_add(log, "input", 0,
+                    log_entry_file("-", input->size, &sum, stdin_labels(pump->run)), err);
     }
     return r
-               ?: journal_add(journal, "result", labels,
-                              json_pack("{s:i, s:s, s:o, s:o}", "exit_code",
-                                        task_exit_status(&report->result), "ended_by",
-                                        task_ending(&report->result), "stdout",
-                                        trail_bytes(&pump->digests[LANE_OUT]), "stderr",
-                                        trail_bytes(&pump->digests[LANE_ERR])),
-                              err);
+               ?: log_add(log, "result", labels,
+                          json_pack("{s:i, s:s, s:o, s:o}", "exit_code",
+                                    run_exit_status(&report->result), "ended_by",
+                                    run_ending(&report->result), "stdout",
+                                    log_entry_bytes(&pump->digests[LANE_OUT]), "stderr",
+                                    log_entry_bytes(&pump->digests[LANE_ERR])),
+                          err);
 }
 
-static int execute(const struct task *task, const struct buffer *body, struct sandbox *sandbox,
-                   struct task_report *report, struct error *err)
+static int execute(const struct run *run, const struct buffer *body, struct sandbox *sandbox,
+                   struct run_report *report, struct error *err)
 {
     /* One byte past the limit shows whether anything was cut. */
-    uint64_t limit = task->max_output + 1;
-    struct call_request request = {MSG_TASK, task->timeout_ms, limit, limit, body};
+    uint64_t limit = run->max_output + 1;
+    struct call_request request = {MSG_RUN, run->timeout_ms, limit, limit, body};
     AUTO_LANES(lanes);
     struct pump pump;
 
     /* Member by member: an initialiser would touch every page of the buffer. */
-    pump.task = task;
+    pump.run = run;
     pump.lanes = lanes;
-    pump.output_left[LANE_OUT] = pump.output_left[LANE_ERR] = task->max_output;
+    pump.output_left[LANE_OUT] = pump.output_left[LANE_ERR] = run->max_output;
     pump.truncated = false;
     pump.input_start = pump.input_end = 0;
     for (enum lane lane = 0; lane < LANE_COUNT; lane++)
         digest_init(&pump.digests[lane]);
 
-    sandbox->labels |= stdin_labels(task);
-    int r = task->mandate ? journal_add(task->sandbox.journal, "command", sandbox->labels,
-                                        rerun_describe(task, sandbox->labels), err)
-                          : 0;
-    if (r == 0 && task->out_fd >= 0 && sandbox->labels & LABEL_PRIVATE)
-        r = marks_check_folder(task->out_fd, err);
+    sandbox->labels |= stdin_labels(run);
+    int r = run->task ? log_add(run->sandbox.log, "command", sandbox->labels,
+                                rerun_describe(run, sandbox->labels), err)
+                      : 0;
+    if (r == 0 && run->out_fd >= 0 && sandbox->labels & LABEL_PRIVATE)
+        r = labels_xattr_check_folder(run->out_fd, err);
     if (r == 0)
         r = sandbox_call(sandbox, &request, lanes, err);
     if (r == 0)
@@ -167,25 +167,25 @@ static int execute(const struct task *task, const struct buffer *body, struct sa
         r = sandbox_result(sandbox, &report->result, err);
     report->ran = r == 0;
     report->truncated = pump.truncated;
-    return r == 0 && task->mandate ? log_result(&pump, report, sandbox->labels, err) : r;
+    return r == 0 && run->task ? log_result(&pump, report, sandbox->labels, err) : r;
 }
 
-int task_collect(const struct task *task, struct sandbox *sandbox, struct task_report *report,
-                 struct error *err)
+int run_collect(const struct run *run, struct sandbox *sandbox, struct run_report *report,
+                struct error *err)
 {
-    int r = task->out_fd < 0 ? 0
-                             : transfer_artifacts(sandbox, task->max_artifacts, task->out_fd,
-                                                  &report->artifacts, task->sandbox.journal, err);
-    if (r == 0 && task->patch_fd >= 0)
-        r = patch_collect(sandbox, task->sandbox.journal, &task->inputs, task->max_artifacts,
-                          task->patch_fd, &report->changes, err);
+    int r = run->out_fd < 0 ? 0
+                            : transfer_artifacts(sandbox, run->max_artifacts, run->out_fd,
+                                                 &report->artifacts, run->sandbox.log, err);
+    if (r == 0 && run->patch_fd >= 0)
+        r = patch_collect(sandbox, run->sandbox.log, &run->inputs, run->max_artifacts,
+                          run->patch_fd, &report->changes, err);
     bool ended_by_limit = report->result.outcome >= OUTCOME_MEMORY;
 
     report->artifacts_lost = ended_by_limit && (r == -ENOMEM || r == -ETIMEDOUT || r == -EPIPE);
     return report->artifacts_lost ? 0 : r;
 }
 
-static void end_phase(struct task_report *report, enum task_phase phase, uint64_t *since_us)
+static void end_phase(struct run_report *report, enum run_phase phase, uint64_t *since_us)
 {
     uint64_t now = clock_us();
 
@@ -193,41 +193,41 @@ static void end_phase(struct task_report *report, enum task_phase phase, uint64_
     *since_us = now;
 }
 
-int task_run(const struct task *task, const struct home *home, struct sandbox *sandbox,
-             struct task_report *report, struct error *err)
+int run_perform(const struct run *run, const struct home *home, struct sandbox *sandbox,
+                struct run_report *report, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
     uint64_t since = clock_us();
 
-    task_request_put(&body, &task->request);
-    if (body.len > TASK_MAX_BYTES)
+    run_request_put(&body, &run->request);
+    if (body.len > RUN_MAX_BYTES)
         return err_set(err, -E2BIG,
                        "the command and its environment exceed %s; pass a file with --in",
-                       format_size(TASK_MAX_BYTES).text);
+                       format_size(RUN_MAX_BYTES).text);
 
-    int r = sandbox_open(sandbox, home, &task->sandbox, err);
-    if (r == 0 && task->mandate)
-        r = budget_admit_sandbox(task->mandate, sandbox->labels,
-                                 trail_sandbox(&task->sandbox, sandbox), err);
+    int r = sandbox_open(sandbox, home, &run->sandbox, err);
+    if (r == 0 && run->task)
+        r = budget_admit_sandbox(run->task, sandbox->labels,
+                                 log_entry_sandbox(&run->sandbox, sandbox), err);
     report->started_from = sandbox->started_from;
     report->limits = sandbox->limits;
     report->had_no_disk = sandbox->has_no_disk;
     end_phase(report, PHASE_START, &since);
 
     if (r == 0)
-        r = folders_provide(
-            sandbox, &task->sandbox, &task->inputs,
-            task->sandbox.policy || task->mandate || task->out_fd >= 0 || task->patch_fd >= 0, err);
-    if (r == 0 && task->inputs.count > 0)
-        r = transfer_inputs(sandbox, &task->inputs, task->sandbox.journal, err);
+        r = host_mounts_provide(
+            sandbox, &run->sandbox, &run->inputs,
+            run->sandbox.policy || run->task || run->out_fd >= 0 || run->patch_fd >= 0, err);
+    if (r == 0 && run->inputs.count > 0)
+        r = transfer_inputs(sandbox, &run->inputs, run->sandbox.log, err);
     end_phase(report, PHASE_INPUTS, &since);
 
     if (r == 0)
-        r = execute(task, &body, sandbox, report, err);
+        r = execute(run, &body, sandbox, report, err);
     end_phase(report, PHASE_EXEC, &since);
 
     if (r == 0)
-        r = task_collect(task, sandbox, report, err);
+        r = run_collect(run, sandbox, report, err);
     end_phase(report, PHASE_ARTIFACTS, &since);
 
     report->labels = sandbox->labels;
@@ -238,7 +238,7 @@ int task_run(const struct task *task, const struct home *home, struct sandbox *s
     return r;
 }
 
-int task_exit_status(const struct call_result *result)
+int run_exit_status(const struct call_result *result)
 {
     switch (result->outcome) {
     case OUTCOME_EXITED:
@@ -254,7 +254,7 @@ int task_exit_status(const struct call_result *result)
     }
 }
 
-const char *task_ending(const struct call_result *result)
+const char *run_ending(const struct call_result *result)
 {
     static const char *const endings[] = {
         [OUTCOME_EXITED] = "exit",      [OUTCOME_SIGNALED] = "signal",
@@ -265,7 +265,7 @@ const char *task_ending(const struct call_result *result)
     return endings[result->outcome];
 }
 
-void task_report_done(struct task_report *report)
+void run_report_done(struct run_report *report)
 {
     artifacts_done(&report->artifacts);
     artifacts_done(&report->changes);

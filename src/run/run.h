@@ -8,13 +8,13 @@
 
 /* Gets the task's output as it comes, and then once more with `len` 0. Returning -EPIPE closes that
  * stream on the task; any other failure ends the run. */
-typedef int (*task_output_fn)(void *context, enum lane lane, const void *data, size_t len,
-                              struct error *err);
+typedef int (*run_output_fn)(void *context, enum lane lane, const void *data, size_t len,
+                             struct error *err);
 
-struct task {
+struct run {
     struct sandbox_spec sandbox;
-    struct mandate *mandate; /* whose journal the sandbox has, or NULL */
-    struct task_request request;
+    struct task *task; /* whose log the sandbox has, or NULL */
+    struct run_request request;
     struct inputs inputs;
     uint64_t timeout_ms;
     uint64_t max_output;
@@ -22,18 +22,18 @@ struct task {
     int stdin_fd; /* or -1 */
     int out_fd;   /* the folder for artifacts, or -1 */
     int patch_fd; /* or -1 */
-    task_output_fn on_output;
+    run_output_fn on_output;
     void *context;
 };
 
-#define TASK_DEFAULT                                                                  \
+#define RUN_DEFAULT                                                                   \
     {                                                                                 \
         .sandbox.limits = LIMITS_DEFAULT, .inputs = INPUTS_NONE, .timeout_ms = 60000, \
         .max_output = 16 * MIB, .max_artifacts = 10000, .stdin_fd = -1, .out_fd = -1, \
         .patch_fd = -1,                                                               \
     }
 
-enum task_phase {
+enum run_phase {
     PHASE_START,
     PHASE_INPUTS,
     PHASE_EXEC,
@@ -42,7 +42,7 @@ enum task_phase {
     PHASE_COUNT,
 };
 
-struct task_report {
+struct run_report {
     bool ran; /* `result` is valid, even if a later phase failed */
     struct call_result result;
     bool truncated;
@@ -58,15 +58,15 @@ struct task_report {
 };
 
 /* As the JSON and the log have them. */
-int task_exit_status(const struct call_result *result);
-const char *task_ending(const struct call_result *result);
+int run_exit_status(const struct call_result *result);
+const char *run_ending(const struct call_result *result);
 
 /* Brings out the artifacts and the patch, if they are wanted. */
-int task_collect(const struct task *task, struct sandbox *sandbox, struct task_report *report,
-                 struct error *err);
+int run_collect(const struct run *run, struct sandbox *sandbox, struct run_report *report,
+                struct error *err);
 
-void task_report_done(struct task_report *report);
+void run_report_done(struct run_report *report);
 
 /* `sandbox` is the caller's so that its signal handler can reach it. SIGPIPE must be ignored. */
-int task_run(const struct task *task, const struct home *home, struct sandbox *sandbox,
-             struct task_report *report, struct error *err);
+int run_perform(const struct run *run, const struct home *home, struct sandbox *sandbox,
+                struct run_report *report, struct error *err);

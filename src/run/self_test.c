@@ -24,18 +24,18 @@ static int ignore_output(void *context, enum lane lane, const void *data, size_t
     return 0;
 }
 
-int self_test_task(const struct home *home, const struct tier *tier, const char *template,
-                   struct error *err)
+int self_test_run(const struct home *home, const struct tier *tier, const char *template,
+                  struct error *err)
 {
-    AUTO(task_report_done) struct task_report report = {0};
+    AUTO(run_report_done) struct run_report report = {0};
     struct sandbox sandbox = SANDBOX_NONE;
-    struct task task = TASK_DEFAULT;
+    struct run run = RUN_DEFAULT;
 
-    task.sandbox = (struct sandbox_spec){tier, template, LIMITS_DEFAULT, .alone = true};
-    task.request = (struct task_request){.argv = (const char *[]){"true", NULL},
-                                         .env = (const char *[]){NULL}};
-    task.on_output = ignore_output;
-    int r = task_run(&task, home, &sandbox, &report, err);
+    run.sandbox = (struct sandbox_spec){tier, template, LIMITS_DEFAULT, .alone = true};
+    run.request =
+        (struct run_request){.argv = (const char *[]){"true", NULL}, .env = (const char *[]){NULL}};
+    run.on_output = ignore_output;
+    int r = run_perform(&run, home, &sandbox, &report, err);
     if (r == 0 && report.result.outcome == OUTCOME_NOT_STARTED && report.result.value == ENOENT)
         return 0; /* an image need not have it, and the guest has answered */
     if (r == 0 && (report.result.outcome != OUTCOME_EXITED || report.result.value != 0))
@@ -48,7 +48,7 @@ struct trial {
     const struct home *home;
     struct sandbox_spec spec;
     struct sandbox sandbox;
-    struct digest_hex image, kit;
+    struct digest_hex image, runtime_copy;
     char session[SESSION_NAME_DIGITS + 1], folder[SESSION_NAME_DIGITS + 1];
     int checks;
 };
@@ -69,7 +69,7 @@ static void trial_done(struct trial *trial)
 
 static int check_clocks(struct trial *trial, struct error *err)
 {
-    const struct guest_request request = {SERVICE_STEWARD, "GET", "/cloche/clocks", NULL};
+    const struct guest_request request = {SERVICE_ENVD, "GET", "/cloche/clocks", NULL};
     json_int_t cpus = (json_int_t)trial->spec.limits.cpu_milli / 1000;
     AUTO_BUFFER struct buffer text = {0};
     uint64_t began_us = clock_us();
@@ -99,7 +99,7 @@ static int check_clocks(struct trial *trial, struct error *err)
 static int start_and_check(struct trial *trial, struct error *err)
 {
     trial->spec.session = trial->session;
-    int r = session_draw_tied_name(trial->session, err);
+    int r = session_draw_attached_name(trial->session, err);
     if (r == 0)
         r = sandbox_open(&trial->sandbox, trial->home, &trial->spec, err);
     return r < 0 ? r : check_clocks(trial, err);
@@ -110,8 +110,8 @@ static int pause_and_resume(struct trial *trial, struct error *err)
     const struct saved saved = {trial->image.text, trial->folder, true};
 
     trial->image = trial->sandbox.image;
-    trial->kit = trial->sandbox.kit;
-    int r = session_draw_tied_name(trial->folder, err);
+    trial->runtime_copy = trial->sandbox.runtime_copy;
+    int r = session_draw_attached_name(trial->folder, err);
     if (r < 0)
         return r;
     AUTO_CLOSE int hold = saved_hold(trial->home, &saved, err);
@@ -122,7 +122,7 @@ static int pause_and_resume(struct trial *trial, struct error *err)
         return err_wrap(err, r, "pause");
     stop(trial);
     trial->spec.image = trial->image.text;
-    trial->spec.kit = trial->kit.text;
+    trial->spec.runtime_copy = trial->runtime_copy.text;
     trial->spec.saved = trial->folder;
     r = start_and_check(trial, err);
     return r < 0 ? err_wrap(err, r, "resume") : 0;
@@ -172,7 +172,7 @@ int self_test(const struct home *home, const struct tier *tier, const struct run
     if (cache_recall(home, TOPIC, &for_image, &r, err))
         return r;
 
-    r = self_test_task(home, tier, template, err);
+    r = self_test_run(home, tier, template, err);
     if (r == 0 && !cache_recall(home, TOPIC, &for_host, &r, err)) {
         r = try_session(home, tier, template, err);
         if (r == 0) /* a failure may be this image's alone */

@@ -4,8 +4,8 @@
 #include "tiers/tier.h"
 
 /* Runs a task that does nothing, in a sandbox of its own. */
-int self_test_task(const struct home *home, const struct tier *tier, const char *template,
-                   struct error *err);
+int self_test_run(const struct home *home, const struct tier *tier, const char *template,
+                  struct error *err);
 
 /* That, once for each image. And once for each host: that a sandbox has two CPUs, timers and a
  * clock that never runs backwards, before and after it is paused. The verdict is remembered. */

@@ -50,7 +50,7 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
     return err_set(err, -EIO, "%.*s", (int)complaint.len, complaint.data);
 }
 
-int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct journal *journal,
+int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct log *log,
                     struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
@@ -63,7 +63,7 @@ int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct
     int r = sandbox_call(sandbox, &request, lanes, err);
     if (r == 0) {
         FILE *stream = open_lane(&lanes[LANE_IN], "w", buffer);
-        r = stream ? inputs_send(inputs, stream, journal, &sandbox->labels, err)
+        r = stream ? inputs_send(inputs, stream, log, &sandbox->labels, err)
                    : err_sys(err, "open a stream");
         close_stream(&stream);
         r = conclude(sandbox, lanes, r, err);
@@ -103,7 +103,7 @@ int transfer_changes(struct sandbox *sandbox, uint64_t max_files, int out_fd,
 }
 
 int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
-                       struct artifacts *artifacts, struct journal *journal, struct error *err)
+                       struct artifacts *artifacts, struct log *log, struct error *err)
 {
     const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, sandbox->labels,
                                            false};
@@ -111,14 +111,14 @@ int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
     int r = receive(sandbox, &bounds, out_fd, artifacts, err);
     /* Even after a failure, for those that were written. */
     for (const struct artifact *item = artifacts->items;
-         journal && item && item < artifacts->items + artifacts->count; item++) {
+         log && item && item < artifacts->items + artifacts->count; item++) {
         struct error second;
         int logged =
             item->withheld
                 ? 0
-                : journal_add(journal, "artifact", bounds.labels,
-                              trail_file(item->path, item->size, &item->sha256, bounds.labels),
-                              r < 0 ? &second : err);
+                : log_add(log, "artifact", bounds.labels,
+                          log_entry_file(item->path, item->size, &item->sha256, bounds.labels),
+                          r < 0 ? &second : err);
         r = r ?: logged;
     }
     return r < 0 ? err_wrap(err, r, "collect the artifacts") : 0;

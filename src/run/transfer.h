@@ -5,12 +5,12 @@
 #include "run/artifacts.h"
 #include "run/inputs.h"
 
-int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct journal *journal,
+int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct log *log,
                     struct error *err);
 
 /* `max_files` bounds their number and the disk limit their total size. */
 int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
-                       struct artifacts *artifacts, struct journal *journal, struct error *err);
+                       struct artifacts *artifacts, struct log *log, struct error *err);
 /* The same, unmarked and unlogged, with an entry too for each input that has gone. */
 int transfer_changes(struct sandbox *sandbox, uint64_t max_files, int out_fd,
                      struct artifacts *changes, struct error *err);

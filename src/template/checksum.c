@@ -8,8 +8,8 @@
 #define XXH_STATIC_LINKING_ONLY /* for a state on the stack */
 #include <xxhash.h>
 
-#define SEAL "checksum-v2"
-#define SEAL_V1 "checksum-v1"
+#define CHECKSUM_FILE "checksum-v2"
+#define CHECKSUM_FILE_V1 "checksum-v1"
 
 struct checksum {
     XXH3_state_t state;
@@ -39,7 +39,7 @@ static int add_file(void *context, const struct walk_entry *entry, struct error 
 
     if (!S_ISREG(entry->info.st_mode))
         return err_set(err, -EINVAL, "%s is not a regular file", entry->name);
-    if (str_equal(entry->name, SEAL))
+    if (str_equal(entry->name, CHECKSUM_FILE))
         return 0;
     XXH3_128bits_update(&sum->state, entry->name, strlen(entry->name) + 1);
     add_number(sum, (uint64_t)entry->info.st_size);
@@ -70,7 +70,7 @@ static int add_file_v1(void *digest, const struct walk_entry *entry, struct erro
 
     if (!S_ISREG(entry->info.st_mode))
         return err_set(err, -EINVAL, "%s is not a regular file", name);
-    if (str_equal(name, SEAL_V1))
+    if (str_equal(name, CHECKSUM_FILE_V1))
         return 0;
     digest_add_str(digest, name);
     digest_add_u64(digest, (uint64_t)entry->info.st_size);
@@ -89,26 +89,27 @@ static int checksum_folder_v1(int dir_fd, struct digest_hex *ret, struct error *
     return r;
 }
 
-int checksum_seal(int dir_fd, struct error *err)
+int checksum_write(int dir_fd, struct error *err)
 {
     struct digest_hex sum;
 
     /* A keeper that has been running since before an upgrade writes that one. */
-    unlinkat(dir_fd, SEAL_V1, 0);
+    unlinkat(dir_fd, CHECKSUM_FILE_V1, 0);
     int r = checksum_folder(dir_fd, &sum, err);
     if (r < 0)
         return r;
     /* Exclusively: a jailed runtime has written here, and may have left a link. */
-    AUTO_CLOSE int fd = openat(dir_fd, SEAL, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    AUTO_CLOSE int fd =
+        openat(dir_fd, CHECKSUM_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (fd < 0 || write_all(fd, sum.text, strlen(sum.text)) < 0)
-        return err_sys(err, "write " SEAL);
+        return err_sys(err, "write " CHECKSUM_FILE);
     return 0;
 }
 
 int checksum_verify(int dir_fd, struct error *err)
 {
-    bool is_v1 = faccessat(dir_fd, SEAL_V1, F_OK, 0) == 0;
-    const char *name = is_v1 ? SEAL_V1 : SEAL;
+    bool is_v1 = faccessat(dir_fd, CHECKSUM_FILE_V1, F_OK, 0) == 0;
+    const char *name = is_v1 ? CHECKSUM_FILE_V1 : CHECKSUM_FILE;
     struct digest_hex found, sealed = {0};
 
     int r = (is_v1 ? checksum_folder_v1 : checksum_folder)(dir_fd, &found, err);

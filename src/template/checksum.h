@@ -9,5 +9,5 @@
 int checksum_folder(int dir_fd, struct digest_hex *ret, struct error *err);
 
 /* The same, kept in the folder. A mismatch is -EBADMSG. */
-int checksum_seal(int dir_fd, struct error *err);
+int checksum_write(int dir_fd, struct error *err);
 int checksum_verify(int dir_fd, struct error *err);

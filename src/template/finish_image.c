@@ -5,7 +5,7 @@
 #include "jail/jail.h"
 #include "template/store.h"
 
-struct seal {
+struct finishing {
     struct digest *digest;
     uint64_t bytes;
 };
@@ -36,52 +36,52 @@ static int shift_owner(const struct walk_entry *entry)
     return 0;
 }
 
-static int add_contents(struct seal *seal, const struct walk_entry *entry)
+static int add_contents(struct finishing *finishing, const struct walk_entry *entry)
 {
     char target[PATH_MAX] = {0};
 
     if (S_ISREG(entry->info.st_mode)) {
-        seal->bytes += (uint64_t)entry->info.st_size;
-        digest_add_u64(seal->digest, (uint64_t)entry->info.st_size);
-        return digest_add_contents(seal->digest, entry->dir_fd, entry->name);
+        finishing->bytes += (uint64_t)entry->info.st_size;
+        digest_add_u64(finishing->digest, (uint64_t)entry->info.st_size);
+        return digest_add_contents(finishing->digest, entry->dir_fd, entry->name);
     }
     if (S_ISLNK(entry->info.st_mode) &&
         readlinkat(entry->dir_fd, entry->name, target, sizeof(target) - 1) < 0)
         return -1;
-    digest_add_str(seal->digest, target);
+    digest_add_str(finishing->digest, target);
     return 0;
 }
 
-static int seal_entry(void *context, const struct walk_entry *entry, struct error *err)
+static int finish_entry(void *context, const struct walk_entry *entry, struct error *err)
 {
-    struct seal *seal = context;
+    struct finishing *finishing = context;
     mode_t mode = entry->info.st_mode;
 
     if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
         return remove_tree(entry->dir_fd, entry->name, err);
 
-    digest_add_str(seal->digest, entry->path);
-    digest_add_u64(seal->digest, mode);
-    digest_add_u64(seal->digest, shifted(entry->info.st_uid));
-    digest_add_u64(seal->digest, shifted(entry->info.st_gid));
-    if (shift_owner(entry) < 0 || add_contents(seal, entry) < 0)
+    digest_add_str(finishing->digest, entry->path);
+    digest_add_u64(finishing->digest, mode);
+    digest_add_u64(finishing->digest, shifted(entry->info.st_uid));
+    digest_add_u64(finishing->digest, shifted(entry->info.st_gid));
+    if (shift_owner(entry) < 0 || add_contents(finishing, entry) < 0)
         return err_sys(err, "seal /%s", entry->path);
     return 0;
 }
 
-int seal_image(int folder_fd, json_t *manifest, struct digest_hex *ret_id, struct error *err)
+int finish_image(int folder_fd, json_t *manifest, struct digest_hex *ret_id, struct error *err)
 {
     AUTO_CLOSE int root = open_beneath(folder_fd, "rootfs", O_RDONLY | O_DIRECTORY);
     struct digest digest;
-    struct seal seal = {.digest = &digest};
+    struct finishing finishing = {.digest = &digest};
 
     if (root < 0 || !manifest)
         return err_sys(err, "open what has been built");
     if (fchown(root, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0 || fchmod(root, 0755) < 0)
         return err_sys(err, "give the image to the ids from %u", JAIL_FIRST_ID);
     digest_init(&digest);
-    int r = walk_tree(root, "", seal_entry, &seal, err);
-    json_object_set_new(manifest, "size", json_integer((json_int_t)seal.bytes));
+    int r = walk_tree(root, "", finish_entry, &finishing, err);
+    json_object_set_new(manifest, "size", json_integer((json_int_t)finishing.bytes));
     if (r < 0 || (r = json_save(folder_fd, IMAGE_MANIFEST, manifest, err)) < 0)
         return r;
     if (image_has_warm_up_env(folder_fd) &&

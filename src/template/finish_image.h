@@ -7,4 +7,4 @@
 /* Gives every file its owner in a jail's range of ids, drops device nodes, FIFOs and sockets, and
  * writes the manifest, with the "size". The id covers that, and names, modes, owners and contents.
  */
-int seal_image(int folder_fd, json_t *manifest, struct digest_hex *ret_id, struct error *err);
+int finish_image(int folder_fd, json_t *manifest, struct digest_hex *ret_id, struct error *err);

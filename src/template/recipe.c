@@ -126,7 +126,7 @@ static int commit_image(const struct recipe *recipe, int images_fd, struct diges
     AUTO_CLOSE int staging = open_dir_at(images_fd, STAGING);
     json_auto_t *manifest = new_manifest(recipe);
 
-    int r = seal_image(staging, manifest, ret_id, err);
+    int r = finish_image(staging, manifest, ret_id, err);
     *ret_bytes = (uint64_t)json_get_int(manifest, "size");
     return r ?: store_install(images_fd, STAGING, ret_id, err);
 }

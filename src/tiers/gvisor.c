@@ -80,7 +80,7 @@ static void build_argv(const char **argv, const struct launch *launch, const cha
 static void show_size(struct mount_list *list, const struct shape *shape, struct texts *texts)
 {
     snprintf(texts->meminfo, sizeof(texts->meminfo), "MemTotal: %" PRIu64 " kB\n",
-             shape->task_bytes / KIB);
+             shape->workload_bytes / KIB);
     snprintf(texts->cpu_quota, sizeof(texts->cpu_quota), "%" PRIu64 "000\n", shape->cpus);
     mount_list_add(list, JAIL_COVER, "proc/meminfo", texts->meminfo);
     /* It mounts /proc again, which Linux allows only if one is there with nothing covered. */
@@ -241,7 +241,7 @@ static struct shape shape(struct cgroup_limits task)
 {
     const uint64_t fewest_cpus = 2; /* that runsc will take */
 
-    return (struct shape){.task_bytes = task.memory_bytes,
+    return (struct shape){.workload_bytes = task.memory_bytes,
                           .cpus = MAX(howmany(task.cpu_milli, 1000), fewest_cpus)};
 }
 

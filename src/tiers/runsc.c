@@ -14,8 +14,8 @@
 /* How scripts/install-gvisor marks its build, which passes a limit on inodes to the disk. */
 #define COUNTS_INODES "+inodes"
 
-/* A runsc that is accepted has all of these. One in a kit may be older, and gets those that its
- * help lists, as it did when it saved its sandboxes. */
+/* A runsc that is accepted has all of these. One in a runtime copy may be older, and gets those
+ * that its help lists, as it did when it saved its sandboxes. */
 static const struct {
     const char *name, *setting;
 } newer_flags[] = {

@@ -35,8 +35,8 @@ static int fill(const struct tier *tier, const struct runtime *runtime, const ch
                ?: process_finish(pid, "cp", err);
 }
 
-int kit_keep(const struct home *home, const struct tier *tier, const struct runtime *runtime,
-             struct digest_hex *ret_name, struct error *err)
+int runtime_copy_keep(const struct home *home, const struct tier *tier,
+                      const struct runtime *runtime, struct digest_hex *ret_name, struct error *err)
 {
     char partial[PATH_MAX];
 
@@ -44,43 +44,43 @@ int kit_keep(const struct home *home, const struct tier *tier, const struct runt
     if (!tier->companions)
         return 0;
     int r = tier_snapshot_key(tier, runtime, &(struct shape){0}, ret_name, err);
-    AUTO_CLOSE int kits = r < 0 ? r : home_open_dir(home, KIT_FOLDER, err);
-    if (kits < 0 || faccessat(kits, ret_name->text, F_OK, 0) == 0)
-        return MIN(kits, 0);
-    if (flock(kits, LOCK_EX) < 0)
+    AUTO_CLOSE int copies = r < 0 ? r : home_open_dir(home, RUNTIME_COPY_FOLDER, err);
+    if (copies < 0 || faccessat(copies, ret_name->text, F_OK, 0) == 0)
+        return MIN(copies, 0);
+    if (flock(copies, LOCK_EX) < 0)
         return err_sys(err, "lock the kits");
-    if (faccessat(kits, ret_name->text, F_OK, 0) == 0)
+    if (faccessat(copies, ret_name->text, F_OK, 0) == 0)
         return 0;
 
-    path_format(partial, "%s/" KIT_FOLDER "/" PARTIAL, home->path);
-    r = remove_tree(kits, PARTIAL, err);
+    path_format(partial, "%s/" RUNTIME_COPY_FOLDER "/" PARTIAL, home->path);
+    r = remove_tree(copies, PARTIAL, err);
     if (r == 0)
         r = mkdir(partial, 0755) < 0 ? err_sys(err, "create %s", partial)
                                      : fill(tier, runtime, partial, err);
-    AUTO_CLOSE int folder = open_dir_at(kits, PARTIAL);
+    AUTO_CLOSE int folder = open_dir_at(copies, PARTIAL);
     if (r == 0)
         r = sync_tree(folder, err);
-    if (r == 0 && (renameat(kits, PARTIAL, kits, ret_name->text) < 0 || fsync(kits) < 0))
+    if (r == 0 && (renameat(copies, PARTIAL, copies, ret_name->text) < 0 || fsync(copies) < 0))
         r = err_sys(err, "name it");
     return r < 0 ? err_wrap(err, r, "keep a copy of the runtime") : 0;
 }
 
-int kit_use(const struct home *home, const struct tier *tier, const char *name,
-            struct runtime *runtime, struct error *err)
+int runtime_copy_use(const struct home *home, const struct tier *tier, const char *name,
+                     struct runtime *runtime, struct error *err)
 {
     *runtime = (struct runtime){0};
-    if (path_format(runtime->tools_dir, "%s/" KIT_FOLDER "/%s", home->path, name) < 0 ||
+    if (path_format(runtime->tools_dir, "%s/" RUNTIME_COPY_FOLDER "/%s", home->path, name) < 0 ||
         path_format(runtime->program, "%s/%s", runtime->tools_dir, tier->engine) < 0 ||
         access(runtime->program, X_OK) < 0)
         return err_sys(err, "find the runtime that it was saved with, in %s", runtime->tools_dir);
     return tier->probe(home, runtime, err);
 }
 
-int kit_hold(const struct home *home, const char *name)
+int runtime_copy_hold(const struct home *home, const char *name)
 {
     char path[PATH_MAX];
 
-    path_format(path, KIT_FOLDER "/%s", name);
+    path_format(path, RUNTIME_COPY_FOLDER "/%s", name);
     AUTO_CLOSE int fd = *name ? open_dir_at(home->fd, path) : -1;
     return fd < 0 || flock(fd, LOCK_SH) < 0 ? -1 : take_fd(&fd);
 }

@@ -13,7 +13,7 @@
 struct runtime {
     char program[PATH_MAX];
     char kernel_dir[PATH_MAX]; /* where a guest's kernel is a file of its own */
-    char tools_dir[PATH_MAX];  /* a kit that has the guest's tools, or empty for our own */
+    char tools_dir[PATH_MAX];  /* a runtime copy that has the guest's tools, or empty for our own */
     char version[64];
     char warning[320]; /* a weakness that the operator should know of, or empty */
     unsigned features; /* the tier's own business */
@@ -21,8 +21,8 @@ struct runtime {
 
 /* What is fixed when a sandbox starts. A field is 0 where the claim can still choose. */
 struct shape {
-    uint64_t task_bytes; /* the largest memory limit that it serves */
-    uint64_t ram_bytes;  /* of a virtual machine */
+    uint64_t workload_bytes; /* the largest memory limit that it serves */
+    uint64_t ram_bytes;      /* of a virtual machine */
     uint64_t cpus;
     uint64_t disk_bytes;
     uint64_t inodes;

@@ -124,8 +124,8 @@ struct shape vm_guest_shape(struct cgroup_limits task)
     /* RAM that the host does not have would never be used, and would still need its tables. */
     sysinfo(&host);
     uint64_t usable = MIN(task.memory_bytes, (uint64_t)host.totalram * host.mem_unit);
-    shape.task_bytes = roundup(usable, MEMORY_STEP);
-    shape.ram_bytes = shape.task_bytes + shape.task_bytes / KERNEL_SHARE + KERNEL_BYTES +
+    shape.workload_bytes = roundup(usable, MEMORY_STEP);
+    shape.ram_bytes = shape.workload_bytes + shape.workload_bytes / KERNEL_SHARE + KERNEL_BYTES +
                       shape.cpus * KERNEL_BYTES_PER_CPU;
     return shape;
 }

@@ -25,11 +25,13 @@ static int act(int argc, char **argv, struct error *err)
     if (str_equal(argv[1], "copy") && argc == 6)
         return streams_copy(&placer, stream, argv + 2, err);
     if (str_equal(argv[1], "prepare"))
-        return fit_mount_points(&placer, err);
+        return prepare_mount_points(&placer, err);
     if (str_equal(argv[1], "empty-tmp"))
-        return fit_empty_tmp(&placer, err);
+        return prepare_empty_tmp(&placer, err);
     if (str_equal(argv[1], "accounts"))
-        return fit_accounts(&placer, err) ?: argc > 2 ? fit_login_path(&placer, argv[2], err) : 0;
+        return prepare_accounts(&placer, err)
+                   ?: argc > 2 ? prepare_login_path(&placer, argv[2], err)
+                               : 0;
     return err_set(err, -EINVAL, "there is no action '%s'", argv[1]);
 }
 

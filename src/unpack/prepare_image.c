@@ -7,7 +7,7 @@
 
 #define ACCOUNTS_MAX_BYTES (16 * MIB)
 
-int fit_mount_points(const struct placer *placer, struct error *err)
+int prepare_mount_points(const struct placer *placer, struct error *err)
 {
     static const struct {
         const char *path;
@@ -44,11 +44,11 @@ int fit_mount_points(const struct placer *placer, struct error *err)
     return r ?: remove_tree(AT_FDCWD, "/tmp/.cache", err);
 }
 
-int fit_empty_tmp(const struct placer *placer, struct error *err)
+int prepare_empty_tmp(const struct placer *placer, struct error *err)
 {
     int r = remove_tree(AT_FDCWD, "/tmp", err);
 
-    return r < 0 ? r : fit_mount_points(placer, err);
+    return r < 0 ? r : prepare_mount_points(placer, err);
 }
 
 static int write_text(void *context, int fd, struct error *err)
@@ -78,14 +78,14 @@ static int add_line(const struct placer *placer, const char *path, const char *l
                        real, err);
 }
 
-int fit_accounts(const struct placer *placer, struct error *err)
+int prepare_accounts(const struct placer *placer, struct error *err)
 {
     _Static_assert(GUEST_USER_ID == 1000, "these lines have it");
     return add_line(placer, "/etc/passwd", "root:x:0:0::/root:/bin/sh", err) ?: add_line(placer, "/etc/group", "root:x:0:", err)
         ?: add_line(placer, "/etc/passwd", "user:x:1000:1000::" GUEST_HOME ":/bin/sh", err) ?: add_line(placer, "/etc/group", "user:x:1000:", err);
 }
 
-int fit_login_path(const struct placer *placer, const char *path, struct error *err)
+int prepare_login_path(const struct placer *placer, const char *path, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     char real[PATH_MAX];

@@ -4,8 +4,8 @@
 #include "unpack/place.h"
 
 /* Replaces whatever is where something will be mounted, unless it will do as it is. */
-int fit_mount_points(const struct placer *placer, struct error *err);
-int fit_empty_tmp(const struct placer *placer, struct error *err);
-int fit_accounts(const struct placer *placer, struct error *err);
+int prepare_mount_points(const struct placer *placer, struct error *err);
+int prepare_empty_tmp(const struct placer *placer, struct error *err);
+int prepare_accounts(const struct placer *placer, struct error *err);
 /* E2B's SDKs run commands in a login shell, and most images' /etc/profile replaces PATH. */
-int fit_login_path(const struct placer *placer, const char *path, struct error *err);
+int prepare_login_path(const struct placer *placer, const char *path, struct error *err);

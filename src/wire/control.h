@@ -23,13 +23,14 @@ enum control_type {
      * u32 labels, str task or "", str its id there. The task's log comes attached, if any, and then
      * the socket of cloche-secrets, if any. */
     CONTROL_CLAIM,
-    /* u32 call, u32 MSG_PUT, MSG_TASK or MSG_GET, u32 labels to add, u64 timeout in ms, then that
+    /* u32 call, u32 MSG_PUT, MSG_RUN or MSG_GET, u32 labels to add, u64 timeout in ms, then that
      * message's body. The lanes come attached. */
     CONTROL_CALL,
 
     /* From a keeper. */
     CONTROL_READY,   /* u32 whether it was restored from a snapshot */
-    CONTROL_CLAIMED, /* str image, str kit, u32 whether its files are in memory for want of a disk
+    CONTROL_CLAIMED, /* str image, str runtime copy, u32 whether its files are in memory for want of
+                      * a disk
                       */
     /* u32 call, struct call_result, u32 labels, struct denials; sent once the outward lanes have
      * closed */

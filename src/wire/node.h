@@ -26,7 +26,7 @@
 
 #define NODE_SIGNED_HEADER "X-Cloche-Signed" /* a method, a space and a target */
 #define NODE_MOVED_HEADER "X-Cloche-Moved"
-#define NODE_SHELF_HEADER "X-Cloche-Shelf" /* a list is to have the store's entries too */
+#define NODE_REMOTE_HEADER "X-Cloche-Shelf" /* a list is to have the store's entries too */
 
 #define NODE_NAME_DIGITS 16
 #define NODE_PREFIX_DIGITS \

@@ -49,16 +49,16 @@ struct guest_limits guest_limits_take(struct cursor *cur)
     return limits;
 }
 
-void task_request_put(struct buffer *buf, const struct task_request *request)
+void run_request_put(struct buffer *buf, const struct run_request *request)
 {
     buffer_put_u32(buf, request->python);
     buffer_put_list(buf, request->argv);
     buffer_put_list(buf, request->env);
 }
 
-struct task_request task_request_take(struct cursor *cur)
+struct run_request run_request_take(struct cursor *cur)
 {
-    struct task_request request;
+    struct run_request request;
 
     request.python = cursor_u32(cur) != 0;
     request.argv = cursor_list(cur);
@@ -68,11 +68,11 @@ struct task_request task_request_take(struct cursor *cur)
     return request;
 }
 
-void task_request_done(struct task_request *request)
+void run_request_done(struct run_request *request)
 {
     free(request->argv);
     free(request->env);
-    *request = (struct task_request){0};
+    *request = (struct run_request){0};
 }
 
 void call_result_put(struct buffer *buf, const struct call_result *result)

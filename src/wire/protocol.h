@@ -61,7 +61,7 @@ enum message_type {
 
     /* From the host: calls. The frame's id names the call. */
     MSG_PUT,    /* u32 0, or a folder's number and 1; unpacks LANE_IN into GUEST_HOME, or there */
-    MSG_TASK,   /* struct task_request; when its first process exits, all others are killed */
+    MSG_RUN,    /* struct run_request; when its first process exits, all others are killed */
     MSG_GET,    /* u64 files, u64 bytes, u32 with removals; packs the changes onto LANE_OUT */
     MSG_CANCEL, /* kills the call's processes; its result still follows */
 
@@ -90,14 +90,14 @@ enum message_type {
 };
 
 enum service {
-    SERVICE_STEWARD,     /* processes and files */
+    SERVICE_ENVD,        /* processes and files */
     SERVICE_INTERPRETER, /* GUEST_INTERPRETER */
     SERVICE_PORT,        /* on the guest's loopback */
     SERVICE_OUTER_PORT,  /* the same, but only of a server that listens on every address */
 };
 
-/* On a request to SERVICE_STEWARD: the sandbox's variables, as base64 of JSON. */
-#define STEWARD_ENV_HEADER "X-Cloche-Env"
+/* On a request to SERVICE_ENVD: the sandbox's variables, as base64 of JSON. */
+#define ENVD_ENV_HEADER "X-Cloche-Env"
 
 #define CALLS_MAX 128
 #define CONNECTIONS_MAX 320
@@ -161,18 +161,18 @@ struct guest_limits {
 void guest_limits_put(struct buffer *buf, const struct guest_limits *limits);
 struct guest_limits guest_limits_take(struct cursor *cur);
 
-#define TASK_MAX_BYTES (120 * KIB) /* arguments and environment together */
+#define RUN_MAX_BYTES (120 * KIB) /* arguments and environment together */
 
-struct task_request {
+struct run_request {
     bool python; /* argv is python3, a script and its arguments: the warm interpreter may run it */
     const char **argv;
     const char **env;
 };
 
-void task_request_put(struct buffer *buf, const struct task_request *request);
+void run_request_put(struct buffer *buf, const struct run_request *request);
 /* The result points into the message. */
-struct task_request task_request_take(struct cursor *cur);
-void task_request_done(struct task_request *request);
+struct run_request run_request_take(struct cursor *cur);
+void run_request_done(struct run_request *request);
 
 enum outcome {
     OUTCOME_EXITED,      /* value: the exit status */

@@ -7,11 +7,11 @@
 #define SESSION_NAME_DIGITS 24
 /* A session so named is no server's business. It does end with its client, which can make calls
  * too. */
-#define SESSION_TIED "tied"
+#define SESSION_ATTACHED "tied"
 
-static inline bool session_is_tied(const char *name)
+static inline bool session_is_attached(const char *name)
 {
-    return str_starts(name, SESSION_TIED);
+    return str_starts(name, SESSION_ATTACHED);
 }
 
 enum session_request {

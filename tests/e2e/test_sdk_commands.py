@@ -142,7 +142,7 @@ def test_async_sdk(service):
 
 @pytest.mark.contract
 def test_no_path_leads_to_the_guest_s_limits(service):
-    """The steward follows the sandbox's links as root, even those into its own descriptors."""
+    """envd follows the sandbox's links as root, even those into its own descriptors."""
     sandbox = Sandbox.create(**service.patient)
     sandbox.commands.run("mkdir real; touch real/pids.max; ln -s real link")
     assert sandbox.commands.run("ls", cwd="link", user="user").stdout == "pids.max\n"

@@ -53,7 +53,7 @@ static void check_client(struct sandbox *client, const int lanes[LANE_COUNT])
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    const struct call_request request = {MSG_TASK, INT32_MAX, OUTPUT_LIMIT, OUTPUT_LIMIT, NULL};
+    const struct call_request request = {MSG_RUN, INT32_MAX, OUTPUT_LIMIT, OUTPUT_LIMIT, NULL};
     AUTO(close_pair) int channel[2] = {-1, -1};
     AUTO(close_pair) int control[2] = {-1, -1};
     AUTO_PACKET struct packet packet = {0};

@@ -21,14 +21,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_auto_t *predicate = json_loadb((const char *)data, size, JSON_DISABLE_EOF_CHECK, NULL);
     json_decref(receipt_entries(predicate));
     receipt_check_log(predicate, &text, &err);
-    if (journal_verify(&text, UINT64_MAX, entries, &chain, &err) == 0)
+    if (log_verify(&text, UINT64_MAX, entries, &chain, &err) == 0)
         fuzz_require(chain.size == size && chain.entries == json_array_size(entries));
 
     AUTO_CLOSE int fd = memfd_create("text", 0);
-    AUTO_JOURNAL(journal);
+    AUTO_LOG(log);
     fuzz_require(write_all(fd, data, size) == 0 && path_format(path, "/proc/self/fd/%d", fd) == 0);
     signing_read_key(path, &key, &err);
-    if (journal_open(&journal, fd, "task", "", &err) == 0)
-        journal_find(&journal, (const char *const[]){"task", NULL}, entries, &err);
+    if (log_open(&log, fd, "task", "", &err) == 0)
+        log_find(&log, (const char *const[]){"task", NULL}, entries, &err);
     return 0;
 }

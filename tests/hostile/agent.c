@@ -50,7 +50,7 @@ static void finish(uint32_t call, const void *output, size_t len)
     send_result(call, OUTCOME_EXITED);
 }
 
-static void run_task(uint32_t call)
+static void start_run(uint32_t call)
 {
     AUTO_BUFFER struct buffer target = {0};
 
@@ -73,7 +73,7 @@ static void run_task(uint32_t call)
     else if (plays("unasked-opening"))
         send_frame(MSG_OPENED, 1, "\1\0\0", 4);
     else if (plays("host-message"))
-        send_frame(MSG_TASK, call, filler, 64);
+        send_frame(MSG_RUN, call, filler, 64);
     else if (plays("false-credit"))
         send_frame(MUX_CREDIT, lane_stream(call, LANE_OUT), "\377\377\377\377", 4);
     else if (plays("output-flood"))
@@ -123,11 +123,11 @@ int main(void)
 
         if (type == MSG_BOOT || type == MSG_WAKE || type == MSG_REHEARSE) {
             send_frame(MSG_READY, 0, NULL, 0);
-        } else if (type == MSG_TASK) {
+        } else if (type == MSG_RUN) {
             cursor_take(&message, 2 * sizeof(uint64_t));
-            AUTO(task_request_done) struct task_request task = task_request_take(&message);
+            AUTO(run_request_done) struct run_request task = run_request_take(&message);
             snprintf(trick, sizeof(trick), "%s", task.argv[0]);
-            run_task(id);
+            start_run(id);
         } else if (type == MSG_GET) {
             send_files(id);
         }

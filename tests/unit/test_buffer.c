@@ -4,7 +4,7 @@
 static bool decodes(const uint8_t *data, size_t len)
 {
     struct cursor cur = cursor_over(data, len);
-    AUTO(task_request_done) struct task_request request = task_request_take(&cur);
+    AUTO(run_request_done) struct run_request request = run_request_take(&cur);
 
     if (!cursor_finished(&cur))
         return false;
@@ -17,12 +17,12 @@ static bool decodes(const uint8_t *data, size_t len)
 TEST(a_message_decodes_only_when_whole)
 {
     AUTO_BUFFER struct buffer message = {0};
-    struct task_request request = {
+    struct run_request request = {
         .argv = (const char *[]){"echo", "", NULL},
         .env = (const char *[]){"A=1", NULL},
     };
 
-    task_request_put(&message, &request);
+    run_request_put(&message, &request);
     assert_true(decodes(message.data, message.len));
     for (size_t len = 0; len < message.len; len++)
         assert_false(decodes(message.data, len));

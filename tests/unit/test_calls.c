@@ -36,7 +36,7 @@ static void scene_init(struct scene *scene, uint64_t timeout_ms)
     mux_init(&scene->machine.mux, channel[0], calls_on_message, &scene->calls);
     calls_init(&scene->calls, &scene->machine, &scene->network, control[1]);
 
-    struct call_request request = {MSG_TASK, timeout_ms, 8, 2, NULL};
+    struct call_request request = {MSG_RUN, timeout_ms, 8, 2, NULL};
     assert_int_equal(sandbox_call(&scene->client, &request, scene->lanes, &err), 0);
     assert_int_equal(packet_receive(control[1], &packet), 0);
     assert_int_equal(calls_open(&scene->calls, &packet, &err), 0);

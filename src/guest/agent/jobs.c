@@ -23,8 +23,8 @@ static int send_result(struct jobs *jobs, uint32_t call, const struct call_resul
 }
 
 /* Only a pipe's owner may open it again, as /dev/stdout for example. */
-static int open_lanes_for_task(const struct guest *guest, int stdio[LANE_COUNT],
-                               int ours[LANE_COUNT])
+static int open_lanes_for_run(const struct guest *guest, int stdio[LANE_COUNT],
+                              int ours[LANE_COUNT])
 {
     int r = lanes_open(stdio, ours);
     for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++)
@@ -36,13 +36,13 @@ void jobs_prepare(struct jobs *jobs)
 {
     jobs->spare_uid = jobs->guest->uid;
     jobs->has_spare = jobs->has_spare ||
-                      open_lanes_for_task(jobs->guest, jobs->spare_stdio, jobs->spare_ours) == 0;
+                      open_lanes_for_run(jobs->guest, jobs->spare_stdio, jobs->spare_ours) == 0;
 }
 
 static int obtain_lanes(struct jobs *jobs, int stdio[LANE_COUNT], int ours[LANE_COUNT])
 {
     if (!jobs->has_spare || jobs->spare_uid != jobs->guest->uid)
-        return open_lanes_for_task(jobs->guest, stdio, ours);
+        return open_lanes_for_run(jobs->guest, stdio, ours);
     memcpy(stdio, jobs->spare_stdio, sizeof(jobs->spare_stdio));
     memcpy(ours, jobs->spare_ours, sizeof(jobs->spare_ours));
     jobs->has_spare = false;
@@ -65,10 +65,10 @@ static int connect_lanes(struct jobs *jobs, uint32_t call, struct cursor *body,
 }
 
 /* Returns as spawn_program() does. */
-static int start_task(struct jobs *jobs, struct cursor *body, const int stdio[LANE_COUNT],
-                      pid_t *ret_pid, struct error *err)
+static int start_run(struct jobs *jobs, struct cursor *body, const int stdio[LANE_COUNT],
+                     pid_t *ret_pid, struct error *err)
 {
-    AUTO(task_request_done) struct task_request request = task_request_take(body);
+    AUTO(run_request_done) struct run_request request = run_request_take(body);
     if (!cursor_finished(body))
         return err_set(err, -EPROTO, "the task is malformed");
 
@@ -95,7 +95,7 @@ static int become_owner(const struct guest *guest, uint32_t folder, struct error
 {
     struct guest owner = *guest;
 
-    if (folder > 0 && folders_enter_copy(guest, folder - 1) < 0)
+    if (folder > 0 && mounts_enter_copy(guest, folder - 1) < 0)
         return err_sys(err, "enter the folder's copy");
     if (folder > 0) /* the task's rules forbid writing there */
         owner.landlock_fd = -1;
@@ -175,12 +175,12 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
     uint64_t oom_kills = memory_kills(jobs->guest);
     int r = connect_lanes(jobs, call, body, stdio, err);
     if (r == 0)
-        r = type == MSG_TASK ? start_task(jobs, body, stdio, &pid, err)
-                             : start_file_helper(jobs, type, body, stdio, &pid, err);
+        r = type == MSG_RUN ? start_run(jobs, body, stdio, &pid, err)
+                            : start_file_helper(jobs, type, body, stdio, &pid, err);
     if (r > 0)
         return send_result(jobs, call, &(struct call_result){OUTCOME_NOT_STARTED, r, 0}, err);
     if (r == 0)
-        *job = (struct job){pid, call, type == MSG_TASK, .oom_kills_before = oom_kills};
+        *job = (struct job){pid, call, type == MSG_RUN, .oom_kills_before = oom_kills};
     return r;
 }
 
@@ -191,7 +191,7 @@ int jobs_rehearse(const struct jobs *jobs, struct error *err)
     AUTO_LANES(ours);
     pid_t pid = 0;
 
-    if (!env || open_lanes_for_task(jobs->guest, stdio, ours) < 0)
+    if (!env || open_lanes_for_run(jobs->guest, stdio, ours) < 0)
         return err_sys(err, "prepare a rehearsal");
     /* A shell and one child: the two address spaces that most tasks need. */
     const char *const argv[] = {"/bin/sh", "-c", "/bin/true; :", NULL};
@@ -209,7 +209,7 @@ void jobs_cancel(struct jobs *jobs, uint32_t call)
         if (!job->pid || job->call != call)
             continue;
         job->result.reached = confine_reached(jobs->guest, 0);
-        kill(job->is_task ? -1 : job->pid, SIGKILL);
+        kill(job->is_run ? -1 : job->pid, SIGKILL);
     }
 }
 
@@ -218,7 +218,7 @@ static void note_ending(const struct jobs *jobs, struct job *job, int status)
     job->result.outcome = WIFEXITED(status) ? OUTCOME_EXITED : OUTCOME_SIGNALED;
     job->result.value = WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
     /* A task ends with any kill. A copy of files goes on unless it is the victim. */
-    if ((job->is_task || WIFSIGNALED(status)) && memory_kills(jobs->guest) > job->oom_kills_before)
+    if ((job->is_run || WIFSIGNALED(status)) && memory_kills(jobs->guest) > job->oom_kills_before)
         job->result = (struct call_result){.outcome = OUTCOME_MEMORY};
 }
 
@@ -235,7 +235,7 @@ int jobs_reap(struct jobs *jobs, struct error *err)
             warm_release(&jobs->warm);
         if (job) {
             note_ending(jobs, job, status);
-            if (job->is_task) {
+            if (job->is_run) {
                 job->result.reached |= confine_reached(jobs->guest, 1);
                 task = *job;
             } else if (send_result(jobs, job->call, &job->result, err) < 0) {

@@ -7,7 +7,7 @@
 struct job {
     pid_t pid; /* 0 in a free slot */
     uint32_t call;
-    bool is_task;
+    bool is_run;
     uint64_t oom_kills_before;
     struct call_result result;
 };
@@ -24,7 +24,7 @@ struct jobs {
     struct job table[CALLS_MAX];
 };
 
-/* Handles MSG_PUT, MSG_TASK or MSG_GET. */
+/* Handles MSG_PUT, MSG_RUN or MSG_GET. */
 int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *body,
                struct error *err);
 /* Runs a task that does nothing, and waits for it. */

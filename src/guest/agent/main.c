@@ -53,7 +53,7 @@ static int apply_limits(struct agent *agent, struct error *err)
  * call the first time that it does. A virtual machine reads programs from its disk, and faults its
  * RAM in. Going through a task's motions takes all that off the task's clock.
  */
-static int rehearse_task(struct agent *agent, struct error *err)
+static int rehearse_run(struct agent *agent, struct error *err)
 {
     return apply_limits(agent, err) ?: jobs_rehearse(&agent->jobs, err);
 }
@@ -107,7 +107,7 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
     if (r == 0 && *command)
         r = warm_up_run(&agent->guest, command, command_env, err);
     if (r == 0 && agent->guest.kernel != KERNEL_HOST)
-        r = rehearse_task(agent, err);
+        r = rehearse_run(agent, err);
     return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
 }
 
@@ -123,7 +123,7 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
 
 static int on_rehearse(struct agent *agent, struct cursor *body, struct error *err)
 {
-    int r = rehearse_task(agent, err);
+    int r = rehearse_run(agent, err);
     if (r == 0 && cursor_u32(body))
         r = warm_rehearse(&agent->jobs.warm, err);
     jobs_prepare(&agent->jobs);
@@ -153,7 +153,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     if (r == 0)
         r = system_provide(&agent->guest, &limits, err);
     if (r == 0)
-        r = folders_mount(&agent->guest, folders, copies_folders, err);
+        r = mounts_mount(&agent->guest, folders, copies_folders, err);
     if (r == 0)
         r = apply_limits(agent, err);
     memory_show(&agent->guest);
@@ -163,7 +163,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     if (r == 0 && has_rules)
         r = net_open(&agent->net, err);
     if (r == 0)
-        r = confine_seal(&agent->guest, err);
+        r = confine_lock(&agent->guest, err);
     if (r < 0 || !agent->guest.is_session)
         return r;
     if (chown(GUEST_HOME, agent->guest.user.uid, agent->guest.user.gid) < 0)
@@ -225,7 +225,7 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
     case MSG_CLAIM:
         return on_claim(agent, body, err);
     case MSG_PUT:
-    case MSG_TASK:
+    case MSG_RUN:
     case MSG_GET:
         return jobs_start(&agent->jobs, type, id, body, err);
     case MSG_CANCEL:

@@ -59,8 +59,8 @@ static int mount_shared(const struct guest *guest, const char *name, const char 
     return mount("overlay", target, "overlay", INERT, options) < 0 ? -1 : umount2(name, MNT_DETACH);
 }
 
-int folders_mount(const struct guest *guest, const char *const *targets, bool are_copies,
-                  struct error *err)
+int mounts_mount(const struct guest *guest, const char *const *targets, bool are_copies,
+                 struct error *err)
 {
     for (uint32_t i = 0; targets[i]; i++) {
         if (make_target(guest, targets[i]) < 0 ||
@@ -71,7 +71,7 @@ int folders_mount(const struct guest *guest, const char *const *targets, bool ar
     return 0;
 }
 
-int folders_enter_copy(const struct guest *guest, uint32_t index)
+int mounts_enter_copy(const struct guest *guest, uint32_t index)
 {
     return fchdir(guest->scratch_fd) < 0 ? -1 : chdir(name_of(index).text);
 }

@@ -5,8 +5,8 @@
 #include "guest/guest.h"
 
 /* `targets` ends with NULL. The system must be an overlay, so that they can be created. */
-int folders_mount(const struct guest *guest, const char *const *targets, bool are_copies,
-                  struct error *err);
+int mounts_mount(const struct guest *guest, const char *const *targets, bool are_copies,
+                 struct error *err);
 
 /* Moves the caller to where the copy of the Nth is to be written. Returns -1 and sets errno. */
-int folders_enter_copy(const struct guest *guest, uint32_t index);
+int mounts_enter_copy(const struct guest *guest, uint32_t index);

@@ -10,7 +10,7 @@
 
 #include <sys/socket.h>
 
-/* The steward's descriptors. It follows a sandbox's links as root, even through /proc/self/fd, so
+/* envd's descriptors. It follows a sandbox's links as root, even through /proc/self/fd, so
  * it must not hold the cgroups' folders. */
 enum {
     PIDS_FD = 3,
@@ -18,12 +18,12 @@ enum {
     SCRATCH_FD,
     KILLS_FD,
     FREEZER_FD,
-    STEWARD_FD_COUNT,
+    ENVD_FD_COUNT,
 };
 
 /* Not a program of its own, so that it needs no exec and no more of the image than the agent does.
  */
-static _Noreturn void become_steward(struct guest guest, int link, int null)
+static _Noreturn void become_envd(struct guest guest, int link, int null)
 {
     int fds[] = {link,
                  null,
@@ -34,20 +34,20 @@ static _Noreturn void become_steward(struct guest guest, int link, int null)
                  [KILLS_FD] = guest.kills_fd,
                  [FREEZER_FD] = guest.freezer_fd};
 
-    for (int i = 0; i < STEWARD_FD_COUNT; i++)
-        fds[i] = fcntl(fds[i] >= 0 ? fds[i] : null, F_DUPFD, STEWARD_FD_COUNT);
-    for (int i = 0; i < STEWARD_FD_COUNT; i++) {
+    for (int i = 0; i < ENVD_FD_COUNT; i++)
+        fds[i] = fcntl(fds[i] >= 0 ? fds[i] : null, F_DUPFD, ENVD_FD_COUNT);
+    for (int i = 0; i < ENVD_FD_COUNT; i++) {
         if (dup3(fds[i], i, i > STDERR_FILENO ? O_CLOEXEC : 0) < 0)
             _exit(EXIT_FAILURE);
     }
-    closefrom(STEWARD_FD_COUNT);
+    closefrom(ENVD_FD_COUNT);
     guest.pids_fd = guest.memory_fd = -1;
     guest.pids_members_fd = guest.pids_members_fd >= 0 ? PIDS_FD : -1;
     guest.memory_members_fd = guest.memory_members_fd >= 0 ? MEMORY_FD : -1;
     guest.scratch_fd = SCRATCH_FD;
     guest.kills_fd = KILLS_FD;
     guest.freezer_fd = guest.freezer_fd >= 0 ? FREEZER_FD : -1;
-    _exit(confine_steward(&guest) < 0 ? EXIT_FAILURE : steward_run(&guest));
+    _exit(confine_envd(&guest) < 0 ? EXIT_FAILURE : envd_run(&guest));
 }
 
 static void start_interpreter(const struct services *services, int link, int null)
@@ -77,13 +77,13 @@ static void start(struct services *services, enum service service)
     if (service == SERVICE_INTERPRETER)
         start_interpreter(services, link[1], null);
     else if (fork() == 0)
-        become_steward(*services->guest, link[1], null);
+        become_envd(*services->guest, link[1], null);
     services->fds[service] = take_fd(&link[0]);
 }
 
 void services_prepare(struct services *services)
 {
-    start(services, SERVICE_STEWARD);
+    start(services, SERVICE_ENVD);
 }
 
 /* With what the interpreter needs in order to tell that a cell ran out of memory, and to say so. */
@@ -100,10 +100,10 @@ static int send_connection(const struct services *services, enum service service
 
 static void hand_over(struct services *services, enum service service, int fd)
 {
-    /* The steward can say that it is missing. */
+    /* envd can say that it is missing. */
     if (service == SERVICE_INTERPRETER && services->fds[service] < 0 &&
         access(GUEST_INTERPRETER, R_OK) < 0)
-        service = SERVICE_STEWARD;
+        service = SERVICE_ENVD;
     if (send_connection(services, service, fd) == 0 || errno == EAGAIN)
         return;
     start(services, service);

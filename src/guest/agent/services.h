@@ -1,4 +1,4 @@
-/* The guest's side of inward connections, in a session: to a port, the steward or the interpreter.
+/* The guest's side of inward connections, in a session: to a port, envd or the interpreter.
  *
  * The last two listen on nothing. The agent starts each on first use, and again if it has died, and
  * passes it one socket for each connection. So only the host can reach them.
@@ -16,7 +16,7 @@ struct services {
 
 #define SERVICES_NONE .fds = {-1, -1}
 
-/* Starts the steward ahead of its first use. */
+/* Starts envd ahead of its first use. */
 void services_prepare(struct services *services);
 
 /* Handles MSG_DIAL. A connection that nothing takes just ends. */

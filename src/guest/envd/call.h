@@ -1,4 +1,4 @@
-/* One request to the steward: who it is for, and how its answer or its error is framed. */
+/* One request to envd: who it is for, and how its answer or its error is framed. */
 #pragma once
 
 #include "base/json.h"

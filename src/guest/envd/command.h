@@ -1,4 +1,4 @@
-/* The commands that the steward has started. Each has a thread that passes its output to whichever
+/* The commands that envd has started. Each has a thread that passes its output to whichever
  * calls are following it. Output that nobody follows is dropped; a slow follower slows the command.
  */
 #pragma once

@@ -98,14 +98,14 @@ static bool take_connection(void)
     return true;
 }
 
-int steward_run(const struct guest *guest)
+int envd_run(const struct guest *guest)
 {
     struct signalfd_siginfo info;
     struct error err;
 
     own_guest = guest;
     json_object_seed(0);
-    prctl(PR_SET_NAME, "steward");
+    prctl(PR_SET_NAME, "envd");
     struct pollfd fds[] = {{STDIN_FILENO, POLLIN, 0},
                            {process_watch_signals((const int[]){SIGCHLD, 0}, &err), POLLIN, 0},
                            {command_open_timer(), POLLIN, 0}};

@@ -1,4 +1,4 @@
-/* The steward serves E2B's process and file calls inside a session, as E2B's envd does.
+/* envd serves E2B's process and file calls inside a session, as E2B's envd does.
  *
  * All that those calls leave behind lives in the guest, so it is paused, forked and kept through a
  * restart of the server along with the rest, and the host never parses what a guest answers. It is
@@ -10,4 +10,4 @@
 
 /* Takes connections from the packets on standard input, until that closes. Returns an exit status.
  */
-int steward_run(const struct guest *guest);
+int envd_run(const struct guest *guest);

@@ -56,7 +56,7 @@ static int child_main(void *argument)
  * NAME=VALUE. */
 static json_t *list_variables(const struct call *call, json_t *own)
 {
-    const char *given = http_get(&call->link->reader.head, STEWARD_ENV_HEADER) ?: "", *name,
+    const char *given = http_get(&call->link->reader.head, ENVD_ENV_HEADER) ?: "", *name,
                *user = call->user.name.text;
     json_auto_t *all =
         json_pack("{s:s, s:s, s:s}", "HOME", call->user.home, "USER", user, "LOGNAME", user);
