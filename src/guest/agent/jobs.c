@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "guest/agent/files.h"
-#include "guest/agent/mounts.h"
+#include "guest/agent/shown_mounts.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/memory.h"

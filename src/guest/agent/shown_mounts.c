@@ -1,4 +1,4 @@
-#include "guest/agent/mounts.h"
+#include "guest/agent/shown_mounts.h"
 
 #include "base/io.h"
 
