@@ -27,6 +27,7 @@ POOL_SIZE = 2
 TRUE = ["/bin/true"]
 SUITES = ["banking", "slack", "travel", "workspace"]
 RATE_TARGETS = {"container": 2.5, "gvisor": 0.9}
+IDLE_COUNTS = {"gvisor": 40, "container": 100}
 Target = tuple[str, str, float | None]  # our case, the baseline, and the greatest ratio
 
 
@@ -230,23 +231,36 @@ class Bench:
         ]
 
     def first_release(self) -> None:
-        print("against the first release ...", file=sys.stderr)
         folder = Path(os.environ["CLOCHE_BENCH_RELEASED"])
-        first = Cloche(folder / "optimised/cloche", folder / "home").twin(self.scratch)
+        self.against(Cloche(folder / "optimised/cloche", folder / "home"), "the first release")
+
+    def against(self, earlier: Cloche, baseline: str) -> None:
+        """Compares what must not get worse with another build."""
+        print(f"against {baseline} ...", file=sys.stderr)
+        earlier = earlier.twin(self.scratch)
 
         def settle() -> None:
             self.pooled.settle()
-            first.settle()
+            earlier.settle()
 
         for tier, template, workload, args in self.pooled_workloads():
-            cases = [self.pooled.case("today", tier, *args), first.case("first", tier, *args)]
+            cases = [self.pooled.case("today", tier, *args), earlier.case("earlier", tier, *args)]
             with (
                 self.pooled.serve(tier, template, POOL_SIZE),
-                first.serve(tier, template, POOL_SIZE),
+                earlier.serve(tier, template, POOL_SIZE),
             ):
                 times = interleave(cases, self.rounds, settle)
             name = f"{tier}, pooled, {workload}"
-            self.results.add_latency(name, times["today"], "the first release", times["first"], 1.1)
+            self.results.add_latency(name, times["today"], baseline, times["earlier"], 1.1)
+
+        times = sessions.commands({"today": self.pooled, "earlier": earlier}, self.rounds)
+        name = "gvisor, an SDK command"
+        self.results.add_latency(name, times["today"], baseline, times["earlier"], 1.1)
+
+        for tier, count in IDLE_COUNTS.items():
+            more = self.pooled.idle_mib(tier, count) - earlier.idle_mib(tier, count)
+            name = f"{tier}, idle base sandbox, more than {baseline}"
+            self.results.memory.append(Footprint(name, round(more, 1), 1))
 
     def receipts(self) -> None:
         print("receipts ...", file=sys.stderr)
@@ -292,8 +306,8 @@ class Bench:
 
     def memory(self) -> None:
         print("idle memory ...", file=sys.stderr)
-        for tier, count, target in (("gvisor", 40, 22), ("container", 100, 3)):
-            mib = round(self.pooled.idle_mib(tier, count), 1)
+        for tier, target in ("gvisor", 22), ("container", 3):
+            mib = round(self.pooled.idle_mib(tier, IDLE_COUNTS[tier]), 1)
             self.results.memory.append(Footprint(f"{tier}, idle base sandbox", mib, target))
 
 
@@ -329,6 +343,13 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--rounds", type=int, default=100, help="runs of each case (default 100)")
     parser.add_argument("--only", choices=groups, action="append", help="repeatable")
+    parser.add_argument(
+        "--against",
+        type=Path,
+        nargs=2,
+        metavar=("PROGRAM", "HOME"),
+        help="compare with another build's cloche, whose templates are in that state folder",
+    )
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the first three groups")
     options = parser.parse_args()
     if options.rounds < 1:
@@ -346,8 +367,10 @@ def main() -> None:
     ):
         bench = Bench(Cloche(program, home), baseline_runsc, Path(scratch), options.rounds, has_kvm)
         try:
-            for group in options.only or groups:
+            for group in options.only or ([] if options.against else groups):
                 getattr(bench, group)()
+            if options.against:
+                bench.against(Cloche(*options.against), "the other build")
         finally:
             baselines.release_runsc_state(Path(scratch))
 

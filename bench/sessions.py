@@ -6,7 +6,8 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import baselines
@@ -32,7 +33,8 @@ def serving(cloche: Cloche, tier: str, template: str) -> Iterator[str]:
         finally:
             listing = subprocess.check_output([cloche.program, "ls", "--json"], env=cloche.env)
             for item in json.loads(listing):
-                Sandbox.kill(item["sandboxID"])
+                argv = [cloche.program, "rm", item["sandboxID"]]
+                subprocess.run(argv, env=cloche.env, stdout=subprocess.DEVNULL, check=True)
 
 
 def in_turn(steps: dict[str, Step], rounds: int, rest: float) -> dict[str, Summary]:
@@ -82,6 +84,17 @@ def starts_and_commands(
             "exec": lambda: run_once(execute),
         }
         return in_turn(steps, rounds, 0.4)
+
+
+def commands(builds: dict[str, Cloche], rounds: int) -> dict[str, Summary]:
+    """The SDK's `commands.run`, on a server of each build."""
+    with ExitStack() as servers:
+        steps: dict[str, Step] = {}
+        for name, cloche in builds.items():
+            servers.enter_context(serving(cloche, "gvisor", "base"))
+            sandbox = Sandbox.create("base", timeout=3600)
+            steps[name] = partial(timed, partial(sandbox.commands.run, "/bin/true"))
+        return in_turn(steps, rounds, 0.05)
 
 
 def cells(cloche: Cloche, rounds: int) -> dict[str, Summary]:
