@@ -78,7 +78,10 @@ static int open_session(json_t *record, enum beginning how, struct error *err)
         .runtime_copy = has_memory ? record_text(record, "kit") : NULL,
         .policy = record_text(record, "policy"),
         .public_only = record_flag(record, "public_only"),
-        .session = record_text(record, "live"),
+        .lifetime = LIFETIME_DETACHED,
+        .is_session = true,
+        .name = record_text(record, "live"),
+        .sudo = true,
         .labels = labels_stored(json_object_get(record, "labels")),
         .is_clone = how != BEGINS_RESUMED,
     };

@@ -115,26 +115,26 @@ static int make_layer(const struct stage *stage, const struct tier *tier, const 
 {
     AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
     AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, stage->path);
-    char session[SESSION_NAME_DIGITS + 1];
     const struct sandbox_spec spec = {
         tier,
         "",
         limits_from_json(json_object_get(stage->plan, "limits"), true),
         stage->id,
         .policy = json_get_text(stage->plan, "policy", ""),
-        .session = session,
+        .is_session = true,
+        .sudo = true,
         .cold = true};
     struct error ignored;
 
-    int r = describe_image(stage, folder, err) ?: session_draw_attached_name(session, err) ?: sandbox_open(&sandbox, stage->home, &spec, err);
+    int r = describe_image(stage, folder, err) ?: sandbox_open(&sandbox, stage->home, &spec, err);
     if (r < 0)
         return r;
     if (sandbox.has_no_disk)
         say(SANDBOX_NO_DISK);
-    r = execute(stage, session, order, err)
-            ?: saved_copy_files(stage->home, session, spec.limits.disk_bytes, fd, err);
+    r = execute(stage, sandbox.name, order, err)
+            ?: saved_copy_files(stage->home, sandbox.name, spec.limits.disk_bytes, fd, err);
     /* A disk that has been made of the files is about to be out of date. */
-    session_end(stage->home, session);
+    session_end(stage->home, sandbox.name);
     return walk_dir(folder, remove_if_derived, NULL, r < 0 ? &ignored : err) ?: r;
 }
 

@@ -10,9 +10,10 @@
 
 static int check_options(const struct run_options *options, struct error *err)
 {
-    if (options->policy.secret_count > 0)
-        return err_set(err, -ENOTSUP,
-                       "a long-lived sandbox cannot have secrets; use 'cloche run' for that task");
+    /* Now, because the sandbox is not opened before a tool needs it. */
+    int r = sandbox_spec_check(&options->run.sandbox, err);
+    if (r < 0)
+        return r;
     if (options->run.max_output < LEAST_OUTPUT || options->run.max_output > MOST_OUTPUT)
         return err_set(err, -ERANGE, "--max-output must be from %d bytes to 16M", LEAST_OUTPUT);
     return 0;
@@ -44,6 +45,8 @@ int command_mcp(struct args *args, struct error *err)
 
     options.is_session = options.needs_log = true;
     options.run.max_output = DEFAULT_MAX_OUTPUT;
+    options.run.sandbox.is_session = true;
+    options.run.sandbox.sudo = true;
     options.run.sandbox.limits.writable = true;
     /* Nobody tells us what the model has read elsewhere. */
     options.run.sandbox.labels = LABEL_UNTRUSTED;

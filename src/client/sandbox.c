@@ -2,10 +2,10 @@
 
 #include "client/keeper_spawn.h"
 #include "client/server_link.h"
+#include "client/session_link.h"
 #include "egress/secrets_spawn.h"
 #include "tiers/disk_folder.h"
 #include "wire/control.h"
-#include "wire/session_protocol.h"
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -20,12 +20,7 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
 
     /* Ahead of CONTROL_READY, which hurries a start in the background. If the keeper has gone, its
      * reason is still there to be read. */
-    limits_put(&body, &sandbox->limits);
-    buffer_put_str(&body, spec->policy ?: "");
-    buffer_put_u32(&body, spec->public_only);
-    buffer_put_str(&body, spec->session ?: "");
-    buffer_put_u32(&body, spec->is_clone);
-    buffer_put_u32(&body, sandbox->labels = spec->labels);
+    sandbox_claim_put(&body, spec);
     buffer_put_str(&body, log ? log->task : "");
     buffer_put_str(&body, log ? log->sandbox : "");
     if (packet_send(sandbox->control_fd, CONTROL_CLAIM, &body, attached + !log,
@@ -48,11 +43,43 @@ static int claim(struct sandbox *sandbox, const struct sandbox_spec *spec, int s
     return 0;
 }
 
+/* Returns the control socket of a sandbox that nobody has claimed, and sets its limits. */
+static int find_keeper(struct sandbox *sandbox, const struct sandbox_spec *spec, bool *ret_pooled,
+                       struct error *err)
+{
+    sandbox->limits = spec->limits;
+    if (spec->alone)
+        return keeper_spawn(spec, false, "", &sandbox->keeper, err);
+
+    int fd = server_take(sandbox->home, spec, ret_pooled, &sandbox->limits, err);
+    /* A server that does not answer may have a ceiling, which a policy must not escape. */
+    bool does_without = fd == -ENOTCONN || (fd == -ETIME && !spec->policy);
+    if (does_without && spec->lifetime == LIFETIME_ATTACHED)
+        return keeper_spawn(spec, false, "", &sandbox->keeper, err);
+    return fd;
+}
+
+static int take_name(struct sandbox *sandbox, const struct sandbox_spec *spec, struct error *err)
+{
+    if (spec->is_session && !spec->name)
+        return session_draw_attached_name(sandbox->name, err);
+    snprintf(sandbox->name, sizeof(sandbox->name), "%s", spec->name ?: "");
+    return 0;
+}
+
 int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
                  struct error *err)
 {
     *sandbox = (struct sandbox)SANDBOX_NONE;
     sandbox->home = home;
+    sandbox->labels = spec->labels;
+
+    int r = sandbox_spec_check(spec, err);
+    if (r < 0)
+        return r;
+    r = take_name(sandbox, spec, err);
+    if (r < 0)
+        return r;
     AUTO_CLOSE int secrets_fd = spec->has_secrets ? secrets_spawn(spec->policy, err) : -1;
     if (spec->has_secrets && secrets_fd < 0)
         return secrets_fd;
@@ -60,16 +87,16 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
     /* One that died while it waited in the pool has run nothing, so another will do. That must be
      * the server's too, or it would lack the server's policy. */
     for (unsigned tries = 0;; tries++) {
+        struct sandbox_spec claimed = *spec;
         bool pooled = false;
-        sandbox->limits = spec->limits;
-        int fd = spec->alone ? -ENOTCONN : server_take(home, spec, &pooled, &sandbox->limits, err);
-        if ((!spec->session || session_is_attached(spec->session)) &&
-            (fd == -ENOTCONN || (fd == -ETIME && !spec->policy)))
-            fd = keeper_spawn(spec, false, "", &sandbox->keeper, err);
+
+        int fd = find_keeper(sandbox, spec, &pooled, err);
         if (fd < 0)
             return fd;
         sandbox->control_fd = fd;
-        int r = claim(sandbox, spec, secrets_fd, pooled, err);
+        claimed.limits = sandbox->limits;
+        claimed.name = sandbox->name;
+        r = claim(sandbox, &claimed, secrets_fd, pooled, err);
         if (!pooled || (r != -ECONNRESET && r != -EPIPE) || tries == POOL_MAX_SIZE)
             return r;
         close_fd(&sandbox->control_fd);

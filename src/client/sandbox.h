@@ -4,9 +4,11 @@
 #include "client/denials.h"
 #include "client/spec.h"
 #include "wire/protocol.h"
+#include "wire/session_protocol.h"
 
 struct sandbox {
     int control_fd;
+    char name[SESSION_NAME_DIGITS + 1];    /* empty unless it is a session */
     pid_t keeper;                          /* 0 if the server started it */
     const char *started_from;              /* "pool", "snapshot" or "boot" */
     struct digest_hex image, runtime_copy; /* what it runs on */
@@ -33,7 +35,7 @@ struct sandbox {
 int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
                  struct error *err);
 
-/* Destroys the sandbox, unless it is a session. Waits for that, unless the server is there to see
+/* Destroys the sandbox, unless it is detached. Waits for that, unless the server is there to see
  * to it. */
 void sandbox_close(struct sandbox *sandbox);
 /* Destroys the sandbox and always waits. Safe in a signal handler. */

@@ -1,5 +1,55 @@
 #include "client/spec.h"
 
+#include "wire/session_protocol.h"
+
+static int check_session(const struct sandbox_spec *spec, struct error *err)
+{
+    /* Its proxy is started again for a new policy or a restore, when the values are gone. */
+    if (spec->has_secrets)
+        return err_set(err, -ENOTSUP,
+                       "a long-lived sandbox cannot have secrets; use 'cloche run' for that task");
+    if (spec->folder_count > 0)
+        return err_set(err, -ENOTSUP,
+                       "a long-lived sandbox cannot have mounts, since they cannot be saved with "
+                       "it; copy the files in");
+    if (!spec->sudo)
+        return err_set(err, -ENOTSUP,
+                       "a long-lived sandbox cannot be denied sudo, since envd runs commands as "
+                       "any user; use 'cloche run'");
+    return 0;
+}
+
+/* Recovery and the sweeps tell a sandbox's lifetime from its name. */
+static int check_name(const struct sandbox_spec *spec, struct error *err)
+{
+    const char *name = spec->name;
+
+    if (!name && spec->lifetime == LIFETIME_DETACHED)
+        return err_set(err, -EINVAL, "a detached sandbox needs a name, or nothing could end it");
+    if (!name)
+        return 0;
+    if (!spec->is_session)
+        return err_set(err, -EINVAL, "only a session can have a name or be detached");
+    if (strlen(name) != SESSION_NAME_DIGITS || strpbrk(name, "/.") ||
+        session_is_attached(name) != (spec->lifetime == LIFETIME_ATTACHED))
+        return err_set(err, -EINVAL, "the session's name is malformed");
+    return 0;
+}
+
+int sandbox_spec_check(const struct sandbox_spec *spec, struct error *err)
+{
+    if (spec->sudo && !spec->limits.writable)
+        return err_set(err, -EINVAL,
+                       "sudo needs a writable system, so that all that root writes counts against "
+                       "the disk limit");
+    if (spec->saved && !spec->is_session)
+        return err_set(err, -EINVAL, "saved memory can be restored only as a session");
+    int r = check_name(spec, err);
+    if (r < 0)
+        return r;
+    return spec->is_session ? check_session(spec, err) : 0;
+}
+
 void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec)
 {
     buffer_put_str(buf, spec->tier->engine);
@@ -43,5 +93,38 @@ int sandbox_spec_take(struct cursor *cur, struct sandbox_spec *spec, struct erro
     if (cur->failed || spec->folder_count > FOLDERS_MAX)
         return err_set(err, -EPROTO, "the request for a sandbox is malformed");
     int r = limits_check(&spec->limits, err);
-    return r < 0 ? r : tier_find_engine(engine, &spec->tier, err);
+    if (r < 0)
+        return r;
+    return tier_find_engine(engine, &spec->tier, err);
+}
+
+void sandbox_claim_put(struct buffer *buf, const struct sandbox_spec *spec)
+{
+    limits_put(buf, &spec->limits);
+    buffer_put_u32(buf, spec->lifetime);
+    buffer_put_str(buf, spec->name ?: "");
+    buffer_put_u32(buf, spec->sudo);
+    buffer_put_str(buf, spec->policy ?: "");
+    buffer_put_u32(buf, spec->has_secrets);
+    buffer_put_u32(buf, spec->public_only);
+    buffer_put_u32(buf, spec->is_clone);
+    buffer_put_u32(buf, spec->labels);
+}
+
+int sandbox_claim_take(struct cursor *cur, struct sandbox_spec *spec, struct error *err)
+{
+    spec->limits = limits_take(cur);
+    uint32_t lifetime = cursor_u32(cur);
+    spec->name = take_optional(cur);
+    spec->is_session = spec->name != NULL;
+    spec->sudo = cursor_u32(cur) != 0;
+    spec->policy = cursor_str(cur);
+    spec->has_secrets = cursor_u32(cur) != 0;
+    spec->public_only = cursor_u32(cur) != 0;
+    spec->is_clone = cursor_u32(cur) != 0;
+    spec->labels = cursor_u32(cur);
+    if (cur->failed || lifetime > LIFETIME_DETACHED)
+        return err_set(err, -EPROTO, "the claim is malformed");
+    spec->lifetime = (enum lifetime)lifetime;
+    return sandbox_spec_check(spec, err);
 }

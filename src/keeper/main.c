@@ -24,6 +24,7 @@
 #define FEWEST_FILES 256
 
 struct keeper {
+    struct sandbox_spec spec; /* what the claim adds to it lasts only while that is handled */
     struct order order;
     struct machine machine;
     struct calls calls;
@@ -43,7 +44,7 @@ static int take_order(struct keeper *keeper, struct error *err)
     struct order *order = &keeper->order;
     struct cursor *body = &keeper->first_packet.body;
     struct home *home = &order->home;
-    struct sandbox_spec spec;
+    struct sandbox_spec *spec = &keeper->spec;
 
     int r = control_expect(CONTROL_FD, CONTROL_START, &keeper->first_packet, err);
     if (r < 0)
@@ -54,30 +55,30 @@ static int take_order(struct keeper *keeper, struct error *err)
         return err_set(err, -EPROTO, "cloche has been upgraded; restart 'cloche serve'");
     keeper->ceiling = cursor_str(body);
 
-    r = sandbox_spec_take(body, &spec, err);
+    r = sandbox_spec_take(body, spec, err);
     if (r < 0)
         return r;
-    order->tier = spec.tier;
-    order->limits = spec.limits;
-    order->shape = limits_shape(&spec.limits, spec.tier);
-    order->cold = spec.cold;
-    order->folder_count = spec.folder_count;
-    order->copies_folders = spec.copies_folders;
-    memcpy(order->folders, spec.folders, sizeof(spec.folders));
+    order->tier = spec->tier;
+    order->limits = spec->limits;
+    order->shape = limits_shape(&spec->limits, spec->tier);
+    order->cold = spec->cold;
+    order->folder_count = spec->folder_count;
+    order->copies_folders = spec->copies_folders;
+    memcpy(order->folders, spec->folders, sizeof(spec->folders));
 
     r = home_open(home, err);
     if (r == 0)
-        r = spec.runtime_copy
-                ? runtime_copy_use(home, order->tier, spec.runtime_copy, &order->runtime, err)
+        r = spec->runtime_copy
+                ? runtime_copy_use(home, order->tier, spec->runtime_copy, &order->runtime, err)
                 : tier_require(order->tier, home, &order->runtime, err);
     if (r == 0)
-        r = spec.image ? image_open(home, spec.image, &order->image, err)
-                       : template_open(home, spec.template, &order->image, err);
-    if (r == 0 && spec.saved &&
-        path_format(order->saved, "%s/" IMAGE_SAVED "/%s", order->image.path, spec.saved) < 0)
+        r = spec->image ? image_open(home, spec->image, &order->image, err)
+                        : template_open(home, spec->template, &order->image, err);
+    if (r == 0 && spec->saved &&
+        path_format(order->saved, "%s/" IMAGE_SAVED "/%s", order->image.path, spec->saved) < 0)
         return err_sys(err, "find the saved sandbox");
     snprintf(keeper->runtime_copy.text, sizeof(keeper->runtime_copy.text), "%s",
-             spec.runtime_copy ?: "");
+             spec->runtime_copy ?: "");
     /* The state folder is opened again later, and may have been named from the caller's. */
     if (r == 0 && (setenv("CLOCHE_HOME", home->path, true) < 0 || chdir("/") < 0))
         return err_sys(err, "leave the caller's folder");
@@ -104,32 +105,36 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
     AUTO_BUFFER struct buffer for_guest = {0};
     AUTO_BUFFER struct buffer answer = {0};
     struct cursor *body = &packet->body;
-    struct limits limits = limits_take(body);
-    struct network_order network = {cursor_str(body), keeper->ceiling,
-                                    .cpu_milli = limits.cpu_milli};
+    struct sandbox_spec *spec = &keeper->spec;
 
-    network.public_only = cursor_u32(body) != 0;
-    const char *session = cursor_str(body);
-    bool is_clone = cursor_u32(body) != 0;
-    labels_page_raise(&keeper->network.labels_page, cursor_u32(body));
+    int r = sandbox_claim_take(body, spec, err);
+    if (r < 0)
+        return r;
     const char *task = cursor_str(body), *id = cursor_str(body);
     size_t logs = *task != '\0';
-    network.secrets_fd = packet->fd_count > logs ? packet->fds[logs] : -1;
-    network.may_change = *session != '\0';
-    if (!cursor_finished(body) || packet->fd_count < logs ||
-        (*session ? !limits.writable || network.secrets_fd >= 0 : *keeper->order.saved))
+    if (!cursor_finished(body) || packet->fd_count != logs + spec->has_secrets)
         return err_set(err, -EINVAL, "the claim is malformed");
+    const struct network_order network = {
+        .policy = spec->policy,
+        .ceiling = keeper->ceiling,
+        .cpu_milli = spec->limits.cpu_milli,
+        .public_only = spec->public_only,
+        .secrets_fd = spec->has_secrets ? packet->fds[logs] : -1,
+        .may_change = spec->is_session,
+    };
 
-    buffer_put_u32(&for_guest, *session != '\0');
+    labels_page_raise(&keeper->network.labels_page, spec->labels);
+    buffer_put_u32(&for_guest,
+                   (spec->is_session ? CLAIM_SESSION : 0) | (spec->sudo ? CLAIM_SUDO : 0));
     keeper->network.log = *task ? &keeper->log : NULL;
-    int r = *task ? log_open(&keeper->log, packet->fds[0], task, id, err) : 0;
+    r = *task ? log_open(&keeper->log, packet->fds[0], task, id, err) : 0;
     if (r == 0)
         r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
     if (r == 0)
-        r = machine_claim(&keeper->machine, &limits, *session != '\0',
+        r = machine_claim(&keeper->machine, &spec->limits, spec->is_session,
                           *keeper->order.saved ? NULL : &for_guest, err);
-    if (r == 0 && *session)
-        r = begin_session(keeper, session, is_clone, &network, err);
+    if (r == 0 && spec->is_session)
+        r = begin_session(keeper, spec->name, spec->is_clone, &network, err);
     if (r < 0)
         return r;
     keeper->claimed = true;
@@ -203,7 +208,8 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
         int r = advance(keeper, &next_ms, err);
         bool is_session = keeper->session.listen_fd >= 0;
         struct pollfd watched[] = {
-            [CLIENT] = {is_session && !keeper->session.is_attached ? -1 : CONTROL_FD, POLLIN, 0},
+            [CLIENT] = {is_session && keeper->spec.lifetime == LIFETIME_DETACHED ? -1 : CONTROL_FD,
+                        POLLIN, 0},
             [SIGNALS] = {signal_fd, POLLIN, 0},
             [LISTENER] = {keeper->session.listen_fd, POLLIN, 0},
             [NETWORK] = {network_fd(&keeper->network), POLLIN, 0},
@@ -226,7 +232,7 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
             keeper->ending = ENDING_HOST_STOPPED;
             return err_set(err, -ECANCELED, "the sandbox's keeper was told to stop");
         }
-        /* A tied session's client ends it by leaving. */
+        /* An attached session's client ends it by leaving. */
         keeper->session.was_told_to_end = (watched[CLIENT].revents & POLLHUP) != 0;
         r = watched[CLIENT].revents     ? on_packet(keeper, err)
             : watched[LISTENER].revents ? session_serve(&keeper->session, err)

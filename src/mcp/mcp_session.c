@@ -38,10 +38,10 @@ static void discard(const struct mcp_session *mcp, struct mcp_snapshot *snapshot
 
 static void end_sandbox(struct mcp_session *mcp)
 {
-    if (*mcp->session)
-        session_end(mcp->home, mcp->session);
+    if (*mcp->sandbox.name)
+        session_end(mcp->home, mcp->sandbox.name);
     sandbox_close(&mcp->sandbox);
-    *mcp->session = '\0';
+    *mcp->sandbox.name = '\0';
     mcp->denials_told = 0;
 }
 
@@ -65,9 +65,7 @@ static int start(struct mcp_session *mcp, const struct mcp_snapshot *snapshot, s
     const struct run *run = mcp->run;
     AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
     struct sandbox_spec spec = run->sandbox;
-    char session[SESSION_NAME_DIGITS + 1];
 
-    spec.session = session;
     spec.is_clone = true;
     spec.labels |= spec.log->chain.labels;
     if (snapshot) {
@@ -76,8 +74,7 @@ static int start(struct mcp_session *mcp, const struct mcp_snapshot *snapshot, s
         spec.saved = snapshot->memory ? snapshot->folder : NULL;
         spec.runtime_copy = snapshot->memory ? snapshot->runtime_copy.text : NULL;
     }
-    int r =
-        session_draw_attached_name(session, err) ?: sandbox_open(&sandbox, mcp->home, &spec, err);
+    int r = sandbox_open(&sandbox, mcp->home, &spec, err);
     if (r == 0 && !mcp->was_admitted)
         r = budget_admit_sandbox(run->task, spec.labels, log_entry_sandbox(&spec, &sandbox), err);
     mcp->was_admitted |= r == 0;
@@ -85,14 +82,13 @@ static int start(struct mcp_session *mcp, const struct mcp_snapshot *snapshot, s
         r = transfer_inputs(&sandbox, &run->inputs, spec.log, err);
     if (r == 0 && snapshot && !snapshot->memory) {
         struct saved saved = saved_of(snapshot);
-        r = saved_put_files(mcp->home, &saved, session, err);
+        r = saved_put_files(mcp->home, &saved, sandbox.name, err);
     }
     if (r < 0)
         return r;
     if (sandbox.has_no_disk && !snapshot)
         say(SANDBOX_NO_DISK);
     end_sandbox(mcp);
-    memcpy(mcp->session, session, sizeof(session));
     mcp->sandbox = sandbox;
     sandbox = (struct sandbox)SANDBOX_NONE;
     return 0;
@@ -102,20 +98,20 @@ int mcp_session_prepare(struct mcp_session *mcp, struct error *err)
 {
     struct log *log = mcp->run->sandbox.log;
 
-    int r = log_refresh(log, err) ?: *mcp->session ? 0 : start(mcp, NULL, err);
+    int r = log_refresh(log, err) ?: *mcp->sandbox.name ? 0 : start(mcp, NULL, err);
     return r
-               ?: session_label(mcp->home, mcp->session, log->chain.labels, &mcp->sandbox.labels,
-                                err);
+               ?: session_label(mcp->home, mcp->sandbox.name, log->chain.labels,
+                                &mcp->sandbox.labels, err);
 }
 
 bool mcp_session_is_lost(struct mcp_session *mcp, enum ending *ret_ending)
 {
     struct error ignored;
 
-    if (!*mcp->session ||
-        session_label(mcp->home, mcp->session, 0, &mcp->sandbox.labels, &ignored) != -ESRCH)
+    if (!*mcp->sandbox.name ||
+        session_label(mcp->home, mcp->sandbox.name, 0, &mcp->sandbox.labels, &ignored) != -ESRCH)
         return false;
-    *ret_ending = ending_find(mcp->home, mcp->session, &(int64_t){0});
+    *ret_ending = ending_find(mcp->home, mcp->sandbox.name, &(int64_t){0});
     log_change(mcp, "lost", NULL, &ignored);
     end_sandbox(mcp);
     return true;
@@ -127,8 +123,8 @@ void mcp_session_tell_denials(struct mcp_session *mcp, struct buffer *text)
     AUTO_PACKET struct packet packet = {0};
     struct error ignored;
 
-    if (!*mcp->session ||
-        session_ask(mcp->home, mcp->session, SESSION_DENIALS, NULL, &packet, &ignored) < 0)
+    if (!*mcp->sandbox.name ||
+        session_ask(mcp->home, mcp->sandbox.name, SESSION_DENIALS, NULL, &packet, &ignored) < 0)
         return;
     denials_take(&packet.body, &denials);
     for (size_t i = mcp->denials_told; i < MIN(denials.count, mcp->denials_told + DENIALS_TOLD_MAX);
@@ -148,15 +144,15 @@ int mcp_session_collect(struct mcp_session *mcp, struct run_report *report, stru
     const struct run *run = mcp->run;
     struct error ignored;
 
-    if ((run->out_fd < 0 && run->patch_fd < 0) || !*mcp->session)
+    if ((run->out_fd < 0 && run->patch_fd < 0) || !*mcp->sandbox.name)
         return 0;
     /* Its processes may still be running, and must not fetch what the artifacts' labels would miss.
      */
     AUTO_BUFFER struct buffer closed = {0};
     buffer_put_str(&closed, "");
     buffer_put_u32(&closed, true);
-    session_ask(mcp->home, mcp->session, SESSION_POLICY, &closed, NULL, &ignored);
-    return session_label(mcp->home, mcp->session, 0, &mcp->sandbox.labels, err)
+    session_ask(mcp->home, mcp->sandbox.name, SESSION_POLICY, &closed, NULL, &ignored);
+    return session_label(mcp->home, mcp->sandbox.name, 0, &mcp->sandbox.labels, err)
                ?: run_collect(run, &mcp->sandbox, report, err);
 }
 
@@ -176,11 +172,12 @@ static int save(const struct mcp_session *mcp, struct mcp_snapshot *snapshot, st
     snapshot->locks[0] = saved_hold(mcp->home, &saved, err);
     if (snapshot->locks[0] < 0)
         return snapshot->locks[0];
-    int r = saved_write(mcp->home, &saved, mcp->session, snapshot->limits.disk_bytes, false, err);
+    int r =
+        saved_write(mcp->home, &saved, mcp->sandbox.name, snapshot->limits.disk_bytes, false, err);
     if (r < 0 || !snapshot->memory)
         return r;
     snapshot->locks[1] = runtime_copy_hold(mcp->home, snapshot->runtime_copy.text);
-    return session_ask(mcp->home, mcp->session, SESSION_RESUME, NULL, NULL, err);
+    return session_ask(mcp->home, mcp->sandbox.name, SESSION_RESUME, NULL, NULL, err);
 }
 
 int mcp_session_snapshot(struct mcp_session *mcp, const char *name, const struct mcp_snapshot **ret,

@@ -12,9 +12,8 @@
 
 struct mcp_session {
     const struct home *home;
-    const struct run *run; /* which has a task */
-    struct sandbox sandbox;
-    char session[SESSION_NAME_DIGITS + 1]; /* empty if there is no sandbox */
+    const struct run *run;  /* which has a task */
+    struct sandbox sandbox; /* its name is empty if there is none */
     bool was_admitted;
     size_t denials_told;
     struct mcp_snapshot {

@@ -122,7 +122,7 @@ static void kill_command(const struct tool_call *call, const char *tag)
 
     put_json(&body, json_pack("{s:{s:s}, s:i}", "process", "tag", tag, "signal", SIGKILL));
     if (guest_ask(
-            &link, call->mcp->home, call->mcp->session,
+            &link, call->mcp->home, call->mcp->sandbox.name,
             &(struct guest_request){SERVICE_ENVD, "POST", "/process.Process/SendSignal", JSON_BODY},
             &ignored) < 0)
         return;

@@ -5,7 +5,7 @@ int tool_call_ask(const struct tool_call *call, struct http_link *link,
 {
     int r = body && body->failed
                 ? err_set(err, -ENOMEM, "out of memory")
-                : guest_ask(link, call->mcp->home, call->mcp->session, request, err);
+                : guest_ask(link, call->mcp->home, call->mcp->sandbox.name, request, err);
     if (r < 0)
         return r;
     link->watched_fd = call->stop_fd;

@@ -49,16 +49,16 @@ struct trial {
     struct sandbox_spec spec;
     struct sandbox sandbox;
     struct digest_hex image, runtime_copy;
-    char session[SESSION_NAME_DIGITS + 1], folder[SESSION_NAME_DIGITS + 1];
+    char folder[SESSION_NAME_DIGITS + 1];
     int checks;
 };
 
 static void stop(struct trial *trial)
 {
-    if (*trial->session)
-        session_end(trial->home, trial->session);
+    if (*trial->sandbox.name)
+        session_end(trial->home, trial->sandbox.name);
     sandbox_close(&trial->sandbox);
-    *trial->session = '\0';
+    *trial->sandbox.name = '\0';
 }
 
 static void trial_done(struct trial *trial)
@@ -75,7 +75,7 @@ static int check_clocks(struct trial *trial, struct error *err)
     uint64_t began_us = clock_us();
     AUTO_GUEST(link);
 
-    int r = guest_ask(&link, trial->home, trial->session, &request, err);
+    int r = guest_ask(&link, trial->home, trial->sandbox.name, &request, err);
     link.deadline_ms = clock_ms() + ANSWER_MS;
     if (r == 0)
         r = guest_await_answer(&link, err);
@@ -98,10 +98,7 @@ static int check_clocks(struct trial *trial, struct error *err)
 
 static int start_and_check(struct trial *trial, struct error *err)
 {
-    trial->spec.session = trial->session;
-    int r = session_draw_attached_name(trial->session, err);
-    if (r == 0)
-        r = sandbox_open(&trial->sandbox, trial->home, &trial->spec, err);
+    int r = sandbox_open(&trial->sandbox, trial->home, &trial->spec, err);
     return r < 0 ? r : check_clocks(trial, err);
 }
 
@@ -117,7 +114,8 @@ static int pause_and_resume(struct trial *trial, struct error *err)
     AUTO_CLOSE int hold = saved_hold(trial->home, &saved, err);
     if (hold < 0)
         return hold;
-    r = saved_write(trial->home, &saved, trial->session, trial->spec.limits.disk_bytes, false, err);
+    r = saved_write(trial->home, &saved, trial->sandbox.name, trial->spec.limits.disk_bytes, false,
+                    err);
     if (r < 0)
         return err_wrap(err, r, "pause");
     stop(trial);
@@ -133,7 +131,8 @@ static int try_session(const struct home *home, const struct tier *tier, const c
 {
     AUTO(trial_done)
     struct trial trial = {home,
-                          {tier, template, LIMITS_DEFAULT, .cold = true, .alone = true},
+                          {tier, template, LIMITS_DEFAULT, .cold = true, .alone = true,
+                           .is_session = true, .sudo = true},
                           .sandbox = SANDBOX_NONE};
 
     trial.spec.limits.writable = true;

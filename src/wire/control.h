@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/packet.h"
 
-#define CONTROL_VERSION 6
+#define CONTROL_VERSION 7
 #define SERVER_SOCKET "server.sock"
 #define API_SOCKET "api.sock"
 #define POOL_MAX_SIZE 256
@@ -19,9 +19,8 @@ enum control_type {
     /* To a keeper. */
     CONTROL_START =
         1, /* u32 version, u32 in the background, str ceiling or "", struct sandbox_spec */
-    /* struct limits, str policy, u32 public only, str session or "", u32 whether it is a clone,
-     * u32 labels, str task or "", str its id there. The task's log comes attached, if any, and then
-     * the socket of cloche-secrets, if any. */
+    /* What sandbox_claim_put() writes, str task or "", str its id there. The task's log comes
+     * attached, if any, and then the socket of cloche-secrets, if any. */
     CONTROL_CLAIM,
     /* u32 call, u32 MSG_PUT, MSG_RUN or MSG_GET, u32 labels to add, u64 timeout in ms, then that
      * message's body. The lanes come attached. */

@@ -5,14 +5,19 @@
 
 #define SESSION_FOLDER "live"
 #define SESSION_NAME_DIGITS 24
-/* A session so named is no server's business. It does end with its client, which can make calls
- * too. */
+/* How the name of an attached session begins. The server leaves those to their clients. */
 #define SESSION_ATTACHED "tied"
 
 static inline bool session_is_attached(const char *name)
 {
     return str_starts(name, SESSION_ATTACHED);
 }
+
+/* What MSG_CLAIM tells the agent of the sandbox's spec. */
+enum claim_flags {
+    CLAIM_SESSION = 1,
+    CLAIM_SUDO = 2,
+};
 
 enum session_request {
     SESSION_DIAL = 32, /* u32 enum service, u32 port; one end of a stream socket comes attached */
