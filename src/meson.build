@@ -3,7 +3,7 @@ src_include = include_directories('.')
 # Linked in, since loading them would be a tenth of a pooled run.
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h', static: true)
 host_libraries = [http_parser, dependency('jansson', version: '>= 2.14', static: true)]
-foreach name : ['hogweed', 'nettle', 'gmp', 'xxhash']
+foreach name : ['hogweed', 'nettle', 'gmp', 'xxhash', 'idn2', 'unistring']
   host_libraries += cc.find_library(name, static: true)
 endforeach
 

@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "base/io.h"
 #include "base/json.h"
+#include "base/text.h"
 
 #include <sys/random.h>
 
@@ -111,8 +112,11 @@ int signing_read_key(const char *path, struct public_key *ret, struct error *err
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     AUTO_BUFFER struct buffer text = {0};
 
-    if (fd < 0 || read_all(fd, &text, 64 * KIB) < 0 || !buffer_text(&text))
+    if (fd < 0 || read_all(fd, &text, 64 * KIB) < 0)
         return err_sys(err, "read the key %s", path);
+    int r = text_decode(&text, path, err);
+    if (r < 0)
+        return r;
     if (!take_pem((char *)text.data, &public_form, ret->bytes))
         return err_set(err, -EINVAL,
                        "%s is not an Ed25519 public key in PEM; 'cloche key public' prints one",

@@ -2,7 +2,46 @@
 
 #include "base/io.h"
 
+#include <iconv.h>
 #include <stdarg.h>
+
+static bool has_mark(const struct buffer *text, const char *mark)
+{
+    return text->len >= strlen(mark) && memcmp(text->data, mark, strlen(mark)) == 0;
+}
+
+static bool convert_utf16(struct buffer *text)
+{
+    AUTO_BUFFER struct buffer utf16 = *text;
+    size_t room = 2 * utf16.len, left = room;
+
+    *text = (struct buffer){0};
+    char *from = (char *)utf16.data, *to = (char *)buffer_reserve(text, room);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return false;
+    bool whole = to && iconv(converter, &from, &utf16.len, &to, &left) != (size_t)-1;
+    iconv_close(converter);
+    text->len = room - left;
+    return whole;
+}
+
+int text_decode(struct buffer *text, const char *name, struct error *err)
+{
+    static const char utf8_mark[] = "\xef\xbb\xbf";
+
+    if ((has_mark(text, "\xff\xfe") || has_mark(text, "\xfe\xff")) && !convert_utf16(text))
+        return err_set(err, -EINVAL, "%s cannot be read as UTF-16; save it as UTF-8", name);
+    if (has_mark(text, utf8_mark))
+        buffer_consume(text, strlen(utf8_mark));
+    const char *chars = buffer_text(text);
+    if (!chars)
+        return err_set(err, -ENOMEM, "out of memory");
+    if (strlen(chars) != text->len)
+        return err_set(err, -EINVAL, "%s is not UTF-8 text, since it holds a NUL; save it as UTF-8",
+                       name);
+    return 0;
+}
 
 static bool is_continuation(uint8_t byte)
 {

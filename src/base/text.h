@@ -1,7 +1,14 @@
-/* Makes hostile bytes safe to show to a person or to put in JSON. */
+/* Text from outside: users' files as editors save them, and hostile bytes that must be safe to show
+ * to a person or to put in JSON. */
 #pragma once
 
 #include "base/buffer.h"
+#include "base/error.h"
+
+/* Turns the contents of a user's text file into UTF-8 with no byte order mark, followed by a NUL.
+ * Takes UTF-8, or UTF-16 with its mark. Leaves line ends as they are. `name` is for the error,
+ * which never quotes the contents. */
+int text_decode(struct buffer *text, const char *name, struct error *err);
 
 enum text_layout {
     TEXT_ONE_LINE, /* names and messages: no control character survives */

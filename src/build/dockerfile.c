@@ -7,7 +7,6 @@
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define MAX_NESTING 8
 #define MAX_WORD_BYTES (64 * KIB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* Past one word, with its quotes and its ${...}. */
 static const char *end_of_word(const char *next)
@@ -170,16 +169,16 @@ static bool changes_escape(const char *comment, size_t len)
            memchr(comment, '`', len);
 }
 
-int dockerfile_parse(const char *text, size_t len, json_t *steps, struct error *err)
+int dockerfile_parse(const char *text, json_t *steps, struct error *err)
 {
-    AUTO_FREE char *copy = strndup(text, len);
+    AUTO_FREE char *copy = strdup(text);
     AUTO_BUFFER struct buffer joined = {0};
     unsigned number = 0, first = 0;
     int r = 0;
 
-    if (!copy || strlen(copy) != len)
-        return err_set(err, -EINVAL, "it is not UTF-8 text");
-    char *rest = copy + (str_starts(copy, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
+    if (!copy)
+        return err_set(err, -ENOMEM, "out of memory");
+    char *rest = copy;
     for (char *line; r == 0 && (line = strsep(&rest, "\n"));) {
         size_t end = strlen(line), indent = strspn(line, BLANKS);
         first = joined.len ? first : number + 1;

@@ -13,7 +13,7 @@
 #define DOCKERFILE_MAX_STEPS 500
 
 /* Appends to `steps`. An error names the line. */
-int dockerfile_parse(const char *text, size_t len, json_t *steps, struct error *err);
+int dockerfile_parse(const char *text, json_t *steps, struct error *err);
 
 /* Appends the word without its quotes, and with the values of `variables`, an object. */
 int dockerfile_expand(const char *word, const json_t *variables, struct buffer *out,

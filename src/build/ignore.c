@@ -1,13 +1,13 @@
 #include "build/ignore.h"
 
 #include "base/io.h"
+#include "base/text.h"
 #include "base/walk.h"
 
 #include <ctype.h>
 #include <strings.h>
 
 #define SUFFIX ".dockerignore"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 void ignore_done(struct ignore *ignore)
 {
@@ -102,9 +102,9 @@ static int add_line(struct ignore *ignore, char *line, struct error *err)
     return 0;
 }
 
-int ignore_parse(struct ignore *ignore, char *text, struct error *err)
+/* Changes `text`. An error names the line. */
+static int add_lines(struct ignore *ignore, char *text, struct error *err)
 {
-    text += str_starts(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     for (unsigned number = 1; *text; number++) {
         size_t len = strcspn(text, "\r\n");
         char *line = text;
@@ -139,12 +139,12 @@ static int load_file(struct ignore *ignore, char *path, struct error *err)
             open(above && *above ? above : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         return folder < 0 ? 0 : walk_dir(folder, refuse_other_case, path, err);
     }
-    if (fd < 0 || read_all(fd, &text, MIB) < 0 || !buffer_text(&text))
+    if (fd < 0 || read_all(fd, &text, MIB) < 0)
         return err_sys(err, "read %s", path);
-    if (strlen((char *)text.data) != text.len)
-        return err_set(err, -EINVAL, "%s is not UTF-8 text; if it is UTF-16, save it as UTF-8",
-                       path);
-    int r = ignore_parse(ignore, (char *)text.data, err);
+    int r = text_decode(&text, path, err);
+    if (r < 0)
+        return r;
+    r = add_lines(ignore, (char *)text.data, err);
     return r < 0 ? err_wrap(err, r, "%s", path) : 1;
 }
 

@@ -17,8 +17,6 @@ struct ignore {
 /* Reads DOCKERFILE.dockerignore if there is one, and otherwise the context's .dockerignore. */
 int ignore_load(struct ignore *ignore, const char *dockerfile, const char *context,
                 struct error *err);
-/* Changes `text`. An error names the line. */
-int ignore_parse(struct ignore *ignore, char *text, struct error *err);
 void ignore_done(struct ignore *ignore);
 
 /* `path` starts in the context, and is plain. The locale must be one for UTF-8. */

@@ -15,21 +15,36 @@ static int read_file(const char *path, size_t limit, struct buffer *bytes, struc
     return fd < 0 || read_all(fd, bytes, limit) < 0 ? err_sys(err, "read %s", path) : 0;
 }
 
+static int find_key(const char *path, struct public_key *ret, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+
+    if (path)
+        return signing_read_key(path, ret, err);
+    int r = home_open(&home, err);
+    if (r == 0)
+        r = signing_own_key(&home, false, ret, err);
+    if (r < 0)
+        return err_wrap(err, r,
+                        "give the signer's --key, since this installation's is not at hand");
+    return 0;
+}
+
 int receipts_load(const char *path, const char *key_path, json_t **ret_predicate, struct error *err)
 {
     AUTO_BUFFER struct buffer envelope = {0};
-    AUTO_HOME struct home home = {.fd = -1};
     struct public_key key;
 
     int r = read_file(path, ENVELOPE_MAX_BYTES, &envelope, err);
-    if (r == 0 && key_path)
-        r = signing_read_key(key_path, &key, err);
-    else if (r == 0 && (r = home_open(&home, err) ?: signing_own_key(&home, false, &key, err)) < 0)
-        return err_wrap(err, r,
-                        "give the signer's --key, since this installation's is not at hand");
-    if (r == 0 && (r = receipt_open(&envelope, &key, ret_predicate, err)) < 0)
-        return err_wrap(err, r, "%s", path);
-    return r;
+    if (r < 0)
+        return r;
+    r = find_key(key_path, &key, err);
+    if (r < 0)
+        return r;
+    if (text_decode(&envelope, path, err) < 0)
+        return -EBADMSG;
+    r = receipt_open(&envelope, &key, ret_predicate, err);
+    return r < 0 ? err_wrap(err, r, "%s", path) : 0;
 }
 
 int command_verify(struct args *args, struct error *err)

@@ -177,9 +177,12 @@ static int read_dockerfile(json_t *plan, struct error *err)
     AUTO_BUFFER struct buffer text = {0};
     AUTO_FREE char *copy = strdup(path);
 
-    if (fd < 0 || read_all(fd, &text, DOCKERFILE_MAX_BYTES) < 0 || !buffer_text(&text) || !copy)
+    if (fd < 0 || read_all(fd, &text, DOCKERFILE_MAX_BYTES) < 0 || !copy)
         return err_sys(err, "cannot read the Dockerfile '%s'", path);
-    int r = dockerfile_parse((char *)text.data, text.len, json_object_get(plan, "steps"), err);
+    int r = text_decode(&text, path, err);
+    if (r < 0)
+        return r;
+    r = dockerfile_parse((char *)text.data, json_object_get(plan, "steps"), err);
     if (r < 0)
         return err_wrap(err, r, "%s", path);
     return json_object_get(plan, "context") ? 0 : set_text(plan, "context", dirname(copy), err);

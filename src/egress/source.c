@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "egress/proxy_protocol.h"
 
 #include <ctype.h>
@@ -69,11 +70,10 @@ static int read_file(const char *path, struct buffer *text, struct error *err)
     return fd < 0 || read_all(fd, text, TEXT_MAX_BYTES) < 0 ? err_sys(err, "read %s", path) : 0;
 }
 
-/* Without a byte order mark, or the white space that editors leave around it. */
+/* Without the white space that editors leave around it. */
 static struct cursor trimmed(const struct buffer *text)
 {
-    size_t first = text->len >= 3 && memcmp(text->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0,
-           end = text->len;
+    size_t first = 0, end = text->len;
 
     while (first < end && isspace(text->data[first]))
         first++;
@@ -106,6 +106,9 @@ static int read_keys(const struct secret *secret, struct source *fresh, struct e
         r = err_set(err, -ENOENT,
                     "$%s is not set on the host; export it (sudo needs --preserve-env=%s)",
                     secret->origin, secret->origin);
+    if (r < 0)
+        return r;
+    r = text_decode(&text, "it", err);
     if (r < 0)
         return r;
 

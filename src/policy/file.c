@@ -1,43 +1,20 @@
 #include "policy/file.h"
 
-#include <iconv.h>
-
-static bool convert_utf16(struct buffer *out, const uint8_t *bytes, size_t len)
-{
-    size_t room = 2 * len, left = room;
-    char *from = (char *)bytes, *to = (char *)buffer_reserve(out, room);
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-
-    if ((intptr_t)converter == -1)
-        return false;
-    bool whole = to && iconv(converter, &from, &len, &to, &left) != (size_t)-1;
-    iconv_close(converter);
-    out->len = room - left;
-    return whole;
-}
-
-static bool has_mark(const uint8_t *bytes, size_t len, const char *mark)
-{
-    return len >= strlen(mark) && memcmp(bytes, mark, strlen(mark)) == 0;
-}
+#include "base/text.h"
 
 int policy_file_parse(struct policy_file *file, const char *name, const uint8_t *bytes, size_t len,
                       struct error *err)
 {
-    size_t skipped = has_mark(bytes, len, "\xef\xbb\xbf") ? 3 : 0;
     json_error_t problem;
 
     *file = (struct policy_file){.name = name};
-    if (!has_mark(bytes, len, "\xff\xfe") && !has_mark(bytes, len, "\xfe\xff"))
-        buffer_put(&file->text, bytes + skipped, len - skipped);
-    else if (!convert_utf16(&file->text, bytes, len))
-        return err_set(err, -EINVAL, "%s is not valid UTF-16; save it as UTF-8", name);
-    buffer_put(&file->text, "", 1);
-    if (file->text.failed)
-        return err_set(err, -ENOMEM, "out of memory");
+    buffer_put(&file->text, bytes, len);
+    int r = text_decode(&file->text, name, err);
+    if (r < 0)
+        return r;
 
     file->json =
-        json_loadb((char *)file->text.data, --file->text.len, JSON_REJECT_DUPLICATES, &problem);
+        json_loadb((char *)file->text.data, file->text.len, JSON_REJECT_DUPLICATES, &problem);
     if (!file->json)
         return err_set(err, -EINVAL, "%s:%d:%d: it is not valid JSON: %s", name, problem.line,
                        problem.column, problem.text);

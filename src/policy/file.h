@@ -12,7 +12,7 @@ struct policy_file {
     json_t *json;       /* an object of this version */
 };
 
-/* Takes UTF-8, or UTF-16 with its mark. Needs policy_file_done() whatever it returns. */
+/* Takes what text_decode() does. Needs policy_file_done() whatever it returns. */
 int policy_file_parse(struct policy_file *file, const char *name, const uint8_t *bytes, size_t len,
                       struct error *err);
 void policy_file_done(struct policy_file *file);

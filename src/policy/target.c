@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <dlfcn.h>
+#include <idn2.h>
 
 #define LABEL_MAX_BYTES 63
 
@@ -92,16 +92,11 @@ struct target_text target_format(const struct target *target)
     return out;
 }
 
-/* Loaded only when needed, since its tables would slow every start. The caller frees the result. */
-static char *to_ascii(const char *name)
+static bool is_ascii(const char *text)
 {
-    const int normalise_non_transitional = 1 | 8;
-    void *library = dlopen("libidn2.so.0", RTLD_NOW);
-    int (*convert)(const char *, char **, int) =
-        library ? dlsym(library, "idn2_to_ascii_8z") : NULL;
-    char *ascii = NULL;
-
-    return convert && convert(name, &ascii, normalise_non_transitional) == 0 ? ascii : NULL;
+    while (*text && isascii(*text))
+        text++;
+    return !*text;
 }
 
 int host_parse_typed(const char *text, size_t len, struct host *ret, struct error *err)
@@ -112,12 +107,12 @@ int host_parse_typed(const char *text, size_t len, struct host *ret, struct erro
 
     if (!typed)
         return err_set(err, -ENOMEM, "out of memory");
-    for (const char *next = typed; *next && !ascii; next++) {
-        if (!isascii(*next) && !(ascii = to_ascii(typed)))
+    if (!is_ascii(typed)) {
+        int status = idn2_to_ascii_8z(typed, &ascii, IDN2_NFC_INPUT | IDN2_NONTRANSITIONAL);
+        if (status != IDN2_OK)
             return err_set(err, -EINVAL,
-                           "'%s' is not a valid international name, or libidn2 is "
-                           "missing; write it in its xn-- form",
-                           typed);
+                           "'%s' is not a valid international name (%s); write it in its xn-- form",
+                           typed, idn2_strerror(status));
     }
     const char *name = ascii ?: typed;
     if (!host_parse(name, strlen(name), ret))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import output_of
-from images import fail
+from images import fail, succeed
 from test_build import build, tiny, words, write
 
 __all__ = ["tiny"]
@@ -95,10 +95,19 @@ def test_links_do_not_get_round_it(tiny):
     assert "leaves it out" in fail(tiny, *words(tiny, "FROM tiny\nCOPY key /got/"))
 
 
+def test_dockerfile_and_ignore_file_may_be_utf16(tiny):
+    write({"files/a.pem": "", "files/b.txt": ""})
+    command = words(tiny, "")
+    Path("context/Dockerfile").write_text("FROM tiny\r\nCOPY files /got\r\n", encoding="utf-16")
+    Path("context/.dockerignore").write_text("**/*.pem\r\n", encoding="utf-16")
+    succeed(tiny, *command)
+    assert output_of(tiny.json("--template=app", "--", "ls", "/got")) == "b.txt\n"
+
+
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        (".dockerignore", "*.pem".encode("utf-16"), "save it as UTF-8"),
+        (".dockerignore", "*.pem".encode("utf-16-le"), "save it as UTF-8"),
         (".DockerIgnore", b"*.pem", "rename it to context/.dockerignore"),
         (".dockerignore", b"a\r\n[a-\r\n", "line 2: '[a-' has a [ without its ]"),
         (".dockerignore", b"keys\\", "ends in a backslash"),

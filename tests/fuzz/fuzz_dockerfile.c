@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error err;
 
     buffer_printf(&file, "FROM a\n%s", text);
-    dockerfile_parse((char *)file.data, file.len, steps, &err);
+    dockerfile_parse(buffer_text(&file), steps, &err);
     dockerfile_expand(text, variables, &expanded, &err);
 
     json_auto_t *quoted = dockerfile_quote(text, false);

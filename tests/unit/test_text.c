@@ -58,6 +58,35 @@ TEST(split_characters_are_noticed)
     assert_int_equal(text_unfinished("\x94\x94", 2), 0);
 }
 
+static void decodes(const char *bytes, size_t len, const char *expected)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    struct error err;
+
+    buffer_put(&text, bytes, len);
+    int r = text_decode(&text, "the file", &err);
+    assert_int_equal(r, expected ? 0 : -EINVAL);
+    if (expected) {
+        assert_string_equal(text.data, expected);
+        assert_int_equal(text.len, strlen(expected));
+    } else {
+        assert_non_null(strstr(err.text, "save it as UTF-8"));
+    }
+}
+
+TEST(files_are_read_as_editors_save_them)
+{
+    decodes("", 0, "");
+    decodes("x\xc3\xa9\r\n", 5, "x\xc3\xa9\r\n");
+    decodes("\xef\xbb\xbfx\xc3\xa9", 6, "x\xc3\xa9");
+    decodes("\xff\xfex\0\xe9\0", 6, "x\xc3\xa9");
+    decodes("\xfe\xff\0x\0\xe9", 6, "x\xc3\xa9");
+    decodes("\xff\xfe", 2, "");
+    decodes("x\0y\0", 4, NULL);              /* UTF-16 with no mark */
+    decodes("\xff\xfex\0y", 5, NULL);        /* cut short */
+    decodes("\xff\xfe\0\0x\0\0\0", 8, NULL); /* UTF-32 */
+}
+
 TEST(a_long_action_leaves_room_for_the_cause)
 {
     struct error err;
@@ -74,6 +103,7 @@ int main(void)
         cmocka_unit_test(controls_are_spelled_out),
         cmocka_unit_test(broken_utf8_is_replaced),
         cmocka_unit_test(split_characters_are_noticed),
+        cmocka_unit_test(files_are_read_as_editors_save_them),
         cmocka_unit_test(a_long_action_leaves_room_for_the_cause),
     };
 
