@@ -65,18 +65,25 @@ static int drop_capabilities(bool net_admin_too)
     return (int)syscall(SYS_capset, &header, sets);
 }
 
+static int forbid_privileges(struct guest *guest, struct error *err)
+{
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return err_sys(err, "set no_new_privs");
+    if (guest->kernel != KERNEL_HOST)
+        return 0;
+    return landlock_build(guest->limits.writable, &guest->landlock_fd, err);
+}
+
 int confine_lock(struct guest *guest, struct error *err)
 {
+    int r = guest->sudo ? 0 : forbid_privileges(guest, err);
+    if (r < 0)
+        return r;
     /* A session that has a kernel of its own can be restored, and then needs its clock and name
      * set. */
     if (guest->is_session && guest->kernel != KERNEL_HOST)
         return 0;
-    if (!guest->is_session && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        return err_sys(err, "set no_new_privs");
-    int r = guest->kernel == KERNEL_HOST && !guest->is_session
-                ? landlock_build(guest->limits.writable, &guest->landlock_fd, err)
-                : 0;
-    return r == 0 && drop_capabilities(false) < 0 ? err_sys(err, "drop capabilities") : r;
+    return drop_capabilities(false) < 0 ? err_sys(err, "drop capabilities") : 0;
 }
 
 int confine_envd(const struct guest *guest)

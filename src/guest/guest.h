@@ -22,7 +22,8 @@ enum writable_dir {
 
 struct guest {
     enum kernel kernel;
-    bool is_session; /* it lasts, and its user can sudo */
+    bool is_session; /* it runs envd, serves many commands and may be saved */
+    bool sudo;       /* its processes may gain privileges */
     const char **template_env;
     const char *workdir; /* the template's, or "" */
     struct user user;    /* the template's, or else `user` */

@@ -50,7 +50,7 @@ enum message_type {
      * Their disk is final. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE, /* str host name, str random seed */
-    /* struct guest_limits, u64 the date in microseconds, u32 whether it is a session, u32 whether
+    /* struct guest_limits, u64 the date in microseconds, u32 enum claim_flags, u32 whether
      * any rule allows a connection, str a certificate to trust or "", list environment, u32 whether
      * the host's folders will be copied, list where they go */
     MSG_CLAIM,
@@ -87,6 +87,12 @@ enum message_type {
     MSG_SHED, /* from the host: kill for u64 bytes of memory; u32 whether it has asked before */
     MSG_SHED_DONE, /* from the guest: u32 how many processes have died of that */
     MSG_CAPACITY,  /* from the host: u64 how many bytes of files the host has room for */
+};
+
+/* What MSG_CLAIM tells the agent of the sandbox's spec. */
+enum claim_flags {
+    CLAIM_SESSION = 1,
+    CLAIM_SUDO = 2,
 };
 
 enum service {

@@ -13,12 +13,6 @@ static inline bool session_is_attached(const char *name)
     return str_starts(name, SESSION_ATTACHED);
 }
 
-/* What MSG_CLAIM tells the agent of the sandbox's spec. */
-enum claim_flags {
-    CLAIM_SESSION = 1,
-    CLAIM_SUDO = 2,
-};
-
 enum session_request {
     SESSION_DIAL = 32, /* u32 enum service, u32 port; one end of a stream socket comes attached */
     SESSION_POLICY,    /* str policy, u32 whether it may reach only public addresses */

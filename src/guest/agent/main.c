@@ -136,7 +136,9 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
 
     struct guest_limits limits = guest_limits_take(&body);
     uint64_t date_us = cursor_u64(&body);
-    agent->guest.is_session = cursor_u32(&body) != 0;
+    uint32_t flags = cursor_u32(&body);
+    agent->guest.is_session = flags & CLAIM_SESSION;
+    agent->guest.sudo = flags & CLAIM_SUDO;
     bool has_rules = cursor_u32(&body) != 0;
     const char *certificate = cursor_str(&body);
     agent->guest.claim_env = cursor_list(&body);
