@@ -78,7 +78,7 @@ struct decision connection_check_transfer(const struct connection *connection)
     uint64_t own = grant->policy->max_transfer_bytes;
     uint64_t ceiling = grant->ceiling ? grant->ceiling->max_transfer_bytes : UINT64_MAX;
 
-    if (connection->proxy->transferred < MIN(own, ceiling))
+    if (connection->proxy->labels_page.page->transferred_bytes < MIN(own, ceiling))
         return (struct decision){.allowed = true};
     struct decision denial = deny("the sandbox has sent and received the %s that its policy allows",
                                   format_size(MIN(own, ceiling)).text);
@@ -92,7 +92,7 @@ static bool charge(struct connection *connection)
 {
     if (connection->server.moved == 0)
         return true;
-    connection->proxy->transferred += connection->server.moved;
+    connection->proxy->labels_page.page->transferred_bytes += connection->server.moved;
     connection->server.moved = 0;
 
     struct decision decision = connection_check_transfer(connection);

@@ -24,7 +24,6 @@ struct proxy {
     uint64_t began_ms;
     struct tls *tls; /* NULL if no connection needs to be read */
     sem_t free_connections;
-    atomic_uint_fast64_t transferred;
     int secrets_fd;
     pthread_mutex_t secrets_lock;
 };

@@ -43,7 +43,7 @@ void labels_page_done(struct labels_page *labels_page)
 
 unsigned labels_page_get(struct labels_page *labels_page)
 {
-    unsigned shared = labels_page->page ? *labels_page->page & LABELS_ALL : 0;
+    unsigned shared = labels_page->page ? labels_page->page->labels & LABELS_ALL : 0;
 
     if (shared & ~labels_page->known)
         labels_page->known |= shared;
@@ -52,8 +52,8 @@ unsigned labels_page_get(struct labels_page *labels_page)
 
 bool labels_page_raise(struct labels_page *labels_page, unsigned labels)
 {
-    unsigned before =
-        labels_page->page ? atomic_fetch_or(labels_page->page, labels) : labels_page->known;
+    unsigned before = labels_page->page ? atomic_fetch_or(&labels_page->page->labels, labels)
+                                        : labels_page->known;
     bool seals = !labels_seal(before) && labels_seal(before | labels);
 
     labels_page->known |= labels & LABELS_ALL;

@@ -1,5 +1,6 @@
 /* A sandbox's labels, in a page that its keeper and its proxy share. So each sees at once what the
- * other has added, with nothing to acknowledge and nothing lost when the proxy is killed. */
+ * other has added, with nothing to acknowledge and nothing lost when the proxy is killed. The
+ * count for max_transfer is there too, so that the proxy of a new policy goes on from it. */
 #pragma once
 
 #include "policy/labels.h"
@@ -12,9 +13,14 @@ enum {
     LABELS_PAGE_FD_COUNT,
 };
 
+struct shared_counts {
+    atomic_uint labels;
+    _Atomic uint64_t transferred_bytes;
+};
+
 /* All zero has no labels, and is not shared yet. */
 struct labels_page {
-    atomic_uint *page;
+    struct shared_counts *page;
     atomic_uint known; /* the other side cannot take these back */
     int fds[LABELS_PAGE_FD_COUNT];
 };

@@ -26,6 +26,7 @@ int machine_on_answer(void *context, uint32_t type, uint32_t id, struct cursor *
 {
     struct machine *machine = context;
 
+    machine->agent_version = cursor_left(body) > 0 ? cursor_u32(body) : 0;
     if (type != MSG_READY || id != 0 || !cursor_finished(body) || machine->answers_due == 0)
         return err_set(err, -EPROTO, "message %u came out of turn", type);
     machine->answers_due--;
@@ -119,12 +120,13 @@ static int ask_to_wake(struct machine *machine, struct error *err)
     return machine_ask(machine, MSG_WAKE, &body, err);
 }
 
-/* It is parked already, so all that this brings is an answer once the restore is over. */
-static int ask_to_stay_parked(struct machine *machine, struct error *err)
+/* A restored guest is still parked, and holds the streams of the one that was saved. */
+static int ask_to_drop_streams(struct machine *machine, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
 
-    buffer_put_u32(&body, false);
+    buffer_put_u32(&body, false); /* stop no process */
+    buffer_put_u32(&body, false); /* keep no stream */
     return machine_ask(machine, MSG_PARK, &body, err);
 }
 
@@ -190,7 +192,8 @@ static int launch(struct machine *machine, const struct order *order, enum machi
     if (r == 0 && boots)
         r = ask_to_boot(machine, &order->image, err);
     if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT)
-        r = origin == MACHINE_RESUME ? ask_to_stay_parked(machine, err) : ask_to_wake(machine, err);
+        r = origin == MACHINE_RESUME ? ask_to_drop_streams(machine, err)
+                                     : ask_to_wake(machine, err);
     if (r == 0)
         r = await_answers(machine, order->control_fd, err);
     if (r < 0)

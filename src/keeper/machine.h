@@ -43,7 +43,8 @@ struct machine {
     int log_fd;
     unsigned answers_due;
     bool has_answered;
-    bool live; /* it needs machine_destroy() */
+    uint32_t agent_version; /* as it last said; 0 for a restored one that is too old to say */
+    bool live;              /* it needs machine_destroy() */
 };
 
 enum machine_origin {

@@ -66,12 +66,20 @@ static int ask_and_await(struct machine *machine, enum message_type type, const 
     return r;
 }
 
-int machine_park(struct machine *machine, bool freeze, struct error *err)
+int machine_park(struct machine *machine, bool freeze, bool keeps_streams, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
 
-    mux_drop_all(&machine->mux);
+    machine->mux.is_paused = true;
+    if (!keeps_streams)
+        mux_drop_all(&machine->mux);
     buffer_put_u32(&body, freeze);
+    buffer_put_u32(&body, keeps_streams);
+    int r = ask_and_await(machine, MSG_PARK, &body, err);
+    if (r < 0 || !keeps_streams)
+        return r;
+    /* We may have answered the guest's last frames, with credit or a verdict. A second round trip
+     * shows that it has read those too, so that it is not saved with part of a frame. */
     return ask_and_await(machine, MSG_PARK, &body, err);
 }
 
@@ -132,5 +140,6 @@ int machine_resume(struct machine *machine, bool is_clone, struct error *err)
     buffer_put_str(&body, is_clone ? machine->cgroup.name : "");
     buffer_put_str(&body, seed);
     buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
+    machine->mux.is_paused = false;
     return ask_and_await(machine, MSG_RESUME, &body, err);
 }

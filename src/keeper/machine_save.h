@@ -6,7 +6,9 @@
 /* Has the tier's `snapshot` or `save_recording` write to the state folder. Ends the guest. */
 int machine_save(struct machine *machine, save_fn save, struct error *err);
 
-int machine_park(struct machine *machine, bool freeze, struct error *err);
+/* Makes the channel fall silent between two frames. Streams that are kept, which needs an agent of
+ * PROTOCOL_WITH_KEPT_STREAMS, go on at machine_resume(). */
+int machine_park(struct machine *machine, bool freeze, bool keeps_streams, struct error *err);
 /* The guest is still there afterwards, whether or not this fails. */
 int machine_save_session(struct machine *machine, const char *folder, struct error *err);
 int machine_resume(struct machine *machine, bool is_clone, struct error *err);

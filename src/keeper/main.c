@@ -170,8 +170,8 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
         return machine_on_answer(&keeper->machine, type, id, body, err);
     if (type == MSG_SHED_DONE)
         return memory_guard_on_answer(&keeper->machine.memory_guard, body, err);
-    /* What was on its way when a session was parked, both sides forget. */
-    if (type >= MSG_CONNECT && type <= MSG_DATAGRAM && keeper->session.parked)
+    /* What was on its way when a session was cut off, both sides forget. */
+    if (type >= MSG_CONNECT && type <= MSG_DATAGRAM && keeper->session.is_cut)
         return 0;
     if (type >= MSG_CONNECT && type <= MSG_DATAGRAM)
         return network_on_message(&keeper->network, type, id, body, err);

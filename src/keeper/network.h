@@ -47,8 +47,8 @@ struct network_order {
 /* Appends to `for_guest` the network's part of MSG_CLAIM. */
 int network_open(struct network *network, struct mux *mux, const struct network_order *order,
                  struct buffer *for_guest, struct error *err);
-/* Ends every connection, and leaves it ready for network_open() again. Denials and labels are kept.
- */
+/* Ends every connection, and leaves it ready for network_open() again. Denials, labels and the
+ * transfer count are kept. */
 void network_reset(struct network *network);
 /* For a guest that has dropped its streams, and will not finish opening any. */
 void network_forget(struct network *network);

@@ -91,16 +91,17 @@ static int set_policy(struct session *session, struct cursor *body, struct error
     free(session->policy);
     session->order.policy = session->policy = policy;
     session->order.public_only = cursor_u32(body) != 0;
-    return session->parked ? 0 : reopen_network(session, err);
+    return session->is_cut ? 0 : reopen_network(session, err);
 }
 
 static int resume(struct session *session, struct error *err)
 {
     if (!session->parked)
         return 0;
-    session->parked = false;
-    int r = reopen_network(session, err);
-    return machine_resume(session->machine, false, err) ?: r;
+    int reopened = session->is_cut ? reopen_network(session, err) : 0;
+    session->parked = session->is_cut = false;
+    int r = machine_resume(session->machine, false, err);
+    return r < 0 ? r : reopened;
 }
 
 /* A guest that is too slow to park may yet do so, and is told to resume all the same. */
@@ -111,9 +112,14 @@ static int park(struct session *session, const char *folder, struct error *err)
     if (session->parked)
         return err_set(err, -EBUSY, "the sandbox is paused already");
     session->parked = true;
-    network_reset(session->network);
-    network_forget(session->network);
-    int r = machine_park(session->machine, folder == NULL, err);
+    /* A freeze may last for days, which no peer should wait for. An older agent drops its streams
+     * whatever it is told. */
+    session->is_cut = !folder || session->machine->agent_version < PROTOCOL_WITH_KEPT_STREAMS;
+    if (session->is_cut) {
+        network_reset(session->network);
+        network_forget(session->network);
+    }
+    int r = machine_park(session->machine, folder == NULL, !session->is_cut, err);
     if (r == 0 && folder)
         r = machine_save_session(session->machine, folder, err);
     if (r < 0)

@@ -17,6 +17,7 @@ struct session {
     int listen_fd;
     bool is_attached;
     bool parked;
+    bool is_cut; /* it is parked with its streams dropped and its network closed */
     bool was_told_to_end;
     uint32_t last_dial;
 };

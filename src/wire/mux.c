@@ -44,6 +44,7 @@ void mux_done(struct mux *mux)
 void mux_hang_up(struct mux *mux)
 {
     close_fd(&mux->fd);
+    mux->is_paused = false;
     for (size_t i = 0; i < mux->stream_end; i++) {
         struct mux_stream *stream = &mux->streams[i];
         stream->ended = true;
@@ -312,7 +313,7 @@ static int write_channel(struct mux *mux, struct error *err)
 
 static short stream_interest(const struct mux *mux, const struct mux_stream *stream)
 {
-    if (stream->fd < 0)
+    if (stream->fd < 0 || mux->is_paused)
         return 0;
     if (stream->is_sink)
         return stream->pending.len > 0 ? POLLOUT : 0;

@@ -50,6 +50,7 @@ struct mux {
     void *context;
     struct buffer in;
     struct buffer out;
+    bool is_paused;    /* messages still pass, but no stream is polled */
     size_t turn;       /* which stream goes first, so that a busy one starves no other */
     size_t stream_end; /* no slot from here on is in use, or even initialised */
     struct mux_stream streams[MUX_MAX_STREAMS];

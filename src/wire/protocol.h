@@ -10,9 +10,10 @@
 
 #include <linux/capability.h>
 
-#define PROTOCOL_VERSION 6
+#define PROTOCOL_VERSION 7
 /* A saved session holds its agent, which may be older. */
 #define PROTOCOL_WITH_OUTER_PORTS 6
+#define PROTOCOL_WITH_KEPT_STREAMS 7
 
 /* Facts about the guest that both sides rely on. */
 #define GUEST_TOOLS "/.cloche"
@@ -66,7 +67,9 @@ enum message_type {
     MSG_CANCEL, /* kills the call's processes; its result still follows */
 
     /* From the guest. */
-    MSG_READY,  /* when the agent starts, and to answer MSG_BOOT, MSG_WAKE and MSG_REHEARSE */
+    /* When the agent starts, and to answer MSG_BOOT, MSG_WAKE and MSG_REHEARSE. u32 the agent's
+     * version, which those before PROTOCOL_WITH_KEPT_STREAMS leave out. */
+    MSG_READY,
     MSG_RESULT, /* struct call_result */
 
     /* Outward connections, in this order. The frame's id, which the guest chooses, names one. */
@@ -75,10 +78,12 @@ enum message_type {
     MSG_OPENED,   /* from the guest, if it was: u32 whether its two streams now exist */
     MSG_DATAGRAM, /* from the guest, which has refused one: as MSG_CONNECT */
 
-    /* From the host, in a session. Saved sessions hold an agent, so these can never change. */
+    /* From the host, in a session. Saved sessions hold an agent, so these can only grow. */
     MSG_DIAL, /* u32 enum service, u32 port; the frame's id names its two streams */
-    /* u32 whether to stop every process. The guest drops all streams, answers MSG_READY, and then
-     * sends nothing, so that it can be saved. */
+    /* u32 whether to stop every process, u32 whether to keep the streams. The guest answers
+     * MSG_READY and then sends nothing unasked, so that it can be saved. Streams that are kept go
+     * on at MSG_RESUME; the others are dropped, with the connections that are still opening. It may
+     * be repeated, which is how a restored copy is told to drop the original's streams. */
     MSG_PARK,
     /* str a new host name or "", str random seed, u64 the date; answered by MSG_READY */
     MSG_RESUME,

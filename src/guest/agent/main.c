@@ -37,6 +37,14 @@ struct agent {
     struct mux *mux;
 };
 
+static int send_ready(struct agent *agent, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_u32(&body, PROTOCOL_VERSION);
+    return mux_send(agent->mux, MSG_READY, 0, &body, err);
+}
+
 static int apply_limits(struct agent *agent, struct error *err)
 {
     const struct guest_limits *wanted = &agent->guest.limits, *applied = &agent->applied;
@@ -108,7 +116,7 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         r = warm_up_run(&agent->guest, command, command_env, err);
     if (r == 0 && agent->guest.kernel != KERNEL_HOST)
         r = rehearse_run(agent, err);
-    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
+    return r < 0 ? r : send_ready(agent, err);
 }
 
 static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
@@ -118,7 +126,7 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
     int r = system_wake(&agent->guest, cursor_str(body), true, err);
     if (r == 0)
         r = net_wake(&agent->net, err);
-    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
+    return r < 0 ? r : send_ready(agent, err);
 }
 
 static int on_rehearse(struct agent *agent, struct cursor *body, struct error *err)
@@ -127,7 +135,7 @@ static int on_rehearse(struct agent *agent, struct cursor *body, struct error *e
     if (r == 0 && cursor_u32(body))
         r = warm_rehearse(&agent->jobs.warm, err);
     jobs_prepare(&agent->jobs);
-    return r < 0 ? r : mux_send(agent->mux, MSG_READY, 0, NULL, err);
+    return r < 0 ? r : send_ready(agent, err);
 }
 
 static int on_claim(struct agent *agent, struct cursor *message, struct error *err)
@@ -176,13 +184,17 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
 
 static int on_park(struct agent *agent, struct cursor *body, struct error *err)
 {
-    agent->parked = true;
     agent->frozen = cursor_u32(body) != 0;
+    bool keeps_streams = cursor_u32(body) != 0;
+
+    agent->parked = agent->mux->is_paused = true;
     if (agent->frozen)
         kill(-1, SIGSTOP);
-    mux_drop_all(agent->mux);
-    net_park(&agent->net);
-    return mux_send(agent->mux, MSG_READY, 0, NULL, err);
+    if (!keeps_streams) {
+        mux_drop_all(agent->mux);
+        net_forget(&agent->net);
+    }
+    return send_ready(agent, err);
 }
 
 static int on_resume(struct agent *agent, struct cursor *body, struct error *err)
@@ -195,8 +207,8 @@ static int on_resume(struct agent *agent, struct cursor *body, struct error *err
                 ?: system_wake(&agent->guest, seed, *name != '\0', err);
     if (agent->frozen)
         kill(-1, SIGCONT);
-    agent->parked = agent->frozen = false;
-    return r ?: mux_send(agent->mux, MSG_READY, 0, NULL, err);
+    agent->parked = agent->mux->is_paused = agent->frozen = false;
+    return r ?: send_ready(agent, err);
 }
 
 static int on_shed(struct agent *agent, struct cursor *body, struct error *err)
@@ -277,7 +289,7 @@ static int serve(struct agent *agent, struct error *err)
     if (set_nonblocking(STDIN_FILENO) < 0)
         return err_sys(err, "open the channel");
     mux_init(agent->mux, STDIN_FILENO, on_message, agent);
-    mux_send(agent->mux, MSG_READY, 0, NULL, err);
+    send_ready(agent, err);
 
     for (;;) {
         struct pollfd watched[2 + NET_POLL_FDS] = {{exits_fd, POLLIN, 0},
@@ -287,8 +299,10 @@ static int serve(struct agent *agent, struct error *err)
         net_watch(&agent->net, watched + 2);
         int r = mux_poll(agent->mux, watched, agent->parked ? 0 : ARRAY_LEN(watched),
                          poll_timeout(tend_memory(agent)), err);
-        if (r == 0 && !agent->parked) /* first, so that the host hears of a task's last datagram
-                                         before its end */
+        if (r == 0 && agent->parked)
+            continue;
+        /* First, so that the host hears of a run's last datagram before its end. */
+        if (r == 0)
             r = net_notice(&agent->net, watched + 2, err);
         if (r == 0 && watched[1].revents)
             thrashing_on_pressure(&agent->guest);

@@ -251,7 +251,7 @@ int net_on_verdict(struct net *net, uint32_t id, bool accepted, struct error *er
     return 0;
 }
 
-void net_park(struct net *net)
+void net_forget(struct net *net)
 {
     for (size_t i = 0; net->flows && i < FLOWS; i++) {
         if (net->flows[i].state != FLOW_OPEN)

@@ -36,7 +36,7 @@ void net_watch(const struct net *net, struct pollfd fds[NET_POLL_FDS]);
 int net_notice(struct net *net, const struct pollfd fds[NET_POLL_FDS], struct error *err);
 
 /* Forgets the connections that the host has not finished opening, since it never will. */
-void net_park(struct net *net);
+void net_forget(struct net *net);
 
 /* Handles MSG_VERDICT. */
 int net_on_verdict(struct net *net, uint32_t id, bool accepted, struct error *err);
