@@ -57,3 +57,10 @@ executable(
   link_args: '-static',
   override_options: bare + ['b_pie=false'],
 )
+
+# For stand-ins of the host's confined programs.
+probe_dep = declare_dependency(
+  dependencies: host_dep,
+  link_with: static_library('probe', 'hostile/probe.c', include_directories: src_include),
+)
+executable('hostile-dropper', 'hostile/dropper.c', dependencies: probe_dep)

@@ -6,16 +6,11 @@
 #pragma once
 
 #include "jail/cgroup.h"
+#include "jail/ids.h"
 #include "jail/mounts.h"
 
 #include <linux/filter.h>
 #include <sys/types.h>
-
-/* Ids 0 to 65535 in a jail are these on the host, in a range that neither useradd nor systemd
- * hands out. Templates are stored with these owners. */
-#define JAIL_FIRST_ID 0x70000000U
-#define JAIL_ID_COUNT 65536U
-#define JAIL_USER_ID 1000U /* a guest's usual user */
 
 #define JAIL_ALL_CAPABILITIES UINT64_MAX
 #define JAIL_MAX_MORE_FDS 8

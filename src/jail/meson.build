@@ -1,6 +1,8 @@
 seccomp_sources = files(
+  'seccomp_client.c',
   'seccomp_compile.c',
   'seccomp_container.c',
+  'seccomp_groups.c',
   'seccomp_monitor.c',
   'seccomp_proxy.c',
 )
@@ -20,6 +22,7 @@ host_sources += files(
   'jail.c',
   'loop.c',
   'mounts.c',
+  'privilege.c',
   'rootless.c',
   'userns.c',
 )

@@ -3,7 +3,7 @@
 #include "jail/mounts.h"
 
 #include "base/io.h"
-#include "jail/jail.h"
+#include "jail/ids.h"
 #include "jail/userns.h"
 
 #include <sys/mount.h>
@@ -174,6 +174,7 @@ static uint64_t bind_attributes(enum jail_mount_kind kind)
     case JAIL_BIND_OWNED:
         return INERT | MOUNT_ATTR_RDONLY;
     case JAIL_BIND_WRITE:
+    case JAIL_BIND_WRITE_TREE:
         return INERT | MOUNT_ATTR_NOEXEC;
     case JAIL_BIND_DISK:
         return INERT;
@@ -191,12 +192,13 @@ int mounts_prepare(struct mount_plan *plan, const struct jail_mount *mounts, siz
 
     for (size_t i = 0; i < count; i++) {
         enum jail_mount_kind kind = mounts[i].kind;
+        bool is_tree = kind == JAIL_BIND_TREE || kind == JAIL_BIND_WRITE_TREE;
         plan->fds[plan->count++] = -1;
         if (kind == JAIL_MOUNT)
             plan->fds[i] = fcntl(mounts[i].fd, F_DUPFD_CLOEXEC, 0);
         else if (bind_attributes(kind))
             plan->fds[i] = copy_mounts(AT_FDCWD, mounts[i].source, bind_attributes(kind),
-                                       kind == JAIL_BIND_TREE ? AT_RECURSIVE : 0);
+                                       is_tree ? AT_RECURSIVE : 0);
         else
             continue;
         if (plan->fds[i] < 0)

@@ -11,15 +11,16 @@ enum jail_mount_kind {
     JAIL_BIND_OWNED, /* as the first, and its owner's files are the guest user's, if the host can do
                         that */
     JAIL_BIND_WRITE, /* writable, with nothing executable */
-    JAIL_BIND_DISK,  /* writable, and what is in it can be mapped as code */
-    JAIL_MOUNT,      /* `fd` is a mount that is attached nowhere */
-    JAIL_COVER,      /* a read-only file that holds the text `source`, over one that exists */
-    JAIL_EMPTY,      /* a folder for later entries to fill, read-only from then on */
-    JAIL_SCRATCH,    /* a small writable folder */
-    JAIL_FILE,       /* a file that holds the text `source`, in an earlier JAIL_EMPTY */
-    JAIL_DEV,        /* null, zero, full, random, urandom, tty and private terminals */
-    JAIL_PROC,       /* for a runtime that mounts /proc again, which masks would prevent */
-    JAIL_PROC_MASKED, /* without what tells of, or acts on, the host */
+    JAIL_BIND_WRITE_TREE, /* the same, with all that is mounted beneath it */
+    JAIL_BIND_DISK,       /* writable, and what is in it can be mapped as code */
+    JAIL_MOUNT,           /* `fd` is a mount that is attached nowhere */
+    JAIL_COVER,           /* a read-only file that holds the text `source`, over one that exists */
+    JAIL_EMPTY,           /* a folder for later entries to fill, read-only from then on */
+    JAIL_SCRATCH,         /* a small writable folder */
+    JAIL_FILE,            /* a file that holds the text `source`, in an earlier JAIL_EMPTY */
+    JAIL_DEV,             /* null, zero, full, random, urandom, tty and private terminals */
+    JAIL_PROC,            /* for a runtime that mounts /proc again, which masks would prevent */
+    JAIL_PROC_MASKED,     /* without what tells of, or acts on, the host */
 };
 
 /* `target` is relative to the jail's root. The first entry is that root, with the target "". */

@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/paths.h"
-#include "jail/jail.h"
+#include "jail/ids.h"
 #include "jail/userns.h"
 
 #include <pwd.h>

@@ -3,11 +3,16 @@
 
 #include <linux/filter.h>
 
-/* For the agent and its tasks when they run on the host's kernel, and for the host's own programs.
- */
+/* Stands in a filter for the id of the process that loads it. privilege_drop() puts that in. */
+#define SECCOMP_OWN_PID 0x7e57c0deU
+
+/* For a guest that runs on the host's kernel, and for the host's own programs in a jail. */
 extern const struct sock_fprog seccomp_container;
 
 extern const struct sock_fprog seccomp_proxy;
+
+/* For a command that needs only the descriptors it has, and for one that also works on files. */
+extern const struct sock_fprog seccomp_streams, seccomp_files;
 
 /* For the KVM monitor: the jail loads the first, and the monitor adds the second. */
 extern const struct sock_fprog seccomp_monitor_starting, seccomp_monitor_running;

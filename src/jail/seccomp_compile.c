@@ -6,36 +6,22 @@
  */
 #include "jail/seccomp_rules.h"
 
+#include <assert.h>
 #include <linux/filter.h>
 
-static const struct filter_spec {
+#define MAX_FILTERS 32
+
+static struct filter_spec {
     const char *name;
-    int (*allow)(scmp_filter_ctx filter);
     uint32_t otherwise;
-} filters[] = {
-    {"seccomp_container", allow_container, SCMP_ACT_ERRNO(ENOSYS)},
-    {"seccomp_proxy", allow_proxy, SCMP_ACT_ERRNO(ENOSYS)},
-    /* The C library tries clone3 and others, and does without them. */
-    {"seccomp_monitor_starting", allow_monitor_starting, SCMP_ACT_ERRNO(ENOSYS)},
-    {"seccomp_monitor_running", allow_monitor_running, SCMP_ACT_KILL_PROCESS},
-};
+    int (*allow)(scmp_filter_ctx filter);
+} filters[MAX_FILTERS];
+static size_t filter_count;
 
-int allow_by_name(scmp_filter_ctx filter, const char *names)
+void filter_register(const char *name, uint32_t otherwise, int (*allow)(scmp_filter_ctx filter))
 {
-    AUTO_FREE char *copy = strdup(names);
-    char *rest = copy;
-    int r = copy ? 0 : -ENOMEM;
-
-    for (const char *name; r == 0 && (name = strsep(&rest, " "));) {
-        int number = seccomp_syscall_resolve_name(name);
-        if (number == __NR_SCMP_ERROR) {
-            fprintf(stderr, "libseccomp does not know %s\n", name);
-            return -EINVAL;
-        }
-        if (number >= 0) /* otherwise this architecture has no such call */
-            r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, number, 0);
-    }
-    return r;
+    assert(filter_count < MAX_FILTERS);
+    filters[filter_count++] = (struct filter_spec){name, otherwise, allow};
 }
 
 static int write_source(scmp_filter_ctx filter, const char *name, FILE *out)
@@ -75,7 +61,7 @@ int main(int argc, char **argv)
     AUTO_FCLOSE FILE *out = argc == 2 ? fopen(argv[1], "we") : NULL;
     int r = out && fputs("#include \"jail/seccomp.h\"\n", out) >= 0 ? 0 : -1;
 
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(filters); i++)
+    for (size_t i = 0; r == 0 && i < filter_count; i++)
         r = compile(&filters[i], out);
     if (r != 0)
         fprintf(stderr, "cannot compile the seccomp filters\n");

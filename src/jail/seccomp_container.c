@@ -86,7 +86,7 @@ static int allow_by_argument(scmp_filter_ctx filter)
     return r;
 }
 
-int allow_container(scmp_filter_ctx filter)
+FILTER(seccomp_container, SCMP_ACT_ERRNO(ENOSYS))
 {
     int r = allow_by_argument(filter);
 

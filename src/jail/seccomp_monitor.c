@@ -31,7 +31,7 @@ static int allow_always(scmp_filter_ctx filter)
     return r;
 }
 
-int allow_monitor_running(scmp_filter_ctx filter)
+FILTER(seccomp_monitor_running, SCMP_ACT_KILL_PROCESS)
 {
     /* To run and interrupt the guest, and to read its state. Nothing that changes the machine. */
     static const uint32_t requests[] = {
@@ -49,7 +49,8 @@ int allow_monitor_running(scmp_filter_ctx filter)
     return r;
 }
 
-int allow_monitor_starting(scmp_filter_ctx filter)
+/* The C library tries clone3 and others, and does without them. */
+FILTER(seccomp_monitor_starting, SCMP_ACT_ERRNO(ENOSYS))
 {
     int r = allow_always(filter);
 

@@ -13,13 +13,14 @@ static const char *const allowed[] = {
     "readlinkat arch_prctl set_tid_address prlimit64 getrlimit uname sysinfo",
     "brk mmap mprotect mremap munmap madvise",
     "futex rseq set_robust_list getpid gettid getuid geteuid getgid getegid sched_getaffinity "
-    "sched_yield rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall exit exit_group",
+    "sched_yield rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall exit "
+    "exit_group",
     "clock_gettime clock_nanosleep gettimeofday time getrandom poll ppoll",
     "bind connect getsockname getsockopt setsockopt shutdown write writev sendto sendmsg sendmmsg "
     "recvfrom recvmsg",
 };
 
-int allow_proxy(scmp_filter_ctx filter)
+FILTER(seccomp_proxy, SCMP_ACT_ERRNO(ENOSYS))
 {
     int r = 0;
 

@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/process.h"
-#include "jail/jail.h"
+#include "jail/ids.h"
 
 #include <linux/capability.h>
 #include <linux/sched.h>
@@ -84,8 +84,8 @@ static int raise_capabilities(void)
 
 pid_t userns_clone_as_stranger(struct clone_args *args)
 {
-    /* Just above the jails' own ids. A keeper has one such namespace at a time. */
-    uid_t stranger = JAIL_FIRST_ID + JAIL_ID_COUNT + (uid_t)getpid(), real = getuid();
+    /* A keeper has one such namespace at a time. */
+    uid_t stranger = JAIL_FIRST_OWNER_ID + (uid_t)getpid(), real = getuid();
 
     if (setresuid(stranger, stranger, 0) < 0)
         return (pid_t)syscall(SYS_clone3, args, sizeof(*args));
