@@ -123,7 +123,8 @@ static int sync_entry(void *context, const struct walk_entry *entry, struct erro
 
 int sync_tree(int dir_fd, struct error *err)
 {
-    return walk_tree(dir_fd, "", sync_entry, NULL, err)
-               ?: fsync(dir_fd) < 0 ? err_sys(err, "write a folder to disk")
-                                    : 0;
+    int r = walk_tree(dir_fd, "", sync_entry, NULL, err);
+    if (r < 0)
+        return r;
+    return fsync(dir_fd) < 0 ? err_sys(err, "write a folder to disk") : 0;
 }

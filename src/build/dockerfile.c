@@ -122,9 +122,9 @@ static int check_order(const char *type, const json_t *steps, struct error *err)
     for (size_t i = 0; i < json_array_size(steps); i++)
         has_from |= str_equal(json_get_text(json_array_get(steps, i), "type", ""), "FROM");
     if (has_from && str_equal(type, "FROM"))
-        return err_set(
-            err, -ENOTSUP,
-            "a second stage is not supported; build the image with another tool, and use 'cloche template import'");
+        return err_set(err, -ENOTSUP,
+                       "a second stage is not supported; build the image with another tool, and "
+                       "use 'cloche template import'");
     if (!has_from && !str_equal(type, "FROM") && !str_equal(type, "ARG"))
         return err_set(err, -EINVAL,
                        "a Dockerfile begins with FROM, and only ARG may come before that");
@@ -142,16 +142,22 @@ static int add_step(const char *line, json_t *steps, struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(known); i++)
         type = strlen(known[i]) == len && strncasecmp(line, known[i], len) == 0 ? known[i] : type;
     if (!type)
-        return err_set(
-            err, -ENOTSUP,
-            "%.*s is not supported; a template takes FROM, RUN, COPY, ENV, ARG, WORKDIR and USER, and --warm-up in place of CMD",
-            (int)MIN(len, 40), line);
+        return err_set(err, -ENOTSUP,
+                       "%.*s is not supported; a template takes FROM, RUN, COPY, ENV, ARG, WORKDIR "
+                       "and USER, and --warm-up in place of CMD",
+                       (int)MIN(len, 40), line);
     json_auto_t *step = json_pack("{s:s, s:s}", "type", type, "text", line);
     if (!step)
         return err_set(err, -EINVAL, "it is not UTF-8 text");
-    int r = check_order(type, steps, err) ?: take_flags(step, &rest, err);
+    int r = check_order(type, steps, err);
+    if (r < 0)
+        return r;
+    r = take_flags(step, &rest, err);
+    if (r < 0)
+        return r;
     json_auto_t *words = words_of(type, rest);
-    if (r < 0 || (r = check_words(type, words, err)) < 0)
+    r = check_words(type, words, err);
+    if (r < 0)
         return r;
     if (str_equal(type, "RUN"))
         json_object_set_new(step, "argv",
@@ -261,8 +267,10 @@ static int expand_until(struct expansion *expansion, char last, unsigned depth, 
             r = expand_variable(expansion, depth, out, err);
         else
             buffer_put(out, &c, 1);
-        if (r < 0 || out->failed)
-            return r ?: err_set(err, -ENOMEM, "out of memory");
+        if (r < 0)
+            return r;
+        if (out->failed)
+            return err_set(err, -ENOMEM, "out of memory");
     }
     return err_set(err, -E2BIG, "a value has more than %d KiB", (int)(MAX_WORD_BYTES / KIB));
 }
@@ -270,9 +278,10 @@ static int expand_until(struct expansion *expansion, char last, unsigned depth, 
 int dockerfile_expand(const char *word, const json_t *variables, struct buffer *out,
                       struct error *err)
 {
-    return expand_until(&(struct expansion){word, variables}, '\0', 0, out, err)
-               ?: buffer_text(out) ? 0
-                                   : err_set(err, -ENOMEM, "out of memory");
+    int r = expand_until(&(struct expansion){word, variables}, '\0', 0, out, err);
+    if (r < 0)
+        return r;
+    return buffer_text(out) ? 0 : err_set(err, -ENOMEM, "out of memory");
 }
 
 json_t *dockerfile_quote(const char *text, bool keeps_variables)

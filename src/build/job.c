@@ -21,20 +21,30 @@ json_t *build_plan_new(void)
                      (json_int_t)(16 * GIB));
 }
 
-int build_start(struct build_job *job, const struct home *home, json_t *plan, int log_fd,
-                struct error *err)
+static int start_builder(struct build_job *job, json_t *plan, int log_fd, struct error *err)
 {
     AUTO_CLOSE int plan_fd = memfd_create("plan", MFD_CLOEXEC);
     char program[PATH_MAX];
 
+    if (plan_fd < 0)
+        return err_sys(err, "create a file for the build's plan");
+    int r = helper_path("cloche-builder", program, err);
+    if (r < 0)
+        return r;
+    if (json_object_set_new(plan, "scratch", json_string(job->scratch.path)) < 0 ||
+        json_dumpfd(plan, plan_fd, 0) < 0 || lseek(plan_fd, 0, SEEK_SET) < 0)
+        return err_set(err, -EINVAL, "the build cannot be described; its paths must be UTF-8");
+    return helper_start(&job->builder, (const char *const[]){program, NULL}, plan_fd, log_fd,
+                        PROCESS_DETACH, err);
+}
+
+int build_start(struct build_job *job, const struct home *home, json_t *plan, int log_fd,
+                struct error *err)
+{
     *job = (struct build_job){.home = home, .scratch.fd = -1};
-    int r = helper_path("cloche-builder", program, err) ?: scratch_create(home, &job->scratch, err);
-    if (r == 0 && (json_object_set_new(plan, "scratch", json_string(job->scratch.path)) < 0 ||
-                   json_dumpfd(plan, plan_fd, 0) < 0 || lseek(plan_fd, 0, SEEK_SET) < 0))
-        r = err_set(err, -EINVAL, "the build cannot be described; its paths must be UTF-8");
+    int r = scratch_create(home, &job->scratch, err);
     if (r == 0)
-        r = helper_start(&job->builder, (const char *const[]){program, NULL}, plan_fd, log_fd,
-                         PROCESS_DETACH, err);
+        r = start_builder(job, plan, log_fd, err);
     if (r < 0)
         scratch_done(&job->scratch);
     return r;

@@ -30,8 +30,8 @@ int stage_begin(struct stage *stage, const struct home *home, const json_t *plan
                             .build_env = json_object()};
     snprintf(stage->id, sizeof(stage->id), "%s/image", basename(stage->scratch));
     digest_init(&stage->history);
-    digest_add_str(&stage->history,
-                   json_get_text(plan, "owner", "")); /* nobody gets another's steps */
+    /* So that no owner gets another's cached steps. */
+    digest_add_str(&stage->history, json_get_text(plan, "owner", ""));
     if (write_all(stage->budget_fd, &budget, sizeof(budget)) < 0 ||
         path_format(stage->path, "%s/image", stage->scratch) < 0 ||
         path_format(stage->rootfs, "%s/rootfs", stage->path) < 0 || mkdir(stage->path, 0700) < 0)
@@ -64,8 +64,10 @@ int stage_unpack(const struct stage *stage, const char *root, int fd, const char
     int status;
 
     int r = helper_path(UNPACK_PROGRAM, program, err);
-    if (r < 0 || (fd >= 0 && lseek(fd, 0, SEEK_SET) < 0))
-        return r ?: err_sys(err, "read what is to be unpacked");
+    if (r < 0)
+        return r;
+    if (fd >= 0 && lseek(fd, 0, SEEK_SET) < 0)
+        return err_sys(err, "read what is to be unpacked");
     for (size_t i = 0; i < MAX_WORDS && words[i]; i++)
         argv[i + 1] = words[i];
     host_program_mount(&list);

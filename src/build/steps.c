@@ -71,8 +71,10 @@ static int expand_all(const struct progress *progress, const json_t *words, json
     for (size_t i = 0; i < json_array_size(words); i++) {
         AUTO_BUFFER struct buffer text = {0};
         int r = dockerfile_expand(word_at(words, i), variables, &text, err);
-        if (r < 0 || json_array_append_new(expanded, json_string((char *)text.data)) < 0)
-            return r ?: err_set(err, -EINVAL, "it is not UTF-8 text");
+        if (r < 0)
+            return r;
+        if (json_array_append_new(expanded, json_string((char *)text.data)) < 0)
+            return err_set(err, -EINVAL, "it is not UTF-8 text");
     }
     return 0;
 }
@@ -81,9 +83,19 @@ static int expand_all(const struct progress *progress, const json_t *words, json
 static int whole_path(const struct progress *progress, const char *text, char path[PATH_MAX],
                       struct error *err)
 {
-    return path_format(path, "%s/%s", *text == '/' ? "" : acting_folder(progress), text) < 0
-               ? err_sys(err, "read the path")
-               : (path_simplify(path), 0);
+    if (path_format(path, "%s/%s", *text == '/' ? "" : acting_folder(progress), text) < 0)
+        return err_sys(err, "read the path");
+    path_simplify(path);
+    return 0;
+}
+
+/* Runs one of cloche-unpack's actions that take no input on the image's files. */
+static int adjust_image(const struct stage *stage, const char *action, const char *argument,
+                        struct error *err)
+{
+    const char *const words[] = {action, argument, NULL};
+
+    return stage_unpack(stage, stage->rootfs, -1, words, err);
 }
 
 static int from_template(struct stage *stage, const char *name, struct error *err)
@@ -107,31 +119,45 @@ static int from_template(struct stage *stage, const char *name, struct error *er
         return r;
     digest_add_str(&stage->history, parent.id.text);
     path_format(rootfs, "%s/rootfs", parent.path);
-    return process_start((const char *const[]){"cp", "--archive", "--link", "--", rootfs,
-                                               stage->rootfs, NULL},
-                         (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err)
-               ?: process_finish(pid, "cp", err);
+    const char *const argv[] = {"cp", "--archive", "--link", "--", rootfs, stage->rootfs, NULL};
+    r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
+    if (r < 0)
+        return r;
+    return process_finish(pid, "cp", err);
 }
 
-static int do_from(struct progress *progress, const json_t *words, struct error *err)
+static int make_first_layer(struct stage *stage, const char *source, const char *kind,
+                            struct error *err)
 {
-    const char *source = word_at(words, 0), *kind = json_get_text(progress->step, "kind", "");
-    struct stage *stage = progress->stage;
     struct digest_hex ignored;
 
     bool is_template = *kind ? str_equal(kind, "template")
                              : template_is_our_own(source) ||
                                    template_resolve(stage->home, source, &ignored, err) == 0;
-    int r = is_template ? from_template(stage, source, err)
-            : str_equal(source, "scratch")
-                ? stage_make_root(stage->rootfs, err)
-                : pull_image(stage, source, !str_equal(kind, "import"), err);
+    if (is_template)
+        return from_template(stage, source, err);
+    if (str_equal(source, "scratch"))
+        return stage_make_root(stage->rootfs, err);
+    return pull_image(stage, source, !str_equal(kind, "import"), err);
+}
+
+static int do_from(struct progress *progress, const json_t *words, struct error *err)
+{
+    const char *kind = json_get_text(progress->step, "kind", "");
+    struct stage *stage = progress->stage;
+
+    int r = make_first_layer(stage, word_at(words, 0), kind, err);
+    if (r < 0)
+        return r;
     json_object_update(progress->outer, progress->arguments);
     json_object_clear(progress->arguments);
     json_object_update_missing_new(env_of(progress), json_pack("{s:s}", "PATH", USUAL_PATH));
-    if (r == 0 && is_e2b(progress))
-        r = stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"accounts", NULL}, err);
-    return r ?: stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"prepare", NULL}, err);
+    if (is_e2b(progress)) {
+        r = adjust_image(stage, "accounts", NULL, err);
+        if (r < 0)
+            return r;
+    }
+    return adjust_image(stage, "prepare", NULL, err);
 }
 
 static int do_arg(struct progress *progress, const json_t *words, struct error *err)
@@ -202,7 +228,32 @@ static int open_context(const struct progress *progress, char context[PATH_MAX],
     AUTO_CLOSE int fd = open(upload, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return err_sys(err, "its files have not been uploaded");
-    return remove_tree(AT_FDCWD, context, err) ?: stage_make_root(context, err) ?: stage_unpack(stage, context, fd, (const char *const[]){"tar", NULL}, err);
+    int r = remove_tree(AT_FDCWD, context, err);
+    if (r < 0)
+        return r;
+    r = stage_make_root(context, err);
+    if (r < 0)
+        return r;
+    return stage_unpack(stage, context, fd, (const char *const[]){"tar", NULL}, err);
+}
+
+/* Writes what the first `count` of `words` match to the selection's stream, and ends it. */
+static int select_sources(const struct progress *progress, const json_t *words, size_t count,
+                          struct selection *selection, struct error *err)
+{
+    char context[PATH_MAX];
+
+    int r = open_context(progress, context, err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < count; i++) {
+        r = context_select(context, &progress->ignore, word_at(words, i), selection, err);
+        if (r < 0)
+            return r;
+    }
+    if (count > 0 && selection->matches == 0)
+        return err_set(err, -ENOENT, "no file in the build's context matches");
+    return tree_write_end(selection->stream, err);
 }
 
 /* All but the last of `words` are sources, and there may be none. */
@@ -212,18 +263,17 @@ static int copy(struct progress *progress, const json_t *words, const char *owne
     struct stage *stage = progress->stage;
     size_t count = json_array_size(words) - 1;
     const char *target = word_at(words, count);
-    char context[PATH_MAX], path[PATH_MAX], to[PATH_MAX];
+    char path[PATH_MAX], to[PATH_MAX];
 
+    int r = whole_path(progress, target, to, err);
+    if (r < 0)
+        return r;
     path_format(path, "%s/copy", stage->scratch);
     AUTO_FCLOSE FILE *stream = fopen(path, "w+e");
+    if (!stream)
+        return err_sys(err, "create %s", path);
     struct selection selection = {stream, &stage->history, 0, false};
-    int r = !stream ? err_sys(err, "create %s", path) : whole_path(progress, target, to, err) ?: open_context(progress, context, err);
-    for (size_t i = 0; r == 0 && i < count; i++)
-        r = context_select(context, &progress->ignore, word_at(words, i), &selection, err);
-    if (r == 0 && count > 0 && selection.matches == 0)
-        return err_set(err, -ENOENT, "no file in the build's context matches");
-    if (r == 0)
-        r = tree_write_end(stream, err);
+    r = select_sources(progress, words, count, &selection, err);
     if (r < 0)
         return r == -EPIPE ? err_sys(err, "write %s", path) : r;
 
@@ -233,9 +283,10 @@ static int copy(struct progress *progress, const json_t *words, const char *owne
     const char *const order[] = {"copy", to, is_file ? "file" : "folder", owner, mode, NULL};
     for (const char *const *word = order; *word; word++)
         digest_add_str(&stage->history, *word);
-    return stage_unpack(stage, stage->rootfs, fileno(stream), order, err)
-               ?: stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"prepare", NULL},
-                               err);
+    r = stage_unpack(stage, stage->rootfs, fileno(stream), order, err);
+    if (r < 0)
+        return r;
+    return adjust_image(stage, "prepare", NULL, err);
 }
 
 static int do_copy(struct progress *progress, const json_t *words, struct error *err)
@@ -245,25 +296,28 @@ static int do_copy(struct progress *progress, const json_t *words, struct error 
     json_auto_t *values = json_array();
 
     int r = expand_all(progress, flags, values, err);
+    if (r < 0)
+        return r;
     const char *owner = word_at(values, 0), *mode = word_at(values, 1);
-    if (r == 0 && (mode[strspn(mode, "01234567")] || strtoul(mode, NULL, 8) > ALLPERMS))
+    if (mode[strspn(mode, "01234567")] || strtoul(mode, NULL, 8) > ALLPERMS)
         return err_set(err, -EINVAL, "write --chmod in octal, like 755");
-    return r
-               ?: copy(progress, words,
-                       *owner             ? owner
-                       : is_e2b(progress) ? acting_user(progress)
-                                          : "0",
-                       mode, err);
+    if (!*owner)
+        owner = is_e2b(progress) ? acting_user(progress) : "0";
+    return copy(progress, words, owner, mode, err);
 }
 
 static int do_workdir(struct progress *progress, const json_t *words, struct error *err)
 {
     char path[PATH_MAX];
 
-    int r = whole_path(progress, word_at(words, 0), path, err)
-                ?: copy(progress, words, acting_user(progress), "", err);
+    int r = whole_path(progress, word_at(words, 0), path, err);
+    if (r < 0)
+        return r;
+    r = copy(progress, words, acting_user(progress), "", err);
+    if (r < 0)
+        return r;
     json_object_set_new(progress->stage->settings, "workdir", json_string(path));
-    return r;
+    return 0;
 }
 
 static int apply_step(struct progress *progress, struct error *err)
@@ -277,18 +331,27 @@ static int apply_step(struct progress *progress, struct error *err)
 
     progress->may_reuse &= !json_is_true(json_object_get(progress->step, "force"));
     for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
-        if (str_equal(kinds[i].type, json_get_text(progress->step, "type", "")))
-            return expand_all(progress, json_object_get(progress->step, "words"), words, err)
-                       ?: kinds[i].apply(progress, words, err);
+        if (!str_equal(kinds[i].type, json_get_text(progress->step, "type", "")))
+            continue;
+        int r = expand_all(progress, json_object_get(progress->step, "words"), words, err);
+        if (r < 0)
+            return r;
+        return kinds[i].apply(progress, words, err);
     }
     return err_set(err, -ENOTSUP, "there is no such instruction");
 }
 
 static int apply_all(struct progress *progress, struct error *err)
 {
-    const json_t *steps = json_object_get(progress->stage->plan, "steps");
+    const json_t *plan = progress->stage->plan, *steps = json_object_get(plan, "steps");
+    const char *context = json_get_text(plan, "context", NULL);
     size_t count = json_array_size(steps);
 
+    if (context) { /* an SDK applies its own ignore file before it uploads */
+        int r = ignore_load(&progress->ignore, json_get_text(plan, "source", ""), context, err);
+        if (r < 0)
+            return r;
+    }
     for (size_t i = 0; i < count; i++) {
         progress->step = json_array_get(steps, i);
         const char *text = json_get_text(progress->step, "text", "");
@@ -309,16 +372,15 @@ static int finish(const struct progress *progress, struct error *err)
     json_object_foreach (progress->unused, name, value)
         say("--build-arg %s was not used: the Dockerfile has no such ARG", name);
     /* Only now, so that a step can still add a `user` of its own. */
-    int r =
-        stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"accounts", path, NULL}, err);
-    if (r == 0 && is_e2b(progress)) /* whose users keep a build's credentials there */
-        r = stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"empty-tmp", NULL}, err);
-    return r;
+    int r = adjust_image(stage, "accounts", path, err);
+    if (r < 0)
+        return r;
+    /* E2B's users keep a build's credentials in /tmp, and expect them to go. */
+    return is_e2b(progress) ? adjust_image(stage, "empty-tmp", NULL, err) : 0;
 }
 
 int steps_apply(struct stage *stage, const struct tier *tier, struct error *err)
 {
-    const char *context = json_get_text(stage->plan, "context", NULL);
     json_auto_t *arguments = json_object();
     json_auto_t *outer = json_object();
     json_auto_t *unused = json_copy(json_object_get(stage->plan, "arguments"));
@@ -328,12 +390,8 @@ int steps_apply(struct stage *stage, const struct tier *tier, struct error *err)
                                 .outer = outer,
                                 .unused = unused,
                                 .may_reuse = !json_is_true(json_object_get(stage->plan, "force"))};
-    int r = 0;
 
-    if (context) /* an SDK applies its own ignore file before it uploads */
-        r = ignore_load(&progress.ignore, json_get_text(stage->plan, "source", ""), context, err);
-    if (r == 0)
-        r = apply_all(&progress, err);
+    int r = apply_all(&progress, err);
     if (r == 0)
         r = finish(&progress, err);
     ignore_done(&progress.ignore);

@@ -12,14 +12,18 @@ static int create(const struct home *home, struct error *err)
     if (fd < 0)
         return err_sys(err, "create %s/" AUTHORITY_FILE, home->path);
     int r = helper_path("cloche-proxy", program, err);
-    if (r == 0)
-        r = process_start((const char *const[]){program, "--new-authority", NULL},
-                          (const int[]){-1, fd, STDERR_FILENO}, 0, &pid, err);
-    if (r == 0)
-        r = process_finish(pid, program, err);
-    if (r == 0 && publish_once(fd, home->fd, AUTHORITY_FILE) < 0)
+    if (r < 0)
+        return r;
+    r = process_start((const char *const[]){program, "--new-authority", NULL},
+                      (const int[]){-1, fd, STDERR_FILENO}, 0, &pid, err);
+    if (r < 0)
+        return r;
+    r = process_finish(pid, program, err);
+    if (r < 0)
+        return err_wrap(err, r, "make the certificate authority");
+    if (publish_once(fd, home->fd, AUTHORITY_FILE) < 0)
         return err_sys(err, "save %s/" AUTHORITY_FILE, home->path);
-    return r;
+    return 0;
 }
 
 int authority_file_read(const struct home *home, struct buffer *pem, const char **ret_certificate,

@@ -96,8 +96,8 @@ static struct decision vet_protocol(const struct connection *connection, enum sn
     const struct host *host = &connection->target.host;
 
     if (kind == SNIFFED_OTHER && read)
-        return deny(
-            "only HTTP and TLS are carried to a name's ports 80 and 443, or where a secret, method or path applies");
+        return deny("only HTTP and TLS are carried to a name's ports 80 and 443, or where a "
+                    "secret, method or path applies");
     if (kind != SNIFFED_OTHER && passed > 0)
         return deny("the request's first line came in pieces, and some had already gone");
     if (kind == SNIFFED_TLS && connection->forwarder)
@@ -117,7 +117,8 @@ static bool will_be_sealed(const struct connection *connection)
                        grant_labels_of(&proxy->grant, &connection->target));
 }
 
-/* `must_be_http` unless it was ended only to keep an HTTP request from naming another site. */
+/* `must_be_http` is false if the proxy ends TLS only so that an HTTP request cannot name another
+ * site. Other protocols may then pass. */
 static void speak_inside_tls(struct connection *connection, bool must_be_http)
 {
     enum sniffed kind = SNIFFED_HTTP;

@@ -111,9 +111,9 @@ static bool move(struct peer *peer, const struct peer *other)
     return peer->fd >= 0 && (peer_write(peer) || (has_room && peer_read(peer)));
 }
 
-/* What is queued for the server was read before this, and the guest cannot have read anything whose
- * labels were not there first. The response that sealed the sandbox may finish, if it needs no
- * reply. */
+/* Stops a connection that is not cleared once the sandbox is sealed. Labels are raised before the
+ * guest can read the data that has them, so checking before each write lets no private data out.
+ * The response that sealed the sandbox may finish, if it needs no reply. */
 static bool may_go_on(struct connection *connection)
 {
     if (connection->cleared || connection->server.fd < 0 ||
@@ -172,7 +172,7 @@ void connection_finish(struct connection *connection)
     peer_done(&connection->server);
     connection_note_delivery(connection);
     guest->finishing = true;
-    /* Closing on what it is still sending would reset the connection, and lose our last words. */
+    /* Closing on what it is still sending would reset the connection, and lose our answer. */
     for (uint64_t deadline = NO_DEADLINE; !guest->closed || !guest->ended;) {
         guest->in.len = 0;
         if (guest->closed)
@@ -193,11 +193,12 @@ void connection_refuse(struct connection *connection, unsigned status,
     if (*denial->flag)
         buffer_printf(&body, "Whoever runs the sandbox can allow it with: %s\n", denial->flag);
     /* Many programs show only the first line. */
-    buffer_printf(
-        &connection->guest.out,
-        "HTTP/1.1 %u %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n",
-        status,
-        status == 403 ? "Forbidden by Cloche's network policy" : "Cloche's proxy could not go on",
-        body.len);
+    buffer_printf(&connection->guest.out,
+                  "HTTP/1.1 %u %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
+                  "Connection: close\r\n\r\n",
+                  status,
+                  status == 403 ? "Forbidden by Cloche's network policy"
+                                : "Cloche's proxy could not go on",
+                  body.len);
     buffer_put(&connection->guest.out, body.data, body.len);
 }

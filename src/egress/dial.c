@@ -45,7 +45,7 @@ static struct addresses look_up(const struct host *host)
     return found;
 }
 
-/* Yes, if there is no telling. */
+/* Whether the address is this host's. If the interfaces cannot be listed, assumes that it is. */
 static bool is_own(const struct address *address)
 {
     struct ifaddrs *list = NULL;

@@ -153,14 +153,13 @@ static void on_response_head(struct exchange *exchange)
     }
     if (exchange->secretive && http_count(response, "Content-Encoding") >
                                    http_is(response, "Content-Encoding", "identity")) {
-        refuse(
-            exchange, 502,
-            deny(
-                "the server compressed its response unasked, so it cannot be searched for the secret"));
+        refuse(exchange, 502,
+               deny("the server compressed its response unasked, so it cannot be searched for the "
+                    "secret"));
         return;
     }
-    if (credentials_guard_host(
-            exchange->connection)) /* a session is as good as the secret that began it */
+    /* A session's cookie would give the guest the same access as the secret. */
+    if (credentials_guard_host(exchange->connection))
         http_remove(response, "Set-Cookie");
     http_put_head(out, response);
     if (!out->failed)

@@ -1,4 +1,4 @@
-/* cloche-proxy: one sandbox's only way to the network. link.h shows where it stands.
+/* cloche-proxy: one sandbox's only way to the network. proxy_protocol.h shows its peers.
  *
  * Standard input is the keeper's socket, and the proxy ends when that closes. With the argument
  * --new-authority it only prints a new certificate authority.
@@ -29,11 +29,12 @@ static int start(struct proxy *proxy, struct error *err)
     if (packet_receive(KEEPER_FD, &packet) < 0 || packet.type != PROXY_START)
         return err_set(err, -EPROTO, "This program is started by cloche.");
     int r = policy_load(&policy, cursor_str(body), err);
-    const char *ceiling_text = cursor_str(body);
-    if (r == 0)
-        r = policy_load(&ceiling, ceiling_text, err);
     if (r < 0)
-        return r;
+        return err_wrap(err, r, "read the sandbox's policy");
+    const char *ceiling_text = cursor_str(body);
+    r = policy_load(&ceiling, ceiling_text, err);
+    if (r < 0)
+        return err_wrap(err, r, "read the server's policy");
 
     proxy->grant = (struct grant){&policy, *ceiling_text ? &ceiling : NULL};
     proxy->seed = cursor_str(body);
@@ -47,9 +48,13 @@ static int start(struct proxy *proxy, struct error *err)
     if (!cursor_finished(body) || packet.fd_count < LABELS_PAGE_FD_COUNT ||
         sem_init(&proxy->free_connections, 0, (unsigned)proxy_max_connections(proxy)) < 0)
         return err_set(err, -EPROTO, "the proxy's settings are malformed");
-    r = labels_page_join(&proxy->labels_page, packet.fds, err)
-            ?: upstreams_parse(&proxy->upstreams, &settings, err);
-    return r == 0 && *authority ? tls_create(authority, &proxy->tls, err) : r;
+    r = labels_page_join(&proxy->labels_page, packet.fds, err);
+    if (r < 0)
+        return r;
+    r = upstreams_parse(&proxy->upstreams, &settings, err);
+    if (r < 0)
+        return r;
+    return *authority ? tls_create(authority, &proxy->tls, err) : 0;
 }
 
 static void release(struct connection *connection)
@@ -117,6 +122,6 @@ int main(int argc, char **argv)
                                                                : serve(&err);
     if (r < 0)
         fprintf(stderr, "%s\n", err.text);
-    _exit(r < 0 ? EXIT_FAILURE
-                : EXIT_SUCCESS); /* other threads may be using what exit() would free */
+    /* Other threads may be using what exit() would free. */
+    _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }

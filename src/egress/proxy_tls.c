@@ -171,9 +171,9 @@ struct decision tls_connect(struct connection *connection)
         return (struct decision){.allowed = true};
     if (SSL_get_verify_result(ssl) == X509_V_OK)
         return deny("the server did not complete a TLS handshake");
-    return deny(
-        "the host does not trust the server's certificate (%s); for a private authority, set SSL_CERT_FILE on the host",
-        X509_verify_cert_error_string(SSL_get_verify_result(ssl)));
+    return deny("the host does not trust the server's certificate (%s); "
+                "for a private authority, set SSL_CERT_FILE on the host",
+                X509_verify_cert_error_string(SSL_get_verify_result(ssl)));
 }
 
 void tls_refuse(struct connection *connection, const struct decision *denial)

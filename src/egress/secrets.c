@@ -1,5 +1,6 @@
 /* cloche-secrets: gives one sandbox's proxy the secrets that its policy names, and nothing else of
- * the client's. Standard input is its socket, and it ends when that closes. See link.h. */
+ * the client's. Standard input is its socket, and it ends when that closes. See proxy_protocol.h.
+ */
 #include "base/packet.h"
 #include "egress/proxy_protocol.h"
 #include "egress/source.h"

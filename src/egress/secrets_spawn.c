@@ -20,9 +20,10 @@ int secrets_spawn(const char *policy, struct error *err)
         packet_send(link[0], SECRETS_START, &body, NULL, 0) < 0)
         return err_sys(err, "create a socket for the secrets");
     int r = helper_path("cloche-secrets", program, err);
-    if (r == 0)
-        r = process_start((const char *const[]){program, NULL}, (const int[]){link[1], -1, -1},
-                          PROCESS_DETACH, &pid, err);
+    if (r < 0)
+        return r;
+    r = process_start((const char *const[]){program, NULL}, (const int[]){link[1], -1, -1},
+                      PROCESS_DETACH, &pid, err);
     if (r < 0)
         return r;
     close_fd(&link[1]);

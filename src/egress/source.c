@@ -82,30 +82,40 @@ static struct cursor trimmed(const struct buffer *text)
     return end > first ? cursor_over(text->data + first, end - first) : cursor_over("", 0);
 }
 
+static int read_aws_variables(struct source *fresh, struct error *err)
+{
+    fresh->keys = json_pack("{s:s*, s:s*, s:s*}", "AccessKeyId", getenv("AWS_ACCESS_KEY_ID"),
+                            "SecretAccessKey", getenv("AWS_SECRET_ACCESS_KEY"), "SessionToken",
+                            getenv("AWS_SESSION_TOKEN"));
+    if (!*source_get(fresh, "AccessKeyId") || !*source_get(fresh, "SecretAccessKey"))
+        return err_set(err, -ENOENT,
+                       "export AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY on the host "
+                       "(sudo needs --preserve-env)");
+    return 0;
+}
+
+static int read_origin(const struct secret *secret, struct buffer *text, struct error *err)
+{
+    if (secret->source == SECRET_FROM_COMMAND)
+        return run_command(secret->command, text, err);
+    if (secret->source == SECRET_FROM_FILE)
+        return read_file(secret->origin, text, err);
+    const char *value = getenv(secret->origin);
+    if (!value)
+        return err_set(err, -ENOENT,
+                       "$%s is not set on the host; export it (sudo needs --preserve-env=%s)",
+                       secret->origin, secret->origin);
+    buffer_printf(text, "%s", value);
+    return 0;
+}
+
 static int read_keys(const struct secret *secret, struct source *fresh, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    int r = 0;
 
-    if (secret->source == SECRET_FROM_ENV && secret->signs) {
-        fresh->keys = json_pack("{s:s*, s:s*, s:s*}", "AccessKeyId", getenv("AWS_ACCESS_KEY_ID"),
-                                "SecretAccessKey", getenv("AWS_SECRET_ACCESS_KEY"), "SessionToken",
-                                getenv("AWS_SESSION_TOKEN"));
-        if (!*source_get(fresh, "AccessKeyId") || !*source_get(fresh, "SecretAccessKey"))
-            return err_set(
-                err, -ENOENT,
-                "export AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY on the host (sudo needs --preserve-env)");
-        return 0;
-    }
-    if (secret->source != SECRET_FROM_ENV)
-        r = secret->command ? run_command(secret->command, &text, err)
-                            : read_file(secret->origin, &text, err);
-    else if (getenv(secret->origin))
-        buffer_printf(&text, "%s", getenv(secret->origin));
-    else
-        r = err_set(err, -ENOENT,
-                    "$%s is not set on the host; export it (sudo needs --preserve-env=%s)",
-                    secret->origin, secret->origin);
+    if (secret->source == SECRET_FROM_ENV && secret->signs)
+        return read_aws_variables(fresh, err);
+    int r = read_origin(secret, &text, err);
     if (r < 0)
         return r;
     r = text_decode(&text, "it", err);
@@ -162,6 +172,17 @@ static int read_expiry(struct source *fresh, time_t now, struct error *err)
     return fresh->expires_at > now ? 0 : err_set(err, -ETIME, "its Expiration has passed");
 }
 
+static int load(const struct secret *secret, struct source *fresh, struct error *err)
+{
+    int r = read_keys(secret, fresh, err);
+    if (r < 0)
+        return r;
+    r = check_keys(fresh, err);
+    if (r < 0)
+        return r;
+    return read_expiry(fresh, time(NULL), err);
+}
+
 int source_refresh(struct source *source, const struct secret *secret, struct error *err)
 {
     AUTO(source_done) struct source fresh = {0};
@@ -169,8 +190,8 @@ int source_refresh(struct source *source, const struct secret *secret, struct er
     if (source->keys && secret->source != SECRET_FROM_FILE &&
         (!source->refresh_at || time(NULL) < source->refresh_at))
         return 0;
-    int r = read_keys(secret, &fresh, err) ?: check_keys(&fresh, err) ?: read_expiry(&fresh, time(NULL), err);
-    if (r < 0) /* what is still valid will do, until the next try */
+    int r = load(secret, &fresh, err);
+    if (r < 0) /* a command's old keys serve until they expire */
         return secret->command && time(NULL) < source->expires_at ? 0 : r;
     source_done(source);
     *source = fresh;

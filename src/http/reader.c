@@ -79,7 +79,9 @@ static int on_name(http_parser *parser, const char *data, size_t len)
 {
     struct http_reader *reader = parser->data;
 
-    return finish_header(reader) ?: gather(reader, &reader->parsing->name, data, len);
+    if (finish_header(reader) < 0)
+        return -1;
+    return gather(reader, &reader->parsing->name, data, len);
 }
 
 static int on_value(http_parser *parser, const char *data, size_t len)

@@ -150,7 +150,9 @@ int upload_next(struct upload *upload, char name[PATH_MAX], struct error *err)
     for (bool is_file = false; !is_file;) {
         while ((r = upload_read(upload, &skipped, err)) > 0)
             continue;
-        int len = r ?: await_part_head(upload, err);
+        if (r < 0)
+            return r;
+        int len = await_part_head(upload, err);
         while (len == 0 && read_decoded(upload, &skipped, err) > 0)
             continue;
         if (len <= 0)

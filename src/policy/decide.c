@@ -50,8 +50,8 @@ static struct decision deny_forbidden(const char *what)
                 what);
 }
 
-/* A rule with no restriction wins, since it spares the proxy from reading the traffic. One that
- * asks comes last. */
+/* A rule with no restriction wins, since it spares the proxy from reading the traffic. A rule that
+ * needs an approval is used only if no other matches. */
 static const struct rule *find_rule(const struct policy *policy, const struct target *target,
                                     const struct http_request_line *request, bool explicit_only)
 {
@@ -160,8 +160,8 @@ struct decision decide_labels(const struct grant *grant, const struct target *ta
     if (!labels_seal(labels) || lists(&grant->policy->cleared, target))
         return (struct decision){.allowed = true};
 
-    struct decision denial = deny(
-        "the sandbox holds both untrusted and private data, and this host is not cleared for private data");
+    struct decision denial = deny("the sandbox holds both untrusted and private data, and this "
+                                  "host is not cleared for private data");
     snprintf(denial.flag, sizeof(denial.flag), "--cleared-host %s", target_format(target).text);
     return denial;
 }

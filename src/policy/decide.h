@@ -6,7 +6,7 @@
 #include "policy/labels.h"
 #include "policy/policy.h"
 
-/* A task's own policy, and the operator's ceiling over it. Both must allow. */
+/* A sandbox's own policy, and the operator's ceiling over it. Both must allow. */
 struct grant {
     const struct policy *policy;
     const struct policy *ceiling; /* or NULL */
@@ -14,7 +14,7 @@ struct grant {
 
 struct decision {
     bool allowed;
-    const struct rule *rule; /* of the task's policy, if it is allowed */
+    const struct rule *rule; /* of the sandbox's policy, if it is allowed */
     bool by_request;         /* only some HTTP requests are allowed, so each must be seen */
     bool asks;               /* this request must wait for an approval */
     char reason[400];        /* of a denial */

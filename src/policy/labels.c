@@ -27,11 +27,13 @@ static int conclude(unsigned said, unsigned *ret_labels, struct error *err)
 int labels_parse(const char *text, unsigned *ret_labels, struct error *err)
 {
     unsigned said = 0;
-    int r = 0;
 
-    for (; r == 0 && *(text += strspn(text, ", ")); text += strcspn(text, ", "))
-        r = add_word(text, strcspn(text, ", "), &said, err);
-    return r ?: conclude(said, ret_labels, err);
+    for (; *(text += strspn(text, ", ")); text += strcspn(text, ", ")) {
+        int r = add_word(text, strcspn(text, ", "), &said, err);
+        if (r < 0)
+            return r;
+    }
+    return conclude(said, ret_labels, err);
 }
 
 const char *labels_text(unsigned labels)
@@ -45,13 +47,16 @@ const char *labels_text(unsigned labels)
 int labels_from_json(const json_t *list, unsigned *ret_labels, struct error *err)
 {
     unsigned said = 0;
-    int r = list && !json_is_array(list) ? err_set(err, -EINVAL, "labels are a list of words") : 0;
 
-    for (size_t i = 0; r == 0 && i < json_array_size(list); i++) {
+    if (list && !json_is_array(list))
+        return err_set(err, -EINVAL, "labels are a list of words");
+    for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *word = json_array_get(list, i);
-        r = add_word(json_string_value(word) ?: "", json_string_length(word), &said, err);
+        int r = add_word(json_string_value(word) ?: "", json_string_length(word), &said, err);
+        if (r < 0)
+            return r;
     }
-    return r ?: conclude(said, ret_labels, err);
+    return conclude(said, ret_labels, err);
 }
 
 json_t *labels_to_json(unsigned labels)

@@ -12,7 +12,7 @@ enum label {
     LABELS_ALL = LABEL_UNTRUSTED | LABEL_PRIVATE,
 };
 
-/* A stranger may be steering it, and it has something to lose. */
+/* A sandbox with both labels is sealed: untrusted data could make it send out the private data. */
 static inline bool labels_seal(unsigned labels)
 {
     return (labels & LABELS_ALL) == LABELS_ALL;

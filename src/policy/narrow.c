@@ -159,9 +159,22 @@ static json_t *given(const struct policy *policy, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
-static int check_cap(const struct policy *asked, const char *key, bool exceeds, struct error *err)
+static int check_caps(const struct policy *grant, const struct policy *asked, struct error *err)
 {
-    return exceeds && given(asked, key) ? refuse(key, "so much", err) : 0;
+    const struct {
+        const char *key;
+        bool exceeds;
+    } caps[] = {
+        {"max_connections", asked->max_connections > grant->max_connections},
+        {"max_transfer", asked->max_transfer_bytes > grant->max_transfer_bytes},
+        {"approval_timeout", asked->approval_ms > grant->approval_ms},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(caps); i++) {
+        if (caps[i].exceeds && given(asked, caps[i].key))
+            return refuse(caps[i].key, "so much", err);
+    }
+    return 0;
 }
 
 int policy_narrow(const struct policy *grant, const struct policy *asked, struct policy *ret,
@@ -172,18 +185,19 @@ int policy_narrow(const struct policy *grant, const struct policy *asked, struct
     json_auto_t *private = json_array();
     struct json_place place;
 
-    int r = narrow_rules(grant, asked, rules, err) ?: check_pins_and_secrets(grant, asked, err);
-    if (r == 0)
-        r = check_hosts("trusted_hosts", &grant->trusted, &asked->trusted, err)
-                ?: check_hosts("cleared_hosts", &grant->cleared, &asked->cleared, err);
-    if (r == 0)
-        r = check_cap(asked, "max_connections", asked->max_connections > grant->max_connections,
-                      err);
-    if (r == 0)
-        r = check_cap(asked, "max_transfer", asked->max_transfer_bytes > grant->max_transfer_bytes,
-                      err);
-    if (r == 0)
-        r = check_cap(asked, "approval_timeout", asked->approval_ms > grant->approval_ms, err);
+    int r = narrow_rules(grant, asked, rules, err);
+    if (r < 0)
+        return r;
+    r = check_pins_and_secrets(grant, asked, err);
+    if (r < 0)
+        return r;
+    r = check_hosts("trusted_hosts", &grant->trusted, &asked->trusted, err);
+    if (r < 0)
+        return r;
+    r = check_hosts("cleared_hosts", &grant->cleared, &asked->cleared, err);
+    if (r < 0)
+        return r;
+    r = check_caps(grant, asked, err);
     if (r < 0)
         return r;
 
@@ -192,14 +206,15 @@ int policy_narrow(const struct policy *grant, const struct policy *asked, struct
         if (!lists(&grant->private, &asked->private.rules[i]))
             json_array_append_new(private, json_string(asked->private.rules[i].text));
     }
-    for (const char *const *key = policy_keys; r == 0 && *key; key++) {
+    for (const char *const *key = policy_keys; *key; key++) {
         json_t *value = !given(asked, *key) || str_equal(*key, "resolve") ? given(grant, *key)
                         : str_equal(*key, "allow")                        ? rules
                         : str_equal(*key, "private_hosts")                ? private
                                                                           : given(asked, *key);
-        r = value ? json_object_set(json, *key, value) : 0;
+        if (value && json_object_set(json, *key, value) < 0)
+            return err_set(err, -ENOMEM, "out of memory");
     }
-    return r < 0 ? err_set(err, -ENOMEM, "out of memory") : policy_parse(ret, json, &place, err);
+    return policy_parse(ret, json, &place, err);
 }
 
 int policy_refuse_secrets(const struct policy *policy, const char *task, struct error *err)

@@ -5,9 +5,8 @@
 #include <ctype.h>
 #include <strings.h>
 
-#define CANDIDATES_MAX                                                        \
-    4096 /* in one text, which could otherwise be made to take quadratic time \
-          */
+/* Matches tried in one text, which could otherwise be made to take quadratic time. */
+#define CANDIDATES_MAX 4096
 #define MARKS_MAX 8
 
 const char *const value_kinds[] = {"recipient", "url", "account", "path", "text"};

@@ -111,7 +111,10 @@ static int read_host(struct parser *parser, void *rule, json_t *value)
 {
     const char *text;
 
-    return read_text(parser, value, &text) ?: rule_parse(rule, text, parser->err);
+    int r = read_text(parser, value, &text);
+    if (r < 0)
+        return r;
+    return rule_parse(rule, text, parser->err);
 }
 
 static int read_port(struct parser *parser, void *rule, json_t *value)
@@ -125,22 +128,28 @@ static int read_method(struct parser *parser, void *rule, json_t *value)
 {
     const char *text;
 
-    return read_text(parser, value, &text) ?: rule_add_method(rule, text, parser->err);
+    int r = read_text(parser, value, &text);
+    if (r < 0)
+        return r;
+    return rule_add_method(rule, text, parser->err);
 }
 
 static int read_path(struct parser *parser, void *rule, json_t *value)
 {
     const char *text;
 
-    return read_text(parser, value, &text) ?: rule_add_path(rule, text, parser->err);
+    int r = read_text(parser, value, &text);
+    if (r < 0)
+        return r;
+    return rule_add_path(rule, text, parser->err);
 }
 
 static int read_restriction(struct parser *parser, json_t *list, item_fn read, void *rule)
 {
     if (json_is_array(list) && json_array_size(list) == 0)
-        return err_set(
-            parser->err, -EINVAL,
-            "an empty list is ambiguous; leave out the key to allow any, or the rule to allow none");
+        return err_set(parser->err, -EINVAL,
+                       "an empty list is ambiguous; leave out the key to allow any, or the rule to "
+                       "allow none");
     return read_list(parser, list, read, rule);
 }
 
@@ -193,9 +202,10 @@ static int read_listed_host(struct parser *parser, void *owner, json_t *value)
     struct host_list *list = owner;
     struct rule *rule = &list->rules[list->count++];
 
-    return read_host(parser, rule, value)
-               ?: rule->port_count ? 0
-                                   : rule_add_ports(rule, "*", parser->err);
+    int r = read_host(parser, rule, value);
+    if (r < 0)
+        return r;
+    return rule->port_count ? 0 : rule_add_ports(rule, "*", parser->err);
 }
 
 static int read_hosts(struct parser *parser, struct host_list *hosts, json_t *list)
@@ -228,8 +238,10 @@ static int read_pin(struct parser *parser, void *name, json_t *value)
     struct host host, address;
     const char *text;
 
-    int r =
-        read_text(parser, value, &text) ?: host_parse_typed(name, strlen(name), &host, parser->err);
+    int r = read_text(parser, value, &text);
+    if (r < 0)
+        return r;
+    r = host_parse_typed(name, strlen(name), &host, parser->err);
     if (r < 0)
         return r;
     size_t len = strlen(text), bracket = len > 2 && *text == '[' && text[len - 1] == ']';
@@ -361,13 +373,14 @@ static int read_secret(struct parser *parser, void *owner, json_t *value)
     struct secret *secret = &policy->secrets[policy->secret_count++];
     secret->lifetime_ms = DEFAULT_LIFETIME_MS;
     int r = read_object(parser, value, fields, secret);
-    if (r == 0 && !secret->where.text)
+    if (r < 0)
+        return r;
+    if (!secret->where.text)
         return err_set(parser->err, -EINVAL, "give the \"host\" that the secret is for");
-    if (r == 0 &&
-        !!json_object_get(value, "env") + !!json_object_get(value, "file") + !!secret->command > 1)
+    if (!!json_object_get(value, "env") + !!json_object_get(value, "file") + !!secret->command > 1)
         return err_set(parser->err, -EINVAL,
                        "it is ambiguous; give one of \"env\", \"file\" and \"command\"");
-    return r;
+    return 0;
 }
 
 static int read_secrets(struct parser *parser, void *policy, json_t *list)

@@ -67,6 +67,13 @@ static int parse_range(struct rule *rule, const char *bits_text, struct error *e
     return 0;
 }
 
+static int refuse_path(struct error *err)
+{
+    return err_set(err, -EINVAL,
+                   "a path here is ambiguous; leave it out to allow the whole host, "
+                   "or list it under \"paths\" in a policy file");
+}
+
 static int parse_hosts(struct rule *rule, char *text, struct error *err)
 {
     char *after_slash = text;
@@ -91,11 +98,7 @@ static int parse_hosts(struct rule *rule, char *text, struct error *err)
     if (rule->host.is_address)
         return err_set(err, -EINVAL,
                        "a wildcard is for names; for addresses write a range like 10.0.0.0/8");
-    if (after_slash)
-        return err_set(err, -EINVAL,
-                       "a path here is ambiguous; leave it out to allow the whole host, "
-                       "or list it under \"paths\" in a policy file");
-    return 0;
+    return after_slash ? refuse_path(err) : 0;
 }
 
 /* Cuts `text` down to its hosts, and returns its ports or NULL. */
@@ -118,11 +121,39 @@ static const char *split_ports(char **text)
     return colon;
 }
 
+/* Moves `text` past a URL's scheme, and sets the port that the scheme implies. */
+static int take_scheme(struct rule *rule, char **text, const char **ret_port, struct error *err)
+{
+    char *mark = strstr(*text, "://");
+
+    if (!mark)
+        return 0;
+    rule->plain_scheme = strncasecmp(*text, "http://", strlen("http://")) == 0;
+    if (!rule->plain_scheme && strncasecmp(*text, "https://", strlen("https://")) != 0)
+        return err_set(err, -EINVAL, "only http and https are known; write HOST:PORT");
+    *ret_port = rule->plain_scheme ? "80" : "443";
+    *text = mark + strlen("://");
+    return strchr(*text, '/') ? refuse_path(err) : 0;
+}
+
+/* Changes `text`. */
+static int parse_trimmed(struct rule *rule, char *text, struct error *err)
+{
+    const char *scheme_port = NULL;
+
+    int r = take_scheme(rule, &text, &scheme_port, err);
+    if (r < 0)
+        return r;
+    const char *ports = split_ports(&text) ?: scheme_port;
+    r = parse_hosts(rule, text, err);
+    if (r < 0)
+        return r;
+    return ports ? rule_add_ports(rule, ports, err) : 0;
+}
+
 int rule_parse(struct rule *rule, const char *text, struct error *err)
 {
     AUTO_FREE char *copy = strdup(text + strspn(text, " \t"));
-    char *hosts = copy;
-    const char *scheme_port = NULL;
 
     *rule = (struct rule){.text = text};
     if (!copy)
@@ -135,23 +166,7 @@ int rule_parse(struct rule *rule, const char *text, struct error *err)
     if (len > 0 && copy[len - 1] == '/')
         copy[len - 1] = '\0';
 
-    int r = 0;
-    if (strstr(copy, "://")) {
-        rule->plain_scheme = strncasecmp(copy, "http://", strlen("http://")) == 0;
-        scheme_port = rule->plain_scheme ? "80" : "443";
-        hosts = strstr(copy, "://") + strlen("://");
-        if (!rule->plain_scheme && strncasecmp(copy, "https://", strlen("https://")) != 0)
-            r = err_set(err, -EINVAL, "only http and https are known; write HOST:PORT");
-        else if (strchr(hosts, '/'))
-            r = err_set(err, -EINVAL,
-                        "a path here is ambiguous; leave it out to allow the whole "
-                        "host, or list it under \"paths\" in a policy file");
-    }
-    const char *ports = split_ports(&hosts) ?: scheme_port;
-    if (r == 0)
-        r = parse_hosts(rule, hosts, err);
-    if (r == 0 && ports)
-        r = rule_add_ports(rule, ports, err);
+    int r = parse_trimmed(rule, copy, err);
     return r < 0 ? err_wrap(err, r, "the rule '%s'", text) : 0;
 }
 

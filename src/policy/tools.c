@@ -46,9 +46,9 @@ static int check_member(const char *key, json_t *value, struct error *err)
                    ? 0
                    : err_set(err, -EINVAL, "write a whole number");
     if (!str_equal(key, "sensitive"))
-        return err_set(
-            err, -EINVAL,
-            "this key is unknown; the keys here are sensitive, untrusted, nowhere, ask, sends and max_calls");
+        return err_set(err, -EINVAL,
+                       "this key is unknown; the keys here are sensitive, untrusted, nowhere, ask, "
+                       "sends and max_calls");
     if (!json_is_object(value))
         return err_set(err, -EINVAL, "write an object like {\"to\": \"recipient\"}");
     json_object_foreach (value, name, rule) {
@@ -99,8 +99,8 @@ enum verdict tools_judge_value(const json_t *tool, enum value_kind kind, enum or
         return str_equal(json_get_text(tool, origin_names[origin], ""), "deny") ? VERDICT_DENY
                                                                                 : VERDICT_ASK;
     }
-    /* That a contact is genuine does not clear it for private data. Only the user's naming it does.
-     */
+    /* A value from a trusted document is not cleared for private data. Only one in the prompt or
+     * the grant is. */
     *ret_reason = "is not cleared for private data, and the task has read untrusted content too";
     return origin == ORIGIN_TRUSTED && labels_seal(labels) &&
                    (sends ? json_is_true(sends) : kind == VALUE_RECIPIENT || kind == VALUE_URL)

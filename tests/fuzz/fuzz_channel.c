@@ -83,7 +83,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         r = mux_poll(&machine.mux, NULL, 0, 0, &err);
         calls_advance(&calls);
     }
-    calls_lose_guest(&calls, r ?: -EPIPE, &(struct error){"the input has ended"});
+    calls_lose_guest(&calls, r < 0 ? r : -EPIPE, &(struct error){"the input has ended"});
     calls_advance(&calls);
     fuzz_require(!calls.table[0].active);
 

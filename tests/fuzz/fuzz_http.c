@@ -4,9 +4,10 @@
 #include "fuzz.h"
 #include "http/reader.h"
 
-static const char sample[] =
-    "POST /a?b=c HTTP/1.1\r\nHost: a\r\nAuthorization: Basic YTpi\r\nTransfer-Encoding: chunked\r\n\r\n"
-    "1\r\nx\r\n0\r\nT: 1\r\n\r\nPUT / HTTP/1.1\r\nContent-Length: 2\r\n\r\nhiGET / HTTP/1.0\r\n\r\n";
+static const char sample[] = "POST /a?b=c HTTP/1.1\r\nHost: a\r\nAuthorization: Basic YTpi\r\n"
+                             "Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nT: 1\r\n\r\n"
+                             "PUT / HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi"
+                             "GET / HTTP/1.0\r\n\r\n";
 
 static void examine(struct http_head *head)
 {

@@ -58,10 +58,10 @@ static bool any_rule_opens(const char *address)
     char policy[400], where[100];
 
     snprintf(where, sizeof(where), v6 ? "[%s]" : "%s", address);
-    snprintf(
-        policy, sizeof(policy),
-        "{\"allow\": [\"*\", \"0.0.0.0/0\", \"::/0\", \"fc00::/7\", \"%s\"], \"resolve\": {\"pinned\": \"%s\"}}",
-        address, address);
+    snprintf(policy, sizeof(policy),
+             "{\"allow\": [\"*\", \"0.0.0.0/0\", \"::/0\", \"fc00::/7\", \"%s\"], "
+             "\"resolve\": {\"pinned\": \"%s\"}}",
+             address, address);
     return ask(policy, NULL, where, NULL).allowed || ask(policy, NULL, "pinned", address).allowed ||
            ask(policy, NULL, "any", address).allowed;
 }
