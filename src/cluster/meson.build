@@ -4,7 +4,7 @@ host_sources += files(
   'config.c',
   's3.c',
   'saved_transfer.c',
-  'store_keys.c',
+  's3_keys.c',
   'store_spawn.c',
 )
 store_sources = files('store_main.c')

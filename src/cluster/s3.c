@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
-#include "cluster/store_keys.h"
+#include "cluster/s3_keys.h"
 #include "egress/sigv4.h"
 
 #include <expat.h>

@@ -1,4 +1,4 @@
-#include "cluster/store_keys.h"
+#include "cluster/s3_keys.h"
 
 #include "egress/source.h"
 
