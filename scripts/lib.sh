@@ -50,7 +50,7 @@ install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
         nettle-dev libgmp-dev libssl-dev libhttp-parser-dev libsqlite3-dev zlib1g-dev \
         libidn2-dev libunistring-dev \
-        libarchive-dev libexpat1-dev libxxhash-dev e2fsprogs skopeo git zstd \
+        libarchive-dev libcurl4-openssl-dev libexpat1-dev libxxhash-dev e2fsprogs skopeo git zstd \
         mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
     [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
 }

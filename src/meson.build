@@ -9,7 +9,8 @@ endforeach
 
 # Loaded, and only by the programs that name them.
 openssl = [dependency('openssl', version: '>= 3.0'), dependency('threads')]
-cluster_libraries = [openssl, dependency('expat')]
+cluster_libraries = openssl
+libcurl = dependency('libcurl', version: '>= 7.84')
 libarchive = dependency('libarchive', version: '>= 3.6')
 sqlite = dependency('sqlite3', version: '>= 3.38')
 zlib = dependency('zlib')

@@ -18,7 +18,7 @@ fuzzers = {
   'policy': host_dep,
   'receipt': host_dep,
   'sni': [host_dep, openssl],
-  'words': [host_dep, cluster_libraries],
+  'words': [host_dep, openssl],
 }
 
 if has_microvm

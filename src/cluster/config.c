@@ -1,6 +1,7 @@
 #include "cluster/config.h"
 
 #include "base/io.h"
+#include "cluster/store_spawn.h"
 
 #define FORMAT_VERSION 1
 
@@ -16,10 +17,18 @@ static int take_path(const struct cluster *cluster, const char *folder, const ch
                      const char **ret, struct error *err)
 {
     int r = take_text(cluster, key, ret, err);
+    if (r < 0)
+        return r;
 
-    if (r == 0 && **ret != '/')
-        json_object_set_new(cluster->json, key, json_sprintf("%s%s", folder, *ret));
-    return r ?: take_text(cluster, key, ret, err) ?: access(*ret, R_OK) < 0 ? err_sys(err, "\"%s\": read %s", key, *ret) : 0;
+    if (**ret != '/') {
+        json_t *whole = json_sprintf("%s%s", folder, *ret);
+        if (json_object_set_new(cluster->json, key, whole) < 0)
+            return err_set(err, -EINVAL, "\"%s\" is in a folder whose name is not UTF-8", key);
+        *ret = json_string_value(whole);
+    }
+    if (access(*ret, R_OK) < 0)
+        return err_sys(err, "\"%s\": read %s", key, *ret);
+    return 0;
 }
 
 static int check_keys(json_t *json, struct error *err)
@@ -59,7 +68,9 @@ static int take_store_keys(struct cluster *cluster, struct error *err)
     if (!command) {
         cluster->session_token = json_get_text(cluster->json, "store_session_token", "");
         int r = take_text(cluster, "store_key_id", &cluster->key_id, err);
-        return r < 0 ? r : take_text(cluster, "store_secret", &cluster->secret, err);
+        if (r < 0)
+            return r;
+        return take_text(cluster, "store_secret", &cluster->secret, err);
     }
     for (size_t i = 0; i < json_array_size(command); i++)
         is_list &= json_is_string(json_array_get(command, i));
@@ -77,51 +88,128 @@ static int take_store(struct cluster *cluster, struct error *err)
 
     cluster->region = json_get_text(cluster->json, "region", "us-east-1");
     int r = take_text(cluster, "store", &url, err);
-    if (r == 0)
-        r = endpoint_parse(url, &cluster->store, err);
-    if (r == 0)
-        r = take_store_keys(cluster, err);
-    if (r == 0 && (cluster->store.is_unix ||
-                   strchr(cluster->store.path + (*cluster->store.path == '/'), '/')))
+    if (r < 0)
+        return r;
+    r = endpoint_parse(url, &cluster->store, err);
+    if (r < 0)
+        return r;
+    r = take_store_keys(cluster, err);
+    if (r < 0)
+        return r;
+
+    const char *bucket = cluster->store.path + (*cluster->store.path == '/');
+    if (cluster->store.is_unix || strchr(bucket, '/'))
         return err_set(err, -EINVAL,
                        "\"store\" must be a bucket's URL, like https://s3.example.com/cloche");
-    return r == 0 && cluster->store.is_secure
-               ? tls_context(&(struct tls_files){0}, false, &cluster->store.tls, err)
-               : r;
+    return 0;
 }
 
-static int take_membership(struct cluster *cluster, const char *folder, struct error *err)
+static int take_url(struct cluster *cluster, struct error *err)
 {
-    int r = take_text(cluster, "url", &cluster->url, err)
-                ?: endpoint_parse(cluster->url, &cluster->front, err);
+    int r = take_text(cluster, "url", &cluster->url, err);
+    if (r < 0)
+        return r;
+    r = endpoint_parse(cluster->url, &cluster->front, err);
+    if (r < 0)
+        return r;
 
     /* It goes into `cloche env`'s lines for a shell. */
-    if (r == 0 && (!cluster->front.is_secure || *cluster->front.path ||
-                   strpbrk(cluster->url, "'\"`$\\;&|<>()")))
+    if (!cluster->front.is_secure || *cluster->front.path ||
+        strpbrk(cluster->url, "'\"`$\\;&|<>()"))
         return err_set(err, -EINVAL, "\"url\" must be like https://cloche.example.com:7070");
-    return r ?: take_path(cluster, folder, "authority", &cluster->own.authority, err) ?: take_path(cluster, folder, "certificate", &cluster->own.certificate, err)
-        ?: take_path(cluster, folder, "key", &cluster->own.key, err);
+    return 0;
+}
+
+static int take_membership(struct cluster *cluster, enum cluster_role role, const char *folder,
+                           struct error *err)
+{
+    const struct {
+        const char *key, **path;
+        bool is_needed;
+    } files[] = {
+        {"authority", &cluster->own.authority, true},
+        {"certificate", &cluster->own.certificate, true},
+        {"key", &cluster->own.key, true},
+        {"public_certificate", &cluster->public.certificate, role == CLUSTER_GATEWAY},
+        {"public_key", &cluster->public.key, role == CLUSTER_GATEWAY},
+    };
+
+    int r = take_url(cluster, err);
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(files); i++) {
+        if (files[i].is_needed)
+            r = take_path(cluster, folder, files[i].key, files[i].path, err);
+    }
+    return r;
+}
+
+/* `whole` is an absolute path. */
+static int load(const char *whole, enum cluster_role role, struct cluster *cluster,
+                struct error *err)
+{
+    const char *name = strrchr(whole, '/') + 1;
+    AUTO_FREE char *folder = strndup(whole, (size_t)(name - whole));
+    AUTO_CLOSE int folder_fd = folder ? open(folder, O_PATH | O_CLOEXEC) : -1;
+
+    int r = json_load_versioned(folder_fd, name, FORMAT_VERSION, &cluster->json, err);
+    if (r < 0)
+        return r;
+    r = check_keys(cluster->json, err);
+    if (r < 0)
+        return r;
+    if (role == CLUSTER_STORE)
+        return take_store(cluster, err);
+    return take_membership(cluster, role, folder, err);
+}
+
+static int load_file(const char *path, enum cluster_role role, struct cluster *cluster,
+                     struct error *err)
+{
+    char whole[PATH_MAX];
+
+    *cluster = (struct cluster){.store_fd = -1};
+    if (!realpath(path, whole))
+        return err_sys(err, "--cluster: read %s", path);
+    int r = load(whole, role, cluster, err);
+    if (r < 0)
+        return err_wrap(err, r, "--cluster %s", path);
+    return 0;
 }
 
 int cluster_load(const char *path, enum cluster_role role, struct cluster *cluster,
                  struct error *err)
 {
-    char whole[PATH_MAX];
+    struct store store;
 
-    *cluster = (struct cluster){0};
-    if (!realpath(path, whole))
-        return err_sys(err, "--cluster: read %s", path);
-    const char *name = strrchr(whole, '/') + 1;
-    AUTO_FREE char *folder = strndup(whole, (size_t)(name - whole));
-    AUTO_CLOSE int folder_fd = folder ? open(folder, O_PATH | O_CLOEXEC) : -1;
-    int r = json_load_versioned(folder_fd, name, FORMAT_VERSION, &cluster->json, err)
-                ?: check_keys(cluster->json, err);
-    if (r == 0 && role != CLUSTER_TOOL)
-        r = take_membership(cluster, folder, err);
-    if (r == 0 && role == CLUSTER_GATEWAY)
-        r = take_path(cluster, folder, "public_certificate", &cluster->public.certificate, err)
-                ?: take_path(cluster, folder, "public_key", &cluster->public.key, err);
-    else if (r == 0)
-        r = take_store(cluster, err);
-    return r < 0 ? err_wrap(err, r, "--cluster %s", path) : 0;
+    int r = load_file(path, role, cluster, err);
+    if (r < 0 || role != CLUSTER_NODE)
+        return r;
+    r = store_start(path, &store, err);
+    cluster->store_fd = store.fd;
+    return r;
+}
+
+int cluster_describe(const char *path, json_t **ret_json, struct error *err)
+{
+    struct cluster cluster;
+
+    int r = load_file(path, CLUSTER_NODE, &cluster, err);
+    json_auto_t *file = cluster.json;
+    if (r < 0)
+        return r;
+
+    *ret_json =
+        json_pack("{s:s, s:s, s:s, s:s}", "url", cluster.url, "authority", cluster.own.authority,
+                  "certificate", cluster.own.certificate, "key", cluster.own.key);
+    return *ret_json ? 0 : err_set(err, -ENOMEM, "out of memory");
+}
+
+int cluster_adopt(json_t *json, int store_fd, struct cluster *cluster, struct error *err)
+{
+    *cluster = (struct cluster){
+        .json = json_incref(json),
+        .own = {json_get_text(json, "certificate", ""), json_get_text(json, "key", ""),
+                json_get_text(json, "authority", "")},
+        .store_fd = store_fd,
+    };
+    return take_url(cluster, err);
 }

@@ -10,6 +10,9 @@ struct cluster {
     const char *url;       /* by which clients reach the gateways */
     struct endpoint front; /* the same, taken apart */
     struct tls_files own, public;
+    int store_fd; /* a socket to cloche-s3, for cluster/s3.h */
+
+    /* Only cloche-s3 has the rest. */
     struct endpoint store;
     const char *region, *key_id, *secret, *session_token;
     const json_t *key_command; /* which takes the place of those three, or NULL */
@@ -18,8 +21,14 @@ struct cluster {
 enum cluster_role {
     CLUSTER_NODE,
     CLUSTER_GATEWAY, /* which has no access to the store */
-    CLUSTER_TOOL,    /* which has nothing else */
+    CLUSTER_STORE,   /* cloche-s3, which has nothing else */
 };
 
 int cluster_load(const char *path, enum cluster_role role, struct cluster *cluster,
                  struct error *err);
+
+/* What a node's API may know of the file: the URL and the certificates' paths, but not the store's
+ * keys. */
+int cluster_describe(const char *path, json_t **ret_json, struct error *err);
+/* The API's view of the cluster, from that description and its socket to cloche-s3. */
+int cluster_adopt(json_t *json, int store_fd, struct cluster *cluster, struct error *err);

@@ -4,8 +4,10 @@ host_sources += files(
   'config.c',
   's3.c',
   'saved_transfer.c',
-  's3_keys.c',
   'store_spawn.c',
 )
-store_sources = files('store_main.c')
-host_programs += {'cloche-store': [store_sources, [cluster_libraries]]}
+s3_sources = files('s3_http.c', 's3_keys.c', 's3_main.c', 's3_service.c')
+host_programs += {
+  'cloche-s3': [s3_sources, [openssl, libcurl, dependency('expat')]],
+  'cloche-store': [files('store_main.c'), []],
+}

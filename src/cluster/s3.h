@@ -1,7 +1,8 @@
 /* The cluster's bucket. Every key lies beneath one prefix, which names the layout's version.
  *
- * These calls block, try again after a passing failure, and return -ECOMM if the store cannot be
- * had.
+ * cloche-s3 makes the requests (cluster/s3_protocol.h), so the caller needs neither the network nor
+ * the store's keys. These calls block, try again after a passing failure, and return -ECOMM if the
+ * store cannot be had. The caller must ignore SIGPIPE.
  */
 #pragma once
 

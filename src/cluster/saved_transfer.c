@@ -8,13 +8,11 @@
 #include "template/scratch.h"
 #include "tiers/runtime_copy.h"
 
-#include <pthread.h>
+#include <sys/file.h>
 
 #define DIGEST_TOPIC "shared-file-v1"
 #define MAX_SHARED 4
-
-/* So that the sandboxes of a drain do not each move the same large things. */
-static pthread_mutex_t common_lock = PTHREAD_MUTEX_INITIALIZER;
+#define COMMON_LOCK "transfer.lock"
 
 struct sender {
     const struct cluster *cluster;
@@ -22,6 +20,38 @@ struct sender {
     const char *folder;
     json_t *shared; /* each such file's name, with its SHA-256 */
 };
+
+/* A name that is safe in a path and in a key: no more than a digest's digits. */
+static int check_name(const char *name, struct error *err)
+{
+    size_t len = strlen(name);
+
+    if (len == 0 || len >= sizeof(struct digest_hex) || strspn(name, "0123456789abcdef") != len)
+        return err_set(err, -EBADMSG, "'%.80s' is not a name that saved state can have", name);
+    return 0;
+}
+
+static int check_names(const struct saved *saved, const char *runtime_copy, struct error *err)
+{
+    int r = check_name(saved->image, err);
+    if (r < 0)
+        return r;
+    r = check_name(saved->folder, err);
+    if (r < 0 || !*runtime_copy)
+        return r;
+    return check_name(runtime_copy, err);
+}
+
+/* So that the sandboxes of a drain do not each move the same large things. Returns a descriptor. */
+static int lock_common(const struct home *home, struct error *err)
+{
+    AUTO_CLOSE int fd =
+        openat(home->fd, COMMON_LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+    if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0)
+        return err_sys(err, "lock %s/" COMMON_LOCK, home->path);
+    return take_fd(&fd);
+}
 
 static int digest_file(const struct home *home, const struct walk_entry *entry,
                        struct digest_hex *ret, struct error *err)
@@ -55,27 +85,34 @@ static int send_if_shared(void *context, const struct walk_entry *entry, struct 
         json_object_size(sender->shared) == MAX_SHARED)
         return 0;
     int r = digest_file(sender->home, entry, &hash, err);
-    if (r == 0)
-        json_object_set_new(sender->shared, entry->name, json_string(hash.text));
-    return r
-               ?: archive_put_once(sender->cluster, s3_key("files/%s", hash.text).text,
-                                   sender->folder, (const char *const[]){"--", entry->name, NULL},
-                                   err);
+    if (r < 0)
+        return r;
+    json_object_set_new(sender->shared, entry->name, json_string(hash.text));
+    return archive_put_once(sender->cluster, s3_key("files/%s", hash.text).text, sender->folder,
+                            (const char *const[]){"--", entry->name, NULL}, err);
 }
 
 static int send_common(struct sender *sender, const struct saved *saved, const char *runtime_copy,
                        struct error *err)
 {
-    AUTO_CLOSE int fd = open_dir_at(AT_FDCWD, sender->folder);
     char path[PATH_MAX];
 
+    AUTO_CLOSE int fd = open_dir_at(AT_FDCWD, sender->folder);
+    if (fd < 0)
+        return err_sys(err, "open its saved state");
+    AUTO_CLOSE int lock = lock_common(sender->home, err);
+    if (lock < 0)
+        return lock;
+
+    int r = catalog_put_image(sender->cluster, sender->home, saved->image, err);
+    if (r < 0)
+        return r;
+    r = walk_dir(fd, send_if_shared, sender, err);
+    if (r < 0 || !saved->memory || !*runtime_copy)
+        return r;
     path_format(path, "%s/" RUNTIME_COPY_FOLDER "/%s", sender->home->path, runtime_copy);
-    int r = catalog_put_image(sender->cluster, sender->home, saved->image, err)
-                ?: walk_dir(fd, send_if_shared, sender, err);
-    return r == 0 && saved->memory && *runtime_copy
-               ? archive_put_once(sender->cluster, s3_key("kits/%s", runtime_copy).text, path,
-                                  (const char *const[]){".", NULL}, err)
-               : r;
+    return archive_put_once(sender->cluster, s3_key("kits/%s", runtime_copy).text, path,
+                            (const char *const[]){".", NULL}, err);
 }
 
 int saved_transfer_send(const struct cluster *cluster, const struct home *home,
@@ -89,19 +126,35 @@ int saved_transfer_send(const struct cluster *cluster, const struct home *home,
     size_t count = 0;
     json_t *hash;
 
+    int r = check_names(saved, runtime_copy, err);
+    if (r < 0)
+        return r;
     saved_path(home, saved, folder);
-    pthread_mutex_lock(&common_lock);
-    int r = send_common(&sender, saved, runtime_copy, err);
-    pthread_mutex_unlock(&common_lock);
+    r = send_common(&sender, saved, runtime_copy, err);
+    if (r < 0)
+        return r;
+
     json_object_foreach (shared, name, hash) {
         exclusions[count] = s3_key("--exclude=./%s", name);
         members[count] = exclusions[count].text;
         count++;
     }
     members[count] = ".";
-    return r
-               ?: archive_put(cluster, s3_key("saved/%s", saved->folder).text, folder, members,
-                              shared, err);
+    return archive_put(cluster, s3_key("saved/%s", saved->folder).text, folder, members, shared,
+                       err);
+}
+
+/* Makes the folder `fresh` from the archive, inside a new scratch folder. */
+static int fetch_to_scratch(const struct cluster *cluster, const struct home *home,
+                            const char *archive, struct scratch *scratch, char fresh[PATH_MAX],
+                            json_t **ret_notes, struct error *err)
+{
+    int r = scratch_create(home, scratch, err);
+    if (r < 0)
+        return r;
+    if (path_format(fresh, "%s/fresh", scratch->path) < 0 || mkdir(fresh, 0755) < 0)
+        return err_sys(err, "create a folder");
+    return archive_get(cluster, archive, fresh, ret_notes, err);
 }
 
 /* Gives `path` the archive's contents, whole or not at all, unless it exists. */
@@ -110,58 +163,111 @@ static int fetch_once(const struct cluster *cluster, const struct home *home, co
 {
     AUTO_SCRATCH(scratch);
     char fresh[PATH_MAX];
-    int r = 0;
 
-    pthread_mutex_lock(&common_lock);
-    if (access(path, F_OK) < 0) {
-        r = scratch_create(home, &scratch, err);
-        if (r == 0 && (path_format(fresh, "%s/fresh", scratch.path) < 0 || mkdir(fresh, 0755) < 0))
-            r = err_sys(err, "create a folder");
-        r = r ?: archive_get(cluster, archive, fresh, NULL, err) ?: sync_tree(scratch.fd, err);
-        if (r == 0 && rename(fresh, path) < 0 && errno != ENOTEMPTY)
-            r = err_sys(err, "store %s", path);
-    }
-    pthread_mutex_unlock(&common_lock);
-    return r;
+    AUTO_CLOSE int lock = lock_common(home, err);
+    if (lock < 0)
+        return lock;
+    if (access(path, F_OK) == 0)
+        return 0;
+
+    int r = fetch_to_scratch(cluster, home, archive, &scratch, fresh, NULL, err);
+    if (r < 0)
+        return r;
+    r = sync_tree(scratch.fd, err);
+    if (r < 0)
+        return r;
+    if (rename(fresh, path) < 0 && errno != ENOTEMPTY)
+        return err_sys(err, "store %s", path);
+    return 0;
 }
 
 static int fetch_runtime_copy(const struct cluster *cluster, const struct home *home,
                               const char *runtime_copy, struct error *err)
 {
-    AUTO_CLOSE int copies = home_open_dir(home, RUNTIME_COPY_FOLDER, err);
     char path[PATH_MAX];
 
+    AUTO_CLOSE int copies = home_open_dir(home, RUNTIME_COPY_FOLDER, err);
+    if (copies < 0)
+        return copies;
     path_format(path, "%s/" RUNTIME_COPY_FOLDER "/%s", home->path, runtime_copy);
-    return copies < 0 ? copies
-                      : fetch_once(cluster, home, s3_key("kits/%s", runtime_copy).text, path, err);
+    return fetch_once(cluster, home, s3_key("kits/%s", runtime_copy).text, path, err);
+}
+
+/* `file` and `hash` come from the store. */
+static int link_shared(const struct cluster *cluster, const struct home *home,
+                       const struct image *image, const char *file, const char *hash,
+                       const char *folder, struct error *err)
+{
+    char kept[PATH_MAX];
+
+    if (strchr(file, '/'))
+        return err_set(err, -EBADMSG, "'%.80s' is not a name that saved state can have", file);
+    int r = check_name(hash, err);
+    if (r < 0)
+        return r;
+    path_format(kept, "%s/shared-%s", image->path, hash);
+    r = fetch_once(cluster, home, s3_key("files/%s", hash).text, kept, err);
+    if (r < 0)
+        return r;
+
+    AUTO_CLOSE int from = open_dir_at(AT_FDCWD, kept);
+    AUTO_CLOSE int to = open_dir_at(AT_FDCWD, folder);
+    if (from < 0 || to < 0 || linkat(from, file, to, file, 0) < 0)
+        return err_sys(err, "link %s", file);
+    return 0;
+}
+
+/* The folder gets its name last, so nothing can be restored from one that was refused. */
+static int fetch_folder(const struct cluster *cluster, const struct home *home,
+                        const struct image *image, const char *name, const struct saved *saved,
+                        struct error *err)
+{
+    char fresh[PATH_MAX], folder[PATH_MAX];
+    json_auto_t *shared = NULL;
+    AUTO_SCRATCH(scratch);
+    const char *file;
+    json_t *hash;
+
+    int r = fetch_to_scratch(cluster, home, s3_key("saved/%s", name).text, &scratch, fresh, &shared,
+                             err);
+    if (r < 0)
+        return r;
+    if (json_object_size(shared) > MAX_SHARED)
+        return err_set(err, -EBADMSG, "saved/%s in the cluster's store shares too many files",
+                       name);
+    json_object_foreach (shared, file, hash) {
+        r = link_shared(cluster, home, image, file, json_string_value(hash) ?: "", fresh, err);
+        if (r < 0)
+            return r;
+    }
+
+    saved_path(home, saved, folder);
+    if ((mkdirat(image->fd, IMAGE_SAVED, 0700) < 0 && errno != EEXIST) || rename(fresh, folder) < 0)
+        return err_sys(err, "store %s", folder);
+    return 0;
 }
 
 int saved_transfer_fetch(const struct cluster *cluster, const struct home *home, const char *name,
                          const struct saved *saved, const char *runtime_copy, struct error *err)
 {
-    char folder[PATH_MAX], kept[PATH_MAX];
-    json_auto_t *shared = NULL;
     AUTO_IMAGE(image);
-    const char *file;
-    json_t *hash;
 
-    saved_path(home, saved, folder);
-    AUTO_CLOSE int fd = catalog_open_image(cluster, home, saved->image, &image, err)
-                            ?: saved_hold(home, saved, err);
-    int r = MIN(fd, 0)
-                ?: saved->memory && *runtime_copy
-                   ? fetch_runtime_copy(cluster, home, runtime_copy, err)
-                   : 0;
-    r = r ?: archive_get(cluster, s3_key("saved/%s", name).text, folder, &shared, err);
-    json_object_foreach (shared, file, hash) {
-        const char *digits = json_string_value(hash) ?: "";
-        path_format(kept, "%s/shared-%s", image.path, digits);
-        r = r ?: fetch_once(cluster, home, s3_key("files/%s", digits).text, kept, err);
-        AUTO_CLOSE int from = open_dir_at(AT_FDCWD, kept);
-        if (r == 0 && linkat(from, file, fd, file, 0) < 0)
-            r = err_sys(err, "link %s", file);
+    int r = check_names(saved, runtime_copy, err);
+    if (r < 0)
+        return r;
+    r = check_name(name, err);
+    if (r < 0)
+        return r;
+
+    r = catalog_open_image(cluster, home, saved->image, &image, err);
+    if (r < 0)
+        return r;
+    if (saved->memory && *runtime_copy) {
+        r = fetch_runtime_copy(cluster, home, runtime_copy, err);
+        if (r < 0)
+            return r;
     }
-    return r;
+    return fetch_folder(cluster, home, &image, name, saved, err);
 }
 
 int saved_transfer_delete(const struct cluster *cluster, const char *name, struct error *err)

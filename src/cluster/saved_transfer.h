@@ -8,10 +8,10 @@
 #include "client/saved.h"
 #include "cluster/s3.h"
 
-/* It is stored under its folder's name. `runtime copy` may be empty. */
+/* It is stored under its folder's name. `runtime_copy` may be empty. */
 int saved_transfer_send(const struct cluster *cluster, const struct home *home,
                         const struct saved *saved, const char *runtime_copy, struct error *err);
-/* Fills the new folder that `saved` names. */
+/* Creates the folder that `saved` names, whole or not at all. */
 int saved_transfer_fetch(const struct cluster *cluster, const struct home *home, const char *name,
                          const struct saved *saved, const char *runtime_copy, struct error *err);
 int saved_transfer_delete(const struct cluster *cluster, const char *name, struct error *err);

@@ -55,9 +55,22 @@ static int dial(const struct node_address *address, struct http_link *link, stru
 
     snprintf(url, sizeof(url), "https://%s", address->text);
     int r = endpoint_parse(url, &endpoint, err);
+    if (r < 0)
+        return r;
     endpoint.tls = tls;
-    endpoint.peer_name = TLS_NODE_NAME;
-    return r ?: endpoint_connect(&endpoint, link, err);
+    return endpoint_connect(&endpoint, TLS_NODE_NAME, link, err);
+}
+
+static int ask_load(const struct node_address *address, struct http_link *link, json_t **ret_load,
+                    struct error *err)
+{
+    if (link->fd < 0) {
+        int r = dial(address, link, err);
+        if (r < 0)
+            return r;
+    }
+    link->deadline_ms = clock_ms() + ANSWER_MS;
+    return node_request_ask(link, NODE_LOAD, "", NULL, ret_load, err);
 }
 
 static void *watch(void *argument)
@@ -70,9 +83,7 @@ static void *watch(void *argument)
 
     for (bool is_kept = true; is_kept; usleep(ASK_EVERY_US)) {
         json_t *load = NULL;
-        int r = link.fd < 0 ? dial(&address, &link, &err) : 0;
-        link.deadline_ms = clock_ms() + ANSWER_MS;
-        r = r ?: node_request_ask(&link, NODE_LOAD, "", NULL, &load, &err);
+        int r = ask_load(&address, &link, &load, &err);
         heard_ms = r == 0 ? clock_ms() : heard_ms;
 
         pthread_mutex_lock(&lock);
@@ -140,9 +151,9 @@ bool fleet_is_down(const struct node_address *address)
 
 int fleet_connect(const struct node_address *address, struct http_link *link, struct error *err)
 {
-    return fleet_is_down(address)
-               ? err_set(err, -EHOSTDOWN, "the node at %s does not answer", address->text)
-               : dial(address, link, err);
+    if (fleet_is_down(address))
+        return err_set(err, -EHOSTDOWN, "the node at %s does not answer", address->text);
+    return dial(address, link, err);
 }
 
 struct rank {
@@ -243,7 +254,8 @@ void fleet_put_metrics(struct buffer *out)
     pthread_mutex_unlock(&lock);
     buffer_printf(
         out,
-        "# HELP cloche_gateway_nodes The nodes that Nomad lists.\n# TYPE cloche_gateway_nodes gauge\n"
+        "# HELP cloche_gateway_nodes The nodes that Nomad lists.\n"
+        "# TYPE cloche_gateway_nodes gauge\n"
         "cloche_gateway_nodes{state=\"up\"} %u\ncloche_gateway_nodes{state=\"down\"} %u\n",
         counts[1], counts[0]);
 }

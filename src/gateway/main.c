@@ -10,6 +10,7 @@
 #include "gateway/route.h"
 #include "net/connections.h"
 #include "net/listener.h"
+#include "net/network_only.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -20,15 +21,42 @@
 static struct cluster cluster;
 static struct listener listener = {-1, .serve = route_serve};
 
+/* Does all that may need privilege, or a file. */
+static int prepare(char **argv, struct target *ret_bound, struct error *err)
+{
+    int r = cluster_load(argv[1], CLUSTER_GATEWAY, &cluster, err);
+    if (r < 0)
+        return r;
+    r = tls_context(&cluster.public, true, &listener.tls, err);
+    if (r < 0)
+        return r;
+    r = fleet_init(&cluster, err);
+    if (r < 0)
+        return r;
+    r = nomad_prepare(argv[3], argv[4], err);
+    if (r < 0)
+        return r;
+    listener.fd = listener_open(argv[2], ret_bound, err);
+    return MIN(listener.fd, 0);
+}
+
 static int serve(char **argv, struct error *err)
 {
-    int signals = process_watch_signals((const int[]){SIGTERM, SIGINT, 0}, err);
     struct target bound;
 
-    int r = MIN(signals, 0) ?: cluster_load(argv[1], CLUSTER_GATEWAY, &cluster, err) ?: tls_context(&cluster.public, true, &listener.tls, err) ?: fleet_init(&cluster, err)
-        ?: nomad_follow(argv[3], argv[4], err);
-    if (r < 0 || (listener.fd = listener_open(argv[2], &bound, err)) < 0)
-        return r ?: listener.fd;
+    int signals = process_watch_signals((const int[]){SIGTERM, SIGINT, 0}, err);
+    if (signals < 0)
+        return signals;
+    int r = prepare(argv, &bound, err);
+    if (r < 0)
+        return r;
+    r = network_only_enter(PRIVILEGE_GATEWAY, err);
+    if (r < 0)
+        return r;
+    r = nomad_follow(err);
+    if (r < 0)
+        return r;
+
     route_init(cluster.front.authority);
     fleet_await_first_reports();
     say("serving the cluster's API on %s", target_format(&bound).text);
@@ -52,6 +80,6 @@ int main(int argc, char **argv)
     int r = serve(argv, &err);
     if (r < 0)
         say("%s", err.text);
-    _exit(r < 0 ? EXIT_OWN_ERROR
-                : EXIT_SUCCESS); /* it has nothing to save, and its threads run on */
+    /* It has nothing to save, and its threads run on. */
+    _exit(r < 0 ? EXIT_OWN_ERROR : EXIT_SUCCESS);
 }

@@ -1,5 +1,6 @@
 gateway_sources = files(
   'client.c',
+  'dialer.c',
   'fleet.c',
   'locate.c',
   'main.c',
@@ -8,4 +9,4 @@ gateway_sources = files(
   'nomad.c',
   'route.c',
 )
-host_programs += {'cloche-gateway': [gateway_sources, [cluster_libraries]]}
+host_programs += {'cloche-gateway': [gateway_sources, [openssl, libcurl]]}

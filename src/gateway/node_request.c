@@ -19,7 +19,8 @@ int node_request_ask(struct http_link *link, const char *target, const char *hea
         r = http_link_read_head(link);
     while (r == -ETIMEDOUT && is_hopeless && !is_hopeless(link));
     link->timeout_ms = is_hopeless ? 10 * RECONSIDER_MS : -1;
-    r = r ?: http_link_read_all(link, &text, ANSWER_MAX_BYTES);
+    if (r == 0)
+        r = http_link_read_all(link, &text, ANSWER_MAX_BYTES);
     if (r < 0) {
         http_link_done(link);
         return err_set(err, -EHOSTDOWN,

@@ -1,4 +1,4 @@
-/* A GET of the gateway's own, to a node or to Nomad. */
+/* A GET of the gateway's own, to a node. */
 #pragma once
 
 #include "base/json.h"

@@ -27,6 +27,7 @@ enum privilege_user {
     PRIVILEGE_API,
     PRIVILEGE_GATEWAY,
     PRIVILEGE_KEEPER, /* its jailed half */
+    PRIVILEGE_STORE,  /* the confined half of cloche-s3 */
 };
 
 enum privilege_access {

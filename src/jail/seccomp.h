@@ -11,6 +11,9 @@ extern const struct sock_fprog seccomp_container;
 
 extern const struct sock_fprog seccomp_proxy;
 
+/* For net/network_only.h. */
+extern const struct sock_fprog seccomp_network;
+
 /* For a command that needs only the descriptors it has, and for one that also works on files. */
 extern const struct sock_fprog seccomp_streams, seccomp_files;
 

@@ -36,3 +36,10 @@ FILTER(seccomp_proxy, SCMP_ACT_ERRNO(ENOSYS))
     r |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1, INT_IS(1, FIONREAD));
     return r;
 }
+
+/* For the gateway and cloche-s3. They read files only to look up names and authorities. */
+FILTER(seccomp_network, SCMP_ACT_ERRNO(ENOSYS))
+{
+    return allow_groups(filter, CALLS_BASIC | CALLS_THREADS | CALLS_READ_FILES | CALLS_INTERNET |
+                                    CALLS_ACCEPT);
+}

@@ -5,57 +5,51 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
-#define CONNECT_TIMEOUT_S 3
 #define KEEP_ALIVE_S 3 /* with three probes as far apart, a silent peer is given up in 12 s */
 
 int endpoint_parse(const char *url, struct endpoint *ret, struct error *err)
 {
     *ret = (struct endpoint){.is_unix = str_starts(url, "unix:"),
-                             .is_secure = str_starts(url, "https://"),
-                             .authority = "localhost"};
+                             .is_secure = str_starts(url, "https://")};
     if (ret->is_unix && strchr(url, '/') &&
-        path_format(ret->path, "%s", url + strlen("unix:")) == 0)
+        path_format(ret->path, "%s", url + strlen("unix:")) == 0) {
+        snprintf(ret->authority, sizeof(ret->authority), "%s", url + strlen("unix:"));
         return 0;
+    }
 
     const char *host = ret->is_secure || str_starts(url, "http://") ? strchr(url, '/') + 2 : "";
     size_t len = strcspn(host, "/"), path_len = strlen(host + len);
     if (!target_parse(host, len, &ret->target) || strpbrk(host, "?# \t\r\n"))
         return err_set(err, -EINVAL, "write a URL like https://HOST:PORT, not '%.200s'", url);
     snprintf(ret->authority, sizeof(ret->authority), "%.*s", (int)len, host);
-    ret->target.port = ret->target.port ?: ret->is_secure ? 443 : 80;
+    if (ret->target.port == 0)
+        ret->target.port = ret->is_secure ? 443 : 80;
     path_len -= path_len > 0 && host[len + path_len - 1] == '/';
-    return path_format(ret->path, "%.*s", (int)path_len, host + len) < 0
-               ? err_sys(err, "read the URL")
-               : 0;
+    if (path_format(ret->path, "%.*s", (int)path_len, host + len) < 0)
+        return err_sys(err, "read the URL");
+    return 0;
+}
+
+void endpoint_keep_alive(int fd)
+{
+    set_keepalive(fd, KEEP_ALIVE_S, KEEP_ALIVE_S, 3);
 }
 
 static int connect_to(const struct sockaddr *address, socklen_t len)
 {
     AUTO_CLOSE int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const struct timeval patience = {ENDPOINT_CONNECT_S, 0};
 
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){CONNECT_TIMEOUT_S, 0},
-                             sizeof(struct timeval)) < 0)
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0)
         return -1;
     if (connect(fd, address, len) < 0) {
         errno = errno == EINPROGRESS ? ETIMEDOUT : errno;
         return -1;
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    set_keepalive(fd, KEEP_ALIVE_S, KEEP_ALIVE_S, 3);
+    endpoint_keep_alive(fd);
     return take_fd(&fd);
-}
-
-/* By way of a descriptor, because the path may be longer than a socket's can be. */
-static int connect_unix(const char *path, struct error *err)
-{
-    AUTO_CLOSE int file = open(path, O_PATH | O_CLOEXEC);
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", file);
-    int fd = file < 0 ? -1 : connect_to((struct sockaddr *)&address, sizeof(address));
-    return fd < 0 ? err_sys(err, "connect to %s", path) : fd;
 }
 
 static int connect_tcp(const struct endpoint *endpoint, struct error *err)
@@ -72,18 +66,23 @@ static int connect_tcp(const struct endpoint *endpoint, struct error *err)
                        gai_strerror(code));
     for (const struct addrinfo *next = found; next && fd < 0; next = next->ai_next)
         fd = connect_to(next->ai_addr, next->ai_addrlen);
-    fd = fd < 0 ? err_sys(err, "connect to %s", endpoint->authority) : fd;
+    if (fd < 0)
+        fd = err_sys(err, "connect to %s", endpoint->authority);
     freeaddrinfo(found);
     return fd;
 }
 
-int endpoint_connect(const struct endpoint *endpoint, struct http_link *link, struct error *err)
+int endpoint_connect(const struct endpoint *endpoint, const char *peer_name, struct http_link *link,
+                     struct error *err)
 {
-    int fd = endpoint->is_unix ? connect_unix(endpoint->path, err) : connect_tcp(endpoint, err);
-
-    if (fd >= 0 && endpoint->is_secure)
-        fd = tls_start(endpoint->tls, fd, endpoint->peer_name ?: endpoint->target.host.name, err);
+    int fd = connect_tcp(endpoint, err);
     if (fd < 0)
         return fd;
-    return http_link_init(link, fd, HTTP_RESPONSES) ? 0 : err_set(err, -ENOMEM, "out of memory");
+
+    fd = tls_start(endpoint->tls, fd, peer_name, err);
+    if (fd < 0)
+        return fd;
+    if (!http_link_init(link, fd, HTTP_RESPONSES))
+        return err_set(err, -ENOMEM, "out of memory");
+    return 0;
 }

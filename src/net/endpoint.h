@@ -7,18 +7,23 @@
 
 #include <limits.h>
 
+#define ENDPOINT_CONNECT_S 3
+
 struct endpoint {
     struct target target;
-    char authority[sizeof(struct target_text)]; /* for Host */
+    char authority[sizeof(struct target_text)]; /* HOST[:PORT], or the socket's path */
     char path[PATH_MAX];                        /* with no slash at its end; or the socket's */
     bool is_unix, is_secure;
-    SSL_CTX *tls;          /* its user sets these two if it is secure */
-    const char *peer_name; /* NULL for its host's */
+    SSL_CTX *tls; /* its user sets this if it is secure */
 };
 
 /* http://HOST[:PORT][/PATH], https://..., or unix:PATH. */
 int endpoint_parse(const char *url, struct endpoint *ret, struct error *err);
 
-/* Blocks for a few seconds at most, past any look-up. `link` must be closed, or have an `fd` of -1.
- */
-int endpoint_connect(const struct endpoint *endpoint, struct http_link *link, struct error *err);
+/* Connects by TCP and TLS, and the server must prove that it is `peer_name`. Blocks for a few
+ * seconds at most, past any look-up. `link` must be closed, or have an `fd` of -1. */
+int endpoint_connect(const struct endpoint *endpoint, const char *peer_name, struct http_link *link,
+                     struct error *err);
+
+/* Makes a connection fail within seconds if its server vanishes. */
+void endpoint_keep_alive(int fd);

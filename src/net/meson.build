@@ -3,7 +3,9 @@ host_sources += files(
   'destination.c',
   'endpoint.c',
   'forward.c',
+  'http_client.c',
   'listener.c',
+  'network_only.c',
   'peer.c',
   'tls.c',
 )

@@ -10,7 +10,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#define HANDSHAKE_MS 5000
 #define LAST_BYTES_MS 30000 /* for the peer to take them, once our own side has closed */
 
 static const char *last_reason(void)
@@ -87,7 +86,7 @@ static void *run_pump(void *argument)
             deadline_ms = clock_ms() + LAST_BYTES_MS;
     }
     /* The peer may have stopped reading because it has answered already. */
-    deadline_ms = MIN(deadline_ms, clock_ms() + HANDSHAKE_MS);
+    deadline_ms = MIN(deadline_ms, clock_ms() + TLS_HANDSHAKE_MS);
     while (!pump->near.ended && !pump->near.closed && clock_ms() < deadline_ms) {
         pump->far.wanted = pump->near.wanted = 0;
         if (!move(&pump->far, &pump->near))
@@ -109,7 +108,7 @@ static bool expect_name(SSL *tls, const char *name, bool is_server)
 static int shake_hands(const struct peer *far, const char *peer_name, bool is_server,
                        struct error *err)
 {
-    uint64_t deadline_ms = clock_ms() + HANDSHAKE_MS;
+    uint64_t deadline_ms = clock_ms() + TLS_HANDSHAKE_MS;
 
     if (!far->tls || set_nonblocking(far->fd) < 0 || SSL_set_fd(far->tls, far->fd) != 1 ||
         !expect_name(far->tls, peer_name, is_server))
@@ -148,7 +147,9 @@ int tls_start(SSL_CTX *context, int fd, const char *peer_name, struct error *err
     pump->near.fd = take_fd(&ends[1]);
     if (r == 0 && !thread_start(run_pump, pump))
         r = err_set(err, -EAGAIN, "cannot start a thread");
-    if (r < 0)
+    if (r < 0) {
         pump_free(pump);
-    return r ?: take_fd(&ends[0]);
+        return r;
+    }
+    return take_fd(&ends[0]);
 }

@@ -9,6 +9,8 @@
 #define TLS_NODE_NAME "node.cloche"
 #define TLS_GATEWAY_NAME "gateway.cloche"
 
+#define TLS_HANDSHAKE_MS 5000
+
 struct tls_files {
     const char *certificate, *key; /* NULL for a client that has none */
     /* Whom the peer's certificate must come from. If NULL, a client trusts the host's authorities,

@@ -1,0 +1,11 @@
+/* The confinement of a program that only passes bytes over IP: the gateway, and cloche-s3.
+ *
+ * It keeps the sockets that it has, can connect by IP, and can read what name lookups and TLS need:
+ * /etc, /usr and $SSL_CERT_DIR. It cannot write a file, reach a Unix socket or start a program.
+ */
+#pragma once
+
+#include "jail/privilege.h"
+
+/* As privilege_drop(). Root becomes `user`, and anybody else keeps their id. */
+int network_only_enter(enum privilege_user user, struct error *err);
