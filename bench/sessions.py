@@ -33,7 +33,7 @@ def serving(cloche: Cloche, tier: str, template: str) -> Iterator[str]:
         finally:
             listing = subprocess.check_output([cloche.program, "ls", "--json"], env=cloche.env)
             for item in json.loads(listing):
-                argv = [cloche.program, "rm", item["sandboxID"]]
+                argv = [str(cloche.program), "rm", item["sandboxID"]]
                 subprocess.run(argv, env=cloche.env, stdout=subprocess.DEVNULL, check=True)
 
 
