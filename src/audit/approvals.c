@@ -54,6 +54,18 @@ static int add_ask(struct log *log, const char *digest, json_t *action, uint64_t
                    err);
 }
 
+/* Synced, so that a crash cannot let the approval be used twice. */
+static int spend(struct log *log, const char *id, const char *digest, struct error *err)
+{
+    json_t *fields =
+        json_pack("{s:s, s:s, s:s}", "approval", id, "state", "used", "digest", digest);
+
+    int r = log_add(log, "approval", 0, fields, err);
+    if (r < 0)
+        return r;
+    return log_sync(log, err);
+}
+
 static int request(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
                    struct approval *approval, struct error *err)
 {
@@ -75,12 +87,9 @@ static int request(struct log *log, const char *digest, json_t *action, uint64_t
         snprintf(approval->id, sizeof(approval->id), "%s", json_get_text(latest, "approval", ""));
         approval->state = approved ? APPROVAL_USED : denied ? APPROVAL_DENIED : APPROVAL_PENDING;
         approval->expires_ms = date_of(latest, "expires");
-        return !approved ? 0
-                         : log_add(log, "approval", 0,
-                                       json_pack("{s:s, s:s, s:s}", "approval", approval->id, "state", "used", "digest", digest), err)
-                               ?: log_sync(log, err);
+        return approved ? spend(log, approval->id, digest, err) : 0;
     }
-    /* If a twin has spent it, this one must ask for itself. */
+    /* If an identical request has used the approval, this one must ask for its own. */
     if (*approval->id && !str_equal(json_get_text(latest, "state", ""), "used")) {
         approval->state = APPROVAL_EXPIRED;
         return 0;
@@ -164,10 +173,12 @@ static int decide(struct task *task, const struct ruling *ruling, json_t **ret_v
     json_auto_t *asks = json_object();
 
     int r = read_asks(&task->log, asks, err);
+    if (r < 0)
+        return r;
     json_t *ask = json_object_get(asks, ruling->id);
     const char *state = json_get_text(ask, "state", ""), *digest = json_get_text(ask, "digest", "");
-    if (r < 0 || !ask)
-        return r ?: not_found(ruling, err);
+    if (!ask)
+        return not_found(ruling, err);
     /* One that has been given can still be taken back, until it is used. */
     if (!is_live(ask, "pending") && (ruling->approves || !is_live(ask, "approved")))
         return err_set(err, -EBUSY, "the approval %s %s %s already", ruling->id,
@@ -183,10 +194,15 @@ static int decide(struct task *task, const struct ruling *ruling, json_t **ret_v
                   ruling->approves ? "approved" : "denied", "digest", digest, "by",
                   ruling->owner ? "approver" : "operator", "expires",
                   clock_format(clock_date_ms() + json_get_int(ask, "timeout_ms")).text);
-    r = log_add(&task->log, "approval", 0, json_incref(change), err) ?: log_sync(&task->log, err);
-    if (r == 0 && json_object_update(ask, change) == 0)
+    r = log_add(&task->log, "approval", 0, json_incref(change), err);
+    if (r < 0)
+        return r;
+    r = log_sync(&task->log, err);
+    if (r < 0)
+        return r;
+    if (json_object_update(ask, change) == 0)
         *ret_view = view(task, ask);
-    return r;
+    return 0;
 }
 
 int approvals_decide(const struct home *home, const struct ruling *ruling, json_t **ret_view,
@@ -196,7 +212,9 @@ int approvals_decide(const struct home *home, const struct ruling *ruling, json_
     AUTO_TASK(task);
 
     snprintf(task_id, sizeof(task_id), "%s", ruling->id);
-    int r = task_open(&task, home, task_id, ruling->owner, err) ?: log_lock(&task.log, err);
+    int r = task_open(&task, home, task_id, ruling->owner, err);
+    if (r == 0)
+        r = log_lock(&task.log, err);
     if (r < 0)
         return r == -ENOENT ? not_found(ruling, err) : r;
     r = decide(&task, ruling, ret_view, err);

@@ -28,7 +28,7 @@ static void check_done(struct check *check)
     }
 }
 
-/* Every string, number and truth in the argument, however it is nested, and every key. */
+/* Every string, number and boolean in the argument, however it is nested, and every key. */
 static bool collect(struct check *check, const json_t *tool, const char *argument,
                     const json_t *value)
 {
@@ -67,7 +67,7 @@ static void find(struct check *check, enum verdict verdict, const char *argument
     check->verdict = MAX(check->verdict, verdict);
 }
 
-/* Whether this task's grant has a say. A sub-task that lists no tools has its parent's. */
+/* Whether this task's grant applies. A sub-task that lists no tools has its parent's. */
 static bool find_tool(const struct check *check, const json_t *task, const json_t **ret_tool)
 {
     const json_t *tools = json_object_get(json_object_get(task, "grant"), "tools");
@@ -179,9 +179,13 @@ int gate_check(struct task *task, const char *tool, json_t *arguments, struct ap
     json_auto_t *call = json_pack("[s, s, O]", task->log.task, tool, arguments);
     AUTO_FREE char *whole = json_dumps(call, JSON_COMPACT | JSON_SORT_KEYS);
 
+    if (!whole)
+        return err_set(err, -ENOMEM, "out of memory");
     /* Documents are only ever added, so they can be searched while others write to the log. */
-    int r = whole ? trace(&check, err) ?: log_lock(&task->log, err)
-                  : err_set(err, -ENOMEM, "out of memory");
+    int r = trace(&check, err);
+    if (r < 0)
+        return r;
+    r = log_lock(&task->log, err);
     if (r < 0)
         return r;
     r = conclude(&check, whole, approval, ret_answer, err);

@@ -74,8 +74,14 @@ int receipt_make(const struct home *home, struct log *log, struct buffer *envelo
     json_auto_t *entries = json_array();
     struct chain chain = {0};
 
+    int r = log_text(log, &lines, err);
+    if (r < 0)
+        return r;
     /* What has been signed must not be lost from the log afterwards. */
-    int r = log_text(log, &lines, err) ?: log_sync(log, err) ?: log_verify(&lines, UINT64_MAX, entries, &chain, err);
+    r = log_sync(log, err);
+    if (r < 0)
+        return r;
+    r = log_verify(&lines, UINT64_MAX, entries, &chain, err);
     if (r < 0)
         return r;
     json_auto_t *statement = make_statement(&lines, &chain, entries);

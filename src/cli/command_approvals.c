@@ -24,9 +24,17 @@ int command_approvals(struct args *args, struct error *err)
     json_auto_t *list = json_array();
     const char *as_json;
 
-    int r = args_read(args, &usage, &as_json, 0, 0, err) ?: home_open(&home, err) ?: approvals_list(&home, NULL, list, err);
-    if (r < 0 || as_json)
-        return r ?: json_print(list, err);
+    int r = args_read(args, &usage, &as_json, 0, 0, err);
+    if (r < 0)
+        return r;
+    r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = approvals_list(&home, NULL, list, err);
+    if (r < 0)
+        return r;
+    if (as_json)
+        return json_print(list, err);
     if (json_array_size(list) == 0)
         puts("Nothing waits for an approval.");
     for (size_t i = 0; i < json_array_size(list); i++)
@@ -37,9 +45,10 @@ int command_approvals(struct args *args, struct error *err)
 static int decide(struct args *args, bool approves, struct error *err)
 {
     const struct usage usage = {
-        approves
-            ? "Usage: cloche approve [options] ID\n\nLets one action happen once, exactly as 'cloche approvals' shows it.\n"
-            : "Usage: cloche deny [options] ID\n\nRefuses an action, or takes back an approval that has not been used.\n",
+        approves ? "Usage: cloche approve [options] ID\n\n"
+                   "Lets one action happen once, exactly as 'cloche approvals' shows it.\n"
+                 : "Usage: cloche deny [options] ID\n\n"
+                   "Refuses an action, or takes back an approval that has not been used.\n",
         (const struct option_spec[]){{"--digest", "HEX", "Fail unless the action has this digest"},
                                      {0}},
         NULL,
@@ -48,15 +57,19 @@ static int decide(struct args *args, bool approves, struct error *err)
     json_auto_t *view = NULL;
     const char *digest;
 
-    int r = args_read(args, &usage, &digest, 1, 1, err) ?: home_open(&home, err);
-    if (r == 0)
-        r = approvals_decide(&home, &(struct ruling){args->rest[0], approves, digest, NULL}, &view,
-                             err);
-    if (r == 0) {
-        timeline_print("%s %s", approves ? "approved" : "denied", args->rest[0]);
-        timeline_print_action(json_object_get(view, "action"));
-    }
-    return r;
+    int r = args_read(args, &usage, &digest, 1, 1, err);
+    if (r < 0)
+        return r;
+    r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = approvals_decide(&home, &(struct ruling){args->rest[0], approves, digest, NULL}, &view,
+                         err);
+    if (r < 0)
+        return r;
+    timeline_print("%s %s", approves ? "approved" : "denied", args->rest[0]);
+    timeline_print_action(json_object_get(view, "action"));
+    return 0;
 }
 
 int command_approve(struct args *args, struct error *err)

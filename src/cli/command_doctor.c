@@ -1,4 +1,4 @@
-/* A tier counts as working only when a task has really run on it. */
+/* A tier counts as working only when a command has really run on it. */
 #include "base/cache.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -12,7 +12,7 @@
 
 static const struct usage usage = {
     "Usage: cloche doctor [options]\n\n"
-    "Runs a task on each isolation tier. Shows which work, why the others do not, and the fix.\n",
+    "Runs a command on each tier. Shows which work, why the others do not, and the fix.\n",
     (const struct option_spec[]){{"--json", NULL, "Print one JSON object"}, {0}},
     "The exit status is 0 if the default tier works, and 1 if it does not.\n",
 };
@@ -25,18 +25,25 @@ static void add_text(json_t *object, const char *key, const char *text)
         json_set_bytes(object, key, text, strlen(text));
 }
 
+static int try_tier(const struct home *home, const char *name, struct choice *choice,
+                    struct runtime *runtime, struct error *err)
+{
+    int r = choose_tier(home, name, TEMPLATE, choice, err);
+    if (r < 0)
+        return r;
+    r = tier_require(choice->tier, home, runtime, err);
+    if (r < 0)
+        return r;
+    return self_test_run(home, choice->tier, TEMPLATE, err);
+}
+
 static json_t *examine_tier(const struct home *home, const char *name)
 {
     struct runtime runtime = {0};
     struct choice choice;
     struct error err;
 
-    int r = choose_tier(home, name, TEMPLATE, &choice, &err);
-    if (r == 0)
-        r = tier_require(choice.tier, home, &runtime, &err);
-    if (r == 0)
-        r = self_test_run(home, choice.tier, TEMPLATE, &err);
-
+    int r = try_tier(home, name, &choice, &runtime, &err);
     json_t *entry = json_pack("{s:s, s:b}", "name", name, "available", r == 0);
     add_text(entry, "engine", choice.tier ? choice.tier->engine : "");
     add_text(entry, "summary", choice.tier ? choice.tier->summary : "");
@@ -121,12 +128,15 @@ int command_doctor(struct args *args, struct error *err)
     bool json = false, ok = false;
 
     int r = args_only_flag(args, &usage, &json, err);
-    if (r == 0)
-        r = args_finish(args, err);
-    if (r == 0)
-        r = home_open(&home, err);
-    if (r == 0)
-        r = template_list(&home, names, err);
+    if (r < 0)
+        return r;
+    r = args_finish(args, err);
+    if (r < 0)
+        return r;
+    r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = template_list(&home, names, err);
     if (r < 0)
         return r;
     cache_clear(&home); /* the user may have just put something right */

@@ -4,7 +4,7 @@
 static const struct usage usage = {
     "Usage: cloche gateway --cluster FILE --listen ADDR:PORT [options]\n\n"
     "Serves the API over TLS for all of a cluster's nodes, which it finds through Nomad. It keeps\n"
-    "nothing, and needs no root, so run as many as you like. It sends $NOMAD_TOKEN, if that is set.\n",
+    "nothing, and needs no root, so run as many as you like. It sends $NOMAD_TOKEN, if set.\n",
     (const struct option_spec[]){
         {"--cluster", "FILE", "Its certificates, and the cluster's URL"},
         {"--listen", "ADDR:PORT", "Where clients reach it"},
@@ -20,8 +20,10 @@ int command_gateway(struct args *args, struct error *err)
     char program[PATH_MAX];
     const char *given[4];
 
-    int r =
-        args_read(args, &usage, given, 0, 0, err) ?: helper_path("cloche-gateway", program, err);
+    int r = args_read(args, &usage, given, 0, 0, err);
+    if (r < 0)
+        return r;
+    r = helper_path("cloche-gateway", program, err);
     if (r < 0)
         return r;
     const char *nomad = given[2] ?: getenv("NOMAD_ADDR");

@@ -11,11 +11,12 @@ static int make_key(const char *owner, const char *quota, bool approver, json_t 
     uint64_t most = 0;
 
     int r = quota ? parse_count(quota, &most, err) : 0;
-    return r
-               ?: api_call(&(struct api_request){.method = "POST", .path = KEYS},
-                           json_pack("{s:s?, s:b, s:o*}", "owner", owner, "approver", approver,
-                                     "maxSandboxes", quota ? json_integer((json_int_t)most) : NULL),
-                           ret_answer, err);
+    if (r < 0)
+        return r;
+    return api_call(&(struct api_request){.method = "POST", .path = KEYS},
+                    json_pack("{s:s?, s:b, s:o*}", "owner", owner, "approver", approver,
+                              "maxSandboxes", quota ? json_integer((json_int_t)most) : NULL),
+                    ret_answer, err);
 }
 
 int command_env(struct args *args, struct error *err)
@@ -30,13 +31,16 @@ int command_env(struct args *args, struct error *err)
     json_auto_t *answer = NULL;
     const char *owner;
 
-    int r =
-        args_read(args, &usage, &owner, 0, 0, err) ?: make_key(owner, NULL, false, &answer, err);
+    int r = args_read(args, &usage, &owner, 0, 0, err);
+    if (r < 0)
+        return r;
+    r = make_key(owner, NULL, false, &answer, err);
+    if (r < 0)
+        return r;
     const char *url = json_get_text(answer, "url", NULL);
-    if (r < 0 || !url)
-        return r
-                   ?: err_set(err, -ENOTCONN,
-                              "the SDKs need TCP; start the server with --listen 127.0.0.1:PORT");
+    if (!url)
+        return err_set(err, -ENOTCONN,
+                       "the SDKs need TCP; start the server with --listen 127.0.0.1:PORT");
     /* Only IPv6's brackets mean anything to a shell. */
     const char *quote = strchr(url, '[') ? "'" : "";
     printf("export E2B_API_URL=%s%s%s\nexport E2B_SANDBOX_URL=%s%s%s\n", quote, url, quote, quote,
@@ -68,7 +72,10 @@ static int print_public_key(struct error *err)
     AUTO_BUFFER struct buffer pem = {0};
     struct public_key key;
 
-    int r = home_open(&home, err) ?: signing_own_key(&home, true, &key, err);
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = signing_own_key(&home, true, &key, err);
     if (r < 0)
         return r;
     signing_put_key(&pem, &key);
@@ -79,10 +86,13 @@ static int print_public_key(struct error *err)
 int command_key(struct args *args, struct error *err)
 {
     const struct usage usage = {
-        "Usage: cloche key create [options] OWNER\n       cloche key ls\n       cloche key rm OWNER\n"
+        "Usage: cloche key create [options] OWNER\n"
+        "       cloche key ls\n"
+        "       cloche key rm OWNER\n"
         "       cloche key public\n\n"
-        "Makes an API key, which is shown only once. An owner's keys see that owner's sandboxes, and\n"
-        "no others. 'rm' revokes them all, and leaves the sandboxes. 'public' prints the key that\nverifies this installation's receipts.\n",
+        "Makes an API key, which is shown only once. An owner's keys see that owner's sandboxes,\n"
+        "and no others. 'rm' revokes them all, and leaves the sandboxes. 'public' prints the key\n"
+        "that verifies this installation's receipts.\n",
         (const struct option_spec[]){
             {"--max-sandboxes", "N", "The owner's quota of running sandboxes"},
             {"--approver", NULL, "A key for a person, that decides approvals and runs nothing"},

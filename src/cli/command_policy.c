@@ -113,7 +113,8 @@ static bool read_url(struct question *question)
     if (!read_authority(authority, (size_t)(path - authority), target) ||
         (mark && !is_web && !target->port))
         return false;
-    target->port = target->port ?: plain ? 80 : 443;
+    if (!target->port)
+        target->port = plain ? 80 : 443;
     if (is_web || (!mark && *path))
         buffer_printf(&question->path, "%s%.*s", *path == '/' ? "" : "/", (int)strcspn(path, "#"),
                       path);
@@ -186,11 +187,19 @@ int command_policy(struct args *args, struct error *err)
     AUTO_POLICY struct policy policy = {0};
     struct decision decision = {0};
 
-    int r = read_words(&question, args, err)
-                ?: policy_options_finish(&question.options, run_options_check_setting, NULL,
-                                         &policy, err);
+    int r = read_words(&question, args, err);
+    if (r < 0)
+        return r;
+    r = policy_options_finish(&question.options, run_options_check_setting, NULL, &policy, err);
+    if (r < 0)
+        return r;
     struct grant grant = {&policy, question.ceiling.json ? &question.ceiling : NULL};
-    if (r == 0)
-        r = grant_check(&grant, err) ?: decide(&question, &grant, &decision, err) ?: print(&question, &decision, err);
+    r = grant_check(&grant, err);
+    if (r < 0)
+        return r;
+    r = decide(&question, &grant, &decision, err);
+    if (r < 0)
+        return r;
+    r = print(&question, &decision, err);
     return r < 0 ? r : !decision.allowed;
 }

@@ -47,11 +47,27 @@ int receipts_load(const char *path, const char *key_path, json_t **ret_predicate
     return r < 0 ? err_wrap(err, r, "%s", path) : 0;
 }
 
+/* `log_path` may be NULL. */
+static int verify(const char *path, const char *key_path, const char *log_path,
+                  json_t **ret_predicate, struct error *err)
+{
+    AUTO_BUFFER struct buffer log = {0};
+
+    int r = receipts_load(path, key_path, ret_predicate, err);
+    if (r < 0 || !log_path)
+        return r;
+    r = read_file(log_path, LOG_MAX_BYTES, &log, err);
+    if (r < 0)
+        return r;
+    return receipt_check_log(*ret_predicate, &log, err);
+}
+
 int command_verify(struct args *args, struct error *err)
 {
     const struct usage usage = {
         "Usage: cloche verify [options] FILE\n\n"
-        "Checks that a receipt is whole and was signed with a key. It needs no server, network or root.\n",
+        "Checks that a receipt is whole and was signed with a key. It needs no server, network or\n"
+        "root.\n",
         (const struct option_spec[]){
             RECEIPT_KEY_OPTION,
             {"--log", "FILE", "Also check that this log begins with all that was signed"},
@@ -60,19 +76,21 @@ int command_verify(struct args *args, struct error *err)
         },
         "The exit status is 0 if it is genuine, 1 if it is not, and 125 for an error.\n",
     };
-    AUTO_BUFFER struct buffer log = {0};
     json_auto_t *predicate = NULL;
     const char *given[3];
 
-    int r = args_read(args, &usage, given, 1, 1, err)
-                ?: receipts_load(args->rest[0], given[0], &predicate, err);
-    if (r == 0 && given[1])
-        r = read_file(given[1], LOG_MAX_BYTES, &log, err)
-                ?: receipt_check_log(predicate, &log, err);
-    if (r == -EBADMSG)
+    int r = args_read(args, &usage, given, 1, 1, err);
+    if (r < 0)
+        return r;
+    r = verify(args->rest[0], given[0], given[1], &predicate, err);
+    if (r == -EBADMSG) {
         say("%s", err->text);
-    if (r < 0 || given[2])
-        return r == -EBADMSG ? 1 : r ?: json_print(predicate, err);
+        return 1;
+    }
+    if (r < 0)
+        return r;
+    if (given[2])
+        return json_print(predicate, err);
     timeline_print("verified: the task %s, with %lld entries", json_get_text(predicate, "task", ""),
                    json_get_int(json_object_get(predicate, "log"), "entries"));
     return 0;
@@ -85,17 +103,26 @@ static int read_stored(const char *id, json_t *entries, struct error *err)
     AUTO_LOG(log);
     struct chain chain;
 
-    int r = home_open(&home, err) ?: task_open_log(&log, &home, id, "", err);
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = task_open_log(&log, &home, id, "", err);
     if (r == -ENOENT)
         return err_set(err, r,
                        "'%s' is neither a file nor a task; 'cloche task ls' lists the tasks", id);
-    return r ?: log_text(&log, &text, err) ?: log_verify(&text, UINT64_MAX, entries, &chain, err);
+    if (r < 0)
+        return r;
+    r = log_text(&log, &text, err);
+    if (r < 0)
+        return r;
+    return log_verify(&text, UINT64_MAX, entries, &chain, err);
 }
 
 int command_log(struct args *args, struct error *err)
 {
     const struct usage usage = {
-        "Usage: cloche log [options] TASK or RECEIPT\n\nChecks a task's log or a receipt, and prints its timeline.\n",
+        "Usage: cloche log [options] TASK or RECEIPT\n\n"
+        "Checks a task's log or a receipt, and prints its timeline.\n",
         (const struct option_spec[]){
             RECEIPT_KEY_OPTION, {"--json", NULL, "Print each entry whole, as a line of JSON"}, {0}},
         NULL,

@@ -30,12 +30,15 @@ int command_status(struct args *args, struct error *err)
     bool json = false;
 
     int r = args_only_flag(args, &usage, &json, err);
-    if (r == 0)
-        r = args_finish(args, err);
-    if (r == 0)
-        r = home_open(&home, err);
-    if (r == 0)
-        r = server_status(&home, &status, err);
+    if (r < 0)
+        return r;
+    r = args_finish(args, err);
+    if (r < 0)
+        return r;
+    r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = server_status(&home, &status, err);
     if (r < 0)
         return r;
     if (json)

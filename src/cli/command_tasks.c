@@ -20,9 +20,10 @@ static const struct usage usage = {
     "       cloche task ls [--json]\n"
     "       cloche task receipt ID > FILE\n"
     "       cloche task rm ID...\n\n"
-    "A task is the user's prompt and a grant, frozen before the agent reads anything. 'create' prints\n"
-    "its id, for --task or a sandbox's metadata. A grant's tools and budgets go in its --policy file.\n"
-    "'rm' deletes the log, and the task's sandboxes then get no more commands or connections.\n",
+    "A task is the user's prompt and a grant, frozen before the agent reads anything. 'create'\n"
+    "prints its id, for --task or a sandbox's metadata. A grant's tools and budgets go in its\n"
+    "--policy file. 'rm' deletes the log, and the task's sandboxes then get no more commands or\n"
+    "connections.\n",
     (const struct option_spec[]){
         POLICY_OPTION_SPECS,
         [OPT_PROMPT] = {"--prompt", "TEXT", "What the user asked for, in the user's own words"},
@@ -36,7 +37,12 @@ static const struct usage usage = {
 
 static int take_setting(void *grant, const char *key, const json_t *value, struct error *err)
 {
-    return task_check_setting(key, value, err) ?: json_object_set(grant, key, (json_t *)value);
+    int r = task_check_setting(key, value, err);
+    if (r < 0)
+        return r;
+    if (json_object_set(grant, key, (json_t *)value) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    return 0;
 }
 
 static int create(const struct home *home, struct args *args, struct error *err)
@@ -58,17 +64,23 @@ static int create(const struct home *home, struct args *args, struct error *err)
         return err_set(err, -EINVAL, "give the user's --prompt");
     if (given[OPT_OWNER] && given[OPT_PARENT])
         return err_set(err, -EINVAL, "a sub-task has its parent's owner; leave out --owner");
-    int r = args_finish(args, err)
-                ?: policy_options_finish(&network, take_setting, grant, &policy, err);
+    int r = args_finish(args, err);
+    if (r < 0)
+        return r;
+    r = policy_options_finish(&network, take_setting, grant, &policy, err);
+    if (r < 0)
+        return r;
     json_object_update(grant, policy.json);
-    if (r == 0)
-        r = task_create(&task, home,
-                        &(struct task_order){given[OPT_PROMPT], grant, given[OPT_PARENT],
-                                             .owner = given[OPT_OWNER] ?: DEFAULT_OWNER},
-                        err);
-    json_auto_t *view = r == 0 ? task_view(&task) : NULL;
-    if (r < 0 || given[OPT_JSON])
-        return r ?: json_print(view, err);
+    r = task_create(&task, home,
+                    &(struct task_order){given[OPT_PROMPT], grant, given[OPT_PARENT],
+                                         .owner = given[OPT_OWNER] ?: DEFAULT_OWNER},
+                    err);
+    if (r < 0)
+        return r;
+    if (given[OPT_JSON]) {
+        json_auto_t *view = task_view(&task);
+        return json_print(view, err);
+    }
     puts(task.log.task);
     return 0;
 }
@@ -85,9 +97,11 @@ static int list(const struct home *home, bool as_json, struct error *err)
     json_auto_t *sorted = json_array();
 
     int r = task_list(home, NULL, 0, ids, err);
+    if (r < 0)
+        return r;
     AUTO_FREE json_t **views = calloc(json_array_size(ids) + 1, sizeof(json_t *));
-    if (r < 0 || !views)
-        return r ?: err_set(err, -ENOMEM, "out of memory");
+    if (!views)
+        return err_set(err, -ENOMEM, "out of memory");
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const char *id = json_string_value(json_array_get(ids, i));
         AUTO_TASK(task);
@@ -118,10 +132,15 @@ static int print_receipt(const struct home *home, const char *id, struct error *
     AUTO_BUFFER struct buffer envelope = {0};
     AUTO_TASK(task);
 
-    int r = task_open(&task, home, id, NULL, err) ?: receipt_make(home, &task.log, &envelope, err);
-    return r == 0 && write_all(STDOUT_FILENO, envelope.data, envelope.len) < 0
-               ? err_sys(err, "write the receipt")
-               : r;
+    int r = task_open(&task, home, id, NULL, err);
+    if (r < 0)
+        return r;
+    r = receipt_make(home, &task.log, &envelope, err);
+    if (r < 0)
+        return r;
+    if (write_all(STDOUT_FILENO, envelope.data, envelope.len) < 0)
+        return err_sys(err, "write the receipt");
+    return 0;
 }
 
 int command_task(struct args *args, struct error *err)
@@ -130,11 +149,15 @@ int command_task(struct args *args, struct error *err)
     const char *value = NULL;
 
     int option = args_next(args, &usage, &value, err);
+    if (option < 0)
+        return option;
     const char *action = option == ARGS_END && *args->rest ? *args->rest++ : "";
     char **words = args->rest;
-    int r = option < 0 ? option : home_open(&home, err);
-    if (r < 0 || str_equal(action, "create"))
-        return r ?: create(&home, args, err);
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    if (str_equal(action, "create"))
+        return create(&home, args, err);
 
     option = args_next(args, &usage, &value, err);
     if (option < 0)

@@ -20,21 +20,26 @@ static const struct usage usage = {
     "       cloche template ls [--json]\n"
     "       cloche template rm [--cluster FILE] NAME...\n"
     "       cloche template push --cluster FILE NAME...\n\n"
-    "A template is the read-only system that a sandbox starts with. 'import' makes one of an image,\n"
-    "and 'build' of a Dockerfile; each has its own --help. 'push' gives one to a cluster's nodes.\n"
-    "With no Dockerfile, 'build' makes these two:\n"
+    "A template is the read-only system that a sandbox starts with. 'import' makes one of an\n"
+    "image, and 'build' of a Dockerfile; each has its own --help. 'push' gives one to a cluster's\n"
+    "nodes. With no Dockerfile, 'build' makes these two:\n"
     "  base     Debian 12 with bash, git, curl, Python and pip\n"
-    "  python   base with pandas, numpy, matplotlib and IPython, imported before the snapshot; and Node\n",
+    "  python   base with pandas, numpy, matplotlib and IPython, imported before the snapshot;\n"
+    "           and Node\n",
     (const struct option_spec[]){{"--json", NULL, "ls: print one JSON object"}, CLUSTER_SPEC, {0}},
     NULL,
 };
 
-static int list(const struct home *home, bool json, struct error *err)
+static int list(bool json, struct error *err)
 {
+    AUTO_HOME struct home home = {.fd = -1};
     json_auto_t *names = json_array();
     json_auto_t *entries = json_array();
 
-    int r = template_list(home, names, err);
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = template_list(&home, names, err);
     if (r < 0)
         return r;
 
@@ -43,7 +48,7 @@ static int list(const struct home *home, bool json, struct error *err)
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
         AUTO_IMAGE(image);
-        if (template_open(home, name, &image, err) < 0)
+        if (template_open(&home, name, &image, err) < 0)
             say("%s", err->text);
         else if (json)
             json_array_append_new(entries,
@@ -56,20 +61,36 @@ static int list(const struct home *home, bool json, struct error *err)
     return json ? json_print(object, err) : 0;
 }
 
-static int remove_all(const struct home *home, char **names, struct error *err)
+/* Opens `home`, and returns the locked folder of its images. */
+static int lock_images(struct home *home, struct error *err)
 {
-    AUTO_CLOSE int lock = jail_prepare(err) ?: store_lock(home, err);
-    int r = MIN(lock, 0);
+    int r = jail_prepare(err);
+    if (r < 0)
+        return r;
+    r = home_open(home, err);
+    if (r < 0)
+        return r;
+    return store_lock(home, err);
+}
 
-    for (; r == 0 && *names; names++)
-        r = template_remove(home, *names, err);
-    return r;
+static int remove_all(char **names, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+
+    AUTO_CLOSE int lock = lock_images(&home, err);
+    if (lock < 0)
+        return lock;
+    for (; *names; names++) {
+        int r = template_remove(&home, *names, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }
 
 int command_template(struct args *args, struct error *err)
 {
     const char *action = *args->rest ?: "", *given[2];
-    AUTO_HOME struct home home = {.fd = -1};
     char command[32];
 
     if (str_equal(action, "build") || str_equal(action, "import")) {
@@ -83,15 +104,15 @@ int command_template(struct args *args, struct error *err)
     const char *json = given[0], *cluster = given[1];
     action = *args->rest ? *args->rest++ : "";
     if (str_equal(action, "ls") && !cluster)
-        return args_finish(args, err) ?: home_open(&home, err) ?: list(&home, json, err);
+        return *args->rest ? args_finish(args, err) : list(json, err);
     if (json || !(str_equal(action, "rm") || (str_equal(action, "push") && cluster)))
-        return err_set(
-            err, -EINVAL,
-            "choose build, import, ls, rm or push, with its own options; see 'cloche template --help'");
+        return err_set(err, -EINVAL,
+                       "choose build, import, ls, rm or push, with its own options; see 'cloche "
+                       "template --help'");
     if (!*args->rest)
         return err_set(err, -EINVAL, "name a template; 'cloche template ls' lists them");
     if (!cluster)
-        return home_open(&home, err) ?: remove_all(&home, args->rest, err);
+        return remove_all(args->rest, err);
     for (; r == 0 && *args->rest; args->rest++)
         r = store_spawn(cluster, action, *args->rest, err);
     return r;
@@ -117,8 +138,8 @@ int command_gc(struct args *args, struct error *err)
 {
     const struct usage its = {
         "Usage: cloche gc [options]\n\n"
-        "Frees the builds' cache, what interrupted builds left, and the images that no template names\n"
-        "and no sandbox or snapshot needs.\n",
+        "Frees the builds' cache, what interrupted builds left, and the images that no template\n"
+        "names and no sandbox or snapshot needs.\n",
         (const struct option_spec[]){CLUSTER_SPEC, {0}},
         NULL,
     };
@@ -126,18 +147,24 @@ int command_gc(struct args *args, struct error *err)
     const char *cluster;
 
     int r = args_read(args, &its, &cluster, 0, 0, err);
-    if (r < 0 || cluster)
-        return r ?: store_spawn(cluster, "gc", NULL, err);
-    AUTO_CLOSE int images = jail_prepare(err) ?: home_open(&home, err) ?: store_lock(&home, err);
+    if (r < 0)
+        return r;
+    if (cluster)
+        return store_spawn(cluster, "gc", NULL, err);
+    AUTO_CLOSE int images = lock_images(&home, err);
     if (images < 0)
         return images;
 
     AUTO_CLOSE int cache = open_dir_at(home.fd, STEP_CACHE);
     size_t before = count_entries(images), cached = count_entries(cache);
     disk_folder_sweep(&home);
-    r = store_collect(&home, err) ?: store_empty_cache(&home, err);
-    if (r == 0)
-        say("images removed: %zu; entries of the builds' cache: %zu",
-            before - MIN(before, count_entries(images)), cached);
-    return r;
+    r = store_collect(&home, err);
+    if (r < 0)
+        return r;
+    r = store_empty_cache(&home, err);
+    if (r < 0)
+        return r;
+    say("images removed: %zu; entries of the builds' cache: %zu",
+        before - MIN(before, count_entries(images)), cached);
+    return 0;
 }

@@ -3,7 +3,7 @@
 
 #include "cli/args.h"
 
-#define EXIT_RESULTS_LOST 123 /* the task succeeded, but not all that it made came back */
+#define EXIT_RESULTS_LOST 123 /* the command succeeded, but not all that it made came back */
 #define EXIT_OWN_ERROR 125
 
 int command_run(struct args *args, struct error *err);

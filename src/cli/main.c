@@ -78,7 +78,7 @@ int main(int argc, char **argv)
 {
     struct error err;
 
-    /* If one of these were closed, the next descriptor that we open would get the task's output. */
+    /* If one of these were closed, the next descriptor that we open would get the run's output. */
     for (int fd = 0; fd < 3; fd++) {
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             return EXIT_OWN_ERROR;

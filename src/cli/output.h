@@ -1,4 +1,4 @@
-/* Where a task's output goes: through to our own streams, or into memory for --json. */
+/* Where a run's output goes: through to our own streams, or into memory for --json. */
 #pragma once
 
 #include "run/run.h"

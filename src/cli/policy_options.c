@@ -97,7 +97,8 @@ static int read_settings(const struct policy_file *file, setting_fn on_setting, 
         if (r == -ENOKEY)
             err_record_set(
                 err, r,
-                "this key is unknown; the keys are allow, resolve, max_connections and max_transfer%s",
+                "this key is unknown; the keys are allow, resolve, max_connections and "
+                "max_transfer%s",
                 on_setting ? ", secrets, and the others that docs/policy.schema.json lists" : "");
         if (r < 0)
             return policy_file_blame(file, &(struct json_place){{{key, 0}}, 1}, r, err);
@@ -113,29 +114,34 @@ int policy_options_finish(const struct policy_options *options, setting_fn on_se
     struct json_place place;
 
     int r = options->file.json ? read_settings(&options->file, on_setting, context, err) : 0;
-    if (r == 0 && (!json || merge(json, options->file.json) < 0 || merge(json, options->flags) < 0))
+    if (r < 0)
+        return r;
+    if (!json || merge(json, options->file.json) < 0 || merge(json, options->flags) < 0)
         return err_set(err, -ENOMEM, "out of memory");
-    return r < 0 ? r : policy_parse(ret_policy, json, &place, err);
+    return policy_parse(ret_policy, json, &place, err);
 }
 
 int policy_options_load_ceiling(const char *path, struct policy *ret_ceiling, struct error *err)
 {
     AUTO(policy_options_done) struct policy_options options = {0};
 
-    int r = read_file(&options.file, path, err)
-                ?: policy_options_finish(&options, NULL, NULL, ret_ceiling, err);
-    if (r == 0 && ret_ceiling->secret_count > 0) {
+    int r = read_file(&options.file, path, err);
+    if (r < 0)
+        return r;
+    r = policy_options_finish(&options, NULL, NULL, ret_ceiling, err);
+    if (r < 0)
+        return r;
+    if (ret_ceiling->secret_count > 0) {
         err_record_set(
             err, 0, "a server's policy only limits what tasks may reach; give secrets to the task");
         return policy_file_blame(&options.file, &(struct json_place){{{"secrets", 0}}, 1}, -EINVAL,
                                  err);
     }
-    if (r == 0 &&
-        (policy_asks(ret_ceiling) || ret_ceiling->trusted.count > 0 ||
-         ret_ceiling->cleared.count > 0 || json_object_get(ret_ceiling->json, "approval_timeout")))
-        return err_set(
-            err, -EINVAL,
-            "%s: a server's policy can make hosts private, but trust, clearance and approvals are a task's; put them in its grant",
-            path);
-    return r;
+    if (policy_asks(ret_ceiling) || ret_ceiling->trusted.count > 0 ||
+        ret_ceiling->cleared.count > 0 || json_object_get(ret_ceiling->json, "approval_timeout"))
+        return err_set(err, -EINVAL,
+                       "%s: a server's policy can make hosts private, but trust, clearance and "
+                       "approvals are a task's; put them in its grant",
+                       path);
+    return 0;
 }

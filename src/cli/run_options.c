@@ -39,7 +39,7 @@ static const struct option_spec specs[] = {
     [OPT_TRUSTED] = {"--trusted", "PATH",
                      "An input that no stranger wrote; - is standard input; repeatable"},
     [OPT_PRIVATE] = {"--private", "PATH", "An input that must not get out; likewise"},
-    [OPT_OUT] = {"--out", "DIR", "Return the files that the task made or changed there"},
+    [OPT_OUT] = {"--out", "DIR", "Return the files that the run made or changed there"},
     [OPT_PATCH] = {"--patch", "FILE", "Return the changes to the --in folder, for git apply"},
     [OPT_MOUNT] = {"--mount", "HOST:GUEST", "Show a large folder there, read-only; repeatable"},
     [OPT_ENV] = {"--env", "K=V", "Set a variable; none is inherited; repeatable"},
@@ -66,10 +66,10 @@ static const struct option_spec specs[] = {
 static const struct usage usage = {
     "Usage: cloche run [options] -- COMMAND [ARG...]\n"
     "       cloche run [options] --code FILE [-- ARG...]\n\n"
-    "Runs one task in a sandbox, and then destroys the sandbox. It has no network but what\n"
+    "Runs one command in a sandbox, and then destroys the sandbox. It has no network but what\n"
     "--allow gives it.\n",
     specs,
-    "The exit status is the task's, or:\n"
+    "The exit status is the command's, or:\n"
     "  123 results lost   124 timeout   125 Cloche's own error   126 cannot be run\n"
     "  127 not found   137 out of memory   128+N signal N\n\n"
     "Example:\n"
@@ -81,10 +81,11 @@ static const struct usage *session_usage(void)
     static struct option_spec options[OPT_WRITABLE + 1];
     static const struct usage its = {
         "Usage: cloche mcp [options]\n\n"
-        "Serves one stateful sandbox to a model, by the Model Context Protocol on standard input and\n"
-        "output. No tool can change what these options say. It cannot have secrets.\n",
+        "Serves one stateful sandbox to a model, by the Model Context Protocol on standard input\n"
+        "and output. No tool can change what these options say. It cannot have secrets.\n",
         options,
-        "Example:\n  cloche mcp --in data --out results --allow pypi.org --allow files.pythonhosted.org\n",
+        "Example:\n"
+        "  cloche mcp --in data --out results --allow pypi.org --allow files.pythonhosted.org\n",
     };
 
     memcpy(options, specs, OPT_WRITABLE * sizeof(*options));
@@ -302,8 +303,10 @@ static int set_policy(struct run_options *options, struct error *err)
 {
     if (!options->network.flags && !options->network.file.json)
         return 0;
-    return policy_options_finish(&options->network, apply_setting, options, &options->policy, err)
-               ?: run_options_apply_policy(options, err);
+    int r = policy_options_finish(&options->network, apply_setting, options, &options->policy, err);
+    if (r < 0)
+        return r;
+    return run_options_apply_policy(options, err);
 }
 
 static int read_options(struct run_options *options, struct args *args, struct error *err)
@@ -353,9 +356,16 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
     while (args->rest[word_count])
         word_count++;
     run->sandbox.limits.unchosen = LIMITS_ALL_UNCHOSEN;
-    int r = prepare(options, word_count, err) ?: read_options(options, args, err) ?: set_policy(options, err);
-    if (r == 0)
-        r = limits_check(&run->sandbox.limits, err);
+    int r = prepare(options, word_count, err);
+    if (r < 0)
+        return r;
+    r = read_options(options, args, err);
+    if (r < 0)
+        return r;
+    r = set_policy(options, err);
+    if (r < 0)
+        return r;
+    r = limits_check(&run->sandbox.limits, err);
     if (r < 0)
         return r;
     if (run->timeout_ms == 0 || run->timeout_ms > MAX_TIMEOUT_MS)
@@ -367,8 +377,10 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
     if (options->task_id && options->prompt)
         return err_set(err, -EINVAL,
                        "the task has its prompt already, which cannot change; leave out --prompt");
-    return (options->is_session ? args_finish(args, err) : set_command(options, args->rest, err))
-               ?: inputs_add_labelled(&run->inputs, &run->sandbox, err);
+    r = options->is_session ? args_finish(args, err) : set_command(options, args->rest, err);
+    if (r < 0)
+        return r;
+    return inputs_add_labelled(&run->inputs, &run->sandbox, err);
 }
 
 void run_options_done(struct run_options *options)

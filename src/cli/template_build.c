@@ -64,10 +64,12 @@ static const struct usage build_usage = {
         [OPT_DISK] = {"--disk", "SIZE", "What each step may write (default 10G)"},
         {0},
     },
-    "Example:\n  cloche template build --file Dockerfile --allow pypi.org --allow files.pythonhosted.org app\n",
+    "Example:\n"
+    "  cloche template build --file Dockerfile --allow pypi.org \\\n"
+    "      --allow files.pythonhosted.org app\n",
 };
 
-/* Starts the template on each tier that "auto" may mean, so that no task waits for a snapshot. */
+/* Starts the template on each tier that "auto" may mean, so that no run waits for a snapshot. */
 static int make_snapshots(const struct home *home, const char *name, struct error *err)
 {
     for (const struct tier *const *tier = tiers; *tier; tier++) {
@@ -94,12 +96,20 @@ static int build_recipes(char *const *names, bool force, struct error *err)
     AUTO_HOME struct home home = {.fd = -1};
 
     int r = home_open(&home, err);
-    for (char *const *name = *names ? names : both; r == 0 && *name; name++)
-        r = recipe_build(&home, *name, force, err) ?: make_snapshots(&home, *name, err);
-    return r;
+    if (r < 0)
+        return r;
+    for (char *const *name = *names ? names : both; *name; name++) {
+        r = recipe_build(&home, *name, force, err);
+        if (r < 0)
+            return r;
+        r = make_snapshots(&home, *name, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }
 
-/* We outlive a signal, to remove what the build leaves. */
+/* A signal cancels the build, and this process stays to remove what the build leaves. */
 static int run_plan(json_t *plan, const char *name, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
@@ -108,11 +118,20 @@ static int run_plan(json_t *plan, const char *name, struct error *err)
     if (template_is_our_own(name))
         return err_set(err, -EINVAL, "'%s' is one of Cloche's own templates; choose another name",
                        name);
-    int r = template_check_name(name, err) ?: jail_prepare(err) ?: home_open(&home, err);
-    AUTO_CLOSE int signals =
-        r ?: process_watch_signals((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, err);
+    int r = template_check_name(name, err);
+    if (r < 0)
+        return r;
+    r = jail_prepare(err);
+    if (r < 0)
+        return r;
+    r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int signals = process_watch_signals((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, err);
+    if (signals < 0)
+        return signals;
     json_object_set_new(plan, "name", json_string(name));
-    r = signals < 0 ? signals : build_start(&job, &home, plan, STDERR_FILENO, err);
+    r = build_start(&job, &home, plan, STDERR_FILENO, err);
     if (r < 0)
         return r;
 
@@ -144,6 +163,14 @@ static int set_number(json_t *object, const char *key, const char *text,
     return r;
 }
 
+static int set_isolation(json_t *plan, const char *name, struct error *err)
+{
+    int r = tier_check_name(name, err);
+    if (r < 0)
+        return r;
+    return set_text(plan, "isolation", name, err);
+}
+
 static int apply(json_t *plan, int option, const char *value, struct error *err)
 {
     json_t *limits = json_object_get(plan, "limits");
@@ -160,7 +187,7 @@ static int apply(json_t *plan, int option, const char *value, struct error *err)
     case OPT_WARM_UP:
         return set_text(plan, "command", value, err);
     case OPT_ISOLATION:
-        return tier_check_name(value, err) ?: set_text(plan, "isolation", value, err);
+        return set_isolation(plan, value, err);
     case OPT_TIMEOUT:
         return set_number(plan, "timeout_ms", value, parse_duration, err);
     case OPT_MAX_SIZE:
@@ -193,13 +220,17 @@ static int set_network(json_t *plan, const struct policy_options *network, struc
     AUTO_POLICY struct policy policy = {0};
     AUTO_FREE char *text = NULL;
 
-    int r = policy_options_finish(network, NULL, NULL, &policy, err)
-                ?: policy_dump(&policy, &text, err);
-    if (r == 0 && (policy.secret_count > 0 || policy_asks(&policy) || policy.private.count > 0))
-        return err_set(
-            err, -ENOTSUP,
-            "a build cannot have secrets, approvals or private hosts; fetch such files first, and COPY them");
-    return r ?: set_text(plan, "policy", text, err);
+    int r = policy_options_finish(network, NULL, NULL, &policy, err);
+    if (r < 0)
+        return r;
+    r = policy_dump(&policy, &text, err);
+    if (r < 0)
+        return r;
+    if (policy.secret_count > 0 || policy_asks(&policy) || policy.private.count > 0)
+        return err_set(err, -ENOTSUP,
+                       "a build cannot have secrets, approvals or private hosts; fetch such files "
+                       "first, and COPY them");
+    return set_text(plan, "policy", text, err);
 }
 
 int template_command_build(struct args *args, struct error *err)
@@ -230,7 +261,16 @@ int template_command_build(struct args *args, struct error *err)
         return err_set(err, -EINVAL,
                        "give the template one name; the context is given with --context");
     struct limits limits = limits_from_json(json_object_get(plan, "limits"), true);
-    return limits_check(&limits, err) ?: read_dockerfile(plan, err) ?: set_network(plan, &network, err) ?: run_plan(plan, names[0], err);
+    int r = limits_check(&limits, err);
+    if (r < 0)
+        return r;
+    r = read_dockerfile(plan, err);
+    if (r < 0)
+        return r;
+    r = set_network(plan, &network, err);
+    if (r < 0)
+        return r;
+    return run_plan(plan, names[0], err);
 }
 
 /* The last part of the source, with its tag: python:3.12-slim gives python-3.12-slim. */
@@ -271,10 +311,24 @@ int template_command_import(struct args *args, struct error *err)
     const char *given[4];
 
     int r = args_read(args, &usage, given, 1, 1, err);
-    AUTO_FREE char *source = r < 0 ? NULL : reference_for_user(args->rest[0]);
-    if (r == 0)
-        r = reference_parse(source ?: "", &reference, err) ?: set_text(plan, "source", args->rest[0], err) ?: apply(plan, OPT_WARM_UP, given[1], err)
-            ?: apply(plan, OPT_MAX_SIZE, given[2], err) ?: apply(plan, OPT_ISOLATION, given[3] ?: "auto", err);
+    if (r < 0)
+        return r;
+    AUTO_FREE char *source = reference_for_user(args->rest[0]);
+    if (!source)
+        return err_set(err, -ENOMEM, "out of memory");
+    r = reference_parse(source, &reference, err);
+    if (r < 0)
+        return r;
+    r = set_text(plan, "source", args->rest[0], err);
+    if (r < 0)
+        return r;
+    r = apply(plan, OPT_WARM_UP, given[1], err);
+    if (r < 0)
+        return r;
+    r = apply(plan, OPT_MAX_SIZE, given[2], err);
+    if (r < 0)
+        return r;
+    r = set_isolation(plan, given[3] ?: "auto", err);
     if (r < 0)
         return r;
     derive_name(&reference, name);

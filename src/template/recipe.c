@@ -45,8 +45,9 @@ static int recipe_open(struct recipe *recipe, struct error *err)
     char recipes[PATH_MAX];
 
     int r = template_check_name(recipe->name, err);
-    if (r == 0)
-        r = helper_path("templates", recipes, err);
+    if (r < 0)
+        return r;
+    r = helper_path("templates", recipes, err);
     if (r < 0)
         return r;
     if (path_format(recipe->path, "%s/%s", recipes, recipe->name) == 0)
@@ -95,7 +96,7 @@ static int run_script(const struct recipe *recipe, const char *rootfs, struct er
         return userns;
     snprintf(enter, sizeof(enter), "--user=/proc/%d/fd/%d", getpid(), userns);
 
-    /* Ctrl-C reaches the script too. We outlive it, to remove what it leaves. */
+    /* Ctrl-C reaches the script too. This process stays, to remove what the script leaves. */
     sighandler_t usual = signal(SIGINT, SIG_IGN);
     const char *argv[] = {"nsenter", enter,  "--preserve-credentials",
                           script,    rootfs, recipe->parent.fd < 0 ? NULL : parent_rootfs,
@@ -127,8 +128,10 @@ static int commit_image(const struct recipe *recipe, int images_fd, struct diges
     json_auto_t *manifest = new_manifest(recipe);
 
     int r = finish_image(staging, manifest, ret_id, err);
+    if (r < 0)
+        return r;
     *ret_bytes = (uint64_t)json_get_int(manifest, "size");
-    return r ?: store_install(images_fd, STAGING, ret_id, err);
+    return store_install(images_fd, STAGING, ret_id, err);
 }
 
 static int build_image(const struct home *home, const struct recipe *recipe, int images_fd,
