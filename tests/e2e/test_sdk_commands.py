@@ -1,7 +1,10 @@
 """Commands and terminals, through the Python SDK."""
 
 import asyncio
+import base64
+import json
 import os
+import struct
 from contextlib import suppress
 
 import pytest
@@ -69,7 +72,61 @@ def test_background_input_and_reattaching(service):
     assert commands.run("cat; echo no input").stdout == "no input\n"
     assert commands.run("sleep 600 & echo left running").stdout == "left running\n"
     with pytest.raises(NotFoundException):
-        commands.connect(cat.pid)
+        commands.connect(999999)
+
+
+def test_ended_command_gives_its_status_and_last_output(service):
+    """The unit test ended_commands has the 30 s and the bounds."""
+    sandbox = Sandbox.create(**service.patient)
+    commands = sandbox.commands
+
+    def ended(script):
+        command = commands.run(script, background=True, stdin=True)
+        command.disconnect()
+        wait_until(lambda: commands.list() == [], "the command to end")
+        return command.pid
+
+    pid = ended("seq 100000; echo why >&2; exit 3")
+    for _ in range(2):
+        with pytest.raises(CommandExitException) as failure:
+            commands.connect(pid).wait()
+        assert (failure.value.exit_code, failure.value.stderr) == (3, "why\n")
+        assert failure.value.stdout == "".join(f"{n}\n" for n in range(1, 100001))[-65536:]
+    assert (commands.list(), commands.kill(pid)) == ([], False)
+    with pytest.raises(NotFoundException):
+        commands.send_stdin(pid, "late")
+
+    # A child that holds the output delays the end, and must not hide what came before.
+    assert commands.connect(ended("echo first; sleep 600 &")).wait().stdout == "first\n"
+
+    terminal, shown = sandbox.pty.create(PtySize(rows=24, cols=80)), []
+    sandbox.pty.send_stdin(terminal.pid, b"echo $((6 * 7)); exit\n")
+    terminal.wait()
+    assert sandbox.pty.connect(terminal.pid).wait(on_pty=shown.append).exit_code == 0
+    assert b"42\r\n" in b"".join(shown)
+
+
+def test_ended_command_is_found_by_its_tag(service):
+    """The SDKs have no way to give a tag."""
+    info = service.request("POST", "/v2/sandboxes", {})[1]
+
+    def call(method, message):
+        body = json.dumps(message).encode()
+        return service.request(
+            "POST",
+            f"/process.Process/{method}",
+            struct.pack(">BI", 0, len(body)) + body,
+            Content_Type="application/connect+json",
+            E2b_Sandbox_Id=info["sandboxID"],
+            E2b_Sandbox_Port="49983",
+            X_Access_Token=info["envdAccessToken"],
+        )[1]
+
+    for word in "earlier", "later":
+        seen = call("Start", {"process": {"cmd": "echo", "args": [word]}, "tag": "job"})
+    assert base64.b64encode(b"later\n") in seen
+    assert call("Connect", {"process": {"tag": "job"}}) == seen
+    assert b"process with tag other not found" in call("Connect", {"process": {"tag": "other"}})
 
 
 @pytest.mark.contract

@@ -81,6 +81,12 @@ bool call_emit(struct call *call, json_t *message)
     return http_link_write(call->link, frame.data, frame.len);
 }
 
+void call_emit_all(struct call *call, const json_t *messages)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        call_emit(call, json_incref(json_array_get(messages, i)));
+}
+
 static void end_stream(struct http_link *link, json_t *error)
 {
     AUTO_BUFFER struct buffer frame = {0};

@@ -30,6 +30,8 @@ void call_serve(const struct guest *guest, struct http_link *link, enum call_sty
 
 /* Sends a stream's next message, and releases it. Returns whether the client is still there. */
 bool call_emit(struct call *call, json_t *message);
+/* Sends each message of an array. */
+void call_emit_all(struct call *call, const json_t *messages);
 
 /* For a stream. Returns 1 when `fd` is ready, 0 when a keep-alive is due, -ETIMEDOUT at the
  * client's deadline and -ECANCELED if it has gone. */

@@ -4,6 +4,7 @@
 #include "base/encoding.h"
 #include "base/io.h"
 #include "base/thread.h"
+#include "guest/envd/ended_commands.h"
 #include "guest/envd/launch.h"
 #include "guest/memory.h"
 
@@ -16,15 +17,22 @@
 #define CHUNK_BYTES (64 * KIB)
 /* What a command leaves running may hold its output open. That delays its end by this much. */
 #define STRAGGLERS_MS 250
-#define UNREAD_MAX_BYTES (2 * MIB) /* that a pipe could hold when it exits */
+#define UNREAD_MAX_BYTES (2 * MIB)   /* that a pipe could hold when it exits */
+#define LAST_OUTPUT_BYTES (64 * KIB) /* of each stream */
 
 /* Held from a start until the command is listed, so that it is not reaped unknown. */
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct command *table[COMMANDS_MAX];
+static struct ended_commands ended; /* under the same lock */
 /* One for all the deadlines. A command's own thread may be held up by a follower that does not
  * read. */
 static int timer_fd = -1;
 static uint64_t timer_ms = NO_DEADLINE;
+
+static const json_t *tag_of(const struct command *command)
+{
+    return json_object_get(command->description, "tag");
+}
 
 void command_release(struct command **reference)
 {
@@ -36,13 +44,58 @@ void command_release(struct command **reference)
                       command->exited_fd, command->over_fd},
               5);
     json_decref(command->description);
+    buffer_done(&command->last_output[0]);
+    buffer_done(&command->last_output[1]);
     free(command);
+}
+
+static json_t *data_event(const struct command *command, size_t stream, const void *data,
+                          size_t len)
+{
+    const char *name = command->is_terminal ? "pty" : stream ? "stderr" : "stdout";
+    AUTO_BUFFER struct buffer text = {0};
+
+    base64_put(&text, data, len);
+    return json_pack("{s:{s:{s:s}}}", "event", "data", name, buffer_text(&text));
+}
+
+/* What a follower gets first, as an array. */
+static json_t *first_events(const struct command *command)
+{
+    json_t *events = json_pack("[{s:{s:{s:i}}}]", "event", "start", "pid", command->pid);
+    const bool exited = command->exited;
+
+    for (size_t stream = 0; exited && stream < ARRAY_LEN(command->last_output); stream++) {
+        const struct buffer *last = &command->last_output[stream];
+        if (last->len > 0)
+            json_array_append_new(events, data_event(command, stream, last->data, last->len));
+    }
+    return events;
+}
+
+json_t *command_end_event(const struct command *command)
+{
+    const struct memory_notice notice = memory_notice(command->guest);
+    const int status = command->status;
+    bool exited = WIFEXITED(status);
+    char text[64];
+
+    if (exited)
+        snprintf(text, sizeof(text), "exit status %d", WEXITSTATUS(status));
+    else
+        snprintf(text, sizeof(text), "signal: %s", sigdescr_np(WTERMSIG(status)) ?: "unknown");
+    const char *error = command->ran_out_of_memory ? notice.text : text;
+    /* `signal` is ours: E2B gives only its name. */
+    return json_pack("{s:{s:{s:i, s:b, s:s, s:s*, s:i}}}", "event", "end", "exitCode",
+                     exited ? WEXITSTATUS(status) : -1, "exited", exited, "status", text, "error",
+                     status ? error : NULL, "signal", exited ? 0 : WTERMSIG(status));
 }
 
 void command_follow(struct command *command, struct follower *follower)
 {
     pthread_mutex_lock(&command->followers_lock);
-    call_emit(follower->call, json_pack("{s:{s:{s:i}}}", "event", "start", "pid", command->pid));
+    json_auto_t *events = first_events(command);
+    call_emit_all(follower->call, events);
     follower->next = command->followers;
     command->followers = follower;
     pthread_mutex_unlock(&command->followers_lock);
@@ -90,7 +143,7 @@ int command_open_timer(void)
     return timer_fd;
 }
 
-void command_end_overdue(void)
+void command_on_timer(void)
 {
     uint64_t rings;
 
@@ -105,19 +158,25 @@ void command_end_overdue(void)
             ring_by(table[i]->deadline_ms);
         }
     }
+    ring_by(ended_commands_expire(&ended, clock_ms()));
     pthread_mutex_unlock(&table_lock);
+}
+
+static void keep_last(struct buffer *last, const void *data, size_t len)
+{
+    _Static_assert(CHUNK_BYTES <= LAST_OUTPUT_BYTES, "a chunk must fit");
+
+    if (last->len + len > LAST_OUTPUT_BYTES)
+        buffer_consume(last, last->len + len - LAST_OUTPUT_BYTES);
+    buffer_put(last, data, len);
 }
 
 static void emit_output(struct command *command, size_t stream, const void *data, size_t len)
 {
-    const char *name = command->is_terminal ? "pty" : stream ? "stderr" : "stdout";
-    AUTO_BUFFER struct buffer text = {0};
-
-    base64_put(&text, data, len);
     pthread_mutex_lock(&command->followers_lock);
+    keep_last(&command->last_output[stream], data, len);
     for (const struct follower *follower = command->followers; follower; follower = follower->next)
-        call_emit(follower->call,
-                  json_pack("{s:{s:{s:s}}}", "event", "data", name, buffer_text(&text)));
+        call_emit(follower->call, data_event(command, stream, data, len));
     pthread_mutex_unlock(&command->followers_lock);
 }
 
@@ -173,6 +232,22 @@ static bool has_output(const struct command *command)
     return command->output_fds[0] >= 0 || command->output_fds[1] >= 0;
 }
 
+/* In one step, so that a client finds it in one place or the other. */
+static void move_to_ended(const struct command *command)
+{
+    json_t *events = first_events(command); /* this thread alone writes the last output */
+
+    json_array_append_new(events, command_end_event(command));
+    pthread_mutex_lock(&table_lock);
+    for (size_t i = 0; i < COMMANDS_MAX; i++) {
+        if (table[i] == command)
+            table[i] = NULL;
+    }
+    ended_commands_add(&ended, command->pid, tag_of(command), events, clock_ms());
+    ring_by(ended_commands_expire(&ended, clock_ms()));
+    pthread_mutex_unlock(&table_lock);
+}
+
 static void *attend(void *argument)
 {
     AUTO_COMMAND struct command *command = argument;
@@ -187,10 +262,7 @@ static void *attend(void *argument)
         n = await_output(command, -1, deadline, &exited);
     tell_of_memory(command);
 
-    pthread_mutex_lock(&table_lock);
-    for (size_t i = 0; i < COMMANDS_MAX; i++)
-        table[i] = table[i] == command ? NULL : table[i];
-    pthread_mutex_unlock(&table_lock);
+    move_to_ended(command);
     eventfd_write(command->over_fd, 1);
     while (has_output(command)) /* so that the stragglers get no SIGPIPE */
         await_output(command, -1, NO_DEADLINE, &exited);
@@ -298,21 +370,35 @@ int command_start(const struct call *call, struct follower *follower, struct com
 
 int command_find(const json_t *message, struct command **ret, struct error *err)
 {
-    const json_t *selector = json_object_get(message, "process"),
-                 *tag = json_object_get(selector, "tag");
+    const json_t *selector = json_object_get(message, "process");
+    const char *tag = json_get_text(selector, "tag", NULL);
+    struct command *found = NULL;
 
+    /* One that has only just exited gives way to a running one with the same tag. */
     pthread_mutex_lock(&table_lock);
-    for (size_t i = 0; i < COMMANDS_MAX && !*ret; i++) {
-        if (table[i] && (tag ? json_equal(tag, json_object_get(table[i]->description, "tag"))
-                             : table[i]->pid == json_get_int(selector, "pid")))
-            *ret = table[i];
+    for (size_t i = 0; i < COMMANDS_MAX && (!found || found->exited); i++) {
+        if (table[i] && selector_matches(selector, table[i]->pid, tag_of(table[i])))
+            found = table[i];
     }
-    if (*ret)
-        __atomic_add_fetch(&(*ret)->references, 1, __ATOMIC_RELAXED);
+    if (found)
+        __atomic_add_fetch(&found->references, 1, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&table_lock);
-    return *ret ? 0
-                : err_set(err, -ESRCH, "process with pid %d not found",
-                          (int)json_get_int(selector, "pid"));
+
+    if (!found && tag)
+        return err_set(err, -ESRCH, "process with tag %s not found", tag);
+    if (!found)
+        return err_set(err, -ESRCH, "process with pid %d not found",
+                       (int)json_get_int(selector, "pid"));
+    *ret = found;
+    return 0;
+}
+
+json_t *command_find_ended(const json_t *message)
+{
+    pthread_mutex_lock(&table_lock);
+    json_t *events = ended_commands_find(&ended, json_object_get(message, "process"), clock_ms());
+    pthread_mutex_unlock(&table_lock);
+    return events;
 }
 
 json_t *command_list(void)

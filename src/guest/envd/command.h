@@ -1,11 +1,13 @@
 /* The commands that envd has started. Each has a thread that passes its output to whichever
- * calls are following it. Output that nobody follows is dropped; a slow follower slows the command.
+ * calls are following it. A slow follower slows the command. Only the last of the output is
+ * kept, for those who come once the command has ended.
  */
 #pragma once
 
 #include "guest/envd/call.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #define COMMANDS_MAX 1024
 
@@ -22,7 +24,7 @@ struct command {
     int exited_fd, over_fd; /* events: it has been reaped; and its output has been passed on too */
     uint64_t deadline_ms;
     int status;
-    bool exited;
+    atomic_bool exited;
     const struct guest *guest;
     uint64_t kills_before; /* for memory, when it started */
     bool was_killed;       /* by us */
@@ -34,6 +36,7 @@ struct command {
 
     pthread_mutex_t followers_lock; /* held to write to one */
     struct follower *followers;
+    struct buffer last_output[2]; /* under the same lock */
 };
 
 #define AUTO_COMMAND AUTO(command_release)
@@ -44,8 +47,13 @@ int command_start(const struct call *call, struct follower *follower, struct com
 /* By the "process" in a message: its pid or its tag. */
 int command_find(const json_t *message, struct command **ret, struct error *err);
 void command_release(struct command **reference);
+/* The same for one that ended in the last 30 s: all the events that its late follower gets, as an
+ * array that the caller owns. NULL if there is none. */
+json_t *command_find_ended(const json_t *message);
+/* Once `over_fd` is ready. */
+json_t *command_end_event(const struct command *command);
 
-/* Sends the start event. */
+/* Sends the start event, and the last output if its process has exited already. */
 void command_follow(struct command *command, struct follower *follower);
 void command_unfollow(struct command *command, const struct follower *follower);
 
@@ -53,6 +61,7 @@ void command_signal(struct command *command, int number);
 json_t *command_list(void);
 /* After SIGCHLD. */
 void command_reap(void);
-/* Before any command starts. When the descriptor that it returns is readable, call the second. */
+/* Before any command starts. When the descriptor that it returns is readable, call the second,
+ * which kills the commands that are overdue and forgets those that ended long ago. */
 int command_open_timer(void);
-void command_end_overdue(void);
+void command_on_timer(void);

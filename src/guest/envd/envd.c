@@ -114,7 +114,7 @@ int envd_run(const struct guest *guest)
         if (fds[1].revents && read(fds[1].fd, &info, sizeof(info)) > 0)
             command_reap();
         if (fds[2].revents)
-            command_end_overdue();
+            command_on_timer();
         if (fds[0].revents && !take_connection())
             return EXIT_SUCCESS;
     }

@@ -1,4 +1,6 @@
-agent_sources += files(
+# What a unit test links too.
+ended_commands_sources = files('ended_commands.c')
+agent_sources += ended_commands_sources + files(
   'call.c',
   'clocks.c',
   'command.c',

@@ -3,31 +3,11 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "guest/envd/command.h"
-#include "guest/memory.h"
 
 #include <signal.h>
 #include <sys/ioctl.h>
-#include <sys/wait.h>
 
 #define REAP_MS 1000
-
-static json_t *end_event(const struct command *command)
-{
-    const struct memory_notice notice = memory_notice(command->guest);
-    const int status = command->status;
-    bool exited = WIFEXITED(status);
-    char text[64];
-
-    if (exited)
-        snprintf(text, sizeof(text), "exit status %d", WEXITSTATUS(status));
-    else
-        snprintf(text, sizeof(text), "signal: %s", sigdescr_np(WTERMSIG(status)) ?: "unknown");
-    const char *error = command->ran_out_of_memory ? notice.text : text;
-    /* `signal` is ours: E2B gives only its name. */
-    return json_pack("{s:{s:{s:i, s:b, s:s, s:s*, s:i}}}", "event", "end", "exitCode",
-                     exited ? WEXITSTATUS(status) : -1, "exited", exited, "status", text, "error",
-                     status ? error : NULL, "signal", exited ? 0 : WTERMSIG(status));
-}
 
 static int follow_to_end(struct command *command, struct follower *follower, struct error *err)
 {
@@ -41,7 +21,7 @@ static int follow_to_end(struct command *command, struct follower *follower, str
     }
     command_unfollow(command, follower);
     if (r > 0)
-        call_emit(call, end_event(command));
+        call_emit(call, command_end_event(command));
     return MIN(r, 0);
 }
 
@@ -58,17 +38,32 @@ int processes_start(struct call *call, struct error *err)
     AUTO_COMMAND struct command *command = NULL;
     struct follower follower = {.call = call};
 
-    return finish_request(call, err) ?: command_start(call, &follower, &command, err) ?: follow_to_end(command, &follower, err);
+    int r = finish_request(call, err);
+    if (r < 0)
+        return r;
+    r = command_start(call, &follower, &command, err);
+    if (r < 0)
+        return r;
+    return follow_to_end(command, &follower, err);
 }
 
+/* As on E2B, this is the only request that finds a command that has ended. */
 int processes_connect(struct call *call, struct error *err)
 {
     AUTO_COMMAND struct command *command = NULL;
     struct follower follower = {.call = call};
 
-    int r = finish_request(call, err) ?: command_find(call->request, &command, err);
+    int r = finish_request(call, err);
     if (r < 0)
         return r;
+    r = command_find(call->request, &command, err);
+    if (r < 0) {
+        json_auto_t *events = command_find_ended(call->request);
+        if (!events)
+            return r;
+        call_emit_all(call, events);
+        return 0;
+    }
     command_follow(command, &follower);
     return follow_to_end(command, &follower, err);
 }
