@@ -2,9 +2,10 @@
 
 #include "guest/cgroups.h"
 #include "guest/disk.h"
-#include "guest/landlock.h"
 #include "guest/memory.h"
+#include "jail/landlock_abi.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -65,13 +66,47 @@ static int drop_capabilities(bool net_admin_too)
     return (int)syscall(SYS_capset, &header, sets);
 }
 
+static int allow(int ruleset_fd, const char *path, uint64_t access, struct error *err)
+{
+    AUTO_CLOSE int dir = open(path, O_PATH | O_CLOEXEC);
+
+    if (dir < 0 || landlock_allow(ruleset_fd, dir, access) < 0)
+        return err_sys(err, "add %s to the Landlock ruleset", path);
+    return 0;
+}
+
+/* A second lock on what the mounts and the PID namespace already deny to the workload. Leaves
+ * `ret_fd` alone if the kernel has no Landlock, or only its first version, which would forbid every
+ * rename between folders. */
+static int build_ruleset(bool writable, int *ret_fd, struct error *err)
+{
+    static const char *const scratch_dirs[] = {GUEST_HOME, "/tmp", "/var/tmp", "/dev/shm"};
+
+    int version = landlock_version();
+    if (version <= 0)
+        return version < 0 ? err_sys(err, "ask for Landlock's version") : 0;
+
+    uint64_t change = landlock_known(version, LANDLOCK_CHANGE);
+    AUTO_CLOSE int fd = landlock_create(version, change | LANDLOCK_MAKE_DEVICE);
+    if (fd < 0)
+        return err_sys(err, "create a Landlock ruleset");
+
+    int r = writable ? allow(fd, "/", change, err)
+                     : allow(fd, "/dev", change & LANDLOCK_WRITE_CONTENTS, err);
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(scratch_dirs); i++)
+        r = allow(fd, scratch_dirs[i], change, err);
+    if (r == 0)
+        *ret_fd = take_fd(&fd);
+    return r;
+}
+
 static int forbid_privileges(struct guest *guest, struct error *err)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return err_sys(err, "set no_new_privs");
     if (guest->kernel != KERNEL_HOST)
         return 0;
-    return landlock_build(guest->limits.writable, &guest->landlock_fd, err);
+    return build_ruleset(guest->limits.writable, &guest->landlock_fd, err);
 }
 
 int confine_lock(struct guest *guest, struct error *err)

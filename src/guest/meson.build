@@ -3,7 +3,6 @@ agent_sources += files(
   'cgroups.c',
   'confine.c',
   'disk.c',
-  'landlock.c',
   'memory.c',
   'proc.c',
   'spawn.c',

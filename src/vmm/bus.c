@@ -1,5 +1,7 @@
 #include "vmm/bus.h"
 
+#include <linux/serial_reg.h>
+
 int bus_init(struct bus *bus, const struct bus_wiring *wiring, struct error *err)
 {
     static const struct virtio_type *const types[DEVICE_COUNT] = {
@@ -10,7 +12,7 @@ int bus_init(struct bus *bus, const struct bus_wiring *wiring, struct error *err
     int r = 0;
 
     bus->wiring = *wiring;
-    console_init(&bus->console, wiring->console_fd);
+    bus->console = (struct console){.fd = wiring->console_fd, .lock = PTHREAD_MUTEX_INITIALIZER};
     for (enum device i = 0; r == 0 && i < DEVICE_COUNT; i++) {
         bus->devices[i] = (struct virtio){
             .type = types[i],
@@ -64,6 +66,28 @@ int bus_memory_access(struct bus *bus, uint64_t address, void *data, uint32_t le
     }
     release(bus, index);
     return r;
+}
+
+/* `index` counts from CONSOLE_PORT. */
+static uint8_t console_read(unsigned index)
+{
+    return index == UART_LSR ? UART_LSR_THRE | UART_LSR_TEMT : 0;
+}
+
+static void console_write(struct console *console, unsigned index, uint8_t value)
+{
+    if (index != UART_TX)
+        return;
+
+    pthread_mutex_lock(&console->lock);
+    console->line[console->line_len++] = (char)value;
+    if (value == '\n' || console->line_len == sizeof(console->line)) {
+        size_t len = MIN(console->line_len, CONSOLE_MAX_BYTES - console->written);
+        if (len > 0 && write(console->fd, console->line, len) > 0)
+            console->written += len;
+        console->line_len = 0;
+    }
+    pthread_mutex_unlock(&console->lock);
 }
 
 void bus_port_access(struct bus *bus, uint16_t port, uint8_t *data, uint32_t len, bool write)

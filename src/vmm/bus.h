@@ -4,8 +4,9 @@
  */
 #pragma once
 
-#include "vmm/console.h"
 #include "vmm/virtio.h"
+
+#include <pthread.h>
 
 enum device {
     DEVICE_CHANNEL,
@@ -17,6 +18,21 @@ enum device {
 #define DEVICE_ADDRESS(device) (DEVICE_BASE + (uint64_t)(device)*PAGE_BYTES)
 /* Past the 16 lines that the legacy interrupt controller shares. */
 #define DEVICE_LINE(device) (16 + (device))
+
+#define CONSOLE_PORT 0x3f8
+#define CONSOLE_PORT_COUNT 8
+/* Leaves the monitor room in a pipe for its own last words. */
+#define CONSOLE_MAX_BYTES (48 * KIB)
+
+/* The kernel's console: as much of a 16550 serial port as polled output needs. It has no registers
+ * to save, no input and no interrupt. Past its budget it drops all that it gets. */
+struct console {
+    int fd; /* not owned; should not block */
+    pthread_mutex_t lock;
+    size_t written;
+    size_t line_len;
+    char line[256];
+};
 
 struct bus_wiring {
     const struct memory *memory;

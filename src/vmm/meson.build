@@ -4,7 +4,6 @@ vmm_parts = shared_sources + files(
   'boot.c',
   'bus.c',
   'channel.c',
-  'console.c',
   'cpuid.c',
   'disk.c',
   'memory.c',

@@ -11,8 +11,6 @@
 #include "guest/agent/shown_mounts.h"
 #include "guest/agent/system.h"
 #include "guest/agent/thrashing.h"
-#include "guest/agent/trust.h"
-#include "guest/agent/warm_up.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/disk.h"
@@ -169,7 +167,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     memory_show(&agent->guest);
     agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
     if (r == 0 && *certificate)
-        r = trust_add(&agent->guest, certificate, err);
+        r = system_trust(&agent->guest, certificate, err);
     if (r == 0 && has_rules)
         r = net_open(&agent->net, err);
     if (r == 0)

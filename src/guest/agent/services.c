@@ -2,13 +2,18 @@
 
 #include "base/io.h"
 #include "base/packet.h"
-#include "guest/agent/local_port.h"
 #include "guest/confine.h"
 #include "guest/envd/envd.h"
 #include "guest/memory.h"
 #include "guest/spawn.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
+
+#define CONNECT_TIMEOUT_S 1 /* the agent does nothing else meanwhile */
+/* 127.255.255.253: local too, but only a server that listens on every address is found there. */
+#define UNUSUAL_LOOPBACK 0x7ffffffd
 
 /* envd's descriptors. It follows a sandbox's links as root, even through /proc/self/fd, so
  * it must not hold the cgroups' folders. */
@@ -110,6 +115,48 @@ static void hand_over(struct services *services, enum service service, int fd)
     send_connection(services, service, fd);
 }
 
+static int connect_to(const void *address, socklen_t len)
+{
+    AUTO_CLOSE int fd = socket(*(const sa_family_t *)address, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){CONNECT_TIMEOUT_S, 0},
+                   sizeof(struct timeval)) < 0 ||
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
+        connect(fd, address, len) < 0)
+        return -1;
+    return take_fd(&fd);
+}
+
+/* IPv6 has only one loopback address, so there the kernel has to be asked. */
+static bool listens_on_all_of_ipv6(uint16_t port)
+{
+    AUTO_FCLOSE FILE *table = fopen("/proc/net/tcp6", "re");
+    char wanted[96], line[256];
+
+    snprintf(wanted, sizeof(wanted), " %032d:%04X %032d:0000 %02X ", 0, port, 0, TCP_LISTEN);
+    while (table && fgets(line, sizeof(line), table)) {
+        if (strstr(line, wanted))
+            return true;
+    }
+    return false;
+}
+
+/* Returns a socket, or -1. With `only_if_outer`, a server that listens on just 127.0.0.1 or ::1 is
+ * not reached. */
+static int connect_to_port(uint16_t port, bool only_if_outer)
+{
+    const struct sockaddr_in v4 = {
+        AF_INET, htons(port), {htonl(only_if_outer ? UNUSUAL_LOOPBACK : INADDR_LOOPBACK)}, {0}};
+    const struct sockaddr_in6 v6 = {
+        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+
+    int fd = connect_to(&v4, sizeof(v4));
+    if (fd >= 0 || (only_if_outer && !listens_on_all_of_ipv6(port)))
+        return fd;
+    return connect_to(&v6, sizeof(v6));
+}
+
 int services_dial(struct services *services, uint32_t id, struct cursor *body, struct error *err)
 {
     AUTO(close_pair) int ends[2] = {-1, -1};
@@ -118,7 +165,7 @@ int services_dial(struct services *services, uint32_t id, struct cursor *body, s
     if (!cursor_finished(body) || service > SERVICE_OUTER_PORT)
         return err_set(err, -EPROTO, "a dial is malformed");
     if (service >= SERVICE_PORT)
-        ends[0] = local_port_connect((uint16_t)port, service == SERVICE_OUTER_PORT);
+        ends[0] = connect_to_port((uint16_t)port, service == SERVICE_OUTER_PORT);
     if (ends[0] < 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return err_sys(err, "create a socket");
     if (service < SERVICE_PORT) {

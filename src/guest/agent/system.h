@@ -20,3 +20,6 @@ int system_provide(struct guest *guest, const struct guest_limits *limits, struc
 
 /* Lists the task's CPUs where os.cpu_count() and its like look, which ignore the affinity mask. */
 int system_show_cpus(const struct guest *guest, struct error *err);
+
+/* Adds the proxy's certificate authority to GUEST_CERTIFICATES. Call it after system_provide(). */
+int system_trust(const struct guest *guest, const char *certificate, struct error *err);

@@ -1,4 +1,5 @@
-/* The warm interpreter: worker.py, started before the snapshot and handed one script after it. */
+/* What a template runs before its snapshot: the warm interpreter, worker.py, which is handed one
+ * script after it; and the template's own warm-up command. */
 #pragma once
 
 #include "guest/guest.h"
@@ -20,3 +21,8 @@ int warm_run(struct warm *warm, const struct guest *guest, const char *const *ar
 
 /* Forgets the worker. One that is still waiting exits. */
 void warm_release(struct warm *warm);
+
+/* Runs the warm-up command as the template's user, and waits for it to succeed. What it leaves
+ * running is in the snapshot. */
+int warm_up_run(struct guest *guest, const char *command, const char *const *variables,
+                struct error *err);

@@ -3,13 +3,12 @@
 #include "base/packet.h"
 #include "base/process.h"
 #include "base/thread.h"
-#include "guest/envd/clocks.h"
 #include "guest/envd/command.h"
 #include "guest/envd/contents.h"
 #include "guest/envd/entries.h"
 #include "guest/envd/layer_transfer.h"
 #include "guest/envd/processes.h"
-#include "guest/envd/usage.h"
+#include "guest/envd/readings.h"
 #include "guest/envd/watch.h"
 
 #include <signal.h>
@@ -44,8 +43,8 @@ static const struct route {
     {"GET", "/files", CALL_PLAIN, contents_download},
     {"POST", "/files", CALL_PLAIN, contents_upload},
     /* For the host alone. */
-    {"GET", "/cloche/clocks", CALL_PLAIN, clocks_check},
-    {"GET", "/cloche/usage", CALL_PLAIN, usage_report},
+    {"GET", "/cloche/clocks", CALL_PLAIN, readings_clocks},
+    {"GET", "/cloche/usage", CALL_PLAIN, readings_usage},
     {"GET", "/cloche/layer", CALL_PLAIN, layer_save},
     {"PUT", "/cloche/layer", CALL_PLAIN, layer_restore},
 };

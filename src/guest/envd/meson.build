@@ -2,7 +2,6 @@
 ended_commands_sources = files('ended_commands.c')
 agent_sources += ended_commands_sources + files(
   'call.c',
-  'clocks.c',
   'command.c',
   'contents.c',
   'entries.c',
@@ -10,6 +9,6 @@ agent_sources += ended_commands_sources + files(
   'launch.c',
   'layer_transfer.c',
   'processes.c',
-  'usage.c',
+  'readings.c',
   'watch.c',
 )

@@ -1,11 +1,14 @@
-#include "guest/envd/clocks.h"
+#include "guest/envd/readings.h"
 
 #include "base/clock.h"
+#include "guest/disk.h"
+#include "guest/proc.h"
 
 #include <sched.h>
 
 #define ROUNDS 50
 #define SLEEP_US 50000
+#define SAMPLE_MS 100
 
 static int read_clock(uint64_t *latest_us, uint64_t at_least_us, struct error *err)
 {
@@ -34,7 +37,7 @@ static int visit(int cpu, unsigned sleep_us, uint64_t *latest_us, struct error *
     return read_clock(latest_us, sleep_us, err);
 }
 
-int clocks_check(struct call *call, struct error *err)
+int readings_clocks(struct call *call, struct error *err)
 {
     static uint64_t latest_us;
     static int calls;
@@ -52,4 +55,34 @@ int clocks_check(struct call *call, struct error *err)
     call->response = json_pack("{s:i, s:i, s:I}", "calls", ++calls, "cpus", CPU_COUNT(&cpus),
                                "took_us", (json_int_t)(latest_us - began_us));
     return r;
+}
+
+static struct proc add_up(void)
+{
+    AUTO_BUFFER struct buffer list = {0};
+    struct proc total = {0};
+
+    for (size_t i = 0, count = proc_list(&list); i < count; i++) {
+        total.ticks += ((struct proc *)list.data)[i].ticks;
+        total.resident_bytes += ((struct proc *)list.data)[i].resident_bytes;
+    }
+    return total;
+}
+
+int readings_usage(struct call *call, struct error *err)
+{
+    uint64_t began_ms = clock_ms();
+    struct proc before = add_up();
+    uint64_t used_bytes = 0;
+
+    usleep(SAMPLE_MS * 1000);
+    struct proc after = add_up();
+    if (disk_used(call->guest, &used_bytes) < 0)
+        return err_sys(err, "measure the disk");
+    uint64_t busy_ms =
+        (MAX(after.ticks, before.ticks) - before.ticks) * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
+    call->response =
+        json_pack("{s:f, s:I, s:I}", "cpus", (double)busy_ms / (double)(clock_ms() - began_ms),
+                  "memory", (json_int_t)after.resident_bytes, "files", (json_int_t)used_bytes);
+    return 0;
 }
