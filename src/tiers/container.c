@@ -1,10 +1,9 @@
 /* The container tier: the jail and nothing more. The agent runs on the host's kernel. */
-#include "tiers/container.h"
-
 #include "base/io.h"
 #include "jail/loop.h"
 #include "jail/seccomp.h"
 #include "tiers/disk_image.h"
+#include "tiers/engine.h"
 #include "tiers/guest_tools.h"
 #include "wire/protocol.h"
 

@@ -1,5 +1,3 @@
 #pragma once
 
-#include "tiers/tier.h"
-
-extern const struct tier tier_container;
+#include "tiers/engine.h"

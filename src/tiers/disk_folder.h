@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "tiers/tier.h"
+#include "tiers/engine.h"
 
 int disk_folder_create(struct launch *launch, char path[PATH_MAX], struct error *err);
 /* Removes the folder, if there is one, and keeps its file as the launch's disk. */

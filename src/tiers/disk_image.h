@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "tiers/tier.h"
+#include "tiers/engine.h"
 
 /* In the folder of a snapshot or of a saved session. */
 #define SAVED_DISK_IMAGE "scratch"

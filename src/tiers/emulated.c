@@ -3,12 +3,11 @@
  * QEMU does not count its emulator as a security boundary, so here the boundary is the jail: no
  * capabilities, the container tier's filter, and QEMU's own filter on top.
  */
-#include "tiers/emulated.h"
-
 #include "base/clock.h"
 #include "base/io.h"
 #include "jail/seccomp.h"
 #include "tiers/disk_image.h"
+#include "tiers/engine.h"
 #include "tiers/host_program.h"
 #include "tiers/qmp.h"
 #include "tiers/vm_disk.h"

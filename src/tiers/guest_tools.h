@@ -1,7 +1,7 @@
 /* What Cloche adds to every image: the agent and its companions, in GUEST_TOOLS. */
 #pragma once
 
-#include "tiers/tier.h"
+#include "tiers/engine.h"
 
 #include <limits.h>
 

@@ -6,11 +6,10 @@
  * runsc believes that it is root, and adds its own namespaces and seccomp filters inside ours. Its
  * bundle and state exist only in the jail's mounts, so there is nothing to clean up after it.
  */
-#include "tiers/gvisor.h"
-
 #include "base/io.h"
 #include "base/walk.h"
 #include "tiers/disk_folder.h"
+#include "tiers/engine.h"
 #include "tiers/guest_tools.h"
 #include "tiers/runsc.h"
 #include "wire/protocol.h"

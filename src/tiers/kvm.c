@@ -2,12 +2,11 @@
  *
  * The monitor has no file system. We open all that it needs, and pass the descriptors.
  */
-#include "tiers/kvm.h"
-
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/packet.h"
 #include "tiers/disk_image.h"
+#include "tiers/engine.h"
 #include "tiers/kvm_host.h"
 #include "tiers/vm_disk.h"
 #include "tiers/vm_guest.h"

@@ -1,7 +1,7 @@
 /* Whether this host has a KVM that is worth using, and the monitor's place in a jail. */
 #pragma once
 
-#include "tiers/tier.h"
+#include "tiers/engine.h"
 
 #define KVM_MONITOR "cloche-vmm"
 

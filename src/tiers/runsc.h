@@ -1,7 +1,7 @@
 /* Finding runsc, and refusing one that is too old. */
 #pragma once
 
-#include "tiers/tier.h"
+#include "tiers/engine.h"
 
 /* Looks at $CLOCHE_RUNSC, then beside cloche, then on PATH. */
 int runsc_probe(const struct home *home, struct runtime *runtime, struct error *err);

@@ -1,11 +1,7 @@
 #include "tiers/tier.h"
 
 #include "jail/rootless.h"
-#include "tiers/container.h"
-#include "tiers/emulated.h"
 #include "tiers/guest_tools.h"
-#include "tiers/gvisor.h"
-#include "tiers/kvm.h"
 #include "wire/protocol.h"
 
 #include <sched.h>

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "tiers/tier.h"
+#include "tiers/engine.h"
 
 /* A snapshot's own link to the disk. Its guest has cached that very file's layout. */
 #define VM_SNAPSHOT_DISK "disk"

@@ -1,7 +1,7 @@
 /* What the microvm tier's two engines share: the guest's kernel, initramfs, size and files. */
 #pragma once
 
-#include "tiers/tier.h"
+#include "tiers/engine.h"
 
 #define VM_TIER_NAME "microvm"
 

@@ -3,7 +3,7 @@
 #include "client/sandbox.h"
 #include "fuzz.h"
 #include "keeper/calls.h"
-#include "tiers/container.h"
+#include "tiers/engine.h"
 
 #include <signal.h>
 #include <sys/ioctl.h>
