@@ -64,3 +64,21 @@ probe_dep = declare_dependency(
   link_with: static_library('probe', 'hostile/probe.c', include_directories: src_include),
 )
 executable('hostile-dropper', 'hostile/dropper.c', dependencies: probe_dep)
+
+# Each of these programs with the probe linked in, in front of the functions that are named.
+stand_ins = {
+  'cloche': ['commands.c', ['artifacts_receive', 'sandbox_call']],
+}
+foreach name, parts : stand_ins
+  wraps = []
+  foreach function : parts[1]
+    wraps += '-Wl,--wrap=' + function
+  endforeach
+  executable(
+    'hostile-' + name,
+    'hostile' / parts[0],
+    objects: programs[name].extract_all_objects(recursive: false),
+    dependencies: [probe_dep, host_programs[name][1]],
+    link_args: wraps,
+  )
+endforeach

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/setting.h"
 #include "cli/timeline.h"
+#include "jail/child.h"
 #include "run/rerun.h"
 
 enum {
@@ -24,7 +25,8 @@ enum {
 
 static const struct usage usage = {
     "Usage: cloche replay [options] FILE\n\n"
-    "Verifies a receipt, does each 'cloche run' in it again, and says what differs. If an input or\n"
+    "Verifies a receipt, does each 'cloche run' in it again, and says what differs. "
+    "If an input or\n"
     "a variable has changed, it says so and runs nothing.\n",
     (const struct option_spec[]){
         [OPT_KEY] = RECEIPT_KEY_OPTION,
@@ -96,7 +98,12 @@ static int compare(const json_t *recorded, const char *sandbox, struct log *log,
     const char *about;
     json_t *value;
 
-    int r = log_text(log, &text, err) ?: log_verify(&text, UINT64_MAX, entries, &chain, err);
+    int r = log_text(log, &text, err);
+    if (r < 0)
+        return r;
+    r = log_verify(&text, UINT64_MAX, entries, &chain, err);
+    if (r < 0)
+        return r;
     json_auto_t *then = facts_of(recorded, sandbox, only_files_in);
     json_auto_t *now = facts_of(entries, log->sandbox, only_files_in);
     json_auto_t *all = json_copy(then);
@@ -108,7 +115,7 @@ static int compare(const json_t *recorded, const char *sandbox, struct log *log,
                                             about, "then", json_object_get(then, about), "now",
                                             json_object_get(now, about)));
     }
-    return r;
+    return 0;
 }
 
 /* Without a sandbox, so that no file goes into one but those that the receipt names by digest. */
@@ -121,8 +128,14 @@ static int compare_inputs(const struct run *run, const json_t *recorded, const c
 
     if (!nowhere)
         return err_sys(err, "open /dev/null");
-    return task_create(&scratch, NULL, &(struct task_order){"", .owner = DEFAULT_OWNER, .is_passing = true}, err)
-        ?: inputs_send(&run->inputs, nowhere, &scratch.log, &labels, err) ?: compare(recorded, sandbox, &scratch.log, true, differences, err);
+    const struct task_order order = {"", .owner = DEFAULT_OWNER, .is_passing = true};
+    int r = task_create(&scratch, NULL, &order, err);
+    if (r < 0)
+        return r;
+    r = inputs_send(&run->inputs, nowhere, &scratch.log, &labels, err);
+    if (r < 0)
+        return r;
+    return compare(recorded, sandbox, &scratch.log, true, differences, err);
 }
 
 static int compare_variables(const json_t *command, const json_t *values, json_t *env,
@@ -164,12 +177,14 @@ static int set_network(struct run_options *options, const json_t *sandbox, const
             "the run had a network; give --online to send its requests again, or --offline");
     options->run.sandbox.public_only = json_is_true(json_object_get(sandbox, "public_only"));
     int r = policy_parse(&options->policy, policy, &place, err);
+    if (r < 0)
+        return r;
     /* A secret's source is a file or a command on this host. */
-    if (r == 0 && given[OPT_KEY] && options->policy.secret_count > 0)
+    if (given[OPT_KEY] && options->policy.secret_count > 0)
         return err_set(
             err, -EPERM,
             "a receipt that needs --key cannot name this host's secrets; give --offline");
-    return r ?: run_options_apply_policy(options, err);
+    return run_options_apply_policy(options, err);
 }
 
 struct scratch_folder {
@@ -184,6 +199,53 @@ static void scratch_folder_done(struct scratch_folder *folder)
         remove_tree(AT_FDCWD, folder->path, &ignored);
 }
 
+static int choose_out_dir(struct run_options *options, const char *given,
+                          struct scratch_folder *scratch, struct error *err)
+{
+    options->out_dir = given;
+    if (given)
+        return 0;
+    if (path_format(scratch->path, "%s/cloche-replay-XXXXXX", getenv("TMPDIR") ?: "/var/tmp") < 0 ||
+        !mkdtemp(scratch->path))
+        return err_sys(err, "create a folder for the artifacts; give --out");
+    options->out_dir = scratch->path;
+    return 0;
+}
+
+struct attempt {
+    const struct run *run;
+    struct sandbox sandbox;
+    struct run_report report;
+};
+
+static int execute_confined(void *context, struct buffer *answer, struct error *err)
+{
+    struct attempt *attempt = context;
+
+    (void)answer;
+    int r = run_confine(attempt->run, err);
+    if (r < 0)
+        return r;
+    return run_execute(attempt->run, &attempt->sandbox, &attempt->report, err);
+}
+
+/* A child reads the guest, since a receipt may have more runs to start. It reports by the log. */
+static int perform(const struct run *run, const struct home *home, struct error *err)
+{
+    struct attempt attempt = {run, .sandbox = SANDBOX_NONE};
+
+    int r = run_begin(run, home, &attempt.sandbox, &attempt.report, err);
+    if (r == 0) {
+        const int fds[] = {attempt.sandbox.control_fd, run->sandbox.log->fd, run->out_fd};
+        const struct child_job job = {"the run", execute_confined, &attempt, .fds = fds,
+                                      .fd_count = ARRAY_LEN(fds)};
+        r = child_call(&job, NULL, err);
+    }
+    run_end(&attempt.sandbox, &attempt.report);
+    run_report_done(&attempt.report);
+    return r;
+}
+
 static int replay_run(const json_t *recorded, const json_t *sandbox, const json_t *command,
                       const char *const *given, const json_t *values, json_t *differences,
                       struct error *err)
@@ -191,39 +253,42 @@ static int replay_run(const json_t *recorded, const json_t *sandbox, const json_
     json_auto_t *env = json_array();
     AUTO(run_options_done) struct run_options options = RUN_OPTIONS_DEFAULT;
     AUTO(scratch_folder_done) struct scratch_folder scratch = {""};
-    AUTO(run_report_done) struct run_report report = {0};
     const char *id = json_get_text(sandbox, "sandbox", "");
     size_t known = json_array_size(differences);
-    struct sandbox live = SANDBOX_NONE;
     AUTO_SETTING(setting);
 
     /* A stranger does not get to choose the container tier. */
-    options.isolation = given[OPT_ISOLATION]
-                            ?: given[OPT_KEY] ? "auto"
-                                              : json_get_text(sandbox, "isolation", "auto");
+    const char *usual = given[OPT_KEY] ? "auto" : json_get_text(sandbox, "isolation", "auto");
+    options.isolation = given[OPT_ISOLATION] ?: usual;
     options.needs_log = true;
     options.run.on_output = drop_output;
     int r = set_network(&options, sandbox, given, err);
-    if (r == 0)
-        r = compare_variables(command, values, env, differences, err);
-    if (r == 0)
-        r = rerun_load(&options.run, sandbox, command, env, given[OPT_INPUTS], err);
-    if (r == 0)
-        r = compare_inputs(&options.run, recorded, id, differences, err);
+    if (r < 0)
+        return r;
+    r = compare_variables(command, values, env, differences, err);
+    if (r < 0)
+        return r;
+    r = rerun_load(&options.run, sandbox, command, env, given[OPT_INPUTS], err);
+    if (r < 0)
+        return r;
+    r = compare_inputs(&options.run, recorded, id, differences, err);
     if (r < 0 || json_array_size(differences) > known)
         return r;
 
     json_auto_t *facts = facts_of(recorded, id, false);
     options.run.stdin_fd = json_object_get(facts, "input -") ? STDIN_FILENO : -1;
     if (json_is_integer(json_object_get(command, "max_artifacts"))) {
-        options.out_dir = given[OPT_OUT];
-        if (!options.out_dir && (path_format(scratch.path, "%s/cloche-replay-XXXXXX",
-                                             getenv("TMPDIR") ?: "/var/tmp") < 0 ||
-                                 !(options.out_dir = mkdtemp(scratch.path))))
-            return err_sys(err, "create a folder for the artifacts; give --out");
+        r = choose_out_dir(&options, given[OPT_OUT], &scratch, err);
+        if (r < 0)
+            return r;
     }
-    return setting_begin(&setting, &options, err) ?: run_perform(&options.run, &setting.home, &live, &report, err)
-        ?: compare(recorded, id, &setting.task.log, false, differences, err);
+    r = setting_begin(&setting, &options, err);
+    if (r < 0)
+        return r;
+    r = perform(&options.run, &setting.home, err);
+    if (r < 0)
+        return r;
+    return compare(recorded, id, &setting.task.log, false, differences, err);
 }
 
 static const json_t *find_run(const json_t *predicate, const json_t *sandbox)
@@ -262,29 +327,35 @@ int command_replay(struct args *args, struct error *err)
 
     args->pairs = values;
     int r = args_read(args, &usage, given, 1, 1, err);
-    if (r == 0)
-        r = receipts_load(args->rest[0], given[OPT_KEY], &predicate, err);
-    if (r == 0 && given[OPT_ONLINE] && given[OPT_OFFLINE])
+    if (r < 0)
+        return r;
+    r = receipts_load(args->rest[0], given[OPT_KEY], &predicate, err);
+    if (r < 0)
+        return r;
+    if (given[OPT_ONLINE] && given[OPT_OFFLINE])
         return err_set(err, -EINVAL, "give --online or --offline, and not both");
     json_auto_t *entries = receipt_entries(predicate);
-    for (size_t i = 0; r == 0 && i < json_array_size(entries); i++) {
+    for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
         if (!str_equal(json_get_text(entry, "event", ""), "sandbox"))
             continue;
         const json_t *command = find_run(predicate, entry);
         ++*(command ? &runs : &others);
         r = command ? replay_run(entries, entry, command, given, values, differences, err) : 0;
+        if (r < 0)
+            return r;
     }
-    if (r < 0 || runs == 0)
-        return r
-                   ?: err_set(
-                          err, -ENOTSUP,
-                          "the receipt has no 'cloche run'; of a long-lived sandbox's files it has only digests, so that cannot be replayed");
+    if (runs == 0)
+        return err_set(err, -ENOTSUP,
+                       "the receipt has no 'cloche run'; of a long-lived sandbox's files it has "
+                       "only digests, so that cannot be replayed");
     if (others > 0)
         say("left out %zu of the task's sandboxes, which were long-lived or ran nothing", others);
     json_auto_t *answer = json_pack("{s:I, s:I, s:O}", "replayed", (json_int_t)runs, "left_out",
                                     (json_int_t)others, "differences", differences);
-    if (!given[OPT_JSON])
+    if (given[OPT_JSON])
+        r = json_print(answer, err);
+    else
         print_differences(differences);
-    return (given[OPT_JSON] ? json_print(answer, err) : 0) ?: json_array_size(differences) > 0;
+    return r < 0 ? r : json_array_size(differences) > 0;
 }

@@ -28,6 +28,21 @@ static void handle_signals(void)
     signal(SIGTTIN, SIG_IGN);
 }
 
+static int perform(struct setting *setting, const struct run *run, struct run_report *report,
+                   struct error *err)
+{
+    int r = run_begin(run, &setting->home, &sandbox, report, err);
+    if (r < 0)
+        return r;
+    r = setting_delegate(setting, &sandbox, err);
+    if (r < 0)
+        return r;
+    r = run_confine(run, err);
+    if (r < 0)
+        return r;
+    return run_execute(run, &sandbox, report, err);
+}
+
 static int run(struct run_options *options, struct run_report *report, struct error *err)
 {
     AUTO_SETTING(setting);
@@ -36,8 +51,9 @@ static int run(struct run_options *options, struct run_report *report, struct er
     if (r < 0)
         return r;
     handle_signals();
-    return setting_end(&setting, options,
-                       run_perform(&options->run, &setting.home, &sandbox, report, err), err);
+    r = perform(&setting, &options->run, report, err);
+    run_end(&sandbox, report);
+    return setting_end(&setting, options, r, err);
 }
 
 int command_run(struct args *args, struct error *err)

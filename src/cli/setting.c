@@ -4,18 +4,38 @@
 #include "audit/receipt.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "jail/child.h"
 #include "policy/narrow.h"
-#include "run/patch.h"
+#include "run/transfer.h"
 #include "template/store.h"
+#include "tiers/disk_folder.h"
 
 #include <libgen.h>
 
 #define SANDBOX_ID_DIGITS 20
 
-static int open_out_dir(struct run_options *options, struct error *err)
+static int open_home(struct setting *setting, struct run_options *options, struct error *err)
+{
+    struct digest_hex image;
+
+    /* First: for a user who cannot have sandboxes, the templates would merely seem to be missing.
+     */
+    int r = jail_prepare(err);
+    if (r < 0)
+        return r;
+    r = home_open(&setting->home, err);
+    if (r < 0)
+        return r;
+    return template_resolve(&setting->home, options->run.sandbox.template, &image, err);
+}
+
+static int open_out_dir(struct setting *setting, struct run_options *options, struct error *err)
 {
     const char *path = options->out_dir;
 
+    (void)setting;
+    if (!path)
+        return 0;
     if (make_dirs(path, 0777) == 0)
         options->run.out_fd = open_dir_at(AT_FDCWD, path);
     if (options->run.out_fd < 0 || access(path, W_OK) < 0)
@@ -24,14 +44,18 @@ static int open_out_dir(struct run_options *options, struct error *err)
 }
 
 /* Not emptied yet, so that a failure leaves an earlier patch as it was. */
-static int open_patch(struct run_options *options, struct error *err)
+static int open_patch(struct setting *setting, struct run_options *options, struct error *err)
 {
-    int r = patch_check(&options->run.inputs, err);
+    struct run *run = &options->run;
 
-    if (r == 0 &&
-        (options->run.patch_fd = open(options->patch, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) < 0)
-        r = err_sys(err, "cannot write '%s'", options->patch);
-    return r < 0 ? err_wrap(err, r, "--patch") : 0;
+    if (!options->patch)
+        return 0;
+    int r = patch_begin(&setting->patch, &setting->home, &run->inputs, err);
+    if (r < 0)
+        return err_wrap(err, r, "--patch");
+    run->patch = &setting->patch;
+    run->patch_fd = open(options->patch, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return run->patch_fd < 0 ? err_sys(err, "--patch: cannot write '%s'", options->patch) : 0;
 }
 
 static void announce_copies(struct choice *choice, const char *reason)
@@ -63,20 +87,39 @@ static void choose_how_to_mount(struct sandbox_spec *spec, struct choice *choice
     }
 }
 
-/* Before the task runs, since it cannot be run again for the sake of its receipt. */
-static int check_receipt(const struct home *home, const char *path, struct error *err)
+static int check_key(void *home, struct buffer *answer, struct error *err)
 {
-    AUTO_FREE char *copy = strdup(path);
     struct public_key key;
+
+    (void)answer;
+    return signing_own_key(home, true, &key, err);
+}
+
+/* Before the command runs, since it cannot be run again for the sake of its receipt. */
+static int check_receipt(struct setting *setting, struct run_options *options, struct error *err)
+{
+    const char *path = options->receipt;
     struct stat info;
 
+    if (!path)
+        return 0;
+    AUTO_FREE char *copy = strdup(path);
     bool exists = stat(path, &info) == 0;
     if (exists && S_ISDIR(info.st_mode))
         return err_set(err, -EISDIR, "--receipt: '%s' is a folder; name a file", path);
     if (!copy || (!exists && errno != ENOENT) ||
         access(exists || !*path ? path : dirname(copy), W_OK) < 0)
         return err_sys(err, "--receipt: cannot write '%s'", path);
-    return signing_own_key(home, true, &key, err);
+    /* In a child, so that no trace of the key is in our memory when we read the guest's bytes. */
+    const struct child_job job = {"the check of the signing key", check_key, &setting->home,
+                                  .fds = &setting->home.fd, .fd_count = 1};
+    return child_call(&job, NULL, err);
+}
+
+static int find_tier(struct setting *setting, struct run_options *options, struct error *err)
+{
+    return choose_tier(&setting->home, options->isolation, options->run.sandbox.template,
+                       &options->choice, err);
 }
 
 static int join_task(struct setting *setting, struct run_options *options, struct error *err)
@@ -85,12 +128,16 @@ static int join_task(struct setting *setting, struct run_options *options, struc
     AUTO_POLICY struct policy asked = options->policy;
 
     options->policy = (struct policy){0};
-    int r = task_open(task, &setting->home, options->task_id, NULL, err)
-                ?: budget_check_sandbox(task, err);
-    if (r == 0)
-        r = policy_narrow(&task->policy, &asked, &options->policy, err);
-    if (r == 0 && options->is_session)
-        r = policy_refuse_secrets(&options->policy, options->task_id, err);
+    int r = task_open(task, &setting->home, options->task_id, NULL, err);
+    if (r < 0)
+        return r;
+    r = budget_check_sandbox(task, err);
+    if (r < 0)
+        return r;
+    r = policy_narrow(&task->policy, &asked, &options->policy, err);
+    if (r < 0)
+        return r;
+    r = options->is_session ? policy_refuse_secrets(&options->policy, options->task_id, err) : 0;
     if (r < 0)
         return r;
     options->run.sandbox.labels |= task->log.chain.labels;
@@ -105,12 +152,13 @@ static int find_task(struct setting *setting, struct run_options *options, struc
 
     if (!options->task_id && !options->receipt && !options->needs_log && !asks)
         return 0;
-    int r = options->task_id
-                ? join_task(setting, options, err)
-                : task_create(&setting->task, &setting->home,
-                              &(struct task_order){options->prompt ?: "", options->policy.json,
-                                                   NULL, DEFAULT_OWNER, .is_passing = !asks},
-                              err);
+    const struct task_order order = {options->prompt ?: "", options->policy.json, NULL,
+                                     DEFAULT_OWNER, .is_passing = !asks};
+    int r;
+    if (options->task_id)
+        r = join_task(setting, options, err);
+    else
+        r = task_create(&setting->task, &setting->home, &order, err);
     if (r < 0)
         return r;
     setting->is_own = asks && !options->task_id;
@@ -121,26 +169,31 @@ static int find_task(struct setting *setting, struct run_options *options, struc
                : 0;
 }
 
+/* On cgroup v2 a process can do this only while it is alone, and a session's helpers are forked
+ * before its first keeper. If it fails, starting that keeper finds another way or says why. */
+static void step_into_leaf_cgroup(void)
+{
+    AUTO(cgroup_host_close) struct cgroup_host host;
+    struct error ignored;
+
+    cgroup_host_open(&host, &ignored);
+}
+
 int setting_begin(struct setting *setting, struct run_options *options, struct error *err)
 {
+    static int (*const steps[])(struct setting *, struct run_options *, struct error *) = {
+        open_home, open_out_dir, open_patch, check_receipt, find_tier, find_task,
+    };
     struct sandbox_spec *spec = &options->run.sandbox;
     struct choice *choice = &options->choice;
-    struct digest_hex image;
 
-    /* First: for a user who cannot have sandboxes, the templates would merely seem to be missing.
-     */
-    int r = jail_prepare(err) ?: home_open(&setting->home, err) ?: template_resolve(&setting->home, spec->template, &image, err);
-    if (r == 0 && options->out_dir)
-        r = open_out_dir(options, err);
-    if (r == 0 && options->patch)
-        r = open_patch(options, err);
-    if (r == 0 && options->receipt)
-        r = check_receipt(&setting->home, options->receipt, err);
-    if (r == 0)
-        r = choose_tier(&setting->home, options->isolation, spec->template, choice, err)
-                ?: find_task(setting, options, err);
-    if (r < 0)
-        return r;
+    setting->options = options;
+    options->run.deputy = &setting->deputy;
+    for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
+        int r = steps[i](setting, options, err);
+        if (r < 0)
+            return r;
+    }
     spec->tier = choice->tier;
     choose_how_to_mount(spec, choice);
     /* From the claim on, since the proxy must be able to end TLS for a sandbox that is not yet
@@ -149,18 +202,80 @@ int setting_begin(struct setting *setting, struct run_options *options, struct e
         spec->labels |= options->run.inputs.labels[i].private ? LABEL_PRIVATE : 0;
     if (*choice->notice.text && !choice->forced && !options->json)
         say("%s", choice->notice.text);
-    return 0;
+    if (!options->is_session)
+        return 0;
+    step_into_leaf_cgroup();
+    return setting_delegate(setting, NULL, err);
 }
 
-static int write_receipt(struct setting *setting, const char *path, struct error *err)
+static int write_receipt(struct setting *setting, struct error *err)
 {
+    const char *path = setting->options->receipt;
     AUTO_BUFFER struct buffer envelope = {0};
 
     int r = receipt_make(&setting->home, &setting->task.log, &envelope, err);
-    AUTO_CLOSE int fd = r < 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (r == 0 &&
-        (fd < 0 || write_all(fd, envelope.data, envelope.len) < 0 || close(take_fd(&fd)) < 0))
-        r = err_sys(err, "%s", path);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0 || write_all(fd, envelope.data, envelope.len) < 0 || close(take_fd(&fd)) < 0)
+        return err_sys(err, "%s", path);
+    return 0;
+}
+
+static int serve_as_deputy(void *context, enum deputy_request request, int fd, struct error *err)
+{
+    struct setting *setting = context;
+    const struct run_options *options = setting->options;
+    unsigned labels = 0;
+
+    if (request == DEPUTY_INPUTS && options->is_session) {
+        const struct run *run = &options->run;
+        int r = transfer_write_inputs(&run->inputs, fd, run->sandbox.log, &labels, err);
+        return r < 0 ? r : (int)labels;
+    }
+    if (request == DEPUTY_DIFF && options->patch)
+        return patch_compare(&setting->patch, err);
+    if (request == DEPUTY_RECEIPT && options->receipt)
+        return write_receipt(setting, err);
+    return err_set(err, -EPERM, "the deputy does not serve request %u", request);
+}
+
+static void clean_up(void *context)
+{
+    struct setting *setting = context;
+    struct error ignored;
+
+    patch_done(&setting->patch);
+    if (setting->is_own)
+        task_remove(&setting->home, setting->task.log.task, NULL, &ignored);
+    if (setting->sweeps) {
+        cgroup_sweep();
+        disk_folder_sweep(&setting->home);
+    }
+}
+
+int setting_delegate(struct setting *setting, const struct sandbox *sandbox, struct error *err)
+{
+    const struct run_options *options = setting->options;
+    const struct deputy_duties duties = {serve_as_deputy, clean_up, setting,
+                                         sandbox ? sandbox->control_fd : -1};
+    bool sends_inputs = !sandbox && options->run.inputs.count > 0;
+
+    setting->sweeps = sandbox && sandbox->keeper;
+    if (!sends_inputs && !options->patch && !options->receipt && !setting->is_own &&
+        !setting->sweeps)
+        return 0;
+    return deputy_start(&setting->deputy, &duties, err);
+}
+
+static int order_receipt(struct setting *setting, struct error *err)
+{
+    int r;
+
+    if (setting->deputy.pid)
+        r = deputy_ask(&setting->deputy, DEPUTY_RECEIPT, -1, err);
+    else
+        r = write_receipt(setting, err);
     return r < 0 ? err_wrap(err, r, "write the receipt") : 0;
 }
 
@@ -169,23 +284,21 @@ int setting_end(struct setting *setting, const struct run_options *options, int 
 {
     struct error second;
 
-    if (result < 0)
-        log_add(options->run.sandbox.log, "failure", 0,
-                json_pack("{s:o}", "error", json_text(err->text)), &second);
-    int r = options->receipt ? write_receipt(setting, options->receipt, &second) : 0;
-    if (r < 0 && result < 0)
+    if (result >= 0)
+        return options->receipt ? order_receipt(setting, err) : 0;
+    log_add(options->run.sandbox.log, "failure", 0,
+            json_pack("{s:o}", "error", json_text(err->text)), &second);
+    if (options->receipt && order_receipt(setting, &second) < 0)
         say("%s", second.text);
-    else if (r < 0)
-        *err = second;
-    return result < 0 ? result : r;
+    return result;
 }
 
 void setting_done(struct setting *setting)
 {
-    struct error ignored;
-
-    if (setting->is_own)
-        task_remove(&setting->home, setting->task.log.task, NULL, &ignored);
+    if (setting->deputy.pid)
+        deputy_done(&setting->deputy);
+    else
+        clean_up(setting);
     task_close(&setting->task);
     home_close(&setting->home);
 }

@@ -7,14 +7,21 @@
 struct setting {
     struct home home;
     struct task task;
+    struct patch patch;
+    struct deputy deputy;
+    const struct run_options *options;
     bool is_own; /* the task was stored only so that approvers could find it */
+    bool sweeps; /* the keeper is our child, so what it leaves if it is killed is ours to remove */
 };
 
 #define AUTO_SETTING(name) \
-    AUTO(setting_done) struct setting name = {.home.fd = -1, .task = TASK_NONE}
+    AUTO(setting_done) struct setting name = {.home.fd = -1, .task = TASK_NONE, .patch = PATCH_NONE}
 
-/* Completes `options->task`. It has a log only if something will read that. */
+/* Completes `options->run`. It has a log only if something will read that. */
 int setting_begin(struct setting *setting, struct run_options *options, struct error *err);
+/* Starts a deputy, if anything that is left to do needs privilege. A run calls this once its
+ * sandbox is open and before it confines itself. For a session, setting_begin() has done it. */
+int setting_delegate(struct setting *setting, const struct sandbox *sandbox, struct error *err);
 /* Writes the receipt, even after a failure. Returns `result`, or else its own failure. */
 int setting_end(struct setting *setting, const struct run_options *options, int result,
                 struct error *err);

@@ -19,6 +19,7 @@ host_sources += seccomp_filters
 host_sources += files(
   'cgroup.c',
   'cgroup_host.c',
+  'child.c',
   'jail.c',
   'loop.c',
   'mounts.c',

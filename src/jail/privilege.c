@@ -142,7 +142,18 @@ static int bring_folder_along(int fd, const char *link, struct error *err)
 
     if (readlink(link, path, sizeof(path) - 1) < 0)
         return err_sys(err, "read %s", link);
-    return reopen_folder(fd, path, true, err);
+    return reopen_folder(fd, access(path, F_OK) == 0 ? path : ".", true, err);
+}
+
+/* The caller may have reached a folder that it cannot name, from a working folder whose parents are
+ * closed to it. Unlike a descriptor, the working folder moves along into a new namespace. */
+static int stand_in_first_folder(const struct drop *drop, struct error *err)
+{
+    for (size_t i = 0; i < drop->path_count; i++) {
+        if (!drop->paths[i].path)
+            return fchdir(drop->paths[i].fd) < 0 ? err_sys(err, "enter a folder") : 0;
+    }
+    return 0;
 }
 
 static bool lists_fd(const struct drop *drop, int fd)
@@ -210,7 +221,10 @@ static int enter_own_root(struct drop *drop, struct error *err)
 {
     if (!drop->spec->has_own_root)
         return 0;
-    int r = unshare_mounts(drop, err);
+    int r = stand_in_first_folder(drop, err);
+    if (r < 0)
+        return r;
+    r = unshare_mounts(drop, err);
     if (r < 0)
         return r;
     DIR *open_fds = opendir("/proc/self/fd");

@@ -2,6 +2,7 @@
 #include "jail/seccomp.h"
 #include "jail/seccomp_rules.h"
 
+#include <asm/termbits.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
 #include <sched.h>
@@ -71,7 +72,7 @@ static int allow_basic(scmp_filter_ctx filter)
                                         F_SETFL,         F_GETLK,     F_SETLK,      F_SETLKW,
                                         F_ADD_SEALS,     F_GET_SEALS, F_GETPIPE_SZ, F_SETPIPE_SZ};
     /* Not TIOCSTI, which types on the user's terminal. */
-    static const unsigned requests[] = {FIONREAD, FIONBIO, TCGETS, TIOCGWINSZ};
+    static const unsigned requests[] = {FIONREAD, FIONBIO, TCGETS, TCGETS2, TIOCGWINSZ};
     int r = allow_unix_streams(filter, SCMP_SYS(socketpair));
 
     for (size_t i = 0; i < ARRAY_LEN(calls); i++)

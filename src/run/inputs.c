@@ -243,8 +243,10 @@ static int send_link(struct sender *sender, const struct walk_entry *entry, stru
     struct digest_hex sum = digest_of(target, strlen(target));
     json_t *fields = log_entry_file(entry->path, strlen(target), &sum, labels);
     json_object_set_new(fields, "link", json_true());
-    return log_add(sender->log, "input", labels, fields, err)
-               ?: tree_write(sender->stream, &record, err);
+    int r = log_add(sender->log, "input", labels, fields, err);
+    if (r < 0)
+        return r;
+    return tree_write(sender->stream, &record, err);
 }
 
 static bool is_mount_point(const struct walk_entry *entry)
@@ -308,5 +310,5 @@ int inputs_send(const struct inputs *inputs, FILE *stream, struct log *log, unsi
         r = send_input(&sender, err);
     }
     *labels |= sender.labels;
-    return r ?: tree_write_end(stream, err);
+    return r < 0 ? r : tree_write_end(stream, err);
 }

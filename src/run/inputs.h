@@ -1,4 +1,4 @@
-/* The host's files that a task starts with. They are checked before a sandbox is spent on them. */
+/* The host's files that a run starts with. They are checked before a sandbox is spent on them. */
 #pragma once
 
 #include "client/spec.h"
@@ -6,8 +6,8 @@
 #include <limits.h>
 
 #define INPUTS_MAX 4096
-#define INPUTS_PIPED \
-    "/proc/self/fd/"                /* how the source of a script that came through a pipe begins */
+/* How the source of a script that came through a pipe begins. */
+#define INPUTS_PIPED "/proc/self/fd/"
 #define SCRIPT_MAX_BYTES (16 * MIB) /* for one that comes through a pipe */
 
 struct input {

@@ -1,6 +1,7 @@
 host_sources += files(
   'artifacts.c',
   'choice.c',
+  'deputy.c',
   'host_mounts.c',
   'inputs.c',
   'patch.c',

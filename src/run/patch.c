@@ -6,7 +6,6 @@
 #include "client/log_entries.h"
 #include "jail/seccomp.h"
 #include "run/transfer.h"
-#include "template/scratch.h"
 #include "tiers/host_program.h"
 #include "wire/tree.h"
 
@@ -39,22 +38,48 @@ static const struct input *find_root(const struct inputs *inputs)
     return found;
 }
 
-int patch_check(const struct inputs *inputs, struct error *err)
+static int make_sides(struct patch *patch, struct error *err)
+{
+    char path[PATH_MAX];
+
+    if (path_format(patch->work, "%s/work", patch->scratch.path) < 0 ||
+        path_format(path, "%s/old", patch->work) < 0 || make_dirs(path, 0755) < 0 ||
+        path_format(path, "%s/new/%s", patch->work, patch->root->name) < 0 ||
+        make_dirs(path, 0755) < 0)
+        return err_sys(err, "create a folder in %s", patch->scratch.path);
+    patch->made_fd = openat(patch->scratch.fd, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    return patch->made_fd < 0 ? err_sys(err, "create a file in %s", patch->scratch.path) : 0;
+}
+
+int patch_begin(struct patch *patch, const struct home *home, const struct inputs *inputs,
+                struct error *err)
 {
     char git[PATH_MAX];
 
-    if (!find_root(inputs))
-        return err_set(
-            err, -EINVAL,
-            "a patch is of one folder; give exactly one with --in, and any others with --mount");
-    return host_program_find("git", "git", git, err);
+    *patch = (struct patch)PATCH_NONE;
+    patch->root = find_root(inputs);
+    if (!patch->root)
+        return err_set(err, -EINVAL,
+                       "a patch is of one folder; give exactly one with --in, and any others with "
+                       "--mount");
+    int r = host_program_find("git", "git", git, err);
+    if (r < 0)
+        return r;
+    patch->root_fd = open_dir_at(AT_FDCWD, patch->root->source);
+    if (patch->root_fd < 0)
+        return err_sys(err, "open %s", patch->root->source);
+    r = scratch_create(home, &patch->scratch, err);
+    if (r < 0)
+        return r;
+    return make_sides(patch, err);
 }
 
-struct sides {
-    const char *work;
-    const struct input *root;
-    int root_fd;
-};
+void patch_done(struct patch *patch)
+{
+    close_fd(&patch->root_fd);
+    close_fd(&patch->made_fd);
+    scratch_done(&patch->scratch);
+}
 
 static int send_all(int to, int from)
 {
@@ -66,17 +91,17 @@ static int send_all(int to, int from)
 }
 
 /* Does nothing if the input has no such file, or `to` has been made already. */
-static int copy_original(const struct sides *sides, const char *path, bool to_new,
+static int copy_original(const struct patch *patch, const char *path, bool to_new,
                          struct error *err)
 {
-    AUTO_CLOSE int found = open_beneath(sides->root_fd, path, O_PATH | O_NOFOLLOW);
+    AUTO_CLOSE int found = open_beneath(patch->root_fd, path, O_PATH | O_NOFOLLOW);
     char to[PATH_MAX], target[PATH_MAX] = {0};
     struct stat info;
 
     if (found < 0 || fstat(found, &info) < 0 || !(S_ISREG(info.st_mode) || S_ISLNK(info.st_mode)))
         return 0;
-    if (path_format(to, "%s/%s/%s/%s", sides->work, to_new ? "new" : "old",
-                    to_new ? sides->root->name : "", path) < 0)
+    if (path_format(to, "%s/%s/%s/%s", patch->work, to_new ? "new" : "old",
+                    to_new ? patch->root->name : "", path) < 0)
         return err_sys(err, "copy %s", path);
     if (faccessat(AT_FDCWD, to, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         return 0;
@@ -89,124 +114,129 @@ static int copy_original(const struct sides *sides, const char *path, bool to_ne
                    ? err_sys(err, "copy %s", path)
                    : 0;
 
-    AUTO_CLOSE int from = open_beneath(sides->root_fd, path, TREE_OPEN_FLAGS);
+    AUTO_CLOSE int from = open_beneath(patch->root_fd, path, TREE_OPEN_FLAGS);
     AUTO_CLOSE int fd =
         open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, info.st_mode & S_IXUSR ? 0755 : 0644);
     return from < 0 || fd < 0 || send_all(fd, from) < 0 ? err_sys(err, "copy %s", path) : 0;
 }
 
 /* The rules of each folder above `path`, on both sides, unless they are among the changes. */
-static int copy_ignore_files(const struct sides *sides, const char *path, struct error *err)
+static int copy_ignore_files(const struct patch *patch, const char *path, struct error *err)
 {
     char rules[PATH_MAX], old[PATH_MAX];
-    int r = 0;
 
-    for (const char *end = path; r == 0 && end; end = strchr(end, '/'), end += end != NULL) {
-        if (path_format(rules, "%.*s" IGNORE_FILE, (int)(end - path), path) == 0 &&
-            path_format(old, "%s/old/%s", sides->work, rules) == 0 &&
-            faccessat(AT_FDCWD, old, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
-            r = copy_original(sides, rules, false, err) ?: copy_original(sides, rules, true, err);
+    for (const char *end = path; end; end = strchr(end, '/'), end += end != NULL) {
+        if (path_format(rules, "%.*s" IGNORE_FILE, (int)(end - path), path) < 0 ||
+            path_format(old, "%s/old/%s", patch->work, rules) < 0 ||
+            faccessat(AT_FDCWD, old, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+            continue;
+        int r = copy_original(patch, rules, false, err);
+        if (r < 0)
+            return r;
+        r = copy_original(patch, rules, true, err);
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
 }
 
-static int lay_out(const struct sides *sides, const struct artifacts *changes, struct error *err)
+/* The change's path within the folder that was given, or NULL if the patch leaves it out. */
+static const char *path_in_root(const struct patch *patch, const struct artifact *change)
 {
-    const char *name = sides->root->name;
-    char path[PATH_MAX];
-    int r = 0;
+    const char *name = patch->root->name;
 
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; r == 0 && i < changes->count; i++) {
-            const struct artifact *change = &changes->items[i];
-            const char *rest = change->path + strlen(name);
-            if (change->withheld || !str_starts(change->path, name) || (*name && *rest++ != '/'))
-                continue;
-            r = pass == 0 ? copy_original(sides, rest, false, err)
-                          : copy_ignore_files(sides, rest, err);
-            if (r == 0 && pass == 0 && change->is_executable &&
-                (path_format(path, "%s/new/%s", sides->work, change->path) < 0 ||
-                 chmod(path, 0755) < 0))
-                r = err_sys(err, "keep the mode of %s", change->path);
-        }
+    if (change->withheld || !str_starts(change->path, name))
+        return NULL;
+    const char *rest = change->path + strlen(name);
+    return *name && *rest++ != '/' ? NULL : rest;
+}
+
+static int place_change(const struct patch *patch, const struct artifact *change, const char *rest,
+                        struct error *err)
+{
+    char path[PATH_MAX];
+
+    if (change->is_executable && (path_format(path, "%s/new/%s", patch->work, change->path) < 0 ||
+                                  fchmodat(AT_FDCWD, path, 0755, 0) < 0))
+        return err_sys(err, "keep the mode of %s", change->path);
+    return copy_original(patch, rest, false, err);
+}
+
+int patch_receive(const struct patch *patch, struct sandbox *sandbox, uint64_t max_files,
+                  struct artifacts *changes, struct error *err)
+{
+    AUTO_CLOSE int work = open_dir_at(AT_FDCWD, patch->work);
+    AUTO_CLOSE int new_fd = work < 0 ? -1 : open_dir_at(work, "new");
+
+    if (new_fd < 0)
+        return err_sys(err, "open %s/new", patch->work);
+    int r = transfer_changes(sandbox, max_files, new_fd, changes, err);
+    for (size_t i = 0; r == 0 && i < changes->count; i++) {
+        const char *rest = path_in_root(patch, &changes->items[i]);
+        r = rest ? place_change(patch, &changes->items[i], rest, err) : 0;
+    }
+    for (size_t i = 0; r == 0 && i < changes->count; i++) {
+        const char *rest = path_in_root(patch, &changes->items[i]);
+        r = rest ? copy_ignore_files(patch, rest, err) : 0;
     }
     return r;
 }
 
+/* A confined process wrote the tree, and may still be changing it. No link is followed. */
 static int give_to_jail(void *context, const struct walk_entry *entry, struct error *err)
 {
     (void)context;
-    return fchownat(entry->dir_fd, entry->name, JAIL_FIRST_ID, JAIL_FIRST_ID, AT_SYMLINK_NOFOLLOW) <
-                   0
-               ? err_sys(err, "give %s to the jail", entry->path)
-               : 0;
+    if (fchownat(entry->dir_fd, entry->name, JAIL_FIRST_ID, JAIL_FIRST_ID, AT_SYMLINK_NOFOLLOW) < 0)
+        return err_sys(err, "give %s to the jail", entry->path);
+    return 0;
 }
 
-static int compare(const struct sides *sides, int fd, struct error *err)
+int patch_compare(const struct patch *patch, struct error *err)
 {
     struct mount_list list = {0};
     int status;
 
+    int r = walk_tree(patch->scratch.fd, "", give_to_jail, NULL, err);
+    if (r < 0)
+        return r;
     host_program_mount(&list);
-    mount_list_add(&list, JAIL_BIND_WRITE, "work", sides->work);
+    mount_list_add(&list, JAIL_BIND_WRITE, "work", patch->work);
     struct jail_spec spec = {
         .mounts = list.mounts,
         .mount_count = list.count,
-        .argv = (const char *const[]){"/usr/bin/env", "sh", "-c", script, "sh", sides->root->name,
+        .argv = (const char *const[]){"/usr/bin/env", "sh", "-c", script, "sh", patch->root->name,
                                       NULL},
         .env = (const char *const[]){"PATH=/usr/local/bin:/usr/bin", NULL},
-        .more_fds = &fd,
+        .more_fds = &patch->made_fd,
         .more_fd_count = 1,
         .seccomp = &seccomp_container,
     };
-    int r = jail_complete(&spec, GIT_TIMEOUT_MS, &status, err);
+    r = jail_complete(&spec, GIT_TIMEOUT_MS, &status, err);
     return r < 0 ? err_wrap(err, -EIO, "git") : 0;
 }
 
-static int deliver(int made, int fd, const struct sandbox *sandbox, struct log *log,
-                   struct error *err)
+int patch_deliver(const struct patch *patch, int fd, unsigned labels, struct log *log,
+                  struct error *err)
 {
     uint8_t chunk[64 * KIB];
     struct digest digest;
     struct stat info;
     ssize_t n = 0;
 
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode)) {
+        int r = labels_xattr_write(fd, labels, err);
+        if (r < 0)
+            return r;
+        if (ftruncate(fd, 0) < 0)
+            return err_sys(err, "write it");
+    }
     digest_init(&digest);
-    bool is_file = fstat(fd, &info) == 0 && S_ISREG(info.st_mode);
-    int r = is_file ? labels_xattr_write(fd, sandbox->labels, err) : 0;
-    if (r < 0 || (is_file && ftruncate(fd, 0) < 0))
-        return r ?: err_sys(err, "write it");
-    while ((n = pread(made, chunk, sizeof(chunk), (off_t)digest.size)) > 0 &&
+    while ((n = pread(patch->made_fd, chunk, sizeof(chunk), (off_t)digest.size)) > 0 &&
            write_all(fd, chunk, (size_t)n) == 0)
         digest_add(&digest, chunk, (size_t)n);
     if (n != 0)
         return err_sys(err, "write it");
     json_t *fields = log_entry_bytes(&digest);
-    json_object_set_new(fields, "labels", labels_to_json(sandbox->labels));
-    return log_add(log, "patch", sandbox->labels, fields, err);
-}
-
-int patch_collect(struct sandbox *sandbox, struct log *log, const struct inputs *inputs,
-                  uint64_t max_files, int fd, struct artifacts *changes, struct error *err)
-{
-    AUTO_HOME struct home home = {.fd = -1};
-    AUTO_SCRATCH(scratch);
-    char work[PATH_MAX], path[PATH_MAX];
-
-    const struct input *root = find_root(inputs);
-    int r = home_open(&home, err) ?: scratch_create(&home, &scratch, err);
-    if (r < 0 || !root)
-        return r ?: patch_check(inputs, err);
-    AUTO_CLOSE int root_fd = open_dir_at(AT_FDCWD, root->source);
-    const struct sides sides = {work, root, root_fd};
-    if (root_fd < 0 || path_format(work, "%s/work", scratch.path) < 0 ||
-        path_format(path, "%s/old", work) < 0 || make_dirs(path, 0755) < 0 ||
-        path_format(path, "%s/new/%s", work, sides.root->name) < 0 || make_dirs(path, 0755) < 0)
-        return err_sys(err, "prepare the patch");
-    AUTO_CLOSE int new_fd = open_dir_at(scratch.fd, "work/new");
-    AUTO_CLOSE int made = openat(scratch.fd, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-
-    r = transfer_changes(sandbox, max_files, new_fd, changes, err) ?: lay_out(&sides, changes, err)
-        ?: walk_tree(scratch.fd, "", give_to_jail, NULL, err) ?: compare(&sides, made, err) ?: deliver(made, fd, sandbox, log, err);
-    return r < 0 ? err_wrap(err, r, "make the patch") : 0;
+    json_object_set_new(fields, "labels", labels_to_json(labels));
+    return log_add(log, "patch", labels, fields, err);
 }

@@ -128,18 +128,24 @@ static int load_inputs(struct inputs *inputs, const json_t *command, const char 
     char path[PATH_MAX];
 
     /* The sandbox gets the labels that it had, and its inputs add none. */
-    int r = inputs_label(inputs, "/", false, err) ?: inputs_label(inputs, "-", false, err);
-    for (size_t i = 0; r == 0 && i < json_array_size(list); i++) {
+    int r = inputs_label(inputs, "/", false, err);
+    if (r < 0)
+        return r;
+    r = inputs_label(inputs, "-", false, err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < json_array_size(list); i++) {
         const char *name = "", *source = "";
         json_unpack(json_array_get(list, i), "[s, s]", &name, &source);
-        if (path_format(path, "%s%s%s", folder ?: source, folder ? "/" : "", folder ? name : "") <
-            0)
+        if (folder && path_format(path, "%s/%s", folder, name) < 0)
             return err_sys(err, "find the input %s", name);
-        r = inputs_add_as(inputs, path, name, err);
+        r = inputs_add_as(inputs, folder ? path : source, name, err);
+        if (r < 0)
+            return r;
     }
-    return r == 0 && code
-               ? inputs_add_text(inputs, json_string_value(code), json_string_length(code), err)
-               : r;
+    if (!code)
+        return 0;
+    return inputs_add_text(inputs, json_string_value(code), json_string_length(code), err);
 }
 
 int rerun_load(struct run *run, const json_t *sandbox, const json_t *command, const json_t *env,
@@ -166,6 +172,8 @@ int rerun_load(struct run *run, const json_t *sandbox, const json_t *command, co
     run->max_artifacts = (uint64_t)json_get_int(command, "max_artifacts");
     if (!run->request.argv || !run->request.env || !*run->request.argv)
         return err_set(err, -EINVAL, "the receipt's command is malformed");
-    return limits_check(&run->sandbox.limits, err)
-               ?: load_inputs(&run->inputs, command, folder, err);
+    int r = limits_check(&run->sandbox.limits, err);
+    if (r < 0)
+        return r;
+    return load_inputs(&run->inputs, command, folder, err);
 }

@@ -1,7 +1,7 @@
-/* A task as its log's "command" entry, and back again. */
+/* A run as its log's "command" entry, and back again. */
 #pragma once
 
-#include "run/run.h"
+#include "run/order.h"
 
 /* `labels` are those that it starts with. */
 json_t *rerun_describe(const struct run *run, unsigned labels);
@@ -11,7 +11,7 @@ json_t *rerun_describe(const struct run *run, unsigned labels);
 int rerun_match_variables(const json_t *command, const json_t *values, json_t *env, json_t *changed,
                           struct error *err);
 
-/* Fills a default `task` from that entry, its sandbox's and that `env`, into which it then points.
+/* Fills a default `run` from that entry, its sandbox's and that `env`, into which it then points.
  * Its policy and its folder for artifacts are left to the caller. The inputs are those that are in
  * `folder` under their names in the sandbox, or where they were if that is NULL. */
 int rerun_load(struct run *run, const json_t *sandbox, const json_t *command, const json_t *env,

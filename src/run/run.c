@@ -6,11 +6,13 @@
 #include "base/io.h"
 #include "base/units.h"
 #include "client/log_entries.h"
+#include "jail/privilege.h"
+#include "jail/seccomp.h"
 #include "run/host_mounts.h"
-#include "run/patch.h"
 #include "run/rerun.h"
 #include "run/transfer.h"
 
+#include <linux/capability.h>
 #include <signal.h>
 
 #define CHUNK_BYTES (64 * KIB)
@@ -22,7 +24,7 @@ struct pump {
     bool truncated;
     struct digest digests[LANE_COUNT]; /* of what has passed, if there is a log */
     uint8_t input[CHUNK_BYTES];
-    size_t input_start, input_end; /* read from standard input, not yet taken by the task */
+    size_t input_start, input_end; /* read from standard input, not yet taken by the command */
 };
 
 static void note(struct pump *pump, enum lane lane, const void *data, ssize_t len)
@@ -56,7 +58,7 @@ static int move_output(struct pump *pump, enum lane lane, struct error *err)
 
     ssize_t n = TEMP_FAILURE_RETRY(read(pump->lanes[lane], chunk, sizeof(chunk)));
     if (n < 0)
-        return err_sys(err, "read the task's output");
+        return err_sys(err, "read the command's output");
 
     size_t len = MIN((size_t)n, pump->output_left[lane]);
     note(pump, lane, chunk, (ssize_t)len);
@@ -75,7 +77,7 @@ static int pump_streams(struct pump *pump, struct error *err)
     if (pump->run->stdin_fd < 0)
         close_fd(&lanes[LANE_IN]);
     else if (set_nonblocking(lanes[LANE_IN]) < 0)
-        return err_sys(err, "open the task's input");
+        return err_sys(err, "open the command's input");
 
     while (lanes[LANE_OUT] >= 0 || lanes[LANE_ERR] >= 0 || lanes[LANE_IN] >= 0) {
         bool sending = pump->input_start < pump->input_end;
@@ -86,9 +88,9 @@ static int pump_streams(struct pump *pump, struct error *err)
             [LANE_COUNT] = {sending || lanes[LANE_IN] < 0 ? -1 : pump->run->stdin_fd, POLLIN, 0},
         };
         if (poll(fds, ARRAY_LEN(fds), -1) < 0 && errno != EINTR)
-            return err_sys(err, "wait for the task");
+            return err_sys(err, "wait for the command");
 
-        if (fds[LANE_IN].revents & POLLERR) /* the task has ended, or closed its input */
+        if (fds[LANE_IN].revents & POLLERR) /* the command has ended, or closed its input */
             close_fd(&lanes[LANE_IN]);
         else if (fds[LANE_IN].revents || fds[LANE_COUNT].revents)
             move_input(pump);
@@ -113,128 +115,233 @@ static unsigned stdin_labels(const struct run *run)
     return said | (S_ISREG(info.st_mode) ? labels_xattr_read(run->stdin_fd) : 0);
 }
 
-static int log_result(struct pump *pump, const struct run_report *report, unsigned labels,
+static int log_result(struct pump *pump, const struct call_result *result, unsigned labels,
                       struct error *err)
 {
     struct log *log = pump->run->sandbox.log;
     struct digest *input = &pump->digests[LANE_IN];
-    int r = 0;
 
     if (input->size > 0) {
         struct digest_hex sum = digest_finish(input);
-        r = log_add(log, "input", 0,
-                    log_entry_file("-", input->size, &sum, stdin_labels(pump->run)), err);
+        json_t *fields = log_entry_file("-", input->size, &sum, stdin_labels(pump->run));
+        int r = log_add(log, "input", 0, fields, err);
+        if (r < 0)
+            return r;
     }
-    return r
-               ?: log_add(log, "result", labels,
-                          json_pack("{s:i, s:s, s:o, s:o}", "exit_code",
-                                    run_exit_status(&report->result), "ended_by",
-                                    run_ending(&report->result), "stdout",
-                                    log_entry_bytes(&pump->digests[LANE_OUT]), "stderr",
-                                    log_entry_bytes(&pump->digests[LANE_ERR])),
-                          err);
+    json_t *fields =
+        json_pack("{s:i, s:s, s:o, s:o}", "exit_code", run_exit_status(result), "ended_by",
+                  run_ending(result), "stdout", log_entry_bytes(&pump->digests[LANE_OUT]), "stderr",
+                  log_entry_bytes(&pump->digests[LANE_ERR]));
+    return log_add(log, "result", labels, fields, err);
 }
 
-static int execute(const struct run *run, const struct buffer *body, struct sandbox *sandbox,
-                   struct run_report *report, struct error *err)
+/* Member by member: an initialiser would touch every page of the buffer. */
+static void pump_init(struct pump *pump, const struct run *run, int lanes[LANE_COUNT])
 {
+    pump->run = run;
+    pump->lanes = lanes;
+    pump->output_left[LANE_OUT] = pump->output_left[LANE_ERR] = run->max_output;
+    pump->truncated = false;
+    pump->input_start = pump->input_end = 0;
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+        digest_init(&pump->digests[lane]);
+}
+
+static int run_command(const struct run *run, struct sandbox *sandbox, struct run_report *report,
+                       struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
     /* One byte past the limit shows whether anything was cut. */
     uint64_t limit = run->max_output + 1;
-    struct call_request request = {MSG_RUN, run->timeout_ms, limit, limit, body};
+    struct call_request request = {MSG_RUN, run->timeout_ms, limit, limit, &body};
     AUTO_LANES(lanes);
     struct pump pump;
 
-    /* Member by member: an initialiser would touch every page of the buffer. */
-    pump.run = run;
-    pump.lanes = lanes;
-    pump.output_left[LANE_OUT] = pump.output_left[LANE_ERR] = run->max_output;
-    pump.truncated = false;
-    pump.input_start = pump.input_end = 0;
-    for (enum lane lane = 0; lane < LANE_COUNT; lane++)
-        digest_init(&pump.digests[lane]);
-
-    sandbox->labels |= stdin_labels(run);
-    int r = run->task ? log_add(run->sandbox.log, "command", sandbox->labels,
-                                rerun_describe(run, sandbox->labels), err)
-                      : 0;
-    if (r == 0 && run->out_fd >= 0 && sandbox->labels & LABEL_PRIVATE)
-        r = labels_xattr_check_folder(run->out_fd, err);
-    if (r == 0)
-        r = sandbox_call(sandbox, &request, lanes, err);
-    if (r == 0)
-        r = pump_streams(&pump, err);
-    if (r == 0)
-        r = sandbox_result(sandbox, &report->result, err);
-    report->ran = r == 0;
+    run_request_put(&body, &run->request);
+    int r = sandbox_call(sandbox, &request, lanes, err);
+    if (r < 0)
+        return r;
+    pump_init(&pump, run, lanes);
+    r = pump_streams(&pump, err);
+    if (r < 0)
+        return r;
+    r = sandbox_result(sandbox, &report->result, err);
+    if (r < 0)
+        return r;
+    report->ran = true;
     report->truncated = pump.truncated;
-    return r == 0 && run->task ? log_result(&pump, report, sandbox->labels, err) : r;
+    return run->task ? log_result(&pump, &report->result, sandbox->labels, err) : 0;
+}
+
+static int make_patch(const struct run *run, struct sandbox *sandbox, struct artifacts *changes,
+                      struct error *err)
+{
+    int r = patch_receive(run->patch, sandbox, run->max_artifacts, changes, err);
+    if (r < 0)
+        return r;
+    r = deputy_ask(run->deputy, DEPUTY_DIFF, -1, err);
+    if (r < 0)
+        return r;
+    return patch_deliver(run->patch, run->patch_fd, sandbox->labels, run->sandbox.log, err);
+}
+
+static int bring_out(const struct run *run, struct sandbox *sandbox, struct run_report *report,
+                     struct error *err)
+{
+    if (run->out_fd >= 0) {
+        int r = transfer_artifacts(sandbox, run->max_artifacts, run->out_fd, &report->artifacts,
+                                   run->sandbox.log, err);
+        if (r < 0)
+            return r;
+    }
+    if (run->patch_fd < 0)
+        return 0;
+    int r = make_patch(run, sandbox, &report->changes, err);
+    return r < 0 ? err_wrap(err, r, "make the patch") : 0;
 }
 
 int run_collect(const struct run *run, struct sandbox *sandbox, struct run_report *report,
                 struct error *err)
 {
-    int r = run->out_fd < 0 ? 0
-                            : transfer_artifacts(sandbox, run->max_artifacts, run->out_fd,
-                                                 &report->artifacts, run->sandbox.log, err);
-    if (r == 0 && run->patch_fd >= 0)
-        r = patch_collect(sandbox, run->sandbox.log, &run->inputs, run->max_artifacts,
-                          run->patch_fd, &report->changes, err);
+    int r = bring_out(run, sandbox, report, err);
     bool ended_by_limit = report->result.outcome >= OUTCOME_MEMORY;
 
     report->artifacts_lost = ended_by_limit && (r == -ENOMEM || r == -ETIMEDOUT || r == -EPIPE);
     return report->artifacts_lost ? 0 : r;
 }
 
-static void end_phase(struct run_report *report, enum run_phase phase, uint64_t *since_us)
+static void end_phase(struct run_report *report, enum run_phase phase)
 {
     uint64_t now = clock_us();
 
-    report->phase_us[phase] = now - *since_us;
-    *since_us = now;
+    report->phase_us[phase] = now - report->phase_began_us;
+    report->phase_began_us = now;
 }
 
-int run_perform(const struct run *run, const struct home *home, struct sandbox *sandbox,
-                struct run_report *report, struct error *err)
+static int check_size(const struct run *run, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
-    uint64_t since = clock_us();
 
     run_request_put(&body, &run->request);
     if (body.len > RUN_MAX_BYTES)
         return err_set(err, -E2BIG,
                        "the command and its environment exceed %s; pass a file with --in",
                        format_size(RUN_MAX_BYTES).text);
+    return 0;
+}
 
+static int open_sandbox(const struct run *run, const struct home *home, struct sandbox *sandbox,
+                        struct run_report *report, struct error *err)
+{
     int r = sandbox_open(sandbox, home, &run->sandbox, err);
-    if (r == 0 && run->task)
-        r = budget_admit_sandbox(run->task, sandbox->labels,
-                                 log_entry_sandbox(&run->sandbox, sandbox), err);
+    if (r < 0)
+        return r;
     report->started_from = sandbox->started_from;
     report->limits = sandbox->limits;
     report->had_no_disk = sandbox->has_no_disk;
-    end_phase(report, PHASE_START, &since);
+    if (!run->task)
+        return 0;
+    json_t *entry = log_entry_sandbox(&run->sandbox, sandbox);
+    return budget_admit_sandbox(run->task, sandbox->labels, entry, err);
+}
 
-    if (r == 0)
-        r = host_mounts_provide(
-            sandbox, &run->sandbox, &run->inputs,
-            run->sandbox.policy || run->task || run->out_fd >= 0 || run->patch_fd >= 0, err);
-    if (r == 0 && run->inputs.count > 0)
-        r = transfer_inputs(sandbox, &run->inputs, run->sandbox.log, err);
-    end_phase(report, PHASE_INPUTS, &since);
+static int provide_inputs(const struct run *run, struct sandbox *sandbox, struct error *err)
+{
+    bool needs_labels = run->sandbox.policy || run->task || run->out_fd >= 0 || run->patch_fd >= 0;
 
-    if (r == 0)
-        r = execute(run, &body, sandbox, report, err);
-    end_phase(report, PHASE_EXEC, &since);
+    int r = host_mounts_provide(sandbox, &run->sandbox, &run->inputs, needs_labels, err);
+    if (r < 0 || run->inputs.count == 0)
+        return r;
+    return transfer_inputs(sandbox, &run->inputs, run->sandbox.log, err);
+}
 
-    if (r == 0)
-        r = run_collect(run, sandbox, report, err);
-    end_phase(report, PHASE_ARTIFACTS, &since);
+static int announce_command(const struct run *run, struct sandbox *sandbox, struct error *err)
+{
+    sandbox->labels |= stdin_labels(run);
+    if (run->task) {
+        json_t *entry = rerun_describe(run, sandbox->labels);
+        int r = log_add(run->sandbox.log, "command", sandbox->labels, entry, err);
+        if (r < 0)
+            return r;
+    }
+    if (run->out_fd >= 0 && sandbox->labels & LABEL_PRIVATE)
+        return labels_xattr_check_folder(run->out_fd, err);
+    return 0;
+}
 
+int run_begin(const struct run *run, const struct home *home, struct sandbox *sandbox,
+              struct run_report *report, struct error *err)
+{
+    report->phase_began_us = clock_us();
+    int r = check_size(run, err);
+    if (r < 0)
+        return r;
+    r = open_sandbox(run, home, sandbox, report, err);
+    if (r < 0)
+        return r;
+    end_phase(report, PHASE_START);
+    r = provide_inputs(run, sandbox, err);
+    if (r < 0)
+        return r;
+    end_phase(report, PHASE_INPUTS);
+    return announce_command(run, sandbox, err);
+}
+
+int run_confine(const struct run *run, struct error *err)
+{
+    struct privilege_path paths[4];
+    size_t count = 0;
+
+    if (run->out_fd >= 0)
+        paths[count++] = (struct privilege_path){PRIVILEGE_WRITE, .fd = run->out_fd};
+    if (run->patch_fd >= 0) {
+        paths[count++] = (struct privilege_path){PRIVILEGE_READ, .fd = run->patch->root_fd};
+        paths[count++] = (struct privilege_path){PRIVILEGE_WRITE, .path = run->patch->work};
+    }
+    if (count == 0)
+        return privilege_drop(&(struct privilege_spec){.seccomp = &seccomp_streams}, err);
+
+    /* A file that was made without a name gets one through this. */
+    paths[count++] = (struct privilege_path){PRIVILEGE_READ, .path = "/proc/self/fd"};
+    const struct privilege_spec spec = {
+        .has_own_root = true,
+        .paths = paths,
+        .path_count = count,
+        /* Under sudo, these folders are usually another user's. */
+        .capabilities = 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER,
+        .seccomp = &seccomp_files,
+    };
+    return privilege_drop(&spec, err);
+}
+
+int run_execute(const struct run *run, struct sandbox *sandbox, struct run_report *report,
+                struct error *err)
+{
+    int r = run_command(run, sandbox, report, err);
+    end_phase(report, PHASE_EXEC);
+    if (r < 0)
+        return r;
+    r = run_collect(run, sandbox, report, err);
+    end_phase(report, PHASE_ARTIFACTS);
+    return r;
+}
+
+void run_end(struct sandbox *sandbox, struct run_report *report)
+{
     report->labels = sandbox->labels;
     report->denials = sandbox->denials;
     sandbox->denials = (struct denials){0};
     sandbox_close(sandbox);
-    end_phase(report, PHASE_TEARDOWN, &since);
+    end_phase(report, PHASE_TEARDOWN);
+}
+
+int run_perform(const struct run *run, const struct home *home, struct sandbox *sandbox,
+                struct run_report *report, struct error *err)
+{
+    int r = run_begin(run, home, sandbox, report, err);
+    if (r == 0)
+        r = run_execute(run, sandbox, report, err);
+    run_end(sandbox, report);
     return r;
 }
 

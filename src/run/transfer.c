@@ -50,23 +50,53 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
     return err_set(err, -EIO, "%.*s", (int)complaint.len, complaint.data);
 }
 
-int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct log *log,
-                    struct error *err)
+static int begin_put(struct sandbox *sandbox, uint32_t folder, int lanes[LANE_COUNT],
+                     struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
     struct call_request request = {MSG_PUT, timeout_ms(&sandbox->limits), 0, COMPLAINT_BYTES,
                                    &body};
+
+    buffer_put_u32(&body, folder);
+    return sandbox_call(sandbox, &request, lanes, err);
+}
+
+int transfer_write_inputs(const struct inputs *inputs, int fd, struct log *log, unsigned *labels,
+                          struct error *err)
+{
+    AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     char buffer[STREAM_BUFFER_BYTES];
+    AUTO_FCLOSE FILE *stream = open_lane(&copy, "w", buffer);
+
+    if (!stream)
+        return err_sys(err, "open a stream");
+    return inputs_send(inputs, stream, log, labels, err);
+}
+
+int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct log *log,
+                    struct error *err)
+{
     AUTO_LANES(lanes);
 
-    buffer_put_u32(&body, inputs->folder);
-    int r = sandbox_call(sandbox, &request, lanes, err);
+    int r = begin_put(sandbox, inputs->folder, lanes, err);
     if (r == 0) {
-        FILE *stream = open_lane(&lanes[LANE_IN], "w", buffer);
-        r = stream ? inputs_send(inputs, stream, log, &sandbox->labels, err)
-                   : err_sys(err, "open a stream");
-        close_stream(&stream);
+        r = transfer_write_inputs(inputs, lanes[LANE_IN], log, &sandbox->labels, err);
+        close_fd(&lanes[LANE_IN]);
         r = conclude(sandbox, lanes, r, err);
+    }
+    return r < 0 ? err_wrap(err, r, "copy the inputs") : 0;
+}
+
+int transfer_inputs_by(const struct deputy *deputy, struct sandbox *sandbox, struct error *err)
+{
+    AUTO_LANES(lanes);
+
+    int r = begin_put(sandbox, 0, lanes, err);
+    if (r == 0) {
+        int labels = deputy_ask(deputy, DEPUTY_INPUTS, lanes[LANE_IN], err);
+        sandbox->labels |= (unsigned)MAX(labels, 0);
+        close_fd(&lanes[LANE_IN]);
+        r = conclude(sandbox, lanes, MIN(labels, 0), err);
     }
     return r < 0 ? err_wrap(err, r, "copy the inputs") : 0;
 }
@@ -102,24 +132,32 @@ int transfer_changes(struct sandbox *sandbox, uint64_t max_files, int out_fd,
                    out_fd, changes, err);
 }
 
+static int log_artifacts(const struct artifacts *artifacts, unsigned labels, struct log *log,
+                         struct error *err)
+{
+    for (size_t i = 0; log && i < artifacts->count; i++) {
+        const struct artifact *item = &artifacts->items[i];
+        if (item->withheld)
+            continue;
+        json_t *fields = log_entry_file(item->path, item->size, &item->sha256, labels);
+        int r = log_add(log, "artifact", labels, fields, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
 int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
                        struct artifacts *artifacts, struct log *log, struct error *err)
 {
     const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, sandbox->labels,
                                            false};
+    struct error second;
 
     int r = receive(sandbox, &bounds, out_fd, artifacts, err);
-    /* Even after a failure, for those that were written. */
-    for (const struct artifact *item = artifacts->items;
-         log && item && item < artifacts->items + artifacts->count; item++) {
-        struct error second;
-        int logged =
-            item->withheld
-                ? 0
-                : log_add(log, "artifact", bounds.labels,
-                          log_entry_file(item->path, item->size, &item->sha256, bounds.labels),
-                          r < 0 ? &second : err);
-        r = r ?: logged;
-    }
+    if (r < 0) /* those that were written are logged all the same */
+        log_artifacts(artifacts, bounds.labels, log, &second);
+    else
+        r = log_artifacts(artifacts, bounds.labels, log, err);
     return r < 0 ? err_wrap(err, r, "collect the artifacts") : 0;
 }

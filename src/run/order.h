@@ -1,0 +1,36 @@
+/* What one run is to do. */
+#pragma once
+
+#include "audit/task.h"
+#include "run/deputy.h"
+#include "run/inputs.h"
+#include "run/patch.h"
+
+/* Gets the command's output as it comes, and then once more with `len` 0. Returning -EPIPE closes
+ * that stream on the command; any other failure ends the run. */
+typedef int (*run_output_fn)(void *context, enum lane lane, const void *data, size_t len,
+                             struct error *err);
+
+struct run {
+    struct sandbox_spec sandbox;
+    struct task *task; /* whose log the sandbox has, or NULL */
+    struct run_request request;
+    struct inputs inputs;
+    uint64_t timeout_ms;
+    uint64_t max_output;
+    uint64_t max_artifacts;
+    int stdin_fd; /* or -1 */
+    int out_fd;   /* the folder for artifacts, or -1 */
+    int patch_fd; /* or -1; it needs the next two */
+    const struct patch *patch;
+    const struct deputy *deputy;
+    run_output_fn on_output;
+    void *context;
+};
+
+#define RUN_DEFAULT                                                                   \
+    {                                                                                 \
+        .sandbox.limits = LIMITS_DEFAULT, .inputs = INPUTS_NONE, .timeout_ms = 60000, \
+        .max_output = 16 * MIB, .max_artifacts = 10000, .stdin_fd = -1, .out_fd = -1, \
+        .patch_fd = -1,                                                               \
+    }
