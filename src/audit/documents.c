@@ -1,6 +1,7 @@
 #include "audit/documents.h"
 
 #include "base/io.h"
+#include "wire/monitor_link.h"
 
 #define KEPT_MAX_BYTES (16 * MIB)
 #define KEPT_MAX 4096
@@ -48,20 +49,57 @@ static int find_kept(struct task *task, json_t *kept, struct error *err)
     return r;
 }
 
-static bool keep(struct task *task, const struct buffer *text, const char *name)
+int documents_store(int folder_fd, const void *text, size_t len, struct error *err)
+{
+    const struct digest_hex name = digest_of(text, len);
+    struct stat info;
+
+    if (len > KEPT_MAX_BYTES)
+        return err_set(err, -EFBIG, "the document is too large to keep");
+    if (fstatat(folder_fd, name.text, &info, 0) == 0 && (size_t)info.st_size == len)
+        return 0;
+    if (create_file_at(folder_fd, name.text, 0600, text, len) < 0)
+        return err_sys(err, "keep the document");
+    return 0;
+}
+
+static int store(const struct task *task, const struct buffer *text, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    if (!monitor_is_attached())
+        return documents_store(task->folder_fd, text->data, text->len, err);
+    buffer_put_str(&body, task->log.task);
+    buffer_put(&body, text->data, text->len);
+    return monitor_ask(MONITOR_DOCUMENT_KEEP, &body, NULL, err);
+}
+
+/* Returns a negative number on failure. */
+static int open_document(const struct task *task, const char *name)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct error ignored;
+
+    if (!monitor_is_attached())
+        return open_beneath(task->folder_fd, name, O_RDONLY);
+    buffer_put_str(&body, task->log.task);
+    buffer_put_str(&body, name);
+    return monitor_ask_for_fd(MONITOR_DOCUMENT_OPEN, &body, -1, &ignored);
+}
+
+static bool keep(struct task *task, const struct buffer *text)
 {
     json_auto_t *kept = json_array();
     uint64_t total = text->len;
     struct error ignored;
-    struct stat info;
 
     if (text->len == 0 || find_kept(task, kept, &ignored) < 0)
         return false;
     for (size_t i = 0; i < json_array_size(kept); i++)
         total += (uint64_t)json_get_int(json_array_get(kept, i), "size");
-    return total <= KEPT_MAX_BYTES && json_array_size(kept) < KEPT_MAX &&
-           ((fstatat(task->folder_fd, name, &info, 0) == 0 && (size_t)info.st_size == text->len) ||
-            create_file_at(task->folder_fd, name, 0600, text->data, text->len) == 0);
+    if (total > KEPT_MAX_BYTES || json_array_size(kept) >= KEPT_MAX)
+        return false;
+    return store(task, text, &ignored) == 0;
 }
 
 int documents_add(struct task *task, const char *source, const json_t *content, unsigned labels,
@@ -72,10 +110,12 @@ int documents_add(struct task *task, const char *source, const json_t *content, 
     flatten(&text, content);
     text.len -= text.len > 0; /* so that a string's digest is its own */
     struct digest_hex sum = digest_of(text.data, text.len);
-    int r = text.failed ? err_set(err, -ENOMEM, "out of memory") : log_lock(&task->log, err);
+    if (text.failed)
+        return err_set(err, -ENOMEM, "out of memory");
+    int r = log_lock(&task->log, err);
     if (r < 0)
         return r;
-    *ret_kept = keep(task, &text, sum.text);
+    *ret_kept = keep(task, &text);
     r = log_add(&task->log, "read", labels,
                 json_pack("{s:s, s:I, s:s, s:o, s:b}", "source", source, "size",
                           (json_int_t)text.len, "sha256", sum.text, "labels",
@@ -123,8 +163,7 @@ int documents_trace(struct task *task, struct traced *values, size_t count, stru
     int r = count > 0 ? find_kept(task, kept, err) : 0;
     for (size_t i = 0; r == 0 && i < json_array_size(kept); i++) {
         const json_t *entry = json_array_get(kept, i);
-        AUTO_CLOSE int fd =
-            open_beneath(task->folder_fd, json_get_text(entry, "sha256", ""), O_RDONLY);
+        AUTO_CLOSE int fd = open_document(task, json_get_text(entry, "sha256", ""));
         text.len = 0;
         /* One that a power cut has spoiled vouches for nothing. */
         if (fd >= 0 && read_all(fd, &text, KEPT_MAX_BYTES) == 0 &&

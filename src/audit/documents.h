@@ -9,6 +9,9 @@
 int documents_add(struct task *task, const char *source, const json_t *content, unsigned labels,
                   bool *ret_kept, struct error *err);
 
+/* For a monitor: writes a document into a task's folder, under its digest. */
+int documents_store(int folder_fd, const void *text, size_t len, struct error *err);
+
 struct traced {
     char *value;
     enum value_kind kind;

@@ -3,20 +3,27 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/units.h"
+#include "wire/monitor_link.h"
 
 #include <inttypes.h>
 #include <sys/file.h>
 
 #define LINE_START "{\"event\":\""
 
-int log_open(struct log *log, int fd, const char *task, const char *sandbox, struct error *err)
+/* A lock belongs to an open file, and would be shared with a mere copy of the descriptor. */
+static int reopen(int fd, int flags)
 {
     char path[PATH_MAX];
+
+    path_format(path, "/proc/self/fd/%d", fd);
+    return open(path, flags | O_CLOEXEC);
+}
+
+int log_open(struct log *log, int fd, const char *task, const char *sandbox, struct error *err)
+{
     struct stat info;
 
-    /* A lock belongs to an open file, and would be shared with a mere copy of the descriptor. */
-    path_format(path, "/proc/self/fd/%d", fd);
-    *log = (struct log){.fd = open(path, O_RDWR | O_CLOEXEC)};
+    *log = (struct log){.fd = reopen(fd, O_RDWR)};
     if (log->fd < 0 || fstat(log->fd, &info) < 0)
         return err_sys(err, "open the task's log");
     log->is_stored = info.st_nlink > 0;
@@ -28,6 +35,18 @@ int log_open(struct log *log, int fd, const char *task, const char *sandbox, str
 void log_close(struct log *log)
 {
     close_fd(&log->fd);
+}
+
+int log_give_up_writing(struct log *log, struct error *err)
+{
+    int fd = reopen(log->fd, O_RDONLY);
+
+    if (fd < 0)
+        return err_sys(err, "open the task's log for reading");
+    close_fd(&log->fd);
+    log->fd = fd;
+    log->is_read_only = true;
+    return 0;
 }
 
 static json_t *parse(const void *line, size_t len)
@@ -63,7 +82,7 @@ static int read_last_line(struct log *log, uint64_t size, struct error *err)
     if (!json_is_integer(json_object_get(entry, "seq")))
         return err_set(err, -EBADMSG, "the log of the task %s is damaged", log->task);
     uint64_t whole = size - window + (uint64_t)(end + 1 - tail.data);
-    if (whole < size && ftruncate(log->fd, (off_t)whole) < 0)
+    if (whole < size && !log->is_read_only && ftruncate(log->fd, (off_t)whole) < 0)
         return err_sys(err, "mend the task's log");
     link_line(&log->chain, entry, start, (size_t)(end - start));
     log->chain.size = whole;
@@ -103,6 +122,21 @@ int log_refresh(struct log *log, struct error *err)
     return r;
 }
 
+static int write_line(const struct log *log, const char *line, size_t len, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    if (!log->is_read_only) {
+        if (write_all_at(log->fd, line, len, log->chain.size) < 0)
+            return err_sys(err, "write the task's log");
+        return 0;
+    }
+    buffer_put_str(&body, log->task);
+    buffer_put_u64(&body, log->chain.size);
+    buffer_put(&body, line, len);
+    return monitor_ask(MONITOR_LOG_APPEND, &body, NULL, err);
+}
+
 static int append(struct log *log, const char *event, unsigned labels, json_t *fields,
                   struct error *err)
 {
@@ -124,8 +158,9 @@ static int append(struct log *log, const char *event, unsigned labels, json_t *f
         return err_set(err, -EFBIG, "the task's log has reached its %s; begin another task",
                        format_size(LOG_MAX_BYTES).text);
     line[len] = '\n';
-    if (write_all_at(log->fd, line, len + 1, chain->size) < 0)
-        return err_sys(err, "write the task's log");
+    int r = write_line(log, line, len + 1, err);
+    if (r < 0)
+        return r;
     link_line(chain, entry, line, len);
     chain->size += len + 1;
     return 0;
@@ -171,6 +206,49 @@ static bool is_among(const char *line, size_t len, const char *const *events)
             return true;
     }
     return false;
+}
+
+/* Readers find an entry by the start of its line, so that is all that needs a look. */
+static bool is_foreign_line(const char *line, size_t len)
+{
+    size_t start = strlen(LINE_START), end = start;
+
+    if (len <= start || memcmp(line, LINE_START, start) != 0 ||
+        memchr(line, '\n', len) != line + len - 1)
+        return false;
+    while (line[end] >= 'a' && line[end] <= 'z')
+        end++;
+    return line[end] == '"' && !is_among(line, len, (const char *const[]){"task", NULL});
+}
+
+/* Whether the last line break is just before `end`. */
+static bool ends_at(const struct log *log, uint64_t end, uint64_t size)
+{
+    AUTO_BUFFER struct buffer tail = {0};
+
+    if (end == 0 || end > size || size > LOG_MAX_BYTES)
+        return false;
+    size_t len = size - end + 1;
+    if (!buffer_reserve(&tail, len) || read_exactly_at(log->fd, tail.data, len, end - 1) < 0)
+        return false;
+    return memrchr(tail.data, '\n', len) == tail.data;
+}
+
+int log_append_foreign(const struct log *log, uint64_t end, const char *line, size_t len,
+                       struct error *err)
+{
+    struct stat info;
+
+    if (fstat(log->fd, &info) < 0)
+        return err_sys(err, "look at the task's log");
+    uint64_t size = (uint64_t)info.st_size;
+    if (!is_foreign_line(line, len) || !ends_at(log, end, size) || end + len > LOG_MAX_BYTES)
+        return err_set(err, -EPERM, "the monitor does not add that to the task's log");
+    if (end < size && ftruncate(log->fd, (off_t)end) < 0)
+        return err_sys(err, "mend the task's log");
+    if (write_all_at(log->fd, line, len, end) < 0)
+        return err_sys(err, "write the task's log");
+    return 0;
 }
 
 int log_find(struct log *log, const char *const *events, json_t *entries, struct error *err)

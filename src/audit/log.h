@@ -27,6 +27,7 @@ struct chain {
 struct log {
     int fd;
     bool is_stored;             /* it has a name, so losing that means that the task was removed */
+    bool is_read_only;          /* so this process's monitor writes its entries */
     char task[LOG_ID_BYTES];    /* for whom its entries speak */
     char sandbox[LOG_ID_BYTES]; /* likewise; may be empty */
     struct chain chain;         /* as of the latest lock */
@@ -38,6 +39,8 @@ struct log {
 /* `fd` stays the caller's. */
 int log_open(struct log *log, int fd, const char *task, const char *sandbox, struct error *err);
 void log_close(struct log *log);
+/* Swaps its descriptor for one that can only read and lock. */
+int log_give_up_writing(struct log *log, struct error *err);
 
 /* For a decision that depends on what the log says. Locks nest, and one that fails is not held. */
 int log_lock(struct log *log, struct error *err);
@@ -48,6 +51,10 @@ int log_refresh(struct log *log, struct error *err);
 /* Releases `fields`, an object. `labels` join what the task holds. A NULL log takes anything.
  */
 int log_add(struct log *log, const char *event, unsigned labels, json_t *fields, struct error *err);
+/* For a monitor: adds a line that its client has made, under the client's lock, at the log's `end`.
+ * Refuses to overwrite an entry, and to begin a task. */
+int log_append_foreign(const struct log *log, uint64_t end, const char *line, size_t len,
+                       struct error *err);
 /* Makes what has been added last through a crash of the host. */
 int log_sync(const struct log *log, struct error *err);
 

@@ -4,12 +4,13 @@
 #include "base/walk.h"
 #include "policy/narrow.h"
 #include "policy/tools.h"
+#include "wire/monitor_link.h"
 
 #include <inttypes.h>
 #include <sys/mman.h>
 
-#define OWNER_DIGITS \
-    6 /* an id begins with these of its owner's digest, so that a listing opens no other's */
+/* An id begins with these digits of its owner's digest, so that a listing opens no other's. */
+#define OWNER_DIGITS 6
 #define TASKS_PER_OWNER 10000
 #define FAMILY_MAX 1000
 #define DEPTH_MAX 8
@@ -32,7 +33,7 @@ static int not_found(const char *id, struct error *err)
     return err_set(err, -ENOENT, "the task '%.60s' was not found; 'cloche task ls' lists them", id);
 }
 
-static int open_folder(const struct home *home, const char *id, struct error *err)
+int task_open_folder(const struct home *home, const char *id, struct error *err)
 {
     const char *rest = id + strspn(id, DIGITS "abcdef");
     char path[PATH_MAX];
@@ -52,17 +53,38 @@ static int open_log(struct log *log, int folder, const char *id, const char *san
 {
     AUTO_CLOSE int fd = open_beneath(folder, "log", O_PATH);
 
-    int r = fd < 0 ? not_found(id, err) : log_open(log, fd, id, sandbox, err);
+    if (fd < 0)
+        return not_found(id, err);
+    int r = log_open(log, fd, id, sandbox, err);
     log->is_stored = true;
     return r;
+}
+
+static int open_log_through_monitor(struct log *log, const char *id, const char *sandbox,
+                                    struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, id);
+    int fd = monitor_ask_for_fd(MONITOR_LOG_OPEN, &body, -1, err);
+    if (fd < 0)
+        return fd;
+    *log = (struct log){fd, .is_stored = true, .is_read_only = true};
+    snprintf(log->task, sizeof(log->task), "%s", id);
+    snprintf(log->sandbox, sizeof(log->sandbox), "%s", sandbox);
+    return 0;
 }
 
 int task_open_log(struct log *log, const struct home *home, const char *id, const char *sandbox,
                   struct error *err)
 {
-    AUTO_CLOSE int folder = open_folder(home, id, err);
+    if (monitor_is_attached())
+        return open_log_through_monitor(log, id, sandbox, err);
 
-    return folder < 0 ? folder : open_log(log, folder, id, sandbox, err);
+    AUTO_CLOSE int folder = task_open_folder(home, id, err);
+    if (folder < 0)
+        return folder;
+    return open_log(log, folder, id, sandbox, err);
 }
 
 int task_refresh(struct task *task, struct error *err)
@@ -89,20 +111,36 @@ static int load(struct task *task, struct error *err)
     struct json_place place;
 
     policy_done(&task->policy);
-    return task_refresh(task, err)
-               ?: policy_parse(&task->policy, json_object_get(task->entry, "grant"), &place, err);
+    int r = task_refresh(task, err);
+    if (r < 0)
+        return r;
+    return policy_parse(&task->policy, json_object_get(task->entry, "grant"), &place, err);
+}
+
+static int open_files(struct task *task, const struct home *home, const char *id, struct error *err)
+{
+    if (monitor_is_attached())
+        return open_log_through_monitor(&task->log, id, "", err);
+
+    int folder = task_open_folder(home, id, err);
+    if (folder < 0)
+        return folder;
+    task->folder_fd = folder;
+    return open_log(&task->log, folder, id, "", err);
 }
 
 int task_open(struct task *task, const struct home *home, const char *id, const char *owner,
               struct error *err)
 {
-    int r = task->folder_fd = open_folder(home, id, err);
-
-    if (r >= 0)
-        r = open_log(&task->log, task->folder_fd, id, "", err) ?: load(task, err);
-    return r == 0 && owner && !str_equal(json_get_text(task->entry, "owner", ""), owner)
-               ? not_found(id, err)
-               : r;
+    int r = open_files(task, home, id, err);
+    if (r < 0)
+        return r;
+    r = load(task, err);
+    if (r < 0)
+        return r;
+    if (owner && !str_equal(json_get_text(task->entry, "owner", ""), owner))
+        return not_found(id, err);
+    return 0;
 }
 
 void task_close(struct task *task)
@@ -144,8 +182,8 @@ json_t *task_view(const struct task *task)
                      "labels", labels_to_json(task->log.chain.labels));
 }
 
-int task_list(const struct home *home, const char *owner, int64_t since_ms, json_t *ids,
-              struct error *err)
+static int list_folder(const struct home *home, const char *owner, int64_t since_ms, json_t *ids,
+                       struct error *err)
 {
     struct digest_hex mark = digest_of(owner, strlen(owner ?: ""));
     int fd = open_dir_at(home->fd, TASK_FOLDER);
@@ -169,11 +207,29 @@ int task_list(const struct home *home, const char *owner, int64_t since_ms, json
     return 0;
 }
 
+int task_list(const struct home *home, const char *owner, int64_t since_ms, json_t *ids,
+              struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    if (!monitor_is_attached())
+        return list_folder(home, owner, since_ms, ids, err);
+    buffer_put_str(&body, owner ?: "");
+    buffer_put_u64(&body, (uint64_t)since_ms);
+    return monitor_ask_for_names(MONITOR_TASK_LIST, &body, ids, err);
+}
+
 int task_remove(const struct home *home, const char *id, const char *owner, struct error *err)
 {
+    AUTO_BUFFER struct buffer body = {0};
     AUTO_TASK(task);
     char path[PATH_MAX];
 
+    if (monitor_is_attached()) {
+        buffer_put_str(&body, id);
+        buffer_put_str(&body, owner ?: "");
+        return monitor_ask(MONITOR_TASK_REMOVE, &body, NULL, err);
+    }
     int r = task_open(&task, home, id, owner, err);
     if (r < 0 && (owner || task.folder_fd < 0))
         return r;
@@ -198,15 +254,18 @@ static int read_grant(const struct task_order *order, json_t *grant, struct poli
             continue;
         int r = policy_has_key(key) ? 0 : task_check_setting(key, value, err);
         if (r == -ENOKEY)
-            err_record_set(
-                err, r,
-                "this key is unknown; a grant has a policy's network keys, tools, max_calls and max_sandboxes");
+            err_record_set(err, r,
+                           "this key is unknown; a grant has a policy's network keys, tools, "
+                           "max_calls and max_sandboxes");
         if (r < 0 || json_object_set(grant, key, value) < 0)
             return err_wrap(err, -EINVAL, "the grant: %.80s", key);
     }
     if (policy_parse(policy, grant, &place, err) < 0)
         return err_wrap(err, -EINVAL, "the grant: %s", place.depth ? place.steps[0].key : "");
-    if (order->public_only && !order->parent && (policy->secret_count > 0 || policy->pin_count > 0))
+    bool has_secrets = policy->secret_count > 0;
+    bool needs_operator = has_secrets || policy->pin_count > 0;
+    if (!order->parent &&
+        ((order->public_only && needs_operator) || (order->is_from_api && has_secrets)))
         return err_set(
             err, -EPERM,
             "only the operator can grant secrets or pin names, with 'cloche task create'");
@@ -217,13 +276,27 @@ static int read_grant(const struct task_order *order, json_t *grant, struct poli
 static int add_entry(struct task *task, const struct task_order *order, json_t *grant,
                      struct error *err)
 {
-    return log_add(&task->log, "task", 0,
-                   json_pack("{s:i, s:s*, s:s, s:b, s:o, s:O}", "version", LOG_VERSION, "parent",
-                             order->parent, "owner", order->owner, "public_only",
-                             order->public_only, "prompt", json_text(order->prompt), "grant",
-                             grant),
-                   err)
-               ?: log_sync(&task->log, err);
+    json_t *fields =
+        json_pack("{s:i, s:s*, s:s, s:b, s:o, s:O}", "version", LOG_VERSION, "parent",
+                  order->parent, "owner", order->owner, "public_only", order->public_only, "prompt",
+                  json_text(order->prompt), "grant", grant);
+
+    int r = log_add(&task->log, "task", 0, fields, err);
+    if (r < 0)
+        return r;
+    return log_sync(&task->log, err);
+}
+
+/* `fd` is an empty file, or -1 with errno set. */
+static int begin_log(struct task *task, int fd, const struct task_order *order, const char *id,
+                     json_t *grant, struct error *err)
+{
+    if (fd < 0)
+        return err_sys(err, "create the task's log");
+    int r = log_open(&task->log, fd, id, "", err);
+    if (r < 0)
+        return r;
+    return add_entry(task, order, grant, err);
 }
 
 /* Its log gets its name only when the first entry is on disk. */
@@ -232,8 +305,10 @@ static int create_stored(struct task *task, const struct home *home, const struc
 {
     json_auto_t *others = json_array();
 
-    AUTO_CLOSE int tasks =
-        task_list(home, order->owner, 0, others, err) ?: home_open_dir(home, TASK_FOLDER, err);
+    int r = task_list(home, order->owner, 0, others, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int tasks = home_open_dir(home, TASK_FOLDER, err);
     if (tasks < 0)
         return tasks;
     if (json_array_size(others) >= TASKS_PER_OWNER)
@@ -241,8 +316,7 @@ static int create_stored(struct task *task, const struct home *home, const struc
                        "an owner has at most %d tasks; keep their receipts, and remove some",
                        TASKS_PER_OWNER);
     AUTO_CLOSE int fd = openat(tasks, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    int r = fd < 0 ? err_sys(err, "create the task's log")
-                   : log_open(&task->log, fd, id, "", err) ?: add_entry(task, order, grant, err);
+    r = begin_log(task, fd, order, id, grant, err);
     if (r < 0)
         return r;
     if (mkdirat(tasks, id, 0700) < 0 || (task->folder_fd = open_dir_at(tasks, id)) < 0 ||
@@ -263,8 +337,7 @@ static int create_whole(struct task *task, const struct home *home, const struct
     if (!order->is_passing)
         return create_stored(task, home, order, id, grant, err);
     AUTO_CLOSE int fd = memfd_create("log", MFD_CLOEXEC);
-    return fd < 0 ? err_sys(err, "create the task's log")
-                  : log_open(&task->log, fd, id, "", err) ?: add_entry(task, order, grant, err);
+    return begin_log(task, fd, order, id, grant, err);
 }
 
 /* Tools and budgets need no more than this, since every ancestor's grant has its say on each use.
@@ -291,26 +364,67 @@ static int check_child(const struct task *parent, json_t *grant, struct error *e
     return 0;
 }
 
-static int create_child(struct task *task, struct task_order order, json_t *grant,
-                        const struct policy *asked, struct error *err)
+/* The caller has the log's lock. `task` is the parent, and becomes the child. */
+static int add_child(struct task *task, struct task_order order, json_t *grant,
+                     const struct policy *narrowed, struct error *err)
 {
-    AUTO_POLICY struct policy narrowed = {0};
     struct log *log = &task->log;
 
-    int r = policy_narrow(&task->policy, asked, &narrowed, err) ?: log_lock(log, err);
+    int r = task_refresh(task, err);
     if (r < 0)
         return r;
-    r = task_refresh(task, err) ?: check_child(task, grant, err);
-    if (r == 0) {
-        order.owner = json_get_text(task->entry, "owner", "");
-        order.public_only = json_is_true(json_object_get(task->entry, "public_only"));
-        snprintf(log->task + TASK_ID_DIGITS, sizeof(log->task) - TASK_ID_DIGITS, ".%" PRIu64,
-                 log->chain.entries);
-        r = json_object_update(grant, narrowed.json) < 0 ? err_set(err, -ENOMEM, "out of memory")
-                                                         : add_entry(task, &order, grant, err);
-    }
-    log_unlock(log);
+    r = check_child(task, grant, err);
+    if (r < 0)
+        return r;
+    order.owner = json_get_text(task->entry, "owner", "");
+    order.public_only = json_is_true(json_object_get(task->entry, "public_only"));
+    snprintf(log->task + TASK_ID_DIGITS, sizeof(log->task) - TASK_ID_DIGITS, ".%" PRIu64,
+             log->chain.entries);
+    if (json_object_update(grant, narrowed->json) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    return add_entry(task, &order, grant, err);
+}
+
+static int create_child(struct task *task, const struct home *home, const struct task_order *order,
+                        json_t *grant, const struct policy *asked, struct error *err)
+{
+    AUTO_POLICY struct policy narrowed = {0};
+
+    int r = task_open(task, home, order->parent, order->public_only ? order->owner : NULL, err);
+    if (r < 0)
+        return r;
+    r = policy_narrow(&task->policy, asked, &narrowed, err);
+    if (r < 0)
+        return r;
+    r = log_lock(&task->log, err);
+    if (r < 0)
+        return r;
+    r = add_child(task, *order, grant, &narrowed, err);
+    log_unlock(&task->log);
     return r;
+}
+
+static int create_through_monitor(struct task *task, const struct home *home,
+                                  const struct task_order *order, const json_t *grant,
+                                  struct error *err)
+{
+    AUTO_FREE char *text = json_dumps(grant, JSON_COMPACT);
+    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+
+    if (!text)
+        return err_set(err, -ENOMEM, "out of memory");
+    if (order->parent && !*order->parent)
+        return not_found("", err);
+    buffer_put_str(&body, order->owner);
+    buffer_put_str(&body, order->parent ?: "");
+    buffer_put_u32(&body, order->public_only);
+    buffer_put_str(&body, order->prompt);
+    buffer_put_str(&body, text);
+    int r = monitor_ask(MONITOR_TASK_CREATE, &body, &answer, err);
+    if (r < 0)
+        return r;
+    return task_open(task, home, cursor_str(&answer.body), NULL, err);
 }
 
 int task_create(struct task *task, const struct home *home, const struct task_order *order,
@@ -322,11 +436,17 @@ int task_create(struct task *task, const struct home *home, const struct task_or
     if (strlen(order->prompt) > PROMPT_MAX_BYTES)
         return err_set(err, -EFBIG, "a prompt may have at most %d KiB",
                        (int)(PROMPT_MAX_BYTES / KIB));
+    /* Before the monitor is asked, so that root reads only a grant that has passed once. */
     int r = read_grant(order, grant, &asked, err);
-    if (r == 0 && order->parent)
-        r = task_open(task, home, order->parent, order->public_only ? order->owner : NULL, err)
-                ?: create_child(task, *order, grant, &asked, err);
-    else if (r == 0)
+    if (r < 0)
+        return r;
+    if (monitor_is_attached())
+        return create_through_monitor(task, home, order, grant, err);
+    if (order->parent)
+        r = create_child(task, home, order, grant, &asked, err);
+    else
         r = create_whole(task, home, order, grant, err);
-    return r ?: load(task, err);
+    if (r < 0)
+        return r;
+    return load(task, err);
 }

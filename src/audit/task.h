@@ -17,7 +17,7 @@
 
 struct task {
     struct log log;       /* whose `task` is this one */
-    int folder_fd;        /* -1 if it is not stored */
+    int folder_fd;        /* -1 if it is not stored, or was opened through a monitor */
     json_t *family;       /* by id, the entries that began the whole task and its sub-tasks */
     const json_t *entry;  /* this one's */
     struct policy policy; /* of its grant */
@@ -35,6 +35,7 @@ struct task_order {
     const char *parent; /* or NULL */
     const char *owner;
     bool public_only; /* it comes from an API key, and so has no more than that can ask for */
+    bool is_from_api; /* which cannot be trusted with secrets, whoever its client is */
     bool is_passing;  /* it is kept in memory, and ends with its descriptors */
 };
 
@@ -48,6 +49,8 @@ int task_create(struct task *task, const struct home *home, const struct task_or
 int task_open(struct task *task, const struct home *home, const char *id, const char *owner,
               struct error *err);
 void task_close(struct task *task);
+/* Returns the folder of its log and its documents. */
+int task_open_folder(const struct home *home, const char *id, struct error *err);
 /* Only the log, without reading it. */
 int task_open_log(struct log *log, const struct home *home, const char *id, const char *sandbox,
                   struct error *err);

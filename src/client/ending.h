@@ -28,4 +28,6 @@ const char *ending_explain(enum ending ending);
 void ending_note(const struct home *home, const char *session, enum ending ending);
 /* For a session that has gone. Without a note, its keeper was killed or its host stopped. */
 enum ending ending_find(const struct home *home, const char *session, int64_t *ret_date_ms);
+/* A number that changes whenever a note is written or removed. */
+uint64_t ending_latest(const struct home *home);
 void ending_forget(const struct home *home, const char *session);

@@ -9,6 +9,7 @@
 #include "template/checksum.h"
 #include "template/store.h"
 #include "tiers/runtime_copy.h"
+#include "wire/monitor_link.h"
 
 #include <sys/file.h>
 
@@ -26,26 +27,69 @@ void saved_path(const struct home *home, const struct saved *saved, char path[PA
     path_format(path, "%s/images/%s/" IMAGE_SAVED "/%s", home->path, saved->image, saved->folder);
 }
 
+void saved_put(struct buffer *buf, const struct saved *saved)
+{
+    buffer_put_str(buf, saved->image);
+    buffer_put_str(buf, saved->folder);
+}
+
+static struct buffer request_for(const struct saved *saved, bool flag)
+{
+    struct buffer body = {0};
+
+    saved_put(&body, saved);
+    buffer_put_u32(&body, flag);
+    return body;
+}
+
+static int open_folder(const struct home *home, const struct saved *saved)
+{
+    char path[PATH_MAX];
+
+    saved_path(home, saved, path);
+    return open_dir_at(AT_FDCWD, path);
+}
+
+static int hold_through_monitor(const struct saved *saved, bool creates, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = request_for(saved, creates);
+
+    AUTO_CLOSE int reply = monitor_begin(MONITOR_SAVED_HOLD, &body, -1, err);
+    if (reply < 0)
+        return reply;
+    int r = monitor_await(reply, NULL, err);
+    if (r < 0)
+        return r;
+    return take_fd(&reply);
+}
+
 int saved_hold(const struct home *home, const struct saved *saved, struct error *err)
 {
     char path[PATH_MAX];
 
+    if (monitor_is_attached())
+        return hold_through_monitor(saved, true, err);
     saved_path(home, saved, path);
-    AUTO_CLOSE int folder = make_dirs(path, 0700) < 0 ? -1 : open_dir_at(AT_FDCWD, path);
-    return folder < 0 || flock(folder, LOCK_SH) < 0 ? err_sys(err, "create %s", path)
-                                                    : take_fd(&folder);
+    if (make_dirs(path, 0700) < 0)
+        return err_sys(err, "create %s", path);
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, path);
+    if (folder < 0 || flock(folder, LOCK_SH) < 0)
+        return err_sys(err, "create %s", path);
+    return take_fd(&folder);
 }
 
 int saved_hold_existing(const struct home *home, const struct saved *saved, struct error *err)
 {
-    char path[PATH_MAX];
     struct stat info;
 
-    saved_path(home, saved, path);
-    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, path);
+    if (monitor_is_attached())
+        return hold_through_monitor(saved, false, err);
+    AUTO_CLOSE int folder = open_folder(home, saved);
     if (folder < 0 || flock(folder, LOCK_SH) < 0 || fstat(folder, &info) < 0)
         return err_sys(err, "open its saved state");
-    return info.st_nlink ? take_fd(&folder) : err_set(err, -ENOENT, "it has just been removed");
+    if (info.st_nlink == 0)
+        return err_set(err, -ENOENT, "it has just been removed");
+    return take_fd(&folder);
 }
 
 int saved_copy_files(const struct home *home, const char *session, uint64_t disk_bytes, int fd,
@@ -57,8 +101,10 @@ int saved_copy_files(const struct home *home, const char *session, uint64_t disk
     struct cursor part;
 
     int r = guest_ask(&link, home, session,
-                      &(struct guest_request){SERVICE_ENVD, "GET", LAYER, NULL}, err)
-                ?: guest_await_answer(&link, err);
+                      &(struct guest_request){SERVICE_ENVD, "GET", LAYER, NULL}, err);
+    if (r < 0)
+        return r;
+    r = guest_await_answer(&link, err);
     if (r < 0)
         return r;
     while ((r = http_link_read(&link, &part)) > 0) {
@@ -79,21 +125,52 @@ int saved_copy_files(const struct home *home, const char *session, uint64_t disk
                  : 0;
 }
 
-static int save_files(const struct home *home, const char *session, uint64_t disk_bytes, int folder,
-                      struct error *err)
+int saved_open_files(const struct home *home, const struct saved *saved, bool creates,
+                     struct error *err)
 {
-    AUTO_CLOSE int fd = openat(folder, FILES, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    AUTO_BUFFER struct buffer body = request_for(saved, creates);
 
-    int r = fd < 0 ? err_sys(err, "create a file") : reserve_check(home, 0, err);
-    return r < 0 ? r : saved_copy_files(home, session, disk_bytes, fd, err);
+    if (monitor_is_attached())
+        return monitor_ask_for_fd(MONITOR_SAVED_FILES, &body, -1, err);
+    AUTO_CLOSE int folder = open_folder(home, saved);
+    if (folder < 0)
+        return err_sys(err, "open its saved files");
+    if (creates) {
+        int fd = openat(folder, FILES, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        return fd < 0 ? err_sys(err, "create a file") : fd;
+    }
+    AUTO_CLOSE int fd = open_beneath(folder, FILES, O_RDONLY | O_NONBLOCK);
+    if (fd < 0)
+        return err_sys(err, "open its saved files");
+    int r = checksum_verify(folder, err);
+    if (r < 0)
+        return r;
+    return take_fd(&fd);
 }
 
-static int save_memory(const struct home *home, const struct saved *saved, const char *session,
+static int write_files(const struct home *home, const struct saved *saved, const char *session,
+                       uint64_t disk_bytes, struct error *err)
+{
+    AUTO_CLOSE int fd = saved_open_files(home, saved, true, err);
+    if (fd < 0)
+        return fd;
+    int r = reserve_check(home, 0, err);
+    if (r < 0)
+        return r;
+    return saved_copy_files(home, session, disk_bytes, fd, err);
+}
+
+int saved_write_memory(const struct home *home, const struct saved *saved, const char *session,
                        struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
     char path[PATH_MAX];
 
+    if (monitor_is_attached()) {
+        saved_put(&body, saved);
+        buffer_put_str(&body, session);
+        return monitor_ask(MONITOR_SAVED_MEMORY, &body, NULL, err);
+    }
     saved_path(home, saved, path);
     buffer_put_str(&body, path);
     return session_ask(home, session, SESSION_SAVE, &body, NULL, err);
@@ -104,61 +181,111 @@ static int sync_upwards(int folder, struct error *err)
     AUTO_CLOSE int saved = open_dir_at(folder, "..");
     AUTO_CLOSE int image = open_dir_at(saved, "..");
 
-    return sync_tree(folder, err)
-               ?: fsync(saved) < 0 || fsync(image) < 0 ? err_sys(err, "write it to disk")
-                                                       : 0;
+    int r = sync_tree(folder, err);
+    if (r < 0)
+        return r;
+    if (fsync(saved) < 0 || fsync(image) < 0)
+        return err_sys(err, "write it to disk");
+    return 0;
+}
+
+int saved_commit(const struct home *home, const struct saved *saved, bool durably,
+                 struct error *err)
+{
+    AUTO_BUFFER struct buffer body = request_for(saved, durably);
+
+    if (monitor_is_attached())
+        return monitor_ask(MONITOR_SAVED_COMMIT, &body, NULL, err);
+    AUTO_CLOSE int folder = open_folder(home, saved);
+    if (folder < 0)
+        return err_sys(err, "open its saved state");
+    int r = checksum_write(folder, err);
+    if (r < 0 || !durably)
+        return r;
+    return sync_upwards(folder, err);
+}
+
+static int write_held(const struct home *home, const struct saved *saved, const char *session,
+                      uint64_t disk_bytes, bool durably, struct error *err)
+{
+    int r;
+
+    AUTO_CLOSE int hold = saved_hold(home, saved, err);
+    if (hold < 0)
+        return hold;
+    if (saved->memory)
+        r = saved_write_memory(home, saved, session, err);
+    else
+        r = write_files(home, saved, session, disk_bytes, err);
+    if (r < 0)
+        return r;
+    return saved_commit(home, saved, durably, err);
 }
 
 int saved_write(const struct home *home, const struct saved *saved, const char *session,
                 uint64_t disk_bytes, bool durably, struct error *err)
 {
-    AUTO_CLOSE int folder = saved_hold(home, saved, err);
     struct error ignored;
 
-    int r = folder < 0      ? folder
-            : saved->memory ? save_memory(home, saved, session, err)
-                            : save_files(home, session, disk_bytes, folder, err);
-    if (r == 0)
-        r = checksum_write(folder, err);
-    if (r == 0 && durably)
-        r = sync_upwards(folder, err);
+    int r = write_held(home, saved, session, disk_bytes, durably, err);
     if (r == 0)
         return 0;
-    close_fd(&folder);
     session_ask(home, session, SESSION_RESUME, NULL, NULL, &ignored);
     saved_delete(home, saved);
     bool says_more = r == -ENOTSUP || r == -ESRCH || r == -EFBIG || r == -ENOSPC;
     return err_wrap(err, says_more ? r : -EIO, "save the sandbox");
 }
 
-void saved_delete(const struct home *home, const struct saved *saved)
+static void remove_folder(const struct home *home, const struct saved *saved, bool waits)
 {
+    AUTO_BUFFER struct buffer body = request_for(saved, waits);
     char path[PATH_MAX];
     struct error ignored; /* the next start sweeps */
 
+    if (!*saved->folder)
+        return;
+    if (monitor_is_attached()) {
+        monitor_ask(MONITOR_SAVED_DELETE, &body, NULL, &ignored);
+        return;
+    }
+    AUTO_CLOSE int folder = waits ? open_folder(home, saved) : -1;
+    if (folder >= 0)
+        TEMP_FAILURE_RETRY(flock(folder, LOCK_EX));
     saved_path(home, saved, path);
-    if (*saved->folder)
-        remove_tree(AT_FDCWD, path, &ignored);
+    remove_tree(AT_FDCWD, path, &ignored);
+}
+
+void saved_delete(const struct home *home, const struct saved *saved)
+{
+    remove_folder(home, saved, false);
+}
+
+void saved_delete_when_free(const struct home *home, const struct saved *saved)
+{
+    remove_folder(home, saved, true);
 }
 
 int saved_put_files(const struct home *home, const struct saved *saved, const char *session,
                     struct error *err)
 {
     AUTO_FREE uint8_t *chunk = malloc(CHUNK_BYTES);
-    char path[PATH_MAX];
     AUTO_GUEST(link);
 
-    saved_path(home, saved, path);
-    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, path);
-    AUTO_CLOSE int fd = open_beneath(folder, FILES, O_RDONLY);
-    int r = fd < 0 || !chunk
-                ? err_sys(err, "open its saved files")
-                : checksum_verify(folder, err) ?: guest_ask(&link, home, session,
-                            &(struct guest_request){SERVICE_ENVD, "PUT", LAYER, NULL}, err);
-    for (ssize_t n; r == 0 && !link.failed && (n = read(fd, chunk, CHUNK_BYTES)) != 0;)
-        r = n < 0 ? err_sys(err, "read its saved files")
-                  : (http_link_write(&link, chunk, (size_t)n), 0);
-    return r ?: guest_await_answer(&link, err);
+    if (!chunk)
+        return err_set(err, -ENOMEM, "out of memory");
+    AUTO_CLOSE int fd = saved_open_files(home, saved, false, err);
+    if (fd < 0)
+        return fd;
+    int r = guest_ask(&link, home, session,
+                      &(struct guest_request){SERVICE_ENVD, "PUT", LAYER, NULL}, err);
+    if (r < 0)
+        return r;
+    for (ssize_t n; !link.failed && (n = read(fd, chunk, CHUNK_BYTES)) != 0;) {
+        if (n < 0)
+            return err_sys(err, "read its saved files");
+        http_link_write(&link, chunk, (size_t)n);
+    }
+    return guest_await_answer(&link, err);
 }
 
 struct sweep {
@@ -202,4 +329,27 @@ void saved_sweep(const struct home *home, bool (*is_needed)(const void *context,
 
     walk_dir(images, sweep_image, &sweep, &ignored);
     walk_dir(copies, sweep_runtime_copy, &sweep, &ignored);
+}
+
+static bool is_listed(const void *names, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        if (str_equal(json_string_value(json_array_get(names, i)) ?: "", name))
+            return true;
+    }
+    return false;
+}
+
+void saved_sweep_except(const struct home *home, const json_t *needed)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct error ignored; /* the next start sweeps */
+
+    if (!monitor_is_attached()) {
+        saved_sweep(home, is_listed, needed);
+        return;
+    }
+    for (size_t i = 0; i < json_array_size(needed); i++)
+        buffer_put_str(&body, json_string_value(json_array_get(needed, i)) ?: "");
+    monitor_ask(MONITOR_SAVED_SWEEP, &body, NULL, &ignored);
 }

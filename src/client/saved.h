@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include "base/buffer.h"
+#include "base/json.h"
 #include "base/paths.h"
 
 struct saved {
@@ -10,7 +12,7 @@ struct saved {
 };
 
 void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX]);
-/* Returns its folder, created if need be. While that is open, no sweep removes it. */
+/* Creates its folder if need be. No sweep removes that while the returned descriptor is open. */
 int saved_hold(const struct home *home, const struct saved *saved, struct error *err);
 /* The same for one that is to be restored. -ENOENT if it has gone. */
 int saved_hold_existing(const struct home *home, const struct saved *saved, struct error *err);
@@ -22,6 +24,8 @@ int saved_write(const struct home *home, const struct saved *saved, const char *
 int saved_copy_files(const struct home *home, const char *session, uint64_t disk_bytes, int fd,
                      struct error *err);
 void saved_delete(const struct home *home, const struct saved *saved);
+/* The same, once nobody holds it. */
+void saved_delete_when_free(const struct home *home, const struct saved *saved);
 /* Puts saved files into a new session. */
 int saved_put_files(const struct home *home, const struct saved *saved, const char *session,
                     struct error *err);
@@ -30,3 +34,16 @@ int saved_put_files(const struct home *home, const struct saved *saved, const ch
  * names. */
 void saved_sweep(const struct home *home, bool (*is_needed)(const void *context, const char *name),
                  const void *context);
+/* The same, for an array of the names that are needed. */
+void saved_sweep_except(const struct home *home, const json_t *needed);
+
+/* The steps of saved_write() and saved_put_files() that need privilege, for a monitor. */
+int saved_write_memory(const struct home *home, const struct saved *saved, const char *session,
+                       struct error *err);
+/* Returns a new file to write, or the existing one to read, once its checksum has been verified. */
+int saved_open_files(const struct home *home, const struct saved *saved, bool creates,
+                     struct error *err);
+int saved_commit(const struct home *home, const struct saved *saved, bool durably,
+                 struct error *err);
+/* The image and the folder, as a request to a monitor has them. */
+void saved_put(struct buffer *buf, const struct saved *saved);

@@ -1,6 +1,7 @@
 #include "client/server_link.h"
 
 #include "wire/control.h"
+#include "wire/monitor_link.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -85,7 +86,11 @@ int server_status(const struct home *home, json_t **ret_status, struct error *er
     AUTO_BUFFER struct buffer body = {0};
 
     buffer_put_u32(&body, CONTROL_VERSION);
-    int r = ask(home, CONTROL_STATUS, &body, CONTROL_REPORT, &answer, err);
+    int r;
+    if (monitor_is_attached())
+        r = monitor_ask(MONITOR_STATUS, NULL, &answer, err);
+    else
+        r = ask(home, CONTROL_STATUS, &body, CONTROL_REPORT, &answer, err);
     if (r < 0)
         return r;
     *ret_status = json_loads(cursor_str(&answer.body), JSON_REJECT_DUPLICATES, NULL);

@@ -1,6 +1,7 @@
 /* Requests to a session's keeper, from any process. They block. -ESRCH means that it has gone. */
 #pragma once
 
+#include "base/json.h"
 #include "base/packet.h"
 #include "client/denials.h"
 #include "client/ending.h"
@@ -10,6 +11,11 @@
 /* `body` and `answer` may be NULL. */
 int session_ask(const struct home *home, const char *name, enum session_request type,
                 const struct buffer *body, struct packet *answer, struct error *err);
+
+/* The first half of that, which never blocks. Returns the socket on which the answer will come.
+ * `attached` may be -1. */
+int session_send(const struct home *home, const char *name, enum session_request type,
+                 const struct buffer *body, int attached, struct error *err);
 
 /* Returns a socket at once. If nothing in the guest takes the connection, it just ends. `port`
  * is the one that a visitor asked for, or 0 for a request of the owner's. */
@@ -22,5 +28,8 @@ int session_label(const struct home *home, const char *name, unsigned labels, un
 
 int session_draw_attached_name(char name[SESSION_NAME_DIGITS + 1], struct error *err);
 bool session_exists(const struct home *home, const char *name);
+/* Appends the name of each detached session that runs, or has left a socket or a note. Removes what
+ * attached ones have left. */
+int session_list(const struct home *home, json_t *names, struct error *err);
 /* Returns once the sandbox has gone, and any note of why. */
 void session_end(const struct home *home, const char *name);

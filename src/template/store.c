@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "jail/jail.h"
+#include "wire/monitor_link.h"
 
 #include <ctype.h>
 #include <sys/file.h>
@@ -30,6 +31,26 @@ int template_check_name(const char *name, struct error *err)
     return 0;
 }
 
+static int ask_monitor(enum monitor_request type, const char *name, struct packet *answer,
+                       struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, name);
+    return monitor_ask(type, &body, answer, err);
+}
+
+static int resolve_through_monitor(const char *name, struct digest_hex *ret_id, struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+
+    int r = ask_monitor(MONITOR_TEMPLATE_FIND, name, &answer, err);
+    if (r < 0)
+        return r;
+    snprintf(ret_id->text, sizeof(ret_id->text), "%s", cursor_str(&answer.body));
+    return 0;
+}
+
 int template_resolve(const struct home *home, const char *name, struct digest_hex *ret_id,
                      struct error *err)
 {
@@ -39,6 +60,8 @@ int template_resolve(const struct home *home, const char *name, struct digest_he
     int r = template_check_name(name, err);
     if (r < 0)
         return r;
+    if (monitor_is_attached())
+        return resolve_through_monitor(name, ret_id, err);
     path_format(link, "templates/%s", name);
     if (readlinkat(home->fd, link, target, sizeof(target) - 1) < 0) {
         if (errno != ENOENT)
@@ -56,6 +79,17 @@ int template_resolve(const struct home *home, const char *name, struct digest_he
     return 0;
 }
 
+static int date_through_monitor(const char *name, int64_t *ret_ms, struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+
+    int r = ask_monitor(MONITOR_TEMPLATE_DATE, name, &answer, err);
+    if (r < 0)
+        return r;
+    *ret_ms = (int64_t)cursor_u64(&answer.body);
+    return 0;
+}
+
 int template_date(const struct home *home, const char *name, int64_t *ret_ms, struct error *err)
 {
     char link[PATH_MAX];
@@ -64,6 +98,8 @@ int template_date(const struct home *home, const char *name, int64_t *ret_ms, st
     int r = template_check_name(name, err);
     if (r < 0)
         return r;
+    if (monitor_is_attached())
+        return date_through_monitor(name, ret_ms, err);
     path_format(link, "templates/%s", name);
     if (fstatat(home->fd, link, &info, AT_SYMLINK_NOFOLLOW) < 0)
         return err_sys(err, "look at %s/%s", home->path, link);
@@ -71,15 +107,11 @@ int template_date(const struct home *home, const char *name, int64_t *ret_ms, st
     return 0;
 }
 
-static int load_manifest(struct image *image, struct error *err)
+static int read_manifest(struct image *image, struct error *err)
 {
     json_int_t first_id = 0, size = 0;
     json_t *env = NULL;
 
-    int r =
-        json_load_versioned(image->fd, IMAGE_MANIFEST, IMAGE_FORMAT_VERSION, &image->manifest, err);
-    if (r < 0)
-        return r;
     bool valid = json_unpack(image->manifest, "{s:I, s:I, s:o, s:s, s:s}", "first_id", &first_id,
                              "size", &size, "env", &env, "warm_up", &image->warm_up, "recipe",
                              &image->recipe) == 0 &&
@@ -106,7 +138,23 @@ int image_open(const struct home *home, const char *id, struct image *image, str
             open_beneath(home->fd, image->path + strlen(home->path) + 1, O_RDONLY | O_DIRECTORY);
     if (image->fd < 0 || flock(image->fd, LOCK_SH) < 0)
         return err_sys(err, "open its image");
-    return load_manifest(image, err);
+    int r =
+        json_load_versioned(image->fd, IMAGE_MANIFEST, IMAGE_FORMAT_VERSION, &image->manifest, err);
+    if (r < 0)
+        return r;
+    return read_manifest(image, err);
+}
+
+static int open_through_monitor(const char *name, struct image *image, struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+
+    int r = ask_monitor(MONITOR_TEMPLATE_OPEN, name, &answer, err);
+    if (r < 0)
+        return r;
+    snprintf(image->id.text, sizeof(image->id.text), "%s", cursor_str(&answer.body));
+    image->manifest = json_loads(cursor_str(&answer.body), 0, NULL);
+    return read_manifest(image, err);
 }
 
 int template_open(const struct home *home, const char *name, struct image *image, struct error *err)
@@ -114,6 +162,8 @@ int template_open(const struct home *home, const char *name, struct image *image
     struct digest_hex id;
 
     *image = (struct image){.fd = -1};
+    if (monitor_is_attached())
+        return open_through_monitor(name, image, err);
     int r = template_resolve(home, name, &id, err);
     if (r < 0)
         return r;
@@ -158,9 +208,13 @@ static int append_name(void *names, const struct walk_entry *entry, struct error
 
 int template_list(const struct home *home, json_t *names, struct error *err)
 {
-    AUTO_CLOSE int dir = home_open_dir(home, "templates", err);
+    if (monitor_is_attached())
+        return monitor_ask_for_names(MONITOR_TEMPLATE_LIST, NULL, names, err);
 
-    return dir < 0 ? dir : walk_dir(dir, append_name, names, err);
+    AUTO_CLOSE int dir = home_open_dir(home, "templates", err);
+    if (dir < 0)
+        return dir;
+    return walk_dir(dir, append_name, names, err);
 }
 
 int store_lock(const struct home *home, struct error *err)
@@ -194,7 +248,10 @@ int store_adopt(const struct home *home, const char *path, const struct digest_h
     if (images < 0 || image_open(home, id->text, image, err) == 0)
         return MIN(images, 0);
     image_close(image);
-    return store_install(images, path, id, err) ?: image_open(home, id->text, image, err);
+    int r = store_install(images, path, id, err);
+    if (r < 0)
+        return r;
+    return image_open(home, id->text, image, err);
 }
 
 int template_publish(const struct home *home, const char *name, const struct digest_hex *id,
@@ -280,8 +337,12 @@ int store_collect(const struct home *home, struct error *err)
     json_auto_t *names = json_array();
     AUTO_CLOSE int images = home_open_dir(home, "images", err);
 
-    int r = images < 0 ? images : template_list(home, names, err);
-    return r < 0 ? r : walk_dir(images, collect_image, &(struct collection){home, names}, err);
+    if (images < 0)
+        return images;
+    int r = template_list(home, names, err);
+    if (r < 0)
+        return r;
+    return walk_dir(images, collect_image, &(struct collection){home, names}, err);
 }
 
 static int remove_entry(void *context, const struct walk_entry *entry, struct error *err)

@@ -21,7 +21,7 @@
 
 struct image {
     struct digest_hex id;
-    int fd;
+    int fd; /* -1 if it was opened through a monitor, which gives only its id and its manifest */
     char path[PATH_MAX];
     json_t *manifest;
     /* These point into the manifest. */

@@ -4,4 +4,4 @@ shared_sources += files(
   'protocol.c',
   'tree.c',
 )
-host_sources += files('control.c')
+host_sources += files('control.c', 'monitor_link.c')

@@ -1,0 +1,7 @@
+host_sources += files(
+  'monitor.c',
+  'private_monitor.c',
+  'sandbox_requests.c',
+  'saved_requests.c',
+  'task_requests.c',
+)

@@ -1,0 +1,53 @@
+#include "monitor/private_monitor.h"
+
+#include "base/io.h"
+#include "monitor/sandbox_requests.h"
+#include "monitor/saved_requests.h"
+#include "monitor/task_requests.h"
+#include "template/store.h"
+#include "wire/session_protocol.h"
+
+#define TAG_DIGITS 10 /* of a name, which set this monitor's sandboxes apart from any other's */
+
+static const struct monitor_rule rules[] = {
+    {MONITOR_SANDBOX_OPEN, MONITOR_WORKER, on_sandbox_open},
+    {MONITOR_SESSION_ASK, MONITOR_INLINE, on_session_ask},
+    {MONITOR_SESSION_EXISTS, MONITOR_INLINE, on_session_exists},
+    {MONITOR_SESSION_END, MONITOR_WORKER, on_session_end},
+    {MONITOR_ENDING_FIND, MONITOR_INLINE, on_ending_find},
+    {MONITOR_SAVED_HOLD, MONITOR_WORKER, on_saved_hold},
+    {MONITOR_SAVED_MEMORY, MONITOR_WORKER, on_saved_memory},
+    {MONITOR_SAVED_FILES, MONITOR_WORKER, on_saved_files},
+    {MONITOR_SAVED_COMMIT, MONITOR_WORKER, on_saved_commit},
+    {MONITOR_SAVED_DELETE, MONITOR_WORKER, on_saved_delete},
+    {MONITOR_LOG_APPEND, MONITOR_INLINE, on_log_append},
+    {0},
+};
+
+int monitor_fork_private(const struct home *home, const struct sandbox_spec *spec,
+                         struct error *err)
+{
+    char prefix[sizeof(SESSION_ATTACHED) + TAG_DIGITS] = SESSION_ATTACHED;
+    struct digest_hex image = {""};
+    pid_t pid;
+
+    if (random_hex(prefix + strlen(prefix), TAG_DIGITS + 1) < 0)
+        return err_sys(err, "draw a name");
+    int r = spec->image ? 0 : template_resolve(home, spec->template, &image, err);
+    if (r < 0)
+        return r;
+
+    const struct monitor_grant grant = {
+        .home = home,
+        .rules = rules,
+        .prefix = prefix,
+        .spec = spec,
+        .image = spec->image ?: image.text,
+        .kept_fds = {spec->log ? spec->log->fd : -1, -1},
+    };
+    int link = monitor_fork(&grant, &pid, err);
+    if (link < 0)
+        return link;
+    monitor_attach(link, prefix);
+    return spec->log ? log_give_up_writing(spec->log, err) : 0;
+}

@@ -1,0 +1,120 @@
+/* The client never gets a folder's descriptor, from which ".." would lead out of it. */
+#include "monitor/saved_requests.h"
+
+#include "template/store.h"
+
+#include <poll.h>
+
+struct saved monitor_take_saved(struct monitor_call *call)
+{
+    struct saved saved = {.image = cursor_str(call->body)};
+
+    call->body->failed |= !monitor_allows_image(call->grant, saved.image);
+    saved.folder = monitor_take_own_name(call);
+    return saved;
+}
+
+/* For the requests that end with one flag. */
+static int take_with_flag(struct monitor_call *call, struct saved *ret_saved, bool *ret_flag,
+                          struct error *err)
+{
+    *ret_saved = monitor_take_saved(call);
+    *ret_flag = cursor_u32(call->body) != 0;
+    return monitor_check_end(call, err);
+}
+
+static int hold_new(const struct home *home, const struct saved *saved, struct error *err)
+{
+    AUTO_IMAGE(image);
+
+    /* Or the client could make a folder that looks like an image. */
+    int r = image_open(home, saved->image, &image, err);
+    if (r < 0)
+        return r;
+    return saved_hold(home, saved, err);
+}
+
+int on_saved_hold(struct monitor_call *call, struct error *err)
+{
+    const struct home *home = call->grant->home;
+    struct saved saved;
+    bool creates;
+
+    int r = take_with_flag(call, &saved, &creates, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int folder =
+        creates ? hold_new(home, &saved, err) : saved_hold_existing(home, &saved, err);
+    if (folder < 0)
+        return folder;
+    monitor_answer(call);
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){call->reply_fd, POLLIN, 0}, 1, -1));
+    return 0;
+}
+
+int on_saved_memory(struct monitor_call *call, struct error *err)
+{
+    const struct saved saved = monitor_take_saved(call);
+    const char *session = monitor_take_own_name(call);
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    return saved_write_memory(call->grant->home, &saved, session, err);
+}
+
+int on_saved_files(struct monitor_call *call, struct error *err)
+{
+    struct saved saved;
+    bool creates;
+
+    int r = take_with_flag(call, &saved, &creates, err);
+    if (r < 0)
+        return r;
+    int fd = saved_open_files(call->grant->home, &saved, creates, err);
+    if (fd < 0)
+        return fd;
+    call->answer_fd = fd;
+    return 0;
+}
+
+int on_saved_commit(struct monitor_call *call, struct error *err)
+{
+    struct saved saved;
+    bool durably;
+
+    int r = take_with_flag(call, &saved, &durably, err);
+    if (r < 0)
+        return r;
+    return saved_commit(call->grant->home, &saved, durably, err);
+}
+
+int on_saved_delete(struct monitor_call *call, struct error *err)
+{
+    struct saved saved;
+    bool waits;
+
+    int r = take_with_flag(call, &saved, &waits, err);
+    if (r < 0)
+        return r;
+    if (waits)
+        saved_delete_when_free(call->grant->home, &saved);
+    else
+        saved_delete(call->grant->home, &saved);
+    return 0;
+}
+
+int on_saved_sweep(struct monitor_call *call, struct error *err)
+{
+    json_auto_t *needed = json_array();
+
+    while (cursor_left(call->body) > 0 && !call->body->failed) {
+        if (json_array_append_new(needed, json_string(cursor_str(call->body))) < 0)
+            return err_set(err, -ENOMEM, "the names that are needed cannot be noted");
+    }
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    saved_sweep_except(call->grant->home, needed);
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* The operator's choices that the API's monitor holds it to. */
+#pragma once
+
+#include "client/limits.h"
+#include "cluster/store_spawn.h"
+
+struct api_bounds {
+    const struct tier *tier;
+    const char *build_policy; /* JSON */
+    const json_t *registries; /* from which keys may build */
+    struct limits most;
+    const struct store *store; /* NULL unless this is a node */
+};

@@ -1,0 +1,245 @@
+/* The functions of template/store.h check a template's name before they make a path of it. */
+#include "server/template_requests.h"
+
+#include "base/io.h"
+#include "build/job.h"
+#include "monitor/saved_requests.h"
+#include "server/key_plan.h"
+#include "template/store.h"
+
+#include <sys/stat.h>
+
+int on_template_list(struct monitor_call *call, struct error *err)
+{
+    json_auto_t *names = json_array();
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    r = template_list(call->grant->home, names, err);
+    if (r < 0)
+        return r;
+    monitor_put_names(call, names);
+    return 0;
+}
+
+int on_template_find(struct monitor_call *call, struct error *err)
+{
+    const char *name = cursor_str(call->body);
+    struct digest_hex id;
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    r = template_resolve(call->grant->home, name, &id, err);
+    if (r < 0)
+        return r;
+    buffer_put_str(&call->answer, id.text);
+    return 0;
+}
+
+int on_template_date(struct monitor_call *call, struct error *err)
+{
+    const char *name = cursor_str(call->body);
+    int64_t date_ms = 0;
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    r = template_date(call->grant->home, name, &date_ms, err);
+    if (r < 0)
+        return r;
+    buffer_put_u64(&call->answer, (uint64_t)date_ms);
+    return 0;
+}
+
+int on_template_open(struct monitor_call *call, struct error *err)
+{
+    const char *name = cursor_str(call->body);
+    AUTO_IMAGE(image);
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    r = template_open(call->grant->home, name, &image, err);
+    if (r < 0)
+        return r;
+    AUTO_FREE char *manifest = json_dumps(image.manifest, JSON_COMPACT);
+    if (!manifest)
+        return err_set(err, -ENOMEM, "out of memory");
+    buffer_put_str(&call->answer, image.id.text);
+    buffer_put_str(&call->answer, manifest);
+    return 0;
+}
+
+static int check_built_by_key(const struct home *home, const char *name, struct error *err)
+{
+    AUTO_IMAGE(image);
+
+    int r = template_open(home, name, &image, err);
+    if (r < 0)
+        return r;
+    if (!*image.owner)
+        return err_set(err, -EPERM, "'%s' is one of the operator's templates", name);
+    return 0;
+}
+
+static int run_store(const struct monitor_call *call, const char *const *words, struct error *err)
+{
+    const struct api_bounds *bounds = call->grant->context;
+
+    if (!bounds->store)
+        return err_set(err, -EPERM, "this server is not a node of a cluster");
+    return store_run(bounds->store, words, err);
+}
+
+static int remove_from_cluster(struct monitor_call *call, const char *name, struct error *err)
+{
+    int r = run_store(call, (const char *const[]){"rm", name, NULL}, err);
+    if (r < 0)
+        return r;
+    return on_store_pull(call, err);
+}
+
+int on_template_remove(struct monitor_call *call, struct error *err)
+{
+    const struct api_bounds *bounds = call->grant->context;
+    const struct home *home = call->grant->home;
+    const char *name = cursor_str(call->body);
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    r = check_built_by_key(home, name, err);
+    if (r < 0)
+        return r;
+    if (bounds->store)
+        return remove_from_cluster(call, name, err);
+    AUTO_CLOSE int lock = store_lock(home, err);
+    if (lock < 0)
+        return lock;
+    return template_remove(home, name, err);
+}
+
+int on_upload_create(struct monitor_call *call, struct error *err)
+{
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int cache = home_open_dir(call->grant->home, STEP_CACHE, err);
+    if (cache < 0)
+        return cache;
+    call->answer_fd = openat(cache, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    return call->answer_fd < 0 ? err_sys(err, "keep the upload") : 0;
+}
+
+static int take_upload(struct monitor_call *call, char path[PATH_MAX], struct error *err)
+{
+    key_plan_upload_path(call->grant->home, monitor_take_digest(call), path);
+    return monitor_check_end(call, err);
+}
+
+int on_upload_keep(struct monitor_call *call, struct error *err)
+{
+    char path[PATH_MAX];
+    struct stat info;
+
+    int r = take_upload(call, path, err);
+    if (r < 0)
+        return r;
+    /* The kernel names a file that has no name only if it was made for that. */
+    if (fstat(call->attached_fd, &info) < 0 || !S_ISREG(info.st_mode) || info.st_nlink > 0)
+        return err_set(err, -EPERM, "the monitor keeps only an upload that it has created");
+    AUTO_CLOSE int cache = home_open_dir(call->grant->home, STEP_CACHE, err);
+    if (cache < 0)
+        return cache;
+    if (unlink(path) < 0 && errno != ENOENT)
+        return err_sys(err, "replace the upload");
+    if (publish_once(call->attached_fd, cache, basename(path)) < 0)
+        return err_sys(err, "keep the upload");
+    return 0;
+}
+
+int on_upload_exists(struct monitor_call *call, struct error *err)
+{
+    char path[PATH_MAX];
+
+    int r = take_upload(call, path, err);
+    if (r < 0)
+        return r;
+    buffer_put_u32(&call->answer, access(path, F_OK) == 0);
+    return 0;
+}
+
+int on_upload_remove(struct monitor_call *call, struct error *err)
+{
+    char path[PATH_MAX];
+
+    int r = take_upload(call, path, err);
+    if (r < 0)
+        return r;
+    if (unlink(path) < 0 && errno != ENOENT)
+        return err_sys(err, "remove the upload");
+    return 0;
+}
+
+int on_build(struct monitor_call *call, struct error *err)
+{
+    const struct api_bounds *bounds = call->grant->context;
+    const char *text = cursor_str(call->body);
+    json_auto_t *plan = NULL;
+    struct build_job job;
+    struct stat log;
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    if (fstat(call->attached_fd, &log) < 0 || !S_ISFIFO(log.st_mode))
+        return err_set(err, -EPERM, "a build's log must be a pipe");
+    json_auto_t *order = json_is_shallow(text) ? json_loads(text, 0, NULL) : NULL;
+    r = key_plan_make(call->grant->home, bounds, order, &plan, err);
+    if (r < 0)
+        return r;
+    r = build_start(&job, call->grant->home, plan, call->attached_fd, err);
+    if (r < 0)
+        return r;
+    r = build_finish(&job, err);
+    if (r < 0 || !bounds->store)
+        return r;
+    return run_store(call, (const char *const[]){"push", json_get_text(plan, "name", ""), NULL},
+                     err);
+}
+
+int on_store_pull(struct monitor_call *call, struct error *err)
+{
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    return run_store(call, (const char *const[]){"pull", NULL}, err);
+}
+
+/* cloche-store checks the runtime copy's name itself. */
+static int transfer(struct monitor_call *call, bool fetches, struct error *err)
+{
+    const struct saved saved = monitor_take_saved(call);
+    const char *kind = cursor_u32(call->body) ? "memory" : "files";
+    const char *runtime_copy = cursor_str(call->body);
+    const char *archive = fetches ? monitor_take_own_name(call) : NULL;
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    const char *const words[] = {
+        fetches ? "fetch" : "send", saved.image, saved.folder, kind, runtime_copy, archive, NULL};
+    return run_store(call, words, err);
+}
+
+int on_store_send(struct monitor_call *call, struct error *err)
+{
+    return transfer(call, false, err);
+}
+
+int on_store_fetch(struct monitor_call *call, struct error *err)
+{
+    return transfer(call, true, err);
+}
