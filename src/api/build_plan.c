@@ -1,7 +1,7 @@
 #include "api/build_plan.h"
 
 #include "api/fields.h"
-#include "api/record.h"
+#include "state/record.h"
 #include "api/templates.h"
 #include "api/uploads.h"
 #include "base/encoding.h"

@@ -1,9 +1,9 @@
 #include "api/builds.h"
 
-#include "api/admission.h"
+#include "state/admission.h"
 #include "api/build_plan.h"
 #include "api/fields.h"
-#include "api/record.h"
+#include "state/record.h"
 #include "api/templates.h"
 #include "base/clock.h"
 #include "base/io.h"

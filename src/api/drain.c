@@ -1,10 +1,10 @@
 #include "api/drain.h"
 
-#include "api/admission.h"
-#include "api/db.h"
-#include "api/lifecycle.h"
+#include "state/admission.h"
+#include "state/db.h"
+#include "state/lifecycle.h"
 #include "api/node.h"
-#include "api/telemetry.h"
+#include "state/telemetry.h"
 
 #include <pthread.h>
 #include <sys/eventfd.h>

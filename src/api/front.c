@@ -2,7 +2,7 @@
 
 #include "api/inward.h"
 #include "api/routes.h"
-#include "api/telemetry.h"
+#include "state/telemetry.h"
 #include "net/connections.h"
 #include "net/listener.h"
 

@@ -1,9 +1,9 @@
 #include "api/inward.h"
 
-#include "api/db.h"
-#include "api/ended.h"
+#include "state/db.h"
+#include "state/ended.h"
 #include "api/keys.h"
-#include "api/lifecycle.h"
+#include "state/lifecycle.h"
 #include "api/log_requests.h"
 #include "api/ports.h"
 #include "api/signed_urls.h"

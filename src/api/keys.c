@@ -1,6 +1,6 @@
 #include "api/keys.h"
 
-#include "api/db.h"
+#include "state/db.h"
 #include "api/fields.h"
 #include "api/shared_keys.h"
 #include "base/digest.h"

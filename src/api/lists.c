@@ -1,9 +1,9 @@
 #include "api/lists.h"
 
-#include "api/db.h"
-#include "api/record.h"
-#include "api/recovery.h"
-#include "api/remote_records.h"
+#include "state/db.h"
+#include "state/record.h"
+#include "state/recovery.h"
+#include "state/remote_records.h"
 #include "api/views.h"
 #include "base/clock.h"
 #include "base/encoding.h"

@@ -1,6 +1,6 @@
 #include "api/log_requests.h"
 
-#include "api/record.h"
+#include "state/record.h"
 #include "client/log_entries.h"
 #include "client/session_link.h"
 #include "http/frames.h"

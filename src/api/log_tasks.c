@@ -2,7 +2,7 @@
 
 #include "api/fields.h"
 #include "api/keys.h"
-#include "api/lifecycle.h"
+#include "state/lifecycle.h"
 #include "client/session_link.h"
 #include "policy/narrow.h"
 

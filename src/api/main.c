@@ -6,12 +6,12 @@
  * `cloche serve` starts it, with its settings as JSON. It answers on standard input, a socket, with
  * CONTROL_READY and its TCP port or with CONTROL_FAILED, and dies with its parent.
  */
-#include "api/db.h"
+#include "state/db.h"
 #include "api/drain.h"
 #include "api/front.h"
 #include "api/node.h"
-#include "api/record.h"
-#include "api/recovery.h"
+#include "state/record.h"
+#include "state/recovery.h"
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/thread.h"

@@ -1,7 +1,7 @@
 /* Who may reach a sandbox's ports, and which of them. */
 #pragma once
 
-#include "api/record.h"
+#include "state/record.h"
 #include "http/head.h"
 
 #define TRAFFIC_TOKEN_HEADER "E2B-Traffic-Access-Token"

@@ -11,7 +11,7 @@
 #include "api/sandboxes.h"
 #include "api/snapshots.h"
 #include "api/tasks.h"
-#include "api/telemetry.h"
+#include "state/telemetry.h"
 #include "api/templates.h"
 #include "api/uploads.h"
 #include "base/clock.h"

@@ -1,7 +1,7 @@
 #include "api/samples.h"
 
-#include "api/db.h"
-#include "api/lifecycle.h"
+#include "state/db.h"
+#include "state/lifecycle.h"
 #include "base/clock.h"
 #include "client/envd_link.h"
 

@@ -2,7 +2,7 @@
 
 #include "api/fields.h"
 #include "api/log_tasks.h"
-#include "api/record.h"
+#include "state/record.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "client/limits.h"

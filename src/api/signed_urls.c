@@ -1,7 +1,7 @@
 #include "api/signed_urls.h"
 
 #include "api/keys.h"
-#include "api/record.h"
+#include "state/record.h"
 #include "base/encoding.h"
 #include "http/link.h"
 

@@ -1,7 +1,7 @@
 #include "api/views.h"
 
 #include "api/ports.h"
-#include "api/record.h"
+#include "state/record.h"
 #include "base/clock.h"
 #include "client/sandbox.h"
 #include "tiers/tier.h"

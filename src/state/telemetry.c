@@ -1,8 +1,8 @@
-#include "api/telemetry.h"
+#include "state/telemetry.h"
 
-#include "api/db.h"
+#include "state/db.h"
 #include "api/log_tasks.h"
-#include "api/record.h"
+#include "state/record.h"
 #include "base/clock.h"
 #include "net/connections.h"
 

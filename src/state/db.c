@@ -1,4 +1,4 @@
-#include "api/db.h"
+#include "state/db.h"
 
 #include "base/io.h"
 

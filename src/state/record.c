@@ -1,10 +1,10 @@
-#include "api/record.h"
+#include "state/record.h"
 
-#include "api/db.h"
-#include "api/ended.h"
-#include "api/remote_records.h"
+#include "state/db.h"
+#include "state/ended.h"
+#include "state/remote_records.h"
 #include "api/signed_urls.h"
-#include "api/telemetry.h"
+#include "state/telemetry.h"
 #include "client/session_link.h"
 
 #include <pthread.h>

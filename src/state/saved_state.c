@@ -1,6 +1,6 @@
-#include "api/saved_state.h"
+#include "state/saved_state.h"
 
-#include "api/record.h"
+#include "state/record.h"
 #include "base/io.h"
 #include "client/saved.h"
 #include "client/session_link.h"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "api/record.h"
+#include "state/record.h"
 #include "client/ending.h"
 
 /* As hold_take(), but also looks in a cluster's store, and wakes one that a drain has paused. */

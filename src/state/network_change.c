@@ -1,7 +1,7 @@
-#include "api/network_change.h"
+#include "state/network_change.h"
 
 #include "api/log_tasks.h"
-#include "api/record.h"
+#include "state/record.h"
 #include "client/session_link.h"
 
 #define IN_DOUBT "policy_in_doubt"

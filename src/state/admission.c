@@ -1,6 +1,6 @@
-#include "api/admission.h"
+#include "state/admission.h"
 
-#include "api/db.h"
+#include "state/db.h"
 #include "base/io.h"
 #include "base/units.h"
 

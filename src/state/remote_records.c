@@ -1,8 +1,8 @@
-#include "api/remote_records.h"
+#include "state/remote_records.h"
 
-#include "api/db.h"
-#include "api/record.h"
-#include "api/saved_state.h"
+#include "state/db.h"
+#include "state/record.h"
+#include "state/saved_state.h"
 #include "api/signed_urls.h"
 #include "base/clock.h"
 #include "cluster/s3.h"

@@ -1,8 +1,8 @@
-#include "api/ended.h"
+#include "state/ended.h"
 
-#include "api/db.h"
-#include "api/record.h"
-#include "api/telemetry.h"
+#include "state/db.h"
+#include "state/record.h"
+#include "state/telemetry.h"
 #include "base/clock.h"
 
 #define KEPT_MS (INT64_C(24) * 3600 * 1000)
