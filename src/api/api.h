@@ -3,30 +3,20 @@
 #pragma once
 
 #include "audit/task.h"
-#include "client/limits.h"
 #include "http/link.h"
-#include "net/destination.h"
-#include "wire/node.h"
-
-#include <stdatomic.h>
-
-#define OWNER_MAX 63
+#include "state/hold.h"
+#include "state/storage.h"
 
 struct api {
-    struct home home;
     const char *engine;
     const char *domain;
     const char *default_policy; /* for a sandbox that asks for no network */
     bool ports_are_private;     /* for one that does not say */
     struct limit_bounds bounds;
-    uint64_t max_sandboxes;
-    uint64_t min_free_bytes;
     char address[64]; /* for clients on this host; empty if there is only the Unix socket */
     unsigned port;
-    const json_t *registries;      /* from which keys may build */
-    const struct cluster *cluster; /* NULL unless this is a node */
-    char node[NODE_NAME_DIGITS + 1];
-    atomic_bool is_draining;
+    const json_t *registries; /* from which keys may build */
+    bool is_behind_gateways;  /* it is a cluster's node, and clients reach it only through those */
 };
 
 /* Set before the first thread starts. */
@@ -51,3 +41,11 @@ struct client {
 };
 
 typedef int (*handler_fn)(struct client *client, struct error *err);
+
+/* Whose things it may see: NULL for all. */
+const char *client_scope(const struct client *client);
+/* Holds the sandbox in the request's path, if the client may see it. Unless the request is to kill
+ * it, this finishes what was left undone: a change of its network, or its waking after a drain. */
+int client_hold(const struct client *client, struct hold *hold, struct error *err);
+/* Sends a response, takes `body`, which may be NULL, and returns 0 for the handler to return. */
+int client_answer(struct client *client, unsigned status, json_t *body);

@@ -1,7 +1,6 @@
 #include "api/build_plan.h"
 
 #include "api/fields.h"
-#include "state/record.h"
 #include "api/templates.h"
 #include "api/uploads.h"
 #include "base/encoding.h"
@@ -19,9 +18,10 @@ static int set_logins(const json_t *login, const char *registry, json_t *plan, s
     AUTO_BUFFER struct buffer pair = {0};
     AUTO_BUFFER struct buffer encoded = {0};
 
-    if (login && !str_equal(record_text(login, "type"), "registry"))
+    if (login && !str_equal(json_get_text(login, "type", ""), "registry"))
         return err_set(err, -ENOTSUP, "a registry's login must be a user name and a password");
-    buffer_printf(&pair, "%s:%s", record_text(login, "username"), record_text(login, "password"));
+    buffer_printf(&pair, "%s:%s", json_get_text(login, "username", ""),
+                  json_get_text(login, "password", ""));
     base64_put(&encoded, pair.data, pair.len);
     json_object_set_new(plan, "logins",
                         login
@@ -39,16 +39,17 @@ static int from_image(const struct client *client, const char *image, json_t *pl
 
     *ret_source = json_sprintf("docker://%s", image);
     int r = reference_parse(json_string_value(*ret_source) ?: "", &reference, err);
+    if (r < 0)
+        return r;
     for (size_t i = 0; i < json_array_size(api.registries); i++)
         is_allowed |= str_equal(text_at(api.registries, i), reference.registry);
-    if (r == 0 && !is_allowed)
-        return err_set(
-            err, -EPERM,
-            "this server fetches no image from %s; start it with --registry %s, or build from a template",
-            reference.registry, reference.registry);
-    return r
-               ?: set_logins(json_object_get(client->body, "fromImageRegistry"), reference.registry,
-                             plan, err);
+    if (!is_allowed)
+        return err_set(err, -EPERM,
+                       "this server fetches no image from %s; start it with --registry %s, "
+                       "or build from a template",
+                       reference.registry, reference.registry);
+    return set_logins(json_object_get(client->body, "fromImageRegistry"), reference.registry, plan,
+                      err);
 }
 
 static int add_origin(const struct client *client, json_t *plan, struct error *err)
@@ -65,8 +66,11 @@ static int add_origin(const struct client *client, json_t *plan, struct error *e
 
     for (size_t i = 0; !template && i < ARRAY_LEN(ours); i++)
         template = str_equal(image, ours[i][0]) ? ours[i][1] : NULL;
-    int r = template ? templates_open(client, template, &name, &parent, err)
-                     : from_image(client, image, plan, &source, err);
+    int r;
+    if (template)
+        r = templates_open(client, template, &name, &parent, err);
+    else
+        r = from_image(client, image, plan, &source, err);
     if (r < 0)
         return r;
     json_object_set_new(plan, "source", json_string(template ?: image));
@@ -92,7 +96,7 @@ static json_t *copy_source(const char *pattern)
 static json_t *translate(const struct client *client, const json_t *given)
 {
     const json_t *args = json_object_get(given, "args");
-    const char *type = record_text(given, "type"), *first = text_at(args, 0);
+    const char *type = json_get_text(given, "type", ""), *first = text_at(args, 0);
     char upload[PATH_MAX];
 
     if (str_equal(type, "RUN"))
@@ -101,7 +105,7 @@ static json_t *translate(const struct client *client, const json_t *given)
     if (str_equal(type, "WORKDIR") || str_equal(type, "USER"))
         return json_pack("{s:[o]}", "words", dockerfile_quote(first, false));
     if (str_equal(type, "COPY")) {
-        uploads_path(client, record_text(given, "filesHash"), upload);
+        uploads_path(client, json_get_text(given, "filesHash", ""), upload);
         return json_pack("{s:[o, o], s:o, s:o, s:s}", "words", copy_source(first),
                          dockerfile_quote(text_at(args, 1), false), "chown",
                          dockerfile_quote(text_at(args, 2), false), "chmod",
@@ -120,23 +124,24 @@ static int add_step(const struct client *client, json_t *given, json_t *steps, s
     static const struct field fields[] = {{"type", JSON_STRING},      {"args", JSON_ARRAY},
                                           {"filesHash", JSON_STRING}, {"force", JSON_TRUE},
                                           {"forceUpload", JSON_TRUE}, {0}};
-    const char *type = record_text(given, "type");
+    const char *type = json_get_text(given, "type", "");
 
     int r = fields_check(given, fields, "steps: ", err);
-    json_t *step = r < 0 ? NULL : translate(client, given);
+    if (r < 0)
+        return r;
+    json_t *step = translate(client, given);
     if (!step)
-        return r
-                   ?: err_set(err, -ENOTSUP,
-                              "a step must be RUN, COPY, ENV, WORKDIR or USER, not '%.40s'", type);
+        return err_set(err, -ENOTSUP, "a step must be RUN, COPY, ENV, WORKDIR or USER, not '%.40s'",
+                       type);
     json_object_update_new(
         step, json_pack("{s:s, s:o, s:b}", "type", type, "text",
                         json_sprintf("%s %s", type, text_at(json_object_get(given, "args"), 0)),
-                        "force", record_flag(given, "force")));
+                        "force", json_is_true(json_object_get(given, "force"))));
     json_array_append_new(steps, step);
     return 0;
 }
 
-/* The one runs on, and the other is tried until it succeeds. */
+/* The start command runs on, and the ready command is tried until it succeeds. */
 static void set_warm_up(const char *start, const char *ready, json_t *plan)
 {
     AUTO_BUFFER struct buffer script = {0};
@@ -145,9 +150,8 @@ static void set_warm_up(const char *start, const char *ready, json_t *plan)
     text_quote_for_shell(&script, start);
     buffer_printf(&script, " & started=$!; until $shell -c ");
     text_quote_for_shell(&script, ready);
-    buffer_printf(
-        &script,
-        "; do if [ $started ] && ! kill -0 $started 2>/dev/null; then wait $started || exit; started=; fi; sleep 0.2; done");
+    buffer_printf(&script, "; do if [ $started ] && ! kill -0 $started 2>/dev/null; "
+                           "then wait $started || exit; started=; fi; sleep 0.2; done");
     if (*start || *ready)
         json_object_set_new(plan, "command", json_string(buffer_text(&script)));
 }
@@ -163,15 +167,24 @@ int build_plan_read(const struct client *client, json_t *plan, struct error *err
                                           {"readyCmd", JSON_STRING},
                                           {0}};
 
-    int r = fields_check(client->body, fields, "", err) ?: add_origin(client, plan, err);
+    int r = fields_check(client->body, fields, "", err);
+    if (r < 0)
+        return r;
+    r = add_origin(client, plan, err);
+    if (r < 0)
+        return r;
     const json_t *steps = json_object_get(client->body, "steps");
-    if (r == 0 && json_array_size(steps) > DOCKERFILE_MAX_STEPS)
+    if (json_array_size(steps) > DOCKERFILE_MAX_STEPS)
         return err_set(err, -E2BIG, "a build has at most %d steps", DOCKERFILE_MAX_STEPS);
-    for (size_t i = 0; r == 0 && i < json_array_size(steps); i++)
+    for (size_t i = 0; i < json_array_size(steps); i++) {
         r = add_step(client, json_array_get(steps, i), json_object_get(plan, "steps"), err);
-    set_warm_up(record_text(client->body, "startCmd"), record_text(client->body, "readyCmd"), plan);
-    json_object_update_new(plan,
-                           json_pack("{s:b, s:b, s:s}", "force", record_flag(client->body, "force"),
-                                     "as_user", true, "owner", client->owner));
-    return r;
+        if (r < 0)
+            return r;
+    }
+    set_warm_up(json_get_text(client->body, "startCmd", ""),
+                json_get_text(client->body, "readyCmd", ""), plan);
+    json_object_update_new(plan, json_pack("{s:b, s:b, s:s}", "force",
+                                           json_is_true(json_object_get(client->body, "force")),
+                                           "as_user", true, "owner", client->owner));
+    return 0;
 }

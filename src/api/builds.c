@@ -1,16 +1,14 @@
 #include "api/builds.h"
 
-#include "state/admission.h"
 #include "api/build_plan.h"
 #include "api/fields.h"
-#include "state/record.h"
 #include "api/templates.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/thread.h"
 #include "build/job.h"
 #include "client/limits.h"
-#include "cluster/catalog.h"
+#include "state/admission.h"
 
 /* Past the first, only an owner that has none running may start one. */
 #define RUNNING_USUALLY 4
@@ -32,7 +30,7 @@ struct work {
 
 static bool has_status(const json_t *build, const char *status)
 {
-    return str_equal(record_text(build, "status"), status);
+    return str_equal(json_get_text(build, "status", ""), status);
 }
 
 /* For these two the caller has the lock. `status` may be NULL. */
@@ -43,8 +41,8 @@ static size_t count_builds(const char *owner, const char *status)
     json_t *build;
 
     json_object_foreach (builds, id, build)
-        count +=
-            str_equal(record_text(build, "owner"), owner) && (!status || has_status(build, status));
+        count += str_equal(json_get_text(build, "owner", ""), owner) &&
+                 (!status || has_status(build, status));
     return count;
 }
 
@@ -56,7 +54,7 @@ static void forget_oldest(const char *owner)
     if (count_builds(owner, NULL) <= KNOWN_PER_OWNER)
         return;
     json_object_foreach (builds, id, build) {
-        if (str_equal(record_text(build, "owner"), owner) && !has_status(build, "building")) {
+        if (str_equal(json_get_text(build, "owner", ""), owner) && !has_status(build, "building")) {
             json_object_del(builds, id);
             return;
         }
@@ -69,13 +67,17 @@ static int read_limits(const json_t *body, json_t **ret_limits, struct error *er
     json_int_t least_disk = json_get_int(body, "minFreeDiskMb") * (json_int_t)MIB;
     struct limits limits = api.bounds.usual;
 
-    limits.cpu_milli = (uint64_t)json_get_int(body, "cpuCount") * 1000 ?: limits.cpu_milli;
-    limits.memory_bytes = (uint64_t)json_get_int(body, "memoryMB") * MIB ?: limits.memory_bytes;
+    if (json_get_int(body, "cpuCount") > 0)
+        limits.cpu_milli = (uint64_t)json_get_int(body, "cpuCount") * 1000;
+    if (json_get_int(body, "memoryMB") > 0)
+        limits.memory_bytes = (uint64_t)json_get_int(body, "memoryMB") * MIB;
     limits.disk_bytes = MAX(limits.disk_bytes, (uint64_t)least_disk);
     *ret_limits = limits_to_json(&limits);
     json_object_set_new(*ret_limits, "least_disk", json_integer(least_disk));
     int r = limits_check(&limits, err);
-    return r < 0 ? r : limits_check_ceiling(&limits, &api.bounds.most, err);
+    if (r < 0)
+        return r;
+    return limits_check_ceiling(&limits, &api.bounds.most, err);
 }
 
 /* Its steps get what any build's do, with the template's disk, within the server's ceilings. */
@@ -100,13 +102,18 @@ int builds_announce(struct client *client, struct error *err)
                                           {"maxMemoryMB", JSON_NULL},
                                           {"minFreeDiskMb", JSON_INTEGER},
                                           {0}};
-    const char *alias = json_get_text(client->body, "name", record_text(client->body, "alias"));
+    const char *alias =
+        json_get_text(client->body, "name", json_get_text(client->body, "alias", ""));
     json_auto_t *limits = NULL;
     char id[ID_DIGITS + 1];
 
-    int r = fields_check(client->body, fields, "", err) ?: templates_check_free(client, alias, err);
-    if (r == 0)
-        r = read_limits(client->body, &limits, err);
+    int r = fields_check(client->body, fields, "", err);
+    if (r < 0)
+        return r;
+    r = templates_check_free(client, alias, err);
+    if (r < 0)
+        return r;
+    r = read_limits(client->body, &limits, err);
     if (r < 0)
         return r;
     if (random_hex(id, sizeof(id)) < 0)
@@ -119,12 +126,10 @@ int builds_announce(struct client *client, struct error *err)
                                   alias, "limits", limits, "status", "waiting", "log"));
     forget_oldest(client->owner);
     pthread_mutex_unlock(&lock);
-    http_link_answer(&client->link, 202,
-                     json_pack("{s:s, s:s, s:b, s:[s], s:[s], s:[s]}", "templateID", alias,
-                               "buildID", id, "public", false, "names", alias, "aliases", alias,
-                               "tags", "default"),
-                     "");
-    return 0;
+    return client_answer(client, 202,
+                         json_pack("{s:s, s:s, s:b, s:[s], s:[s], s:[s]}", "templateID", alias,
+                                   "buildID", id, "public", false, "names", alias, "aliases", alias,
+                                   "tags", "default"));
 }
 
 static void log_line(json_t *build, const char *line)
@@ -151,7 +156,7 @@ static int carry_out(const struct work *work, struct error *err)
     if (pipe2(log, O_CLOEXEC) < 0 || !(lines = fdopen(log[0], "r")))
         return err_sys(err, "create the log");
     take_fd(&log[0]);
-    int r = build_start(&job, &api.home, work->plan, log[1], err);
+    int r = build_start(&job, &this_host.home, work->plan, log[1], err);
     if (r < 0)
         return r;
     close_fd(&log[1]);
@@ -159,10 +164,10 @@ static int carry_out(const struct work *work, struct error *err)
         line[strcspn(line, "\n")] = '\0';
         log_line(work->build, line);
     }
-    return build_finish(&job, err)
-               ?: api.cluster
-                  ? catalog_push(api.cluster, &api.home, record_text(work->plan, "name"), err)
-                  : 0;
+    r = build_finish(&job, err);
+    if (r < 0)
+        return r;
+    return storage->publish_template(json_get_text(work->plan, "name", ""), err);
 }
 
 /* `problem` is NULL after a success. */
@@ -192,8 +197,8 @@ static void *run_build(void *work)
 static int find(const struct client *client, json_t **ret_build, struct error *err)
 {
     *ret_build = json_object_get(builds, client->second_id);
-    if (!str_equal(record_text(*ret_build, "owner"), client->owner) ||
-        !str_equal(record_text(*ret_build, "alias"), client->id))
+    if (!str_equal(json_get_text(*ret_build, "owner", ""), client->owner) ||
+        !str_equal(json_get_text(*ret_build, "alias", ""), client->id))
         return err_set(err, -ENOENT,
                        "the build was not found; a restart of the server forgets them");
     return 0;
@@ -221,6 +226,25 @@ static int take_turn(const struct client *client, struct work *work, struct erro
     return r;
 }
 
+static int begin(const struct client *client, struct work *work, struct error *err)
+{
+    int r = take_turn(client, work, err);
+    if (r < 0)
+        return r;
+    r = templates_check_free(client, client->id, err);
+    if (r < 0)
+        return r;
+    r = build_plan_read(client, work->plan, err);
+    if (r < 0)
+        return r;
+    r = admission_enter(&work->place, client->owner, err);
+    if (r < 0)
+        return r;
+    if (!thread_start(run_build, work))
+        return err_set(err, -EAGAIN, "cannot start a thread");
+    return 0;
+}
+
 int builds_start(struct client *client, struct error *err)
 {
     struct work *work = calloc(1, sizeof(*work));
@@ -233,14 +257,12 @@ int builds_start(struct client *client, struct error *err)
                            json_pack("{s:s, s:s, s:s}", "name",
                                      templates_own_name(client, client->id).text, "engine",
                                      api.engine, "policy", api.default_policy));
-    int r = take_turn(client, work, err) ?: templates_check_free(client, client->id, err) ?: build_plan_read(client, work->plan, err) ?: admission_enter(&work->place, client->owner, err);
-    if (r == 0 && !thread_start(run_build, work))
-        r = err_set(err, -EAGAIN, "cannot start a thread");
-    if (r < 0)
+    int r = begin(client, work, err);
+    if (r < 0) {
         conclude(work, err->text);
-    else
-        http_link_answer(&client->link, 202, json_object(), "");
-    return r;
+        return r;
+    }
+    return client_answer(client, 202, json_object());
 }
 
 int builds_report(struct client *client, struct error *err)
@@ -257,12 +279,12 @@ int builds_report(struct client *client, struct error *err)
         for (size_t i = first; i < json_array_size(log) && i - first < PAGE_LINES; i++)
             json_array_append_new(page, json_deep_copy(json_array_get(log, i)));
         answer = json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID", client->id, "buildID",
-                           client->second_id, "status", record_text(build, "status"), "logs",
+                           client->second_id, "status", json_get_text(build, "status", ""), "logs",
                            "logEntries", page, "reason",
                            json_deep_copy(json_object_get(build, "reason")));
     }
     pthread_mutex_unlock(&lock);
-    if (r == 0)
-        http_link_answer(&client->link, 200, answer, "");
-    return r;
+    if (r < 0)
+        return r;
+    return client_answer(client, 200, answer);
 }

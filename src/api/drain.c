@@ -1,9 +1,9 @@
 #include "api/drain.h"
 
+#include "api/node.h"
 #include "state/admission.h"
 #include "state/db.h"
 #include "state/lifecycle.h"
-#include "api/node.h"
 #include "state/telemetry.h"
 
 #include <pthread.h>
@@ -27,7 +27,7 @@ static void *work(void *argument)
         AUTO_HOLD(hold);
         const char *id = json_string_value(json_array_get(pass->ids, i)) ?: "";
         int r = hold_take(&hold, id, &err);
-        if (r == 0 && hold.record)
+        if (r == 0 && record_exists(&hold.record))
             r = lifecycle_evacuate(&hold, &err);
         if (r < 0) {
             telemetry_trouble(id, err.text);
@@ -69,7 +69,7 @@ void *drain_run(void *done_fd)
         is_empty = evacuate_all();
     if (db_count("SELECT count(*) FROM sandboxes", json_array(), &left, &err) < 0)
         telemetry_trouble(NULL, err.text);
-    else if (api.cluster && left == 0)
+    else if (this_host.cluster && left == 0)
         node_leave();
     eventfd_write(*(int *)done_fd, 1);
     return NULL;

@@ -6,12 +6,6 @@
 
 /* Sets the client's owner from X-API-Key. The operator needs none, and then sees every sandbox. */
 int keys_authenticate(struct client *client, struct error *err);
-/* Whose things it may see: NULL for all. */
-const char *keys_scope(const struct client *client);
-/* In a time that does not tell how alike they are. */
-bool tokens_equal(const char *given, const char *expected);
-/* Lower-case letters, digits, - and _. */
-bool is_plain_name(const char *name);
 
 int keys_create(struct client *client, struct error *err);
 int keys_list(struct client *client, struct error *err);

@@ -1,14 +1,13 @@
 #include "api/lists.h"
 
-#include "state/db.h"
-#include "state/record.h"
-#include "state/recovery.h"
-#include "state/remote_records.h"
 #include "api/views.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/units.h"
 #include "client/session_link.h"
+#include "state/db.h"
+#include "state/recovery.h"
+#include "state/telemetry.h"
 
 #include <inttypes.h>
 
@@ -44,16 +43,19 @@ static int read_page(const char *target, struct page *page, struct error *err)
     char *id = "_";
 
     *page = (struct page){PAGE_MAX, order && str_equal(order, "asc"), 0, ""};
-    page->after_ms = token ? strtoll(token, &id, 10) : page->ascending ? 0 : INT64_MAX;
+    if (token)
+        page->after_ms = strtoll(token, &id, 10);
+    else if (!page->ascending)
+        page->after_ms = INT64_MAX;
     if (*id != '_')
         return err_set(err, -EINVAL, "nextToken is not one that this server gave");
     snprintf(page->after_id, sizeof(page->after_id), "%s", id + 1);
     if (limit && (parse_count(limit, &page->limit, err) < 0 || page->limit == 0))
         return err_set(err, -EINVAL, "limit must be a number from 1 up");
     page->limit = MIN(page->limit, PAGE_MAX);
-    return order && !page->ascending && !str_equal(order, "desc")
-               ? err_set(err, -EINVAL, "order must be asc or desc")
-               : 0;
+    if (order && !page->ascending && !str_equal(order, "desc"))
+        return err_set(err, -EINVAL, "order must be asc or desc");
+    return 0;
 }
 
 /* The SDKs encode each key and value twice more than the query does. */
@@ -89,115 +91,144 @@ static int read_filter(const char *target, struct filter *filter, struct error *
             json_object_set_new(filter->metadata, json_string_value(key),
                                 decode_twice(equals + 1, strlen(equals + 1)));
     }
-    return after && !clock_parse(after, &filter->started_after_ms)
-               ? err_set(err, -EINVAL, "startedAfter must be like 2030-01-31T12:00:00Z")
-               : 0;
+    if (after && !clock_parse(after, &filter->started_after_ms))
+        return err_set(err, -EINVAL, "startedAfter must be like 2030-01-31T12:00:00Z");
+    return 0;
 }
 
-static bool passes(const struct filter *filter, const json_t *record)
+static bool passes(const struct filter *filter, const struct record *record)
 {
-    const char *key, *live = record_text(record, "live");
+    const char *key;
     json_t *value;
 
     json_object_foreach (filter->metadata, key, value) {
-        if (!json_equal(value, json_object_get(json_object_get(record, "metadata"), key)))
+        if (!json_equal(value, json_object_get(record->metadata, key)))
             return false;
     }
-    return (!filter->states || strstr(filter->states, record_text(record, "state"))) &&
-           (!filter->template || str_equal(filter->template, record_text(record, "alias")) ||
-            str_equal(filter->template, record_text(record, "template"))) &&
-           json_get_int(record, "started_ms") >= filter->started_after_ms &&
-           (!*live || session_exists(&api.home, live));
+    if (filter->states && !strstr(filter->states, record_listed_state(record)))
+        return false;
+    if (filter->template && !str_equal(filter->template, record->alias) &&
+        !str_equal(filter->template, record->template))
+        return false;
+    if (record->started_ms < filter->started_after_ms)
+        return false;
+    return !*record->session || session_exists(&this_host.home, record->session);
 }
 
+/* One page of an answer, as it is filled. */
 struct sheet {
-    json_t *views, *last;
-    char header[200]; /* set once there is more than fits */
+    json_t *(*view)(const struct record *record);
+    uint64_t limit;
+    json_t *views;
+    char next[128]; /* the header that would lead to what follows the last of `views` */
+    bool has_more;
 };
 
 static void sheet_done(struct sheet *sheet)
 {
     json_decref(sheet->views);
-    json_decref(sheet->last);
 }
 
-static void sheet_add(struct sheet *sheet, json_t *record, uint64_t limit, const char *id_key,
-                      json_t *(*view)(const json_t *))
+/* `filter` may be NULL. A damaged record is logged, and does not hide the others. */
+static void sheet_add(struct sheet *sheet, const json_t *doc, const struct filter *filter)
 {
-    if (json_array_size(sheet->views) == limit) {
-        snprintf(sheet->header, sizeof(sheet->header), "X-Next-Token: %" PRId64 "_%s\r\n",
-                 (int64_t)json_get_int(sheet->last, "started_ms"),
-                 record_text(sheet->last, id_key));
+    AUTO_RECORD(record);
+    struct error err;
+
+    if (record_read(doc, &record, &err) < 0) {
+        telemetry_trouble(NULL, err.text);
         return;
     }
-    json_array_append_new(sheet->views, view(record));
-    json_decref(sheet->last);
-    sheet->last = json_incref(record);
+    if (filter && !passes(filter, &record))
+        return;
+    sheet->has_more = json_array_size(sheet->views) == sheet->limit;
+    if (sheet->has_more)
+        return;
+    json_array_append_new(sheet->views, sheet->view(&record));
+    snprintf(sheet->next, sizeof(sheet->next), "X-Next-Token: %" PRId64 "_%s\r\n",
+             record.started_ms, *record.name ? record.name : record.id);
 }
 
-static void send_page(struct client *client, const json_t *records, uint64_t limit,
-                      const char *id_key, json_t *(*view)(const json_t *))
+static void sheet_send(const struct sheet *sheet, struct client *client)
 {
-    AUTO(sheet_done) struct sheet sheet = {.views = json_array()};
+    http_link_answer(&client->link, 200, json_incref(sheet->views),
+                     sheet->has_more ? sheet->next : "");
+}
 
-    for (size_t i = 0; i < json_array_size(records) && !*sheet.header; i++)
-        sheet_add(&sheet, json_array_get(records, i), limit, id_key, view);
-    http_link_answer(&client->link, 200, json_incref(sheet.views), sheet.header);
+static void send_page(struct client *client, const json_t *docs, uint64_t limit,
+                      json_t *(*view)(const struct record *))
+{
+    AUTO(sheet_done) struct sheet sheet = {.view = view, .limit = limit, .views = json_array()};
+
+    for (size_t i = 0; i < json_array_size(docs) && !sheet.has_more; i++)
+        sheet_add(&sheet, json_array_get(docs, i), NULL);
+    sheet_send(&sheet, client);
 }
 
 /* One record at a time: they can be large, and every other request needs the database too. */
 static int send_sandboxes(struct client *client, const json_t *ids, const struct filter *filter,
                           uint64_t limit, struct error *err)
 {
-    AUTO(sheet_done) struct sheet sheet = {.views = json_array()};
+    AUTO(sheet_done)
+    struct sheet sheet = {.view = view_listed, .limit = limit, .views = json_array()};
 
-    for (size_t i = 0; i < json_array_size(ids) && !*sheet.header; i++) {
-        json_auto_t *record = NULL;
+    for (size_t i = 0; i < json_array_size(ids) && !sheet.has_more; i++) {
+        json_auto_t *doc = NULL;
         int r = db_get("SELECT doc FROM all_sandboxes WHERE id = ? LIMIT 1",
-                       json_pack("[O]", json_array_get(ids, i)), &record, err);
+                       json_pack("[O]", json_array_get(ids, i)), &doc, err);
         if (r < 0)
             return r;
-        if (record && passes(filter, record))
-            sheet_add(&sheet, record, limit, "id", view_listed);
+        if (doc)
+            sheet_add(&sheet, doc, filter);
     }
-    http_link_answer(&client->link, 200, json_incref(sheet.views), sheet.header);
+    sheet_send(&sheet, client);
     return 0;
 }
 
 /* A gateway asks each node for its own, and one of them for the store's too. */
 static bool wants_remote(const struct client *client)
 {
-    return api.cluster &&
-           (client->is_operator || http_get(&client->link.reader.head, NODE_REMOTE_HEADER));
+    return client->is_operator || http_get(&client->link.reader.head, NODE_REMOTE_HEADER);
 }
 
-static int refresh(const struct client *client, const char *prefix, struct error *err)
+static int refresh(const struct client *client, enum storage_list list, struct error *err)
 {
-    return wants_remote(client) ? remote_records_refresh(prefix, err) : 0;
+    if (!wants_remote(client))
+        return 0;
+    return storage->refresh(list, err);
 }
+
+#define SELECT_SANDBOXES                                            \
+    "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_remote) AND " \
+    "(?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND "
 
 static int list_sandboxes(struct client *client, bool is_older, struct error *err)
 {
+    static const char oldest_first[] =
+        SELECT_SANDBOXES "(started_ms, id) > (?4, ?5) ORDER BY started_ms, id";
+    static const char newest_first[] =
+        SELECT_SANDBOXES "(started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC";
     const char *target = client->link.reader.head.text;
     AUTO(filter_done) struct filter filter = {0};
     json_auto_t *ids = NULL;
     struct page page;
 
     int r = read_page(target, &page, err);
-    if (r == 0)
-        r = read_filter(target, &filter, err);
-    if (r == 0)
-        r = refresh(client, REMOTE_RECORDS_SANDBOXES, err);
-    if (r == 0)
-        r = db_run(
-            page.ascending
-                ? "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_remote) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) > (?4, ?5) ORDER BY started_ms, id"
-                : "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_remote) AND (?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND (started_ms, id) < (?4, ?5) ORDER BY started_ms DESC, id DESC",
-            json_pack("[b, s, b, I, s, b]", client->sees_all, client->owner, is_older,
-                      page.after_ms, page.after_id, wants_remote(client)),
-            &ids, err);
-    return r < 0 ? r
-                 : send_sandboxes(client, ids, &filter, is_older ? UINT64_MAX : page.limit, err);
+    if (r < 0)
+        return r;
+    r = read_filter(target, &filter, err);
+    if (r < 0)
+        return r;
+    r = refresh(client, STORAGE_SANDBOXES, err);
+    if (r < 0)
+        return r;
+    r = db_run(page.ascending ? oldest_first : newest_first,
+               json_pack("[b, s, b, I, s, b]", client->sees_all, client->owner, is_older,
+                         page.after_ms, page.after_id, wants_remote(client)),
+               &ids, err);
+    if (r < 0)
+        return r;
+    return send_sandboxes(client, ids, &filter, is_older ? UINT64_MAX : page.limit, err);
 }
 
 int lists_sandboxes(struct client *client, struct error *err)
@@ -212,7 +243,7 @@ int lists_running(struct client *client, struct error *err)
 
 int lists_ended(struct client *client, struct error *err)
 {
-    json_auto_t *records = NULL;
+    json_auto_t *docs = NULL;
     struct page page;
 
     int r = read_page(client->link.reader.head.text, &page, err);
@@ -221,16 +252,17 @@ int lists_ended(struct client *client, struct error *err)
     if (page.ascending)
         return err_set(err, -ENOTSUP, "this list has the newest first; leave out order");
     if (!*page.after_id)
-        recovery_call_roll();
+        recovery_find_deaths();
     r = db_run(
         "SELECT doc FROM ended WHERE (?1 OR owner = ?2) AND (started_ms, id) < (?3, ?4) AND "
         "id NOT IN (SELECT id FROM sandboxes) ORDER BY started_ms DESC, id DESC LIMIT ?5 + 1",
         json_pack("[b, s, I, s, I]", client->sees_all, client->owner, page.after_ms, page.after_id,
                   (json_int_t)page.limit),
-        &records, err);
-    if (r == 0)
-        send_page(client, records, page.limit, "id", view_ended);
-    return r;
+        &docs, err);
+    if (r < 0)
+        return r;
+    send_page(client, docs, page.limit, view_ended);
+    return 0;
 }
 
 int lists_snapshots(struct client *client, struct error *err)
@@ -238,18 +270,26 @@ int lists_snapshots(struct client *client, struct error *err)
     const char *target = client->link.reader.head.text;
     AUTO_FREE char *source = http_query(target, "sandboxID");
     AUTO_FREE char *name = http_query(target, "name");
-    json_auto_t *records = NULL;
+    json_auto_t *docs = NULL;
     struct page page;
 
-    int r =
-        read_page(target, &page, err) ?: refresh(client, REMOTE_RECORDS_SNAPSHOTS, err)
-            ?: db_run(
-                   "SELECT doc FROM all_snapshots WHERE (?7 OR NOT is_remote) AND (?1 OR owner = ?2) AND (?3 IS NULL OR doc ->> 'source' = ?3) "
-                   "AND (?4 IS NULL OR ?4 IN (id, id || ':default')) AND (doc ->> 'started_ms', id) < (?5, ?6) ORDER BY doc ->> 'started_ms' DESC, id DESC LIMIT ?8 + 1",
-                   json_pack("[b, s, s?, s?, I, s, b, I]", client->sees_all, client->owner, source, name,
-                             page.after_ms, page.after_id, wants_remote(client), (json_int_t)page.limit),
-                   &records, err);
-    if (r == 0)
-        send_page(client, records, page.limit, "name", view_snapshot);
-    return r;
+    int r = read_page(target, &page, err);
+    if (r < 0)
+        return r;
+    r = refresh(client, STORAGE_SNAPSHOTS, err);
+    if (r < 0)
+        return r;
+    r = db_run("SELECT doc FROM all_snapshots WHERE (?7 OR NOT is_remote) AND (?1 OR owner = ?2) "
+               "AND (?3 IS NULL OR doc ->> 'source' = ?3) "
+               "AND (?4 IS NULL OR ?4 IN (id, id || ':default')) "
+               "AND (doc ->> 'started_ms', id) < (?5, ?6) "
+               "ORDER BY doc ->> 'started_ms' DESC, id DESC LIMIT ?8 + 1",
+               json_pack("[b, s, s?, s?, I, s, b, I]", client->sees_all, client->owner, source,
+                         name, page.after_ms, page.after_id, wants_remote(client),
+                         (json_int_t)page.limit),
+               &docs, err);
+    if (r < 0)
+        return r;
+    send_page(client, docs, page.limit, view_snapshot);
+    return 0;
 }

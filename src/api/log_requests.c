@@ -1,6 +1,5 @@
 #include "api/log_requests.h"
 
-#include "state/record.h"
 #include "client/log_entries.h"
 #include "client/session_link.h"
 #include "http/frames.h"
@@ -33,17 +32,20 @@ static int read_labels(const struct http_head *request, const struct passage *pa
         http_get(request, "X-Cloche-Labels") ?: http_get(request, "X-Metadata-cloche_labels");
 
     *ret = is_data ? LABEL_UNTRUSTED : 0;
-    return said && passage->has_token ? labels_parse(said, ret, err) : 0;
+    if (!said || !passage->has_token)
+        return 0;
+    return labels_parse(said, ret, err);
 }
 
 static int raise_labels(struct client *client, unsigned labels, struct error *err)
 {
-    char live[sizeof(client->guest_key)];
+    char session[sizeof(client->guest_key)];
 
-    snprintf(live, sizeof(live), "%.*s", (int)strcspn(client->guest_key, ":"), client->guest_key);
-    return labels & ~client->guest_labels
-               ? session_label(&api.home, live, labels, &client->guest_labels, err)
-               : 0;
+    if ((labels & ~client->guest_labels) == 0)
+        return 0;
+    snprintf(session, sizeof(session), "%.*s", (int)strcspn(client->guest_key, ":"),
+             client->guest_key);
+    return session_label(&this_host.home, session, labels, &client->guest_labels, err);
 }
 
 static int pass_file(struct request_log *request_log, struct upload *upload, const char *path)
@@ -59,7 +61,8 @@ static int pass_file(struct request_log *request_log, struct upload *upload, con
     json_t *fields = log_entry_file(path, digest.size, &sum, request_log->labels);
     if (r < 0) /* some of it may be there all the same */
         json_object_set_new(fields, "cut", json_true());
-    return log_add(&request_log->log, "input", request_log->labels, fields, request_log->err) ?: r;
+    int logged = log_add(&request_log->log, "input", request_log->labels, fields, request_log->err);
+    return logged < 0 ? logged : r;
 }
 
 /* The guest gets the bytes as they came, and reads them with the same code. */
@@ -170,22 +173,26 @@ static int admit_visitor(struct client *client, const struct passage *passage,
     char line[400];
 
     int r = raise_labels(client, LABEL_UNTRUSTED, err);
-    bool allowed = !labels_seal(client->guest_labels | request_log->log.chain.labels |
-                                request_log->labels | LABEL_UNTRUSTED) ||
-                   passage->has_token || passage->has_traffic_token;
-    snprintf(line, sizeof(line), "%s %.*s", request->method, (int)strcspn(request->text, "?"),
-             request->text);
-    if (r == 0 && request_log->log.fd >= 0)
-        r = log_add(&request_log->log, "network", LABEL_UNTRUSTED,
-                    json_pack("{s:o, s:b, s:s, s:o}", "target",
-                              json_sprintf("sandbox:%u", passage->port), "inward", true, "verdict",
-                              allowed ? "allow" : "deny", "request", json_text(line)),
-                    err);
-    if (r == 0 && !allowed)
-        return err_set(
-            err, -EPERM,
-            "this sandbox holds private data, so its ports take only requests with its access token or a traffic token");
-    return r;
+    if (r < 0)
+        return r;
+    unsigned labels = client->guest_labels | request_log->log.chain.labels | request_log->labels;
+    bool allowed =
+        !labels_seal(labels | LABEL_UNTRUSTED) || passage->has_token || passage->has_traffic_token;
+    if (request_log->log.fd >= 0) {
+        snprintf(line, sizeof(line), "%s %.*s", request->method, (int)strcspn(request->text, "?"),
+                 request->text);
+        json_t *fields = json_pack(
+            "{s:o, s:b, s:s, s:o}", "target", json_sprintf("sandbox:%u", passage->port), "inward",
+            true, "verdict", allowed ? "allow" : "deny", "request", json_text(line));
+        r = log_add(&request_log->log, "network", LABEL_UNTRUSTED, fields, err);
+        if (r < 0)
+            return r;
+    }
+    if (!allowed)
+        return err_set(err, -EPERM,
+                       "this sandbox holds private data, so its ports take only requests with its "
+                       "access token or a traffic token");
+    return 0;
 }
 
 static int log_download(struct request_log *request_log, const struct http_head *request,
@@ -195,37 +202,59 @@ static int log_download(struct request_log *request_log, const struct http_head 
     struct digest *digest = request_log->witness.response;
     struct digest_hex sum = digest_finish(digest);
 
-    return log_refresh(&request_log->log, err)
-               ?: log_add(
-                      &request_log->log, "artifact", 0,
-                      log_entry_file(path ?: "", digest->size, &sum, request_log->log.chain.labels),
-                      err);
+    int r = log_refresh(&request_log->log, err);
+    if (r < 0)
+        return r;
+    json_t *fields = log_entry_file(path ?: "", digest->size, &sum, request_log->log.chain.labels);
+    return log_add(&request_log->log, "artifact", 0, fields, err);
+}
+
+static int open_log(struct log *log, const struct record *record, struct error *err)
+{
+    if (!*record->task)
+        return 0;
+    int r = task_open_log(log, &this_host.home, record->task, record->id, err);
+    if (r < 0)
+        return r;
+    return log_refresh(log, err);
+}
+
+/* All that must happen before the guest sees the request. */
+static int admit(struct client *client, const struct passage *passage, bool is_upload,
+                 struct request_log *request_log, struct error *err)
+{
+    const struct http_head *request = &client->link.reader.head;
+    bool is_visit = !port_is_service(passage->port);
+
+    int r = read_labels(request, passage, is_visit || is_upload, &request_log->labels, err);
+    if (r < 0)
+        return r;
+    r = open_log(&request_log->log, passage->record, err);
+    if (r < 0)
+        return r;
+    if (is_visit)
+        r = admit_visitor(client, passage, request_log, err);
+    else if (*passage->record->task && !is_upload && !only_looks(request))
+        r = log_command(request_log, &client->link, err);
+    if (r < 0)
+        return r;
+    return raise_labels(client, request_log->labels | request_log->log.chain.labels, err);
 }
 
 int log_requests_forward(struct client *client, const struct passage *passage, struct error *err)
 {
     const struct http_head *request = &client->link.reader.head;
-    const char *task = record_text(passage->record, "task");
-    bool is_visit = !port_is_service(passage->port);
-    bool is_file = !is_visit && http_path_is(request->text, "/files"),
-         is_upload = is_file && !str_equal(request->method, "GET");
+    const char *task = passage->record->task;
+    bool is_file = port_is_service(passage->port) && http_path_is(request->text, "/files");
+    bool is_upload = is_file && !str_equal(request->method, "GET");
     AUTO(request_log_done) struct request_log request_log = {.log.fd = -1, .err = err};
     struct digest download;
 
-    int r = read_labels(request, passage, is_visit || is_upload, &request_log.labels, err);
-    if (r == 0 && *task)
-        r = task_open_log(&request_log.log, &api.home, task, record_text(passage->record, "id"),
-                          err)
-                ?: log_refresh(&request_log.log, err);
-    if (r == 0 && is_visit)
-        r = admit_visitor(client, passage, &request_log, err);
-    else if (r == 0 && *task && !is_upload && !only_looks(request))
-        r = log_command(&request_log, &client->link, err);
-    if (r == 0)
-        r = raise_labels(client, request_log.labels | request_log.log.chain.labels, err);
+    int r = admit(client, passage, is_upload, &request_log, err);
+    if (r == -ENOENT)
+        return err_set(err, -EPERM, "the sandbox's task %s has been removed", task);
     if (r < 0)
-        return r == -ENOENT ? err_set(err, -EPERM, "the sandbox's task %s has been removed", task)
-                            : r;
+        return r;
 
     digest_init(&download);
     if (*task && is_upload)
@@ -233,9 +262,9 @@ int log_requests_forward(struct client *client, const struct passage *passage, s
     else if (*task && is_file)
         request_log.witness.response = &download;
     if (!forward(&client->link, &client->guest, &request_log.witness))
-        return request_log.failure ?: -ESRCH;
+        return request_log.failure < 0 ? request_log.failure : -ESRCH;
+    /* It is too late to refuse. The next request meets the same fault. */
     if (request_log.witness.response && request_log.witness.response_is_whole)
-        log_download(&request_log, request,
-                     err); /* too late to refuse; the next request meets the same fault */
+        log_download(&request_log, request, err);
     return 0;
 }

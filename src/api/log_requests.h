@@ -4,7 +4,7 @@
 #include "api/api.h"
 
 struct passage {
-    const json_t *record;
+    const struct record *record;
     uint16_t port;
     bool has_token; /* the sandbox's access token. Nobody else is believed about labels */
     bool has_traffic_token;

@@ -6,12 +6,9 @@
  * `cloche serve` starts it, with its settings as JSON. It answers on standard input, a socket, with
  * CONTROL_READY and its TCP port or with CONTROL_FAILED, and dies with its parent.
  */
-#include "state/db.h"
 #include "api/drain.h"
-#include "api/front.h"
 #include "api/node.h"
-#include "state/record.h"
-#include "state/recovery.h"
+#include "api/routes.h"
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/thread.h"
@@ -19,6 +16,8 @@
 #include "cluster/config.h"
 #include "net/connections.h"
 #include "net/listener.h"
+#include "state/db.h"
+#include "state/recovery.h"
 #include "wire/control.h"
 
 #include <fcntl.h>
@@ -34,11 +33,9 @@
 #define PREDECESSOR_MS 120000
 #define PREDECESSOR_RETRY_US 10000
 
-struct api api;
-
 static json_t *settings;
-static struct listener on_unix = {-1, .serve = front_serve_operator},
-                       on_tcp = {-1, .serve = front_serve_client};
+static struct listener on_unix = {-1, .serve = routes_serve_operator},
+                       on_tcp = {-1, .serve = routes_serve_client};
 
 static int listen_on_tcp(const char *text, struct error *err)
 {
@@ -48,7 +45,7 @@ static int listen_on_tcp(const char *text, struct error *err)
         return on_tcp.fd;
     bool v4 = address_is_v4(&bound.host.address),
          is_every = str_equal(bound.host.name, v4 ? "0.0.0.0" : "::");
-    if (is_every && api.cluster)
+    if (is_every && api.is_behind_gateways)
         return err_set(err, -EINVAL,
                        "--listen: a node tells the gateways its address, so name one");
     if (is_every)
@@ -62,11 +59,15 @@ static int load_cluster(const char *path, struct error *err)
 {
     static struct cluster cluster;
 
-    api.cluster = &cluster;
+    storage = &storage_cluster;
+    this_host.cluster = &cluster;
+    api.is_behind_gateways = true;
     api.domain = cluster.front.authority;
     on_tcp.peer_name = TLS_GATEWAY_NAME;
-    return cluster_load(path, CLUSTER_NODE, &cluster, err)
-               ?: tls_context(&cluster.own, true, &on_tcp.tls, err);
+    int r = cluster_load(path, CLUSTER_NODE, &cluster, err);
+    if (r < 0)
+        return r;
+    return tls_context(&cluster.own, true, &on_tcp.tls, err);
 }
 
 /* The API of a server that was killed keeps its port, and may finish a write, until its threads
@@ -74,18 +75,18 @@ static int load_cluster(const char *path, struct error *err)
 static int await_predecessor(struct error *err)
 {
     uint64_t deadline = clock_ms() + PREDECESSOR_MS;
-    int fd = openat(api.home.fd, API_LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int fd = openat(this_host.home.fd, API_LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 
     if (fd < 0)
-        return err_sys(err, "open %s/" API_LOCK, api.home.path);
+        return err_sys(err, "open %s/" API_LOCK, this_host.home.path);
     while (flock(fd, LOCK_EX | LOCK_NB) < 0) {
         if (errno != EWOULDBLOCK)
-            return err_sys(err, "lock %s/" API_LOCK, api.home.path);
+            return err_sys(err, "lock %s/" API_LOCK, this_host.home.path);
         if (clock_ms() >= deadline)
             return err_set(err, -EBUSY,
                            "the last server's cloche-api has not ended; see if the disk of %s is "
                            "stuck, and start the server again",
-                           api.home.path);
+                           this_host.home.path);
         usleep(PREDECESSOR_RETRY_US);
     }
     return 0;
@@ -96,22 +97,22 @@ static int start(struct error *err)
     const char *address = json_get_text(settings, "listen", NULL),
                *cluster = json_get_text(settings, "cluster", NULL);
 
-    api.engine = record_text(settings, "engine");
-    api.domain = record_text(settings, "domain");
-    api.default_policy = record_text(settings, "default_policy");
-    api.ports_are_private = record_flag(settings, "ports_are_private");
-    api.max_sandboxes = (uint64_t)json_get_int(settings, "max_sandboxes");
-    api.min_free_bytes = (uint64_t)json_get_int(settings, "min_free_bytes");
+    api.engine = json_get_text(settings, "engine", "");
+    api.domain = json_get_text(settings, "domain", "");
+    api.default_policy = json_get_text(settings, "default_policy", "");
+    api.ports_are_private = json_is_true(json_object_get(settings, "ports_are_private"));
+    this_host.max_sandboxes = (uint64_t)json_get_int(settings, "max_sandboxes");
+    this_host.min_free_bytes = (uint64_t)json_get_int(settings, "min_free_bytes");
     api.bounds.usual = limits_from_json(json_object_get(settings, "usual_limits"), true);
     api.bounds.most = limits_from_json(json_object_get(settings, "most_limits"), true);
     api.registries = json_object_get(settings, "registries");
 
     connections_init(CONNECTIONS_PER_OWNER, cluster ? 5 : 3);
-    int r = home_open(&api.home, err);
+    int r = home_open(&this_host.home, err);
     if (r == 0)
         r = await_predecessor(err);
     if (r == 0)
-        r = db_open(&api.home, err);
+        r = db_open(&this_host.home, err);
     if (r == 0 && cluster)
         r = load_cluster(cluster, err);
     if (r == 0 && address)
@@ -122,7 +123,7 @@ static int start(struct error *err)
         r = recovery_run(err);
     if (r < 0)
         return r;
-    on_unix.fd = home_listen(&api.home, API_SOCKET, SOCK_STREAM, err);
+    on_unix.fd = home_listen(&this_host.home, API_SOCKET, SOCK_STREAM, err);
     if (on_unix.fd < 0)
         return on_unix.fd;
     if (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
@@ -165,11 +166,11 @@ int main(int argc, char **argv)
         _exit(EXIT_FAILURE);
 
     serve_until(signals);
-    api.is_draining = record_flag(settings, "pauses_on_stop");
-    if (api.is_draining && drained >= 0 && thread_start(drain_run, &drained))
+    this_host.is_draining = json_is_true(json_object_get(settings, "pauses_on_stop"));
+    if (this_host.is_draining && drained >= 0 && thread_start(drain_run, &drained))
         serve_until(drained);
     /* Changes that have begun are finished. Streams are cut, and their commands run on. */
-    unlinkat(api.home.fd, API_SOCKET, 0);
+    unlinkat(this_host.home.fd, API_SOCKET, 0);
     close_fd(&on_tcp.fd);
     holds_close();
     _exit(EXIT_SUCCESS);

@@ -1,18 +1,18 @@
 #include "api/node.h"
 
+#include "audit/signing.h"
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "client/server_link.h"
+#include "cluster/s3.h"
+#include "egress/authority_file.h"
 #include "state/admission.h"
 #include "state/db.h"
 #include "state/ended.h"
 #include "state/lifecycle.h"
 #include "state/remote_records.h"
 #include "state/telemetry.h"
-#include "audit/signing.h"
-#include "base/clock.h"
-#include "base/io.h"
-#include "base/text.h"
-#include "client/server_link.h"
-#include "cluster/catalog.h"
-#include "egress/authority_file.h"
 
 #define NAME_FILE "node-v1"
 #define ADDRESSES "nodes/" /* for gateways to find a node that Nomad has stopped listing */
@@ -21,72 +21,101 @@
 
 static int write_once(const char *name, const void *data, size_t len, struct error *err)
 {
-    AUTO_CLOSE int fd = openat(api.home.fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    AUTO_CLOSE int fd = openat(this_host.home.fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
 
-    return fd < 0 || write_all(fd, data, len) < 0 || publish_once(fd, api.home.fd, name) < 0
-               ? err_sys(err, "write %s/%s", api.home.path, name)
-               : 0;
+    if (fd < 0 || write_all(fd, data, len) < 0 || publish_once(fd, this_host.home.fd, name) < 0)
+        return err_sys(err, "write %s/%s", this_host.home.path, name);
+    return 0;
 }
 
+/* The name that is drawn counts only if the node has none yet. */
 static int find_name(struct error *err)
 {
-    int r = random_hex(api.node, sizeof(api.node)) < 0
-                ? err_sys(err, "draw a name")
-                : write_once(NAME_FILE, api.node, NODE_NAME_DIGITS, err);
+    char *name = this_host.node;
 
-    if (r == 0 && (read_text_at(api.home.fd, NAME_FILE, api.node, sizeof(api.node)) < 0 ||
-                   strspn(api.node, "0123456789abcdef") != NODE_NAME_DIGITS))
+    if (random_hex(name, sizeof(this_host.node)) < 0)
+        return err_sys(err, "draw a name");
+    int r = write_once(NAME_FILE, name, NODE_NAME_DIGITS, err);
+    if (r < 0)
+        return r;
+    if (read_text_at(this_host.home.fd, NAME_FILE, name, sizeof(this_host.node)) < 0 ||
+        strspn(name, "0123456789abcdef") != NODE_NAME_DIGITS)
         return err_set(err, -EBADMSG,
                        "%s/" NAME_FILE " is damaged; delete it, and the node gets a new name",
-                       api.home.path);
-    return r;
+                       this_host.home.path);
+    return 0;
 }
 
 static int make_receipt_key(struct error *err)
 {
-    return signing_own_key(&api.home, true, &(struct public_key){0}, err);
+    return signing_own_key(&this_host.home, true, &(struct public_key){0}, err);
 }
 
 static int make_authority(struct error *err)
 {
     AUTO_BUFFER struct buffer pem = {0};
 
-    return authority_file_read(&api.home, &pem, &(const char *){NULL}, err);
+    return authority_file_read(&this_host.home, &pem, &(const char *){NULL}, err);
+}
+
+/* Makes the node's own if it has none, and offers it. -ESTALE if the store has one already. */
+static int offer_secret(const char *name, int (*make)(struct error *err), struct buffer *own,
+                        struct error *err)
+{
+    int r = make(err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int fd = open_beneath(this_host.home.fd, name, O_RDONLY);
+    if (read_all(fd, own, SECRET_MAX_BYTES) < 0)
+        return err_sys(err, "read %s", name);
+    return s3_put(this_host.cluster, s3_key("secrets/%s", name).text, own, S3_ABSENT, NULL, err);
 }
 
 /* The first node's becomes every node's. One that a node had before it joined is never replaced. */
 static int share_secret(const char *name, int (*make)(struct error *err), struct error *err)
 {
-    const struct s3_key key = s3_key("secrets/%s", name);
-    bool had = faccessat(api.home.fd, name, F_OK, 0) == 0;
+    bool had = faccessat(this_host.home.fd, name, F_OK, 0) == 0;
     AUTO_BUFFER struct buffer own = {0};
     AUTO_BUFFER struct buffer common = {0};
 
-    int r = make(err);
-    AUTO_CLOSE int fd = open_beneath(api.home.fd, name, O_RDONLY);
-    if (r == 0 && read_all(fd, &own, SECRET_MAX_BYTES) < 0)
-        r = err_sys(err, "read %s", name);
-    r = r ?: s3_put(api.cluster, key.text, &own, S3_ABSENT, NULL, err);
+    int r = offer_secret(name, make, &own, err);
     if (r < 0 && !had)
-        unlinkat(api.home.fd, name, 0);
-    if (r != -ESTALE || (r = s3_get(api.cluster, key.text, 0, &common, NULL, err)) < 0)
+        unlinkat(this_host.home.fd, name, 0);
+    if (r != -ESTALE)
         return r;
-    if (had && (own.len != common.len || !own.data || memcmp(own.data, common.data, own.len) != 0))
+    r = s3_get(this_host.cluster, s3_key("secrets/%s", name).text, 0, &common, NULL, err);
+    if (r < 0)
+        return r;
+    if (!had)
+        return write_once(name, common.data, common.len, err);
+    if (own.len != common.len || !own.data || memcmp(own.data, common.data, own.len) != 0)
         say("this node's %s is not the cluster's; move it away and restart, to get that", name);
-    return had ? 0 : write_once(name, common.data, common.len, err);
+    return 0;
 }
 
 int node_join(struct error *err)
 {
-    return s3_check(api.cluster, err) ?: find_name(err) ?: share_secret(SIGNING_KEY_FILE, make_receipt_key, err) ?: share_secret(AUTHORITY_FILE, make_authority, err)
-        ?: s3_save(api.cluster, s3_key(ADDRESSES "%s", api.node).text, json_pack("{s:s}", "address", api.address), S3_ANY, NULL, err);
+    int r = s3_check(this_host.cluster, err);
+    if (r < 0)
+        return r;
+    r = find_name(err);
+    if (r < 0)
+        return r;
+    r = share_secret(SIGNING_KEY_FILE, make_receipt_key, err);
+    if (r < 0)
+        return r;
+    r = share_secret(AUTHORITY_FILE, make_authority, err);
+    if (r < 0)
+        return r;
+    return s3_save(this_host.cluster, s3_key(ADDRESSES "%s", this_host.node).text,
+                   json_pack("{s:s}", "address", api.address), S3_ANY, NULL, err);
 }
 
 void node_leave(void)
 {
     struct error ignored;
 
-    s3_delete(api.cluster, s3_key(ADDRESSES "%s", api.node).text, &ignored);
+    s3_delete(this_host.cluster, s3_key(ADDRESSES "%s", this_host.node).text, &ignored);
 }
 
 static int settle(const char *id, struct error *err)
@@ -96,27 +125,28 @@ static int settle(const char *id, struct error *err)
     int r = hold_take(&hold, id, err);
     if (r < 0)
         return r;
-    r = remote_records_settle(id, hold.record, err);
-    if (r == -EXDEV && hold.record) {
-        json_object_del(hold.record, "unsettled"); /* what the store has is not ours to delete */
-        telemetry_event(EVENT_LOST, hold.record, err->text);
-        return lifecycle_discard(hold.record, err);
+    r = remote_records_settle(id, &hold.record, err);
+    if (r == -EXDEV && record_exists(&hold.record)) {
+        hold.record.is_unsettled = false; /* what the store has is not ours to delete */
+        telemetry_event(EVENT_LOST, &hold.record, err->text);
+        return lifecycle_discard(&hold.record, err);
     }
-    return r == 0 && lifecycle_belongs_in_store(hold.record) ? remote_records_put(hold.record, err)
-                                                             : r;
+    if (r < 0 || !storage->wants(&hold.record))
+        return r;
+    return storage->hand_over(&hold.record, err);
 }
 
-/* Finding one that a drain has paused wakes it. */
+/* Finding one that a drain has paused wakes it. Any other has come to the end of its retention. */
 static int attend(const char *id, struct error *err)
 {
     AUTO_HOLD(hold);
 
     int r = lifecycle_find(&hold, id, err);
-    if (r < 0 || !json_object_get(hold.record, "etag") || !record_due_ms(hold.record) ||
-        record_due_ms(hold.record) > clock_date_ms())
+    if (r < 0)
         return r;
-    r = lifecycle_end(hold.record, ENDING_EXPIRED, err);
-    return r;
+    if (!record_is_in_store(&hold.record) || !record_is_due(&hold.record, clock_date_ms()))
+        return 0;
+    return lifecycle_end(&hold.record, ENDING_EXPIRED, err);
 }
 
 /* `hopeless` has the ids that have failed here for a reason that will not pass, and are left to
@@ -129,9 +159,11 @@ static void for_each(const char *sql, json_t *parameters,
 
     if (db_run(sql, parameters, &ids, &err) < 0)
         telemetry_trouble(NULL, err.text);
-    for (size_t i = 0; i < json_array_size(ids) && !api.is_draining; i++) {
+    for (size_t i = 0; i < json_array_size(ids) && !this_host.is_draining; i++) {
         const char *id = json_string_value(json_array_get(ids, i)) ?: "";
-        int r = json_object_get(hopeless, id) ? 0 : act(id, &err);
+        if (json_object_get(hopeless, id))
+            continue;
+        int r = act(id, &err);
         if (r == 0 || r == -EXDEV || r == -EAGAIN)
             continue;
         telemetry_trouble(id, err.text);
@@ -146,17 +178,20 @@ void *node_do_chores(void *unused)
     struct error err;
 
     hopeless = json_object();
-    for (; !api.is_draining; sleep(CHORES_EVERY_S)) {
-        if (catalog_pull(api.cluster, &api.home, &err) < 0)
+    for (; !this_host.is_draining; sleep(CHORES_EVERY_S)) {
+        if (storage->pull_templates(&err) < 0)
             telemetry_trouble(NULL, err.text);
-        if (remote_records_refresh(REMOTE_RECORDS_SANDBOXES, &err) < 0) {
+        if (storage->refresh(STORAGE_SANDBOXES, &err) < 0) {
             telemetry_trouble(NULL, err.text);
             continue;
         }
-        for_each(
-            "SELECT id FROM remote_records WHERE node = ? AND (doc NOT NULL OR id NOT IN (SELECT id FROM sandboxes)) UNION SELECT id FROM sandboxes "
-            "WHERE doc ->> 'unsettled' OR (doc -> 'saved' NOT NULL AND doc -> 'task' IS NULL) OR id IN (SELECT id FROM remote_records WHERE node != ?1)",
-            json_pack("[s]", api.node), settle, NULL);
+        /* Those about which this node and the store disagree. */
+        for_each("SELECT id FROM remote_records WHERE node = ? "
+                 "AND (doc NOT NULL OR id NOT IN (SELECT id FROM sandboxes)) "
+                 "UNION SELECT id FROM sandboxes WHERE doc ->> 'unsettled' "
+                 "OR (doc -> 'saved' NOT NULL AND doc -> 'task' IS NULL) "
+                 "OR id IN (SELECT id FROM remote_records WHERE node != ?1)",
+                 json_pack("[s]", this_host.node), settle, NULL);
         /* In no order, so that the nodes seldom reach for the same one. */
         for_each("SELECT id FROM remote_sandboxes WHERE due_ms <= ? ORDER BY random()",
                  json_pack("[I]", (json_int_t)clock_date_ms()), attend, hopeless);
@@ -173,18 +208,17 @@ int node_report_load(struct client *client, struct error *err)
     if (r < 0)
         return r;
     json_t *ready = json_object();
-    server_status(&api.home, &status, err); /* it has stopped answering by the time of a drain */
+    server_status(&this_host.home, &status,
+                  err); /* it has stopped answering by the time of a drain */
     const json_t *pools = json_object_get(status, "pools");
     for (size_t i = 0; i < json_array_size(pools); i++)
-        json_object_set(ready, record_text(json_array_get(pools, i), "template"),
+        json_object_set(ready, json_get_text(json_array_get(pools, i), "template", ""),
                         json_object_get(json_array_get(pools, i), "ready"));
-    http_link_answer(&client->link, 200,
-                     json_pack("{s:s, s:I, s:I, s:b, s:o}", "name", api.node, "running",
-                               (json_int_t)running, "capacity",
-                               (json_int_t)MAX(api.max_sandboxes, 1), "has_room",
-                               admission_has_room(), "pools", ready),
-                     "");
-    return 0;
+    return client_answer(client, 200,
+                         json_pack("{s:s, s:I, s:I, s:b, s:o}", "name", this_host.node, "running",
+                                   (json_int_t)running, "capacity",
+                                   (json_int_t)MAX(this_host.max_sandboxes, 1), "has_room",
+                                   admission_has_room(), "pools", ready));
 }
 
 /* Of the other nodes whose names begin so. */
@@ -194,33 +228,65 @@ static int find_addresses(const char *prefix, json_t *addresses, struct error *e
     const char *key;
     json_t *facts;
 
-    int r = s3_list(api.cluster, s3_key(ADDRESSES "%s", prefix).text, nodes, err);
+    int r = s3_list(this_host.cluster, s3_key(ADDRESSES "%s", prefix).text, nodes, err);
+    if (r < 0)
+        return r;
     json_object_foreach (nodes, key, facts) {
         json_auto_t *entry = NULL;
-        if (r == 0 && !str_equal(basename(key), api.node) &&
-            (r = s3_load(api.cluster, key, &entry, NULL, err)) == 0)
-            json_array_append(addresses, json_object_get(entry, "address"));
-        r = r == -ENOENT ? 0 : r;
+        if (str_equal(basename(key), this_host.node))
+            continue;
+        r = s3_load(this_host.cluster, key, &entry, NULL, err);
+        if (r == -ENOENT) /* it has just left */
+            continue;
+        if (r < 0)
+            return r;
+        json_array_append(addresses, json_object_get(entry, "address"));
     }
-    return r;
+    return 0;
+}
+
+/* For a sandbox of which neither this node nor the store has a record. */
+static int locate_unknown(const char *id, const char **ret_where, json_t *addresses,
+                          struct error *err)
+{
+    char prefix[NODE_PREFIX_DIGITS + 1];
+    AUTO_RECORD(last);
+
+    snprintf(prefix, sizeof(prefix), "%.*s", NODE_PREFIX_DIGITS, id);
+    int r = find_addresses(prefix, addresses, err);
+    if (r < 0)
+        return r;
+    /* Only the node on which it ended can say why, or bring it back. */
+    r = ended_load(id, NULL, &last, err);
+    if (r < 0)
+        return r;
+    *ret_where = record_exists(&last) ? "here" : "unknown";
+    return 0;
 }
 
 static int look_in_store(const struct client *client, struct hold *hold, const char **ret_where,
                          json_t *addresses, struct error *err)
 {
     AUTO_FREE char *take = http_query(client->link.reader.head.text, "take");
-    char name[NODE_NAME_DIGITS + 1];
+    char holder[NODE_NAME_DIGITS + 1] = "";
 
-    snprintf(name, sizeof(name), "%.*s", NODE_PREFIX_DIGITS, client->id);
-    int r = remote_records_find(client->id, &hold->record, name, err);
-    *ret_where = r == -EXDEV ? "elsewhere" : hold->record ? "store" : "unknown";
-    if (r == -EXDEV || (r == 0 && !hold->record))
-        return find_addresses(name, addresses, err);
-    if (r < 0 || !take || api.is_draining)
+    int r = remote_records_find(client->id, &hold->record, holder, err);
+    if (r == -EXDEV) {
+        *ret_where = "elsewhere";
+        return find_addresses(holder, addresses, err);
+    }
+    if (r < 0)
         return r;
-    r = record_is_moved(hold->record) ? lifecycle_wake(hold, err) : 0;
-    *ret_where = r == 0 ? "here" : "store";
-    return r == -EXDEV || r == -EAGAIN ? 0 : r;
+    if (!record_exists(&hold->record))
+        return locate_unknown(client->id, ret_where, addresses, err);
+    *ret_where = "store";
+    if (!take || this_host.is_draining)
+        return 0;
+    r = lifecycle_wake(hold, err);
+    if (r == -EXDEV || r == -EAGAIN) /* the gateway asks another node */
+        return 0;
+    *ret_where = "here";
+    return r;
 }
 
 int node_locate(struct client *client, struct error *err)
@@ -229,22 +295,17 @@ int node_locate(struct client *client, struct error *err)
     const char *where = "here";
     AUTO_HOLD(hold);
 
-    /* Which waits for a pause or a resume that is under way. */
+    /* This waits for a pause or a resume that is under way. */
     int r = hold_take(&hold, client->id, err);
-    if (r == 0 && !hold.record)
+    if (r < 0)
+        return r;
+    if (!record_exists(&hold.record)) {
         r = look_in_store(client, &hold, &where, addresses, err);
-    json_auto_t *owner = json_deep_copy(json_object_get(hold.record, "owner"));
+        if (r < 0)
+            return r;
+    }
+    json_t *answer = json_pack("{s:s, s:O, s:s*}", "where", where, "addresses", addresses, "owner",
+                               record_exists(&hold.record) ? hold.record.owner : NULL);
     hold_release(&hold);
-    /* Only the node on which it ended can say why, or bring it back. */
-    json_auto_t *last = NULL;
-    if (r == 0 && str_equal(where, "unknown"))
-        r = ended_load(client->id, NULL, &last, err);
-    if (last)
-        where = "here";
-    if (r == 0)
-        http_link_answer(
-            &client->link, 200,
-            json_pack("{s:s, s:O, s:O*}", "where", where, "addresses", addresses, "owner", owner),
-            "");
-    return r;
+    return client_answer(client, 200, answer);
 }

@@ -1,22 +1,21 @@
 #include "api/routes.h"
 
-#include "api/approvers.h"
 #include "api/builds.h"
 #include "api/inward.h"
 #include "api/keys.h"
 #include "api/lists.h"
-#include "api/log_tasks.h"
 #include "api/node.h"
 #include "api/samples.h"
 #include "api/sandboxes.h"
 #include "api/snapshots.h"
 #include "api/tasks.h"
-#include "state/telemetry.h"
 #include "api/templates.h"
 #include "api/uploads.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "net/connections.h"
+#include "net/listener.h"
+#include "state/telemetry.h"
 
 #include <strings.h>
 
@@ -27,7 +26,18 @@
 static int report_health(struct client *client, struct error *err)
 {
     (void)err;
-    http_link_answer(&client->link, 200, json_pack("{s:s}", "status", "ok"), "");
+    return client_answer(client, 200, json_pack("{s:s}", "status", "ok"));
+}
+
+static int report_metrics(struct client *client, struct error *err)
+{
+    AUTO_BUFFER struct buffer out = {0};
+
+    int r = telemetry_put_metrics(&out, err);
+    if (r < 0)
+        return r;
+    http_link_begin(&client->link, 200, "text/plain; version=0.0.4", (int64_t)out.len, "");
+    http_link_write(&client->link, out.data, out.len);
     return 0;
 }
 
@@ -72,8 +82,8 @@ static const struct route {
     {"GET", "/cloche/v1/ended", lists_ended, FOR_KEYS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_KEYS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_KEYS},
-    {"GET", "/cloche/v1/sandboxes/*/labels", log_tasks_label, FOR_KEYS},
-    {"POST", "/cloche/v1/sandboxes/*/labels", log_tasks_label, FOR_KEYS},
+    {"GET", "/cloche/v1/sandboxes/*/labels", sandboxes_get_labels, FOR_KEYS},
+    {"POST", "/cloche/v1/sandboxes/*/labels", sandboxes_add_labels, FOR_KEYS},
     {"POST", "/cloche/v1/tasks", tasks_create, FOR_KEYS},
     {"GET", "/cloche/v1/tasks", tasks_list, FOR_KEYS},
     {"GET", "/cloche/v1/tasks/*", tasks_get, FOR_KEYS},
@@ -83,9 +93,9 @@ static const struct route {
     {"GET", "/cloche/v1/tasks/*/log", tasks_get_log, FOR_KEYS},
     {"GET", "/cloche/v1/tasks/*/receipt", tasks_get_receipt, FOR_KEYS},
     {"GET", "/cloche/v1/receipt-key", tasks_get_public_key, FOR_KEYS},
-    {"GET", "/cloche/v1/approvals", approvers_list, FOR_APPROVERS},
-    {"POST", "/cloche/v1/approvals/*/approve", approvers_approve, FOR_APPROVERS},
-    {"POST", "/cloche/v1/approvals/*/deny", approvers_deny, FOR_APPROVERS},
+    {"GET", "/cloche/v1/approvals", tasks_list_approvals, FOR_APPROVERS},
+    {"POST", "/cloche/v1/approvals/*/approve", tasks_approve, FOR_APPROVERS},
+    {"POST", "/cloche/v1/approvals/*/deny", tasks_deny, FOR_APPROVERS},
     {"POST", "/cloche/v1/keys", keys_create, FOR_OPERATOR},
     {"GET", "/cloche/v1/keys", keys_list, FOR_OPERATOR},
     {"DELETE", "/cloche/v1/keys/*", keys_revoke, FOR_OPERATOR},
@@ -93,7 +103,7 @@ static const struct route {
     {"GET", NODE_SANDBOXES "*", node_locate, FOR_GATEWAYS},
     {"GET", NODE_SIGNER, inward_name_signer, FOR_GATEWAYS},
     {"GET", "/healthz", report_health, FOR_ANYONE},
-    {"GET", "/metrics", telemetry_metrics, FOR_ANYONE},
+    {"GET", "/metrics", report_metrics, FOR_ANYONE},
 };
 
 static bool matches(const char *pattern, const char *target, struct client *client)
@@ -142,42 +152,117 @@ static int read_body(struct client *client, json_t **ret_body, struct error *err
     return 0;
 }
 
-int control_serve(struct client *client, struct error *err)
+static const struct route *find_route(struct client *client)
 {
     const struct http_head *request = &client->link.reader.head;
-    const struct route *route = routes, *end = routes + ARRAY_LEN(routes);
-    json_auto_t *body = NULL;
 
-    while (route < end && !(str_equal(route->method, request->method) &&
-                            matches(route->path, request->text, client) &&
-                            (api.cluster || route->audience != FOR_GATEWAYS)))
-        route++;
-    if (route < end && route->audience == FOR_UPLOADS)
-        return route->handle(client, err);
-    bool needs_key =
-        route == end || (route->audience != FOR_ANYONE && route->audience != FOR_GATEWAYS);
-    int r = needs_key ? keys_authenticate(client, err) : 0;
-    if (r == 0 && needs_key)
-        r = connections_claim(client->owner, false, err);
-    if (r == 0 && route == end)
-        return err_set(
-            err, -ENOSYS,
-            "Cloche does not serve %s %.*s; it has no tags, volumes, secrets or logs over HTTP",
-            request->method, (int)MIN(strcspn(request->text, "?"), 200), request->text);
-    if (r == 0 && route->audience == FOR_OPERATOR && !client->sees_all)
+    for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
+        if (routes[i].audience == FOR_GATEWAYS && !api.is_behind_gateways)
+            continue;
+        if (str_equal(routes[i].method, request->method) &&
+            matches(routes[i].path, request->text, client))
+            return &routes[i];
+    }
+    return NULL;
+}
+
+static int authenticate(struct client *client, struct error *err)
+{
+    int r = keys_authenticate(client, err);
+
+    if (r < 0)
+        return r;
+    return connections_claim(client->owner, false, err);
+}
+
+static int authorise(struct client *client, const struct route *route, struct error *err)
+{
+    if (route->audience == FOR_ANYONE || route->audience == FOR_GATEWAYS)
+        return 0;
+    int r = authenticate(client, err);
+    if (r < 0)
+        return r;
+    if (route->audience == FOR_OPERATOR && !client->sees_all)
         return err_set(err, -EPERM,
                        "keys are managed only on the server's host, with 'cloche key'");
-    if (r == 0 && route->audience == FOR_APPROVERS && !client->sees_all && !client->is_approver)
-        return err_set(
-            err, -EPERM,
-            "an agent's key cannot do this; it takes one from 'cloche key create --approver'");
-    if (r == 0 && route->audience == FOR_KEYS && client->is_approver)
-        return err_set(
-            err, -EPERM,
-            "an approver's key only decides approvals and removes tasks, so that no agent needs one");
-    if (r == 0)
-        r = read_body(client, &body, err);
+    if (route->audience == FOR_APPROVERS && !client->sees_all && !client->is_approver)
+        return err_set(err, -EPERM,
+                       "an agent's key cannot do this; it takes one from "
+                       "'cloche key create --approver'");
+    if (route->audience == FOR_KEYS && client->is_approver)
+        return err_set(err, -EPERM,
+                       "an approver's key only decides approvals and removes tasks, so that no "
+                       "agent needs one");
+    return 0;
+}
+
+/* Only a client with a key learns which routes there are. */
+static int refuse_unknown_route(struct client *client, struct error *err)
+{
+    const struct http_head *request = &client->link.reader.head;
+
+    int r = authenticate(client, err);
+    if (r < 0)
+        return r;
+    return err_set(
+        err, -ENOSYS,
+        "Cloche does not serve %s %.*s; it has no tags, volumes, secrets or logs over HTTP",
+        request->method, (int)MIN(strcspn(request->text, "?"), 200), request->text);
+}
+
+static int serve_control_plane(struct client *client, struct error *err)
+{
+    const struct route *route = find_route(client);
+    json_auto_t *body = NULL;
+
+    if (!route)
+        return refuse_unknown_route(client, err);
+    if (route->audience == FOR_UPLOADS)
+        return route->handle(client, err);
+    int r = authorise(client, route, err);
+    if (r < 0)
+        return r;
+    r = read_body(client, &body, err);
+    if (r < 0)
+        return r;
     client->body = body;
     client->link.timeout_ms = ANSWER_MS;
-    return r ?: route->handle(client, err);
+    return route->handle(client, err);
+}
+
+static int serve_request(void *context, struct error *err)
+{
+    struct client *client = context;
+    struct destination destination;
+
+    int r = destination_read(&client->link.reader.head, client->is_operator ? NULL : api.domain,
+                             &destination, err);
+    if (r < 0)
+        return r;
+    if (client->is_operator) {
+        r = connections_claim("the operator", false, err);
+        if (r < 0)
+            return r;
+    }
+    if (destination.port)
+        return inward_serve(client, &destination, err);
+    return serve_control_plane(client, err);
+}
+
+static void serve(int fd, bool is_operator)
+{
+    struct client client = {.is_operator = is_operator, .guest.fd = -1};
+
+    listener_serve_requests(&client.link, fd, serve_request, &client, telemetry_request);
+    http_link_done(&client.guest);
+}
+
+void routes_serve_operator(int fd)
+{
+    serve(fd, true);
+}
+
+void routes_serve_client(int fd)
+{
+    serve(fd, false);
 }

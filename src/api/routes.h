@@ -1,7 +1,7 @@
-/* The control plane: E2B's routes, and ours beneath /cloche/v1. */
+/* One connection to the API, from its first request to its end. Each request goes into a sandbox,
+ * or to the control plane: E2B's routes, and ours beneath /cloche/v1. */
 #pragma once
 
-#include "api/api.h"
-
-/* Authenticates the request, reads its body and calls its handler. */
-int control_serve(struct client *client, struct error *err);
+/* Each of these takes `fd`. */
+void routes_serve_operator(int fd);
+void routes_serve_client(int fd);

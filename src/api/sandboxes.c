@@ -1,136 +1,197 @@
 #include "api/sandboxes.h"
 
-#include "state/db.h"
 #include "api/fields.h"
-#include "state/lifecycle.h"
-#include "api/log_tasks.h"
-#include "state/network_change.h"
-#include "state/saved_state.h"
 #include "api/settings.h"
 #include "api/snapshots.h"
 #include "api/templates.h"
+#include "api/tokens.h"
 #include "api/views.h"
 #include "base/clock.h"
 #include "client/session_link.h"
 #include "net/listener.h"
+#include "state/db.h"
+#include "state/lifecycle.h"
+#include "state/network_change.h"
+#include "state/saved_state.h"
+#include "state/telemetry.h"
 
 #define FORKS_MAX 100
 
-static int answer(struct client *client, int r, unsigned status, json_t *(*view)(const json_t *),
-                  const json_t *record)
+static int check_and_hold(const struct client *client, const struct field *fields,
+                          struct hold *hold, struct error *err)
 {
-    if (r == 0)
-        http_link_answer(&client->link, status, view ? view(record) : NULL, "");
-    return r;
+    int r = fields_check(client->body, fields, "", err);
+
+    if (r < 0)
+        return r;
+    return client_hold(client, hold, err);
+}
+
+static int hold_to_adjust(const struct client *client, const struct field *fields,
+                          struct hold *hold, struct error *err)
+{
+    int r = check_and_hold(client, fields, hold, err);
+
+    if (r < 0)
+        return r;
+    return record_apply(&hold->record, ON_ADJUST, err);
 }
 
 /* A template that a key has built has its own limits. Its disk is the server's usual one, unless it
  * has asked for more. */
-static json_t *limits_of_template(const struct image *image)
+static struct limits limits_of_template(const struct image *image)
 {
-    const json_t *own = json_object_get(image->manifest, "limits");
-    json_t *limits = limits_to_json(&api.bounds.usual);
-    json_int_t disk = MAX(json_get_int(limits, "disk"), json_get_int(own, "least_disk"));
+    json_t *own = json_object_get(image->manifest, "limits");
+    json_auto_t *merged = limits_to_json(&api.bounds.usual);
 
-    json_object_update_existing(limits, (json_t *)own);
-    json_object_set_new(limits, "disk", json_integer(disk));
+    json_object_update_existing(merged, own);
+    struct limits limits = limits_from_json(merged, true);
+    limits.disk_bytes = MAX(api.bounds.usual.disk_bytes, (uint64_t)json_get_int(own, "least_disk"));
     return limits;
 }
 
-/* Returns a record to build on: a snapshot's, with its hold, or one with only a template. */
-static int find_origin(const struct client *client, json_t **ret_record, int *ret_hold_fd,
-                       struct error *err)
+static int begin_from_template(const struct client *client, const char *alias,
+                               struct record *record, struct error *err)
 {
-    const char *alias = json_get_text(client->body, "templateID", "base");
     struct template_name name;
     AUTO_IMAGE(image);
 
-    int r = snapshots_hold(client, alias, ret_record, ret_hold_fd, err);
-    if (r == 0 && !*ret_record)
-        r = templates_open(client, alias, &name, &image, err);
+    int r = templates_open(client, alias, &name, &image, err);
     if (r < 0)
         return r;
-    if (!*ret_record)
-        *ret_record =
-            json_pack("{s:s, s:o}", "template", name.text, "limits", limits_of_template(&image));
-    json_object_set_new(*ret_record, "alias", json_string(alias));
+    *record = (struct record){.state = RECORD_NEW, .limits = limits_of_template(&image)};
+    SET_TEXT(record->template, name.text);
     return 0;
+}
+
+static int create(const struct client *client, const struct digest_hex *idempotency,
+                  struct record *record, struct error *err)
+{
+    const char *alias = json_get_text(client->body, "templateID", "base");
+    AUTO_CLOSE int snapshot_fd = -1;
+    AUTO_RECORD(snapshot);
+
+    int r = snapshots_hold(client, alias, &snapshot, &snapshot_fd, err);
+    if (r < 0)
+        return r;
+    if (record_exists(&snapshot))
+        r = lifecycle_copy_snapshot(&snapshot, record, err);
+    else
+        r = begin_from_template(client, alias, record, err);
+    if (r < 0)
+        return r;
+    SET_TEXT(record->alias, alias);
+    record->idempotency = *idempotency;
+    r = settings_for_create(client, record, err);
+    if (r < 0)
+        return r;
+    return lifecycle_create(record, traffic_token_is_needed(record), err);
+}
+
+static struct digest_hex idempotency_of(const struct client *client, const char *key)
+{
+    struct digest digest;
+
+    digest_init(&digest);
+    digest_add_str(&digest, client->owner);
+    digest_add_str(&digest, key);
+    return digest_finish(&digest);
 }
 
 int sandboxes_create(struct client *client, struct error *err)
 {
     const char *key = http_get(&client->link.reader.head, "Idempotency-Key");
-    json_auto_t *record = NULL;
-    struct digest digest;
-    AUTO_CLOSE int snapshot_fd = -1;
+    struct digest_hex idempotency = {""};
+    AUTO_RECORD(record);
     AUTO_HOLD(once);
-    int r = 0;
+    int r;
 
-    digest_init(&digest);
-    digest_add_str(&digest, client->owner);
-    digest_add_str(&digest, key ?: "");
-    struct digest_hex mark = digest_finish(&digest);
     if (key) {
-        hold_key(&once, mark.text);
-        r = db_get("SELECT doc FROM sandboxes WHERE owner = ? AND instr(doc, ?2) AND "
-                   "doc ->> 'idempotency' = ?2",
-                   json_pack("[s, s]", client->owner, mark.text), &record, err);
+        idempotency = idempotency_of(client, key);
+        hold_key(&once, idempotency.text);
+        r = db_get_record("SELECT doc FROM sandboxes WHERE owner = ? AND instr(doc, ?2) AND "
+                          "doc ->> 'idempotency' = ?2",
+                          json_pack("[s, s]", client->owner, idempotency.text), &record, err);
+        if (r < 0)
+            return r;
     }
-    if (r < 0 || record)
-        return answer(client, r, 201, view_handle, record);
-
-    r = find_origin(client, &record, &snapshot_fd, err);
-    if (r == 0)
-        r = settings_for_create(client, record, err);
-    if (r == 0 && key)
-        json_object_set_new(record, "idempotency", json_string(mark.text));
-    if (r == 0)
-        r = lifecycle_create(record, err);
-    return answer(client, r, 201, view_handle, record);
+    if (!record_exists(&record)) {
+        r = create(client, &idempotency, &record, err);
+        if (r < 0)
+            return r;
+    }
+    return client_answer(client, 201, view_handle(&record));
 }
 
 int sandboxes_get(struct client *client, struct error *err)
 {
     AUTO_HOLD(hold);
 
-    int r = hold_for_client(&hold, client, err);
-    return answer(client, r, 200, view_detail, hold.record);
+    int r = client_hold(client, &hold, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 200, view_detail(&hold.record));
 }
 
 int sandboxes_kill(struct client *client, struct error *err)
 {
     AUTO_HOLD(hold);
 
-    int r = hold_for_client(&hold, client, err);
-    if (r == 0)
-        r = lifecycle_end(hold.record, ENDING_KILLED, err);
-    return answer(client, r, 204, NULL, NULL);
+    int r = client_hold(client, &hold, err);
+    if (r < 0)
+        return r;
+    r = lifecycle_end(&hold.record, ENDING_KILLED, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 204, NULL);
+}
+
+static int resume(const struct client *client, struct hold *hold, int64_t timeout_ms,
+                  struct error *err)
+{
+    bool has_memory = hold->record.state == RECORD_FROZEN || hold->record.saved.memory;
+
+    int r = lifecycle_resume(hold, timeout_ms, err);
+    if (r < 0 || !has_memory || !json_is_false(json_object_get(client->body, "memory")))
+        return r;
+    /* The client wants only its files. They were inside its memory, so it had to run first. */
+    r = lifecycle_pause(hold, false, err);
+    if (r < 0)
+        return r;
+    return lifecycle_resume(hold, timeout_ms, err);
+}
+
+/* A connect never shortens the timeout. */
+static int extend(struct record *record, int64_t timeout_ms, struct error *err)
+{
+    int64_t end_ms = clock_date_ms() + timeout_ms;
+
+    if (end_ms <= record->end_ms)
+        return 0;
+    record->end_ms = end_ms;
+    return storage->put(record, false, err);
 }
 
 int sandboxes_connect(struct client *client, struct error *err)
 {
     static const struct field fields[] = {{"timeout", JSON_INTEGER}, {"memory", JSON_TRUE}, {0}};
+    int64_t timeout_ms = 0;
     AUTO_HOLD(hold);
 
-    int r = fields_check(client->body, fields, "", err) ?: hold_for_client(&hold, client, err);
+    int r = check_and_hold(client, fields, &hold, err);
     if (r < 0)
         return r;
-    if (!record_is_running(hold.record)) {
-        const json_t *saved = json_object_get(hold.record, "saved");
-        /* Its files are inside its memory, and only it can bring them out. */
-        if (json_is_false(json_object_get(client->body, "memory")) &&
-            (!saved || record_flag(saved, "memory")))
-            r = lifecycle_resume(&hold, client->body, err) ?: lifecycle_pause(&hold, false, err);
-        if (r == 0)
-            r = lifecycle_resume(&hold, client->body, err);
-        return answer(client, r, 201, view_handle, hold.record);
-    }
-
-    json_int_t end_ms = json_get_int(hold.record, "end_ms");
-    r = settings_set_timeout(client->body, hold.record, err);
-    if (r == 0 && json_get_int(hold.record, "end_ms") > end_ms) /* it is never shortened */
-        r = record_store(hold.record, false, err);
-    return answer(client, r, 200, view_handle, hold.record);
+    r = settings_read_timeout(client->body, &timeout_ms, err);
+    if (r < 0)
+        return r;
+    bool was_running = record_is_running(&hold.record);
+    if (was_running)
+        r = extend(&hold.record, timeout_ms, err);
+    else
+        r = resume(client, &hold, timeout_ms, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, was_running ? 200 : 201, view_handle(&hold.record));
 }
 
 int sandboxes_pause(struct client *client, struct error *err)
@@ -140,68 +201,71 @@ int sandboxes_pause(struct client *client, struct error *err)
         {"memory", JSON_TRUE}, {"requireHealthyGuest", JSON_TRUE}, {0}};
     AUTO_HOLD(hold);
 
-    int r = fields_check(client->body, fields, "", err) ?: hold_for_client(&hold, client, err);
+    int r = check_and_hold(client, fields, &hold, err);
     if (r < 0)
         return r;
-    if (record_is_running(hold.record))
-        r = lifecycle_pause(&hold, !json_is_false(json_object_get(client->body, "memory")), err);
-    else if (lifecycle_belongs_in_store(hold.record)) /* a repeat of one that the store missed */
+    if (storage->wants(&hold.record)) /* this repeats a pause that did not reach the store */
         r = lifecycle_move_to_store(&hold, err);
     else
-        r = err_set(err, -EBUSY, "the sandbox is paused already");
-    return answer(client, r, 204, NULL, NULL);
+        r = lifecycle_pause(&hold, !json_is_false(json_object_get(client->body, "memory")), err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 204, NULL);
 }
 
-static json_t *start_fork(const struct client *client, const json_t *origin)
+static int start_fork(const struct client *client, const struct record *origin,
+                      struct record *record, struct error *err)
 {
-    json_auto_t *record = json_deep_copy(origin);
+    int r = lifecycle_copy_snapshot(origin, record, err);
+    if (r < 0)
+        return r;
+    r = settings_set_timeout(client->body, record, err);
+    if (r < 0)
+        return r;
+    return lifecycle_create(record, traffic_token_is_needed(record), err);
+}
+
+static json_t *result_of_fork(const struct client *client, const struct record *origin)
+{
+    AUTO_RECORD(record);
     struct error err;
 
-    int r = settings_set_timeout(client->body, record, &err) ?: lifecycle_create(record, &err);
+    int r = start_fork(client, origin, &record, &err);
     if (r < 0)
         return json_pack("{s:{s:i, s:o}}", "error", "code", listener_status(r), "message",
                          json_text(err.text));
-    return json_pack("{s:o}", "sandbox", view_handle(record));
+    return json_pack("{s:o}", "sandbox", view_handle(&record));
 }
 
 int sandboxes_fork(struct client *client, struct error *err)
 {
     static const struct field fields[] = {{"timeout", JSON_INTEGER}, {"count", JSON_INTEGER}, {0}};
-    json_auto_t *origin = NULL;
+    AUTO_RECORD(origin);
     AUTO_HOLD(forking); /* which only keeps the server from stopping */
     AUTO_HOLD(hold);
 
-    int r = fields_check(client->body, fields, "", err) ?: hold_for_client(&hold, client, err);
-    json_int_t count =
-        json_object_get(client->body, "count") ? json_get_int(client->body, "count") : 1;
-    if (r == 0 && (count < 1 || count > FORKS_MAX))
+    int r = check_and_hold(client, fields, &hold, err);
+    if (r < 0)
+        return r;
+    const json_t *asked = json_object_get(client->body, "count");
+    json_int_t count = asked ? json_integer_value(asked) : 1;
+    if (count < 1 || count > FORKS_MAX)
         return err_set(err, -EINVAL, "\"count\" must be from 1 to %d", FORKS_MAX);
-    if (r == 0 && !lifecycle_saves_memory(hold.record))
-        return err_set(
-            err, -ENOTSUP,
-            "the container tier cannot copy memory, and so cannot fork; create sandboxes from a snapshot of its files, or use gvisor");
-    if (r == 0)
-        r = lifecycle_capture(hold.record, true, false, &origin, err);
+    if (!lifecycle_saves_memory(&hold.record))
+        return err_set(err, -ENOTSUP,
+                       "the container tier cannot copy memory, and so cannot fork; create "
+                       "sandboxes from a snapshot of its files, or use gvisor");
+    r = lifecycle_capture(&hold.record, true, false, &origin, err);
     if (r < 0)
         return r;
 
-    hold_key(&forking, record_text(json_object_get(origin, "saved"), "folder"));
+    hold_key(&forking, origin.saved.folder);
     hold_release(&hold);
     json_t *results = json_array();
     while (count-- > 0)
-        json_array_append_new(results, start_fork(client, origin));
-    saved_remove(origin);
-    http_link_answer(&client->link, 201, results, "");
-    return 0;
-}
-
-static int hold_running(struct hold *hold, const struct client *client, struct error *err)
-{
-    int r = hold_for_client(hold, client, err);
-
-    return r == 0 && !record_is_running(hold->record)
-               ? err_set(err, -EBUSY, "the sandbox is paused; resume it first")
-               : r;
+        json_array_append_new(results, result_of_fork(client, &origin));
+    saved_remove(&origin);
+    return client_answer(client, 201, results);
 }
 
 int sandboxes_set_timeout(struct client *client, struct error *err)
@@ -209,9 +273,16 @@ int sandboxes_set_timeout(struct client *client, struct error *err)
     static const struct field fields[] = {{"timeout", JSON_INTEGER}, {0}};
     AUTO_HOLD(hold);
 
-    int r = fields_check(client->body, fields, "", err) ?: hold_running(&hold, client, err)
-        ?: settings_set_timeout(client->body, hold.record, err) ?: record_store(hold.record, false, err);
-    return answer(client, r, 204, NULL, NULL);
+    int r = hold_to_adjust(client, fields, &hold, err);
+    if (r < 0)
+        return r;
+    r = settings_set_timeout(client->body, &hold.record, err);
+    if (r < 0)
+        return r;
+    r = storage->put(&hold.record, false, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 204, NULL);
 }
 
 int sandboxes_set_retention(struct client *client, struct error *err)
@@ -219,11 +290,26 @@ int sandboxes_set_retention(struct client *client, struct error *err)
     static const struct field fields[] = {{"pausedRetentionSeconds", JSON_INTEGER}, {0}};
     AUTO_HOLD(hold);
 
-    int r = fields_check(client->body, fields, "", err) ?: hold_for_client(&hold, client, err);
-    if (r == 0)
-        json_object_set_new(hold.record, "retention_s",
-                            json_integer(json_get_int(client->body, fields[0].key)));
-    return answer(client, r ?: record_store(hold.record, true, err), 204, NULL, NULL);
+    int r = check_and_hold(client, fields, &hold, err);
+    if (r < 0)
+        return r;
+    hold.record.retention_s = json_get_int(client->body, "pausedRetentionSeconds");
+    r = storage->put(&hold.record, true, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 204, NULL);
+}
+
+/* What concerns inward traffic stays. */
+static json_t *with_new_rules(const json_t *before, json_t *body)
+{
+    json_t *network = json_deep_copy(before) ?: json_object();
+
+    json_object_del(network, "allowOut");
+    json_object_del(network, "denyOut");
+    json_object_update(network, body);
+    json_object_del(network, "allow_internet_access");
+    return network;
 }
 
 int sandboxes_set_network(struct client *client, struct error *err)
@@ -234,22 +320,19 @@ int sandboxes_set_network(struct client *client, struct error *err)
     };
     AUTO_HOLD(hold);
 
-    int r = fields_check(client->body, fields, "", err) ?: hold_running(&hold, client, err);
+    int r = hold_to_adjust(client, fields, &hold, err);
     if (r < 0)
         return r;
-    /* What concerns inward traffic stays. */
-    json_auto_t *network = json_object();
-    json_object_update(network, json_object_get(hold.record, "network"));
-    json_object_del(network, "allowOut");
-    json_object_del(network, "denyOut");
-    json_object_update(network, client->body);
-    json_object_del(network, "allow_internet_access");
-    json_auto_t *changed = json_deep_copy(hold.record);
+    json_auto_t *network = with_new_rules(hold.record.network, client->body);
+    AUTO(record_done) struct record changed = record_copy(&hold.record);
     r = settings_for_network(network, json_object_get(client->body, "allow_internet_access"),
-                             changed, err);
-    if (r == 0)
-        r = network_change_apply(hold.record, changed, err);
-    return answer(client, r, 204, NULL, NULL);
+                             &changed, err);
+    if (r < 0)
+        return r;
+    r = network_change_apply(&hold.record, &changed, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 204, NULL);
 }
 
 int sandboxes_get_denials(struct client *client, struct error *err)
@@ -258,15 +341,56 @@ int sandboxes_get_denials(struct client *client, struct error *err)
     AUTO_PACKET struct packet packet = {0};
     AUTO_HOLD(hold);
 
-    int r = hold_running(&hold, client, err)
-                ?: session_ask(&api.home, record_text(hold.record, "live"), SESSION_DENIALS, NULL,
-                               &packet, err);
+    int r = client_hold(client, &hold, err);
+    if (r < 0)
+        return r;
+    if (!record_is_running(&hold.record))
+        return err_set(err, -EBUSY, RECORD_IS_PAUSED);
+    r = session_ask(&this_host.home, hold.record.session, SESSION_DENIALS, NULL, &packet, err);
     if (r < 0)
         return r;
     denials_take(&packet.body, &denials);
-    http_link_answer(&client->link, 200,
-                     json_pack("{s:o, s:I}", "denied", denials_to_json(&denials), "denied_unlisted",
-                               (json_int_t)denials.dropped),
-                     "");
-    return 0;
+    return client_answer(client, 200,
+                         json_pack("{s:o, s:I}", "denied", denials_to_json(&denials),
+                                   "denied_unlisted", (json_int_t)denials.dropped));
+}
+
+static const struct field label_fields[] = {{"labels", JSON_ARRAY}, {0}};
+
+int sandboxes_get_labels(struct client *client, struct error *err)
+{
+    AUTO_HOLD(hold);
+
+    int r = check_and_hold(client, label_fields, &hold, err);
+    if (r < 0)
+        return r;
+    unsigned labels = hold.record.labels;
+    if (*hold.record.session) {
+        r = session_label(&this_host.home, hold.record.session, 0, &labels, err);
+        if (r < 0)
+            return r;
+    }
+    return client_answer(client, 200, json_pack("{s:o}", "labels", labels_to_json(labels)));
+}
+
+int sandboxes_add_labels(struct client *client, struct error *err)
+{
+    unsigned added = 0, all = 0;
+    AUTO_HOLD(hold);
+
+    int r = check_and_hold(client, label_fields, &hold, err);
+    if (r < 0)
+        return r;
+    if (!*hold.record.session)
+        return err_set(err, -EBUSY, RECORD_IS_PAUSED);
+    r = labels_from_json(json_object_get(client->body, "labels"), &added, err);
+    if (r < 0)
+        return r;
+    r = session_label(&this_host.home, hold.record.session, added, &all, err);
+    if (r < 0)
+        return r;
+    r = telemetry_tell_task_labels(&hold.record, added, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 200, json_pack("{s:o}", "labels", labels_to_json(all)));
 }

@@ -13,3 +13,5 @@ int sandboxes_set_timeout(struct client *client, struct error *err);
 int sandboxes_set_retention(struct client *client, struct error *err);
 int sandboxes_set_network(struct client *client, struct error *err);
 int sandboxes_get_denials(struct client *client, struct error *err);
+int sandboxes_get_labels(struct client *client, struct error *err);
+int sandboxes_add_labels(struct client *client, struct error *err);

@@ -1,28 +1,78 @@
 #include "api/settings.h"
 
 #include "api/fields.h"
-#include "api/log_tasks.h"
-#include "state/record.h"
 #include "base/clock.h"
-#include "base/io.h"
-#include "client/limits.h"
 #include "policy/narrow.h"
-#include "policy/policy.h"
+#include "state/lifecycle.h"
+
+#include <strings.h>
 
 #define TIMEOUT_MAX_S (INT64_C(365) * 24 * 3600)
 #define ENV_MAX_BYTES (32 * KIB) /* it travels in a header */
 #define METADATA_MAX_BYTES (64 * KIB)
 
-int settings_set_timeout(const json_t *body, json_t *record, struct error *err)
+int settings_read_timeout(const json_t *body, int64_t *ret_ms, struct error *err)
 {
-    json_int_t seconds =
-        json_object_get(body, "timeout") ? json_get_int(body, "timeout") : DEFAULT_TIMEOUT_S;
+    const json_t *seconds = json_object_get(body, "timeout");
 
-    if (seconds > TIMEOUT_MAX_S)
+    if (json_integer_value(seconds) > TIMEOUT_MAX_S)
         return err_set(err, -EINVAL, "the timeout is in seconds, and may be at most a year");
-    json_object_set_new(record, "end_ms", json_integer(clock_date_ms() + 1000 * seconds));
+    *ret_ms = seconds ? 1000 * json_integer_value(seconds) : DEFAULT_TIMEOUT_MS;
     return 0;
 }
+
+int settings_set_timeout(const json_t *body, struct record *record, struct error *err)
+{
+    int64_t timeout_ms = 0;
+
+    int r = settings_read_timeout(body, &timeout_ms, err);
+    if (r < 0)
+        return r;
+    record->end_ms = clock_date_ms() + timeout_ms;
+    return 0;
+}
+
+/* That a host's data is private stays true, whatever the new policy lets the sandbox reach. */
+static void keep_private_hosts(const struct record *record, json_t *policy)
+{
+    json_auto_t *before = json_loads(record_policy(record), 0, NULL);
+
+    if (!json_object_get(policy, "private_hosts"))
+        json_object_set(policy, "private_hosts", json_object_get(before, "private_hosts"));
+}
+
+/* Sets the policy of a sandbox that has a task: what is asked, within the grant. */
+static int set_policy_within_grant(struct record *record, json_t *asked, struct error *err)
+{
+    AUTO_POLICY struct policy wanted = {0};
+    AUTO_POLICY struct policy narrowed = {0};
+    struct json_place place;
+    AUTO_TASK(task);
+
+    keep_private_hosts(record, asked);
+    int r = task_open(&task, &this_host.home, record->task, NULL, err);
+    if (r < 0)
+        return r;
+    r = policy_parse(&wanted, asked, &place, err);
+    if (r < 0)
+        return r;
+    r = policy_narrow(&task.policy, &wanted, &narrowed, err);
+    if (r < 0)
+        return r;
+    /* A new sandbox is refused for having any. One that runs already has never had them. */
+    if (record_is_running(record))
+        json_object_del(narrowed.json, "secrets");
+    const json_t *public_only = json_object_get(task.entry, "public_only");
+    if (public_only)
+        record->public_only = json_is_true(public_only);
+    return record_set_policy(record, narrowed.json, err);
+}
+
+/* What E2B's fields ask for. What is allowed beats what is denied, and nothing else is open. */
+struct network_wish {
+    const json_t *allowed;
+    bool denies_all, denies_some;
+};
 
 /* E2B's entries are for every port. Ours with a port are taken as they are. */
 static int add_rule(json_t *rules, const json_t *entry, struct error *err)
@@ -32,17 +82,18 @@ static int add_rule(json_t *rules, const json_t *entry, struct error *err)
     int r = rule_parse(&rule, json_string_value(entry) ?: "", err);
     if (r < 0)
         return err_wrap(err, -EINVAL, "allowOut");
-    json_array_append_new(rules, rule.port_count
-                                     ? json_copy((json_t *)entry)
-                                     : json_pack("{s:O, s:[s]}", "host", entry, "ports", "*"));
-    /* There, all traffic takes in names too. */
+    if (rule.port_count)
+        json_array_append_new(rules, json_copy((json_t *)entry));
+    else
+        json_array_append_new(rules, json_pack("{s:O, s:[s]}", "host", entry, "ports", "*"));
+    /* On E2B, a range of every address allows every name too. */
     if (rule.kind == RULE_RANGE && !rule.port_count &&
         rule.range.bits == (address_is_v4(&rule.range.first) ? 96U : 0U))
         json_array_append_new(rules, json_string("*:*"));
     return 0;
 }
 
-static int read_denials(const json_t *list, bool *ret_all, bool *ret_some, struct error *err)
+static int read_denials(const json_t *list, struct network_wish *wish, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *text = json_string_value(json_array_get(list, i)) ?: "";
@@ -50,7 +101,10 @@ static int read_denials(const json_t *list, bool *ret_all, bool *ret_some, struc
         if (rule_parse(&rule, text, err) < 0 || rule.kind != RULE_RANGE || rule.port_count)
             return err_set(err, -EINVAL, "denyOut takes only addresses and ranges, not '%.100s'",
                            text);
-        *(str_equal(text, "0.0.0.0/0") ? ret_all : ret_some) = true;
+        if (str_equal(text, "0.0.0.0/0"))
+            wish->denies_all = true;
+        else
+            wish->denies_some = true;
     }
     return 0;
 }
@@ -61,47 +115,55 @@ static int refuse_denials(struct error *err)
                    "Cloche has no rules that deny; list in allowOut what the sandbox may reach");
 }
 
-static int narrow_to(const json_t *allowed, bool denies_all, bool denies_some, json_t *record,
-                     struct error *err)
+static int set_network_of_task(const struct network_wish *wish, struct record *record,
+                               struct error *err)
 {
-    json_auto_t *asked = json_array_size(allowed) ? json_pack("{s:O}", "allow", allowed)
-                         : denies_all             ? json_pack("{s:[]}", "allow")
-                                                  : json_object();
+    json_auto_t *asked = json_object();
 
-    return denies_some && !json_object_size(asked) ? refuse_denials(err)
-                                                   : log_tasks_narrow(record, asked, err);
+    if (json_array_size(wish->allowed) > 0)
+        json_object_set(asked, "allow", (json_t *)wish->allowed);
+    else if (wish->denies_all)
+        json_object_set_new(asked, "allow", json_array());
+    else if (wish->denies_some)
+        return refuse_denials(err);
+    return set_policy_within_grant(record, asked, err);
 }
 
-int settings_for_network(json_t *network, const json_t *internet, json_t *record, struct error *err)
+static int set_network(const struct network_wish *wish, struct record *record, struct error *err)
 {
-    const json_t *allowed = json_object_get(network, "allowOut");
-    json_auto_t *json = json_pack("{s:[]}", "allow");
-    bool denies_all = json_is_false(internet), denies_some = false;
+    json_auto_t *policy = json_pack("{s:[]}", "allow");
+    bool by_default = json_array_size(wish->allowed) == 0 && !wish->denies_all;
 
-    int r = read_denials(json_object_get(network, "denyOut"), &denies_all, &denies_some, err);
-    if (r < 0)
-        return r;
-    json_object_set_new(record, "network", json_deep_copy(network) ?: json_null());
-    json_object_set_new(record, "internet", json_deep_copy(internet) ?: json_null());
-    if (*record_text(record, "task"))
-        return narrow_to(allowed, denies_all, denies_some, record, err);
-
-    /* That a host's data is private stays true, whatever may be reached. */
-    json_auto_t *before = json_loads(record_text(record, "policy"), 0, NULL);
-    json_object_set(json, "private_hosts", json_object_get(before, "private_hosts"));
-    for (size_t i = 0; r == 0 && i < json_array_size(allowed); i++)
-        r = add_rule(json_object_get(json, "allow"), json_array_get(allowed, i), err);
-    if (r < 0)
-        return r;
-
-    /* What is allowed beats what is denied, and nothing else is open. */
-    bool by_default = json_array_size(allowed) == 0 && !denies_all;
-    if (by_default && denies_some && *api.default_policy)
+    keep_private_hosts(record, policy);
+    for (size_t i = 0; i < json_array_size(wish->allowed); i++) {
+        int r = add_rule(json_object_get(policy, "allow"), json_array_get(wish->allowed, i), err);
+        if (r < 0)
+            return r;
+    }
+    if (by_default && wish->denies_some && *api.default_policy)
         return refuse_denials(err);
-    json_auto_t *usual = by_default ? json_loads(api.default_policy, 0, NULL) : NULL;
-    json_object_update(json, usual);
-    json_object_set_new(record, "public_only", json_boolean(!by_default));
-    return record_set_policy(record, json, err);
+    if (by_default)
+        json_object_update_new(policy, json_loads(api.default_policy, 0, NULL));
+    record->public_only = !by_default;
+    return record_set_policy(record, policy, err);
+}
+
+int settings_for_network(const json_t *network, const json_t *internet, struct record *record,
+                         struct error *err)
+{
+    struct network_wish wish = {
+        .allowed = json_object_get(network, "allowOut"),
+        .denies_all = json_is_false(internet),
+    };
+
+    int r = read_denials(json_object_get(network, "denyOut"), &wish, err);
+    if (r < 0)
+        return r;
+    record_set_json(&record->network, json_deep_copy(network));
+    record_set_json(&record->internet, json_deep_copy(internet));
+    if (*record->task)
+        return set_network_of_task(&wish, record, err);
+    return set_network(&wish, record, err);
 }
 
 static int check_fields(const struct client *client, struct error *err)
@@ -141,58 +203,122 @@ static int check_fields(const struct client *client, struct error *err)
     static const struct field own_fields[] = {
         {"engine", JSON_STRING}, {"limits", JSON_OBJECT}, {"policy", JSON_STRING}, {0}};
     static const struct field resume_fields[] = {{"enabled", JSON_TRUE}, {0}};
+    static const struct {
+        const char *key, *prefix;
+        const struct field *fields;
+    } objects[] = {
+        {"network", "network.", network_fields},
+        {"autoResume", "autoResume.", resume_fields},
+        {"cloche", "cloche.", own_fields},
+    };
     json_t *body = client->body;
 
-    int r = fields_check(body, fields, "", err) ?: fields_check(json_object_get(body, "network"), network_fields, "network.", err)
-        ?: fields_check(json_object_get(body, "autoResume"), resume_fields, "autoResume.", err)
-        ?: fields_check(json_object_get(body, "cloche"), own_fields, "cloche.", err)
-        ?: fields_check_texts(json_object_get(body, "metadata"), "metadata", METADATA_MAX_BYTES, err);
-    if (r == 0 && json_object_get(body, "cloche") && !client->is_operator)
+    int r = fields_check(body, fields, "", err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < ARRAY_LEN(objects); i++) {
+        r = fields_check(json_object_get(body, objects[i].key), objects[i].fields,
+                         objects[i].prefix, err);
+        if (r < 0)
+            return r;
+    }
+    r = fields_check_texts(json_object_get(body, "metadata"), "metadata", METADATA_MAX_BYTES, err);
+    if (r < 0)
+        return r;
+    if (json_object_get(body, "cloche") && !client->is_operator)
         return err_set(err, -EPERM, "\"cloche\" is for the operator, on the Unix socket");
-    return r;
-}
-
-static int set_limits(const json_t *body, json_t *record, struct error *err)
-{
-    json_auto_t *before = json_deep_copy(json_object_get(record, "limits"));
-    json_t *limits = json_deep_copy(before);
-
-    json_object_set_new(record, "limits", limits);
-    if (json_object_get(body, "memoryMB"))
-        json_object_set_new(limits, "memory",
-                            json_integer(json_get_int(body, "memoryMB") * (json_int_t)MIB));
-    if (json_object_get(body, "diskSizeMB"))
-        json_object_set_new(limits, "disk",
-                            json_integer(json_get_int(body, "diskSizeMB") * (json_int_t)MIB));
-    if (json_object_get(body, "cpuCount"))
-        json_object_set_new(limits, "cpu_milli",
-                            json_integer(json_get_int(body, "cpuCount") * 1000));
-    json_object_update_existing(limits, json_object_get(json_object_get(body, "cloche"), "limits"));
-    if (record_flag(json_object_get(record, "saved"), "memory") && !json_equal(before, limits))
-        return err_set(err, -ENOTSUP,
-                       "a snapshot of memory keeps the limits that it was taken with");
-    const struct limits chosen = limits_from_json(limits, true);
-    return limits_check_ceiling(&chosen, &api.bounds.most, err);
-}
-
-static int set_engine(const json_t *body, json_t *record, struct error *err)
-{
-    const char *asked = json_get_text(json_object_get(body, "cloche"), "engine", NULL),
-               *had = json_get_text(record, "engine", NULL);
-
-    if (asked && had && !str_equal(asked, had))
-        return err_set(err, -ENOTSUP, "a snapshot keeps the isolation that it was taken with");
-    json_object_set_new(record, "engine", json_string(had ?: asked ?: api.engine));
     return 0;
 }
 
-static int set_variables(const json_t *body, json_t *record, struct error *err)
+static const json_t *operators_field(const struct client *client, const char *key)
 {
-    json_t *env = json_deep_copy(json_object_get(record, "env")) ?: json_object(), *value;
+    return json_object_get(json_object_get(client->body, "cloche"), key);
+}
+
+static int set_metadata(const struct client *client, struct record *record, struct error *err)
+{
+    json_t *metadata = json_object_get(client->body, "metadata"), *value;
+    const char *labels_text = json_get_text(metadata, "cloche_labels", NULL), *key;
+    unsigned labels = 0;
+
+    /* A misspelt key must not give a sandbox that looks bound to a task and is not. */
+    json_object_foreach (metadata, key, value) {
+        if (strncasecmp(key, "cloche", strlen("cloche")) == 0 && !str_equal(key, "cloche_task") &&
+            !str_equal(key, "cloche_labels"))
+            return err_set(err, -EINVAL,
+                           "metadata: '%.60s' is unknown; Cloche's keys are cloche_task and "
+                           "cloche_labels",
+                           key);
+    }
+    if (labels_text) {
+        int r = labels_parse(labels_text, &labels, err);
+        if (r < 0)
+            return r;
+    }
+    record->labels |= labels;
+    record_set_json(&record->metadata, json_deep_copy(metadata) ?: json_object());
+    return 0;
+}
+
+/* A snapshot's task can only give way to one of its sub-tasks. */
+static int set_task(const struct client *client, struct record *record, struct error *err)
+{
+    const char *id = json_get_text(record->metadata, "cloche_task", NULL);
+    AUTO_TASK(task);
+
+    if (!id)
+        return 0;
+    /* After a 404, a gateway tries the next node. */
+    if (task_open(&task, &this_host.home, id, client_scope(client), err) < 0)
+        return err_wrap(err, api.is_behind_gateways ? -ENOENT : -EINVAL, "cloche_task");
+    if (*record->task && !task_is_within(&task, id, record->task))
+        return err_set(err, -EPERM,
+                       "the snapshot belongs to the task %s; name that, or one of its sub-tasks",
+                       record->task);
+    SET_TEXT(record->task, id);
+    return 0;
+}
+
+static int set_limits(const struct client *client, struct record *record, struct error *err)
+{
+    const json_t *body = client->body;
+    struct limits asked = record->limits;
+
+    if (json_object_get(body, "memoryMB"))
+        asked.memory_bytes = (uint64_t)json_get_int(body, "memoryMB") * MIB;
+    if (json_object_get(body, "diskSizeMB"))
+        asked.disk_bytes = (uint64_t)json_get_int(body, "diskSizeMB") * MIB;
+    if (json_object_get(body, "cpuCount"))
+        asked.cpu_milli = (uint64_t)json_get_int(body, "cpuCount") * 1000;
+
+    json_auto_t *before = limits_to_json(&record->limits);
+    json_auto_t *after = limits_to_json(&asked);
+    json_object_update_existing(after, (json_t *)operators_field(client, "limits"));
+    if (record->saved.memory && !json_equal(before, after))
+        return err_set(err, -ENOTSUP,
+                       "a snapshot of memory keeps the limits that it was taken with");
+    record->limits = limits_from_json(after, true);
+    return limits_check_ceiling(&record->limits, &api.bounds.most, err);
+}
+
+static int set_engine(const struct client *client, struct record *record, struct error *err)
+{
+    const char *asked = json_string_value(operators_field(client, "engine"));
+
+    if (!*record->engine)
+        SET_TEXT(record->engine, asked ?: api.engine);
+    else if (asked && !str_equal(asked, record->engine))
+        return err_set(err, -ENOTSUP, "a snapshot keeps the isolation that it was taken with");
+    return 0;
+}
+
+static int set_variables(const struct client *client, struct record *record, struct error *err)
+{
+    json_t *env = json_deep_copy(record->env) ?: json_object(), *value;
     const char *name;
 
-    json_object_update(env, json_object_get(body, "envVars"));
-    json_object_set_new(record, "env", env);
+    json_object_update(env, json_object_get(client->body, "envVars"));
+    record_set_json(&record->env, env);
     json_object_foreach (env, name, value) {
         if (!*name || strchr(name, '='))
             return err_set(err, -EINVAL, "a variable's name cannot be empty or hold =");
@@ -200,57 +326,79 @@ static int set_variables(const json_t *body, json_t *record, struct error *err)
     return fields_check_texts(env, "envVars", ENV_MAX_BYTES, err);
 }
 
-static int set_own_policy(const char *text, json_t *record, struct error *err)
+static int set_lifetime(const struct client *client, struct record *record, struct error *err)
 {
+    const json_t *body = client->body, *resume = json_object_get(body, "autoResume");
+
+    record->auto_pause = json_is_true(json_object_get(body, "autoPause"));
+    record->auto_pause_memory = !json_is_false(json_object_get(body, "autoPauseMemory"));
+    record->auto_resume = json_is_true(json_object_get(resume, "enabled"));
+    record->retention_s = json_get_int(body, "pausedRetentionSeconds");
+    if (record->auto_resume && !record->auto_pause_memory)
+        return err_set(err, -EINVAL, "autoResume needs a pause that keeps memory");
+    return settings_set_timeout(body, record, err);
+}
+
+static int set_clients_network(const struct client *client, struct record *record,
+                               struct error *err)
+{
+    SET_TEXT(record->traffic_token, ""); /* a snapshot does not pass on its network */
+    return settings_for_network(json_object_get(client->body, "network"),
+                                json_object_get(client->body, "allow_internet_access"), record,
+                                err);
+}
+
+static int set_operators_policy(const struct client *client, struct record *record,
+                                struct error *err)
+{
+    const char *text = json_string_value(operators_field(client, "policy"));
     AUTO_POLICY struct policy policy = {0};
 
+    if (!text)
+        return 0;
     int r = policy_load(&policy, text, err);
-    if (r < 0 || *record_text(record, "task"))
-        return r ?: log_tasks_narrow(record, policy.json, err);
+    if (r < 0)
+        return r;
+    if (*record->task)
+        return set_policy_within_grant(record, policy.json, err);
     if (policy_asks(&policy))
-        return err_set(
-            err, -EINVAL,
-            "approvals are asked for in a task; make one with 'cloche task create', and give --task");
+        return err_set(err, -EINVAL,
+                       "approvals are asked for in a task; make one with 'cloche task create', "
+                       "and give --task");
     if (policy.secret_count > 0)
         return err_set(err, -ENOTSUP, "a long-lived sandbox cannot have secrets; use 'cloche run'");
-    json_object_set_new(record, "public_only", json_false());
+    record->public_only = false;
     return record_set_policy(record, policy.json, err);
 }
 
-static int check_no_secrets(const json_t *record, struct error *err)
+static int check_no_secrets(const struct record *record, struct error *err)
 {
     AUTO_POLICY struct policy policy = {0};
 
-    int r = policy_load(&policy, record_text(record, "policy"), err);
-    return r < 0 ? r : policy_refuse_secrets(&policy, record_text(record, "task"), err);
-}
-
-int settings_for_create(const struct client *client, json_t *record, struct error *err)
-{
-    json_t *body = client->body;
-
-    json_object_del(record, "traffic_token"); /* a snapshot does not pass on its network */
-    int r = check_fields(client, err);
-    const json_t *own_policy = json_object_get(json_object_get(body, "cloche"), "policy");
-    if (r == 0)
-        r = log_tasks_read_metadata(client, record, err) ?: set_limits(body, record, err) ?: set_engine(body, record, err) ?: set_variables(body, record, err) ?: settings_set_timeout(body, record, err)
-            ?: settings_for_network(json_object_get(body, "network"), json_object_get(body, "allow_internet_access"), record, err);
-    if (r == 0 && own_policy)
-        r = set_own_policy(json_string_value(own_policy), record, err);
-    if (r == 0 && *record_text(record, "task"))
-        r = check_no_secrets(record, err);
+    int r = policy_load(&policy, record_policy(record), err);
     if (r < 0)
         return r;
+    return policy_refuse_secrets(&policy, record->task, err);
+}
 
-    bool pauses = record_flag(body, "autoPause"),
-         keeps_memory = !json_is_false(json_object_get(body, "autoPauseMemory"));
-    bool resumes = record_flag(json_object_get(body, "autoResume"), "enabled");
-    if (resumes && !keeps_memory)
-        return err_set(err, -EINVAL, "autoResume needs a pause that keeps memory");
-    json_object_update_new(
-        record, json_pack("{s:s, s:o, s:b, s:b, s:b, s:I}", "owner", client->owner, "metadata",
-                          json_deep_copy(json_object_get(body, "metadata")) ?: json_object(),
-                          "auto_pause", pauses, "auto_pause_memory", keeps_memory, "auto_resume",
-                          resumes, "retention_s", json_get_int(body, "pausedRetentionSeconds")));
-    return 0;
+int settings_for_create(const struct client *client, struct record *record, struct error *err)
+{
+    /* The task is named in the metadata, and bounds the network. */
+    static int (*const steps[])(const struct client *, struct record *, struct error *) = {
+        set_metadata,  set_task,     set_limits,          set_engine,
+        set_variables, set_lifetime, set_clients_network, set_operators_policy,
+    };
+
+    int r = check_fields(client, err);
+    if (r < 0)
+        return r;
+    SET_TEXT(record->owner, client->owner);
+    for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
+        r = steps[i](client, record, err);
+        if (r < 0)
+            return r;
+    }
+    if (!*record->task)
+        return 0;
+    return check_no_secrets(record, err);
 }

@@ -3,14 +3,14 @@
 
 #include "api/api.h"
 
-#define DEFAULT_TIMEOUT_S 300
-
-/* Fills `record`, which is empty or a snapshot's, from the body of a create. */
-int settings_for_create(const struct client *client, json_t *record, struct error *err);
+/* Fills a RECORD_NEW, which has a template and limits or is a snapshot's, from a create's body. */
+int settings_for_create(const struct client *client, struct record *record, struct error *err);
 /* Sets the policy from allowOut and denyOut. `internet` is allow_internet_access. Either may be
  * NULL. */
-int settings_for_network(json_t *network, const json_t *internet, json_t *record,
+int settings_for_network(const json_t *network, const json_t *internet, struct record *record,
                          struct error *err);
 
-/* Sets end_ms from the body's "timeout". */
-int settings_set_timeout(const json_t *body, json_t *record, struct error *err);
+/* The body's "timeout", or the default. */
+int settings_read_timeout(const json_t *body, int64_t *ret_ms, struct error *err);
+/* Sets end_ms to that long from now. */
+int settings_set_timeout(const json_t *body, struct record *record, struct error *err);

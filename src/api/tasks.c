@@ -1,7 +1,7 @@
 #include "api/tasks.h"
 
 #include "api/fields.h"
-#include "api/keys.h"
+#include "audit/approvals.h"
 #include "audit/documents.h"
 #include "audit/gate.h"
 #include "audit/receipt.h"
@@ -13,25 +13,23 @@
 
 static int open_task(struct task *task, const struct client *client, struct error *err)
 {
-    return task_open(task, &api.home, client->id, keys_scope(client), err);
+    return task_open(task, &this_host.home, client->id, client_scope(client), err);
 }
 
-static int answer_bytes(struct client *client, int r, const char *type, const struct buffer *bytes)
+static int answer_bytes(struct client *client, const char *type, const struct buffer *bytes)
 {
-    if (r == 0) {
-        http_link_begin(&client->link, 200, type, (int64_t)bytes->len, "");
-        http_link_write(&client->link, bytes->data, bytes->len);
-    }
-    return r;
+    http_link_begin(&client->link, 200, type, (int64_t)bytes->len, "");
+    http_link_write(&client->link, bytes->data, bytes->len);
+    return 0;
 }
 
 static int check_name(const json_t *body, const char *key, struct error *err)
 {
     size_t len = json_string_length(json_object_get(body, key));
 
-    return len > 0 && len <= NAME_MAX_BYTES
-               ? 0
-               : err_set(err, -EINVAL, "give a \"%s\", of up to %d bytes", key, NAME_MAX_BYTES);
+    if (len == 0 || len > NAME_MAX_BYTES)
+        return err_set(err, -EINVAL, "give a \"%s\", of up to %d bytes", key, NAME_MAX_BYTES);
+    return 0;
 }
 
 int tasks_create(struct client *client, struct error *err)
@@ -41,25 +39,31 @@ int tasks_create(struct client *client, struct error *err)
     AUTO_TASK(task);
 
     int r = fields_check(client->body, fields, "", err);
-    struct task_order order = {json_get_text(client->body, "prompt", NULL),
-                               json_object_get(client->body, "grant"),
-                               json_get_text(client->body, "parent", NULL), client->owner,
-                               .public_only = !client->sees_all};
-    if (r == 0 && !order.prompt)
+    if (r < 0)
+        return r;
+    const struct task_order order = {
+        .prompt = json_get_text(client->body, "prompt", NULL),
+        .grant = json_object_get(client->body, "grant"),
+        .parent = json_get_text(client->body, "parent", NULL),
+        .owner = client->owner,
+        .public_only = !client->sees_all,
+    };
+    if (!order.prompt)
         return err_set(err, -EINVAL, "give the user's \"prompt\"");
-    if (r == 0 && (r = task_create(&task, &api.home, &order, err)) == 0)
-        http_link_answer(&client->link, 201, task_view(&task), "");
-    return r;
+    r = task_create(&task, &this_host.home, &order, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 201, task_view(&task));
 }
 
 int tasks_list(struct client *client, struct error *err)
 {
     json_auto_t *ids = json_array();
 
-    int r = task_list(&api.home, keys_scope(client), 0, ids, err);
-    if (r == 0)
-        http_link_answer(&client->link, 200, json_incref(ids), "");
-    return r;
+    int r = task_list(&this_host.home, client_scope(client), 0, ids, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 200, json_incref(ids));
 }
 
 int tasks_get(struct client *client, struct error *err)
@@ -67,18 +71,18 @@ int tasks_get(struct client *client, struct error *err)
     AUTO_TASK(task);
 
     int r = open_task(&task, client, err);
-    if (r == 0)
-        http_link_answer(&client->link, 200, task_view(&task), "");
-    return r;
+    if (r < 0)
+        return r;
+    return client_answer(client, 200, task_view(&task));
 }
 
 int tasks_remove(struct client *client, struct error *err)
 {
-    int r = task_remove(&api.home, client->id, keys_scope(client), err);
+    int r = task_remove(&this_host.home, client->id, client_scope(client), err);
 
-    if (r == 0)
-        http_link_answer(&client->link, 204, NULL, "");
-    return r;
+    if (r < 0)
+        return r;
+    return client_answer(client, 204, NULL);
 }
 
 int tasks_note_read(struct client *client, struct error *err)
@@ -90,19 +94,25 @@ int tasks_note_read(struct client *client, struct error *err)
     bool kept = false;
 
     json_object_del(client->body, "content"); /* which may be of any type */
-    int r = fields_check(client->body, fields, "", err) ?: check_name(client->body, "source", err);
-    if (r == 0)
-        r = labels_from_json(json_object_get(client->body, "labels"), &labels, err)
-                ?: open_task(&task, client, err);
-    if (r == 0)
-        r = documents_add(&task, json_get_text(client->body, "source", ""), content, labels, &kept,
-                          err);
-    if (r == 0)
-        http_link_answer(
-            &client->link, 201,
-            json_pack("{s:b, s:o}", "kept", kept, "labels", labels_to_json(task.log.chain.labels)),
-            "");
-    return r;
+    int r = fields_check(client->body, fields, "", err);
+    if (r < 0)
+        return r;
+    r = check_name(client->body, "source", err);
+    if (r < 0)
+        return r;
+    r = labels_from_json(json_object_get(client->body, "labels"), &labels, err);
+    if (r < 0)
+        return r;
+    r = open_task(&task, client, err);
+    if (r < 0)
+        return r;
+    r = documents_add(&task, json_get_text(client->body, "source", ""), content, labels, &kept,
+                      err);
+    if (r < 0)
+        return r;
+    return client_answer(
+        client, 201,
+        json_pack("{s:b, s:o}", "kept", kept, "labels", labels_to_json(task.log.chain.labels)));
 }
 
 /* Returns whether there is news. An approval must not be spent on a client that has gone. */
@@ -122,24 +132,30 @@ int tasks_check_call(struct client *client, struct error *err)
     static const struct field fields[] = {
         {"tool", JSON_STRING}, {"arguments", JSON_OBJECT}, {"wait", JSON_INTEGER}, {0}};
     struct approval approval = {0};
-    json_auto_t *answer = NULL;
     AUTO_TASK(task);
 
-    int r = fields_check(client->body, fields, "", err) ?: check_name(client->body, "tool", err) ?: open_task(&task, client, err);
+    int r = fields_check(client->body, fields, "", err);
+    if (r < 0)
+        return r;
+    r = check_name(client->body, "tool", err);
+    if (r < 0)
+        return r;
+    r = open_task(&task, client, err);
+    if (r < 0)
+        return r;
+    const char *tool = json_get_text(client->body, "tool", "");
     json_auto_t *arguments =
         json_incref(json_object_get(client->body, "arguments")) ?: json_object();
     uint64_t deadline_ms = clock_ms() + 1000 * (uint64_t)json_get_int(client->body, "wait");
-    for (bool again = r == 0; again;) {
-        json_decref(answer);
-        answer = NULL;
-        r = gate_check(&task, json_get_text(client->body, "tool", ""), arguments, &approval,
-                       &answer, err);
-        again = r == 0 && str_equal(json_get_text(answer, "verdict", ""), "ask") &&
-                await_news(client, &task, &approval, deadline_ms);
+    for (;;) {
+        json_auto_t *answer = NULL;
+        r = gate_check(&task, tool, arguments, &approval, &answer, err);
+        if (r < 0)
+            return r;
+        bool asks = str_equal(json_get_text(answer, "verdict", ""), "ask");
+        if (!asks || !await_news(client, &task, &approval, deadline_ms))
+            return client_answer(client, 200, json_incref(answer));
     }
-    if (r == 0)
-        http_link_answer(&client->link, 200, json_incref(answer), "");
-    return r;
 }
 
 int tasks_get_log(struct client *client, struct error *err)
@@ -147,8 +163,13 @@ int tasks_get_log(struct client *client, struct error *err)
     AUTO_BUFFER struct buffer text = {0};
     AUTO_TASK(task);
 
-    return answer_bytes(client, open_task(&task, client, err) ?: log_text(&task.log, &text, err),
-                        "application/x-ndjson", &text);
+    int r = open_task(&task, client, err);
+    if (r < 0)
+        return r;
+    r = log_text(&task.log, &text, err);
+    if (r < 0)
+        return r;
+    return answer_bytes(client, "application/x-ndjson", &text);
 }
 
 int tasks_get_receipt(struct client *client, struct error *err)
@@ -156,9 +177,13 @@ int tasks_get_receipt(struct client *client, struct error *err)
     AUTO_BUFFER struct buffer envelope = {0};
     AUTO_TASK(task);
 
-    return answer_bytes(
-        client, open_task(&task, client, err) ?: receipt_make(&api.home, &task.log, &envelope, err),
-        "application/json", &envelope);
+    int r = open_task(&task, client, err);
+    if (r < 0)
+        return r;
+    r = receipt_make(&this_host.home, &task.log, &envelope, err);
+    if (r < 0)
+        return r;
+    return answer_bytes(client, "application/json", &envelope);
 }
 
 int tasks_get_public_key(struct client *client, struct error *err)
@@ -166,8 +191,45 @@ int tasks_get_public_key(struct client *client, struct error *err)
     AUTO_BUFFER struct buffer pem = {0};
     struct public_key key;
 
-    int r = signing_own_key(&api.home, true, &key, err);
-    if (r == 0)
-        signing_put_key(&pem, &key);
-    return answer_bytes(client, r, "application/x-pem-file", &pem);
+    int r = signing_own_key(&this_host.home, true, &key, err);
+    if (r < 0)
+        return r;
+    signing_put_key(&pem, &key);
+    return answer_bytes(client, "application/x-pem-file", &pem);
+}
+
+int tasks_list_approvals(struct client *client, struct error *err)
+{
+    json_auto_t *list = json_array();
+
+    int r = approvals_list(&this_host.home, client_scope(client), list, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 200, json_incref(list));
+}
+
+static int decide(struct client *client, bool approves, struct error *err)
+{
+    static const struct field fields[] = {{"digest", JSON_STRING}, {0}};
+    json_t *view = NULL;
+
+    int r = fields_check(client->body, fields, "", err);
+    if (r < 0)
+        return r;
+    const struct ruling ruling = {client->id, approves, json_get_text(client->body, "digest", NULL),
+                                  client_scope(client)};
+    r = approvals_decide(&this_host.home, &ruling, &view, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 200, view);
+}
+
+int tasks_approve(struct client *client, struct error *err)
+{
+    return decide(client, true, err);
+}
+
+int tasks_deny(struct client *client, struct error *err)
+{
+    return decide(client, false, err);
 }

@@ -1,4 +1,4 @@
-/* The routes beneath /cloche/v1/tasks. */
+/* The routes beneath /cloche/v1/tasks and /cloche/v1/approvals. */
 #pragma once
 
 #include "api/api.h"
@@ -14,3 +14,7 @@ int tasks_check_call(struct client *client, struct error *err);
 int tasks_get_log(struct client *client, struct error *err);
 int tasks_get_receipt(struct client *client, struct error *err);
 int tasks_get_public_key(struct client *client, struct error *err);
+
+int tasks_list_approvals(struct client *client, struct error *err);
+int tasks_approve(struct client *client, struct error *err);
+int tasks_deny(struct client *client, struct error *err);

@@ -1,9 +1,5 @@
 #include "api/templates.h"
 
-#include "api/keys.h"
-#include "api/snapshots.h"
-#include "cluster/catalog.h"
-
 #define TEMPLATES_PER_OWNER 100
 
 struct template_name templates_own_name(const struct client *client, const char *alias)
@@ -21,9 +17,11 @@ static int open_if_visible(const struct client *client, const char *name, const 
                            struct image *image, struct error *err)
 {
     image_close(image);
-    int r = template_open(&api.home, name, image, err);
+    int r = template_open(&this_host.home, name, image, err);
+    if (r == -ENOENT || r == -EINVAL)
+        return 0;
     if (r < 0)
-        return r == -ENOENT || r == -EINVAL ? 0 : is_shortage(-r) ? r : -EIO;
+        return is_shortage(-r) ? r : -EIO;
     return client->sees_all || str_equal(image->owner, owner);
 }
 
@@ -45,21 +43,21 @@ int templates_open(const struct client *client, const char *alias, struct templa
                    struct image *image, struct error *err)
 {
     struct error from_store;
-    int pulled = 0;
 
     int r = find(client, alias, ret_name, image, err);
-    if (r == 0 && api.cluster) { /* another node may have built it a moment ago */
-        pulled = catalog_pull(api.cluster, &api.home, &from_store);
-        r = find(client, alias, ret_name, image, err);
-    }
+    if (r != 0)
+        return MIN(r, 0);
+    /* Another node may have built it a moment ago. */
+    int pulled = storage->pull_templates(&from_store);
+    r = find(client, alias, ret_name, image, err);
     if (r != 0)
         return MIN(r, 0);
     if (pulled == -ECOMM)
         return err_set(err, pulled, "%s", from_store.text);
-    return err_set(
-        err, -ENOENT,
-        "the template or snapshot '%.100s' was not found; 'cloche template ls' lists the templates",
-        alias);
+    return err_set(err, -ENOENT,
+                   "the template or snapshot '%.100s' was not found; "
+                   "'cloche template ls' lists the templates",
+                   alias);
 }
 
 int templates_find_own(const struct client *client, const char *alias, int64_t *ret_named_ms,
@@ -67,7 +65,7 @@ int templates_find_own(const struct client *client, const char *alias, int64_t *
 {
     const struct template_name name = templates_own_name(client, alias);
 
-    int r = template_date(&api.home, name.text, ret_named_ms, err);
+    int r = template_date(&this_host.home, name.text, ret_named_ms, err);
     if (r == -ENOENT || r == -EINVAL)
         return 0;
     return r < 0 ? -EIO : 1;
@@ -79,10 +77,10 @@ static size_t count_own(const struct client *client)
     struct error ignored;
     size_t count = 0;
 
-    template_list(&api.home, names, &ignored);
+    template_list(&this_host.home, names, &ignored);
     for (size_t i = 0; i < json_array_size(names); i++) {
         AUTO_IMAGE(image);
-        count += template_open(&api.home, json_string_value(json_array_get(names, i)), &image,
+        count += template_open(&this_host.home, json_string_value(json_array_get(names, i)), &image,
                                &ignored) == 0 &&
                  str_equal(image.owner, client->owner);
     }
@@ -92,27 +90,30 @@ static size_t count_own(const struct client *client)
 int templates_check_free(const struct client *client, const char *alias, struct error *err)
 {
     const struct template_name name = templates_own_name(client, alias);
+    AUTO_RECORD(snapshot);
     AUTO_IMAGE(image);
 
     if (!is_plain_name(alias) || template_check_name(name.text, err) < 0)
-        return err_set(
-            err, -EINVAL,
-            "a template's name has lower-case letters, digits, - and _, no tag, and with its owner's at most %d of them",
-            TEMPLATE_NAME_MAX - 1);
-    int r = snapshots_check_free(client, alias, err);
+        return err_set(err, -EINVAL,
+                       "a template's name has lower-case letters, digits, - and _, no tag, and "
+                       "with its owner's at most %d of them",
+                       TEMPLATE_NAME_MAX - 1);
+    int r = storage->load_snapshot(client->owner, alias, &snapshot, err);
     if (r < 0)
         return r;
-    r = template_open(&api.home, name.text, &image, err);
-    if (r == -ENOENT && !template_is_our_own(name.text) &&
-        !str_starts(name.text, "code-interpreter"))
-        return count_own(client) < TEMPLATES_PER_OWNER
-                   ? 0
-                   : err_set(err, -EAGAIN, "a key may have %d templates; delete one",
-                             TEMPLATES_PER_OWNER);
-    return r == 0 && str_equal(image.owner, client->owner)
-               ? 0
-               : err_set(err, -EPERM,
-                         "'%s' is one of the operator's templates; choose another name", alias);
+    if (record_exists(&snapshot))
+        return err_set(err, -EBUSY, "a snapshot is named '%s'; delete it, or choose another name",
+                       alias);
+    r = template_open(&this_host.home, name.text, &image, err);
+    if (r == 0 && str_equal(image.owner, client->owner))
+        return 0;
+    if (r != -ENOENT || template_is_our_own(name.text) || str_starts(name.text, "code-interpreter"))
+        return err_set(err, -EPERM, "'%s' is one of the operator's templates; choose another name",
+                       alias);
+    if (count_own(client) >= TEMPLATES_PER_OWNER)
+        return err_set(err, -EAGAIN, "a key may have %d templates; delete one",
+                       TEMPLATES_PER_OWNER);
+    return 0;
 }
 
 int templates_describe(struct client *client, struct error *err)
@@ -121,25 +122,10 @@ int templates_describe(struct client *client, struct error *err)
     AUTO_IMAGE(image);
 
     int r = templates_open(client, client->id, &name, &image, err);
-    if (r == 0)
-        http_link_answer(&client->link, 200,
-                         json_pack("{s:s, s:b}", "templateID", client->id, "public", !*image.owner),
-                         "");
-    return r;
-}
-
-static int remove_from_cluster(const char *name, struct error *err)
-{
-    int r = catalog_remove(api.cluster, name, err);
-
-    return r < 0 ? r : catalog_pull(api.cluster, &api.home, err);
-}
-
-static int remove_from_host(const char *name, struct error *err)
-{
-    AUTO_CLOSE int lock = store_lock(&api.home, err);
-
-    return lock < 0 ? lock : template_remove(&api.home, name, err);
+    if (r < 0)
+        return r;
+    return client_answer(
+        client, 200, json_pack("{s:s, s:b}", "templateID", client->id, "public", !*image.owner));
 }
 
 int templates_delete(struct client *client, struct error *err)
@@ -154,10 +140,10 @@ int templates_delete(struct client *client, struct error *err)
     if (r < 0)
         return r;
     image_close(&image);
-    r = api.cluster ? remove_from_cluster(name.text, err) : remove_from_host(name.text, err);
-    if (r == 0)
-        http_link_answer(&client->link, 204, NULL, "");
-    return r;
+    r = storage->remove_template(name.text, err);
+    if (r < 0)
+        return r;
+    return client_answer(client, 204, NULL);
 }
 
 int templates_refuse_tags(struct client *client, struct error *err)

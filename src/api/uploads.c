@@ -1,6 +1,5 @@
 #include "api/uploads.h"
 
-#include "api/keys.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
@@ -30,7 +29,8 @@ void uploads_path(const struct client *client, const char *hash, char path[PATH_
     digest_init(&digest);
     digest_add_str(&digest, client->owner);
     digest_add_str(&digest, hash);
-    path_format(path, "%s/" STEP_CACHE "/upload-v1-%s", api.home.path, digest_finish(&digest).text);
+    path_format(path, "%s/" STEP_CACHE "/upload-v1-%s", this_host.home.path,
+                digest_finish(&digest).text);
 }
 
 /* The caller has the lock. */
@@ -81,15 +81,13 @@ int uploads_offer(struct client *client, struct error *err)
     if (random_hex(token, sizeof(token)) < 0)
         return err_sys(err, "draw a token");
     add_offer(client->owner, path, token);
-    buffer_printf(&url, "%s://%s/templates/", api.cluster ? "https" : "http",
+    buffer_printf(&url, "%s://%s/templates/", api.is_behind_gateways ? "https" : "http",
                   http_get(&client->link.reader.head, "Host") ?: "localhost");
     percent_put(&url, client->id, strlen(client->id), "");
     buffer_printf(&url, "/files/upload?token=%s", token);
-    http_link_answer(&client->link, 201,
-                     json_pack("{s:b, s:o}", "present", access(path, F_OK) == 0, "url",
-                               json_text(buffer_text(&url) ?: "")),
-                     "");
-    return 0;
+    return client_answer(client, 201,
+                         json_pack("{s:b, s:o}", "present", access(path, F_OK) == 0, "url",
+                                   json_text(buffer_text(&url) ?: "")));
 }
 
 /* An offer is good for one upload. */
@@ -117,13 +115,13 @@ int uploads_receive(struct client *client, struct error *err)
     int r = connections_claim(json_get_text(offer, "owner", ""), false, err);
     if (r < 0)
         return r;
-    AUTO_CLOSE int cache = home_open_dir(&api.home, STEP_CACHE, err);
+    AUTO_CLOSE int cache = home_open_dir(&this_host.home, STEP_CACHE, err);
     AUTO_CLOSE int fd = openat(cache, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
     while ((r = http_link_read(&client->link, &part)) > 0) {
         if (part.len > room)
             return err_set(err, -EFBIG, "one COPY may upload at most %d GiB",
                            (int)(UPLOAD_MAX_BYTES / GIB));
-        r = reserve_check(&api.home, part.len, err);
+        r = reserve_check(&this_host.home, part.len, err);
         if (r < 0)
             return r;
         if (write_all(fd, part.data, part.len) < 0)
@@ -134,6 +132,5 @@ int uploads_receive(struct client *client, struct error *err)
         return err_set(err, -EINVAL, "the upload was cut short");
     if ((unlink(path) < 0 && errno != ENOENT) || publish_once(fd, cache, basename(path)) < 0)
         return err_sys(err, "keep the upload");
-    http_link_answer(&client->link, 200, json_object(), "");
-    return 0;
+    return client_answer(client, 200, json_object());
 }

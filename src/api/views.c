@@ -1,102 +1,103 @@
 #include "api/views.h"
 
-#include "api/ports.h"
-#include "state/record.h"
+#include "api/tokens.h"
 #include "base/clock.h"
 #include "client/sandbox.h"
 #include "tiers/tier.h"
 
 #define ENVD_VERSION "0.6.4" /* the lowest for which the SDKs use all that envd has */
 
-static json_t *view_common(const json_t *record)
+static json_t *date(int64_t date_ms)
 {
-    const json_t *limits = json_object_get(record, "limits");
+    return json_string(clock_format(date_ms).text);
+}
 
-    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:I, s:I, s:s*}", "sandboxID",
-                     record_text(record, "id"), "templateID", record_text(record, "alias"), "alias",
-                     record_text(record, "alias"), "clientID", "cloche", "envdVersion",
-                     ENVD_VERSION, "cpuCount", howmany(json_get_int(limits, "cpu_milli"), 1000),
-                     "memoryMB", json_get_int(limits, "memory") / (json_int_t)MIB, "notice",
-                     record_flag(record, "has_no_disk") ? SANDBOX_NO_DISK : NULL);
+static json_t *view_common(const struct record *record)
+{
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:I, s:I, s:s*}", "sandboxID", record->id,
+                     "templateID", record->alias, "alias", record->alias, "clientID", "cloche",
+                     "envdVersion", ENVD_VERSION, "cpuCount",
+                     (json_int_t)howmany(record->limits.cpu_milli, 1000), "memoryMB",
+                     (json_int_t)(record->limits.memory_bytes / MIB), "notice",
+                     record->has_no_disk ? SANDBOX_NO_DISK : NULL);
 }
 
 /* So that get_host() gives a name that leads here. */
 static json_t *domain(void)
 {
-    return api.port && !api.cluster && str_equal(api.domain, "localhost")
-               ? json_sprintf("%s:%u", api.domain, api.port)
-               : json_string(api.domain);
+    if (api.port && !api.is_behind_gateways && str_equal(api.domain, "localhost"))
+        return json_sprintf("%s:%u", api.domain, api.port);
+    return json_string(api.domain);
 }
 
-json_t *view_handle(const json_t *record)
+json_t *view_handle(const struct record *record)
 {
     json_t *view = view_common(record);
 
-    json_object_update_new(view, json_pack("{s:s, s:s, s:o}", "envdAccessToken",
-                                           record_text(record, "token"), "trafficAccessToken",
-                                           ports_traffic_token(record).text, "domain", domain()));
+    json_object_set_new(view, "envdAccessToken", json_string(record->token));
+    json_object_set_new(view, "trafficAccessToken", json_string(traffic_token_of(record).text));
+    json_object_set_new(view, "domain", domain());
     return view;
 }
 
-json_t *view_listed(const json_t *record)
+json_t *view_listed(const struct record *record)
 {
-    int64_t expiry_ms = record_is_running(record) ? 0 : record_due_ms(record),
-            retention_s = json_get_int(record, "retention_s");
+    bool is_moving = record->state == RECORD_DRAINED_STORED;
+    int64_t expiry_ms = record_is_running(record) ? 0 : record_due_ms(record);
     json_t *view = view_common(record);
     const struct tier *tier = NULL;
     struct error ignored;
 
-    tier_find_engine(record_text(record, "engine"), &tier, &ignored);
-    json_object_update_new(
-        view, json_pack("{s:s, s:s, s:s, s:I, s:O, s:o, s:o, s:[], s:s, s:s}", "state",
-                        record_text(record, "state"), "startedAt",
-                        clock_format(json_get_int(record, "started_ms")).text, "endAt",
-                        clock_format(json_get_int(record, "end_ms")).text, "diskSizeMB",
-                        json_get_int(json_object_get(record, "limits"), "disk") / (json_int_t)MIB,
-                        "metadata", json_object_get(record, "metadata"), "pausedRetentionSeconds",
-                        retention_s ? json_integer(retention_s) : json_null(), "expiresAt",
-                        expiry_ms ? json_string(clock_format(expiry_ms).text) : json_null(),
-                        "volumeMounts", "isolation", tier ? tier->name : "", "engine",
-                        record_text(record, "engine")));
-    json_object_set(view, "taskID", json_object_get(record, "task"));
+    tier_find_engine(record->engine, &tier, &ignored);
+    json_object_set_new(view, "state", json_string(record_listed_state(record)));
+    json_object_set_new(view, "startedAt", date(record->started_ms));
+    json_object_set_new(view, "endAt", date(is_moving ? record->drained_end_ms : record->end_ms));
+    json_object_set_new(view, "diskSizeMB",
+                        json_integer((json_int_t)(record->limits.disk_bytes / MIB)));
+    json_object_set(view, "metadata", record->metadata);
+    json_object_set_new(view, "pausedRetentionSeconds",
+                        record->retention_s ? json_integer(record->retention_s) : json_null());
+    json_object_set_new(view, "expiresAt", expiry_ms ? date(expiry_ms) : json_null());
+    json_object_set_new(view, "volumeMounts", json_array());
+    json_object_set_new(view, "isolation", json_string(tier ? tier->name : ""));
+    json_object_set_new(view, "engine", json_string(record->engine));
+    if (*record->task)
+        json_object_set_new(view, "taskID", json_string(record->task));
     return view;
 }
 
-json_t *view_ended(const json_t *record)
+json_t *view_ended(const struct record *record)
 {
     json_t *view = view_listed(record);
 
-    json_object_update_new(
-        view, json_pack("{s:s, s:s, s:n}", "cause", record_text(record, "cause"), "endedAt",
-                        clock_format(json_get_int(record, "ended_ms")).text, "expiresAt"));
+    json_object_set_new(view, "cause", json_string(ending_name(record->cause)));
+    json_object_set_new(view, "endedAt", date(record->ended_ms));
     return view;
 }
 
-json_t *view_detail(const json_t *record)
+json_t *view_detail(const struct record *record)
 {
     json_t *view = view_listed(record);
-    json_auto_t *network = json_object();
+    json_auto_t *network = json_deep_copy(record->network) ?: json_object();
 
-    json_object_update(network, json_object_get(record, "network"));
-    if (ports_are_private(record))
+    if (traffic_token_is_needed(record))
         json_object_set_new(network, "allowPublicTraffic", json_false());
-    json_object_update_new(
-        view, json_pack("{s:s, s:o, s:O?, s:O*, s:{s:b, s:s}}", "envdAccessToken",
-                        record_text(record, "token"), "domain", domain(), "allowInternetAccess",
-                        json_object_get(record, "internet"), "network",
-                        json_object_size(network) > 0 ? network : NULL, "lifecycle", "autoResume",
-                        record_flag(record, "auto_resume"), "onTimeout",
-                        record_flag(record, "auto_pause") ? "pause" : "kill"));
+    json_object_set_new(view, "envdAccessToken", json_string(record->token));
+    json_object_set_new(view, "domain", domain());
+    json_object_set(view, "allowInternetAccess", record->internet ?: json_null());
+    if (json_object_size(network) > 0)
+        json_object_set(view, "network", network);
+    json_object_set_new(view, "lifecycle",
+                        json_pack("{s:b, s:s}", "autoResume", record->auto_resume, "onTimeout",
+                                  record->auto_pause ? "pause" : "kill"));
     return view;
 }
 
-json_t *view_snapshot(const json_t *snapshot)
+json_t *view_snapshot(const struct record *snapshot)
 {
-    const char *name = record_text(snapshot, "name");
+    json_t *names = snapshot->is_named ? json_pack("[s]", snapshot->name) : json_array();
 
-    return json_pack("{s:s, s:s, s:o, s:s, s:b}", "snapshotID", name, "createdAt",
-                     clock_format(json_get_int(snapshot, "started_ms")).text, "names",
-                     record_flag(snapshot, "named") ? json_pack("[s]", name) : json_array(),
-                     "sandboxID", record_text(snapshot, "source"), "memory",
-                     record_flag(json_object_get(snapshot, "saved"), "memory"));
+    return json_pack("{s:s, s:o, s:o, s:s, s:b}", "snapshotID", snapshot->name, "createdAt",
+                     date(snapshot->started_ms), "names", names, "sandboxID", snapshot->source,
+                     "memory", snapshot->saved.memory);
 }

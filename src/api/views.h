@@ -4,8 +4,8 @@
 #include "api/api.h"
 
 /* For create, connect and fork: with its tokens. */
-json_t *view_handle(const json_t *record);
-json_t *view_listed(const json_t *record);
-json_t *view_ended(const json_t *record);
-json_t *view_detail(const json_t *record);
-json_t *view_snapshot(const json_t *snapshot);
+json_t *view_handle(const struct record *record);
+json_t *view_listed(const struct record *record);
+json_t *view_ended(const struct record *record);
+json_t *view_detail(const struct record *record);
+json_t *view_snapshot(const struct record *snapshot);

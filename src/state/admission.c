@@ -1,8 +1,9 @@
 #include "state/admission.h"
 
-#include "state/db.h"
 #include "base/io.h"
 #include "base/units.h"
+#include "state/db.h"
+#include "state/storage.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -31,12 +32,13 @@ static int check_quota(const char *owner, struct error *err)
         return r;
     r = db_count("SELECT count(*) FROM sandboxes WHERE owner = ? AND state = 'running'",
                  json_pack("[s]", owner), &own, err);
-    if (r == 0 &&
-        (json_int_t)own + json_get_int(starting_by_owner, owner) >= json_integer_value(quota))
+    if (r < 0)
+        return r;
+    if ((json_int_t)own + json_get_int(starting_by_owner, owner) >= json_integer_value(quota))
         return err_set(err, -EAGAIN,
                        "this key's quota is %lld running sandboxes; kill or pause one",
                        json_integer_value(quota));
-    return r;
+    return 0;
 }
 
 /* The caller has the lock. */
@@ -57,23 +59,25 @@ static int check(const char *owner, struct error *err)
     uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
     if (free_bytes == 0 && errno)
         return err_sys(err, "see how much memory the host has");
-    if (api.is_draining)
+    if (this_host.is_draining)
         return err_set(err, -EAGAIN, "the server is stopping; try again");
     int r = check_quota(owner, err);
-    if (r == 0)
-        r = count_all(&all, err);
     if (r < 0)
         return r;
-    if (all >= api.max_sandboxes)
+    r = count_all(&all, err);
+    if (r < 0)
+        return r;
+    if (all >= this_host.max_sandboxes)
         return err_set(err, -EAGAIN,
                        "the server has its --max-sandboxes of %" PRIu64
                        " running; kill or pause one",
-                       api.max_sandboxes);
-    if (free_bytes < api.min_free_bytes)
-        return err_set(
-            err, -EAGAIN,
-            "the host is short of memory: it has %s free, and the server's --min-free-memory is %s",
-            format_size(free_bytes / MIB * MIB).text, format_size(api.min_free_bytes).text);
+                       this_host.max_sandboxes);
+    if (free_bytes < this_host.min_free_bytes)
+        return err_set(err, -EAGAIN,
+                       "the host is short of memory: it has %s free, "
+                       "and the server's --min-free-memory is %s",
+                       format_size(free_bytes / MIB * MIB).text,
+                       format_size(this_host.min_free_bytes).text);
     return 0;
 }
 
@@ -132,9 +136,11 @@ int admission_check_saved(const char *owner, struct error *err)
     int r = db_count("SELECT (SELECT count(*) FROM all_sandboxes WHERE owner = ?1 AND state = "
                      "'paused') + (SELECT count(*) FROM all_snapshots WHERE owner = ?1)",
                      json_pack("[s]", owner), &count, err);
-    if (r == 0 && count >= SAVED_PER_OWNER)
+    if (r < 0)
+        return r;
+    if (count >= SAVED_PER_OWNER)
         return err_set(err, -EAGAIN,
                        "a key may have %d paused sandboxes and snapshots; delete some",
                        SAVED_PER_OWNER);
-    return r;
+    return 0;
 }

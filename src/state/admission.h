@@ -1,7 +1,7 @@
 /* Whether there is room for one more running sandbox. Those that run are never ended to make it. */
 #pragma once
 
-#include "api/api.h"
+#include "state/record.h"
 
 /* A place, kept from the decision until the sandbox's record is stored. */
 struct place {

@@ -11,13 +11,15 @@
 /* Each takes the database from the version that is its index to the next. Never edit one. */
 static const char *const migrations[] = {
     "CREATE TABLE owners (name TEXT PRIMARY KEY, max_sandboxes INTEGER);"
-    "CREATE TABLE keys (hash TEXT PRIMARY KEY, owner TEXT NOT NULL REFERENCES owners ON DELETE CASCADE,"
+    "CREATE TABLE keys (hash TEXT PRIMARY KEY, owner TEXT NOT NULL "
+    "REFERENCES owners ON DELETE CASCADE,"
     "    approver INTEGER NOT NULL);"
     "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, owner TEXT NOT NULL, state TEXT NOT NULL,"
     "    started_ms INTEGER NOT NULL, due_ms INTEGER, doc TEXT NOT NULL);"
     "CREATE INDEX sandboxes_by_owner ON sandboxes (owner, state);"
     "CREATE INDEX sandboxes_by_due ON sandboxes (due_ms);"
-    "CREATE TABLE snapshots (owner TEXT NOT NULL, id TEXT NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (owner, id));"
+    "CREATE TABLE snapshots (owner TEXT NOT NULL, id TEXT NOT NULL, doc TEXT NOT NULL, "
+    "PRIMARY KEY (owner, id));"
     "CREATE TABLE samples (sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
     "    at_s INTEGER NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (sandbox, at_s));",
 
@@ -30,11 +32,16 @@ static const char *const migrations[] = {
 
 /* In memory: a copy of what the cluster's store has, for lists. */
 static const char mirror[] =
-    "CREATE TEMP TABLE remote_records (key TEXT PRIMARY KEY, etag TEXT, node TEXT, id TEXT, owner TEXT, state TEXT, started_ms INTEGER, due_ms INTEGER, doc TEXT);"
+    "CREATE TEMP TABLE remote_records (key TEXT PRIMARY KEY, etag TEXT, node TEXT, id TEXT,"
+    "    owner TEXT, state TEXT, started_ms INTEGER, due_ms INTEGER, doc TEXT);"
     "CREATE INDEX temp.remote_records_by_id ON remote_records (id);"
-    "CREATE TEMP VIEW remote_sandboxes AS SELECT id, owner, state, started_ms, due_ms, doc FROM remote_records WHERE key GLOB 'sandboxes/*' AND doc NOT NULL AND id NOT IN (SELECT id FROM sandboxes);"
-    "CREATE TEMP VIEW all_sandboxes AS SELECT *, false AS is_remote FROM sandboxes UNION ALL SELECT *, true FROM remote_sandboxes;"
-    "CREATE TEMP VIEW all_snapshots AS SELECT *, false AS is_remote FROM snapshots UNION ALL SELECT owner, id, doc, true FROM remote_records WHERE key GLOB 'snapshots/*'";
+    "CREATE TEMP VIEW remote_sandboxes AS"
+    "    SELECT id, owner, state, started_ms, due_ms, doc FROM remote_records"
+    "    WHERE key GLOB 'sandboxes/*' AND doc NOT NULL AND id NOT IN (SELECT id FROM sandboxes);"
+    "CREATE TEMP VIEW all_sandboxes AS SELECT *, false AS is_remote FROM sandboxes"
+    "    UNION ALL SELECT *, true FROM remote_sandboxes;"
+    "CREATE TEMP VIEW all_snapshots AS SELECT *, false AS is_remote FROM snapshots"
+    "    UNION ALL SELECT owner, id, doc, true FROM remote_records WHERE key GLOB 'snapshots/*'";
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sqlite3 *db;
@@ -47,7 +54,9 @@ static int fail(struct error *err)
 
 static int execute(const char *sql, struct error *err)
 {
-    return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(err);
+    if (sqlite3_exec(db, sql, NULL, NULL, NULL) != SQLITE_OK)
+        return fail(err);
+    return 0;
 }
 
 static int bind(sqlite3_stmt *statement, int place, const json_t *value)
@@ -60,7 +69,9 @@ static int bind(sqlite3_stmt *statement, int place, const json_t *value)
     if (json_is_null(value))
         return sqlite3_bind_null(statement, place);
     char *text = json_dumps(value, JSON_COMPACT);
-    return text ? sqlite3_bind_text(statement, place, text, -1, free) : SQLITE_NOMEM;
+    if (!text)
+        return SQLITE_NOMEM;
+    return sqlite3_bind_text(statement, place, text, -1, free);
 }
 
 static json_t *first_column(sqlite3_stmt *statement)
@@ -68,9 +79,29 @@ static json_t *first_column(sqlite3_stmt *statement)
     if (sqlite3_column_type(statement, 0) == SQLITE_INTEGER)
         return json_integer(sqlite3_column_int64(statement, 0));
     const char *text = (const char *)sqlite3_column_text(statement, 0);
-    return !text                                                 ? json_null()
-           : str_equal(sqlite3_column_name(statement, 0), "doc") ? json_loads(text, 0, NULL)
-                                                                 : json_string(text);
+    if (!text)
+        return json_null();
+    if (str_equal(sqlite3_column_name(statement, 0), "doc"))
+        return json_loads(text, 0, NULL);
+    return json_string(text);
+}
+
+static int run_statement(sqlite3_stmt *statement, const json_t *parameters, json_t *rows,
+                         struct error *err)
+{
+    int status;
+
+    for (size_t i = 0; i < json_array_size(parameters); i++) {
+        if (bind(statement, (int)i + 1, json_array_get(parameters, i)) != SQLITE_OK)
+            return fail(err);
+    }
+    while ((status = sqlite3_step(statement)) == SQLITE_ROW) {
+        if (rows && json_array_append_new(rows, first_column(statement)) < 0)
+            return err_set(err, -EIO, DB_FILE ": a record is damaged");
+    }
+    if (status != SQLITE_DONE)
+        return fail(err);
+    return 0;
 }
 
 static int run_locked(const char *sql, json_t *parameters, json_t *rows, struct error *err)
@@ -80,17 +111,9 @@ static int run_locked(const char *sql, json_t *parameters, json_t *rows, struct 
 
     if (!owned)
         return err_set(err, -EINVAL, "the request holds text that is not UTF-8");
-    int status = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
-    for (size_t i = 0; status == SQLITE_OK && i < json_array_size(owned); i++)
-        status = bind(statement, (int)i + 1, json_array_get(owned, i));
-    while ((status == SQLITE_OK || status == SQLITE_ROW) &&
-           (status = sqlite3_step(statement)) == SQLITE_ROW) {
-        if (rows && json_array_append_new(rows, first_column(statement)) < 0)
-            break;
-    }
-    int r = status == SQLITE_DONE  ? 0
-            : status == SQLITE_ROW ? err_set(err, -EIO, DB_FILE ": a record is damaged")
-                                   : fail(err);
+    if (sqlite3_prepare_v2(db, sql, -1, &statement, NULL) != SQLITE_OK)
+        return fail(err);
+    int r = run_statement(statement, owned, rows, err);
     sqlite3_finalize(statement);
     return r;
 }
@@ -111,8 +134,9 @@ int db_run_durably(const char *sql, json_t *parameters, struct error *err)
     struct error ignored;
 
     pthread_mutex_lock(&lock);
-    int r =
-        execute("PRAGMA synchronous = FULL", err) ?: run_locked(sql, json_incref(owned), NULL, err);
+    int r = execute("PRAGMA synchronous = FULL", err);
+    if (r == 0)
+        r = run_locked(sql, json_incref(owned), NULL, err);
     execute("PRAGMA synchronous = NORMAL", &ignored);
     pthread_mutex_unlock(&lock);
     return r;
@@ -136,6 +160,20 @@ int db_count(const char *sql, json_t *parameters, uint64_t *ret_count, struct er
     return r;
 }
 
+int db_get_record(const char *sql, json_t *parameters, struct record *record, struct error *err)
+{
+    json_auto_t *doc = NULL;
+
+    record_done(record);
+    int r = db_get(sql, parameters, &doc, err);
+    if (r < 0 || !doc)
+        return r;
+    r = record_read(doc, record, err);
+    if (r < 0)
+        return err_wrap(err, r, DB_FILE);
+    return 0;
+}
+
 /* Every change goes to the log first, so with this a full disk does not keep a sandbox from ending.
  * Not every file system can do it. */
 static void reserve_log(const struct home *home)
@@ -146,36 +184,62 @@ static void reserve_log(const struct home *home)
         fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE_BYTES);
 }
 
+static int migrate_from(size_t version, struct error *err)
+{
+    char commit[64];
+
+    snprintf(commit, sizeof(commit), "PRAGMA user_version = %zu; COMMIT", version + 1);
+    const char *const steps[] = {"BEGIN", migrations[version], commit};
+    for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
+        int r = execute(steps[i], err);
+        if (r < 0)
+            return err_wrap(err, r, "bring the database up to version %zu", version + 1);
+    }
+    return 0;
+}
+
+static int migrate(const char *path, struct error *err)
+{
+    uint64_t version = 0;
+
+    int r = db_count("PRAGMA user_version", json_array(), &version, err);
+    if (r < 0)
+        return r;
+    if (version > ARRAY_LEN(migrations))
+        return err_set(err, -EPROTONOSUPPORT,
+                       "%s is of version %zu, from a later release of Cloche; use that release",
+                       path, (size_t)version);
+    r = execute("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON", err);
+    if (r < 0)
+        return r;
+    for (; version < ARRAY_LEN(migrations); version++) {
+        r = migrate_from(version, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
 int db_open(const struct home *home, struct error *err)
 {
     /* It holds sandboxes' tokens and variables. SQLite gives its other files the same mode. */
     AUTO_CLOSE int fd = openat(home->fd, DB_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    json_auto_t *rows = NULL;
     char path[PATH_MAX];
 
     if (fd < 0 || path_format(path, "%s/" DB_FILE, home->path) < 0)
         return err_sys(err, "open %s/" DB_FILE, home->path);
     close_fd(&fd); /* later, that would drop SQLite's locks */
-    int r = sqlite3_open(path, &db) == SQLITE_OK
-                ? db_run("PRAGMA user_version", json_array(), &rows, err)
-                : fail(err);
-    size_t version = (size_t)json_integer_value(json_array_get(rows, 0));
-    if (r == 0 && version > ARRAY_LEN(migrations))
-        return err_set(err, -EPROTONOSUPPORT,
-                       "%s is of version %zu, from a later release of Cloche; use that release",
-                       path, version);
-    if (r == 0)
-        r = execute("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON", err);
-    for (; r == 0 && version < ARRAY_LEN(migrations); version++) {
-        char commit[64];
-        snprintf(commit, sizeof(commit), "PRAGMA user_version = %zu; COMMIT", version + 1);
-        r = execute("BEGIN", err) ?: execute(migrations[version], err) ?: execute(commit, err);
-    }
-    if (r == 0)
-        r = execute("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY", err);
-    if (r == 0)
-        r = execute(mirror, err);
-    if (r == 0)
-        reserve_log(home);
-    return r;
+    if (sqlite3_open(path, &db) != SQLITE_OK)
+        return fail(err);
+    int r = migrate(path, err);
+    if (r < 0)
+        return r;
+    r = execute("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY", err);
+    if (r < 0)
+        return r;
+    r = execute(mirror, err);
+    if (r < 0)
+        return r;
+    reserve_log(home);
+    return 0;
 }

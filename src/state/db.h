@@ -1,8 +1,8 @@
 /* The server's records, in SQLite. One connection, which any thread may use. */
 #pragma once
 
-#include "base/json.h"
 #include "base/paths.h"
+#include "state/record.h"
 
 #define DB_FILE "state.db"
 
@@ -19,3 +19,5 @@ int db_run_durably(const char *sql, json_t *parameters, struct error *err);
 int db_get(const char *sql, json_t *parameters, json_t **ret_value, struct error *err);
 /* The same for a number, which is 0 if there is no row. */
 int db_count(const char *sql, json_t *parameters, uint64_t *ret_count, struct error *err);
+/* The same for a record, which is RECORD_NONE if there is no row. */
+int db_get_record(const char *sql, json_t *parameters, struct record *record, struct error *err);

@@ -1,144 +1,277 @@
 #include "state/record.h"
 
-#include "state/db.h"
-#include "state/ended.h"
-#include "state/remote_records.h"
-#include "api/signed_urls.h"
-#include "state/telemetry.h"
-#include "client/session_link.h"
+#include "policy/policy.h"
 
-#include <pthread.h>
+/* Every change of state that there is. A pair that is not here is refused. */
+static const struct transition {
+    enum record_state from;
+    enum record_event event;
+    enum record_state to;
+} transitions[] = {
+    {RECORD_NEW, ON_START, RECORD_RUNNING},
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
-static json_t *held; /* an object, used as a set */
+    {RECORD_RUNNING, ON_ADJUST, RECORD_RUNNING},
+    {RECORD_RUNNING, ON_FREEZE, RECORD_FROZEN},
+    {RECORD_RUNNING, ON_SAVE, RECORD_SAVED},
+    {RECORD_RUNNING, ON_DRAIN, RECORD_DRAINED},
+    {RECORD_RUNNING, ON_CAPTURE, RECORD_SNAPSHOT},
+    {RECORD_RUNNING, ON_ROLL_BACK, RECORD_RUNNING},
+    {RECORD_RUNNING, ON_END, RECORD_ENDED},
 
-const char *record_text(const json_t *record, const char *key)
+    {RECORD_FROZEN, ON_DRAIN, RECORD_SAVED}, /* its owner paused it, so it stays paused */
+    {RECORD_FROZEN, ON_RESUME, RECORD_RUNNING},
+    {RECORD_FROZEN, ON_END, RECORD_ENDED},
+
+    {RECORD_SAVED, ON_SEND, RECORD_STORED},
+    {RECORD_SAVED, ON_RESUME, RECORD_RUNNING},
+    {RECORD_SAVED, ON_END, RECORD_ENDED},
+
+    {RECORD_STORED, ON_RESUME, RECORD_RUNNING},
+    {RECORD_STORED, ON_END, RECORD_ENDED},
+
+    {RECORD_DRAINED, ON_SEND, RECORD_DRAINED_STORED},
+    {RECORD_DRAINED, ON_RESUME, RECORD_RUNNING},
+    {RECORD_DRAINED, ON_END, RECORD_ENDED},
+
+    {RECORD_DRAINED_STORED, ON_RESUME, RECORD_RUNNING},
+    {RECORD_DRAINED_STORED, ON_END, RECORD_ENDED},
+
+    {RECORD_ENDED, ON_ROLL_BACK, RECORD_RUNNING},
+
+    {RECORD_SNAPSHOT, ON_SEND, RECORD_SNAPSHOT_STORED},
+    {RECORD_SNAPSHOT, ON_COPY, RECORD_NEW},
+
+    {RECORD_SNAPSHOT_STORED, ON_COPY, RECORD_NEW},
+};
+
+enum trait {
+    HAS_SESSION = 1 << 0,
+    HAS_SAVED = 1 << 1,
+    IS_PAUSED = 1 << 2,
+    IS_DRAINED = 1 << 3,
+    IS_IN_STORE = 1 << 4,
+    IS_SNAPSHOT = 1 << 5,
+};
+
+static const struct {
+    const char *description; /* completes "the sandbox is" */
+    unsigned traits;
+} states[RECORD_STATE_COUNT] = {
+    [RECORD_NONE] = {"unknown", 0},
+    [RECORD_NEW] = {"not started", HAS_SAVED},
+    [RECORD_RUNNING] = {"running", HAS_SESSION},
+    [RECORD_FROZEN] = {"paused", IS_PAUSED | HAS_SESSION},
+    [RECORD_SAVED] = {"paused", IS_PAUSED | HAS_SAVED},
+    [RECORD_STORED] = {"paused", IS_PAUSED | HAS_SAVED | IS_IN_STORE},
+    [RECORD_DRAINED] = {"paused", IS_PAUSED | HAS_SAVED | IS_DRAINED},
+    [RECORD_DRAINED_STORED] = {"paused", IS_PAUSED | HAS_SAVED | IS_DRAINED | IS_IN_STORE},
+    [RECORD_ENDED] = {"ended", 0},
+    [RECORD_SNAPSHOT] = {"a snapshot", IS_SNAPSHOT | HAS_SAVED},
+    [RECORD_SNAPSHOT_STORED] = {"a snapshot", IS_SNAPSHOT | HAS_SAVED | IS_IN_STORE},
+};
+
+/* Each completes "it cannot be". */
+static const char *const event_words[RECORD_EVENT_COUNT] = {
+    [ON_START] = "started",  [ON_ADJUST] = "changed",
+    [ON_FREEZE] = "frozen",  [ON_SAVE] = "saved",
+    [ON_DRAIN] = "drained",  [ON_SEND] = "sent to the store",
+    [ON_RESUME] = "resumed", [ON_CAPTURE] = "made into a snapshot",
+    [ON_COPY] = "copied",    [ON_ROLL_BACK] = "rolled back",
+    [ON_END] = "ended",
+};
+
+static bool has_trait(const struct record *record, enum trait trait)
 {
-    return json_get_text(record, key, "");
+    return (states[record->state].traits & trait) != 0;
 }
 
-bool record_flag(const json_t *record, const char *key)
+static const struct transition *find_transition(enum record_state from, enum record_event event)
 {
-    return json_is_true(json_object_get(record, key));
+    for (size_t i = 0; i < ARRAY_LEN(transitions); i++) {
+        if (transitions[i].from == from && transitions[i].event == event)
+            return &transitions[i];
+    }
+    return NULL;
 }
 
-bool record_is_running(const json_t *record)
+static int refuse(const struct record *record, enum record_event event, struct error *err)
 {
-    return str_equal(record_text(record, "state"), "running");
+    bool is_paused = has_trait(record, IS_PAUSED);
+
+    if (is_paused && (event == ON_FREEZE || event == ON_SAVE))
+        return err_set(err, -EBUSY, "the sandbox is paused already");
+    if (is_paused && find_transition(RECORD_RUNNING, event))
+        return err_set(err, -EBUSY, RECORD_IS_PAUSED);
+    return err_set(err, -EBUSY, "the sandbox is %s, so it cannot be %s",
+                   states[record->state].description, event_words[event]);
 }
 
-bool record_is_moved(const json_t *record)
+int record_check(const struct record *record, enum record_event event, struct error *err)
 {
-    return json_object_get(record, "moved_end_ms") != NULL;
+    if (!find_transition(record->state, event))
+        return refuse(record, event, err);
+    return 0;
 }
 
-int record_set_policy(json_t *record, json_t *policy, struct error *err)
+static void clear_what_its_state_lacks(struct record *record)
+{
+    bool has_ended = record->state == RECORD_ENDED;
+
+    if (!has_trait(record, HAS_SESSION))
+        SET_TEXT(record->session, "");
+    if (!has_trait(record, HAS_SAVED))
+        record->saved = (struct record_saved){0};
+    if (!has_trait(record, IS_IN_STORE))
+        SET_TEXT(record->etag, "");
+    if (!has_trait(record, IS_DRAINED))
+        record->drained_end_ms = 0;
+    if (!has_trait(record, IS_SNAPSHOT)) {
+        SET_TEXT(record->name, "");
+        SET_TEXT(record->source, "");
+        record->is_named = false;
+    }
+    if (has_ended || has_trait(record, IS_SNAPSHOT)) {
+        SET_TEXT(record->idempotency.text, "");
+        record->is_unsettled = false;
+    }
+    if (has_ended)
+        record_set_json(&record->env, NULL); /* variables may be credentials */
+    else
+        record->ended_ms = 0;
+}
+
+int record_apply(struct record *record, enum record_event event, struct error *err)
+{
+    const struct transition *transition = find_transition(record->state, event);
+
+    if (!transition)
+        return refuse(record, event, err);
+    record->state = transition->to;
+    clear_what_its_state_lacks(record);
+    return 0;
+}
+
+void record_done(struct record *record)
+{
+    json_decref(record->policy);
+    json_decref(record->network);
+    json_decref(record->internet);
+    json_decref(record->env);
+    json_decref(record->metadata);
+    json_decref(record->from);
+    json_decref(record->unknown);
+    *record = (struct record){0};
+}
+
+struct record record_copy(const struct record *record)
+{
+    json_incref(record->policy);
+    json_incref(record->network);
+    json_incref(record->internet);
+    json_incref(record->env);
+    json_incref(record->metadata);
+    json_incref(record->from);
+    json_incref(record->unknown);
+    return *record;
+}
+
+void record_replace(struct record *record, const struct record *other)
+{
+    const struct record copy = record_copy(other);
+
+    record_done(record);
+    *record = copy;
+}
+
+void record_set_json(json_t **member, json_t *value)
+{
+    json_decref(*member);
+    *member = value;
+}
+
+const char *record_state_name(const struct record *record)
+{
+    if (record->state == RECORD_ENDED)
+        return "ended";
+    /* A snapshot's record has always been a copy of its running sandbox's. */
+    return has_trait(record, IS_PAUSED) ? "paused" : "running";
+}
+
+const char *record_listed_state(const struct record *record)
+{
+    return record->state == RECORD_DRAINED_STORED ? "running" : record_state_name(record);
+}
+
+bool record_exists(const struct record *record)
+{
+    return record->state != RECORD_NONE;
+}
+
+bool record_is_running(const struct record *record)
+{
+    return record->state == RECORD_RUNNING;
+}
+
+bool record_is_drained(const struct record *record)
+{
+    return has_trait(record, IS_DRAINED);
+}
+
+bool record_is_in_store(const struct record *record)
+{
+    return has_trait(record, IS_IN_STORE);
+}
+
+bool record_has_saved(const struct record *record)
+{
+    return *record->saved.folder || *record->saved.archive;
+}
+
+bool record_hides_loopback(const struct record *record)
+{
+    return json_is_false(json_object_get(record->network, "exposeLocalhostPorts"));
+}
+
+int64_t record_due_ms(const struct record *record)
+{
+    if (record_is_running(record))
+        return record->end_ms;
+    if (!has_trait(record, IS_PAUSED) || record_is_drained(record) || record->retention_s == 0)
+        return 0;
+    return record->paused_ms + 1000 * record->retention_s;
+}
+
+bool record_is_due(const struct record *record, int64_t now_ms)
+{
+    int64_t due_ms = record_due_ms(record);
+
+    return due_ms != 0 && due_ms <= now_ms;
+}
+
+const char *record_policy(const struct record *record)
+{
+    return json_string_value(record->policy) ?: "";
+}
+
+int record_set_policy(struct record *record, json_t *policy, struct error *err)
 {
     AUTO_POLICY struct policy parsed = {0};
     AUTO_FREE char *text = NULL;
     struct json_place place;
 
-    int r = policy_parse(&parsed, policy, &place, err) ?: policy_dump(&parsed, &text, err);
-    if (r == 0)
-        json_object_set_new(record, "policy", json_string(text));
-    return r;
-}
-
-int64_t record_due_ms(const json_t *record)
-{
-    int64_t retention_s = json_get_int(record, "retention_s");
-
-    if (record_is_running(record))
-        return json_get_int(record, "end_ms");
-    return retention_s && !record_is_moved(record)
-               ? json_get_int(record, "paused_ms") + 1000 * retention_s
-               : 0;
-}
-
-int record_load(const char *id, json_t **ret_record, struct error *err)
-{
-    return db_get("SELECT doc FROM sandboxes WHERE id = ?", json_pack("[s]", id), ret_record, err);
-}
-
-int record_store(json_t *record, bool durably, struct error *err)
-{
-    static const char sql[] =
-        "INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, nullif(?5, 0), ?6) ON CONFLICT (id) DO UPDATE "
-        "SET state = ?3, started_ms = ?4, due_ms = nullif(?5, 0), doc = ?6";
-
-    if (json_object_get(record, "etag"))
-        return remote_records_update(record, err);
-    json_t *row =
-        json_pack("[s, s, s, I, I, O]", record_text(record, "id"), record_text(record, "owner"),
-                  record_text(record, "state"), json_get_int(record, "started_ms"),
-                  (json_int_t)record_due_ms(record), record);
-
-    return durably ? db_run_durably(sql, row, err) : db_run(sql, row, NULL, err);
-}
-
-int record_delete(const json_t *record, struct error *err)
-{
-    static const char sql[] = "DELETE FROM sandboxes WHERE id = ?";
-
-    int r = api.cluster && (json_object_get(record, "etag") || record_flag(record, "unsettled"))
-                ? remote_records_delete(record, err)
-                : 0;
+    int r = policy_parse(&parsed, policy, &place, err);
     if (r < 0)
         return r;
-    json_t *id = json_pack("[s]", record_text(record, "id"));
-    r = record_is_running(record) ? db_run(sql, id, NULL, err) : db_run_durably(sql, id, err);
-    if (r == 0)
-        signed_urls_remove_signer(record_text(record, "id"));
-    return r;
+    r = policy_dump(&parsed, &text, err);
+    if (r < 0)
+        return r;
+    record_set_json(&record->policy, json_string(text));
+    return 0;
 }
 
-void hold_key(struct hold *hold, const char *key)
+bool is_plain_name(const char *name)
 {
-    snprintf(hold->key, sizeof(hold->key), "/%s", key);
-    pthread_mutex_lock(&lock);
-    held = held ?: json_object();
-    while (json_object_get(held, hold->key))
-        pthread_cond_wait(&released, &lock);
-    json_object_set_new_nocheck(held, hold->key, json_true());
-    pthread_mutex_unlock(&lock);
-}
+    size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-_");
 
-int hold_take(struct hold *hold, const char *id, struct error *err)
-{
-    struct error ignored;
-
-    hold_key(hold, id);
-    int r = record_load(id, &hold->record, err);
-    const char *live = record_text(hold->record, "live");
-    if (*live && !session_exists(&api.home, live)) {
-        int64_t date_ms = 0;
-        enum ending ending = ending_find(&api.home, live, &date_ms);
-        ended_add(hold->record, ending, date_ms);
-        telemetry_event(EVENT_LOST, hold->record, ending_name(ending));
-        if (record_delete(hold->record, &ignored) == 0)
-            session_end(&api.home, live);
-        json_decref(hold->record);
-        hold->record = NULL;
-    }
-    return r;
-}
-
-void hold_release(struct hold *hold)
-{
-    if (!*hold->key)
-        return;
-    pthread_mutex_lock(&lock);
-    json_object_del(held, hold->key);
-    pthread_cond_broadcast(&released);
-    pthread_mutex_unlock(&lock);
-    json_decref(hold->record);
-    *hold = (struct hold){0};
-}
-
-void holds_close(void)
-{
-    pthread_mutex_lock(&lock);
-    while (json_object_size(held) > 0)
-        pthread_cond_wait(&released, &lock);
+    return len > 0 && len <= OWNER_MAX && !name[len];
 }

@@ -1,58 +1,151 @@
-/* A sandbox's record, as a JSON object. It is stored, so its keys can be added to and never
- * changed.
+/* The record of a long-lived sandbox or of a snapshot, and the states that it passes through.
  *
- *     id, owner, state           "running" or "paused"
- *     started_ms, end_ms         dates
- *     alias, template, image, engine, runtime copy, limits {memory, cpu_milli, pids, disk}
- *     has_no_disk                its files are in its memory
- *     live                       its session's name, while it is running or frozen
- *     saved {folder, memory}     in its image's folder, while it is paused and not frozen
- *     saved {archive, memory}     the same, in a cluster's store
- *     etag, unsettled            see api/remote_records.h
- *     moved_end_ms               if a drain has paused it: when it was to end
- *     policy, public_only        as its keeper takes them
- *     policy_in_doubt            see api/network_change.h
- *     protocol                   that its agent speaks; absent before version 6
- *     task, labels               the labels are those that its next session starts with
- *     from {sandbox, snapshot}   if it is a copy
- *     traffic_token              if it was made with private ports; see api/ports.h
- *     token, env, metadata, network, internet, idempotency
- *     auto_pause, auto_pause_memory, auto_resume, retention_s, paused_ms
- *
- * A snapshot's record is its sandbox's at the time, with `saved`, `name`, `named` and `source`.
+ * record.c has the table of transitions, and record_json.c the stored form. A record is a value:
+ * it starts as {0}, is copied with record_copy() and needs record_done(). Copies share their JSON
+ * members, so replace a member with record_set_json(), and never change one in place.
  */
 #pragma once
 
-#include "api/api.h"
+#include "audit/log.h"
+#include "base/digest.h"
+#include "client/ending.h"
+#include "client/limits.h"
+#include "net/destination.h"
+#include "wire/session_protocol.h"
 
+#define OWNER_MAX 63
 #define TOKEN_DIGITS 48
+#define RECORD_NAME_BYTES 160
+#define RECORD_IS_PAUSED "the sandbox is paused; resume it first"
 
-/* While it lasts, no other thread changes that sandbox. */
-struct hold {
-    char key[128];
-    json_t *record; /* NULL if there is no such sandbox */
+enum record_state {
+    RECORD_NONE,            /* there is no such sandbox or snapshot */
+    RECORD_NEW,             /* settings for a sandbox that has not started; never stored */
+    RECORD_RUNNING,         /* in a session on this host */
+    RECORD_FROZEN,          /* paused, with its session kept */
+    RECORD_SAVED,           /* paused, in a folder on this host */
+    RECORD_STORED,          /* paused, in a cluster's store */
+    RECORD_DRAINED,         /* saved by a server that was stopping; it runs again unasked */
+    RECORD_DRAINED_STORED,  /* the same, in a cluster's store */
+    RECORD_ENDED,           /* kept for a day, to say why and to allow a rollback */
+    RECORD_SNAPSHOT,        /* in a folder on this host */
+    RECORD_SNAPSHOT_STORED, /* in a cluster's store */
+    RECORD_STATE_COUNT,
 };
 
-#define AUTO_HOLD(name) AUTO(hold_release) struct hold name = {0}
+enum record_event {
+    ON_START,
+    ON_ADJUST, /* its timeout or its network changes */
+    ON_FREEZE,
+    ON_SAVE,
+    ON_DRAIN,
+    ON_SEND, /* to a cluster's store */
+    ON_RESUME,
+    ON_CAPTURE, /* applied to a copy, which becomes a snapshot */
+    ON_COPY,    /* applied to a copy of a snapshot, which becomes a new sandbox */
+    ON_ROLL_BACK,
+    ON_END,
+    RECORD_EVENT_COUNT,
+};
 
-/* Waits for the key, and loads no record. */
-void hold_key(struct hold *hold, const char *key);
-/* Waits for the sandbox, and loads its record. One that has died joins the ended. */
-int hold_take(struct hold *hold, const char *id, struct error *err);
-void hold_release(struct hold *hold);
-/* Waits until nothing is held, and then lets nothing be. */
-void holds_close(void);
+/* At most one of `folder` and `archive` is set. */
+struct record_saved {
+    char folder[ID_DIGITS + 1];  /* in its image's folder */
+    char archive[ID_DIGITS + 1]; /* in a cluster's store */
+    bool memory;                 /* and not only files */
+};
 
-/* As it is now, or NULL. */
-int record_load(const char *id, json_t **ret_record, struct error *err);
-int record_store(json_t *record, bool durably, struct error *err);
-int record_delete(const json_t *record, struct error *err);
+struct record {
+    enum record_state state;
+    char id[ID_DIGITS + 1];
+    char owner[OWNER_MAX + 1];
+    char token[TOKEN_DIGITS + 1];
+    char traffic_token[TOKEN_DIGITS + 1]; /* if it was made with private ports */
+    struct digest_hex idempotency;        /* of the owner and the Idempotency-Key of its create */
 
-const char *record_text(const json_t *record, const char *key); /* "" if it is absent */
-bool record_flag(const json_t *record, const char *key);
-bool record_is_running(const json_t *record);
-bool record_is_moved(const json_t *record);
-/* Checks it first. */
-int record_set_policy(json_t *record, json_t *policy, struct error *err);
+    /* What it runs on. */
+    char alias[RECORD_NAME_BYTES]; /* the name that the client gave */
+    char template[RECORD_NAME_BYTES];
+    char engine[RECORD_NAME_BYTES];
+    struct digest_hex image, runtime_copy;
+    int64_t protocol; /* that its agent speaks; 0 before version 6 */
+    struct limits limits;
+    bool has_no_disk;
+
+    /* Where it is. */
+    char session[SESSION_NAME_DIGITS + 1];
+    struct record_saved saved;
+    char etag[128];    /* of the store's entry that it was read from; never stored */
+    bool is_unsettled; /* a cluster's store may have a copy; see state/remote_records.h */
+
+    /* Dates, and what happens at them. */
+    int64_t started_ms, end_ms, paused_ms;
+    int64_t drained_end_ms; /* when it was to end, before a drain paused it */
+    int64_t retention_s;    /* how long it is kept while paused; 0 for no limit */
+    bool auto_pause, auto_pause_memory, auto_resume;
+    int64_t ended_ms;
+    enum ending cause;
+
+    /* What it may reach. */
+    json_t *policy; /* a string, as its keeper takes it */
+    bool public_only;
+    bool is_policy_in_doubt; /* see state/network_change.h */
+    json_t *network;         /* the client's "network", or NULL */
+    json_t *internet;        /* the client's "allow_internet_access", or NULL */
+    char task[LOG_ID_BYTES];
+    unsigned labels; /* that its next session starts with */
+
+    json_t *env, *metadata;
+    json_t *from;    /* {"sandbox", "snapshot"} if it is a copy */
+    json_t *unknown; /* keys that a later release stored, which are written back */
+
+    /* Of a snapshot. */
+    char name[OWNER_MAX + 1];
+    bool is_named; /* by the client */
+    char source[ID_DIGITS + 1];
+};
+
+#define AUTO_RECORD(name) AUTO(record_done) struct record name = {0}
+
+/* For the members that are arrays of char. */
+#define SET_TEXT(member, text) snprintf(member, sizeof(member), "%s", text)
+
+void record_done(struct record *record);
+struct record record_copy(const struct record *record);
+/* Releases `record`, and makes it a copy of `other`. */
+void record_replace(struct record *record, const struct record *other);
+/* Takes `value`, which may be NULL. */
+void record_set_json(json_t **member, json_t *value);
+
+/* -EBUSY unless the table allows the event in the record's state. Ask before doing the work. */
+int record_check(const struct record *record, enum record_event event, struct error *err);
+/* The same, and then enters the next state and clears the members that have no meaning in it. */
+int record_apply(struct record *record, enum record_event event, struct error *err);
+
+/* -EIO, naming the key at fault, unless `json` is a whole record. Replaces `record` on success. */
+int record_read(const json_t *json, struct record *record, struct error *err);
+/* Fails if the result could not be read back in the same state. */
+int record_write(const struct record *record, json_t **ret_json, struct error *err);
+
+/* "running", "paused" or "ended", as it is stored. */
+const char *record_state_name(const struct record *record);
+/* The same for lists. To its owner, a sandbox on its way to another node is running. */
+const char *record_listed_state(const struct record *record);
+
+bool record_exists(const struct record *record);
+bool record_is_running(const struct record *record);
+bool record_is_drained(const struct record *record);
+bool record_is_in_store(const struct record *record);
+bool record_has_saved(const struct record *record);
+/* Whether a server that listens only on the sandbox's loopback address is out of reach. */
+bool record_hides_loopback(const struct record *record);
 /* When the server must next act on it, or 0. */
-int64_t record_due_ms(const json_t *record);
+int64_t record_due_ms(const struct record *record);
+bool record_is_due(const struct record *record, int64_t now_ms);
+
+const char *record_policy(const struct record *record); /* "" if it has none yet */
+/* Checks the policy first. */
+int record_set_policy(struct record *record, json_t *policy, struct error *err);
+
+/* For owners and snapshots: lower-case letters, digits, - and _. */
+bool is_plain_name(const char *name);

@@ -1,66 +1,101 @@
 #include "state/recovery.h"
 
-#include "state/db.h"
-#include "state/ended.h"
-#include "state/lifecycle.h"
-#include "state/network_change.h"
-#include "state/saved_state.h"
-#include "api/signed_urls.h"
-#include "state/telemetry.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/thread.h"
 #include "base/walk.h"
 #include "client/session_link.h"
+#include "state/db.h"
+#include "state/ended.h"
+#include "state/lifecycle.h"
+#include "state/network_change.h"
+#include "state/saved_state.h"
+#include "state/signers.h"
+#include "state/storage.h"
+#include "state/telemetry.h"
 
 #define REAP_EVERY_US 250000
 #define RETRY_MS 60000
-#define TURNS_BETWEEN_ROLL_CALLS 120
+#define TURNS_BETWEEN_CHECKS 120
 
-static int end_if_unknown(void *records, const struct walk_entry *entry, struct error *err)
+/* `needed` has, as keys, the sessions, saved folders and runtime copies that records name. */
+static int end_if_unknown(void *needed, const struct walk_entry *entry, struct error *err)
 {
     (void)err;
-    if (session_is_attached(entry->name) && session_exists(&api.home, entry->name))
+    if (session_is_attached(entry->name) && session_exists(&this_host.home, entry->name))
         return 0;
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        if (str_equal(record_text(json_array_get(records, i), "live"), entry->name))
-            return 0;
+    if (!json_object_get(needed, entry->name))
+        session_end(&this_host.home, entry->name);
+    return 0;
+}
+
+static void remove_all_but(json_t *needed)
+{
+    AUTO_CLOSE int sessions = open_dir_at(this_host.home.fd, SESSION_FOLDER);
+    AUTO_CLOSE int endings = open_dir_at(this_host.home.fd, ENDING_FOLDER);
+    struct error ignored;
+
+    walk_dir(sessions, end_if_unknown, needed, &ignored);
+    walk_dir(endings, end_if_unknown, needed, &ignored);
+    saved_keep_only(needed);
+}
+
+static int note_needs(const struct record *record, json_t *needed, struct error *err)
+{
+    const char *const names[] = {record->session, record->saved.folder, record->runtime_copy.text};
+
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (*names[i] && json_object_set_new(needed, names[i], json_true()) < 0)
+            return err_set(err, -ENOMEM, "out of memory");
     }
-    session_end(&api.home, entry->name);
+    return 0;
+}
+
+static int take_over(const struct record *record, struct error *err)
+{
+    AUTO_HOLD(hold);
+
+    if (record->state == RECORD_SNAPSHOT)
+        return 0;
+    int r = signers_add(record, err);
+    if (r < 0 || !*record->session)
+        return r;
+    r = hold_take(&hold, record->id, err);
+    if (r < 0)
+        return r;
+    lifecycle_reconcile(&hold.record);
+    if (network_change_settle(&hold.record, err) < 0)
+        telemetry_trouble(record->id, err->text);
     return 0;
 }
 
 int recovery_run(struct error *err)
 {
-    AUTO_CLOSE int sessions = open_dir_at(api.home.fd, SESSION_FOLDER);
-    AUTO_CLOSE int endings = open_dir_at(api.home.fd, ENDING_FOLDER);
-    json_auto_t *records = NULL;
-    struct error ignored;
+    json_auto_t *needed = json_object();
+    json_auto_t *docs = NULL;
+    bool knows_all_needs = true;
 
     int r = db_run("SELECT doc FROM sandboxes UNION ALL SELECT doc FROM snapshots", json_array(),
-                   &records, err);
+                   &docs, err);
     if (r < 0)
         return r;
-    walk_dir(sessions, end_if_unknown, records, &ignored);
-    walk_dir(endings, end_if_unknown, records, &ignored);
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        const json_t *record = json_array_get(records, i);
-        AUTO_HOLD(hold);
-        if (json_object_get(record, "name")) /* a snapshot's */
+    for (size_t i = 0; i < json_array_size(docs); i++) {
+        AUTO_RECORD(record);
+        /* The others are still served, and nothing is removed that this one may need. */
+        if (record_read(json_array_get(docs, i), &record, err) < 0) {
+            telemetry_trouble(NULL, err->text);
+            knows_all_needs = false;
             continue;
-        r = signed_urls_add_signer(record, err);
+        }
+        r = note_needs(&record, needed, err);
         if (r < 0)
             return r;
-        if (!*record_text(record, "live"))
-            continue;
-        r = hold_take(&hold, record_text(record, "id"), err);
+        r = take_over(&record, err);
         if (r < 0)
-            return r;
-        lifecycle_reconcile(hold.record);
-        if (hold.record && network_change_settle(hold.record, err) < 0)
-            telemetry_trouble(record_text(record, "id"), err->text);
+            return err_wrap(err, r, "take over the sandbox %s", record.id);
     }
-    saved_keep_only(records);
+    if (knows_all_needs)
+        remove_all_but(needed);
     return 0;
 }
 
@@ -69,24 +104,27 @@ static bool pause_or_kill(const char *id)
 {
     struct error err;
     AUTO_HOLD(hold);
+    int r;
 
     if (hold_take(&hold, id, &err) < 0) {
         telemetry_trouble(id, err.text);
         return false;
     }
-    if (!hold.record || !record_due_ms(hold.record) || record_due_ms(hold.record) > clock_date_ms())
+    if (!record_is_due(&hold.record, clock_date_ms()))
         return true;
-    bool pauses = record_is_running(hold.record) && record_flag(hold.record, "auto_pause");
-    int r = pauses ? lifecycle_pause(&hold, record_flag(hold.record, "auto_pause_memory"), &err)
-                   : lifecycle_end(hold.record, ENDING_EXPIRED, &err);
+    bool pauses = record_is_running(&hold.record) && hold.record.auto_pause;
+    if (pauses)
+        r = lifecycle_pause(&hold, hold.record.auto_pause_memory, &err);
+    else
+        r = lifecycle_end(&hold.record, ENDING_EXPIRED, &err);
     if (r == 0)
         return true;
-    telemetry_event(EVENT_FAILED, hold.record, err.text);
+    telemetry_event(EVENT_FAILED, &hold.record, err.text);
     if (!pauses)
         return false;
     /* Its owner wanted it kept, so it runs on. */
-    json_object_set_new(hold.record, "end_ms", json_integer(clock_date_ms() + RETRY_MS));
-    return record_store(hold.record, false, &err) == 0;
+    hold.record.end_ms = clock_date_ms() + RETRY_MS;
+    return storage->put(&hold.record, false, &err) == 0;
 }
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -97,7 +135,7 @@ static void *attend(void *argument)
     AUTO_FREE char *id = argument;
 
     if (!pause_or_kill(id))
-        sleep(RETRY_MS / 1000); /* with its place, so that no other thread tries meanwhile */
+        sleep(RETRY_MS / 1000); /* still in `attended`, so that no other thread tries */
     pthread_mutex_lock(&lock);
     json_object_del(attended, id);
     pthread_mutex_unlock(&lock);
@@ -118,19 +156,20 @@ static void attend_once(const char *id)
     pthread_mutex_unlock(&lock);
 }
 
-void recovery_call_roll(void)
+void recovery_find_deaths(void)
 {
-    json_auto_t *records = NULL;
+    json_auto_t *sessions = NULL; /* by the sandbox's id */
     struct error ignored;
+    json_t *session;
+    const char *id;
 
-    db_run(
-        "SELECT json_object('id', id, 'live', doc ->> 'live') AS doc FROM sandboxes WHERE doc -> 'live' NOT NULL",
-        json_array(), &records, &ignored);
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        const json_t *record = json_array_get(records, i);
+    db_get("SELECT json_group_object(id, doc ->> 'live') AS doc FROM sandboxes "
+           "WHERE doc -> 'live' NOT NULL",
+           json_array(), &sessions, &ignored);
+    json_object_foreach (sessions, id, session) {
         AUTO_HOLD(hold);
-        if (!session_exists(&api.home, record_text(record, "live")))
-            hold_take(&hold, record_text(record, "id"), &ignored);
+        if (!session_exists(&this_host.home, json_string_value(session) ?: ""))
+            hold_take(&hold, id, &ignored);
     }
 }
 
@@ -140,7 +179,7 @@ static bool has_new_endings(void)
     static struct timespec seen[2];
     struct stat folder = {0};
 
-    fstatat(api.home.fd, ENDING_FOLDER, &folder, 0);
+    fstatat(this_host.home.fd, ENDING_FOLDER, &folder, 0);
     bool is_new = memcmp(&seen[1], &folder.st_mtim, sizeof(seen[1])) != 0;
     seen[1] = seen[0];
     seen[0] = folder.st_mtim;
@@ -151,9 +190,9 @@ void *recovery_notice_deaths(void *unused)
 {
     for (unsigned turn = 0;; turn++) {
         /* A keeper that is killed leaves no note. */
-        bool is_routine = turn % TURNS_BETWEEN_ROLL_CALLS == 0;
+        bool is_routine = turn % TURNS_BETWEEN_CHECKS == 0;
         if (has_new_endings() || is_routine)
-            recovery_call_roll();
+            recovery_find_deaths();
         if (is_routine)
             ended_prune();
         usleep(REAP_EVERY_US);

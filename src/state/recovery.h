@@ -7,7 +7,7 @@
 int recovery_run(struct error *err);
 
 /* Moves each sandbox that has died to those that have ended. */
-void recovery_call_roll(void);
+void recovery_find_deaths(void);
 
 /* Threads' functions, which never return. One does the above whenever there is reason to. The other
  * pauses or kills each sandbox that is due. */

@@ -1,232 +1,333 @@
 #include "state/remote_records.h"
 
-#include "state/db.h"
-#include "state/record.h"
-#include "state/saved_state.h"
-#include "api/signed_urls.h"
 #include "base/clock.h"
 #include "cluster/s3.h"
+#include "cluster/saved_transfer.h"
+#include "state/db.h"
+#include "state/saved_state.h"
 
 #include <pthread.h>
+
+#define SANDBOXES "sandboxes/"
+#define SNAPSHOTS "snapshots/"
 
 /* After this long, a node that has not started what it claimed is taken to have died. */
 #define CLAIM_MS (INT64_C(15) * 60 * 1000)
 
-static struct s3_key key_of(const json_t *record)
+struct entry {
+    char node[NODE_NAME_DIGITS + 1];
+    int64_t claimed_ms;
+    struct record record; /* has the id and the etag, even if it is RECORD_NONE */
+};
+
+#define AUTO_ENTRY(name) AUTO(entry_done) struct entry name = {0}
+
+enum entry_form {
+    ENTRY_OFFERED, /* {node, record} */
+    ENTRY_FREE,    /* {record} */
+    ENTRY_CLAIMED, /* {node, record, claimed_ms} */
+    ENTRY_TAKEN,   /* {node} */
+};
+
+static void entry_done(struct entry *entry)
 {
-    return s3_key(REMOTE_RECORDS_SANDBOXES "%s", record_text(record, "id"));
+    record_done(&entry->record);
 }
 
-static bool is_free(const json_t *entry)
+static struct s3_key sandbox_key(const char *id)
 {
-    int64_t claimed_ms = json_get_int(entry, "claimed_ms");
-
-    return !*record_text(entry, "node") || (claimed_ms && claimed_ms + CLAIM_MS < clock_date_ms());
-}
-
-static bool is_ours(const json_t *entry)
-{
-    return str_equal(record_text(entry, "node"), api.node);
-}
-
-/* On the condition of the record's "etag", if it has one, which then becomes the new one. */
-static int write_entry(json_t *record, const char *node, bool with_record, bool is_claim,
-                       struct error *err)
-{
-    json_t *copy = with_record ? json_deep_copy(record) : NULL;
-    struct etag etag;
-
-    json_object_del(copy, "etag");
-    json_object_del(copy, "unsettled");
-    int r = s3_save(api.cluster, key_of(record).text,
-                    json_pack("{s:s, s:o*, s:I}", "node", node, "record", copy, "claimed_ms",
-                              (json_int_t)(is_claim ? clock_date_ms() : 0)),
-                    json_get_text(record, "etag", S3_ANY), &etag, err);
-    if (r == 0)
-        json_object_set_new(record, "etag", json_string(etag.text));
-    return r == -ESTALE
-               ? err_set(err, -EXDEV, "another node has just taken the sandbox %s; try again",
-                         record_text(record, "id"))
-               : r;
-}
-
-/* `ret_record` is the entry's, or one with only the id; and has the "etag". */
-static int load_entry(const char *id, json_t **ret_entry, json_t **ret_record, struct error *err)
-{
-    struct etag etag;
-
-    if (strlen(id) != ID_DIGITS || id[strspn(id, "0123456789abcdef")])
-        return -ENOENT;
-    int r =
-        s3_load(api.cluster, s3_key(REMOTE_RECORDS_SANDBOXES "%s", id).text, ret_entry, &etag, err);
-    if (r < 0)
-        return r;
-    *ret_record =
-        json_deep_copy(json_object_get(*ret_entry, "record")) ?: json_pack("{s:s}", "id", id);
-    return json_object_set_new(*ret_record, "etag", json_string(etag.text)) < 0
-               ? err_set(err, -ENOMEM, "out of memory")
-               : 0;
-}
-
-int remote_records_find(const char *id, json_t **ret_record, char holder[NODE_NAME_DIGITS + 1],
-                        struct error *err)
-{
-    json_auto_t *entry = NULL;
-    json_auto_t *record = NULL;
-
-    *ret_record = NULL;
-    int r = load_entry(id, &entry, &record, err);
-    if (r < 0)
-        return r == -ENOENT ? 0 : r;
-    if (is_free(entry) || is_ours(entry)) {
-        *ret_record = json_object_get(entry, "record") ? json_incref(record) : NULL;
-        return 0;
-    }
-    if (holder)
-        snprintf(holder, NODE_NAME_DIGITS + 1, "%s", record_text(entry, "node"));
-    return err_set(err, -EXDEV, "the sandbox %s is on another node; ask a gateway", id);
-}
-
-int remote_records_put(json_t *record, struct error *err)
-{
-    json_auto_t *stored = json_deep_copy(record);
-
-    json_object_set_new(record, "unsettled", json_true());
-    int r = saved_send(stored, err) ?: record_store(record, true, err) ?: write_entry(stored, api.node, true, false, err)
-        ?: db_run_durably("DELETE FROM sandboxes WHERE id = ?", json_pack("[s]", record_text(record, "id")), err);
-    if (r < 0)
-        return r;
-    signed_urls_remove_signer(record_text(record, "id"));
-    saved_remove(record);
-    json_object_clear(record);
-    json_object_update(record, stored);
-    return remote_records_update(record, err);
-}
-
-int remote_records_update(json_t *record, struct error *err)
-{
-    return write_entry(record, "", true, false, err);
-}
-
-int remote_records_claim(json_t *record, struct error *err)
-{
-    return write_entry(record, api.node, true, true, err);
-}
-
-int remote_records_confirm(json_t *record, struct error *err)
-{
-    return write_entry(record, api.node, false, false, err);
-}
-
-int remote_records_delete(const json_t *record, struct error *err)
-{
-    json_auto_t *copy = json_deep_copy(record);
-
-    /* Not every store can delete on a condition. */
-    return (json_object_get(copy, "etag") ? remote_records_confirm(copy, err) : 0)
-               ?: s3_delete(api.cluster, key_of(record).text, err);
-}
-
-int remote_records_settle(const char *id, json_t *own, struct error *err)
-{
-    json_auto_t *entry = NULL;
-    json_auto_t *record = NULL;
-
-    int r = load_entry(id, &entry, &record, err);
-    bool has_record = json_object_get(entry, "record") != NULL;
-    if (r < 0 && r != -ENOENT)
-        return r;
-    if (r == 0 && !is_ours(entry))
-        return own ? err_set(err, -EXDEV, "another node has taken it") : 0;
-    if (!own)
-        return r < 0        ? 0
-               : has_record ? remote_records_update(record, err)
-                            : s3_delete(api.cluster, key_of(record).text, err);
-    if (has_record && (r = remote_records_confirm(record, err)) < 0)
-        return r;
-    return json_object_del(own, "unsettled") == 0 ? record_store(own, true, err) : 0;
+    return s3_key(SANDBOXES "%s", id);
 }
 
 static struct s3_key snapshot_key(const char *owner, const char *name)
 {
-    return s3_key(REMOTE_RECORDS_SNAPSHOTS "%s/%s", owner, name);
+    return s3_key(SNAPSHOTS "%s/%s", owner, name);
 }
 
-int remote_records_load_snapshot(const char *owner, const char *name, json_t **ret_snapshot,
+static bool is_free(const struct entry *entry)
+{
+    return !*entry->node || (entry->claimed_ms && entry->claimed_ms < clock_date_ms() - CLAIM_MS);
+}
+
+static bool is_ours(const struct entry *entry)
+{
+    return str_equal(entry->node, this_host.node);
+}
+
+static int read_entry(const char *key, struct entry *entry, struct error *err)
+{
+    json_auto_t *json = NULL;
+    struct etag etag;
+
+    int r = s3_load(this_host.cluster, key, &json, &etag, err);
+    if (r < 0)
+        return r;
+    const json_t *doc = json_object_get(json, "record");
+    if (doc) {
+        r = record_read(doc, &entry->record, err);
+        if (r < 0)
+            return err_wrap(err, r, "the store's %s", key);
+        if (!record_is_in_store(&entry->record))
+            return err_set(err, -EIO, "the store's %s is damaged: it names no archive", key);
+    }
+    SET_TEXT(entry->node, json_get_text(json, "node", ""));
+    SET_TEXT(entry->record.etag, etag.text);
+    entry->claimed_ms = json_get_int(json, "claimed_ms");
+    return 0;
+}
+
+static int load_entry(const char *id, struct entry *entry, struct error *err)
+{
+    if (strlen(id) != ID_DIGITS || id[strspn(id, "0123456789abcdef")])
+        return -ENOENT;
+    SET_TEXT(entry->record.id, id);
+    return read_entry(sandbox_key(id).text, entry, err);
+}
+
+/* On the condition of the record's etag, if it has one, which then becomes the new one. */
+static int write_entry(struct record *record, enum entry_form form, struct error *err)
+{
+    json_t *doc = NULL;
+    struct etag etag;
+    int r;
+
+    if (form != ENTRY_TAKEN) {
+        r = record_write(record, &doc, err);
+        if (r < 0)
+            return r;
+    }
+    json_t *entry =
+        json_pack("{s:s, s:o*, s:I}", "node", form == ENTRY_FREE ? "" : this_host.node, "record",
+                  doc, "claimed_ms", (json_int_t)(form == ENTRY_CLAIMED ? clock_date_ms() : 0));
+    r = s3_save(this_host.cluster, sandbox_key(record->id).text, entry,
+                *record->etag ? record->etag : S3_ANY, &etag, err);
+    if (r == -ESTALE)
+        return err_set(err, -EXDEV, "another node has just taken the sandbox %s; try again",
+                       record->id);
+    if (r < 0)
+        return r;
+    SET_TEXT(record->etag, etag.text);
+    return 0;
+}
+
+int remote_records_find(const char *id, struct record *record, char holder[NODE_NAME_DIGITS + 1],
+                        struct error *err)
+{
+    AUTO_ENTRY(entry);
+
+    record_done(record);
+    int r = load_entry(id, &entry, err);
+    if (r < 0)
+        return r == -ENOENT ? 0 : r;
+    if (!is_free(&entry) && !is_ours(&entry)) {
+        if (holder)
+            memcpy(holder, entry.node, sizeof(entry.node));
+        return err_set(err, -EXDEV, "the sandbox %s is on another node; ask a gateway", id);
+    }
+    if (record_exists(&entry.record))
+        record_replace(record, &entry.record);
+    return 0;
+}
+
+/* Copies its saved state to the store. `stored` gets the record that names that copy. */
+static int send_saved(const struct record *record, struct record *stored, struct error *err)
+{
+    const struct saved saved = saved_of(record);
+
+    record_replace(stored, record);
+    int r = record_apply(stored, ON_SEND, err);
+    if (r < 0)
+        return r;
+    stored->is_unsettled = false;
+    stored->saved = (struct record_saved){.memory = saved.memory};
+    SET_TEXT(stored->saved.archive, saved.folder);
+    return saved_transfer_send(this_host.cluster, &this_host.home, &saved,
+                               record->runtime_copy.text, err);
+}
+
+int remote_records_put(struct record *record, struct error *err)
+{
+    AUTO_RECORD(stored);
+
+    int r = send_saved(record, &stored, err);
+    if (r < 0)
+        return r;
+    record->is_unsettled = true;
+    r = storage_local.put(record, true, err);
+    if (r < 0)
+        return r;
+    r = write_entry(&stored, ENTRY_OFFERED, err);
+    if (r < 0)
+        return r;
+    r = storage_local.remove(record, err);
+    if (r < 0)
+        return r;
+    saved_remove(record);
+    record_replace(record, &stored);
+    return write_entry(record, ENTRY_FREE, err);
+}
+
+int remote_records_update(struct record *record, struct error *err)
+{
+    return write_entry(record, ENTRY_FREE, err);
+}
+
+int remote_records_claim(struct record *record, struct error *err)
+{
+    return write_entry(record, ENTRY_CLAIMED, err);
+}
+
+int remote_records_confirm(struct record *record, struct error *err)
+{
+    return write_entry(record, ENTRY_TAKEN, err);
+}
+
+int remote_records_delete(const struct record *record, struct error *err)
+{
+    /* Not every store can delete on a condition, so this node takes the sandbox first. */
+    if (*record->etag) {
+        AUTO(record_done) struct record copy = record_copy(record);
+        int r = write_entry(&copy, ENTRY_TAKEN, err);
+        if (r < 0)
+            return r;
+    }
+    return s3_delete(this_host.cluster, sandbox_key(record->id).text, err);
+}
+
+/* The entry names this node, which has no record of the sandbox. */
+static int let_go(struct entry *entry, struct error *err)
+{
+    if (record_exists(&entry->record))
+        return write_entry(&entry->record, ENTRY_FREE, err);
+    return s3_delete(this_host.cluster, sandbox_key(entry->record.id).text, err);
+}
+
+int remote_records_settle(const char *id, struct record *own, struct error *err)
+{
+    AUTO_ENTRY(entry);
+
+    int r = load_entry(id, &entry, err);
+    if (r < 0 && r != -ENOENT)
+        return r;
+    bool has_entry = r == 0;
+    if (!record_exists(own)) {
+        if (!has_entry || !is_ours(&entry))
+            return 0;
+        return let_go(&entry, err);
+    }
+    if (has_entry && !is_ours(&entry))
+        return err_set(err, -EXDEV, "another node has taken it");
+    if (record_exists(&entry.record)) {
+        r = write_entry(&entry.record, ENTRY_TAKEN, err);
+        if (r < 0)
+            return r;
+    }
+    if (!own->is_unsettled)
+        return 0;
+    own->is_unsettled = false;
+    return storage_local.put(own, true, err);
+}
+
+int remote_records_load_snapshot(const char *owner, const char *name, struct record *snapshot,
                                  struct error *err)
 {
-    json_auto_t *entry = NULL;
+    AUTO_ENTRY(entry);
 
-    int r = s3_load(api.cluster, snapshot_key(owner, name).text, &entry, NULL, err);
-    *ret_snapshot = r < 0 ? NULL : json_incref(json_object_get(entry, "record"));
-    return r == -ENOENT ? 0 : r;
+    record_done(snapshot);
+    int r = read_entry(snapshot_key(owner, name).text, &entry, err);
+    if (r < 0)
+        return r == -ENOENT ? 0 : r;
+    record_replace(snapshot, &entry.record);
+    return 0;
 }
 
-int remote_records_put_snapshot(json_t *snapshot, struct error *err)
+int remote_records_put_snapshot(struct record *snapshot, struct error *err)
 {
-    json_auto_t *stored = json_deep_copy(snapshot);
+    AUTO_RECORD(stored);
+    json_t *doc = NULL;
 
-    int r =
-        saved_send(stored, err)
-            ?: s3_save(api.cluster,
-                       snapshot_key(record_text(stored, "owner"), record_text(stored, "name")).text,
-                       json_pack("{s:O}", "record", stored), S3_ANY, NULL, err);
-    if (r == 0)
-        saved_remove(snapshot);
-    return r;
+    int r = send_saved(snapshot, &stored, err);
+    if (r < 0)
+        return r;
+    r = record_write(&stored, &doc, err);
+    if (r < 0)
+        return r;
+    r = s3_save(this_host.cluster, snapshot_key(stored.owner, stored.name).text,
+                json_pack("{s:o}", "record", doc), S3_ANY, NULL, err);
+    if (r < 0)
+        return r;
+    saved_remove(snapshot);
+    record_replace(snapshot, &stored);
+    return 0;
 }
 
-int remote_records_delete_snapshot(const json_t *snapshot, struct error *err)
+int remote_records_delete_snapshot(const struct record *snapshot, struct error *err)
 {
-    return s3_delete(
-        api.cluster,
-        snapshot_key(record_text(snapshot, "owner"), record_text(snapshot, "name")).text, err);
+    return s3_delete(this_host.cluster, snapshot_key(snapshot->owner, snapshot->name).text, err);
 }
 
-static int mirror(const char *key, const char *etag, struct error *err)
+static int mirror_entry(const char *key, const char *etag, struct error *err)
 {
-    json_auto_t *entry = NULL;
+    AUTO_ENTRY(entry);
+    const struct record *record = &entry.record;
+    json_t *doc = NULL;
 
-    int r = s3_load(api.cluster, key, &entry, NULL, err);
+    int r = read_entry(key, &entry, err);
     if (r < 0) /* it has just gone, or is not for this release to read */
         return r == -ECOMM ? r : 0;
-    json_t *record = json_object_get(entry, "record");
-    /* To its owner, one that a drain has paused is running. */
-    if (record_is_moved(record))
-        json_object_update_new(record, json_pack("{s:s, s:I}", "state", "running", "end_ms",
-                                                 json_get_int(record, "moved_end_ms")));
+    if (record_exists(record)) {
+        r = record_write(record, &doc, err);
+        if (r < 0)
+            return r;
+    }
+    /* A drained sandbox is due at once, so that some node wakes it. */
+    json_int_t due_ms = record_is_drained(record) ? 1 : record_due_ms(record);
     return db_run(
         "INSERT OR REPLACE INTO remote_records VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)",
-        json_pack("[s, s, s, s, s, s, I, I, O?]", key, etag, record_text(entry, "node"),
-                  basename(key), record_text(record, "owner"), record_text(record, "state"),
-                  json_get_int(record, "started_ms"),
-                  (json_int_t)(record_is_moved(record) ? 1 : record_due_ms(record)), record),
+        json_pack("[s, s, s, s, s, s, I, I, o?]", key, etag, entry.node, basename(key),
+                  record->owner, record_listed_state(record), (json_int_t)record->started_ms,
+                  due_ms, doc),
         NULL, err);
 }
 
-int remote_records_refresh(const char *prefix, struct error *err)
+static int mirror_prefix(const char *prefix, struct error *err)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     json_auto_t *objects = json_object();
     json_auto_t *known = NULL;
     const char *key;
     json_t *value;
 
-    pthread_mutex_lock(&lock);
-    int r =
-        s3_list(api.cluster, prefix, objects, err)
-            ?: db_run(
-                   "SELECT json_group_object(key, etag) AS doc FROM remote_records WHERE instr(key, ?) = 1",
-                   json_pack("[s]", prefix), &known, err);
-    json_object_foreach (json_array_get(known, 0), key, value) {
-        if (json_equal(value, json_object_get(json_object_get(objects, key), "etag")))
-            json_object_del(objects, key);
-        else if (r == 0 && !json_object_get(objects, key))
-            r = db_run("DELETE FROM remote_records WHERE key = ?", json_pack("[s]", key), NULL,
-                       err);
+    int r = s3_list(this_host.cluster, prefix, objects, err);
+    if (r < 0)
+        return r;
+    r = db_get("SELECT json_group_object(key, etag) AS doc FROM remote_records "
+               "WHERE instr(key, ?) = 1",
+               json_pack("[s]", prefix), &known, err);
+    if (r < 0)
+        return r;
+    json_object_foreach (known, key, value) {
+        if (json_object_get(objects, key))
+            continue;
+        r = db_run("DELETE FROM remote_records WHERE key = ?", json_pack("[s]", key), NULL, err);
+        if (r < 0)
+            return r;
     }
-    json_object_foreach (objects, key, value)
-        r = r ?: mirror(key, record_text(value, "etag"), err);
+    json_object_foreach (objects, key, value) {
+        if (json_equal(json_object_get(known, key), json_object_get(value, "etag")))
+            continue;
+        r = mirror_entry(key, json_get_text(value, "etag", ""), err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+int remote_records_refresh(enum storage_list list, struct error *err)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&lock);
+    int r = mirror_prefix(list == STORAGE_SANDBOXES ? SANDBOXES : SNAPSHOTS, err);
     pthread_mutex_unlock(&lock);
     return r;
 }

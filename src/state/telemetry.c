@@ -1,10 +1,10 @@
 #include "state/telemetry.h"
 
-#include "state/db.h"
-#include "api/log_tasks.h"
-#include "state/record.h"
+#include "audit/task.h"
 #include "base/clock.h"
 #include "net/connections.h"
+#include "state/db.h"
+#include "state/storage.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -28,16 +28,50 @@ static void log_line(json_t *fields)
         dropped_lines++;
 }
 
-void telemetry_event(enum event event, const json_t *record, const char *problem)
+static int log_for_task(const struct record *record, unsigned labels, json_t *fields,
+                        struct error *err)
+{
+    json_auto_t *owned = fields;
+    AUTO_LOG(log);
+
+    if (!*record->task)
+        return 0;
+    int r = task_open_log(&log, &this_host.home, record->task, record->id, err);
+    if (r < 0)
+        return r;
+    return log_add(&log, "lifecycle", labels, json_incref(owned), err);
+}
+
+int telemetry_tell_task(const struct record *record, const char *change, struct error *err)
+{
+    json_t *fields = json_pack("{s:s}", "change", change);
+
+    if (*record->name)
+        json_object_set_new(fields, "snapshot", json_string(record->name));
+    if (str_equal(change, "rolled_back"))
+        json_object_set(fields, "from", record->from);
+    if (str_equal(change, "network_changed"))
+        json_object_set_new(fields, "policy", json_loads(record_policy(record), 0, NULL));
+    return log_for_task(record, 0, fields, err);
+}
+
+int telemetry_tell_task_labels(const struct record *record, unsigned labels, struct error *err)
+{
+    json_t *fields =
+        json_pack("{s:s, s:o}", "change", "labelled", "labels", labels_to_json(labels));
+
+    return log_for_task(record, labels, fields, err);
+}
+
+void telemetry_event(enum event event, const struct record *record, const char *problem)
 {
     struct error ignored; /* it has happened, whatever the task's log can take */
 
     if (event != EVENT_CREATED && event != EVENT_FAILED)
-        log_tasks_note(record, names[event], &ignored);
+        telemetry_tell_task(record, names[event], &ignored);
     events[event]++;
-    log_line(json_pack("{s:s, s:s, s:s, s:s, s:o*}", "event", names[event], "sandbox",
-                       record_text(record, "id"), "owner", record_text(record, "owner"), "template",
-                       record_text(record, "template"), "error",
+    log_line(json_pack("{s:s, s:s, s:s, s:s, s:o*}", "event", names[event], "sandbox", record->id,
+                       "owner", record->owner, "template", record->template, "error",
                        problem ? json_text(problem) : NULL));
 }
 
@@ -65,35 +99,32 @@ static void put_heading(struct buffer *out, const char *name, const char *type, 
     buffer_printf(out, "# HELP cloche_%s %s\n# TYPE cloche_%s %s\n", name, help, name, type);
 }
 
-int telemetry_metrics(struct client *client, struct error *err)
+int telemetry_put_metrics(struct buffer *out, struct error *err)
 {
     static const char *const states[] = {"running", "paused"};
-    AUTO_BUFFER struct buffer out = {0};
 
-    put_heading(&out, "sandboxes", "gauge", "Long-lived sandboxes.");
+    put_heading(out, "sandboxes", "gauge", "Long-lived sandboxes.");
     for (size_t i = 0; i < ARRAY_LEN(states); i++) {
         uint64_t count = 0;
         int r = db_count("SELECT count(*) FROM sandboxes WHERE state = ?",
                          json_pack("[s]", states[i]), &count, err);
         if (r < 0)
             return r;
-        buffer_printf(&out, "cloche_sandboxes{state=\"%s\"} %" PRIu64 "\n", states[i], count);
+        buffer_printf(out, "cloche_sandboxes{state=\"%s\"} %" PRIu64 "\n", states[i], count);
     }
-    put_heading(&out, "sandbox_events_total", "counter", "What has happened to them.");
+    put_heading(out, "sandbox_events_total", "counter", "What has happened to them.");
     for (size_t i = 0; i < EVENT_COUNT; i++)
-        buffer_printf(&out, "cloche_sandbox_events_total{event=\"%s\"} %" PRIu64 "\n", names[i],
+        buffer_printf(out, "cloche_sandbox_events_total{event=\"%s\"} %" PRIu64 "\n", names[i],
                       (uint64_t)events[i]);
-    put_heading(&out, "requests_total", "counter", "HTTP requests.");
+    put_heading(out, "requests_total", "counter", "HTTP requests.");
     for (size_t i = 0; i < ARRAY_LEN(requests); i++)
-        buffer_printf(&out, "cloche_requests_total{result=\"%s\"} %" PRIu64 "\n",
+        buffer_printf(out, "cloche_requests_total{result=\"%s\"} %" PRIu64 "\n",
                       i ? "refused" : "served", (uint64_t)requests[i]);
-    put_heading(&out, "connections", "gauge", "Open HTTP connections.");
-    buffer_printf(&out, "cloche_connections %u\n", connections_count());
-    put_heading(&out, "dropped_log_lines_total", "counter", "Lines for which the log had no room.");
-    buffer_printf(&out, "cloche_dropped_log_lines_total %" PRIu64 "\n", (uint64_t)dropped_lines);
-    if (out.failed)
+    put_heading(out, "connections", "gauge", "Open HTTP connections.");
+    buffer_printf(out, "cloche_connections %u\n", connections_count());
+    put_heading(out, "dropped_log_lines_total", "counter", "Lines for which the log had no room.");
+    buffer_printf(out, "cloche_dropped_log_lines_total %" PRIu64 "\n", (uint64_t)dropped_lines);
+    if (out->failed)
         return err_set(err, -ENOMEM, "out of memory");
-    http_link_begin(&client->link, 200, "text/plain; version=0.0.4", (int64_t)out.len, "");
-    http_link_write(&client->link, out.data, out.len);
     return 0;
 }

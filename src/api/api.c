@@ -1,0 +1,35 @@
+#include "api/api.h"
+
+#include "state/ended.h"
+#include "state/lifecycle.h"
+#include "state/network_change.h"
+
+struct api api;
+
+const char *client_scope(const struct client *client)
+{
+    return client->sees_all ? NULL : client->owner;
+}
+
+int client_hold(const struct client *client, struct hold *hold, struct error *err)
+{
+    int r = lifecycle_look_up(hold, client->id, err);
+    if (r < 0)
+        return r;
+    bool may_see = client->sees_all || str_equal(hold->record.owner, client->owner);
+    if (!record_exists(&hold->record) || !may_see)
+        return ended_refuse(client->id, client_scope(client), -ENOENT, err);
+    /* Whatever is wrong with it, it can be killed. */
+    if (str_equal(client->link.reader.head.method, "DELETE"))
+        return 0;
+    r = network_change_settle(&hold->record, err);
+    if (r < 0)
+        return r;
+    return lifecycle_wake(hold, err);
+}
+
+int client_answer(struct client *client, unsigned status, json_t *body)
+{
+    http_link_answer(&client->link, status, body, "");
+    return 0;
+}

@@ -1,0 +1,18 @@
+host_sources += files(
+  'admission.c',
+  'db.c',
+  'ended.c',
+  'hold.c',
+  'lifecycle.c',
+  'network_change.c',
+  'record.c',
+  'record_json.c',
+  'recovery.c',
+  'remote_records.c',
+  'saved_state.c',
+  'signers.c',
+  'startup.c',
+  'storage.c',
+  'storage_cluster.c',
+  'telemetry.c',
+)

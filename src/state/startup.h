@@ -1,0 +1,10 @@
+/* From a record to a running session. */
+#pragma once
+
+#include "state/record.h"
+
+/* Starts a session for `record`, from its saved state if it has any, and stores it as running. The
+ * saved state stays. `event` is ON_START, ON_RESUME or ON_ROLL_BACK. The time that this takes is
+ * added to `end_ms`. After a failure no session is left, and `record` is only fit to be released.
+ */
+int startup_run(struct record *record, enum record_event event, struct error *err);
