@@ -32,7 +32,7 @@ static struct http_client client;
 int s3_http_init(const struct cluster *config, struct error *err)
 {
     cluster = config;
-    return http_client_init(&client, &cluster->store, NULL, err);
+    return http_client_init(&client, &cluster->store, err);
 }
 
 static char *make_target(const struct request *request)

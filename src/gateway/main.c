@@ -1,7 +1,7 @@
 /* cloche-gateway FILE ADDRESS NOMAD SERVICE: what `cloche gateway` becomes.
  *
  *     SDK ══ TLS, its key ══ gateway ══ TLS, both with certificates ══ node ── store
- *                               └── Nomad: which nodes there are
+ *                               └── cloche-nomad ── Nomad: which nodes there are
  */
 #include "base/process.h"
 #include "base/text.h"
@@ -33,9 +33,6 @@ static int prepare(char **argv, struct target *ret_bound, struct error *err)
     r = fleet_init(&cluster, err);
     if (r < 0)
         return r;
-    r = nomad_prepare(argv[3], argv[4], err);
-    if (r < 0)
-        return r;
     listener.fd = listener_open(argv[2], ret_bound, err);
     return MIN(listener.fd, 0);
 }
@@ -47,13 +44,17 @@ static int serve(char **argv, struct error *err)
     int signals = process_watch_signals((const int[]){SIGTERM, SIGINT, 0}, err);
     if (signals < 0)
         return signals;
+    /* First, so that its child never has the gateway's keys. */
+    int nomad = nomad_start(argv[3], argv[4], err);
+    if (nomad < 0)
+        return nomad;
     int r = prepare(argv, &bound, err);
     if (r < 0)
         return r;
     r = network_only_enter(PRIVILEGE_GATEWAY, err);
     if (r < 0)
         return r;
-    r = nomad_follow(err);
+    r = nomad_take_list(nomad, err);
     if (r < 0)
         return r;
 
@@ -61,10 +62,14 @@ static int serve(char **argv, struct error *err)
     fleet_await_first_reports();
     say("serving the cluster's API on %s", target_format(&bound).text);
 
-    struct pollfd fds[] = {{signals, POLLIN, 0}, {listener.fd, POLLIN, 0}};
-    while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) > 0 && !fds[0].revents)
-        listener_admit(&listener);
-    return 0;
+    struct pollfd fds[] = {{signals, POLLIN, 0}, {listener.fd, POLLIN, 0}, {nomad, POLLIN, 0}};
+    while (r == 0 && TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) > 0 && !fds[0].revents) {
+        if (fds[1].revents)
+            listener_admit(&listener);
+        if (fds[2].revents)
+            r = nomad_take_list(nomad, err);
+    }
+    return r;
 }
 
 int main(int argc, char **argv)

@@ -1,6 +1,5 @@
 gateway_sources = files(
   'client.c',
-  'dialer.c',
   'fleet.c',
   'locate.c',
   'main.c',

@@ -43,3 +43,8 @@ FILTER(seccomp_network, SCMP_ACT_ERRNO(ENOSYS))
     return allow_groups(filter, CALLS_BASIC | CALLS_THREADS | CALLS_READ_FILES | CALLS_INTERNET |
                                     CALLS_ACCEPT);
 }
+
+FILTER(seccomp_unix_client, SCMP_ACT_ERRNO(ENOSYS))
+{
+    return allow_groups(filter, CALLS_BASIC | CALLS_THREADS | CALLS_UNIX);
+}

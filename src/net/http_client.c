@@ -5,17 +5,9 @@
 /* libcurl has one limit for connecting and for the handshake. */
 #define CONNECT_S (ENDPOINT_CONNECT_S + TLS_HANDSHAKE_MS / 1000L)
 
-struct attempt {
-    const struct http_client *client;
-    int open_errno;
-    char detail[CURL_ERROR_SIZE];
-};
-
-int http_client_init(struct http_client *client, const struct endpoint *server,
-                     int (*connect)(void), struct error *err)
+int http_client_init(struct http_client *client, const struct endpoint *server, struct error *err)
 {
-    *client = (struct http_client){
-        .server = server, .connect = connect, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *client = (struct http_client){.server = server, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (curl_global_sslset(CURLSSLBACKEND_OPENSSL, NULL, NULL) == CURLSSLSET_UNKNOWN_BACKEND)
         return err_set(err, -ENOTSUP, "this libcurl lacks OpenSSL; install one that has it");
 
@@ -45,27 +37,9 @@ static void give_back(struct http_client *client, CURL *handle)
         curl_easy_cleanup(handle);
 }
 
-static curl_socket_t on_opening(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+static int on_socket(void *unused, curl_socket_t fd, curlsocktype purpose)
 {
-    struct attempt *attempt = context;
-    int fd;
-
-    (void)purpose;
-    if (attempt->client->connect)
-        fd = attempt->client->connect();
-    else
-        fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-    attempt->open_errno = fd < 0 ? errno : 0;
-    return fd;
-}
-
-static int on_opened(void *context, curl_socket_t fd, curlsocktype purpose)
-{
-    const struct attempt *attempt = context;
-
-    (void)purpose;
-    if (attempt->client->connect)
-        return CURL_SOCKOPT_ALREADY_CONNECTED;
+    (void)unused, (void)purpose;
     endpoint_keep_alive(fd);
     return CURL_SOCKOPT_OK;
 }
@@ -98,9 +72,8 @@ static size_t on_data(char *data, size_t one, size_t len, void *context)
     return call->answer->failed ? 0 : len;
 }
 
-static bool set_server(CURL *handle, struct attempt *attempt)
+static bool set_server(CURL *handle, const struct endpoint *server)
 {
-    const struct endpoint *server = attempt->client->server;
     const struct {
         CURLoption option;
         long value;
@@ -118,12 +91,8 @@ static bool set_server(CURL *handle, struct attempt *attempt)
         const void *value;
     } pointers[] = {
         {CURLOPT_PROXY, ""}, /* whatever the environment says */
-        {CURLOPT_ERRORBUFFER, attempt->detail},
-        {CURLOPT_UNIX_SOCKET_PATH, server->is_unix ? "already-connected" : NULL},
-        {CURLOPT_OPENSOCKETFUNCTION, on_opening},
-        {CURLOPT_OPENSOCKETDATA, attempt},
-        {CURLOPT_SOCKOPTFUNCTION, on_opened},
-        {CURLOPT_SOCKOPTDATA, attempt},
+        {CURLOPT_UNIX_SOCKET_PATH, server->is_unix ? server->path : NULL},
+        {CURLOPT_SOCKOPTFUNCTION, on_socket},
         {CURLOPT_CAINFO, NULL},
         {CURLOPT_CAPATH, NULL},
         {CURLOPT_SSL_CTX_FUNCTION, on_tls_context},
@@ -188,11 +157,9 @@ static bool list_headers(const struct http_head *request, struct curl_slist **he
     return listed;
 }
 
-static int explain_no_connection(CURL *handle, const struct attempt *attempt, CURLcode code,
-                                 struct error *err)
+static int explain_no_connection(CURL *handle, const struct endpoint *server, CURLcode code,
+                                 const char *detail, struct error *err)
 {
-    const struct endpoint *server = attempt->client->server;
-    const char *detail = *attempt->detail ? attempt->detail : curl_easy_strerror(code);
     const char *host = server->target.host.name;
     long number = 0, verdict = X509_V_OK;
 
@@ -208,21 +175,25 @@ static int explain_no_connection(CURL *handle, const struct attempt *attempt, CU
 
     if (code == CURLE_OPERATION_TIMEDOUT)
         detail = strerror(ETIMEDOUT);
-    if (code == CURLE_COULDNT_CONNECT && (number != 0 || attempt->open_errno != 0))
-        detail = strerror(number != 0 ? (int)number : attempt->open_errno);
+    if (code == CURLE_COULDNT_CONNECT && number != 0)
+        detail = strerror((int)number);
     return err_set(err, -EHOSTUNREACH, "connect to %s: %s", server->authority, detail);
 }
 
-static int perform(CURL *handle, const struct attempt *attempt, struct http_call *call,
+static int perform(CURL *handle, const struct endpoint *server, struct http_call *call,
                    struct error *err)
 {
     const unsigned sent_before = call->times_sent;
+    char detail[CURL_ERROR_SIZE] = "";
     struct curl_header *etag;
     long status = 0;
 
+    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, detail);
     CURLcode code = curl_easy_perform(handle);
+    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, NULL);
     if (code != CURLE_OK && call->times_sent == sent_before)
-        return explain_no_connection(handle, attempt, code, err);
+        return explain_no_connection(handle, server, code,
+                                     *detail ? detail : curl_easy_strerror(code), err);
     if (code == CURLE_WRITE_ERROR)
         return err_set(err, -EFBIG, "its answer is too large");
     if (code != CURLE_OK)
@@ -242,7 +213,6 @@ int http_client_call(struct http_client *client, const struct http_head *request
     const struct endpoint *server = client->server;
     AUTO(free_headers) struct curl_slist *headers = NULL;
     AUTO_BUFFER struct buffer url = {0};
-    struct attempt attempt = {.client = client};
     int r;
 
     call->answer->len = 0;
@@ -254,9 +224,9 @@ int http_client_call(struct http_client *client, const struct http_head *request
     CURL *handle = take_handle(client);
     if (!handle)
         return err_set(err, -ENOMEM, "out of memory");
-    if (set_server(handle, &attempt) &&
+    if (set_server(handle, server) &&
         set_call(handle, call, request->method, (char *)url.data, headers))
-        r = perform(handle, &attempt, call, err);
+        r = perform(handle, server, call, err);
     else
         r = err_set(err, -ENOTSUP, "libcurl refuses an option; Cloche needs 7.84 or later");
     give_back(client, handle);

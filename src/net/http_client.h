@@ -10,7 +10,6 @@
 /* Any thread may use it. It lasts as long as the process. */
 struct http_client {
     const struct endpoint *server;
-    int (*connect)(void);
     pthread_mutex_t lock;
     /* libcurl's handles, each with its connection. libcurl cannot share one cache of connections
      * between threads. */
@@ -33,10 +32,8 @@ struct http_call {
 };
 
 /* While the process has one thread. A secure `server` must have its `tls`, whose authorities are
- * the only ones trusted. One on a Unix socket needs `connect`, which returns a connected socket or
- * -1 with errno. */
-int http_client_init(struct http_client *client, const struct endpoint *server,
-                     int (*connect)(void), struct error *err);
+ * the only ones trusted. */
+int http_client_init(struct http_client *client, const struct endpoint *server, struct error *err);
 
 /* Blocks. `request` has the method, the whole target and the headers. Any status is a success. It
  * follows no redirect and uses no proxy. These come after a connection was made: -EFBIG for too

@@ -7,5 +7,8 @@
 
 #include "jail/privilege.h"
 
+/* A narrower filter, for a program that needs nothing but a server on a Unix socket. */
+extern const struct sock_fprog seccomp_unix_client;
+
 /* As privilege_drop(). Root becomes `user`, and anybody else keeps their id. */
 int network_only_enter(enum privilege_user user, struct error *err);
