@@ -16,7 +16,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#define MAX_SYSTEM_PATHS 8
+#define MAX_SYSTEM_PATHS 5
 #define MAX_PATHS (PRIVILEGE_MAX_PATHS + MAX_SYSTEM_PATHS)
 #define FD_NAME_BYTES 32
 
@@ -59,10 +59,10 @@ int privilege_landlock_version(void)
  * in that one. */
 static void add_path(struct drop *drop, struct privilege_path entry)
 {
-    for (size_t i = 0; entry.path && i < drop->path_count; i++) {
+    for (size_t i = 0; entry.path && !entry.at && i < drop->path_count; i++) {
         const struct privilege_path *earlier = &drop->paths[i];
-        if (earlier->path && earlier->access == PRIVILEGE_READ && entry.access == PRIVILEGE_READ &&
-            path_is_within(entry.path, earlier->path))
+        if (earlier->path && !earlier->at && earlier->access == PRIVILEGE_READ &&
+            entry.access == PRIVILEGE_READ && path_is_within(entry.path, earlier->path))
             return;
     }
     drop->paths[drop->path_count++] = entry;
@@ -74,7 +74,7 @@ static void add_system_paths(struct drop *drop)
 
     for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
         if (access(folders[i], F_OK) == 0)
-            add_path(drop, (struct privilege_path){PRIVILEGE_READ, folders[i], -1});
+            add_path(drop, (struct privilege_path){PRIVILEGE_READ, .path = folders[i]});
     }
     /* This is often a link into /run. Take its folder, since a new file replaces it at times. */
     if (!realpath("/etc/resolv.conf", drop->resolver_folder))
@@ -82,7 +82,7 @@ static void add_system_paths(struct drop *drop)
     char *slash = strrchr(drop->resolver_folder, '/');
     if (slash > drop->resolver_folder + strlen("/run"))
         *slash = '\0';
-    add_path(drop, (struct privilege_path){PRIVILEGE_READ, drop->resolver_folder, -1});
+    add_path(drop, (struct privilege_path){PRIVILEGE_READ, .path = drop->resolver_folder});
 }
 
 static int take_stock(struct drop *drop, struct error *err)
@@ -197,7 +197,8 @@ static int switch_root(const struct drop *drop, struct error *err)
         enum jail_mount_kind kind =
             entry->access == PRIVILEGE_WRITE ? JAIL_BIND_WRITE_TREE : JAIL_BIND_TREE;
         if (entry->path) {
-            mounts[1 + i] = (struct jail_mount){kind, entry->path + 1, entry->path, -1};
+            mounts[1 + i] =
+                (struct jail_mount){kind, (entry->at ?: entry->path) + 1, entry->path, -1};
             continue;
         }
         snprintf(sources[i], sizeof(sources[i]), "/proc/self/fd/%d", entry->fd);
@@ -243,7 +244,7 @@ static int add_rule(int ruleset_fd, const struct privilege_path *entry, uint64_t
     const uint64_t read = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
     const uint64_t of_files =
         LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_WRITE_CONTENTS;
-    AUTO_CLOSE int opened = entry->path ? open(entry->path, O_PATH | O_CLOEXEC) : -1;
+    AUTO_CLOSE int opened = entry->path ? open(entry->at ?: entry->path, O_PATH | O_CLOEXEC) : -1;
     int fd = entry->path ? opened : entry->fd;
     struct stat info;
 
@@ -280,10 +281,10 @@ static int prepare_landlock(struct drop *drop, struct error *err)
 }
 
 /* Without CAP_SETPCAP the set cannot be changed, and no_new_privs does the same job. */
-static int empty_bounding_set(struct drop *drop, struct error *err)
+static int narrow_bounding_set(struct drop *drop, struct error *err)
 {
-    if (drop->held >> CAP_SETPCAP & 1 && process_bound_privileges(0) < 0)
-        return err_sys(err, "empty the bounding set");
+    if (drop->held >> CAP_SETPCAP & 1 && process_bound_privileges(drop->spec->capabilities) < 0)
+        return err_sys(err, "narrow the bounding set");
     return 0;
 }
 
@@ -346,7 +347,7 @@ static int load_filter(struct drop *drop, struct error *err)
 int privilege_drop(const struct privilege_spec *spec, struct error *err)
 {
     static int (*const stages[])(struct drop *, struct error *) = {
-        take_stock,  enter_own_root,    prepare_landlock, empty_bounding_set,
+        take_stock,  enter_own_root,    prepare_landlock, narrow_bounding_set,
         change_user, drop_capabilities, enforce_landlock, load_filter,
     };
     struct drop drop = {.spec = spec, .ruleset_fd = -1};

@@ -20,7 +20,7 @@
 #include <linux/filter.h>
 #include <sys/types.h>
 
-#define PRIVILEGE_MAX_PATHS 24
+#define PRIVILEGE_MAX_PATHS 32
 
 enum privilege_user {
     PRIVILEGE_CALLER,
@@ -38,8 +38,9 @@ enum privilege_access {
 /* A file or a folder, and all beneath it. It must exist. */
 struct privilege_path {
     enum privilege_access access;
-    const char *path; /* absolute; in a root of its own it is found at the same path */
+    const char *path; /* absolute, unless `at` is given */
     int fd;           /* a folder, if `path` is NULL; it keeps its number */
+    const char *at;   /* where `path` is found in a root of its own; NULL for the same place */
 };
 
 struct privilege_spec {

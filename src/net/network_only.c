@@ -22,7 +22,7 @@ int network_only_enter(enum privilege_user user, struct error *err)
     char *rest = list;
     for (char *folder; (folder = strsep(&rest, ":")) && spec.path_count < ARRAY_LEN(folders);) {
         if (*folder == '/' && access(folder, F_OK) == 0)
-            folders[spec.path_count++] = (struct privilege_path){PRIVILEGE_READ, folder, -1};
+            folders[spec.path_count++] = (struct privilege_path){PRIVILEGE_READ, .path = folder};
     }
     return privilege_drop(&spec, err);
 }
