@@ -12,8 +12,9 @@ int json_load_versioned(int dir_fd, const char *name, int version, json_t **ret,
 
     if (fd < 0 || read_all(fd, &text, MIB) < 0)
         return err_sys(err, "read %s", name);
-    if (text_decode(&text, name, err) < 0)
-        return -EBADMSG;
+    int r = text_decode(&text, name, err);
+    if (r < 0)
+        return r == -EINVAL ? -EBADMSG : r;
     json_auto_t *value = json_loadb((char *)text.data, text.len, JSON_REJECT_DUPLICATES, &problem);
     if (!value)
         return err_set(err, -EBADMSG, "%s, line %d: %s", name, problem.line, problem.text);

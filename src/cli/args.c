@@ -74,15 +74,6 @@ int args_read(struct args *args, const struct usage *usage, const char **values,
                          : 0;
 }
 
-int args_only_flag(struct args *args, const struct usage *usage, bool *ret_given, struct error *err)
-{
-    const char *values[2] = {NULL, NULL};
-
-    int r = args_read(args, usage, values, 0, SIZE_MAX, err);
-    *ret_given = values[0] || values[1];
-    return r;
-}
-
 int args_add_pair(json_t *object, const char *text, struct error *err)
 {
     const char *equals = strchr(text, '=');

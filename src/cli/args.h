@@ -28,10 +28,6 @@ struct usage {
 int args_next(struct args *args, const struct usage *usage, const char **ret_value,
               struct error *err);
 
-/* For a command whose table is one option without a value. Leaves the other words in `args`. */
-int args_only_flag(struct args *args, const struct usage *usage, bool *ret_given,
-                   struct error *err);
-
 /* For a command whose options come once each, among from `least` to `most` other words. Leaves
  * those in `args`. Each option's entry in `values` is its value, "" if it takes none, or NULL. */
 int args_read(struct args *args, const struct usage *usage, const char **values, size_t least,

@@ -125,12 +125,10 @@ int command_doctor(struct args *args, struct error *err)
     json_auto_t *names = json_array();
     json_auto_t *entries = json_array();
     struct choice usual;
-    bool json = false, ok = false;
+    const char *json;
+    bool ok = false;
 
-    int r = args_only_flag(args, &usage, &json, err);
-    if (r < 0)
-        return r;
-    r = args_finish(args, err);
+    int r = args_read(args, &usage, &json, 0, 0, err);
     if (r < 0)
         return r;
     r = home_open(&home, err);

@@ -41,8 +41,9 @@ int receipts_load(const char *path, const char *key_path, json_t **ret_predicate
     r = find_key(key_path, &key, err);
     if (r < 0)
         return r;
-    if (text_decode(&envelope, path, err) < 0)
-        return -EBADMSG;
+    r = text_decode(&envelope, path, err);
+    if (r < 0)
+        return r == -EINVAL ? -EBADMSG : r;
     r = receipt_open(&envelope, &key, ret_predicate, err);
     return r < 0 ? err_wrap(err, r, "%s", path) : 0;
 }

@@ -27,12 +27,9 @@ int command_status(struct args *args, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
     json_auto_t *status = NULL;
-    bool json = false;
+    const char *json;
 
-    int r = args_only_flag(args, &usage, &json, err);
-    if (r < 0)
-        return r;
-    r = args_finish(args, err);
+    int r = args_read(args, &usage, &json, 0, 0, err);
     if (r < 0)
         return r;
     r = home_open(&home, err);

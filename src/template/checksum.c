@@ -93,7 +93,7 @@ int checksum_write(int dir_fd, struct error *err)
 {
     struct digest_hex sum;
 
-    /* A keeper that has been running since before an upgrade writes that one. */
+    /* A running sandbox survives an upgrade, and its old keeper writes version 1 when it saves. */
     unlinkat(dir_fd, CHECKSUM_FILE_V1, 0);
     int r = checksum_folder(dir_fd, &sum, err);
     if (r < 0)

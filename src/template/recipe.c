@@ -134,32 +134,41 @@ static int commit_image(const struct recipe *recipe, int images_fd, struct diges
     return store_install(images_fd, STAGING, ret_id, err);
 }
 
+static int stage_and_publish(const struct home *home, const struct recipe *recipe, int images_fd,
+                             uint64_t *ret_bytes, struct error *err)
+{
+    char rootfs[PATH_MAX];
+    struct digest_hex id;
+
+    if (mkdirat(images_fd, STAGING, 0700) < 0 ||
+        path_format(rootfs, "%s/images/" STAGING "/rootfs", home->path) < 0)
+        return err_sys(err, "create %s/images/" STAGING, home->path);
+    int r = run_script(recipe, rootfs, err);
+    if (r < 0)
+        return r;
+    r = commit_image(recipe, images_fd, &id, ret_bytes, err);
+    if (r < 0)
+        return r;
+    return template_publish(home, recipe->name, &id, err);
+}
+
 static int build_image(const struct home *home, const struct recipe *recipe, int images_fd,
                        struct error *err)
 {
     uint64_t began = clock_ms(), bytes = 0;
-    char rootfs[PATH_MAX];
-    struct digest_hex id;
     struct error ignored;
 
     say("building the template '%s'", recipe->name);
     int r = store_collect(home, err);
     if (r < 0)
         return r;
-    if (mkdirat(images_fd, STAGING, 0700) < 0 ||
-        path_format(rootfs, "%s/images/" STAGING "/rootfs", home->path) < 0)
-        return err_sys(err, "create %s/images/" STAGING, home->path);
-
-    r = run_script(recipe, rootfs, err);
-    if (r == 0)
-        r = commit_image(recipe, images_fd, &id, &bytes, err);
-    if (r == 0)
-        r = template_publish(home, recipe->name, &id, err);
+    r = stage_and_publish(home, recipe, images_fd, &bytes, err);
     store_collect(home, &ignored);
-    if (r == 0)
-        say("built '%s': %s in %s", recipe->name, format_size(bytes).text,
-            format_duration(clock_ms() - began).text);
-    return r;
+    if (r < 0)
+        return r;
+    say("built '%s': %s in %s", recipe->name, format_size(bytes).text,
+        format_duration(clock_ms() - began).text);
+    return 0;
 }
 
 static bool is_up_to_date(const struct home *home, const struct recipe *recipe)
@@ -172,22 +181,39 @@ static bool is_up_to_date(const struct home *home, const struct recipe *recipe)
 }
 
 static int build(const struct home *home, int images_fd, const char *name, bool force,
+                 unsigned depth, struct error *err);
+
+static int build_with_parents(const struct home *home, int images_fd, struct recipe *recipe,
+                              bool force, unsigned depth, struct error *err)
+{
+    if (depth > MAX_ANCESTORS)
+        return err_set(err, -ELOOP, "it has too many parents");
+    int r = recipe_open(recipe, err);
+    if (r < 0)
+        return r;
+    const char *parent = recipe_setting(recipe, "parent");
+    if (*parent) {
+        r = build(home, images_fd, parent, false, depth + 1, err);
+        if (r < 0)
+            return r;
+        r = template_open(home, parent, &recipe->parent, err);
+        if (r < 0)
+            return r;
+    }
+    r = recipe_digest(recipe, err);
+    if (r < 0)
+        return r;
+    if (!force && is_up_to_date(home, recipe))
+        return 0;
+    return build_image(home, recipe, images_fd, err);
+}
+
+static int build(const struct home *home, int images_fd, const char *name, bool force,
                  unsigned depth, struct error *err)
 {
     AUTO(recipe_done) struct recipe recipe = {.name = name, .fd = -1, .parent.fd = -1};
 
-    int r = depth > MAX_ANCESTORS ? err_set(err, -ELOOP, "it has too many parents")
-                                  : recipe_open(&recipe, err);
-    const char *parent = recipe_setting(&recipe, "parent");
-    if (r == 0 && *parent) {
-        r = build(home, images_fd, parent, false, depth + 1, err);
-        if (r == 0)
-            r = template_open(home, parent, &recipe.parent, err);
-    }
-    if (r == 0)
-        r = recipe_digest(&recipe, err);
-    if (r == 0 && (force || !is_up_to_date(home, &recipe)))
-        r = build_image(home, &recipe, images_fd, err);
+    int r = build_with_parents(home, images_fd, &recipe, force, depth, err);
     return r < 0 ? err_wrap(err, r, "build the template '%s'", name) : 0;
 }
 

@@ -65,7 +65,7 @@ static int identify_state(int state_fd, struct digest_hex *ret, struct error *er
 }
 
 /* Reading every byte takes longer than a restore, so files that were found whole are not read again
- * until they, or the host's boot, are others. */
+ * until they change or the host reboots. */
 static int verify(const struct snapshot *snapshot, const char *checksum, struct error *err)
 {
     AUTO_CLOSE int state = open_beneath(snapshot->fd, STATE, O_RDONLY | O_DIRECTORY);
@@ -93,15 +93,21 @@ static int open_shared(struct snapshot *snapshot)
     return snapshot->fd < 0 ? -1 : flock(snapshot->fd, LOCK_SH);
 }
 
-int snapshot_open(struct snapshot *snapshot, struct error *err)
+static int open_verified(struct snapshot *snapshot, struct error *err)
 {
     json_auto_t *manifest = NULL;
 
-    int r = open_shared(snapshot) < 0 ? err_sys(err, "open the snapshot") : 0;
-    if (r == 0)
-        r = json_load_versioned(snapshot->fd, MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest, err);
-    if (r == 0)
-        r = verify(snapshot, json_get_text(manifest, "checksum", ""), err);
+    if (open_shared(snapshot) < 0)
+        return err_sys(err, "open the snapshot");
+    int r = json_load_versioned(snapshot->fd, MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest, err);
+    if (r < 0)
+        return r;
+    return verify(snapshot, json_get_text(manifest, "checksum", ""), err);
+}
+
+int snapshot_open(struct snapshot *snapshot, struct error *err)
+{
+    int r = open_verified(snapshot, err);
     if (r == 0) {
         futimens(snapshot->fd, NULL);
         return 1;
@@ -196,8 +202,9 @@ int snapshot_commit(struct snapshot *snapshot, struct error *err)
     struct digest_hex checksum;
 
     int r = checksum_folder(state, &checksum, err);
-    if (r == 0)
-        r = walk_tree(snapshot->fd, "", sync_file, NULL, err);
+    if (r < 0)
+        return r;
+    r = walk_tree(snapshot->fd, "", sync_file, NULL, err);
     if (r < 0)
         return r;
 

@@ -1,4 +1,5 @@
-/* What a task can send to the agent: a query to its name server, or a packet to its interface. */
+/* What a workload can send to the agent: a query to its name server, or a packet to its interface.
+ */
 #include "fuzz.h"
 #include "guest/net/dns.h"
 #include "guest/net/ip.h"

@@ -1,4 +1,4 @@
-/* An agent that has been taken over. It behaves until its task, whose command names a trick.
+/* An agent that has been taken over. It behaves until its run, whose command names a trick.
  * tests/e2e/test_hostile_agent.py installs it in place of the real one. */
 #include "base/io.h"
 #include "wire/protocol.h"
@@ -7,7 +7,7 @@
 #include <signal.h>
 
 #define CHANNEL STDIN_FILENO
-#define FLOOD_FRAMES 1000000 /* far more than fit in a task's time */
+#define FLOOD_FRAMES 1000000 /* far more than fit in a run's time */
 
 static char trick[32];
 static uint8_t filler[MUX_MAX_PAYLOAD];
@@ -125,8 +125,8 @@ int main(void)
             send_frame(MSG_READY, 0, NULL, 0);
         } else if (type == MSG_RUN) {
             cursor_take(&message, 2 * sizeof(uint64_t));
-            AUTO(run_request_done) struct run_request task = run_request_take(&message);
-            snprintf(trick, sizeof(trick), "%s", task.argv[0]);
+            AUTO(run_request_done) struct run_request run = run_request_take(&message);
+            snprintf(trick, sizeof(trick), "%s", run.argv[0]);
             start_run(id);
         } else if (type == MSG_GET) {
             send_files(id);
