@@ -62,9 +62,9 @@ int cgroups_boot(struct guest *guest, const struct guest_limits *likely, struct 
         guest->memory_fd = open_dir_at(AT_FDCWD, is_v1 ? SHOWN "/memory" : SHOWN);
         return guest->memory_fd < 0 ? err_sys(err, "find the sandbox's cgroup") : 0;
     }
-    int r = mkdir(MOUNT, 0700);
-    if (r == 0)
-        r = guest->kernel == KERNEL_VM ? boot_in_vm(guest, likely) : boot_on_gvisor(guest);
+    if (mkdir(MOUNT, 0700) < 0)
+        return err_sys(err, "create a place to mount cgroups");
+    int r = guest->kernel == KERNEL_VM ? boot_in_vm(guest, likely) : boot_on_gvisor(guest);
     return r < 0 ? err_sys(err, "create the task's cgroup") : 0;
 }
 

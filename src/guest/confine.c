@@ -48,7 +48,9 @@ int confine_claim(struct guest *guest, struct error *err)
         return err_set(err, -ERANGE, "only %d CPUs are available; lower --cpus",
                        CPU_COUNT(&allowed));
     int r = cgroups_limit(guest, err);
-    return r < 0 ? r : memory_check_room(guest, err);
+    if (r < 0)
+        return r;
+    return memory_check_room(guest, err);
 }
 
 static int drop_capabilities(bool net_admin_too)
@@ -91,13 +93,17 @@ static int build_ruleset(bool writable, int *ret_fd, struct error *err)
     if (fd < 0)
         return err_sys(err, "create a Landlock ruleset");
 
-    int r = writable ? allow(fd, "/", change, err)
-                     : allow(fd, "/dev", change & LANDLOCK_WRITE_CONTENTS, err);
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(scratch_dirs); i++)
+    int r = allow(fd, writable ? "/" : "/dev", writable ? change : change & LANDLOCK_WRITE_CONTENTS,
+                  err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < ARRAY_LEN(scratch_dirs); i++) {
         r = allow(fd, scratch_dirs[i], change, err);
-    if (r == 0)
-        *ret_fd = take_fd(&fd);
-    return r;
+        if (r < 0)
+            return r;
+    }
+    *ret_fd = take_fd(&fd);
+    return 0;
 }
 
 static int forbid_privileges(struct guest *guest, struct error *err)

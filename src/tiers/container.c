@@ -62,8 +62,9 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     struct mount_list list = {0};
 
     int r = loop_is_available() ? mount_disk(launch, err) : 0;
-    if (r == 0)
-        r = guest_tools_mount(&list, launch, "", err);
+    if (r < 0)
+        return r;
+    r = guest_tools_mount(&list, launch, "", err);
     if (r < 0)
         return r;
     mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);

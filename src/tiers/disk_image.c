@@ -41,7 +41,9 @@ static int run_mke2fs(int fd, uint64_t blocks, uint64_t inodes, struct error *er
         "-O",    features, "-E",        layout,   "/proc/self/fd/0", NULL,
     };
     r = process_start(argv, (const int[]){fd, -1, -1}, 0, &pid, err);
-    return r < 0 ? r : process_finish(pid, "mke2fs", err);
+    if (r < 0)
+        return r;
+    return process_finish(pid, "mke2fs", err);
 }
 
 /* The tables come on top of the size, and only mke2fs knows how large they are. */
@@ -79,7 +81,9 @@ static int make_blank(const struct shape *shape, struct buffer *blank, struct er
 {
     AUTO_CLOSE int fd = memfd_create("blank", MFD_CLOEXEC);
 
-    int r = fd < 0 ? err_sys(err, "create a buffer") : format(fd, shape, err);
+    if (fd < 0)
+        return err_sys(err, "create a buffer");
+    int r = format(fd, shape, err);
     if (r < 0)
         return r;
     buffer_put_u64(blank, (uint64_t)lseek(fd, 0, SEEK_END));
@@ -107,9 +111,10 @@ static int obtain_blank(const struct launch *launch, struct buffer *blank, struc
     blank->len = 0;
     buffer_put_u64(blank, size);
     int r = make_blank(&launch->shape, blank, err);
-    if (r == 0)
-        cache_store(launch->home, topic, &key, blank);
-    return r;
+    if (r < 0)
+        return r;
+    cache_store(launch->home, topic, &key, blank);
+    return 0;
 }
 
 static int write_blank(struct cursor blank, int fd)
@@ -142,9 +147,11 @@ int disk_image_create(struct launch *launch, struct error *err)
     if (r < 0)
         return err_wrap(err, r, "format the disk");
     r = create_file(launch, err);
-    if (r == 0 && write_blank(cursor_over(blank.data, blank.len), launch->disk.fd) < 0)
+    if (r < 0)
+        return r;
+    if (write_blank(cursor_over(blank.data, blank.len), launch->disk.fd) < 0)
         return err_sys(err, "write the disk");
-    return r;
+    return 0;
 }
 
 int disk_image_load(struct launch *launch, struct error *err)
@@ -152,10 +159,14 @@ int disk_image_load(struct launch *launch, struct error *err)
     AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, launch->state_dir);
     AUTO_CLOSE int saved = folder < 0 ? -1 : open_beneath(folder, SAVED_DISK_IMAGE, O_RDONLY);
 
-    int r = saved < 0 ? err_sys(err, "open the saved disk") : create_file(launch, err);
-    if (r == 0 && sparse_copy(saved, launch->disk.fd) < 0)
+    if (saved < 0)
+        return err_sys(err, "open the saved disk");
+    int r = create_file(launch, err);
+    if (r < 0)
+        return r;
+    if (sparse_copy(saved, launch->disk.fd) < 0)
         return err_sys(err, "copy the saved disk");
-    return r;
+    return 0;
 }
 
 int disk_image_save(const struct launch *launch, const char *folder, struct error *err)

@@ -127,13 +127,18 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     struct command command;
 
     int r = vm_disk_prepare(launch, disk, err);
-    if (r == 0)
-        r = vm_guest_kernel_path(launch->runtime, kernel, err);
-    if (r == 0)
-        r = disk_image_create(launch, err);
-    AUTO_CLOSE int initramfs = r < 0 ? r : vm_guest_open_initramfs(launch->runtime, err);
-    AUTO_CLOSE int control =
-        initramfs < 0 ? initramfs : vm_guest_open_line(launch, SOCK_STREAM, err);
+    if (r < 0)
+        return r;
+    r = vm_guest_kernel_path(launch->runtime, kernel, err);
+    if (r < 0)
+        return r;
+    r = disk_image_create(launch, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int initramfs = vm_guest_open_initramfs(launch->runtime, err);
+    if (initramfs < 0)
+        return initramfs;
+    AUTO_CLOSE int control = vm_guest_open_line(launch, SOCK_STREAM, err);
     if (control < 0)
         return control;
 
@@ -167,11 +172,20 @@ static int load(struct jail *jail, struct launch *launch, bool is_session, struc
     if (path_format(disk, "%s/" VM_SNAPSHOT_DISK, launch->state_dir) < 0)
         return err_sys(err, "find the snapshot's disk");
     int r = helper_path(SHIM, shim, err);
-    if (r == 0 && !launch->is_first_release)
+    if (r < 0)
+        return r;
+    if (!launch->is_first_release) {
         r = disk_image_load(launch, err);
-    AUTO_CLOSE int state = r < 0 ? r : vm_guest_open_state(launch, VM_SNAPSHOT_STATE, err);
-    AUTO_CLOSE int control = state < 0 ? state : vm_guest_open_line(launch, SOCK_STREAM, err);
-    r = control < 0 ? control : qmp_load(launch->runtime_fd, state, err);
+        if (r < 0)
+            return r;
+    }
+    AUTO_CLOSE int state = vm_guest_open_state(launch, VM_SNAPSHOT_STATE, err);
+    if (state < 0)
+        return state;
+    AUTO_CLOSE int control = vm_guest_open_line(launch, SOCK_STREAM, err);
+    if (control < 0)
+        return control;
+    r = qmp_load(launch->runtime_fd, state, err);
     if (r < 0)
         return r;
 
@@ -209,16 +223,21 @@ static int snapshot(const struct jail *jail, const struct launch *launch, const 
     AUTO_CLOSE int state = vm_guest_create_state(save, VM_SNAPSHOT_STATE, err);
 
     (void)jail;
-    int r = state < 0 ? state : qmp_save(launch->runtime_fd, state, save->deadline_ms, err);
-    return r < 0 ? r : disk_image_save(launch, save->folder, err);
+    if (state < 0)
+        return state;
+    int r = qmp_save(launch->runtime_fd, state, save->deadline_ms, err);
+    if (r < 0)
+        return r;
+    return disk_image_save(launch, save->folder, err);
 }
 
 static int save_session(const struct jail *jail, const struct launch *launch,
                         const struct save *save, struct error *err)
 {
     int r = vm_disk_link(launch, save->folder, err);
-    if (r == 0)
-        r = snapshot(jail, launch, save, err);
+    if (r < 0)
+        return r;
+    r = snapshot(jail, launch, save, err);
     qmp_continue(launch->runtime_fd);
     return r;
 }
@@ -227,9 +246,9 @@ static int probe(const struct home *home, struct runtime *runtime, struct error 
 {
     (void)home;
     int r = vm_guest_probe(runtime, err);
-    return r < 0
-               ? r
-               : host_program_find("qemu-system-x86_64", "qemu-system-x86", runtime->program, err);
+    if (r < 0)
+        return r;
+    return host_program_find("qemu-system-x86_64", "qemu-system-x86", runtime->program, err);
 }
 
 static int fingerprint(const struct runtime *runtime, struct digest *digest, struct error *err)

@@ -117,10 +117,12 @@ static int start(struct jail *jail, struct launch *launch, const char *const *co
     mount_list_add(&list, JAIL_EMPTY, "", NULL);
     mount_list_add(&list, JAIL_PROC, "proc", NULL);
     int r = helper_path("cloche-init", init, err);
-    if (r == 0)
-        r = guest_tools_mount(&list, launch, "bundle/rootfs", err);
-    if (r == 0)
-        r = configure(&list, launch, &texts, err);
+    if (r < 0)
+        return r;
+    r = guest_tools_mount(&list, launch, "bundle/rootfs", err);
+    if (r < 0)
+        return r;
+    r = configure(&list, launch, &texts, err);
     if (r < 0)
         return r;
     mount_list_add(&list, JAIL_BIND, "init", init);

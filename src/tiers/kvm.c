@@ -47,9 +47,9 @@ static int open_to_read(const char *path, struct error *err)
 static int begin_handover(struct handover *handover, struct launch *launch, struct error *err)
 {
     int r = hand_over(handover, kvm_host_open(err));
-
-    if (r == 0)
-        r = hand_over(handover, vm_guest_open_line(launch, SOCK_SEQPACKET, err));
+    if (r < 0)
+        return r;
+    r = hand_over(handover, vm_guest_open_line(launch, SOCK_SEQPACKET, err));
     if (r < 0)
         return r;
     /* A guest that was saved without a disk never looks for one. */
@@ -79,18 +79,24 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     char disk[PATH_MAX], kernel[PATH_MAX], mib[24], cpus[24];
 
     int r = vm_disk_prepare(launch, disk, err);
-    if (r == 0)
-        r = vm_guest_kernel_path(launch->runtime, kernel, err);
-    if (r == 0)
-        r = disk_image_create(launch, err);
-    if (r == 0)
-        r = begin_handover(&handover, launch, err);
-    if (r == 0)
-        r = hand_over(&handover, open_to_read(disk, err));
-    if (r == 0)
-        r = hand_over(&handover, open_to_read(kernel, err));
-    if (r == 0)
-        r = hand_over(&handover, vm_guest_open_initramfs(launch->runtime, err));
+    if (r < 0)
+        return r;
+    r = vm_guest_kernel_path(launch->runtime, kernel, err);
+    if (r < 0)
+        return r;
+    r = disk_image_create(launch, err);
+    if (r < 0)
+        return r;
+    r = begin_handover(&handover, launch, err);
+    if (r < 0)
+        return r;
+    r = hand_over(&handover, open_to_read(disk, err));
+    if (r < 0)
+        return r;
+    r = hand_over(&handover, open_to_read(kernel, err));
+    if (r < 0)
+        return r;
+    r = hand_over(&handover, vm_guest_open_initramfs(launch->runtime, err));
     if (r < 0)
         return r;
 
@@ -108,11 +114,17 @@ static int load(struct jail *jail, struct launch *launch, const char *mode, stru
     AUTO(handover_done) struct handover handover = {0};
 
     int r = launch->is_first_release ? 0 : disk_image_load(launch, err);
-    if (r == 0)
-        r = begin_handover(&handover, launch, err);
-    for (const char *const *name = files; r == 0 && *name; name++)
+    if (r < 0)
+        return r;
+    r = begin_handover(&handover, launch, err);
+    if (r < 0)
+        return r;
+    for (const char *const *name = files; *name; name++) {
         r = hand_over(&handover, vm_guest_open_state(launch, *name, err));
-    return r < 0 ? r : start(jail, launch, argv, &handover, err);
+        if (r < 0)
+            return r;
+    }
+    return start(jail, launch, argv, &handover, err);
 }
 
 static int restore(struct jail *jail, struct launch *launch, struct error *err)
@@ -178,15 +190,18 @@ static int snapshot(const struct jail *jail, const struct launch *launch, const 
 
     (void)jail;
     int r = ask_to_save(launch, save, MONITOR_SAVE_SNAPSHOT, files, err);
-    return r < 0 ? r : disk_image_save(launch, save->folder, err);
+    if (r < 0)
+        return r;
+    return disk_image_save(launch, save->folder, err);
 }
 
 static int save_session(const struct jail *jail, const struct launch *launch,
                         const struct save *save, struct error *err)
 {
     int r = vm_disk_link(launch, save->folder, err);
-    if (r == 0)
-        r = snapshot(jail, launch, save, err);
+    if (r < 0)
+        return r;
+    r = snapshot(jail, launch, save, err);
     packet_send(launch->runtime_fd, MONITOR_CONTINUE, NULL, NULL, 0);
     return r;
 }
@@ -209,20 +224,26 @@ static int save_recording(const struct jail *jail, const struct launch *launch,
 
     (void)jail;
     int r = ask_to_save(launch, save, MONITOR_SAVE_WORKING_SET, files, err);
+    if (r < 0)
+        return r;
 
     /* Recording took the memory out of the page cache. */
-    AUTO_CLOSE int memory = r < 0 ? r : vm_guest_open_state(launch, VM_SNAPSHOT_MEMORY, err);
-    if (memory >= 0)
-        read_into_cache(memory);
-    return MIN(memory, 0);
+    AUTO_CLOSE int memory = vm_guest_open_state(launch, VM_SNAPSHOT_MEMORY, err);
+    if (memory < 0)
+        return memory;
+    read_into_cache(memory);
+    return 0;
 }
 
 static int probe(const struct home *home, struct runtime *runtime, struct error *err)
 {
     int r = vm_guest_probe(runtime, err);
-    if (r == 0)
-        r = kvm_host_check(home, err);
-    return r < 0 ? r : helper_path(KVM_MONITOR, runtime->program, err);
+    if (r < 0)
+        return r;
+    r = kvm_host_check(home, err);
+    if (r < 0)
+        return r;
+    return helper_path(KVM_MONITOR, runtime->program, err);
 }
 
 static struct cgroup_limits host_limits(struct cgroup_limits task, const struct launch *launch)

@@ -63,7 +63,9 @@ int kvm_host_check(const struct home *home, struct error *err)
     char monitor[PATH_MAX];
     struct digest digest;
 
-    int r = kvm_fd < 0 ? kvm_fd : helper_path(KVM_MONITOR, monitor, err);
+    if (kvm_fd < 0)
+        return kvm_fd;
+    int r = helper_path(KVM_MONITOR, monitor, err);
     if (r < 0)
         return r;
 

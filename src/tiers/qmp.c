@@ -74,7 +74,9 @@ int qmp_save(int fd, int state_fd, uint64_t deadline_ms, struct error *err)
         if (str_equal(text, "failed"))
             break;
     }
-    return r < 0 ? r : err_set(err, -EIO, "QEMU failed to save the guest");
+    if (r < 0)
+        return r;
+    return err_set(err, -EIO, "QEMU failed to save the guest");
 }
 
 int qmp_load(int fd, int state_fd, struct error *err)

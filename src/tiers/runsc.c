@@ -48,6 +48,16 @@ static int locate(char program[PATH_MAX], struct error *err)
     return err_set(err, -ENOENT, "runsc was not found; " INSTALL_HINT);
 }
 
+static int run_into(const char *const *argv, int fd, struct error *err)
+{
+    pid_t pid;
+
+    int r = process_start(argv, (const int[]){-1, fd, fd}, 0, &pid, err);
+    if (r < 0)
+        return r;
+    return process_finish(pid, argv[0], err);
+}
+
 static int ask_for_help(const char *program, struct buffer *help, struct error *err)
 {
     static const char *const questions[] = {"--version", "flags"};
@@ -57,10 +67,7 @@ static int ask_for_help(const char *program, struct buffer *help, struct error *
         return err_sys(err, "create a buffer");
     for (size_t i = 0; i < ARRAY_LEN(questions); i++) {
         const char *argv[] = {program, questions[i], NULL};
-        pid_t pid;
-        int r = process_start(argv, (const int[]){-1, fd, fd}, 0, &pid, err);
-        if (r == 0)
-            r = process_finish(pid, program, err);
+        int r = run_into(argv, fd, err);
         if (r < 0)
             return err_wrap(err, r, "runsc does not work (" INSTALL_HINT ")");
     }
@@ -113,8 +120,9 @@ int runsc_probe(const struct home *home, struct runtime *runtime, struct error *
     AUTO_BUFFER struct buffer text = {0};
 
     int r = *runtime->tools_dir ? 0 : locate(runtime->program, err);
-    if (r == 0)
-        r = load_help(home, runtime->program, &text, err);
+    if (r < 0)
+        return r;
+    r = load_help(home, runtime->program, &text, err);
     if (r < 0)
         return r;
 

@@ -10,58 +10,83 @@
 #define PARTIAL ".partial"
 #define KEPT "--preserve=mode,timestamps" /* not the owner, who is nobody to an ordinary user */
 
+static int run_cp(const char *const *argv, struct error *err)
+{
+    pid_t pid;
+
+    int r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
+    if (r < 0)
+        return r;
+    return process_finish(pid, "cp", err);
+}
+
 static int fill(const struct tier *tier, const struct runtime *runtime, const char *folder,
                 struct error *err)
 {
     char sources[GUEST_TOOL_COUNT + 1][PATH_MAX], program[PATH_MAX];
     const char *argv[9 + GUEST_TOOL_COUNT] = {"cp", "-RL", KEPT, "--reflink=auto", "-t", folder};
-    const int stdio[] = {-1, -1, STDERR_FILENO};
     size_t count = 6;
-    pid_t pid;
 
     int r = guest_tools_find(NULL, sources, err);
+    if (r < 0)
+        return r;
     for (size_t i = 0; i < GUEST_TOOL_COUNT; i++)
         argv[count++] = sources[i];
     if (tier->companions(runtime, sources[GUEST_TOOL_COUNT]))
         argv[count++] = sources[GUEST_TOOL_COUNT];
-    if (r == 0)
-        r = process_start(argv, stdio, 0, &pid, err) ?: process_finish(pid, "cp", err);
+    r = run_cp(argv, err);
     if (r < 0)
         return r;
     path_format(program, "%s/%s", folder, tier->engine);
-    return process_start((const char *const[]){"cp", "-L", KEPT, "--reflink=auto", runtime->program,
-                                               program, NULL},
-                         stdio, 0, &pid, err)
-               ?: process_finish(pid, "cp", err);
+    const char *const for_program[] = {"cp",    "-L", KEPT, "--reflink=auto", runtime->program,
+                                       program, NULL};
+    return run_cp(for_program, err);
+}
+
+/* The caller has locked `copies`. The copy gets its name only once it is whole, and on disk. */
+static int create(const struct home *home, const struct tier *tier, const struct runtime *runtime,
+                  int copies, const char *name, struct error *err)
+{
+    char partial[PATH_MAX];
+
+    path_format(partial, "%s/" RUNTIME_COPY_FOLDER "/" PARTIAL, home->path);
+    int r = remove_tree(copies, PARTIAL, err);
+    if (r < 0)
+        return r;
+    if (mkdir(partial, 0755) < 0)
+        return err_sys(err, "create %s", partial);
+    r = fill(tier, runtime, partial, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int folder = open_dir_at(copies, PARTIAL);
+    r = sync_tree(folder, err);
+    if (r < 0)
+        return r;
+    if (renameat(copies, PARTIAL, copies, name) < 0 || fsync(copies) < 0)
+        return err_sys(err, "name it");
+    return 0;
 }
 
 int runtime_copy_keep(const struct home *home, const struct tier *tier,
                       const struct runtime *runtime, struct digest_hex *ret_name, struct error *err)
 {
-    char partial[PATH_MAX];
-
     *ret_name = (struct digest_hex){0};
     if (!tier->companions)
         return 0;
     int r = tier_snapshot_key(tier, runtime, &(struct shape){0}, ret_name, err);
-    AUTO_CLOSE int copies = r < 0 ? r : home_open_dir(home, RUNTIME_COPY_FOLDER, err);
-    if (copies < 0 || faccessat(copies, ret_name->text, F_OK, 0) == 0)
-        return MIN(copies, 0);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int copies = home_open_dir(home, RUNTIME_COPY_FOLDER, err);
+    if (copies < 0)
+        return copies;
+    if (faccessat(copies, ret_name->text, F_OK, 0) == 0)
+        return 0;
     if (flock(copies, LOCK_EX) < 0)
-        return err_sys(err, "lock the kits");
+        return err_sys(err, "lock the runtime's copies");
     if (faccessat(copies, ret_name->text, F_OK, 0) == 0)
         return 0;
 
-    path_format(partial, "%s/" RUNTIME_COPY_FOLDER "/" PARTIAL, home->path);
-    r = remove_tree(copies, PARTIAL, err);
-    if (r == 0)
-        r = mkdir(partial, 0755) < 0 ? err_sys(err, "create %s", partial)
-                                     : fill(tier, runtime, partial, err);
-    AUTO_CLOSE int folder = open_dir_at(copies, PARTIAL);
-    if (r == 0)
-        r = sync_tree(folder, err);
-    if (r == 0 && (renameat(copies, PARTIAL, copies, ret_name->text) < 0 || fsync(copies) < 0))
-        r = err_sys(err, "name it");
+    r = create(home, tier, runtime, copies, ret_name->text, err);
     return r < 0 ? err_wrap(err, r, "keep a copy of the runtime") : 0;
 }
 

@@ -48,9 +48,11 @@ int tier_probe(const struct tier *tier, const struct home *home, struct runtime 
 {
     *runtime = (struct runtime){0};
     int r = jail_prepare(err);
-    if (r == 0 && tier->needs_root && rootless_is_active())
+    if (r < 0)
+        return r;
+    if (tier->needs_root && rootless_is_active())
         return err_set(err, -EPERM, "it needs root; use sudo");
-    return r < 0 ? r : tier->probe(home, runtime, err);
+    return tier->probe(home, runtime, err);
 }
 
 int tier_require(const struct tier *tier, const struct home *home, struct runtime *runtime,
@@ -92,11 +94,14 @@ int tier_snapshot_key(const struct tier *tier, const struct runtime *runtime,
     digest_add_u64(&digest, PROTOCOL_VERSION);
     digest_add(&digest, shape, sizeof(*shape));
     int r = tier->fingerprint(runtime, &digest, err);
-    if (r == 0)
-        r = guest_tools_fingerprint(&digest, err);
-    if (r == 0)
-        r = add_processor(&digest, err);
-    if (r == 0)
-        *ret_key = digest_finish(&digest);
-    return r;
+    if (r < 0)
+        return r;
+    r = guest_tools_fingerprint(&digest, err);
+    if (r < 0)
+        return r;
+    r = add_processor(&digest, err);
+    if (r < 0)
+        return r;
+    *ret_key = digest_finish(&digest);
+    return 0;
 }

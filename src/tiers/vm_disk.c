@@ -40,6 +40,22 @@ static int fill_disk(const struct launch *launch, const char *partial, struct er
     return r < 0 ? err_wrap(err, -EIO, "mkfs.erofs") : 0;
 }
 
+static int write_disk(const struct launch *launch, const char *partial, const char *path,
+                      struct error *err)
+{
+    AUTO_CLOSE int fd = open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+    if (fd < 0 || fchown(fd, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
+        return err_sys(err, "create %s", partial);
+    int r = fill_disk(launch, partial, err);
+    if (r < 0)
+        return r;
+    if (fchown(fd, geteuid(), getegid()) < 0 || fchmod(fd, 0444) < 0 || fsync(fd) < 0 ||
+        rename(partial, path) < 0)
+        return err_sys(err, "store %s", path);
+    return 0;
+}
+
 static int make_disk(const struct launch *launch, const char *path, struct error *err)
 {
     char partial[PATH_MAX];
@@ -53,13 +69,7 @@ static int make_disk(const struct launch *launch, const char *path, struct error
         return 0;
 
     unlink(partial);
-    AUTO_CLOSE int fd = open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int r = fd < 0 || fchown(fd, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0
-                ? err_sys(err, "create %s", partial)
-                : fill_disk(launch, partial, err);
-    if (r == 0 && (fchown(fd, geteuid(), getegid()) < 0 || fchmod(fd, 0444) < 0 || fsync(fd) < 0 ||
-                   rename(partial, path) < 0))
-        r = err_sys(err, "store %s", path);
+    int r = write_disk(launch, partial, path, err);
     unlink(partial);
     return r;
 }

@@ -87,13 +87,16 @@ int vm_guest_fingerprint(const struct runtime *runtime, struct digest *digest, s
 
     digest_add_str(digest, vm_guest_arguments);
     int r = vm_guest_kernel_path(runtime, kernel, err);
-    if (r == 0)
-        r = initramfs_paths(runtime, archives, err);
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(files); i++) {
+    if (r < 0)
+        return r;
+    r = initramfs_paths(runtime, archives, err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < ARRAY_LEN(files); i++) {
         if (digest_add_identity(digest, files[i]) < 0)
             return err_sys(err, "examine %s", files[i]);
     }
-    return r;
+    return 0;
 }
 
 /* The kernel unpacks one archive after another. */

@@ -138,7 +138,10 @@ int boot_load(const struct memory *memory, const struct boot *boot, uint32_t *re
     memcpy(info->arguments, boot->arguments, strlen(boot->arguments));
 
     int r = load_initramfs(memory, boot->initramfs_fd, info, err);
-    if (r == 0)
-        r = load_kernel(memory, boot->kernel_fd, info->initramfs.address, ret_entry, err);
-    return r < 0 ? r : acpi_write(memory, boot->cpus, err);
+    if (r < 0)
+        return r;
+    r = load_kernel(memory, boot->kernel_fd, info->initramfs.address, ret_entry, err);
+    if (r < 0)
+        return r;
+    return acpi_write(memory, boot->cpus, err);
 }

@@ -137,15 +137,18 @@ static int deliver_to_guest(struct virtio *device, struct error *err)
 static int work(struct virtio *device, struct error *err)
 {
     int r = hear_control(device, err);
-    if (r == 0)
-        r = announce(device, OWES_PORT_ADD, VIRTIO_CONSOLE_PORT_ADD, err);
-    if (r == 0)
-        r = announce(device, OWES_PORT_OPEN, VIRTIO_CONSOLE_PORT_OPEN, err);
-    if (r == 0)
-        r = send_to_host(device, err);
-    if (r == 0 && device->state.own[FLAGS] & GUEST_IS_LISTENING)
-        r = deliver_to_guest(device, err);
-    return r;
+    if (r < 0)
+        return r;
+    r = announce(device, OWES_PORT_ADD, VIRTIO_CONSOLE_PORT_ADD, err);
+    if (r < 0)
+        return r;
+    r = announce(device, OWES_PORT_OPEN, VIRTIO_CONSOLE_PORT_OPEN, err);
+    if (r < 0)
+        return r;
+    r = send_to_host(device, err);
+    if (r < 0 || !(device->state.own[FLAGS] & GUEST_IS_LISTENING))
+        return r;
+    return deliver_to_guest(device, err);
 }
 
 const struct virtio_type virtio_channel = {

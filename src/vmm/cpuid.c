@@ -239,7 +239,6 @@ int cpuid_fit(struct cpuid *cpuid, unsigned cpus, const struct cpuid_signature *
 {
     /* Before anything is hidden, since an earlier release may have offered it. */
     int r = saved ? check_support(cpuid, saved, err) : 0;
-
     if (r < 0)
         return r;
     for (size_t i = 0; i < ARRAY_LEN(hidden); i++)

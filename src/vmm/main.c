@@ -38,13 +38,17 @@ static int boot(struct monitor *monitor, char **args, struct error *err)
 
     int r = vm_create(&monitor->vm, MONITOR_KVM_FD, &(struct vm_spec){mib * MIB, cpus, false, NULL},
                       err);
-    if (r == 0)
-        r = boot_load(&monitor->vm.memory, &boot, &entry, err);
-    if (r == 0)
-        r = vm_set_entry(&monitor->vm, entry, BOOT_INFO_ADDRESS, err);
+    if (r < 0)
+        return r;
+    r = boot_load(&monitor->vm.memory, &boot, &entry, err);
+    if (r < 0)
+        return r;
+    r = vm_set_entry(&monitor->vm, entry, BOOT_INFO_ADDRESS, err);
+    if (r < 0)
+        return r;
     close(MONITOR_KERNEL_FD);
     close(MONITOR_INITRAMFS_FD);
-    return r;
+    return 0;
 }
 
 static int restore(struct monitor *monitor, bool record, bool has_working_set, struct error *err)
@@ -52,9 +56,12 @@ static int restore(struct monitor *monitor, bool record, bool has_working_set, s
     const struct snapshot_files files = {MONITOR_STATE_FD, MONITOR_MEMORY_FD};
 
     int r = snapshot_restore(&monitor->vm, &monitor->bus, MONITOR_KVM_FD, record, &files, err);
-    if (r == 0 && (record || has_working_set))
-        r = record ? working_set_begin(&monitor->vm, MONITOR_MEMORY_FD, err)
-                   : working_set_prefault(&monitor->vm, MONITOR_WORKING_SET_FD, err);
+    if (r < 0)
+        return r;
+    if (record)
+        r = working_set_begin(&monitor->vm, MONITOR_MEMORY_FD, err);
+    else if (has_working_set)
+        r = working_set_prefault(&monitor->vm, MONITOR_WORKING_SET_FD, err);
     close(MONITOR_STATE_FD);
     close(MONITOR_MEMORY_FD);
     if (has_working_set)
@@ -120,8 +127,9 @@ static int run(struct monitor *monitor, struct error *err)
 
     /* What the host has sent already is then there when the guest resumes. */
     r = bus_channel_ready(&monitor->bus, err);
-    if (r == 0)
-        runner_go(&monitor->runner);
+    if (r < 0)
+        return r;
+    runner_go(&monitor->runner);
     while (r == 0) {
         struct epoll_event event;
         if (TEMP_FAILURE_RETRY(epoll_wait(epoll_fd, &event, 1, -1)) < 0)
@@ -153,9 +161,15 @@ static int start(struct monitor *monitor, int count, char **args, struct error *
         return err_set(err, -EINVAL, "this program is started by cloche, inside a jail");
 
     int r = bus_init(&monitor->bus, &wiring, err);
-    if (r == 0)
-        r = boots ? boot(monitor, args + 1, err) : restore(monitor, records, restores, err);
-    return r < 0 ? r : run(monitor, err);
+    if (r < 0)
+        return r;
+    if (boots)
+        r = boot(monitor, args + 1, err);
+    else
+        r = restore(monitor, records, restores, err);
+    if (r < 0)
+        return r;
+    return run(monitor, err);
 }
 
 int main(int argc, char **argv)

@@ -35,7 +35,6 @@ static uint64_t native_turns_per_ms(void)
 static int enter_once(const struct vm *vm, struct error *err)
 {
     int r = vm_set_entry(vm, 0, 0, err);
-
     if (r < 0)
         return r;
     if (TEMP_FAILURE_RETRY(ioctl(vm->vcpus[0].fd, KVM_RUN, 0)) < 0)

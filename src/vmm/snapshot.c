@@ -47,8 +47,10 @@ int snapshot_save(const struct vm *vm, const struct bus *bus, const struct snaps
     for (size_t i = 0; i < DEVICE_COUNT; i++)
         state.devices[i] = bus->devices[i].state;
     int r = save_kvm_state(vm, &state, err);
-    if (r == 0) /* second, because KVM may write to the RAM while it is asked */
-        r = memory_file_save(&vm->memory, files->memory_fd, &state, err);
+    if (r < 0)
+        return r;
+    /* Second, because KVM may write to the RAM while it is asked. */
+    r = memory_file_save(&vm->memory, files->memory_fd, &state, err);
     if (r < 0)
         return r;
 
@@ -62,7 +64,6 @@ static int restore_kvm_state(const struct vm *vm, const struct state *state, str
 {
     /* First, because KVM measures a timer's deadline from it. */
     int r = tsc_restore(vm, state, err);
-
     if (r < 0)
         return r;
     for (unsigned id = 0; id < vm->cpus; id++) {
@@ -92,15 +93,21 @@ int snapshot_restore(struct vm *vm, struct bus *bus, int kvm_fd, bool log_writes
     struct cursor cur = cursor_over(encoded.data, encoded.len);
 
     int r = state_decode(&state, &cur, err);
-    if (r == 0)
-        r = vm_create(
-            vm, kvm_fd,
-            &(struct vm_spec){state.memory_bytes, state.cpus, log_writes, &state.processor}, err);
-    if (r == 0) /* first, because KVM writes to the guest's clock pages when it is told of them */
-        r = memory_file_map(&vm->memory, files->memory_fd, &state, err);
-    if (r == 0)
-        r = restore_kvm_state(vm, &state, err);
-    for (size_t i = 0; r == 0 && i < DEVICE_COUNT; i++)
+    if (r < 0)
+        return r;
+    r = vm_create(vm, kvm_fd,
+                  &(struct vm_spec){state.memory_bytes, state.cpus, log_writes, &state.processor},
+                  err);
+    if (r < 0)
+        return r;
+    /* First, because KVM writes to the guest's clock pages when it is told of them. */
+    r = memory_file_map(&vm->memory, files->memory_fd, &state, err);
+    if (r < 0)
+        return r;
+    r = restore_kvm_state(vm, &state, err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < DEVICE_COUNT; i++)
         bus->devices[i].state = state.devices[i];
-    return r;
+    return 0;
 }

@@ -158,6 +158,7 @@ static int restore_msrs(int fd, const struct msr_values *saved, struct error *er
 int vcpu_state_restore(int vcpu_fd, const struct vcpu_state *state, struct error *err)
 {
     int r = take_steps(vcpu_fd, restoring, ARRAY_LEN(restoring), &state->registers, err);
-
-    return r < 0 ? r : restore_msrs(vcpu_fd, &state->msrs, err);
+    if (r < 0)
+        return r;
+    return restore_msrs(vcpu_fd, &state->msrs, err);
 }

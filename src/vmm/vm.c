@@ -64,8 +64,9 @@ static int add_vcpus(struct vm *vm, int kvm_fd, const struct cpuid_signature *sa
     if (run_bytes < 0 || !vm->vcpus)
         return err_sys(err, "prepare the vCPUs");
     int r = cpuid_read_host(&cpuid, kvm_fd, err);
-    if (r == 0)
-        r = cpuid_fit(&cpuid, vm->cpus, saved, err);
+    if (r < 0)
+        return r;
+    r = cpuid_fit(&cpuid, vm->cpus, saved, err);
     if (r < 0)
         return r;
     vm->processor = cpuid_signature(&cpuid);
@@ -105,8 +106,9 @@ int vm_create(struct vm *vm, int kvm_fd, const struct vm_spec *spec, struct erro
     if (spec->cpus < 1 || spec->cpus > MONITOR_MAX_CPUS)
         return err_set(err, -ERANGE, "a guest has from 1 to %d CPUs", MONITOR_MAX_CPUS);
     int r = check_kvm(kvm_fd, err);
-    if (r == 0)
-        r = memory_create(&vm->memory, spec->memory_bytes, err);
+    if (r < 0)
+        return r;
+    r = memory_create(&vm->memory, spec->memory_bytes, err);
     if (r < 0)
         return r;
 
@@ -122,7 +124,9 @@ int vm_create(struct vm *vm, int kvm_fd, const struct vm_spec *spec, struct erro
     if (ioctl(vm->fd, KVM_CREATE_IRQCHIP, 0) < 0)
         return err_sys(err, "create the interrupt controllers");
     r = remove_counters(vm, err);
-    return r < 0 ? r : add_vcpus(vm, kvm_fd, spec->processor, err);
+    if (r < 0)
+        return r;
+    return add_vcpus(vm, kvm_fd, spec->processor, err);
 }
 
 /* Firmware would do this. Without it, Linux on Intel avoids its fastest ways to copy memory. */

@@ -40,7 +40,9 @@ int tree_write(FILE *stream, const struct tree_record *record, struct error *err
 
     uint32_t size = htole32((uint32_t)header.len);
     int r = emit(stream, &size, sizeof(size), err);
-    return r < 0 ? r : emit(stream, header.data, header.len, err);
+    if (r < 0)
+        return r;
+    return emit(stream, header.data, header.len, err);
 }
 
 int tree_write_file(FILE *stream, const char *path, int fd, tree_tap_fn tap, void *context,
@@ -73,10 +75,11 @@ int tree_write_file(FILE *stream, const char *path, int fd, tree_tap_fn tap, voi
 int tree_write_end(FILE *stream, struct error *err)
 {
     int r = tree_write(stream, &(struct tree_record){.path = "", .target = ""}, err);
-
-    if (r == 0 && fflush(stream) != 0)
+    if (r < 0)
+        return r;
+    if (fflush(stream) != 0)
         return err_set(err, -EPIPE, "the receiver stopped reading");
-    return r;
+    return 0;
 }
 
 bool tree_path_is_safe(const char *path)
@@ -107,8 +110,9 @@ int tree_read(struct tree_reader *reader, struct tree_record *record, struct err
     uint32_t size = 0;
 
     int r = tree_read_contents(reader, -1, NULL, NULL, err);
-    if (r == 0)
-        r = fetch(reader, &size, sizeof(size), err);
+    if (r < 0)
+        return r;
+    r = fetch(reader, &size, sizeof(size), err);
     if (r < 0)
         return r;
     size = le32toh(size);

@@ -86,6 +86,15 @@ static int unpack_record(struct tree_reader *reader, const struct tree_record *r
     }
 }
 
+static int unpack_and_note(struct tree_reader *reader, const struct tree_record *record,
+                           int ledger_fd, struct error *err)
+{
+    int r = unpack_record(reader, record, err);
+    if (r < 0 || record->kind == TREE_DIR || ledger_fd < 0)
+        return r;
+    return note_input(ledger_fd, record->path, err);
+}
+
 int files_unpack(FILE *stream, const struct files_place *place, struct error *err)
 {
     struct tree_reader reader = {.stream = stream};
@@ -99,9 +108,7 @@ int files_unpack(FILE *stream, const struct files_place *place, struct error *er
         if (shows_through(place, record.path) && unlink(record.path) < 0 && errno == EISDIR &&
             record.kind == TREE_DIR)
             continue;
-        r = unpack_record(&reader, &record, err);
-        if (r == 0 && record.kind != TREE_DIR && place->ledger_fd >= 0)
-            r = note_input(place->ledger_fd, record.path, err);
+        r = unpack_and_note(&reader, &record, place->ledger_fd, err);
         if (r == -ENOSPC)
             return err_set(err, r, "there is no room for %s; raise --disk", record.path);
         if (r == -EEXIST)
@@ -178,7 +185,9 @@ static int pack_entry(void *context, const struct walk_entry *entry, struct erro
     if ((S_ISDIR(entry->info.st_mode) && !entry->too_deep) || is_untouched_input(packer, entry))
         return 0;
     int r = send_entry(packer, classify(packer, entry), entry, err);
-    return r < 0 ? r : WALK_SKIP;
+    if (r < 0)
+        return r;
+    return WALK_SKIP;
 }
 
 static int read_ledger(struct packer *packer, bool with_removals, struct error *err)
@@ -203,27 +212,34 @@ static int read_ledger(struct packer *packer, bool with_removals, struct error *
     return r;
 }
 
+static int pack_changes(struct packer *packer, bool with_removals, struct error *err)
+{
+    int r = read_ledger(packer, with_removals, err);
+    if (r < 0)
+        return r;
+    qsort(packer->ledger.data, packer->ledger.len / sizeof(struct ledger_entry),
+          sizeof(struct ledger_entry), ledger_compare);
+    r = walk_tree(AT_FDCWD, "", pack_entry, packer, err);
+    if (r < 0 || packer->excess == 0)
+        return r;
+
+    const struct tree_record notice = {
+        .kind = TREE_TOO_MANY,
+        .length = packer->excess,
+        .path = packer->first_excess,
+        .target = "",
+    };
+    return tree_write(packer->stream, &notice, err);
+}
+
 int files_pack(FILE *stream, const struct files_place *place, uint64_t max_files,
                uint64_t max_bytes, bool with_removals, struct error *err)
 {
     struct packer packer = {stream, place, .entries_left = max_files, .bytes_left = max_bytes};
 
-    int r = read_ledger(&packer, with_removals, err);
-    if (r == 0) {
-        qsort(packer.ledger.data, packer.ledger.len / sizeof(struct ledger_entry),
-              sizeof(struct ledger_entry), ledger_compare);
-        r = walk_tree(AT_FDCWD, "", pack_entry, &packer, err);
-    }
+    int r = pack_changes(&packer, with_removals, err);
     buffer_done(&packer.ledger);
-
-    if (r == 0 && packer.excess > 0) {
-        struct tree_record notice = {
-            .kind = TREE_TOO_MANY,
-            .length = packer.excess,
-            .path = packer.first_excess,
-            .target = "",
-        };
-        r = tree_write(stream, &notice, err);
-    }
-    return r < 0 ? r : tree_write_end(stream, err);
+    if (r < 0)
+        return r;
+    return tree_write_end(stream, err);
 }

@@ -26,10 +26,13 @@ static int send_result(struct jobs *jobs, uint32_t call, const struct call_resul
 static int open_lanes_for_run(const struct guest *guest, int stdio[LANE_COUNT],
                               int ours[LANE_COUNT])
 {
-    int r = lanes_open(stdio, ours);
-    for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++)
-        r = fchown(stdio[lane], guest->uid, guest->gid);
-    return r;
+    if (lanes_open(stdio, ours) < 0)
+        return -1;
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+        if (fchown(stdio[lane], guest->uid, guest->gid) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 void jobs_prepare(struct jobs *jobs)
@@ -54,14 +57,18 @@ static int connect_lanes(struct jobs *jobs, uint32_t call, struct cursor *body,
 {
     AUTO_LANES(ours);
 
-    int r = obtain_lanes(jobs, stdio, ours) < 0 ? err_sys(err, "create pipes") : 0;
-    for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++) {
-        uint32_t id = lane_stream(call, lane);
-        r = lane == LANE_IN
-                ? mux_add_sink(jobs->mux, id, take_fd(&ours[lane]), UINT64_MAX, err)
-                : mux_add_source(jobs->mux, id, take_fd(&ours[lane]), cursor_u64(body), err);
-    }
-    return r;
+    if (obtain_lanes(jobs, stdio, ours) < 0)
+        return err_sys(err, "create pipes");
+    int r = mux_add_sink(jobs->mux, lane_stream(call, LANE_IN), take_fd(&ours[LANE_IN]), UINT64_MAX,
+                         err);
+    if (r < 0)
+        return r;
+    r = mux_add_source(jobs->mux, lane_stream(call, LANE_OUT), take_fd(&ours[LANE_OUT]),
+                       cursor_u64(body), err);
+    if (r < 0)
+        return r;
+    return mux_add_source(jobs->mux, lane_stream(call, LANE_ERR), take_fd(&ours[LANE_ERR]),
+                          cursor_u64(body), err);
 }
 
 /* Returns as spawn_program() does. */
@@ -174,14 +181,18 @@ int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *b
 
     uint64_t oom_kills = memory_kills(jobs->guest);
     int r = connect_lanes(jobs, call, body, stdio, err);
-    if (r == 0)
-        r = type == MSG_RUN ? start_run(jobs, body, stdio, &pid, err)
-                            : start_file_helper(jobs, type, body, stdio, &pid, err);
+    if (r < 0)
+        return r;
+    if (type == MSG_RUN)
+        r = start_run(jobs, body, stdio, &pid, err);
+    else
+        r = start_file_helper(jobs, type, body, stdio, &pid, err);
+    if (r < 0)
+        return r;
     if (r > 0)
         return send_result(jobs, call, &(struct call_result){OUTCOME_NOT_STARTED, r, 0}, err);
-    if (r == 0)
-        *job = (struct job){pid, call, type == MSG_RUN, .oom_kills_before = oom_kills};
-    return r;
+    *job = (struct job){pid, call, type == MSG_RUN, .oom_kills_before = oom_kills};
+    return 0;
 }
 
 int jobs_rehearse(const struct jobs *jobs, struct error *err)

@@ -52,7 +52,10 @@ static int apply_limits(struct agent *agent, struct error *err)
         wanted->pids == applied->pids)
         return 0;
     agent->applied = *wanted;
-    return confine_claim(&agent->guest, err) ?: system_show_cpus(&agent->guest, err);
+    int r = confine_claim(&agent->guest, err);
+    if (r < 0)
+        return r;
+    return system_show_cpus(&agent->guest, err);
 }
 
 /* gVisor builds address spaces and caches on first use, and patches each place that makes a system
@@ -61,7 +64,10 @@ static int apply_limits(struct agent *agent, struct error *err)
  */
 static int rehearse_run(struct agent *agent, struct error *err)
 {
-    return apply_limits(agent, err) ?: jobs_rehearse(&agent->jobs, err);
+    int r = apply_limits(agent, err);
+    if (r < 0)
+        return r;
+    return jobs_rehearse(&agent->jobs, err);
 }
 
 static struct cursor keep_message(struct buffer *copy, struct cursor *message)
@@ -70,6 +76,59 @@ static struct cursor keep_message(struct buffer *copy, struct cursor *message)
 
     buffer_put(copy, cursor_take(message, len), len);
     return cursor_over(copy->data, copy->len);
+}
+
+static int prepare_guest(struct guest *guest, const char *user, const struct guest_limits *likely,
+                         bool has_no_disk, struct error *err)
+{
+    int r = system_boot(guest, user, err);
+    if (r < 0)
+        return r;
+    r = confine_boot(err);
+    if (r < 0)
+        return r;
+    r = cgroups_boot(guest, likely, err);
+    if (r < 0)
+        return r;
+    r = memory_boot(guest, err);
+    if (r < 0)
+        return r;
+    r = disk_boot(guest, likely, has_no_disk, err);
+    if (r < 0)
+        return r;
+    guest->limits = *likely;
+    memory_show(guest);
+    return 0;
+}
+
+/* What a template runs before its snapshot. Either text may be empty. */
+struct warm_up {
+    const char *script, *command;
+    const char *const *command_env;
+};
+
+static int run_warm_up(struct agent *agent, const struct warm_up *warm_up,
+                       const struct guest_limits *likely, struct error *err)
+{
+    int r;
+
+    if (*warm_up->script) {
+        r = warm_start(&agent->jobs.warm, &agent->guest, warm_up->script, err);
+        if (r < 0)
+            return r;
+    }
+    /* Before the snapshot, so that most claims find their mounts in place. */
+    r = system_provide(&agent->guest, likely, err);
+    if (r < 0)
+        return r;
+    if (*warm_up->command) {
+        r = warm_up_run(&agent->guest, warm_up->command, warm_up->command_env, err);
+        if (r < 0)
+            return r;
+    }
+    if (agent->guest.kernel == KERNEL_HOST)
+        return 0;
+    return rehearse_run(agent, err);
 }
 
 static int on_boot(struct agent *agent, struct cursor *message, struct error *err)
@@ -81,7 +140,7 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
         return err_set(err, -EPROTO, "the host speaks protocol %u and the agent %d; rebuild both",
                        version, PROTOCOL_VERSION);
     agent->guest.template_env = cursor_list(&body);
-    const char *warm_up = cursor_str(&body), *command = cursor_str(&body);
+    const char *script = cursor_str(&body), *command = cursor_str(&body);
     AUTO_FREE const char **command_env = cursor_list(&body);
     const char *user = cursor_str(&body);
     agent->guest.workdir = cursor_str(&body);
@@ -89,32 +148,16 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
     struct guest_limits likely = guest_limits_take(&body);
     if (!cursor_finished(&body) || likely.writable)
         return err_set(err, -EPROTO, "the boot message is malformed");
-    /* What the command starts must share its files with the task, whatever the claim asks for. */
+    /* What the command starts must share its files with the workload, whatever the claim asks. */
     agent->guest.needs_overlay = *command != '\0';
 
-    int r = system_boot(&agent->guest, user, err);
-    if (r == 0)
-        r = confine_boot(err);
-    if (r == 0)
-        r = cgroups_boot(&agent->guest, &likely, err);
-    if (r == 0)
-        r = memory_boot(&agent->guest, err);
-    if (r == 0)
-        r = disk_boot(&agent->guest, &likely, has_no_disk, err);
+    int r = prepare_guest(&agent->guest, user, &likely, has_no_disk, err);
     if (r < 0)
         return r;
-    agent->guest.limits = likely;
-    memory_show(&agent->guest);
-
-    if (*warm_up)
-        r = warm_start(&agent->jobs.warm, &agent->guest, warm_up, err);
-    if (r == 0) /* before the snapshot, so that most claims find their mounts in place */
-        r = system_provide(&agent->guest, &likely, err);
-    if (r == 0 && *command)
-        r = warm_up_run(&agent->guest, command, command_env, err);
-    if (r == 0 && agent->guest.kernel != KERNEL_HOST)
-        r = rehearse_run(agent, err);
-    return r < 0 ? r : send_ready(agent, err);
+    r = run_warm_up(agent, &(struct warm_up){script, command, command_env}, &likely, err);
+    if (r < 0)
+        return r;
+    return send_ready(agent, err);
 }
 
 static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
@@ -122,18 +165,26 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
     snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", cursor_str(body));
 
     int r = system_wake(&agent->guest, cursor_str(body), true, err);
-    if (r == 0)
-        r = net_wake(&agent->net, err);
-    return r < 0 ? r : send_ready(agent, err);
+    if (r < 0)
+        return r;
+    r = net_wake(&agent->net, err);
+    if (r < 0)
+        return r;
+    return send_ready(agent, err);
 }
 
 static int on_rehearse(struct agent *agent, struct cursor *body, struct error *err)
 {
     int r = rehearse_run(agent, err);
-    if (r == 0 && cursor_u32(body))
+    if (r < 0)
+        return r;
+    if (cursor_u32(body)) {
         r = warm_rehearse(&agent->jobs.warm, err);
+        if (r < 0)
+            return r;
+    }
     jobs_prepare(&agent->jobs);
-    return r < 0 ? r : send_ready(agent, err);
+    return send_ready(agent, err);
 }
 
 static int on_claim(struct agent *agent, struct cursor *message, struct error *err)
@@ -158,20 +209,30 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     limits.writable |= agent->guest.user.uid == 0;
 
     int r = system_set_date(&agent->guest, date_us, err);
-    if (r == 0)
-        r = system_provide(&agent->guest, &limits, err);
-    if (r == 0)
-        r = mounts_mount(&agent->guest, folders, copies_folders, err);
-    if (r == 0)
-        r = apply_limits(agent, err);
+    if (r < 0)
+        return r;
+    r = system_provide(&agent->guest, &limits, err);
+    if (r < 0)
+        return r;
+    r = mounts_mount(&agent->guest, folders, copies_folders, err);
+    if (r < 0)
+        return r;
+    r = apply_limits(agent, err);
+    if (r < 0)
+        return r;
     memory_show(&agent->guest);
     agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
-    if (r == 0 && *certificate)
+    if (*certificate) {
         r = system_trust(&agent->guest, certificate, err);
-    if (r == 0 && has_rules)
+        if (r < 0)
+            return r;
+    }
+    if (has_rules) {
         r = net_open(&agent->net, err);
-    if (r == 0)
-        r = confine_lock(&agent->guest, err);
+        if (r < 0)
+            return r;
+    }
+    r = confine_lock(&agent->guest, err);
     if (r < 0 || !agent->guest.is_session)
         return r;
     if (chown(GUEST_HOME, agent->guest.user.uid, agent->guest.user.gid) < 0)
@@ -201,12 +262,16 @@ static int on_resume(struct agent *agent, struct cursor *body, struct error *err
 
     if (*name)
         snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", name);
-    int r = system_set_date(&agent->guest, cursor_u64(body), err)
-                ?: system_wake(&agent->guest, seed, *name != '\0', err);
+    int r = system_set_date(&agent->guest, cursor_u64(body), err);
+    if (r < 0)
+        return r;
+    r = system_wake(&agent->guest, seed, *name != '\0', err);
+    if (r < 0)
+        return r;
     if (agent->frozen)
         kill(-1, SIGCONT);
     agent->parked = agent->mux->is_paused = agent->frozen = false;
-    return r ?: send_ready(agent, err);
+    return send_ready(agent, err);
 }
 
 static int on_shed(struct agent *agent, struct cursor *body, struct error *err)
@@ -274,6 +339,35 @@ static uint64_t tend_memory(struct agent *agent)
     return agent->refresh_at_ms;
 }
 
+static int serve_once(struct agent *agent, int exits_fd, struct error *err)
+{
+    enum {
+        EXITS,
+        PRESSURE,
+        NETWORK,
+    };
+    struct pollfd watched[NETWORK + NET_POLL_FDS] = {
+        [EXITS] = {exits_fd, POLLIN, 0},
+        [PRESSURE] = {agent->guest.pressure_fd, POLLPRI, 0},
+    };
+    struct signalfd_siginfo info;
+
+    net_watch(&agent->net, &watched[NETWORK]);
+    int r = mux_poll(agent->mux, watched, agent->parked ? 0 : ARRAY_LEN(watched),
+                     poll_timeout(tend_memory(agent)), err);
+    if (r < 0 || agent->parked)
+        return r;
+    /* First, so that the host hears of a run's last datagram before its end. */
+    r = net_notice(&agent->net, &watched[NETWORK], err);
+    if (r < 0)
+        return r;
+    if (watched[PRESSURE].revents)
+        thrashing_on_pressure(&agent->guest);
+    if (watched[EXITS].revents && read(exits_fd, &info, sizeof(info)) > 0)
+        return jobs_reap(&agent->jobs, err);
+    return 0;
+}
+
 static int serve(struct agent *agent, struct error *err)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -290,22 +384,7 @@ static int serve(struct agent *agent, struct error *err)
     send_ready(agent, err);
 
     for (;;) {
-        struct pollfd watched[2 + NET_POLL_FDS] = {{exits_fd, POLLIN, 0},
-                                                   {agent->guest.pressure_fd, POLLPRI, 0}};
-        struct signalfd_siginfo info;
-
-        net_watch(&agent->net, watched + 2);
-        int r = mux_poll(agent->mux, watched, agent->parked ? 0 : ARRAY_LEN(watched),
-                         poll_timeout(tend_memory(agent)), err);
-        if (r == 0 && agent->parked)
-            continue;
-        /* First, so that the host hears of a run's last datagram before its end. */
-        if (r == 0)
-            r = net_notice(&agent->net, watched + 2, err);
-        if (r == 0 && watched[1].revents)
-            thrashing_on_pressure(&agent->guest);
-        if (r == 0 && watched[0].revents && read(exits_fd, &info, sizeof(info)) > 0)
-            r = jobs_reap(&agent->jobs, err);
+        int r = serve_once(agent, exits_fd, err);
         if (r < 0)
             return r;
     }

@@ -78,8 +78,9 @@ static int attach_devices(struct error *err)
     const char *image = NULL, *own = NULL;
 
     int r = walk_dir(modules, load_module, NULL, err); /* their names put them in order */
-    if (r == 0)
-        r = find_disks(&image, &own, err);
+    if (r < 0)
+        return r;
+    r = find_disks(&image, &own, err);
     if (r < 0)
         return r;
     if (mkdir(ROOT, 0755) < 0 ||

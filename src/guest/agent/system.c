@@ -102,6 +102,17 @@ static void open_seeds(struct guest *guest, struct error *err)
     }
 }
 
+static int cover_file(const char *path, struct error *err)
+{
+    char stand_in[PATH_MAX];
+
+    path_format(stand_in, OWN_FILES "/.%s", strrchr(path, '/') + 1);
+    int r = write_file(stand_in, "", err);
+    if (r < 0)
+        return r;
+    return bind_at(stand_in, "", path, 0, err);
+}
+
 int system_boot(struct guest *guest, const char *user, struct error *err)
 {
     /* Each is covered with a file of our own, which stays writable when the system is not. */
@@ -109,22 +120,22 @@ int system_boot(struct guest *guest, const char *user, struct error *err)
                                             CPU_LIST, MEMINFO};
     /* gVisor's own account of memory is the sandbox's already. */
     size_t count = ARRAY_LEN(own_files) - (guest->kernel == KERNEL_GVISOR);
-    char stand_in[PATH_MAX];
 
     open_seeds(guest, err);
     guest->tools_fd = open_dir_at(AT_FDCWD, GUEST_TOOLS);
     int r = find_user(guest, user, err);
-    if (r == 0)
-        r = mount_as("tmpfs", OWN_FILES, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
-    for (size_t i = 0; r == 0 && i < count; i++) {
-        path_format(stand_in, OWN_FILES "/.%s", strrchr(own_files[i], '/') + 1);
-        r = write_file(stand_in, "", err);
-        if (r == 0)
-            r = bind_at(stand_in, "", own_files[i], 0, err);
+    if (r < 0)
+        return r;
+    r = mount_as("tmpfs", OWN_FILES, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < count; i++) {
+        r = cover_file(own_files[i], err);
+        if (r < 0)
+            return r;
     }
-    if (r == 0 && (guest->own_files_fd = open_dir_at(AT_FDCWD, OWN_FILES)) < 0)
-        return err_sys(err, "open " OWN_FILES);
-    return r;
+    guest->own_files_fd = open_dir_at(AT_FDCWD, OWN_FILES);
+    return guest->own_files_fd < 0 ? err_sys(err, "open " OWN_FILES) : 0;
 }
 
 static int write_identity(const struct guest *guest, struct error *err)
@@ -230,12 +241,16 @@ static int assemble_writable_root(const struct guest *guest, struct error *err)
              SCRATCH, overlay_options(guest));
 
     int r = mount_as("overlay", NEW_ROOT, 0, options, err);
+    if (r < 0)
+        return r;
     /* Recursively, to carry along what covers parts of them. */
-    if (r == 0)
-        r = bind_at("/proc", NEW_ROOT, "/proc", MS_REC, err);
-    if (r == 0)
-        r = bind_at("/sys", NEW_ROOT, "/sys", MS_REC, err);
-    return r < 0 ? r : copy_devices(err);
+    r = bind_at("/proc", NEW_ROOT, "/proc", MS_REC, err);
+    if (r < 0)
+        return r;
+    r = bind_at("/sys", NEW_ROOT, "/sys", MS_REC, err);
+    if (r < 0)
+        return r;
+    return copy_devices(err);
 }
 
 static int mount_over_seed(const struct guest *guest, enum writable_dir dir, const char *root,
@@ -267,6 +282,16 @@ static int mount_writable_dirs(const struct guest *guest, const char *root, stru
             return r;
     }
     return 0;
+}
+
+static int mount_system(const struct guest *guest, struct error *err)
+{
+    if (!guest->has_overlay)
+        return mount_writable_dirs(guest, "", err);
+    int r = assemble_writable_root(guest, err);
+    if (r < 0)
+        return r;
+    return mount_writable_dirs(guest, NEW_ROOT, err);
 }
 
 int system_show_cpus(const struct guest *guest, struct error *err)
@@ -305,9 +330,7 @@ int system_provide(struct guest *guest, const struct guest_limits *limits, struc
     guest->root = overlay ? NEW_ROOT : "/";
 
     mode_t usual_mask = umask(0);
-    int r = overlay ? assemble_writable_root(guest, err) : 0;
-    if (r == 0)
-        r = mount_writable_dirs(guest, overlay ? NEW_ROOT : "", err);
+    int r = mount_system(guest, err);
     umask(usual_mask);
     guest->has_writable_dirs = true;
     if (r < 0)

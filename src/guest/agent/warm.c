@@ -121,15 +121,19 @@ int warm_up_run(struct guest *guest, const char *command, const char *const *var
     int status = 0;
     pid_t pid = 0;
 
-    int r = null < 0 || log < 0 || !env ? err_sys(err, "prepare the warm-up command")
-                                        : confine_claim(guest, err);
-    /* On every CPU, since nobody knows yet which the task will get. */
-    if (r == 0 && sched_getaffinity(0, sizeof(guest->cpus), &guest->cpus) < 0)
+    if (null < 0 || log < 0 || !env)
+        return err_sys(err, "prepare the warm-up command");
+    int r = confine_claim(guest, err);
+    if (r < 0)
+        return r;
+    /* On every CPU, since nobody knows yet which the workload will get. */
+    if (sched_getaffinity(0, sizeof(guest->cpus), &guest->cpus) < 0)
         return err_sys(err, "list the CPUs");
-    if (r == 0)
-        r = spawn_program(guest, &spawn, &pid, err);
-    if (r != 0)
-        return r < 0 ? r : err_set(err, -r, "run /bin/sh for the warm-up command: %s", strerror(r));
+    r = spawn_program(guest, &spawn, &pid, err);
+    if (r < 0)
+        return r;
+    if (r > 0)
+        return err_set(err, -r, "run /bin/sh for the warm-up command: %s", strerror(r));
     waitpid(pid, &status, 0);
     return status ? explain(log, status, err) : 0;
 }

@@ -98,6 +98,15 @@ static void end_stream(struct http_link *link, json_t *error)
     http_link_end(link);
 }
 
+static int read_and_handle(struct call *call, enum call_style style, call_fn handle,
+                           struct error *err)
+{
+    int r = read_request(call, style, err);
+    if (r < 0)
+        return r;
+    return handle(call, err);
+}
+
 void call_serve(const struct guest *guest, struct http_link *link, enum call_style style,
                 call_fn handle)
 {
@@ -105,7 +114,7 @@ void call_serve(const struct guest *guest, struct http_link *link, enum call_sty
     const struct failure *failure = failures;
     struct error err;
 
-    int r = read_request(&call, style, &err) ?: handle(&call, &err);
+    int r = read_and_handle(&call, style, handle, &err);
     while (r < 0 && failure->code && failure->code != -r)
         failure++;
     json_t *error = r < 0 && style != CALL_PLAIN ? json_pack("{s:s, s:o}", "code", failure->name,

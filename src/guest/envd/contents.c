@@ -31,7 +31,9 @@ static int open_regular(const char *path, struct stat *info, struct error *err)
         return errno == ENOENT ? err_set(err, -ENOENT, "path '%s' does not exist", path)
                                : err_sys(err, "open %s", path);
     int r = check_regular(path, info, err);
-    return r < 0 ? r : take_fd(&fd);
+    if (r < 0)
+        return r;
+    return take_fd(&fd);
 }
 
 int contents_download(struct call *call, struct error *err)
@@ -41,9 +43,12 @@ int contents_download(struct call *call, struct error *err)
     char path[PATH_MAX];
     struct stat info = {0};
 
-    int r =
-        chunk ? call_path(call, given ?: "", path, err) : err_set(err, -ENOMEM, "out of memory");
-    AUTO_CLOSE int fd = r ?: open_regular(path, &info, err);
+    if (!chunk)
+        return err_set(err, -ENOMEM, "out of memory");
+    int r = call_path(call, given ?: "", path, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int fd = open_regular(path, &info, err);
     if (fd < 0)
         return fd;
 
@@ -176,18 +181,24 @@ static int receive_file(struct call *call, struct upload *upload, const char *gi
     AUTO(draft_done) struct draft draft = {.fd = -1};
     char path[PATH_MAX];
 
-    int r =
-        *given ? call_path(call, given, path, err) : err_set(err, -EINVAL, "give the file a path");
-    if (r == 0)
-        r = entry_make_parents(call, path, err);
-    if (r == 0)
-        r = draft_open(&draft, call, path, err);
-    if (r == 0)
-        r = set_metadata(&call->link->reader.head, &draft, err);
-    if (r == 0)
-        r = draft_fill(&draft, upload, err);
-    if (r == 0)
-        r = set_attributes(&draft, mode, modified, err);
+    if (!*given)
+        return err_set(err, -EINVAL, "give the file a path");
+    int r = call_path(call, given, path, err);
+    if (r < 0)
+        return r;
+    r = entry_make_parents(call, path, err);
+    if (r < 0)
+        return r;
+    r = draft_open(&draft, call, path, err);
+    if (r < 0)
+        return r;
+    r = set_metadata(&call->link->reader.head, &draft, err);
+    if (r < 0)
+        return r;
+    r = draft_fill(&draft, upload, err);
+    if (r < 0)
+        return r;
+    r = set_attributes(&draft, mode, modified, err);
     if (r < 0)
         return r;
     if (rename(draft.path, draft.final) < 0)

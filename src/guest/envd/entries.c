@@ -101,16 +101,20 @@ int entry_make_parents(const struct call *call, char *path, struct error *err)
 int entry_open_folder(const struct call *call, char path[PATH_MAX], struct error *err)
 {
     int r = read_path(call, "path", path, err);
-    int fd = r < 0 ? r : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    return r == 0 && fd < 0 ? err_sys(err, "%s", path) : fd;
+    if (r < 0)
+        return r;
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? err_sys(err, "%s", path) : fd;
 }
 
 int entries_stat(struct call *call, struct error *err)
 {
     char path[PATH_MAX];
 
-    return read_path(call, "path", path, err) ?: answer_with(call, path, err);
+    int r = read_path(call, "path", path, err);
+    if (r < 0)
+        return r;
+    return answer_with(call, path, err);
 }
 
 int entries_make_dir(struct call *call, struct error *err)
@@ -120,8 +124,9 @@ int entries_make_dir(struct call *call, struct error *err)
     const json_t *mode = json_object_get(call->request, "mode"); /* not E2B's */
 
     int r = read_path(call, "path", path, err);
-    if (r == 0)
-        r = entry_make_parents(call, path, err);
+    if (r < 0)
+        return r;
+    r = entry_make_parents(call, path, err);
     if (r < 0)
         return r;
     if (make_folder(call, path) == 0) {
@@ -140,8 +145,9 @@ int entries_make_link(struct call *call, struct error *err)
     char path[PATH_MAX];
 
     int r = read_path(call, "path", path, err);
-    if (r == 0)
-        r = entry_make_parents(call, path, err);
+    if (r < 0)
+        return r;
+    r = entry_make_parents(call, path, err);
     if (r < 0)
         return r;
     if ((unlink(path) < 0 && errno != ENOENT) ||
@@ -163,11 +169,22 @@ static int move_across(const struct call *call, const char *source, const char *
     AUTO_COMMAND struct command *command = NULL;
 
     int r = command_start(&as_root, NULL, &command, err);
-    if (r == 0 &&
-        (TEMP_FAILURE_RETRY(poll(&(struct pollfd){command->over_fd, POLLIN, 0}, 1, -1)) < 0 ||
-         command->status != 0))
+    if (r < 0)
+        return r;
+    struct pollfd over = {command->over_fd, POLLIN, 0};
+    if (TEMP_FAILURE_RETRY(poll(&over, 1, -1)) < 0 || command->status != 0)
         return err_set(err, -EIO, "mv could not move %s to %s", source, destination);
-    return r;
+    return 0;
+}
+
+static int move(const struct call *call, const char *source, const char *destination,
+                struct error *err)
+{
+    if (rename(source, destination) == 0)
+        return 0;
+    if (errno != EXDEV)
+        return err_sys(err, "move %s to %s", source, destination);
+    return move_across(call, source, destination, err);
 }
 
 int entries_move(struct call *call, struct error *err)
@@ -175,15 +192,21 @@ int entries_move(struct call *call, struct error *err)
     char source[PATH_MAX], destination[PATH_MAX];
     struct stat info;
 
-    int r =
-        read_path(call, "source", source, err) ?: read_path(call, "destination", destination, err);
-    if (r == 0)
-        r = lstat(source, &info) < 0 ? err_sys(err, "%s", source)
-                                     : entry_make_parents(call, destination, err);
-    if (r == 0 && rename(source, destination) < 0)
-        r = errno == EXDEV ? move_across(call, source, destination, err)
-                           : err_sys(err, "move %s to %s", source, destination);
-    return r ?: answer_with(call, destination, err);
+    int r = read_path(call, "source", source, err);
+    if (r < 0)
+        return r;
+    r = read_path(call, "destination", destination, err);
+    if (r < 0)
+        return r;
+    if (lstat(source, &info) < 0)
+        return err_sys(err, "%s", source);
+    r = entry_make_parents(call, destination, err);
+    if (r < 0)
+        return r;
+    r = move(call, source, destination, err);
+    if (r < 0)
+        return r;
+    return answer_with(call, destination, err);
 }
 
 int entries_remove(struct call *call, struct error *err)
@@ -191,8 +214,10 @@ int entries_remove(struct call *call, struct error *err)
     char path[PATH_MAX];
 
     int r = read_path(call, "path", path, err);
-    if (r < 0 || !path[1])
-        return r ?: err_set(err, -EINVAL, "/ cannot be removed");
+    if (r < 0)
+        return r;
+    if (!path[1])
+        return err_set(err, -EINVAL, "/ cannot be removed");
     char *name = strrchr(path, '/');
     *name++ = '\0';
     AUTO_CLOSE int parent = open(*path ? path : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);

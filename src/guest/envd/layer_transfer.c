@@ -91,8 +91,10 @@ static int save_path(struct http_link *link, const char *path, struct error *err
         return errno == ENOENT ? WALK_SKIP : err_sys(err, "open %s", path);
     buffer_put_u32(&record, 0);
     int r = describe(&record, path, &info, fd, err);
-    if (r < 0 || !buffer_reserve(&record, CHUNK_BYTES))
-        return r ?: err_set(err, -ENOMEM, "out of memory");
+    if (r < 0)
+        return r;
+    if (!buffer_reserve(&record, CHUNK_BYTES))
+        return err_set(err, -ENOMEM, "out of memory");
     memcpy(record.data, &(uint32_t){htole32((uint32_t)record.len - sizeof(uint32_t))},
            sizeof(uint32_t));
     http_link_write(link, record.data, record.len);
@@ -116,22 +118,27 @@ static int save_entry(void *link, const struct walk_entry *entry, struct error *
                                                      : save_path(link, path, err);
 }
 
-int layer_save(struct call *call, struct error *err)
+static int save_part(struct call *call, const char *name, const char *seen, struct error *err)
 {
-    int r = 0;
+    AUTO_CLOSE int folder = open_dir_at(call->guest->scratch_fd, name);
 
-    http_link_begin(call->link, 200, "application/octet-stream", -1, "");
-    http_link_write(call->link, &(uint32_t){htole32(LAYER_VERSION)}, sizeof(uint32_t));
-    for (size_t i = 0; r >= 0 && i < ARRAY_LEN(parts); i++) {
-        const char *seen = parts[i][1];
-        AUTO_CLOSE int folder = open_dir_at(call->guest->scratch_fd, parts[i][0]);
-        r = folder < 0 ? err_sys(err, "open the disk")
-                       : save_path(call->link, *seen ? seen : "/", err);
-        if (r >= 0)
-            r = walk_tree(folder, seen + (*seen == '/'), save_entry, call->link, err);
-    }
+    if (folder < 0)
+        return err_sys(err, "open the disk");
+    int r = save_path(call->link, *seen ? seen : "/", err);
     if (r < 0)
         return r;
+    return walk_tree(folder, seen + (*seen == '/'), save_entry, call->link, err);
+}
+
+int layer_save(struct call *call, struct error *err)
+{
+    http_link_begin(call->link, 200, "application/octet-stream", -1, "");
+    http_link_write(call->link, &(uint32_t){htole32(LAYER_VERSION)}, sizeof(uint32_t));
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
+        int r = save_part(call, parts[i][0], parts[i][1], err);
+        if (r < 0)
+            return r;
+    }
     http_link_write(call->link, &(uint32_t){0}, sizeof(uint32_t));
     http_link_end(call->link);
     return 0;
@@ -178,8 +185,10 @@ static int make_entry(struct source *source, const struct layer_record *record, 
 
     bool stays = lstat(path, &old) == 0 && S_ISDIR(old.st_mode) && S_ISDIR(mode);
     int r = stays ? 0 : remove_tree(parent, strrchr(path, '/') + 1, err);
-    if (r < 0 || S_ISLNK(mode))
-        return r ?: symlink(record->names[0] ?: "", path) < 0 ? err_sys(err, "create %s", path) : 0;
+    if (r < 0)
+        return r;
+    if (S_ISLNK(mode))
+        return symlink(record->names[0] ?: "", path) < 0 ? err_sys(err, "create %s", path) : 0;
     if (S_ISDIR(mode) && !stays)
         mkdir(path, 0700);
     AUTO_CLOSE int fd =
@@ -190,39 +199,60 @@ static int make_entry(struct source *source, const struct layer_record *record, 
                          : take(source, record->length, NULL, fd, err);
 }
 
-static int restore_record(struct source *source, struct cursor bytes, struct error *err)
+static int restore_attributes(const struct layer_record *record, struct error *err)
 {
-    AUTO(layer_record_done) struct layer_record record;
+    const struct timespec times[] = {record->time, record->time};
+    const char *path = record->path;
 
-    int r = layer_record_take(bytes, &record, err) ?: make_entry(source, &record, err);
-    const char *path = record.path;
-    for (const char **pair = record.attributes; r == 0 && pair[0] && pair[1]; pair += 2)
-        r = setxattr(path, pair[0], pair[1], strlen(pair[1]), 0) < 0
-                ? err_sys(err, "set the metadata of %s", path)
-                : 0;
-    if (r == 0 && (lchown(path, record.user, record.group) < 0 ||
-                   (!S_ISLNK(record.mode) && chmod(path, record.mode & ALLPERMS) < 0) ||
-                   utimensat(AT_FDCWD, path, (const struct timespec[]){record.time, record.time},
-                             AT_SYMLINK_NOFOLLOW) < 0))
-        return err_sys(err, "restore %s", path);
-    return r;
+    for (const char **pair = record->attributes; pair[0] && pair[1]; pair += 2) {
+        if (setxattr(path, pair[0], pair[1], strlen(pair[1]), 0) < 0)
+            return err_sys(err, "set the metadata of %s", path);
+    }
+    if (lchown(path, record->user, record->group) < 0)
+        return err_sys(err, "restore the owner of %s", path);
+    if (!S_ISLNK(record->mode) && chmod(path, record->mode & ALLPERMS) < 0)
+        return err_sys(err, "restore the permissions of %s", path);
+    if (utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW) < 0)
+        return err_sys(err, "restore the date of %s", path);
+    return 0;
+}
+
+static int restore_record(struct source *source, uint32_t len, struct error *err)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    AUTO(layer_record_done) struct layer_record record = {0};
+
+    if (len > LAYER_RECORD_MAX_BYTES)
+        return err_set(err, -EINVAL, "the saved files are damaged");
+    int r = take(source, len, &bytes, -1, err);
+    if (r < 0)
+        return r;
+    r = layer_record_take(cursor_over(bytes.data, bytes.len), &record, err);
+    if (r < 0)
+        return r;
+    r = make_entry(source, &record, err);
+    if (r < 0)
+        return r;
+    return restore_attributes(&record, err);
 }
 
 int layer_restore(struct call *call, struct error *err)
 {
     struct source source = {.link = call->link};
-    uint32_t number = 0;
+    uint32_t version = 0, len = 0;
 
-    int r = take_number(&source, &number, err);
-    if (r == 0 && number != LAYER_VERSION)
+    int r = take_number(&source, &version, err);
+    if (r < 0)
+        return r;
+    if (version != LAYER_VERSION)
         return err_set(err, -EINVAL,
-                       "the saved files are of version %u, which needs a later release", number);
-    while (r == 0 && (r = take_number(&source, &number, err)) == 0 && number > 0) {
-        AUTO_BUFFER struct buffer record = {0};
-        r = number > LAYER_RECORD_MAX_BYTES ? err_set(err, -EINVAL, "the saved files are damaged")
-                                            : take(&source, number, &record, -1, err);
-        if (r == 0)
-            r = restore_record(&source, cursor_over(record.data, record.len), err);
+                       "the saved files are of version %u, which needs a later release", version);
+    for (;;) {
+        r = take_number(&source, &len, err);
+        if (r < 0 || len == 0)
+            return r;
+        r = restore_record(&source, len, err);
+        if (r < 0)
+            return r;
     }
-    return r;
 }

@@ -105,8 +105,10 @@ int processes_send_input(struct call *call, struct error *err)
 {
     AUTO_COMMAND struct command *command = NULL;
 
-    return command_find(call->request, &command, err)
-               ?: give_input(call, command, call->request, err);
+    int r = command_find(call->request, &command, err);
+    if (r < 0)
+        return r;
+    return give_input(call, command, call->request, err);
 }
 
 int processes_stream_input(struct call *call, struct error *err)
@@ -134,8 +136,10 @@ int processes_close_stdin(struct call *call, struct error *err)
     AUTO_COMMAND struct command *command = NULL;
 
     int r = command_find(call->request, &command, err);
-    if (r < 0 || command->is_terminal)
-        return r ?: err_set(err, -EINVAL, "a terminal's input cannot be closed; send it Ctrl-D");
+    if (r < 0)
+        return r;
+    if (command->is_terminal)
+        return err_set(err, -EINVAL, "a terminal's input cannot be closed; send it Ctrl-D");
     pthread_mutex_lock(&command->input_lock);
     close_fd(&command->input_fd);
     pthread_mutex_unlock(&command->input_lock);
@@ -170,10 +174,11 @@ int processes_resize(struct call *call, struct error *err)
     AUTO_COMMAND struct command *command = NULL;
 
     int r = command_find(call->request, &command, err);
-    if (r == 0 && size &&
-        (!command->is_terminal || ioctl(command->input_fd, TIOCSWINSZ, &window) < 0))
+    if (r < 0 || !size)
+        return r;
+    if (!command->is_terminal || ioctl(command->input_fd, TIOCSWINSZ, &window) < 0)
         return err_set(err, -EINVAL, "the process has no terminal");
-    return r;
+    return 0;
 }
 
 int processes_list(struct call *call, struct error *err)

@@ -30,14 +30,14 @@ struct watch {
     char top[PATH_MAX];
     bool recursive, with_entries;
     bool overflowed;
-    json_t
-        *folders; /* from each watch descriptor to its path beneath the top, with a final slash */
+    /* From each watch descriptor to its path beneath the top, with a final slash. */
+    json_t *folders;
     json_t *events;
     uint32_t upload_cookie; /* of the latest upload that was given its name */
 };
 
-static pthread_mutex_t lock =
-    PTHREAD_MUTEX_INITIALIZER; /* over the watchers, and all that is theirs */
+/* Over the watchers, and all that is theirs. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct watch *watchers[WATCHERS_MAX];
 
 static void watch_free(struct watch **watch)
@@ -183,7 +183,10 @@ int watch_stream(struct call *call, struct error *err)
         return r;
     http_link_read_all(call->link, &call->pending, FRAME_MAX_BYTES);
     call_emit(call, json_pack("{s:{}}", "start"));
-    while ((r = check_whole(watch, err) ?: call_await(call, watch->fd, err)) >= 0) {
+    while (!watch->overflowed) {
+        r = call_await(call, watch->fd, err);
+        if (r < 0)
+            return r;
         if (r == 0)
             call_emit(call, json_pack("{s:{}}", "keepalive"));
         take_events(watch);
@@ -191,7 +194,7 @@ int watch_stream(struct call *call, struct error *err)
             call_emit(call, json_pack("{s:O}", "filesystem", json_array_get(watch->events, i)));
         json_array_clear(watch->events);
     }
-    return r;
+    return check_whole(watch, err);
 }
 
 /* At once, and not when they are collected: a new folder must be watched before it is used. */

@@ -81,15 +81,16 @@ int net_open(struct net *net, struct error *err)
     if (net->flows)
         return 0;
     int r = tun_create(net->guest, &has_v6, err);
-    for (int v6 = 0; r == 0 && v6 <= has_v6; v6++) {
+    if (r < 0)
+        return r;
+    for (int v6 = 0; v6 <= has_v6; v6++) {
         struct endpoint listener = listener_of(v6);
         net->listeners[v6] = open_bound(SOCK_STREAM, v6, &listener);
         if (net->listeners[v6] < 0)
             return err_sys(err, "listen on the sandbox's network");
     }
-    if (r == 0 && !(net->flows = calloc(FLOWS, sizeof(*net->flows))))
-        return err_set(err, -ENOMEM, "out of memory");
-    return r;
+    net->flows = calloc(FLOWS, sizeof(*net->flows));
+    return net->flows ? 0 : err_set(err, -ENOMEM, "out of memory");
 }
 
 static void answer_query(struct net *net)
@@ -287,13 +288,17 @@ void net_watch(const struct net *net, struct pollfd fds[NET_POLL_FDS])
 
 int net_notice(struct net *net, const struct pollfd fds[NET_POLL_FDS], struct error *err)
 {
-    int r = 0;
-
-    for (int v6 = 0; r == 0 && v6 < 2; v6++)
-        r = fds[v6].revents ? accept_flow(net, v6, err) : 0;
-    if (r == 0 && fds[2].revents)
-        r = take_packets(net, err);
+    for (int v6 = 0; v6 < 2; v6++) {
+        int r = fds[v6].revents ? accept_flow(net, v6, err) : 0;
+        if (r < 0)
+            return r;
+    }
+    if (fds[2].revents) {
+        int r = take_packets(net, err);
+        if (r < 0)
+            return r;
+    }
     if (fds[3].revents)
         answer_query(net);
-    return r;
+    return 0;
 }
