@@ -9,16 +9,16 @@
 #define MOUNT "/tmp/.cgroup"
 #define SHOWN "/sys/fs/cgroup" /* in a container, the host's for this sandbox */
 
-/* Only the descriptor will reach it, so a task that is root cannot lift its limit. */
+/* Only the descriptor will reach it, so a workload that is root cannot lift its limit. */
 static int create_hidden(const char *type, const char *options, const char *enable, int *ret_fd,
                          int *ret_members_fd)
 {
     if (mount("none", MOUNT, type, 0, options) < 0 ||
         (enable && write_text_at(AT_FDCWD, MOUNT "/cgroup.subtree_control", "%s", enable) < 0) ||
-        mkdir(MOUNT "/task", 0700) < 0)
+        mkdir(MOUNT "/workload", 0700) < 0)
         return -1;
-    *ret_fd = open_dir_at(AT_FDCWD, MOUNT "/task");
-    *ret_members_fd = open(MOUNT "/task/cgroup.procs", O_WRONLY | O_CLOEXEC);
+    *ret_fd = open_dir_at(AT_FDCWD, MOUNT "/workload");
+    *ret_members_fd = open(MOUNT "/workload/cgroup.procs", O_WRONLY | O_CLOEXEC);
     return *ret_fd < 0 || *ret_members_fd < 0 ? -1 : umount2(MOUNT, MNT_DETACH);
 }
 
@@ -29,7 +29,7 @@ static int limit_memory(const struct guest *guest, uint64_t bytes)
 
 static int watch_pressure(struct guest *guest)
 {
-    /* No process of the task's could run for a tenth of 2 seconds. */
+    /* No process of the workload's could run for a tenth of 2 seconds. */
     static const char trigger[] = "full 200000 2000000";
 
     guest->pressure_fd = openat(guest->memory_fd, "memory.pressure", O_RDWR | O_CLOEXEC);
@@ -65,7 +65,7 @@ int cgroups_boot(struct guest *guest, const struct guest_limits *likely, struct 
     if (mkdir(MOUNT, 0700) < 0)
         return err_sys(err, "create a place to mount cgroups");
     int r = guest->kernel == KERNEL_VM ? boot_in_vm(guest, likely) : boot_on_gvisor(guest);
-    return r < 0 ? err_sys(err, "create the task's cgroup") : 0;
+    return r < 0 ? err_sys(err, "create the workload's cgroup") : 0;
 }
 
 int cgroups_limit(const struct guest *guest, struct error *err)
@@ -75,7 +75,7 @@ int cgroups_limit(const struct guest *guest, struct error *err)
         return err_sys(err, "set the process limit");
     if (guest->kernel != KERNEL_VM)
         return 0;
-    /* A session outlives any one process. A single task ends with whichever is killed. */
+    /* A session outlives any one process. A single run ends with whichever is killed. */
     if (limit_memory(guest, guest->limits.memory_bytes) < 0 ||
         write_text_at(guest->memory_fd, "memory.oom.group", "%d", !guest->is_session) < 0)
         return err_sys(err, "set the memory limit");

@@ -19,11 +19,11 @@ int confine_boot(struct error *err)
     /* The bounding set caps what exec can grant. The agent keeps what it already holds. */
     for (size_t i = 0; i < ARRAY_LEN(set_up_capabilities); i++) {
         if (prctl(PR_CAPBSET_DROP, set_up_capabilities[i], 0, 0, 0) < 0)
-            return err_sys(err, "keep the agent's capabilities from tasks");
+            return err_sys(err, "keep the agent's capabilities from the workload");
     }
     /* This one it needs for good, since the network may be made on first use. */
     if (prctl(PR_CAPBSET_DROP, CAP_NET_ADMIN, 0, 0, 0) < 0)
-        return err_sys(err, "keep the agent's capabilities from tasks");
+        return err_sys(err, "keep the agent's capabilities from the workload");
     return prctl(PR_SET_DUMPABLE, 0) < 0 ? err_sys(err, "protect the agent") : 0;
 }
 
@@ -129,7 +129,7 @@ int confine_lock(struct guest *guest, struct error *err)
 
 int confine_envd(const struct guest *guest)
 {
-    /* Its memory counts, since it works for the task. Its processes inherit the CPUs. */
+    /* Its memory counts, since it works for the workload. Its processes inherit the CPUs. */
     if (cgroups_count_memory(guest) < 0 ||
         sched_setaffinity(0, sizeof(guest->cpus), &guest->cpus) < 0)
         return -1;

@@ -1,4 +1,4 @@
-/* What a task may not do, as far as the guest's own kernel enforces it. */
+/* What the workload may not do, as far as the guest's own kernel enforces it. */
 #pragma once
 
 #include "guest/guest.h"
@@ -6,7 +6,7 @@
 /* Makes sure that no program started from now on can mount, set the clock or inspect the agent. */
 int confine_boot(struct error *err);
 
-/* Picks the task's CPUs and sets its cgroups' limits. */
+/* Picks the workload's CPUs and sets its cgroups' limits. */
 int confine_claim(struct guest *guest, struct error *err);
 
 /* Builds the Landlock ruleset, then gives up mounting for good. Comes last. */
@@ -15,14 +15,15 @@ int confine_lock(struct guest *guest, struct error *err);
 /* The four below return -1 and set errno. They allocate nothing, so a vfork child may call them.
  * A `pid` of 0 is the caller. */
 
-/* Makes it one of the task's, for the limits on memory and processes. It must still be root. */
+/* Makes it one of the workload's, for the limits on memory and processes. It must still be root. */
 int confine_count(const struct guest *guest, pid_t pid);
-/* A container has no cgroup for the task alone, so a session's processes are limited for each user.
- * This comes after a change of user, which could otherwise not run a program to end a fork bomb. */
+/* A container has no cgroup for the workload alone, so a session's processes are limited for each
+ * user. Call it after the change of user: before that, the limit would stop the exec of the very
+ * command that is to end a fork bomb. */
 int confine_forks(const struct guest *guest, pid_t pid);
-/* Both of those, and the task's CPUs. */
+/* Both of those, and the workload's CPUs. */
 int confine_process(const struct guest *guest, pid_t pid);
-/* Turns the caller into the task's user, under its ruleset. */
+/* Turns the caller into the workload's user, under its ruleset. */
 int confine_self(const struct guest *guest);
 
 /* Which limits are exhausted, as enum reached, counting `just_exited` processes as still there. */

@@ -66,7 +66,7 @@ void disk_set_capacity(const struct guest *guest, uint64_t bytes)
     off_t wanted = (off_t)(unclaimed - MIN(unclaimed, allowed));
     /* Growing may end in ENOSPC, when there is nothing more to take. */
     int r = wanted > (off_t)tally.ballast ? fallocate(fd, 0, 0, wanted) : ftruncate(fd, wanted);
-    /* What the task has written already goes out now, while the host still has room for it. */
+    /* What the workload has written already goes out now, while the host still has room for it. */
     if (bytes == 0 && (r == 0 || errno == ENOSPC))
         syncfs(fd);
 }

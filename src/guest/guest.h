@@ -34,25 +34,25 @@ struct guest {
     int seed_fds[DIR_COUNT];
     int tools_fd;
     bool has_folders;       /* of the host's */
-    bool needs_overlay;     /* even if the task's system is not to be writable */
+    bool needs_overlay;     /* even if the workload's system is not to be writable */
     const char **claim_env; /* placeholders and trust; NULL before the claim */
     char host_name[64];
-    int own_files_fd; /* a folder that no task can reach, outside the disk limit */
+    int own_files_fd; /* a folder that the workload cannot reach, outside the disk limit */
     int tun_fd;       /* -1 until it is known, or where there is no such device */
 
     /* Set for a likely claim at boot, and again by the real one. */
     struct guest_limits limits;
-    uid_t uid; /* who runs the task */
+    uid_t uid; /* who runs the workload */
     gid_t gid;
     struct {
         char home[sizeof("HOME=") + PATH_MAX], user[80], login[80];
     } identity; /* as variables */
     bool has_writable_dirs, has_overlay;
-    const char *root; /* the task's root, as a process from before the claim sees it */
+    const char *root; /* the workload's root, as a process from before the claim sees it */
     cpu_set_t cpus;
-    int scratch_fd;  /* the disk, which holds all that the task writes */
-    int landlock_fd; /* the task's ruleset, or -1 where the kernel has no Landlock */
-    int pids_fd;     /* the task's cgroup in a kernel of our own, or -1 */
+    int scratch_fd;  /* the disk, which holds all that the workload writes */
+    int landlock_fd; /* the workload's ruleset, or -1 where the kernel has no Landlock */
+    int pids_fd;     /* the workload's cgroup in a kernel of our own, or -1 */
     int memory_fd;   /* its cgroup for memory, which in a container is read-only; -1 on gVisor */
     /* Each one's list of members, which is all that a process needs in order to join. */
     int pids_members_fd, memory_members_fd;

@@ -163,7 +163,7 @@ static size_t shed_frozen(const struct guest *guest, uint64_t excess_bytes, bool
 
 uint32_t memory_shed(const struct guest *guest, uint64_t excess_bytes, bool insists)
 {
-    /* Or the task would go on growing, and would have most of the CPU, while we look. */
+    /* Or the workload would go on growing, and would have most of the CPU, while we look. */
     cgroups_freeze(guest, true);
     size_t killed = shed_frozen(guest, excess_bytes, insists);
     cgroups_freeze(guest, false);

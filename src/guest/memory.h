@@ -1,8 +1,8 @@
-/* The guest's part in the memory limit: which process dies, and what the task is told.
+/* The guest's part in the memory limit: which process dies, and what the workload is told.
  *
  * On Linux the kernel picks the process. gVisor has no such killer, so there the keeper watches the
  * sandbox's memory, and asks the agent. Both take the largest of the processes that are marked as
- * the task's, before any of our own.
+ * the workload's, before any of our own.
  */
 #pragma once
 

@@ -105,8 +105,8 @@ int spawn_program(const struct guest *guest, const struct spawn *spawn, pid_t *r
     static _Alignas(16) char stack[CHILD_STACK_BYTES];
     struct launch launch = {.guest = guest, .spawn = spawn};
 
-    /* Through environ, so that execvp() searches the task's PATH. Sharing memory spares gVisor a
-     * new address space, which is most of what a fork costs there. */
+    /* Through environ, so that execvp() searches the workload's PATH. Sharing memory spares gVisor
+     * a new address space, which is most of what a fork costs there. */
     char **own_env = environ;
     environ = (char **)spawn->env;
     pid_t pid = clone(child_main, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);

@@ -11,8 +11,8 @@ struct spawn {
     const char *const *argv;
     const char *const *env;
     const int *stdio;   /* three descriptors */
-    bool confined;      /* as the task; otherwise as root, for the warm-up */
-    const char *folder; /* NULL or "" for the task's home */
+    bool confined;      /* as the workload; otherwise as root, for the warm-up */
+    const char *folder; /* NULL or "" for the workload's home */
 };
 
 /* Returns 0 once the program runs, a positive errno if it cannot be run, and a negative one if the

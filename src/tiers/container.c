@@ -69,7 +69,7 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
         return r;
     mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
     mount_list_add(&list, JAIL_DEV, "dev", NULL);
-    /* Nothing of the host's /sys; only places to show the task its CPUs and its memory. */
+    /* Nothing of the host's /sys; only places to show the workload its CPUs and its memory. */
     mount_list_add(&list, JAIL_EMPTY, "sys", NULL);
     mount_list_add(&list, JAIL_FILE, "sys/devices/system/cpu/online", "");
     show_cgroup(&list, launch->cgroup, cgroup_paths);
@@ -93,12 +93,12 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
 
 /* A session's services must still get threads when its commands have used up theirs. So there the
  * guest limits each of its two users, and this limit stands behind. */
-static struct cgroup_limits host_limits(struct cgroup_limits task, const struct launch *launch)
+static struct cgroup_limits host_limits(struct cgroup_limits limits, const struct launch *launch)
 {
     const uint64_t agent = 1, services = 256;
 
-    task.pids = launch->is_session ? 2 * task.pids + services : task.pids + agent;
-    return task;
+    limits.pids = launch->is_session ? 2 * limits.pids + services : limits.pids + agent;
+    return limits;
 }
 
 const struct tier tier_container = {

@@ -261,11 +261,11 @@ static int fingerprint(const struct runtime *runtime, struct digest *digest, str
     return vm_guest_fingerprint(runtime, digest, err);
 }
 
-static struct cgroup_limits host_limits(struct cgroup_limits task, const struct launch *launch)
+static struct cgroup_limits host_limits(struct cgroup_limits limits, const struct launch *launch)
 {
     (void)launch;
     /* Its translated code and its heap; and up to 64 threads that read the disk. */
-    return vm_guest_host_limits(task, 256 * MIB, 80);
+    return vm_guest_host_limits(limits, 256 * MIB, 80);
 }
 
 const struct tier tier_emulated = {

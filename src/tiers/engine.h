@@ -44,7 +44,7 @@ struct disk {
 
 #define FOLDERS_MAX 8
 
-/* A folder of the host's, and where a task sees it. */
+/* A folder of the host's, and where the workload sees it. */
 struct folder {
     const char *host, *guest;
 };
@@ -85,7 +85,7 @@ struct tier {
     const char *summary;
     const char *caveat;   /* what to tell a user who gets this engine, or NULL */
     bool automatic;       /* "auto" may mean it */
-    bool needs_self_test; /* but only once a task has run on it, on this host */
+    bool needs_self_test; /* but only once a command has run on it, on this host */
     bool slow;            /* its guest needs several times as long for everything */
     bool shares_folders;  /* the host's, without a copy */
     bool needs_root;
@@ -93,10 +93,10 @@ struct tier {
     /* Fails, and names the fix, if the tier cannot work here. */
     int (*probe)(const struct home *home, struct runtime *runtime, struct error *err);
     launch_fn boot;
-    /* What the host's cgroup must allow, for a task with these limits. */
-    struct cgroup_limits (*host_limits)(struct cgroup_limits task, const struct launch *launch);
+    /* What the host's cgroup must allow, for a workload with these limits. */
+    struct cgroup_limits (*host_limits)(struct cgroup_limits limits, const struct launch *launch);
     /* Its memory and CPUs. NULL if any sandbox can take any. */
-    struct shape (*shape)(struct cgroup_limits task);
+    struct shape (*shape)(struct cgroup_limits limits);
     /* Set if the guest's kernel cannot limit memory, and would not survive the host's doing so. The
      * keeper then watches it. Returns what the runtime may use for itself. */
     uint64_t (*runtime_bytes)(const struct shape *shape);

@@ -67,7 +67,7 @@ static void build_argv(const char **argv, const struct launch *launch, const cha
     *argv++ = "/runsc";
     argv += runsc_flags(launch->runtime, argv);
     if (!launch->is_first_release)
-        *argv++ = "--in-sandbox-cgroup=v2"; /* which can freeze the task */
+        *argv++ = "--in-sandbox-cgroup=v2"; /* which can freeze the workload */
     while (*command)
         *argv++ = *command++;
     *argv++ = "sandbox";
@@ -225,25 +225,25 @@ static int fingerprint(const struct runtime *runtime, struct digest *digest, str
     return walk_dir(dir, add_sidecar, digest, err);
 }
 
-/* The guest enforces the task's own process limit. This one binds a sentry that has been taken
+/* The guest enforces the workload's own process limit. This one binds a sentry that has been taken
  * over. A guest process can cost the host a stub, a thread in it for each CPU, and a sentry thread.
  */
-static struct cgroup_limits host_limits(struct cgroup_limits task, const struct launch *launch)
+static struct cgroup_limits host_limits(struct cgroup_limits limits, const struct launch *launch)
 {
     const uint64_t largest_allowed = 4 * MIB;
 
     (void)launch;
-    task.pids =
-        MIN(256 + 8 * task.pids + 4 * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), largest_allowed);
-    return task;
+    limits.pids =
+        MIN(256 + 8 * limits.pids + 4 * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), largest_allowed);
+    return limits;
 }
 
-static struct shape shape(struct cgroup_limits task)
+static struct shape shape(struct cgroup_limits limits)
 {
     const uint64_t fewest_cpus = 2; /* that runsc will take */
 
-    return (struct shape){.workload_bytes = task.memory_bytes,
-                          .cpus = MAX(howmany(task.cpu_milli, 1000), fewest_cpus)};
+    return (struct shape){.workload_bytes = limits.memory_bytes,
+                          .cpus = MAX(howmany(limits.cpu_milli, 1000), fewest_cpus)};
 }
 
 static uint64_t runtime_bytes(const struct shape *shape)

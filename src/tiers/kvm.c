@@ -246,11 +246,11 @@ static int probe(const struct home *home, struct runtime *runtime, struct error 
     return helper_path(KVM_MONITOR, runtime->program, err);
 }
 
-static struct cgroup_limits host_limits(struct cgroup_limits task, const struct launch *launch)
+static struct cgroup_limits host_limits(struct cgroup_limits limits, const struct launch *launch)
 {
     (void)launch;
     /* The main thread and KVM's own workers; and room for the disk's pages to pass through. */
-    return vm_guest_host_limits(task, 16 * MIB + task.cpu_milli * KIB, 4);
+    return vm_guest_host_limits(limits, 16 * MIB + limits.cpu_milli * KIB, 4);
 }
 
 const struct tier tier_kvm = {

@@ -119,31 +119,32 @@ int vm_guest_open_initramfs(const struct runtime *runtime, struct error *err)
     return take_fd(&fd);
 }
 
-struct shape vm_guest_shape(struct cgroup_limits task)
+struct shape vm_guest_shape(struct cgroup_limits limits)
 {
-    struct shape shape = {.cpus = howmany(task.cpu_milli, 1000)};
+    struct shape shape = {.cpus = howmany(limits.cpu_milli, 1000)};
     struct sysinfo host = {0};
 
     /* RAM that the host does not have would never be used, and would still need its tables. */
     sysinfo(&host);
-    uint64_t usable = MIN(task.memory_bytes, (uint64_t)host.totalram * host.mem_unit);
+    uint64_t usable = MIN(limits.memory_bytes, (uint64_t)host.totalram * host.mem_unit);
     shape.workload_bytes = roundup(usable, MEMORY_STEP);
     shape.ram_bytes = shape.workload_bytes + shape.workload_bytes / KERNEL_SHARE + KERNEL_BYTES +
                       shape.cpus * KERNEL_BYTES_PER_CPU;
     return shape;
 }
 
-/* The guest enforces the task's own limits. These bind a guest or an engine that is taken over. */
-struct cgroup_limits vm_guest_host_limits(struct cgroup_limits task, uint64_t engine_bytes,
+/* The guest enforces the workload's own limits. These bind a guest or an engine that is
+ * taken over. */
+struct cgroup_limits vm_guest_host_limits(struct cgroup_limits limits, uint64_t engine_bytes,
                                           uint64_t engine_threads)
 {
     const uint64_t page_table_share = 128; /* the host's tables for the RAM, and KVM's */
-    struct shape shape = vm_guest_shape(task);
+    struct shape shape = vm_guest_shape(limits);
 
-    task.memory_bytes =
+    limits.memory_bytes =
         shape.ram_bytes + shape.ram_bytes / page_table_share + engine_bytes + DISK_CACHE_BYTES;
-    task.pids = shape.cpus + engine_threads;
-    return task;
+    limits.pids = shape.cpus + engine_threads;
+    return limits;
 }
 
 static int open_in(const char *folder, const char *name, int flags, struct error *err)

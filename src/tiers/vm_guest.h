@@ -15,9 +15,9 @@ extern const char vm_guest_arguments[]; /* the kernel's command line */
 int vm_guest_probe(struct runtime *runtime, struct error *err);
 int vm_guest_fingerprint(const struct runtime *runtime, struct digest *digest, struct error *err);
 
-struct shape vm_guest_shape(struct cgroup_limits task);
+struct shape vm_guest_shape(struct cgroup_limits limits);
 /* `engine_bytes` and `engine_threads` are what the engine needs beyond the guest's RAM and CPUs. */
-struct cgroup_limits vm_guest_host_limits(struct cgroup_limits task, uint64_t engine_bytes,
+struct cgroup_limits vm_guest_host_limits(struct cgroup_limits limits, uint64_t engine_bytes,
                                           uint64_t engine_threads);
 
 int vm_guest_kernel_path(const struct runtime *runtime, char path[PATH_MAX], struct error *err);

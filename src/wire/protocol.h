@@ -56,7 +56,7 @@ enum message_type {
      * the host's folders will be copied, list where they go */
     MSG_CLAIM,
 
-    /* From the host, before MSG_CLAIM: goes through the motions of a task. u32 whether the warm
+    /* From the host, before MSG_CLAIM: goes through the motions of a run. u32 whether the warm
      * interpreter should too. */
     MSG_REHEARSE,
 
@@ -193,7 +193,7 @@ enum outcome {
     OUTCOME_TIMEOUT,     /* and this never */
 };
 
-/* Limits that make a system call fail instead of ending the task. */
+/* Limits that make a system call fail instead of ending the run. */
 enum reached {
     REACHED_PIDS = 1,
     REACHED_DISK = 2,

@@ -77,7 +77,7 @@ static int start_run(struct jobs *jobs, struct cursor *body, const int stdio[LAN
 {
     AUTO(run_request_done) struct run_request request = run_request_take(body);
     if (!cursor_finished(body))
-        return err_set(err, -EPROTO, "the task is malformed");
+        return err_set(err, -EPROTO, "the run is malformed");
 
     AUTO_FREE const char **env = spawn_environment(jobs->guest, request.env);
     if (!env)
@@ -104,10 +104,10 @@ static int become_owner(const struct guest *guest, uint32_t folder, struct error
 
     if (folder > 0 && mounts_enter_copy(guest, folder - 1) < 0)
         return err_sys(err, "enter the folder's copy");
-    if (folder > 0) /* the task's rules forbid writing there */
+    if (folder > 0) /* the workload's rules forbid writing there */
         owner.landlock_fd = -1;
     if (cgroups_count_memory(guest) < 0 || confine_self(&owner) < 0)
-        return err_sys(err, "become the task's user");
+        return err_sys(err, "become the workload's user");
     if (guest->is_session && (setgid(guest->user.gid) < 0 || setuid(guest->user.uid) < 0))
         return err_sys(err, "become the sandbox's user");
     return 0;
@@ -136,7 +136,7 @@ static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor
     if (type == MSG_PUT)
         return files_unpack(stdin, &place, err);
 
-    /* Still root: a file that the task made unreadable is an artifact too. */
+    /* Still root: a file that the workload made unreadable is an artifact too. */
     uint64_t max_files = cursor_u64(body);
     uint64_t max_bytes = cursor_u64(body);
     return files_pack(stdout, &place, max_files, max_bytes, cursor_u32(body) != 0, err);
@@ -204,13 +204,13 @@ int jobs_rehearse(const struct jobs *jobs, struct error *err)
 
     if (!env || open_lanes_for_run(jobs->guest, stdio, ours) < 0)
         return err_sys(err, "prepare a rehearsal");
-    /* A shell and one child: the two address spaces that most tasks need. */
+    /* A shell and one child: the two address spaces that most runs need. */
     const char *const argv[] = {"/bin/sh", "-c", "/bin/true; :", NULL};
     int r = spawn_program(jobs->guest, &(struct spawn){argv, env, stdio, true, NULL}, &pid, err);
     close_fds(ours, LANE_COUNT);
     if (r == 0)
         waitpid(pid, NULL, 0);
-    confine_reached(jobs->guest, 0); /* only for its system calls, which end every task */
+    confine_reached(jobs->guest, 0); /* only for its system calls, which end every run */
     return MIN(r, 0);                /* an image need not have a shell */
 }
 
@@ -228,19 +228,19 @@ static void note_ending(const struct jobs *jobs, struct job *job, int status)
 {
     job->result.outcome = WIFEXITED(status) ? OUTCOME_EXITED : OUTCOME_SIGNALED;
     job->result.value = WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
-    /* A task ends with any kill. A copy of files goes on unless it is the victim. */
+    /* A run ends with any kill. A copy of files goes on unless it is the victim. */
     if ((job->is_run || WIFSIGNALED(status)) && memory_kills(jobs->guest) > job->oom_kills_before)
         job->result = (struct call_result){.outcome = OUTCOME_MEMORY};
 }
 
 int jobs_reap(struct jobs *jobs, struct error *err)
 {
-    struct job task = {0};
+    struct job run = {0};
     int status = 0;
 
-    /* After a task's first process, every other is killed and awaited. Nothing can then hold its
+    /* After a run's first process, every other is killed and awaited. Nothing can then hold its
      * lanes open, or change a file while it is being packed. */
-    for (pid_t pid; (pid = waitpid(-1, &status, task.pid ? 0 : WNOHANG)) > 0;) {
+    for (pid_t pid; (pid = waitpid(-1, &status, run.pid ? 0 : WNOHANG)) > 0;) {
         struct job *job = find_job(jobs, pid);
         if (pid == jobs->warm.pid)
             warm_release(&jobs->warm);
@@ -248,14 +248,14 @@ int jobs_reap(struct jobs *jobs, struct error *err)
             note_ending(jobs, job, status);
             if (job->is_run) {
                 job->result.reached |= confine_reached(jobs->guest, 1);
-                task = *job;
+                run = *job;
             } else if (send_result(jobs, job->call, &job->result, err) < 0) {
                 return -EIO;
             }
             job->pid = 0;
         }
-        if (task.pid)
+        if (run.pid)
             kill(-1, SIGKILL);
     }
-    return task.pid ? send_result(jobs, task.call, &task.result, err) : 0;
+    return run.pid ? send_result(jobs, run.call, &run.result, err) : 0;
 }

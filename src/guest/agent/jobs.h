@@ -27,7 +27,7 @@ struct jobs {
 /* Handles MSG_PUT, MSG_RUN or MSG_GET. */
 int jobs_start(struct jobs *jobs, uint32_t type, uint32_t call, struct cursor *body,
                struct error *err);
-/* Runs a task that does nothing, and waits for it. */
+/* Runs a command that does nothing, and waits for it. */
 int jobs_rehearse(const struct jobs *jobs, struct error *err);
 /* Does ahead of time what it can for the next call. */
 void jobs_prepare(struct jobs *jobs);

@@ -60,7 +60,7 @@ static int apply_limits(struct agent *agent, struct error *err)
 
 /* gVisor builds address spaces and caches on first use, and patches each place that makes a system
  * call the first time that it does. A virtual machine reads programs from its disk, and faults its
- * RAM in. Going through a task's motions takes all that off the task's clock.
+ * RAM in. Going through a run's motions takes all that off the real run's clock.
  */
 static int rehearse_run(struct agent *agent, struct error *err)
 {

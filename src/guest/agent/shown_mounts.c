@@ -20,7 +20,7 @@ static struct folder_name name_of(uint32_t index)
     return name;
 }
 
-/* What is made in the task's home is the task's. */
+/* What is made in the workload's home is the workload's. */
 static int make_target(const struct guest *guest, const char *target)
 {
     char path[PATH_MAX];

@@ -1,5 +1,5 @@
-/* The host's folders that a task is shown, read-only. A jail has the Nth at GUEST_FOLDERS/N. A
- * virtual machine cannot, and gets a copy in its scratch space. */
+/* The host's folders that the workload is shown, read-only. A jail has the Nth at GUEST_FOLDERS/N.
+ * A virtual machine cannot, and gets a copy in its scratch space. */
 #pragma once
 
 #include "guest/guest.h"

@@ -14,11 +14,11 @@ int system_wake(const struct guest *guest, const char *seed, bool renames, struc
 /* Only a virtual machine's clock stands still in a snapshot. */
 int system_set_date(const struct guest *guest, uint64_t date_us, struct error *err);
 
-/* Mounts the writable folders from the disk, and moves the agent to the task's root and home. It
- * can be called again, when the claim asks for a writable system after all. */
+/* Mounts the writable folders from the disk, and moves the agent to the workload's root and home.
+ * It can be called again, when the claim asks for a writable system after all. */
 int system_provide(struct guest *guest, const struct guest_limits *limits, struct error *err);
 
-/* Lists the task's CPUs where os.cpu_count() and its like look, which ignore the affinity mask. */
+/* Lists the workload's CPUs for os.cpu_count() and its like, which ignore the affinity mask. */
 int system_show_cpus(const struct guest *guest, struct error *err);
 
 /* Adds the proxy's certificate authority to GUEST_CERTIFICATES. Call it after system_provide(). */

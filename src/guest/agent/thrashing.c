@@ -12,8 +12,8 @@
 #define FAULTS_PER_CHECK 50
 #define DEMAND_MS 10000
 
-/* With less cache than this, a task has no room for its own code. With more, one that waits for
- * the disk is merely reading or writing a lot. */
+/* With less cache than this, the workload has no room for its own code. With more, one that waits
+ * for the disk is merely reading or writing a lot. */
 static uint64_t little_cache(const struct guest *guest)
 {
     return MIN(guest->limits.memory_bytes / 16, 8 * MIB);
@@ -38,7 +38,7 @@ void thrashing_on_pressure(const struct guest *guest)
         return;
     uint64_t kills_before = memory_kills(guest), deadline = clock_ms() + DEMAND_MS;
 
-    /* The agent itself is outside the task's limit. */
+    /* The agent itself is outside the workload's limit. */
     pid_t pid = fork();
     if (pid == 0) {
         if (cgroups_count_memory(guest) == 0)

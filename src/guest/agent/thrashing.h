@@ -1,5 +1,5 @@
-/* Just short of its limit, a task can evict and reread its own code for ever, and Linux takes that
- * for progress. These make it count as out of memory. */
+/* Just short of its limit, the workload can evict and reread its own code for ever, and Linux takes
+ * that for progress. These make it count as out of memory. */
 #pragma once
 
 #include "guest/guest.h"

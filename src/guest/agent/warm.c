@@ -83,7 +83,7 @@ int warm_run(struct warm *warm, const struct guest *guest, const char *const *ar
         packet_send(warm->fd, PACKET_RUN, &request, fds, guest->landlock_fd < 0 ? 3 : 4) < 0)
         return err_sys(err, "reach the warm interpreter");
 
-    int r = await_byte(warm, "the warm interpreter could not take the task", err);
+    int r = await_byte(warm, "the warm interpreter could not take the script", err);
     *ret_pid = warm->pid;
     warm_release(warm);
     return r;

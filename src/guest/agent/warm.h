@@ -15,7 +15,7 @@ int warm_start(struct warm *warm, struct guest *guest, const char *script, struc
 /* Blocks until the worker, if there is one, has run its warm-up's rehearsal again. */
 int warm_rehearse(const struct warm *warm, struct error *err);
 
-/* Turns the worker into the task, and blocks until it is confined. It is then used up. */
+/* Turns the worker into the run, and blocks until it is confined. It is then used up. */
 int warm_run(struct warm *warm, const struct guest *guest, const char *const *argv,
              const char *const *env, const int stdio[3], pid_t *ret_pid, struct error *err);
 

@@ -1,11 +1,11 @@
-"""The warm interpreter: run a template's warm-up, wait, then become one task.
+"""The warm interpreter: run a template's warm-up, wait, then become one run.
 
 The agent starts this as root, before the snapshot, with a socket as standard input. After its
 request to run, this process must be hard to tell from ``python script.py``.
 
 A warm-up script may define two functions. ``rehearse()`` runs before the snapshot, and again in a
-clone that waits in a pool, to fault in the memory that a task will touch. ``on_start()`` runs in
-each clone just before the task.
+clone that waits in a pool, to fault in the memory that a run will touch. ``on_start()`` runs in
+each clone just before the run.
 """
 
 import atexit
@@ -91,7 +91,7 @@ def await_request(control: socket.socket, rehearse: Callable[[], None]) -> Reque
 
 
 def confine(request: Request) -> None:
-    """Do what the agent does for any other task between fork and exec."""
+    """Do what the agent does for any other run between fork and exec."""
     if request.root != "/":
         os.chroot(request.root)
     os.chdir(request.home)
