@@ -3,7 +3,7 @@
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/policy_options.h"
-#include "client/limits.h"
+#include "client/spec.h"
 #include "run/choice.h"
 
 #define DEFAULT_TIMEOUT_S 3600
@@ -25,7 +25,8 @@ enum {
 
 static const struct usage usage = {
     "Usage: cloche create [options] [TEMPLATE or SNAPSHOT]\n\n"
-    "Starts a long-lived sandbox on the running server, and prints its id. It cannot have secrets.\n",
+    "Starts a long-lived sandbox on the running server, and prints its id. It cannot have "
+    "secrets.\n",
     (const struct option_spec[]){
         POLICY_OPTION_SPECS,
         [OPT_TEMPLATE] = {"--template", "NAME", "A template or a snapshot (default base)"},
@@ -59,10 +60,24 @@ static void order_done(struct order *order)
     policy_options_done(&order->network);
 }
 
-static int apply(struct order *order, int option, const char *value, struct error *err)
+static int set_timeout(const struct order *order, const char *text, struct error *err)
 {
     uint64_t ms = 0;
 
+    int r = parse_duration(text, &ms, err);
+    if (r < 0)
+        return r;
+    return json_object_set_new(order->body, "timeout", json_integer((json_int_t)howmany(ms, 1000)));
+}
+
+/* What E2B's request has no field for. */
+static json_t *our_part(const struct order *order)
+{
+    return json_object_get(order->body, "cloche");
+}
+
+static int apply(struct order *order, int option, const char *value, struct error *err)
+{
     switch (option) {
     case OPT_TEMPLATE:
         return json_object_set_new(order->body, "templateID", json_text(value));
@@ -70,9 +85,7 @@ static int apply(struct order *order, int option, const char *value, struct erro
         order->isolation = value;
         return tier_check_name(value, err);
     case OPT_TIMEOUT:
-        return parse_duration(value, &ms, err)
-                   ?: json_object_set_new(order->body, "timeout",
-                                          json_integer((json_int_t)howmany(ms, 1000)));
+        return set_timeout(order, value, err);
     case OPT_AUTO_PAUSE:
         return json_object_update_new(order->body, json_pack("{s:b, s:{s:b}}", "autoPause", true,
                                                              "autoResume", "enabled", true));
@@ -87,29 +100,53 @@ static int apply(struct order *order, int option, const char *value, struct erro
         order->json = true;
         return 0;
     default:
-        return option < POLICY_OPTION_COUNT
-                   ? policy_options_add(&order->network, option, value, err)
-                   : limits_set_in_json(
-                         json_object_get(json_object_get(order->body, "cloche"), "limits"),
-                         (enum limit_kind)(option - OPT_MEMORY), value, err);
+        if (option < POLICY_OPTION_COUNT)
+            return policy_options_add(&order->network, option, value, err);
+        return limits_set_in_json(json_object_get(our_part(order), "limits"),
+                                  (enum limit_kind)(option - OPT_MEMORY), value, err);
     }
+}
+
+static int read_options(struct args *args, struct order *order, struct error *err)
+{
+    const char *value = NULL;
+
+    while (*args->rest) {
+        int option = args_next(args, &usage, &value, err);
+        if (option < 0)
+            return option;
+        if (option != ARGS_END) {
+            int r = apply(order, option, value, err);
+            if (r < 0)
+                return err_wrap(err, r, "%s", usage.options[option].name);
+        } else if (*args->rest && !json_object_get(order->body, "templateID")) {
+            json_object_set_new(order->body, "templateID", json_text(*args->rest++));
+        } else {
+            break;
+        }
+    }
+    return args_finish(args, err);
 }
 
 static int set_policy(const struct order *order, struct error *err)
 {
+    struct sandbox_spec spec = {.limits.writable = true, .is_session = true, .sudo = true};
     AUTO_POLICY struct policy policy = {0};
     AUTO_FREE char *text = NULL;
 
     if (!order->network.flags && !order->network.file.json)
         return 0;
-    int r = policy_options_finish(&order->network, NULL, NULL, &policy, err)
-                ?: policy_dump(&policy, &text, err);
-    if (r == 0 && policy.secret_count > 0)
-        return err_set(err, -ENOTSUP,
-                       "a long-lived sandbox cannot have secrets; use 'cloche run' for that task");
-    return r
-               ?: json_object_set_new(json_object_get(order->body, "cloche"), "policy",
-                                      json_string(text));
+    int r = policy_options_finish(&order->network, NULL, NULL, &policy, err);
+    if (r < 0)
+        return r;
+    spec.has_secrets = policy.secret_count > 0;
+    r = sandbox_spec_check(&spec, err);
+    if (r < 0)
+        return r;
+    r = policy_dump(&policy, &text, err);
+    if (r < 0)
+        return r;
+    return json_object_set_new(our_part(order), "policy", json_string(text));
 }
 
 static int set_engine(const struct order *order, struct error *err)
@@ -117,40 +154,40 @@ static int set_engine(const struct order *order, struct error *err)
     AUTO_HOME struct home home = {.fd = -1};
     struct choice choice;
 
-    int r = home_open(&home, err) ?: choose_tier(&home, order->isolation, "base", &choice, err);
-    if (r == 0 && *choice.notice.text && !choice.forced)
+    if (!order->isolation)
+        return 0;
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = choose_tier(&home, order->isolation, "base", &choice, err);
+    if (r < 0)
+        return r;
+    if (*choice.notice.text && !choice.forced)
         say("%s", choice.notice.text);
-    return r
-               ?: json_object_set_new(json_object_get(order->body, "cloche"), "engine",
-                                      json_string(choice.tier->engine));
+    return json_object_set_new(our_part(order), "engine", json_string(choice.tier->engine));
 }
 
 int command_create(struct args *args, struct error *err)
 {
-    AUTO(order_done)
-    struct order order = {.body =
-                              json_pack("{s:i, s:{}, s:{}, s:{s:{}}}", "timeout", DEFAULT_TIMEOUT_S,
-                                        "envVars", "metadata", "cloche", "limits")};
+    AUTO(order_done) struct order order = {0};
     json_auto_t *answer = NULL;
-    const char *value = NULL;
 
-    while (*args->rest) {
-        int option = args_next(args, &usage, &value, err);
-        if (option == ARGS_END && json_object_get(order.body, "templateID"))
-            break;
-        if (option == ARGS_END && *args->rest)
-            json_object_set_new(order.body, "templateID", json_text(*args->rest++));
-        int r =
-            option < 0 || option == ARGS_END ? MIN(option, 0) : apply(&order, option, value, err);
-        if (r < 0)
-            return option < 0 ? r : err_wrap(err, r, "%s", usage.options[option].name);
-    }
-    int r = args_finish(args, err) ?: set_policy(&order, err) ?: order.isolation ? set_engine(&order, err) : 0;
-    if (r == 0)
-        r = api_call(&(struct api_request){.method = "POST", .path = "/v2/sandboxes"},
-                     json_incref(order.body), &answer, err);
-    if (r < 0 || order.json)
-        return r ?: json_print(answer, err);
+    order.body = json_pack("{s:i, s:{}, s:{}, s:{s:{}}}", "timeout", DEFAULT_TIMEOUT_S, "envVars",
+                           "metadata", "cloche", "limits");
+    int r = read_options(args, &order, err);
+    if (r < 0)
+        return r;
+    r = set_policy(&order, err);
+    if (r < 0)
+        return r;
+    r = set_engine(&order, err);
+    if (r < 0)
+        return r;
+    r = api_call("POST", "/v2/sandboxes", json_incref(order.body), &answer, err);
+    if (r < 0)
+        return r;
+    if (order.json)
+        return json_print(answer, err);
     if (json_object_get(answer, "notice"))
         say("%s", json_get_text(answer, "notice", ""));
     puts(json_get_text(answer, "sandboxID", ""));

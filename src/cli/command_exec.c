@@ -1,21 +1,15 @@
 /* cloche exec and cloche shell. One thread shows the output, one sends the input, one the signals.
  */
-#include "base/encoding.h"
 #include "base/io.h"
 #include "base/thread.h"
-#include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "http/frames.h"
+#include "client/exec.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
 #include <termios.h>
 
-#define SERVICE "/process.Process/"
 #define INPUT_BYTES (256 * KIB)
 
 enum {
@@ -37,88 +31,78 @@ static const struct usage exec_usage = {
     options, NULL};
 static const struct usage shell_usage = {
     "Usage: cloche shell [options] ID\n\n"
-    "Opens bash in a long-lived sandbox. Unlike 'exec', this lets the sandbox drive your terminal.\n",
+    "Opens bash in a long-lived sandbox. Unlike 'exec', this lets the sandbox drive your "
+    "terminal.\n",
     options, NULL};
 
-/* The threads read it until the process ends. */
+/* The threads use it until the process ends, so none of it is ever released. */
 static struct {
-    const char *sandbox, *user;
-    bool is_terminal;
-    json_int_t pid;
-    int stream_fd; /* a copy of the connection that brings its output */
+    struct home home;
+    struct http_peer peer;
+    struct exec exec;
+    struct winsize terminal;
     sigset_t signals;
+    int give_up_fd;         /* closing it ends the wait for the command */
     atomic_bool lost_input; /* and then the next says why */
     struct error input_error;
 } remote;
 
-static int call(const char *path, json_t *fields, struct error *err)
-{
-    json_object_set_new(fields, "process", json_pack("{s:I}", "pid", remote.pid));
-    return api_call(
-        &(struct api_request){.method = "POST", .path = path, .sandbox = remote.sandbox}, fields,
-        NULL, err);
-}
-
-static void tell(const char *path, json_t *fields)
+static void pass_on(int signal_number)
 {
     struct error ignored; /* the process has ended, as the stream will say */
 
-    call(path, fields, &ignored);
+    exec_signal(&remote.exec, signal_number, &ignored);
 }
 
-static json_t *describe_terminal(void)
+static struct winsize measure_terminal(void)
 {
     struct winsize size = {24, 80, 0, 0};
 
     ioctl(STDIN_FILENO, TIOCGWINSZ, &size);
-    return json_pack("{s:{s:i, s:i}}", "size", "cols", size.ws_col, "rows", size.ws_row);
+    return size;
 }
 
 static void *send_input(void *unused)
 {
     static uint8_t chunk[INPUT_BYTES];
-    const char *key = remote.is_terminal ? "pty" : "stdin";
+    struct error ignored; /* as in pass_on() */
 
     for (ssize_t n; (n = TEMP_FAILURE_RETRY(read(STDIN_FILENO, chunk, sizeof(chunk)))) > 0;) {
-        AUTO_BUFFER struct buffer text = {0};
-        base64_put(&text, chunk, (size_t)n);
-        int r = call(SERVICE "SendInput", json_pack("{s:{s:s}}", "input", key, buffer_text(&text)),
-                     &remote.input_error);
+        int r = exec_write(&remote.exec, chunk, (size_t)n, &remote.input_error);
         /* Unless it has ended or closed its input, it must not take a part for the whole. */
         if (r < 0 && r != -ENOENT && r != -EINVAL) {
             remote.lost_input = true;
-            tell(SERVICE "SendSignal", json_pack("{s:i}", "signal", SIGKILL));
-            shutdown(remote.stream_fd, SHUT_RDWR);
+            pass_on(SIGKILL);
+            close_fd(&remote.give_up_fd);
         }
         if (r < 0)
             return unused;
     }
-    if (remote.is_terminal)
-        tell(SERVICE "SendInput", json_pack("{s:{s:s}}", "input", key, "BA==")); /* Ctrl-D */
-    else
-        tell(SERVICE "CloseStdin", json_object());
+    exec_close_input(&remote.exec, &ignored);
     return unused;
 }
 
 /* The second one kills, for a process that ignores the first. */
 static void *send_signals(void *unused)
 {
+    struct error ignored; /* as in pass_on() */
+
     for (int number, asked = 0; sigwait(&remote.signals, &number) == 0;) {
-        if (number != SIGWINCH)
-            tell(SERVICE "SendSignal", json_pack("{s:i}", "signal", asked++ ? SIGKILL : number));
-        else if (remote.is_terminal)
-            tell(SERVICE "Update", json_pack("{s:o}", "pty", describe_terminal()));
+        if (number != SIGWINCH) {
+            pass_on(asked++ ? SIGKILL : number);
+        } else if (remote.exec.terminal) {
+            const struct winsize size = measure_terminal();
+            exec_resize(&remote.exec, &size, &ignored);
+        }
     }
     return unused;
 }
 
-static int attach(const json_t *start, struct error *err)
+static int start_threads(void *unused, struct error *err)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH};
 
-    if (remote.pid)
-        return 0;
-    remote.pid = json_get_int(start, "pid") ?: -1;
+    (void)unused;
     signal(SIGTTIN, SIG_IGN);
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
         sigaddset(&remote.signals, numbers[i]);
@@ -128,104 +112,81 @@ static int attach(const json_t *start, struct error *err)
     return 0;
 }
 
-static int show(struct output *output, const json_t *data, struct error *err)
+static int show(void *output, enum lane lane, const void *data, size_t len, struct error *err)
 {
-    enum lane lane = json_object_get(data, "stderr") ? LANE_ERR : LANE_OUT;
-    const char *text = json_get_text(data,
-                                     remote.is_terminal ? "pty"
-                                     : lane == LANE_ERR ? "stderr"
-                                                        : "stdout",
-                                     "");
-    AUTO_BUFFER struct buffer bytes = {0};
-
-    if (!base64_take(&bytes, text, strlen(text)) || bytes.len == 0)
-        return 0;
-    if (remote.is_terminal)
-        return write_all(STDOUT_FILENO, bytes.data, bytes.len) < 0
-                   ? err_sys(err, "write the output")
-                   : 0;
-    int r = output_take(output, lane, bytes.data, bytes.len, err);
-    if (r == -EPIPE)
-        tell(SERVICE "SendSignal", json_pack("{s:i}", "signal", SIGPIPE));
-    return r == -EPIPE ? 0 : r;
-}
-
-/* Returns the exit status. */
-static int follow(struct http_link *link, struct error *err)
-{
-    AUTO(output_done) struct output output = {0};
-    AUTO_BUFFER struct buffer pending = {0};
-    uint8_t flags = 0;
-
-    for (int r = 0; r == 0;) {
-        json_auto_t *message = NULL;
-        if (frame_read(link, &pending, &flags, &message) <= 0 || flags)
-            return err_set(
-                err, -EIO, "%s",
-                json_get_text(json_object_get(message, "error"), "message",
-                              "the sandbox was paused or killed, or its server stopped"));
-        const json_t *event = json_object_get(message, "event"),
-                     *end = json_object_get(event, "end");
-        if (end) {
-            for (enum lane lane = LANE_OUT; lane < LANE_COUNT; lane++)
-                output_take(&output, lane, "", 0, err);
-            return (uint8_t)(json_get_int(end, "signal")
-                                 ? 128 + (uint8_t)json_get_int(end, "signal")
-                                 : json_get_int(end, "exitCode"));
-        }
-        r = json_object_get(event, "start") ? attach(json_object_get(event, "start"), err)
-                                            : show(&output, json_object_get(event, "data"), err);
-        if (r < 0)
-            return r;
-    }
+    if (remote.exec.terminal)
+        return write_all(STDOUT_FILENO, data, len) < 0 ? err_sys(err, "write the output") : 0;
+    int r = output_take(output, lane, data, len, err);
+    if (r != -EPIPE)
+        return r;
+    pass_on(SIGPIPE);
     return 0;
 }
 
-static int start_and_follow(json_t *process, struct error *err)
+/* Returns the exit status. This is the first to read what a guest sends. */
+static int follow(struct error *err)
 {
-    AUTO_BUFFER struct buffer frame = {0};
-    AUTO_API_LINK(link);
+    AUTO(output_done) struct output output = {0};
+    struct exec_result result;
 
-    frame_put(&frame, 0,
-              json_pack("{s:O, s:o*}", "process", process, "pty",
-                        remote.is_terminal ? describe_terminal() : NULL));
-    int r = api_begin(&link,
-                      &(struct api_request){"POST", SERVICE "Start", remote.sandbox, remote.user,
-                                            FRAME_TYPE, NULL},
-                      err);
-    if (r == 0)
-        http_link_write(&link, frame.data, frame.len);
-    if (r == 0)
-        r = api_finish(&link, err);
-    if (r < 0)
-        return r;
-    remote.stream_fd = fcntl(link.fd, F_DUPFD_CLOEXEC, 0);
-    r = follow(&link, err);
-    if (r != 0 && remote.lost_input)
+    remote.exec.on_start = start_threads;
+    remote.exec.on_output = show;
+    remote.exec.context = &output;
+    int r = exec_run(&remote.exec, &result, err);
+    remote.exec.context = NULL;
+    if (remote.lost_input && (r < 0 || result.exit_code != 0))
         return err_set(err, -EIO, "the command did not get all of its input: %.900s",
                        remote.input_error.text);
-    return r;
+    if (r == -ECONNABORTED)
+        return err_set(err, -EIO, "the sandbox was paused or killed, or its server stopped");
+    if (r < 0)
+        return r;
+    for (enum lane lane = LANE_OUT; lane < LANE_COUNT; lane++)
+        output_take(&output, lane, "", 0, err);
+    return (uint8_t)(result.signal ? 128 + result.signal : result.exit_code);
+}
+
+/* Opens all that follow() needs. */
+static int prepare(const json_t *argv, const json_t *env, struct error *err)
+{
+    int ends[2];
+
+    int r = home_open(&remote.home, err);
+    if (r < 0)
+        return r;
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return err_sys(err, "create a pipe");
+    remote.peer.stop_fd = ends[0];
+    remote.give_up_fd = ends[1];
+    remote.exec.peer = &remote.peer;
+    remote.exec.argv = argv;
+    remote.exec.env = env;
+    remote.exec.has_input = true;
+    return 0;
 }
 
 /* Options may come before the id and after it. */
-static int read_options(struct args *args, const struct usage *usage, json_t *process,
+static int read_options(struct args *args, const struct usage *usage, json_t *env,
                         struct error *err)
 {
+    struct http_peer *peer = &remote.peer;
     const char *value = NULL;
 
+    *peer = http_peer_of_api(&remote.home, NULL);
     for (;;) {
         int option = args_next(args, usage, &value, err), r = MIN(option, 0);
-        if (option == ARGS_END && (remote.sandbox || !*args->rest))
-            return remote.sandbox ? 0
-                                  : err_set(err, -EINVAL, "name a sandbox; 'cloche ls' lists them");
+        if (option == ARGS_END && peer->name)
+            return 0;
+        if (option == ARGS_END && !*args->rest)
+            return err_set(err, -EINVAL, "name a sandbox; 'cloche ls' lists them");
         if (option == ARGS_END)
-            remote.sandbox = *args->rest++;
+            peer->name = *args->rest++;
         else if (option == OPT_USER)
-            remote.user = value;
+            peer->user = value;
         else if (option == OPT_CWD)
-            json_object_set_new(process, "cwd", json_text(value));
+            remote.exec.cwd = value;
         else if (option == OPT_ENV)
-            r = args_add_pair(json_object_get(process, "envs"), value, err);
+            r = args_add_pair(env, value, err);
         if (r < 0)
             return r;
     }
@@ -234,36 +195,54 @@ static int read_options(struct args *args, const struct usage *usage, json_t *pr
 int command_exec(struct args *args, struct error *err)
 {
     /* By way of env, for a shell's statuses when the command cannot be run. */
-    json_auto_t *process =
-        json_pack("{s:s, s:[s], s:{}}", "cmd", "/usr/bin/env", "args", "--", "envs");
+    json_auto_t *argv = json_pack("[s, s]", "/usr/bin/env", "--");
+    json_auto_t *env = json_object();
 
-    int r = read_options(args, &exec_usage, process, err);
-    if (r == 0 && !*args->rest)
+    int r = read_options(args, &exec_usage, env, err);
+    if (r < 0)
+        return r;
+    if (!*args->rest)
         return err_set(err, -EINVAL, "there is nothing to run; write 'cloche exec ID -- COMMAND'");
-    for (; r == 0 && *args->rest; args->rest++) {
-        if (json_array_append_new(json_object_get(process, "args"), json_string(*args->rest)) < 0)
+    for (; *args->rest; args->rest++) {
+        if (json_array_append_new(argv, json_string(*args->rest)) < 0)
             return err_set(err, -EINVAL, "an argument is not UTF-8 text");
     }
-    return r ?: start_and_follow(process, err);
+    r = prepare(argv, env, err);
+    if (r < 0)
+        return r;
+    return follow(err);
+}
+
+static int follow_in_raw_mode(struct error *err)
+{
+    struct termios usual, raw;
+
+    if (tcgetattr(STDIN_FILENO, &usual) < 0)
+        return follow(err);
+    raw = usual;
+    cfmakeraw(&raw);
+    tcsetattr(STDIN_FILENO, TCSADRAIN, &raw);
+    int r = follow(err);
+    /* This also drops what the sandbox made the terminal type. */
+    tcsetattr(STDIN_FILENO, TCSAFLUSH, &usual);
+    return r;
 }
 
 int command_shell(struct args *args, struct error *err)
 {
-    json_auto_t *process = json_pack("{s:s, s:[s, s], s:{s:o}}", "cmd", "/bin/bash", "args", "-i",
-                                     "-l", "envs", "TERM", json_text(getenv("TERM") ?: "dumb"));
-    struct termios usual, raw;
+    json_auto_t *argv = json_pack("[s, s, s]", "/bin/bash", "-i", "-l");
+    json_auto_t *env = json_pack("{s:o}", "TERM", json_text(getenv("TERM") ?: "dumb"));
 
-    int r = read_options(args, &shell_usage, process, err) ?: args_finish(args, err);
+    int r = read_options(args, &shell_usage, env, err);
     if (r < 0)
         return r;
-    remote.is_terminal = true;
-    if (tcgetattr(STDIN_FILENO, &usual) < 0)
-        return start_and_follow(process, err);
-    raw = usual;
-    cfmakeraw(&raw);
-    tcsetattr(STDIN_FILENO, TCSADRAIN, &raw);
-    r = start_and_follow(process, err);
-    tcsetattr(STDIN_FILENO, TCSAFLUSH,
-              &usual); /* and drop what the sandbox made the terminal type */
-    return r;
+    r = args_finish(args, err);
+    if (r < 0)
+        return r;
+    r = prepare(argv, env, err);
+    if (r < 0)
+        return r;
+    remote.terminal = measure_terminal();
+    remote.exec.terminal = &remote.terminal;
+    return follow_in_raw_mode(err);
 }

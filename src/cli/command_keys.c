@@ -13,7 +13,7 @@ static int make_key(const char *owner, const char *quota, bool approver, json_t 
     int r = quota ? parse_count(quota, &most, err) : 0;
     if (r < 0)
         return r;
-    return api_call(&(struct api_request){.method = "POST", .path = KEYS},
+    return api_call("POST", KEYS,
                     json_pack("{s:s?, s:b, s:o*}", "owner", owner, "approver", approver,
                               "maxSandboxes", quota ? json_integer((json_int_t)most) : NULL),
                     ret_answer, err);
@@ -54,7 +54,7 @@ static int list_owners(struct error *err)
 {
     json_auto_t *owners = NULL;
 
-    int r = api_call(&(struct api_request){.method = "GET", .path = KEYS}, NULL, &owners, err);
+    int r = api_call("GET", KEYS, NULL, &owners, err);
     if (r == 0)
         printf("%-20s %-6s %s\n", "OWNER", "KEYS", "QUOTA");
     for (size_t i = 0; i < json_array_size(owners); i++) {
@@ -112,9 +112,7 @@ int command_key(struct args *args, struct error *err)
     if (str_equal(action, "ls") && !owner && bare)
         return list_owners(err);
     if (str_equal(action, "rm") && owner && bare)
-        return api_call(
-            &(struct api_request){.method = "DELETE", .path = api_path(KEYS "/", owner, "").text},
-            NULL, NULL, err);
+        return api_call("DELETE", http_target(KEYS "/", owner, "").text, NULL, NULL, err);
     if (!str_equal(action, "create") || !owner)
         return err_set(
             err, -EINVAL,

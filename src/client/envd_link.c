@@ -1,6 +1,5 @@
 #include "client/envd_link.h"
 
-#include "base/encoding.h"
 #include "base/json.h"
 #include "client/session_link.h"
 
@@ -34,28 +33,4 @@ int guest_await_answer(struct http_link *link, struct error *err)
     json_auto_t *problem = json_loadb((char *)complaint.data, complaint.len, 0, NULL);
     return err_set(err, -EREMOTEIO, "the sandbox says: %s",
                    json_get_text(problem, "message", buffer_text(&complaint) ?: ""));
-}
-
-int guest_follow(struct http_link *link,
-                 void (*on_output)(void *context, const void *data, size_t len), void *context,
-                 json_t **ret_end, struct error *err)
-{
-    AUTO_BUFFER struct buffer pending = {0};
-
-    for (uint8_t flags = 0;;) {
-        json_auto_t *message = NULL;
-        if (frame_read(link, &pending, &flags, &message) <= 0)
-            return err_set(err, -EPIPE, "the sandbox broke off its answer; try again");
-        if (flags)
-            return err_set(err, -EIO, "the sandbox says: %s",
-                           json_get_text(json_object_get(message, "error"), "message", ""));
-        const json_t *event = json_object_get(message, "event"),
-                     *data = json_object_get(event, "data");
-        const char *text = json_get_text(data, "stdout", json_get_text(data, "stderr", ""));
-        AUTO_BUFFER struct buffer bytes = {0};
-        if (*text && base64_take(&bytes, text, strlen(text)))
-            on_output(context, bytes.data, bytes.len);
-        if ((*ret_end = json_incref(json_object_get(event, "end"))))
-            return 0;
-    }
 }

@@ -18,9 +18,3 @@ int guest_ask(struct http_link *link, const struct home *home, const char *sessi
               const struct guest_request *request, struct error *err);
 /* Ends the request, and reads the head of the answer, which must be a success. */
 int guest_await_answer(struct http_link *link, struct error *err);
-
-/* Then follows a command that it has started: `on_output` gets both of its streams, and `ret_end`
- * its last event. Returns -EPIPE if the answer breaks off. */
-int guest_follow(struct http_link *link,
-                 void (*on_output)(void *context, const void *data, size_t len), void *context,
-                 json_t **ret_end, struct error *err);

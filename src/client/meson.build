@@ -1,7 +1,12 @@
 host_sources += files(
+  'copy.c',
   'denials.c',
+  'draft.c',
   'ending.c',
   'envd_link.c',
+  'exec.c',
+  'files.c',
+  'http_peer.c',
   'keeper_spawn.c',
   'limits.c',
   'log_entries.c',

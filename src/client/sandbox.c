@@ -116,6 +116,23 @@ void sandbox_close(struct sandbox *sandbox)
     denials_done(&sandbox->denials);
 }
 
+void sandbox_end(struct sandbox *sandbox)
+{
+    if (*sandbox->name)
+        session_end(sandbox->home, sandbox->name);
+    sandbox_close(sandbox);
+    *sandbox->name = '\0';
+}
+
+void sandbox_fetch_denials(struct sandbox *sandbox)
+{
+    AUTO_PACKET struct packet answer = {0};
+    struct error ignored;
+
+    if (session_ask(sandbox->home, sandbox->name, SESSION_DENIALS, NULL, &answer, &ignored) == 0)
+        denials_take(&answer.body, &sandbox->denials);
+}
+
 void sandbox_abort(const struct sandbox *sandbox)
 {
     char ignored;

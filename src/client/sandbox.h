@@ -38,8 +38,13 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
 /* Destroys the sandbox, unless it is detached. Waits for that, unless the server is there to see
  * to it. */
 void sandbox_close(struct sandbox *sandbox);
+/* Destroys a session of either lifetime, waits until it has gone, and closes it. */
+void sandbox_end(struct sandbox *sandbox);
 /* Destroys the sandbox and always waits. Safe in a signal handler. */
 void sandbox_abort(const struct sandbox *sandbox);
+
+/* Brings a session's `denials` up to date. If it has gone, they stay as they were. */
+void sandbox_fetch_denials(struct sandbox *sandbox);
 
 struct call_request {
     enum message_type type;

@@ -3,5 +3,5 @@
 
 #include "mcp/tool_call.h"
 
-int files_read(struct tool_call *call, struct error *err);
-int files_write(struct tool_call *call, struct error *err);
+int file_tools_read(struct tool_call *call, struct error *err);
+int file_tools_write(struct tool_call *call, struct error *err);

@@ -52,11 +52,17 @@ void mcp_session_done(struct mcp_session *mcp)
         discard(mcp, &mcp->snapshots[--mcp->snapshot_count]);
 }
 
+int mcp_session_log(const struct mcp_session *mcp, const char *event, json_t *fields,
+                    struct error *err)
+{
+    return log_add(mcp->run->sandbox.log, event, 0, fields, err);
+}
+
 static int log_change(const struct mcp_session *mcp, const char *change, const char *snapshot,
                       struct error *err)
 {
-    return log_add(mcp->run->sandbox.log, "lifecycle", 0,
-                   json_pack("{s:s, s:s*}", "change", change, "snapshot", snapshot), err);
+    return mcp_session_log(mcp, "lifecycle",
+                           json_pack("{s:s, s:s*}", "change", change, "snapshot", snapshot), err);
 }
 
 /* From a snapshot, or else afresh. It takes the present sandbox's place once it is ready. */

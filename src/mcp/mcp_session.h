@@ -30,6 +30,10 @@ struct mcp_session {
 void mcp_session_init(struct mcp_session *mcp, const struct home *home, const struct run *run);
 void mcp_session_done(struct mcp_session *mcp);
 
+/* Adds an entry to the task's log, and releases `fields`. */
+int mcp_session_log(const struct mcp_session *mcp, const char *event, json_t *fields,
+                    struct error *err);
+
 /* Before each use. */
 int mcp_session_prepare(struct mcp_session *mcp, struct error *err);
 /* After one: whether the sandbox has died. The next use then gets a new one. */

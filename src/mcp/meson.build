@@ -4,6 +4,5 @@ mcp_sources = files(
   'reply.c',
   'rpc.c',
   'run_tools.c',
-  'tool_call.c',
   'tool_table.c',
 )

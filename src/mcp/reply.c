@@ -68,11 +68,11 @@ json_t *reply_finish(struct reply *reply)
 
     buffer_consume(&reply->end, reply->end.len - MIN(reply->end.len, end_limit(reply)));
     if (reply->total > reply->limit)
-        buffer_printf(
-            whole,
-            "\n[%" PRIu64
-            " bytes of output were cut here. Print less, or write it to a file and use read_file.]\n",
-            reply->total - reply->limit);
+        buffer_printf(whole,
+                      "\n[%" PRIu64
+                      " bytes of output were cut here. Print less, or write it to a file and use "
+                      "read_file.]\n",
+                      reply->total - reply->limit);
     buffer_put(whole, reply->end.data, reply->end.len);
     buffer_put(whole, "\n", reply->notes.len > 0 && lacks_line_break(whole));
     buffer_put(whole, reply->notes.data, reply->notes.len);

@@ -8,7 +8,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/timerfd.h>
 
 #define MESSAGE_MAX_BYTES (16 * MIB)
 #define WAITING_MAX 64
@@ -128,7 +127,6 @@ static void release_call(struct server *server)
 {
     close_fd(&server->stop_fd);
     close_fd(&server->call.stop_fd);
-    close_fd(&server->call.timer_fd);
     json_decref(server->call.arguments);
     reply_done(&server->call.reply);
     json_decref(server->request);
@@ -150,11 +148,9 @@ static void begin_call(struct server *server)
         .mcp = server->mcp,
         .arguments = json_is_object(arguments) ? json_deep_copy(arguments) : json_object(),
         .stop_fd = stop[0],
-        .timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
         .reply.limit = server->mcp->run->max_output,
     };
-    if (ready && server->call.timer_fd >= 0 &&
-        pthread_create(&server->thread, NULL, use_tool, server) == 0)
+    if (ready && pthread_create(&server->thread, NULL, use_tool, server) == 0)
         return;
     refuse(server, server->request, RPC_INTERNAL,
            "the host is short of threads or descriptors; try again");
@@ -276,7 +272,6 @@ static bool take_turn(struct server *server, int signal_fd)
         OUTPUT,
         INPUT,
         DONE,
-        TIMER
     };
 
     while (!server->request && json_array_size(server->waiting) > 0)
@@ -286,16 +281,11 @@ static bool take_turn(struct server *server, int signal_fd)
         [OUTPUT] = {STDOUT_FILENO, 0, 0},
         [INPUT] = {server->input_ended ? -1 : STDIN_FILENO, POLLIN, 0},
         [DONE] = {server->done_fd, POLLIN, 0},
-        [TIMER] = {server->request && server->stop_fd >= 0 ? server->call.timer_fd : -1, POLLIN, 0},
     };
     if (server->output_failed || (server->input_ended && !server->request) ||
         TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) < 0 || fds[SIGNALS].revents ||
         fds[OUTPUT].revents)
         return false;
-    if (fds[TIMER].revents) {
-        server->call.timed_out = true;
-        close_fd(&server->stop_fd);
-    }
     if (fds[DONE].revents)
         finish_call(server);
     if (fds[INPUT].revents)
@@ -311,8 +301,10 @@ int mcp_serve(struct mcp_session *mcp, struct error *err)
     json_auto_t *waiting = json_array();
     struct server server = {.mcp = mcp, .waiting = waiting, .done_fd = done_fd, .stop_fd = -1};
 
-    if (signal_fd < 0 || done_fd < 0)
-        return signal_fd < 0 ? signal_fd : err_sys(err, "prepare to serve");
+    if (signal_fd < 0)
+        return signal_fd;
+    if (done_fd < 0)
+        return err_sys(err, "prepare to serve");
     while (take_turn(&server, signal_fd))
         continue;
     cancel(&server, NULL);

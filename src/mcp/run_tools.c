@@ -1,19 +1,9 @@
 #include "mcp/run_tools.h"
 
 #include "base/encoding.h"
-#include "base/io.h"
+#include "client/exec.h"
 #include "client/log_entries.h"
 #include "http/frames.h"
-
-#include <signal.h>
-
-#define JSON_BODY "Content-Type: application/json\r\n"
-#define KILL_PATIENCE_MS 5000
-
-static int broken_off(struct error *err)
-{
-    return err_set(err, -EIO, "the sandbox broke off its answer; try again");
-}
 
 static json_t *variables(const struct tool_call *call)
 {
@@ -44,7 +34,7 @@ static int log_input(const struct tool_call *call, const char *route, const json
                   digest_of(json_string_value(text), len).text);
 
     log_entry_set_text(fields, "code", json_string_value(text), len);
-    return tool_call_log(call, "command", fields, err);
+    return mcp_session_log(call->mcp, "command", fields, err);
 }
 
 static void show_result(struct reply *reply, const json_t *event)
@@ -77,26 +67,14 @@ static void show_event(struct reply *reply, const json_t *event)
     }
 }
 
-/* The interpreter interrupts a cell whose connection closes. */
-int running_code(struct tool_call *call, struct error *err)
+/* The interpreter answers with one event on each line. */
+static int show_events(struct tool_call *call, struct http_link *link, struct error *err)
 {
-    json_t *code = json_object_get(call->arguments, "code");
-    AUTO_BUFFER struct buffer body = {0};
     AUTO_BUFFER struct buffer line = {0};
-    AUTO_GUEST(link);
     struct cursor part;
+    int r;
 
-    put_json(&body,
-             json_pack("{s:O, s:O*, s:o}", "code", code, "language",
-                       json_object_get(call->arguments, "language"), "env_vars", variables(call)));
-    int r = log_input(call, "run_code", code, err)
-                ?: tool_call_ask(
-                       call, &link,
-                       &(struct guest_request){SERVICE_INTERPRETER, "POST", "/execute", JSON_BODY},
-                       &body, err);
-    if (r < 0)
-        return r;
-    while ((r = http_link_read(&link, &part)) > 0) {
+    while ((r = http_link_read(link, &part)) > 0) {
         for (const uint8_t *end; (end = memchr(part.data + part.pos, '\n', cursor_left(&part)));
              line.len = 0) {
             size_t len = (size_t)(end + 1 - part.data) - part.pos;
@@ -110,71 +88,63 @@ int running_code(struct tool_call *call, struct error *err)
                 err, -EFBIG,
                 "one result was too large to carry; show only part of it, or write it to a file");
     }
-    return r < 0 ? broken_off(err) : 0;
+    return r < 0 ? http_peer_broke_off(&call->peer, r, err) : 0;
 }
 
-/* With all that it has started. */
-static void kill_command(const struct tool_call *call, const char *tag)
+/* The interpreter interrupts a cell whose connection closes. */
+int run_tools_code(struct tool_call *call, struct error *err)
 {
+    const struct http_request request = {"POST", "/execute", "application/json",
+                                         .service = SERVICE_INTERPRETER};
+    json_t *code = json_object_get(call->arguments, "code");
     AUTO_BUFFER struct buffer body = {0};
-    struct error ignored;
-    AUTO_GUEST(link);
+    AUTO_HTTP_LINK(link);
 
-    put_json(&body, json_pack("{s:{s:s}, s:i}", "process", "tag", tag, "signal", SIGKILL));
-    if (guest_ask(
-            &link, call->mcp->home, call->mcp->sandbox.name,
-            &(struct guest_request){SERVICE_ENVD, "POST", "/process.Process/SendSignal", JSON_BODY},
-            &ignored) < 0)
-        return;
-    link.timeout_ms = KILL_PATIENCE_MS;
-    http_link_write(&link, body.data, body.len);
-    guest_await_answer(&link, &ignored);
-}
-
-static void add_output(void *reply, const void *data, size_t len)
-{
-    reply_add(reply, data, len);
-}
-
-static int follow(struct tool_call *call, struct http_link *link, struct error *err)
-{
-    json_auto_t *end = NULL;
-
-    int r = guest_follow(link, add_output, &call->reply, &end, err);
+    put_json(&body,
+             json_pack("{s:O, s:O*, s:o}", "code", code, "language",
+                       json_object_get(call->arguments, "language"), "env_vars", variables(call)));
+    int r = log_input(call, "run_code", code, err);
     if (r < 0)
         return r;
-    call->reply.is_error = json_get_int(end, "exitCode") != 0;
-    if (call->reply.is_error)
-        buffer_printf(&call->reply.notes, "[The command ended with %.60s.]\n",
-                      json_get_text(end, "status", "an error"));
-    return tool_call_log(call, "result",
-                         json_pack("{s:I, s:s}", "exit_code", json_get_int(end, "exitCode"),
-                                   "ended_by", json_get_int(end, "signal") ? "signal" : "exit"),
-                         err);
+    r = http_peer_ask(&call->peer, &request, &body, &link, err);
+    if (r < 0)
+        return r;
+    return show_events(call, &link, err);
 }
 
-int running_command(struct tool_call *call, struct error *err)
+static int add_output(void *reply, enum lane lane, const void *data, size_t len, struct error *err)
+{
+    (void)lane, (void)err;
+    reply_add(reply, data, len);
+    return 0;
+}
+
+int run_tools_command(struct tool_call *call, struct error *err)
 {
     json_t *command = json_object_get(call->arguments, "command");
-    AUTO_BUFFER struct buffer body = {0};
-    AUTO_GUEST(link);
-    char tag[17];
+    json_auto_t *argv = json_pack("[s, s, O]", "/bin/bash", "-c", command);
+    json_auto_t *env = variables(call);
+    struct exec_result result;
+    /* It has no cap here, because the reply keeps the end of a flood as well as its start. */
+    struct exec exec = {
+        .peer = &call->peer,
+        .argv = argv,
+        .env = env,
+        .timeout_ms = call->mcp->run->timeout_ms,
+        .on_output = add_output,
+        .context = &call->reply,
+    };
 
-    if (random_hex(tag, sizeof(tag)) < 0)
-        return err_sys(err, "draw a name");
-    frame_put(&body, 0,
-              json_pack("{s:{s:s, s:[s, O], s:o}, s:s, s:b}", "process", "cmd", "/bin/bash", "args",
-                        "-c", command, "envs", variables(call), "tag", tag, "stdin", false));
     int r = log_input(call, "run_command", command, err);
     if (r < 0)
         return r;
-    r = tool_call_ask(call, &link,
-                      &(struct guest_request){SERVICE_ENVD, "POST", "/process.Process/Start",
-                                              "Content-Type: " FRAME_TYPE "\r\n"},
-                      &body, err)
-            ?: follow(call, &link, err);
-    http_link_done(&link);
+    r = exec_run(&exec, &result, err);
     if (r < 0)
-        kill_command(call, tag);
-    return r;
+        return r;
+    call->reply.is_error = result.exit_code != 0;
+    if (call->reply.is_error)
+        buffer_printf(&call->reply.notes, "[The command ended with %s.]\n", result.status);
+    json_t *fields = json_pack("{s:i, s:s}", "exit_code", result.exit_code, "ended_by",
+                               result.signal ? "signal" : "exit");
+    return mcp_session_log(call->mcp, "result", fields, err);
 }

@@ -3,5 +3,5 @@
 
 #include "mcp/tool_call.h"
 
-int running_code(struct tool_call *call, struct error *err);
-int running_command(struct tool_call *call, struct error *err);
+int run_tools_code(struct tool_call *call, struct error *err);
+int run_tools_command(struct tool_call *call, struct error *err);

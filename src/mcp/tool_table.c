@@ -1,10 +1,9 @@
 #include "mcp/tool_table.h"
 
+#include "base/clock.h"
 #include "base/units.h"
 #include "mcp/file_tools.h"
 #include "mcp/run_tools.h"
-
-#include <sys/timerfd.h>
 
 struct parameter {
     const char *name, *help;
@@ -34,10 +33,11 @@ static int take_snapshot(struct tool_call *call, struct error *err)
     if (!*name || strlen(name) > SNAPSHOT_NAME_MAX)
         return err_set(err, -EINVAL, "give a name of up to %d bytes", SNAPSHOT_NAME_MAX);
     int r = mcp_session_snapshot(call->mcp, name, &snapshot, err);
-    if (r == 0)
-        buffer_printf(&call->reply.notes, "Took the snapshot '%s', with the %s.\n", name,
-                      what_it_holds(snapshot));
-    return r;
+    if (r < 0)
+        return r;
+    buffer_printf(&call->reply.notes, "Took the snapshot '%s', with the %s.\n", name,
+                  what_it_holds(snapshot));
+    return 0;
 }
 
 static int roll_back(struct tool_call *call, struct error *err)
@@ -46,10 +46,11 @@ static int roll_back(struct tool_call *call, struct error *err)
 
     int r = mcp_session_roll_back(call->mcp, json_get_text(call->arguments, "name", NULL),
                                   &snapshot, err);
-    if (r == 0)
-        buffer_printf(&call->reply.notes, "Rolled back to '%s', with its %s.\n", snapshot->name,
-                      what_it_holds(snapshot));
-    return r;
+    if (r < 0)
+        return r;
+    buffer_printf(&call->reply.notes, "Rolled back to '%s', with its %s.\n", snapshot->name,
+                  what_it_holds(snapshot));
+    return 0;
 }
 
 #define PATH_PARAMETER                                                                  \
@@ -59,25 +60,25 @@ static int roll_back(struct tool_call *call, struct error *err)
 
 static const struct tool tools[] = {
     {.name = "run_code",
-     .run = running_code,
-     .help =
-         "Run code in the sandbox's interpreter, as in a notebook: variables last from call to call, the last "
-         "expression's value is shown, and matplotlib figures come back as images.",
+     .run = run_tools_code,
+     .help = "Run code in the sandbox's interpreter, as in a notebook: variables last from "
+             "call to call, the last expression's value is shown, and matplotlib figures come "
+             "back as images.",
      .parameters = {{"code", "The source", .required = true},
                     {"language", "Default: python", .choices = {"python", "bash", "javascript"}}}},
     {.name = "run_command",
-     .run = running_command,
-     .help =
-         "Run a bash command in the sandbox, in /home/user, and return its output. Each call has a new shell with no "
-         "input. sudo works. To leave something running, redirect its output and end it with &.",
+     .run = run_tools_command,
+     .help = "Run a bash command in the sandbox, in /home/user, and return its output. Each "
+             "call has a new shell with no input. sudo works. To leave something running, "
+             "redirect its output and end it with &.",
      .parameters = {{"command", "The command line", .required = true}}},
     {.name = "read_file",
-     .run = files_read,
+     .run = file_tools_read,
      .only_reads = true,
      .help = "Read a text file or view an image in the sandbox. A long file comes in parts.",
      .parameters = {PATH_PARAMETER, {"offset", "The byte to start at", .is_number = true}}},
     {.name = "write_file",
-     .run = files_write,
+     .run = file_tools_write,
      .help = "Create or replace a file in the sandbox, with any folders above it.",
      .parameters = {PATH_PARAMETER,
                     {"content", "All that it should hold", .required = true},
@@ -90,8 +91,8 @@ static const struct tool tools[] = {
                      .help = "Replaces a snapshot of the same name. Default: latest"}}},
     {.name = "rollback",
      .run = roll_back,
-     .help =
-         "Put the sandbox back as it was in a snapshot, and lose all changes since. What was sent over the network stays sent.",
+     .help = "Put the sandbox back as it was in a snapshot, and lose all changes since. "
+             "What was sent over the network stays sent.",
      .parameters = {{.name = "name", .help = "Default: the one taken last"}}},
 };
 
@@ -137,8 +138,8 @@ json_t *tools_instructions(const struct run *run)
     const json_t *rules = json_object_get(json_object_get(run->task->entry, "grant"), "allow");
 
     return json_sprintf(
-        "These tools work in one Linux sandbox, which lasts for this session. The user's input files are in /home/user.%s "
-        "Each call may take %s. %s",
+        "These tools work in one Linux sandbox, which lasts for this session. The user's input "
+        "files are in /home/user.%s Each call may take %s. %s",
         run->out_fd >= 0 ? " Files that you make there go to the user at the end." : "",
         format_duration(run->timeout_ms).text,
         json_array_size(rules) ? "It reaches only the hosts that the user has allowed."
@@ -192,11 +193,12 @@ static void tell_timeout(struct tool_call *call)
 
     buffer_printf(
         &call->reply.notes,
-        "[It was stopped after %s, the limit for one call. Do less at a time, or start it with run_command as "
-        "`nohup COMMAND >log 2>&1 &` and read the log later.%s]\n",
+        "[It was stopped after %s, the limit for one call. Do less at a time, or start it with "
+        "run_command as `nohup COMMAND >log 2>&1 &` and read the log later.%s]\n",
         format_duration(run->timeout_ms).text,
         policy_asks(&run->task->policy)
-            ? " If a request was waiting for an approval, ask the user to run `cloche approvals`, and then send the same request again."
+            ? " If a request was waiting for an approval, ask the user to run "
+              "`cloche approvals`, and then send the same request again."
             : "");
 }
 
@@ -209,28 +211,37 @@ static void tell_loss(struct tool_call *call, enum ending ending)
         ending_explain(ending), call->mcp->snapshot_count ? ", or use rollback" : "");
 }
 
+static int check_and_run(const struct tool *tool, struct tool_call *call, struct error *err)
+{
+    struct mcp_session *mcp = call->mcp;
+
+    int r = check_arguments(tool, call->arguments, err);
+    if (r < 0)
+        return r;
+    if (tool->run == roll_back) /* it brings a sandbox of its own */
+        return roll_back(call, err);
+    r = mcp_session_prepare(mcp, err);
+    if (r < 0)
+        return r;
+    /* From now, so that the sandbox's start is not counted. */
+    call->peer = http_peer_of_session(mcp->home, mcp->sandbox.name);
+    call->peer.deadline_ms = clock_ms() + mcp->run->timeout_ms;
+    call->peer.patience_ms = -1;
+    call->peer.stop_fd = call->stop_fd;
+    return tool->run(call, err);
+}
+
 json_t *tools_use(const struct tool *tool, struct tool_call *call)
 {
-    uint64_t ms = call->mcp->run->timeout_ms;
     struct error err;
 
-    int r = check_arguments(tool, call->arguments, &err);
-    if (r == 0 && tool->run != roll_back)
-        r = mcp_session_prepare(call->mcp, &err);
-    if (r == 0 && timerfd_settime(call->timer_fd, 0,
-                                  &(struct itimerspec){.it_value = {(time_t)(ms / 1000),
-                                                                    (long)(ms % 1000) * 1000000}},
-                                  NULL) < 0)
-        r = err_sys(&err, "start the clock");
-    if (r == 0)
-        r = tool->run(call, &err);
-
+    int r = check_and_run(tool, call, &err);
     enum ending ending = ENDING_CRASHED;
     bool is_lost = mcp_session_is_lost(call->mcp, &ending);
     call->reply.is_error |= r < 0 || is_lost;
     if (is_lost)
         tell_loss(call, ending);
-    else if (r < 0 && call->timed_out)
+    else if (r < 0 && call->peer.deadline_ms && clock_ms() >= call->peer.deadline_ms)
         tell_timeout(call);
     else if (r < 0)
         buffer_printf(&call->reply.notes, "[Error: %s]\n", err.text);

@@ -2,6 +2,7 @@
 
 #include "audit/labels_xattr.h"
 #include "base/io.h"
+#include "client/draft.h"
 #include "policy/holdback.h"
 #include "wire/tree.h"
 
@@ -60,59 +61,6 @@ static int open_parent(struct receiver *receiver, const char *path, const char *
     return take_fd(&dir);
 }
 
-/* A file with no name yet, so that even SIGKILL leaves nothing of it. Where the file system cannot
- * make one, it has the name `temporary` from the start. */
-struct draft {
-    int dir_fd;
-    int fd;
-    char temporary[32];
-    bool named;
-};
-
-static void draft_done(struct draft *draft)
-{
-    if (draft->named)
-        unlinkat(draft->dir_fd, draft->temporary, 0);
-    close_fd(&draft->fd);
-}
-
-static int draft_open(struct draft *draft)
-{
-    char *random_part = stpcpy(draft->temporary, ".cloche-");
-
-    if (random_hex(random_part, sizeof(draft->temporary) - strlen(draft->temporary)) < 0)
-        return -1;
-    draft->fd = openat(draft->dir_fd, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-    if (draft->fd < 0 && errno == EOPNOTSUPP) {
-        draft->fd =
-            openat(draft->dir_fd, draft->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        draft->named = draft->fd >= 0;
-    }
-    return draft->fd;
-}
-
-/* Replaces an older file by rename, so that its other hard links keep their contents. */
-static int draft_publish(struct draft *draft, const char *name)
-{
-    char self[32];
-
-    if (!draft->named) {
-        snprintf(self, sizeof(self), "/proc/self/fd/%d", draft->fd);
-        if (linkat(AT_FDCWD, self, draft->dir_fd, name, AT_SYMLINK_FOLLOW) == 0)
-            return 0;
-        if (errno != EEXIST ||
-            linkat(AT_FDCWD, self, draft->dir_fd, draft->temporary, AT_SYMLINK_FOLLOW) < 0)
-            return -1;
-        draft->named = true;
-    }
-    /* A network file system reports a failed write only here. */
-    if (close(take_fd(&draft->fd)) < 0 ||
-        renameat(draft->dir_fd, draft->temporary, draft->dir_fd, name) < 0)
-        return -1;
-    draft->named = false;
-    return 0;
-}
-
 static int store_file(struct receiver *receiver, struct artifact *artifact, struct error *err)
 {
     const char *name = NULL;
@@ -128,16 +76,19 @@ static int store_file(struct receiver *receiver, struct artifact *artifact, stru
         return 0;
     }
 
-    AUTO(draft_done) struct draft draft = {.dir_fd = dir, .fd = -1};
-    if (draft_open(&draft) < 0)
-        return err_sys(err, "create");
+    AUTO_DRAFT(draft);
+    int r = draft_open(&draft, dir, err);
+    if (r < 0)
+        return r;
+    r = labels_xattr_write(draft.fd, receiver->labels, err);
+    if (r < 0)
+        return r;
     digest_init(&digest);
-    int r = labels_xattr_write(draft.fd, receiver->labels, err)
-                ?: tree_read_contents(&receiver->reader, draft.fd, digest_tap, &digest, err);
+    r = tree_read_contents(&receiver->reader, draft.fd, digest_tap, &digest, err);
     if (r < 0)
         return r;
     artifact->sha256 = digest_finish(&digest);
-    return draft_publish(&draft, name) < 0 ? err_sys(err, "store") : 0;
+    return draft_publish(&draft, name, err);
 }
 
 static int take_record(struct receiver *receiver, const struct tree_record *record,

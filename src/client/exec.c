@@ -1,0 +1,179 @@
+#include "client/exec.h"
+
+#include "base/clock.h"
+#include "base/encoding.h"
+#include "base/io.h"
+#include "http/frames.h"
+
+#include <signal.h>
+
+#define PROCESSES "/process.Process/"
+#define KILL_PATIENCE_MS 5000
+#define TAG_DIGITS 16
+
+static json_t *describe_terminal(const struct winsize *size)
+{
+    return json_pack("{s:{s:i, s:i}}", "size", "cols", size->ws_col, "rows", size->ws_row);
+}
+
+static json_t *describe(const struct exec *exec, const char *tag)
+{
+    json_t *args = json_deep_copy(exec->argv);
+
+    json_array_remove(args, 0);
+    return json_pack("{s:{s:O, s:o, s:O*, s:o*}, s:s*, s:b, s:o*}", "process", "cmd",
+                     json_array_get(exec->argv, 0), "args", args, "envs", exec->env, "cwd",
+                     exec->cwd ? json_text(exec->cwd) : NULL, "tag", *tag ? tag : NULL, "stdin",
+                     exec->has_input, "pty",
+                     exec->terminal ? describe_terminal(exec->terminal) : NULL);
+}
+
+static int take_start(struct exec *exec, const json_t *start, struct error *err)
+{
+    if (exec->pid) /* a guest could repeat it */
+        return 0;
+    json_int_t pid = json_get_int(start, "pid");
+    exec->pid = pid > 0 ? pid : -1;
+    return exec->on_start ? exec->on_start(exec->context, err) : 0;
+}
+
+static int take_output(const struct exec *exec, const json_t *data, struct exec_result *result,
+                       struct error *err)
+{
+    bool is_error = !exec->terminal && json_object_get(data, "stderr");
+    const char *key = is_error ? "stderr" : "stdout";
+    const char *text = json_get_text(data, exec->terminal ? "pty" : key, "");
+    uint64_t cap = exec->max_output ?: UINT64_MAX;
+    uint64_t room = cap - MIN(result->output_bytes, cap);
+    AUTO_BUFFER struct buffer bytes = {0};
+
+    if (!base64_take(&bytes, text, strlen(text)) || bytes.len == 0)
+        return 0;
+    result->output_bytes += bytes.len;
+    if (room == 0)
+        return 0;
+    return exec->on_output(exec->context, is_error ? LANE_ERR : LANE_OUT, bytes.data,
+                           MIN(bytes.len, room), err);
+}
+
+static void take_end(const json_t *end, struct exec_result *result)
+{
+    result->exit_code = (int)json_get_int(end, "exitCode");
+    result->signal = (uint8_t)json_get_int(end, "signal");
+    snprintf(result->status, sizeof(result->status), "%s",
+             json_get_text(end, "status", "an error"));
+    snprintf(result->error, sizeof(result->error), "%s", json_get_text(end, "error", "an error"));
+}
+
+static int follow(struct exec *exec, struct http_link *link, struct exec_result *result,
+                  struct error *err)
+{
+    AUTO_BUFFER struct buffer pending = {0};
+
+    for (;;) {
+        json_auto_t *message = NULL;
+        uint8_t flags = 0;
+
+        int r = frame_read(link, &pending, &flags, &message);
+        const char *complaint = json_get_text(json_object_get(message, "error"), "message", NULL);
+        if (r > 0 && flags && complaint)
+            return http_peer_complains(exec->peer, -EIO, complaint, err);
+        if (r <= 0 || flags)
+            return http_peer_broke_off(exec->peer, r, err);
+
+        const json_t *event = json_object_get(message, "event");
+        if (json_object_get(event, "end")) {
+            take_end(json_object_get(event, "end"), result);
+            return 0;
+        }
+        if (json_object_get(event, "start"))
+            r = take_start(exec, json_object_get(event, "start"), err);
+        else
+            r = take_output(exec, json_object_get(event, "data"), result, err);
+        if (r < 0)
+            return r;
+    }
+}
+
+static int start_and_follow(struct exec *exec, const char *tag, struct exec_result *result,
+                            struct error *err)
+{
+    const struct http_request request = {"POST", PROCESSES "Start", .type = FRAME_TYPE};
+    struct http_peer peer = *exec->peer;
+    AUTO_BUFFER struct buffer body = {0};
+    AUTO_HTTP_LINK(link);
+
+    peer.patience_ms = -1; /* a command may be silent for as long as it likes */
+    if (exec->timeout_ms)
+        peer.deadline_ms = clock_ms() + exec->timeout_ms;
+    frame_put(&body, 0, describe(exec, tag));
+    int r = http_peer_ask(&peer, &request, &body, &link, err);
+    if (r < 0)
+        return r;
+    return follow(exec, &link, result, err);
+}
+
+/* By its tag, since the guest may have started it without our hearing of its pid. */
+static void kill_tagged(struct http_peer peer, const char *tag)
+{
+    const struct http_request request = {"POST", .target = PROCESSES "SendSignal"};
+    struct error ignored; /* it has ended, or its sandbox has */
+
+    peer.stop_fd = -1;
+    peer.deadline_ms = clock_ms() + KILL_PATIENCE_MS;
+    http_peer_call(&peer, &request,
+                   json_pack("{s:{s:s}, s:i}", "process", "tag", tag, "signal", SIGKILL), NULL,
+                   &ignored);
+}
+
+int exec_run(struct exec *exec, struct exec_result *result, struct error *err)
+{
+    char tag[TAG_DIGITS + 1] = "";
+
+    *result = (struct exec_result){0};
+    exec->pid = 0;
+    if (exec->timeout_ms && random_hex(tag, sizeof(tag)) < 0)
+        return err_sys(err, "draw a name for the command");
+    int r = start_and_follow(exec, tag, result, err);
+    if (r < 0 && *tag)
+        kill_tagged(*exec->peer, tag);
+    return r;
+}
+
+/* Releases `fields`. */
+static int tell(const struct exec *exec, const char *target, json_t *fields, struct error *err)
+{
+    json_object_set_new(fields, "process", json_pack("{s:I}", "pid", exec->pid));
+    return http_peer_call(exec->peer, &(struct http_request){"POST", .target = target}, fields,
+                          NULL, err);
+}
+
+int exec_write(const struct exec *exec, const void *data, size_t len, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+
+    base64_put(&text, data, len);
+    if (!buffer_text(&text))
+        return err_set(err, -ENOMEM, "out of memory");
+    json_t *fields = json_pack("{s:{s:s}}", "input", exec->terminal ? "pty" : "stdin", text.data);
+    return tell(exec, PROCESSES "SendInput", fields, err);
+}
+
+int exec_close_input(const struct exec *exec, struct error *err)
+{
+    static const char control_d = 4;
+
+    if (exec->terminal)
+        return exec_write(exec, &control_d, 1, err);
+    return tell(exec, PROCESSES "CloseStdin", json_object(), err);
+}
+
+int exec_signal(const struct exec *exec, int number, struct error *err)
+{
+    return tell(exec, PROCESSES "SendSignal", json_pack("{s:i}", "signal", number), err);
+}
+
+int exec_resize(const struct exec *exec, const struct winsize *size, struct error *err)
+{
+    return tell(exec, PROCESSES "Update", json_pack("{s:o}", "pty", describe_terminal(size)), err);
+}

@@ -1,0 +1,33 @@
+/* Single files in a session, by way of its envd. A relative path starts in the user's home. These
+ * calls block. */
+#pragma once
+
+#include "client/http_peer.h"
+
+#include <sys/types.h>
+
+/* Each creates or replaces a file, with the folders above it. A regular file that is sent from a
+ * descriptor keeps its permissions and its date. */
+int files_put_bytes(const struct http_peer *peer, const char *path, const struct buffer *bytes,
+                    struct error *err);
+int files_put(const struct http_peer *peer, const char *path, int fd, unsigned labels,
+              struct error *err);
+int files_put_link(const struct http_peer *peer, const char *path, const char *target,
+                   unsigned labels, struct error *err);
+/* One that exists is left as it is. */
+int files_put_folder(const struct http_peer *peer, const char *path, mode_t mode,
+                     struct error *err);
+
+/* The contents are then read from `link`. */
+int files_open(const struct http_peer *peer, const char *path, struct http_link *link,
+               struct error *err);
+/* Writes the contents to `fd`, and takes their size from `room`. -EFBIG if they exceed it. */
+int files_get(const struct http_peer *peer, const char *path, int fd, uint64_t *room,
+              struct error *err);
+
+/* Each gives what envd says: one entry, or an array of all to a depth of WALK_MAX_DEPTH. */
+int files_stat(const struct http_peer *peer, const char *path, json_t **ret_entry,
+               struct error *err);
+int files_list(const struct http_peer *peer, const char *path, json_t **ret_entries,
+               struct error *err);
+bool files_is_folder(const json_t *entry);
