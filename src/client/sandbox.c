@@ -6,6 +6,7 @@
 #include "egress/secrets_spawn.h"
 #include "tiers/disk_folder.h"
 #include "wire/control.h"
+#include "wire/monitor_link.h"
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -67,6 +68,45 @@ static int take_name(struct sandbox *sandbox, const struct sandbox_spec *spec, s
     return 0;
 }
 
+static void take_facts(struct cursor *cur, struct sandbox *sandbox)
+{
+    const char *from = cursor_str(cur);
+
+    sandbox->started_from = str_equal(from, "pool")       ? "pool"
+                            : str_equal(from, "snapshot") ? "snapshot"
+                                                          : "boot";
+    snprintf(sandbox->image.text, sizeof(sandbox->image.text), "%s", cursor_str(cur));
+    snprintf(sandbox->runtime_copy.text, sizeof(sandbox->runtime_copy.text), "%s", cursor_str(cur));
+    sandbox->has_no_disk = cursor_u32(cur) != 0;
+    sandbox->limits = limits_take(cur);
+}
+
+static int open_through_monitor(struct sandbox *sandbox, const struct sandbox_spec *spec,
+                                struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+    struct sandbox_spec named = *spec;
+
+    named.name = sandbox->name;
+    sandbox_spec_put(&body, &named);
+    sandbox_claim_put(&body, &named);
+    buffer_put_str(&body, spec->log ? spec->log->task : "");
+    buffer_put_str(&body, spec->log ? spec->log->sandbox : "");
+    AUTO_CLOSE int reply = monitor_begin(MONITOR_SANDBOX_OPEN, &body, -1, err);
+    if (reply < 0)
+        return reply;
+    int r = monitor_await(reply, &answer, err);
+    if (r < 0)
+        return r;
+    take_facts(&answer.body, sandbox);
+    if (answer.fd_count > 0) {
+        sandbox->control_fd = take_fd(&answer.fds[0]);
+        sandbox->monitor_fd = take_fd(&reply);
+    }
+    return 0;
+}
+
 int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
                  struct error *err)
 {
@@ -80,6 +120,8 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
     r = take_name(sandbox, spec, err);
     if (r < 0)
         return r;
+    if (monitor_is_attached())
+        return open_through_monitor(sandbox, spec, err);
     AUTO_CLOSE int secrets_fd = spec->has_secrets ? secrets_spawn(spec->policy, err) : -1;
     if (spec->has_secrets && secrets_fd < 0)
         return secrets_fd;
@@ -103,11 +145,21 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
     }
 }
 
+static void await_close(int fd)
+{
+    char ignored;
+
+    while (fd >= 0 && read(fd, &ignored, 1) > 0)
+        continue;
+}
+
 void sandbox_close(struct sandbox *sandbox)
 {
     int status = 0;
 
     close_fd(&sandbox->control_fd);
+    await_close(sandbox->monitor_fd);
+    close_fd(&sandbox->monitor_fd);
     if (sandbox->keeper && TEMP_FAILURE_RETRY(waitpid(sandbox->keeper, &status, 0)) > 0 && status) {
         cgroup_sweep();
         disk_folder_sweep(sandbox->home);
@@ -135,13 +187,9 @@ void sandbox_fetch_denials(struct sandbox *sandbox)
 
 void sandbox_abort(const struct sandbox *sandbox)
 {
-    char ignored;
-
     /* The keeper's end closes when it exits, which it does last of all. */
-    if (sandbox->control_fd >= 0 && shutdown(sandbox->control_fd, SHUT_WR) == 0) {
-        while (read(sandbox->control_fd, &ignored, 1) > 0)
-            continue;
-    }
+    if (sandbox->control_fd >= 0 && shutdown(sandbox->control_fd, SHUT_WR) == 0)
+        await_close(sandbox->control_fd);
     if (sandbox->keeper)
         waitpid(sandbox->keeper, NULL, 0);
 }

@@ -8,6 +8,7 @@
 
 struct sandbox {
     int control_fd;
+    int monitor_fd; /* if a monitor opened it: closes when the monitor has let go of it */
     char name[SESSION_NAME_DIGITS + 1];    /* empty unless it is a session */
     pid_t keeper;                          /* 0 if the server started it */
     const char *started_from;              /* "pool", "snapshot" or "boot" */
@@ -21,9 +22,9 @@ struct sandbox {
     struct denials denials; /* as of the latest result */
 };
 
-#define SANDBOX_NONE     \
-    {                    \
-        .control_fd = -1 \
+#define SANDBOX_NONE                       \
+    {                                      \
+        .control_fd = -1, .monitor_fd = -1 \
     }
 
 #define SANDBOX_NO_DISK                                                                         \
