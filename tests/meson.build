@@ -5,6 +5,8 @@ foreach name : ['artifacts', 'buffer', 'calls', 'grants', 'http', 'mux', 'networ
   units += {name: host_dep}
 endforeach
 
+units += {'ended_commands': declare_dependency(dependencies: host_dep, sources: ended_commands_sources)}
+
 guest_net_dep = declare_dependency(dependencies: host_dep, sources: guest_parsers)
 fuzzers = {
   'artifacts': host_dep,
