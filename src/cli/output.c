@@ -22,7 +22,7 @@ int output_take(void *context, enum lane lane, const void *data, size_t len, str
         data = inert.data;
         len = inert.len;
     }
-    return write_all(fd, data, len) < 0 ? err_sys(err, "write the task's output") : 0;
+    return write_all(fd, data, len) < 0 ? err_sys(err, "write the command's output") : 0;
 }
 
 void output_done(struct output *output)

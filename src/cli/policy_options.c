@@ -133,7 +133,8 @@ int policy_options_load_ceiling(const char *path, struct policy *ret_ceiling, st
         return r;
     if (ret_ceiling->secret_count > 0) {
         err_record_set(
-            err, 0, "a server's policy only limits what tasks may reach; give secrets to the task");
+            err, 0,
+            "a server's policy only limits what sandboxes may reach; give secrets to the run");
         return policy_file_blame(&options.file, &(struct json_place){{{"secrets", 0}}, 1}, -EINVAL,
                                  err);
     }

@@ -28,21 +28,22 @@ static void tell_ending(const struct run *run, const struct run_report *report)
     if (result->outcome == OUTCOME_NOT_STARTED)
         say("%s", why_not_started(run, result).text);
     if (result->outcome == OUTCOME_TIMEOUT)
-        say("the task was stopped at its --timeout of %s", format_duration(run->timeout_ms).text);
+        say("the run was stopped at its --timeout of %s", format_duration(run->timeout_ms).text);
     if (result->outcome == OUTCOME_MEMORY)
-        say("the task ran out of memory: --memory is %s", format_size(limits->memory_bytes).text);
+        say("the command ran out of memory: --memory is %s",
+            format_size(limits->memory_bytes).text);
     if (result->reached & REACHED_PIDS)
-        say("the task reached its --pids of %" PRIu64, limits->pids);
+        say("the command reached its --pids of %" PRIu64, limits->pids);
     if (result->reached & REACHED_DISK)
-        say("the task filled its --disk of %s, or the host's disk",
+        say("the command filled its --disk of %s, or the host's disk",
             format_size(limits->disk_bytes).text);
     if (result->reached & REACHED_INODES)
-        say("the task made all %" PRIu64 " files that its --disk allows", limits_inodes(limits));
+        say("the command made all %" PRIu64 " files that its --disk allows", limits_inodes(limits));
     if (report->truncated)
         say("the output was truncated at its --max-output of %s",
             format_size(run->max_output).text);
     if (report->artifacts_lost)
-        say("the task's files were lost with its sandbox");
+        say("the run's files were lost with its sandbox");
 }
 
 static void tell_artifacts(const struct run_options *options, const struct artifacts *artifacts,

@@ -123,7 +123,7 @@ static int apply(struct run_options *options, int option, const char *value, str
     switch (option) {
     case OPT_CODE:
         if (options->code)
-            return err_set(err, -EINVAL, "a task has one script; pass the others with --in");
+            return err_set(err, -EINVAL, "a run has one script; pass the others with --in");
         options->code = value;
         return 0;
     case OPT_IN:

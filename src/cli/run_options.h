@@ -1,4 +1,4 @@
-/* From the words after `cloche run` to a task. */
+/* From the words after `cloche run` to a run. */
 #pragma once
 
 #include "cli/policy_options.h"
@@ -16,7 +16,7 @@ struct run_options {
     struct policy_options network;
     struct policy policy; /* what that came to */
     char *policy_text;
-    json_t *texts; /* the settings from a policy file, to which `task` points */
+    json_t *texts; /* the settings from a policy file, to which `run` points */
     const char *task_id, *prompt, *receipt;
     bool chose_max_output; /* so that output which is cut there is no surprise */
     bool needs_log;        /* even with no task or receipt */
