@@ -2,13 +2,11 @@
 #include "base/cache.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "jail/privilege.h"
 #include "run/choice.h"
 #include "run/self_test.h"
 #include "template/store.h"
 #include "tiers/kvm_host.h"
-
-#include <linux/landlock.h>
-#include <sys/syscall.h>
 
 static const struct usage usage = {
     "Usage: cloche doctor [options]\n\n"
@@ -91,7 +89,8 @@ static void print_findings(const json_t *findings)
     if (landlock > 0)
         printf("%-14s version %lld\n", "Landlock", landlock);
     else
-        printf("%-14s absent\n", "Landlock");
+        printf("%-14s absent, so only ids, roots and seccomp confine Cloche's own processes\n",
+               "Landlock");
     print_row("KVM", json_object_get(json_object_get(findings, "kvm"), "state"));
     print_row("  warning", json_object_get(json_object_get(findings, "kvm"), "warning"));
     print_row("  problem", json_object_get(json_object_get(findings, "kvm"), "problem"));
@@ -152,11 +151,10 @@ int command_doctor(struct args *args, struct error *err)
         json_array_append_new(entries, entry);
     }
 
-    long landlock = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
     json_auto_t *findings =
         json_pack("{s:b, s:s, s:o, s:O, s:O, s:i, s:i}", "ok", ok, "auto", usual.tier->name, "kvm",
                   examine_kvm(&home), "tiers", entries, "templates", names, "cgroup",
-                  cgroup_version(), "landlock", (int)MAX(landlock, 0));
+                  cgroup_version(), "landlock", privilege_landlock_version());
     add_text(findings, "notice", usual.notice.text);
     if (json_set_bytes(findings, "home", home.path, strlen(home.path)) < 0)
         return err_set(err, -ENOMEM, "out of memory");

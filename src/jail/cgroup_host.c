@@ -9,7 +9,8 @@
 #define USER_FIX                                                                                \
     "; for an ordinary user, run: sudo mkdir -p /etc/systemd/system/user@.service.d && printf " \
     "'[Service]\\nDelegate=cpu memory pids\\n' | sudo tee "                                     \
-    "/etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload, and log in again"
+    "/etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload, "       \
+    "and log in again"
 
 static const char *const controller_names[CGROUP_CONTROLLERS] = {"memory", "cpu", "pids"};
 

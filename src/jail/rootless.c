@@ -41,11 +41,11 @@ static int make_maps(char uid_map[MAP_BYTES], char gid_map[MAP_BYTES], struct er
 
     bool has_uids = find_range("/etc/subuid", name, &uids, &unused);
     if (!find_range("/etc/subgid", name, &gids, &unused) || !has_uids)
-        return err_set(
-            err, -EPERM,
-            "sandboxes need root, or %u subordinate ids; use sudo, or run: sudo usermod --add-subuids %lu-%lu --add-subgids %lu-%lu %s",
-            JAIL_ID_COUNT, unused, unused + JAIL_ID_COUNT - 1, unused, unused + JAIL_ID_COUNT - 1,
-            name);
+        return err_set(err, -EPERM,
+                       "sandboxes need root, or %u subordinate ids; use sudo, or run: "
+                       "sudo usermod --add-subuids %lu-%lu --add-subgids %lu-%lu %s",
+                       JAIL_ID_COUNT, unused, unused + JAIL_ID_COUNT - 1, unused,
+                       unused + JAIL_ID_COUNT - 1, name);
     snprintf(uid_map, MAP_BYTES, "0 %u 1\n%u %lu %u", geteuid(), JAIL_FIRST_ID, uids,
              JAIL_ID_COUNT);
     snprintf(gid_map, MAP_BYTES, "0 %u 1\n%u %lu %u", getegid(), JAIL_FIRST_ID, gids,
@@ -68,19 +68,20 @@ static int blame_host(int code, struct error *err)
     struct error ignored;
 
     if (is_set_to("user/max_user_namespaces", "0\n"))
-        return err_set(
-            err, -EPERM,
-            "this host has user namespaces turned off; run: sudo sysctl -w user.max_user_namespaces=65536");
+        return err_set(err, -EPERM,
+                       "this host has user namespaces turned off; run: "
+                       "sudo sysctl -w user.max_user_namespaces=65536");
     if (is_set_to("kernel/unprivileged_userns_clone", "0\n"))
-        return err_set(
-            err, -EPERM,
-            "this host keeps user namespaces for root; use sudo, or run: sudo sysctl -w kernel.unprivileged_userns_clone=1");
+        return err_set(err, -EPERM,
+                       "this host keeps user namespaces for root; use sudo, or run: "
+                       "sudo sysctl -w kernel.unprivileged_userns_clone=1");
     if (code != -ENOENT && is_set_to("kernel/apparmor_restrict_unprivileged_userns", "1\n") &&
         helper_path("cloche.apparmor", profile, &ignored) == 0)
-        return err_set(
-            err, -EPERM,
-            "AppArmor restricts user namespaces on this host; use sudo, or run: sudo install -m 644 %s /etc/apparmor.d/cloche && sudo apparmor_parser -r /etc/apparmor.d/cloche",
-            profile);
+        return err_set(err, -EPERM,
+                       "AppArmor restricts user namespaces on this host; use sudo, or run: "
+                       "sudo install -m 644 %s /etc/apparmor.d/cloche && "
+                       "sudo apparmor_parser -r /etc/apparmor.d/cloche",
+                       profile);
     return err_wrap(err, code, "sandboxes need root, or a user namespace");
 }
 

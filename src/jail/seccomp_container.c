@@ -52,7 +52,8 @@ static const char *const allowed[] = {
     "getrandom sysinfo uname",
     /* These only ever take rights away. */
     "landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp",
-    /* The agent's set-up. All but chroot need CAP_SYS_ADMIN, which is gone before a task runs. */
+    /* The agent's set-up. All but chroot need CAP_SYS_ADMIN, which is gone before a command runs.
+     */
     "chroot mount sethostname umount2",
 };
 

@@ -29,25 +29,38 @@ static int ask_helper(const char *program, pid_t holder, const char *map, struct
     int r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
     if (r == -ENOENT)
         return err_set(err, r, "%s is missing; run: sudo apt install uidmap", program);
-    return r ?: process_finish(pid, program, err);
+    return r < 0 ? r : process_finish(pid, program, err);
 }
 
-static int write_maps(pid_t holder, const char *uid_map, const char *gid_map, bool by_helper,
-                      struct error *err)
+static int write_maps(pid_t holder, int proc, const char *uid_map, const char *gid_map,
+                      bool by_helper, struct error *err)
+{
+    if (by_helper) {
+        int r = ask_helper("newuidmap", holder, uid_map, err);
+        if (r < 0)
+            return r;
+        return ask_helper("newgidmap", holder, gid_map, err);
+    }
+    if (write_text_at(proc, "uid_map", "%s", uid_map) < 0 ||
+        write_text_at(proc, "gid_map", "%s", gid_map) < 0)
+        return err_sys(err, "map a user namespace's ids");
+    return 0;
+}
+
+static int map_and_open(pid_t holder, const char *uid_map, const char *gid_map, bool by_helper,
+                        struct error *err)
 {
     char path[32];
 
     snprintf(path, sizeof(path), "/proc/%d", holder);
     AUTO_CLOSE int proc = open_dir_at(AT_FDCWD, path);
-    int r = 0;
-    if (by_helper)
-        r = ask_helper("newuidmap", holder, uid_map, err)
-                ?: ask_helper("newgidmap", holder, gid_map, err);
-    else if (write_text_at(proc, "uid_map", "%s", uid_map) < 0 ||
-             write_text_at(proc, "gid_map", "%s", gid_map) < 0)
-        r = err_sys(err, "map a user namespace's ids");
-    int fd = r < 0 ? -1 : openat(proc, "ns/user", O_RDONLY | O_CLOEXEC);
-    return r ?: fd < 0 ? err_sys(err, "open a user namespace") : fd;
+    if (proc < 0)
+        return err_sys(err, "open %s", path);
+    int r = write_maps(holder, proc, uid_map, gid_map, by_helper, err);
+    if (r < 0)
+        return r;
+    int fd = openat(proc, "ns/user", O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? err_sys(err, "open a user namespace") : fd;
 }
 
 int userns_create(const char *uid_map, const char *gid_map, bool by_helper, struct error *err)
@@ -64,7 +77,7 @@ int userns_create(const char *uid_map, const char *gid_map, bool by_helper, stru
         close(tie[1]);
         _exit(read(tie[0], &nothing, 1) != 0);
     }
-    int fd = write_maps(holder, uid_map, gid_map, by_helper, err);
+    int fd = map_and_open(holder, uid_map, gid_map, by_helper, err);
     close_fd(&tie[1]);
     TEMP_FAILURE_RETRY(waitpid(holder, NULL, 0));
     return fd;

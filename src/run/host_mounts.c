@@ -33,7 +33,7 @@ int host_mounts_add(struct sandbox_spec *spec, const char *text, struct error *e
     struct stat info;
 
     if (spec->folder_count == FOLDERS_MAX)
-        return err_set(err, -E2BIG, "a task has at most %d; mount their parent", FOLDERS_MAX);
+        return err_set(err, -E2BIG, "a run has at most %d; mount their parent", FOLDERS_MAX);
     if (path_format(host, "%s", text) < 0)
         return err_sys(err, "read it");
     char *target = strrchr(host, ':');
@@ -48,12 +48,12 @@ int host_mounts_add(struct sandbox_spec *spec, const char *text, struct error *e
         target[len - 1] = '\0';
 
     int r = check_target(spec, target, err);
-    if (r == 0 && (!realpath(host, source) || stat(source, &info) < 0))
-        return err_sys(err, "cannot find '%s' (check its path)", host);
-    if (r == 0 && !S_ISDIR(info.st_mode))
-        return err_set(err, -ENOTDIR, "'%s' is not a folder; pass a file with --in", host);
     if (r < 0)
         return r;
+    if (!realpath(host, source) || stat(source, &info) < 0)
+        return err_sys(err, "cannot find '%s' (check its path)", host);
+    if (!S_ISDIR(info.st_mode))
+        return err_set(err, -ENOTDIR, "'%s' is not a folder; pass a file with --in", host);
     struct folder *folder = &spec->folders[spec->folder_count++];
     *folder = (struct folder){strdup(source), strdup(target)};
     return folder->host && folder->guest ? 0 : err_set(err, -ENOMEM, "out of memory");
@@ -91,30 +91,39 @@ static int find_labels(const struct inputs *inputs, const char *source, bool wit
     return with_marks ? walk_tree(fd, "", add_mark, ret_labels, err) : 0;
 }
 
+static int provide(struct sandbox *sandbox, const struct sandbox_spec *spec, size_t index,
+                   const struct inputs *inputs, bool needs_labels, struct error *err)
+{
+    const struct folder *folder = &spec->folders[index];
+    unsigned labels = 0;
+
+    int r = find_labels(inputs, folder->host, needs_labels, &labels, err);
+    if (r < 0)
+        return r;
+    sandbox->labels |= labels;
+    json_t *fields = json_pack("{s:o, s:o, s:o}", "path", json_text(folder->guest), "source",
+                               json_text(folder->host), "labels", labels_to_json(labels));
+    r = log_add(spec->log, "mount", labels, fields, err);
+    if (r < 0 || !spec->copies_folders)
+        return r;
+    const struct inputs copy = {
+        .items = &(struct input){(char *)folder->host, "", true},
+        .count = 1,
+        .labels = inputs->labels,
+        .label_count = inputs->label_count,
+        .script_fd = -1,
+        .folder = (uint32_t)index + 1,
+    };
+    return transfer_inputs(sandbox, &copy, NULL, err);
+}
+
 int host_mounts_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
                         const struct inputs *inputs, bool needs_labels, struct error *err)
 {
     for (size_t i = 0; i < spec->folder_count; i++) {
-        const struct folder *folder = &spec->folders[i];
-        struct inputs copy = {&(struct input){(char *)folder->host, "", true},
-                              1,
-                              inputs->labels,
-                              inputs->label_count,
-                              .script_fd = -1,
-                              .folder = (uint32_t)i + 1};
-        unsigned labels = 0;
-
-        int r = find_labels(inputs, folder->host, needs_labels, &labels, err);
-        sandbox->labels |= labels;
-        if (r == 0)
-            r = log_add(spec->log, "mount", labels,
-                        json_pack("{s:o, s:o, s:o}", "path", json_text(folder->guest), "source",
-                                  json_text(folder->host), "labels", labels_to_json(labels)),
-                        err);
-        if (r == 0 && spec->copies_folders)
-            r = transfer_inputs(sandbox, &copy, NULL, err);
+        int r = provide(sandbox, spec, i, inputs, needs_labels, err);
         if (r < 0)
-            return err_wrap(err, r, "--mount %s", folder->host);
+            return err_wrap(err, r, "--mount %s", spec->folders[i].host);
     }
     return 0;
 }

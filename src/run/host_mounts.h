@@ -1,4 +1,4 @@
-/* The host's folders that a task is shown read-only, with --mount. */
+/* The host's folders that a run is shown read-only, with --mount. */
 #pragma once
 
 #include "client/sandbox.h"

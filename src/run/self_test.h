@@ -3,7 +3,7 @@
 
 #include "tiers/tier.h"
 
-/* Runs a task that does nothing, in a sandbox of its own. */
+/* Runs a command that does nothing, in a sandbox of its own. */
 int self_test_run(const struct home *home, const struct tier *tier, const char *template,
                   struct error *err);
 
