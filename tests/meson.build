@@ -66,10 +66,20 @@ probe_dep = declare_dependency(
   link_with: static_library('probe', 'hostile/probe.c', include_directories: src_include),
 )
 executable('hostile-dropper', 'hostile/dropper.c', dependencies: probe_dep)
+executable(
+  'hostile-skopeo',
+  'hostile/skopeo.c',
+  'hostile/probe.c',
+  shared_sources,
+  include_directories: src_include,
+  link_args: '-static',
+  override_options: bare + ['b_pie=false'],
+)
 
 # Each of these programs with the probe linked in, in front of the functions that are named.
 stand_ins = {
-  'cloche': ['commands.c', ['artifacts_receive', 'sandbox_call']],
+  'cloche': ['commands.c', ['artifacts_receive', 'dockerfile_parse', 'sandbox_call']],
+  'cloche-builder': ['builder.c', ['dockerfile_expand', 'ignore_covers', 'json_loadb']],
 }
 foreach name, parts : stand_ins
   wraps = []

@@ -2,17 +2,20 @@
 
 #include "base/io.h"
 #include "base/walk.h"
+#include "jail/child.h"
+#include "jail/seccomp.h"
 #include "wire/tree.h"
 
 #include <fnmatch.h>
+#include <linux/capability.h>
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
 #define WILDCARDS "*?["
+#define AT_CONTEXT "/context" /* in the child's root */
 
 struct search {
     int root_fd;
-    const char *root; /* its real path */
     const struct ignore *ignore;
     struct selection *selection;
     const char *folder; /* that is being walked, with a slash at its end; or "" */
@@ -40,14 +43,14 @@ static const char *next_part(const char *path)
 }
 
 /* Where an open file lies in the context, with no link on the way. */
-static int find_real_path(const struct search *search, int fd, char path[PATH_MAX])
+static int find_real_path(int fd, char path[PATH_MAX])
 {
     char self[32], whole[PATH_MAX];
 
     snprintf(self, sizeof(self), "/proc/self/fd/%d", fd);
     if (!realpath(self, whole))
         return -1;
-    const char *inside = whole + MIN(strlen(search->root), strlen(whole));
+    const char *inside = whole + MIN(strlen(AT_CONTEXT), strlen(whole));
     return path_format(path, "%s", inside + (*inside == '/'));
 }
 
@@ -109,7 +112,7 @@ static int select_beneath(struct search search, const char *path, struct error *
     struct walk_entry entry = {.path = basename(path)};
     char real[PATH_MAX], folder[PATH_MAX];
 
-    if (fd < 0 || fstat(fd, &entry.info) < 0 || find_real_path(&search, fd, real) < 0 ||
+    if (fd < 0 || fstat(fd, &entry.info) < 0 || find_real_path(fd, real) < 0 ||
         path_format(folder, "%s%s", real, *real ? "/" : "") < 0)
         return errno == ENOENT ? 0 : err_sys(err, "open %s", path);
     /* A link is followed only if it is not left out, and does not bring in what is. */
@@ -127,20 +130,83 @@ static int select_beneath(struct search search, const char *path, struct error *
                      : send(search.selection, &entry, fd, err);
 }
 
-int context_select(const char *context, const struct ignore *ignore, const char *source,
-                   struct selection *selection, struct error *err)
+struct request {
+    const struct ignore *ignore;
+    const json_t *sources;
+    size_t count;
+    FILE *stream;
+};
+
+/* Answers: str the digest, u64 how many matched, u32 whether one was a folder. */
+static int select_all(void *context, struct buffer *answer, struct error *err)
 {
-    char root[PATH_MAX];
-    AUTO_CLOSE int root_fd = realpath(context, root) ? open_dir_at(AT_FDCWD, root) : -1;
-    const struct search search = {root_fd, root, ignore, selection, .rest = skip_dots(source)};
-    size_t before = selection->matches;
+    const struct request *request = context;
+    AUTO_CLOSE int root_fd = open_dir_at(AT_FDCWD, AT_CONTEXT);
+    struct digest digest;
+    struct selection selection = {request->stream, &digest, 0, false};
 
     if (root_fd < 0)
+        return err_sys(err, "open the context");
+    digest_init(&digest);
+    for (size_t i = 0; i < request->count; i++) {
+        const char *source = json_string_value(json_array_get(request->sources, i)) ?: "";
+        const struct search search = {root_fd, request->ignore, &selection,
+                                      .rest = skip_dots(source)};
+        size_t before = selection.matches;
+        int r = select_beneath(search, "", err);
+        if (r < 0)
+            return r;
+        if (selection.matches == before && !strpbrk(source, WILDCARDS))
+            return err_set(err, -ENOENT,
+                           "'%s' is not in the build's context, or .dockerignore leaves it out",
+                           source);
+    }
+    if (selection.matches == 0)
+        return err_set(err, -ENOENT, "no file in the build's context matches");
+    buffer_put_str(answer, digest_finish(&digest).text);
+    buffer_put_u64(answer, selection.matches);
+    buffer_put_u32(answer, selection.has_folder);
+    return tree_write_end(request->stream, err);
+}
+
+static int select_or_explain(void *context, struct buffer *answer, struct error *err)
+{
+    int r = select_all(context, answer, err);
+
+    return r == -EPIPE ? err_sys(err, "write the selected files") : r;
+}
+
+int context_select(const char *context, const struct ignore *ignore, const json_t *sources,
+                   size_t count, struct selection *selection, struct error *err)
+{
+    const struct privilege_path paths[] = {
+        {PRIVILEGE_READ, context, .at = AT_CONTEXT},
+        {PRIVILEGE_READ, .path = "/proc/self/fd"},
+    };
+    const struct privilege_spec confinement = {
+        .has_own_root = true,
+        .paths = paths,
+        .path_count = ARRAY_LEN(paths),
+        .capabilities = 1U << CAP_DAC_READ_SEARCH, /* the files are usually another user's */
+        .seccomp = &seccomp_files,
+    };
+    struct request request = {ignore, sources, count, selection->stream};
+    const int stream_fd = fileno(selection->stream);
+    const struct child_job job = {
+        "the reader of the context", select_or_explain, &request,
+        .fds = &stream_fd,           .fd_count = 1,     .confinement = &confinement};
+    AUTO_BUFFER struct buffer bytes = {0};
+
+    if (access(context, F_OK) < 0)
         return err_sys(err, "open the context %s", context);
-    int r = select_beneath(search, "", err);
-    if (r == 0 && selection->matches == before && !strpbrk(source, WILDCARDS))
-        return err_set(err, -ENOENT,
-                       "'%s' is not in the build's context, or .dockerignore leaves it out",
-                       source);
-    return r;
+    int r = child_call(&job, &bytes, err);
+    if (r < 0)
+        return r;
+    struct cursor answer = cursor_over(bytes.data, bytes.len);
+    digest_add_str(selection->digest, cursor_str(&answer));
+    selection->matches = cursor_u64(&answer);
+    selection->has_folder = cursor_u32(&answer) != 0;
+    if (!cursor_finished(&answer))
+        return err_set(err, -EPROTO, "%s gave a malformed answer", job.name);
+    return 0;
 }

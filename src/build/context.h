@@ -12,6 +12,7 @@ struct selection {
     bool has_folder;
 };
 
-/* Adds what `source` matches: a file under its own name, and of a folder its contents. */
-int context_select(const char *context, const struct ignore *ignore, const char *source,
-                   struct selection *selection, struct error *err);
+/* Writes a whole tree of what the first `count` of `sources` match: a file under its own name, and
+ * of a folder its contents. A child does that, in a root that holds only the context. */
+int context_select(const char *context, const struct ignore *ignore, const json_t *sources,
+                   size_t count, struct selection *selection, struct error *err);

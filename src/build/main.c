@@ -33,11 +33,15 @@ static int commit(const struct stage *stage, struct image *image, struct error *
     json_object_set(stage->settings, "command", json_object_get(stage->plan, "command"));
     json_object_set(stage->settings, "limits", json_object_get(stage->plan, "sandbox_limits"));
     int r = stage_manifest(stage, &manifest, err);
-    if (r == 0)
-        r = stage_save_warm_up_env(stage, folder, err);
-    if (r == 0)
-        r = finish_image(folder, manifest, &id, err);
-    return r < 0 ? r : store_adopt(stage->home, stage->path, &id, image, err);
+    if (r < 0)
+        return r;
+    r = stage_save_warm_up_env(stage, folder, err);
+    if (r < 0)
+        return r;
+    r = finish_image(folder, manifest, &id, err);
+    if (r < 0)
+        return r;
+    return store_adopt(stage->home, stage->path, &id, image, err);
 }
 
 static int try_out(const struct home *home, const struct tier *tier, const struct image *image,
@@ -60,29 +64,57 @@ static int choose(const struct home *home, const json_t *plan, const struct tier
     if (engine)
         return tier_find_engine(engine, ret_tier, err);
     int r = choose_tier(home, json_get_text(plan, "isolation", "auto"), "base", &choice, err);
-    if (r == 0 && *choice.notice.text && !choice.forced)
+    if (r < 0)
+        return r;
+    if (*choice.notice.text && !choice.forced)
         say("%s", choice.notice.text);
     *ret_tier = choice.tier;
-    return r ?: tier_require(choice.tier, home, &runtime, err);
+    return tier_require(choice.tier, home, &runtime, err);
+}
+
+static int make_image(struct stage *stage, const struct home *home, const json_t *plan,
+                      struct image *image, struct error *err)
+{
+    const struct tier *tier = NULL;
+
+    int r = choose(home, plan, &tier, err);
+    if (r < 0)
+        return r;
+    r = stage_begin(stage, home, plan, err);
+    if (r < 0)
+        return r;
+    r = steps_apply(stage, tier, err);
+    if (r < 0)
+        return r;
+    r = commit(stage, image, err);
+    if (r < 0)
+        return r;
+    return try_out(home, tier, image, err);
 }
 
 static int build(const json_t *plan, struct error *err)
 {
     const char *name = json_get_text(plan, "name", "");
     AUTO_HOME struct home home = {.fd = -1};
-    const struct tier *tier = NULL;
     uint64_t began = clock_ms();
     AUTO_STAGE(stage);
     AUTO_IMAGE(image);
 
-    int r = home_open(&home, err) ?: choose(&home, plan, &tier, err) ?: stage_begin(&stage, &home, plan, err) ?: steps_apply(&stage, tier, err)
-        ?: commit(&stage, &image, err) ?: try_out(&home, tier, &image, err);
-    AUTO_CLOSE int lock = r < 0 ? r : store_lock(&home, err);
-    r = lock < 0 ? lock : template_publish(&home, name, &image.id, err);
-    if (r == 0)
-        say("built '%s': %s in %s", name, format_size(image.size_bytes).text,
-            format_duration(clock_ms() - began).text);
-    return r;
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = make_image(&stage, &home, plan, &image, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int lock = store_lock(&home, err);
+    if (lock < 0)
+        return lock;
+    r = template_publish(&home, name, &image.id, err);
+    if (r < 0)
+        return r;
+    say("built '%s': %s in %s", name, format_size(image.size_bytes).text,
+        format_duration(clock_ms() - began).text);
+    return 0;
 }
 
 int main(void)

@@ -1,14 +1,17 @@
 host_sources += files(
   'dockerfile.c',
+  'dockerfile_child.c',
   'job.c',
   'reference.c',
 )
 builder_sources = files(
   'context.c',
   'ignore.c',
+  'logins.c',
   'main.c',
   'pull.c',
   'run_step.c',
+  'skopeo.c',
   'stage.c',
   'steps.c',
 )

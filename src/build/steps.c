@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "base/walk.h"
 #include "build/context.h"
-#include "build/dockerfile.h"
+#include "build/dockerfile_child.h"
 #include "build/pull.h"
 #include "build/run_step.h"
 #include "template/store.h"
@@ -68,15 +68,7 @@ static int expand_all(const struct progress *progress, const json_t *words, json
 
     json_object_update(variables, env_of(progress));
     json_object_update(variables, progress->stage->build_env);
-    for (size_t i = 0; i < json_array_size(words); i++) {
-        AUTO_BUFFER struct buffer text = {0};
-        int r = dockerfile_expand(word_at(words, i), variables, &text, err);
-        if (r < 0)
-            return r;
-        if (json_array_append_new(expanded, json_string((char *)text.data)) < 0)
-            return err_set(err, -EINVAL, "it is not UTF-8 text");
-    }
-    return 0;
+    return dockerfile_expand_confined(words, variables, expanded, err);
 }
 
 /* Without "." and "..", and with no slash at its end. */
@@ -246,14 +238,9 @@ static int select_sources(const struct progress *progress, const json_t *words, 
     int r = open_context(progress, context, err);
     if (r < 0)
         return r;
-    for (size_t i = 0; i < count; i++) {
-        r = context_select(context, &progress->ignore, word_at(words, i), selection, err);
-        if (r < 0)
-            return r;
-    }
-    if (count > 0 && selection->matches == 0)
-        return err_set(err, -ENOENT, "no file in the build's context matches");
-    return tree_write_end(selection->stream, err);
+    if (count == 0)
+        return tree_write_end(selection->stream, err);
+    return context_select(context, &progress->ignore, words, count, selection, err);
 }
 
 /* All but the last of `words` are sources, and there may be none. */

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "build/dockerfile.h"
+#include "build/dockerfile_child.h"
 #include "build/job.h"
 #include "build/reference.h"
 #include "cli/policy_options.h"
@@ -209,7 +210,7 @@ static int read_dockerfile(json_t *plan, struct error *err)
     int r = text_decode(&text, path, err);
     if (r < 0)
         return r;
-    r = dockerfile_parse((char *)text.data, json_object_get(plan, "steps"), err);
+    r = dockerfile_parse_confined((char *)text.data, json_object_get(plan, "steps"), err);
     if (r < 0)
         return err_wrap(err, r, "%s", path);
     return json_object_get(plan, "context") ? 0 : set_text(plan, "context", dirname(copy), err);

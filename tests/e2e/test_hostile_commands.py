@@ -1,5 +1,7 @@
-"""A command that is taken over where it parses (tests/hostile/commands.c) cannot harm the host."""
+"""A command that is taken over where it parses (tests/hostile) cannot harm the host."""
 
+import base64
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -7,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD
+from images import busybox, layout
 from probe import targets, without_landlock
 
 
@@ -79,3 +82,59 @@ def test_root_still_writes_artifacts_into_the_closed_folder_of_another_user(cont
     assert container.sh("mkdir sub; echo made > sub/new", "--out", "theirs/out")["exit_code"] == 0
     made = Path("theirs/out/sub/new")
     assert (made.read_text(), made.stat().st_uid) == ("made\n", 0)
+
+
+@pytest.mark.parametrize("place", ["dockerfile", "words", "manifest", "configuration", "context"])
+def test_a_build_parses_only_in_confined_children(taken_over, at_home, aims, place):
+    layout("image", busybox())
+    Path("Dockerfile").write_text("FROM oci:image\nCOPY Dockerfile /\nRUN echo works\n")
+    flags = ("--file=Dockerfile", "--isolation=container", "made")
+    done = at_home(taken_over(place)).command(
+        "template", "build", *flags, preexec_fn=without_landlock
+    )
+    aims.assert_confined(done.stderr)
+    assert done.returncode == 0 and b"\nworks\n" in done.stderr
+
+
+@pytest.fixture
+def fetch(own, aims):
+    """Imports with a skopeo that has been taken over, and returns what that has to say."""
+    Path("bin").mkdir()
+    shutil.copy(BUILD / "tests/hostile-skopeo", "bin/skopeo")
+    Path("archive").write_text(aims.env["CLOCHE_PROBE"])
+    env = {
+        "PATH": f"{Path.cwd()}/bin:{os.environ['PATH']}",
+        "HOME": str(Path.cwd()),
+        "REGISTRY_AUTH_FILE": "auth.json",
+        "no_proxy": aims.env["CLOCHE_PROBE"],
+    }
+    words = ("template", "import", "--isolation=container")
+    return lambda source, **options: own.command(*words, source, env=env, **options).stderr
+
+
+@pytest.mark.parametrize("source", ["archive", "127.0.0.1:1/image"])
+def test_skopeo_is_confined(fetch, aims, kernel, source):
+    aims.assert_confined(fetch(source, preexec_fn=kernel), has_folder=True)
+
+
+def test_skopeo_gets_only_the_logins_of_its_registry_and_the_mirrors(fetch):
+    auths = {"127.0.0.1:1/team": {"auth": "WANTED"}, "127.0.0.1:11": {"auth": "FOREIGN"}}
+    helpers = {"127.0.0.1:2": "test", "127.0.0.1:22": "missing"}
+    Path("auth.json").write_text(json.dumps({"auths": auths, "credHelpers": helpers}))
+    Path(".config/containers").mkdir(parents=True)
+    Path(".config/containers/registries.conf").write_text('location = "127.0.0.1:2/mirror"\n')
+    helper = Path("bin/docker-credential-test")
+    helper.write_text("""#!/bin/sh\necho '{"Username": "me", "Secret": "'$(cat)'"}'\n""")
+    helper.chmod(0o755)
+    said = fetch("127.0.0.1:1/team/image")
+    assert b"WANTED" in said and base64.b64encode(b"me:127.0.0.1:2") in said
+    assert b"FOREIGN" not in said
+
+
+def test_root_still_imports_the_closed_image_of_another_user(own):
+    layout("image", busybox())
+    for path in (Path("image"), *Path("image").rglob("*")):
+        os.chown(path, 4321, 4321)
+        path.chmod(0o700)
+    done = own.command("template", "import", "--isolation=container", "image")
+    assert done.returncode == 0, done.stderr

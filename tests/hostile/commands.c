@@ -1,21 +1,15 @@
-/* Makes `cloche` a stand-in for itself, taken over where it begins to parse. The linker's --wrap
- * puts each function here in the place of the real one, and $CLOCHE_PROBE_AT names the one at which
- * the probe runs. It reports on standard error, and the command then goes on. */
+/* The places where `cloche` is taken over. */
+#include "build/dockerfile.h"
 #include "client/sandbox.h"
-#include "probe.h"
 #include "run/artifacts.h"
+#include "stand_in.h"
 
-static void probe_at(const char *place, int own_fd)
+WRAP(dockerfile_parse);
+int __wrap_dockerfile_parse(const char *text, json_t *steps, struct error *err)
 {
-    static bool has_run;
-
-    if (has_run || !str_equal(getenv("CLOCHE_PROBE_AT") ?: "", place))
-        return;
-    has_run = true;
-    probe_run(STDERR_FILENO, own_fd);
+    probe_at("dockerfile", -1);
+    return __real_dockerfile_parse(text, steps, err);
 }
-
-#define WRAP(name) extern typeof(name) __real_##name, __wrap_##name
 
 WRAP(sandbox_call);
 int __wrap_sandbox_call(struct sandbox *sandbox, const struct call_request *request,

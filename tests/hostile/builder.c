@@ -1,0 +1,30 @@
+/* The places where `cloche-builder` is taken over. */
+#include "base/json.h"
+#include "build/dockerfile.h"
+#include "build/ignore.h"
+#include "stand_in.h"
+
+WRAP(dockerfile_expand);
+int __wrap_dockerfile_expand(const char *word, const json_t *variables, struct buffer *out,
+                             struct error *err)
+{
+    probe_at("words", -1);
+    return __real_dockerfile_expand(word, variables, out, err);
+}
+
+WRAP(ignore_covers);
+bool __wrap_ignore_covers(const struct ignore *ignore, const char *path)
+{
+    probe_at("context", -1);
+    return __real_ignore_covers(ignore, path);
+}
+
+WRAP(json_loadb);
+json_t *__wrap_json_loadb(const char *text, size_t len, size_t flags, json_error_t *error)
+{
+    if (memmem(text, len, "schemaVersion", strlen("schemaVersion")))
+        probe_at("manifest", -1);
+    if (memmem(text, len, "diff_ids", strlen("diff_ids")))
+        probe_at("configuration", -1);
+    return __real_json_loadb(text, len, flags, error);
+}
