@@ -283,6 +283,10 @@ int inward_serve(struct client *client, const struct destination *destination, s
     r = admit(client, &passage, destination->is_visitor, err);
     if (r < 0)
         return r;
+    /* A pause may be under way, and cuts the links that are open only when it ends. A new link is
+     * refused meanwhile, so that the request waits instead of being lost. */
+    if (hold_is_taken(record.id))
+        http_link_done(&client->guest);
     r = connect_guest(client, &record, destination, err);
     if (r == -EHOSTDOWN)
         r = connect_patiently(client, record.id, destination, err);

@@ -22,6 +22,17 @@ void hold_key(struct hold *hold, const char *key)
     pthread_mutex_unlock(&lock);
 }
 
+bool hold_is_taken(const char *key)
+{
+    struct hold hold;
+
+    snprintf(hold.key, sizeof(hold.key), "/%s", key);
+    pthread_mutex_lock(&lock);
+    bool is_taken = json_object_get(held, hold.key) != NULL;
+    pthread_mutex_unlock(&lock);
+    return is_taken;
+}
+
 static void note_death(const struct record *record)
 {
     struct error ignored; /* the keeper's note stays, for the next try */

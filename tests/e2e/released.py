@@ -88,7 +88,10 @@ def check_saved(output, saved):
         assert shell(output, sandbox, DESCRIBE) == files
         if secret:
             assert shell(output, sandbox, ASK) == secret
-            output("pause", sandbox)  # today's programs must save the old guest as well
+            output("snapshot", "--name=again", sandbox)  # today's programs save the old guest too
+            output("rm", "--snapshots", "again")
+            assert shell(output, sandbox, ASK) == secret
+            output("pause", sandbox)
             output("resume", sandbox)
             assert shell(output, sandbox, ASK) == secret
             assert shell(output, sandbox, DESCRIBE) == files

@@ -162,6 +162,16 @@ async def test_policy_is_the_operator_s_and_a_rollback_does_not_launder(containe
 
 
 @in_a_loop
+async def test_snapshot_leaves_a_connection_open(gvisor, world):
+    talker = "exec 3<>/dev/tcp/api.test/7000; read -r <go; echo later >&3; head -n 2 <&3 >heard"
+    async with connect(world.host(gvisor), BASE, "--allow=api.test:7000") as tools:
+        await tools.sh(f"mkfifo go heard; bash -c '{talker}' >/dev/null 2>&1 &")
+        wait_until(lambda: world.streams, "the connection")
+        await tools.text("snapshot")
+        assert await tools.sh("echo >go; cat heard") == "welcome\nlater\n"
+
+
+@in_a_loop
 async def test_out_of_memory_and_a_large_file_lose_nothing(cloche):
     async with connect(cloche) as tools:
         await tools.sh("head -c 1100M /dev/zero > big")

@@ -183,3 +183,17 @@ def test_output_streams_through_a_save_that_fails(gvisor, monkeypatch):
             done = service.cloche.command("snapshot", sandbox.sandbox_id)
             disk.empty()
         assert (done.returncode, b"no space left" in done.stderr.lower()) == (125, True), done
+
+
+def test_request_that_comes_during_a_pause_waits_and_resumes_it(saving_service):
+    """The SDK sends it on a connection that was open before the pause, which the pause cuts."""
+    service = saving_service
+    lifecycle = {"on_timeout": "pause", "auto_resume": True}
+    sandbox = Sandbox.create(lifecycle=lifecycle, **service.patient)
+    sandbox.files.write("note", "kept")
+    sandbox.commands.run("head -c 100M /dev/urandom > slow-to-save")
+    assert sandbox.files.read("note") == "kept"
+    with service.cloche.background("pause", sandbox.sandbox_id) as pause:
+        wait_until(lambda: [*service.home.glob("images/*/saved/*/*")], "the save to begin")
+        assert sandbox.files.read("note", **service.patient) == "kept"
+        assert pause.wait(PATIENCE) == 0
