@@ -1,7 +1,7 @@
 #include "api/samples.h"
 
 #include "base/clock.h"
-#include "client/envd_link.h"
+#include "client/http_peer.h"
 #include "state/db.h"
 
 #define SAMPLES_KEPT 500
@@ -9,19 +9,16 @@
 
 static int ask_usage(const struct record *record, json_t **ret_usage, struct error *err)
 {
-    const struct guest_request request = {SERVICE_ENVD, "GET", "/cloche/usage?username=root", NULL};
-    AUTO_BUFFER struct buffer text = {0};
-    AUTO_GUEST(link);
+    const struct http_request request = {"GET", .target = "/cloche/usage"};
+    struct http_peer peer = http_peer_of_session(&this_host.home, record->session);
+    AUTO_HTTP_LINK(link);
 
-    int r = guest_ask(&link, &this_host.home, record->session, &request, err);
+    peer.user = "root";
+    int r = http_peer_ask(&peer, &request, NULL, &link, err);
     if (r < 0)
         return r;
-    r = guest_await_answer(&link, err);
-    if (r < 0)
-        return r;
-    if (http_link_read_all(&link, &text, USAGE_MAX_BYTES) < 0)
+    if (http_peer_read_json(&peer, &link, USAGE_MAX_BYTES, ret_usage, err) < 0)
         return err_set(err, -EIO, "the sandbox's report is malformed");
-    *ret_usage = json_loads(buffer_text(&text) ?: "", 0, NULL);
     return 0;
 }
 

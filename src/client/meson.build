@@ -11,6 +11,7 @@ host_sources += files(
   'limits.c',
   'log_entries.c',
   'sandbox.c',
+  'sandbox_snapshot.c',
   'saved.c',
   'server_link.c',
   'session_link.c',

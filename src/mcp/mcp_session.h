@@ -4,8 +4,8 @@
 #pragma once
 
 #include "client/ending.h"
+#include "client/sandbox_snapshot.h"
 #include "run/run.h"
-#include "wire/session_protocol.h"
 
 #define SNAPSHOTS_MAX 16
 #define SNAPSHOT_NAME_MAX 63
@@ -18,11 +18,7 @@ struct mcp_session {
     size_t denials_told;
     struct mcp_snapshot {
         char name[SNAPSHOT_NAME_MAX + 1];
-        char folder[SESSION_NAME_DIGITS + 1];
-        struct digest_hex image, runtime_copy;
-        struct limits limits;
-        bool memory;
-        int locks[2];           /* on its folder and its runtime copy */
+        struct sandbox_snapshot saved;
     } snapshots[SNAPSHOTS_MAX]; /* the latest is last */
     size_t snapshot_count;
 };

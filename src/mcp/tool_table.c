@@ -21,8 +21,8 @@ struct tool {
 
 static const char *what_it_holds(const struct mcp_snapshot *snapshot)
 {
-    return snapshot->memory ? "files, variables and processes"
-                            : "files, but not variables or processes";
+    return snapshot->saved.memory ? "files, variables and processes"
+                                  : "files, but not variables or processes";
 }
 
 static int take_snapshot(struct tool_call *call, struct error *err)

@@ -2,9 +2,8 @@
 
 #include "base/cache.h"
 #include "base/clock.h"
-#include "client/envd_link.h"
-#include "client/saved.h"
-#include "client/session_link.h"
+#include "client/http_peer.h"
+#include "client/sandbox_snapshot.h"
 #include "run/run.h"
 #include "template/store.h"
 
@@ -48,44 +47,47 @@ struct trial {
     const struct home *home;
     struct sandbox_spec spec;
     struct sandbox sandbox;
-    struct digest_hex image, runtime_copy;
-    char folder[SESSION_NAME_DIGITS + 1];
+    struct sandbox_snapshot snapshot;
     int checks;
 };
 
-static void stop(struct trial *trial)
-{
-    if (*trial->sandbox.name)
-        session_end(trial->home, trial->sandbox.name);
-    sandbox_close(&trial->sandbox);
-    *trial->sandbox.name = '\0';
-}
-
 static void trial_done(struct trial *trial)
 {
-    stop(trial);
-    saved_delete(trial->home, &(struct saved){trial->image.text, trial->folder, true});
+    sandbox_end(&trial->sandbox);
+    sandbox_snapshot_discard(trial->home, &trial->snapshot);
+}
+
+static int ask_clocks(struct trial *trial, json_t **ret_report, struct error *err)
+{
+    const struct http_request request = {"GET", .target = "/cloche/clocks"};
+    struct http_peer peer = http_peer_of_session(trial->home, trial->sandbox.name);
+    AUTO_HTTP_LINK(link);
+
+    peer.deadline_ms = clock_ms() + ANSWER_MS;
+    int r = http_peer_ask(&peer, &request, NULL, &link, err);
+    if (r < 0)
+        return r;
+    return http_peer_read_json(&peer, &link, ANSWER_MAX_BYTES, ret_report, err);
+}
+
+/* If the guest has stopped, its keeper says why. */
+static int explain_silence(struct sandbox *sandbox, int code, struct error *err)
+{
+    if (poll(&(struct pollfd){sandbox->control_fd, POLLIN, 0}, 1, REASON_MS) <= 0)
+        return err_wrap(err, code, "try its timers");
+    int r = sandbox_result(sandbox, &(struct call_result){0}, err);
+    return r < 0 ? r : code;
 }
 
 static int check_clocks(struct trial *trial, struct error *err)
 {
-    const struct guest_request request = {SERVICE_ENVD, "GET", "/cloche/clocks", NULL};
     json_int_t cpus = (json_int_t)trial->spec.limits.cpu_milli / 1000;
-    AUTO_BUFFER struct buffer text = {0};
     uint64_t began_us = clock_us();
-    AUTO_GUEST(link);
+    json_auto_t *report = NULL;
 
-    int r = guest_ask(&link, trial->home, trial->sandbox.name, &request, err);
-    link.deadline_ms = clock_ms() + ANSWER_MS;
-    if (r == 0)
-        r = guest_await_answer(&link, err);
-    /* If the guest has stopped, its keeper says why. */
-    if (r < 0 && poll(&(struct pollfd){trial->sandbox.control_fd, POLLIN, 0}, 1, REASON_MS) > 0)
-        return sandbox_result(&trial->sandbox, &(struct call_result){0}, err) ?: r;
+    int r = ask_clocks(trial, &report, err);
     if (r < 0)
-        return err_wrap(err, r, "try its timers");
-    http_link_read_all(&link, &text, ANSWER_MAX_BYTES);
-    json_auto_t *report = json_loadb((char *)text.data, text.len, 0, NULL);
+        return explain_silence(&trial->sandbox, r, err);
     if (json_get_int(report, "calls") != ++trial->checks)
         return err_set(err, -EIO, "the guest has not kept its memory");
     if (json_get_int(report, "cpus") != cpus)
@@ -96,33 +98,16 @@ static int check_clocks(struct trial *trial, struct error *err)
     return 0;
 }
 
-static int start_and_check(struct trial *trial, struct error *err)
-{
-    int r = sandbox_open(&trial->sandbox, trial->home, &trial->spec, err);
-    return r < 0 ? r : check_clocks(trial, err);
-}
-
 static int pause_and_resume(struct trial *trial, struct error *err)
 {
-    const struct saved saved = {trial->image.text, trial->folder, true};
-
-    trial->image = trial->sandbox.image;
-    trial->runtime_copy = trial->sandbox.runtime_copy;
-    int r = session_draw_attached_name(trial->folder, err);
-    if (r < 0)
-        return r;
-    AUTO_CLOSE int hold = saved_hold(trial->home, &saved, err);
-    if (hold < 0)
-        return hold;
-    r = saved_write(trial->home, &saved, trial->sandbox.name, trial->spec.limits.disk_bytes, false,
-                    err);
+    int r = sandbox_snapshot_take(&trial->sandbox, true, SNAPSHOT_AND_PARK, &trial->snapshot, err);
     if (r < 0)
         return err_wrap(err, r, "pause");
-    stop(trial);
-    trial->spec.image = trial->image.text;
-    trial->spec.runtime_copy = trial->runtime_copy.text;
-    trial->spec.saved = trial->folder;
-    r = start_and_check(trial, err);
+    sandbox_end(&trial->sandbox);
+    r = sandbox_restore(&trial->sandbox, trial->home, &trial->spec, &trial->snapshot, err);
+    if (r < 0)
+        return err_wrap(err, r, "resume");
+    r = check_clocks(trial, err);
     return r < 0 ? err_wrap(err, r, "resume") : 0;
 }
 
@@ -130,15 +115,23 @@ static int try_session(const struct home *home, const struct tier *tier, const c
                        struct error *err)
 {
     AUTO(trial_done)
-    struct trial trial = {home,
-                          {tier, template, LIMITS_DEFAULT, .cold = true, .alone = true,
-                           .is_session = true, .sudo = true},
-                          .sandbox = SANDBOX_NONE};
+    struct trial trial = {
+        .home = home,
+        .spec = {tier, template, LIMITS_DEFAULT, .cold = true, .alone = true, .is_session = true,
+                 .sudo = true},
+        .sandbox = SANDBOX_NONE,
+        .snapshot = SANDBOX_SNAPSHOT_NONE,
+    };
 
     trial.spec.limits.writable = true;
     trial.spec.limits.cpu_milli = 1000 * (uint64_t)MIN(sysconf(_SC_NPROCESSORS_ONLN), 2);
-    int r = start_and_check(&trial, err);
-    return r < 0 ? r : pause_and_resume(&trial, err);
+    int r = sandbox_open(&trial.sandbox, home, &trial.spec, err);
+    if (r < 0)
+        return r;
+    r = check_clocks(&trial, err);
+    if (r < 0)
+        return r;
+    return pause_and_resume(&trial, err);
 }
 
 /* `image` is "" for what holds of the whole host. */
@@ -162,8 +155,9 @@ int self_test(const struct home *home, const struct tier *tier, const struct run
     struct digest_hex image, of_runtime;
 
     int r = template_resolve(home, template, &image, err);
-    if (r == 0)
-        r = tier_snapshot_key(tier, runtime, &(struct shape){0}, &of_runtime, err);
+    if (r < 0)
+        return r;
+    r = tier_snapshot_key(tier, runtime, &(struct shape){0}, &of_runtime, err);
     if (r < 0)
         return r;
     const struct digest_hex for_image = key_of(&of_runtime, image.text),

@@ -1,0 +1,116 @@
+#include "client/sandbox_snapshot.h"
+
+#include "client/saved.h"
+#include "client/session_link.h"
+#include "policy/labels.h"
+#include "tiers/runtime_copy.h"
+
+static struct saved saved_in(const struct sandbox_snapshot *snapshot)
+{
+    return (struct saved){snapshot->image.text, snapshot->folder, snapshot->memory};
+}
+
+int sandbox_snapshot_write(const struct home *home, const char *session,
+                           struct sandbox_snapshot *snapshot, unsigned flags, struct error *err)
+{
+    const struct saved saved = saved_in(snapshot);
+    struct error ignored;
+
+    int r = saved_write(home, &saved, session, snapshot->limits.disk_bytes,
+                        flags & SNAPSHOT_DURABLE, err);
+    if (r < 0)
+        return r;
+    /* Asked afterwards, so that they cover all that was saved. With no answer, assume them all. */
+    snapshot->labels = LABELS_ALL;
+    session_label(home, session, 0, &snapshot->labels, &ignored);
+    if (!snapshot->memory || flags & SNAPSHOT_AND_PARK)
+        return 0;
+    r = session_ask(home, session, SESSION_RESUME, NULL, NULL, err);
+    if (r < 0)
+        saved_delete(home, &saved);
+    return r;
+}
+
+static int hold_and_write(const struct sandbox *sandbox, struct sandbox_snapshot *snapshot,
+                          unsigned flags, struct error *err)
+{
+    const struct saved saved = saved_in(snapshot);
+
+    int fd = saved_hold(sandbox->home, &saved, err);
+    if (fd < 0)
+        return fd;
+    snapshot->folder_hold = fd;
+    if (snapshot->memory)
+        snapshot->runtime_copy_hold = runtime_copy_hold(sandbox->home, snapshot->runtime_copy.text);
+    return sandbox_snapshot_write(sandbox->home, sandbox->name, snapshot, flags, err);
+}
+
+int sandbox_snapshot_take(const struct sandbox *sandbox, bool memory, unsigned flags,
+                          struct sandbox_snapshot *ret, struct error *err)
+{
+    struct sandbox_snapshot snapshot = SANDBOX_SNAPSHOT_NONE;
+
+    snapshot.image = sandbox->image;
+    snapshot.runtime_copy = sandbox->runtime_copy;
+    snapshot.limits = sandbox->limits;
+    snapshot.memory = memory;
+    int r = session_draw_attached_name(snapshot.folder, err);
+    if (r < 0)
+        return r;
+    r = hold_and_write(sandbox, &snapshot, flags, err);
+    if (r < 0) {
+        sandbox_snapshot_discard(sandbox->home, &snapshot);
+        return r;
+    }
+    *ret = snapshot;
+    return 0;
+}
+
+void sandbox_snapshot_discard(const struct home *home, struct sandbox_snapshot *snapshot)
+{
+    const struct saved saved = saved_in(snapshot);
+
+    saved_delete(home, &saved);
+    close_fd(&snapshot->folder_hold);
+    close_fd(&snapshot->runtime_copy_hold);
+    *snapshot->folder = '\0';
+}
+
+int sandbox_restore(struct sandbox *sandbox, const struct home *home,
+                    const struct sandbox_spec *spec, const struct sandbox_snapshot *snapshot,
+                    struct error *err)
+{
+    const struct saved saved = saved_in(snapshot);
+    struct sandbox_spec restored = *spec;
+
+    restored.image = snapshot->image.text;
+    restored.limits = snapshot->limits;
+    restored.labels |= snapshot->labels;
+    if (snapshot->memory) {
+        restored.saved = snapshot->folder;
+        restored.runtime_copy = snapshot->runtime_copy.text;
+    }
+    int r = sandbox_open(sandbox, home, &restored, err);
+    if (r < 0 || snapshot->memory)
+        return r;
+    r = saved_put_files(home, &saved, sandbox->name, err);
+    if (r < 0)
+        sandbox_end(sandbox);
+    return r;
+}
+
+int sandbox_roll_back(struct sandbox *sandbox, const struct home *home,
+                      const struct sandbox_spec *spec, const struct sandbox_snapshot *snapshot,
+                      struct error *err)
+{
+    struct sandbox earlier;
+
+    int r = sandbox_restore(&earlier, home, spec, snapshot, err);
+    if (r < 0) {
+        sandbox_close(&earlier);
+        return r;
+    }
+    sandbox_end(sandbox);
+    *sandbox = earlier;
+    return 0;
+}
