@@ -58,6 +58,27 @@ def test_failed_read_is_never_taken_for_a_missing_row(plain):
     assert note_of(plain, sandbox) == note_of(plain, plain.output("create", "kept")) == "kept"
 
 
+def test_damaged_record_is_refused_and_nothing_is_lost(plain):
+    damaged, other = with_note(plain), with_note(plain)
+    plain.output("pause", damaged)
+
+    def restart_with(auto_pause):
+        plain.stop()
+        with closing(sqlite3.connect(plain.home / "state.db")) as db, db:
+            change = "UPDATE sandboxes SET doc = json_set(doc, '$.auto_pause', json(?))"
+            db.execute(f"{change} WHERE id = ?", (json.dumps(auto_pause), damaged))
+        plain.start()
+
+    restart_with("maybe")
+    status, answer = plain.request("GET", f"/sandboxes/{damaged}")
+    assert status == 500
+    assert '"auto_pause" must be true or false' in answer["message"]
+    assert [each["sandboxID"] for each in plain.request("GET", "/v2/sandboxes")[1]] == [other]
+    assert note_of(plain, other) == "kept"
+    restart_with(False)
+    assert note_of(plain, damaged) == "kept"
+
+
 def test_record_shows_the_network_that_is_in_force(serve, container, world):
     service = serve(world.host(container), inside=world.inside)
     wide = {"allowOut": ["api.test"]}
