@@ -332,10 +332,10 @@ TEST(malformed_records_name_their_fault)
 TEST(record_that_would_read_back_differently_is_not_written)
 {
     AUTO(record_done) struct record record = sample(RECORD_SAVED, "");
-    json_auto_t *json = must_write(&record);
     json_t *unwritten = NULL;
     struct error err;
 
+    json_decref(must_write(&record));
     record.state = RECORD_STORED;
     assert_int_equal(record_write(&record, &unwritten, &err), -EIO);
     assert_says(&err, "do not fit its state");
