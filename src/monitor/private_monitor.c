@@ -20,6 +20,7 @@ static const struct monitor_rule rules[] = {
     {MONITOR_SAVED_FILES, MONITOR_WORKER, on_saved_files},
     {MONITOR_SAVED_COMMIT, MONITOR_WORKER, on_saved_commit},
     {MONITOR_SAVED_DELETE, MONITOR_WORKER, on_saved_delete},
+    {MONITOR_RUNTIME_HOLD, MONITOR_WORKER, on_runtime_hold},
     {MONITOR_LOG_APPEND, MONITOR_INLINE, on_log_append},
     {0},
 };

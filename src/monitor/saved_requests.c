@@ -2,6 +2,7 @@
 #include "monitor/saved_requests.h"
 
 #include "template/store.h"
+#include "tiers/runtime_copy.h"
 
 #include <poll.h>
 
@@ -116,5 +117,20 @@ int on_saved_sweep(struct monitor_call *call, struct error *err)
     if (r < 0)
         return r;
     saved_sweep_except(call->grant->home, needed);
+    return 0;
+}
+
+int on_runtime_hold(struct monitor_call *call, struct error *err)
+{
+    const char *name = monitor_take_digest(call);
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int folder = runtime_copy_hold(call->grant->home, name);
+    if (folder < 0)
+        return err_sys(err, "hold the runtime copy");
+    monitor_answer(call);
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){call->reply_fd, POLLIN, 0}, 1, -1));
     return 0;
 }

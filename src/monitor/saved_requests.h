@@ -13,3 +13,4 @@ int on_saved_files(struct monitor_call *call, struct error *err);
 int on_saved_commit(struct monitor_call *call, struct error *err);
 int on_saved_delete(struct monitor_call *call, struct error *err);
 int on_saved_sweep(struct monitor_call *call, struct error *err);
+int on_runtime_hold(struct monitor_call *call, struct error *err);

@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "base/walk.h"
 #include "tiers/guest_tools.h"
+#include "wire/monitor_link.h"
 
 #include <sys/file.h>
 
@@ -101,10 +102,22 @@ int runtime_copy_use(const struct home *home, const struct tier *tier, const cha
     return tier->probe(home, runtime, err);
 }
 
+static int hold_through_monitor(const char *name)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct error ignored;
+
+    buffer_put_str(&body, name);
+    AUTO_CLOSE int reply = monitor_begin(MONITOR_RUNTIME_HOLD, &body, -1, &ignored);
+    return reply < 0 || monitor_await(reply, NULL, &ignored) < 0 ? -1 : take_fd(&reply);
+}
+
 int runtime_copy_hold(const struct home *home, const char *name)
 {
     char path[PATH_MAX];
 
+    if (monitor_is_attached())
+        return hold_through_monitor(name);
     path_format(path, RUNTIME_COPY_FOLDER "/%s", name);
     AUTO_CLOSE int fd = *name ? open_dir_at(home->fd, path) : -1;
     return fd < 0 || flock(fd, LOCK_SH) < 0 ? -1 : take_fd(&fd);

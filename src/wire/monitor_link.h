@@ -35,6 +35,7 @@ enum monitor_request {
     MONITOR_SAVED_COMMIT, /* SAVED, u32 durably */
     MONITOR_SAVED_DELETE, /* SAVED, u32 whether to wait for those who hold it */
     MONITOR_SAVED_SWEEP,  /* NAMES that are needed */
+    MONITOR_RUNTIME_HOLD, /* str runtime copy. Held until the answer's socket closes */
 
     MONITOR_TASK_CREATE,   /* str owner, str parent or "", u32 public only, str prompt, str grant
                               -> str task */
@@ -61,6 +62,10 @@ enum monitor_request {
     MONITOR_STORE_PULL,  /* makes the node's templates follow the cluster's */
     MONITOR_STORE_SEND,  /* SAVED, u32 whether it has memory, str runtime copy or "" */
     MONITOR_STORE_FETCH, /* the same, and str archive */
+
+    /* str method, str target, str the body's type or "", str labels, u32 whether it has those -> a
+     * connection to the API, on which that head has been sent, and which takes no other request */
+    MONITOR_API_REQUEST,
 
     MONITOR_DONE = 127,
 };
