@@ -188,6 +188,7 @@ int context_select(const char *context, const struct ignore *ignore, const json_
         .paths = paths,
         .path_count = ARRAY_LEN(paths),
         .capabilities = 1U << CAP_DAC_READ_SEARCH, /* the files are usually another user's */
+        .forgets_environment = true,
         .seccomp = &seccomp_files,
     };
     struct request request = {ignore, sources, count, selection->stream};

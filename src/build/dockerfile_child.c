@@ -2,7 +2,6 @@
 
 #include "build/dockerfile.h"
 #include "jail/child.h"
-#include "jail/seccomp.h"
 
 /* All that a Dockerfile's step can have. A plan's steps have more, such as the path of an upload,
  * which the parser must not be able to choose. */
@@ -17,9 +16,8 @@ static const struct field {
 static int call_confined(int (*work)(void *, struct buffer *, struct error *), const void *context,
                          struct buffer *answer, struct error *err)
 {
-    const struct privilege_spec nothing = {.seccomp = &seccomp_streams};
     const struct child_job job = {"the Dockerfile's parser", work, (void *)context,
-                                  .confinement = &nothing};
+                                  .confinement = &privilege_only_descriptors};
 
     return child_call(&job, answer, err);
 }

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "build/skopeo.h"
 #include "jail/child.h"
-#include "jail/seccomp.h"
 
 #include <sys/utsname.h>
 
@@ -60,12 +59,8 @@ static int parse_document(void *context, struct buffer *answer, struct error *er
 static int read_document(struct document document, struct buffer *summary, struct error *err)
 {
     const struct child_job job = {
-        "the image's parser",
-        parse_document,
-        &document,
-        .fds = &document.fd,
-        .fd_count = 1,
-        .confinement = &(struct privilege_spec){.seccomp = &seccomp_streams},
+        "the image's parser", parse_document, &document,
+        .fds = &document.fd,  .fd_count = 1,  .confinement = &privilege_only_descriptors,
     };
 
     return child_call(&job, summary, err);

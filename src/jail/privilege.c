@@ -43,6 +43,11 @@ int __lsan_is_turned_off(void)  /* NOLINT(*-reserved-identifier,cert-dcl*) */
 }
 #endif
 
+const struct privilege_spec privilege_only_descriptors = {
+    .forgets_environment = true,
+    .seccomp = &seccomp_streams,
+};
+
 uid_t privilege_id(enum privilege_user user)
 {
     if (user == PRIVILEGE_CALLER || geteuid() != 0)
@@ -344,6 +349,13 @@ static int load_filter(struct drop *drop, struct error *err)
     return 0;
 }
 
+static void forget_environment(void)
+{
+    for (char **variable = environ; variable && *variable; variable++)
+        explicit_bzero(*variable, strlen(*variable));
+    clearenv();
+}
+
 int privilege_drop(const struct privilege_spec *spec, struct error *err)
 {
     static int (*const stages[])(struct drop *, struct error *) = {
@@ -356,6 +368,8 @@ int privilege_drop(const struct privilege_spec *spec, struct error *err)
 #ifdef __SANITIZE_ADDRESS__
     has_dropped = true;
 #endif
+    if (spec->forgets_environment)
+        forget_environment();
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(stages); i++)
         r = stages[i](&drop, err);
     close_fd(&drop.ruleset_fd);

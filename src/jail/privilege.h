@@ -56,8 +56,12 @@ struct privilege_spec {
     size_t path_count;
     /* A mask of those to keep, if the caller has them. Only with PRIVILEGE_CALLER. */
     uint64_t capabilities;
+    bool forgets_environment; /* which often holds credentials; its strings are overwritten */
     const struct sock_fprog *seccomp;
 };
+
+/* For a process that needs only the descriptors that it has, or is sent. */
+extern const struct privilege_spec privilege_only_descriptors;
 
 /* The user and group id that `user` gets, for the files that it is to own. Only root has ids to
  * give, be it the root of jail/rootless.h; anyone else keeps their own. */
