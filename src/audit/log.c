@@ -23,7 +23,9 @@ int log_open(struct log *log, int fd, const char *task, const char *sandbox, str
 {
     struct stat info;
 
-    *log = (struct log){.fd = reopen(fd, O_RDWR)};
+    /* A monitor's client may ignore the lock. If another writer's line could then land on the start
+     * of the client's, the rest of that would pass for a line of its own, such as a grant. */
+    *log = (struct log){.fd = reopen(fd, O_RDWR | O_APPEND)};
     if (log->fd < 0 || fstat(log->fd, &info) < 0)
         return err_sys(err, "open the task's log");
     log->is_stored = info.st_nlink > 0;
@@ -122,15 +124,26 @@ int log_refresh(struct log *log, struct error *err)
     return r;
 }
 
+/* In one call, so that no other line can come between its parts. */
+static int write_whole(int fd, const char *line, size_t len, struct error *err)
+{
+    ssize_t written = TEMP_FAILURE_RETRY(write(fd, line, len));
+
+    if (written < 0)
+        return err_sys(err, "write the task's log");
+    if ((size_t)written == len)
+        return 0;
+    if (ftruncate(fd, lseek(fd, 0, SEEK_CUR) - written) < 0)
+        return err_sys(err, "mend the task's log");
+    return err_set(err, -ENOSPC, "write the task's log: %s", strerror(ENOSPC));
+}
+
 static int write_line(const struct log *log, const char *line, size_t len, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
 
-    if (!log->is_read_only) {
-        if (write_all_at(log->fd, line, len, log->chain.size) < 0)
-            return err_sys(err, "write the task's log");
-        return 0;
-    }
+    if (!log->is_read_only)
+        return write_whole(log->fd, line, len, err);
     buffer_put_str(&body, log->task);
     buffer_put_u64(&body, log->chain.size);
     buffer_put(&body, line, len);
@@ -246,9 +259,7 @@ int log_append_foreign(const struct log *log, uint64_t end, const char *line, si
         return err_set(err, -EPERM, "the monitor does not add that to the task's log");
     if (end < size && ftruncate(log->fd, (off_t)end) < 0)
         return err_sys(err, "mend the task's log");
-    if (write_all_at(log->fd, line, len, end) < 0)
-        return err_sys(err, "write the task's log");
-    return 0;
+    return write_whole(log->fd, line, len, err);
 }
 
 int log_find(struct log *log, const char *const *events, json_t *entries, struct error *err)
