@@ -66,6 +66,7 @@ probe_dep = declare_dependency(
   link_with: static_library('probe', 'hostile/probe.c', include_directories: src_include),
 )
 executable('hostile-dropper', 'hostile/dropper.c', dependencies: probe_dep)
+executable('hostile-api', 'hostile/api.c', dependencies: probe_dep)
 executable(
   'hostile-skopeo',
   'hostile/skopeo.c',

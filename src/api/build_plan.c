@@ -7,38 +7,48 @@
 #include "base/text.h"
 #include "build/dockerfile.h"
 #include "build/reference.h"
+#include "server/key_plan.h"
 
 static const char *text_at(const json_t *list, size_t index)
 {
     return json_string_value(json_array_get(list, index)) ?: "";
 }
 
-static int set_logins(const json_t *login, const char *registry, json_t *plan, struct error *err)
+/* Takes `text`, a JSON string. */
+static void put_new_text(struct buffer *order, json_t *text)
+{
+    buffer_put_str(order, json_string_value(text) ?: "");
+    order->failed |= !text;
+    json_decref(text);
+}
+
+static int put_login(const json_t *login, struct buffer *order, struct error *err)
 {
     AUTO_BUFFER struct buffer pair = {0};
     AUTO_BUFFER struct buffer encoded = {0};
 
-    if (login && !str_equal(json_get_text(login, "type", ""), "registry"))
+    if (!login) {
+        buffer_put_str(order, "");
+        return 0;
+    }
+    if (!str_equal(json_get_text(login, "type", ""), "registry"))
         return err_set(err, -ENOTSUP, "a registry's login must be a user name and a password");
     buffer_printf(&pair, "%s:%s", json_get_text(login, "username", ""),
                   json_get_text(login, "password", ""));
     base64_put(&encoded, pair.data, pair.len);
-    json_object_set_new(plan, "logins",
-                        login
-                            ? json_pack("{s:{s:s}}", registry, "auth", buffer_text(&encoded) ?: "")
-                            : json_object());
+    put_new_text(order, json_string(buffer_text(&encoded)));
     return 0;
 }
 
 /* The server fetches it, from its own network. */
-static int from_image(const struct client *client, const char *image, json_t *plan,
-                      json_t **ret_source, struct error *err)
+static int put_image(const struct client *client, const char *image, struct buffer *order,
+                     struct error *err)
 {
+    json_auto_t *source = json_sprintf("docker://%s", image);
     struct reference reference;
     bool is_allowed = false;
 
-    *ret_source = json_sprintf("docker://%s", image);
-    int r = reference_parse(json_string_value(*ret_source) ?: "", &reference, err);
+    int r = reference_parse(json_string_value(source) ?: "", &reference, err);
     if (r < 0)
         return r;
     for (size_t i = 0; i < json_array_size(api.registries); i++)
@@ -48,11 +58,12 @@ static int from_image(const struct client *client, const char *image, json_t *pl
                        "this server fetches no image from %s; start it with --registry %s, "
                        "or build from a template",
                        reference.registry, reference.registry);
-    return set_logins(json_object_get(client->body, "fromImageRegistry"), reference.registry, plan,
-                      err);
+    buffer_put_str(order, "");
+    buffer_put_str(order, image);
+    return put_login(json_object_get(client->body, "fromImageRegistry"), order, err);
 }
 
-static int add_origin(const struct client *client, json_t *plan, struct error *err)
+static int put_origin(const struct client *client, struct buffer *order, struct error *err)
 {
     static const char *const ours[][2] = {{"e2bdev/base", "base"},
                                           {"e2bdev/base:latest", "base"},
@@ -60,89 +71,86 @@ static int add_origin(const struct client *client, json_t *plan, struct error *e
                                           {"e2bdev/code-interpreter:latest", "python"}};
     const char *image = json_get_text(client->body, "fromImage", ours[0][0]),
                *template = json_get_text(client->body, "fromTemplate", NULL);
-    json_auto_t *source = NULL;
     struct template_name name = {""};
     AUTO_IMAGE(parent);
 
     for (size_t i = 0; !template && i < ARRAY_LEN(ours); i++)
         template = str_equal(image, ours[i][0]) ? ours[i][1] : NULL;
-    int r;
-    if (template)
-        r = templates_open(client, template, &name, &parent, err);
-    else
-        r = from_image(client, image, plan, &source, err);
+    buffer_put_str(order, template ?: image);
+    if (!template)
+        return put_image(client, image, order, err);
+    int r = templates_open(client, template, &name, &parent, err);
     if (r < 0)
         return r;
-    json_object_set_new(plan, "source", json_string(template ?: image));
-    json_array_append_new(
-        json_object_get(plan, "steps"),
-        json_pack("{s:s, s:s, s:o, s:[o]}", "type", "FROM", "kind", template ? "template" : "image",
-                  "text", json_sprintf("FROM %s", template ?: image), "words",
-                  dockerfile_quote(json_string_value(source) ?: name.text, false)));
-    return 0;
+    buffer_put_str(order, name.text);
+    buffer_put_str(order, "");
+    return put_login(NULL, order, err);
 }
 
 /* The archive has just what the SDK's pattern matched, so all beneath its plain part is meant. */
-static json_t *copy_source(const char *pattern)
+static void put_copy(const struct client *client, const json_t *given, struct buffer *order)
 {
+    const struct digest_hex upload = uploads_name(client, json_get_text(given, "filesHash", ""));
+    const json_t *args = json_object_get(given, "args");
+    const char *pattern = text_at(args, 0);
     size_t len = strcspn(pattern, "*?[{");
 
     while (pattern[strcspn(pattern, "*?[{")] && len > 0 && pattern[len - 1] != '/')
         len--;
     AUTO_FREE char *plain = strndup(pattern, len);
-    return dockerfile_quote(plain ?: "", false);
+    order->failed |= !plain;
+    buffer_put_list(order, (const char *const[]){plain, text_at(args, 1), text_at(args, 2),
+                                                 text_at(args, 3), upload.text, NULL});
 }
 
-static json_t *translate(const struct client *client, const json_t *given)
+static void put_words(const struct client *client, enum key_step type, const json_t *given,
+                      struct buffer *order)
 {
     const json_t *args = json_object_get(given, "args");
-    const char *type = json_get_text(given, "type", ""), *first = text_at(args, 0);
-    char upload[PATH_MAX];
 
-    if (str_equal(type, "RUN"))
-        return json_pack("{s:[s, s, s], s:s*}", "argv", "/bin/bash", "-c", first, "user",
-                         *text_at(args, 1) ? text_at(args, 1) : NULL);
-    if (str_equal(type, "WORKDIR") || str_equal(type, "USER"))
-        return json_pack("{s:[o]}", "words", dockerfile_quote(first, false));
-    if (str_equal(type, "COPY")) {
-        uploads_path(client, json_get_text(given, "filesHash", ""), upload);
-        return json_pack("{s:[o, o], s:o, s:o, s:s}", "words", copy_source(first),
-                         dockerfile_quote(text_at(args, 1), false), "chown",
-                         dockerfile_quote(text_at(args, 2), false), "chmod",
-                         dockerfile_quote(text_at(args, 3), false), "upload", upload);
+    switch (type) {
+    case KEY_STEP_RUN:
+        buffer_put_list(order, (const char *const[]){text_at(args, 0), text_at(args, 1), NULL});
+        break;
+    case KEY_STEP_COPY:
+        put_copy(client, given, order);
+        break;
+    case KEY_STEP_ENV:
+        buffer_put_u32(order, (uint32_t)howmany(json_array_size(args), 2));
+        for (size_t i = 0; i < json_array_size(args); i += 2)
+            put_new_text(order, json_sprintf("%s=%s", text_at(args, i), text_at(args, i + 1)));
+        break;
+    default:
+        buffer_put_list(order, (const char *const[]){text_at(args, 0), NULL});
     }
-    json_t *words = str_equal(type, "ENV") ? json_array() : NULL;
-    for (size_t i = 0; words && i < json_array_size(args); i += 2) {
-        json_auto_t *pair = json_sprintf("%s=%s", text_at(args, i), text_at(args, i + 1));
-        json_array_append_new(words, dockerfile_quote(json_string_value(pair) ?: "", true));
-    }
-    return json_pack("{s:o}", "words", words);
 }
 
-static int add_step(const struct client *client, json_t *given, json_t *steps, struct error *err)
+static int put_step(const struct client *client, json_t *given, struct buffer *order,
+                    struct error *err)
 {
     static const struct field fields[] = {{"type", JSON_STRING},      {"args", JSON_ARRAY},
                                           {"filesHash", JSON_STRING}, {"force", JSON_TRUE},
                                           {"forceUpload", JSON_TRUE}, {0}};
-    const char *type = json_get_text(given, "type", "");
+    const char *name = json_get_text(given, "type", "");
+    enum key_step type = 0;
 
     int r = fields_check(given, fields, "steps: ", err);
     if (r < 0)
         return r;
-    json_t *step = translate(client, given);
-    if (!step)
+    while (type < KEY_STEP_COUNT && !str_equal(name, key_step_names[type]))
+        type++;
+    if (type == KEY_STEP_COUNT)
         return err_set(err, -ENOTSUP, "a step must be RUN, COPY, ENV, WORKDIR or USER, not '%.40s'",
-                       type);
-    json_object_update_new(
-        step, json_pack("{s:s, s:o, s:b}", "type", type, "text",
-                        json_sprintf("%s %s", type, text_at(json_object_get(given, "args"), 0)),
-                        "force", json_is_true(json_object_get(given, "force"))));
-    json_array_append_new(steps, step);
+                       name);
+    buffer_put_u32(order, type);
+    buffer_put_u32(order, json_is_true(json_object_get(given, "force")));
+    put_new_text(order, json_sprintf("%s %s", name, text_at(json_object_get(given, "args"), 0)));
+    put_words(client, type, given, order);
     return 0;
 }
 
 /* The start command runs on, and the ready command is tried until it succeeds. */
-static void set_warm_up(const char *start, const char *ready, json_t *plan)
+static void put_warm_up(const char *start, const char *ready, struct buffer *order)
 {
     AUTO_BUFFER struct buffer script = {0};
 
@@ -152,11 +160,11 @@ static void set_warm_up(const char *start, const char *ready, json_t *plan)
     text_quote_for_shell(&script, ready);
     buffer_printf(&script, "; do if [ $started ] && ! kill -0 $started 2>/dev/null; "
                            "then wait $started || exit; started=; fi; sleep 0.2; done");
-    if (*start || *ready)
-        json_object_set_new(plan, "command", json_string(buffer_text(&script)));
+    put_new_text(order, json_string(*start || *ready ? buffer_text(&script) : ""));
 }
 
-int build_plan_read(const struct client *client, json_t *plan, struct error *err)
+int build_plan_read(const struct client *client, const json_t *limits, struct buffer *order,
+                    struct error *err)
 {
     static const struct field fields[] = {{"fromImage", JSON_STRING},
                                           {"fromTemplate", JSON_STRING},
@@ -166,25 +174,29 @@ int build_plan_read(const struct client *client, json_t *plan, struct error *err
                                           {"startCmd", JSON_STRING},
                                           {"readyCmd", JSON_STRING},
                                           {0}};
+    const struct limits for_sandboxes = limits_from_json(limits, true);
 
     int r = fields_check(client->body, fields, "", err);
     if (r < 0)
         return r;
-    r = add_origin(client, plan, err);
+    buffer_put_str(order, templates_own_name(client, client->id).text);
+    buffer_put_str(order, client->owner);
+    limits_put(order, &for_sandboxes);
+    buffer_put_u64(order, (uint64_t)json_get_int(limits, "least_disk"));
+    r = put_origin(client, order, err);
     if (r < 0)
         return r;
+    buffer_put_u32(order, json_is_true(json_object_get(client->body, "force")));
+    put_warm_up(json_get_text(client->body, "startCmd", ""),
+                json_get_text(client->body, "readyCmd", ""), order);
+
     const json_t *steps = json_object_get(client->body, "steps");
     if (json_array_size(steps) > DOCKERFILE_MAX_STEPS)
         return err_set(err, -E2BIG, "a build has at most %d steps", DOCKERFILE_MAX_STEPS);
     for (size_t i = 0; i < json_array_size(steps); i++) {
-        r = add_step(client, json_array_get(steps, i), json_object_get(plan, "steps"), err);
+        r = put_step(client, json_array_get(steps, i), order, err);
         if (r < 0)
             return r;
     }
-    set_warm_up(json_get_text(client->body, "startCmd", ""),
-                json_get_text(client->body, "readyCmd", ""), plan);
-    json_object_update_new(plan, json_pack("{s:b, s:b, s:s}", "force",
-                                           json_is_true(json_object_get(client->body, "force")),
-                                           "as_user", true, "owner", client->owner));
-    return 0;
+    return order->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
 }

@@ -1,7 +1,8 @@
-/* From the body with which an E2B SDK starts a build, to a plan as build/job.h describes. */
+/* From the body with which an E2B SDK starts a build, to the order that server/key_plan.h has. */
 #pragma once
 
 #include "api/api.h"
 
-/* Adds the steps, the warm-up and the logins. Nothing in the body can name a file of the host. */
-int build_plan_read(const struct client *client, json_t *plan, struct error *err);
+/* `limits` are those of the template's sandboxes, with "least_disk". */
+int build_plan_read(const struct client *client, const json_t *limits, struct buffer *order,
+                    struct error *err);

@@ -6,9 +6,9 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/thread.h"
-#include "build/job.h"
 #include "client/limits.h"
 #include "state/admission.h"
+#include "wire/monitor_link.h"
 
 /* Past the first, only an owner that has none running may start one. */
 #define RUNNING_USUALLY 4
@@ -24,7 +24,9 @@ static json_t *builds;
 static unsigned running;
 
 struct work {
-    json_t *build, *plan;
+    json_t *build;
+    json_t *limits;      /* a copy of the build's, which needs no lock */
+    struct buffer order; /* as server/key_plan.h has it */
     struct place place;
 };
 
@@ -78,17 +80,6 @@ static int read_limits(const json_t *body, json_t **ret_limits, struct error *er
     if (r < 0)
         return r;
     return limits_check_ceiling(&limits, &api.bounds.most, err);
-}
-
-/* Its steps get what any build's do, with the template's disk, within the server's ceilings. */
-static void set_limits(json_t *plan, const json_t *for_sandboxes)
-{
-    struct limits limits = limits_from_json(json_object_get(plan, "limits"), true);
-
-    limits.disk_bytes = (uint64_t)json_get_int(for_sandboxes, "disk");
-    limits_lower(&limits, LIMITS_ALL_UNCHOSEN, &api.bounds.most);
-    json_object_set_new(plan, "limits", limits_to_json(&limits));
-    json_object_set_new(plan, "sandbox_limits", json_deep_copy(for_sandboxes));
 }
 
 int builds_announce(struct client *client, struct error *err)
@@ -151,23 +142,19 @@ static int carry_out(const struct work *work, struct error *err)
     AUTO(close_pair) int log[2] = {-1, -1};
     AUTO_FCLOSE FILE *lines = NULL;
     char line[LINE_BYTES];
-    struct build_job job;
 
     if (pipe2(log, O_CLOEXEC) < 0 || !(lines = fdopen(log[0], "r")))
         return err_sys(err, "create the log");
     take_fd(&log[0]);
-    int r = build_start(&job, &this_host.home, work->plan, log[1], err);
-    if (r < 0)
-        return r;
+    AUTO_CLOSE int reply = monitor_begin(MONITOR_BUILD, &work->order, log[1], err);
+    if (reply < 0)
+        return reply;
     close_fd(&log[1]);
     while (fgets(line, sizeof(line), lines)) {
         line[strcspn(line, "\n")] = '\0';
         log_line(work->build, line);
     }
-    r = build_finish(&job, err);
-    if (r < 0)
-        return r;
-    return storage->publish_template(json_get_text(work->plan, "name", ""), err);
+    return monitor_await(reply, NULL, err);
 }
 
 /* `problem` is NULL after a success. */
@@ -181,7 +168,8 @@ static void conclude(struct work *work, const char *problem)
                                                 : json_pack("{s:s}", "status", "ready"));
     json_decref(work->build);
     pthread_mutex_unlock(&lock);
-    json_decref(work->plan);
+    json_decref(work->limits);
+    buffer_done(&work->order);
     free(work);
 }
 
@@ -220,7 +208,7 @@ static int take_turn(const struct client *client, struct work *work, struct erro
         running++;
         work->build = json_incref(build);
         json_object_set_new(build, "status", json_string("building"));
-        set_limits(work->plan, json_object_get(build, "limits"));
+        work->limits = json_deep_copy(json_object_get(build, "limits"));
     }
     pthread_mutex_unlock(&lock);
     return r;
@@ -234,7 +222,7 @@ static int begin(const struct client *client, struct work *work, struct error *e
     r = templates_check_free(client, client->id, err);
     if (r < 0)
         return r;
-    r = build_plan_read(client, work->plan, err);
+    r = build_plan_read(client, work->limits, &work->order, err);
     if (r < 0)
         return r;
     r = admission_enter(&work->place, client->owner, err);
@@ -251,12 +239,7 @@ int builds_start(struct client *client, struct error *err)
 
     if (!work)
         return err_set(err, -ENOMEM, "out of memory");
-    work->plan = build_plan_new();
     work->place.is_build = true;
-    json_object_update_new(work->plan,
-                           json_pack("{s:s, s:s, s:s}", "name",
-                                     templates_own_name(client, client->id).text, "engine",
-                                     api.engine, "policy", api.default_policy));
     int r = begin(client, work, err);
     if (r < 0) {
         conclude(work, err->text);

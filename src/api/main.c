@@ -1,15 +1,17 @@
 /* cloche-api: the HTTP API, and the records of long-lived sandboxes.
  *
- *     SDK, or cloche ── cloche-api ─┬─ cloche serve    for a new sandbox, from its pools
- *                                   └─ cloche-keeper   for all else; it outlives them both
+ *     SDK, or cloche ── cloche-api ── its monitor ─┬─ cloche serve    for a sandbox from the pools
+ *                                                  ├─ cloche-keeper   which outlives them all
+ *                                                  └─ the state folder
  *
- * `cloche serve` starts it, with its settings as JSON. It answers on standard input, a socket, with
- * CONTROL_READY and its TCP port or with CONTROL_FAILED, and dies with its parent.
+ * `cloche serve` starts it, with its settings as JSON. It opens its listeners and gives up root
+ * before it reads a record or a request. It answers on standard input, a socket, with CONTROL_READY
+ * and its TCP port or with CONTROL_FAILED, and dies with its parent.
  */
+#include "api/confinement.h"
 #include "api/drain.h"
 #include "api/node.h"
 #include "api/routes.h"
-#include "base/clock.h"
 #include "base/process.h"
 #include "base/thread.h"
 #include "client/server_link.h"
@@ -20,18 +22,13 @@
 #include "state/recovery.h"
 #include "wire/control.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
 #define CONNECTIONS_PER_OWNER 2048
-#define API_LOCK "api.lock"
-#define PREDECESSOR_MS 120000
-#define PREDECESSOR_RETRY_US 10000
 
 static json_t *settings;
 static struct listener on_unix = {-1, .serve = routes_serve_operator},
@@ -55,7 +52,7 @@ static int listen_on_tcp(const char *text, struct error *err)
     return 0;
 }
 
-static int load_cluster(const char *path, struct error *err)
+static int load_cluster(json_t *description, int store_fd, struct error *err)
 {
     static struct cluster cluster;
 
@@ -64,39 +61,17 @@ static int load_cluster(const char *path, struct error *err)
     api.is_behind_gateways = true;
     api.domain = cluster.front.authority;
     on_tcp.peer_name = TLS_GATEWAY_NAME;
-    int r = cluster_load(path, CLUSTER_NODE, &cluster, err);
+    int r = cluster_adopt(description, store_fd, &cluster, err);
+    if (r < 0)
+        return r;
+    r = node_find_name(err);
     if (r < 0)
         return r;
     return tls_context(&cluster.own, true, &on_tcp.tls, err);
 }
 
-/* The API of a server that was killed keeps its port, and may finish a write, until its threads
- * are back from the disk. The lock is ours until we exit. */
-static int await_predecessor(struct error *err)
+static void read_settings(void)
 {
-    uint64_t deadline = clock_ms() + PREDECESSOR_MS;
-    int fd = openat(this_host.home.fd, API_LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-
-    if (fd < 0)
-        return err_sys(err, "open %s/" API_LOCK, this_host.home.path);
-    while (flock(fd, LOCK_EX | LOCK_NB) < 0) {
-        if (errno != EWOULDBLOCK)
-            return err_sys(err, "lock %s/" API_LOCK, this_host.home.path);
-        if (clock_ms() >= deadline)
-            return err_set(err, -EBUSY,
-                           "the last server's cloche-api has not ended; see if the disk of %s is "
-                           "stuck, and start the server again",
-                           this_host.home.path);
-        usleep(PREDECESSOR_RETRY_US);
-    }
-    return 0;
-}
-
-static int start(struct error *err)
-{
-    const char *address = json_get_text(settings, "listen", NULL),
-               *cluster = json_get_text(settings, "cluster", NULL);
-
     api.engine = json_get_text(settings, "engine", "");
     api.domain = json_get_text(settings, "domain", "");
     api.default_policy = json_get_text(settings, "default_policy", "");
@@ -106,28 +81,53 @@ static int start(struct error *err)
     api.bounds.usual = limits_from_json(json_object_get(settings, "usual_limits"), true);
     api.bounds.most = limits_from_json(json_object_get(settings, "most_limits"), true);
     api.registries = json_object_get(settings, "registries");
+}
+
+/* All that needs root, or a file other than the database. */
+static int acquire(struct error *err)
+{
+    const char *address = json_get_text(settings, "listen", NULL);
+    json_t *cluster = json_object_get(settings, "cluster");
+    int store_fd;
 
     connections_init(CONNECTIONS_PER_OWNER, cluster ? 5 : 3);
-    int r = home_open(&this_host.home, err);
-    if (r == 0)
-        r = await_predecessor(err);
-    if (r == 0)
-        r = db_open(&this_host.home, err);
-    if (r == 0 && cluster)
-        r = load_cluster(cluster, err);
-    if (r == 0 && address)
-        r = listen_on_tcp(address, err);
-    if (r == 0 && cluster)
-        r = node_join(err);
-    if (r == 0)
-        r = recovery_run(err);
+    int r = confinement_take_links(STDIN_FILENO, &store_fd, err);
+    if (r < 0)
+        return r;
+    r = home_open(&this_host.home, err);
+    if (r < 0)
+        return r;
+    r = cluster ? load_cluster(cluster, store_fd, err) : 0;
+    if (r < 0)
+        return r;
+    r = address ? listen_on_tcp(address, err) : 0;
     if (r < 0)
         return r;
     on_unix.fd = home_listen(&this_host.home, API_SOCKET, SOCK_STREAM, err);
-    if (on_unix.fd < 0)
-        return on_unix.fd;
+    return MIN(on_unix.fd, 0);
+}
+
+static int start(struct error *err)
+{
+    read_settings();
+    int r = acquire(err);
+    if (r < 0)
+        return r;
+    r = confinement_enter(&this_host.home, err);
+    if (r < 0)
+        return r;
+    r = db_open(&this_host.home, err);
+    if (r < 0)
+        return r;
+    r = this_host.cluster ? node_join(err) : 0;
+    if (r < 0)
+        return r;
+    r = recovery_run(err);
+    if (r < 0)
+        return r;
     if (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
-        !thread_start(drain_undo, NULL) || (cluster && !thread_start(node_do_chores, NULL)))
+        !thread_start(drain_undo, NULL) ||
+        (this_host.cluster && !thread_start(node_do_chores, NULL)))
         return err_set(err, -EAGAIN, "cannot start a thread");
     return 0;
 }
@@ -170,7 +170,7 @@ int main(int argc, char **argv)
     if (this_host.is_draining && drained >= 0 && thread_start(drain_run, &drained))
         serve_until(drained);
     /* Changes that have begun are finished. Streams are cut, and their commands run on. */
-    unlinkat(this_host.home.fd, API_SOCKET, 0);
+    close_fd(&on_unix.fd);
     close_fd(&on_tcp.fd);
     holds_close();
     _exit(EXIT_SUCCESS);

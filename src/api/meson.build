@@ -21,4 +21,5 @@ api_sources = files(
   'uploads.c',
   'views.c',
 )
+host_sources += files('confinement.c') # which the tests' stand-in for the API shares
 host_programs += {'cloche-api': [api_sources, [cluster_libraries, sqlite, zlib]]}

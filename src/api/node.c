@@ -1,12 +1,10 @@
 #include "api/node.h"
 
-#include "audit/signing.h"
 #include "base/clock.h"
 #include "base/io.h"
-#include "base/text.h"
 #include "client/server_link.h"
+#include "cluster/catalog.h"
 #include "cluster/s3.h"
-#include "egress/authority_file.h"
 #include "state/admission.h"
 #include "state/db.h"
 #include "state/ended.h"
@@ -17,7 +15,6 @@
 #define NAME_FILE "node-v1"
 #define ADDRESSES "nodes/" /* for gateways to find a node that Nomad has stopped listing */
 #define CHORES_EVERY_S 3
-#define SECRET_MAX_BYTES (16 * KIB)
 
 static int write_once(const char *name, const void *data, size_t len, struct error *err)
 {
@@ -29,7 +26,7 @@ static int write_once(const char *name, const void *data, size_t len, struct err
 }
 
 /* The name that is drawn counts only if the node has none yet. */
-static int find_name(struct error *err)
+int node_find_name(struct error *err)
 {
     char *name = this_host.node;
 
@@ -46,67 +43,8 @@ static int find_name(struct error *err)
     return 0;
 }
 
-static int make_receipt_key(struct error *err)
-{
-    return signing_own_key(&this_host.home, true, &(struct public_key){0}, err);
-}
-
-static int make_authority(struct error *err)
-{
-    AUTO_BUFFER struct buffer pem = {0};
-
-    return authority_file_read(&this_host.home, &pem, &(const char *){NULL}, err);
-}
-
-/* Makes the node's own if it has none, and offers it. -ESTALE if the store has one already. */
-static int offer_secret(const char *name, int (*make)(struct error *err), struct buffer *own,
-                        struct error *err)
-{
-    int r = make(err);
-    if (r < 0)
-        return r;
-    AUTO_CLOSE int fd = open_beneath(this_host.home.fd, name, O_RDONLY);
-    if (read_all(fd, own, SECRET_MAX_BYTES) < 0)
-        return err_sys(err, "read %s", name);
-    return s3_put(this_host.cluster, s3_key("secrets/%s", name).text, own, S3_ABSENT, NULL, err);
-}
-
-/* The first node's becomes every node's. One that a node had before it joined is never replaced. */
-static int share_secret(const char *name, int (*make)(struct error *err), struct error *err)
-{
-    bool had = faccessat(this_host.home.fd, name, F_OK, 0) == 0;
-    AUTO_BUFFER struct buffer own = {0};
-    AUTO_BUFFER struct buffer common = {0};
-
-    int r = offer_secret(name, make, &own, err);
-    if (r < 0 && !had)
-        unlinkat(this_host.home.fd, name, 0);
-    if (r != -ESTALE)
-        return r;
-    r = s3_get(this_host.cluster, s3_key("secrets/%s", name).text, 0, &common, NULL, err);
-    if (r < 0)
-        return r;
-    if (!had)
-        return write_once(name, common.data, common.len, err);
-    if (own.len != common.len || !own.data || memcmp(own.data, common.data, own.len) != 0)
-        say("this node's %s is not the cluster's; move it away and restart, to get that", name);
-    return 0;
-}
-
 int node_join(struct error *err)
 {
-    int r = s3_check(this_host.cluster, err);
-    if (r < 0)
-        return r;
-    r = find_name(err);
-    if (r < 0)
-        return r;
-    r = share_secret(SIGNING_KEY_FILE, make_receipt_key, err);
-    if (r < 0)
-        return r;
-    r = share_secret(AUTHORITY_FILE, make_authority, err);
-    if (r < 0)
-        return r;
     return s3_save(this_host.cluster, s3_key(ADDRESSES "%s", this_host.node).text,
                    json_pack("{s:s}", "address", api.address), S3_ANY, NULL, err);
 }
@@ -172,14 +110,30 @@ static void for_each(const char *sql, json_t *parameters,
     }
 }
 
+/* A pull starts a program, so it is asked for only when the store's templates have changed. */
+static int follow_templates(struct digest_hex *pulled, struct error *err)
+{
+    struct digest_hex present;
+
+    int r = catalog_digest(this_host.cluster, &present, err);
+    if (r < 0 || str_equal(present.text, pulled->text))
+        return r;
+    r = storage->pull_templates(err);
+    if (r < 0)
+        return r;
+    *pulled = present;
+    return 0;
+}
+
 void *node_do_chores(void *unused)
 {
     static json_t *hopeless;
+    struct digest_hex pulled = {""};
     struct error err;
 
     hopeless = json_object();
     for (; !this_host.is_draining; sleep(CHORES_EVERY_S)) {
-        if (storage->pull_templates(&err) < 0)
+        if (follow_templates(&pulled, &err) < 0)
             telemetry_trouble(NULL, err.text);
         if (storage->refresh(STORAGE_SANDBOXES, &err) < 0) {
             telemetry_trouble(NULL, err.text);

@@ -3,7 +3,9 @@
 
 #include "api/api.h"
 
-/* Once the server's address is known, and before any thread starts. */
+/* Reads the node's name from the state folder, or draws one. */
+int node_find_name(struct error *err);
+/* Tells the store the node's address. */
 int node_join(struct error *err);
 /* After a drain that has left no sandbox behind. */
 void node_leave(void);

@@ -4,8 +4,8 @@
 #include "audit/approvals.h"
 #include "audit/documents.h"
 #include "audit/gate.h"
-#include "audit/receipt.h"
 #include "base/clock.h"
+#include "wire/monitor_link.h"
 
 #include <poll.h>
 
@@ -16,10 +16,10 @@ static int open_task(struct task *task, const struct client *client, struct erro
     return task_open(task, &this_host.home, client->id, client_scope(client), err);
 }
 
-static int answer_bytes(struct client *client, const char *type, const struct buffer *bytes)
+static int answer_bytes(struct client *client, const char *type, const void *data, size_t len)
 {
-    http_link_begin(&client->link, 200, type, (int64_t)bytes->len, "");
-    http_link_write(&client->link, bytes->data, bytes->len);
+    http_link_begin(&client->link, 200, type, (int64_t)len, "");
+    http_link_write(&client->link, data, len);
     return 0;
 }
 
@@ -169,33 +169,37 @@ int tasks_get_log(struct client *client, struct error *err)
     r = log_text(&task.log, &text, err);
     if (r < 0)
         return r;
-    return answer_bytes(client, "application/x-ndjson", &text);
+    return answer_bytes(client, "application/x-ndjson", text.data, text.len);
+}
+
+/* The signing key is out of this process's reach. */
+static int answer_from_monitor(struct client *client, enum monitor_request request,
+                               const struct buffer *body, const char *type, struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+
+    int r = monitor_ask(request, body, &answer, err);
+    if (r < 0)
+        return r;
+    size_t len = cursor_left(&answer.body);
+    return answer_bytes(client, type, cursor_take(&answer.body, len), len);
 }
 
 int tasks_get_receipt(struct client *client, struct error *err)
 {
-    AUTO_BUFFER struct buffer envelope = {0};
+    AUTO_BUFFER struct buffer body = {0};
     AUTO_TASK(task);
 
     int r = open_task(&task, client, err);
     if (r < 0)
         return r;
-    r = receipt_make(&this_host.home, &task.log, &envelope, err);
-    if (r < 0)
-        return r;
-    return answer_bytes(client, "application/json", &envelope);
+    buffer_put_str(&body, task.log.task);
+    return answer_from_monitor(client, MONITOR_RECEIPT, &body, "application/json", err);
 }
 
 int tasks_get_public_key(struct client *client, struct error *err)
 {
-    AUTO_BUFFER struct buffer pem = {0};
-    struct public_key key;
-
-    int r = signing_own_key(&this_host.home, true, &key, err);
-    if (r < 0)
-        return r;
-    signing_put_key(&pem, &key);
-    return answer_bytes(client, "application/x-pem-file", &pem);
+    return answer_from_monitor(client, MONITOR_PUBLIC_KEY, NULL, "application/x-pem-file", err);
 }
 
 int tasks_list_approvals(struct client *client, struct error *err)

@@ -1,5 +1,7 @@
 #include "api/templates.h"
 
+#include "wire/monitor_link.h"
+
 #define TEMPLATES_PER_OWNER 100
 
 struct template_name templates_own_name(const struct client *client, const char *alias)
@@ -130,6 +132,7 @@ int templates_describe(struct client *client, struct error *err)
 
 int templates_delete(struct client *client, struct error *err)
 {
+    AUTO_BUFFER struct buffer body = {0};
     struct template_name name;
     AUTO_IMAGE(image);
 
@@ -139,8 +142,8 @@ int templates_delete(struct client *client, struct error *err)
                        client->id);
     if (r < 0)
         return r;
-    image_close(&image);
-    r = storage->remove_template(name.text, err);
+    buffer_put_str(&body, name.text);
+    r = monitor_ask(MONITOR_TEMPLATE_REMOVE, &body, NULL, err);
     if (r < 0)
         return r;
     return client_answer(client, 204, NULL);

@@ -5,7 +5,7 @@
 #include "base/io.h"
 #include "base/reserve.h"
 #include "net/connections.h"
-#include "template/store.h"
+#include "wire/monitor_link.h"
 
 #include <pthread.h>
 
@@ -17,20 +17,31 @@
 #define OFFER_DIGITS 32
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* By the digest of their tokens: {"owner", "path", "until_ms"}. */
+/* By the digest of their tokens: {"owner", "name", "until_ms"}. */
 static json_t *offers;
-/* By owner and then by path, the oldest first: the digests of that file's latest tokens. */
+/* By owner and then by name, the oldest first: the digests of that file's latest tokens. */
 static json_t *uploads;
 
-void uploads_path(const struct client *client, const char *hash, char path[PATH_MAX])
+struct digest_hex uploads_name(const struct client *client, const char *hash)
 {
     struct digest digest;
 
     digest_init(&digest);
     digest_add_str(&digest, client->owner);
     digest_add_str(&digest, hash);
-    path_format(path, "%s/" STEP_CACHE "/upload-v1-%s", this_host.home.path,
-                digest_finish(&digest).text);
+    return digest_finish(&digest);
+}
+
+static int ask_monitor(enum monitor_request type, const char *name, int attached,
+                       struct packet *answer, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, name);
+    AUTO_CLOSE int reply = monitor_begin(type, &body, attached, err);
+    if (reply < 0)
+        return reply;
+    return monitor_await(reply, answer, err);
 }
 
 /* The caller has the lock. */
@@ -38,14 +49,15 @@ static void forget_oldest(json_t *own)
 {
     void *oldest = json_object_iter(own);
     const json_t *keys = json_object_iter_value(oldest);
+    struct error ignored; /* `cloche gc` takes what is left */
 
     for (size_t i = 0; i < json_array_size(keys); i++)
         json_object_del(offers, json_string_value(json_array_get(keys, i)));
-    unlink(json_object_iter_key(oldest));
+    ask_monitor(MONITOR_UPLOAD_REMOVE, json_object_iter_key(oldest), -1, NULL, &ignored);
     json_object_del(own, json_object_iter_key(oldest));
 }
 
-static void add_offer(const char *owner, const char *path, const char *token)
+static void add_offer(const char *owner, const char *name, const char *token)
 {
     const struct digest_hex key = digest_of(token, strlen(token));
 
@@ -55,17 +67,16 @@ static void add_offer(const char *owner, const char *path, const char *token)
     if (!json_object_get(uploads, owner))
         json_object_set_new(uploads, owner, json_object());
     json_t *own = json_object_get(uploads, owner);
-    json_t *keys = json_incref(json_object_get(own, path)) ?: json_array();
+    json_t *keys = json_incref(json_object_get(own, name)) ?: json_array();
     if (json_array_size(keys) == OFFERS_PER_FILE) {
         json_object_del(offers, json_string_value(json_array_get(keys, 0)));
         json_array_remove(keys, 0);
     }
     json_array_append_new(keys, json_string(key.text));
-    json_object_del(own, path); /* so that it becomes the newest */
-    json_object_set_new_nocheck(own, path, keys);
+    json_object_del(own, name); /* so that it becomes the newest */
+    json_object_set_new(own, name, keys);
     json_object_set_new(offers, key.text,
-                        json_pack("{s:s, s:o, s:I}", "owner", owner, "path",
-                                  json_string_nocheck(path), "until_ms",
+                        json_pack("{s:s, s:s, s:I}", "owner", owner, "name", name, "until_ms",
                                   (json_int_t)clock_ms() + OFFER_MS));
     if (json_object_size(own) > UPLOADS_PER_OWNER)
         forget_oldest(own);
@@ -75,18 +86,22 @@ static void add_offer(const char *owner, const char *path, const char *token)
 int uploads_offer(struct client *client, struct error *err)
 {
     AUTO_BUFFER struct buffer url = {0};
-    char path[PATH_MAX], token[OFFER_DIGITS + 1];
+    const struct digest_hex name = uploads_name(client, client->second_id);
+    AUTO_PACKET struct packet present = {0};
+    char token[OFFER_DIGITS + 1];
 
-    uploads_path(client, client->second_id, path);
+    int r = ask_monitor(MONITOR_UPLOAD_EXISTS, name.text, -1, &present, err);
+    if (r < 0)
+        return r;
     if (random_hex(token, sizeof(token)) < 0)
         return err_sys(err, "draw a token");
-    add_offer(client->owner, path, token);
+    add_offer(client->owner, name.text, token);
     buffer_printf(&url, "%s://%s/templates/", api.is_behind_gateways ? "https" : "http",
                   http_get(&client->link.reader.head, "Host") ?: "localhost");
     percent_put(&url, client->id, strlen(client->id), "");
     buffer_printf(&url, "/files/upload?token=%s", token);
     return client_answer(client, 201,
-                         json_pack("{s:b, s:o}", "present", access(path, F_OK) == 0, "url",
+                         json_pack("{s:b, s:o}", "present", cursor_u32(&present.body), "url",
                                    json_text(buffer_text(&url) ?: "")));
 }
 
@@ -107,7 +122,7 @@ int uploads_receive(struct client *client, struct error *err)
     AUTO_FREE char *token = http_query(client->link.reader.head.text, "token");
     uint64_t room = UPLOAD_MAX_BYTES;
     json_auto_t *offer = take_offer(token ?: "");
-    const char *path = json_get_text(offer, "path", "");
+    const char *name = json_get_text(offer, "name", "");
     struct cursor part;
 
     if (!offer)
@@ -115,8 +130,9 @@ int uploads_receive(struct client *client, struct error *err)
     int r = connections_claim(json_get_text(offer, "owner", ""), false, err);
     if (r < 0)
         return r;
-    AUTO_CLOSE int cache = home_open_dir(&this_host.home, STEP_CACHE, err);
-    AUTO_CLOSE int fd = openat(cache, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    AUTO_CLOSE int fd = monitor_ask_for_fd(MONITOR_UPLOAD_CREATE, NULL, -1, err);
+    if (fd < 0)
+        return fd;
     while ((r = http_link_read(&client->link, &part)) > 0) {
         if (part.len > room)
             return err_set(err, -EFBIG, "one COPY may upload at most %d GiB",
@@ -130,7 +146,8 @@ int uploads_receive(struct client *client, struct error *err)
     }
     if (r < 0)
         return err_set(err, -EINVAL, "the upload was cut short");
-    if ((unlink(path) < 0 && errno != ENOENT) || publish_once(fd, cache, basename(path)) < 0)
-        return err_sys(err, "keep the upload");
+    r = ask_monitor(MONITOR_UPLOAD_KEEP, name, fd, NULL, err);
+    if (r < 0)
+        return r;
     return client_answer(client, 200, json_object());
 }

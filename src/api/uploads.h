@@ -4,7 +4,8 @@
 
 #include "api/api.h"
 
-void uploads_path(const struct client *client, const char *hash, char path[PATH_MAX]);
+/* The name under which the monitor keeps this owner's upload. */
+struct digest_hex uploads_name(const struct client *client, const char *hash);
 
 int uploads_offer(struct client *client, struct error *err);
 int uploads_receive(struct client *client, struct error *err);

@@ -67,8 +67,7 @@ static json_t *make_statement(const struct buffer *lines, const struct chain *ch
                              "predicateType", PREDICATE_TYPE, "predicate", predicate);
 }
 
-int receipt_make(const struct home *home, struct log *log, struct buffer *envelope,
-                 struct error *err)
+int receipt_draft(struct log *log, struct buffer *draft, struct error *err)
 {
     AUTO_BUFFER struct buffer lines = {0};
     json_auto_t *entries = json_array();
@@ -86,8 +85,31 @@ int receipt_make(const struct home *home, struct log *log, struct buffer *envelo
         return r;
     json_auto_t *statement = make_statement(&lines, &chain, entries);
     AUTO_FREE char *payload = json_dumps(statement, JSON_COMPACT | JSON_ENSURE_ASCII);
-    return payload ? signing_sign(home, PAYLOAD_TYPE, payload, envelope, err)
-                   : err_set(err, -ENOMEM, "out of memory");
+    if (!payload)
+        return err_set(err, -ENOMEM, "out of memory");
+    buffer_put(draft, payload, strlen(payload));
+    return 0;
+}
+
+int receipt_sign(const struct home *home, struct buffer *draft, struct buffer *envelope,
+                 struct error *err)
+{
+    const char *payload = buffer_text(draft);
+
+    if (!payload)
+        return err_set(err, -ENOMEM, "out of memory");
+    return signing_sign(home, PAYLOAD_TYPE, payload, envelope, err);
+}
+
+int receipt_make(const struct home *home, struct log *log, struct buffer *envelope,
+                 struct error *err)
+{
+    AUTO_BUFFER struct buffer draft = {0};
+
+    int r = receipt_draft(log, &draft, err);
+    if (r < 0)
+        return r;
+    return receipt_sign(home, &draft, envelope, err);
 }
 
 int receipt_open(const struct buffer *envelope, const struct public_key *key,

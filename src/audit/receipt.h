@@ -7,6 +7,10 @@
 /* Of the whole task so far, with its sub-tasks. Refuses a log whose chain is broken. */
 int receipt_make(const struct home *home, struct log *log, struct buffer *envelope,
                  struct error *err);
+/* Its two halves. The first parses the log and needs no key, and the second parses nothing. */
+int receipt_draft(struct log *log, struct buffer *draft, struct error *err);
+int receipt_sign(const struct home *home, struct buffer *draft, struct buffer *envelope,
+                 struct error *err);
 
 /* -EBADMSG unless it is whole and this key's. */
 int receipt_open(const struct buffer *envelope, const struct public_key *key,

@@ -5,6 +5,7 @@
 #include "cluster/store_spawn.h"
 #include "run/choice.h"
 #include "server/server.h"
+#include "tiers/engine.h"
 
 #define DEFAULT_POOL_SIZE 2
 #define DEFAULT_MAX_SANDBOXES 500
@@ -33,7 +34,8 @@ enum {
 
 static const struct usage usage = {
     "Usage: cloche serve [options]\n\n"
-    "Keeps warm sandboxes ready, and serves long-lived ones to cloche and the E2B SDKs. Runs in the\n"
+    "Keeps warm sandboxes ready, and serves long-lived ones to cloche and the E2B SDKs. "
+    "Runs in the\n"
     "foreground, on Unix sockets that only its owner can use.\n",
     (const struct option_spec[]){
         [OPT_ISOLATION] = {"--isolation", "TIER",
@@ -98,6 +100,17 @@ static int set_domain(struct serve_options *options, const char *value, struct e
     return 0;
 }
 
+static int set_max_sandboxes(struct serve_options *options, const char *value, struct error *err)
+{
+    int r = parse_count(value, &options->max_sandboxes, err);
+
+    if (r < 0)
+        return r;
+    if (options->max_sandboxes > KEEPERS_MAX)
+        return err_set(err, -ERANGE, "a server has at most %d", KEEPERS_MAX);
+    return 0;
+}
+
 static int apply(struct serve_options *options, int option, const char *value, struct error *err)
 {
     static const enum limit_kind kinds[] = {LIMIT_MEMORY, LIMIT_CPUS, LIMIT_DISK};
@@ -126,10 +139,7 @@ static int apply(struct serve_options *options, int option, const char *value, s
     case OPT_DEFAULT_ALLOW:
         return policy_options_add(&options->network, OPT_ALLOW, value, err);
     case OPT_MAX_SANDBOXES:
-        return parse_count(value, &options->max_sandboxes, err)
-                   ?: options->max_sandboxes > KEEPERS_MAX
-                      ? err_set(err, -ERANGE, "a server has at most %d", KEEPERS_MAX)
-                      : 0;
+        return set_max_sandboxes(options, value, err);
     case OPT_REGISTRY:
         if (!target_parse(value, strlen(value), &(struct target){0}))
             return err_set(err, -EINVAL,
@@ -210,24 +220,47 @@ static int add_pool(struct pools *pools, const char *isolation, const char *text
     return r < 0 ? err_wrap(err, r, "--pool") : 0;
 }
 
+/* What a key has built gets a pool only if the operator asks. */
+static int add_default_pool(struct pools *pools, const char *isolation, const char *name,
+                            struct error *err)
+{
+    AUTO_IMAGE(image);
+
+    int r = template_open(pools->home, name, &image, err);
+    if (r < 0 || *image.owner)
+        return r;
+    return choose_and_add(pools, isolation, name, DEFAULT_POOL_SIZE, err);
+}
+
 static int add_default_pools(struct pools *pools, const char *isolation, struct error *err)
 {
     json_auto_t *names = json_array();
 
     int r = template_list(pools->home, names, err);
-    if (r == 0 && json_array_size(names) == 0)
-        return err_set(
-            err, -ENOENT,
-            "there are no templates; run 'cloche template build', and for a cluster 'cloche template push'");
-    for (size_t i = 0; r == 0 && i < json_array_size(names) && pools->pool_count < POOLS_MAX; i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        AUTO_IMAGE(image);
-        /* What a key has built gets a pool only if the operator asks. */
-        r = template_open(pools->home, name, &image, err)
-                ?: *image.owner ? 0
-                                : choose_and_add(pools, isolation, name, DEFAULT_POOL_SIZE, err);
+    if (r < 0)
+        return r;
+    if (json_array_size(names) == 0)
+        return err_set(err, -ENOENT,
+                       "there are no templates; run 'cloche template build', and for a cluster "
+                       "'cloche template push'");
+    for (size_t i = 0; i < json_array_size(names) && pools->pool_count < POOLS_MAX; i++) {
+        r = add_default_pool(pools, isolation, json_string_value(json_array_get(names, i)), err);
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
+}
+
+static int add_pools(struct pools *pools, const struct serve_options *options, struct error *err)
+{
+    if (options->wanted_count == 0)
+        return add_default_pools(pools, options->isolation, err);
+    for (size_t i = 0; i < options->wanted_count; i++) {
+        int r = add_pool(pools, options->isolation, options->wanted[i], err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }
 
 /* The caller frees the text, which is never empty. */
@@ -245,6 +278,33 @@ static int load_ceiling(const char *path, char **ret_text, struct error *err)
     return r < 0 ? err_wrap(err, r, "--policy") : 0;
 }
 
+/* A node has other defaults than a server that stands alone. */
+static bool is_chosen(const char *value, const char *word, const struct serve_options *options)
+{
+    return value ? str_equal(value, word) : options->cluster != NULL;
+}
+
+static json_t *api_settings(const struct serve_options *options, const struct tier *tier,
+                            const char *default_policy)
+{
+    json_t *settings =
+        json_pack("{s:s, s:s, s:s*, s:s, s:O}", "engine", tier->engine, "domain",
+                  options->domain ?: "localhost", "listen", options->listen, "default_policy",
+                  default_policy, "registries", options->registries);
+
+    json_object_set_new(settings, "max_sandboxes",
+                        json_integer((json_int_t)options->max_sandboxes));
+    json_object_set_new(settings, "min_free_bytes",
+                        json_integer((json_int_t)MIN(options->min_free_bytes, INT64_MAX)));
+    json_object_set_new(settings, "pauses_on_stop",
+                        json_boolean(is_chosen(options->on_stop, "pause", options)));
+    json_object_set_new(settings, "ports_are_private",
+                        json_boolean(is_chosen(options->ports, "private", options)));
+    json_object_set_new(settings, "usual_limits", limits_to_json(&options->bounds.usual));
+    json_object_set_new(settings, "most_limits", limits_to_json(&options->bounds.most));
+    return settings;
+}
+
 static int run_server(struct pools *pools, const struct serve_options *options, struct error *err)
 {
     AUTO_POLICY struct policy policy = {0};
@@ -253,26 +313,19 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
 
     if (!tier)
         return err_set(err, -EINVAL, "a server needs a pool, even an empty one");
-    int r = policy_options_finish(&options->network, NULL, NULL, &policy, err)
-                ?: policy_dump(&policy, &text, err);
+    int r = policy_options_finish(&options->network, NULL, NULL, &policy, err);
     if (r < 0)
         return r;
-    json_auto_t *settings =
-        json_pack("{s:s, s:s, s:s*, s:s, s:I, s:I}", "engine", tier->engine, "domain",
-                  options->domain ?: "localhost", "listen", options->listen, "default_policy", text,
-                  "max_sandboxes", (json_int_t)options->max_sandboxes, "min_free_bytes",
-                  (json_int_t)MIN(options->min_free_bytes, INT64_MAX));
-    json_object_update_new(settings,
-                           json_pack("{s:O, s:s*, s:b}", "registries", options->registries,
-                                     "cluster", options->cluster, "pauses_on_stop",
-                                     options->on_stop ? str_equal(options->on_stop, "pause")
-                                                      : options->cluster != NULL));
-    json_object_set_new(settings, "ports_are_private",
-                        json_boolean(options->ports ? str_equal(options->ports, "private")
-                                                    : options->cluster != NULL));
-    json_object_set_new(settings, "usual_limits", limits_to_json(&options->bounds.usual));
-    json_object_set_new(settings, "most_limits", limits_to_json(&options->bounds.most));
-    return server_run(pools, settings, err);
+    r = policy_dump(&policy, &text, err);
+    if (r < 0)
+        return r;
+    json_auto_t *settings = api_settings(options, tier, text);
+    const struct api_order order = {
+        .settings = settings,
+        .bounds = {tier, text, options->registries, options->bounds.most, NULL},
+        .cluster_file = options->cluster,
+    };
+    return server_run(pools, &order, err);
 }
 
 int command_serve(struct args *args, struct error *err)
@@ -299,11 +352,13 @@ int command_serve(struct args *args, struct error *err)
     pools->ceiling = ceiling ?: "";
 
     r = home_open(&home, err);
-    if (r == 0 && options.cluster)
-        r = store_spawn(options.cluster, "pull", NULL, err);
-    if (r == 0 && options.wanted_count == 0)
-        r = add_default_pools(pools, options.isolation, err);
-    for (size_t i = 0; r == 0 && i < options.wanted_count; i++)
-        r = add_pool(pools, options.isolation, options.wanted[i], err);
-    return r ?: run_server(pools, &options, err);
+    if (r < 0)
+        return r;
+    r = options.cluster ? store_spawn(options.cluster, "pull", NULL, err) : 0;
+    if (r < 0)
+        return r;
+    r = add_pools(pools, &options, err);
+    if (r < 0)
+        return r;
+    return run_server(pools, &options, err);
 }

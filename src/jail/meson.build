@@ -1,4 +1,5 @@
 seccomp_sources = files(
+  'seccomp_api.c',
   'seccomp_client.c',
   'seccomp_compile.c',
   'seccomp_container.c',

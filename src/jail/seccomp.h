@@ -11,6 +11,8 @@ extern const struct sock_fprog seccomp_container;
 
 extern const struct sock_fprog seccomp_proxy;
 
+extern const struct sock_fprog seccomp_api;
+
 /* For net/network_only.h. */
 extern const struct sock_fprog seccomp_network;
 

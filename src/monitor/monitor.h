@@ -33,9 +33,8 @@ struct monitor_grant {
     /* For a client with one kind of sandbox: its spec, and the image that this meant at first. */
     const struct sandbox_spec *spec;
     const char *image;
-    const struct tier *weakest_tier; /* for any other client */
-    const void *context;             /* for the table's own handlers */
-    int kept_fds[MONITOR_KEPT_FDS];  /* the monitor closes the caller's others; -1 if unused */
+    const void *context;            /* for the table's own handlers */
+    int kept_fds[MONITOR_KEPT_FDS]; /* the monitor closes the caller's others; -1 if unused */
 };
 
 struct monitor_call {

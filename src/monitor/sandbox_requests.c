@@ -9,15 +9,6 @@
 
 #include <sys/socket.h>
 
-static bool is_strong_enough(const struct tier *tier, const struct tier *weakest)
-{
-    for (const struct tier *const *stronger = tiers; *stronger != weakest; stronger++) {
-        if (*stronger == tier)
-            return true;
-    }
-    return str_equal(tier->name, weakest->name);
-}
-
 /* A field of the spec that is not named here keeps the grant's value, or else is zero. */
 static struct sandbox_spec allowed_spec(const struct monitor_grant *grant,
                                         const struct sandbox_spec *asked)
@@ -87,11 +78,6 @@ static int take_spec(struct monitor_call *call, struct sandbox_spec *ret_spec, s
     if (!has_own_names(grant, &asked) || !is_same_spec(&asked, ret_spec) ||
         (ret_spec->is_session && !asked.name))
         return err_set(err, -EPERM, "the monitor does not start such a sandbox for this process");
-    if (!grant->spec && !is_strong_enough(asked.tier, grant->weakest_tier))
-        return err_set(err, -EPERM,
-                       "the %s tier is weaker than this server's %s; to allow it, start the "
-                       "server with --isolation %s",
-                       asked.tier->name, grant->weakest_tier->name, asked.tier->name);
     return 0;
 }
 

@@ -1,6 +1,9 @@
 /* A grant can name commands that root runs to fetch secrets, so the client must not be able to
  * write one. It reads logs through read-only descriptors, and adds to them only here.
  *
+ * Grants and logs are JSON, and the client has written some of that. So whatever parses them runs
+ * in a confined child, which cannot reach the signing key.
+ *
  * The functions of audit/task.h check a task's id before they make a path of it.
  */
 #include "monitor/task_requests.h"
@@ -8,6 +11,8 @@
 #include "audit/documents.h"
 #include "audit/receipt.h"
 #include "base/io.h"
+#include "jail/child.h"
+#include "jail/seccomp.h"
 
 static const char *take_optional(struct cursor *body)
 {
@@ -16,7 +21,48 @@ static const char *take_optional(struct cursor *body)
     return *text ? text : NULL;
 }
 
-int on_task_create(struct monitor_call *call, struct error *err)
+struct task_job {
+    struct monitor_call *call;
+    int (*work)(struct monitor_call *call, struct buffer *answer, struct error *err);
+};
+
+/* The state folder's descriptor then stands for a root that has only the tasks' folder. */
+static int work_among_tasks(void *context, struct buffer *answer, struct error *err)
+{
+    const struct task_job *job = context;
+    char folder[PATH_MAX];
+    const struct privilege_path paths[] = {
+        {PRIVILEGE_WRITE, .path = folder, .at = "/" TASK_FOLDER},
+        {PRIVILEGE_READ, .path = "/proc/self/fd"}, /* by which a log is reopened, and named */
+    };
+    const struct privilege_spec spec = {
+        .has_own_root = true,
+        .forgets_environment = true,
+        .paths = paths,
+        .path_count = ARRAY_LEN(paths),
+        .seccomp = &seccomp_files,
+    };
+
+    if (path_format(folder, "%s/" TASK_FOLDER, job->call->grant->home->path) < 0)
+        return err_sys(err, "find the tasks");
+    int r = privilege_drop(&spec, err);
+    if (r < 0)
+        return r;
+    return job->work(job->call, answer, err);
+}
+
+static int call_among_tasks(struct task_job *job, struct error *err)
+{
+    const struct home *home = job->call->grant->home;
+    const struct child_job child = {"the tasks' writer", work_among_tasks, job, &home->fd, 1, NULL};
+
+    AUTO_CLOSE int made = home_open_dir(home, TASK_FOLDER, err);
+    if (made < 0)
+        return made;
+    return child_call(&child, &job->call->answer, err);
+}
+
+static int create_task(struct monitor_call *call, struct buffer *answer, struct error *err)
 {
     struct task_order order = {.owner = cursor_str(call->body), .is_from_api = true};
     AUTO_TASK(task);
@@ -35,8 +81,13 @@ int on_task_create(struct monitor_call *call, struct error *err)
     r = task_create(&task, call->grant->home, &order, err);
     if (r < 0)
         return r;
-    buffer_put_str(&call->answer, task.log.task);
+    buffer_put_str(answer, task.log.task);
     return 0;
+}
+
+int on_task_create(struct monitor_call *call, struct error *err)
+{
+    return call_among_tasks(&(struct task_job){call, create_task}, err);
 }
 
 int on_task_list(struct monitor_call *call, struct error *err)
@@ -55,18 +106,24 @@ int on_task_list(struct monitor_call *call, struct error *err)
     return 0;
 }
 
-int on_task_remove(struct monitor_call *call, struct error *err)
+static int remove_task(struct monitor_call *call, struct buffer *answer, struct error *err)
 {
     const char *id = cursor_str(call->body);
     const char *owner = take_optional(call->body);
 
+    (void)answer;
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
     return task_remove(call->grant->home, id, owner, err);
 }
 
-/* For the requests that hold only a task's id. */
+int on_task_remove(struct monitor_call *call, struct error *err)
+{
+    return call_among_tasks(&(struct task_job){call, remove_task}, err);
+}
+
+/* For the requests that hold only a task's id. The log is read-only. */
 static int take_log(struct monitor_call *call, struct log *log, struct error *err)
 {
     const char *id = cursor_str(call->body);
@@ -74,7 +131,10 @@ static int take_log(struct monitor_call *call, struct log *log, struct error *er
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    return task_open_log(log, call->grant->home, id, "", err);
+    r = task_open_log(log, call->grant->home, id, "", err);
+    if (r < 0)
+        return r;
+    return log_give_up_writing(log, err);
 }
 
 int on_log_open(struct monitor_call *call, struct error *err)
@@ -82,9 +142,6 @@ int on_log_open(struct monitor_call *call, struct error *err)
     AUTO_LOG(log);
 
     int r = take_log(call, &log, err);
-    if (r < 0)
-        return r;
-    r = log_give_up_writing(&log, err);
     if (r < 0)
         return r;
     call->answer_fd = take_fd(&log.fd);
@@ -146,15 +203,26 @@ int on_document_open(struct monitor_call *call, struct error *err)
     return call->answer_fd < 0 ? err_sys(err, "open the document") : 0;
 }
 
+static int draft_receipt(void *log, struct buffer *draft, struct error *err)
+{
+    return receipt_draft(log, draft, err);
+}
+
 /* The client chooses the task, but not the bytes that are signed. */
 int on_receipt(struct monitor_call *call, struct error *err)
 {
+    AUTO_BUFFER struct buffer draft = {0};
     AUTO_LOG(log);
 
     int r = take_log(call, &log, err);
     if (r < 0)
         return r;
-    return receipt_make(call->grant->home, &log, &call->answer, err);
+    const struct child_job job = {"the log's reader",         draft_receipt, &log, &log.fd, 1,
+                                  &privilege_only_descriptors};
+    r = child_call(&job, &draft, err);
+    if (r < 0)
+        return r;
+    return receipt_sign(call->grant->home, &draft, &call->answer, err);
 }
 
 int on_public_key(struct monitor_call *call, struct error *err)

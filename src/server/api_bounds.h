@@ -5,7 +5,7 @@
 #include "cluster/store_spawn.h"
 
 struct api_bounds {
-    const struct tier *tier;
+    const struct tier *tier;  /* for builds */
     const char *build_policy; /* JSON */
     const json_t *registries; /* from which keys may build */
     struct limits most;

@@ -56,7 +56,6 @@ int api_grant_start_monitor(const struct home *home, const struct api_bounds *bo
         .home = home,
         .rules = rules,
         .prefix = "", /* no attached sandbox's name is all hexadecimal */
-        .weakest_tier = bounds->tier,
         .context = bounds,
         .kept_fds = {lock_fd, bounds->store ? bounds->store->fd : -1},
     };

@@ -1,12 +1,11 @@
-/* No task's data passes through the server. It answers one question on each connection, so a
- * server that stops or dies takes no running task with it. */
+/* No sandbox's data passes through the server. It answers one question on each connection, so a
+ * server that stops or dies takes no running sandbox with it. */
 #include "server/server.h"
 
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "client/server_link.h"
-#include "server/api_spawn.h"
 #include "tiers/disk_folder.h"
 #include "wire/control.h"
 
@@ -29,7 +28,7 @@ struct server {
     struct pools *pools;
     int listen_fd;
     int signal_fd;
-    int api_fd;
+    const struct api_process *api;
     uint64_t accept_at_ms;
     struct client clients[CLIENTS_MAX];
     size_t client_count;
@@ -42,11 +41,14 @@ static int answer_take(struct pools *pools, int client_fd, struct cursor *body, 
     bool ready = false;
 
     int r = sandbox_spec_take(body, &spec, err);
+    if (r < 0)
+        return r;
     limits_fill_in(&spec.limits, &pools->bounds.usual);
     /* What is restored keeps the limits that it was admitted with. */
-    if (r == 0 && !spec.image)
-        r = limits_check_ceiling(&spec.limits, &pools->bounds.most, err);
-    AUTO_CLOSE int fd = r < 0 ? r : pools_take(pools, &spec, &ready, err);
+    r = spec.image ? 0 : limits_check_ceiling(&spec.limits, &pools->bounds.most, err);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int fd = pools_take(pools, &spec, &ready, err);
     if (fd < 0)
         return fd;
     buffer_put_u32(&answer, ready);
@@ -130,6 +132,7 @@ static int serve(struct server *server, struct error *err)
         SIGNALS,
         LISTENER,
         API,
+        MONITOR,
         FIRST_KEEPER
     };
     struct pollfd fds[FIRST_KEEPER + KEEPERS_MAX + CLIENTS_MAX];
@@ -143,7 +146,8 @@ static int serve(struct server *server, struct error *err)
 
         fds[SIGNALS] = (struct pollfd){.fd = server->signal_fd, .events = POLLIN};
         fds[LISTENER] = (struct pollfd){.fd = accepting ? server->listen_fd : -1, .events = POLLIN};
-        fds[API] = (struct pollfd){.fd = server->api_fd};
+        fds[API] = (struct pollfd){.fd = server->api->pidfd, .events = POLLIN};
+        fds[MONITOR] = (struct pollfd){.fd = server->api->monitor_pidfd, .events = POLLIN};
         size_t keepers = pools_watch(server->pools, fds + FIRST_KEEPER);
         size_t count = FIRST_KEEPER + keepers;
         for (size_t i = 0; i < server->client_count; i++) {
@@ -156,10 +160,11 @@ static int serve(struct server *server, struct error *err)
         pools_notice(server->pools, fds + FIRST_KEEPER, keepers);
         if (fds[SIGNALS].revents && !take_signals(server))
             return 0;
-        if (fds[API].revents)
-            return err_set(
-                err, -EIO,
-                "cloche-api has stopped; start the server again, and its sandboxes will be there");
+        /* The monitor ends by itself when the API does, and may be the first to be seen. */
+        if (fds[API].revents || fds[MONITOR].revents)
+            return err_set(err, -EIO,
+                           "cloche-api has stopped, or its monitor has; start the server again, "
+                           "and its sandboxes will be there");
         if (fds[LISTENER].revents)
             accept_client(server);
         answer_clients(server);
@@ -180,7 +185,7 @@ static int lock_home(const struct home *home, struct error *err)
     return take_fd(&fd);
 }
 
-int server_run(struct pools *pools, const json_t *api_settings, struct error *err)
+int server_run(struct pools *pools, const struct api_order *order, struct error *err)
 {
     process_raise_file_limit(); /* the usual one is below a descriptor for each keeper */
 
@@ -199,7 +204,7 @@ int server_run(struct pools *pools, const json_t *api_settings, struct error *er
     if (listener < 0)
         return listener;
     AUTO(api_stop) struct api_process api;
-    int r = api_start(&api, api_settings, err);
+    int r = api_start(&api, pools->home, order, err);
     if (r < 0) {
         unlinkat(pools->home->fd, SERVER_SOCKET, 0);
         return r;
@@ -208,7 +213,7 @@ int server_run(struct pools *pools, const json_t *api_settings, struct error *er
         say("serving the API on port %u; for the E2B SDKs: eval \"$(cloche env)\"", api.port);
     say("serving on %s/" SERVER_SOCKET, pools->home->path);
     struct server server = {
-        .pools = pools, .listen_fd = listener, .signal_fd = signals, .api_fd = api.fd};
+        .pools = pools, .listen_fd = listener, .signal_fd = signals, .api = &api};
     r = serve(&server, err);
 
     unlinkat(pools->home->fd, SERVER_SOCKET, 0);

@@ -1,7 +1,8 @@
 /* `cloche serve`: keeps the pools full, and hands their sandboxes to clients. */
 #pragma once
 
+#include "server/api_spawn.h"
 #include "server/pool.h"
 
 /* Serves until SIGTERM, SIGINT or SIGHUP. Fails if this state folder has a server already. */
-int server_run(struct pools *pools, const json_t *api_settings, struct error *err);
+int server_run(struct pools *pools, const struct api_order *api, struct error *err);

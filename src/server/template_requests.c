@@ -186,18 +186,13 @@ int on_upload_remove(struct monitor_call *call, struct error *err)
 int on_build(struct monitor_call *call, struct error *err)
 {
     const struct api_bounds *bounds = call->grant->context;
-    const char *text = cursor_str(call->body);
     json_auto_t *plan = NULL;
     struct build_job job;
     struct stat log;
 
-    int r = monitor_check_end(call, err);
-    if (r < 0)
-        return r;
     if (fstat(call->attached_fd, &log) < 0 || !S_ISFIFO(log.st_mode))
         return err_set(err, -EPERM, "a build's log must be a pipe");
-    json_auto_t *order = json_is_shallow(text) ? json_loads(text, 0, NULL) : NULL;
-    r = key_plan_make(call->grant->home, bounds, order, &plan, err);
+    int r = key_plan_make(call->grant->home, bounds, call->body, &plan, err);
     if (r < 0)
         return r;
     r = build_start(&job, call->grant->home, plan, call->attached_fd, err);

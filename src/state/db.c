@@ -176,10 +176,12 @@ int db_get_record(const char *sql, json_t *parameters, struct record *record, st
 
 /* Every change goes to the log first, so with this a full disk does not keep a sandbox from ending.
  * Not every file system can do it. */
-static void reserve_log(const struct home *home)
+static void reserve_log(const char *database)
 {
-    AUTO_CLOSE int fd = openat(home->fd, DB_FILE "-wal", O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+    char path[PATH_MAX];
 
+    path_format(path, "%s-wal", database);
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
     if (fd >= 0)
         fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE_BYTES);
 }
@@ -198,6 +200,21 @@ static int migrate_from(size_t version, struct error *err)
     return 0;
 }
 
+/* To turn the log on, SQLite would create a journal, which a confined process cannot. An empty
+ * database has nothing for a journal to protect. */
+static int turn_log_on(struct error *err)
+{
+    uint64_t pages = 0;
+
+    int r = db_count("PRAGMA page_count", json_array(), &pages, err);
+    if (r < 0)
+        return r;
+    r = pages == 0 ? execute("PRAGMA journal_mode = MEMORY", err) : 0;
+    if (r < 0)
+        return r;
+    return execute("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON", err);
+}
+
 static int migrate(const char *path, struct error *err)
 {
     uint64_t version = 0;
@@ -209,7 +226,7 @@ static int migrate(const char *path, struct error *err)
         return err_set(err, -EPROTONOSUPPORT,
                        "%s is of version %zu, from a later release of Cloche; use that release",
                        path, (size_t)version);
-    r = execute("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON", err);
+    r = turn_log_on(err);
     if (r < 0)
         return r;
     for (; version < ARRAY_LEN(migrations); version++) {
@@ -222,13 +239,10 @@ static int migrate(const char *path, struct error *err)
 
 int db_open(const struct home *home, struct error *err)
 {
-    /* It holds sandboxes' tokens and variables. SQLite gives its other files the same mode. */
-    AUTO_CLOSE int fd = openat(home->fd, DB_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     char path[PATH_MAX];
 
-    if (fd < 0 || path_format(path, "%s/" DB_FILE, home->path) < 0)
+    if (path_format(path, "%s/" DB_FILE, home->path) < 0)
         return err_sys(err, "open %s/" DB_FILE, home->path);
-    close_fd(&fd); /* later, that would drop SQLite's locks */
     if (sqlite3_open(path, &db) != SQLITE_OK)
         return fail(err);
     int r = migrate(path, err);
@@ -240,6 +254,6 @@ int db_open(const struct home *home, struct error *err)
     r = execute(mirror, err);
     if (r < 0)
         return r;
-    reserve_log(home);
+    reserve_log(path);
     return 0;
 }

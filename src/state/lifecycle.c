@@ -142,7 +142,7 @@ static int pause_on_this_host(struct hold *hold, enum record_event event, bool m
     if (event == ON_FREEZE)
         r = ask(&paused, SESSION_FREEZE, err);
     else
-        r = saved_create(&paused, memory, true, err);
+        r = saved_create(&paused, memory, SNAPSHOT_DURABLE | SNAPSHOT_AND_PARK, err);
     if (r < 0)
         return r;
     r = store_as_paused(&paused, event, err);
@@ -314,14 +314,9 @@ int lifecycle_capture(const struct record *record, bool memory, bool durably,
     if (r < 0)
         return r;
     record_replace(snapshot, record);
-    r = saved_create(snapshot, memory, durably, err);
+    r = saved_create(snapshot, memory, durably ? SNAPSHOT_DURABLE : 0, err);
     if (r < 0)
         return r;
-    r = ask(record, SESSION_RESUME, err);
-    if (r < 0) {
-        saved_remove(snapshot);
-        return r;
-    }
     return record_apply(snapshot, ON_CAPTURE, err);
 }
 

@@ -1,9 +1,7 @@
 #include "state/recovery.h"
 
 #include "base/clock.h"
-#include "base/io.h"
 #include "base/thread.h"
-#include "base/walk.h"
 #include "client/session_link.h"
 #include "state/db.h"
 #include "state/ended.h"
@@ -19,25 +17,27 @@
 #define TURNS_BETWEEN_CHECKS 120
 
 /* `needed` has, as keys, the sessions, saved folders and runtime copies that records name. */
-static int end_if_unknown(void *needed, const struct walk_entry *entry, struct error *err)
+static int remove_all_but(json_t *needed, struct error *err)
 {
-    (void)err;
-    if (session_is_attached(entry->name) && session_exists(&this_host.home, entry->name))
-        return 0;
-    if (!json_object_get(needed, entry->name))
-        session_end(&this_host.home, entry->name);
+    json_auto_t *sessions = json_array();
+    json_auto_t *names = json_array();
+    const char *name;
+    json_t *unused;
+
+    int r = session_list(&this_host.home, sessions, err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < json_array_size(sessions); i++) {
+        name = json_string_value(json_array_get(sessions, i));
+        if (!json_object_get(needed, name))
+            session_end(&this_host.home, name);
+    }
+    json_object_foreach (needed, name, unused) {
+        if (json_array_append_new(names, json_string(name)) < 0)
+            return err_set(err, -ENOMEM, "out of memory");
+    }
+    saved_sweep_except(&this_host.home, names);
     return 0;
-}
-
-static void remove_all_but(json_t *needed)
-{
-    AUTO_CLOSE int sessions = open_dir_at(this_host.home.fd, SESSION_FOLDER);
-    AUTO_CLOSE int endings = open_dir_at(this_host.home.fd, ENDING_FOLDER);
-    struct error ignored;
-
-    walk_dir(sessions, end_if_unknown, needed, &ignored);
-    walk_dir(endings, end_if_unknown, needed, &ignored);
-    saved_keep_only(needed);
 }
 
 static int note_needs(const struct record *record, json_t *needed, struct error *err)
@@ -94,9 +94,7 @@ int recovery_run(struct error *err)
         if (r < 0)
             return err_wrap(err, r, "take over the sandbox %s", record.id);
     }
-    if (knows_all_needs)
-        remove_all_but(needed);
-    return 0;
+    return knows_all_needs ? remove_all_but(needed, err) : 0;
 }
 
 /* Returns whether the next try is noted in its record, if one is needed. */
@@ -176,13 +174,12 @@ void recovery_find_deaths(void)
 /* A keeper writes its note just before it goes, so each change counts for two turns. */
 static bool has_new_endings(void)
 {
-    static struct timespec seen[2];
-    struct stat folder = {0};
+    static uint64_t seen[2];
+    uint64_t latest = ending_latest(&this_host.home);
+    bool is_new = latest != seen[1];
 
-    fstatat(this_host.home.fd, ENDING_FOLDER, &folder, 0);
-    bool is_new = memcmp(&seen[1], &folder.st_mtim, sizeof(seen[1])) != 0;
     seen[1] = seen[0];
-    seen[0] = folder.st_mtim;
+    seen[0] = latest;
     return is_new;
 }
 

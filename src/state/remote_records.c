@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "cluster/s3.h"
-#include "cluster/saved_transfer.h"
 #include "state/db.h"
 #include "state/saved_state.h"
+#include "wire/monitor_link.h"
 
 #include <pthread.h>
 
@@ -133,6 +133,7 @@ int remote_records_find(const char *id, struct record *record, char holder[NODE_
 static int send_saved(const struct record *record, struct record *stored, struct error *err)
 {
     const struct saved saved = saved_of(record);
+    AUTO_BUFFER struct buffer body = {0};
 
     record_replace(stored, record);
     int r = record_apply(stored, ON_SEND, err);
@@ -141,8 +142,8 @@ static int send_saved(const struct record *record, struct record *stored, struct
     stored->is_unsettled = false;
     stored->saved = (struct record_saved){.memory = saved.memory};
     SET_TEXT(stored->saved.archive, saved.folder);
-    return saved_transfer_send(this_host.cluster, &this_host.home, &saved,
-                               record->runtime_copy.text, err);
+    saved_put_transfer(&body, record);
+    return monitor_ask(MONITOR_STORE_SEND, &body, NULL, err);
 }
 
 int remote_records_put(struct record *record, struct error *err)

@@ -1,11 +1,7 @@
 #include "state/saved_state.h"
 
 #include "base/io.h"
-#include "client/session_link.h"
-#include "policy/labels.h"
 #include "state/storage.h"
-
-#include <sys/file.h>
 
 struct saved saved_of(const struct record *record)
 {
@@ -20,21 +16,21 @@ static int name_folder(struct record *record, bool memory, struct error *err)
     return 0;
 }
 
-int saved_create(struct record *record, bool memory, bool durably, struct error *err)
+int saved_create(struct record *record, bool memory, unsigned flags, struct error *err)
 {
-    struct error ignored;
+    struct sandbox_snapshot snapshot = SANDBOX_SNAPSHOT_NONE;
 
     int r = name_folder(record, memory, err);
     if (r < 0)
         return r;
-    const struct saved saved = saved_of(record);
-    r = saved_write(&this_host.home, &saved, record->session, record->limits.disk_bytes, durably,
-                    err);
+    snapshot.image = record->image;
+    snapshot.limits = record->limits;
+    snapshot.memory = memory;
+    SET_TEXT(snapshot.folder, record->saved.folder);
+    r = sandbox_snapshot_write(&this_host.home, record->session, &snapshot, flags, err);
     if (r < 0)
         return r;
-    /* Asked afterwards, so that they cover all that was saved. With no answer, assume them all. */
-    record->labels = LABELS_ALL;
-    session_label(&this_host.home, record->session, 0, &record->labels, &ignored);
+    record->labels = snapshot.labels;
     return 0;
 }
 
@@ -65,12 +61,11 @@ int saved_hold_snapshot(const struct record *snapshot, int *ret_fd, struct error
 
 void saved_remove_snapshot(const struct record *snapshot)
 {
-    AUTO_CLOSE int fd = -1;
-    struct error ignored;
+    const struct saved saved = saved_of(snapshot);
 
-    if (saved_hold_snapshot(snapshot, &fd, &ignored) == 0 && fd >= 0)
-        TEMP_FAILURE_RETRY(flock(fd, LOCK_EX));
-    saved_remove(snapshot);
+    saved_delete_when_free(&this_host.home, &saved);
+    if (*snapshot->saved.archive)
+        storage->remove_archive(snapshot->saved.archive);
 }
 
 int saved_fetch(struct record *record, struct error *err)
@@ -83,19 +78,18 @@ int saved_fetch(struct record *record, struct error *err)
     return storage->fetch_archive(stored.archive, record, err);
 }
 
+void saved_put_transfer(struct buffer *buf, const struct record *record)
+{
+    const struct saved saved = saved_of(record);
+
+    saved_put(buf, &saved);
+    buffer_put_u32(buf, saved.memory);
+    buffer_put_str(buf, record->runtime_copy.text);
+}
+
 int saved_restore_files(const struct record *record, struct error *err)
 {
     const struct saved saved = saved_of(record);
 
     return saved_put_files(&this_host.home, &saved, record->session, err);
-}
-
-static bool is_needed(const void *needed, const char *name)
-{
-    return json_object_get(needed, name) != NULL;
-}
-
-void saved_keep_only(const json_t *needed)
-{
-    saved_sweep(&this_host.home, is_needed, needed);
 }

@@ -1,15 +1,16 @@
 /* The memory or the files that a record's `saved` names. */
 #pragma once
 
+#include "client/sandbox_snapshot.h"
 #include "client/saved.h"
 #include "state/record.h"
 
 /* The result points into the record. */
 struct saved saved_of(const struct record *record);
 
-/* Sets `saved` and `labels` in `record`, a copy of a running sandbox's. If it has the memory, the
- * sandbox is left parked. If this fails, it is left running. */
-int saved_create(struct record *record, bool memory, bool durably, struct error *err);
+/* Sets `saved` and `labels` in `record`, a copy of a running sandbox's. The rest is as for
+ * sandbox_snapshot_write(). */
+int saved_create(struct record *record, bool memory, unsigned flags, struct error *err);
 /* Does nothing if the record has none. */
 void saved_remove(const struct record *record);
 
@@ -22,8 +23,8 @@ void saved_remove_snapshot(const struct record *snapshot);
  * that folder, which the caller removes. */
 int saved_fetch(struct record *record, struct error *err);
 
+/* What the monitor needs in order to move it to or from the store. */
+void saved_put_transfer(struct buffer *buf, const struct record *record);
+
 /* Puts saved files into the session that the record names. */
 int saved_restore_files(const struct record *record, struct error *err);
-
-/* Removes the folders and the runtime copies whose names are not keys of the object `needed`. */
-void saved_keep_only(const json_t *needed);

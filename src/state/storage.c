@@ -3,7 +3,6 @@
 
 #include "state/db.h"
 #include "state/signers.h"
-#include "template/store.h"
 
 #define KEYS_PER_OWNER 10000 /* after that, the oldest stop working */
 
@@ -165,22 +164,6 @@ static int pull_templates(struct error *err)
     return 0;
 }
 
-static int publish_template(const char *name, struct error *err)
-{
-    (void)name;
-    (void)err;
-    return 0;
-}
-
-static int remove_template(const char *name, struct error *err)
-{
-    AUTO_CLOSE int lock = store_lock(&this_host.home, err);
-
-    if (lock < 0)
-        return lock;
-    return template_remove(&this_host.home, name, err);
-}
-
 const struct storage storage_local = {
     .find_elsewhere = find_elsewhere,
     .put = put,
@@ -200,6 +183,4 @@ const struct storage storage_local = {
     .list_owners = list_owners,
     .remove_owner = remove_owner,
     .pull_templates = pull_templates,
-    .publish_template = publish_template,
-    .remove_template = remove_template,
 };

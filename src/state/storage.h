@@ -57,9 +57,6 @@ struct storage {
 
     /* Fetches the templates that other nodes have built. */
     int (*pull_templates)(struct error *err);
-    /* For one that has just been built on this host. */
-    int (*publish_template)(const char *name, struct error *err);
-    int (*remove_template)(const char *name, struct error *err);
 };
 
 extern const struct storage storage_local, storage_cluster;

@@ -4,10 +4,10 @@
 #include "state/storage.h"
 
 #include "base/clock.h"
-#include "cluster/catalog.h"
 #include "cluster/saved_transfer.h"
 #include "state/remote_records.h"
 #include "state/saved_state.h"
+#include "wire/monitor_link.h"
 
 #include <pthread.h>
 
@@ -45,10 +45,11 @@ static bool wants(const struct record *record)
 
 static int fetch_archive(const char *archive, const struct record *record, struct error *err)
 {
-    const struct saved saved = saved_of(record);
+    AUTO_BUFFER struct buffer body = {0};
 
-    return saved_transfer_fetch(this_host.cluster, &this_host.home, archive, &saved,
-                                record->runtime_copy.text, err);
+    saved_put_transfer(&body, record);
+    buffer_put_str(&body, archive);
+    return monitor_ask(MONITOR_STORE_FETCH, &body, NULL, err);
 }
 
 static void remove_archive(const char *archive)
@@ -177,21 +178,7 @@ static int remove_owner(const char *owner, struct error *err)
 
 static int pull_templates(struct error *err)
 {
-    return catalog_pull(this_host.cluster, &this_host.home, err);
-}
-
-static int publish_template(const char *name, struct error *err)
-{
-    return catalog_push(this_host.cluster, &this_host.home, name, err);
-}
-
-static int remove_template(const char *name, struct error *err)
-{
-    int r = catalog_remove(this_host.cluster, name, err);
-
-    if (r < 0)
-        return r;
-    return pull_templates(err);
+    return monitor_ask(MONITOR_STORE_PULL, NULL, NULL, err);
 }
 
 const struct storage storage_cluster = {
@@ -214,6 +201,4 @@ const struct storage storage_cluster = {
     .list_owners = list_owners,
     .remove_owner = remove_owner,
     .pull_templates = pull_templates,
-    .publish_template = publish_template,
-    .remove_template = remove_template,
 };

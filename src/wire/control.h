@@ -15,6 +15,14 @@
 /* The server tells its keepers in this variable which port no sandbox may reach on the host. */
 #define API_PORT_VARIABLE "CLOCHE_API_PORT"
 
+/* The descriptors that come with the CONTROL_START of cloche-api, which has no body. */
+enum api_link {
+    API_LINK_MONITOR,
+    API_LINK_LOCK,  /* the next server waits until it has been closed */
+    API_LINK_STORE, /* only on a cluster's node */
+    API_LINK_COUNT,
+};
+
 enum control_type {
     /* To a keeper. */
     CONTROL_START =

@@ -57,7 +57,7 @@ enum monitor_request {
     MONITOR_UPLOAD_KEEP,     /* str upload, and that file */
     MONITOR_UPLOAD_EXISTS,   /* str upload -> u32 */
     MONITOR_UPLOAD_REMOVE,   /* str upload */
-    MONITOR_BUILD,           /* str plan, and a pipe for the log */
+    MONITOR_BUILD,           /* the order of server/key_plan.h, and a pipe for the log */
 
     MONITOR_STORE_PULL,  /* makes the node's templates follow the cluster's */
     MONITOR_STORE_SEND,  /* SAVED, u32 whether it has memory, str runtime copy or "" */
