@@ -89,9 +89,12 @@ int client_send(struct client *client, const struct node_address *node, struct h
     bool sent = false;
 
     /* A body that streams comes at the pace of a client that nobody has checked yet. */
-    int r = client->can_repeat ? connections_claim(client->party, client->is_visitor, err) : 0;
-    if (r == 0)
-        r = reach(client, node, ret_link, err);
+    if (client->can_repeat) {
+        int r = connections_claim(client->party, client->is_visitor, err);
+        if (r < 0)
+            return r;
+    }
+    int r = reach(client, node, ret_link, err);
     if (r < 0)
         return r;
     if (!forward_request(&client->link, *ret_link, client->can_repeat ? &client->body : NULL,

@@ -47,9 +47,9 @@ static int choose_any(struct search *search, bool takes, struct error *err)
     search->takes = takes;
     if (choose(search, nodes, takes ? search->refused : NULL))
         return 0;
-    return json_object_size(search->refused) > 0
-               ? err_set(err, -EAGAIN, "no node has room to resume the sandbox; try again")
-               : err_set(err, -ECOMM, NO_NODE);
+    if (json_object_size(search->refused) > 0)
+        return err_set(err, -EAGAIN, "no node has room to resume the sandbox; try again");
+    return err_set(err, -ECOMM, NO_NODE);
 }
 
 static int choose_first(struct search *search, const char *id, struct error *err)
@@ -60,8 +60,9 @@ static int choose_first(struct search *search, const char *id, struct error *err
     const struct hint hint = *hint_for(id);
     pthread_mutex_unlock(&lock);
     search->next = hint.node;
-    return str_equal(hint.id, id) || choose(search, makers, NULL) ? 0
-                                                                  : choose_any(search, false, err);
+    if (str_equal(hint.id, id) || choose(search, makers, NULL))
+        return 0;
+    return choose_any(search, false, err);
 }
 
 /* Returns 1 if the search is over, and 0 with the next node to ask. */
@@ -73,20 +74,69 @@ static int follow(struct search *search, const char *id, const json_t *answer, s
 
     json_object_set_new(search->takes ? search->refused : search->asked, search->next.text,
                         json_true());
-    if (str_equal(where, "here") || str_equal(where, "store"))
-        return *where == 'h' ? 1 : choose_any(search, true, err);
+    if (str_equal(where, "here"))
+        return 1;
+    if (str_equal(where, "store"))
+        return choose_any(search, true, err);
     search->takes = false;
     if (choose(search, addresses, is_held ? NULL : search->asked))
         return 0;
     for (size_t i = 0; i < json_array_size(addresses); i++)
         has_dead |= json_object_get(search->dead, node_address_at(addresses, i).text) != NULL;
+    if (!is_held && !has_dead)
+        return 1;
     /* The SDKs know a sandbox that has ended by its first words. */
-    return is_held || has_dead
-               ? err_set(
-                     err, -ESRCH,
-                     "The sandbox %s was not found: it was lost with its node, which does not answer",
-                     id)
-               : 1;
+    return err_set(err, -ESRCH,
+                   "The sandbox %s was not found: it was lost with its node, which does not answer",
+                   id);
+}
+
+/* Returns as follow() does. */
+static int ask_next(struct client *client, struct search *search, const char *id, struct error *err)
+{
+    char target[sizeof(NODE_SANDBOXES "?take=1") + ID_DIGITS];
+    json_auto_t *answer = NULL;
+
+    snprintf(target, sizeof(target), NODE_SANDBOXES "%s%s", id, search->takes ? "?take=1" : "");
+    int r = client_ask(client, &search->next, target, "", &answer, err);
+    if (r == -EHOSTDOWN) { /* it may have handed the sandbox on before it went */
+        json_object_set_new(search->dead, search->next.text, json_true());
+        return choose_any(search, false, err);
+    }
+    if (r < 0)
+        return r == -EREMOTEIO ? -ECOMM : r;
+
+    const char *owner = json_get_text(answer, "owner", NULL);
+    if (owner)
+        snprintf(client->party, sizeof(client->party), "%s", owner);
+    return follow(search, id, answer, err);
+}
+
+static void keep_hint(const char *id, const struct node_address *node)
+{
+    pthread_mutex_lock(&lock);
+    hint_for(id)->node = *node;
+    snprintf(hint_for(id)->id, ID_DIGITS + 1, "%s", id);
+    pthread_mutex_unlock(&lock);
+}
+
+static int find(struct client *client, struct search *search, const char *id, struct error *err)
+{
+    /* Any node can say that this is no id. */
+    if (strlen(id) != ID_DIGITS || id[strspn(id, "0123456789abcdef")])
+        return choose_any(search, false, err);
+
+    int r = choose_first(search, id, err);
+    if (r < 0)
+        return r;
+    for (int asked = 0; asked < MAX_QUESTIONS; asked++) {
+        r = ask_next(client, search, id, err);
+        if (r > 0 && asked > 0)
+            keep_hint(id, &search->next);
+        if (r != 0)
+            return MIN(r, 0);
+    }
+    return err_set(err, -ECOMM, "the sandbox keeps moving; try again");
 }
 
 int locate_sandbox(struct client *client, const char *id, struct node_address *ret_node,
@@ -96,32 +146,12 @@ int locate_sandbox(struct client *client, const char *id, struct node_address *r
     json_auto_t *asked = json_object();
     json_auto_t *refused = json_object();
     struct search search = {dead, asked, refused, {""}, false};
-    char target[sizeof(NODE_SANDBOXES "?take=1") + ID_DIGITS];
 
-    bool is_id = strlen(id) == ID_DIGITS && !id[strspn(id, "0123456789abcdef")];
-    int r = is_id ? choose_first(&search, id, err) : choose_any(&search, false, err) ?: 1, requests = 0;
-    for (; r == 0; requests++) {
-        json_auto_t *answer = NULL;
-        snprintf(target, sizeof(target), NODE_SANDBOXES "%s%s", id, search.takes ? "?take=1" : "");
-        r = requests == MAX_QUESTIONS ? err_set(err, -ECOMM, "the sandbox keeps moving; try again")
-                                      : client_ask(client, &search.next, target, "", &answer, err);
-        if (r == -EHOSTDOWN) /* it may have handed the sandbox on before it went */
-            r = json_object_set_new(dead, search.next.text, json_true())
-                    ?: choose_any(&search, false, err);
-        else
-            r = r == -EREMOTEIO ? -ECOMM : r ?: follow(&search, id, answer, err);
-        if (json_get_text(answer, "owner", NULL))
-            snprintf(client->party, sizeof(client->party), "%s",
-                     json_get_text(answer, "owner", ""));
-    }
+    int r = find(client, &search, id, err);
+    if (r < 0)
+        return r;
     *ret_node = search.next;
-    if (r > 0 && requests > 1) {
-        pthread_mutex_lock(&lock);
-        hint_for(id)->node = search.next;
-        snprintf(hint_for(id)->id, ID_DIGITS + 1, "%s", id);
-        pthread_mutex_unlock(&lock);
-    }
-    return MIN(r, 0);
+    return 0;
 }
 
 int locate_signer(struct client *client, char id[ID_DIGITS + 1], struct error *err)

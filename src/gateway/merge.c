@@ -30,10 +30,11 @@ static int compare_items(const void *a, const void *b, void *context)
     const json_t *first = *(json_t *const *)a, *second = *(json_t *const *)b;
     const struct list_form *form = context;
 
-    return strcmp(json_get_text(second, form->date_key, ""),
-                  json_get_text(first, form->date_key, ""))
-               ?: strcmp(json_get_text(second, form->id_key, ""),
-                         json_get_text(first, form->id_key, ""));
+    int order =
+        strcmp(json_get_text(second, form->date_key, ""), json_get_text(first, form->date_key, ""));
+    if (order != 0)
+        return order;
+    return strcmp(json_get_text(second, form->id_key, ""), json_get_text(first, form->id_key, ""));
 }
 
 /* Each node has sent its own first page after the token, so the first of them all are among these.

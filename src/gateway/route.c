@@ -29,14 +29,24 @@ static char *segment_after(const char *target, const char *const *prefixes)
     return NULL;
 }
 
+static int send_to_sandbox(struct client *client, const char *id, struct http_link **ret_link,
+                           struct error *err)
+{
+    struct node_address node;
+
+    int r = locate_sandbox(client, id, &node, err);
+    if (r < 0)
+        return r;
+    return client_send(client, &node, ret_link, err);
+}
+
 static int to_sandbox(struct client *client, const char *id, bool is_inward, struct error *err)
 {
     for (int detours = 0;; detours++) {
         json_auto_t *unused = NULL;
-        struct node_address node;
         struct http_link *link = NULL;
 
-        int r = locate_sandbox(client, id, &node, err) ?: client_send(client, &node, &link, err);
+        int r = send_to_sandbox(client, id, &link, err);
         if (r == -EHOSTDOWN && detours < MAX_DETOURS)
             continue;
         if (r < 0 || !link)
@@ -70,12 +80,15 @@ static int to_first_able(struct client *client, json_t *nodes, const char *templ
         int r = client_send(client, &node, &link, err);
         if (r == -EHOSTDOWN)
             continue;
-        unsigned status = r < 0 ? 0 : link->reader.head.status;
-        if (r == 0 && (!client->can_repeat || (status != 404 && status != 429))) {
+        if (r < 0)
+            return r;
+        unsigned status = link->reader.head.status;
+        if (!client->can_repeat || (status != 404 && status != 429)) {
             client_relay(client, link);
             return 0;
         }
-        if (r < 0 || (r = client_read(link, &answer, err)) < 0)
+        r = client_read(link, &answer, err);
+        if (r < 0)
             return r;
         if (status > refusal_status) { /* "full" says more than "not here" */
             json_decref(refusal);
@@ -180,8 +193,12 @@ static int route(void *context, struct error *err)
                        "the request was cut short, or its body has more than 1 MiB");
     if (!destination.port)
         return control(client, err);
-    return (*destination.id ? 0 : locate_signer(client, destination.id, err))
-               ?: to_sandbox(client, destination.id, true, err);
+    if (!*destination.id) {
+        r = locate_signer(client, destination.id, err);
+        if (r < 0)
+            return r;
+    }
+    return to_sandbox(client, destination.id, true, err);
 }
 
 void route_serve(int fd)

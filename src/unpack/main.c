@@ -9,6 +9,15 @@
 
 #include <sys/mman.h>
 
+/* `path` may be NULL. */
+static int prepare_logins(const struct placer *placer, const char *path, struct error *err)
+{
+    int r = prepare_accounts(placer, err);
+    if (r < 0 || !path)
+        return r;
+    return prepare_login_path(placer, path, err);
+}
+
 static int act(int argc, char **argv, struct error *err)
 {
     struct placer placer = {
@@ -29,9 +38,7 @@ static int act(int argc, char **argv, struct error *err)
     if (str_equal(argv[1], "empty-tmp"))
         return prepare_empty_tmp(&placer, err);
     if (str_equal(argv[1], "accounts"))
-        return prepare_accounts(&placer, err)
-                   ?: argc > 2 ? prepare_login_path(&placer, argv[2], err)
-                               : 0;
+        return prepare_logins(&placer, argv[2], err);
     return err_set(err, -EINVAL, "there is no action '%s'", argv[1]);
 }
 

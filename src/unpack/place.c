@@ -4,8 +4,8 @@
 #include "base/walk.h"
 
 #define MAX_LINKS 40
-#define MAX_DEPTH \
-    (WALK_MAX_DEPTH - 8) /* so that the host can walk the image, from a little above */
+/* So that the host can walk the image, from a little above. */
+#define MAX_DEPTH (WALK_MAX_DEPTH - 8)
 #define MAX_PATH_BYTES (PATH_MAX - 2 * NAME_MAX)
 #define NOBODY 65534
 
@@ -35,6 +35,16 @@ static int join(char path[PATH_MAX], const char *folder, const char *name, struc
     return 0;
 }
 
+static int make_missing_folder(const struct placer *placer, const char *path, struct error *err)
+{
+    int r = spend(placer, 0, err);
+    if (r < 0)
+        return r;
+    if (mkdir(path, 0755) < 0 || chown(path, placer->uid, placer->gid) < 0)
+        return err_sys(err, "create %s", path);
+    return 0;
+}
+
 /* Part by part, since a link may lead to a folder that has yet to be made. */
 static int descend(const struct placer *placer, const char *path, char real[PATH_MAX],
                    unsigned *links_left, struct error *err)
@@ -53,19 +63,20 @@ static int descend(const struct placer *placer, const char *path, char real[PATH
         }
         if (len <= 2 && strspn(name, ".") == len)
             continue;
-        if ((r = join(next, real, name, err)) < 0)
+        r = join(next, real, name, err);
+        if (r < 0)
             return r;
 
         ssize_t n = readlink(next, target, sizeof(target) - 1);
         if (n >= 0) {
             target[n] = '\0';
-            r = (*links_left)-- == 0 ? err_set(err, -ELOOP, "its links go round in a circle")
-                                     : descend(placer, target, real, links_left, err);
+            if ((*links_left)-- == 0)
+                return err_set(err, -ELOOP, "its links go round in a circle");
+            r = descend(placer, target, real, links_left, err);
             continue;
         }
-        if (errno == ENOENT && (r = spend(placer, 0, err)) == 0 &&
-            (mkdir(next, 0755) < 0 || chown(next, placer->uid, placer->gid) < 0))
-            return err_sys(err, "create %s", next);
+        if (errno == ENOENT)
+            r = make_missing_folder(placer, next, err);
         path_format(real, "%s", next);
     }
     return r;
@@ -98,7 +109,10 @@ int place_resolve(const struct placer *placer, const char *path, char real[PATH_
 
     char *name = strrchr(whole, '/');
     *name++ = '\0';
-    return place_folder(placer, whole, folder, err) ?: join(real, folder, name, err);
+    int r = place_folder(placer, whole, folder, err);
+    if (r < 0)
+        return r;
+    return join(real, folder, name, err);
 }
 
 static uint32_t id_for(int64_t id)
@@ -106,53 +120,80 @@ static uint32_t id_for(int64_t id)
     return id >= 0 && id < NOBODY ? (uint32_t)id : NOBODY;
 }
 
-static int make(const struct placer *placer, const struct entry *entry, const char *real,
-                struct error *err)
+static int make_hard_link(const struct placer *placer, const struct entry *entry, const char *real,
+                          struct error *err)
 {
     char original[PATH_MAX];
 
-    if (entry->is_hard_link)
-        return place_resolve(placer, entry->target, original, err)
-                   ?: link(original, real) < 0 ? err_sys(err, "link it to %s", entry->target)
-                                               : 0;
-    if (!S_ISREG(entry->mode))
-        return (S_ISDIR(entry->mode) ? mkdir(real, 0700) : symlink(entry->target, real)) < 0
-                   ? err_sys(err, "create it")
-                   : 0;
+    int r = place_resolve(placer, entry->target, original, err);
+    if (r < 0)
+        return r;
+    if (link(original, real) < 0)
+        return err_sys(err, "link it to %s", entry->target);
+    return 0;
+}
+
+static int make(const struct entry *entry, const char *real, struct error *err)
+{
+    if (S_ISDIR(entry->mode))
+        return mkdir(real, 0700) < 0 ? err_sys(err, "create it") : 0;
+    if (S_ISLNK(entry->mode))
+        return symlink(entry->target, real) < 0 ? err_sys(err, "create it") : 0;
+
     AUTO_CLOSE int fd = open(real, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return fd < 0        ? err_sys(err, "create it")
-           : entry->fill ? entry->fill(entry->context, fd, err)
-                         : 0;
+    if (fd < 0)
+        return err_sys(err, "create it");
+    return entry->fill ? entry->fill(entry->context, fd, err) : 0;
+}
+
+static int set_attributes(const struct entry *entry, const char *real, struct error *err)
+{
+    /* In this order, because a change of owner clears the set-id bits. */
+    if (lchown(real, id_for(entry->uid), id_for(entry->gid)) < 0 ||
+        (!S_ISLNK(entry->mode) && chmod(real, entry->mode & ALLPERMS) < 0) ||
+        utimensat(AT_FDCWD, real, (const struct timespec[]){entry->time, entry->time},
+                  AT_SYMLINK_NOFOLLOW) < 0)
+        return err_sys(err, "set its owner, mode and time");
+    return 0;
+}
+
+static int replace(const struct placer *placer, const struct entry *entry, const char *real,
+                   struct error *err)
+{
+    int r = remove_tree(AT_FDCWD, real, err);
+    if (r < 0)
+        return r;
+    if (entry->is_hard_link)
+        return make_hard_link(placer, entry, real, err);
+    if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode) && !S_ISLNK(entry->mode))
+        return 0;
+
+    r = make(entry, real, err);
+    if (r < 0)
+        return r;
+    return set_attributes(entry, real, err);
 }
 
 static int place(const struct placer *placer, const struct entry *entry, char real[PATH_MAX],
                  struct error *err)
 {
-    const mode_t mode = entry->mode;
+    const bool is_folder = S_ISDIR(entry->mode);
     struct stat old;
 
-    int r = place_resolve(placer, entry->path, real, err)
-                ?: spend(placer, S_ISREG(mode) ? entry->size : 0, err);
-    if (r < 0 || (entry->merges && S_ISDIR(mode) && stat(real, &old) == 0 && S_ISDIR(old.st_mode)))
+    int r = place_resolve(placer, entry->path, real, err);
+    if (r < 0)
         return r;
-    if (str_equal(real, "/"))
-        return S_ISDIR(mode) ? 0 : err_set(err, -EINVAL, "the root must be a folder");
+    r = spend(placer, S_ISREG(entry->mode) ? entry->size : 0, err);
+    if (r < 0)
+        return r;
 
-    bool stays =
-        S_ISDIR(mode) && !entry->is_hard_link && lstat(real, &old) == 0 && S_ISDIR(old.st_mode);
-    r = stays ? 0 : remove_tree(AT_FDCWD, real, err);
-    if (r < 0 || !(entry->is_hard_link || S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode)))
-        return r;
-    r = stays ? 0 : make(placer, entry, real, err);
-    if (r < 0 || entry->is_hard_link)
-        return r;
-    /* In this order, because a change of owner clears the set-id bits. */
-    if (lchown(real, id_for(entry->uid), id_for(entry->gid)) < 0 ||
-        (!S_ISLNK(mode) && chmod(real, mode & ALLPERMS) < 0) ||
-        utimensat(AT_FDCWD, real, (const struct timespec[]){entry->time, entry->time},
-                  AT_SYMLINK_NOFOLLOW) < 0)
-        return err_sys(err, "set its owner, mode and time");
-    return 0;
+    if (entry->merges && is_folder && stat(real, &old) == 0 && S_ISDIR(old.st_mode))
+        return 0;
+    if (str_equal(real, "/"))
+        return is_folder ? 0 : err_set(err, -EINVAL, "the root must be a folder");
+    if (is_folder && !entry->is_hard_link && lstat(real, &old) == 0 && S_ISDIR(old.st_mode))
+        return set_attributes(entry, real, err);
+    return replace(placer, entry, real, err);
 }
 
 int place_entry(const struct placer *placer, const struct entry *entry, char real[PATH_MAX],

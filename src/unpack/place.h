@@ -24,8 +24,8 @@ struct entry {
     uint64_t size;
     const char *target; /* of a link */
     bool is_hard_link;
-    bool merges; /* a folder goes where a link of its name leads, and leaves one that is there as it
-                    is */
+    /* A folder goes where a link of its name leads, and leaves one that is there as it is. */
+    bool merges;
     int (*fill)(void *context, int fd, struct error *err);
     void *context;
 };

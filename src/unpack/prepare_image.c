@@ -7,6 +7,23 @@
 
 #define ACCOUNTS_MAX_BYTES (16 * MIB)
 
+static int prepare_mount_point(const struct placer *placer, const char *path, mode_t mode,
+                               bool keeps_contents, struct error *err)
+{
+    int64_t owner = str_equal(path, GUEST_HOME) ? GUEST_USER_ID : 0;
+    char real[PATH_MAX];
+
+    int r = place_resolve(placer, path, real, err);
+    if (r < 0)
+        return r;
+    if (!keeps_contents) {
+        r = remove_tree(AT_FDCWD, real, err);
+        if (r < 0)
+            return r;
+    }
+    return place_entry(placer, &(struct entry){path, mode, owner, owner, .target = ""}, real, err);
+}
+
 int prepare_mount_points(const struct placer *placer, struct error *err)
 {
     static const struct {
@@ -26,29 +43,23 @@ int prepare_mount_points(const struct placer *placer, struct error *err)
         {"/etc/machine-id", S_IFREG | 0644, false},
         {"/etc/resolv.conf", S_IFREG | 0644, false},
     };
-    char real[PATH_MAX];
-    int r = 0;
 
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(places); i++) {
-        const char *path = places[i].path;
-        int64_t owner = str_equal(path, GUEST_HOME) ? GUEST_USER_ID : 0;
-        r = place_resolve(placer, path, real, err)
-                ?: places[i].keeps_contents ? 0
-                                            : remove_tree(AT_FDCWD, real, err);
-        if (r == 0)
-            r = place_entry(placer,
-                            &(struct entry){path, places[i].mode, owner, owner, .target = ""}, real,
-                            err);
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        int r = prepare_mount_point(placer, places[i].path, places[i].mode,
+                                    places[i].keeps_contents, err);
+        if (r < 0)
+            return r;
     }
     /* Our own templates' cache. Left by one user, it would be closed to the next. */
-    return r ?: remove_tree(AT_FDCWD, "/tmp/.cache", err);
+    return remove_tree(AT_FDCWD, "/tmp/.cache", err);
 }
 
 int prepare_empty_tmp(const struct placer *placer, struct error *err)
 {
     int r = remove_tree(AT_FDCWD, "/tmp", err);
-
-    return r < 0 ? r : prepare_mount_points(placer, err);
+    if (r < 0)
+        return r;
+    return prepare_mount_points(placer, err);
 }
 
 static int write_text(void *context, int fd, struct error *err)
@@ -81,8 +92,19 @@ static int add_line(const struct placer *placer, const char *path, const char *l
 int prepare_accounts(const struct placer *placer, struct error *err)
 {
     _Static_assert(GUEST_USER_ID == 1000, "these lines have it");
-    return add_line(placer, "/etc/passwd", "root:x:0:0::/root:/bin/sh", err) ?: add_line(placer, "/etc/group", "root:x:0:", err)
-        ?: add_line(placer, "/etc/passwd", "user:x:1000:1000::" GUEST_HOME ":/bin/sh", err) ?: add_line(placer, "/etc/group", "user:x:1000:", err);
+    static const char *const lines[][2] = {
+        {"/etc/passwd", "root:x:0:0::/root:/bin/sh"},
+        {"/etc/group", "root:x:0:"},
+        {"/etc/passwd", "user:x:1000:1000::" GUEST_HOME ":/bin/sh"},
+        {"/etc/group", "user:x:1000:"},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(lines); i++) {
+        int r = add_line(placer, lines[i][0], lines[i][1], err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }
 
 int prepare_login_path(const struct placer *placer, const char *path, struct error *err)

@@ -84,10 +84,19 @@ int streams_copy(struct placer *placer, FILE *stream, char *const words[4], stru
     struct stat info;
 
     bool renames = str_equal(words[1], "file") && !(stat(to, &info) == 0 && S_ISDIR(info.st_mode));
-    int r = find_owner(placer, words[2], err)
-                ?: renames ? 0
-                           : place_folder(placer, to, folder, err);
-    while (r == 0 && (r = tree_read(&reader, &record, err)) == 0 && record.kind != TREE_END) {
+    int r = find_owner(placer, words[2], err);
+    if (r < 0)
+        return r;
+    if (!renames) {
+        r = place_folder(placer, to, folder, err);
+        if (r < 0)
+            return r;
+    }
+
+    for (;;) {
+        r = tree_read(&reader, &record, err);
+        if (r < 0 || record.kind == TREE_END)
+            return r;
         if (record.kind > TREE_LINK ||
             (renames ? path_format(path, "%s", to)
                      : path_format(path, "%s/%s", folder, record.path)) < 0)
@@ -104,6 +113,7 @@ int streams_copy(struct placer *placer, FILE *stream, char *const words[4], stru
             .fill = fill,
             .context = &reader};
         r = place_entry(placer, &entry, real, err);
+        if (r < 0)
+            return r;
     }
-    return r;
 }

@@ -60,7 +60,10 @@ static int hide_if_lower(void *context, const struct walk_entry *entry, struct e
     char path[PATH_MAX];
 
     path_format(path, "%s/%s", hiding->folder, entry->path);
-    return is_own(hiding->tar, path, strlen(path)) ? 0 : remove_tree(entry->dir_fd, entry->name, err) ?: WALK_SKIP;
+    if (is_own(hiding->tar, path, strlen(path)))
+        return 0;
+    int r = remove_tree(entry->dir_fd, entry->name, err);
+    return r < 0 ? r : WALK_SKIP;
 }
 
 /* `folder` is "" for the root. */
@@ -72,8 +75,14 @@ static int hide_beneath(const struct tar *tar, const char *folder, struct error 
     return fd < 0 ? 0 : walk_tree(fd, "", hide_if_lower, &(struct hiding){tar, folder}, err);
 }
 
-static int white_out(const struct tar *tar, char real[PATH_MAX], struct error *err)
+static int white_out(const struct tar *tar, const char *path, struct error *err)
 {
+    char real[PATH_MAX];
+
+    int r = place_resolve(tar->placer, path, real, err);
+    if (r < 0)
+        return r;
+
     char *name = strrchr(real, '/') + 1;
     const char *hidden = name + strlen(WHITEOUT);
 
@@ -84,8 +93,9 @@ static int white_out(const struct tar *tar, char real[PATH_MAX], struct error *e
     if (strlen(hidden) <= 2 && strspn(hidden, ".") == strlen(hidden))
         return err_set(err, -EINVAL, "the whiteout %s names no file", real);
     memmove(name, hidden, strlen(hidden) + 1);
-    return is_own(tar, real, strlen(real)) ? hide_beneath(tar, real, err)
-                                           : remove_tree(AT_FDCWD, real, err);
+    if (is_own(tar, real, strlen(real)))
+        return hide_beneath(tar, real, err);
+    return remove_tree(AT_FDCWD, real, err);
 }
 
 static int fill(void *context, int fd, struct error *err)
@@ -125,10 +135,14 @@ static int apply_entry(struct tar *tar, struct archive_entry *header, struct err
 
     if (!entry.path)
         return err_set(err, -EBADMSG, "the archive has an entry with no name");
-    if (!str_starts(basename(entry.path), WHITEOUT))
-        return place_entry(tar->placer, &entry, real, err) ?: note_own(tar, real, err);
-    int r = place_resolve(tar->placer, entry.path, real, err) ?: white_out(tar, real, err);
-    return r < 0 ? err_wrap(err, r, "%.200s", entry.path) : 0;
+    if (str_starts(basename(entry.path), WHITEOUT)) {
+        int r = white_out(tar, entry.path, err);
+        return r < 0 ? err_wrap(err, r, "%.200s", entry.path) : 0;
+    }
+    int r = place_entry(tar->placer, &entry, real, err);
+    if (r < 0)
+        return r;
+    return note_own(tar, real, err);
 }
 
 int tar_apply(const struct placer *placer, int fd, struct error *err)
@@ -146,8 +160,9 @@ int tar_apply(const struct placer *placer, int fd, struct error *err)
         return damaged(&tar, err);
     /* It warns of a name that is not ASCII, and leaves its bytes as they are. */
     for (int status; (status = archive_read_next_header(tar.archive, &header)) != ARCHIVE_EOF;) {
-        int r = status == ARCHIVE_OK || status == ARCHIVE_WARN ? apply_entry(&tar, header, err)
-                                                               : damaged(&tar, err);
+        if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
+            return damaged(&tar, err);
+        int r = apply_entry(&tar, header, err);
         if (r < 0)
             return r;
     }
