@@ -4,9 +4,7 @@ import http.client
 import json
 import os
 import signal
-import socket
 import ssl
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, ROOT, children_of, wait_until
+from harness import PATIENCE, children_of, wait_until
 from images import bring, busybox, fail, layout, succeed
-from store import Store
+from store import KEYS, NODE, Store, free_port, set_up
 
-KEYS = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
-NODE = "--cluster=secrets/node/cluster.json"
 CREDENTIALS = """
 import json, pathlib
 count = pathlib.Path({path!r})
@@ -33,23 +29,6 @@ print(json.dumps(dict(Version=1, AccessKeyId="made", SecretAccessKey="secret",
 def store():
     with Store().running() as running:
         yield running
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def set_up(store, nomad_versions="1.11.0", **env):
-    """With a stand-in for Nomad's command."""
-    Path("bin").mkdir(exist_ok=True)
-    Path("bin/nomad").write_text(f'#!/bin/sh\n[ "$1" != server ] || echo {nomad_versions}')
-    Path("bin/nomad").chmod(0o755)
-    return subprocess.run(
-        [ROOT / "deploy/nomad/set-up", "secrets", "https://localhost", f"{store.url}/bucket"],
-        env={"PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}", **(env or KEYS)},
-        capture_output=True,
-    )
 
 
 def serve_words(port):
