@@ -1,7 +1,6 @@
 #include "cluster/config.h"
 
 #include "base/io.h"
-#include "cluster/store_spawn.h"
 
 #define FORMAT_VERSION 1
 
@@ -161,8 +160,8 @@ static int load(const char *whole, enum cluster_role role, struct cluster *clust
     return take_membership(cluster, role, folder, err);
 }
 
-static int load_file(const char *path, enum cluster_role role, struct cluster *cluster,
-                     struct error *err)
+int cluster_load(const char *path, enum cluster_role role, struct cluster *cluster,
+                 struct error *err)
 {
     char whole[PATH_MAX];
 
@@ -175,31 +174,20 @@ static int load_file(const char *path, enum cluster_role role, struct cluster *c
     return 0;
 }
 
-int cluster_load(const char *path, enum cluster_role role, struct cluster *cluster,
-                 struct error *err)
-{
-    struct store store;
-
-    int r = load_file(path, role, cluster, err);
-    if (r < 0 || role != CLUSTER_NODE)
-        return r;
-    r = store_start(path, &store, err);
-    cluster->store_fd = store.fd;
-    return r;
-}
-
 int cluster_describe(const char *path, json_t **ret_json, struct error *err)
 {
     struct cluster cluster;
 
-    int r = load_file(path, CLUSTER_NODE, &cluster, err);
-    json_auto_t *file = cluster.json;
-    if (r < 0)
+    int r = cluster_load(path, CLUSTER_NODE, &cluster, err);
+    if (r < 0) {
+        json_decref(cluster.json);
         return r;
+    }
 
     *ret_json =
         json_pack("{s:s, s:s, s:s, s:s}", "url", cluster.url, "authority", cluster.own.authority,
                   "certificate", cluster.own.certificate, "key", cluster.own.key);
+    json_decref(cluster.json);
     return *ret_json ? 0 : err_set(err, -ENOMEM, "out of memory");
 }
 

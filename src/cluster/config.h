@@ -20,8 +20,8 @@ struct cluster {
 
 enum cluster_role {
     CLUSTER_NODE,
-    CLUSTER_GATEWAY, /* which has no access to the store */
-    CLUSTER_STORE,   /* cloche-s3, which has nothing else */
+    CLUSTER_GATEWAY,
+    CLUSTER_STORE, /* cloche-s3: only it takes the store's keys, and it takes nothing else */
 };
 
 int cluster_load(const char *path, enum cluster_role role, struct cluster *cluster,
