@@ -1,7 +1,6 @@
 #include "build/stage.h"
 
 #include "base/io.h"
-#include "jail/seccomp.h"
 #include "template/store.h"
 #include "tiers/host_program.h"
 #include "wire/protocol.h"
@@ -59,35 +58,20 @@ int stage_unpack(const struct stage *stage, const char *root, int fd, const char
 {
     AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     const char *argv[MAX_WORDS + 2] = {"/" UNPACK_PROGRAM};
-    struct mount_list list = {0};
-    char program[PATH_MAX];
+    struct unpacker_jail jail;
     int status;
 
-    int r = helper_path(UNPACK_PROGRAM, program, err);
+    int r = host_program_unpacker(root, &jail, err);
     if (r < 0)
         return r;
     if (fd >= 0 && lseek(fd, 0, SEEK_SET) < 0)
         return err_sys(err, "read what is to be unpacked");
     for (size_t i = 0; i < MAX_WORDS && words[i]; i++)
         argv[i + 1] = words[i];
-    host_program_mount(&list);
-    mount_list_add(&list, JAIL_BIND, UNPACK_PROGRAM, program);
-    mount_list_add(&list, JAIL_BIND_WRITE, UNPACK_ROOT, root);
-#ifdef __SANITIZE_ADDRESS__
-    mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
-#endif
-
-    const struct jail_spec spec = {
-        .mounts = list.mounts,
-        .mount_count = list.count,
-        .argv = argv,
-        .more_fds = (const int[]){fd < 0 ? nothing : fd, stage->budget_fd},
-        .more_fd_count = 2,
-        .capabilities = 0 OR_CAPABILITY(CAP_CHOWN) OR_CAPABILITY(CAP_DAC_OVERRIDE)
-            OR_CAPABILITY(CAP_FOWNER) OR_CAPABILITY(CAP_FSETID) OR_CAPABILITY(CAP_SYS_CHROOT),
-        .seccomp = &seccomp_container,
-    };
-    return jail_complete(&spec, UNPACK_TIMEOUT_MS, &status, err);
+    jail.spec.argv = argv;
+    jail.spec.more_fds = (const int[]){fd < 0 ? nothing : fd, stage->budget_fd};
+    jail.spec.more_fd_count = 2;
+    return jail_complete(&jail.spec, UNPACK_TIMEOUT_MS, &status, err);
 }
 
 int stage_cache_path(const struct stage *stage, const char *kind, char path[PATH_MAX],

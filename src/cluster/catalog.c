@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "cluster/archive.h"
+#include "cluster/document.h"
 #include "template/scratch.h"
 
 #include <sys/file.h>
@@ -33,10 +34,16 @@ static int fetch_image(const struct cluster *cluster, const struct home *home,
     int r = scratch_create(home, &scratch, err);
     if (r < 0)
         return r;
-    if (path_format(folder, "%s/image", scratch.path) < 0 || mkdir(folder, 0700) < 0)
+    if (path_format(folder, "%s/image", scratch.path) < 0)
         return err_sys(err, "create a folder for the image");
 
-    r = archive_get(cluster, s3_key("images/%s", id->text).text, folder, NULL, err);
+    r = archive_get(cluster, s3_key("images/%s", id->text).text, folder, ARCHIVE_IMAGE, NULL, err);
+    if (r < 0)
+        return r;
+    r = document_rewrite(folder, IMAGE_MANIFEST, err);
+    if (r < 0)
+        return r;
+    r = document_rewrite(folder, IMAGE_WARM_UP_ENV, err);
     if (r < 0)
         return r;
     if (syncfs(scratch.fd) < 0)
@@ -150,7 +157,7 @@ static int pull_one(const struct pull *pull, const char *name, const char *etag,
     if (r < 0 || is_current(pull, name, etag))
         return r;
 
-    r = s3_load(pull->cluster, s3_key(NAMES "%s", name).text, &pointer, NULL, err);
+    r = document_load(pull->cluster, s3_key(NAMES "%s", name).text, &pointer, err);
     if (r < 0)
         return r;
     r = catalog_open_image(pull->cluster, pull->home, json_get_text(pointer, "image", ""), &image,

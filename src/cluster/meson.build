@@ -2,9 +2,11 @@ host_sources += files(
   'archive.c',
   'catalog.c',
   'config.c',
+  'document.c',
   's3.c',
   'saved_transfer.c',
   'store_spawn.c',
+  'unpacking.c',
 )
 s3_sources = files('s3_http.c', 's3_keys.c', 's3_main.c', 's3_service.c')
 host_programs += {

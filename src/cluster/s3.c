@@ -10,6 +10,7 @@
 #define DOCUMENT_VERSION 1
 /* cloche-s3 gives up long before. This is in case it has been taken over. */
 #define PATIENCE_S 3600
+#define MAX_ERRNO 255 /* it becomes cloche-store's exit status */
 
 struct call {
     enum s3_operation operation;
@@ -63,9 +64,10 @@ static int make_call(const struct cluster *cluster, const struct call *call, str
     AUTO_CLOSE int fd = send_call(cluster, call, err);
     if (fd < 0)
         return err_wrap(err, -ECOMM, "the cluster's store");
-    if (!s3_receive(fd, &answer, sizeof(answer)) || answer.len > call->limit)
+    if (!s3_receive(fd, &answer, sizeof(answer)) || answer.len > call->limit || answer.result > 0 ||
+        answer.result < -MAX_ERRNO)
         return err_set(err, -ECOMM, "the cluster's store: " S3_PROGRAM " gave no answer");
-    if (answer.result != 0)
+    if (answer.result < 0)
         return err_set(err, answer.result, "%.*s", (int)sizeof(answer.reason), answer.reason);
 
     if (body) {
@@ -137,7 +139,12 @@ int s3_load(const struct cluster *cluster, const char *key, json_t **ret, struct
         return r;
 
     *ret = json_loadb((char *)text.data, text.len, 0, NULL);
-    if (json_get_int(*ret, "version") != DOCUMENT_VERSION)
+    return s3_check_version(*ret, key, err);
+}
+
+int s3_check_version(const json_t *document, const char *key, struct error *err)
+{
+    if (json_get_int(document, "version") != DOCUMENT_VERSION)
         return err_set(err, -EPROTONOSUPPORT,
                        "%s in the cluster's store is damaged, or from a later release", key);
     return 0;

@@ -26,9 +26,11 @@ int s3_delete(const struct cluster *cluster, const char *key, struct error *err)
 /* Adds to `objects` each key that begins so, with {"etag", "modified_ms"}. */
 int s3_list(const struct cluster *cluster, const char *prefix, json_t *objects, struct error *err);
 
-/* The same for a JSON object, which gets a version, and an ETag that no other write can have. */
+/* The same for a JSON object, which gets a version, and an ETag that no other write can have. The
+ * caller parses it, so root uses cluster/document.h. */
 int s3_load(const struct cluster *cluster, const char *key, json_t **ret, struct etag *ret_etag,
             struct error *err);
+int s3_check_version(const json_t *document, const char *key, struct error *err);
 /* Releases `document`. */
 int s3_save(const struct cluster *cluster, const char *key, json_t *document, const char *condition,
             struct etag *ret_etag, struct error *err);

@@ -5,6 +5,7 @@
 #include "base/walk.h"
 #include "cluster/archive.h"
 #include "cluster/catalog.h"
+#include "cluster/document.h"
 #include "template/scratch.h"
 #include "tiers/runtime_copy.h"
 
@@ -13,6 +14,7 @@
 #define DIGEST_TOPIC "shared-file-v1"
 #define MAX_SHARED 4
 #define COMMON_LOCK "transfer.lock"
+#define SAVED_MANIFEST "manifest.json" /* which the keeper reads: see keeper/machine_save.c */
 
 struct sender {
     const struct cluster *cluster;
@@ -152,9 +154,9 @@ static int fetch_to_scratch(const struct cluster *cluster, const struct home *ho
     int r = scratch_create(home, scratch, err);
     if (r < 0)
         return r;
-    if (path_format(fresh, "%s/fresh", scratch->path) < 0 || mkdir(fresh, 0755) < 0)
+    if (path_format(fresh, "%s/fresh", scratch->path) < 0)
         return err_sys(err, "create a folder");
-    return archive_get(cluster, archive, fresh, ret_notes, err);
+    return archive_get(cluster, archive, fresh, ARCHIVE_FILES, ret_notes, err);
 }
 
 /* Gives `path` the archive's contents, whole or not at all, unless it exists. */
@@ -240,6 +242,9 @@ static int fetch_folder(const struct cluster *cluster, const struct home *home,
         if (r < 0)
             return r;
     }
+    r = document_rewrite(fresh, SAVED_MANIFEST, err);
+    if (r < 0)
+        return r;
 
     saved_path(home, saved, folder);
     if ((mkdirat(image->fd, IMAGE_SAVED, 0700) < 0 && errno != EEXIST) || rename(fresh, folder) < 0)
@@ -288,7 +293,7 @@ int saved_transfer_list(const struct cluster *cluster, const json_t *record, jso
         needed, json_pack("{s:b, s:b, s:b}", own.text, true,
                           s3_key("images/%s", json_get_text(record, "image", "")).text, true,
                           s3_key("kits/%s", json_get_text(record, "kit", "")).text, true));
-    int r = s3_load(cluster, s3_key("%s" ARCHIVE_INDEX, own.text).text, &index, NULL, err);
+    int r = document_load(cluster, s3_key("%s" ARCHIVE_INDEX, own.text).text, &index, err);
     json_object_foreach (json_object_get(index, "notes"), file, hash)
         json_object_set_new(needed, s3_key("files/%s", json_string_value(hash) ?: "").text,
                             json_true());

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cluster/archive.h"
 #include "cluster/catalog.h"
+#include "cluster/document.h"
 #include "cluster/saved_transfer.h"
 #include "egress/authority_file.h"
 #include "jail/jail.h"
@@ -26,7 +27,7 @@ static int note_needs(const char *key, json_t *needed, struct error *err)
     if (!str_starts(key, "templates/") && !str_starts(key, "sandboxes/") &&
         !str_starts(key, "snapshots/"))
         return 0;
-    int r = s3_load(&cluster, key, &document, NULL, err);
+    int r = document_load(&cluster, key, &document, err);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
     const json_t *record = json_object_get(document, "record");

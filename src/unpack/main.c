@@ -1,9 +1,11 @@
-/* cloche-unpack: the only program that writes a user's image. See wire/unpack.h.
+/* cloche-unpack: the only program that writes a user's image, or what comes from a cluster's
+ * store. See wire/unpack.h.
  *
  * It runs in a jail, as its root, and before it reads anything makes the image its own root. Files
  * so get the jails' ids, and a link or a whiteout can reach nothing but the image.
  */
 #include "unpack/prepare_image.h"
+#include "unpack/restore.h"
 #include "unpack/streams.h"
 #include "unpack/tar.h"
 
@@ -18,15 +20,15 @@ static int prepare_logins(const struct placer *placer, const char *path, struct 
     return prepare_login_path(placer, path, err);
 }
 
-static int act(int argc, char **argv, struct error *err)
+static int change_image(int argc, char **argv, struct error *err)
 {
     struct placer placer = {
         mmap(NULL, sizeof(*placer.budget), PROT_READ | PROT_WRITE, MAP_SHARED, UNPACK_BUDGET_FD, 0),
         0, 0};
     FILE *stream = fdopen(UNPACK_DATA_FD, "r");
 
-    if (placer.budget == MAP_FAILED || !stream || chroot("/" UNPACK_ROOT) < 0 || chdir("/") < 0)
-        return err_sys(err, "enter the image");
+    if (placer.budget == MAP_FAILED || !stream)
+        return err_sys(err, "open its input");
     if (str_equal(argv[1], "tar"))
         return tar_apply(&placer, UNPACK_DATA_FD, err);
     if (str_equal(argv[1], "layer"))
@@ -40,6 +42,15 @@ static int act(int argc, char **argv, struct error *err)
     if (str_equal(argv[1], "accounts"))
         return prepare_logins(&placer, argv[2], err);
     return err_set(err, -EINVAL, "there is no action '%s'", argv[1]);
+}
+
+static int act(int argc, char **argv, struct error *err)
+{
+    if (chroot("/" UNPACK_ROOT) < 0 || chdir("/") < 0)
+        return err_sys(err, "enter the image");
+    if (str_equal(argv[1], "restore"))
+        return restore_archive(UNPACK_DATA_FD, err);
+    return change_image(argc, argv, err);
 }
 
 int main(int argc, char **argv)

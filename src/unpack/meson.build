@@ -2,6 +2,7 @@ unpack_sources = files(
   'main.c',
   'place.c',
   'prepare_image.c',
+  'restore.c',
   'streams.c',
   'tar.c',
 )

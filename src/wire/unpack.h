@@ -6,6 +6,7 @@
  *     prepare                   makes the places for what a sandbox mounts
  *     accounts [PATH]           adds `root` and `user` if need be, and gives login shells PATH
  *     empty-tmp                 removes all that is in /tmp
+ *     restore                   unpacks an archive from a cluster's store. It has no budget
  *
  * KIND is "file" for one file, which may then become TO. OWNER is USER[:GROUP]. MODE is octal, or
  * "".
@@ -18,6 +19,8 @@
 #define UNPACK_ROOT "image" /* in its jail */
 #define UNPACK_DATA_FD 3
 #define UNPACK_BUDGET_FD 4 /* a file that holds a struct unpack_budget, which it lowers */
+/* `restore` gives this id to what had none of a jail's, and so was the host's own. */
+#define UNPACK_HOST_ID 65535
 
 /* For all of an image's layers together. A sparse file counts at its full size. */
 struct unpack_budget {

@@ -1,0 +1,112 @@
+#include "unpack/restore.h"
+
+#include "base/walk.h"
+#include "jail/ids.h"
+#include "wire/unpack.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <limits.h>
+
+#define READ_BYTES (256 * KIB)
+#define MAX_ENTRIES 20000000 /* ten times as many as an image has by default */
+
+/* The jail is what keeps an entry inside the folder. The last three only turn an attempt to leave
+ * into an error, and make a name's length a true bound on its depth. */
+#define EXTRACT_FLAGS                                                           \
+    (ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME |      \
+     ARCHIVE_EXTRACT_SECURE_NOABSOLUTEPATHS | ARCHIVE_EXTRACT_SECURE_NODOTDOT | \
+     ARCHIVE_EXTRACT_SECURE_SYMLINKS)
+
+static void free_archive(struct archive **archive)
+{
+    archive_free(*archive);
+}
+
+static int damaged(struct archive *archive, struct error *err)
+{
+    return err_set(err, -EBADMSG, "the archive is damaged: %s",
+                   archive_error_string(archive) ?: "it ends early");
+}
+
+/* The archive has the ids that its files had on the host. */
+static la_int64_t id_in_jail(la_int64_t host_id)
+{
+    if (host_id < JAIL_FIRST_ID || host_id >= JAIL_FIRST_ID + JAIL_ID_COUNT)
+        return UNPACK_HOST_ID;
+    return host_id - JAIL_FIRST_ID;
+}
+
+static bool is_too_deep(const char *path)
+{
+    size_t depth = 0;
+
+    for (const char *next = path; *next; next++)
+        depth += *next == '/';
+    return depth >= WALK_MAX_DEPTH || strlen(path) >= PATH_MAX;
+}
+
+static int restore_entry(struct archive *in, struct archive_entry *entry, struct archive *out,
+                         struct error *err)
+{
+    const char *path = archive_entry_pathname(entry);
+    const mode_t type = archive_entry_filetype(entry);
+
+    if (!path)
+        return err_set(err, -EBADMSG, "the archive has an entry with no name");
+    if (is_too_deep(path))
+        return err_set(err, -ENAMETOOLONG, "%.200s: its folders are nested too deeply", path);
+    if (type != AE_IFREG && type != AE_IFDIR && type != AE_IFLNK && !archive_entry_hardlink(entry))
+        return err_set(err, -EBADMSG, "%.200s is not a file, a folder or a link", path);
+
+    archive_entry_set_uid(entry, id_in_jail(archive_entry_uid(entry)));
+    archive_entry_set_gid(entry, id_in_jail(archive_entry_gid(entry)));
+    if (archive_read_extract2(in, entry, out) == ARCHIVE_OK)
+        return 0;
+    int number = archive_errno(in);
+    return err_set(err, -EIO, "%.200s: %s%s%s", path, archive_error_string(in) ?: "it is damaged",
+                   number > 0 ? ": " : "", number > 0 ? strerror(number) : "");
+}
+
+static int restore_entries(struct archive *in, struct archive *out, struct error *err)
+{
+    struct archive_entry *entry;
+
+    for (size_t count = 0; count < MAX_ENTRIES; count++) {
+        int status = archive_read_next_header(in, &entry);
+        if (status == ARCHIVE_EOF)
+            return 0;
+        /* It warns of a name that is not ASCII, and leaves its bytes as they are. */
+        if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
+            return damaged(in, err);
+        int r = restore_entry(in, entry, out, err);
+        if (r < 0)
+            return r;
+    }
+    return err_set(err, -EFBIG, "the archive has more than %d files", MAX_ENTRIES);
+}
+
+int restore_archive(int fd, struct error *err)
+{
+    AUTO(free_archive) struct archive *in = archive_read_new();
+    AUTO(free_archive) struct archive *out = archive_write_disk_new();
+    char rest[4 * KIB];
+
+    if (!in || !out || archive_write_disk_set_options(out, EXTRACT_FLAGS) != ARCHIVE_OK ||
+        archive_read_support_format_tar(in) != ARCHIVE_OK ||
+        archive_read_support_filter_zstd(in) != ARCHIVE_OK)
+        return err_set(err, -ENOTSUP, "this libarchive lacks tar or zstd");
+    if (archive_read_open_fd(in, fd, READ_BYTES) != ARCHIVE_OK)
+        return damaged(in, err);
+
+    int r = restore_entries(in, out, err);
+    if (r < 0)
+        return r;
+    /* This gives the folders their modes and times. */
+    if (archive_write_close(out) != ARCHIVE_OK)
+        return damaged(out, err);
+    /* Padding follows the last entry, and the host must be able to send it. */
+    while (read(fd, rest, sizeof(rest)) > 0)
+        continue;
+    return 0;
+}
