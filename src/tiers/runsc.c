@@ -3,11 +3,16 @@
 #include "base/cache.h"
 #include "base/io.h"
 #include "base/process.h"
+#include "jail/seccomp.h"
+#include "tiers/host_program.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #define HELP_TOPIC "runsc-help-v1"
+#define HELP_MAX_BYTES MIB
+#define HELP_TIMEOUT_MS 60000
 #define INSTALL_HINT "scripts/install-gvisor installs a current one"
 /* Older releases lack security fixes, and much that a sandbox's disk and memory limit rely on. */
 #define OLDEST_RELEASE 20261001UL
@@ -48,47 +53,79 @@ static int locate(char program[PATH_MAX], struct error *err)
     return err_set(err, -ENOENT, "runsc was not found; " INSTALL_HINT);
 }
 
-static int run_into(const char *const *argv, int fd, struct error *err)
+static int ask_directly(const char *program, const char *question, int fd, struct error *err)
 {
+    const char *const argv[] = {program, question, NULL};
     pid_t pid;
 
     int r = process_start(argv, (const int[]){-1, fd, fd}, 0, &pid, err);
     if (r < 0)
         return r;
-    return process_finish(pid, argv[0], err);
+    return process_finish(pid, program, err);
 }
 
-static int ask_for_help(const char *program, struct buffer *help, struct error *err)
+/* A runtime copy may have come from a cluster's store, so it never runs outside a jail. */
+static int ask_in_jail(const char *program, const char *question, int fd, struct error *err)
+{
+    AUTO(jail_destroy) struct jail jail = {-1};
+    struct mount_list list = {0};
+    siginfo_t end = {0};
+
+    host_program_mount(&list);
+    mount_list_add(&list, JAIL_BIND, "runsc", program);
+    mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
+    const struct jail_spec spec = {
+        .mounts = list.mounts,
+        .mount_count = list.count,
+        .argv = (const char *const[]){"/runsc", question, NULL},
+        .channel_fd = fd,
+        .log_fd = fd,
+        .seccomp = &seccomp_container,
+    };
+    int r = jail_start(&jail, &spec, err);
+    if (r < 0)
+        return r;
+    if (!jail_wait(&jail, HELP_TIMEOUT_MS))
+        return err_set(err, -ETIMEDOUT, "%s does not answer", program);
+    if (waitid(P_PIDFD, (id_t)jail.pidfd, &end, WEXITED | WNOWAIT) < 0)
+        return err_sys(err, "wait for %s", program);
+    if (end.si_code != CLD_EXITED || end.si_status != 0)
+        return err_set(err, -EIO, "%s failed with status %d", program, end.si_status);
+    return 0;
+}
+
+static int ask_for_help(const struct runtime *runtime, struct buffer *help, struct error *err)
 {
     static const char *const questions[] = {"--version", "flags"};
-    AUTO_CLOSE int fd = memfd_create("help", MFD_CLOEXEC);
+    AUTO_CLOSE int fd = memfd_create("help", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
-    if (fd < 0)
+    if (fd < 0 || ftruncate(fd, HELP_MAX_BYTES) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) < 0)
         return err_sys(err, "create a buffer");
     for (size_t i = 0; i < ARRAY_LEN(questions); i++) {
-        const char *argv[] = {program, questions[i], NULL};
-        int r = run_into(argv, fd, err);
+        int r = *runtime->tools_dir ? ask_in_jail(runtime->program, questions[i], fd, err)
+                                    : ask_directly(runtime->program, questions[i], fd, err);
         if (r < 0)
             return err_wrap(err, r, "runsc does not work (" INSTALL_HINT ")");
     }
-    if (lseek(fd, 0, SEEK_SET) < 0 || read_all(fd, help, MIB) < 0)
+    if (ftruncate(fd, lseek(fd, 0, SEEK_CUR)) < 0 || lseek(fd, 0, SEEK_SET) < 0 ||
+        read_all(fd, help, HELP_MAX_BYTES) < 0)
         return err_sys(err, "read runsc's help");
     return 0;
 }
 
 /* Asking takes as long as a restore, so the answer is kept for as long as the file is the same. */
-static int load_help(const struct home *home, const char *program, struct buffer *help,
+static int load_help(const struct home *home, const struct runtime *runtime, struct buffer *help,
                      struct error *err)
 {
     struct digest digest;
 
     digest_init(&digest);
-    if (digest_add_identity(&digest, program) < 0)
-        return err_sys(err, "examine %s", program);
+    if (digest_add_identity(&digest, runtime->program) < 0)
+        return err_sys(err, "examine %s", runtime->program);
     struct digest_hex key = digest_finish(&digest);
 
     if (!cache_load(home, HELP_TOPIC, &key, help)) {
-        int r = ask_for_help(program, help, err);
+        int r = ask_for_help(runtime, help, err);
         if (r < 0)
             return r;
         cache_store(home, HELP_TOPIC, &key, help);
@@ -122,7 +159,7 @@ int runsc_probe(const struct home *home, struct runtime *runtime, struct error *
     int r = *runtime->tools_dir ? 0 : locate(runtime->program, err);
     if (r < 0)
         return r;
-    r = load_help(home, runtime->program, &text, err);
+    r = load_help(home, runtime, &text, err);
     if (r < 0)
         return r;
 

@@ -2,18 +2,23 @@
 
 import http.client
 import json
+import operator
 import os
+import shutil
 import signal
 import ssl
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, children_of, wait_until
+from harness import PATIENCE, RELEASED, children_of, wait_until
 from images import bring, busybox, fail, layout, succeed
+from released import check_saved, first_release, shell, write_saved
+from service import Service, own_home
 from store import KEYS, NODE, Store, free_port, set_up
 
 CREDENTIALS = """
@@ -169,3 +174,55 @@ def test_ports_behind_a_gateway_are_private_unless_asked(own, store, monkeypatch
         # 502 is for a visitor who has been let in, and finds nothing listening.
         assert (visit(usual), visit(public)) == (403, 502)
         assert visit(usual, E2B_Traffic_Access_Token=usual["trafficAccessToken"]) == 502
+
+
+@contextmanager
+def node_on(home, cloche, monkeypatch):
+    """Yields a function that runs a command there. The node leaves its sandboxes in the store."""
+    service = Service(cloche, home, monkeypatch, [NODE], operator.call)
+    service.start()
+    try:
+        yield service.output
+    finally:
+        service.stop()
+
+
+def test_what_the_first_release_stored_resumes_on_an_empty_node(gvisor, store, monkeypatch):
+    set_up(store)
+    old = first_release(gvisor)
+    fill = "truncate -s 1G holes; echo end >> holes; ln holes twin; chown 12:34 holes"
+    mark = "python3 -c \"import os; os.setxattr('holes', 'user.note', b'kept')\""
+    read = "python3 -c \"import os; print(os.getxattr('twin', 'user.note'))\""
+    look = f"stat -c '%h %u %g %s %b' twin; {read}"
+    with own_home(RELEASED / "home") as home, node_on(home, old, monkeypatch) as output:
+        saved = write_saved(output, with_memory=True, leaves_one_running=False)
+        odd = output("create", "base")
+        before = shell(output, odd, f"{fill}; {mark}; {look}")
+        output("pause", odd)
+        succeed(replace(old, env={"CLOCHE_HOME": str(home)}), "template", "push", NODE, "base")
+    with own_home() as home:
+        shutil.rmtree(home / "images")
+        shutil.rmtree(home / "templates")
+        with node_on(home, gvisor, monkeypatch) as output:
+            check_saved(output, saved)
+            output("resume", odd)
+            assert (shell(output, odd, look), "kept" in before) == (before, True)
+            output("rm", odd)
+
+
+def test_runtime_from_the_store_never_runs_outside_a_jail(gvisor, store, monkeypatch):
+    set_up(store)
+    trace = Path("trace").resolve()
+    with own_home() as home, node_on(home, gvisor, monkeypatch) as output:
+        sandbox = output("create", "base")
+        output("pause", sandbox)
+        (runtime,) = home.glob("kits/*/runsc")
+        real = runtime.rename("runsc")
+        runtime.write_text(f"#!/usr/bin/sh\ntouch {trace}\nexit 42\n")
+        runtime.chmod(0o755)
+        node = replace(gvisor, env=gvisor.env | {"CLOCHE_HOME": str(home)})
+        assert "failed with status 42" in fail(node, "resume", sandbox)
+        assert not trace.exists()
+        real.replace(runtime)
+        output("resume", sandbox)
+        output("rm", sandbox)
