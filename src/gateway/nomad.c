@@ -106,7 +106,8 @@ static int make_request(const char *service, struct error *err)
  * socket's can be, or closed to our new id; and Nomad makes it anew when it restarts. */
 static int confine_to_socket(struct error *err)
 {
-    const struct privilege_spec spec = {.user = PRIVILEGE_GATEWAY, .seccomp = &seccomp_unix_client};
+    const struct privilege_spec spec = {
+        .user = PRIVILEGE_GATEWAY, .forgets_environment = true, .seccomp = &seccomp_unix_client};
     char folder[PATH_MAX];
 
     path_format(folder, "%s", nomad.path);
@@ -173,10 +174,6 @@ int nomad_start(const char *url, const char *service, struct error *err)
         packet_send(ends[1], NEWS_FAILURE, &reason, NULL, 0);
         _exit(EXIT_FAILURE);
     }
-
-    char *token = getenv("NOMAD_TOKEN");
-    if (token)
-        explicit_bzero(token, strlen(token));
     return take_fd(&ends[0]);
 }
 

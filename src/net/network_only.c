@@ -15,6 +15,7 @@ int network_only_enter(enum privilege_user user, struct error *err)
         .has_own_root = geteuid() == 0 || privilege_landlock_version() == 0,
         .reads_system = true,
         .paths = folders,
+        .forgets_environment = true,
         .seccomp = &seccomp_network,
     };
 

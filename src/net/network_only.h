@@ -1,7 +1,8 @@
 /* The confinement of a program that only passes bytes over IP: the gateway, and cloche-s3.
  *
  * It keeps the sockets that it has, can connect by IP, and can read what name lookups and TLS need:
- * /etc, /usr and $SSL_CERT_DIR. It cannot write a file, reach a Unix socket or start a program.
+ * /etc, /usr and $SSL_CERT_DIR. It cannot write a file, reach a Unix socket or start a program, and
+ * it forgets its environment.
  */
 #pragma once
 
