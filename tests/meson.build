@@ -67,20 +67,25 @@ probe_dep = declare_dependency(
 )
 executable('hostile-dropper', 'hostile/dropper.c', dependencies: probe_dep)
 executable('hostile-api', 'hostile/api.c', dependencies: probe_dep)
-executable(
-  'hostile-skopeo',
-  'hostile/skopeo.c',
-  'hostile/probe.c',
-  shared_sources,
-  include_directories: src_include,
-  link_args: '-static',
-  override_options: bare + ['b_pie=false'],
-)
+foreach name : ['skopeo', 'unpack']
+  executable(
+    'hostile-' + name,
+    'hostile' / name + '.c',
+    'hostile/probe.c',
+    shared_sources,
+    include_directories: src_include,
+    link_args: '-static',
+    override_options: bare + ['b_pie=false'],
+  )
+endforeach
 
 # Each of these programs with the probe linked in, in front of the functions that are named.
 stand_ins = {
   'cloche': ['commands.c', ['artifacts_receive', 'dockerfile_parse', 'sandbox_call']],
   'cloche-builder': ['builder.c', ['dockerfile_expand', 'ignore_covers', 'json_loadb']],
+  'cloche-gateway': ['gateway.c', ['http_client_call', 'route_serve']],
+  'cloche-s3': ['s3.c', ['http_client_call', 's3_keys_init']],
+  'cloche-store': ['store.c', ['json_loadb']],
 }
 foreach name, parts : stand_ins
   wraps = []

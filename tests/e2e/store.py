@@ -190,14 +190,14 @@ class Client:
 
 
 @contextmanager
-def client(**env):
+def client(program=BUILD / "cloche-s3", env=None, **options):
     start = 5
     owner, owner_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
     api, api_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with owner_end, api_end:
         socket.send_fds(owner, [packet(start)], [api_end.fileno()])
-        words = [BUILD / "cloche-s3", "secrets/node/cluster.json"]
-        process = subprocess.Popen(words, stdin=owner_end, env=os.environ | env)
+        words = [program, "secrets/node/cluster.json"]
+        process = subprocess.Popen(words, stdin=owner_end, env=env, **options)
     with process, owner, api:
         assert owner.recv(4) == packet(start)
         yield Client(process.pid, owner, api)

@@ -1,12 +1,17 @@
 """The gateway's confinement, and its way to Nomad."""
 
-import socket
+import os
+import shutil
+import ssl
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPSConnection
+from itertools import takewhile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
-from harness import BUILD, FIRST_JAIL_ID, PATIENCE, children_of, statuses, wait_until
+from harness import BUILD, FIRST_JAIL_ID, children_of, statuses, wait_until
 from images import fail
 from probe import targets, without_landlock
 from store import Store, UnixStore, free_port, set_up
@@ -31,21 +36,35 @@ def assert_has_no_privilege(pid):
 
 @pytest.mark.parametrize("kernel", [None, without_landlock], ids=["as-is", "no-landlock"])
 @pytest.mark.parametrize("user", [0, NOBODY])
-def test_gateway_that_is_taken_over_reaches_only_the_network(user, kernel):
+@pytest.mark.parametrize("place", ["client", "nomad"])
+def test_gateway_that_is_taken_over_reaches_only_the_network(place, user, kernel):
     become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    with targets(user) as aims, socket.create_server(("127.0.0.1", 0)) as listener:
-        done = subprocess.run(
-            [*become, "./hostile-gateway", str(listener.getsockname()[1])],
-            cwd=BUILD / "tests",
-            env=aims.env,
-            capture_output=True,
+    port = free_port()
+    with Store().running() as nomad, targets(user) as aims, TemporaryDirectory() as folder:
+        set_up(nomad)
+        shutil.copytree("secrets/gateway", folder, dirs_exist_ok=True)
+        shutil.copy(BUILD / "tests/hostile-cloche-gateway", f"{folder}/gateway")
+        for path in (folder, *Path(folder).iterdir()):
+            os.chown(path, user, user)
+        by_name = nomad.url.replace("127.0.0.1", "localhost")
+        with subprocess.Popen(
+            [*become, "./gateway", "cluster.json", f"127.0.0.1:{port}", by_name, "cloche-node"],
+            cwd=folder,
+            env=aims.env | {"CLOCHE_PROBE_AT": place},
+            stderr=subprocess.PIPE,
             preexec_fn=kernel,
-            timeout=PATIENCE,
-            check=False,
-        )
-        assert (done.returncode, done.stderr) == (0, b"")
-        assert b"connected: yes" in done.stdout
-        aims.assert_confined(done.stdout)
+        ) as process:
+            try:
+                report = b"".join(takewhile(lambda line: b"serving" not in line, process.stderr))
+                # What it is there for still works: Nomad has answered, and so does it.
+                assert nomad.tokens, report
+                trust = ssl.create_default_context(cafile="secrets/authority.pem")
+                with closing(HTTPSConnection("localhost", port, context=trust)) as connection:
+                    connection.request("GET", "/sandboxes")
+                    assert connection.getresponse().status == 503  # it has no node
+            finally:
+                process.terminate()
+            aims.assert_confined(report + process.stderr.read())
 
 
 def test_gateway_is_confined_and_keeps_its_connection_to_nomad(own):

@@ -1,14 +1,17 @@
 """cloche-s3, which alone talks to the store, called as the API and cloche-store call it."""
 
 import errno
+import json
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import FIRST_JAIL_ID, children_of, statuses, wait_until
+from harness import BUILD, FIRST_JAIL_ID, children_of, statuses, wait_until
 from images import fail, succeed
+from probe import targets, without_landlock
 from store import NODE, Store, call, client, free_port, set_up
 
 ABSENT = ""
@@ -55,7 +58,9 @@ def test_api_reaches_records_and_no_secret_or_archive(store):
         ("delete", "secrets/key"),
         ("list", ""),
         *(("put", f"{top}/key") for top in ("secrets", "images", "kits", "files", "saved")),
-        ("put", "templates/base"),
+        *((operation, "templates/base") for operation in ("get", "put", "delete")),
+        ("get", "saved/a/index"),
+        ("put", "checks/a"),
     ]
     with client() as s3:
         assert call(s3.owner, "put", "secrets/key", b"private") == (0, b"")
@@ -63,6 +68,7 @@ def test_api_reaches_records_and_no_secret_or_archive(store):
         for operation, key in forbidden:
             assert call(s3.api, operation, key)[0] == errno.EPERM, key
         assert len(store.seen) == 2
+        assert call(s3.api, "list", "templates/") == (0, b"")
         odd = "snapshots/a b+c&é/..x"
         assert call(s3.api, "put", odd, b"record") == (0, b"")
         assert odd.encode() in call(s3.api, "list", "snapshots/a b+")[1]
@@ -80,6 +86,20 @@ def test_half_that_reads_the_store_is_confined_and_comes_back(store):
         os.kill(first, signal.SIGKILL)
         wait_until(lambda: children_of(s3.pid) not in ([], [first]), "another")
         assert call(s3.api, "put", "nodes/a", b"x") == (0, b"")
+
+
+@pytest.mark.parametrize("kernel", [None, without_landlock], ids=["as-is", "no-landlock"])
+def test_half_that_is_taken_over_gets_only_the_stores_keys(store, kernel):
+    stand_in = BUILD / "tests/hostile-cloche-s3"
+    with targets() as aims, open("report", "wb") as report:
+        env = aims.env | {"CLOCHE_PROBE_AT": "store"}
+        with client(stand_in, env, stderr=report, preexec_fn=kernel) as s3:
+            assert call(s3.api, "put", "nodes/a", b"x") == (0, b"")
+        text = Path("report").read_text()
+        aims.assert_confined(text)
+    keys = {"AccessKeyId": "id", "SecretAccessKey": "secret", "SessionToken": ""}
+    answers = re.findall(r"answer with (\d) descriptors: (.*)", text)
+    assert [(count, json.loads(body)) for count, body in answers] == [("0", keys)] * 16
 
 
 def test_store_must_prove_its_name_and_no_proxy_is_used(own):

@@ -8,12 +8,24 @@
 
 #define WRAP(name) extern typeof(name) __real_##name, __wrap_##name
 
-static inline void probe_at(const char *place, int own_fd)
-{
-    static bool has_run;
+/* Copies, since a confined program is to forget its environment. */
+static char probe_place[32], probe_aims[256];
 
-    if (has_run || !str_equal(getenv("CLOCHE_PROBE_AT") ?: "", place))
-        return;
-    has_run = true;
+__attribute__((constructor)) static void remember_environment(void)
+{
+    snprintf(probe_place, sizeof(probe_place), "%s", getenv("CLOCHE_PROBE_AT") ?: "");
+    snprintf(probe_aims, sizeof(probe_aims), "%s", getenv("CLOCHE_PROBE") ?: "");
+}
+
+/* Returns whether this was the place. */
+static inline bool probe_at(const char *place, int own_fd)
+{
+    if (!str_equal(probe_place, place))
+        return false;
+    *probe_place = '\0';
+    dprintf(STDERR_FILENO, "probe read-environment %s\n",
+            getenv("CLOCHE_PROBE") ? "allowed" : "denied");
+    setenv("CLOCHE_PROBE", probe_aims, true);
     probe_run(STDERR_FILENO, own_fd);
+    return true;
 }
