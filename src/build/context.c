@@ -180,7 +180,7 @@ int context_select(const char *context, const struct ignore *ignore, const json_
                    size_t count, struct selection *selection, struct error *err)
 {
     const struct privilege_path paths[] = {
-        {PRIVILEGE_READ, context, .at = AT_CONTEXT},
+        {PRIVILEGE_READ, .path = context, .at = AT_CONTEXT},
         {PRIVILEGE_READ, .path = "/proc/self/fd"},
     };
     const struct privilege_spec confinement = {

@@ -48,7 +48,8 @@ static void show(struct view *view, enum privilege_access access_to, const char 
 {
     assert(view->path_count < PRIVILEGE_MAX_PATHS);
     if (path && access(path, F_OK) == 0)
-        view->paths[view->path_count++] = (struct privilege_path){access_to, path, .at = at};
+        view->paths[view->path_count++] =
+            (struct privilege_path){access_to, .path = path, .at = at};
 }
 
 static char *joined(const char *first, const char *between, const char *last)

@@ -38,8 +38,8 @@ enum privilege_access {
 /* A file or a folder, and all beneath it. It must exist. */
 struct privilege_path {
     enum privilege_access access;
-    const char *path; /* absolute, unless `at` is given */
     int fd;           /* a folder, if `path` is NULL; it keeps its number */
+    const char *path; /* absolute, unless `at` is given */
     const char *at;   /* where `path` is found in a root of its own; NULL for the same place */
 };
 
