@@ -1,12 +1,17 @@
 #include "base/io.h"
 #include "base/units.h"
+#include "cli/api_client.h"
 #include "cli/commands.h"
 #include "client/copy.h"
+#include "jail/seccomp.h"
 #include "policy/labels.h"
 
 #include <libgen.h>
+#include <linux/capability.h>
+#include <sys/stat.h>
 
 #define DEFAULT_MAX_SIZE "16G"
+#define FILESYSTEM "/filesystem.Filesystem/"
 
 enum {
     OPT_USER,
@@ -110,15 +115,17 @@ static int open_destination(const struct order *order, struct place *place, stru
     return place->fd < 0 ? err_sys(err, "open %s", parent) : 0;
 }
 
+static struct http_target labels_target(const char *before, const char *sandbox)
+{
+    return http_target(http_target(before, "", "/cloche/v1/sandboxes/").text, sandbox, "/labels");
+}
+
 static int read_labels(const struct http_peer *sandbox, unsigned *ret_labels, struct error *err)
 {
-    const struct http_target target =
-        http_target("/cloche/v1/sandboxes/", sandbox->name, "/labels");
-    struct http_peer api = *sandbox;
+    const struct http_target target = labels_target("", sandbox->name);
     json_auto_t *answer = NULL;
 
-    api.name = api.user = NULL;
-    int r = http_peer_call(&api, &(struct http_request){"GET", .target = target.text}, NULL,
+    int r = http_peer_call(sandbox, &(struct http_request){"GET", .target = target.text}, NULL,
                            &answer, err);
     if (r < 0)
         return r;
@@ -126,7 +133,35 @@ static int read_labels(const struct http_peer *sandbox, unsigned *ret_labels, st
     return 0;
 }
 
-/* This is the first to read what a guest sends. All that it needs is open by now. */
+/* Keeps one file or folder. Under sudo that is usually another user's, hence the capabilities. */
+static int confine(const struct order *order, const struct http_peer *peer,
+                   const struct place *place, struct error *err)
+{
+    const struct http_target labels = labels_target("GET ", order->sandbox);
+    const char *const *routes_in = API_ROUTES("POST " FILESYSTEM, "POST /files");
+    const char *const *routes_out = API_ROUTES(
+        "POST " FILESYSTEM "Stat", "POST " FILESYSTEM "ListDir", "GET /files", labels.text);
+    const struct privilege_path paths[] = {
+        {order->goes_in ? PRIVILEGE_READ : PRIVILEGE_WRITE, .fd = place->fd},
+        {PRIVILEGE_READ, .path = "/proc/self/fd"}, /* for client/draft.h */
+    };
+    const struct privilege_spec with_folder = {
+        .has_own_root = true,
+        .paths = paths,
+        .path_count = order->goes_in ? 1 : 2,
+        .capabilities =
+            order->goes_in ? 1U << CAP_DAC_READ_SEARCH : 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER,
+        .forgets_environment = true,
+        .seccomp = &seccomp_files,
+    };
+    struct stat info;
+
+    if (fstat(place->fd, &info) < 0)
+        return err_sys(err, "examine %s", place->name);
+    return api_confine(peer, order->goes_in ? routes_in : routes_out,
+                       S_ISDIR(info.st_mode) ? &with_folder : &privilege_only_descriptors, err);
+}
+
 static int transfer(const struct order *order, const struct home *home, const struct place *place,
                     struct error *err)
 {
@@ -134,6 +169,9 @@ static int transfer(const struct order *order, const struct home *home, const st
     struct copy_out out = {&peer, order->max_size, read_labels};
 
     peer.user = order->user;
+    int r = confine(order, &peer, place, err);
+    if (r < 0)
+        return r;
     if (order->goes_in)
         return copy_in(&peer, place->fd, place->name, order->inside, order->labels, err);
     return copy_out(&out, order->inside, place->fd, place->name, err);

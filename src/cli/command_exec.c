@@ -2,9 +2,11 @@
  */
 #include "base/io.h"
 #include "base/thread.h"
+#include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "client/exec.h"
+#include "jail/seccomp.h"
 
 #include <signal.h>
 #include <stdatomic.h>
@@ -146,9 +148,13 @@ static int follow(struct error *err)
     return (uint8_t)(result.signal ? 128 + result.signal : result.exit_code);
 }
 
-/* Opens all that follow() needs. */
+/* Opens all that follow() needs, and gives up the rest. */
 static int prepare(const json_t *argv, const json_t *env, struct error *err)
 {
+    const struct privilege_spec confinement = {
+        .forgets_environment = true,
+        .seccomp = &seccomp_terminal,
+    };
     int ends[2];
 
     int r = home_open(&remote.home, err);
@@ -162,7 +168,7 @@ static int prepare(const json_t *argv, const json_t *env, struct error *err)
     remote.exec.argv = argv;
     remote.exec.env = env;
     remote.exec.has_input = true;
-    return 0;
+    return api_confine(&remote.peer, API_ROUTES("POST /process.Process/"), &confinement, err);
 }
 
 /* Options may come before the id and after it. */

@@ -87,6 +87,10 @@ int command_ls(struct args *args, struct error *err)
         return r;
     if (given[SNAPSHOTS] && given[ALL])
         return err_set(err, -EINVAL, "--all is for sandboxes; leave it out with --snapshots");
+    r = api_limit_to(API_ROUTES("GET /snapshots", "GET /v2/sandboxes", "GET /cloche/v1/ended"),
+                     err);
+    if (r < 0)
+        return r;
     r = api_list(given[SNAPSHOTS] ? "/snapshots" : "/v2/sandboxes", all, err);
     if (r < 0)
         return r;
@@ -237,6 +241,9 @@ int command_rm(struct args *args, struct error *err)
     const char *snapshots;
 
     int r = args_read(args, usage, &snapshots, 1, SIZE_MAX, err);
+    if (r < 0)
+        return r;
+    r = api_limit_to(API_ROUTES(snapshots ? "DELETE /templates/" : "DELETE /sandboxes/"), err);
     if (r < 0)
         return r;
     for (char **id = args->rest; *id; id++) {

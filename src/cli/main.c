@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "cli/commands.h"
+#include "monitor/private_monitor.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -91,6 +92,7 @@ int main(int argc, char **argv)
         return EXIT_OWN_ERROR;
     }
     int status = dispatch(argv + 1, &err);
+    monitor_dismiss();
     if (status < 0)
         say("%s", err.text);
     return status < 0 ? EXIT_OWN_ERROR : status;

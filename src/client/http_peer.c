@@ -1,9 +1,11 @@
 #include "client/http_peer.h"
 
 #include "base/encoding.h"
+#include "base/io.h"
 #include "client/server_link.h"
 #include "client/session_link.h"
 #include "wire/control.h"
+#include "wire/monitor_link.h"
 
 #include <sys/socket.h>
 
@@ -66,7 +68,7 @@ static void put_api_headers(struct buffer *out, const struct http_peer *peer,
 }
 
 static void put_head(struct buffer *out, const struct http_peer *peer,
-                     const struct http_request *request)
+                     const struct http_request *request, bool is_last)
 {
     buffer_printf(out, "%s %s", request->method, request->target);
     /* Only the query can hold USER:GROUP, which a Dockerfile may name. */
@@ -79,13 +81,46 @@ static void put_head(struct buffer *out, const struct http_peer *peer,
         put_api_headers(out, peer, request);
     if (request->type)
         buffer_printf(out, "Content-Type: %s\r\nTransfer-Encoding: chunked\r\n", request->type);
-    buffer_printf(out, "\r\n");
+    buffer_printf(out, "%s\r\n", is_last ? "Connection: close\r\n" : "");
+}
+
+int http_peer_connect_once(const struct http_peer *peer, const struct http_request *request,
+                           struct error *err)
+{
+    AUTO_CLOSE int fd = peer->dial(peer, request->service, err);
+    AUTO_BUFFER struct buffer head = {0};
+
+    if (fd < 0)
+        return fd;
+    put_head(&head, peer, request, true);
+    /* With less than the whole head sent, whoever gets the socket could write the rest. */
+    if (head.failed || write_all(fd, head.data, head.len) < 0)
+        return err_set(err, -ECONNABORTED, "the server did not answer");
+    return take_fd(&fd);
+}
+
+static int connect_through_monitor(const struct http_request *request, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, request->method);
+    buffer_put_str(&body, request->target);
+    buffer_put_str(&body, request->type ?: "");
+    buffer_put_str(&body, request->labels ?: "");
+    buffer_put_u32(&body, request->labels != NULL);
+    return monitor_ask_for_fd(MONITOR_API_REQUEST, &body, -1, err);
 }
 
 int http_peer_begin(const struct http_peer *peer, const struct http_request *request,
                     struct http_link *link, struct error *err)
 {
-    int fd = peer->dial(peer, request->service, err);
+    bool by_monitor = peer->is_api && monitor_is_attached();
+    int fd;
+
+    if (by_monitor)
+        fd = connect_through_monitor(request, err);
+    else
+        fd = peer->dial(peer, request->service, err);
     if (fd < 0)
         return fd;
     if (!http_link_init(link, fd, HTTP_RESPONSES))
@@ -94,7 +129,8 @@ int http_peer_begin(const struct http_peer *peer, const struct http_request *req
     link->timeout_ms = peer->patience_ms;
     link->deadline_ms = peer->deadline_ms;
     link->chunking = request->type != NULL;
-    put_head(&link->out, peer, request);
+    if (!by_monitor)
+        put_head(&link->out, peer, request, false);
     return 0;
 }
 

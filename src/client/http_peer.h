@@ -32,6 +32,11 @@ struct http_request {
     enum service service;
 };
 
+/* For a monitor: returns a connection on which the head has been sent, and which the peer closes
+ * after that one request. */
+int http_peer_connect_once(const struct http_peer *peer, const struct http_request *request,
+                           struct error *err);
+
 /* Begins a request. Its body is then written to the link. */
 int http_peer_begin(const struct http_peer *peer, const struct http_request *request,
                     struct http_link *link, struct error *err);

@@ -19,5 +19,8 @@ extern const struct sock_fprog seccomp_network;
 /* For a command that needs only the descriptors it has, and for one that also works on files. */
 extern const struct sock_fprog seccomp_streams, seccomp_files;
 
+/* As seccomp_streams, for a command that also drives a terminal. */
+extern const struct sock_fprog seccomp_terminal;
+
 /* For the KVM monitor: the jail loads the first, and the monitor adds the second. */
 extern const struct sock_fprog seccomp_monitor_starting, seccomp_monitor_running;

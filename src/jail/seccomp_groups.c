@@ -64,7 +64,7 @@ static int allow_basic(scmp_filter_ctx filter)
         "rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack signalfd4",
         "poll ppoll epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 pipe2",
         "read readv pread64 write writev pwrite64 lseek close close_range dup dup2 dup3",
-        "fstat newfstatat flock fsync fdatasync ftruncate",
+        "fstat newfstatat fstatfs fgetxattr flock fsync fdatasync ftruncate",
         "recvfrom recvmsg sendto sendmsg shutdown getsockopt getsockname getpeername",
     };
     /* Not F_SETOWN, which has the kernel send signals to any process. */
@@ -101,7 +101,7 @@ static int allow_threads(scmp_filter_ctx filter)
 static int allow_reading_files(scmp_filter_ctx filter)
 {
     return allow_by_name(filter, "open openat openat2 access faccessat faccessat2 stat lstat statx "
-                                 "statfs fstatfs readlink readlinkat getdents64 getcwd fgetxattr");
+                                 "statfs readlink readlinkat getdents64 getcwd");
 }
 
 /* A file can be created with a set-id bit, but loses it at the first write. */

@@ -7,6 +7,9 @@
 #include "template/store.h"
 #include "wire/session_protocol.h"
 
+#include <sys/socket.h>
+#include <sys/wait.h>
+
 #define TAG_DIGITS 10 /* of a name, which set this monitor's sandboxes apart from any other's */
 
 static const struct monitor_rule rules[] = {
@@ -25,12 +28,31 @@ static const struct monitor_rule rules[] = {
     {0},
 };
 
+static pid_t own_pid;
+static int own_link_fd = -1;
+
+int monitor_fork_own(const struct monitor_grant *grant, struct error *err)
+{
+    int link = monitor_fork(grant, &own_pid, err);
+    if (link < 0)
+        return link;
+    own_link_fd = link;
+    monitor_attach(link, grant->prefix);
+    return 0;
+}
+
+/* The link stays open, because other threads may still try to use it. */
+void monitor_dismiss(void)
+{
+    if (own_link_fd >= 0 && shutdown(own_link_fd, SHUT_WR) == 0)
+        TEMP_FAILURE_RETRY(waitpid(own_pid, NULL, 0));
+}
+
 int monitor_fork_private(const struct home *home, const struct sandbox_spec *spec,
                          struct error *err)
 {
     char prefix[sizeof(SESSION_ATTACHED) + TAG_DIGITS] = SESSION_ATTACHED;
     struct digest_hex image = {""};
-    pid_t pid;
 
     if (random_hex(prefix + strlen(prefix), TAG_DIGITS + 1) < 0)
         return err_sys(err, "draw a name");
@@ -46,9 +68,8 @@ int monitor_fork_private(const struct home *home, const struct sandbox_spec *spe
         .image = spec->image ?: image.text,
         .kept_fds = {spec->log ? spec->log->fd : -1, -1},
     };
-    int link = monitor_fork(&grant, &pid, err);
-    if (link < 0)
-        return link;
-    monitor_attach(link, prefix);
+    r = monitor_fork_own(&grant, err);
+    if (r < 0)
+        return r;
     return spec->log ? log_give_up_writing(spec->log, err) : 0;
 }
