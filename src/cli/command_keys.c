@@ -19,6 +19,23 @@ static int make_key(const char *owner, const char *quota, bool approver, json_t 
                     ret_answer, err);
 }
 
+/* The value is the API's word, and a shell will evaluate the line, perhaps as root. */
+static void print_export(const char *name, const char *value)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/";
+    const char *quote = value[strspn(value, plain)] ? "'" : "";
+
+    printf("export %s=%s", name, quote);
+    for (; *value; value++) {
+        if (*value == '\'')
+            fputs("'\\''", stdout);
+        else
+            putchar(*value);
+    }
+    puts(quote);
+}
+
 int command_env(struct args *args, struct error *err)
 {
     const struct usage usage = {
@@ -41,12 +58,10 @@ int command_env(struct args *args, struct error *err)
     if (!url)
         return err_set(err, -ENOTCONN,
                        "the SDKs need TCP; start the server with --listen 127.0.0.1:PORT");
-    /* Only IPv6's brackets mean anything to a shell. */
-    const char *quote = strchr(url, '[') ? "'" : "";
-    printf("export E2B_API_URL=%s%s%s\nexport E2B_SANDBOX_URL=%s%s%s\n", quote, url, quote, quote,
-           url, quote);
-    printf("export E2B_DOMAIN=%s\nexport E2B_API_KEY=%s\n", json_get_text(answer, "domain", ""),
-           json_get_text(answer, "key", ""));
+    print_export("E2B_API_URL", url);
+    print_export("E2B_SANDBOX_URL", url);
+    print_export("E2B_DOMAIN", json_get_text(answer, "domain", ""));
+    print_export("E2B_API_KEY", json_get_text(answer, "key", ""));
     return 0;
 }
 
