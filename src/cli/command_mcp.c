@@ -3,6 +3,9 @@
 #include "cli/report.h"
 #include "cli/setting.h"
 #include "mcp/rpc.h"
+#include "monitor/private_monitor.h"
+
+#include <fcntl.h>
 
 #define DEFAULT_MAX_OUTPUT (24 * KIB)
 #define LEAST_OUTPUT 64
@@ -19,21 +22,49 @@ static int check_options(const struct run_options *options, struct error *err)
     return 0;
 }
 
-static int serve(const struct setting *setting, const struct run_options *options,
-                 struct error *err)
+/* From here on a monitor starts and saves the sandboxes, and the deputy reads the inputs. */
+static int confine(struct home *home, const struct run *run, struct error *err)
 {
-    AUTO(run_report_done) struct run_report report = {.ran = true};
-    AUTO(mcp_session_done) struct mcp_session mcp;
+    int r = monitor_fork_private(home, &run->sandbox, err);
+    if (r < 0)
+        return r;
+    /* All that is still asked of the state folder is the free space on its disk, which any file
+     * there can tell. */
+    int file = openat(home->fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    if (file < 0)
+        return err_sys(err, "create a file in %s", home->path);
+    close_fd(&home->fd);
+    home->fd = file;
+    return run_confine(run, err);
+}
+
+static int work(struct setting *setting, struct mcp_session *mcp, struct run_report *report,
+                struct error *err)
+{
+    const struct run_options *options = setting->options;
     const struct run *run = &options->run;
 
-    mcp_session_init(&mcp, &setting->home, run);
     /* Now, and not when the work is done and cannot come out. */
     bool may_be_private = run->sandbox.labels & LABEL_PRIVATE || options->policy.private.count > 0;
     int r = run->out_fd >= 0 && may_be_private ? labels_xattr_check_folder(run->out_fd, err) : 0;
-    if (r == 0)
-        r = mcp_serve(&mcp, err);
-    if (r == 0)
-        r = mcp_session_collect(&mcp, &report, err);
+    if (r < 0)
+        return r;
+    r = confine(&setting->home, run, err);
+    if (r < 0)
+        return r;
+    r = mcp_serve(mcp, err);
+    if (r < 0)
+        return r;
+    return mcp_session_collect(mcp, report, err);
+}
+
+static int serve(struct setting *setting, const struct run_options *options, struct error *err)
+{
+    AUTO(run_report_done) struct run_report report = {.ran = true};
+    AUTO(mcp_session_done) struct mcp_session mcp;
+
+    mcp_session_init(&mcp, &setting->home, &options->run);
+    int r = work(setting, &mcp, &report, err);
     report_to_person(options, &report);
     return r < 0 ? r : report_status(options, &report);
 }
@@ -51,10 +82,12 @@ int command_mcp(struct args *args, struct error *err)
     /* Nobody tells us what the model has read elsewhere. */
     options.run.sandbox.labels = LABEL_UNTRUSTED;
     int r = run_options_parse(&options, args, err);
-    if (r == 0)
-        r = check_options(&options, err);
-    if (r == 0)
-        r = setting_begin(&setting, &options, err);
+    if (r < 0)
+        return r;
+    r = check_options(&options, err);
+    if (r < 0)
+        return r;
+    r = setting_begin(&setting, &options, err);
     if (r < 0)
         return r;
     int status = serve(&setting, &options, err);

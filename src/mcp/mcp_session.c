@@ -72,7 +72,7 @@ static int start(struct mcp_session *mcp, struct error *err)
         say(SANDBOX_NO_DISK);
     if (run->inputs.count == 0)
         return 0;
-    return transfer_inputs(sandbox, &run->inputs, spec.log, err);
+    return transfer_inputs_by(run->deputy, sandbox, err);
 }
 
 int mcp_session_prepare(struct mcp_session *mcp, struct error *err)
