@@ -8,6 +8,8 @@
 #include "client/exec.h"
 #include "client/sandbox.h"
 #include "client/saved.h"
+#include "jail/child.h"
+#include "monitor/private_monitor.h"
 #include "template/store.h"
 
 #define OUTPUT_MAX_BYTES (16 * MIB)
@@ -68,14 +70,54 @@ static int execute(struct sandbox *sandbox, const json_t *order, uint64_t timeou
     return result.exit_code != 0 ? err_set(err, -EIO, "it ended with %s", result.error) : 0;
 }
 
-/* Runs the step, and writes its changes to `fd`. Only this reads what the guest sends. */
-static int work_in_guest(const struct stage *stage, struct sandbox *sandbox, const json_t *order,
-                         int fd, struct error *err)
+struct step {
+    const struct stage *stage;
+    const struct sandbox_spec *spec;
+    const json_t *order;
+    int layer_fd;
+};
+
+static int work_in_guest(const struct step *step, struct sandbox *sandbox, struct error *err)
 {
-    int r = execute(sandbox, order, (uint64_t)json_get_int(stage->plan, "timeout_ms"), err);
+    uint64_t timeout_ms = (uint64_t)json_get_int(step->stage->plan, "timeout_ms");
+
+    if (sandbox->has_no_disk)
+        say(SANDBOX_NO_DISK);
+    int r = execute(sandbox, step->order, timeout_ms, err);
     if (r < 0)
         return r;
-    return saved_copy_files(sandbox->home, sandbox->name, sandbox->limits.disk_bytes, fd, err);
+    return saved_copy_files(sandbox->home, sandbox->name, sandbox->limits.disk_bytes,
+                            step->layer_fd, err);
+}
+
+static int run_confined(const struct step *step, struct error *err)
+{
+    AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
+
+    int r = privilege_drop(&privilege_only_descriptors, err);
+    if (r < 0)
+        return r;
+    r = sandbox_open(&sandbox, step->stage->home, step->spec, err);
+    if (r < 0)
+        return r;
+    r = work_in_guest(step, &sandbox, err);
+    sandbox_end(&sandbox);
+    return r;
+}
+
+/* The child that reads what the guest sends. It has the layer's file, and a monitor that starts
+ * only this step's sandbox. */
+static int run_with_monitor(void *context, struct buffer *answer, struct error *err)
+{
+    const struct step *step = context;
+
+    (void)answer;
+    int r = monitor_fork_private(step->stage->home, step->spec, err);
+    if (r < 0)
+        return r;
+    r = run_confined(step, err);
+    monitor_dismiss();
+    return r;
 }
 
 static int remove_if_derived(void *context, const struct walk_entry *entry, struct error *err)
@@ -101,7 +143,6 @@ static int describe_image(const struct stage *stage, int folder, struct error *e
 static int make_layer(const struct stage *stage, const struct tier *tier, const json_t *order,
                       int fd, struct error *err)
 {
-    AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
     AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, stage->path);
     const struct sandbox_spec spec = {
         .tier = tier,
@@ -113,18 +154,16 @@ static int make_layer(const struct stage *stage, const struct tier *tier, const 
         .sudo = true,
         .policy = json_get_text(stage->plan, "policy", ""),
     };
+    struct step step = {stage, &spec, order, fd};
+    const int fds[] = {fd, stage->home->fd};
+    const struct child_job job = {"the step", run_with_monitor, &step, .fds = fds,
+                                  .fd_count = ARRAY_LEN(fds)};
     struct error ignored;
 
     int r = describe_image(stage, folder, err);
     if (r < 0)
         return r;
-    r = sandbox_open(&sandbox, stage->home, &spec, err);
-    if (r < 0)
-        return r;
-    if (sandbox.has_no_disk)
-        say(SANDBOX_NO_DISK);
-    r = work_in_guest(stage, &sandbox, order, fd, err);
-    sandbox_end(&sandbox);
+    r = child_call(&job, NULL, err);
     /* A disk that has been made of the files is about to be out of date. */
     int removed = walk_dir(folder, remove_if_derived, NULL, r < 0 ? &ignored : err);
     return r < 0 ? r : removed;
