@@ -8,7 +8,6 @@
 #include "cli/commands.h"
 #include "cli/setting.h"
 #include "cli/timeline.h"
-#include "jail/child.h"
 #include "run/rerun.h"
 
 enum {
@@ -212,40 +211,6 @@ static int choose_out_dir(struct run_options *options, const char *given,
     return 0;
 }
 
-struct attempt {
-    const struct run *run;
-    struct sandbox sandbox;
-    struct run_report report;
-};
-
-static int execute_confined(void *context, struct buffer *answer, struct error *err)
-{
-    struct attempt *attempt = context;
-
-    (void)answer;
-    int r = run_confine(attempt->run, err);
-    if (r < 0)
-        return r;
-    return run_execute(attempt->run, &attempt->sandbox, &attempt->report, err);
-}
-
-/* A child reads the guest, since a receipt may have more runs to start. It reports by the log. */
-static int perform(const struct run *run, const struct home *home, struct error *err)
-{
-    struct attempt attempt = {run, .sandbox = SANDBOX_NONE};
-
-    int r = run_begin(run, home, &attempt.sandbox, &attempt.report, err);
-    if (r == 0) {
-        const int fds[] = {attempt.sandbox.control_fd, run->sandbox.log->fd, run->out_fd};
-        const struct child_job job = {"the run", execute_confined, &attempt, .fds = fds,
-                                      .fd_count = ARRAY_LEN(fds)};
-        r = child_call(&job, NULL, err);
-    }
-    run_end(&attempt.sandbox, &attempt.report);
-    run_report_done(&attempt.report);
-    return r;
-}
-
 static int replay_run(const json_t *recorded, const json_t *sandbox, const json_t *command,
                       const char *const *given, const json_t *values, json_t *differences,
                       struct error *err)
@@ -285,7 +250,7 @@ static int replay_run(const json_t *recorded, const json_t *sandbox, const json_
     r = setting_begin(&setting, &options, err);
     if (r < 0)
         return r;
-    r = perform(&options.run, &setting.home, err);
+    r = run_perform(&options.run, &setting.home, &(struct call_result){0}, err);
     if (r < 0)
         return r;
     return compare(recorded, id, &setting.task.log, false, differences, err);

@@ -6,7 +6,7 @@
 #include "base/io.h"
 #include "base/units.h"
 #include "client/log_entries.h"
-#include "jail/privilege.h"
+#include "jail/child.h"
 #include "jail/seccomp.h"
 #include "run/host_mounts.h"
 #include "run/rerun.h"
@@ -299,7 +299,7 @@ int run_confine(const struct run *run, struct error *err)
         paths[count++] = (struct privilege_path){PRIVILEGE_WRITE, .path = run->patch->work};
     }
     if (count == 0)
-        return privilege_drop(&(struct privilege_spec){.seccomp = &seccomp_streams}, err);
+        return privilege_drop(&privilege_only_descriptors, err);
 
     /* A file that was made without a name gets one through this. */
     paths[count++] = (struct privilege_path){PRIVILEGE_READ, .path = "/proc/self/fd"};
@@ -309,6 +309,7 @@ int run_confine(const struct run *run, struct error *err)
         .path_count = count,
         /* Under sudo, these folders are usually another user's. */
         .capabilities = 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER,
+        .forgets_environment = true,
         .seccomp = &seccomp_files,
     };
     return privilege_drop(&spec, err);
@@ -335,13 +336,53 @@ void run_end(struct sandbox *sandbox, struct run_report *report)
     end_phase(report, PHASE_TEARDOWN);
 }
 
-int run_perform(const struct run *run, const struct home *home, struct sandbox *sandbox,
-                struct run_report *report, struct error *err)
+struct attempt {
+    const struct run *run;
+    struct sandbox sandbox;
+    struct run_report report;
+};
+
+static int execute_confined(void *context, struct buffer *answer, struct error *err)
 {
-    int r = run_begin(run, home, sandbox, report, err);
+    struct attempt *attempt = context;
+
+    int r = run_confine(attempt->run, err);
+    if (r < 0)
+        return r;
+    r = run_execute(attempt->run, &attempt->sandbox, &attempt->report, err);
+    if (r < 0)
+        return r;
+    call_result_put(answer, &attempt->report.result);
+    return 0;
+}
+
+static int execute_in_child(struct attempt *attempt, struct call_result *ret_result,
+                            struct error *err)
+{
+    const struct log *log = attempt->run->sandbox.log;
+    const int fds[] = {attempt->sandbox.control_fd, log ? log->fd : -1, attempt->run->out_fd};
+    const struct child_job job = {"the run", execute_confined, attempt, .fds = fds,
+                                  .fd_count = ARRAY_LEN(fds)};
+    AUTO_BUFFER struct buffer answer = {0};
+
+    int r = child_call(&job, &answer, err);
+    if (r < 0)
+        return r;
+    struct cursor cursor = cursor_over(answer.data, answer.len);
+    *ret_result = call_result_take(&cursor, OUTCOME_TIMEOUT);
+    return cursor_finished(&cursor) ? 0 : err_set(err, -EPROTO, "the run's result is malformed");
+}
+
+int run_perform(const struct run *run, const struct home *home, struct call_result *ret_result,
+                struct error *err)
+{
+    struct attempt attempt = {run, .sandbox = SANDBOX_NONE};
+
+    int r = run_begin(run, home, &attempt.sandbox, &attempt.report, err);
     if (r == 0)
-        r = run_execute(run, sandbox, report, err);
-    run_end(sandbox, report);
+        r = execute_in_child(&attempt, ret_result, err);
+    run_end(&attempt.sandbox, &attempt.report);
+    run_report_done(&attempt.report);
     return r;
 }
 

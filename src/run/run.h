@@ -53,6 +53,7 @@ int run_execute(const struct run *run, struct sandbox *sandbox, struct run_repor
                 struct error *err);
 void run_end(struct sandbox *sandbox, struct run_report *report);
 
-/* All but run_confine(), for a command of our own whose output is not used. */
-int run_perform(const struct run *run, const struct home *home, struct sandbox *sandbox,
-                struct run_report *report, struct error *err);
+/* All of those steps, for a caller that must keep its privilege. A confined child reads the guest,
+ * so the output is lost unless it goes to the log. The caller must have one thread. */
+int run_perform(const struct run *run, const struct home *home, struct call_result *ret_result,
+                struct error *err);

@@ -4,9 +4,11 @@
 #include "base/clock.h"
 #include "client/http_peer.h"
 #include "client/sandbox_snapshot.h"
+#include "jail/child.h"
 #include "run/run.h"
 #include "template/store.h"
 
+#include <inttypes.h>
 #include <poll.h>
 #include <sys/utsname.h>
 
@@ -26,21 +28,22 @@ static int ignore_output(void *context, enum lane lane, const void *data, size_t
 int self_test_run(const struct home *home, const struct tier *tier, const char *template,
                   struct error *err)
 {
-    AUTO(run_report_done) struct run_report report = {0};
-    struct sandbox sandbox = SANDBOX_NONE;
     struct run run = RUN_DEFAULT;
+    struct call_result result;
 
     run.sandbox = (struct sandbox_spec){tier, template, LIMITS_DEFAULT, .alone = true};
     run.request =
         (struct run_request){.argv = (const char *[]){"true", NULL}, .env = (const char *[]){NULL}};
     run.on_output = ignore_output;
-    int r = run_perform(&run, home, &sandbox, &report, err);
-    if (r == 0 && report.result.outcome == OUTCOME_NOT_STARTED && report.result.value == ENOENT)
+    int r = run_perform(&run, home, &result, err);
+    if (r < 0)
+        return r;
+    if (result.outcome == OUTCOME_NOT_STARTED && result.value == ENOENT)
         return 0; /* an image need not have it, and the guest has answered */
-    if (r == 0 && (report.result.outcome != OUTCOME_EXITED || report.result.value != 0))
+    if (result.outcome != OUTCOME_EXITED || result.value != 0)
         return err_set(err, -EIO,
                        "'true' failed in the sandbox; run 'cloche template build --force'");
-    return r;
+    return 0;
 }
 
 struct trial {
@@ -48,7 +51,7 @@ struct trial {
     struct sandbox_spec spec;
     struct sandbox sandbox;
     struct sandbox_snapshot snapshot;
-    int checks;
+    uint64_t checks;
 };
 
 static void trial_done(struct trial *trial)
@@ -57,17 +60,60 @@ static void trial_done(struct trial *trial)
     sandbox_snapshot_discard(trial->home, &trial->snapshot);
 }
 
-static int ask_clocks(struct trial *trial, json_t **ret_report, struct error *err)
-{
-    const struct http_request request = {"GET", .target = "/cloche/clocks"};
-    struct http_peer peer = http_peer_of_session(trial->home, trial->sandbox.name);
-    AUTO_HTTP_LINK(link);
+struct question {
+    struct http_peer peer;
+    struct http_link *link; /* on which the request has been begun */
+};
 
-    peer.deadline_ms = clock_ms() + ANSWER_MS;
-    int r = http_peer_ask(&peer, &request, NULL, &link, err);
+struct clocks {
+    uint64_t calls, cpus, took_us;
+};
+
+static int read_clocks(void *context, struct buffer *answer, struct error *err)
+{
+    const struct question *question = context;
+    json_auto_t *report = NULL;
+
+    int r = http_peer_finish(&question->peer, question->link, err);
     if (r < 0)
         return r;
-    return http_peer_read_json(&peer, &link, ANSWER_MAX_BYTES, ret_report, err);
+    r = http_peer_read_json(&question->peer, question->link, ANSWER_MAX_BYTES, &report, err);
+    if (r < 0)
+        return r;
+    buffer_put_u64(answer, (uint64_t)json_get_int(report, "calls"));
+    buffer_put_u64(answer, (uint64_t)json_get_int(report, "cpus"));
+    buffer_put_u64(answer, (uint64_t)json_get_int(report, "took_us"));
+    return 0;
+}
+
+/* A confined child reads the guest's answer. */
+static int ask_clocks(struct trial *trial, struct clocks *ret_clocks, struct error *err)
+{
+    const struct http_request request = {"GET", .target = "/cloche/clocks"};
+    AUTO_BUFFER struct buffer answer = {0};
+    AUTO_HTTP_LINK(link);
+    struct question question = {http_peer_of_session(trial->home, trial->sandbox.name), &link};
+    const struct child_job job = {
+        .name = "the self-test",
+        .work = read_clocks,
+        .context = &question,
+        .fds = &link.fd,
+        .fd_count = 1,
+        .confinement = &privilege_only_descriptors,
+    };
+
+    question.peer.deadline_ms = clock_ms() + ANSWER_MS;
+    int r = http_peer_begin(&question.peer, &request, &link, err);
+    if (r < 0)
+        return r;
+    r = child_call(&job, &answer, err);
+    if (r < 0)
+        return r;
+    struct cursor cursor = cursor_over(answer.data, answer.len);
+    ret_clocks->calls = cursor_u64(&cursor);
+    ret_clocks->cpus = cursor_u64(&cursor);
+    ret_clocks->took_us = cursor_u64(&cursor);
+    return 0;
 }
 
 /* If the guest has stopped, its keeper says why. */
@@ -81,19 +127,19 @@ static int explain_silence(struct sandbox *sandbox, int code, struct error *err)
 
 static int check_clocks(struct trial *trial, struct error *err)
 {
-    json_int_t cpus = (json_int_t)trial->spec.limits.cpu_milli / 1000;
+    uint64_t cpus = trial->spec.limits.cpu_milli / 1000;
     uint64_t began_us = clock_us();
-    json_auto_t *report = NULL;
+    struct clocks clocks = {0};
 
-    int r = ask_clocks(trial, &report, err);
+    int r = ask_clocks(trial, &clocks, err);
     if (r < 0)
         return explain_silence(&trial->sandbox, r, err);
-    if (json_get_int(report, "calls") != ++trial->checks)
+    if (clocks.calls != ++trial->checks)
         return err_set(err, -EIO, "the guest has not kept its memory");
-    if (json_get_int(report, "cpus") != cpus)
-        return err_set(err, -EIO, "the guest has %lld of its %lld CPUs",
-                       json_get_int(report, "cpus"), cpus);
-    if ((uint64_t)json_get_int(report, "took_us") > (clock_us() - began_us) * FASTEST_PERCENT / 100)
+    if (clocks.cpus != cpus)
+        return err_set(err, -EIO, "the guest has %" PRIu64 " of its %" PRIu64 " CPUs", clocks.cpus,
+                       cpus);
+    if (clocks.took_us > (clock_us() - began_us) * FASTEST_PERCENT / 100)
         return err_set(err, -EIO, "the guest's clock runs fast");
     return 0;
 }
