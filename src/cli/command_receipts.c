@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/timeline.h"
+#include "jail/child.h"
 
 static int read_file(const char *path, size_t limit, struct buffer *bytes, struct error *err)
 {
@@ -15,50 +16,99 @@ static int read_file(const char *path, size_t limit, struct buffer *bytes, struc
     return fd < 0 || read_all(fd, bytes, limit) < 0 ? err_sys(err, "read %s", path) : 0;
 }
 
-static int find_key(const char *path, struct public_key *ret, struct error *err)
+static int put_own_key(void *unused, struct buffer *answer, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
+    struct public_key key;
 
-    if (path)
-        return signing_read_key(path, ret, err);
+    (void)unused;
     int r = home_open(&home, err);
-    if (r == 0)
-        r = signing_own_key(&home, false, ret, err);
+    if (r < 0)
+        return r;
+    r = signing_own_key(&home, false, &key, err);
+    if (r < 0)
+        return r;
+    buffer_put(answer, key.bytes, sizeof(key.bytes));
+    return 0;
+}
+
+/* In a child, so that no trace of the private key is in our memory when we parse the receipt. */
+static int find_own_key(struct public_key *ret, struct error *err)
+{
+    const struct child_job job = {"the reading of the signing key", .work = put_own_key};
+    AUTO_BUFFER struct buffer answer = {0};
+
+    int r = child_call(&job, &answer, err);
     if (r < 0)
         return err_wrap(err, r,
                         "give the signer's --key, since this installation's is not at hand");
+    memcpy(ret->bytes, answer.data, sizeof(ret->bytes));
     return 0;
+}
+
+/* A receipt that has been read, and not yet parsed. */
+struct unopened {
+    const char *path;
+    struct buffer envelope;
+    struct public_key key;
+};
+
+static void unopened_done(struct unopened *receipt)
+{
+    buffer_done(&receipt->envelope);
+}
+
+static int read_receipt(struct unopened *receipt, const char *key_path, struct error *err)
+{
+    int r = read_file(receipt->path, ENVELOPE_MAX_BYTES, &receipt->envelope, err);
+    if (r < 0)
+        return r;
+    if (key_path)
+        r = signing_read_key(key_path, &receipt->key, err);
+    else
+        r = find_own_key(&receipt->key, err);
+    if (r < 0)
+        return r;
+    /* Now, because the C library loads its converter for UTF-16 from a file. */
+    r = text_decode(&receipt->envelope, receipt->path, err);
+    return r == -EINVAL ? -EBADMSG : r;
+}
+
+static int open_receipt(struct unopened *receipt, json_t **ret_predicate, struct error *err)
+{
+    int r = receipt_open(&receipt->envelope, &receipt->key, ret_predicate, err);
+
+    return r < 0 ? err_wrap(err, r, "%s", receipt->path) : 0;
 }
 
 int receipts_load(const char *path, const char *key_path, json_t **ret_predicate, struct error *err)
 {
-    AUTO_BUFFER struct buffer envelope = {0};
-    struct public_key key;
+    AUTO(unopened_done) struct unopened receipt = {.path = path};
 
-    int r = read_file(path, ENVELOPE_MAX_BYTES, &envelope, err);
+    int r = read_receipt(&receipt, key_path, err);
     if (r < 0)
         return r;
-    r = find_key(key_path, &key, err);
-    if (r < 0)
-        return r;
-    r = text_decode(&envelope, path, err);
-    if (r < 0)
-        return r == -EINVAL ? -EBADMSG : r;
-    r = receipt_open(&envelope, &key, ret_predicate, err);
-    return r < 0 ? err_wrap(err, r, "%s", path) : 0;
+    return open_receipt(&receipt, ret_predicate, err);
 }
 
-/* `log_path` may be NULL. */
+/* Confines this process first, since anyone may have written the files. `log_path` may be NULL. */
 static int verify(const char *path, const char *key_path, const char *log_path,
                   json_t **ret_predicate, struct error *err)
 {
+    AUTO(unopened_done) struct unopened receipt = {.path = path};
     AUTO_BUFFER struct buffer log = {0};
 
-    int r = receipts_load(path, key_path, ret_predicate, err);
-    if (r < 0 || !log_path)
-        return r;
-    r = read_file(log_path, LOG_MAX_BYTES, &log, err);
+    int r = read_receipt(&receipt, key_path, err);
     if (r < 0)
+        return r;
+    r = log_path ? read_file(log_path, LOG_MAX_BYTES, &log, err) : 0;
+    if (r < 0)
+        return r;
+    r = privilege_drop(&privilege_only_descriptors, err);
+    if (r < 0)
+        return r;
+    r = open_receipt(&receipt, ret_predicate, err);
+    if (r < 0 || !log_path)
         return r;
     return receipt_check_log(*ret_predicate, &log, err);
 }
@@ -116,6 +166,9 @@ static int read_stored(const char *id, json_t *entries, struct error *err)
     r = log_text(&log, &text, err);
     if (r < 0)
         return r;
+    r = privilege_drop(&privilege_only_descriptors, err);
+    if (r < 0)
+        return r;
     return log_verify(&text, UINT64_MAX, entries, &chain, err);
 }
 
@@ -136,7 +189,7 @@ int command_log(struct args *args, struct error *err)
         return r;
     const char *name = args->rest[0];
     bool is_file = given[0] || str_equal(name, "-") || access(name, F_OK) == 0;
-    r = is_file ? receipts_load(name, given[0], &predicate, err) : 0;
+    r = is_file ? verify(name, given[0], NULL, &predicate, err) : 0;
     json_auto_t *entries = predicate ? receipt_entries(predicate) : json_array();
     if (!is_file)
         r = read_stored(name, entries, err);
