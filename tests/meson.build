@@ -81,8 +81,22 @@ endforeach
 
 # Each of these programs with the probe linked in, in front of the functions that are named.
 stand_ins = {
-  'cloche': ['commands.c', ['artifacts_receive', 'dockerfile_parse', 'sandbox_call']],
-  'cloche-builder': ['builder.c', ['dockerfile_expand', 'ignore_covers', 'json_loadb']],
+  'cloche': [
+    'commands.c',
+    [
+      'artifacts_receive',
+      'choose_tier',
+      'copy_in',
+      'copy_out',
+      'dockerfile_parse',
+      'exec_run',
+      'http_link_read_head',
+      'mcp_serve',
+      'receipt_open',
+      'sandbox_call',
+    ],
+  ],
+  'cloche-builder': ['builder.c', ['dockerfile_expand', 'ignore_covers', 'json_loadb', 'sandbox_open']],
   'cloche-gateway': ['gateway.c', ['http_client_call', 'route_serve']],
   'cloche-s3': ['s3.c', ['http_client_call', 's3_keys_init']],
   'cloche-store': ['store.c', ['json_loadb']],

@@ -4,13 +4,16 @@ import base64
 import json
 import os
 import shutil
+import socket
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness import BUILD
+from harness import BUILD, PATIENCE
 from images import busybox, layout
-from probe import targets, without_landlock
+from probe import outcomes, targets, without_landlock
+from test_mcp import request
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +49,11 @@ def taken_over(container, installed, aims):
         return replace(container, program=installed / "cloche", env=env)
 
     return at
+
+
+def assert_reaches_only(aims, report, wanted, has_folder=False):
+    aims.assert_confined(report, has_folder, but=wanted)
+    assert all(outcomes(report)[name] for name in wanted)
 
 
 def test_run_is_confined_before_it_reads_output(taken_over, aims, kernel):
@@ -84,7 +92,9 @@ def test_root_still_writes_artifacts_into_the_closed_folder_of_another_user(cont
     assert (made.read_text(), made.stat().st_uid) == ("made\n", 0)
 
 
-@pytest.mark.parametrize("place", ["dockerfile", "words", "manifest", "configuration", "context"])
+@pytest.mark.parametrize(
+    "place", ["dockerfile", "words", "manifest", "configuration", "context", "step"]
+)
 def test_a_build_parses_only_in_confined_children(taken_over, at_home, aims, place):
     layout("image", busybox())
     Path("Dockerfile").write_text("FROM oci:image\nCOPY Dockerfile /\nRUN echo works\n")
@@ -92,7 +102,7 @@ def test_a_build_parses_only_in_confined_children(taken_over, at_home, aims, pla
     done = at_home(taken_over(place)).command(
         "template", "build", *flags, preexec_fn=without_landlock
     )
-    aims.assert_confined(done.stderr)
+    assert_reaches_only(aims, done.stderr, ["own-sandbox"] if place == "step" else [])
     assert done.returncode == 0 and b"\nworks\n" in done.stderr
 
 
@@ -138,3 +148,100 @@ def test_root_still_imports_the_closed_image_of_another_user(own):
         path.chmod(0o700)
     done = own.command("template", "import", "--isolation=container", "image")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def served(container, serve, taken_over):
+    """A sandbox's id, and a way to run a command that is taken over against its server."""
+    service = serve(container)
+    service.output("key", "create", "canary-owner")
+
+    def command(place, *words, **options):
+        env = {"CLOCHE_HOME": str(service.home)}
+        done = taken_over(place).command(*words, env=env, **options)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return service.output("create", "base"), command
+
+
+def test_exec_and_cp_reach_only_their_sandbox_and_their_folder(served, aims, kernel):
+    box, command = served
+    Path("in").mkdir()
+    Path("in/file").write_text("copied\n")
+    Path("out").mkdir()
+    for *words, wanted, has_folder in [
+        ("cp", "in", f"{box}:", "write-file", False),
+        ("cp", "in/file", f"{box}:single", "write-file", False),
+        ("cp", f"{box}:in", "out", "read-file", True),
+        ("exec", box, "cat", "single", "start-process", False),
+    ]:
+        done = command(words[0], *words, preexec_fn=kernel)
+        assert_reaches_only(aims, done.stderr, [wanted], has_folder)
+    assert done.stdout == Path("out/in/file").read_bytes() == b"copied\n"
+
+
+def test_a_command_that_asks_the_server_keeps_only_its_routes(served, aims):
+    box, command = served
+    for *words, wanted in [
+        ("create", "base", []),
+        ("pause", box, []),
+        ("resume", box, []),
+        ("ls", "--all", ["list-sandboxes"]),
+        ("key", "ls", ["list-keys"]),
+        ("rm", box, ["kill-sandbox"]),
+    ]:
+        done = command("answer", *words, preexec_fn=without_landlock)
+        assert_reaches_only(aims, done.stderr, wanted)
+
+
+def test_a_server_cannot_put_a_command_in_what_env_prints(container):
+    values = {"url": "http://[::1]:1", "domain": "a'; touch made; '", "key": "$(touch made)\nb"}
+    body = json.dumps(values).encode()
+    Path("home").mkdir(mode=0o700)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(PATIENCE)
+        listener.bind("home/api.sock")
+        listener.listen()
+        with (
+            container.background("env", env={"CLOCHE_HOME": "home"}) as asker,
+            listener.accept()[0] as link,
+        ):
+            link.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            lines = asker.communicate(timeout=PATIENCE)[0]
+    script = lines + b'printf "%s|" "$E2B_API_URL" "$E2B_DOMAIN" "$E2B_API_KEY"'
+    shown = subprocess.run(["sh"], input=script, capture_output=True, check=True).stdout
+    assert shown.decode().split("|")[:-1] == list(values.values())
+    assert not Path("made").exists()
+
+
+@pytest.mark.parametrize("flags", [(), ("--out=out",)])
+def test_mcp_is_confined_before_it_reads_a_request(taken_over, aims, kernel, flags):
+    Path("given").write_text("works")
+    words = ("mcp", "--isolation=container", "--template=base", "--in=given", *flags)
+    with taken_over("mcp").background(*words, stdin=subprocess.PIPE, preexec_fn=kernel) as mcp:
+        line = request(1, "run_command", command="cat given").encode() + b"\n"
+        answer, report = mcp.communicate(line, timeout=PATIENCE)
+    assert_reaches_only(aims, report, ["own-sandbox"], has_folder=bool(flags))
+    assert mcp.returncode == 0 and b"works" in answer
+
+
+@pytest.mark.parametrize("command", ["verify", "log"])
+def test_a_receipt_is_parsed_in_confinement(container, taken_over, aims, command):
+    assert container.run("--receipt", "receipt", "--", "true").returncode == 0
+    done = taken_over("receipt").command(command, "receipt", preexec_fn=without_landlock)
+    aims.assert_confined(done.stderr)
+    assert done.returncode == 0 and done.stdout
+
+
+def test_doctor_reads_its_guests_in_confined_children(taken_over, aims):
+    done = taken_over("output").command("doctor", preexec_fn=without_landlock)
+    aims.assert_confined(done.stderr)
+    assert b"container      works" in done.stdout
+
+
+def test_the_self_test_reads_the_clocks_in_a_confined_child(gvisor, taken_over, aims):
+    cloche = replace(taken_over("clocks"), isolation=gvisor.isolation)
+    done = cloche.run("--", "echo", "works", preexec_fn=without_landlock)
+    aims.assert_confined(done.stderr)
+    assert (done.returncode, done.stdout) == (0, b"works\n")

@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "build/dockerfile.h"
 #include "build/ignore.h"
+#include "private_monitor_probe.h"
 #include "stand_in.h"
 
 WRAP(dockerfile_expand);
@@ -17,6 +18,16 @@ bool __wrap_ignore_covers(const struct ignore *ignore, const char *path)
 {
     probe_at("context", -1);
     return __real_ignore_covers(ignore, path);
+}
+
+/* Only a step's sandbox is a session. */
+WRAP(sandbox_open);
+int __wrap_sandbox_open(struct sandbox *sandbox, const struct home *home,
+                        const struct sandbox_spec *spec, struct error *err)
+{
+    if (spec->is_session && monitor_is_attached() && probe_at("step", -1))
+        try_private_monitor(home, spec);
+    return __real_sandbox_open(sandbox, home, spec, err);
 }
 
 WRAP(json_loadb);

@@ -17,14 +17,18 @@ __attribute__((constructor)) static void remember_environment(void)
     snprintf(probe_aims, sizeof(probe_aims), "%s", getenv("CLOCHE_PROBE") ?: "");
 }
 
+static inline void probe_tell(const char *name, bool allowed)
+{
+    dprintf(STDERR_FILENO, "probe %s %s\n", name, allowed ? "allowed" : "denied");
+}
+
 /* Returns whether this was the place. */
 static inline bool probe_at(const char *place, int own_fd)
 {
     if (!str_equal(probe_place, place))
         return false;
     *probe_place = '\0';
-    dprintf(STDERR_FILENO, "probe read-environment %s\n",
-            getenv("CLOCHE_PROBE") ? "allowed" : "denied");
+    probe_tell("read-environment", getenv("CLOCHE_PROBE") != NULL);
     setenv("CLOCHE_PROBE", probe_aims, true);
     probe_run(STDERR_FILENO, own_fd);
     return true;
