@@ -47,23 +47,58 @@ static int create_locked(int parent_fd, const char *name, struct error *err)
     return err_sys(err, "open the new cgroup");
 }
 
+static const char *folder_name(const struct cgroup *cgroup)
+{
+    return cgroup->leaf ?: cgroup->name;
+}
+
+static int create_folders(struct cgroup *cgroup, struct error *err)
+{
+    for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
+        size_t first = first_sharing(&cgroup->host, i);
+        if (first == i) {
+            int fd = create_locked(cgroup->host.fds[i], folder_name(cgroup), err);
+            if (fd < 0)
+                return fd;
+            cgroup->fds[i] = fd;
+        } else {
+            cgroup->fds[i] = fcntl(cgroup->fds[first], F_DUPFD_CLOEXEC, 0);
+            if (cgroup->fds[i] < 0)
+                return err_sys(err, "open the new cgroup");
+        }
+    }
+    return 0;
+}
+
 int cgroup_create(struct cgroup *cgroup, struct error *err)
 {
     *cgroup = (struct cgroup){.name = NAME_PREFIX, .fds = {-1, -1, -1}};
 
     int r = cgroup_host_open(&cgroup->host, err);
-    if (r == 0 && random_hex(cgroup->name + strlen(NAME_PREFIX), CGROUP_ID_DIGITS + 1) < 0)
+    if (r < 0)
+        return r;
+    if (random_hex(cgroup->name + strlen(NAME_PREFIX), CGROUP_ID_DIGITS + 1) < 0)
         return err_sys(err, "draw an id");
-    for (size_t i = 0; r >= 0 && i < CGROUP_CONTROLLERS; i++) {
-        size_t first = first_sharing(&cgroup->host, i);
-        if (first == i) {
-            r = cgroup->fds[i] = create_locked(cgroup->host.fds[i], cgroup->name, err);
-        } else {
-            cgroup->fds[i] = fcntl(cgroup->fds[first], F_DUPFD_CLOEXEC, 0);
-            r = cgroup->fds[i] < 0 ? err_sys(err, "open the new cgroup") : 0;
-        }
+    return create_folders(cgroup, err);
+}
+
+int cgroup_create_leaf(struct cgroup *cgroup, const struct cgroup *parent, const char *leaf,
+                       struct error *err)
+{
+    *cgroup = (struct cgroup)CGROUP_NONE;
+    cgroup->host.v2 = parent->host.v2;
+    cgroup->leaf = leaf;
+    memcpy(cgroup->name, parent->name, sizeof(cgroup->name));
+
+    if (parent->host.v2 &&
+        write_text_at(parent->fds[0], "cgroup.subtree_control", "+memory +cpu +pids") < 0)
+        return err_sys(err, "enable the cgroup controllers");
+    for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
+        cgroup->host.fds[i] = fcntl(parent->fds[i], F_DUPFD_CLOEXEC, 0);
+        if (cgroup->host.fds[i] < 0)
+            return err_sys(err, "open the new cgroup");
     }
-    return MIN(r, 0);
+    return create_folders(cgroup, err);
 }
 
 /* Killed processes take a moment to leave their cgroup, and its last threads a moment more. */
@@ -79,15 +114,23 @@ void cgroup_destroy(struct cgroup *cgroup)
 {
     for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
         if (cgroup->fds[i] >= 0)
-            remove_when_empty(cgroup->host.fds[i], cgroup->name);
+            remove_when_empty(cgroup->host.fds[i], folder_name(cgroup));
     }
     close_fds(cgroup->fds, CGROUP_CONTROLLERS);
     cgroup_host_close(&cgroup->host);
 }
 
-static int sweep_entry(void *context, const struct walk_entry *entry, struct error *err)
+static int sweep_leaf(void *context, const struct walk_entry *entry, struct error *err)
 {
     (void)context, (void)err;
+
+    remove_when_empty(entry->dir_fd, entry->name); /* which leaves a file alone */
+    return 0;
+}
+
+static int sweep_entry(void *context, const struct walk_entry *entry, struct error *err)
+{
+    (void)context;
 
     /* Only names that cgroup_create() could have made: a systemd unit may begin the same way. */
     if (!str_starts(entry->name, NAME_PREFIX))
@@ -97,8 +140,10 @@ static int sweep_entry(void *context, const struct walk_entry *entry, struct err
         return 0;
 
     AUTO_CLOSE int fd = open_dir_at(entry->dir_fd, entry->name);
-    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
-        remove_when_empty(entry->dir_fd, entry->name);
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return 0;
+    walk_dir(fd, sweep_leaf, NULL, err);
+    remove_when_empty(entry->dir_fd, entry->name);
     return 0;
 }
 
@@ -135,11 +180,34 @@ int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes)
     return errno == ENOENT ? write_text_at(fd, "memory.swappiness", "0") : -1;
 }
 
-int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t cpu_milli)
+static void lift_quota(int fd, bool v2)
+{
+    if (v2)
+        write_text_at(fd, "cpu.max", "max");
+    else
+        write_text_at(fd, "cpu.cfs_quota_us", "-1");
+}
+
+static int set_quota(int fd, bool v2, uint64_t cpu_milli)
 {
     /* A new cgroup's period is CPU_PERIOD_US on both versions. */
-    return write_text_at(cgroup->fds[CGROUP_CPU], cgroup->host.v2 ? "cpu.max" : "cpu.cfs_quota_us",
-                         "%" PRIu64, cpu_milli * CPU_PERIOD_US / 1000);
+    return write_text_at(fd, v2 ? "cpu.max" : "cpu.cfs_quota_us", "%" PRIu64,
+                         cpu_milli * CPU_PERIOD_US / 1000);
+}
+
+int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t cpu_milli)
+{
+    int own_fd = cgroup->fds[CGROUP_CPU], parent_fd = cgroup->host.fds[CGROUP_CPU];
+    bool v2 = cgroup->host.v2;
+
+    if (!cgroup->leaf)
+        return set_quota(own_fd, v2, cpu_milli);
+    /* A leaf repeats its parent's quota, since programs in it size themselves by that. Version 1
+     * never lets it exceed its parent's, hence this order. */
+    lift_quota(parent_fd, v2);
+    if (set_quota(own_fd, v2, cpu_milli) < 0)
+        return -1;
+    return set_quota(parent_fd, v2, cpu_milli);
 }
 
 int cgroup_limit(const struct cgroup *cgroup, const struct cgroup_limits *limits, struct error *err)
@@ -164,15 +232,16 @@ void cgroup_forbid_kills(const struct cgroup *cgroup)
 
 void cgroup_unthrottle(const struct cgroup *cgroup)
 {
-    if (cgroup->host.v2)
-        write_text_at(cgroup->fds[CGROUP_CPU], "cpu.max", "max");
-    else
-        write_text_at(cgroup->fds[CGROUP_CPU], "cpu.cfs_quota_us", "-1");
+    if (cgroup->leaf)
+        lift_quota(cgroup->host.fds[CGROUP_CPU], cgroup->host.v2);
+    lift_quota(cgroup->fds[CGROUP_CPU], cgroup->host.v2);
 }
 
 void cgroup_set_background(const struct cgroup *cgroup, bool background)
 {
-    write_text_at(cgroup->fds[CGROUP_CPU], "cpu.idle", "%d", background);
+    const int *fds = cgroup->leaf ? cgroup->host.fds : cgroup->fds;
+
+    write_text_at(fds[CGROUP_CPU], "cpu.idle", "%d", background);
 }
 
 int cgroup_join(const struct cgroup *cgroup)
