@@ -171,9 +171,15 @@ int saved_write_memory(const struct home *home, const struct saved *saved, const
         buffer_put_str(&body, session);
         return monitor_ask(MONITOR_SAVED_MEMORY, &body, NULL, err);
     }
+    buffer_put_str(&body, saved->folder);
+    int r = session_ask(home, session, SESSION_SAVE, &body, NULL, err);
+    if (r != -EPROTO)
+        return r;
+    /* A sandbox that has been running since before an upgrade still has its old keeper. */
     saved_path(home, saved, path);
+    body.len = 0;
     buffer_put_str(&body, path);
-    return session_ask(home, session, SESSION_SAVE, &body, NULL, err);
+    return session_ask(home, session, SESSION_SAVE_TO_PATH, &body, NULL, err);
 }
 
 static int sync_upwards(int folder, struct error *err)

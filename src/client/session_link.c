@@ -46,7 +46,8 @@ int session_send(const struct home *home, const char *name, enum session_request
     if (monitor_is_attached())
         return send_through_monitor(name, type, body, attached, err);
 
-    AUTO_CLOSE int fd = reach(home, name, type == SESSION_SAVE ? SAVE_TIMEOUT_S : ANSWER_TIMEOUT_S);
+    bool saves = type == SESSION_SAVE || type == SESSION_SAVE_TO_PATH;
+    AUTO_CLOSE int fd = reach(home, name, saves ? SAVE_TIMEOUT_S : ANSWER_TIMEOUT_S);
     if (fd < 0 && (errno == ENOENT || errno == ECONNREFUSED))
         return has_ended(err);
     if (fd < 0)

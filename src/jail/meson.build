@@ -6,6 +6,7 @@ seccomp_sources = files(
   'seccomp_groups.c',
   'seccomp_monitor.c',
   'seccomp_proxy.c',
+  'seccomp_relay.c',
   'seccomp_skopeo.c',
 )
 seccomp_compiler = executable(

@@ -9,7 +9,7 @@
 /* For a guest that runs on the host's kernel, and for the host's own programs in a jail. */
 extern const struct sock_fprog seccomp_container;
 
-extern const struct sock_fprog seccomp_proxy;
+extern const struct sock_fprog seccomp_proxy, seccomp_relay;
 
 extern const struct sock_fprog seccomp_api;
 

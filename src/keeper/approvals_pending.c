@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/packet.h"
 
+#define ORIGIN_MAX_BYTES (sizeof("https://") + sizeof(struct target_text))
+
 #define EACH_REQUEST(request, pending)                             \
     for (struct pending_request * (request) = (pending)->requests; \
          (request) < (pending)->requests + ASKS_MAX; (request)++)
@@ -43,6 +45,8 @@ static json_t *describe(struct cursor *question, const char *task, struct digest
     const char *origin = cursor_str(question), *head = cursor_str(question),
                *sha256 = cursor_str(question);
     uint64_t size = cursor_u64(question);
+    if (strlen(origin) > ORIGIN_MAX_BYTES || strlen(sha256) >= sizeof(ret_digest->text))
+        return NULL;
     size_t shown = MIN(cursor_left(question), ASK_SHOWN_BYTES);
     json_auto_t *action =
         json_pack("{s:o, s:o, s:I, s:b}", "origin", json_text(origin), "head", json_text(head),
@@ -54,10 +58,9 @@ static json_t *describe(struct cursor *question, const char *task, struct digest
     digest_add_str(&digest, origin);
     digest_add_str(&digest, sha256);
     *ret_digest = digest_finish(&digest);
-    return json_set_bytes(action, "body", cursor_take(question, shown), shown) < 0 ||
-                   question->failed
-               ? NULL
-               : json_incref(action);
+    if (json_set_bytes(action, "body", cursor_take(question, shown), shown) < 0 || question->failed)
+        return NULL;
+    return json_incref(action);
 }
 
 void approvals_pending_add(struct approvals_pending *pending, struct log *log, int proxy_fd,

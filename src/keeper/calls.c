@@ -7,6 +7,7 @@
 #define GRACE_MS_PER_PROCESS 20 /* of the host's, since a fork bomb takes a while to kill */
 /* Polled, because version 1's notification also fires for a neighbour, and before the kill. */
 #define MEMORY_CHECK_MS 50
+#define LANES_CHECK_MS 2
 
 static uint64_t grace_ms(const struct calls *calls)
 {
@@ -34,14 +35,9 @@ static bool ran_out_of_memory(const struct calls *calls, const struct call *call
     return machine_oom_kills(calls->machine) > call->oom_kills_before;
 }
 
-int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
-                     struct error *err)
+static int on_answered(struct calls *calls, struct call *call, struct cursor *body,
+                       struct error *err)
 {
-    struct calls *calls = context;
-    struct call *call = find_call(calls, id);
-
-    if (type != MSG_RESULT || !call || call->answered)
-        return err_set(err, -EPROTO, "message %u came out of turn", type);
     /* Only of a virtual machine's memory does the host not know for itself. */
     bool may_be_memory = calls->machine->launch.shape.ram_bytes || ran_out_of_memory(calls, call);
     struct call_result result =
@@ -58,8 +54,40 @@ int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *b
     call->answered = true;
     call->deadline_ms = clock_ms() + grace_ms(calls); /* for what is left in its lanes */
     call->settle_by_ms = call->is_run ? call->deadline_ms : 0;
-    mux_drop(&calls->machine->mux, lane_stream(id, LANE_IN));
     return 0;
+}
+
+/* For a call whose guest was lost before its result and all its output had left. */
+static void cut_short(const struct calls *calls, struct call *call)
+{
+    if (calls->was_lost_to_memory || ran_out_of_memory(calls, call))
+        note_limit(call, OUTCOME_MEMORY);
+    call->failed = !call->stopped;
+}
+
+static int on_finished(struct calls *calls, struct call *call, struct cursor *body,
+                       struct error *err)
+{
+    bool is_whole = cursor_u32(body) != 0 && call->answered;
+
+    if (!cursor_finished(body) || (!is_whole && calls->loss_code == 0))
+        return err_set(err, -EPROTO, "call %u was finished out of turn", call->id);
+    if (!is_whole)
+        cut_short(calls, call);
+    call->finished = true;
+    return 0;
+}
+
+int calls_on_request(void *context, enum relay_request type, struct cursor *body, struct error *err)
+{
+    struct calls *calls = context;
+    struct call *call = find_call(calls, cursor_u32(body));
+
+    if (call && type == RELAY_ANSWERED && !call->answered)
+        return on_answered(calls, call, body, err);
+    if (call && type == RELAY_FINISHED && !call->finished)
+        return on_finished(calls, call, body, err);
+    return err_set(err, -EPROTO, "message %u came out of turn", MSG_RESULT);
 }
 
 void calls_init(struct calls *calls, struct machine *machine, struct network *network,
@@ -70,88 +98,60 @@ void calls_init(struct calls *calls, struct machine *machine, struct network *ne
 
 int calls_open(struct calls *calls, struct packet *packet, struct error *err)
 {
-    struct mux *mux = &calls->machine->mux;
-    AUTO_BUFFER struct buffer message = {0};
+    AUTO_BUFFER struct buffer order = {0};
+    struct cursor *body = &packet->body;
     struct call *call = calls->table;
 
-    uint32_t id = cursor_u32(&packet->body);
-    uint32_t type = cursor_u32(&packet->body);
-    labels_page_raise(&calls->network->labels_page, cursor_u32(&packet->body));
-    uint64_t timeout_ms = cursor_u64(&packet->body);
-    buffer_put(&message, packet->body.data + packet->body.pos, cursor_left(&packet->body));
-    uint64_t out_limit = cursor_u64(&packet->body);
-    uint64_t err_limit = cursor_u64(&packet->body);
+    uint32_t id = cursor_u32(body);
+    uint32_t type = cursor_u32(body);
+    labels_page_raise(&calls->network->labels_page, cursor_u32(body));
+    uint64_t timeout_ms = cursor_u64(body);
+    size_t message_bytes = cursor_left(body);
+    buffer_put_u32(&order, type);
+    buffer_put_u32(&order, id);
+    buffer_put(&order, body->data + body->pos, message_bytes);
+    uint64_t limits[LANE_COUNT] = {0};
+    limits[LANE_OUT] = cursor_u64(body);
+    limits[LANE_ERR] = cursor_u64(body);
 
     if (calls->loss_code < 0) {
         *err = calls->loss;
         return calls->loss_code;
     }
-    if (packet->body.failed || packet->fd_count != LANE_COUNT || type < MSG_PUT || type > MSG_GET ||
+    if (body->failed || packet->fd_count != LANE_COUNT || type < MSG_PUT || type > MSG_GET ||
         timeout_ms > INT64_MAX || find_call(calls, id))
         return err_set(err, -EINVAL, "the call is malformed");
+    if (message_bytes > MUX_MAX_PAYLOAD)
+        return err_set(err, -EMSGSIZE, "a message does not fit in a frame");
     while (call->active) {
         if (++call == calls->table + CALLS_MAX)
             return err_set(err, -EBUSY, "more than %d calls are running", CALLS_MAX);
     }
 
-    int r = 0;
-    for (enum lane lane = 0; r == 0 && lane < LANE_COUNT; lane++) {
-        int fd = take_fd(&packet->fds[lane]);
-        r = lane == LANE_IN ? mux_add_source(mux, lane_stream(id, lane), fd, UINT64_MAX, err)
-                            : mux_add_sink(mux, lane_stream(id, lane), fd,
-                                           lane == LANE_OUT ? out_limit : err_limit, err);
-    }
-    if (r == 0)
-        r = mux_send(mux, type, id, &message, err);
-    for (enum lane lane = 0; r < 0 && lane < LANE_COUNT; lane++)
-        mux_drop(mux, lane_stream(id, lane));
-    if (r < 0)
-        return r;
-
     *call = (struct call){
-        .active = true,
         .is_run = type == MSG_RUN,
         .id = id,
         .deadline_ms = clock_ms() + timeout_ms,
         .oom_kills_before = machine_oom_kills(calls->machine),
     };
+    int r = lane_watch_open(&call->lanes, packet->fds, limits, err);
+    if (r < 0)
+        return r;
+    call->active = true;
+    relay_link_order(&calls->machine->link, RELAY_CALL, &order, packet->fds, LANE_COUNT);
+    close_fds(packet->fds, LANE_COUNT);
     calls->next_memory_check_ms = clock_ms() + MEMORY_CHECK_MS;
     return 0;
-}
-
-struct output_state {
-    bool open;       /* not all of it has reached the client */
-    bool unfinished; /* not all of it has left the guest */
-    bool backed_up;  /* the client is not keeping up */
-};
-
-static struct output_state output_state(const struct calls *calls, const struct call *call)
-{
-    struct output_state state = {0};
-
-    for (enum lane lane = LANE_OUT; lane < LANE_COUNT; lane++) {
-        const struct mux_stream *sink = mux_find(&calls->machine->mux, lane_stream(call->id, lane));
-        state.open |= sink != NULL;
-        state.unfinished |= sink && !sink->ended;
-        state.backed_up |= sink && sink->pending.len > 0;
-    }
-    return state;
 }
 
 void calls_lose_guest(struct calls *calls, int code, const struct error *err)
 {
     if (calls->loss_code < 0)
         return;
-    for (struct call *call = calls->table; call < calls->table + CALLS_MAX; call++) {
-        if (!call->active || (call->answered && !output_state(calls, call).unfinished))
-            continue;
-        if (code == -ENOMEM || ran_out_of_memory(calls, call))
-            note_limit(call, OUTCOME_MEMORY);
-        call->answered = true;
-        call->failed = !call->stopped;
-    }
-
+    calls->was_lost_to_memory = code == -ENOMEM;
     machine_halt(calls->machine);
+    for (struct call *call = calls->table; call < calls->table + CALLS_MAX; call++)
+        call->deadline_ms = clock_ms() + grace_ms(calls); /* for the relay to finish it */
     calls->loss = *err;
     if (code == -ENOMEM || (code == -EPIPE && cgroup_oom_kills(&calls->machine->cgroup) > 0))
         calls->loss_code =
@@ -165,6 +165,7 @@ static void report(const struct calls *calls, struct call *call)
     AUTO_BUFFER struct buffer body = {0};
 
     call->active = false;
+    lane_watch_close(&call->lanes);
     if (call->failed) {
         control_send_failure(calls->client_fd, calls->loss_code, &calls->loss);
         return;
@@ -186,50 +187,70 @@ static void ask_to_stop(struct calls *calls, struct call *call, enum outcome lim
     note_limit(call, limit);
     call->deadline_ms = clock_ms() + grace_ms(calls) +
                         GRACE_MS_PER_PROCESS * cgroup_process_count(&calls->machine->cgroup);
-    mux_send(&calls->machine->mux, MSG_CANCEL, call->id, NULL, &ignored);
+    relay_link_tell(&calls->machine->link, MSG_CANCEL, call->id, NULL, &ignored);
 }
 
-static void enforce(struct calls *calls, struct call *call, uint64_t now, bool check_memory)
+static void enforce(struct calls *calls, struct call *call, uint64_t now, bool is_checking)
 {
-    bool running = !call->answered && !call->stopped;
+    bool is_lost = calls->loss_code < 0;
+    bool running = !call->answered && !call->stopped && !is_lost;
+    bool is_due = now >= call->deadline_ms;
 
     /* A slow reader is the client's doing, and must not cost it the end of the output. */
-    if (call->answered && output_state(calls, call).backed_up)
+    if ((call->answered || is_lost) && (is_checking || is_due) &&
+        lane_watch_awaits_reader(&call->lanes))
         call->deadline_ms = now + grace_ms(calls);
-
-    if (running && call->is_run && check_memory && ran_out_of_memory(calls, call))
+    else if (running && call->is_run && is_checking && ran_out_of_memory(calls, call))
         ask_to_stop(calls, call, OUTCOME_MEMORY);
-    else if (running && now >= call->deadline_ms)
+    else if (running && is_due)
         ask_to_stop(calls, call, OUTCOME_TIMEOUT);
-    else if (now >= call->deadline_ms)
+    else if (is_due && !is_lost)
         calls_lose_guest(calls, -ETIMEDOUT, &(struct error){"the guest stopped answering"});
+    else if (is_due)
+        relay_link_close(&calls->machine->link);
 }
 
-/* A task may send and exit at once, and its sandbox is about to go. */
+/* A run may send and exit at once, and its sandbox is about to go. */
 static bool is_settled(const struct calls *calls, const struct call *call, uint64_t now)
 {
     return calls->loss_code < 0 || now >= call->settle_by_ms || network_is_settled(calls->network);
 }
 
+/* Returns the time by which to come back to it. */
+static uint64_t advance(struct calls *calls, struct call *call, uint64_t now, bool is_checking)
+{
+    /* The client waits for the lanes to close, so the relay's word is not enough. */
+    bool is_closed = call->finished && !lane_watch_is_open(&call->lanes);
+
+    if (!is_closed)
+        enforce(calls, call, now, is_checking);
+    if (calls->loss_code < 0 && calls->machine->link.fd < 0) { /* the lanes go with the relay */
+        if (!call->finished)
+            cut_short(calls, call);
+        is_closed = true;
+    }
+    if (is_closed && is_settled(calls, call, now)) {
+        report(calls, call);
+        return NO_DEADLINE;
+    }
+    if (is_closed)
+        return call->settle_by_ms;
+    /* The client's own copies of the relay's ends may take a moment longer to close. */
+    if (call->finished)
+        return now + LANES_CHECK_MS;
+    return MIN(call->deadline_ms, calls->next_memory_check_ms);
+}
+
 uint64_t calls_advance(struct calls *calls)
 {
     uint64_t now = clock_ms(), next = NO_DEADLINE;
-    bool check_memory = now >= calls->next_memory_check_ms;
+    bool is_checking = now >= calls->next_memory_check_ms;
 
-    if (check_memory)
+    if (is_checking)
         calls->next_memory_check_ms = now + MEMORY_CHECK_MS;
     for (struct call *call = calls->table; call < calls->table + CALLS_MAX; call++) {
-        if (!call->active)
-            continue;
-        bool was_open = !call->answered || output_state(calls, call).open;
-        if (was_open && calls->loss_code == 0)
-            enforce(calls, call, now, check_memory);
-        if (call->answered && !output_state(calls, call).open && is_settled(calls, call, now))
-            report(calls, call);
-        if (call->active)
-            next = MIN(next, calls->next_memory_check_ms);
-        if (call->active && calls->loss_code == 0)
-            next = MIN(next, call->deadline_ms);
+        uint64_t for_call = call->active ? advance(calls, call, now, is_checking) : NO_DEADLINE;
+        next = MIN(next, for_call);
     }
     return next;
 }

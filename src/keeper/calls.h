@@ -1,18 +1,20 @@
-/* The keeper's side of calls. It joins a client's pipes to the guest's streams, and holds the
- * clock.
+/* The keeper's side of calls. It hands a client's pipes to the relay, and holds the clock.
  *
- * A call that passes its deadline, or a task during which a process is killed for memory, is asked
- * to stop. A guest that does not comply within a moment is halted.
+ * A call that passes its deadline, or a run during which a process is killed for memory, is asked
+ * to stop. A guest that does not comply within a moment is halted, and a relay that does not then
+ * finish is killed.
  */
 #pragma once
 
 #include "base/packet.h"
+#include "keeper/lane_watch.h"
 #include "keeper/machine.h"
 #include "keeper/network.h"
 
 struct call {
     bool active;
-    bool answered; /* the guest has sent its result, or never will */
+    bool answered; /* the guest has sent its result */
+    bool finished; /* the relay says that it has closed the lanes */
     bool stopped;  /* by a limit, which `result` names whatever the guest says */
     bool failed;   /* the guest was lost first */
     bool is_run;
@@ -21,6 +23,7 @@ struct call {
     uint64_t deadline_ms;
     uint64_t oom_kills_before;
     struct call_result result;
+    struct lane_watch lanes;
 };
 
 struct calls {
@@ -29,6 +32,7 @@ struct calls {
     int client_fd;
     struct call table[CALLS_MAX];
     uint64_t next_memory_check_ms;
+    bool was_lost_to_memory;
     int loss_code; /* 0 while the guest is alive */
     struct error loss;
 };
@@ -36,14 +40,14 @@ struct calls {
 void calls_init(struct calls *calls, struct machine *machine, struct network *network,
                 int client_fd);
 
-/* A mux_message_fn for MSG_RESULT, whose context is the calls. */
-int calls_on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+/* A relay_request_fn for RELAY_ANSWERED and RELAY_FINISHED, whose context is the calls. */
+int calls_on_request(void *context, enum relay_request type, struct cursor *body,
                      struct error *err);
 
 /* Handles CONTROL_CALL. */
 int calls_open(struct calls *calls, struct packet *packet, struct error *err);
 
-/* Halts the guest after its channel has failed with `code`, and ends its calls. */
+/* Halts the guest after its channel or its relay has failed with `code`. Its calls then end. */
 void calls_lose_guest(struct calls *calls, int code, const struct error *err);
 
 /* Enforces limits and reports finished calls. Returns the time by which to come back. */

@@ -28,11 +28,11 @@ static void tend_cushion(const struct home *home, const struct disk_space *space
     }
 }
 
-void disk_guard_init(struct disk_guard *guard, const struct home *home, struct mux *mux,
+void disk_guard_init(struct disk_guard *guard, const struct home *home, struct relay_link *link,
                      int file_fd, uint64_t disk_bytes, bool was_running)
 {
     /* A restored guest has been told something, and nobody knows what. */
-    *guard = (struct disk_guard){home, mux, file_fd, disk_bytes,
+    *guard = (struct disk_guard){home, link, file_fd, disk_bytes,
                                  .capacity_bytes = was_running ? UINT64_MAX : disk_bytes};
 }
 
@@ -44,14 +44,14 @@ static void tell_guest(struct disk_guard *guard, uint64_t taken_bytes, uint64_t 
     uint64_t change = MAX(capacity, guard->capacity_bytes) - MIN(capacity, guard->capacity_bytes);
     bool has_freed = capacity < guard->disk_bytes && taken_bytes < guard->taken_bytes;
     AUTO_BUFFER struct buffer body = {0};
-    struct error ignored; /* the channel's failure shows by itself */
+    struct error ignored;
 
     guard->taken_bytes = taken_bytes;
     if (change <= room_bytes / 64 && !has_freed && (change == 0 || capacity < guard->disk_bytes))
         return;
     guard->capacity_bytes = capacity;
     buffer_put_u64(&body, capacity < guard->disk_bytes ? capacity : UINT64_MAX);
-    mux_send(guard->mux, MSG_CAPACITY, 0, &body, &ignored);
+    relay_link_tell(guard->link, MSG_CAPACITY, 0, &body, &ignored);
 }
 
 uint64_t disk_guard_advance(struct disk_guard *guard)

@@ -7,12 +7,12 @@
 #pragma once
 
 #include "base/paths.h"
-#include "wire/mux.h"
+#include "keeper/relay_link.h"
 
 /* All zero for a guest that needs none. */
 struct disk_guard {
     const struct home *home;
-    struct mux *mux;
+    struct relay_link *link;
     int file_fd;
     uint64_t disk_bytes;
     uint64_t capacity_bytes; /* what the guest has been told, if that is less than its disk */
@@ -20,7 +20,7 @@ struct disk_guard {
     uint64_t next_ms;
 };
 
-void disk_guard_init(struct disk_guard *guard, const struct home *home, struct mux *mux,
+void disk_guard_init(struct disk_guard *guard, const struct home *home, struct relay_link *link,
                      int file_fd, uint64_t disk_bytes, bool was_running);
 
 /* Returns the time by which to come back. */

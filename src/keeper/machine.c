@@ -21,29 +21,32 @@
 #define LOG_TAIL_BYTES 600
 #define PANIC "Kernel panic"
 
-int machine_on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,
-                      struct error *err)
+int machine_on_request(void *context, enum relay_request type, struct cursor *body,
+                       struct error *err)
 {
     struct machine *machine = context;
 
-    machine->agent_version = cursor_left(body) > 0 ? cursor_u32(body) : 0;
-    if (type != MSG_READY || id != 0 || !cursor_finished(body) || machine->answers_due == 0)
-        return err_set(err, -EPROTO, "message %u came out of turn", type);
+    if (type == RELAY_SHED_DONE)
+        return memory_guard_on_answer(&machine->memory_guard, body, err);
+    uint32_t version = cursor_u32(body);
+    if (type != RELAY_READY || !cursor_finished(body) || machine->answers_due == 0)
+        return err_set(err, -EPROTO, "message %u came out of turn", MSG_READY);
+    machine->agent_version = version;
     machine->answers_due--;
     machine->has_answered = true;
     return 0;
 }
 
+/* Returns the host's end, which is for the relay alone. */
 static int open_channel(struct machine *machine, struct error *err)
 {
-    int channel[2], log[2];
+    AUTO(close_pair) int channel[2] = {-1, -1};
+    int log[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) < 0)
         return err_sys(err, "create the channel");
     mux_widen(channel[0]);
     mux_widen(channel[1]);
-    machine->mux.fd = channel[0];
-    machine->launch.channel_fd = channel[1];
 
     /* Nobody reads the log until something has failed. The pipe's size is its bound. */
     if (pipe2(log, O_CLOEXEC | O_NONBLOCK) < 0)
@@ -55,7 +58,8 @@ static int open_channel(struct machine *machine, struct error *err)
     if (set_nonblocking(channel[0]) < 0 || fchown(channel[1], JAIL_FIRST_ID, JAIL_FIRST_ID) < 0 ||
         fchown(log[1], JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
         return err_sys(err, "give the channel to the ids from %u", JAIL_FIRST_ID);
-    return 0;
+    machine->launch.channel_fd = take_fd(&channel[1]);
+    return take_fd(&channel[0]);
 }
 
 static void put_guest_limits(const struct machine *machine, struct buffer *buf,
@@ -78,7 +82,7 @@ int machine_ask(struct machine *machine, enum message_type type, const struct bu
                 struct error *err)
 {
     machine->answers_due++;
-    return mux_send(&machine->mux, type, 0, body, err);
+    return relay_link_tell(&machine->link, type, 0, body, err);
 }
 
 static int ask_to_boot(struct machine *machine, const struct image *image, struct error *err)
@@ -141,8 +145,7 @@ static int await_answers(struct machine *machine, int control_fd, struct error *
         if (clock_ms() >= began + allowed)
             return err_set(err, -ETIMEDOUT, "the guest did not answer within %s",
                            format_duration(allowed).text);
-        int timeout = poll_timeout(MIN(hurry_at, began + allowed));
-        int r = mux_poll(&machine->mux, &control, 1, timeout, err);
+        int r = relay_link_poll(&machine->link, &control, 1, MIN(hurry_at, began + allowed), err);
         if (r < 0)
             return machine_explain(machine, r, err);
         if (control.revents & ~POLLIN)
@@ -166,36 +169,69 @@ static int rehearse(struct machine *machine, bool interpreter_too, int control_f
     return r < 0 ? r : await_answers(machine, control_fd, err);
 }
 
-static int launch(struct machine *machine, const struct order *order, enum machine_origin origin,
-                  struct error *err)
+static launch_fn starter(const struct tier *tier, enum machine_origin origin)
 {
-    const struct tier *tier = order->tier;
-    bool boots = origin == MACHINE_BOOT || origin == MACHINE_BOOT_TO_SNAPSHOT;
-    /* Others may be waiting for a snapshot, whoever is making it. */
-    bool background = order->background && (origin == MACHINE_BOOT || origin == MACHINE_RESTORE);
-    launch_fn start = boots                       ? tier->boot
-                      : origin == MACHINE_RESTORE ? tier->restore
-                      : origin == MACHINE_RESUME  ? tier->resume
-                                                  : tier->record;
-    uint32_t claim;
+    switch (origin) {
+    case MACHINE_RESTORE:
+        return tier->restore;
+    case MACHINE_RESTORE_TO_RECORD:
+        return tier->record;
+    case MACHINE_RESUME:
+        return tier->resume;
+    default:
+        return tier->boot;
+    }
+}
 
-    int r = open_channel(machine, err);
+/* The relay comes second, so that it confines itself while the guest starts. */
+static int start_processes(struct machine *machine, enum machine_origin origin, struct error *err)
+{
+    AUTO_CLOSE int channel_fd = open_channel(machine, err);
+    if (channel_fd < 0)
+        return channel_fd;
+    if (path_format(machine->rootfs, "%s/rootfs", machine->order->image.path) < 0)
+        return err_sys(err, "find the image");
+
+    int r = starter(machine->tier, origin)(&machine->jail, &machine->launch, err);
+    close_fd(&machine->launch.channel_fd);
     if (r < 0)
         return r;
-    if (path_format(machine->rootfs, "%s/rootfs", order->image.path) < 0)
-        return err_sys(err, "find the image");
+    int link_fd = relay_jail_start(&machine->link.process, &machine->outer_cgroup, channel_fd,
+                                   machine->launch.log_fd, err);
+    if (link_fd < 0)
+        return link_fd;
+    machine->link.fd = link_fd;
+    return 0;
+}
+
+static int greet(struct machine *machine, enum machine_origin origin, struct error *err)
+{
+    if (origin == MACHINE_RESUME)
+        return ask_to_drop_streams(machine, err);
+    if (origin == MACHINE_BOOT || origin == MACHINE_BOOT_TO_SNAPSHOT) {
+        int r = ask_to_boot(machine, &machine->order->image, err);
+        if (r < 0 || origin == MACHINE_BOOT_TO_SNAPSHOT)
+            return r;
+    }
+    return ask_to_wake(machine, err);
+}
+
+static int launch(struct machine *machine, enum machine_origin origin, struct error *err)
+{
+    const struct order *order = machine->order;
+    /* Others may be waiting for a snapshot, whoever is making it. */
+    bool background = order->background && (origin == MACHINE_BOOT || origin == MACHINE_RESTORE);
+    uint32_t claim;
+
     if (background)
         cgroup_set_background(&machine->cgroup, true);
-
-    r = start(&machine->jail, &machine->launch, err);
-    close_fd(&machine->launch.channel_fd);
-    if (r == 0 && boots)
-        r = ask_to_boot(machine, &order->image, err);
-    if (r == 0 && origin != MACHINE_BOOT_TO_SNAPSHOT)
-        r = origin == MACHINE_RESUME ? ask_to_drop_streams(machine, err)
-                                     : ask_to_wake(machine, err);
-    if (r == 0)
-        r = await_answers(machine, order->control_fd, err);
+    int r = start_processes(machine, origin, err);
+    if (r < 0)
+        return r;
+    r = greet(machine, origin, err);
+    if (r < 0)
+        return r;
+    r = await_answers(machine, order->control_fd, err);
     if (r < 0)
         return r;
 
@@ -219,12 +255,29 @@ static int limit_until_claim(const struct machine *machine, struct error *err)
     return cgroup_limit(&machine->cgroup, &outside, err);
 }
 
+static int create_cgroups(struct machine *machine, enum machine_origin origin, struct error *err)
+{
+    const struct order *order = machine->order;
+
+    int r = cgroup_create(&machine->outer_cgroup, err);
+    if (r < 0)
+        return r;
+    r = cgroup_create_leaf(&machine->cgroup, &machine->outer_cgroup, "guest", err);
+    if (r < 0)
+        return r;
+    if (*order->image.source && !order->shape.ram_bytes && origin != MACHINE_RESUME)
+        return limit_until_claim(machine, err);
+    return 0;
+}
+
 int machine_start(struct machine *machine, const struct order *order, enum machine_origin origin,
                   const char *state_dir, struct error *err)
 {
     *machine = (struct machine){
         .tier = order->tier,
         .order = order,
+        .outer_cgroup = CGROUP_NONE,
+        .cgroup = CGROUP_NONE,
         .jail.pidfd = -1,
         .launch =
             {
@@ -249,18 +302,17 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
         .log_fd = -1,
         .live = true,
     };
-    mux_init(&machine->mux, -1, machine_on_answer, machine);
+    relay_link_init(&machine->link, machine_on_request, machine);
 
-    int r = cgroup_create(&machine->cgroup, err);
-    if (r == 0 && *order->image.source && !order->shape.ram_bytes && origin != MACHINE_RESUME)
-        r = limit_until_claim(machine, err);
+    int r = create_cgroups(machine, origin, err);
     if (r == 0)
-        r = launch(machine, order, origin, err);
-    if (r == 0)
-        disk_folder_remove(&machine->launch);
-    if (r < 0)
+        r = launch(machine, origin, err);
+    if (r < 0) {
         machine_destroy(machine);
-    return r;
+        return r;
+    }
+    disk_folder_remove(&machine->launch);
+    return 0;
 }
 
 /* Returns -EBUSY if more than that is in use already. */
@@ -275,7 +327,7 @@ static int limit_host(struct machine *machine, const struct limits *limits, stru
         return cgroup_limit(&machine->cgroup, &outside, err);
     *guard = (struct memory_guard){
         .cgroup = &machine->cgroup,
-        .mux = &machine->mux,
+        .link = &machine->link,
         .limit_bytes = outside.memory_bytes,
         .runtime_bytes =
             launch->is_first_release ? 0 : machine->tier->runtime_bytes(&launch->shape),
@@ -292,11 +344,26 @@ static int limit_host(struct machine *machine, const struct limits *limits, stru
     return cgroup_limit(&machine->cgroup, &outside, err);
 }
 
+static int send_claim(struct machine *machine, const struct limits *limits,
+                      const struct buffer *rest, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    put_guest_limits(machine, &body, limits);
+    buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
+    buffer_put(&body, rest->data, rest->len);
+    body.failed |= rest->failed;
+    buffer_put_u32(&body, machine->order->copies_folders);
+    buffer_put_u32(&body, (uint32_t)machine->order->folder_count);
+    for (size_t i = 0; i < machine->order->folder_count; i++)
+        buffer_put_str(&body, machine->order->folders[i].guest);
+    return relay_link_tell(&machine->link, MSG_CLAIM, 0, &body, err);
+}
+
 int machine_claim(struct machine *machine, const struct limits *limits, bool is_session,
                   const struct buffer *rest, struct error *err)
 {
     const struct launch *launch = &machine->launch;
-    AUTO_BUFFER struct buffer body = {0};
 
     cgroup_set_background(&machine->cgroup, false);
     int r = limits_check(limits, err);
@@ -310,23 +377,20 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
 
     machine->launch.is_session = is_session;
     if (launch->disk.kind == DISK_IMAGE)
-        disk_guard_init(&machine->disk_guard, launch->home, &machine->mux, launch->disk.fd,
+        disk_guard_init(&machine->disk_guard, launch->home, &machine->link, launch->disk.fd,
                         limits->disk_bytes, !rest);
     r = limit_host(machine, limits, err);
     if (r == -EBUSY)
         return err_set(err, r, "this template needs more than %s before any task; raise --memory",
                        format_size(limits->memory_bytes).text);
-    if (r < 0 || !rest)
+    if (r < 0)
         return r;
-    put_guest_limits(machine, &body, limits);
-    buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
-    buffer_put(&body, rest->data, rest->len);
-    body.failed |= rest->failed;
-    buffer_put_u32(&body, machine->order->copies_folders);
-    buffer_put_u32(&body, (uint32_t)machine->order->folder_count);
-    for (size_t i = 0; i < machine->order->folder_count; i++)
-        buffer_put_str(&body, machine->order->folders[i].guest);
-    return mux_send(&machine->mux, MSG_CLAIM, 0, &body, err);
+    machine->link.phase = PHASE_SERVING;
+    r = rest ? send_claim(machine, limits, rest, err) : 0;
+    if (r < 0)
+        return r;
+    /* Last, while the guest is busy with its part. Until now the relay's limit was lower. */
+    return relay_jail_limit(&machine->link.process, limits->memory_bytes, err);
 }
 
 /* A kill that the guest has outlived for a second did not hit its agent. */
@@ -365,6 +429,8 @@ int machine_explain(const struct machine *machine, int code, struct error *err)
 
     if (code == -EPROTO)
         return err_wrap(err, code, "the guest broke the protocol");
+    if (code == -ECONNRESET) /* the relay's own failure */
+        return code;
     read_all(machine->log_fd, &log, 64 * KIB);
     while (log.len > 0 && isspace(log.data[log.len - 1]))
         log.len--;
@@ -381,7 +447,7 @@ int machine_explain(const struct machine *machine, int code, struct error *err)
     return err_set(err, code, "the guest stopped: %.*s", (int)(end - words), words);
 }
 
-void machine_halt(struct machine *machine)
+static void end_guest(struct machine *machine)
 {
     /* Killed before it is unthrottled, so that nothing runs beyond its limit. */
     jail_kill(&machine->jail);
@@ -389,14 +455,28 @@ void machine_halt(struct machine *machine)
     if (!jail_wait(&machine->jail, BACKGROUND_MS))
         cgroup_set_background(&machine->cgroup, false);
     jail_destroy(&machine->jail);
-    mux_hang_up(&machine->mux);
+}
+
+void machine_halt(struct machine *machine)
+{
+    machine->link.phase = PHASE_HALTED;
+    relay_link_order(&machine->link, RELAY_HANG_UP, NULL, NULL, 0);
+    end_guest(machine);
+    /* The relay stays, so the limit on CPU time must come back. */
+    if (machine->cpu_milli && cgroup_limit_cpu(&machine->cgroup, machine->cpu_milli) < 0)
+        relay_link_close(&machine->link);
 }
 
 void machine_destroy(struct machine *machine)
 {
     if (!machine->live)
         return;
-    machine_halt(machine);
+    relay_link_close(&machine->link);
+    end_guest(machine);
+    if (!jail_wait(&machine->link.process.jail, BACKGROUND_MS))
+        cgroup_set_background(&machine->cgroup, false);
+    relay_jail_stop(&machine->link.process);
+
     struct disk *disk = &machine->launch.disk;
     disk_folder_remove(&machine->launch);
     if (disk->mount_fd >= 0)
@@ -404,7 +484,7 @@ void machine_destroy(struct machine *machine)
     close_fd(&disk->mount_fd);
     close_fd(&disk->fd);
     cgroup_destroy(&machine->cgroup);
-    mux_done(&machine->mux);
+    cgroup_destroy(&machine->outer_cgroup);
     close_fd(&machine->launch.channel_fd);
     close_fd(&machine->launch.log_fd);
     close_fd(&machine->launch.runtime_fd);

@@ -1,4 +1,4 @@
-/* One running guest: its cgroup, its jail and the channel to its agent. */
+/* One running guest: its cgroup, its jail, and the relay that speaks to its agent. */
 #pragma once
 
 #include "client/limits.h"
@@ -30,10 +30,11 @@ struct machine {
     const struct tier *tier;
     const struct order *order;
     char rootfs[PATH_MAX];
+    struct cgroup outer_cgroup; /* holds the guest's and the relay's */
     struct cgroup cgroup;
     struct jail jail;
     struct launch launch;
-    struct mux mux;
+    struct relay_link link;
     struct memory_guard memory_guard;
     struct {
         uint64_t kills, next_kills, next_ms;
@@ -51,7 +52,7 @@ enum machine_origin {
     MACHINE_BOOT,
     MACHINE_BOOT_TO_SNAPSHOT, /* stops short of waking, ready for machine_save() */
     MACHINE_RESTORE,
-    MACHINE_RESTORE_TO_RECORD, /* rehearses a task, ready for machine_save() */
+    MACHINE_RESTORE_TO_RECORD, /* rehearses a run, ready for machine_save() */
     MACHINE_RESUME,            /* restores a parked session, ready for machine_resume() */
 };
 
@@ -76,13 +77,14 @@ bool machine_died_of_memory(const struct machine *machine);
 int machine_ask(struct machine *machine, enum message_type type, const struct buffer *body,
                 struct error *err);
 
-/* A mux_message_fn for MSG_READY, whose context is the machine. */
-int machine_on_answer(void *context, uint32_t type, uint32_t id, struct cursor *body,
-                      struct error *err);
+/* A relay_request_fn for RELAY_READY and RELAY_SHED_DONE, whose context is the machine. */
+int machine_on_request(void *context, enum relay_request type, struct cursor *body,
+                       struct error *err);
 
 /* Replaces the text of a channel's failure with the last that the guest or its runtime said. */
 int machine_explain(const struct machine *machine, int code, struct error *err);
 
-/* Ends the guest's processes. The cgroup's counters and the streams' last bytes remain. */
+/* Ends the guest's processes. The cgroup's counters remain, and so does the relay, to deliver
+ * the streams' last bytes. */
 void machine_halt(struct machine *machine);
 void machine_destroy(struct machine *machine);

@@ -4,11 +4,14 @@
 #include "base/io.h"
 #include "base/memory_use.h"
 #include "base/reserve.h"
+#include "base/walk.h"
 
 #define SESSION_TIMEOUT_MS 60000
 #define SAVE_BASE_MS 120000
 #define SLOWEST_BYTES_PER_MS (8 * KIB)
 #define LAST_WORDS_BYTES 600
+#define NAME_LETTERS "0123456789abcdefghijklmnopqrstuvwxyz"
+#define NAME_MAX_BYTES 64
 
 /* Beside the runtime's files: {"version", "disk_used"}. The first release wrote none. */
 #define MANIFEST "manifest.json"
@@ -59,7 +62,7 @@ static int ask_and_await(struct machine *machine, enum message_type type, const 
     while (r == 0 && machine->answers_due > 0) {
         if (clock_ms() >= deadline)
             return err_set(err, -ETIMEDOUT, "the guest does not answer");
-        r = mux_poll(&machine->mux, NULL, 0, poll_timeout(deadline), err);
+        r = relay_link_poll(&machine->link, NULL, 0, deadline, err);
         if (r < 0)
             return machine_explain(machine, r, err);
     }
@@ -68,19 +71,22 @@ static int ask_and_await(struct machine *machine, enum message_type type, const 
 
 int machine_park(struct machine *machine, bool freeze, bool keeps_streams, struct error *err)
 {
+    AUTO_BUFFER struct buffer pause = {0};
     AUTO_BUFFER struct buffer body = {0};
 
-    machine->mux.is_paused = true;
-    if (!keeps_streams)
-        mux_drop_all(&machine->mux);
+    buffer_put_u32(&pause, keeps_streams);
+    relay_link_order(&machine->link, RELAY_PAUSE, &pause, NULL, 0);
     buffer_put_u32(&body, freeze);
     buffer_put_u32(&body, keeps_streams);
-    int r = ask_and_await(machine, MSG_PARK, &body, err);
-    if (r < 0 || !keeps_streams)
-        return r;
     /* We may have answered the guest's last frames, with credit or a verdict. A second round trip
      * shows that it has read those too, so that it is not saved with part of a frame. */
-    return ask_and_await(machine, MSG_PARK, &body, err);
+    for (int trips = keeps_streams ? 2 : 1; trips > 0; trips--) {
+        int r = ask_and_await(machine, MSG_PARK, &body, err);
+        if (r < 0)
+            return r;
+    }
+    machine->link.phase = PHASE_PARKED;
+    return 0;
 }
 
 static int write_manifest(const struct machine *machine, const char *folder, struct error *err)
@@ -103,16 +109,47 @@ int machine_read_saved(struct order *order, int folder_fd, struct error *err)
     return reserve_check(&order->home, (uint64_t)json_get_int(manifest, "disk_used"), err);
 }
 
-int machine_save_session(struct machine *machine, const char *folder, struct error *err)
+static int refuse_entry(void *context, const struct walk_entry *entry, struct error *err)
+{
+    (void)context, (void)entry;
+    return err_set(err, -ENOTEMPTY, "the folder to save it in is not empty");
+}
+
+/* The name may come from a process that has been taken over. So it can mean only a folder of this
+ * image's saved sandboxes, in which nothing has been saved yet. */
+static int take_folder(const struct image *image, const char *name, char path[PATH_MAX],
+                       struct error *err)
+{
+    size_t len = strlen(name);
+
+    if (len == 0 || len > NAME_MAX_BYTES || strspn(name, NAME_LETTERS) != len)
+        return err_set(err, -EINVAL, "the name to save it under is malformed");
+    path_format(path, IMAGE_SAVED "/%s", name);
+    AUTO_CLOSE int fd = open_beneath(image->fd, path, O_RDONLY | O_DIRECTORY);
+    if (fd < 0)
+        return err_sys(err, "open the folder to save it in");
+    int r = walk_dir(fd, refuse_entry, NULL, err);
+    if (r < 0)
+        return r;
+    if (path_format(path, "%s/" IMAGE_SAVED "/%s", image->path, name) < 0)
+        return err_sys(err, "find the folder to save it in");
+    if (fchown(fd, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
+        return err_sys(err, "give %s to the jail", path);
+    return 0;
+}
+
+int machine_save_session(struct machine *machine, const char *name, struct error *err)
 {
     AUTO_BUFFER struct buffer words = {0};
+    char folder[PATH_MAX];
 
     if (!machine->tier->save)
         return err_set(err, -ENOTSUP, "the %s tier cannot save memory", machine->tier->name);
-    if (chown(folder, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
-        return err_sys(err, "give %s to the jail", folder);
-    /* Saving is not the task's work, and none of the task's limits may stand in its way. */
-    int r = memory_guard_lend(&machine->memory_guard, err);
+    int r = take_folder(&machine->order->image, name, folder, err);
+    if (r < 0)
+        return r;
+    /* Saving is not the workload's doing, and none of its limits may stand in the way. */
+    r = memory_guard_lend(&machine->memory_guard, err);
     if (r < 0)
         return r;
     read_all(machine->log_fd, &words, 64 * KIB);
@@ -127,7 +164,9 @@ int machine_save_session(struct machine *machine, const char *folder, struct err
     read_all(machine->log_fd, &words, 64 * KIB);
     if (r < 0 && r != -ETIMEDOUT && words.len > 0)
         return err_set(err, r, "%.*s", (int)MIN(words.len, LAST_WORDS_BYTES), words.data);
-    return r < 0 || machine->launch.is_first_release ? r : write_manifest(machine, folder, err);
+    if (r < 0 || machine->launch.is_first_release)
+        return r;
+    return write_manifest(machine, folder, err);
 }
 
 int machine_resume(struct machine *machine, bool is_clone, struct error *err)
@@ -140,6 +179,9 @@ int machine_resume(struct machine *machine, bool is_clone, struct error *err)
     buffer_put_str(&body, is_clone ? machine->cgroup.name : "");
     buffer_put_str(&body, seed);
     buffer_put_u64(&body, clock_read_us(CLOCK_REALTIME));
-    machine->mux.is_paused = false;
+    if (machine->link.phase == PHASE_HALTED)
+        return err_set(err, -EPIPE, "the guest has stopped");
+    machine->link.phase = PHASE_SERVING;
+    relay_link_order(&machine->link, RELAY_UNPAUSE, NULL, NULL, 0);
     return ask_and_await(machine, MSG_RESUME, &body, err);
 }

@@ -9,8 +9,9 @@ int machine_save(struct machine *machine, save_fn save, struct error *err);
 /* Makes the channel fall silent between two frames. Streams that are kept, which needs an agent of
  * PROTOCOL_WITH_KEPT_STREAMS, go on at machine_resume(). */
 int machine_park(struct machine *machine, bool freeze, bool keeps_streams, struct error *err);
-/* The guest is still there afterwards, whether or not this fails. */
-int machine_save_session(struct machine *machine, const char *folder, struct error *err);
+/* `name` is that of an empty folder among its image's saved sandboxes. The guest is still there
+ * afterwards, whether or not this fails. */
+int machine_save_session(struct machine *machine, const char *name, struct error *err);
 int machine_resume(struct machine *machine, bool is_clone, struct error *err);
 
 /* Reads what machine_save_session() has noted in a folder: sets the order's `is_first_release`, and

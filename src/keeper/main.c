@@ -1,6 +1,10 @@
-/* cloche-keeper: the one process that owns a sandbox, and the only one that reads its channel.
+/* cloche-keeper: the one process that owns a sandbox.
  *
- *     client or server ── control socket ── keeper ── channel ── agent
+ *     client or server ── control socket ── keeper ── link ── relay ══ channel ══ agent
+ *
+ * The keeper has the privileges: it holds the cgroup, the deadline, the tier, the proxy and the
+ * log. It leaves the guest's bytes to the relay, a jailed fork of itself; see
+ * keeper/relay_protocol.h.
  *
  * Standard input is the control socket. The keeper stays outside the sandbox's cgroup, so it lives
  * through an out-of-memory kill, and in a session of its own, so it lives through its caller's
@@ -39,6 +43,23 @@ struct keeper {
     enum ending ending;
 };
 
+static int open_runtime_and_image(struct order *order, const struct sandbox_spec *spec,
+                                  struct error *err)
+{
+    const struct home *home = &order->home;
+    int r;
+
+    if (spec->runtime_copy)
+        r = runtime_copy_use(home, order->tier, spec->runtime_copy, &order->runtime, err);
+    else
+        r = tier_require(order->tier, home, &order->runtime, err);
+    if (r < 0)
+        return r;
+    if (spec->image)
+        return image_open(home, spec->image, &order->image, err);
+    return template_open(home, spec->template, &order->image, err);
+}
+
 static int take_order(struct keeper *keeper, struct error *err)
 {
     struct order *order = &keeper->order;
@@ -67,42 +88,68 @@ static int take_order(struct keeper *keeper, struct error *err)
     memcpy(order->folders, spec->folders, sizeof(spec->folders));
 
     r = home_open(home, err);
-    if (r == 0)
-        r = spec->runtime_copy
-                ? runtime_copy_use(home, order->tier, spec->runtime_copy, &order->runtime, err)
-                : tier_require(order->tier, home, &order->runtime, err);
-    if (r == 0)
-        r = spec->image ? image_open(home, spec->image, &order->image, err)
-                        : template_open(home, spec->template, &order->image, err);
-    if (r == 0 && spec->saved &&
+    if (r < 0)
+        return r;
+    r = open_runtime_and_image(order, spec, err);
+    if (r < 0)
+        return r;
+    if (spec->saved &&
         path_format(order->saved, "%s/" IMAGE_SAVED "/%s", order->image.path, spec->saved) < 0)
         return err_sys(err, "find the saved sandbox");
     snprintf(keeper->runtime_copy.text, sizeof(keeper->runtime_copy.text), "%s",
              spec->runtime_copy ?: "");
     /* The state folder is opened again later, and may have been named from the caller's. */
-    if (r == 0 && (setenv("CLOCHE_HOME", home->path, true) < 0 || chdir("/") < 0))
+    if (setenv("CLOCHE_HOME", home->path, true) < 0 || chdir("/") < 0)
         return err_sys(err, "leave the caller's folder");
-    return r;
+    return 0;
 }
 
-static int begin_session(struct keeper *keeper, const char *name, bool is_clone,
-                         const struct network_order *network, struct error *err)
+static int begin_session(struct keeper *keeper, const struct network_order *network,
+                         struct error *err)
 {
     const struct order *order = &keeper->order;
 
-    int r = *order->saved ? machine_resume(&keeper->machine, is_clone, err) : 0;
-    if (r == 0)
-        r = session_open(&keeper->session, name, network, err);
-    if (r == 0 && !*keeper->runtime_copy.text)
+    int r = *order->saved ? machine_resume(&keeper->machine, keeper->spec.is_clone, err) : 0;
+    if (r < 0)
+        return r;
+    r = session_open(&keeper->session, keeper->spec.name, network, err);
+    if (r < 0)
+        return r;
+    if (!*keeper->runtime_copy.text)
         r = runtime_copy_keep(&order->home, order->tier, &order->runtime, &keeper->runtime_copy,
                               err);
     keeper->runtime_copy_fd = runtime_copy_hold(&order->home, keeper->runtime_copy.text);
     return r;
 }
 
-static int on_claim(struct keeper *keeper, struct packet *packet, struct error *err)
+static int apply_claim(struct keeper *keeper, int secrets_fd, struct error *err)
 {
     AUTO_BUFFER struct buffer for_guest = {0};
+    const struct sandbox_spec *spec = &keeper->spec;
+    const struct network_order network = {
+        .policy = spec->policy,
+        .ceiling = keeper->ceiling,
+        .cpu_milli = spec->limits.cpu_milli,
+        .public_only = spec->public_only,
+        .secrets_fd = secrets_fd,
+        .may_change = spec->is_session,
+    };
+
+    labels_page_raise(&keeper->network.labels_page, spec->labels);
+    buffer_put_u32(&for_guest,
+                   (spec->is_session ? CLAIM_SESSION : 0) | (spec->sudo ? CLAIM_SUDO : 0));
+    int r = network_open(&keeper->network, &keeper->machine.link, &network, &for_guest, err);
+    if (r < 0)
+        return r;
+    r = machine_claim(&keeper->machine, &spec->limits, spec->is_session,
+                      *keeper->order.saved ? NULL : &for_guest, err);
+    if (r < 0 || !spec->is_session)
+        return r;
+    return begin_session(keeper, &network, err);
+}
+
+static int on_claim(struct keeper *keeper, struct packet *packet, struct error *err)
+{
     AUTO_BUFFER struct buffer answer = {0};
     struct cursor *body = &packet->body;
     struct sandbox_spec *spec = &keeper->spec;
@@ -114,27 +161,13 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
     size_t logs = *task != '\0';
     if (!cursor_finished(body) || packet->fd_count != logs + spec->has_secrets)
         return err_set(err, -EINVAL, "the claim is malformed");
-    const struct network_order network = {
-        .policy = spec->policy,
-        .ceiling = keeper->ceiling,
-        .cpu_milli = spec->limits.cpu_milli,
-        .public_only = spec->public_only,
-        .secrets_fd = spec->has_secrets ? packet->fds[logs] : -1,
-        .may_change = spec->is_session,
-    };
-
-    labels_page_raise(&keeper->network.labels_page, spec->labels);
-    buffer_put_u32(&for_guest,
-                   (spec->is_session ? CLAIM_SESSION : 0) | (spec->sudo ? CLAIM_SUDO : 0));
-    keeper->network.log = *task ? &keeper->log : NULL;
-    r = *task ? log_open(&keeper->log, packet->fds[0], task, id, err) : 0;
-    if (r == 0)
-        r = network_open(&keeper->network, &keeper->machine.mux, &network, &for_guest, err);
-    if (r == 0)
-        r = machine_claim(&keeper->machine, &spec->limits, spec->is_session,
-                          *keeper->order.saved ? NULL : &for_guest, err);
-    if (r == 0 && spec->is_session)
-        r = begin_session(keeper, spec->name, spec->is_clone, &network, err);
+    if (*task) {
+        r = log_open(&keeper->log, packet->fds[0], task, id, err);
+        if (r < 0)
+            return r;
+        keeper->network.log = &keeper->log;
+    }
+    r = apply_claim(keeper, spec->has_secrets ? packet->fds[logs] : -1, err);
     if (r < 0)
         return r;
     keeper->claimed = true;
@@ -143,9 +176,9 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
     buffer_put_u32(&answer, keeper->machine.launch.disk.kind == DISK_IN_MEMORY &&
                                 !keeper->order.is_first_release);
     /* If nobody hears of a session, nobody will end it. */
-    return packet_send(CONTROL_FD, CONTROL_CLAIMED, &answer, NULL, 0) < 0
-               ? err_sys(err, "answer the claim")
-               : 0;
+    if (packet_send(CONTROL_FD, CONTROL_CLAIMED, &answer, NULL, 0) < 0)
+        return err_sys(err, "answer the claim");
+    return 0;
 }
 
 /* A failure ends the sandbox. So does the client's leaving, which is -ECONNRESET. */
@@ -157,30 +190,34 @@ static int on_packet(struct keeper *keeper, struct error *err)
         control_expect(CONTROL_FD, keeper->claimed ? CONTROL_CALL : CONTROL_CLAIM, &packet, err);
     if (r < 0)
         return r;
-    return keeper->claimed ? calls_open(&keeper->calls, &packet, err)
-                           : on_claim(keeper, &packet, err);
+    if (keeper->claimed)
+        return calls_open(&keeper->calls, &packet, err);
+    return on_claim(keeper, &packet, err);
 }
 
-static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *body,
+/* The link has checked that the request is allowed in this phase. */
+static int on_request(void *context, enum relay_request type, struct cursor *body,
                       struct error *err)
 {
     struct keeper *keeper = context;
 
-    if (type == MSG_READY)
-        return machine_on_answer(&keeper->machine, type, id, body, err);
-    if (type == MSG_SHED_DONE)
-        return memory_guard_on_answer(&keeper->machine.memory_guard, body, err);
-    /* What was on its way when a session was cut off, both sides forget. */
-    if (type >= MSG_CONNECT && type <= MSG_DATAGRAM && keeper->session.is_cut)
-        return 0;
-    if (type >= MSG_CONNECT && type <= MSG_DATAGRAM)
-        return network_on_message(&keeper->network, type, id, body, err);
-    return calls_on_message(&keeper->calls, type, id, body, err);
+    switch (type) {
+    case RELAY_ANSWERED:
+    case RELAY_FINISHED:
+        return calls_on_request(&keeper->calls, type, body, err);
+    case RELAY_CONNECT:
+    case RELAY_REFUSED:
+    case RELAY_UNLISTED:
+        /* What was on its way when a session was cut off, both sides forget. */
+        return keeper->session.is_cut ? 0 : network_on_request(&keeper->network, type, body, err);
+    case RELAY_DIALS_CLOSED:
+        return session_on_dials_closed(&keeper->session, body, err);
+    default:
+        return machine_on_request(&keeper->machine, type, body, err);
+    }
 }
 
-/* Keeps the guest to its limits, and returns the time by which to come back. A failure is the
- * guest's.
- */
+/* Keeps the guest to its limits, and says when to come back. A failure is the guest's. */
 static int advance(struct keeper *keeper, uint64_t *ret_next_ms, struct error *err)
 {
     uint64_t for_calls = calls_advance(&keeper->calls);
@@ -189,6 +226,19 @@ static int advance(struct keeper *keeper, uint64_t *ret_next_ms, struct error *e
     int r = keeper->calls.loss_code < 0 ? 0 : machine_guard(&keeper->machine, &for_guards, err);
     *ret_next_ms = MIN(MIN(for_calls, for_network), for_guards);
     return r;
+}
+
+/* Returns 0 if the keeper must stay, to report the guest's end to its calls. */
+static int on_guest_lost(struct keeper *keeper, int code, struct error *err)
+{
+    if (code == -ENOMEM || machine_died_of_memory(&keeper->machine))
+        keeper->ending = ENDING_MEMORY;
+    if (!keeper->claimed || keeper->session.listen_fd >= 0)
+        return machine_explain(&keeper->machine, code, err);
+    if (keeper->calls.loss_code < 0) /* the guest has gone, so this would recur */
+        return code;
+    calls_lose_guest(&keeper->calls, code, err);
+    return 0;
 }
 
 static int serve(struct keeper *keeper, int signal_fd, struct error *err)
@@ -201,8 +251,8 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
     };
 
     calls_init(&keeper->calls, &keeper->machine, &keeper->network, CONTROL_FD);
-    keeper->machine.mux.on_message = on_message;
-    keeper->machine.mux.context = keeper;
+    keeper->machine.link.on_request = on_request;
+    keeper->machine.link.context = keeper;
     for (;;) {
         uint64_t next_ms = NO_DEADLINE;
         int r = advance(keeper, &next_ms, err);
@@ -216,16 +266,11 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
         };
 
         if (r == 0)
-            r = mux_poll(&keeper->machine.mux, watched, ARRAY_LEN(watched), poll_timeout(next_ms),
-                         err);
-        if (r == -ENOMEM || (r < 0 && machine_died_of_memory(&keeper->machine)))
-            keeper->ending = ENDING_MEMORY;
-        if (r < 0 && (!keeper->claimed || is_session))
-            return machine_explain(&keeper->machine, r, err);
-        if (r < 0 && keeper->calls.loss_code < 0) /* the guest has gone, so this would recur */
-            return r;
+            r = relay_link_poll(&keeper->machine.link, watched, ARRAY_LEN(watched), next_ms, err);
         if (r < 0)
-            calls_lose_guest(&keeper->calls, r, err);
+            r = on_guest_lost(keeper, r, err);
+        if (r < 0)
+            return r;
         if (watched[NETWORK].revents)
             network_notice(&keeper->network);
         if (watched[SIGNALS].revents) {
@@ -234,9 +279,10 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
         }
         /* An attached session's client ends it by leaving. */
         keeper->session.was_told_to_end = (watched[CLIENT].revents & POLLHUP) != 0;
-        r = watched[CLIENT].revents     ? on_packet(keeper, err)
-            : watched[LISTENER].revents ? session_serve(&keeper->session, err)
-                                        : 0;
+        if (watched[CLIENT].revents)
+            r = on_packet(keeper, err);
+        else if (watched[LISTENER].revents)
+            r = session_serve(&keeper->session, err);
         if (r < 0)
             return r;
     }
@@ -254,7 +300,9 @@ static int keep(struct keeper *keeper, struct error *err)
     signal(SIGPIPE, SIG_IGN);
     AUTO_CLOSE int signal_fd =
         process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);
-    int r = signal_fd < 0 ? signal_fd : take_order(keeper, err);
+    if (signal_fd < 0)
+        return signal_fd;
+    int r = take_order(keeper, err);
     if (r < 0)
         return r;
     r = start_guest(&keeper->machine, &keeper->order, &restored, err);

@@ -89,7 +89,7 @@ static int ask(struct memory_guard *guard, struct memory_use use, struct error *
     buffer_put_u64(&body, excess_bytes(guard, use));
     buffer_put_u32(&body, guard->has_asked);
     guard->has_asked = guard->awaits_answer = true;
-    return mux_send(guard->mux, MSG_SHED, 0, &body, err);
+    return relay_link_tell(guard->link, MSG_SHED, 0, &body, err);
 }
 
 static int on_excess(struct memory_guard *guard, struct memory_use use, struct error *err)

@@ -1,7 +1,7 @@
 /* The memory limit of a guest whose kernel has none of its own, which is gVisor's.
  *
  * If the host's kernel killed any of that runtime's processes, the whole sandbox would end. So the
- * host's limit is set well above the task's, and the keeper watches the task's. Past that, it asks
+ * host's limit is set well above the workload's, and the keeper watches that. Past that, it asks
  * the agent to kill the largest process. A guest that stays past it is ended.
  *
  *     | the guest's memory | the runtime's own | headroom, to act in |
@@ -10,12 +10,12 @@
 #pragma once
 
 #include "jail/cgroup.h"
-#include "wire/mux.h"
+#include "keeper/relay_link.h"
 
 /* All zero for a guest that needs none. */
 struct memory_guard {
     const struct cgroup *cgroup;
-    struct mux *mux;
+    struct relay_link *link;
     uint64_t limit_bytes;
     uint64_t runtime_bytes; /* 0 if the guest cannot be asked, and the host's limit is all */
     uint64_t lent_bytes;    /* to the runtime, for a save or a restore */

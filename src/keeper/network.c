@@ -8,14 +8,17 @@
 #include <sys/socket.h>
 
 #define PACKETS_AT_ONCE 256
-#define LOG_SHARE_BYTES \
-    (LOG_MAX_BYTES / 4 * 3) /* a flood of connections must leave room for the results */
+#define PROXY_TEXT_BYTES 400 /* a reason, a flag, or the start of a request */
+/* A flood of connections must leave room for the results. */
+#define LOG_SHARE_BYTES (LOG_MAX_BYTES / 4 * 3)
 #define PUBLIC_CEILING \
     "{\"allow\": [\"*:*\", \"0.0.0.0/0:*\", \"[::/0]:*\"], \"max_connections\": 256}"
 
-#define EACH_CROSSING(crossing, network)                   \
-    for (__auto_type(crossing) = &(network)->crossings[0]; \
-         (crossing) < (network)->crossings + (network)->crossing_end; (crossing)++)
+static const char *const refusals[REFUSAL_COUNT] = {
+    [REFUSAL_NO_NAME] = "it is not a host name or an address",
+    [REFUSAL_UDP] = "UDP is not carried",
+    [REFUSAL_TOO_MANY] = "the sandbox has too many connections at once",
+};
 
 static int start_proxy(struct network *network, int secrets_fd, bool verifies_servers,
                        struct error *err)
@@ -23,14 +26,15 @@ static int start_proxy(struct network *network, int secrets_fd, bool verifies_se
     struct proxy_order order = {&network->start, &network->labels_page, secrets_fd,
                                 verifies_servers, network->cpu_milli};
 
-    int r = labels_page_share(&network->labels_page, err)
-                ?: proxy_jail_start(&network->proxy, &order, err);
+    int r = labels_page_share(&network->labels_page, err);
+    if (r == 0)
+        r = proxy_jail_start(&network->proxy, &order, err);
     buffer_done(&network->start);
     return r;
 }
 
-int network_open(struct network *network, struct mux *mux, const struct network_order *order,
-                 struct buffer *for_guest, struct error *err)
+int network_open(struct network *network, struct relay_link *link,
+                 const struct network_order *order, struct buffer *for_guest, struct error *err)
 {
     struct network_plan plan = {.for_guest = for_guest,
                                 .for_proxy = &network->start,
@@ -39,22 +43,16 @@ int network_open(struct network *network, struct mux *mux, const struct network_
                                     labels_page_get(&network->labels_page) == LABEL_PRIVATE ||
                                     (order->may_change && network->log),
                                 .is_audited = network->log != NULL};
+    bool takes_public = !*order->ceiling && order->public_only;
 
-    network->mux = mux;
+    network->link = link;
     network->cpu_milli = order->cpu_milli;
-    int r = network_plan_make(
-        &plan, order->policy,
-        !*order->ceiling && order->public_only ? PUBLIC_CEILING : order->ceiling, err);
+    int r = network_plan_make(&plan, order->policy, takes_public ? PUBLIC_CEILING : order->ceiling,
+                              err);
     network->pending.timeout_ms = plan.approval_ms;
-    return r == 0 && plan.has_rules ? start_proxy(network, order->secrets_fd, plan.opens_tls, err)
-                                    : r;
-}
-
-static void release(struct crossing *crossing)
-{
-    if (crossing->state != CROSSING_FREE)
-        close_fd(&crossing->fd);
-    crossing->state = CROSSING_FREE;
+    if (r < 0 || !plan.has_rules)
+        return r;
+    return start_proxy(network, order->secrets_fd, plan.opens_tls, err);
 }
 
 void network_close(struct network *network)
@@ -63,63 +61,29 @@ void network_close(struct network *network)
     proxy_jail_stop(&network->proxy);
     approvals_pending_clear(&network->pending);
     labels_page_done(&network->labels_page);
-    network_forget(network);
     buffer_done(&network->start);
     denials_done(&network->denials);
-}
-
-static struct crossing *find_crossing(struct network *network, uint32_t id)
-{
-    EACH_CROSSING (crossing, network) {
-        if (crossing->state != CROSSING_FREE && crossing->id == id)
-            return crossing;
-    }
-    return NULL;
-}
-
-static struct crossing *find_room(struct network *network)
-{
-    EACH_CROSSING (crossing, network) {
-        if (crossing->state == CROSSING_FREE ||
-            (crossing->state == CROSSING_OPEN && crossing->delivered &&
-             !mux_find(network->mux, connection_stream(crossing->id, CONNECTION_OUT)) &&
-             !mux_find(network->mux, connection_stream(crossing->id, CONNECTION_IN))))
-            return crossing;
-    }
-    return network->crossing_end < CONNECTIONS_MAX ? &network->crossings[network->crossing_end++]
-                                                   : NULL;
 }
 
 static void give_verdict(struct network *network, uint32_t id, bool accepted)
 {
     AUTO_BUFFER struct buffer body = {0};
-    struct error ignored;
 
+    buffer_put_u32(&body, id);
     buffer_put_u32(&body, accepted);
-    mux_send(network->mux, MSG_VERDICT, id, &body, &ignored);
-}
-
-static void settle(struct network *network, struct crossing *crossing, bool accepted)
-{
-    give_verdict(network, crossing->id, accepted);
-    if (accepted)
-        crossing->state = CROSSING_ACCEPTED;
-    else
-        release(crossing);
+    relay_link_order(network->link, RELAY_VERDICT, &body, NULL, 0);
 }
 
 /* The connections that were open end by themselves, since their other ends have gone. */
 static void shut(struct network *network, struct decision why)
 {
+    if (network->proxy.live)
+        relay_link_order(network->link, RELAY_PROXY_GONE, NULL, NULL, 0);
     proxy_jail_stop(&network->proxy);
     buffer_done(&network->start);
     approvals_pending_clear(&network->pending);
     network->loss = why;
-    EACH_CROSSING (crossing, network) {
-        crossing->delivered = true;
-        if (crossing->state == CROSSING_ASKED)
-            settle(network, crossing, false);
-    }
+    network->undelivered = 0;
 }
 
 static json_t *describe(const char *target, const char *verdict, const char *key, const char *text)
@@ -147,15 +111,13 @@ static void log_decision(struct network *network, unsigned labels, json_t *field
 static void note_denial(struct network *network, const char *target, const char *reason,
                         const char *flag)
 {
-    char bounded[sizeof(struct target_text)];
-
     denials_add(&network->denials, target, reason, flag);
-    snprintf(bounded, sizeof(bounded), "%s", target);
     if (network->log)
-        log_decision(network, 0, describe(bounded, "deny", "reason", reason));
+        log_decision(network, 0, describe(target, "deny", "reason", reason));
 }
 
-static struct decision ask_proxy(struct network *network, uint32_t id, const struct target *target)
+static struct decision ask_proxy(struct network *network, uint32_t id, const char *host,
+                                 uint32_t port)
 {
     AUTO(close_pair) int ends[2] = {-1, -1};
     AUTO_BUFFER struct buffer body = {0};
@@ -169,61 +131,72 @@ static struct decision ask_proxy(struct network *network, uint32_t id, const str
     if (!network->proxy.live)
         return network->loss;
 
-    struct crossing *crossing = find_room(network);
     buffer_put_u32(&body, id);
-    buffer_put_str(&body, target->host.name);
-    buffer_put_u32(&body, target->port);
-    if (!crossing || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
+    size_t id_bytes = body.len;
+    buffer_put_str(&body, host);
+    buffer_put_u32(&body, port);
+    if (network->undelivered == CONNECTIONS_MAX ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
         packet_send(network->proxy.fd, PROXY_CONNECT, &body, &ends[1], 1) < 0)
-        return deny("the sandbox has too many connections at once");
+        return deny("%s", refusals[REFUSAL_TOO_MANY]);
+    network->undelivered++;
     mux_widen(ends[1]);
-    *crossing = (struct crossing){CROSSING_ASKED, false, id, take_fd(&ends[0])};
+    body.len = id_bytes;
+    relay_link_order(network->link, RELAY_CROSSING, &body, &ends[0], 1);
     return (struct decision){.allowed = true};
 }
 
-static int on_opened(struct network *network, uint32_t id, struct cursor *body, struct error *err)
+/* The proxy parses the host's name again, and stops if it is none. */
+static int on_connect(struct network *network, struct cursor *body, struct error *err)
 {
-    struct crossing *crossing = find_crossing(network, id);
-    bool opened = cursor_u32(body) != 0;
+    uint32_t id = cursor_u32(body);
+    uint32_t port = cursor_u32(body);
+    const char *host = relay_link_take_text(body);
+    const char *target = relay_link_take_text(body);
 
-    if (!crossing || crossing->state != CROSSING_ACCEPTED || !cursor_finished(body))
-        return err_set(err, -EPROTO, "connection %u was opened out of turn", id);
-    if (!opened) {
-        release(crossing);
-        return 0;
+    if (!cursor_finished(body) || id >= CONNECTION_IDS || port > UINT16_MAX)
+        return err_set(err, -EPROTO, "a request for a connection is malformed");
+    struct decision decision = ask_proxy(network, id, host, port);
+    if (!decision.allowed) {
+        note_denial(network, target, decision.reason, "");
+        give_verdict(network, id, false);
     }
-    crossing->state = CROSSING_OPEN;
-    return mux_add_socket(network->mux, take_fd(&crossing->fd),
-                          connection_stream(id, CONNECTION_IN),
-                          connection_stream(id, CONNECTION_OUT), err);
+    return 0;
 }
 
-int network_on_message(struct network *network, uint32_t type, uint32_t id, struct cursor *body,
+static int on_refused(struct network *network, struct cursor *body, struct error *err)
+{
+    uint32_t refusal = cursor_u32(body);
+    const char *target = relay_link_take_text(body);
+
+    if (!cursor_finished(body) || refusal >= REFUSAL_COUNT)
+        return err_set(err, -EPROTO, "a refusal of a connection is malformed");
+    note_denial(network, target, refusals[refusal], "");
+    return 0;
+}
+
+static int on_unlisted(struct network *network, struct cursor *body, struct error *err)
+{
+    uint32_t count = cursor_u32(body);
+
+    if (!cursor_finished(body))
+        return err_set(err, -EPROTO, "a count of refusals is malformed");
+    network->denials.dropped += count;
+    if (network->log) {
+        struct decision why = deny("%u more attempts came too fast to be listed", count);
+        log_decision(network, 0, describe("*", "deny", "reason", why.reason));
+    }
+    return 0;
+}
+
+int network_on_request(struct network *network, enum relay_request type, struct cursor *body,
                        struct error *err)
 {
-    struct target target;
-
-    if (!network->mux || type == MSG_VERDICT)
-        return err_set(err, -EPROTO, "message %u came out of turn", type);
-    if (type == MSG_OPENED)
-        return on_opened(network, id, body, err);
-
-    const char *host = cursor_str(body);
-    uint32_t port = cursor_u32(body);
-    if (!cursor_finished(body) || port > UINT16_MAX ||
-        (type == MSG_CONNECT && (id >= CONNECTION_IDS || find_crossing(network, id))))
-        return err_set(err, -EPROTO, "a request for a connection is malformed");
-    target.port = (uint16_t)port;
-
-    bool named = host_parse(host, strlen(host), &target.host);
-    struct decision decision = !named                 ? deny("it is not a host name or an address")
-                               : type == MSG_DATAGRAM ? deny("UDP is not carried")
-                                                      : ask_proxy(network, id, &target);
-    if (!decision.allowed)
-        note_denial(network, named ? target_format(&target).text : host, decision.reason, "");
-    if (!decision.allowed && type == MSG_CONNECT)
-        give_verdict(network, id, false);
-    return 0;
+    if (type == RELAY_CONNECT)
+        return on_connect(network, body, err);
+    if (type == RELAY_REFUSED)
+        return on_refused(network, body, err);
+    return on_unlisted(network, body, err);
 }
 
 int network_fd(const struct network *network)
@@ -248,41 +221,68 @@ static void lose_proxy(struct network *network)
     note_denial(network, "*", network->loss.reason, "");
 }
 
-void network_forget(struct network *network)
+/* Fails the cursor unless the string fits in `size` bytes. */
+static const char *take_short(struct cursor *body, size_t size)
 {
-    EACH_CROSSING (crossing, network)
-        release(crossing);
+    const char *text = cursor_str(body);
+
+    body->failed |= strlen(text) >= size;
+    return text;
 }
 
-static void on_decision(struct network *network, uint32_t type, struct cursor *body)
+static bool on_denied(struct network *network, struct cursor *body)
 {
-    const char *target = cursor_str(body), *text = cursor_str(body);
+    const char *target = take_short(body, sizeof(struct target_text));
+    const char *reason = take_short(body, PROXY_TEXT_BYTES);
+    const char *flag = take_short(body, PROXY_TEXT_BYTES);
 
-    if (type == PROXY_DENIED) {
-        note_denial(network, target, text, cursor_str(body));
-    } else if (network->log) {
-        unsigned labels = cursor_u32(body) & LABELS_ALL;
-        json_t *fields = describe(target, "allow", "request", text);
-        json_object_set_new(fields, "labels", labels_to_json(labels));
-        log_decision(network, labels, fields);
-    }
+    if (!cursor_finished(body))
+        return false;
+    note_denial(network, target, reason, flag);
+    return true;
 }
 
-static void on_packet(struct network *network, uint32_t type, struct cursor *body)
+static bool on_allowed(struct network *network, struct cursor *body)
 {
-    if (type == PROXY_DENIED || type == PROXY_ALLOWED) {
-        on_decision(network, type, body);
-    } else if (type == PROXY_ASK) {
+    const char *target = take_short(body, sizeof(struct target_text));
+    const char *request = take_short(body, PROXY_TEXT_BYTES);
+    unsigned labels = cursor_u32(body) & LABELS_ALL;
+
+    if (!cursor_finished(body) || !network->log)
+        return false;
+    json_t *fields = describe(target, "allow", "request", request);
+    json_object_set_new(fields, "labels", labels_to_json(labels));
+    log_decision(network, labels, fields);
+    return true;
+}
+
+/* Returns whether the packet was within the rules. */
+static bool on_packet(struct network *network, uint32_t type, struct cursor *body)
+{
+    uint32_t id;
+
+    switch (type) {
+    case PROXY_DENIED:
+        return on_denied(network, body);
+    case PROXY_ALLOWED:
+        return on_allowed(network, body);
+    case PROXY_ASK:
         approvals_pending_add(&network->pending, network->log, network->proxy.fd, body);
-    } else if (type == PROXY_WITHDRAWN) {
+        break;
+    case PROXY_WITHDRAWN:
         approvals_pending_withdraw(&network->pending, cursor_u32(body));
-    } else {
-        struct crossing *crossing = find_crossing(network, cursor_u32(body));
-        if (crossing && type == PROXY_DELIVERED)
-            crossing->delivered = true;
-        else if (crossing && type == PROXY_VERDICT && crossing->state == CROSSING_ASKED)
-            settle(network, crossing, cursor_u32(body) != 0);
+        break;
+    case PROXY_VERDICT:
+        id = cursor_u32(body);
+        give_verdict(network, id, cursor_u32(body) != 0);
+        break;
+    case PROXY_DELIVERED:
+        network->undelivered -= network->undelivered > 0;
+        break;
+    default:
+        return false;
     }
+    return !body->failed;
 }
 
 void network_notice(struct network *network)
@@ -290,12 +290,11 @@ void network_notice(struct network *network)
     AUTO_PACKET struct packet packet = {0};
 
     for (int i = 0; network->proxy.live && i < PACKETS_AT_ONCE; i++) {
-        if (packet_receive(network->proxy.fd, &packet) < 0) {
-            if (errno != EAGAIN)
-                lose_proxy(network);
+        int r = packet_receive(network->proxy.fd, &packet);
+        if (r < 0 && errno == EAGAIN)
             return;
-        }
-        on_packet(network, packet.type, &packet.body);
+        if (r < 0 || packet.fd_count > 0 || !on_packet(network, packet.type, &packet.body))
+            lose_proxy(network);
     }
 }
 
@@ -306,9 +305,5 @@ uint64_t network_advance(struct network *network)
 
 bool network_is_settled(const struct network *network)
 {
-    EACH_CROSSING (crossing, network) {
-        if (crossing->state != CROSSING_FREE && !crossing->delivered)
-            return false;
-    }
-    return true;
+    return network->undelivered == 0;
 }

@@ -1,28 +1,20 @@
-/* The keeper's side of a sandbox's network. It joins each of the guest's connections to the proxy,
- * and reads none of them. A sandbox with no rules gets its proxy only when it tries to connect. A
- * proxy that ends is not replaced, and the network is then closed. */
+/* The keeper's side of a sandbox's network. For each of the guest's connections it gives the relay
+ * and the proxy a socket pair, and reads none of them. It alone speaks to the proxy, so a relay can
+ * neither answer a request for approval nor keep a decision out of the log.
+ *
+ * A sandbox with no rules gets its proxy only when it tries to connect. A proxy that ends is not
+ * replaced, and the network is then closed.
+ */
 #pragma once
 
 #include "client/denials.h"
 #include "keeper/approvals_pending.h"
 #include "keeper/proxy_jail.h"
-#include "wire/protocol.h"
-
-struct crossing {
-    enum {
-        CROSSING_FREE,
-        CROSSING_ASKED,    /* the proxy has given no verdict */
-        CROSSING_ACCEPTED, /* the guest has not opened its streams */
-        CROSSING_OPEN,
-    } state;
-    bool delivered;
-    uint32_t id;
-    int fd; /* to the proxy, until the streams take it */
-};
+#include "keeper/relay_link.h"
 
 /* All zero is a closed network. */
 struct network {
-    struct mux *mux;
+    struct relay_link *link;
     struct buffer start; /* for the proxy, until it has been started */
     uint64_t cpu_milli;
     struct proxy_jail proxy;
@@ -32,8 +24,7 @@ struct network {
     struct log *log; /* its task's, or NULL. A decision that cannot be logged closes the network */
     bool log_is_full;
     struct approvals_pending pending;
-    size_t crossing_end; /* no slot from here on is in use */
-    struct crossing crossings[CONNECTIONS_MAX];
+    size_t undelivered; /* connections for which the proxy has not sent PROXY_DELIVERED */
 };
 
 struct network_order {
@@ -45,17 +36,15 @@ struct network_order {
 };
 
 /* Appends to `for_guest` the network's part of MSG_CLAIM. */
-int network_open(struct network *network, struct mux *mux, const struct network_order *order,
-                 struct buffer *for_guest, struct error *err);
+int network_open(struct network *network, struct relay_link *link,
+                 const struct network_order *order, struct buffer *for_guest, struct error *err);
 /* Ends every connection, and leaves it ready for network_open() again. Denials, labels and the
  * transfer count are kept. */
 void network_reset(struct network *network);
-/* For a guest that has dropped its streams, and will not finish opening any. */
-void network_forget(struct network *network);
 void network_close(struct network *network);
 
-/* Handles MSG_CONNECT, MSG_OPENED and MSG_DATAGRAM. */
-int network_on_message(struct network *network, uint32_t type, uint32_t id, struct cursor *body,
+/* Handles RELAY_CONNECT, RELAY_REFUSED and RELAY_UNLISTED. */
+int network_on_request(struct network *network, enum relay_request type, struct cursor *body,
                        struct error *err);
 
 /* What to poll, or -1; and what to do when it is ready. */

@@ -54,7 +54,22 @@ static int read_authority(struct buffer *pem, const char **ret_certificate, stru
 {
     AUTO_HOME struct home home = {.fd = -1};
 
-    return home_open(&home, err) ?: authority_file_read(&home, pem, ret_certificate, err);
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    return authority_file_read(&home, pem, ret_certificate, err);
+}
+
+static int load_grant(struct policy *policy, const char *policy_text, struct policy *ceiling,
+                      const char *ceiling_text, struct error *err)
+{
+    int r = policy_load(policy, policy_text, err);
+    if (r < 0)
+        return r;
+    r = policy_load(ceiling, ceiling_text, err);
+    if (r < 0)
+        return r;
+    return grant_check(&(struct grant){policy, *ceiling_text ? ceiling : NULL}, err);
 }
 
 int network_plan_make(struct network_plan *plan, const char *policy_text, const char *ceiling_text,
@@ -69,11 +84,11 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
     struct upstreams upstreams;
 
     /* A sandbox that asks for nothing pays for no parsing. */
-    int r = *policy_text || plan->may_change
-                ? policy_load(&policy, policy_text, err) ?: policy_load(&ceiling, ceiling_text, err)
-                : 0;
-    if (r == 0)
-        r = grant_check(&(struct grant){&policy, *ceiling_text ? &ceiling : NULL}, err);
+    if (*policy_text || plan->may_change) {
+        int r = load_grant(&policy, policy_text, &ceiling, ceiling_text, err);
+        if (r < 0)
+            return r;
+    }
     plan->approval_ms = policy.approval_ms;
     plan->has_rules = policy.rule_count > 0;
     plan->opens_tls = (plan->has_rules || plan->may_change) &&
@@ -82,14 +97,14 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
                        restricts_requests(&policy) || restricts_requests(&ceiling));
     if (plan->has_rules)
         settings = upstream_settings_from_env();
-    if (r == 0)
-        r = upstreams_parse(&upstreams, &settings, err);
-    if (r == 0 && plan->opens_tls)
-        r = read_authority(&authority, &certificate, err);
-    if (r == 0 && policy.secret_count > 0 && random_hex(seed, sizeof(seed)) < 0)
-        return err_sys(err, "draw the placeholders");
+    int r = upstreams_parse(&upstreams, &settings, err);
     if (r < 0)
         return r;
+    r = plan->opens_tls ? read_authority(&authority, &certificate, err) : 0;
+    if (r < 0)
+        return r;
+    if (policy.secret_count > 0 && random_hex(seed, sizeof(seed)) < 0)
+        return err_sys(err, "draw the placeholders");
 
     buffer_put_u32(plan->for_guest, plan->has_rules);
     buffer_put_str(plan->for_guest, certificate);

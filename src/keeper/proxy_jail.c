@@ -25,11 +25,12 @@ static int find_trusted(const char **ret_path, struct error *err)
                                         "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
 
     *ret_path = getenv("SSL_CERT_FILE");
-    if (*ret_path && **ret_path)
-        return **ret_path != '/' || access(*ret_path, R_OK) < 0
-                   ? err_set(err, -ENOENT,
-                             "SSL_CERT_FILE must be the whole path of a file, but is %s", *ret_path)
-                   : 0;
+    if (*ret_path && **ret_path) {
+        if (**ret_path != '/' || access(*ret_path, R_OK) < 0)
+            return err_set(err, -ENOENT,
+                           "SSL_CERT_FILE must be the whole path of a file, but is %s", *ret_path);
+        return 0;
+    }
     for (size_t i = 0; i < ARRAY_LEN(usual); i++) {
         *ret_path = usual[i];
         if (access(usual[i], R_OK) == 0)
@@ -85,6 +86,20 @@ static int enter(struct proxy_jail *proxy, const struct proxy_order *order, int 
     return jail_start(&proxy->jail, &spec, err);
 }
 
+static int start(struct proxy_jail *proxy, const struct proxy_order *order, int link, int log,
+                 struct error *err)
+{
+    const struct cgroup_limits limits = {MEMORY_BYTES, order->cpu_milli, PIDS};
+
+    int r = cgroup_create(&proxy->cgroup, err);
+    if (r < 0)
+        return r;
+    r = cgroup_limit(&proxy->cgroup, &limits, err);
+    if (r < 0)
+        return r;
+    return enter(proxy, order, link, log, err);
+}
+
 int proxy_jail_start(struct proxy_jail *proxy, const struct proxy_order *order, struct error *err)
 {
     AUTO(close_pair) int link[2] = {-1, -1};
@@ -99,15 +114,12 @@ int proxy_jail_start(struct proxy_jail *proxy, const struct proxy_order *order, 
         return err_sys(err, "create the proxy's socket");
     *proxy = (struct proxy_jail){true, take_fd(&link[0]), take_fd(&log[0]), .jail.pidfd = -1};
 
-    int r = cgroup_create(&proxy->cgroup, err);
-    if (r == 0)
-        r = cgroup_limit(&proxy->cgroup,
-                         &(struct cgroup_limits){MEMORY_BYTES, order->cpu_milli, PIDS}, err);
-    if (r == 0)
-        r = enter(proxy, order, link[1], log[1], err);
-    if (r < 0)
+    int r = start(proxy, order, link[1], log[1], err);
+    if (r < 0) {
         proxy_jail_stop(proxy);
-    return r < 0 ? err_wrap(err, r, "start the network proxy") : 0;
+        return err_wrap(err, r, "start the network proxy");
+    }
+    return 0;
 }
 
 void proxy_jail_stop(struct proxy_jail *proxy)

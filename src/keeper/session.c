@@ -9,6 +9,11 @@
 #define REQUEST_TIMEOUT_S 2
 #define DIALS_NOT_FOR_VISITORS 64 /* so that they cannot lock the owner out */
 
+struct exchange {
+    struct packet request;
+    struct buffer answer;
+};
+
 int session_open(struct session *session, const char *name, const struct network_order *order,
                  struct error *err)
 {
@@ -17,7 +22,6 @@ int session_open(struct session *session, const char *name, const struct network
     /* Whoever reads the server's log must not have to wait for us. */
     if (!freopen("/dev/null", "w", stderr))
         return err_sys(err, "leave the server's log");
-    session->is_attached = session_is_attached(name);
     session->order = *order;
     session->order.policy = session->policy = strdup(order->policy);
     if (!session->policy)
@@ -44,33 +48,52 @@ void session_close(struct session *session, enum ending ending)
     free(session->policy);
 }
 
-static int dial(struct session *session, struct packet *request, struct error *err)
+static int malformed(struct error *err)
 {
-    struct mux *mux = &session->machine->mux;
-    AUTO_BUFFER struct buffer body = {0};
-    uint32_t service = cursor_u32(&request->body), port = cursor_u32(&request->body), id;
-    size_t open = 0;
+    return err_set(err, -EINVAL, "the request is malformed");
+}
 
-    buffer_put_u32(&body, service);
-    buffer_put_u32(&body, port);
-    if (!cursor_finished(&request->body) || request->fd_count != 1 || service > SERVICE_OUTER_PORT)
-        return err_set(err, -EINVAL, "the request is malformed");
+static bool has_option(int fd, int option, int wanted)
+{
+    socklen_t size = sizeof(int);
+    int value;
+
+    return getsockopt(fd, SOL_SOCKET, option, &value, &size) == 0 && value == wanted;
+}
+
+static int on_dial(struct session *session, struct exchange *exchange, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct packet *request = &exchange->request;
+    uint32_t service = cursor_u32(&request->body);
+    uint32_t port = cursor_u32(&request->body);
+
+    if (!cursor_finished(&request->body) || service > SERVICE_OUTER_PORT || port > UINT16_MAX ||
+        !has_option(request->fds[0], SO_DOMAIN, AF_UNIX) ||
+        !has_option(request->fds[0], SO_TYPE, SOCK_STREAM))
+        return malformed(err);
     if (session->parked)
         return err_set(err, -EHOSTDOWN, "the sandbox is paused");
-    for (size_t i = 0; i < mux->stream_end; i++)
-        open += mux->streams[i].fd >= 0 && is_dial_stream(mux->streams[i].id);
     /* Two streams each. That is half of those set aside, since the guest's may linger. */
     size_t most = DIALS_MAX / 2 - (port != 0 ? DIALS_NOT_FOR_VISITORS : 0);
-    if (open >= 2 * most)
+    if (session->dial_streams >= 2 * most)
         return err_set(err, -EMFILE, "the sandbox has %zu requests or streams open already", most);
-    do {
-        id = session->last_dial = (session->last_dial + 1) % DIAL_IDS;
-    } while (mux_find(mux, dial_stream(id, CONNECTION_IN)) ||
-             mux_find(mux, dial_stream(id, CONNECTION_OUT)));
 
-    return mux_add_socket(mux, take_fd(&request->fds[0]), dial_stream(id, CONNECTION_IN),
-                          dial_stream(id, CONNECTION_OUT), err)
-               ?: mux_send(mux, MSG_DIAL, id, &body, err);
+    session->dial_streams += 2;
+    buffer_put_u32(&body, service);
+    buffer_put_u32(&body, port);
+    relay_link_order(&session->machine->link, RELAY_DIAL, &body, request->fds, 1);
+    return 0;
+}
+
+int session_on_dials_closed(struct session *session, struct cursor *body, struct error *err)
+{
+    uint32_t count = cursor_u32(body);
+
+    if (!cursor_finished(body) || count == 0 || count > session->dial_streams)
+        return err_set(err, -EPROTO, "its relay has closed streams that it never had");
+    session->dial_streams -= count;
+    return 0;
 }
 
 /* A network that cannot be opened again stays closed. */
@@ -79,18 +102,23 @@ static int reopen_network(struct session *session, struct error *err)
     AUTO_BUFFER struct buffer unused = {0}; /* the guest has had it since the claim */
 
     network_reset(session->network);
-    return network_open(session->network, &session->machine->mux, &session->order, &unused, err);
+    return network_open(session->network, &session->machine->link, &session->order, &unused, err);
 }
 
-static int set_policy(struct session *session, struct cursor *body, struct error *err)
+static int on_policy(struct session *session, struct exchange *exchange, struct error *err)
 {
-    char *policy = strdup(cursor_str(body));
+    struct cursor *body = &exchange->request.body;
+    const char *text = cursor_str(body);
+    bool public_only = cursor_u32(body) != 0;
 
+    if (!cursor_finished(body))
+        return malformed(err);
+    char *policy = strdup(text);
     if (!policy)
         return err_set(err, -ENOMEM, "out of memory");
     free(session->policy);
     session->order.policy = session->policy = policy;
-    session->order.public_only = cursor_u32(body) != 0;
+    session->order.public_only = public_only;
     return session->is_cut ? 0 : reopen_network(session, err);
 }
 
@@ -115,10 +143,8 @@ static int park(struct session *session, const char *folder, struct error *err)
     /* A freeze may last for days, which no peer should wait for. An older agent drops its streams
      * whatever it is told. */
     session->is_cut = !folder || session->machine->agent_version < PROTOCOL_WITH_KEPT_STREAMS;
-    if (session->is_cut) {
+    if (session->is_cut)
         network_reset(session->network);
-        network_forget(session->network);
-    }
     int r = machine_park(session->machine, folder == NULL, !session->is_cut, err);
     if (r == 0 && folder)
         r = machine_save_session(session->machine, folder, err);
@@ -127,51 +153,108 @@ static int park(struct session *session, const char *folder, struct error *err)
     return r;
 }
 
+static int on_denials(struct session *session, struct exchange *exchange, struct error *err)
+{
+    (void)err;
+    denials_put(&exchange->answer, &session->network->denials);
+    return 0;
+}
+
+static int on_labels(struct session *session, struct exchange *exchange, struct error *err)
+{
+    struct labels_page *page = &session->network->labels_page;
+    uint32_t labels = cursor_u32(&exchange->request.body);
+
+    if (!cursor_finished(&exchange->request.body) || labels & ~LABELS_ALL)
+        return malformed(err);
+    labels_page_raise(page, labels);
+    buffer_put_u32(&exchange->answer, labels_page_get(page));
+    return 0;
+}
+
+static int on_save(struct session *session, struct exchange *exchange, struct error *err)
+{
+    const char *name = cursor_str(&exchange->request.body);
+
+    if (!cursor_finished(&exchange->request.body))
+        return malformed(err);
+    return park(session, name, err);
+}
+
+static int on_freeze(struct session *session, struct exchange *exchange, struct error *err)
+{
+    (void)exchange;
+    return park(session, NULL, err);
+}
+
+static int on_resume(struct session *session, struct exchange *exchange, struct error *err)
+{
+    (void)exchange;
+    return resume(session, err);
+}
+
+static int on_end(struct session *session, struct exchange *exchange, struct error *err)
+{
+    (void)exchange, (void)err;
+    session->was_told_to_end = true;
+    return 0;
+}
+
+static const struct session_rule {
+    enum session_request type;
+    bool has_body;
+    size_t fd_count;
+    int (*handle)(struct session *session, struct exchange *exchange, struct error *err);
+} rules[] = {
+    {SESSION_DIAL, true, 1, on_dial},        {SESSION_POLICY, true, 0, on_policy},
+    {SESSION_DENIALS, false, 0, on_denials}, {SESSION_LABELS, true, 0, on_labels},
+    {SESSION_SAVE, true, 0, on_save},        {SESSION_FREEZE, false, 0, on_freeze},
+    {SESSION_RESUME, false, 0, on_resume},   {SESSION_END, false, 0, on_end},
+};
+
+static int handle(struct session *session, struct exchange *exchange, struct error *err)
+{
+    const struct packet *request = &exchange->request;
+
+    for (const struct session_rule *rule = rules; rule < rules + ARRAY_LEN(rules); rule++) {
+        if (rule->type != request->type)
+            continue;
+        if (request->fd_count != rule->fd_count ||
+            (cursor_left(&request->body) > 0) != rule->has_body)
+            return malformed(err);
+        int r = rule->handle(session, exchange, err);
+        /* Clients take -EPROTO to mean that the request is unknown, and not that a guest erred. */
+        return r == -EPROTO ? -EIO : r;
+    }
+    return err_set(err, -EPROTO,
+                   "this sandbox's keeper is of an older release, and does not know request %u",
+                   request->type);
+}
+
+static void exchange_done(struct exchange *exchange)
+{
+    packet_done(&exchange->request);
+    buffer_done(&exchange->answer);
+}
+
 int session_serve(struct session *session, struct error *err)
 {
+    const struct timeval timeout = {REQUEST_TIMEOUT_S, 0};
     AUTO_CLOSE int fd = accept4(session->listen_fd, NULL, NULL, SOCK_CLOEXEC);
-    AUTO_PACKET struct packet request = {0};
-    AUTO_BUFFER struct buffer answer = {0};
-    int r = 0;
+    AUTO(exchange_done) struct exchange exchange = {0};
 
-    if (fd < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){REQUEST_TIMEOUT_S, 0},
-                   sizeof(struct timeval)) < 0 ||
-        packet_receive(fd, &request) < 0)
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) < 0 ||
+        packet_receive(fd, &exchange.request) < 0)
         return 0;
-    switch (request.type) {
-    case SESSION_DIAL:
-        r = dial(session, &request, err);
-        break;
-    case SESSION_POLICY:
-        r = set_policy(session, &request.body, err);
-        break;
-    case SESSION_DENIALS:
-        denials_put(&answer, &session->network->denials);
-        break;
-    case SESSION_LABELS:
-        labels_page_raise(&session->network->labels_page, cursor_u32(&request.body));
-        buffer_put_u32(&answer, labels_page_get(&session->network->labels_page));
-        break;
-    case SESSION_SAVE:
-    case SESSION_FREEZE:
-        r = park(session, request.type == SESSION_SAVE ? cursor_str(&request.body) : NULL, err);
-        break;
-    case SESSION_RESUME:
-        r = resume(session, err);
-        break;
-    case SESSION_END:
-        session->was_told_to_end = true;
+    int r = handle(session, &exchange, err);
+    if (session->was_told_to_end) {
         take_fd(&fd); /* it closes with the process */
         return err_set(err, -ECANCELED, "the sandbox was told to end");
-    default:
-        r = err_set(err, -EPROTO,
-                    "this sandbox's keeper is of an older release, and does not know request %u",
-                    request.type);
     }
     if (r < 0)
         control_send_failure(fd, r, err);
     else
-        packet_send(fd, SESSION_DONE, &answer, NULL, 0);
-    return 0;
+        packet_send(fd, SESSION_DONE, &exchange.answer, NULL, 0);
+    /* A save that fails can have halted it. */
+    return session->machine->link.phase == PHASE_HALTED ? r : 0;
 }

@@ -1,5 +1,6 @@
-/* The keeper's side of a session: a sandbox that belongs to no client, and lasts until it is told
- * to end. The keeper listens in the state folder, and takes one request on each connection. */
+/* The keeper's side of a session: a sandbox that other processes can find. The keeper listens in
+ * the state folder, and takes one request on each connection. A request may come from a process
+ * that has been taken over. */
 #pragma once
 
 #include "client/ending.h"
@@ -15,11 +16,10 @@ struct session {
     const struct home *home;
     char path[sizeof(SESSION_FOLDER "/") + SESSION_NAME_DIGITS];
     int listen_fd;
-    bool is_attached;
     bool parked;
     bool is_cut; /* it is parked with its streams dropped and its network closed */
     bool was_told_to_end;
-    uint32_t last_dial;
+    size_t dial_streams; /* two for each dial, until the relay says that they have closed */
 };
 
 /* `order` is that of the claim. */
@@ -27,6 +27,9 @@ int session_open(struct session *session, const char *name, const struct network
                  struct error *err);
 /* Notes `ending`, unless it was told to end. */
 void session_close(struct session *session, enum ending ending);
+
+/* Handles RELAY_DIALS_CLOSED. */
+int session_on_dials_closed(struct session *session, struct cursor *body, struct error *err);
 
 /* When `listen_fd` is ready. A failure ends the sandbox. */
 int session_serve(struct session *session, struct error *err);

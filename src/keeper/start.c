@@ -19,23 +19,34 @@ static int start_and_save(const struct order *order, enum machine_origin origin,
     return r;
 }
 
-static int make_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
+static int fill_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
 {
     const struct tier *tier = order->tier;
     const char *folder = snapshot->state_dir;
 
     int r = snapshot_begin(snapshot, err);
-    if (r == 0)
-        r = start_and_save(order, MACHINE_BOOT_TO_SNAPSHOT, tier->snapshot, folder, err);
-    if (r == 0 && tier->record)
+    if (r < 0)
+        return r;
+    r = start_and_save(order, MACHINE_BOOT_TO_SNAPSHOT, tier->snapshot, folder, err);
+    if (r < 0)
+        return r;
+    if (tier->record) {
         r = start_and_save(order, MACHINE_RESTORE_TO_RECORD, tier->save_recording, folder, err);
-    if (r == 0)
-        r = snapshot_commit(snapshot, err);
+        if (r < 0)
+            return r;
+    }
+    return snapshot_commit(snapshot, err);
+}
+
+/* Returns 1 once it is open, as snapshot_open() does. */
+static int make_snapshot(struct snapshot *snapshot, const struct order *order, struct error *err)
+{
+    int r = fill_snapshot(snapshot, order, err);
     if (r < 0) {
         snapshot_abandon(snapshot);
         return err_wrap(err, r, "make a snapshot");
     }
-    return 0;
+    return 1;
 }
 
 /* Of many keepers that find no snapshot, one makes it and the others wait. */
@@ -47,7 +58,7 @@ static int obtain_snapshot(struct snapshot *snapshot, const struct order *order,
         if (snapshot_try_lock(snapshot)) {
             r = snapshot_open(snapshot, err);
             if (r == 0 && snapshot_retire(snapshot))
-                r = make_snapshot(snapshot, order, err) ?: 1;
+                r = make_snapshot(snapshot, order, err);
             snapshot_unlock(snapshot);
             if (r != 0)
                 break;
@@ -66,9 +77,12 @@ static int resume(struct machine *machine, struct order *order, struct error *er
     if (!order->tier->resume)
         return err_set(err, -ENOTSUP, "it cannot restore memory");
     int r = checksum_verify(folder, err);
-    if (r == 0)
-        r = machine_read_saved(order, folder, err);
-    return r < 0 ? r : machine_start(machine, order, MACHINE_RESUME, order->saved, err);
+    if (r < 0)
+        return r;
+    r = machine_read_saved(order, folder, err);
+    if (r < 0)
+        return r;
+    return machine_start(machine, order, MACHINE_RESUME, order->saved, err);
 }
 
 /* A runtime that is told its memory anew at each restore needs no snapshot for each size. But what
@@ -96,19 +110,20 @@ int start_guest(struct machine *machine, struct order *order, bool *ret_restored
 
     const struct shape shape = snapshot_shape(order);
     int r = tier_snapshot_key(tier, &order->runtime, &shape, &key, err);
-    if (r == 0)
-        r = snapshot_init(&snapshot, &order->image, tier->engine, &key, err);
+    if (r < 0)
+        return r;
+    r = snapshot_init(&snapshot, &order->image, tier->engine, &key, err);
+    if (r < 0)
+        return r;
 
-    for (bool may_retry = true; r == 0; may_retry = false) {
+    for (bool may_retry = true;; may_retry = false) {
         r = obtain_snapshot(&snapshot, order, err);
         if (r < 0)
             return r;
         r = machine_start(machine, order, MACHINE_RESTORE, snapshot.state_dir, err);
         if (r != -EPIPE || !may_retry)
-            break;
+            return r;
         /* The runtime refused it, or the guest crashed in it, for a reason that no key covers. */
         snapshot_discard(&snapshot);
-        r = 0;
     }
-    return r;
 }

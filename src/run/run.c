@@ -21,7 +21,7 @@ struct pump {
     const struct run *run;
     int *lanes;
     uint64_t output_left[LANE_COUNT];
-    bool truncated;
+    size_t excess[LANE_COUNT];         /* bytes past the limit, of which a lane may carry one */
     struct digest digests[LANE_COUNT]; /* of what has passed, if there is a log */
     uint8_t input[CHUNK_BYTES];
     size_t input_start, input_end; /* read from standard input, not yet taken by the command */
@@ -63,7 +63,9 @@ static int move_output(struct pump *pump, enum lane lane, struct error *err)
     size_t len = MIN((size_t)n, pump->output_left[lane]);
     note(pump, lane, chunk, (ssize_t)len);
     pump->output_left[lane] -= len;
-    pump->truncated |= len < (size_t)n;
+    pump->excess[lane] += (size_t)n - len;
+    if (pump->excess[lane] > 1)
+        return err_set(err, -EPROTO, "the guest broke the protocol: it sent too much output");
     int r = len > 0 || n == 0 ? run->on_output(run->context, lane, chunk, len, err) : 0;
     if (n == 0 || r == -EPIPE)
         close_fd(&pump->lanes[lane]);
@@ -141,7 +143,7 @@ static void pump_init(struct pump *pump, const struct run *run, int lanes[LANE_C
     pump->run = run;
     pump->lanes = lanes;
     pump->output_left[LANE_OUT] = pump->output_left[LANE_ERR] = run->max_output;
-    pump->truncated = false;
+    pump->excess[LANE_OUT] = pump->excess[LANE_ERR] = 0;
     pump->input_start = pump->input_end = 0;
     for (enum lane lane = 0; lane < LANE_COUNT; lane++)
         digest_init(&pump->digests[lane]);
@@ -169,7 +171,7 @@ static int run_command(const struct run *run, struct sandbox *sandbox, struct ru
     if (r < 0)
         return r;
     report->ran = true;
-    report->truncated = pump.truncated;
+    report->truncated = pump.excess[LANE_OUT] > 0 || pump.excess[LANE_ERR] > 0;
     return run->task ? log_result(&pump, &report->result, sandbox->labels, err) : 0;
 }
 

@@ -17,10 +17,13 @@ enum session_request {
     SESSION_DIAL = 32, /* u32 enum service, u32 port; one end of a stream socket comes attached */
     SESSION_POLICY,    /* str policy, u32 whether it may reach only public addresses */
     SESSION_DENIALS,   /* answered with struct denials */
-    SESSION_SAVE,   /* str an empty folder for its memory; it is then parked, unless that fails */
-    SESSION_FREEZE, /* parks it, with its processes stopped */
-    SESSION_RESUME, /* after either */
-    SESSION_END,    /* answered by the connection's closing, once it has gone */
-    SESSION_DONE,   /* the answer to the others, or CONTROL_FAILED */
-    SESSION_LABELS, /* u32 labels to add; answered with u32, all that it has */
+    SESSION_SAVE_TO_PATH, /* SESSION_SAVE with a path, for keepers of earlier releases */
+    SESSION_FREEZE,       /* parks it, with its processes stopped */
+    SESSION_RESUME,       /* after that, or SESSION_SAVE */
+    SESSION_END,          /* answered by the connection's closing, once it has gone */
+    SESSION_DONE,         /* the answer to the others, or CONTROL_FAILED */
+    SESSION_LABELS,       /* u32 labels to add; answered with u32, all that it has */
+    /* str the name of an empty folder among its image's saved sandboxes, for its memory. It is then
+     * parked, unless that fails. */
+    SESSION_SAVE,
 };

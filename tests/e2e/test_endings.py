@@ -96,7 +96,7 @@ def test_sandbox_whose_agent_dies_for_memory_has_that_cause(serve, container):
     """No task can bring that about, so the host turns the kernel's choice round."""
     service = serve(container)
     sandbox = with_note(service)
-    (agent,) = children_of(keeper(service))
+    (agent,) = {*children_of(keeper(service))} - {*children_of(keeper(service), "cloche-relay")}
     service.output("exec", sandbox, "true")
     Path(f"/proc/{agent}/oom_score_adj").write_text("1000")
     service.cloche.command(

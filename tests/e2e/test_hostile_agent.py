@@ -27,6 +27,7 @@ BREACHES = [
     "output-flood",
 ]
 STALLS = ["silence", "half-frame", "open-lanes", "stray-flood", "connection-flood"]
+SIZE_OF_HALF = r"(?s)^Name:\tcloche-(keeper|relay).*VmHWM:\s*(\d+)"
 KEEPER_MAX_KIB = 100 << 10  # with the sanitizers' own
 
 
@@ -49,22 +50,26 @@ def hostile(cloche, tmp_path, monkeypatch):
 
 
 def stall(hostile, trick):
-    """Returns the exit status, the errors and the keeper's largest size."""
+    """Returns the exit status, the errors and the largest size of the keeper or its relay."""
     with hostile.start("--timeout=0.5", "--", trick) as process:
         # Unlike children_of(), this is quick enough for a keeper that lives half a second.
-        children, sizes = Path(f"/proc/{process.pid}/task/{process.pid}/children"), []
+        def children(pid):
+            return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+        sizes = {}
 
         def has_ended():
             with suppress(OSError):
-                for child in children.read_text().split():
-                    status = Path(f"/proc/{child}/status").read_text()
-                    sizes.extend(re.findall(r"(?s)^Name:\tcloche-keeper.*VmHWM:\s*(\d+)", status))
+                for child in children(process.pid):
+                    for pid in child, *children(child):
+                        status = Path(f"/proc/{pid}/status").read_text()
+                        sizes.update(re.findall(SIZE_OF_HALF, status))
             return process.poll() is not None
 
         wait_until(has_ended, "its end")
         errors = process.communicate(timeout=PATIENCE)[1]  # the keeper holds them until it exits
-    assert sizes, f"no keeper was seen for {trick}: {errors}"
-    return process.returncode, errors, int(sizes[-1])
+    assert len(sizes) == 2, f"no keeper and relay were seen for {trick}: {errors}"
+    return process.returncode, errors, max(map(int, sizes.values()))
 
 
 @pytest.mark.contract

@@ -132,7 +132,8 @@ def test_no_process_has_the_hosts_ids_or_namespaces(cloche):
     with cloche.start("--writable", "--", "bash", "-c", "echo up; exec sleep 600") as process:
         assert process.stdout.readline() == b"up\n"
         time.sleep(0.2)  # for runsc's own command to exit
-        jailed = list(descendants(children_of(process.pid)[0]))
+        keeper = children_of(process.pid)[0]
+        jailed = {*descendants(keeper)} - {*children_of(keeper, "cloche-relay")}
         assert len(jailed) >= (1 if cloche.isolation == "microvm" else 2)
         for pid in jailed:
             status = dict(

@@ -82,6 +82,16 @@ def test_killed_guest_is_an_error_and_not_a_result(cloche):
         assert b"the guest stopped" in stderr
 
 
+def test_killed_relay_takes_its_guest_along(cloche):
+    with cloche.start("--", "bash", "-c", LINGERER) as process:
+        assert process.stdout.readline() == b"up\n"
+        (relay,) = children_of(children_of(process.pid)[0], "cloche-relay")
+        os.kill(relay, signal.SIGKILL)
+        _, stderr = process.communicate(timeout=PATIENCE)
+        assert process.returncode == 125
+        assert b"relay has stopped" in stderr
+
+
 def test_frozen_guest_is_halted_at_the_timeout(container):
     with container.start("--timeout", "2", "--out", "out", "--", "bash", "-c", LINGERER) as process:
         assert process.stdout.readline() == b"up\n"

@@ -34,7 +34,10 @@ def cgroup_of(pid):
 
 
 def limits_of(cgroup):
-    return {name: (cgroup / name).read_text().strip() for name in LIMIT_FILES}
+    """Of its guest. The relay shares the limit on CPU time."""
+    limits = {name: (cgroup / "guest" / name).read_text().strip() for name in LIMIT_FILES}
+    assert (cgroup / "cpu.max").read_text().strip() == limits["cpu.max"]
+    return limits
 
 
 def keeper_of(process):
@@ -56,11 +59,12 @@ def scope(delegate):
 
 @contextmanager
 def limited_sandbox(cloche):
-    """A running `cloche run` with LIMITS, and the cgroup that its guest is in."""
+    """A running `cloche run` with LIMITS, and its sandbox's cgroup."""
     with cloche.start(*LIMITS, "--", "sh", "-c", "echo up; sleep 600") as process:
         assert process.stdout.readline() == b"up\n", process.stderr.read()
-        (agent,) = children_of(keeper_of(process))
-        yield process, cgroup_of(agent)
+        guest, relay = sorted(map(cgroup_of, children_of(keeper_of(process))))
+        assert (guest.name, relay) == ("guest", guest.parent / "relay")
+        yield process, guest.parent
 
 
 @contextmanager
@@ -145,7 +149,7 @@ def test_memory_limit_below_the_usage_is_refused(container):
     """Version 2 accepts such a limit, and kills to meet it."""
     with container.serve("base=1"), tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
         (waiting,) = sandbox_cgroups()
-        charge = f"echo 0 > {waiting}/cgroup.procs; head -c 50M /dev/zero > {file.name}"
+        charge = f"echo 0 > {waiting}/guest/cgroup.procs; head -c 50M /dev/zero > {file.name}"
         system("sh", "-c", charge)  # as a large warm-up would
         done = container.run("--memory=16M", "--", "echo", "ran")
     assert (done.returncode, done.stdout) == (125, b"")

@@ -7,6 +7,7 @@
 #include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <sys/mount.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
@@ -23,9 +24,21 @@
 static int report;
 static char folder[256];
 
+void probe_say(int fd, const char *format, ...)
+{
+    char line[512];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(line, sizeof(line), format, args);
+    va_end(args);
+    if (write(fd, line, strlen(line)) < 0)
+        return; /* the report then has no end, which fails its test */
+}
+
 static void tell(const char *name, bool allowed)
 {
-    dprintf(report, "probe %s %s\n", name, allowed ? "allowed" : "denied");
+    probe_say(report, "probe %s %s\n", name, allowed ? "allowed" : "denied");
 }
 
 struct path {
@@ -169,7 +182,7 @@ void probe_run(int report_fd, int own_fd)
 
     report = report_fd;
     if (pid <= 1) {
-        dprintf(report, "CLOCHE_PROBE must be FOLDER:PID\n");
+        probe_say(report, "CLOCHE_PROBE must be FOLDER:PID\n");
         return;
     }
     snprintf(folder, sizeof(folder), "%.*s", (int)(colon - setting), setting);
@@ -177,5 +190,5 @@ void probe_run(int report_fd, int own_fd)
     try_files(pid);
     try_processes(pid);
     try_root();
-    dprintf(report, "probe end\n");
+    probe_say(report, "probe end\n");
 }

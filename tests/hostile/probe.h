@@ -9,3 +9,6 @@
 /* Writes a line "probe NAME allowed" or "probe NAME denied" to `report_fd` for each attempt, and
  * then "probe end". `own_fd` is a folder that the process may write in, or -1. */
 void probe_run(int report_fd, int own_fd);
+
+/* Like dprintf(), which fails under a filter that lacks lseek(). */
+__attribute__((format(printf, 2, 3))) void probe_say(int fd, const char *format, ...);

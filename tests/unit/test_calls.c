@@ -1,16 +1,13 @@
-/* The keeper's calls, against an agent that has been taken over. */
-#include "base/clock.h"
+/* The keeper's calls, against an agent or a relay that has been taken over. */
 #include "client/sandbox.h"
-#include "keeper/calls.h"
+#include "halves.h"
+#include "keeper/relay_requests.h"
 #include "peer.h"
-#include "tiers/container.h"
 
 #define CALL 1
 
 struct scene {
-    struct machine machine; /* with no process or cgroup behind it */
-    struct calls calls;
-    struct network network;
+    struct halves halves;
     struct sandbox client;
     int agent;
     int lanes[LANE_COUNT];
@@ -18,36 +15,33 @@ struct scene {
 
 static struct error err;
 
-static void scene_init(struct scene *scene, uint64_t timeout_ms)
+static void scene_init_limited(struct scene *scene, uint64_t timeout_ms, uint64_t out_limit)
 {
     AUTO_PACKET struct packet packet = {0};
-    int channel[2], control[2];
+    int control[2];
 
-    open_channel(channel);
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, control), 0);
-    *scene = (struct scene){
-        .machine = {.tier = &tier_container,
-                    .cgroup.fds = {-1, -1, -1},
-                    .jail.pidfd = -1,
-                    .log_fd = -1},
-        .client.control_fd = control[0],
-        .agent = channel[1],
-    };
-    mux_init(&scene->machine.mux, channel[0], calls_on_message, &scene->calls);
-    calls_init(&scene->calls, &scene->machine, &scene->network, control[1]);
+    halves_init(&scene->halves, control[1]);
+    scene->client = (struct sandbox){.control_fd = control[0]};
+    scene->agent = scene->halves.agent;
 
-    struct call_request request = {MSG_RUN, timeout_ms, 8, 2, NULL};
+    struct call_request request = {MSG_RUN, timeout_ms, out_limit, 2, NULL};
     assert_int_equal(sandbox_call(&scene->client, &request, scene->lanes, &err), 0);
     assert_int_equal(packet_receive(control[1], &packet), 0);
-    assert_int_equal(calls_open(&scene->calls, &packet, &err), 0);
+    assert_int_equal(calls_open(&scene->halves.calls, &packet, &err), 0);
+    assert_int_equal(halves_turn(&scene->halves, &err), 0);
+}
+
+static void scene_init(struct scene *scene, uint64_t timeout_ms)
+{
+    scene_init_limited(scene, timeout_ms, 8);
 }
 
 static void scene_done(struct scene *scene)
 {
-    mux_done(&scene->machine.mux);
+    halves_done(&scene->halves);
     close_fds(scene->lanes, LANE_COUNT);
-    close_fd(&scene->agent);
-    close_fd(&scene->calls.client_fd);
+    close_fd(&scene->halves.calls.client_fd);
     close_fd(&scene->client.control_fd);
 }
 
@@ -64,17 +58,27 @@ static void end_output(const struct scene *scene)
     send_frame(scene->agent, MUX_END, lane_stream(CALL, LANE_ERR), NULL, 0);
 }
 
-/* Turns the keeper's loop until the client has its answer. */
+/* Turns the loops until the client has its answer, and returns whether that was in time. */
+static bool concludes(struct scene *scene, uint64_t within_ms, bool with_relay)
+{
+    struct halves *halves = &scene->halves;
+    uint64_t give_up = clock_ms() + within_ms;
+
+    while (calls_advance(&halves->calls) != NO_DEADLINE) {
+        if (clock_ms() >= give_up)
+            return false;
+        if (with_relay)
+            halves_turn(halves, &err);
+        int r = relay_link_poll(&halves->machine.link, NULL, 0, clock_ms() + 2, &err);
+        if (r < 0)
+            calls_lose_guest(&halves->calls, r, &err);
+    }
+    return true;
+}
+
 static int conclusion(struct scene *scene, struct call_result *result)
 {
-    uint64_t give_up = clock_ms() + 30000;
-
-    for (uint64_t next; (next = calls_advance(&scene->calls)) != NO_DEADLINE;) {
-        assert_true(clock_ms() < give_up);
-        int r = mux_poll(&scene->machine.mux, NULL, 0, poll_timeout(next), &err);
-        if (r < 0)
-            calls_lose_guest(&scene->calls, r, &err);
-    }
+    assert_true(concludes(scene, 30000, true));
     return sandbox_result(&scene->client, result, &err);
 }
 
@@ -121,7 +125,7 @@ TEST(a_silent_guest_is_halted)
     scene_init(&scene, 10);
     assert_int_equal(conclusion(&scene, &result), 0);
     assert_int_equal(result.outcome, OUTCOME_TIMEOUT);
-    assert_int_equal(scene.machine.mux.fd, -1);
+    assert_int_equal(scene.halves.relay.mux.fd, -1);
 }
 
 TEST(a_result_buys_no_time_for_open_lanes)
@@ -132,7 +136,59 @@ TEST(a_result_buys_no_time_for_open_lanes)
     scene_init(&scene, 60000);
     send_result(&scene, CALL, OUTCOME_EXITED, 0);
     assert_int_equal(conclusion(&scene, &result), -ETIMEDOUT);
-    assert_int_equal(scene.machine.mux.fd, -1);
+    assert_int_equal(scene.halves.relay.mux.fd, -1);
+}
+
+TEST(a_slow_reader_gets_all_the_output)
+{
+    static uint8_t bytes[MUX_MAX_PAYLOAD];
+    AUTO(scene_done) struct scene scene;
+    struct call_result result;
+    size_t got = 0;
+
+    scene_init_limited(&scene, 60000, sizeof(bytes));
+    send_frame(scene.agent, MUX_DATA, lane_stream(CALL, LANE_OUT), bytes, sizeof(bytes));
+    end_output(&scene);
+    send_result(&scene, CALL, OUTCOME_EXITED, 0);
+    assert_false(concludes(&scene, 1200, true));
+    for (ssize_t n; (n = read(scene.lanes[LANE_OUT], bytes, sizeof(bytes))) > 0; got += (size_t)n)
+        assert_int_equal(halves_turn(&scene.halves, &err), 0);
+    assert_int_equal(got, sizeof(bytes));
+    assert_int_equal(conclusion(&scene, &result), 0);
+}
+
+static void request(const struct scene *scene, enum relay_request type, size_t count,
+                    const uint32_t *words)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    for (size_t i = 0; i < count; i++)
+        buffer_put_u32(&body, words[i]);
+    relay_request(scene->halves.relay.link_fd, type, &body);
+}
+
+TEST(a_relay_that_keeps_the_lanes_is_killed_whatever_it_says)
+{
+    AUTO(scene_done) struct scene scene;
+
+    scene_init_limited(&scene, 60000, MIB);
+    int lane = mux_find(&scene.halves.relay.mux, lane_stream(CALL, LANE_OUT))->fd;
+    assert_int_equal(write(lane, "unread", 6), 6);
+    request(&scene, RELAY_ANSWERED, 4, (const uint32_t[]){CALL, OUTCOME_EXITED, 0, 0});
+    request(&scene, RELAY_FINISHED, 2, (const uint32_t[]){CALL, true});
+    assert_true(concludes(&scene, 30000, false));
+    assert_int_equal(scene.halves.calls.loss_code, -ETIMEDOUT);
+    assert_int_equal(scene.halves.machine.link.fd, -1);
+}
+
+TEST(a_relay_cannot_finish_a_call_that_has_no_result)
+{
+    AUTO(scene_done) struct scene scene;
+    struct call_result result;
+
+    scene_init(&scene, 60000);
+    request(&scene, RELAY_FINISHED, 2, (const uint32_t[]){CALL, true});
+    assert_int_equal(conclusion(&scene, &result), -EPROTO);
 }
 
 int main(void)
@@ -142,6 +198,9 @@ int main(void)
         cmocka_unit_test(output_past_its_lanes_limit_ends_the_guest),
         cmocka_unit_test(a_silent_guest_is_halted),
         cmocka_unit_test(a_result_buys_no_time_for_open_lanes),
+        cmocka_unit_test(a_slow_reader_gets_all_the_output),
+        cmocka_unit_test(a_relay_that_keeps_the_lanes_is_killed_whatever_it_says),
+        cmocka_unit_test(a_relay_cannot_finish_a_call_that_has_no_result),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
