@@ -52,8 +52,10 @@ class Cluster:
         found = []
         for pid, status in statuses().items():
             if status["Name"][0] in names and "(zombie)" not in status["State"]:
+                # The API has forgotten its environment, but its server has not.
+                teller = status["PPid"][0] if status["Name"] == ["cloche-api"] else pid
                 with suppress(OSError):
-                    environment = Path(f"/proc/{pid}/environ").read_bytes()
+                    environment = Path(f"/proc/{teller}/environ").read_bytes()
                     found += [pid] if not node or f"/{node}-home".encode() in environment else []
         return found
 

@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -105,6 +107,22 @@ class Service:
         return [
             json.loads(line) for line in self.log.read_text().splitlines() if line.startswith("{")
         ]
+
+
+def as_operator(home, method, path, body=None):
+    """The status and the JSON of a request over the Unix socket."""
+    connection = http.client.HTTPConnection("localhost")
+    folder = os.open(home, os.O_PATH)  # the whole path may be too long for an address
+    try:
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(PATIENCE)
+        connection.sock.connect(f"/proc/self/fd/{folder}/api.sock")
+        connection.request(method, path, body and json.dumps(body))
+        response = connection.getresponse()
+        return response.status, json.loads(response.read() or "null")
+    finally:
+        connection.close()
+        os.close(folder)
 
 
 def with_note(service, *flags):

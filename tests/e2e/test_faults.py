@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import engine
-from harness import HOME, PATIENCE, children_of
+from harness import HOME, PATIENCE, children_of, statuses
 from service import note_of, with_note
 
 
@@ -29,14 +28,21 @@ def test_run_with_too_few_descriptors(cloche):
     assert set(HOME.glob("images/*/snapshots/*")) == snapshots
 
 
-@pytest.mark.parametrize("program", ["cloche", "cloche-api"])
+def limit_descriptors(pid, most):
+    """As the process's own user, since root may lack the capability to do it for another."""
+    status = statuses()[pid]
+    user, group = int(status["Uid"][0]), int(status["Gid"][0])
+    words = ["prlimit", f"--pid={pid}", f"--nofile={most}:"]
+    subprocess.run(words, user=user, group=group, cwd="/", check=True)
+
+
+@pytest.mark.parametrize("program", ["cloche", "cloche-api", "cloche-monitor"])
 def test_server_with_too_few_descriptors(serve, program):
     service = serve(engine("gvisor"))
     running, paused = with_note(service), with_note(service)
     service.output("pause", paused)
     pid = service.process.pid
     (pid,) = [pid] if program == "cloche" else children_of(pid, program)
-    usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
     steps = [
         ("POST", "/sandboxes", {"templateID": "base"}),
         ("POST", f"/sandboxes/{running}/snapshots", {"name": "kept"}),
@@ -48,9 +54,9 @@ def test_server_with_too_few_descriptors(serve, program):
     for spare in range(1, 40):
         used = {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
         free = [number for number in range(200) if number not in used]
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], usual[1]))
+        limit_descriptors(pid, free[spare])
         answers = [service.request(*step) for step in steps]
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
+        limit_descriptors(pid, 1024)
         refusals = [body["message"] for status, body in answers if status not in range(200, 300)]
         print(spare, refusals)
         assert all("open files" in text or "paused already" in text for text in refusals)

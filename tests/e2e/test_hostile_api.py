@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, FIRST_JAIL_ID, PATIENCE, children_of, policy_file, wait_until
 from probe import targets, without_landlock
-from service import Service, own_home, with_note
+from service import Service, as_operator, own_home, with_note
 
 FOREIGN = "tied0123456789abcdef0123"  # as in tests/hostile/api.c
 
@@ -123,3 +123,19 @@ def test_api_that_has_been_taken_over_gains_nothing(kernel, gvisor, tmp_path):
         log = (home / "tasks" / task / "log").read_bytes()
         assert log.startswith(first_entry)
         assert [json.loads(line)["event"] for line in log.splitlines()].count("task") == 1
+
+
+@pytest.mark.parametrize("place", ["grant", "draft"])
+def test_monitor_leaves_json_to_confined_children(serve, container, place, tmp_path):
+    cloche = container.copied_to(tmp_path / "installed")
+    shutil.copy(BUILD / "tests/hostile-cloche", cloche.program)
+    with targets() as aims:
+        service = serve(replace(cloche, env={**aims.env, "CLOCHE_PROBE_AT": place}))
+        assert service.output("key", "public")
+        status, task = service.request("POST", "/cloche/v1/tasks", {"prompt": "a prompt"})
+        assert status == 201
+        path = f"/cloche/v1/tasks/{task['taskID']}"
+        assert service.request("GET", f"{path}/receipt")[1]["signatures"]
+        assert as_operator(service.home, "DELETE", path) == (204, None)
+        assert service.request("GET", path)[0] == 404
+        aims.assert_confined(service.log.read_text(), has_folder=place == "grant")

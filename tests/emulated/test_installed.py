@@ -1,14 +1,27 @@
 """An ordinary user's sandboxes, and the systemd unit."""
 
+import base64
 import json
 import os
 import shutil
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness import BUILD, FIRST_JAIL_ID, HOME, ROOT, Cloche, children_of, output_of, wait_until
+from harness import (
+    BUILD,
+    FIRST_JAIL_ID,
+    HOME,
+    ROOT,
+    Cloche,
+    children_of,
+    output_of,
+    statuses,
+    wait_until,
+)
+from service import as_operator
 from test_cgroup_v2 import system
 
 UID = 1500
@@ -72,6 +85,34 @@ def test_ordinary_user_has_mounts_beneath_usr_and_beneath_a_folder(account, tier
     result = cloche.sh(inside, "--mount=/mnt/data:/data", "--allow=api.test", "--cold")
     assert output_of(result).startswith("shown\nCloche's network policy denied other.test:80")
     assert "only root can share /mnt/data" in result["notice"]
+
+
+def test_ordinary_user_s_server_confines_its_api(account):
+    cloche = as_user("gvisor")
+
+    def output(*words):
+        done = cloche.command(*words)
+        assert done.returncode == 0, done
+        return done.stdout.decode().strip()
+
+    # As the user's own systemd would run it. Twice, since the database changes its owner.
+    scope = ("systemd-run", "--user", "--scope", "--quiet", "--property=Delegate=yes")
+    server = replace(cloche, prefix=(*cloche.prefix, *scope))
+    with server.serve("base=0") as process:
+        (api,) = children_of(process.pid, "cloche-api")
+        status = statuses()[api]
+        assert int(status["Uid"][0]) not in (0, UID)
+        assert (int(status["CapEff"][0], 16), status["Seccomp"]) == (0, ["2"])
+        task = as_operator(STATE, "POST", "/cloche/v1/tasks", {"prompt": "Note"})[1]["taskID"]
+        sandbox = output("create", f"--task={task}", "base")
+        output("exec", sandbox, "sh", "-c", "echo kept > note")
+        output("pause", sandbox)
+    with server.serve("base=0"):
+        output("resume", sandbox)
+        assert output("exec", sandbox, "cat", "note") == "kept"
+        output("rm", sandbox)
+        receipt = as_operator(STATE, "GET", f"/cloche/v1/tasks/{task}/receipt")[1]
+        assert b"echo kept" in base64.b64decode(receipt["payload"])
 
 
 def test_writable_container_removes_the_images_folders_or_is_refused(account, container):

@@ -1,5 +1,6 @@
 /* The places where `cloche` is taken over. */
 #include "audit/receipt.h"
+#include "audit/task.h"
 #include "base/cache.h"
 #include "base/io.h"
 #include "build/dockerfile.h"
@@ -189,4 +190,23 @@ int __wrap_mcp_serve(struct mcp_session *mcp, struct error *err)
     if (probe_at("mcp", mcp->run->out_fd))
         try_the_helpers(mcp);
     return __real_mcp_serve(mcp, err);
+}
+
+/* These two are in the children of the API's monitor. */
+WRAP(task_create);
+int __wrap_task_create(struct task *task, const struct home *home, const struct task_order *order,
+                       struct error *err)
+{
+    AUTO_CLOSE int tasks = open_dir_at(home->fd, TASK_FOLDER);
+
+    if (probe_at("grant", tasks))
+        probe_tell("signing-key", faccessat(home->fd, SIGNING_KEY_FILE, R_OK, 0) == 0);
+    return __real_task_create(task, home, order, err);
+}
+
+WRAP(receipt_draft);
+int __wrap_receipt_draft(struct log *log, struct buffer *draft, struct error *err)
+{
+    probe_at("draft", -1);
+    return __real_receipt_draft(log, draft, err);
 }
