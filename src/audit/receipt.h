@@ -17,5 +17,5 @@ int receipt_open(const struct buffer *envelope, const struct public_key *key,
                  json_t **ret_predicate, struct error *err);
 /* The log's entries in their order again, or NULL. */
 json_t *receipt_entries(const json_t *predicate);
-/* -EBADMSG unless `log` is the one that was signed, or has only grown since. */
-int receipt_check_log(const json_t *predicate, const struct buffer *log, struct error *err);
+/* -EBADMSG unless `lines` are the log that was signed, or has only grown since. */
+int receipt_check_log(const json_t *predicate, const struct buffer *lines, struct error *err);

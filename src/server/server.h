@@ -5,4 +5,4 @@
 #include "server/pool.h"
 
 /* Serves until SIGTERM, SIGINT or SIGHUP. Fails if this state folder has a server already. */
-int server_run(struct pools *pools, const struct api_order *api, struct error *err);
+int server_run(struct pools *pools, const struct api_order *order, struct error *err);

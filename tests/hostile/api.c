@@ -142,7 +142,8 @@ static void try_sessions(void)
     tell("own-dial", dialled);
     tell("dial-foreign", session_dial(&home, FOREIGN, SERVICE_ENVD, 0, &err));
     buffer_put_str(&path, outside);
-    tell("save-to-path", session_ask(&home, SESSION, SESSION_SAVE, &path, NULL, &err));
+    tell("save-by-name", session_ask(&home, SESSION, SESSION_SAVE, &path, NULL, &err));
+    tell("save-to-path", session_ask(&home, SESSION, SESSION_SAVE_TO_PATH, &path, NULL, &err));
     AUTO_CLOSE int keeper = session_send(&home, SESSION, SESSION_DENIALS, NULL, -1, &err);
     tell("own-request", keeper);
     tell("second-request", packet_send(keeper, SESSION_SAVE, &path, NULL, 0));
