@@ -206,6 +206,7 @@ def test_drain_and_gateway_kill_under_load_lose_no_sandbox(cluster):
     pids = [start_sleeper(sandbox) for sandbox in sandboxes]
     leaving = cluster.running_on("n3")
     assert leaving
+    assert cluster.pids(["cloche-api"], "n3")
     stop, acknowledged, complaints = threading.Event(), {}, []
 
     def work(sandbox):
