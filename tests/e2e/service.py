@@ -117,7 +117,9 @@ def as_operator(home, method, path, body=None):
         connection.sock = socket.socket(socket.AF_UNIX)
         connection.sock.settimeout(PATIENCE)
         connection.sock.connect(f"/proc/self/fd/{folder}/api.sock")
-        connection.request(method, path, body and json.dumps(body))
+        connection.request(
+            method, path, body and json.dumps(body), {"Content-Type": "application/json"}
+        )
         response = connection.getresponse()
         return response.status, json.loads(response.read() or "null")
     finally:
