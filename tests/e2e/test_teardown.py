@@ -22,7 +22,8 @@ def state_files():
 
 
 def test_gone_by_the_time_run_returns(cloche):
-    output_of(cloche.sh("true"))  # makes any snapshot that is missing
+    for _ in range(2):  # one run makes any snapshot that is missing, and the next notes it as whole
+        output_of(cloche.sh("true"))
     before = traces(), state_files()
     assert output_of(cloche.sh("setsid sleep 600 & echo done")) == "done\n"
     assert (traces() - before[0], state_files()) == (set(), before[1])
