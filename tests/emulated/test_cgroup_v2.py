@@ -41,7 +41,7 @@ def limits_of(cgroup):
 
 
 def keeper_of(process):
-    (keeper,) = children_of(process.pid)
+    (keeper,) = children_of(process.pid, "cloche-keeper")
     return keeper
 
 
