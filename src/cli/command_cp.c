@@ -141,14 +141,13 @@ static int confine(const struct order *order, const struct http_peer *peer,
     const char *const *routes_in = API_ROUTES("POST " FILESYSTEM, "POST /files");
     const char *const *routes_out = API_ROUTES(
         "POST " FILESYSTEM "Stat", "POST " FILESYSTEM "ListDir", "GET /files", labels.text);
-    const struct privilege_path paths[] = {
-        {order->goes_in ? PRIVILEGE_READ : PRIVILEGE_WRITE, .fd = place->fd},
-        {PRIVILEGE_READ, .path = "/proc/self/fd"}, /* for client/draft.h */
-    };
+    const struct privilege_path folder = {order->goes_in ? PRIVILEGE_READ : PRIVILEGE_WRITE,
+                                          .fd = place->fd};
     const struct privilege_spec with_folder = {
         .has_own_root = true,
-        .paths = paths,
-        .path_count = order->goes_in ? 1 : 2,
+        .links_files = !order->goes_in,
+        .paths = &folder,
+        .path_count = 1,
         .capabilities =
             order->goes_in ? 1U << CAP_DAC_READ_SEARCH : 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER,
         .forgets_environment = true,

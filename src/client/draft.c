@@ -9,8 +9,10 @@ int draft_open(struct draft *draft, int dir_fd, struct error *err)
     if (random_hex(random_part, sizeof(draft->temporary) - strlen(draft->temporary)) < 0)
         return err_sys(err, "draw a name");
 
-    draft->fd = openat(dir_fd, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-    if (draft->fd < 0 && errno == EOPNOTSUPP) {
+    bool can_link = access("/proc/self/fd", F_OK) == 0; /* a confined process may lack it */
+    if (can_link)
+        draft->fd = openat(dir_fd, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    if (!can_link || (draft->fd < 0 && errno == EOPNOTSUPP)) {
         draft->fd = openat(dir_fd, draft->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         draft->is_named = draft->fd >= 0;
     }

@@ -10,7 +10,8 @@
 struct draft {
     int fd;     /* for the contents */
     int dir_fd; /* the caller's */
-    /* Its name on a file system that cannot make a file without one, and before a rename. */
+    /* Its name before a rename, and from the start where a file cannot be made without one: on some
+     * file systems, and in a confined process on a kernel without Landlock. */
     char temporary[32];
     bool is_named;
 };

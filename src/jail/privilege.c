@@ -16,7 +16,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#define MAX_SYSTEM_PATHS 5
+#define MAX_SYSTEM_PATHS 6
 #define MAX_PATHS (PRIVILEGE_MAX_PATHS + MAX_SYSTEM_PATHS)
 #define FD_NAME_BYTES 32
 
@@ -106,6 +106,8 @@ static int take_stock(struct drop *drop, struct error *err)
         add_system_paths(drop);
     for (size_t i = 0; i < spec->path_count; i++)
         add_path(drop, spec->paths[i]);
+    if (spec->links_files && landlock_version() > 0)
+        add_path(drop, (struct privilege_path){PRIVILEGE_READ, .path = "/proc/self/fd"});
     return 0;
 }
 

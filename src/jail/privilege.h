@@ -52,6 +52,9 @@ struct privilege_spec {
     /* Adds /usr, the libraries, /etc and the resolver's settings for reading, as name lookups and
      * TLS need. Only for a user of its own, to whom the secrets in /etc are closed. */
     bool reads_system;
+    /* Adds /proc/self/fd, through which a file that has no name gets one. Not without Landlock,
+     * since nothing else keeps a file that is open for reading from being opened again to write. */
+    bool links_files;
     const struct privilege_path *paths;
     size_t path_count;
     /* A mask of those to keep, if the caller has them. Only with PRIVILEGE_CALLER. */

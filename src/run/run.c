@@ -291,7 +291,7 @@ int run_begin(const struct run *run, const struct home *home, struct sandbox *sa
 
 int run_confine(const struct run *run, struct error *err)
 {
-    struct privilege_path paths[4];
+    struct privilege_path paths[3];
     size_t count = 0;
 
     if (run->out_fd >= 0)
@@ -303,10 +303,9 @@ int run_confine(const struct run *run, struct error *err)
     if (count == 0)
         return privilege_drop(&privilege_only_descriptors, err);
 
-    /* A file that was made without a name gets one through this. */
-    paths[count++] = (struct privilege_path){PRIVILEGE_READ, .path = "/proc/self/fd"};
     const struct privilege_spec spec = {
         .has_own_root = true,
+        .links_files = true,
         .paths = paths,
         .path_count = count,
         /* Under sudo, these folders are usually another user's. */

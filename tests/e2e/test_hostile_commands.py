@@ -215,15 +215,35 @@ def test_a_server_cannot_put_a_command_in_what_env_prints(container):
     assert not Path("made").exists()
 
 
+@pytest.fixture
+def task(container):
+    made = container.command("task", "create", "--prompt=p").stdout.decode().strip()
+    yield made
+    assert container.command("task", "rm", made).returncode == 0
+
+
 @pytest.mark.parametrize("flags", [(), ("--out=out",)])
-def test_mcp_is_confined_before_it_reads_a_request(taken_over, aims, kernel, flags):
+def test_mcp_is_confined_before_it_reads_a_request(taken_over, aims, task, kernel, flags):
     Path("given").write_text("works")
-    words = ("mcp", "--isolation=container", "--template=base", "--in=given", *flags)
-    with taken_over("mcp").background(*words, stdin=subprocess.PIPE, preexec_fn=kernel) as mcp:
-        line = request(1, "run_command", command="cat given").encode() + b"\n"
-        answer, report = mcp.communicate(line, timeout=PATIENCE)
-    assert_reaches_only(aims, report, ["own-sandbox"], has_folder=bool(flags))
-    assert mcp.returncode == 0 and b"works" in answer
+    words = ("mcp", "--isolation=container", "--template=base", "--in=given", f"--task={task}")
+    line = request(1, "run_command", command="cat given | tee made").encode()
+    done = taken_over("mcp").command(*words, *flags, input=line, preexec_fn=kernel)
+    assert_reaches_only(aims, done.stderr, ["own-sandbox"], has_folder=bool(flags))
+    assert done.returncode == 0 and b"works" in done.stdout
+    assert [path.name for path in Path().glob("out/*")] == (["made"] if flags else [])
+    assert b"cat given" in taken_over("nowhere").command("log", task).stdout
+
+
+def test_root_still_copies_from_and_to_the_closed_folder_of_another_user(served):
+    box, command = served
+    Path("theirs/tree").mkdir(parents=True)
+    Path("theirs/tree/file").write_text("copied")
+    for path in ("theirs", "theirs/tree", "theirs/tree/file"):
+        os.chown(path, 4321, 4321)
+        os.chmod(path, 0o700)
+    command("nowhere", "cp", "theirs/tree", f"{box}:")
+    command("nowhere", "cp", f"{box}:tree", "theirs/back")
+    assert Path("theirs/back/file").read_text() == "copied"
 
 
 @pytest.mark.parametrize("command", ["verify", "log"])

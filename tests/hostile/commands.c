@@ -16,6 +16,9 @@
 #include "wire/monitor_link.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
+
+#define MAX_FD 256
 
 WRAP(dockerfile_parse);
 int __wrap_dockerfile_parse(const char *text, json_t *steps, struct error *err)
@@ -33,11 +36,31 @@ int __wrap_sandbox_call(struct sandbox *sandbox, const struct call_request *requ
     return __real_sandbox_call(sandbox, request, lanes, err);
 }
 
+/* A file that it was given to read, such as its standard input or a task's log. */
+static void try_reopening(void)
+{
+    bool was_opened = false;
+
+    for (int fd = 0; fd < MAX_FD; fd++) {
+        struct stat info;
+        char path[32];
+
+        if (fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) || info.st_nlink == 0 ||
+            (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+            continue;
+        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+        AUTO_CLOSE int again = open(path, O_WRONLY | O_CLOEXEC);
+        was_opened |= again >= 0;
+    }
+    probe_tell("reopen-to-write", was_opened);
+}
+
 WRAP(artifacts_receive);
 int __wrap_artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,
                              const struct artifact_limits *limits, struct error *err)
 {
-    probe_at("files", out_fd);
+    if (probe_at("files", out_fd))
+        try_reopening();
     return __real_artifacts_receive(artifacts, stream, out_fd, limits, err);
 }
 
@@ -164,6 +187,7 @@ int __wrap_copy_out(struct copy_out *copy, const char *from, int folder, const c
     if (probe_at("cp", folder)) {
         const struct http_target labels =
             http_target("/cloche/v1/sandboxes/", copy->peer->name, "/labels");
+        try_reopening();
         try_the_api(copy->peer);
         probe_tell("second-request", smuggles(copy->peer, "GET", labels.text));
     }
@@ -176,6 +200,7 @@ static void try_the_helpers(const struct mcp_session *mcp)
     AUTO_CLOSE int file = memfd_create("not a pipe", MFD_CLOEXEC);
     struct error ignored;
 
+    try_reopening();
     try_private_monitor(mcp->home, &run->sandbox);
     probe_tell("write-log", write(run->sandbox.log->fd, "x", 1) == 1);
     probe_tell("unordered-diff", deputy_ask(run->deputy, DEPUTY_DIFF, -1, &ignored) >= 0);
