@@ -239,6 +239,22 @@ def test_server_leaves_it_alone_and_sigkill_leaves_nothing(container):
 
 
 @in_a_loop
+async def test_session_joins_a_task_and_its_private_inputs_label_what_comes_out(gvisor):
+    task = gvisor.command("task", "create", "--prompt=p").stdout.decode().strip()
+    Path("given").write_text("given")
+    os.setxattr("given", "user.cloche.labels", b"private")
+    async with connect(gvisor, BASE, f"--task={task}", "--in=given", "--out=out") as tools:
+        await tools.sh("cp given made")
+        await tools.text("snapshot")
+        await tools.text("rollback")
+    lines = gvisor.command("log", "--json", task).stdout.splitlines()
+    assert gvisor.command("task", "rm", task).returncode == 0
+    events = [json.loads(line)["event"] for line in lines]
+    assert events[1:] == ["sandbox", "input", "command", "result", *["lifecycle"] * 2, "artifact"]
+    assert b"private" in os.getxattr("out/made", "user.cloche.labels")
+
+
+@in_a_loop
 async def test_changes_to_a_repository_come_back_as_a_patch(container):
     Path("repo").mkdir()
     Path("repo/file").write_text("old\n")

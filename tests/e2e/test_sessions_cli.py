@@ -5,6 +5,8 @@ import os
 import pty
 import signal
 import subprocess
+import termios
+import tty
 from pathlib import Path
 
 import pytest
@@ -47,12 +49,15 @@ def test_exec(service):
 
 def test_shell(plain):
     ours, theirs = pty.openpty()
+    usual = termios.tcgetattr(theirs)
     with plain.cloche.background(
         "shell", plain.output("create"), stdin=theirs, stdout=subprocess.PIPE
     ) as process:
         assert process.stdout.read(1)
+        assert not termios.tcgetattr(theirs)[tty.LFLAG] & termios.ICANON
         os.write(ours, b"test -t 0 && echo $((6 * 7)); exit 5\n")
         assert (b"42\r\n" in process.stdout.read(), process.wait(30)) == (True, 5)
+    assert termios.tcgetattr(theirs) == usual
     os.close(ours)
     os.close(theirs)
 

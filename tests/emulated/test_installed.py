@@ -191,3 +191,36 @@ def test_unit_keeps_sandboxes_through_a_crash_and_a_restart(container):
         container.command("rm", sandbox)
     finally:
         subprocess.run(["systemctl", "stop", "cloche"], check=False)
+
+
+def test_ordinary_user_s_confined_commands_copy_and_roll_back(account):
+    cloche, folder = as_user("container"), Path("/home/tester")
+
+    def output(*words, **options):
+        done = cloche.command(*words, **options)
+        assert done.returncode == 0, done
+        return done.stdout.decode().strip()
+
+    system("runuser", "tester", "-c", "cd; mkdir tree; echo given > tree/file")
+    calls = [
+        ("run_command", {"command": "cp tree/file made"}),
+        ("snapshot", {}),
+        ("run_command", {"command": "rm made"}),
+        ("rollback", {}),
+    ]
+    lines = "\n".join(
+        json.dumps({"id": i, "method": "tools/call", "params": {"name": name, "arguments": given}})
+        for i, (name, given) in enumerate(calls)
+    )
+    flags = ("--isolation=container", "--template=base", "--in=tree", "--out=from-mcp")
+    assert output("mcp", *flags, input=lines.encode()).count('"isError": false') == len(calls)
+
+    scope = ("systemd-run", "--user", "--scope", "--quiet", "--property=Delegate=yes")
+    with Cloche("container", cloche.env, prefix=(*cloche.prefix, *scope)).serve("base=0"):
+        sandbox = output("create", "base")
+        output("cp", "tree", f"{sandbox}:")
+        assert output("exec", sandbox, "cat", "tree/file") == "given"
+        output("cp", f"{sandbox}:tree", "from-cp")
+        output("rm", sandbox)
+    for made in folder / "from-mcp/made", folder / "from-cp/file":
+        assert (made.read_text(), made.stat().st_uid) == ("given\n", UID)
