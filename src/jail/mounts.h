@@ -24,7 +24,7 @@ enum jail_mount_kind {
 };
 
 /* `target` is relative to the jail's root. The first entry is that root, with the target "". */
-struct jail_mount {
+struct jail_mount { /* NOLINT(*.Padding): its initialisers read best in this order */
     enum jail_mount_kind kind;
     const char *target;
     const char *source;
