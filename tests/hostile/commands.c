@@ -222,8 +222,9 @@ WRAP(task_create);
 int __wrap_task_create(struct task *task, const struct home *home, const struct task_order *order,
                        struct error *err)
 {
-    AUTO_CLOSE int tasks = home ? open_dir_at(home->fd, TASK_FOLDER) : -1; /* replay has none */
-
+    if (!home) /* replay's task is not stored */
+        return __real_task_create(task, home, order, err);
+    AUTO_CLOSE int tasks = open_dir_at(home->fd, TASK_FOLDER);
     if (probe_at("grant", tasks))
         probe_tell("signing-key", faccessat(home->fd, SIGNING_KEY_FILE, R_OK, 0) == 0);
     return __real_task_create(task, home, order, err);
