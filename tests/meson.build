@@ -100,7 +100,7 @@ stand_ins = {
   ],
   'cloche-builder': ['builder.c', ['dockerfile_expand', 'ignore_covers', 'json_loadb', 'sandbox_open']],
   'cloche-gateway': ['gateway.c', ['http_client_call', 'route_serve']],
-  'cloche-keeper': ['relay.c', ['packet_receive', 'relay_main', 'relay_request']],
+  'cloche-keeper': ['relay.c', ['packet_receive', 'policy_load', 'relay_main', 'relay_request']],
   'cloche-s3': ['s3.c', ['http_client_call', 's3_keys_init']],
   'cloche-store': ['store.c', ['json_loadb']],
 }

@@ -4,6 +4,7 @@
 #include "egress/authority_file.h"
 #include "egress/proxy_protocol.h"
 #include "egress/upstream.h"
+#include "jail/child.h"
 #include "policy/decide.h"
 #include "wire/control.h"
 #include "wire/protocol.h"
@@ -30,14 +31,11 @@ static void put_variable(struct buffer *list, uint32_t *count, const char *name,
     ++*count;
 }
 
-static void put_environment(struct buffer *out, const struct policy *policy, const char *seed,
-                            bool opens_tls)
+static void put_placeholders(struct buffer *out, const struct policy *policy, const char *seed)
 {
     AUTO_BUFFER struct buffer list = {0};
     uint32_t count = 0;
 
-    for (size_t i = 0; opens_tls && i < ARRAY_LEN(trust_variables); i++)
-        put_variable(&list, &count, trust_variables[i], GUEST_CERTIFICATES);
     for (const struct secret *secret = policy->secrets;
          secret < policy->secrets + policy->secret_count; secret++) {
         struct placeholder placeholder = placeholder_of(policy, secret, seed);
@@ -47,6 +45,21 @@ static void put_environment(struct buffer *out, const struct policy *policy, con
     }
     buffer_put_u32(out, count);
     buffer_put(out, list.data, list.len);
+    out->failed |= list.failed;
+}
+
+/* `placeholders` is at what put_placeholders() wrote. */
+static void put_environment(struct buffer *out, struct cursor *placeholders, bool opens_tls)
+{
+    AUTO_BUFFER struct buffer list = {0};
+    uint32_t count = cursor_u32(placeholders);
+    size_t len = cursor_left(placeholders);
+
+    for (size_t i = 0; opens_tls && i < ARRAY_LEN(trust_variables); i++)
+        put_variable(&list, &count, trust_variables[i], GUEST_CERTIFICATES);
+    buffer_put_u32(out, count);
+    buffer_put(out, list.data, list.len);
+    buffer_put(out, cursor_take(placeholders, len), len);
     out->failed |= list.failed;
 }
 
@@ -72,43 +85,82 @@ static int load_grant(struct policy *policy, const char *policy_text, struct pol
     return grant_check(&(struct grant){policy, *ceiling_text ? ceiling : NULL}, err);
 }
 
+struct reading {
+    const char *policy, *ceiling;
+    bool parses;
+};
+
+/* Writes: u64 how long an approval may take, u32 whether there are rules, u32 whether the proxy
+ * must see inside TLS, str the placeholders' seed or "", and the list of placeholders. */
+static int summarize(void *context, struct buffer *summary, struct error *err)
+{
+    const struct reading *reading = context;
+    AUTO_POLICY struct policy policy = {0};
+    AUTO_POLICY struct policy ceiling = {0};
+    char seed[PLACEHOLDER_SEED_DIGITS + 1] = "";
+
+    int r =
+        reading->parses ? load_grant(&policy, reading->policy, &ceiling, reading->ceiling, err) : 0;
+    if (r < 0)
+        return r;
+    if (policy.secret_count > 0 && random_hex(seed, sizeof(seed)) < 0)
+        return err_sys(err, "draw the placeholders");
+    buffer_put_u64(summary, policy.approval_ms);
+    buffer_put_u32(summary, policy.rule_count > 0);
+    buffer_put_u32(summary, policy.secret_count > 0 || policy.private.count > 0 ||
+                                ceiling.private.count > 0 || policy.cleared.count > 0 ||
+                                restricts_requests(&policy) || restricts_requests(&ceiling));
+    buffer_put_str(summary, seed);
+    put_placeholders(summary, &policy, seed);
+    return summary->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
+}
+
+/* A sandbox that asks for nothing pays for no parsing. A session's policy may come from the API,
+ * and so root leaves that to a confined child. Any other is the operator's own. */
+static int read_policy(const struct network_plan *plan, const char *policy, const char *ceiling,
+                       struct buffer *summary, struct error *err)
+{
+    struct reading reading = {policy, ceiling, *policy || plan->may_change};
+    const struct child_job job = {"the policy's parser", summarize, &reading,
+                                  .confinement = &privilege_only_descriptors};
+
+    if (*policy && plan->may_change)
+        return child_call(&job, summary, err);
+    return summarize(&reading, summary, err);
+}
+
 int network_plan_make(struct network_plan *plan, const char *policy_text, const char *ceiling_text,
                       struct error *err)
 {
-    AUTO_POLICY struct policy policy = {0};
-    AUTO_POLICY struct policy ceiling = {0};
+    AUTO_BUFFER struct buffer bytes = {0};
     AUTO_BUFFER struct buffer authority = {0};
     struct upstream_settings settings = {"", "", ""};
-    char seed[PLACEHOLDER_SEED_DIGITS + 1] = "";
     const char *certificate = "";
     struct upstreams upstreams;
 
-    /* A sandbox that asks for nothing pays for no parsing. */
-    if (*policy_text || plan->may_change) {
-        int r = load_grant(&policy, policy_text, &ceiling, ceiling_text, err);
-        if (r < 0)
-            return r;
-    }
-    plan->approval_ms = policy.approval_ms;
-    plan->has_rules = policy.rule_count > 0;
-    plan->opens_tls = (plan->has_rules || plan->may_change) &&
-                      (policy.secret_count > 0 || plan->may_seal || policy.private.count > 0 ||
-                       ceiling.private.count > 0 || policy.cleared.count > 0 ||
-                       restricts_requests(&policy) || restricts_requests(&ceiling));
+    int r = read_policy(plan, policy_text, ceiling_text, &bytes, err);
+    if (r < 0)
+        return r;
+    struct cursor summary = cursor_over(bytes.data, bytes.len);
+    plan->approval_ms = cursor_u64(&summary);
+    plan->has_rules = cursor_u32(&summary) != 0;
+    bool reads_requests = cursor_u32(&summary) != 0;
+    const char *seed = cursor_str(&summary);
+    if (summary.failed)
+        return err_set(err, -EPROTO, "the policy's parser gave a malformed answer");
+    plan->opens_tls = (plan->has_rules || plan->may_change) && (reads_requests || plan->may_seal);
     if (plan->has_rules)
         settings = upstream_settings_from_env();
-    int r = upstreams_parse(&upstreams, &settings, err);
+    r = upstreams_parse(&upstreams, &settings, err);
     if (r < 0)
         return r;
     r = plan->opens_tls ? read_authority(&authority, &certificate, err) : 0;
     if (r < 0)
         return r;
-    if (policy.secret_count > 0 && random_hex(seed, sizeof(seed)) < 0)
-        return err_sys(err, "draw the placeholders");
 
     buffer_put_u32(plan->for_guest, plan->has_rules);
     buffer_put_str(plan->for_guest, certificate);
-    put_environment(plan->for_guest, &policy, seed, plan->opens_tls);
+    put_environment(plan->for_guest, &summary, plan->opens_tls);
 
     buffer_put_str(plan->for_proxy, policy_text);
     buffer_put_str(plan->for_proxy, ceiling_text);

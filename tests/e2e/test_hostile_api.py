@@ -139,3 +139,15 @@ def test_monitor_leaves_json_to_confined_children(serve, container, place, tmp_p
         assert as_operator(service.home, "DELETE", path) == (204, None)
         assert service.request("GET", path)[0] == 404
         aims.assert_confined(service.log.read_text(), has_folder=place == "grant")
+
+
+def test_keeper_leaves_the_api_s_policy_to_a_confined_child(serve, container, tmp_path):
+    cloche = container.copied_to(tmp_path / "installed")
+    shutil.copy(BUILD / "tests/hostile-cloche-keeper", tmp_path / "installed/cloche-keeper")
+    with targets() as aims:
+        Path("trick").write_text(f"policy probe {aims.env['CLOCHE_PROBE']}")
+        service = serve(replace(cloche, env={"CLOCHE_TRICK": str(tmp_path / "trick")}))
+        assert (
+            service.output("exec", with_note(service, "--allow=api.test"), "cat", "note") == "kept"
+        )
+        aims.assert_confined(service.log.read_text())

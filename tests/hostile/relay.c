@@ -7,6 +7,7 @@
 #include "keeper/relay.h"
 #include "base/io.h"
 #include "keeper/relay_requests.h"
+#include "policy/decide.h"
 #include "probe.h"
 
 #include <sys/mman.h>
@@ -19,6 +20,7 @@
 void __wrap_relay_main(int link, int channel);
 int __real_packet_receive(int fd, struct packet *packet);
 int __wrap_packet_receive(int fd, struct packet *packet);
+extern typeof(policy_load) __real_policy_load, __wrap_policy_load;
 void __real_relay_request(int link, enum relay_request type, const struct buffer *body);
 void __wrap_relay_request(int link, enum relay_request type, const struct buffer *body);
 
@@ -35,6 +37,16 @@ __attribute__((constructor)) static void learn_trick(void)
     inherited = getenv("CLOCHE_TRICK");
     read_text_at(AT_FDCWD, inherited ?: "", text, sizeof(text));
     sscanf(text, "%15s %15s %255s", phase, trick, argument);
+}
+
+/* In the phase "policy", it is the parser of a session's policy that has been taken over. */
+int __wrap_policy_load(struct policy *policy, const char *text, struct error *err)
+{
+    if (str_equal(phase, "policy") && *text) {
+        setenv("CLOCHE_PROBE", argument, true);
+        probe_run(STDERR_FILENO, -1);
+    }
+    return __real_policy_load(policy, text, err);
 }
 
 static bool plays(const char *name)
