@@ -61,7 +61,7 @@ static void make_request(uint32_t type)
 
     if (type == RELAY_ANSWERED) {
         buffer_put_u32(&body, call);
-        call_result_put(&body, &(struct call_result){OUTCOME_EXITED});
+        call_result_put(&body, &(struct call_result){.outcome = OUTCOME_EXITED});
     } else if (type == RELAY_FINISHED) {
         buffer_put_u32(&body, call);
         buffer_put_u32(&body, true);
@@ -98,7 +98,7 @@ static void report_holdings(int out)
 
 static void take_memory(size_t bytes)
 {
-    mmap(NULL, bytes, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    (void)mmap(NULL, bytes, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 }
 
 /* Those that return leave the relay behaving again. */
