@@ -33,7 +33,8 @@ static bool allows(const char *rule, const char *where)
 {
     char policy[400];
 
-    snprintf(policy, sizeof(policy), "{\"allow\": [\"%s\"]}", rule);
+    int len = snprintf(policy, sizeof(policy), "{\"allow\": [\"%s\"]}", rule);
+    assert_in_range(len, 0, sizeof(policy) - 1);
     return ask(policy, NULL, where, NULL).allowed;
 }
 
