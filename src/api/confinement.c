@@ -29,16 +29,18 @@ int confinement_take_links(int server_fd, int *ret_store_fd, struct error *err)
 }
 
 /* We will not be able to create a file, so all three must exist. Root does not read them: an
- * earlier API may have been taken over. It could not replace their names, only their contents. */
-static int give_file(const struct home *home, const char *name, struct error *err)
+ * earlier API may have been taken over. It could not replace their names, only their contents.
+ * The API gets them through its group, so that an ordinary user can still copy their own files. */
+static int share_file(const struct home *home, const char *name, struct error *err)
 {
     AUTO_CLOSE int fd = openat(home->fd, name, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    uid_t id = privilege_id(PRIVILEGE_API);
 
     if (fd < 0)
         return err_sys(err, "open %s/%s", home->path, name);
-    if (fchown(fd, id, id) < 0 || fchmod(fd, 0600) < 0)
-        return err_sys(err, "give %s/%s to the API's user", home->path, name);
+    if (fchown(fd, geteuid(), privilege_id(PRIVILEGE_API)) < 0)
+        return err_sys(err, "give %s/%s to the API's group", home->path, name);
+    if (fchmod(fd, 0660) < 0)
+        return err_sys(err, "let the API write to %s/%s", home->path, name);
     return 0;
 }
 
@@ -65,7 +67,7 @@ int confinement_enter(struct home *home, struct error *err)
     if (r < 0)
         return r;
     for (size_t i = 0; i < ARRAY_LEN(database_files); i++) {
-        r = give_file(home, database_files[i], err);
+        r = share_file(home, database_files[i], err);
         if (r < 0)
             return r;
         if (path_format(names[i], "%s/%s", home->path, database_files[i]) < 0)

@@ -93,11 +93,8 @@ def test_tokens_origins_and_hosts(plain):
     assert status("/v2/sandboxes", Origin="http://evil.test") == 403
     assert status("/health", **inside, Origin="null", Upgrade="websocket") == 403
     assert status("/v2/sandboxes", "{}", Content_Type="text/plain") == 415
-    assert (
-        (plain.home / "api.sock").stat().st_mode & 0o777
-        == (plain.home / "state.db").stat().st_mode & 0o777
-        == 0o600
-    )
+    assert (plain.home / "api.sock").stat().st_mode & 0o777 == 0o600
+    assert (plain.home / "state.db").stat().st_mode & 0o777 == 0o660  # the group is the API's own
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ def test_api_has_an_id_of_its_own_and_nothing_of_the_host(serve, container, monk
         assert only_id != 0 and not 0 <= only_id - FIRST_JAIL_ID < 65536
         assert {int(status[f"Cap{kind}"][0], 16) for kind in ("Prm", "Eff", "Bnd", "Amb")} == {0}
         assert (status["Groups"], status["NoNewPrivs"], status["Seccomp"]) == ([], ["1"], ["2"])
+    for path in service.home.glob("state.db*"):
+        assert (path.stat().st_uid, path.stat().st_gid) == (0, only_id)
 
     root = Path(f"/proc/{api}/root")
     seen = {f"/{path.relative_to(root)}" for path in root.rglob("*") if not path.is_dir()}

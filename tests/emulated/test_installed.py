@@ -95,7 +95,7 @@ def test_ordinary_user_s_server_confines_its_api(account):
         assert done.returncode == 0, done
         return done.stdout.decode().strip()
 
-    # As the user's own systemd would run it. Twice, since the database changes its owner.
+    # As the user's own systemd would run it. Twice, since the database changes its group.
     scope = ("systemd-run", "--user", "--scope", "--quiet", "--property=Delegate=yes")
     server = replace(cloche, prefix=(*cloche.prefix, *scope))
     with server.serve("base=0") as process:
@@ -113,6 +113,7 @@ def test_ordinary_user_s_server_confines_its_api(account):
         output("rm", sandbox)
         receipt = as_operator(STATE, "GET", f"/cloche/v1/tasks/{task}/receipt")[1]
         assert b"echo kept" in base64.b64decode(receipt["payload"])
+    assert (STATE / "state.db").stat().st_uid == UID
 
 
 def test_writable_container_removes_the_images_folders_or_is_refused(account, container):
