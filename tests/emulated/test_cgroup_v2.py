@@ -10,7 +10,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -213,10 +213,11 @@ def test_missing_controller_is_refused_and_the_fix_works(container, crowded):
 
 
 def kill_caller_and_keeper(process):
-    keeper = keeper_of(process)
-    process.send_signal(signal.SIGSTOP)  # or it would clean up after its keeper
-    os.kill(keeper, signal.SIGKILL)
-    process.kill()
+    victims = [*children_of(process.pid), process.pid]
+    for number in signal.SIGSTOP, signal.SIGKILL:  # or one would clean up after the others
+        for pid in victims:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
 
 def test_cgroup_of_a_killed_keeper_goes_with_its_scope(container):
