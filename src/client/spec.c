@@ -7,7 +7,7 @@ static int check_session(const struct sandbox_spec *spec, struct error *err)
     /* Its proxy is started again for a new policy or a restore, when the values are gone. */
     if (spec->has_secrets)
         return err_set(err, -ENOTSUP,
-                       "a long-lived sandbox cannot have secrets; use 'cloche run' for that task");
+                       "a long-lived sandbox cannot have secrets; use 'cloche run' for that job");
     if (spec->folder_count > 0)
         return err_set(err, -ENOTSUP,
                        "a long-lived sandbox cannot have mounts, since they cannot be saved with "

@@ -41,7 +41,7 @@ int memory_check_room(const struct guest *guest, struct error *err)
 {
     if (memory_kills(guest) > 0)
         return err_set(err, -ENOMEM,
-                       "this template needs more memory before any task; raise --memory");
+                       "this template needs more memory before any command; raise --memory");
     return 0;
 }
 

@@ -381,7 +381,8 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
                         limits->disk_bytes, !rest);
     r = limit_host(machine, limits, err);
     if (r == -EBUSY)
-        return err_set(err, r, "this template needs more than %s before any task; raise --memory",
+        return err_set(err, r,
+                       "this template needs more than %s before any command; raise --memory",
                        format_size(limits->memory_bytes).text);
     if (r < 0)
         return r;

@@ -54,7 +54,7 @@ def test_sizes_and_times_as_people_type_them(container):
 def test_memory_below_what_the_template_needs(container):
     result = container.code("print('ran')", "--memory", "16M")
     assert result["exit_code"] == 125
-    assert "needs more than 16 MiB before any task; raise --memory" in result["error"]
+    assert "needs more than 16 MiB before any command; raise --memory" in result["error"]
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_ram_beyond_4_gib(microvm):
 def test_memory_below_what_the_template_needs(microvm):
     result = microvm.code("print('ran')", "--memory", "8M")
     assert result["exit_code"] == 125
-    assert "needs more memory before any task; raise --memory" in result["error"]
+    assert "needs more memory before any command; raise --memory" in result["error"]
 
 
 def test_kernel_panic_is_an_error_with_its_reason(microvm):
