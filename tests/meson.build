@@ -92,6 +92,7 @@ stand_ins = {
       'exec_run',
       'http_link_read_head',
       'mcp_serve',
+      'read',
       'receipt_draft',
       'receipt_open',
       'sandbox_call',

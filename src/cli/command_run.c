@@ -37,9 +37,6 @@ static int perform(struct setting *setting, const struct run *run, struct run_re
     r = setting_delegate(setting, &sandbox, err);
     if (r < 0)
         return r;
-    r = run_confine(run, err);
-    if (r < 0)
-        return r;
     return run_execute(run, &sandbox, report, err);
 }
 

@@ -163,6 +163,10 @@ static int run_command(const struct run *run, struct sandbox *sandbox, struct ru
     int r = sandbox_call(sandbox, &request, lanes, err);
     if (r < 0)
         return r;
+    /* This takes a tenth of the shortest run, so it is done while the guest starts the command. */
+    r = run_confine(run, err);
+    if (r < 0)
+        return r;
     pump_init(&pump, run, lanes);
     r = pump_streams(&pump, err);
     if (r < 0)
@@ -347,10 +351,7 @@ static int execute_confined(void *context, struct buffer *answer, struct error *
 {
     struct attempt *attempt = context;
 
-    int r = run_confine(attempt->run, err);
-    if (r < 0)
-        return r;
-    r = run_execute(attempt->run, &attempt->sandbox, &attempt->report, err);
+    int r = run_execute(attempt->run, &attempt->sandbox, &attempt->report, err);
     if (r < 0)
         return r;
     call_result_put(answer, &attempt->report.result);

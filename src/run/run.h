@@ -46,14 +46,15 @@ void run_report_done(struct run_report *report);
 /* Opens the sandbox and sends the inputs. Needs run_end() whatever it returns. */
 int run_begin(const struct run *run, const struct home *home, struct sandbox *sandbox,
               struct run_report *report, struct error *err);
-/* Gives up, for good, all but the open descriptors and the folders for artifacts and the patch. */
-int run_confine(const struct run *run, struct error *err);
-/* Reads the guest's output, its result and its files. */
+/* Starts the command, calls run_confine(), and only then reads its output, result and files. */
 int run_execute(const struct run *run, struct sandbox *sandbox, struct run_report *report,
                 struct error *err);
 void run_end(struct sandbox *sandbox, struct run_report *report);
 
-/* All of those steps, for a caller that must keep its privilege. A confined child reads the guest,
- * so the output is lost unless it goes to the log. The caller must have one thread. */
+/* Gives up, for good, all but the open descriptors and the folders for artifacts and the patch. */
+int run_confine(const struct run *run, struct error *err);
+
+/* All of a run's steps, for a caller that must keep its privilege. A confined child reads the
+ * guest, so the output is lost unless it goes to the log. The caller must have one thread. */
 int run_perform(const struct run *run, const struct home *home, struct call_result *ret_result,
                 struct error *err);

@@ -27,13 +27,24 @@ int __wrap_dockerfile_parse(const char *text, json_t *steps, struct error *err)
     return __real_dockerfile_parse(text, steps, err);
 }
 
+static int output_fd = -1;
+
 WRAP(sandbox_call);
 int __wrap_sandbox_call(struct sandbox *sandbox, const struct call_request *request,
                         int lanes[LANE_COUNT], struct error *err)
 {
-    if (request->type == MSG_RUN)
+    int r = __real_sandbox_call(sandbox, request, lanes, err);
+    if (r == 0 && request->type == MSG_RUN)
+        output_fd = lanes[LANE_OUT];
+    return r;
+}
+
+WRAP(read);
+ssize_t __wrap_read(int fd, void *data, size_t len)
+{
+    if (fd == output_fd)
         probe_at("output", -1);
-    return __real_sandbox_call(sandbox, request, lanes, err);
+    return __real_read(fd, data, len);
 }
 
 /* A file that it was given to read, such as its standard input or a task's log. */
