@@ -17,8 +17,8 @@
 #define CHUNK_BYTES (64 * KIB)
 /* What a command leaves running may hold its output open. That delays its end by this much. */
 #define STRAGGLERS_MS 250
-#define UNREAD_MAX_BYTES (2 * MIB)   /* that a pipe could hold when it exits */
-#define LAST_OUTPUT_BYTES (64 * KIB) /* of each stream */
+#define UNREAD_MAX_BYTES (2 * MIB)    /* that a pipe could hold when it exits */
+#define LAST_OUTPUT_BYTES CHUNK_BYTES /* of each stream; a whole chunk must fit */
 
 /* Held from a start until the command is listed, so that it is not reaped unknown. */
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -164,8 +164,6 @@ void command_on_timer(void)
 
 static void keep_last(struct buffer *last, const void *data, size_t len)
 {
-    _Static_assert(CHUNK_BYTES <= LAST_OUTPUT_BYTES, "a chunk must fit");
-
     if (last->len + len > LAST_OUTPUT_BYTES)
         buffer_consume(last, last->len + len - LAST_OUTPUT_BYTES);
     buffer_put(last, data, len);
