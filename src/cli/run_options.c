@@ -85,7 +85,7 @@ static const struct usage *session_usage(void)
         "and output. No tool can change what these options say. It cannot have secrets.\n",
         options,
         "Example:\n"
-        "  cloche mcp --in data --out results --allow pypi.org --allow files.pythonhosted.org\n",
+        "  cloche mcp --in data --out results --allow packages.example.com\n",
     };
 
     memcpy(options, specs, OPT_WRITABLE * sizeof(*options));

@@ -66,8 +66,7 @@ static const struct usage build_usage = {
         {0},
     },
     "Example:\n"
-    "  cloche template build --file Dockerfile --allow pypi.org \\\n"
-    "      --allow files.pythonhosted.org app\n",
+    "  cloche template build --file Dockerfile --allow packages.example.com app\n",
 };
 
 /* Starts the template on each tier that "auto" may mean, so that no run waits for a snapshot. */
