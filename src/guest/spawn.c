@@ -30,6 +30,17 @@ static void merge(const char **env, const char *const *additions)
     }
 }
 
+const char *spawn_find_variable(const char *const *list, const char *name)
+{
+    const char *value = NULL;
+
+    for (size_t len = strlen(name); list && *list; list++) {
+        if (strncmp(*list, name, len) == 0 && (*list)[len] == '=')
+            value = *list + len + 1;
+    }
+    return value;
+}
+
 const char **spawn_environment(const struct guest *guest, const char *const *overrides)
 {
     const char *const own[] = {
@@ -41,13 +52,24 @@ const char **spawn_environment(const struct guest *guest, const char *const *ove
     const char *const *claimed = guest->claim_env ?: &own[ARRAY_LEN(own) - 1];
     size_t most = list_length(guest->template_env) + ARRAY_LEN(own) + list_length(claimed) +
                   list_length(overrides);
-    const char **env = calloc(most, sizeof(*env));
+    /* Java has one variable for all its options, so the user's follow ours and replace none. */
+    const char *ours = spawn_find_variable(claimed, GUEST_JAVA_OPTIONS);
+    const char *theirs = spawn_find_variable(overrides, GUEST_JAVA_OPTIONS)
+                             ?: spawn_find_variable(guest->template_env, GUEST_JAVA_OPTIONS);
+    size_t joined_size =
+        ours && theirs ? sizeof(GUEST_JAVA_OPTIONS "= ") + strlen(ours) + strlen(theirs) : 0;
+    const char **env = calloc(1, most * sizeof(*env) + joined_size);
 
-    if (env) {
-        merge(env, own);
-        merge(env, guest->template_env);
-        merge(env, claimed);
-        merge(env, overrides);
+    if (!env)
+        return NULL;
+    merge(env, own);
+    merge(env, guest->template_env);
+    merge(env, claimed);
+    merge(env, overrides);
+    if (joined_size > 0) {
+        char *joined = (char *)(env + most);
+        snprintf(joined, joined_size, GUEST_JAVA_OPTIONS "=%s %s", ours, theirs);
+        merge(env, (const char *const[]){joined, NULL});
     }
     return env;
 }

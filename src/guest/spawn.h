@@ -6,6 +6,8 @@
 /* The user's identity, the template's variables and then `overrides`; later ones win. The caller
  * frees the array, which borrows its strings. NULL when out of memory. */
 const char **spawn_environment(const struct guest *guest, const char *const *overrides);
+/* The last value that a list of NAME=VALUE gives the name, or NULL. The list may be NULL. */
+const char *spawn_find_variable(const char *const *list, const char *name);
 
 struct spawn {
     const char *const *argv;

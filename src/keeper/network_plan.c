@@ -11,8 +11,8 @@
 
 /* Programs that bring their own list of authorities take the system's from these. */
 static const char *const trust_variables[] = {
-    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
-    "PIP_CERT",      "AWS_CA_BUNDLE",      "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE",  "CURL_CA_BUNDLE", "PIP_CERT",
+    "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "DENO_CERT",
 };
 
 static bool restricts_requests(const struct policy *policy)
@@ -57,9 +57,29 @@ static void put_environment(struct buffer *out, struct cursor *placeholders, boo
 
     for (size_t i = 0; opens_tls && i < ARRAY_LEN(trust_variables); i++)
         put_variable(&list, &count, trust_variables[i], GUEST_CERTIFICATES);
+    if (opens_tls)
+        put_variable(&list, &count, GUEST_JAVA_OPTIONS,
+                     "-Djavax.net.ssl.trustStore=" GUEST_JAVA_CERTIFICATES);
     buffer_put_u32(out, count);
     buffer_put(out, list.data, list.len);
     buffer_put(out, cursor_take(placeholders, len), len);
+    out->failed |= list.failed;
+}
+
+static void put_private_names(struct buffer *out, const struct policy *pinning)
+{
+    AUTO_BUFFER struct buffer list = {0};
+    uint32_t count = 0;
+
+    for (const struct pin *pin = pinning->pins; pin < pinning->pins + pinning->pin_count; pin++) {
+        if (address_classify(&pin->address) == ADDRESS_PUBLIC)
+            continue;
+        buffer_put_str(&list, pin->host.name);
+        count++;
+    }
+    buffer_put_u32(out, (uint32_t)(sizeof(count) + list.len));
+    buffer_put_u32(out, count);
+    buffer_put(out, list.data, list.len);
     out->failed |= list.failed;
 }
 
@@ -91,7 +111,8 @@ struct reading {
 };
 
 /* Writes: u64 how long an approval may take, u32 whether there are rules, u32 whether the proxy
- * must see inside TLS, str the placeholders' seed or "", and the list of placeholders. */
+ * must see inside TLS, str the placeholders' seed or "", u32 a size and the list of private names
+ * that has it, and the list of placeholders. */
 static int summarize(void *context, struct buffer *summary, struct error *err)
 {
     const struct reading *reading = context;
@@ -111,6 +132,7 @@ static int summarize(void *context, struct buffer *summary, struct error *err)
                                 ceiling.private.count > 0 || policy.cleared.count > 0 ||
                                 restricts_requests(&policy) || restricts_requests(&ceiling));
     buffer_put_str(summary, seed);
+    put_private_names(summary, *reading->ceiling ? &ceiling : &policy);
     put_placeholders(summary, &policy, seed);
     return summary->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
@@ -146,6 +168,8 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
     plan->has_rules = cursor_u32(&summary) != 0;
     bool reads_requests = cursor_u32(&summary) != 0;
     const char *seed = cursor_str(&summary);
+    size_t names_len = cursor_u32(&summary);
+    const uint8_t *private_names = cursor_take(&summary, names_len);
     if (summary.failed)
         return err_set(err, -EPROTO, "the policy's parser gave a malformed answer");
     plan->opens_tls = (plan->has_rules || plan->may_change) && (reads_requests || plan->may_seal);
@@ -159,6 +183,7 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
         return r;
 
     buffer_put_u32(plan->for_guest, plan->has_rules);
+    buffer_put(plan->for_guest, private_names, names_len);
     buffer_put_str(plan->for_guest, certificate);
     put_environment(plan->for_guest, &summary, plan->opens_tls);
 

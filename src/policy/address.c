@@ -38,6 +38,7 @@ static const struct range private[] = {
     V4(198, 18, 0, 0, 15), V4(240, 0, 0, 0, 4),
     V6(128, [15] = 1),     V6(7, 0xfc),
     V6(10, 0xfe, 0xc0),    V6(48, 0, 0x64, 0xff, 0x9b, 0, 1), /* a site's own NAT64 */
+    V4(28, 18, 0, 0, 16), /* a guest's made-up addresses, which must not be taken for real ones */
 };
 
 /* Where an IPv6 address can hold an IPv4 one that a router would then forward to. */

@@ -21,6 +21,9 @@
 #define GUEST_USER_ID 1000
 #define SEED_DIGITS 64 /* hexadecimal */
 #define GUEST_CERTIFICATES "/etc/ssl/certs/ca-certificates.crt"
+/* The same for Java, in the one folder that is always writable and never part of a result. */
+#define GUEST_JAVA_CERTIFICATES "/dev/shm/.cloche-cacerts"
+#define GUEST_JAVA_OPTIONS "JAVA_TOOL_OPTIONS"
 #define GUEST_INTERPRETER "/usr/local/share/cloche/interpreter.py"
 #define GUEST_TUN_FD 3 /* where the agent finds /dev/net/tun, except on gVisor */
 #define GUEST_AGENT GUEST_TOOLS "/agent"
@@ -52,8 +55,9 @@ enum message_type {
     MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE, /* str host name, str random seed */
     /* struct guest_limits, u64 the date in microseconds, u32 enum claim_flags, u32 whether
-     * any rule allows a connection, str a certificate to trust or "", list environment, u32 whether
-     * the host's folders will be copied, list where they go */
+     * any rule allows a connection, list the names that are pinned to private addresses, str a
+     * certificate to trust or "", list environment, u32 whether the host's folders will be copied,
+     * list where they go */
     MSG_CLAIM,
 
     /* From the host, before MSG_CLAIM: goes through the motions of a run. u32 whether the warm

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, output_of, policy_file, third_party, wait_until
+from world import PRIVATE
 
+CANARY = "canary-4f1d9c27be80a653"
 SECRET = ["--allow=files.test", "--secret=KEY@files.test"]
 
 
@@ -109,6 +111,91 @@ def test_node(cloche, world):
     )
     assert output_of(result) == "hello\nhello\n\n"
     assert "Bearer sesame" in [request.headers["Authorization"] for request in world.requests]
+
+
+def mounted_programs():
+    return f"--mount={third_party('java').parents[1]}:/opt/programs"
+
+
+JAVA_CLIENT = """
+import java.net.URI;
+import java.net.http.*;
+class Fetch {
+    public static void main(String[] urls) throws Exception {
+        for (String url : urls) {
+            var request = HttpRequest.newBuilder(URI.create(url))
+                .header("Authorization", "Bearer " + System.getenv("KEY")).build();
+            try {
+                System.out.print(HttpClient.newHttpClient()
+                    .send(request, HttpResponse.BodyHandlers.ofString()).body());
+            } catch (javax.net.ssl.SSLHandshakeException error) {
+                System.out.println("distrusted");
+            }
+        }
+        System.out.println(System.getProperty("own"));
+    }
+}
+"""
+
+
+def test_java(gvisor, world):
+    """It trusts the proxy and all that the system does, and keeps the user's own options."""
+    Path("Fetch.java").write_text(JAVA_CLIENT)
+    subprocess.run([third_party("javac"), "Fetch.java"], check=True)
+    script = """export PATH=/opt/programs/bin:$PATH
+    java Fetch https://files.test/ https://api.test/
+    keytool -list -storepass changeit -keystore /dev/shm/.cloche-cacerts | grep -c trustedCertEntry
+    grep -c BEGIN "$SSL_CERT_FILE"
+    """
+    flags = [mounted_programs(), "--in=Fetch.class", "--env=JAVA_TOOL_OPTIONS=-Down=kept"]
+    result = world.host(gvisor).sh(
+        script, *flags, *SECRET, "--allow=api.test", "--timeout=120", env={"KEY": CANARY}
+    )
+    *said, in_store, in_bundle = result["stdout"].split()
+    assert said == ["hello", "distrusted", "kept"]  # the guest does not know the mocks' authority
+    assert int(in_store) == int(in_bundle) > 100
+    assert [request.headers["Authorization"] for request in world.requests] == [f"Bearer {CANARY}"]
+
+
+def test_deno(gvisor, world):
+    source = """const headers = {authorization: "Bearer " + Deno.env.get("KEY")};
+        console.log(await (await fetch("https://files.test/", {headers})).text())"""
+    result = world.host(gvisor).sh(
+        f"/opt/programs/bin/deno eval '{source}'",
+        mounted_programs(),
+        "--env=DENO_NO_UPDATE_CHECK=1",
+        *SECRET,
+        env={"KEY": CANARY},
+    )
+    assert output_of(result) == "hello\n\n"
+    assert [request.headers["Authorization"] for request in world.requests] == [f"Bearer {CANARY}"]
+
+
+def test_fetch_tools_guards_pass_public_names_and_no_others(cloche, world):
+    """Such a tool looks the name up, vets the address, and then connects to that address."""
+    source = """
+import http.client, ipaddress, socket, sys
+for name in sys.argv[1:]:
+    address = socket.gethostbyname(name)
+    server = http.client.HTTPConnection(address)
+    server.request("GET", "/", headers={"Host": name})
+    print(address, ipaddress.ip_address(address).is_global, server.getresponse().status)
+"""
+    world.zone["wiki.internal"] = world.zone["wiki"] = [PRIVATE]
+    names = ["api.test", "pinned.test", "wiki.internal", "wiki"]
+    flags = ["--allow=*", "--allow=10.9.0.0/16", f"--resolve=pinned.test={PRIVATE}"]
+    result = world.host(cloche).json(*flags, "--", "python3", "-c", source, *names)
+    addresses, verdicts, statuses = zip(
+        *map(str.split, output_of(result).splitlines()), strict=True
+    )
+    assert (verdicts, set(statuses)) == (("True", "False", "False", "False"), {"200"})
+
+    guard = "for (a of process.argv.slice(1)) console.log(require('ipaddr.js').parse(a).range())"
+    node = third_party("node")
+    ranges = subprocess.check_output(
+        [node, "-e", guard, *addresses], cwd=node.parents[1] / "sdk", text=True
+    )
+    assert [name == "unicast" for name in ranges.split()] == [True, False, False, False]
 
 
 @pytest.fixture(scope="module")

@@ -95,7 +95,7 @@ TEST(private_addresses_need_a_deliberate_rule)
 {
     static const char *const private[] = {"127.0.0.1",   "10.255.255.255", "172.16.0.0",
                                           "192.168.1.1", "100.64.0.1",     "::1",
-                                          "fd12::1",     "64:ff9b::a00:1"};
+                                          "fd12::1",     "64:ff9b::a00:1", "28.18.0.1"};
     const char *everything = "{\"allow\": [\"*\", \"0.0.0.0/0\", \"::/0\"]}";
 
     for (size_t i = 0; i < ARRAY_LEN(private); i++) {

@@ -11,6 +11,7 @@
 #include "guest/agent/shown_mounts.h"
 #include "guest/agent/system.h"
 #include "guest/agent/thrashing.h"
+#include "guest/agent/trust.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/disk.h"
@@ -197,6 +198,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     agent->guest.is_session = flags & CLAIM_SESSION;
     agent->guest.sudo = flags & CLAIM_SUDO;
     bool has_rules = cursor_u32(&body) != 0;
+    agent->net.dns.private_names = cursor_list(&body);
     const char *certificate = cursor_str(&body);
     agent->guest.claim_env = cursor_list(&body);
     bool copies_folders = cursor_u32(&body) != 0;
@@ -223,7 +225,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     memory_show(&agent->guest);
     agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
     if (*certificate) {
-        r = system_trust(&agent->guest, certificate, err);
+        r = trust_authority(&agent->guest, certificate, err);
         if (r < 0)
             return r;
     }

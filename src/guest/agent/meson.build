@@ -6,6 +6,7 @@ agent_sources += files(
   'shown_mounts.c',
   'system.c',
   'thrashing.c',
+  'trust.c',
   'warm.c',
 )
 preinit_sources = shared_sources + files('preinit.c')

@@ -20,6 +20,3 @@ int system_provide(struct guest *guest, const struct guest_limits *limits, struc
 
 /* Lists the workload's CPUs for os.cpu_count() and its like, which ignore the affinity mask. */
 int system_show_cpus(const struct guest *guest, struct error *err);
-
-/* Adds the proxy's certificate authority to GUEST_CERTIFICATES. Call it after system_provide(). */
-int system_trust(const struct guest *guest, const char *certificate, struct error *err);

@@ -6,8 +6,13 @@
 #include <arpa/nameser.h>
 #include <ctype.h>
 
-/* 198.18.0.0/16, which is set aside for benchmarks and so is nobody's real address. */
-#define FIRST_ADDRESS 0xc6120001
+/* Agents' fetch tools refuse a name whose address is in any of IANA's special ranges. So a public
+ * name gets one in 28.18.0.0/16, part of a block that the US Department of Defense holds and has no
+ * public services in. A private name gets one in 198.18.0.0/16, which is set aside for benchmarks,
+ * so that those tools still refuse it. */
+#define PUBLIC_NETWORK 0x1c120000
+#define PRIVATE_NETWORK 0xc6120000
+#define HOST_BITS 0xffff
 #define ADDRESS_COUNT (15 * DNS_MAX_NAMES)
 #define TTL_S 60
 
@@ -39,6 +44,24 @@ static bool take_name(struct cursor *cur, struct dns_name *name)
     return valid && len > 0;
 }
 
+static bool is_private(const struct dns *dns, const char *name)
+{
+    static const char *const endings[] = {
+        ".internal", ".local", ".localhost", ".localdomain", ".home.arpa", ".lan", ".corp", ".home",
+    };
+
+    for (const char **pinned = dns->private_names; pinned && *pinned; pinned++) {
+        if (str_equal(*pinned, name))
+            return true;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(endings); i++) {
+        size_t len = strlen(endings[i]);
+        if (strlen(name) > len && str_equal(name + strlen(name) - len, endings[i]))
+            return true;
+    }
+    return !strchr(name, '.');
+}
+
 static bool assign_address(struct dns *dns, struct dns_name *name)
 {
     if (!dns->names && !(dns->names = calloc(DNS_MAX_NAMES, sizeof(*dns->names))))
@@ -49,7 +72,8 @@ static bool assign_address(struct dns *dns, struct dns_name *name)
             return true;
         }
     }
-    name->address = FIRST_ADDRESS + dns->issued % ADDRESS_COUNT;
+    name->address = is_private(dns, name->text) ? PRIVATE_NETWORK : PUBLIC_NETWORK;
+    name->address += 1 + dns->issued % ADDRESS_COUNT;
     dns->names[dns->issued++ % DNS_MAX_NAMES] = *name;
     return true;
 }
@@ -93,6 +117,6 @@ const char *dns_name_of(const struct dns *dns, const uint8_t address[4])
     memcpy(&number, address, sizeof(number));
     number = be32toh(number);
     const struct dns_name *name =
-        dns->names ? &dns->names[(number - FIRST_ADDRESS) % DNS_MAX_NAMES] : NULL;
+        dns->names ? &dns->names[((number - 1) & HOST_BITS) % DNS_MAX_NAMES] : NULL;
     return name && name->address == number && number ? name->text : NULL;
 }

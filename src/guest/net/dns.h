@@ -15,6 +15,7 @@ struct dns_name {
 struct dns {
     struct dns_name *names; /* allocated on first use */
     uint32_t issued;
+    const char **private_names; /* those that the host has pinned to private addresses, or NULL */
 };
 
 /* Turns the query in `message` into its answer. Returns that length, or 0 to ignore it. */
