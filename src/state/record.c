@@ -153,6 +153,7 @@ int record_apply(struct record *record, enum record_event event, struct error *e
 
 void record_done(struct record *record)
 {
+    json_decref(record->mounts);
     json_decref(record->policy);
     json_decref(record->network);
     json_decref(record->internet);
@@ -165,6 +166,7 @@ void record_done(struct record *record)
 
 struct record record_copy(const struct record *record)
 {
+    json_incref(record->mounts);
     json_incref(record->policy);
     json_incref(record->network);
     json_incref(record->internet);

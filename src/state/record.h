@@ -71,6 +71,7 @@ struct record {
     int64_t protocol; /* that its agent speaks; 0 before version 6 */
     struct limits limits;
     bool has_no_disk;
+    json_t *mounts; /* a seal that the operator made, or NULL */
 
     /* Where it is. */
     char session[SESSION_NAME_DIGITS + 1];

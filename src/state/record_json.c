@@ -48,6 +48,7 @@ static const struct member members[] = {
     {"kit", AT(runtime_copy.text), KIND_HEX, ALWAYS},
     {"protocol", AT(protocol), KIND_NUMBER, IF_SET},
     {"has_no_disk", AT(has_no_disk), KIND_FLAG, ALWAYS},
+    {"mounts", offsetof(struct record, mounts), 0, KIND_STRING, IF_SET},
     {"live", AT(session), KIND_HEX, IF_SET},
     {"unsettled", AT(is_unsettled), KIND_FLAG, IF_SET},
     {"started_ms", AT(started_ms), KIND_NUMBER, REQUIRED},
