@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "client/server_link.h"
+#include "egress/keyring.h"
 #include "wire/control.h"
 #include "wire/monitor_link.h"
 
@@ -108,6 +109,53 @@ int session_label(const struct home *home, const char *name, unsigned labels, un
     if (r == 0 && ret_all)
         *ret_all = cursor_u32(&answer.body);
     return r;
+}
+
+static int ask_with_keyring(const struct home *home, const char *name, enum session_request type,
+                            struct buffer *body, struct cursor keyring, struct error *err)
+{
+    int r = keyring_check(keyring, err);
+    if (r < 0)
+        return r;
+    keyring_put(body, keyring);
+    r = session_ask(home, name, type, body, NULL, err);
+    if (r == -EPROTO)
+        return err_set(err, -ENOTSUP,
+                       "the sandbox was started by an earlier release, and can have no secrets or "
+                       "rules; create a new one");
+    return r;
+}
+
+int session_set_keyring(const struct home *home, const char *name, struct cursor keyring,
+                        struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    return ask_with_keyring(home, name, SESSION_KEYRING, &body, keyring, err);
+}
+
+int session_set_network(const struct home *home, const char *name, const char *policy,
+                        bool public_only, struct cursor keyring, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, policy);
+    buffer_put_u32(&body, public_only);
+    if (keyring.len == 0)
+        return session_ask(home, name, SESSION_POLICY, &body, NULL, err);
+    return ask_with_keyring(home, name, SESSION_NETWORK, &body, keyring, err);
+}
+
+int session_get_transfer(const struct home *home, const char *name, uint64_t *ret_bytes,
+                         struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+
+    int r = session_ask(home, name, SESSION_TRANSFER, NULL, &answer, err);
+    if (r < 0)
+        return r;
+    *ret_bytes = cursor_u64(&answer.body);
+    return 0;
 }
 
 int session_draw_attached_name(char name[SESSION_NAME_DIGITS + 1], struct error *err)

@@ -26,6 +26,17 @@ int session_dial(const struct home *home, const char *name, enum service service
 int session_label(const struct home *home, const char *name, unsigned labels, unsigned *ret_all,
                   struct error *err);
 
+/* Replaces its keyring. If only values differ, its connections stay open, and their next requests
+ * have the new ones. */
+int session_set_keyring(const struct home *home, const char *name, struct cursor keyring,
+                        struct error *err);
+/* Replaces its policy, and its keyring unless `keyring` is empty. Its connections end. */
+int session_set_network(const struct home *home, const char *name, const char *policy,
+                        bool public_only, struct cursor keyring, struct error *err);
+/* For the `transferred_bytes` of the spec that it goes on with. Ask once it is parked. */
+int session_get_transfer(const struct home *home, const char *name, uint64_t *ret_bytes,
+                         struct error *err);
+
 int session_draw_attached_name(char name[SESSION_NAME_DIGITS + 1], struct error *err);
 bool session_exists(const struct home *home, const char *name);
 /* Appends the name of each detached session that runs, or has left a socket or a note. Removes what

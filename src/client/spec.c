@@ -1,13 +1,10 @@
 #include "client/spec.h"
 
+#include "egress/keyring.h"
 #include "wire/session_protocol.h"
 
 static int check_session(const struct sandbox_spec *spec, struct error *err)
 {
-    /* Its proxy is started again for a new policy or a restore, when the values are gone. */
-    if (spec->has_secrets)
-        return err_set(err, -ENOTSUP,
-                       "a long-lived sandbox cannot have secrets; use 'cloche run' for that job");
     if (spec->folder_count > 0)
         return err_set(err, -ENOTSUP,
                        "a long-lived sandbox cannot have mounts, since they cannot be saved with "
@@ -44,7 +41,12 @@ int sandbox_spec_check(const struct sandbox_spec *spec, struct error *err)
                        "the disk limit");
     if (spec->saved && !spec->is_session)
         return err_set(err, -EINVAL, "saved memory can be restored only as a session");
-    int r = check_name(spec, err);
+    if (spec->has_secrets && spec->lifetime == LIFETIME_DETACHED)
+        return err_set(err, -EINVAL, "a detached sandbox takes its secrets from a keyring");
+    int r = keyring_check(spec->keyring, err);
+    if (r < 0)
+        return r;
+    r = check_name(spec, err);
     if (r < 0)
         return r;
     return spec->is_session ? check_session(spec, err) : 0;
@@ -109,6 +111,8 @@ void sandbox_claim_put(struct buffer *buf, const struct sandbox_spec *spec)
     buffer_put_u32(buf, spec->public_only);
     buffer_put_u32(buf, spec->is_clone);
     buffer_put_u32(buf, spec->labels);
+    keyring_put(buf, spec->keyring);
+    buffer_put_u64(buf, spec->transferred_bytes);
 }
 
 int sandbox_claim_take(struct cursor *cur, struct sandbox_spec *spec, struct error *err)
@@ -123,6 +127,8 @@ int sandbox_claim_take(struct cursor *cur, struct sandbox_spec *spec, struct err
     spec->public_only = cursor_u32(cur) != 0;
     spec->is_clone = cursor_u32(cur) != 0;
     spec->labels = cursor_u32(cur);
+    spec->keyring = keyring_take(cur);
+    spec->transferred_bytes = cursor_u64(cur);
     if (cur->failed || lifetime > LIFETIME_DETACHED)
         return err_set(err, -EPROTO, "the claim is malformed");
     spec->lifetime = (enum lifetime)lifetime;

@@ -28,14 +28,16 @@ struct sandbox_spec {
     /* A session runs envd and takes requests by name, so it can serve many commands, change its
      * policy and be saved. Any other sandbox takes only its client's calls. */
     bool is_session;
-    const char *name;   /* of a session. sandbox_open() draws one for an attached session */
-    bool sudo;          /* its processes may gain privileges, and so Landlock is left off */
-    const char *policy; /* JSON, or NULL to allow nothing */
-    bool has_secrets;
-    bool public_only; /* without a ceiling, no rule opens a private address */
-    bool is_clone;    /* restored memory gets an identity of its own */
-    unsigned labels;  /* that it starts with */
-    struct log *log;  /* of its task, or NULL */
+    const char *name;      /* of a session. sandbox_open() draws one for an attached session */
+    bool sudo;             /* its processes may gain privileges, and so Landlock is left off */
+    const char *policy;    /* JSON, or NULL to allow nothing */
+    bool has_secrets;      /* in its policy, to be read as the caller. Only an attached one can */
+    struct cursor keyring; /* see egress/keyring.h; empty if it has none */
+    uint64_t transferred_bytes; /* that count against max_transfer already */
+    bool public_only;           /* without a ceiling, no rule opens a private address */
+    bool is_clone;              /* restored memory gets an identity of its own */
+    unsigned labels;            /* that it starts with */
+    struct log *log;            /* of its task, or NULL */
 };
 
 /* Refuses a combination that cannot be honoured. Both the client and the keeper call it. */

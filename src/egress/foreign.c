@@ -94,13 +94,17 @@ static const char *foreign_parameter(const char *target)
     return NULL;
 }
 
+bool foreign_is_credential_header(const char *name)
+{
+    return find_name(name, strlen(name), header_endings, true) &&
+           !find_name(name, strlen(name), harmless_endings, true);
+}
+
 const char *foreign_credential(const struct http_head *request,
                                const struct placeholder *placeholders, size_t count)
 {
     EACH_HEADER (header, request) {
-        size_t len = strlen(header->name);
-        bool ours = !*header->value || !find_name(header->name, len, header_endings, true) ||
-                    find_name(header->name, len, harmless_endings, true);
+        bool ours = !*header->value || !foreign_is_credential_header(header->name);
         for (size_t i = 0; !ours && i < count; i++)
             ours = holds_only(header->value, placeholders[i].text);
         if (!ours)

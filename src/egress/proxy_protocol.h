@@ -13,7 +13,6 @@
 
 #define PROXY_TRUST_FD 3 /* PEM: the authorities that real servers must have */
 #define PLACEHOLDER_SEED_DIGITS 32
-#define SECRET_MAX_BYTES (16 * KIB)
 #define ASKS_MAX 16 /* requests that wait for approvals at once */
 #define ASK_SHOWN_BYTES (16 * KIB)
 

@@ -4,7 +4,6 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "egress/proxy_protocol.h"
 
 #include <ctype.h>
 #include <poll.h>
@@ -15,7 +14,8 @@
 #define TEXT_MAX_BYTES (4 * SECRET_MAX_BYTES)
 #define COMMAND_MS 30000
 #define REFRESH_MARGIN_S 300
-#define SECRET_MIN_BYTES 4 /* anything shorter would be overwritten all over every response */
+
+const char *const source_key_names[] = {"SecretAccessKey", "AccessKeyId", "SessionToken"};
 
 void source_done(struct source *source)
 {
@@ -100,6 +100,10 @@ static int read_origin(const struct secret *secret, struct buffer *text, struct 
         return run_command(secret->command, text, err);
     if (secret->source == SECRET_FROM_FILE)
         return read_file(secret->origin, text, err);
+    if (secret->source == SECRET_FROM_STORE)
+        return err_set(err, -ENOTSUP,
+                       "a stored secret works only in a server's sandboxes, as from 'cloche "
+                       "create'; here, take it from a variable, a file or a command");
     const char *value = getenv(secret->origin);
     if (!value)
         return err_set(err, -ENOENT,
@@ -137,22 +141,19 @@ static int read_keys(const struct secret *secret, struct source *fresh, struct e
     return 0;
 }
 
-static int check_keys(const struct source *fresh, struct error *err)
+/* AWS keys that are too short to mask do no harm: the secret one is never sent, and the id is
+ * masked only if it is long. */
+static int check_keys(const struct secret *secret, const struct source *fresh, struct error *err)
 {
-    static const char *const names[] = {"SecretAccessKey", "AccessKeyId", "SessionToken"};
+    for (size_t i = 0; i < SOURCE_KEY_COUNT; i++) {
+        const char *value = source_get(fresh, source_key_names[i]);
+        size_t len = json_string_length(json_object_get(fresh->keys, source_key_names[i]));
+        bool is_masked = secret->signs ? i == SOURCE_TOKEN && len > 0 : i == SOURCE_VALUE;
 
-    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
-        const char *value = source_get(fresh, names[i]);
-        size_t len = json_string_length(json_object_get(fresh->keys, names[i]));
-        if ((i == 0 && len < SECRET_MIN_BYTES) || len > SECRET_MAX_BYTES)
-            return err_set(err, -ERANGE, "it must have from %d to %d bytes", SECRET_MIN_BYTES,
-                           (int)SECRET_MAX_BYTES);
-        while (len-- > 0) {
-            if (iscntrl((uint8_t)value[len]))
-                return err_set(
-                    err, -EINVAL,
-                    "it holds a line break or another control character, which no header can");
-        }
+        int r =
+            is_masked ? secret_check_value(value, len, err) : secret_check_text(value, len, err);
+        if (r < 0)
+            return r;
     }
     return 0;
 }
@@ -177,7 +178,7 @@ static int load(const struct secret *secret, struct source *fresh, struct error 
     int r = read_keys(secret, fresh, err);
     if (r < 0)
         return r;
-    r = check_keys(fresh, err);
+    r = check_keys(secret, fresh, err);
     if (r < 0)
         return r;
     return read_expiry(fresh, time(NULL), err);

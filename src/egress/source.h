@@ -5,6 +5,15 @@
 
 #include <time.h>
 
+enum {
+    SOURCE_VALUE,
+    SOURCE_KEY_ID, /* this and the session token go with AWS's secret key */
+    SOURCE_TOKEN,
+    SOURCE_KEY_COUNT,
+};
+
+extern const char *const source_key_names[SOURCE_KEY_COUNT];
+
 struct source {
     json_t *keys; /* in AWS's credential_process format; a lone value is SecretAccessKey */
     time_t refresh_at, expires_at; /* 0 if never */

@@ -3,5 +3,6 @@ host_sources += files(
   'private_monitor.c',
   'sandbox_requests.c',
   'saved_requests.c',
+  'seal_requests.c',
   'task_requests.c',
 )

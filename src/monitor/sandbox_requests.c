@@ -22,6 +22,7 @@ static struct sandbox_spec allowed_spec(const struct monitor_grant *grant,
         .sudo = asked->sudo,
         .policy = asked->policy, /* the keeper holds it to the server's ceiling */
         .public_only = asked->public_only,
+        .keyring = asked->keyring, /* it cannot forge an operator's seal */
     };
 
     if (grant->spec)
@@ -32,6 +33,7 @@ static struct sandbox_spec allowed_spec(const struct monitor_grant *grant,
     spec.runtime_copy = asked->runtime_copy;
     spec.is_clone = asked->is_clone;
     spec.labels |= asked->labels;
+    spec.transferred_bytes = asked->transferred_bytes;
     return spec;
 }
 
@@ -135,6 +137,10 @@ static bool may_pass_on(const struct monitor_call *call, uint32_t request,
         return monitor_is_unix_socket(call->attached_fd, SOCK_STREAM);
     case SESSION_POLICY: /* a client whose spec is fixed can only close the network */
         return call->attached_fd < 0 && (!call->grant->spec || !*cursor_str(&fields));
+    case SESSION_KEYRING:
+    case SESSION_NETWORK:
+        return call->attached_fd < 0 && !call->grant->spec;
+    case SESSION_TRANSFER:
     case SESSION_DENIALS:
     case SESSION_LABELS:
     case SESSION_FREEZE:

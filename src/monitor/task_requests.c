@@ -23,7 +23,7 @@ static const char *take_optional(struct cursor *body)
 
 struct task_job {
     struct monitor_call *call;
-    int (*work)(struct monitor_call *call, struct buffer *answer, struct error *err);
+    task_work_fn work;
 };
 
 /* The state folder's descriptor then stands for a root that has only the tasks' folder. */
@@ -51,15 +51,18 @@ static int work_among_tasks(void *context, struct buffer *answer, struct error *
     return job->work(job->call, answer, err);
 }
 
-static int call_among_tasks(struct task_job *job, struct error *err)
+int monitor_work_among_tasks(struct monitor_call *call, task_work_fn work, struct buffer *answer,
+                             struct error *err)
 {
-    const struct home *home = job->call->grant->home;
-    const struct child_job child = {"the tasks' writer", work_among_tasks, job, &home->fd, 1, NULL};
+    const struct home *home = call->grant->home;
+    struct task_job job = {call, work};
+    const struct child_job child = {
+        "the tasks' writer", work_among_tasks, &job, &home->fd, 1, NULL};
 
     AUTO_CLOSE int made = home_open_dir(home, TASK_FOLDER, err);
     if (made < 0)
         return made;
-    return child_call(&child, &job->call->answer, err);
+    return child_call(&child, answer, err);
 }
 
 static int create_task(struct monitor_call *call, struct buffer *answer, struct error *err)
@@ -87,7 +90,7 @@ static int create_task(struct monitor_call *call, struct buffer *answer, struct 
 
 int on_task_create(struct monitor_call *call, struct error *err)
 {
-    return call_among_tasks(&(struct task_job){call, create_task}, err);
+    return monitor_work_among_tasks(call, create_task, &call->answer, err);
 }
 
 int on_task_list(struct monitor_call *call, struct error *err)
@@ -120,7 +123,7 @@ static int remove_task(struct monitor_call *call, struct buffer *answer, struct 
 
 int on_task_remove(struct monitor_call *call, struct error *err)
 {
-    return call_among_tasks(&(struct task_job){call, remove_task}, err);
+    return monitor_work_among_tasks(call, remove_task, &call->answer, err);
 }
 
 /* For the requests that hold only a task's id. The log is read-only. */

@@ -12,3 +12,9 @@ int on_document_keep(struct monitor_call *call, struct error *err);
 int on_document_open(struct monitor_call *call, struct error *err);
 int on_receipt(struct monitor_call *call, struct error *err);
 int on_public_key(struct monitor_call *call, struct error *err);
+
+typedef int (*task_work_fn)(struct monitor_call *call, struct buffer *answer, struct error *err);
+
+/* For a handler: calls `work` in a confined child, which has only the tasks' folder. */
+int monitor_work_among_tasks(struct monitor_call *call, task_work_fn work, struct buffer *answer,
+                             struct error *err);

@@ -8,6 +8,7 @@ host_sources += files(
   'origin.c',
   'policy.c',
   'rule.c',
+  'secret.c',
   'target.c',
   'tools.c',
 )

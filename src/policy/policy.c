@@ -7,7 +7,6 @@
 #define DEFAULT_MAX_CONNECTIONS 128
 #define DEFAULT_MAX_TRANSFER (16 * GIB)
 #define DEFAULT_APPROVAL_MS (UINT64_C(600) * 1000)
-#define DEFAULT_LIFETIME_MS (UINT64_C(3600) * 1000)
 
 const char *const policy_keys[] = {
     "allow",         "resolve",       "secrets",       "max_connections",  "max_transfer",
@@ -274,18 +273,14 @@ static int read_pins(struct parser *parser, void *policy, json_t *object)
     return 0;
 }
 
-static int read_secret_host(struct parser *parser, void *owner, json_t *value)
+static int read_secret_host(struct parser *parser, void *secret, json_t *value)
 {
-    struct secret *secret = owner;
-    struct rule *where = &secret->where;
+    const char *text;
 
-    int r = read_host(parser, where, value);
+    int r = read_text(parser, value, &text);
     if (r < 0)
         return r;
-    if (where->kind == RULE_RANGE ? where->range.bits < 128 : !*where->host.name)
-        return err_set(parser->err, -EINVAL, "a secret is for one host, or for *.NAME");
-    secret->plaintext = where->plain_scheme;
-    return where->port_count ? 0 : rule_add_ports(where, "443", parser->err);
+    return secret_set_host(secret, text, parser->err);
 }
 
 static int read_variable(struct parser *parser, json_t *value, const char **ret_name)
@@ -332,6 +327,12 @@ static int read_secret_file(struct parser *parser, void *owner, json_t *value)
     return read_text(parser, value, &((struct secret *)owner)->origin);
 }
 
+static int read_secret_stored(struct parser *parser, void *owner, json_t *value)
+{
+    ((struct secret *)owner)->source = SECRET_FROM_STORE;
+    return read_text(parser, value, &((struct secret *)owner)->origin);
+}
+
 static int read_word(struct parser *parser, void *owner, json_t *value)
 {
     (void)owner;
@@ -358,28 +359,28 @@ static int read_secret_lifetime(struct parser *parser, void *secret, json_t *val
 static int read_secret(struct parser *parser, void *owner, json_t *value)
 {
     static const struct field fields[] = {
-        {"name", read_secret_name},
-        {"host", read_secret_host},
-        {"env", read_secret_env},
-        {"file", read_secret_file},
-        {"command", read_secret_command},
-        {"lifetime", read_secret_lifetime},
-        {0},
+        {"name", read_secret_name},         {"host", read_secret_host},
+        {"env", read_secret_env},           {"file", read_secret_file},
+        {"command", read_secret_command},   {"stored", read_secret_stored},
+        {"lifetime", read_secret_lifetime}, {0},
     };
     struct policy *policy = owner;
 
     if (policy->secret_count == POLICY_MAX_SECRETS)
         return err_set(parser->err, -E2BIG, "a policy has at most %d secrets", POLICY_MAX_SECRETS);
     struct secret *secret = &policy->secrets[policy->secret_count++];
-    secret->lifetime_ms = DEFAULT_LIFETIME_MS;
+    secret->lifetime_ms = UINT64_MAX;
     int r = read_object(parser, value, fields, secret);
     if (r < 0)
         return r;
     if (!secret->where.text)
         return err_set(parser->err, -EINVAL, "give the \"host\" that the secret is for");
-    if (!!json_object_get(value, "env") + !!json_object_get(value, "file") + !!secret->command > 1)
-        return err_set(parser->err, -EINVAL,
-                       "it is ambiguous; give one of \"env\", \"file\" and \"command\"");
+    int sources = !!json_object_get(value, "env") + !!json_object_get(value, "file") +
+                  !!json_object_get(value, "stored") + !!secret->command;
+    if (sources > 1)
+        return err_set(
+            parser->err, -EINVAL,
+            "it is ambiguous; give one of \"env\", \"file\", \"command\" and \"stored\"");
     return 0;
 }
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "policy/rule.h"
+#include "policy/secret.h"
 
 #include <jansson.h>
 
@@ -18,23 +18,6 @@
 struct pin {
     struct host host;
     struct address address;
-};
-
-enum secret_source {
-    SECRET_FROM_ENV,
-    SECRET_FROM_FILE,
-    SECRET_FROM_COMMAND,
-};
-
-struct secret {
-    const char *name;  /* of the variable in the guest */
-    struct rule where; /* its hosts and ports */
-    bool signs;        /* AWS keys: the proxy signs with them, and never sends the secret one */
-    bool plaintext;    /* it may travel without TLS */
-    uint64_t lifetime_ms;
-    enum secret_source source;
-    const char *origin;    /* the host's variable, or the file */
-    const json_t *command; /* an array of strings */
 };
 
 /* Hosts and ports alone. */

@@ -2,6 +2,7 @@
 
 #include "monitor/sandbox_requests.h"
 #include "monitor/saved_requests.h"
+#include "monitor/seal_requests.h"
 #include "monitor/task_requests.h"
 #include "server/template_requests.h"
 
@@ -31,6 +32,9 @@ static const struct monitor_rule rules[] = {
     {MONITOR_DOCUMENT_OPEN, MONITOR_INLINE, on_document_open},
     {MONITOR_RECEIPT, MONITOR_WORKER, on_receipt},
     {MONITOR_PUBLIC_KEY, MONITOR_WORKER, on_public_key},
+
+    {MONITOR_SEAL_VALUE, MONITOR_INLINE, on_seal_value},
+    {MONITOR_SEAL_GRANTED, MONITOR_WORKER, on_seal_granted},
 
     {MONITOR_TEMPLATE_LIST, MONITOR_INLINE, on_template_list},
     {MONITOR_TEMPLATE_FIND, MONITOR_INLINE, on_template_find},

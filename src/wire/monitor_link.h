@@ -67,6 +67,9 @@ enum monitor_request {
      * connection to the API, on which that head has been sent, and which takes no other request */
     MONITOR_API_REQUEST,
 
+    MONITOR_SEAL_VALUE,   /* str value, str owner -> str seal */
+    MONITOR_SEAL_GRANTED, /* str task, str one of its grant's secrets, as JSON -> str seal */
+
     MONITOR_DONE = 127,
 };
 

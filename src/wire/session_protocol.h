@@ -26,4 +26,7 @@ enum session_request {
     /* str the name of an empty folder among its image's saved sandboxes, for its memory. It is then
      * parked, unless that fails. */
     SESSION_SAVE,
+    SESSION_KEYRING,  /* a keyring (egress/keyring.h), in place of the one that it has */
+    SESSION_NETWORK,  /* the bodies of SESSION_POLICY and SESSION_KEYRING, to act as one */
+    SESSION_TRANSFER, /* answered with u64, the bytes that count against max_transfer */
 };
