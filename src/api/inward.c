@@ -7,6 +7,7 @@
 #include "base/reserve.h"
 #include "client/session_link.h"
 #include "net/connections.h"
+#include "net/signed_request.h"
 #include "state/ended.h"
 #include "state/lifecycle.h"
 #include "wire/protocol.h"
@@ -259,11 +260,25 @@ static int explain_silence(const char *id, uint16_t port, struct error *err)
                    "The sandbox is running but port is not open: nothing answered on %u", port);
 }
 
+/* A page has only what its signature gives it. A browser sends the cookies of every server on this
+ * host, whatever their port. */
+static void drop_browsers_credentials(struct http_head *request)
+{
+    if (http_get(request, "Origin"))
+        http_remove(request, ACCESS_TOKEN_HEADER);
+    http_remove(request, "Cookie");
+    http_remove(request, "Upgrade");
+}
+
 int inward_serve(struct client *client, const struct destination *destination, struct error *err)
 {
-    const struct http_head *request = &client->link.reader.head;
+    struct http_head *request = &client->link.reader.head;
     AUTO_RECORD(record);
 
+    if (destination->is_signed && signed_request_answer_preflight(&client->link))
+        return 0;
+    if (destination->is_signed)
+        drop_browsers_credentials(request);
     int r = find_record(client, destination->id, &record, err);
     if (r < 0)
         return r;
@@ -277,6 +292,7 @@ int inward_serve(struct client *client, const struct destination *destination, s
     const struct passage passage = {
         .record = &record,
         .port = destination->port,
+        .is_signed = destination->is_signed,
         .has_token = client->is_operator || tokens_equal(token, record.token),
         .has_traffic_token = client->is_operator || traffic_token_is_given(&record, request),
     };

@@ -5,6 +5,7 @@
 #include "http/frames.h"
 #include "http/upload.h"
 #include "net/forward.h"
+#include "net/signed_request.h"
 
 #define FRAME_HEAD_BYTES 5
 
@@ -145,7 +146,7 @@ static bool only_looks(const struct http_head *request)
         if (http_path_is(request->text, routes[i]))
             return true;
     }
-    return str_equal(request->method, "GET");
+    return request_only_reads(request);
 }
 
 /* Before it runs. */
@@ -195,8 +196,9 @@ static int admit_visitor(struct client *client, const struct passage *passage,
     return 0;
 }
 
+/* With a `range`, the size and the digest are that part's. */
 static int log_download(struct request_log *request_log, const struct http_head *request,
-                        struct error *err)
+                        const char *range, struct error *err)
 {
     AUTO_FREE char *path = http_query(request->text, "path");
     struct digest *digest = request_log->witness.response;
@@ -206,6 +208,8 @@ static int log_download(struct request_log *request_log, const struct http_head 
     if (r < 0)
         return r;
     json_t *fields = log_entry_file(path ?: "", digest->size, &sum, request_log->log.chain.labels);
+    if (range)
+        log_entry_set_text(fields, "range", range, strlen(range));
     return log_add(&request_log->log, "artifact", 0, fields, err);
 }
 
@@ -246,9 +250,10 @@ int log_requests_forward(struct client *client, const struct passage *passage, s
     const struct http_head *request = &client->link.reader.head;
     const char *task = passage->record->task;
     bool is_file = port_is_service(passage->port) && http_path_is(request->text, "/files");
-    bool is_upload = is_file && !str_equal(request->method, "GET");
+    bool is_upload = is_file && !request_only_reads(request);
     AUTO(request_log_done) struct request_log request_log = {.log.fd = -1, .err = err};
     struct digest download;
+    bool sent;
 
     int r = admit(client, passage, is_upload, &request_log, err);
     if (r == -ENOENT)
@@ -259,12 +264,20 @@ int log_requests_forward(struct client *client, const struct passage *passage, s
     digest_init(&download);
     if (*task && is_upload)
         request_log.witness.pass_body = pass_upload;
-    else if (*task && is_file)
+    else if (*task && is_file && str_equal(request->method, "GET"))
         request_log.witness.response = &download;
-    if (!forward(&client->link, &client->guest, &request_log.witness))
+    if (!forward_request(&client->link, &client->guest, NULL, &request_log.witness, &sent))
         return request_log.failure < 0 ? request_log.failure : -ESRCH;
+    if (passage->is_signed && !signed_request_amend_response(request, &client->guest.reader.head)) {
+        http_link_done(&client->guest);
+        return err_set(err, -EHOSTDOWN, "the sandbox's answer has too many headers");
+    }
+    const struct http_head *response = &client->guest.reader.head;
+    AUTO_FREE char *range =
+        response->status == 206 ? strdup(http_get(response, "Content-Range") ?: "") : NULL;
+    forward_response(&client->link, &client->guest, &request_log.witness, sent);
     /* It is too late to refuse. The next request meets the same fault. */
     if (request_log.witness.response && request_log.witness.response_is_whole)
-        log_download(&request_log, request, err);
+        log_download(&request_log, request, range, err);
     return 0;
 }

@@ -6,6 +6,7 @@
 struct passage {
     const struct record *record;
     uint16_t port;
+    bool is_signed;
     bool has_token; /* the sandbox's access token. Nobody else is believed about labels */
     bool has_traffic_token;
 };

@@ -1,6 +1,7 @@
 #include "api/tokens.h"
 
 #include "base/encoding.h"
+#include "net/signed_request.h"
 #include "state/signers.h"
 
 #include <nettle/memops.h>
@@ -79,8 +80,8 @@ static bool read_signature(const struct http_head *request, struct signature *si
     if (!sum || !http_path_is(request->text, "/files") || http_get(request, "Authorization") ||
         strlen(expiry ?: "") > EXPIRY_MAX_DIGITS || !read_sum(sum, signature->sum))
         return false;
-    buffer_printf(&text, "%s:%s:%s:", path ?: "",
-                  str_equal(request->method, "GET") ? "read" : "write", user ?: "");
+    buffer_printf(&text, "%s:%s:%s:", path ?: "", request_only_reads(request) ? "read" : "write",
+                  user ?: "");
     sha256_init(&signature->before_token);
     sha256_update(&signature->before_token, text.len, text.data);
     snprintf(signature->after_token, sizeof(signature->after_token), "%s%s", expiry ? ":" : "",

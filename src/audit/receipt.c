@@ -57,7 +57,7 @@ static json_t *make_statement(const struct buffer *lines, const struct chain *ch
         json_t *entry = json_array_get(entries, i);
         const char *event = json_get_text(entry, "event", "");
         r |= json_array_append(json_object_get(predicate, section_of(event)), entry);
-        if (str_equal(event, "artifact"))
+        if (str_equal(event, "artifact") && !json_object_get(entry, "range"))
             r |=
                 json_array_append_new(subjects, subject(json_incref(json_object_get(entry, "path")),
                                                         json_get_text(entry, "sha256", "")));

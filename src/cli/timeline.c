@@ -95,7 +95,7 @@ static const char *const phrases[][2] = {
     {"read", "read {source}, {#size}, {%labels} ({@sha256})"},
     {"command", "command[ {'route}][ {argv}][ {path}][ {code}]"},
     {"result", "ended by {'ended_by}, with the status {exit_code}"},
-    {"artifact", "artifact {path}, {#size}, {%labels} ({@sha256})"},
+    {"artifact", "artifact {path}[ {'range}], {#size}, {%labels} ({@sha256})"},
     {"network", "network: {'verdict} {'target}[ {request}][: {'reason}]"},
     {"call", "call: {'verdict} {tool}[ {arguments}]: {'reason}[ ({'approvalID})]"},
     {"ask", "approval {'approval} asked for {action}"},

@@ -5,6 +5,7 @@
 #include "gateway/locate.h"
 #include "gateway/merge.h"
 #include "net/listener.h"
+#include "net/signed_request.h"
 #include "wire/node.h"
 
 #define REPEATABLE_BYTES MIB /* as much as a control request may have */
@@ -178,6 +179,8 @@ static int route(void *context, struct error *err)
     int r = destination_read(request, own_domain, &destination, err);
     if (r < 0)
         return r;
+    if (destination.is_signed && signed_request_answer_preflight(&client->link))
+        return 0;
     http_remove(request, NODE_REMOTE_HEADER);
     snprintf(client->party, sizeof(client->party), "key %s", digest_of(key, strlen(key)).text);
     client->is_visitor = destination.is_visitor;

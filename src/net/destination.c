@@ -1,6 +1,7 @@
 #include "net/destination.h"
 
 #include "http/link.h"
+#include "net/signed_request.h"
 #include "policy/target.h"
 
 static bool is_ours(const char *name, const char *domain)
@@ -83,18 +84,23 @@ int destination_read(const struct http_head *request, const char *domain,
 {
     *destination = (struct destination){0};
     int r = read_host(request, domain, destination, err);
+    if (r < 0)
+        return r;
     /* An application at a name of its own is a site like any other, and judges origins for itself.
      */
     bool is_site = *destination->id && !port_is_service(destination->port);
-    if (r == 0 && !is_site && http_get(request, "Origin"))
-        return err_set(err, -EPERM, "requests from web pages are refused, whatever their Origin");
-    if (r == 0 && *request->text != '/')
+    r = read_headers(request, destination, err);
+    if (r < 0)
+        return r;
+
+    destination->is_signed = destination->port == ENVD_PORT && signed_request_is(request);
+    destination->is_visitor =
+        destination->is_signed || (destination->port && !port_is_service(destination->port));
+    if (http_get(request, "Origin") && !is_site && !destination->is_signed)
+        return err_set(err, -EPERM,
+                       "requests from web pages are refused, whatever their Origin, but for those "
+                       "by a signed URL");
+    if (*request->text != '/')
         return err_set(err, -EINVAL, "the request's target must be a path");
-    if (r == 0)
-        r = read_headers(request, destination, err);
-    if (r == 0 && destination->port) {
-        AUTO_FREE char *signature = http_query(request->text, "signature");
-        destination->is_visitor = signature || !port_is_service(destination->port);
-    }
-    return r;
+    return 0;
 }

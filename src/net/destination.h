@@ -19,9 +19,10 @@ static inline bool port_is_service(uint16_t port)
 struct destination {
     char id[ID_DIGITS + 1]; /* empty if only a signature or a token tells */
     uint16_t port;          /* 0 for the control plane */
+    bool is_signed;         /* it comes by a signed URL, which has yet to be checked */
     bool is_visitor;        /* it is for an application, or comes by a signed URL */
 };
 
-/* Refuses what a web page could have sent. `domain` is NULL where no page can reach. */
+/* Refuses what a web page has no business to send. `domain` is NULL where no page can reach. */
 int destination_read(const struct http_head *request, const char *domain,
                      struct destination *destination, struct error *err);

@@ -115,7 +115,7 @@ void forward_response(struct http_link *client, struct http_link *guest, struct 
     client->answered = true;
     http_put_head(&client->out, response);
     bool whole = pass_body(guest, client, witness->response);
-    witness->response_is_whole = whole && response->status == 200;
+    witness->response_is_whole = whole && (response->status == 200 || response->status == 206);
     if (whole && response->status == 101)
         relay((struct http_link *[]){client, guest});
     client->timeout_ms = patience_ms;
@@ -124,13 +124,4 @@ void forward_response(struct http_link *client, struct http_link *guest, struct 
     client->failed |= !goes_on;
     if (!goes_on || !sent)
         http_link_done(guest);
-}
-
-bool forward(struct http_link *client, struct http_link *guest, struct witness *witness)
-{
-    bool sent, answered = forward_request(client, guest, NULL, witness, &sent);
-
-    if (answered)
-        forward_response(client, guest, witness, sent);
-    return answered;
 }

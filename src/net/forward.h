@@ -14,13 +14,10 @@ struct witness {
     bool response_is_whole;
 };
 
-/* The request's head has been read. Returns false if there was no response. `guest` is closed
- * unless it can take another request. A client that goes away closes it, which is how the guest
- * hears. */
-bool forward(struct http_link *client, struct http_link *guest, struct witness *witness);
-
-/* The same in two halves, for a caller that looks at the response's head. The first sends `body` if
- * the request's has been read already, and `ret_sent` says whether all of that went. */
+/* The request's head has been read. The first sends it, with `body` if that has been read too, and
+ * returns false if there was no response. `ret_sent` says whether all of the body went. The second
+ * passes the response on, and closes `guest` unless it can take another request. A client that goes
+ * away closes it, which is how the guest hears. */
 bool forward_request(struct http_link *client, struct http_link *guest, const struct buffer *body,
                      struct witness *witness, bool *ret_sent);
 void forward_response(struct http_link *client, struct http_link *guest, struct witness *witness,

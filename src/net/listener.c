@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/thread.h"
 #include "net/connections.h"
+#include "net/signed_request.h"
 #include "wire/node.h"
 
 #include <netinet/in.h>
@@ -156,12 +157,16 @@ static int read_head(struct http_link *link)
 
 static void refuse(struct http_link *link, int code, const struct error *err)
 {
-    const char *headers = code == -EXDEV         ? NODE_MOVED_HEADER ": 1\r\n"
-                          : code == -EINPROGRESS ? "Should-Retry: false\r\n"
-                                                 : "";
+    AUTO_BUFFER struct buffer headers = {0};
 
+    if (code == -EXDEV)
+        buffer_printf(&headers, NODE_MOVED_HEADER ": 1\r\n");
+    if (code == -EINPROGRESS)
+        buffer_printf(&headers, "Should-Retry: false\r\n");
+    if (signed_request_is(&link->reader.head))
+        signed_request_put_headers(&headers);
     link->deadline_ms = clock_ms() + LINGER_MS;
-    http_link_refuse_with(link, listener_status(code), err->text, headers);
+    http_link_refuse_with(link, listener_status(code), err->text, buffer_text(&headers) ?: "");
 }
 
 void listener_serve_requests(struct http_link *link, int fd,

@@ -7,5 +7,6 @@ host_sources += files(
   'listener.c',
   'network_only.c',
   'peer.c',
+  'signed_request.c',
   'tls.c',
 )

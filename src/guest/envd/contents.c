@@ -9,64 +9,16 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-#define CHUNK_BYTES (256 * KIB)
 #define LINKS_MAX 40
 #define METADATA_HEADER "X-Metadata-"
 #define METADATA_MAX_BYTES 4096
 
-static int check_regular(const char *path, const struct stat *info, struct error *err)
+int contents_check_regular(const char *path, const struct stat *info, struct error *err)
 {
     if (S_ISREG(info->st_mode))
         return 0;
     return err_set(err, -EINVAL, "path '%s' is %s", path,
                    S_ISDIR(info->st_mode) ? "a directory" : "not a regular file");
-}
-
-/* Opening must not wait for the other end of a FIFO. */
-static int open_regular(const char *path, struct stat *info, struct error *err)
-{
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-
-    if (fd < 0 || fstat(fd, info) < 0)
-        return errno == ENOENT ? err_set(err, -ENOENT, "path '%s' does not exist", path)
-                               : err_sys(err, "open %s", path);
-    int r = check_regular(path, info, err);
-    if (r < 0)
-        return r;
-    return take_fd(&fd);
-}
-
-int contents_download(struct call *call, struct error *err)
-{
-    AUTO_FREE char *given = http_query(call->link->reader.head.text, "path");
-    AUTO_FREE uint8_t *chunk = malloc(CHUNK_BYTES);
-    char path[PATH_MAX];
-    struct stat info = {0};
-
-    if (!chunk)
-        return err_set(err, -ENOMEM, "out of memory");
-    int r = call_path(call, given ?: "", path, err);
-    if (r < 0)
-        return r;
-    AUTO_CLOSE int fd = open_regular(path, &info, err);
-    if (fd < 0)
-        return fd;
-
-    /* A small one may be the kernel's, whose size means nothing. One that shrinks cuts the answer.
-     */
-    bool sized = info.st_size > (off_t)CHUNK_BYTES;
-    http_link_begin(call->link, 200, "application/octet-stream", sized ? info.st_size : -1,
-                    "X-Content-Type-Options: nosniff\r\n");
-    for (uint64_t left = sized ? (uint64_t)info.st_size : UINT64_MAX; left > 0;) {
-        ssize_t n = read(fd, chunk, MIN(left, CHUNK_BYTES));
-        if (n == 0 && !sized)
-            break;
-        if (n <= 0 || !http_link_write(call->link, chunk, (size_t)n))
-            return err_sys(err, "read %s", path);
-        left -= (size_t)n;
-    }
-    http_link_end(call->link);
-    return 0;
 }
 
 /* The file that an upload is to become, under a name of its own until it is whole. */
@@ -111,7 +63,7 @@ static int draft_open(struct draft *draft, const struct call *call, const char *
         return r;
     if (stat(path, &old) < 0 && errno != ENOENT)
         return err_sys(err, "open %s", path);
-    r = check_regular(path, &old, err);
+    r = contents_check_regular(path, &old, err);
     if (r < 0)
         return r;
     int folder_len = (int)(basename(draft->final) - draft->final);
@@ -225,5 +177,7 @@ int contents_upload(struct call *call, struct error *err)
             return err_set(err, -EINVAL, "several files cannot be written to one path");
         r = receive_file(call, &upload, given ?: name, err);
     }
+    if (r == 0 && json_array_size(call->response) == 0)
+        return err_set(err, -EINVAL, "the form has no file; name its field \"file\"");
     return r;
 }

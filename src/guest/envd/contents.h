@@ -1,7 +1,10 @@
-/* GET and POST /files. Both stream. */
+/* POST of /files, which streams. */
 #pragma once
 
 #include "guest/envd/call.h"
 
-int contents_download(struct call *call, struct error *err);
+#include <sys/stat.h>
+
 int contents_upload(struct call *call, struct error *err);
+/* Only a regular file has contents to send or replace. */
+int contents_check_regular(const char *path, const struct stat *info, struct error *err);

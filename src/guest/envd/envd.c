@@ -5,6 +5,7 @@
 #include "base/thread.h"
 #include "guest/envd/command.h"
 #include "guest/envd/contents.h"
+#include "guest/envd/download.h"
 #include "guest/envd/entries.h"
 #include "guest/envd/layer_transfer.h"
 #include "guest/envd/processes.h"
@@ -40,7 +41,8 @@ static const struct route {
     {"POST", "/filesystem.Filesystem/CreateWatcher", CALL_UNARY, watch_create},
     {"POST", "/filesystem.Filesystem/GetWatcherEvents", CALL_UNARY, watch_collect},
     {"POST", "/filesystem.Filesystem/RemoveWatcher", CALL_UNARY, watch_remove},
-    {"GET", "/files", CALL_PLAIN, contents_download},
+    {"GET", "/files", CALL_PLAIN, download_serve},
+    {"HEAD", "/files", CALL_PLAIN, download_serve},
     {"POST", "/files", CALL_PLAIN, contents_upload},
     /* For the host alone. */
     {"GET", "/cloche/clocks", CALL_PLAIN, readings_clocks},

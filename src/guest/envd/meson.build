@@ -4,6 +4,7 @@ agent_sources += ended_commands_sources + files(
   'call.c',
   'command.c',
   'contents.c',
+  'download.c',
   'entries.c',
   'envd.c',
   'launch.c',
