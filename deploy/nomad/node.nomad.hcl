@@ -85,7 +85,7 @@ job "cloche-node" {
       }
 
       dynamic "template" {
-        for_each = ["cluster.json", "authority.pem", "own.pem"]
+        for_each = ["cluster.json", "authority.pem", "own.pem", "secrets.key"]
         content {
           destination = "secrets/${template.value}"
           data        = "{{ with nomadVar \"nomad/jobs/cloche-node\" }}{{ .${replace(template.value, ".", "_")} }}{{ end }}"

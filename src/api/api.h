@@ -30,8 +30,8 @@ struct client {
     char owner[OWNER_MAX + 1];
     bool sees_all;
     bool is_approver; /* its key decides approvals, and does nothing else */
-    char id[128];     /* from its path */
-    char second_id[128];
+    char id[160];     /* from its path */
+    char second_id[160];
     json_t *body;
 
     /* The latest connection into a sandbox, kept for the next request. */

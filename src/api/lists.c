@@ -35,9 +35,19 @@ static void filter_done(struct filter *filter)
     json_decref(filter->metadata);
 }
 
+int lists_read_limit(const char *target, uint64_t *ret_limit, struct error *err)
+{
+    AUTO_FREE char *text = http_query(target, "limit");
+    uint64_t limit = PAGE_MAX;
+
+    if (text && (parse_count(text, &limit, err) < 0 || limit == 0))
+        return err_set(err, -EINVAL, "limit must be a number from 1 up");
+    *ret_limit = MIN(limit, PAGE_MAX);
+    return 0;
+}
+
 static int read_page(const char *target, struct page *page, struct error *err)
 {
-    AUTO_FREE char *limit = http_query(target, "limit");
     AUTO_FREE char *order = http_query(target, "order");
     AUTO_FREE char *token = http_query(target, "nextToken");
     char *id = "_";
@@ -50,12 +60,9 @@ static int read_page(const char *target, struct page *page, struct error *err)
     if (*id != '_')
         return err_set(err, -EINVAL, "nextToken is not one that this server gave");
     snprintf(page->after_id, sizeof(page->after_id), "%s", id + 1);
-    if (limit && (parse_count(limit, &page->limit, err) < 0 || page->limit == 0))
-        return err_set(err, -EINVAL, "limit must be a number from 1 up");
-    page->limit = MIN(page->limit, PAGE_MAX);
     if (order && !page->ascending && !str_equal(order, "desc"))
         return err_set(err, -EINVAL, "order must be asc or desc");
-    return 0;
+    return lists_read_limit(target, &page->limit, err);
 }
 
 /* The SDKs encode each key and value twice more than the query does. */

@@ -19,7 +19,9 @@
 #include "net/connections.h"
 #include "net/listener.h"
 #include "state/db.h"
+#include "state/keyrings.h"
 #include "state/recovery.h"
+#include "state/rotation.h"
 #include "wire/control.h"
 
 #include <poll.h>
@@ -81,6 +83,11 @@ static void read_settings(void)
     api.bounds.usual = limits_from_json(json_object_get(settings, "usual_limits"), true);
     api.bounds.most = limits_from_json(json_object_get(settings, "most_limits"), true);
     api.registries = json_object_get(settings, "registries");
+    keyring_settings = (struct keyring_settings){
+        .defaults = json_object_get(settings, "secrets"),
+        .default_owners = json_object_get(settings, "secret_owners"),
+        .lacks_key = json_is_true(json_object_get(settings, "lacks_secrets_key")),
+    };
 }
 
 /* All that needs root, or a file other than the database. */
@@ -126,7 +133,7 @@ static int start(struct error *err)
     if (r < 0)
         return r;
     if (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
-        !thread_start(drain_undo, NULL) ||
+        !thread_start(drain_undo, NULL) || !thread_start(rotation_watch, NULL) ||
         (this_host.cluster && !thread_start(node_do_chores, NULL)))
         return err_set(err, -EAGAIN, "cannot start a thread");
     return 0;

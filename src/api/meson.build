@@ -13,6 +13,8 @@ api_sources = files(
   'routes.c',
   'samples.c',
   'sandboxes.c',
+  'secret_settings.c',
+  'secrets.c',
   'settings.c',
   'snapshots.c',
   'tasks.c',

@@ -10,6 +10,7 @@
 #include "state/ended.h"
 #include "state/lifecycle.h"
 #include "state/remote_records.h"
+#include "state/remote_secrets.h"
 #include "state/telemetry.h"
 
 #define NAME_FILE "node-v1"
@@ -45,6 +46,10 @@ int node_find_name(struct error *err)
 
 int node_join(struct error *err)
 {
+    int r = remote_secrets_init(err);
+
+    if (r < 0)
+        return r;
     return s3_save(this_host.cluster, s3_key(ADDRESSES "%s", this_host.node).text,
                    json_pack("{s:s}", "address", api.address), S3_ANY, NULL, err);
 }

@@ -7,6 +7,7 @@
 #include "api/node.h"
 #include "api/samples.h"
 #include "api/sandboxes.h"
+#include "api/secrets.h"
 #include "api/snapshots.h"
 #include "api/tasks.h"
 #include "api/templates.h"
@@ -79,6 +80,11 @@ static const struct route {
     {"PUT", "/templates/*/files/upload", uploads_receive, FOR_UPLOADS},
     {"POST", "/v2/templates/*/builds/*", builds_start, FOR_KEYS},
     {"GET", "/templates/*/builds/*/status", builds_report, FOR_KEYS},
+    {"POST", "/secrets", secrets_create, FOR_KEYS},
+    {"GET", "/secrets", secrets_list, FOR_KEYS},
+    {"GET", "/secrets/*", secrets_get, FOR_KEYS},
+    {"POST", "/secrets/*", secrets_update, FOR_KEYS},
+    {"DELETE", "/secrets/*", secrets_delete, FOR_KEYS},
     {"GET", "/cloche/v1/ended", lists_ended, FOR_KEYS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_KEYS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_KEYS},
@@ -146,10 +152,15 @@ static int read_body(struct client *client, json_t **ret_body, struct error *err
         return err_set(err, -EFBIG, "JSON may be nested at most %d deep", JSON_NESTING_MAX);
     *ret_body = text.len ? json_loadb((char *)text.data, text.len, JSON_REJECT_DUPLICATES, &problem)
                          : json_object();
-    if (!json_is_object(*ret_body))
-        return err_set(err, -EINVAL, "the body must be a JSON object%s%s", *ret_body ? "" : ": ",
-                       *ret_body ? "" : problem.text);
-    return 0;
+    if (json_is_object(*ret_body))
+        return 0;
+    if (*ret_body)
+        return err_set(err, -EINVAL, "the body must be a JSON object");
+    char *quoted = strstr(problem.text, " near '"); /* which may be part of a secret */
+    if (quoted)
+        *quoted = '\0';
+    return err_set(err, -EINVAL, "the body must be a JSON object: %s at byte %d", problem.text,
+                   problem.position);
 }
 
 static const struct route *find_route(struct client *client)
@@ -204,10 +215,9 @@ static int refuse_unknown_route(struct client *client, struct error *err)
     int r = authenticate(client, err);
     if (r < 0)
         return r;
-    return err_set(
-        err, -ENOSYS,
-        "Cloche does not serve %s %.*s; it has no tags, volumes, secrets or logs over HTTP",
-        request->method, (int)MIN(strcspn(request->text, "?"), 200), request->text);
+    return err_set(err, -ENOSYS,
+                   "Cloche does not serve %s %.*s; it has no tags, volumes or logs over HTTP",
+                   request->method, (int)MIN(strcspn(request->text, "?"), 200), request->text);
 }
 
 static int serve_control_plane(struct client *client, struct error *err)

@@ -10,6 +10,7 @@
 #include "client/session_link.h"
 #include "net/listener.h"
 #include "state/db.h"
+#include "state/keyrings.h"
 #include "state/lifecycle.h"
 #include "state/network_change.h"
 #include "state/saved_state.h"
@@ -316,7 +317,7 @@ int sandboxes_set_network(struct client *client, struct error *err)
 {
     static const struct field fields[] = {
         {"allowOut", JSON_ARRAY}, {"denyOut", JSON_ARRAY},   {"allow_internet_access", JSON_TRUE},
-        {"rules", JSON_NULL},     {"dnsServers", JSON_NULL}, {0},
+        {"rules", JSON_OBJECT},   {"dnsServers", JSON_NULL}, {0},
     };
     AUTO_HOLD(hold);
 
@@ -327,6 +328,9 @@ int sandboxes_set_network(struct client *client, struct error *err)
     AUTO(record_done) struct record changed = record_copy(&hold.record);
     r = settings_for_network(network, json_object_get(client->body, "allow_internet_access"),
                              &changed, err);
+    if (r < 0)
+        return r;
+    r = keyrings_check_size(&changed, err);
     if (r < 0)
         return r;
     r = network_change_apply(&hold.record, &changed, err);

@@ -1,8 +1,10 @@
 #include "api/settings.h"
 
 #include "api/fields.h"
+#include "api/secret_settings.h"
 #include "base/clock.h"
 #include "policy/narrow.h"
+#include "state/keyrings.h"
 #include "state/lifecycle.h"
 
 #include <strings.h>
@@ -41,6 +43,19 @@ static void keep_private_hosts(const struct record *record, json_t *policy)
         json_object_set(policy, "private_hosts", json_object_get(before, "private_hosts"));
 }
 
+/* A sandbox keeps the secrets that it began with, which may be fewer than its grant's. */
+static void list_own_secrets(const struct record *record, json_t *policy)
+{
+    json_auto_t *entries = json_array();
+
+    for (size_t i = 0; i < json_array_size(record->secrets); i++)
+        json_array_append(entries, json_object_get(json_array_get(record->secrets, i), "secret"));
+    if (json_array_size(entries) > 0)
+        json_object_set(policy, "secrets", entries);
+    else
+        json_object_del(policy, "secrets");
+}
+
 /* Sets the policy of a sandbox that has a task: what is asked, within the grant. */
 static int set_policy_within_grant(struct record *record, json_t *asked, struct error *err)
 {
@@ -59,9 +74,8 @@ static int set_policy_within_grant(struct record *record, json_t *asked, struct 
     r = policy_narrow(&task.policy, &wanted, &narrowed, err);
     if (r < 0)
         return r;
-    /* A new sandbox is refused for having any. One that runs already has never had them. */
     if (record_is_running(record))
-        json_object_del(narrowed.json, "secrets");
+        list_own_secrets(record, narrowed.json);
     const json_t *public_only = json_object_get(task.entry, "public_only");
     if (public_only)
         record->public_only = json_is_true(public_only);
@@ -159,7 +173,12 @@ int settings_for_network(const json_t *network, const json_t *internet, struct r
     int r = read_denials(json_object_get(network, "denyOut"), &wish, err);
     if (r < 0)
         return r;
-    record_set_json(&record->network, json_deep_copy(network));
+    r = secret_settings_take_rules(record, json_object_get(network, "rules"), err);
+    if (r < 0)
+        return r;
+    json_t *kept = json_deep_copy(network);
+    json_object_del(kept, "rules"); /* they may hold keys */
+    record_set_json(&record->network, kept);
     record_set_json(&record->internet, json_deep_copy(internet));
     if (*record->task)
         return set_network_of_task(&wish, record, err);
@@ -195,13 +214,16 @@ static int check_fields(const struct client *client, struct error *err)
         {"allowPublicTraffic", JSON_TRUE},
         {"maskRequestHost", JSON_STRING},
         {"exposeLocalhostPorts", JSON_TRUE},
-        {"rules", JSON_NULL},
+        {"rules", JSON_OBJECT},
         {"httpsPorts", JSON_NULL},
         {"dnsServers", JSON_NULL},
         {0},
     };
-    static const struct field own_fields[] = {
-        {"engine", JSON_STRING}, {"limits", JSON_OBJECT}, {"policy", JSON_STRING}, {0}};
+    static const struct field own_fields[] = {{"engine", JSON_STRING},
+                                              {"limits", JSON_OBJECT},
+                                              {"policy", JSON_STRING},
+                                              {"secrets", JSON_ARRAY},
+                                              {0}};
     static const struct field resume_fields[] = {{"enabled", JSON_TRUE}, {0}};
     static const struct {
         const char *key, *prefix;
@@ -365,20 +387,16 @@ static int set_operators_policy(const struct client *client, struct record *reco
         return err_set(err, -EINVAL,
                        "approvals are asked for in a task; make one with 'cloche task create', "
                        "and give --task");
-    if (policy.secret_count > 0)
-        return err_set(err, -ENOTSUP, "a long-lived sandbox cannot have secrets; use 'cloche run'");
+    if (policy.secret_count > 0 && json_object_size(policy.json) == 1) /* it asks for no network */
+        json_object_update_new(policy.json, json_loads(api.default_policy, 0, NULL));
     record->public_only = false;
     return record_set_policy(record, policy.json, err);
 }
 
-static int check_no_secrets(const struct record *record, struct error *err)
+static int set_secrets(const struct client *client, struct record *record, struct error *err)
 {
-    AUTO_POLICY struct policy policy = {0};
-
-    int r = policy_load(&policy, record_policy(record), err);
-    if (r < 0)
-        return r;
-    return policy_refuse_secrets(&policy, record->task, err);
+    return secret_settings_take_secrets(record, operators_field(client, "secrets"),
+                                        json_object_get(client->body, "envVars"), err);
 }
 
 int settings_for_create(const struct client *client, struct record *record, struct error *err)
@@ -387,6 +405,7 @@ int settings_for_create(const struct client *client, struct record *record, stru
     static int (*const steps[])(const struct client *, struct record *, struct error *) = {
         set_metadata,  set_task,     set_limits,          set_engine,
         set_variables, set_lifetime, set_clients_network, set_operators_policy,
+        set_secrets,
     };
 
     int r = check_fields(client, err);
@@ -398,7 +417,5 @@ int settings_for_create(const struct client *client, struct record *record, stru
         if (r < 0)
             return r;
     }
-    if (!*record->task)
-        return 0;
-    return check_no_secrets(record, err);
+    return keyrings_check_size(record, err);
 }

@@ -5,8 +5,8 @@
 
 /* Fills a RECORD_NEW, which has a template and limits or is a snapshot's, from a create's body. */
 int settings_for_create(const struct client *client, struct record *record, struct error *err);
-/* Sets the policy from allowOut and denyOut. `internet` is allow_internet_access. Either may be
- * NULL. */
+/* Sets the policy from allowOut and denyOut, and the headers from rules. `internet` is
+ * allow_internet_access. Either may be NULL. */
 int settings_for_network(const json_t *network, const json_t *internet, struct record *record,
                          struct error *err);
 

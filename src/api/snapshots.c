@@ -177,6 +177,7 @@ static int capture(const struct client *client, const struct record *record,
     SET_TEXT(snapshot->name, name ?: saved.folder);
     SET_TEXT(snapshot->source, record->id);
     snapshot->is_named = name != NULL;
+    record_forget_keyring(snapshot); /* whoever starts from it brings their own */
     snapshot->started_ms = clock_date_ms();
     return 0;
 }

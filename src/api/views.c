@@ -75,6 +75,26 @@ json_t *view_ended(const struct record *record)
     return view;
 }
 
+/* Each host's rules as one. */
+static json_t *view_rules(const struct record *record)
+{
+    json_t *rules = json_object();
+
+    for (size_t i = 0; i < json_array_size(record->headers); i++) {
+        const json_t *header = json_array_get(record->headers, i);
+        const char *host = json_get_text(header, "host", "");
+        const char *shown = json_get_text(header, "shown", NULL);
+
+        if (!json_object_get(rules, host))
+            json_object_set_new(rules, host, json_pack("[{s:{s:{}}}]", "transform", "headers"));
+        const json_t *rule = json_array_get(json_object_get(rules, host), 0);
+        json_t *headers = json_object_get(json_object_get(rule, "transform"), "headers");
+        if (shown)
+            json_object_set_new(headers, json_get_text(header, "name", ""), json_string(shown));
+    }
+    return rules;
+}
+
 json_t *view_detail(const struct record *record)
 {
     json_t *view = view_listed(record);
@@ -82,6 +102,8 @@ json_t *view_detail(const struct record *record)
 
     if (traffic_token_is_needed(record))
         json_object_set_new(network, "allowPublicTraffic", json_false());
+    if (record->headers)
+        json_object_set_new(network, "rules", view_rules(record));
     json_object_set_new(view, "envdAccessToken", json_string(record->token));
     json_object_set_new(view, "domain", domain());
     json_object_set(view, "allowInternetAccess", record->internet ?: json_null());

@@ -1,9 +1,12 @@
+#include "audit/task.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/policy_options.h"
 #include "client/spec.h"
+#include "egress/definition.h"
+#include "policy/narrow.h"
 #include "run/choice.h"
 
 #define DEFAULT_TIMEOUT_S 3600
@@ -25,8 +28,8 @@ enum {
 
 static const struct usage usage = {
     "Usage: cloche create [options] [TEMPLATE or SNAPSHOT]\n\n"
-    "Starts a long-lived sandbox on the running server, and prints its id. It cannot have "
-    "secrets.\n",
+    "Starts a long-lived sandbox on the running server, and prints its id. If the variable\n"
+    "of a --secret is not set, the sandbox gets the stored secret of that name.\n",
     (const struct option_spec[]){
         POLICY_OPTION_SPECS,
         [OPT_TEMPLATE] = {"--template", "NAME", "A template or a snapshot (default base)"},
@@ -128,21 +131,48 @@ static int read_options(struct args *args, struct order *order, struct error *er
     return args_finish(args, err);
 }
 
+/* The server cannot read our variables, so it gets the secrets that the sandbox is to have, sealed.
+ * In a task those are the grant's, unless `asked` lists fewer. */
+static int seal_secrets(const struct order *order, const struct policy *asked, struct error *err)
+{
+    const char *id = json_get_text(json_object_get(order->body, "metadata"), "cloche_task", NULL);
+    AUTO_POLICY struct policy narrowed = {0};
+    AUTO_HOME struct home home = {.fd = -1};
+    json_auto_t *sealed = json_array();
+    AUTO_TASK(task);
+
+    if (!id && asked->secret_count == 0)
+        return 0;
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    if (id) {
+        r = task_open(&task, &home, id, NULL, err);
+        if (r < 0)
+            return err_wrap(err, r, "--task");
+        r = policy_narrow(&task.policy, asked, &narrowed, err);
+        if (r < 0)
+            return r;
+    }
+    r = definition_seal_all(&home, id ? &narrowed : asked, sealed, err);
+    if (r < 0 || json_array_size(sealed) == 0)
+        return r;
+    return json_object_set(our_part(order), "secrets", sealed);
+}
+
 static int set_policy(const struct order *order, struct error *err)
 {
-    struct sandbox_spec spec = {.limits.writable = true, .is_session = true, .sudo = true};
     AUTO_POLICY struct policy policy = {0};
     AUTO_FREE char *text = NULL;
 
-    if (!order->network.flags && !order->network.file.json)
-        return 0;
     int r = policy_options_finish(&order->network, NULL, NULL, &policy, err);
     if (r < 0)
         return r;
-    spec.has_secrets = policy.secret_count > 0;
-    r = sandbox_spec_check(&spec, err);
+    r = seal_secrets(order, &policy, err);
     if (r < 0)
         return r;
+    if (!order->network.flags && !order->network.file.json)
+        return 0;
     r = policy_dump(&policy, &text, err);
     if (r < 0)
         return r;

@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/policy_options.h"
+#include "cli/serve_secrets.h"
 #include "cluster/store_spawn.h"
 #include "run/choice.h"
 #include "server/server.h"
@@ -19,6 +20,8 @@ enum {
     OPT_DOMAIN,
     OPT_PORTS,
     OPT_DEFAULT_ALLOW,
+    OPT_DEFAULT_SECRET,
+    OPT_SECRET_OWNER,
     OPT_MAX_SANDBOXES,
     OPT_MIN_FREE,
     OPT_REGISTRY,
@@ -51,6 +54,10 @@ static const struct usage usage = {
                        "public (default), or private: sandboxes' ports need their traffic token"},
         [OPT_DEFAULT_ALLOW] = {"--allow", "HOST[:PORT]",
                                "For long-lived sandboxes that ask for no network; repeatable"},
+        [OPT_DEFAULT_SECRET] = {"--secret", "VAR@HOST",
+                                "For every long-lived sandbox outside a task; repeatable"},
+        [OPT_SECRET_OWNER] = {"--secret-owner", "NAME",
+                              "Give those only to this owner's sandboxes; repeatable"},
         [OPT_MAX_SANDBOXES] = {"--max-sandboxes", "N",
                                "Long-lived ones running at once (default 500)"},
         [OPT_MIN_FREE] = {"--min-free-memory", "SIZE",
@@ -79,6 +86,7 @@ struct serve_options {
     const char *wanted[POOLS_MAX];
     size_t wanted_count;
     struct policy_options network;
+    struct serve_secrets secrets;
     uint64_t max_sandboxes, min_free_bytes;
     struct limit_bounds bounds;
 };
@@ -86,6 +94,7 @@ struct serve_options {
 static void serve_options_done(struct serve_options *options)
 {
     policy_options_done(&options->network);
+    serve_secrets_done(&options->secrets);
     json_decref(options->registries);
 }
 
@@ -138,6 +147,10 @@ static int apply(struct serve_options *options, int option, const char *value, s
                    : err_set(err, -EINVAL, "write public or private");
     case OPT_DEFAULT_ALLOW:
         return policy_options_add(&options->network, OPT_ALLOW, value, err);
+    case OPT_DEFAULT_SECRET:
+        return policy_options_add(&options->secrets.given, OPT_SECRET, value, err);
+    case OPT_SECRET_OWNER:
+        return serve_secrets_add_owner(&options->secrets, value, err);
     case OPT_MAX_SANDBOXES:
         return set_max_sandboxes(options, value, err);
     case OPT_REGISTRY:
@@ -264,11 +277,14 @@ static int add_pools(struct pools *pools, const struct serve_options *options, s
 }
 
 /* The caller frees the text, which is never empty. */
-static int load_ceiling(const char *path, char **ret_text, struct error *err)
+static int load_ceiling(const char *path, struct serve_secrets *secrets, char **ret_text,
+                        struct error *err)
 {
     AUTO_POLICY struct policy ceiling = {0};
 
     int r = policy_options_load_ceiling(path, &ceiling, err);
+    if (r == 0)
+        serve_secrets_take_from(secrets, &ceiling);
     if (r == 0 && json_object_size(ceiling.json) == 0)
         json_object_set_new(ceiling.json, "allow", json_array());
     if (r == 0)
@@ -320,6 +336,9 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
     if (r < 0)
         return r;
     json_auto_t *settings = api_settings(options, tier, text);
+    r = serve_secrets_seal(&options->secrets, pools->home, options->cluster, settings, err);
+    if (r < 0)
+        return r;
     const struct api_order order = {
         .settings = settings,
         .bounds = {tier, text, options->registries, options->bounds.most, NULL},
@@ -344,7 +363,7 @@ int command_serve(struct args *args, struct error *err)
     options.bounds.usual.unchosen = LIMITS_ALL_UNCHOSEN;
     int r = pools ? read_options(&options, args, err) : err_set(err, -ENOMEM, "out of memory");
     if (r == 0 && options.ceiling_path)
-        r = load_ceiling(options.ceiling_path, &ceiling, err);
+        r = load_ceiling(options.ceiling_path, &options.secrets, &ceiling, err);
     if (r < 0)
         return r;
     pools->home = &home;

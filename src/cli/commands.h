@@ -22,6 +22,7 @@ int command_rollback(struct args *args, struct error *err);
 int command_rm(struct args *args, struct error *err);
 int command_env(struct args *args, struct error *err);
 int command_key(struct args *args, struct error *err);
+int command_secret(struct args *args, struct error *err);
 int command_mcp(struct args *args, struct error *err);
 int command_task(struct args *args, struct error *err);
 int command_approvals(struct args *args, struct error *err);

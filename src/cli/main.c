@@ -27,6 +27,7 @@ static const struct {
     {"rm", command_rm, "Kill them, or delete snapshots"},
     {"env", command_env, "Point the E2B SDKs at the server"},
     {"key", command_key, "Manage API keys, or print the key that verifies receipts"},
+    {"secret", command_secret, "Store, rotate, list or revoke secrets on the server"},
     {"mcp", command_mcp, "Serve a sandbox to a model, by the Model Context Protocol"},
     {"task", command_task, "Create, list or remove tasks, or sign one's receipt"},
     {"approvals", command_approvals, "Show the actions that wait for a person"},

@@ -131,13 +131,6 @@ int policy_options_load_ceiling(const char *path, struct policy *ret_ceiling, st
     r = policy_options_finish(&options, NULL, NULL, ret_ceiling, err);
     if (r < 0)
         return r;
-    if (ret_ceiling->secret_count > 0) {
-        err_record_set(
-            err, 0,
-            "a server's policy only limits what sandboxes may reach; give secrets to the run");
-        return policy_file_blame(&options.file, &(struct json_place){{{"secrets", 0}}, 1}, -EINVAL,
-                                 err);
-    }
     if (policy_asks(ret_ceiling) || ret_ceiling->trusted.count > 0 ||
         ret_ceiling->cleared.count > 0 || json_object_get(ret_ceiling->json, "approval_timeout"))
         return err_set(err, -EINVAL,

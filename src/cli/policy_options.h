@@ -57,5 +57,5 @@ int policy_options_add(struct policy_options *options, enum policy_option option
 int policy_options_finish(const struct policy_options *options, setting_fn on_setting,
                           void *context, struct policy *ret_policy, struct error *err);
 
-/* Reads a server's ceiling. */
+/* Reads a server's ceiling. Its secrets are no limit, but the defaults of long-lived sandboxes. */
 int policy_options_load_ceiling(const char *path, struct policy *ret_ceiling, struct error *err);

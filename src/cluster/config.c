@@ -39,6 +39,7 @@ static int check_keys(json_t *json, struct error *err)
                                         "key",
                                         "public_certificate",
                                         "public_key",
+                                        "secrets_key",
                                         "store",
                                         "region",
                                         "store_key_id",
@@ -131,6 +132,8 @@ static int take_membership(struct cluster *cluster, enum cluster_role role, cons
         {"key", &cluster->own.key, true},
         {"public_certificate", &cluster->public.certificate, role == CLUSTER_GATEWAY},
         {"public_key", &cluster->public.key, role == CLUSTER_GATEWAY},
+        {"secrets_key", &cluster->secrets_key,
+         role == CLUSTER_NODE && json_object_get(cluster->json, "secrets_key")},
     };
 
     int r = take_url(cluster, err);

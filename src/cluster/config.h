@@ -10,7 +10,8 @@ struct cluster {
     const char *url;       /* by which clients reach the gateways */
     struct endpoint front; /* the same, taken apart */
     struct tls_files own, public;
-    int store_fd; /* a socket to cloche-s3, for cluster/s3.h */
+    const char *secrets_key; /* a file, or NULL; see cluster/secrets_key.h */
+    int store_fd;            /* a socket to cloche-s3, for cluster/s3.h */
 
     /* Only cloche-s3 has the rest. */
     struct endpoint store;

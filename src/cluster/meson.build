@@ -5,6 +5,7 @@ host_sources += files(
   'document.c',
   's3.c',
   'saved_transfer.c',
+  'secrets_key.c',
   'store_spawn.c',
   'unpacking.c',
 )

@@ -30,7 +30,7 @@ static bool covers_ports(const struct rule *outer, const struct rule *inner)
     return true;
 }
 
-static bool covers(const struct rule *outer, const struct rule *inner)
+bool policy_rule_covers(const struct rule *outer, const struct rule *inner)
 {
     bool covered = covers_hosts(outer, inner);
 
@@ -102,7 +102,7 @@ static int narrow_rules(const struct policy *grant, const struct policy *asked, 
         size_t before = json_array_size(list);
         for (const struct rule *outer = grant->rules; outer < grant->rules + grant->rule_count;
              outer++) {
-            if (covers(outer, inner))
+            if (policy_rule_covers(outer, inner))
                 json_array_append_new(list, spell_both(outer, inner));
         }
         if (json_array_size(list) == before)
@@ -116,7 +116,7 @@ static int narrow_rules(const struct policy *grant, const struct policy *asked, 
 static bool lists(const struct host_list *list, const struct rule *rule)
 {
     for (size_t i = 0; i < list->count; i++) {
-        if (covers(&list->rules[i], rule))
+        if (policy_rule_covers(&list->rules[i], rule))
             return true;
     }
     return false;

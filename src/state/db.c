@@ -28,6 +28,10 @@ static const char *const migrations[] = {
     "CREATE INDEX ended_by_start ON ended (started_ms, id);"
     "CREATE INDEX ended_by_owner ON ended (owner, started_ms, id);"
     "CREATE INDEX ended_by_date ON ended (ended_ms);",
+
+    "CREATE TABLE secrets (owner TEXT NOT NULL, name TEXT NOT NULL, id TEXT NOT NULL,"
+    "    reference TEXT NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (owner, name));"
+    "CREATE INDEX secrets_by_reference ON secrets (owner, reference);",
 };
 
 /* In memory: a copy of what the cluster's store has, for lists. */
@@ -186,6 +190,20 @@ static void reserve_log(const char *database)
         fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE_BYTES);
 }
 
+int db_run_and_erase(const char *sql, json_t *parameters, struct error *err)
+{
+    int r = db_run_durably(sql, parameters, err);
+    if (r < 0)
+        return r;
+    /* SQLite has zeroed the old bytes in their pages, but its log has earlier copies of those. If
+     * another program is reading the database just now, they stay until the log is next reused. */
+    pthread_mutex_lock(&lock);
+    sqlite3_wal_checkpoint_v2(db, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    reserve_log(sqlite3_db_filename(db, "main"));
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
 static int migrate_from(size_t version, struct error *err)
 {
     char commit[64];
@@ -248,7 +266,8 @@ int db_open(const struct home *home, struct error *err)
     int r = migrate(path, err);
     if (r < 0)
         return r;
-    r = execute("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY", err);
+    r = execute(
+        "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON", err);
     if (r < 0)
         return r;
     r = execute(mirror, err);

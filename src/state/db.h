@@ -14,6 +14,8 @@ int db_open(const struct home *home, struct error *err);
 int db_run(const char *sql, json_t *parameters, json_t **ret_rows, struct error *err);
 /* The same, on disk when it returns. Other changes outlast the server, but maybe not the host. */
 int db_run_durably(const char *sql, json_t *parameters, struct error *err);
+/* The same, and what it deletes or replaces is then in none of the database's files. */
+int db_run_and_erase(const char *sql, json_t *parameters, struct error *err);
 
 /* `ret_value` gets the first row's first column, or NULL if there is no row. */
 int db_get(const char *sql, json_t *parameters, json_t **ret_value, struct error *err);

@@ -38,6 +38,7 @@ int lifecycle_copy_snapshot(const struct record *snapshot, struct record *record
 {
     record_replace(record, snapshot);
     record_set_json(&record->from, origin_of(snapshot));
+    record->transferred_bytes = 0;
     return record_apply(record, ON_COPY, err);
 }
 
@@ -121,6 +122,17 @@ void lifecycle_reconcile(const struct record *record)
         telemetry_trouble(record->id, err.text);
 }
 
+/* Before its session ends, and another takes its place. */
+static void note_transfer(struct record *record)
+{
+    struct error ignored; /* a keeper of an earlier release does not say */
+    uint64_t bytes = 0;
+
+    if (*record->session &&
+        session_get_transfer(&this_host.home, record->session, &bytes, &ignored) == 0)
+        record->transferred_bytes = (int64_t)MIN(bytes, (uint64_t)RECORD_NUMBER_MAX);
+}
+
 static int store_as_paused(struct record *paused, enum record_event event, struct error *err)
 {
     int r = record_apply(paused, event, err);
@@ -145,6 +157,7 @@ static int pause_on_this_host(struct hold *hold, enum record_event event, bool m
         r = saved_create(&paused, memory, SNAPSHOT_DURABLE | SNAPSHOT_AND_PARK, err);
     if (r < 0)
         return r;
+    note_transfer(&paused);
     r = store_as_paused(&paused, event, err);
     if (r < 0) {
         lifecycle_reconcile(&hold->record);
@@ -372,6 +385,7 @@ int lifecycle_roll_back(struct hold *hold, const struct record *snapshot, struct
     if (r < 0)
         return r;
     take_machine(&earlier, snapshot);
+    note_transfer(&earlier);
     if (has_ended) {
         prepare_to_revive(&earlier, snapshot);
         r = admission_enter(&place, earlier.owner, err);

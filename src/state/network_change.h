@@ -9,7 +9,7 @@
 
 #include "state/record.h"
 
-/* `changed` is a copy of the held `record`, with the new policy. */
+/* `changed` is a copy of the held `record`, with the new policy and rules. */
 int network_change_apply(struct record *record, struct record *changed, struct error *err);
 /* Puts a held record's own policy back in force, if that is in doubt. */
 int network_change_settle(struct record *record, struct error *err);

@@ -117,8 +117,10 @@ static void clear_what_its_state_lacks(struct record *record)
 {
     bool has_ended = record->state == RECORD_ENDED;
 
-    if (!has_trait(record, HAS_SESSION))
+    if (!has_trait(record, HAS_SESSION)) {
         SET_TEXT(record->session, "");
+        SET_TEXT(record->keyring.text, "");
+    }
     if (!has_trait(record, HAS_SAVED))
         record->saved = (struct record_saved){0};
     if (!has_trait(record, IS_IN_STORE))
@@ -157,6 +159,8 @@ void record_done(struct record *record)
     json_decref(record->policy);
     json_decref(record->network);
     json_decref(record->internet);
+    json_decref(record->secrets);
+    json_decref(record->headers);
     json_decref(record->env);
     json_decref(record->metadata);
     json_decref(record->from);
@@ -170,6 +174,8 @@ struct record record_copy(const struct record *record)
     json_incref(record->policy);
     json_incref(record->network);
     json_incref(record->internet);
+    json_incref(record->secrets);
+    json_incref(record->headers);
     json_incref(record->env);
     json_incref(record->metadata);
     json_incref(record->from);
@@ -269,6 +275,21 @@ int record_set_policy(struct record *record, json_t *policy, struct error *err)
         return r;
     record_set_json(&record->policy, json_string(text));
     return 0;
+}
+
+const char *record_secret_name(const json_t *secret)
+{
+    const char *name = json_get_text(json_object_get(secret, "secret"), "name", "");
+
+    return str_equal(name, "AWS_SECRET_ACCESS_KEY") ? "AWS_ACCESS_KEY_ID" : name;
+}
+
+void record_forget_keyring(struct record *record)
+{
+    record_set_json(&record->secrets, NULL);
+    record_set_json(&record->headers, NULL);
+    SET_TEXT(record->seed, "");
+    record->created_ms = 0;
 }
 
 bool is_plain_name(const char *name)

@@ -10,12 +10,15 @@
 #include "base/digest.h"
 #include "client/ending.h"
 #include "client/limits.h"
+#include "egress/keyring.h"
 #include "net/destination.h"
 #include "wire/session_protocol.h"
 
 #define OWNER_MAX 63
 #define TOKEN_DIGITS 48
 #define RECORD_NAME_BYTES 160
+/* Far above any date or limit, and low enough that sums and a retention in ms cannot overflow. */
+#define RECORD_NUMBER_MAX (INT64_C(1) << 52)
 #define RECORD_IS_PAUSED "the sandbox is paused; resume it first"
 
 enum record_state {
@@ -94,7 +97,15 @@ struct record {
     json_t *network;         /* the client's "network", or NULL */
     json_t *internet;        /* the client's "allow_internet_access", or NULL */
     char task[LOG_ID_BYTES];
-    unsigned labels; /* that its next session starts with */
+    unsigned labels;           /* that its next session starts with */
+    int64_t transferred_bytes; /* that its earlier sessions have spent of max_transfer */
+
+    /* What its keyring is made of; see state/keyrings.h. */
+    json_t *secrets; /* a list, as egress/definition.h makes it, or NULL */
+    json_t *headers; /* a list of {"host", "name", "seal", "references", "shown"}, or NULL */
+    char seed[KEYRING_SEED_DIGITS + 1]; /* empty if it has never had a keyring */
+    int64_t created_ms;                 /* from which its secrets' lifetimes count */
+    struct digest_hex keyring;          /* of the one that its session has; empty if in doubt */
 
     json_t *env, *metadata;
     json_t *from;    /* {"sandbox", "snapshot"} if it is a copy */
@@ -147,6 +158,11 @@ bool record_is_due(const struct record *record, int64_t now_ms);
 const char *record_policy(const struct record *record); /* "" if it has none yet */
 /* Checks the policy first. */
 int record_set_policy(struct record *record, json_t *policy, struct error *err);
+
+/* The variable that one of a record's secrets has in the guest. */
+const char *record_secret_name(const json_t *secret);
+/* Takes away its secrets, its rules and its placeholders. */
+void record_forget_keyring(struct record *record);
 
 /* For owners and snapshots: lower-case letters, digits, - and _. */
 bool is_plain_name(const char *name);

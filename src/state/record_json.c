@@ -7,16 +7,14 @@
 
 #include "policy/labels.h"
 
-/* Far above any date or limit, and low enough that sums and a retention in ms cannot overflow. */
-#define NUMBER_MAX (INT64_C(1) << 52)
-
 enum kind {
     KIND_TEXT,
     KIND_HEX, /* text that becomes part of a path */
     KIND_NUMBER,
     KIND_FLAG,
-    KIND_STRING, /* this and the next two are kept as JSON */
+    KIND_STRING, /* this and the rest are kept as JSON */
     KIND_OBJECT,
+    KIND_LIST,
     KIND_BOOLEAN,
 };
 
@@ -66,6 +64,12 @@ static const struct member members[] = {
     {"network", offsetof(struct record, network), 0, KIND_OBJECT, ALWAYS},
     {"internet", offsetof(struct record, internet), 0, KIND_BOOLEAN, ALWAYS},
     {"task", AT(task), KIND_TEXT, IF_SET},
+    {"transferred", AT(transferred_bytes), KIND_NUMBER, IF_SET},
+    {"secrets", offsetof(struct record, secrets), 0, KIND_LIST, IF_SET},
+    {"headers", offsetof(struct record, headers), 0, KIND_LIST, IF_SET},
+    {"seed", AT(seed), KIND_HEX, IF_SET},
+    {"created_ms", AT(created_ms), KIND_NUMBER, IF_SET},
+    {"keyring", AT(keyring.text), KIND_HEX, IF_SET},
     {"env", offsetof(struct record, env), 0, KIND_OBJECT, IF_SET},
     {"metadata", offsetof(struct record, metadata), 0, KIND_OBJECT, REQUIRED},
     {"from", offsetof(struct record, from), 0, KIND_OBJECT, IF_SET},
@@ -147,7 +151,7 @@ static int read_member(const struct member *member, json_t *value, struct record
     case KIND_HEX:
         return read_text(member, value, place, err);
     case KIND_NUMBER:
-        if (!json_is_integer(value) || number < 0 || number > NUMBER_MAX)
+        if (!json_is_integer(value) || number < 0 || number > RECORD_NUMBER_MAX)
             return err_set(err, -EIO, "\"%s\" must be a whole number from 0 to 2^52", member->key);
         *(int64_t *)place = number;
         return 0;
@@ -163,6 +167,10 @@ static int read_member(const struct member *member, json_t *value, struct record
     case KIND_OBJECT:
         if (!json_is_object(value))
             return err_set(err, -EIO, "\"%s\" must be an object", member->key);
+        break;
+    case KIND_LIST:
+        if (!json_is_array(value))
+            return err_set(err, -EIO, "\"%s\" must be a list", member->key);
         break;
     case KIND_BOOLEAN:
         if (!json_is_boolean(value))

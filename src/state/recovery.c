@@ -7,6 +7,7 @@
 #include "state/ended.h"
 #include "state/lifecycle.h"
 #include "state/network_change.h"
+#include "state/rotation.h"
 #include "state/saved_state.h"
 #include "state/signers.h"
 #include "state/storage.h"
@@ -66,6 +67,7 @@ static int take_over(const struct record *record, struct error *err)
     lifecycle_reconcile(&hold.record);
     if (network_change_settle(&hold.record, err) < 0)
         telemetry_trouble(record->id, err->text);
+    rotation_take_over(&hold.record);
     return 0;
 }
 

@@ -6,6 +6,8 @@
 #include "client/log_entries.h"
 #include "client/sandbox.h"
 #include "client/session_link.h"
+#include "state/keyrings.h"
+#include "state/rotation.h"
 #include "state/saved_state.h"
 #include "state/signers.h"
 #include "state/storage.h"
@@ -24,6 +26,7 @@ static int make_spec(const struct record *record, enum record_event event,
         .name = record->session,
         .sudo = true,
         .labels = record->labels,
+        .transferred_bytes = (uint64_t)record->transferred_bytes,
         .is_clone = event != ON_RESUME,
     };
     if (record_has_saved(record))
@@ -82,6 +85,7 @@ static int code_for_client(int code)
 static int open_session(struct record *record, enum record_event event, struct error *err)
 {
     AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
+    AUTO_BUFFER struct buffer keyring = {0};
     struct sandbox_spec spec;
     AUTO_TASK(task);
 
@@ -94,6 +98,10 @@ static int open_session(struct record *record, enum record_event event, struct e
     int r = make_spec(record, event, &spec, err);
     if (r < 0)
         return r;
+    r = keyrings_prepare(record, &keyring, err);
+    if (r < 0)
+        return r;
+    spec.keyring = cursor_over(keyring.data, keyring.len);
     if (*record->task) {
         r = join_task(&task, record, event, &spec, err);
         if (r < 0)
@@ -154,7 +162,10 @@ int startup_run(struct record *record, enum record_event event, struct error *er
     if (random_hex(record->session, sizeof(record->session)) < 0)
         return err_sys(err, "draw a random name");
     r = open_and_store(record, event, err);
-    if (r < 0)
+    if (r < 0) {
         session_end(&this_host.home, record->session);
-    return r;
+        return r;
+    }
+    rotation_catch_up(record);
+    return 0;
 }

@@ -158,6 +158,13 @@ static int remove_owner(const char *owner, struct error *err)
     return db_run_durably("DELETE FROM owners WHERE name = ?", json_pack("[s]", owner), err);
 }
 
+static int refresh_secrets(const char *owner, struct error *err)
+{
+    (void)owner;
+    (void)err;
+    return 0;
+}
+
 static int pull_templates(struct error *err)
 {
     (void)err;
@@ -182,5 +189,8 @@ const struct storage storage_local = {
     .add_key = add_key,
     .list_owners = list_owners,
     .remove_owner = remove_owner,
+    .refresh_secrets = refresh_secrets,
+    .put_secret = stored_secret_put,
+    .remove_secret = stored_secret_remove,
     .pull_templates = pull_templates,
 };

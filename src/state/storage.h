@@ -1,4 +1,4 @@
-/* Where records, snapshots, keys and templates are kept: on this host, or in a cluster's store.
+/* Where records, snapshots, keys, secrets and templates are kept: here, or in a cluster's store.
  *
  * The server picks one table of operations as it starts. The cluster's table uses the local one for
  * whatever lies on this node, so a running sandbox's record is always in state.db. All of these
@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/paths.h"
-#include "state/record.h"
+#include "state/stored_secrets.h"
 #include "wire/node.h"
 
 #include <stdatomic.h>
@@ -54,6 +54,12 @@ struct storage {
     int (*list_owners)(json_t **ret_owners, struct error *err);
     /* With all its keys. -ENOENT, without a message, if there is no such owner. */
     int (*remove_owner)(const char *owner, struct error *err);
+
+    /* Brings an owner's part of the table `secrets` up to date. The next two leave it so. */
+    int (*refresh_secrets)(const char *owner, struct error *err);
+    /* -ESTALE if another node has changed the secret since it was read, or has taken its name. */
+    int (*put_secret)(const struct stored_secret *secret, struct error *err);
+    int (*remove_secret)(const struct stored_secret *secret, struct error *err);
 
     /* Fetches the templates that other nodes have built. */
     int (*pull_templates)(struct error *err);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "cluster/saved_transfer.h"
 #include "state/remote_records.h"
+#include "state/remote_secrets.h"
 #include "state/saved_state.h"
 #include "wire/monitor_link.h"
 
@@ -200,5 +201,8 @@ const struct storage storage_cluster = {
     .add_key = add_key,
     .list_owners = list_owners,
     .remove_owner = remove_owner,
+    .refresh_secrets = remote_secrets_refresh,
+    .put_secret = remote_secrets_put,
+    .remove_secret = remote_secrets_remove,
     .pull_templates = pull_templates,
 };
