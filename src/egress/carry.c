@@ -39,6 +39,7 @@ static void turn_away(struct connection *connection, struct decision denial)
     enum sniffed kind = SNIFFED_TOO_LITTLE;
     struct host name;
 
+    connection->is_refused = true;
     connection_report(connection, &denial);
     connection_note_delivery(connection);
     connection_give_verdict(connection, explains);
@@ -49,19 +50,6 @@ static void turn_away(struct connection *connection, struct decision denial)
         refuse_as(connection, kind, denial);
         connection_finish(connection);
     }
-}
-
-static void relay(struct connection *connection)
-{
-    struct peer *guest = &connection->guest, *server = &connection->server;
-
-    do {
-        peer_pass(guest, server);
-        peer_pass(server, guest);
-        server->finishing = guest->ended;
-        guest->finishing = server->ended;
-    } while (!(server->closed && (guest->closed || server->ended)) &&
-             connection_pump(connection, NO_DEADLINE));
 }
 
 /* Waits for the guest's first bytes to show what they are. Unless the connection must be `read`,
@@ -142,8 +130,10 @@ static void speak_inside_tls(struct connection *connection, bool must_be_http)
         return;
     }
     buffer_consume(&connection->guest.in, passed);
-    if (kind != SNIFFED_HTTP || exchange_run(connection))
-        relay(connection);
+    if (kind == SNIFFED_HTTP)
+        exchange_run(connection);
+    else
+        connection_relay(connection, NULL, NULL);
 }
 
 static void speak(struct connection *connection)
@@ -177,8 +167,10 @@ static void speak(struct connection *connection)
         return;
     }
     connection->cleared &= !may_be_fronted;
-    if (kind != SNIFFED_HTTP || exchange_run(connection))
-        relay(connection);
+    if (kind == SNIFFED_HTTP)
+        exchange_run(connection);
+    else
+        connection_relay(connection, NULL, NULL);
 }
 
 static struct decision take_slot(struct proxy *proxy)
@@ -217,6 +209,7 @@ void carry(struct connection *connection)
 {
     struct proxy *proxy = connection->proxy;
 
+    connection->guest.marks_end = true;
     struct decision decision = decide_target(&proxy->grant, &connection->target, NULL);
     connection->by_request = decision.by_request;
     if (decision.allowed)

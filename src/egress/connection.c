@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 /* A guest that has closed looks like one that has only finished sending, and may wait for ever. */
 #define HALF_CLOSED_MS (UINT64_C(2) * 60 * 1000)
@@ -128,17 +129,35 @@ static bool may_go_on(struct connection *connection)
     return false;
 }
 
-bool connection_pump(struct connection *connection, uint64_t deadline_ms)
+static void choose_endings(struct connection *connection)
+{
+    struct peer *guest = &connection->guest, *server = &connection->server;
+
+    server->finishing_as = guest->ended_as;
+    if (connection->is_refused)
+        guest->finishing_as = PEER_END_CLEAN;
+    else
+        guest->finishing_as = connection->is_cut ? PEER_END_CUT : server->ended_as;
+}
+
+static bool cut(struct connection *connection)
+{
+    connection->is_cut = true;
+    return false;
+}
+
+static bool pump(struct connection *connection, uint64_t deadline_ms, uint64_t alarm_ms)
 {
     struct peer *guest = &connection->guest, *server = &connection->server;
     struct labels_page *labels_page = &connection->proxy->labels_page;
 
     while (may_go_on(connection)) {
+        choose_endings(connection);
         bool guest_moved = move(guest, server), server_moved = move(server, guest);
         if (server->in.len > 0 && connection->labels & ~labels_page_get(labels_page))
             connection->has_sealed |= labels_page_raise(labels_page, connection->labels);
         if (guest_moved || server_moved)
-            return charge(connection);
+            return charge(connection) || cut(connection);
         if (server->closed)
             connection_note_delivery(connection);
 
@@ -154,21 +173,53 @@ bool connection_pump(struct connection *connection, uint64_t deadline_ms)
         };
         if (guest->ended || guest->closed)
             deadline_ms = MIN(deadline_ms, clock_ms() + HALF_CLOSED_MS);
-        if ((!guest->wanted && !server->wanted) ||
-            poll(fds, ARRAY_LEN(fds), poll_timeout(deadline_ms)) == 0)
+        if (!guest->wanted && !server->wanted)
             return false;
+        if (poll(fds, ARRAY_LEN(fds), poll_timeout(MIN(deadline_ms, alarm_ms))) == 0)
+            return alarm_ms < deadline_ms || cut(connection);
         if (fds[0].revents && !guest->wanted) {
             guest->closed = true;
             return true;
         }
     }
-    return false;
+    return cut(connection);
+}
+
+bool connection_pump(struct connection *connection, uint64_t deadline_ms)
+{
+    return pump(connection, deadline_ms, NO_DEADLINE);
+}
+
+bool connection_pump_until(struct connection *connection, uint64_t alarm_ms)
+{
+    return pump(connection, NO_DEADLINE, alarm_ms);
+}
+
+void connection_relay(struct connection *connection, connection_filter_fn filter, void *context)
+{
+    struct peer *guest = &connection->guest, *server = &connection->server;
+
+    do {
+        peer_pass(guest, server);
+        if (!filter) {
+            peer_pass(server, guest);
+        } else if (!filter(context)) {
+            connection->is_cut = true;
+            return;
+        }
+        server->finishing = guest->ended;
+        guest->finishing = server->ended;
+    } while (!(server->closed && (guest->closed || server->ended)) &&
+             connection_pump(connection, NO_DEADLINE));
 }
 
 void connection_finish(struct connection *connection)
 {
     struct peer *guest = &connection->guest;
 
+    if (connection->is_cut && connection->server.fd >= 0)
+        setsockopt(connection->server.fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
     peer_done(&connection->server);
     connection_note_delivery(connection);
     guest->finishing = true;
@@ -187,6 +238,7 @@ void connection_refuse(struct connection *connection, unsigned status,
 {
     AUTO_BUFFER struct buffer body = {0};
 
+    connection->is_refused = true;
     connection_report(connection, denial);
     buffer_printf(&body, "Cloche's network policy denied %s: %s.\n",
                   target_format(&connection->target).text, denial->reason);

@@ -37,6 +37,8 @@ struct connection {
     bool cleared;                     /* for private data, and so it outlasts a seal */
     unsigned labels;                  /* what the server's first byte gives the sandbox */
     bool has_sealed;                  /* that is what sealed it */
+    bool is_cut;                      /* by the proxy, so neither end may take it for finished */
+    bool is_refused;                  /* the guest has a whole answer from the proxy itself */
     bool delivered;                   /* the keeper has been told so */
     const struct upstream *forwarder; /* `server` is the host's proxy, and takes whole URLs */
 };
@@ -61,7 +63,16 @@ struct decision connection_check_transfer(const struct connection *connection);
  * can ever move. */
 bool connection_pump(struct connection *connection, uint64_t deadline_ms);
 
-/* Sends what is queued for the guest, and ends in a way that does not lose it. */
+/* As connection_pump() with no deadline, but it also returns true at `alarm_ms`. */
+bool connection_pump_until(struct connection *connection, uint64_t alarm_ms);
+
+/* Moves `server.in` to `guest.out`, all but a few bytes. Returns false to cut the connection. */
+typedef bool (*connection_filter_fn)(void *context);
+/* Passes bytes both ways until the connection is over. `filter` may be NULL. */
+void connection_relay(struct connection *connection, connection_filter_fn filter, void *context);
+
+/* Sends what is queued for the guest, and ends in a way that does not lose it: as the server did,
+ * or with a reset if the proxy has cut the connection. */
 void connection_finish(struct connection *connection);
 
 /* Reports a denial, and queues an HTTP response that explains it. */

@@ -5,9 +5,12 @@
 #include "egress/approvals_wait.h"
 #include "egress/credentials.h"
 #include "egress/request.h"
+#include "egress/websocket.h"
 #include "http/reader.h"
 
 #define HELD_MAX_BYTES (8 * MIB)
+/* How long a body's last few bytes wait for the server to show whether they begin a secret. */
+#define DOUBT_MS 200
 
 struct exchange {
     struct connection *connection;
@@ -22,7 +25,10 @@ struct exchange {
     bool over;
     struct buffer held;
     struct mask mask;
-    struct buffer unmasked; /* of the response's body */
+    struct mask_stream body; /* the response's */
+    uint64_t doubt_until_ms; /* or NO_DEADLINE */
+    char *offers;            /* a WebSocket's subprotocols, as the guest wrote them */
+    struct websocket websocket;
 };
 
 static void exchange_done(struct exchange *exchange)
@@ -30,12 +36,15 @@ static void exchange_done(struct exchange *exchange)
     http_reader_done(&exchange->requests);
     http_reader_done(&exchange->responses);
     buffer_done(&exchange->held);
-    buffer_done(&exchange->unmasked);
+    mask_stream_done(&exchange->body);
+    free(exchange->offers);
+    websocket_done(&exchange->websocket);
     mask_done(&exchange->mask);
 }
 
 static void refuse(struct exchange *exchange, unsigned status, struct decision denial)
 {
+    exchange->connection->is_cut = exchange->responding;
     if (exchange->responding)
         connection_report(exchange->connection, &denial);
     else
@@ -56,6 +65,17 @@ static bool address_to_forwarder(const struct connection *connection, struct htt
     return !*login || http_add(request, "Proxy-Authorization", login);
 }
 
+/* In compressed messages an echo of the secret could not be found. */
+static bool prepare_websocket(struct exchange *exchange)
+{
+    struct http_head *request = &exchange->requests.head;
+
+    http_remove(request, "Sec-WebSocket-Extensions");
+    free(exchange->offers);
+    exchange->offers = websocket_offers(request);
+    return exchange->offers != NULL;
+}
+
 static void send_head(struct exchange *exchange)
 {
     struct connection *connection = exchange->connection;
@@ -64,12 +84,12 @@ static void send_head(struct exchange *exchange)
 
     if (exchange->asks)
         decision = approvals_wait_for(connection, request, &exchange->held);
+    if (decision.allowed && http_get(request, "Upgrade") && credentials_guard_host(connection) &&
+        !prepare_websocket(exchange))
+        decision = deny("the proxy is out of memory");
     if (decision.allowed && credentials_guard_host(connection))
         decision = credentials_apply(connection, request, &exchange->held, &exchange->mask,
                                      &exchange->secretive);
-    /* In frames, or compressed, an echo of the secret could not be found. */
-    if (decision.allowed && exchange->mask.longest > 0 && http_get(request, "Upgrade"))
-        decision = deny("a WebSocket is not carried to a host that has a secret");
     if (decision.allowed)
         connection_report_allowed(connection,
                                   &(struct http_request_line){request->method, request->text});
@@ -151,6 +171,14 @@ static void on_response_head(struct exchange *exchange)
         refuse(exchange, 502, deny("the server changed protocols unasked"));
         return;
     }
+    if (response->status == 101 && exchange->mask.longest > 0) {
+        const char *problem =
+            websocket_vet_answer(response, &exchange->requests.head, exchange->offers ?: "");
+        if (problem) {
+            refuse(exchange, 502, deny("%s", problem));
+            return;
+        }
+    }
     if (exchange->secretive && http_count(response, "Content-Encoding") >
                                    http_is(response, "Content-Encoding", "identity")) {
         refuse(exchange, 502,
@@ -162,27 +190,31 @@ static void on_response_head(struct exchange *exchange)
     if (credentials_guard_host(exchange->connection))
         http_remove(response, "Set-Cookie");
     http_put_head(out, response);
-    if (!out->failed)
-        mask_apply(&exchange->mask, out->data + start, out->len - start);
+    if (!out->failed && !mask_whole(&exchange->mask, out->data + start, out->len - start))
+        out->failed = true;
     exchange->responding = response->status >= 200;
 }
 
-static void pass_response_body(struct exchange *exchange, const uint8_t *data, size_t len,
-                               bool last)
+static void release_body(struct exchange *exchange, enum mask_hold hold)
 {
-    const struct http_head *response = &exchange->responses.head;
-    struct buffer *out = &exchange->connection->guest.out, *unmasked = &exchange->unmasked;
+    struct cursor ready = mask_stream_take(&exchange->body, &exchange->mask, hold);
+    bool doubts = hold == MASK_HOLD_DOUBTFUL && mask_stream_held(&exchange->body) > 0;
 
-    if (exchange->mask.longest == 0) {
-        http_put_body(out, response, data, len);
-        return;
-    }
-    buffer_put(unmasked, data, len);
-    size_t ready =
-        last ? unmasked->len : mask_apply(&exchange->mask, unmasked->data, unmasked->len);
-    http_put_body(out, response, unmasked->data, ready);
-    buffer_consume(unmasked, ready);
-    out->failed |= unmasked->failed;
+    http_put_body(&exchange->connection->guest.out, &exchange->responses.head, ready.data,
+                  ready.len);
+    exchange->doubt_until_ms = doubts ? clock_ms() + DOUBT_MS : NO_DEADLINE;
+}
+
+static void pass_response_body(struct exchange *exchange, const struct cursor *piece)
+{
+    struct buffer *out = &exchange->connection->guest.out;
+
+    if (exchange->mask.longest == 0)
+        http_put_body(out, &exchange->responses.head, piece->data, piece->len);
+    else if (mask_stream_put(&exchange->body, &exchange->mask, piece->data, piece->len))
+        release_body(exchange, MASK_HOLD_DOUBTFUL);
+    else
+        out->failed = true;
 }
 
 static void on_response_event(struct exchange *exchange, enum http_event event)
@@ -194,9 +226,10 @@ static void on_response_event(struct exchange *exchange, enum http_event event)
     } else if (event == HTTP_GOT_HEAD) {
         on_response_head(exchange);
     } else if (event == HTTP_GOT_BODY) {
-        pass_response_body(exchange, reader->body.data, reader->body.len, false);
+        pass_response_body(exchange, &reader->body);
     } else {
-        pass_response_body(exchange, NULL, 0, true);
+        release_body(exchange, MASK_HOLD_NOTHING);
+        mask_stream_done(&exchange->body);
         http_put_end(&exchange->connection->guest.out, &reader->head);
         exchange->awaiting = reader->head.status < 200;
         exchange->responding = false;
@@ -223,30 +256,66 @@ static bool take_messages(struct exchange *exchange, bool from_guest)
     return input.pos > 0;
 }
 
+/* Whether the server has really been silent, and not just kept waiting by a slow guest. */
+static bool has_waited(struct exchange *exchange)
+{
+    const struct connection *connection = exchange->connection;
+
+    if (exchange->doubt_until_ms == NO_DEADLINE)
+        return false;
+    if (connection->guest.out.len > 0)
+        exchange->doubt_until_ms = clock_ms() + DOUBT_MS;
+    return clock_ms() >= exchange->doubt_until_ms;
+}
+
 static void notice_endings(struct exchange *exchange)
 {
     struct peer *guest = &exchange->connection->guest, *server = &exchange->connection->server;
     bool idle = !exchange->sending && !exchange->awaiting;
 
-    if (server->ended && exchange->awaiting && http_read_end(&exchange->responses))
+    if (server->ended && server->ended_as != PEER_END_CUT && exchange->awaiting &&
+        http_read_end(&exchange->responses))
         on_response_event(exchange, HTTP_GOT_END);
+    if (server->ended || has_waited(exchange))
+        release_body(exchange, MASK_HOLD_LIKELY);
     server->finishing = guest->ended && guest->in.len == 0;
     exchange->over |= server->ended || (guest->closed && server->out.len == 0) ||
                       (idle && (server->finishing || server->in.len > 0));
 }
 
-bool exchange_run(struct connection *connection)
+static bool pass_frames(void *context)
 {
-    AUTO(exchange_done) struct exchange exchange = {.connection = connection};
+    struct exchange *exchange = context;
+    struct connection *connection = exchange->connection;
+    struct cursor input = cursor_over(connection->server.in.data, connection->server.in.len);
+
+    const char *problem =
+        websocket_pass(&exchange->websocket, &exchange->mask, &input, &connection->guest.out);
+    buffer_consume(&connection->server.in, input.pos);
+    if (problem) {
+        struct decision denial =
+            deny("the server's WebSocket cannot be searched for the secret: %s", problem);
+        connection_report(connection, &denial);
+    }
+    return !problem;
+}
+
+void exchange_run(struct connection *connection)
+{
+    AUTO(exchange_done)
+    struct exchange exchange = {.connection = connection, .doubt_until_ms = NO_DEADLINE};
 
     if (!http_reader_init(&exchange.requests, HTTP_REQUESTS) ||
-        !http_reader_init(&exchange.responses, HTTP_RESPONSES))
-        return false;
+        !http_reader_init(&exchange.responses, HTTP_RESPONSES)) {
+        connection->is_cut = true;
+        return;
+    }
     do {
         while (take_messages(&exchange, true) || take_messages(&exchange, false))
             continue;
         if (!exchange.over)
             notice_endings(&exchange);
-    } while (!exchange.over && connection_pump(connection, NO_DEADLINE));
-    return exchange.upgraded;
+    } while (!exchange.over && connection_pump_until(connection, exchange.doubt_until_ms));
+    if (exchange.upgraded)
+        connection_relay(connection, exchange.mask.longest > 0 ? pass_frames : NULL, &exchange);
 }

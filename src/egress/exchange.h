@@ -4,5 +4,5 @@
 
 #include "egress/connection.h"
 
-/* Returns true if the connection has become a WebSocket, and false when it is over. */
-bool exchange_run(struct connection *connection);
+/* Returns when the connection is over, also if it becomes a WebSocket. */
+void exchange_run(struct connection *connection);

@@ -6,27 +6,41 @@
 
 #define PATTERNS_MAX_BYTES (512 * KIB)
 
-#define EACH_PATTERN(pattern, mask)                                                           \
-    for (const char *(pattern) = (const char *)(mask)->patterns.data;                         \
-         (pattern) && (pattern) < (const char *)(mask)->patterns.data + (mask)->patterns.len; \
-         (pattern) += strlen(pattern) + 1)
+#define EACH_TEXT(text, list)                             \
+    for (const char *(text) = (const char *)(list)->data; \
+         (text) && (text) < (const char *)(list)->data + (list)->len; (text) += strlen(text) + 1)
 
 void mask_done(struct mask *mask)
 {
+    buffer_done(&mask->secrets);
     buffer_done(&mask->patterns);
+}
+
+/* Returns whether it was new. */
+static bool add_text(struct buffer *list, const void *text, size_t len)
+{
+    EACH_TEXT(known, list)
+    {
+        if (strlen(known) == len && memcmp(known, text, len) == 0)
+            return false;
+    }
+    buffer_printf(list, "%.*s%c", (int)len, (const char *)text, '\0');
+    return true;
+}
+
+static bool is_usual_in_keys(uint8_t byte)
+{
+    return isalnum(byte) || (byte && strchr("-_.~+/=%\\", byte));
 }
 
 static void add_pattern(struct mask *mask, const struct buffer *text, size_t from, size_t to)
 {
     mask->patterns.failed |= text->failed;
-    if (text->failed || to <= from)
+    if (text->failed || to <= from || !add_text(&mask->patterns, text->data + from, to - from))
         return;
-    EACH_PATTERN (known, mask) {
-        if (strlen(known) == to - from && memcmp(known, text->data + from, to - from) == 0)
-            return;
-    }
-    buffer_printf(&mask->patterns, "%.*s%c", (int)(to - from), (char *)text->data + from, '\0');
     mask->longest = MAX(mask->longest, to - from);
+    for (size_t i = from; i < to; i++)
+        mask->has_odd_bytes |= !is_usual_in_keys(text->data[i]);
 }
 
 /* Only the digits that depend on nothing but the secret, when `offset` bytes come before it. */
@@ -52,7 +66,7 @@ static void add_escaped(struct mask *mask, const char *secret, const char *speci
     add_pattern(mask, &text, 0, text.len);
 }
 
-bool mask_add(struct mask *mask, const char *secret)
+static void add_spellings(struct mask *mask, const char *secret)
 {
     AUTO_BUFFER struct buffer url = {0};
 
@@ -63,24 +77,104 @@ bool mask_add(struct mask *mask, const char *secret)
     add_pattern(mask, &url, 0, url.len);
     for (size_t offset = 0; offset < 3; offset++)
         add_base64(mask, secret, offset);
+}
+
+bool mask_add(struct mask *mask, const char *secret)
+{
+    if (add_text(&mask->secrets, secret, strlen(secret)))
+        add_spellings(mask, secret);
     return !mask->patterns.failed && mask->patterns.len <= PATTERNS_MAX_BYTES;
 }
 
-size_t mask_apply(const struct mask *mask, void *data, size_t len)
+/* Overwrites in `masked` the secrets in `plain` that end after its first `searched` bytes. The two
+ * are apart so that secrets that overlap are all found. */
+static void overwrite(const struct mask *mask, const struct buffer *plain, size_t searched,
+                      uint8_t *masked)
 {
-    uint8_t *bytes = data;
-    size_t held = 0;
+    const uint8_t *end = plain->data + plain->len;
+
+    EACH_TEXT(pattern, &mask->patterns)
+    {
+        size_t size = strlen(pattern);
+        const uint8_t *at = plain->data + searched - MIN(searched, size - 1);
+        for (; (at = memmem(at, (size_t)(end - at), pattern, size)); at += size)
+            memset(masked + (at - plain->data), '*', size);
+    }
+}
+
+bool mask_whole(const struct mask *mask, void *data, size_t len)
+{
+    AUTO_BUFFER struct buffer plain = {0};
+
+    if (mask->longest > 0)
+        buffer_put(&plain, data, len);
+    if (plain.len > 0)
+        overwrite(mask, &plain, 0, data);
+    return !plain.failed;
+}
+
+void mask_stream_done(struct mask_stream *stream)
+{
+    buffer_done(&stream->plain);
+    buffer_done(&stream->masked);
+    stream->gone = 0;
+}
+
+bool mask_stream_put(struct mask_stream *stream, const struct mask *mask, const void *data,
+                     size_t len)
+{
+    size_t stale = stream->gone - MIN(stream->gone, mask->longest);
+
+    buffer_consume(&stream->plain, stale);
+    buffer_consume(&stream->masked, stale);
+    stream->gone -= stale;
+
+    size_t searched = stream->plain.len;
+    if (len == 0)
+        return true;
+    if (!buffer_reserve(&stream->plain, len) || !buffer_reserve(&stream->masked, len))
+        return false;
+    buffer_put(&stream->plain, data, len);
+    buffer_put(&stream->masked, data, len);
+    overwrite(mask, &stream->plain, searched, stream->masked.data);
+    return true;
+}
+
+/* The length of the longest end of `plain` that could be a secret's start, judged by its first
+ * MASK_LEAD_BYTES and by the kinds of its other bytes. It has at least `least` bytes, or none. */
+static size_t suspect_tail(const struct mask *mask, const struct buffer *plain, size_t least)
+{
+    const uint8_t *end = plain->data + plain->len;
+    size_t run = 0, found = 0;
+
+    for (; run < MIN(plain->len, mask->longest); run++) {
+        uint8_t byte = *(end - run - 1);
+        if (mask->has_odd_bytes ? iscntrl(byte) : !is_usual_in_keys(byte))
+            break;
+    }
+    EACH_TEXT(pattern, &mask->patterns)
+    {
+        for (size_t len = MIN(run, strlen(pattern) - 1); len >= least && len > found; len--) {
+            if (*(end - len) == (uint8_t)*pattern &&
+                memcmp(end - len, pattern, MIN(len, MASK_LEAD_BYTES)) == 0)
+                found = len;
+        }
+    }
+    return found;
+}
+
+struct cursor mask_stream_take(struct mask_stream *stream, const struct mask *mask,
+                               enum mask_hold hold)
+{
+    size_t len = mask_stream_held(stream);
 
     if (len == 0)
-        return 0;
-    EACH_PATTERN (pattern, mask) {
-        size_t size = strlen(pattern);
-        for (uint8_t *at = bytes; (at = memmem(at, len - (size_t)(at - bytes), pattern, size));
-             at += size)
-            memset(at, '*', size);
+        return cursor_over("", 0);
+    if (hold != MASK_HOLD_NOTHING) {
+        size_t tail =
+            suspect_tail(mask, &stream->plain, hold == MASK_HOLD_LIKELY ? MASK_LEAD_BYTES : 1);
+        len -= MIN(len, tail);
     }
-    /* So a stream of lines or events is never held up. */
-    while (held < len && held + 1 < mask->longest && !iscntrl(bytes[len - held - 1]))
-        held++;
-    return len - held;
+    stream->gone += len;
+    return cursor_over(stream->masked.data + stream->gone - len, len);
 }

@@ -22,6 +22,7 @@ host_sources += files(
   'sniff.c',
   'source.c',
   'upstream.c',
+  'websocket.c',
 )
 proxy_sources = files('proxy.c')
 host_programs += {'cloche-proxy': [proxy_sources, [openssl]]}

@@ -8,7 +8,7 @@
 
 FILTER(seccomp_relay, SCMP_ACT_ERRNO(ENOSYS))
 {
-    int r = allow_by_name(filter, "read write recvmsg shutdown close poll ppoll");
+    int r = allow_by_name(filter, "read write recvmsg shutdown getpeername close poll ppoll");
 
     r |= allow_by_name(filter, "brk mremap munmap restart_syscall exit_group");
     r |= allow_if(filter, SCMP_SYS(madvise), 2, MADV_DONTNEED);

@@ -5,11 +5,13 @@
 /* With fewer than this the keeper's count may stay too high, which spares it a request for each. */
 #define DIAL_STREAMS_UNREPORTED 64
 
-static int on_ready(const struct relay *relay, uint32_t id, struct cursor *body, struct error *err)
+static int on_ready(struct relay *relay, uint32_t id, struct cursor *body, struct error *err)
 {
     AUTO_BUFFER struct buffer request = {0};
+    uint32_t version = cursor_left(body) > 0 ? cursor_u32(body) : 0;
 
-    buffer_put_u32(&request, cursor_left(body) > 0 ? cursor_u32(body) : 0);
+    relay->crossings.reports_cuts = version >= PROTOCOL_WITH_CUTS;
+    buffer_put_u32(&request, version);
     if (id != 0 || !cursor_finished(body))
         return err_set(err, -EPROTO, "message %u is malformed", MSG_READY);
     relay_request(relay->link_fd, RELAY_READY, &request);
@@ -51,6 +53,13 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
     }
 }
 
+static void on_source_end(void *context, const struct mux_stream *source)
+{
+    struct relay *relay = context;
+
+    relay_crossings_on_source_end(&relay->crossings, source);
+}
+
 void relay_init(struct relay *relay, int link_fd, int channel_fd)
 {
     /* The tables of streams and crossings are large, and are touched only as far as needed. */
@@ -59,6 +68,7 @@ void relay_init(struct relay *relay, int link_fd, int channel_fd)
     relay->last_dial = 0;
     relay->dial_streams = 0;
     mux_init(&relay->mux, channel_fd, on_message, relay);
+    relay->mux.on_source_end = on_source_end;
     relay_calls_init(&relay->calls, &relay->mux, link_fd);
     relay_crossings_init(&relay->crossings, &relay->mux, link_fd);
 }

@@ -2,6 +2,7 @@
 
 #include "keeper/relay_requests.h"
 #include "policy/target.h"
+#include "wire/clean_end.h"
 
 #define EACH_CROSSING(crossing, crossings)               \
     for (__auto_type(crossing) = &(crossings)->table[0]; \
@@ -13,6 +14,7 @@ void relay_crossings_init(struct relay_crossings *crossings, struct mux *mux, in
 {
     crossings->mux = mux;
     crossings->link_fd = link_fd;
+    crossings->reports_cuts = false;
     crossings->unlisted = 0;
     crossings->end = 0;
 }
@@ -157,6 +159,17 @@ int relay_crossings_on_message(struct relay_crossings *crossings, uint32_t type,
         ask_keeper(crossings, id, &target);
     }
     return 0;
+}
+
+void relay_crossings_on_source_end(struct relay_crossings *crossings,
+                                   const struct mux_stream *source)
+{
+    uint32_t id = connection_of_stream(source->id);
+    struct error ignored;
+
+    if (crossings->reports_cuts && source->id == connection_stream(id, CONNECTION_IN) &&
+        !clean_end_is_marked(source->fd))
+        mux_send(crossings->mux, MSG_CUT, id, NULL, &ignored);
 }
 
 void relay_crossings_on_order(struct relay_crossings *crossings, struct packet *order)

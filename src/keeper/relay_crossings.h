@@ -20,6 +20,7 @@ struct crossing {
 struct relay_crossings {
     struct mux *mux;
     int link_fd;
+    bool reports_cuts; /* the agent knows MSG_CUT */
     uint32_t unlisted; /* refusals of which the keeper has not been told */
     size_t end;        /* no slot from here on is in use, or even initialised */
     struct crossing table[CONNECTIONS_MAX];
@@ -34,5 +35,8 @@ int relay_crossings_on_message(struct relay_crossings *crossings, uint32_t type,
                                struct cursor *body, struct error *err);
 /* Handles RELAY_CROSSING, RELAY_VERDICT and RELAY_PROXY_GONE. */
 void relay_crossings_on_order(struct relay_crossings *crossings, struct packet *order);
+/* Tells the guest if the stream is a connection's, and the proxy has not ended it cleanly. */
+void relay_crossings_on_source_end(struct relay_crossings *crossings,
+                                   const struct mux_stream *source);
 /* Tells the keeper the count of `unlisted`, if the link has room or `waits` is set. */
 void relay_crossings_report(struct relay_crossings *crossings, bool waits);

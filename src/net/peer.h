@@ -7,15 +7,24 @@
 
 #define PEER_CHUNK_BYTES (128 * KIB)
 
+enum peer_end {
+    PEER_END_CLEAN,
+    PEER_END_RAGGED, /* the socket's end is clean, but TLS has no close_notify */
+    PEER_END_CUT,    /* a reset, or any other failure */
+};
+
 struct peer {
     int fd;
     SSL *tls;
     struct buffer in, out;
-    bool ended;     /* nothing more will come */
-    bool finishing; /* once `out` is empty, tell it that nothing more will go */
-    bool closed;    /* nothing more can go; what is queued is dropped */
-    short wanted;   /* the poll events that the last attempts were waiting for */
-    uint64_t moved; /* bytes, both ways */
+    bool ended;                 /* nothing more will come */
+    bool finishing;             /* once `out` is empty, tell it that nothing more will go */
+    bool closed;                /* nothing more can go; what is queued is dropped */
+    bool marks_end;             /* the socket leads to a relay: see wire/clean_end.h */
+    enum peer_end ended_as;     /* what it did */
+    enum peer_end finishing_as; /* what it is to be told. Only a relay can be told of a cut. */
+    short wanted;               /* the poll events that the last attempts were waiting for */
+    uint64_t moved;             /* bytes, both ways */
 };
 
 void peer_done(struct peer *peer);

@@ -176,6 +176,8 @@ static void read_source(struct mux *mux, struct mux_stream *stream)
         stream->credit -= len;
         stream->allowance -= len;
         stream->ended = n <= 0 || stream->allowance == 0;
+        if (stream->ended && mux->on_source_end)
+            mux->on_source_end(mux->context, stream);
         if (stream->ended)
             queue_frame(mux, MUX_END, stream->id, NULL, 0);
     }

@@ -47,6 +47,8 @@ typedef int (*mux_message_fn)(void *context, uint32_t type, uint32_t id, struct 
 struct mux {
     int fd;
     mux_message_fn on_message;
+    /* If set, it is called before a source's MUX_END is queued, and may send messages. */
+    void (*on_source_end)(void *context, const struct mux_stream *source);
     void *context;
     struct buffer in;
     struct buffer out;

@@ -10,10 +10,11 @@
 
 #include <linux/capability.h>
 
-#define PROTOCOL_VERSION 7
+#define PROTOCOL_VERSION 8
 /* A saved session holds its agent, which may be older. */
 #define PROTOCOL_WITH_OUTER_PORTS 6
 #define PROTOCOL_WITH_KEPT_STREAMS 7
+#define PROTOCOL_WITH_CUTS 8
 
 /* Facts about the guest that both sides rely on. */
 #define GUEST_TOOLS "/.cloche"
@@ -96,6 +97,10 @@ enum message_type {
     MSG_SHED, /* from the host: kill for u64 bytes of memory; u32 whether it has asked before */
     MSG_SHED_DONE, /* from the guest: u32 how many processes have died of that */
     MSG_CAPACITY,  /* from the host: u64 how many bytes of files the host has room for */
+
+    /* From the host, since PROTOCOL_WITH_CUTS, just before a connection's CONNECTION_IN ends: the
+     * program is to get a reset after the last byte. The frame's id names the connection. */
+    MSG_CUT,
 };
 
 /* What MSG_CLAIM tells the agent of the sandbox's spec. */
@@ -128,6 +133,11 @@ enum connection_direction {
 static inline uint32_t connection_stream(uint32_t id, enum connection_direction direction)
 {
     return 1U << 31 | id << 1 | direction;
+}
+
+static inline uint32_t connection_of_stream(uint32_t stream)
+{
+    return (stream & ~(1U << 31)) >> 1;
 }
 
 static inline uint32_t dial_stream(uint32_t id, enum connection_direction direction)

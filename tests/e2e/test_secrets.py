@@ -195,13 +195,12 @@ def test_echo_is_masked_however_it_is_cut_or_spelled(host, world):
     script = (
         HELPERS
         + """for path in drip base64; do curl -s --compressed https://api.test/$path; echo; done
-    curl -si https://api.test/spelled; status https://api.test/zipped
-    status -H 'Upgrade: websocket' -H 'Connection: Upgrade' https://api.test/"""
+    curl -si https://api.test/spelled; status https://api.test/zipped"""
     )
     out = output_of(host.sh(script, *API))
     assert out.startswith(f"<{'*' * len(CANARY)}>\n")
     assert all(len(line.strip("=").replace("*", "")) <= 4 for line in out.splitlines()[1:4])
-    assert out.endswith(" ".join("*" * len(spelling) for spelling in spellings) + "502 403 ")
+    assert out.endswith(" ".join("*" * len(spelling) for spelling in spellings) + "502 ")
     assert "Set-Cookie" not in out
     assert {request.headers["Accept-Encoding"] for request in world.requests} == {"identity"}
 

@@ -1,7 +1,7 @@
-/* What HTTP messages carry: uploads, Connect's frames, and a response in which a secret is masked.
- * The first byte picks one. */
+/* What HTTP messages carry: uploads, Connect's frames, and a response or a WebSocket in which a
+ * secret is masked. The first byte picks one. */
 #include "base/io.h"
-#include "egress/mask.h"
+#include "egress/websocket.h"
 #include "fuzz.h"
 #include "http/frames.h"
 #include "http/upload.h"
@@ -34,29 +34,78 @@ static void read_frames(struct http_link *link)
         json_decref(message);
 }
 
+/* Bytes change just where they would if all had come at once. */
+static void check_masked(const struct mask *mask, struct buffer *plain, const struct buffer *masked)
+{
+    fuzz_require(mask_whole(mask, plain->data, plain->len) && plain->len == masked->len);
+    if (masked->len == 0)
+        return;
+    fuzz_require(!memmem(masked->data, masked->len, SECRET, strlen(SECRET)));
+    fuzz_require(memcmp(plain->data, masked->data, masked->len) == 0);
+}
+
 static void read_masked(struct http_link *link, size_t piece)
 {
     AUTO(mask_done) struct mask mask = {0};
+    AUTO(mask_stream_done) struct mask_stream stream = {0};
     AUTO_BUFFER struct buffer body = {0};
-    size_t passed = 0;
+    AUTO_BUFFER struct buffer masked = {0};
 
     fuzz_require(mask_add(&mask, SECRET));
     http_link_read_all(link, &body, MIB);
-    for (size_t seen = 0; seen < body.len;) {
-        seen = MIN(seen + piece, body.len);
-        passed += mask_apply(&mask, body.data + passed, seen - passed);
+    for (size_t at = 0; at < body.len; at += piece) {
+        fuzz_require(mask_stream_put(&stream, &mask, body.data + at, MIN(piece, body.len - at)));
+        struct cursor ready = mask_stream_take(
+            &stream, &mask, at + piece < body.len ? MASK_HOLD_DOUBTFUL : MASK_HOLD_NOTHING);
+        buffer_put(&masked, ready.data, ready.len);
     }
-    fuzz_require(body.len == 0 || !memmem(body.data, body.len, SECRET, strlen(SECRET)));
+    check_masked(&mask, &body, &masked);
+}
+
+/* Returns whether the frames were well formed. */
+static bool pass_frames(const struct mask *mask, struct cursor input, size_t piece,
+                        struct buffer *out)
+{
+    AUTO(websocket_done) struct websocket socket = {0};
+
+    for (size_t all = input.len, seen = input.pos; seen < all;) {
+        input.len = seen += MIN(piece, all - seen);
+        if (websocket_pass(&socket, mask, &input, out))
+            return false;
+        fuzz_require(mask_stream_held(&socket.payload) < MAX(mask->longest, 1));
+        fuzz_require(socket.in_frame || socket.in_message || !mask_stream_held(&socket.payload));
+    }
+    return true;
+}
+
+/* What is written must be well formed: read again, it comes out the same. */
+static void read_websocket(struct cursor input)
+{
+    AUTO(mask_done) struct mask mask = {0};
+    AUTO_BUFFER struct buffer once = {0};
+    AUTO_BUFFER struct buffer twice = {0};
+    size_t piece = 1 + fuzz_byte(&input) % 32;
+
+    fuzz_require(mask_add(&mask, SECRET));
+    pass_frames(&mask, input, piece, &once);
+    fuzz_require(
+        pass_frames(&(struct mask){0}, cursor_over(once.data, once.len), SIZE_MAX, &twice));
+    fuzz_require(twice.len == once.len &&
+                 (once.len == 0 || memcmp(once.data, twice.data, once.len) == 0));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    AUTO(http_link_done) struct http_link link;
     struct cursor input = cursor_over(data, size);
     uint8_t choice = fuzz_byte(&input);
     bool is_request = choice == 'u' || choice == 'f';
-    int fd = memfd_create("message", 0);
 
+    if (choice == 'w') {
+        read_websocket(input);
+        return 0;
+    }
+    AUTO(http_link_done) struct http_link link;
+    int fd = memfd_create("message", 0);
     fuzz_require(write_all_at(fd, data + input.pos, cursor_left(&input), 0) == 0);
     fuzz_require(http_link_init(&link, fd, is_request ? HTTP_REQUESTS : HTTP_RESPONSES));
     if (http_link_read_head(&link) < 0)

@@ -252,8 +252,8 @@ static int on_park(struct agent *agent, struct cursor *body, struct error *err)
     if (agent->frozen)
         kill(-1, SIGSTOP);
     if (!keeps_streams) {
-        mux_drop_all(agent->mux);
         net_forget(&agent->net);
+        mux_drop_all(agent->mux);
     }
     return send_ready(agent, err);
 }
@@ -323,6 +323,9 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
         return 0;
     case MSG_VERDICT:
         return net_on_verdict(&agent->net, id, cursor_u32(body) != 0, err);
+    case MSG_CUT:
+        net_on_cut(&agent->net, id);
+        return 0;
     default:
         return err_set(err, -EPROTO, "message %u is unknown", type);
     }

@@ -14,12 +14,18 @@
 #define V4_CHECKSUM 10
 #define TCP_SEQUENCE 4
 #define TCP_ACKNOWLEDGED 8
+#define TCP_HEADER_WORDS 12 /* in the upper four bits */
 #define TCP_FLAGS 13
 #define TCP_CHECKSUM 16
 
 static uint16_t load16(const uint8_t *bytes)
 {
     return (uint16_t)(bytes[0] << 8 | bytes[1]);
+}
+
+static uint32_t load32(const uint8_t *bytes)
+{
+    return (uint32_t)load16(bytes) << 16 | load16(bytes + 2);
 }
 
 static void store16(uint8_t *bytes, uint32_t value)
@@ -73,7 +79,14 @@ bool ip_parse(uint8_t *data, size_t len, struct ip_packet *packet)
     memcpy(packet->to.address, addresses(data, v6) + address_bytes(v6), address_bytes(v6));
     packet->from.port = load16(transport);
     packet->to.port = load16(transport + 2);
-    packet->tcp_flags = tcp ? transport[TCP_FLAGS] : 0;
+    if (!tcp)
+        return true;
+
+    size_t headers_len = packet->header_len + (size_t)(transport[TCP_HEADER_WORDS] >> 4) * 4;
+    packet->tcp_flags = transport[TCP_FLAGS];
+    packet->sequence = load32(transport + TCP_SEQUENCE);
+    packet->acknowledged = load32(transport + TCP_ACKNOWLEDGED);
+    packet->payload_len = (uint32_t)(len - MIN(len, headers_len));
     return true;
 }
 
@@ -95,6 +108,15 @@ static void adjust_checksum(uint8_t *field, uint16_t before, uint16_t after)
     uint32_t sum = (uint16_t)~load16(field) + (uint32_t)(uint16_t)~before + after;
 
     store16(field, ~add(sum, NULL, 0));
+}
+
+void ip_set_tcp_flags(struct ip_packet *packet, uint8_t flags)
+{
+    uint8_t *tcp = packet->data + packet->header_len;
+    uint16_t before = load16(tcp + TCP_HEADER_WORDS);
+
+    tcp[TCP_FLAGS] = packet->tcp_flags = flags;
+    adjust_checksum(tcp + TCP_CHECKSUM, before, load16(tcp + TCP_HEADER_WORDS));
 }
 
 void ip_readdress(struct ip_packet *packet, const struct endpoint *from, const struct endpoint *to)
@@ -125,7 +147,7 @@ static size_t write_reset(const struct ip_packet *packet, uint8_t *tcp)
         memcpy(tcp + TCP_SEQUENCE, theirs + TCP_ACKNOWLEDGED, sizeof(sequence));
     else
         memcpy(tcp + TCP_ACKNOWLEDGED, &sequence, sizeof(sequence));
-    tcp[TCP_FLAGS - 1] = TCP_HEADER_BYTES / 4 << 4;
+    tcp[TCP_HEADER_WORDS] = TCP_HEADER_BYTES / 4 << 4;
     tcp[TCP_FLAGS] = packet->tcp_flags & TH_ACK ? TH_RST : TH_RST | TH_ACK;
     return TCP_HEADER_BYTES;
 }

@@ -20,6 +20,7 @@ struct ip_packet {
     uint8_t protocol;  /* IPPROTO_TCP or IPPROTO_UDP */
     uint8_t tcp_flags; /* TH_SYN and the like */
     struct endpoint from, to;
+    uint32_t sequence, acknowledged, payload_len; /* of TCP */
 };
 
 /* False for anything else, such as a fragment. The result points into `data`. */
@@ -27,7 +28,8 @@ bool ip_parse(uint8_t *data, size_t len, struct ip_packet *packet);
 
 bool endpoint_equal(const struct endpoint *a, const struct endpoint *b);
 
-/* TCP only. Keeps the checksums right. */
+/* TCP only. Both keep the checksums right. */
+void ip_set_tcp_flags(struct ip_packet *packet, uint8_t flags);
 void ip_readdress(struct ip_packet *packet, const struct endpoint *from, const struct endpoint *to);
 
 /* Makes the reset or the "port unreachable" that answers a packet, and returns its length. */

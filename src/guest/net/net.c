@@ -27,6 +27,10 @@ struct flow {
     bool v6;
     bool finished[2]; /* each direction; when both are, the slot can be used again */
     struct endpoint program, target;
+    bool is_cut;           /* the listener's FIN is to become a reset */
+    bool knows_end;        /* that FIN has been seen, at `end` */
+    uint32_t end;          /* the sequence number after the last byte for the program */
+    uint32_t acknowledged; /* the latest from the program */
     uint8_t syn[SYN_MAX_BYTES];
     size_t syn_len;
 };
@@ -167,11 +171,33 @@ static int begin_flow(struct net *net, const struct ip_packet *syn, struct error
     return 0;
 }
 
+/* Resetting the listener's socket would discard what it has not sent yet. So it is closed as usual,
+ * its FIN is withheld, and both ends are reset once the program has acknowledged every byte. */
+static void turn_end_into_reset(const struct net *net, struct flow *flow, struct ip_packet *packet,
+                                bool from_program)
+{
+    if (!from_program && packet->tcp_flags & TH_FIN) {
+        flow->knows_end = true;
+        flow->end = packet->sequence + packet->payload_len;
+        ip_set_tcp_flags(packet, packet->tcp_flags & (uint8_t)~TH_FIN);
+    }
+    /* A reset counts only if it has the very sequence number that its receiver expects. */
+    if (flow->knows_end && flow->acknowledged == flow->end &&
+        (from_program ? packet->acknowledged : packet->sequence) == flow->end) {
+        refuse(net, packet);
+        ip_set_tcp_flags(packet, TH_RST | TH_ACK);
+    }
+}
+
 static int reflect(struct net *net, struct flow *flow, struct ip_packet *packet, bool from_program,
                    struct error *err)
 {
     struct endpoint peer = peer_of(flow), listener = listener_of(flow->v6);
 
+    if (from_program && packet->tcp_flags & TH_ACK)
+        flow->acknowledged = packet->acknowledged;
+    if (flow->is_cut)
+        turn_end_into_reset(net, flow, packet, from_program);
     ip_readdress(packet, from_program ? &peer : &flow->target,
                  from_program ? &listener : &flow->program);
     transmit(net, packet->data, packet->len);
@@ -179,6 +205,8 @@ static int reflect(struct net *net, struct flow *flow, struct ip_packet *packet,
     if (!(packet->tcp_flags & TH_RST))
         return 0;
     flow->finished[0] = flow->finished[1] = true;
+    if (flow->is_cut) /* whichever end has missed the reset gets another when it next speaks */
+        flow->state = FLOW_FREE;
     return flow->state == FLOW_ACCEPTED ? report_opening(net, flow, false, err) : 0;
 }
 
@@ -252,11 +280,22 @@ int net_on_verdict(struct net *net, uint32_t id, bool accepted, struct error *er
     return 0;
 }
 
+void net_on_cut(struct net *net, uint32_t id)
+{
+    struct flow *flow = net->flows ? &net->flows[id % FLOWS] : NULL;
+
+    if (flow && flow->id == id && flow->state == FLOW_OPEN)
+        flow->is_cut = true;
+}
+
 void net_forget(struct net *net)
 {
     for (size_t i = 0; net->flows && i < FLOWS; i++) {
-        if (net->flows[i].state != FLOW_OPEN)
-            net->flows[i].state = FLOW_FREE; /* the program will send its SYN again */
+        struct flow *flow = &net->flows[i];
+        if (flow->state != FLOW_OPEN)
+            flow->state = FLOW_FREE; /* the program will send its SYN again */
+        else if (mux_find(net->mux, connection_stream(flow->id, CONNECTION_IN)))
+            flow->is_cut = true;
     }
 }
 

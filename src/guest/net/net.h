@@ -35,8 +35,11 @@ int net_open(struct net *net, struct error *err);
 void net_watch(const struct net *net, struct pollfd fds[NET_POLL_FDS]);
 int net_notice(struct net *net, const struct pollfd fds[NET_POLL_FDS], struct error *err);
 
-/* Forgets the connections that the host has not finished opening, since it never will. */
+/* Forgets the connections that the host has not finished opening, since it never will, and cuts
+ * those that it has not ended. Call it before their streams are dropped. */
 void net_forget(struct net *net);
 
+/* Handles MSG_CUT. */
+void net_on_cut(struct net *net, uint32_t id);
 /* Handles MSG_VERDICT. */
 int net_on_verdict(struct net *net, uint32_t id, bool accepted, struct error *err);
