@@ -4,6 +4,7 @@
 
 #include "audit/task.h"
 #include "http/link.h"
+#include "policy/target.h"
 #include "state/hold.h"
 #include "state/storage.h"
 
@@ -13,14 +14,21 @@ struct api {
     const char *default_policy; /* for a sandbox that asks for no network */
     bool ports_are_private;     /* for one that does not say */
     struct limit_bounds bounds;
-    char address[64]; /* for clients on this host; empty if there is only the Unix socket */
+    /* For clients on this host; empty if there is only the Unix socket. */
+    char address[sizeof(struct target_text)];
     unsigned port;
     const json_t *registries; /* from which keys may build */
+    bool is_secure;           /* its TCP clients use HTTPS, to it or to a gateway */
     bool is_behind_gateways;  /* it is a cluster's node, and clients reach it only through those */
 };
 
 /* Set before the first thread starts. */
 extern struct api api;
+
+static inline const char *api_scheme(void)
+{
+    return api.is_secure ? "https" : "http";
+}
 
 struct client {
     struct http_link link;

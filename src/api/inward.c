@@ -160,6 +160,13 @@ static bool mask_host(struct http_head *request, const char *mask, uint16_t port
                       http_set(request, "Host", (char *)host.data));
 }
 
+/* Without TLS of its own, the server may be behind a proxy that has said so already. */
+static bool tell_scheme(struct http_head *request)
+{
+    return (!api.is_secure && http_get(request, "X-Forwarded-Proto")) ||
+           http_set(request, "X-Forwarded-Proto", api_scheme());
+}
+
 /* What lets a request in is none of the guest's business. */
 static bool prepare(struct http_head *request, const struct record *record, uint16_t port)
 {
@@ -170,7 +177,8 @@ static bool prepare(struct http_head *request, const struct record *record, uint
     http_remove(request, TRAFFIC_TOKEN_HEADER);
     http_remove(request, "X-API-Key");
     if (!port_is_service(port))
-        return mask_host(request, json_get_text(record->network, "maskRequestHost", ""), port);
+        return tell_scheme(request) &&
+               mask_host(request, json_get_text(record->network, "maskRequestHost", ""), port);
     return give_variables(request, record);
 }
 

@@ -30,7 +30,7 @@ static json_t *url_for_clients(void)
     if (api.is_behind_gateways)
         return json_sprintf("https://%s", api.domain);
     if (*api.address)
-        return json_sprintf("http://%s", api.address);
+        return json_sprintf("%s://%s", api_scheme(), api.address);
     return json_null();
 }
 

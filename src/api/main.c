@@ -8,8 +8,10 @@
  * before it reads a record or a request. It answers on standard input, a socket, with CONTROL_READY
  * and its TCP port or with CONTROL_FAILED, and dies with its parent.
  */
+#include "api/certificate.h"
 #include "api/confinement.h"
 #include "api/drain.h"
+#include "api/https.h"
 #include "api/node.h"
 #include "api/routes.h"
 #include "base/process.h"
@@ -36,6 +38,11 @@ static json_t *settings;
 static struct listener on_unix = {-1, .serve = routes_serve_operator},
                        on_tcp = {-1, .serve = routes_serve_client};
 
+static bool ends_tls(void)
+{
+    return json_is_true(json_object_get(settings, "https"));
+}
+
 static int listen_on_tcp(const char *text, struct error *err)
 {
     struct target bound;
@@ -50,8 +57,14 @@ static int listen_on_tcp(const char *text, struct error *err)
     if (is_every)
         snprintf(bound.host.name, sizeof(bound.host.name), v4 ? "127.0.0.1" : "::1");
     api.port = bound.port;
-    snprintf(api.address, sizeof(api.address), "%.63s", target_format(&bound).text);
-    return 0;
+    snprintf(api.address, sizeof(api.address), "%s", target_format(&bound).text);
+    if (!ends_tls())
+        return 0;
+    api.is_secure = true;
+    int r = certificate_init(&on_tcp.tls, err);
+    if (r < 0)
+        return r;
+    return https_settle_names(&bound, err);
 }
 
 static int load_cluster(json_t *description, int store_fd, struct error *err)
@@ -60,7 +73,7 @@ static int load_cluster(json_t *description, int store_fd, struct error *err)
 
     storage = &storage_cluster;
     this_host.cluster = &cluster;
-    api.is_behind_gateways = true;
+    api.is_behind_gateways = api.is_secure = true;
     api.domain = cluster.front.authority;
     on_tcp.peer_name = TLS_GATEWAY_NAME;
     int r = cluster_adopt(description, store_fd, &cluster, err);
@@ -97,7 +110,7 @@ static int acquire(struct error *err)
     json_t *cluster = json_object_get(settings, "cluster");
     int store_fd;
 
-    connections_init(CONNECTIONS_PER_OWNER, cluster ? 5 : 3);
+    connections_init(CONNECTIONS_PER_OWNER, cluster || ends_tls() ? 5 : 3);
     int r = confinement_take_links(STDIN_FILENO, &store_fd, err);
     if (r < 0)
         return r;

@@ -96,7 +96,7 @@ int uploads_offer(struct client *client, struct error *err)
     if (random_hex(token, sizeof(token)) < 0)
         return err_sys(err, "draw a token");
     add_offer(client->owner, name.text, token);
-    buffer_printf(&url, "%s://%s/templates/", api.is_behind_gateways ? "https" : "http",
+    buffer_printf(&url, "%s://%s/templates/", api_scheme(),
                   http_get(&client->link.reader.head, "Host") ?: "localhost");
     percent_put(&url, client->id, strlen(client->id), "");
     buffer_printf(&url, "/files/upload?token=%s", token);

@@ -25,7 +25,7 @@ static json_t *view_common(const struct record *record)
 /* So that get_host() gives a name that leads here. */
 static json_t *domain(void)
 {
-    if (api.port && !api.is_behind_gateways && str_equal(api.domain, "localhost"))
+    if (api.port && !api.is_secure && str_equal(api.domain, "localhost"))
         return json_sprintf("%s:%u", api.domain, api.port);
     return json_string(api.domain);
 }

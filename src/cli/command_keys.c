@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/trust_variables.h"
 
 #define KEYS "/cloche/v1/keys"
 
@@ -40,15 +41,21 @@ int command_env(struct args *args, struct error *err)
 {
     const struct usage usage = {
         "Usage: eval \"$(cloche env [options])\"\n\n"
-        "Prints the variables that point the E2B SDKs at the running server, with a new key.\n",
+        "Prints the variables that point the E2B SDKs at the running server, with a new key.\n"
+        "If the server has an authority of its own, others make programs trust that too.\n",
         (const struct option_spec[]){
             {"--owner", "NAME", "Whose sandboxes the key sees (default: default)"}, {0}},
         NULL,
     };
     json_auto_t *answer = NULL;
-    const char *owner;
+    json_auto_t *trust = json_object();
+    const char *owner, *name;
+    json_t *file;
 
     int r = args_read(args, &usage, &owner, 0, 0, err);
+    if (r < 0)
+        return r;
+    r = trust_variables_make(trust, err); /* before the call, which leaves us no files */
     if (r < 0)
         return r;
     r = make_key(owner, NULL, false, &answer, err);
@@ -62,6 +69,8 @@ int command_env(struct args *args, struct error *err)
     print_export("E2B_SANDBOX_URL", url);
     print_export("E2B_DOMAIN", json_get_text(answer, "domain", ""));
     print_export("E2B_API_KEY", json_get_text(answer, "key", ""));
+    json_object_foreach (trust, name, file)
+        print_export(name, json_string_value(file));
     return 0;
 }
 

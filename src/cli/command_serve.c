@@ -8,6 +8,8 @@
 #include "server/server.h"
 #include "tiers/engine.h"
 
+#include <ctype.h>
+
 #define DEFAULT_POOL_SIZE 2
 #define DEFAULT_MAX_SANDBOXES 500
 #define DEFAULT_MIN_FREE_BYTES (512 * MIB)
@@ -18,6 +20,10 @@ enum {
     OPT_CEILING,
     OPT_LISTEN,
     OPT_DOMAIN,
+    OPT_CERTIFICATE,
+    OPT_KEY,
+    OPT_AUTHORITY,
+    OPT_LOCAL_AUTHORITY,
     OPT_PORTS,
     OPT_DEFAULT_ALLOW,
     OPT_DEFAULT_SECRET,
@@ -50,6 +56,11 @@ static const struct usage usage = {
                         "Also serve the API over TCP; port 0 picks a free one"},
         [OPT_DOMAIN] = {"--domain", "NAME",
                         "The server's name, and that of PORT-ID.NAME (default localhost)"},
+        [OPT_CERTIFICATE] = {"--certificate", "FILE", "Serve HTTPS with this chain, for *.NAME"},
+        [OPT_KEY] = {"--key", "FILE", "That certificate's key"},
+        [OPT_AUTHORITY] = {"--authority", "FILE", "Its issuer, if private, for 'cloche env'"},
+        [OPT_LOCAL_AUTHORITY] = {"--local-authority", NULL,
+                                 "Serve HTTPS with no files; NAME defaults to " HTTPS_LOCAL_DOMAIN},
         [OPT_PORTS] = {"--ports", "WHAT",
                        "public (default), or private: sandboxes' ports need their traffic token"},
         [OPT_DEFAULT_ALLOW] = {"--allow", "HOST[:PORT]",
@@ -82,6 +93,7 @@ static const struct usage usage = {
 
 struct serve_options {
     const char *isolation, *ceiling_path, *listen, *domain, *ports, *on_stop, *cluster;
+    struct https_options https;
     json_t *registries;
     const char *wanted[POOLS_MAX];
     size_t wanted_count;
@@ -140,6 +152,18 @@ static int apply(struct serve_options *options, int option, const char *value, s
         return 0;
     case OPT_DOMAIN:
         return set_domain(options, value, err);
+    case OPT_CERTIFICATE:
+        options->https.certificate = value;
+        return 0;
+    case OPT_KEY:
+        options->https.key = value;
+        return 0;
+    case OPT_AUTHORITY:
+        options->https.authority = value;
+        return 0;
+    case OPT_LOCAL_AUTHORITY:
+        options->https.has_local_authority = true;
+        return 0;
     case OPT_PORTS:
         options->ports = value;
         return str_equal(value, "public") || str_equal(value, "private")
@@ -186,6 +210,34 @@ static int settle_bounds(struct limit_bounds *bounds, struct error *err)
     return r < 0 ? err_wrap(err, r, "the default limits") : 0;
 }
 
+static int settle_https(struct serve_options *options, struct error *err)
+{
+    struct https_options *https = &options->https;
+
+    https->domain = options->domain;
+    if (!https->domain)
+        https->domain = https->has_local_authority ? HTTPS_LOCAL_DOMAIN : "localhost";
+    if (https->has_local_authority && (https->certificate || https->key || https->authority))
+        return err_set(err, -EINVAL, "give --local-authority or files of your own, but not both");
+    if (!https->certificate != !https->key || (https->authority && !https->key))
+        return err_set(err, -EINVAL, "give both --certificate and --key");
+    if (!https_is_wanted(https))
+        return 0;
+    if (options->cluster)
+        return err_set(err, -EINVAL,
+                       "a cluster's clients see its gateways' certificate; name that as "
+                       "\"public_certificate\" in their file");
+    if (!options->listen)
+        return err_set(err, -EINVAL, "HTTPS needs a port; give --listen 127.0.0.1:PORT");
+    const char *dot = strchr(https->domain, '.');
+    if (https->has_local_authority && (!dot || !isalnum((uint8_t)dot[1])))
+        return err_set(err, -EINVAL,
+                       "--domain: clients refuse a certificate for *.%s; write a name with a dot, "
+                       "like " HTTPS_LOCAL_DOMAIN,
+                       https->domain);
+    return 0;
+}
+
 static int read_options(struct serve_options *options, struct args *args, struct error *err)
 {
     const char *value = NULL;
@@ -201,6 +253,8 @@ static int read_options(struct serve_options *options, struct args *args, struct
         return err_set(err, -EINVAL,
                        "a node needs --listen, and takes its --domain from the cluster's \"url\"");
     int r = args_finish(args, err);
+    if (r == 0)
+        r = settle_https(options, err);
     if (r == 0)
         r = tier_check_name(options->isolation, err);
     return r < 0 ? r : settle_bounds(&options->bounds, err);
@@ -303,10 +357,9 @@ static bool is_chosen(const char *value, const char *word, const struct serve_op
 static json_t *api_settings(const struct serve_options *options, const struct tier *tier,
                             const char *default_policy)
 {
-    json_t *settings =
-        json_pack("{s:s, s:s, s:s*, s:s, s:O}", "engine", tier->engine, "domain",
-                  options->domain ?: "localhost", "listen", options->listen, "default_policy",
-                  default_policy, "registries", options->registries);
+    json_t *settings = json_pack("{s:s, s:s, s:s*, s:s, s:O}", "engine", tier->engine, "domain",
+                                 options->https.domain, "listen", options->listen, "default_policy",
+                                 default_policy, "registries", options->registries);
 
     json_object_set_new(settings, "max_sandboxes",
                         json_integer((json_int_t)options->max_sandboxes));
@@ -316,6 +369,7 @@ static json_t *api_settings(const struct serve_options *options, const struct ti
                         json_boolean(is_chosen(options->on_stop, "pause", options)));
     json_object_set_new(settings, "ports_are_private",
                         json_boolean(is_chosen(options->ports, "private", options)));
+    json_object_set_new(settings, "https", json_boolean(https_is_wanted(&options->https)));
     json_object_set_new(settings, "usual_limits", limits_to_json(&options->bounds.usual));
     json_object_set_new(settings, "most_limits", limits_to_json(&options->bounds.most));
     return settings;
@@ -341,7 +395,7 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
         return r;
     const struct api_order order = {
         .settings = settings,
-        .bounds = {tier, text, options->registries, options->bounds.most, NULL},
+        .bounds = {tier, text, options->registries, options->bounds.most, NULL, options->https},
         .cluster_file = options->cluster,
     };
     return server_run(pools, &order, err);

@@ -28,5 +28,6 @@ cli_sources = files(
   'setting.c',
   'template_build.c',
   'timeline.c',
+  'trust_variables.c',
 )
 host_programs += {'cloche': [cli_sources + mcp_sources, []]}

@@ -7,14 +7,8 @@
 #define AUTHORITY_DAYS (30 * 365)
 #define SERVER_DAYS 30
 
-struct extension {
-    int kind;
-    const char *value;
-};
-
-/* Signs itself if `issuer` is NULL. `extensions` ends with an empty one. */
-static X509 *make_certificate(const struct authority *issuer, EVP_PKEY *key, const char *name,
-                              int days, const struct extension *extensions)
+X509 *authority_make_certificate(const struct authority *issuer, EVP_PKEY *key, const char *name,
+                                 int days, const struct extension *extensions)
 {
     X509 *made = X509_new(), *signer = issuer ? issuer->certificate : made;
     X509V3_CTX context;
@@ -53,9 +47,9 @@ int authority_create(FILE *out, struct error *err)
         {0},
     };
     EVP_PKEY *key = EVP_EC_gen("P-256");
-    X509 *certificate =
-        key ? make_certificate(NULL, key, "Cloche sandbox authority", AUTHORITY_DAYS, extensions)
-            : NULL;
+    X509 *certificate = key ? authority_make_certificate(NULL, key, "Cloche sandbox authority",
+                                                         AUTHORITY_DAYS, extensions)
+                            : NULL;
 
     bool ok = certificate && PEM_write_PrivateKey(out, key, NULL, NULL, 0, NULL, NULL) &&
               PEM_write_X509(out, certificate) && fflush(out) == 0;
@@ -91,5 +85,5 @@ X509 *authority_issue(const struct authority *authority, const char *host, bool 
     };
 
     snprintf(names, sizeof(names), "%s:%s", is_address ? "IP" : "DNS", host);
-    return make_certificate(authority, key, "Cloche proxy", SERVER_DAYS, extensions);
+    return authority_make_certificate(authority, key, "Cloche proxy", SERVER_DAYS, extensions);
 }

@@ -10,6 +10,15 @@ struct authority {
     X509 *certificate;
 };
 
+struct extension {
+    int kind;
+    const char *value;
+};
+
+/* Signs itself if `issuer` is NULL. `extensions` ends with an empty one. NULL on failure. */
+X509 *authority_make_certificate(const struct authority *issuer, EVP_PKEY *key, const char *name,
+                                 int days, const struct extension *extensions);
+
 /* Writes a new one as PEM: the key, then the certificate. */
 int authority_create(FILE *out, struct error *err);
 int authority_load(struct authority *authority, const char *pem, struct error *err);

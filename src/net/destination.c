@@ -23,6 +23,8 @@ static int read_host(const struct http_head *request, const char *domain,
         const char *name = host.host.name, *dash = strchr(name, '-'), *dot = strchr(name, '.');
         if (host.host.is_address || is_ours(name, domain))
             return 0;
+        if (str_starts(name, API_LABEL) && is_ours(name + strlen(API_LABEL), domain))
+            return 0;
         if (dash && dot == dash + 1 + ID_DIGITS && is_ours(dot + 1, domain) &&
             (destination->port = port_parse(name, (size_t)(dash - name)))) {
             memcpy(destination->id, dash + 1, ID_DIGITS);

@@ -9,6 +9,8 @@
 #define ENVD_PORT 49983
 #define INTERPRETER_PORT 49999
 #define ID_DIGITS 20
+/* Before the domain, it names the server too, as a certificate with only a wildcard needs. */
+#define API_LABEL "api."
 
 /* Any other port is an application's. */
 static inline bool port_is_service(uint16_t port)

@@ -61,15 +61,54 @@ int listener_open(const char *text, struct target *bound, struct error *err)
     return take_fd(&fd);
 }
 
+/* Closing on a body that is still coming would reset the connection, and lose the response. */
+static void linger(struct http_link *link)
+{
+    struct cursor part;
+
+    link->deadline_ms = clock_ms() + LINGER_MS;
+    while (!link->owes_continue && http_link_read(link, &part) > 0)
+        continue;
+}
+
+static void refuse_plain_http(int fd)
+{
+    AUTO(http_link_done) struct http_link link;
+
+    if (!http_link_init(&link, fd, HTTP_REQUESTS))
+        return;
+    link.deadline_ms = clock_ms() + HEAD_MS;
+    if (http_link_read_head(&link) < 0)
+        return;
+    http_link_refuse_with(&link, 400, "this port speaks HTTPS; begin the URL with https://",
+                          link.in_body ? "" : "Connection: close\r\n");
+    linger(&link);
+}
+
+/* Takes `fd`, and returns a socket for the plain bytes, or a negative number. */
+static int end_tls(const struct listener *listener, int fd)
+{
+    struct error ignored; /* a health check connects, and says nothing */
+    char first = 0;
+
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, HEAD_MS)) <= 0 ||
+        recv(fd, &first, 1, MSG_PEEK | MSG_DONTWAIT) <= 0) {
+        close(fd);
+        return -1;
+    }
+    if (first < 'A' || first > 'Z') /* no record of TLS begins as a method does */
+        return tls_start(listener->tls, fd, listener->peer_name, &ignored);
+    refuse_plain_http(fd);
+    return -1;
+}
+
 static void *serve_visitor(void *argument)
 {
     AUTO_FREE struct visitor *visitor = argument;
     const struct listener *listener = visitor->listener;
-    struct error ignored; /* a health check connects, and says nothing */
 
     connections_adopt(visitor->connection);
-    int fd = listener->tls ? tls_start(listener->tls, visitor->fd, listener->peer_name, &ignored)
-                           : visitor->fd;
+    int fd = listener->tls ? end_tls(listener, visitor->fd) : visitor->fd;
     if (fd >= 0)
         listener->serve(fd);
     connections_remove(visitor->connection);
@@ -126,16 +165,6 @@ unsigned listener_status(int code)
             return (unsigned)statuses[i][1];
     }
     return 500;
-}
-
-/* Closing on a body that is still coming would reset the connection, and lose the response. */
-static void linger(struct http_link *link)
-{
-    struct cursor part;
-
-    link->deadline_ms = clock_ms() + LINGER_MS;
-    while (!link->owes_continue && http_link_read(link, &part) > 0)
-        continue;
 }
 
 static bool await_next_request(const struct http_link *link)

@@ -3,6 +3,7 @@
 
 #include "client/limits.h"
 #include "cluster/store_spawn.h"
+#include "server/https_options.h"
 
 struct api_bounds {
     const struct tier *tier;  /* for builds */
@@ -10,4 +11,5 @@ struct api_bounds {
     const json_t *registries; /* from which keys may build */
     struct limits most;
     const struct store *store; /* NULL unless this is a node */
+    struct https_options https;
 };

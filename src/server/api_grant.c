@@ -4,6 +4,7 @@
 #include "monitor/saved_requests.h"
 #include "monitor/seal_requests.h"
 #include "monitor/task_requests.h"
+#include "server/certificate_requests.h"
 #include "server/template_requests.h"
 
 static const struct monitor_rule rules[] = {
@@ -15,6 +16,7 @@ static const struct monitor_rule rules[] = {
     {MONITOR_ENDING_FIND, MONITOR_INLINE, on_ending_find},
     {MONITOR_ENDING_LATEST, MONITOR_INLINE, on_ending_latest},
     {MONITOR_STATUS, MONITOR_WORKER, on_status},
+    {MONITOR_CERTIFICATE, MONITOR_WORKER, on_certificate},
 
     {MONITOR_SAVED_HOLD, MONITOR_WORKER, on_saved_hold},
     {MONITOR_SAVED_MEMORY, MONITOR_WORKER, on_saved_memory},

@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "cluster/config.h"
 #include "server/api_grant.h"
+#include "server/certificate_requests.h"
 #include "wire/control.h"
 
 #include <fcntl.h>
@@ -127,7 +128,10 @@ int api_start(struct api_process *process, const struct home *home, const struct
     AUTO_CLOSE int lock = await_predecessor(home, err);
     if (lock < 0)
         return lock;
-    int r = order->cluster_file ? join_cluster(process, order, err) : 0;
+    int r = https_forget_trust(home, err);
+    if (r < 0)
+        return r;
+    r = order->cluster_file ? join_cluster(process, order, err) : 0;
     if (r < 0)
         return r;
     AUTO_CLOSE int monitor = start_monitor(process, home, order, lock, err);

@@ -210,7 +210,10 @@ int server_run(struct pools *pools, const struct api_order *order, struct error 
         return r;
     }
     if (api.port)
-        say("serving the API on port %u; for the E2B SDKs: eval \"$(cloche env)\"", api.port);
+        say("serving the API%s on port %u; for the E2B SDKs: eval \"$(cloche env)\"",
+            https_is_wanted(&order->bounds.https) ? " over HTTPS" : "", api.port);
+    if (order->bounds.https.has_local_authority)
+        say("for a browser, import the file that 'cloche env' names in CLOCHE_AUTHORITY");
     say("serving on %s/" SERVER_SOCKET, pools->home->path);
     struct server server = {
         .pools = pools, .listen_fd = listener, .signal_fd = signals, .api = &api};

@@ -70,6 +70,10 @@ enum monitor_request {
     MONITOR_SEAL_VALUE,   /* str value, str owner -> str seal */
     MONITOR_SEAL_GRANTED, /* str task, str one of its grant's secrets, as JSON -> str seal */
 
+    /* str the stamp of the last answer -> str stamp, and if that differs, the server's key and its
+     * certificates, as PEM */
+    MONITOR_CERTIFICATE,
+
     MONITOR_DONE = 127,
 };
 
