@@ -7,7 +7,7 @@
 #include "api/node.h"
 #include "api/samples.h"
 #include "api/sandboxes.h"
-#include "api/secrets.h"
+#include "api/secret_routes.h"
 #include "api/snapshots.h"
 #include "api/tasks.h"
 #include "api/templates.h"

@@ -73,8 +73,8 @@ struct record {
     struct digest_hex image, runtime_copy;
     int64_t protocol; /* that its agent speaks; 0 before version 6 */
     struct limits limits;
-    bool has_no_disk;
     json_t *mounts; /* a seal that the operator made, or NULL */
+    bool has_no_disk;
 
     /* Where it is. */
     char session[SESSION_NAME_DIGITS + 1];
@@ -86,25 +86,25 @@ struct record {
     int64_t started_ms, end_ms, paused_ms;
     int64_t drained_end_ms; /* when it was to end, before a drain paused it */
     int64_t retention_s;    /* how long it is kept while paused; 0 for no limit */
-    bool auto_pause, auto_pause_memory, auto_resume;
     int64_t ended_ms;
     enum ending cause;
+    bool auto_pause, auto_pause_memory, auto_resume;
 
     /* What it may reach. */
-    json_t *policy; /* a string, as its keeper takes it */
+    json_t *policy;   /* a string, as its keeper takes it */
+    json_t *network;  /* the client's "network", or NULL */
+    json_t *internet; /* the client's "allow_internet_access", or NULL */
     bool public_only;
     bool is_policy_in_doubt; /* see state/network_change.h */
-    json_t *network;         /* the client's "network", or NULL */
-    json_t *internet;        /* the client's "allow_internet_access", or NULL */
     char task[LOG_ID_BYTES];
     unsigned labels;           /* that its next session starts with */
     int64_t transferred_bytes; /* that its earlier sessions have spent of max_transfer */
 
     /* What its keyring is made of; see state/keyrings.h. */
-    json_t *secrets; /* a list, as egress/definition.h makes it, or NULL */
-    json_t *headers; /* a list of {"host", "name", "seal", "references", "shown"}, or NULL */
+    json_t *secrets;    /* a list, as egress/definition.h makes it, or NULL */
+    json_t *headers;    /* a list of {"host", "name", "seal", "references", "shown"}, or NULL */
+    int64_t created_ms; /* from which its secrets' lifetimes count */
     char seed[KEYRING_SEED_DIGITS + 1]; /* empty if it has never had a keyring */
-    int64_t created_ms;                 /* from which its secrets' lifetimes count */
     struct digest_hex keyring;          /* of the one that its session has; empty if in doubt */
 
     json_t *env, *metadata;

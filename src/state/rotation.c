@@ -12,7 +12,7 @@
 /* For so long a node that cannot reach the store takes it that nothing has been revoked. */
 #define TRUSTED_MS 60000
 
-static atomic_bool has_failed;
+static atomic_bool has_work; /* for rotation_watch() */
 
 /* `owner` may be NULL. */
 static int list_sandboxes(const char *owner, json_t **ret_ids, struct error *err)
@@ -24,12 +24,12 @@ static int list_sandboxes(const char *owner, json_t **ret_ids, struct error *err
 
 static int note_failure(const char *id, int code, struct error *err)
 {
-    err_wrap(
-        err, code,
-        "the sandbox %s may still have a secret's earlier value; the server keeps trying, or kill it",
-        id);
+    err_wrap(err, code,
+             "the sandbox %s may still have a secret's earlier value; the server keeps trying, or "
+             "you can kill it",
+             id);
     telemetry_trouble(id, err->text);
-    has_failed = true;
+    has_work = true;
     return -EIO;
 }
 
@@ -72,7 +72,8 @@ static int update(const char *id, const char *reference, struct error *err)
 }
 
 /* Goes on past a failure. The first pass leaves out the sandboxes that are busy, as with a pause,
- * so that they delay no other. */
+ * so that they delay no other. Without a `reference` nobody awaits the answer, so those that are
+ * still busy in the second pass are left for the next turn. */
 static int update_all(const json_t *ids, const char *reference, struct error *err)
 {
     json_auto_t *queue = json_copy((json_t *)ids);
@@ -82,8 +83,13 @@ static int update_all(const json_t *ids, const char *reference, struct error *er
         const char *id = json_string_value(json_array_get(queue, i)) ?: "";
         struct error problem;
 
-        if (i < json_array_size(ids) && hold_is_taken(id)) {
+        bool is_busy = hold_is_taken(id);
+        if (is_busy && i < json_array_size(ids)) {
             json_array_append(queue, json_array_get(queue, i));
+            continue;
+        }
+        if (is_busy && !reference) {
+            has_work = true;
             continue;
         }
         int r = update(id, reference, &problem);
@@ -101,7 +107,7 @@ int rotation_spread(const struct stored_secret *secret, struct error *err)
 
     int r = list_sandboxes(secret->owner, &ids, err);
     if (r < 0) {
-        has_failed = true;
+        has_work = true;
         return r;
     }
     return update_all(ids, secret->reference, err);
@@ -151,11 +157,11 @@ void *rotation_watch(void *unused)
         json_auto_t *ids = NULL;
         struct error err;
 
-        if (!atomic_exchange(&has_failed, false) && !storage->is_shared)
+        if (!atomic_exchange(&has_work, false) && !storage->is_shared)
             continue;
         if (list_sandboxes(NULL, &ids, &err) < 0) {
             telemetry_trouble(NULL, err.text);
-            has_failed = true;
+            has_work = true;
             continue;
         }
         if (storage->is_shared)

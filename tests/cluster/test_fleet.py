@@ -9,10 +9,11 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from e2b import Sandbox, Template
+from e2b import Sandbox, Secret, Template
 from harness import wait_until
 from images import fail, succeed
 
@@ -152,6 +153,57 @@ def test_paused_sandbox_resumes_on_another_node_and_on_only_one(cluster):
         "the store to empty",
         15,
     )
+
+
+class Recorder(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.seen = self.headers["X-Own"], self.headers["X-Stored"]
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def test_secrets_move_with_their_sandbox_and_the_bucket_has_none(cluster):
+    own, first, second, literal = (f"canary-{os.urandom(12).hex()}" for _ in range(4))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://api.test:{server.server_port}"
+        flags = [f"--allow={url}", f"--secret=OWN@{url}", f"--secret=STORED@{url}"]
+        Secret.create("stored", first)
+        made = cluster.on("n1").command(
+            "create", "--resolve=api.test=127.0.0.1", *flags, env={"OWN": own}
+        )
+        assert made.returncode == 0, made.stderr
+        sandbox = Sandbox.connect(made.stdout.decode().strip())
+
+        def sent():
+            server.seen = None
+            sandbox.commands.run(f'curl -s -H "X-Own: $OWN" -H "X-Stored: $STORED" {url}')
+            return server.seen
+
+        assert sent() == (own, first)
+        rules = {"api.test": [{"transform": {"headers": {"X-Api-Key": literal}}}]}
+        Sandbox.create(network={"rules": rules}).pause()
+        sandbox.pause()
+        keys = cluster.keys("")
+        assert "cloche-v1/values/default/stored" in keys
+        seal_key = (cluster.file.parent / "secrets.key").read_bytes().strip()
+        for key in (key for key in keys if key.split("/")[1] not in ("images", "kits")):
+            body = cluster.store.get_object(Bucket="cloche", Key=key)["Body"].read()
+            assert (b"canary-" in body, seal_key in body) == (False, False), key
+
+        assert cluster.on("n2").command("resume", sandbox.sandbox_id).returncode == 0
+        assert sent() == (own, first)
+        elsewhere = cluster.on("n3")
+        assert elsewhere.command("secret", "set", "stored", input=second.encode()).returncode == 0
+        wait_until(lambda: sent() == (own, second), "the rotation", 15)
+        assert Secret.get_info("stored").version == 2
+        assert elsewhere.command("secret", "rm", "stored").returncode == 0
+        wait_until(lambda: sent() is None, "the revocation", 15)
+        server.shutdown()
+    assert cluster.keys("values/default/") == []
 
 
 def test_damaged_part_is_refused_and_nothing_is_lost(cluster):

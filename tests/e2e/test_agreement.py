@@ -166,8 +166,7 @@ def test_tags_route_deletes_no_template(plain):
 def test_granted_secret_is_never_dropped_in_silence(plain):
     secrets = [{"name": "TOKEN", "host": "api.test"}]
     task = plain.output("task", "create", "--prompt=p", policy_file(secrets=secrets))
-    for command in "create", "mcp":
-        assert "grants the secret TOKEN" in fail(plain.cloche, command, f"--task={task}")
+    assert "$TOKEN is not set" in fail(plain.cloche, "create", f"--task={task}")
     status, answer = plain.request("POST", "/sandboxes", {"metadata": {"cloche_task": task}})
     assert (status, "grants the secret TOKEN" in answer["message"]) == (400, True)
 

@@ -140,7 +140,7 @@ def test_file_without_our_version_starts_nothing(container, text):
 
 
 def test_server_refuses_what_a_ceiling_cannot_hold(container):
-    for keys in {"memory": "1G"}, {"secrets": [{"name": "K", "host": "a.test"}]}:
+    for keys in {"memory": "1G"}, {"secrets": "K"}:
         done = container.command("serve", "--isolation=container", policy_file(**keys))
         assert (done.returncode, f": {next(iter(keys))}: ".encode() in done.stderr) == (125, True)
 

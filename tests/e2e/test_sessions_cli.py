@@ -111,7 +111,7 @@ def test_errors_name_the_cause(plain, container):
     cases = {
         ("exec", "0" * 20, "true"): "was not found",
         ("rm", "nonsense"): "was not found",
-        ("create", "--secret=HOME@a.test"): "cannot have secrets",
+        ("create", "--secret=NOT_SET@a.test"): "cloche secret set NOT_SET",
         ("create", "--memory=1K"): "--memory must be",
         ("cp", "a", "b"): "ID:PATH",
         ("pause",): "cloche pause --help",

@@ -1,4 +1,4 @@
-#include "api/secrets.h"
+#include "api/secret_routes.h"
 
 #include "api/fields.h"
 #include "api/lists.h"
