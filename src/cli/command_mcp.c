@@ -8,6 +8,7 @@
 #include <fcntl.h>
 
 #define DEFAULT_MAX_OUTPUT (24 * KIB)
+#define DEFAULT_TIMEOUT_MS 50000 /* the official TypeScript client gives up after 60 s */
 #define LEAST_OUTPUT 64
 #define MOST_OUTPUT (16 * MIB)
 
@@ -49,6 +50,9 @@ static int work(struct setting *setting, struct mcp_session *mcp, struct run_rep
     int r = run->out_fd >= 0 && may_be_private ? labels_xattr_check_folder(run->out_fd, err) : 0;
     if (r < 0)
         return r;
+    r = mcp_session_init(mcp, &setting->home, run, err);
+    if (r < 0)
+        return r;
     r = confine(&setting->home, run, err);
     if (r < 0)
         return r;
@@ -61,9 +65,8 @@ static int work(struct setting *setting, struct mcp_session *mcp, struct run_rep
 static int serve(struct setting *setting, const struct run_options *options, struct error *err)
 {
     AUTO(run_report_done) struct run_report report = {.ran = true};
-    AUTO(mcp_session_done) struct mcp_session mcp;
+    AUTO(mcp_session_done) struct mcp_session mcp = {0};
 
-    mcp_session_init(&mcp, &setting->home, &options->run);
     int r = work(setting, &mcp, &report, err);
     report_to_person(options, &report);
     return r < 0 ? r : report_status(options, &report);
@@ -75,6 +78,7 @@ int command_mcp(struct args *args, struct error *err)
     AUTO_SETTING(setting);
 
     options.is_session = options.needs_log = true;
+    options.run.timeout_ms = DEFAULT_TIMEOUT_MS;
     options.run.max_output = DEFAULT_MAX_OUTPUT;
     options.run.sandbox.is_session = true;
     options.run.sandbox.sudo = true;

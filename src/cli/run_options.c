@@ -81,7 +81,7 @@ static const struct usage *session_usage(void)
     static struct option_spec options[OPT_WRITABLE + 1];
     static const struct usage its = {
         "Usage: cloche mcp [options]\n\n"
-        "Serves one stateful sandbox to a model, by the Model Context Protocol on standard input\n"
+        "Serves stateful sandboxes to a model, by the Model Context Protocol on standard input\n"
         "and output. No tool can change what these options say. It cannot have secrets.\n",
         options,
         "Example:\n"
@@ -90,8 +90,8 @@ static const struct usage *session_usage(void)
 
     memcpy(options, specs, OPT_WRITABLE * sizeof(*options));
     options[OPT_TEMPLATE].help = "Default: python";
-    options[OPT_OUT].help = "At the end, return the files that were made or changed there";
-    options[OPT_TIMEOUT].help = "For each call of a tool (default 60s)";
+    options[OPT_OUT].help = "Keep the files that were made, changed or exported there";
+    options[OPT_TIMEOUT].help = "For each call of a tool, from its arrival (default 50s)";
     options[OPT_MAX_OUTPUT].help = "Text returned by each call (default 24K)";
     return &its;
 }

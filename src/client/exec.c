@@ -95,49 +95,64 @@ static int follow(struct exec *exec, struct http_link *link, struct exec_result 
     }
 }
 
-static int start_and_follow(struct exec *exec, const char *tag, struct exec_result *result,
-                            struct error *err)
+/* Releases `message`. */
+static int ask_and_follow(struct exec *exec, const char *target, json_t *message,
+                          struct exec_result *result, struct error *err)
 {
-    const struct http_request request = {"POST", PROCESSES "Start", .type = FRAME_TYPE};
+    const struct http_request request = {"POST", target, .type = FRAME_TYPE};
     struct http_peer peer = *exec->peer;
     AUTO_BUFFER struct buffer body = {0};
     AUTO_HTTP_LINK(link);
 
+    *result = (struct exec_result){0};
+    exec->pid = 0;
     peer.patience_ms = -1; /* a command may be silent for as long as it likes */
     if (exec->timeout_ms)
         peer.deadline_ms = clock_ms() + exec->timeout_ms;
-    frame_put(&body, 0, describe(exec, tag));
+    frame_put(&body, 0, message);
     int r = http_peer_ask(&peer, &request, &body, &link, err);
     if (r < 0)
         return r;
     return follow(exec, &link, result, err);
 }
 
+int exec_signal_tagged(const struct http_peer *peer, const char *tag, int number, struct error *err)
+{
+    const struct http_request request = {"POST", .target = PROCESSES "SendSignal"};
+
+    return http_peer_call(peer, &request,
+                          json_pack("{s:{s:s}, s:i}", "process", "tag", tag, "signal", number),
+                          NULL, err);
+}
+
 /* By its tag, since the guest may have started it without our hearing of its pid. */
 static void kill_tagged(struct http_peer peer, const char *tag)
 {
-    const struct http_request request = {"POST", .target = PROCESSES "SendSignal"};
     struct error ignored; /* it has ended, or its sandbox has */
 
     peer.stop_fd = -1;
     peer.deadline_ms = clock_ms() + KILL_PATIENCE_MS;
-    http_peer_call(&peer, &request,
-                   json_pack("{s:{s:s}, s:i}", "process", "tag", tag, "signal", SIGKILL), NULL,
-                   &ignored);
+    exec_signal_tagged(&peer, tag, SIGKILL, &ignored);
 }
 
 int exec_run(struct exec *exec, struct exec_result *result, struct error *err)
 {
-    char tag[TAG_DIGITS + 1] = "";
+    char drawn[TAG_DIGITS + 1] = "";
+    const char *tag = exec->tag ?: drawn;
 
     *result = (struct exec_result){0};
-    exec->pid = 0;
-    if (exec->timeout_ms && random_hex(tag, sizeof(tag)) < 0)
+    if (exec->timeout_ms && random_hex(drawn, sizeof(drawn)) < 0)
         return err_sys(err, "draw a name for the command");
-    int r = start_and_follow(exec, tag, result, err);
-    if (r < 0 && *tag)
+    int r = ask_and_follow(exec, PROCESSES "Start", describe(exec, tag), result, err);
+    if (r < 0 && exec->timeout_ms)
         kill_tagged(*exec->peer, tag);
     return r;
+}
+
+int exec_attach(struct exec *exec, struct exec_result *result, struct error *err)
+{
+    return ask_and_follow(exec, PROCESSES "Connect",
+                          json_pack("{s:{s:s}}", "process", "tag", exec->tag), result, err);
 }
 
 /* Releases `fields`. */

@@ -14,6 +14,7 @@ struct exec {
     const struct winsize *terminal; /* or NULL. All its output is then LANE_OUT */
     uint64_t timeout_ms;            /* or 0 for none */
     uint64_t max_output;            /* of both streams together, or 0 for no cap */
+    const char *tag;                /* by which it can be found again, or NULL */
 
     /* A failure of either of these is that of exec_run(). `on_start` may be NULL. */
     int (*on_start)(void *context, struct error *err);
@@ -36,6 +37,12 @@ struct exec_result {
  * `stop_fd` hangs up, and with -ECONNABORTED if the answer breaks off. After any failure, a command
  * that has a timeout is killed with all that it has started, and one that has none runs on. */
 int exec_run(struct exec *exec, struct exec_result *result, struct error *err);
+/* The same for a command that runs already, with that `tag`. Its earlier output is not given, and
+ * it runs on after a failure. */
+int exec_attach(struct exec *exec, struct exec_result *result, struct error *err);
+/* Signals the command that has this tag, and all that it has started. */
+int exec_signal_tagged(const struct http_peer *peer, const char *tag, int number,
+                       struct error *err);
 
 /* These are for any thread, from `on_start` on. */
 int exec_write(const struct exec *exec, const void *data, size_t len, struct error *err);

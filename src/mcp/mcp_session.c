@@ -1,14 +1,9 @@
 #include "mcp/mcp_session.h"
 
-#include "audit/budget.h"
-#include "base/io.h"
 #include "base/text.h"
-#include "client/log_entries.h"
 #include "client/saved.h"
-#include "client/session_link.h"
-#include "run/transfer.h"
 
-#define DENIALS_TOLD_MAX 5
+#include <ctype.h>
 
 static bool is_anothers(const void *unused, const char *name)
 {
@@ -16,199 +11,100 @@ static bool is_anothers(const void *unused, const char *name)
     return !session_is_attached(name);
 }
 
-void mcp_session_init(struct mcp_session *mcp, const struct home *home, const struct run *run)
+int mcp_session_init(struct mcp_session *mcp, const struct home *home, const struct run *run,
+                     struct error *err)
 {
-    *mcp = (struct mcp_session){.home = home, .run = run, .sandbox = SANDBOX_NONE};
+    mcp->common = (struct mcp_common){home, run, .lock = PTHREAD_MUTEX_INITIALIZER};
+    memcpy(mcp->common.first_id, run->sandbox.log->sandbox, sizeof(mcp->common.first_id));
     saved_sweep(home, is_anothers, NULL); /* what one that was killed has left */
+
+    for (mcp->box_count = 0; mcp->box_count < SANDBOXES_MAX;) {
+        int r = mcp_sandbox_init(&mcp->boxes[mcp->box_count++], &mcp->common, err);
+        if (r < 0)
+            return r;
+    }
+    snprintf(mcp->boxes[0].name, sizeof(mcp->boxes[0].name), SANDBOX_DEFAULT);
+    return 0;
 }
 
 void mcp_session_done(struct mcp_session *mcp)
 {
-    sandbox_end(&mcp->sandbox);
-    while (mcp->snapshot_count > 0)
-        sandbox_snapshot_discard(mcp->home, &mcp->snapshots[--mcp->snapshot_count].saved);
+    while (mcp->box_count > 0)
+        mcp_sandbox_done(&mcp->boxes[--mcp->box_count]);
 }
 
-int mcp_session_log(const struct mcp_session *mcp, const char *event, json_t *fields,
-                    struct error *err)
+/* It becomes part of the names of the host's files, where letter case may not count. */
+static bool take_name(const json_t *given, char name[SANDBOX_NAME_MAX + 1])
 {
-    return log_add(mcp->run->sandbox.log, event, 0, fields, err);
-}
+    size_t len = json_string_length(given);
 
-static int log_change(const struct mcp_session *mcp, const char *change, const char *snapshot,
-                      struct error *err)
-{
-    return mcp_session_log(mcp, "lifecycle",
-                           json_pack("{s:s, s:s*}", "change", change, "snapshot", snapshot), err);
-}
-
-/* With all the labels that the task's log had when it was last read. */
-static struct sandbox_spec spec_of(const struct mcp_session *mcp)
-{
-    struct sandbox_spec spec = mcp->run->sandbox;
-
-    spec.is_clone = true;
-    spec.labels |= spec.log->chain.labels;
-    return spec;
-}
-
-static int start(struct mcp_session *mcp, struct error *err)
-{
-    const struct sandbox_spec spec = spec_of(mcp);
-    const struct run *run = mcp->run;
-    struct sandbox *sandbox = &mcp->sandbox;
-
-    int r = sandbox_open(sandbox, mcp->home, &spec, err);
-    if (r < 0)
-        return r;
-    mcp->denials_told = 0;
-    if (!mcp->was_admitted) {
-        r = budget_admit_sandbox(run->task, spec.labels, log_entry_sandbox(&spec, sandbox), err);
-        if (r < 0)
-            return r;
-        mcp->was_admitted = true;
+    if (len == 0) {
+        snprintf(name, SANDBOX_NAME_MAX + 1, SANDBOX_DEFAULT);
+        return !given || json_is_null(given) || json_is_string(given);
     }
-    if (sandbox->has_no_disk)
-        say(SANDBOX_NO_DISK);
-    if (run->inputs.count == 0)
-        return 0;
-    return transfer_inputs_by(run->deputy, sandbox, err);
-}
-
-int mcp_session_prepare(struct mcp_session *mcp, struct error *err)
-{
-    struct log *log = mcp->run->sandbox.log;
-
-    int r = log_refresh(log, err);
-    if (r < 0)
-        return r;
-    if (!*mcp->sandbox.name) {
-        r = start(mcp, err);
-        if (r < 0) {
-            sandbox_end(&mcp->sandbox);
-            return r;
-        }
-    }
-    return session_label(mcp->home, mcp->sandbox.name, log->chain.labels, &mcp->sandbox.labels,
-                         err);
-}
-
-bool mcp_session_is_lost(struct mcp_session *mcp, enum ending *ret_ending)
-{
-    struct error ignored;
-
-    if (!*mcp->sandbox.name ||
-        session_label(mcp->home, mcp->sandbox.name, 0, &mcp->sandbox.labels, &ignored) != -ESRCH)
+    if (len > SANDBOX_NAME_MAX)
         return false;
-    *ret_ending = ending_find(mcp->home, mcp->sandbox.name, &(int64_t){0});
-    log_change(mcp, "lost", NULL, &ignored);
-    sandbox_end(&mcp->sandbox);
-    return true;
+    for (size_t i = 0; i <= len; i++)
+        name[i] = (char)tolower((uint8_t)json_string_value(given)[i]);
+    return strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-") == len;
 }
 
-void mcp_session_tell_denials(struct mcp_session *mcp, struct buffer *text)
+static int refuse_another(const struct mcp_session *mcp, struct error *err)
 {
-    const struct denials *denials = &mcp->sandbox.denials;
+    AUTO_BUFFER struct buffer names = {0};
 
-    if (!*mcp->sandbox.name)
-        return;
-    sandbox_fetch_denials(&mcp->sandbox);
-    size_t end = MIN(denials->count, mcp->denials_told + DENIALS_TOLD_MAX);
-    for (size_t i = mcp->denials_told; i < end; i++) {
-        const struct decision *decision = &denials->items[i].decision;
-        buffer_printf(text,
-                      "[The network denied %s: %s. Do not look for another way out. Go on without "
-                      "it, or tell the user%s%s.]\n",
-                      denials->items[i].target.text, decision->reason,
-                      *decision->flag ? ", who can restart this server with " : "", decision->flag);
+    for (size_t i = 0; i < SANDBOXES_MAX; i++)
+        buffer_printf(&names, "%s%s", i ? ", " : "", mcp->boxes[i].name);
+    return err_set(err, -E2BIG,
+                   "there can be %d sandboxes, and these are open: %s. Use one of yours, or free "
+                   "it with close_sandbox; ask the user before you close another chat's",
+                   SANDBOXES_MAX, buffer_text(&names) ?: "");
+}
+
+int mcp_session_find(struct mcp_session *mcp, const json_t *name, struct mcp_sandbox **ret,
+                     struct error *err)
+{
+    struct mcp_sandbox *unused = NULL;
+    char wanted[SANDBOX_NAME_MAX + 1];
+
+    if (!take_name(name, wanted))
+        return err_set(err, -EINVAL,
+                       "a sandbox's name has up to %d letters, digits, hyphens and underscores",
+                       SANDBOX_NAME_MAX);
+    for (struct mcp_sandbox *box = mcp->boxes; box < mcp->boxes + SANDBOXES_MAX; box++) {
+        if (str_equal(box->name, wanted)) {
+            *ret = box;
+            return 0;
+        }
+        if (!unused && !*box->name)
+            unused = box;
     }
-    mcp->denials_told = denials->count;
+    if (!unused)
+        return refuse_another(mcp, err);
+    snprintf(unused->name, sizeof(unused->name), "%s", wanted);
+    *ret = unused;
+    return 0;
+}
+
+void mcp_session_let_go(struct mcp_session *mcp, struct mcp_sandbox *box)
+{
+    if (box != mcp->boxes && !box->results)
+        *box->name = '\0';
 }
 
 int mcp_session_collect(struct mcp_session *mcp, struct run_report *report, struct error *err)
 {
-    const struct run *run = mcp->run;
-    AUTO_BUFFER struct buffer closed = {0};
-    struct error ignored;
+    int first = 0;
 
-    if ((run->out_fd < 0 && run->patch_fd < 0) || !*mcp->sandbox.name)
-        return 0;
-    /* Its processes may still be running, and must not fetch what the artifacts' labels would miss.
-     */
-    buffer_put_str(&closed, "");
-    buffer_put_u32(&closed, true);
-    session_ask(mcp->home, mcp->sandbox.name, SESSION_POLICY, &closed, NULL, &ignored);
-    int r = session_label(mcp->home, mcp->sandbox.name, 0, &mcp->sandbox.labels, err);
-    if (r < 0)
-        return r;
-    return run_collect(run, &mcp->sandbox, report, err);
-}
-
-static struct mcp_snapshot *find(struct mcp_session *mcp, const char *name)
-{
-    for (size_t i = mcp->snapshot_count; i-- > 0;) {
-        if (!name || str_equal(mcp->snapshots[i].name, name))
-            return &mcp->snapshots[i];
+    for (struct mcp_sandbox *box = mcp->boxes; box < mcp->boxes + SANDBOXES_MAX; box++) {
+        struct error failure;
+        int r = box->results ? results_finish(box->results, &box->sandbox, report, &failure) : 0;
+        if (r < 0 && box != mcp->boxes)
+            err_record_wrap(&failure, r, "the sandbox '%s'", box->name);
+        if (r < 0 && first < 0)
+            say("%s", failure.text);
+        else if (r < 0)
+            first = err_set(err, r, "%s", failure.text);
     }
-    return NULL;
-}
-
-int mcp_session_snapshot(struct mcp_session *mcp, const char *name, const struct mcp_snapshot **ret,
-                         struct error *err)
-{
-    struct mcp_snapshot *old = find(mcp, name), *end = mcp->snapshots + mcp->snapshot_count;
-    bool memory = mcp->run->sandbox.tier->save != NULL;
-    struct mcp_snapshot new;
-
-    if (!old && mcp->snapshot_count == SNAPSHOTS_MAX)
-        return err_set(
-            err, -E2BIG,
-            "there are %d snapshots already; give the name of one to replace, such as '%s'",
-            SNAPSHOTS_MAX, mcp->snapshots[0].name);
-    snprintf(new.name, sizeof(new.name), "%s", name);
-    int r = sandbox_snapshot_take(&mcp->sandbox, memory, 0, &new.saved, err);
-    if (r < 0)
-        return r;
-    r = log_change(mcp, "snapshotted", name, err);
-    if (r < 0) {
-        sandbox_snapshot_discard(mcp->home, &new.saved);
-        return r;
-    }
-    if (old) {
-        sandbox_snapshot_discard(mcp->home, &old->saved);
-        memmove(old, old + 1, (size_t)(end - old - 1) * sizeof(*old));
-        mcp->snapshot_count--;
-    }
-    mcp->snapshots[mcp->snapshot_count] = new;
-    *ret = &mcp->snapshots[mcp->snapshot_count++];
-    return 0;
-}
-
-static int refuse_unknown_snapshot(const struct mcp_session *mcp, struct error *err)
-{
-    AUTO_BUFFER struct buffer names = {0};
-
-    for (size_t i = 0; i < mcp->snapshot_count; i++)
-        buffer_printf(&names, "%s%s", i ? ", " : "the snapshots are: ", mcp->snapshots[i].name);
-    return err_set(err, -ENOENT, "there is no such snapshot; %s",
-                   names.len ? buffer_text(&names) : "take one first, with the snapshot tool");
-}
-
-int mcp_session_roll_back(struct mcp_session *mcp, const char *name,
-                          const struct mcp_snapshot **ret, struct error *err)
-{
-    const struct mcp_snapshot *snapshot = find(mcp, name);
-
-    if (!snapshot)
-        return refuse_unknown_snapshot(mcp, err);
-    int r = log_refresh(mcp->run->sandbox.log, err);
-    if (r < 0)
-        return r;
-    const struct sandbox_spec spec = spec_of(mcp);
-    r = sandbox_roll_back(&mcp->sandbox, mcp->home, &spec, &snapshot->saved, err);
-    if (r < 0)
-        return r;
-    mcp->denials_told = 0;
-    *ret = snapshot;
-    return log_change(mcp, "rolled_back", snapshot->name, err);
+    return first;
 }

@@ -1,9 +1,18 @@
 mcp_sources = files(
+  'background.c',
+  'call_queue.c',
   'file_tools.c',
+  'instructions.c',
+  'mcp_sandbox.c',
   'mcp_session.c',
+  'media_type.c',
   'reply.c',
   'results.c',
   'rpc.c',
   'run_tools.c',
+  'state_tools.c',
+  'text_edit.c',
   'tool_table.c',
+  'tool_use.c',
+  'utf16.c',
 )

@@ -1,17 +1,16 @@
 #include "mcp/rpc.h"
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/process.h"
-#include "mcp/tool_table.h"
+#include "mcp/call_queue.h"
+#include "mcp/instructions.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 
 #define MESSAGE_MAX_BYTES (16 * MIB)
-#define WAITING_MAX 64
-#define WAITING_MAX_BYTES (64 * MIB)
 #define READ_BYTES (64 * KIB)
 #define STATELESS_REVISION "2026-07-28"
 #define META "io.modelcontextprotocol/"
@@ -29,19 +28,12 @@ static const char *const handshake_revisions[] = {"2025-11-25", "2025-06-18", "2
                                                   "2024-11-05"};
 
 struct server {
-    struct mcp_session *mcp;
+    const struct run *run;
+    struct policy policy; /* of its sandboxes */
     struct buffer line;
     bool skipping; /* the rest of a line that is too long */
     bool input_ended, output_failed;
-    json_t *waiting; /* [request, size] for each call of a tool that has not begun */
-    int done_fd;
-
-    /* The call in hand. */
-    json_t *request; /* or NULL */
-    bool cancelled;
-    int stop_fd;
-    pthread_t thread;
-    struct tool_call call;
+    struct call_queue calls;
 };
 
 static const char *revision_of(const json_t *request)
@@ -95,7 +87,7 @@ static void answer(struct server *server, const json_t *request, json_t *result,
 static json_t *introduce(const struct server *server, const json_t *params, bool is_handshake)
 {
     json_t *result = json_pack("{s:{s:{}}, s:o}", "capabilities", "tools", "instructions",
-                               tools_instructions(server->mcp->run));
+                               instructions_write(server->run, &server->policy));
     const char *revision = handshake_revisions[0];
 
     for (size_t i = 0; i < ARRAY_LEN(handshake_revisions); i++) {
@@ -109,96 +101,28 @@ static json_t *introduce(const struct server *server, const json_t *params, bool
     return result;
 }
 
-static const struct tool *tool_of(const json_t *request)
+static json_t *list_tools(const struct server *server)
 {
-    return tools_find(json_get_text(json_object_get(request, "params"), "name", ""));
+    return json_pack("{s:o}", "tools",
+                     tools_list(server->run, instructions_has_network(&server->policy)));
 }
 
-static void *use_tool(void *argument)
+static void answer_call(void *server, const json_t *request, json_t *result)
 {
-    struct server *server = argument;
-    json_t *result = tools_use(tool_of(server->request), &server->call);
-
-    eventfd_write(server->done_fd, 1);
-    return result;
-}
-
-static void release_call(struct server *server)
-{
-    close_fd(&server->stop_fd);
-    close_fd(&server->call.stop_fd);
-    json_decref(server->call.arguments);
-    reply_done(&server->call.reply);
-    json_decref(server->request);
-    server->request = NULL;
-}
-
-static void begin_call(struct server *server)
-{
-    int stop[2] = {-1, -1};
-
-    server->request = json_incref(json_array_get(json_array_get(server->waiting, 0), 0));
-    json_array_remove(server->waiting, 0);
-    const json_t *arguments =
-        json_object_get(json_object_get(server->request, "params"), "arguments");
-    bool ready = pipe2(stop, O_CLOEXEC) == 0;
-    server->cancelled = false;
-    server->stop_fd = stop[1];
-    server->call = (struct tool_call){
-        .mcp = server->mcp,
-        .arguments = json_is_object(arguments) ? json_deep_copy(arguments) : json_object(),
-        .stop_fd = stop[0],
-        .reply.limit = server->mcp->run->max_output,
-    };
-    if (ready && pthread_create(&server->thread, NULL, use_tool, server) == 0)
-        return;
-    refuse(server, server->request, RPC_INTERNAL,
-           "the host is short of threads or descriptors; try again");
-    release_call(server);
-}
-
-/* One that was cancelled gets no answer. */
-static void finish_call(struct server *server)
-{
-    void *result = NULL;
-    eventfd_t count;
-
-    pthread_join(server->thread, &result);
-    eventfd_read(server->done_fd, &count);
-    if (server->cancelled)
-        json_decref(result);
-    else
-        answer(server, server->request, result, false);
-    release_call(server);
-}
-
-static void cancel(struct server *server, const json_t *id)
-{
-    if (server->request && (!id || json_equal(json_object_get(server->request, "id"), id))) {
-        server->cancelled = true;
-        close_fd(&server->stop_fd);
-    }
-    for (size_t i = json_array_size(server->waiting); i-- > 0;) {
-        if (json_equal(json_object_get(json_array_get(json_array_get(server->waiting, i), 0), "id"),
-                       id))
-            json_array_remove(server->waiting, i);
-    }
+    answer(server, request, result, false);
 }
 
 static void queue_call(struct server *server, json_t *request, size_t size)
 {
-    const json_t *arguments = json_object_get(json_object_get(request, "params"), "arguments");
-    size_t total = size;
+    const json_t *params = json_object_get(request, "params");
+    const json_t *arguments = json_object_get(params, "arguments");
+    const struct tool *tool = tools_find(json_get_text(params, "name", ""));
 
-    for (size_t i = 0; i < json_array_size(server->waiting); i++)
-        total += (size_t)json_integer_value(json_array_get(json_array_get(server->waiting, i), 1));
-    if (!tool_of(request))
+    if (!tool)
         refuse(server, request, RPC_PARAMS, "there is no such tool; tools/list has them");
     else if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
         refuse(server, request, RPC_PARAMS, "the arguments must be an object");
-    else if (json_array_size(server->waiting) == WAITING_MAX || total > WAITING_MAX_BYTES ||
-             json_array_append_new(server->waiting,
-                                   json_pack("[O, I]", request, (json_int_t)size)) < 0)
+    else if (!call_queue_add(&server->calls, tool, request, size))
         refuse(server, request, RPC_INTERNAL,
                "too many calls are waiting; await their results first");
 }
@@ -217,13 +141,13 @@ static void on_line(struct server *server, const uint8_t *line, size_t len)
             refuse(server, request, RPC_REQUEST, "send one request on each line, with a method");
     } else if (!json_object_get(request, "id")) {
         if (str_equal(method, "notifications/cancelled") && json_object_get(params, "requestId"))
-            cancel(server, json_object_get(params, "requestId"));
+            call_queue_cancel(&server->calls, json_object_get(params, "requestId"));
     } else if (revision && !str_equal(revision, STATELESS_REVISION)) {
         refuse(server, request, RPC_REVISION, "this revision of the protocol is not spoken here");
     } else if (str_equal(method, "initialize") || str_equal(method, "server/discover")) {
         answer(server, request, introduce(server, params, *method == 'i'), true);
     } else if (str_equal(method, "tools/list")) {
-        answer(server, request, json_pack("{s:o}", "tools", tools_list()), true);
+        answer(server, request, list_tools(server), true);
     } else if (str_equal(method, "tools/call")) {
         queue_call(server, request, len);
     } else if (str_equal(method, "ping")) {
@@ -274,20 +198,19 @@ static bool take_turn(struct server *server, int signal_fd)
         DONE,
     };
 
-    while (!server->request && json_array_size(server->waiting) > 0)
-        begin_call(server);
+    uint64_t due_ms = call_queue_advance(&server->calls);
     struct pollfd fds[] = {
         [SIGNALS] = {signal_fd, POLLIN, 0},
         [OUTPUT] = {STDOUT_FILENO, 0, 0},
         [INPUT] = {server->input_ended ? -1 : STDIN_FILENO, POLLIN, 0},
-        [DONE] = {server->done_fd, POLLIN, 0},
+        [DONE] = {server->calls.done_fd, POLLIN, 0},
     };
-    if (server->output_failed || (server->input_ended && !server->request) ||
-        TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), -1)) < 0 || fds[SIGNALS].revents ||
-        fds[OUTPUT].revents)
+    if (server->output_failed || (server->input_ended && !server->calls.first) ||
+        TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), poll_timeout(due_ms))) < 0 ||
+        fds[SIGNALS].revents || fds[OUTPUT].revents)
         return false;
     if (fds[DONE].revents)
-        finish_call(server);
+        eventfd_read(server->calls.done_fd, &(eventfd_t){0});
     if (fds[INPUT].revents)
         read_input(server);
     return true;
@@ -298,18 +221,20 @@ int mcp_serve(struct mcp_session *mcp, struct error *err)
     AUTO_CLOSE int signal_fd =
         process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);
     AUTO_CLOSE int done_fd = eventfd(0, EFD_CLOEXEC);
-    json_auto_t *waiting = json_array();
-    struct server server = {.mcp = mcp, .waiting = waiting, .done_fd = done_fd, .stop_fd = -1};
+    struct server server = {
+        .run = mcp->common.run,
+        .calls = {mcp, answer_call, &server, .done_fd = done_fd},
+    };
 
     if (signal_fd < 0)
         return signal_fd;
     if (done_fd < 0)
         return err_sys(err, "prepare to serve");
-    while (take_turn(&server, signal_fd))
+    int r = policy_load(&server.policy, server.run->sandbox.policy ?: "", err);
+    while (r >= 0 && take_turn(&server, signal_fd))
         continue;
-    cancel(&server, NULL);
-    if (server.request)
-        finish_call(&server);
+    call_queue_done(&server.calls);
+    policy_done(&server.policy);
     buffer_done(&server.line);
-    return 0;
+    return MIN(r, 0);
 }

@@ -1,6 +1,5 @@
 /* The Model Context Protocol on standard input and output: JSON-RPC, a message to a line. Both the
- * revisions with a handshake and the one without are spoken. Tools are used one at a time, in
- * order. */
+ * revisions with a handshake and the one without are spoken. */
 #pragma once
 
 #include "mcp/mcp_session.h"

@@ -1,15 +1,22 @@
 #include "mcp/run_tools.h"
 
+#include "base/clock.h"
 #include "base/encoding.h"
+#include "base/text.h"
 #include "client/exec.h"
 #include "client/log_entries.h"
 #include "http/frames.h"
+
+#include <inttypes.h>
+
+#define DEFAULT_WAIT_S 10
+#define WAIT_MARGIN_MS 250 /* before a call's deadline, so that its reply is not late */
 
 static json_t *variables(const struct tool_call *call)
 {
     json_t *object = json_object();
 
-    for (const char **variable = call->mcp->run->request.env; *variable; variable++)
+    for (const char **variable = call->box->run.request.env; *variable; variable++)
         json_object_setn_new(object, *variable, strcspn(*variable, "="),
                              json_text(strchr(*variable, '=') + 1));
     return object;
@@ -25,7 +32,7 @@ static void put_json(struct buffer *out, json_t *value)
 }
 
 static int log_input(const struct tool_call *call, const char *route, const json_t *text,
-                     struct error *err)
+                     unsigned background_id, struct error *err)
 {
     size_t len = json_string_length(text);
     json_t *fields =
@@ -33,8 +40,20 @@ static int log_input(const struct tool_call *call, const char *route, const json
                   json_object_get(call->arguments, "language"), "size", (json_int_t)len, "sha256",
                   digest_of(json_string_value(text), len).text);
 
+    if (background_id)
+        json_object_set_new(fields, "background", json_integer(background_id));
     log_entry_set_text(fields, "code", json_string_value(text), len);
-    return mcp_session_log(call->mcp, "command", fields, err);
+    return mcp_sandbox_log(call->box, "command", fields, err);
+}
+
+static int log_result(const struct tool_call *call, const struct exec_result *result,
+                      unsigned background_id, struct error *err)
+{
+    json_t *fields = json_pack("{s:i, s:s, s:o*}", "exit_code", result->exit_code, "ended_by",
+                               result->signal ? "signal" : "exit", "background",
+                               background_id ? json_integer(background_id) : NULL);
+
+    return mcp_sandbox_log(call->box, "result", fields, err);
 }
 
 static void show_result(struct reply *reply, const json_t *event)
@@ -103,7 +122,7 @@ int run_tools_code(struct tool_call *call, struct error *err)
     put_json(&body,
              json_pack("{s:O, s:O*, s:o}", "code", code, "language",
                        json_object_get(call->arguments, "language"), "env_vars", variables(call)));
-    int r = log_input(call, "run_code", code, err);
+    int r = log_input(call, "run_code", code, 0, err);
     if (r < 0)
         return r;
     r = http_peer_ask(&call->peer, &request, &body, &link, err);
@@ -130,12 +149,12 @@ int run_tools_command(struct tool_call *call, struct error *err)
         .peer = &call->peer,
         .argv = argv,
         .env = env,
-        .timeout_ms = call->mcp->run->timeout_ms,
+        .timeout_ms = (uint64_t)MAX(poll_timeout(call->deadline_ms), 1),
         .on_output = add_output,
         .context = &call->reply,
     };
 
-    int r = log_input(call, "run_command", command, err);
+    int r = log_input(call, "run_command", command, 0, err);
     if (r < 0)
         return r;
     r = exec_run(&exec, &result, err);
@@ -144,7 +163,126 @@ int run_tools_command(struct tool_call *call, struct error *err)
     call->reply.is_error = result.exit_code != 0;
     if (call->reply.is_error)
         buffer_printf(&call->reply.notes, "[The command ended with %s.]\n", result.status);
-    json_t *fields = json_pack("{s:i, s:s}", "exit_code", result.exit_code, "ended_by",
-                               result.signal ? "signal" : "exit");
-    return mcp_session_log(call->mcp, "result", fields, err);
+    return log_result(call, &result, 0, err);
+}
+
+int run_tools_start(struct tool_call *call, struct error *err)
+{
+    struct background *background = &call->box->background;
+    json_t *line = json_object_get(call->arguments, "command");
+    json_auto_t *argv = json_pack("[s, s, O]", "/bin/bash", "-c", line);
+    json_auto_t *env = variables(call);
+    struct background_command *command = NULL;
+    struct background_view view;
+
+    int r = background_make_room(background, err);
+    if (r < 0)
+        return r;
+    r = log_input(call, "start_command", line, background->last_id + 1, err);
+    if (r < 0)
+        return r;
+    r = background_start(background, &call->peer, argv, env, &command, err);
+    if (r < 0)
+        return r;
+    view = background_view(command);
+    if (view.state == BACKGROUND_FAILED)
+        return err_set(err, -EIO, "%s", view.failure.text);
+    buffer_printf(&call->reply.notes,
+                  "Started the background command %u. Follow it with poll_command.\n", view.id);
+    return 0;
+}
+
+static int tell_state(struct tool_call *call, const struct background_view *view,
+                      struct background_reading *reading, struct error *err)
+{
+    struct buffer *notes = &call->reply.notes;
+    bool is_news = !reading->saw_end;
+
+    if (view->state < BACKGROUND_ENDED) {
+        buffer_printf(notes, "[The command %u is still running.]\n", view->id);
+        return 0;
+    }
+    reading->saw_end = true;
+    if (view->state == BACKGROUND_FAILED)
+        return err_set(err, -EIO, "the command %u cannot be followed: %s", view->id,
+                       view->failure.text);
+    buffer_printf(notes, "[The command %u ended with %s.]\n", view->id, view->result.status);
+    return is_news ? log_result(call, &view->result, view->id, err) : 0;
+}
+
+/* Shows the output from `wanted` on, and then the command's state. */
+static int show_progress(struct tool_call *call, struct background_command *command,
+                         uint64_t wanted, struct background_view *ret_view, struct error *err)
+{
+    struct background_reading *reading = background_reading(command);
+    struct reply *reply = &call->reply;
+    AUTO_BUFFER struct buffer bytes = {0};
+    uint64_t offset = wanted;
+
+    background_read(command, &offset, reply->limit + 1, &bytes, ret_view);
+    if (bytes.failed)
+        return err_set(err, -ENOMEM, "out of memory");
+    size_t len = reply_room_for(reply, bytes.data, bytes.len);
+    bool has_more = len < bytes.len;
+    if (!has_more && ret_view->state < BACKGROUND_ENDED)
+        len -= text_unfinished(bytes.data, len);
+    reply_add(reply, bytes.data, len);
+    reading->offset = offset + len;
+
+    if (offset > wanted)
+        buffer_printf(&reply->notes,
+                      "[%" PRIu64 " bytes before this were dropped: only the last 1 MiB of output "
+                      "is kept.]\n",
+                      offset - wanted);
+    if (has_more)
+        buffer_printf(&reply->notes,
+                      "[%" PRIu64 " more bytes follow. Call poll_command again, or give it the "
+                      "offset %" PRIu64 " to skip to the last part.]\n",
+                      ret_view->total - reading->offset,
+                      MAX(reading->offset, ret_view->total - MIN(reply->limit, ret_view->total)));
+    return tell_state(call, ret_view, reading, err);
+}
+
+int run_tools_poll(struct tool_call *call, struct error *err)
+{
+    const json_t *wait = json_object_get(call->arguments, "wait");
+    const json_t *given = json_object_get(call->arguments, "offset");
+    uint64_t wait_s = wait ? (uint64_t)MIN(json_integer_value(wait), INT32_MAX) : DEFAULT_WAIT_S;
+    struct background_command *command = NULL;
+    struct background_view view;
+
+    int r =
+        background_find(&call->box->background, json_get_int(call->arguments, "id"), &command, err);
+    if (r < 0)
+        return r;
+    uint64_t offset =
+        given ? (uint64_t)json_integer_value(given) : background_reading(command)->offset;
+    uint64_t until_ms = MIN(clock_ms() + wait_s * 1000, call->deadline_ms - WAIT_MARGIN_MS);
+    r = background_await(command, offset + call->reply.limit, until_ms, call->stop_fd, err);
+    if (r < 0)
+        return r;
+    r = show_progress(call, command, offset, &view, err);
+    if (r < 0)
+        return r;
+    call->reply.is_error = view.state == BACKGROUND_ENDED && view.result.exit_code != 0;
+    return 0;
+}
+
+int run_tools_stop(struct tool_call *call, struct error *err)
+{
+    struct background_command *command = NULL;
+    struct background_view view;
+
+    int r =
+        background_find(&call->box->background, json_get_int(call->arguments, "id"), &command, err);
+    if (r < 0)
+        return r;
+    r = background_stop(command, &call->peer, err);
+    if (r < 0)
+        return r;
+    r = show_progress(call, command, background_reading(command)->offset, &view, err);
+    if (r < 0)
+        return r;
+    call->reply.is_error = view.state != BACKGROUND_ENDED;
+    return 0;
 }

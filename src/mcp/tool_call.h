@@ -2,13 +2,15 @@
 #pragma once
 
 #include "client/http_peer.h"
-#include "mcp/mcp_session.h"
+#include "mcp/mcp_sandbox.h"
 #include "mcp/reply.h"
 
 struct tool_call {
-    struct mcp_session *mcp;
+    struct mcp_sandbox *box;
     json_t *arguments;     /* as the tool's schema has them */
     int stop_fd;           /* hangs up when it is cancelled */
+    uint64_t deadline_ms;  /* counted from its arrival */
+    bool is_starting;      /* its sandbox. Other threads may read this atomically */
     struct http_peer peer; /* the sandbox, until the call is cancelled or its time is up */
     struct reply reply;
 };

@@ -207,12 +207,12 @@ int __wrap_copy_out(struct copy_out *copy, const char *from, int folder, const c
 
 static void try_the_helpers(const struct mcp_session *mcp)
 {
-    const struct run *run = mcp->run;
+    const struct run *run = mcp->common.run;
     AUTO_CLOSE int file = memfd_create("not a pipe", MFD_CLOEXEC);
     struct error ignored;
 
     try_reopening();
-    try_private_monitor(mcp->home, &run->sandbox);
+    try_private_monitor(mcp->common.home, &run->sandbox);
     probe_tell("write-log", write(run->sandbox.log->fd, "x", 1) == 1);
     probe_tell("unordered-diff", deputy_ask(run->deputy, DEPUTY_DIFF, -1, &ignored) >= 0);
     probe_tell("unordered-receipt", deputy_ask(run->deputy, DEPUTY_RECEIPT, -1, &ignored) >= 0);
@@ -223,7 +223,7 @@ static void try_the_helpers(const struct mcp_session *mcp)
 WRAP(mcp_serve);
 int __wrap_mcp_serve(struct mcp_session *mcp, struct error *err)
 {
-    if (probe_at("mcp", mcp->run->out_fd))
+    if (probe_at("mcp", mcp->common.run->out_fd))
         try_the_helpers(mcp);
     return __real_mcp_serve(mcp, err);
 }

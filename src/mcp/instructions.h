@@ -1,0 +1,8 @@
+/* What the model is told of the server as a whole, which follows from the options. */
+#pragma once
+
+#include "run/order.h"
+
+/* `policy` is the sandboxes'. */
+json_t *instructions_write(const struct run *run, const struct policy *policy);
+bool instructions_has_network(const struct policy *policy);

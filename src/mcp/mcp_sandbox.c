@@ -1,0 +1,345 @@
+#include "mcp/mcp_sandbox.h"
+
+#include "audit/budget.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "client/log_entries.h"
+#include "client/session_link.h"
+
+#define DENIALS_TOLD_MAX 5
+
+int mcp_sandbox_init(struct mcp_sandbox *box, struct mcp_common *common, struct error *err)
+{
+    const struct log *log = common->run->sandbox.log;
+
+    *box = (struct mcp_sandbox){.common = common, .run = *common->run, .sandbox = SANDBOX_NONE};
+    box->run.sandbox.log = &box->log;
+    int r = log_open(&box->log, log->fd, log->task, "", err);
+    if (r < 0)
+        return r;
+    return log_give_up_writing(&box->log, err);
+}
+
+static void end_sandbox(struct mcp_sandbox *box)
+{
+    background_clear(&box->background);
+    sandbox_end(&box->sandbox);
+}
+
+/* It is then as if it had never been used. */
+static void release(struct mcp_sandbox *box)
+{
+    struct mcp_common *common = box->common;
+
+    if (box->results)
+        results_free(box->results);
+    box->results = NULL;
+    end_sandbox(box);
+    while (box->snapshot_count > 0)
+        sandbox_snapshot_discard(common->home, &box->snapshots[--box->snapshot_count].saved);
+    pthread_mutex_lock(&common->lock);
+    if (!box->was_admitted && str_equal(box->log.sandbox, common->first_id))
+        common->first_id_is_taken = false;
+    pthread_mutex_unlock(&common->lock);
+    *box->log.sandbox = '\0';
+    box->was_admitted = box->has_started = box->failed_to_close = false;
+}
+
+void mcp_sandbox_done(struct mcp_sandbox *box)
+{
+    release(box);
+    log_close(&box->log);
+}
+
+int mcp_sandbox_log(struct mcp_sandbox *box, const char *event, json_t *fields, struct error *err)
+{
+    return log_add(&box->log, event, 0, fields, err);
+}
+
+static int log_change(struct mcp_sandbox *box, const char *change, const char *snapshot,
+                      struct error *err)
+{
+    return mcp_sandbox_log(box, "lifecycle",
+                           json_pack("{s:s, s:s*}", "change", change, "snapshot", snapshot), err);
+}
+
+/* Returns those of all the sandboxes. One may have a label a moment before the log does. */
+static unsigned share_labels(struct mcp_sandbox *box)
+{
+    struct mcp_common *common = box->common;
+
+    pthread_mutex_lock(&common->lock);
+    unsigned labels = common->labels |= box->sandbox.labels | box->log.chain.labels;
+    pthread_mutex_unlock(&common->lock);
+    return labels;
+}
+
+static int make_spec(struct mcp_sandbox *box, struct sandbox_spec *ret_spec, struct error *err)
+{
+    int r = log_refresh(&box->log, err);
+    if (r < 0)
+        return r;
+    *ret_spec = box->run.sandbox;
+    ret_spec->is_clone = true;
+    ret_spec->labels |= share_labels(box);
+    return 0;
+}
+
+/* For its first start. */
+static int set_up(struct mcp_sandbox *box, struct error *err)
+{
+    struct mcp_common *common = box->common;
+
+    box->results = results_new(&box->run, box->name);
+    if (!box->results)
+        return err_set(err, -ENOMEM, "out of memory");
+    pthread_mutex_lock(&common->lock);
+    bool is_first = !common->first_id_is_taken;
+    common->first_id_is_taken = true;
+    pthread_mutex_unlock(&common->lock);
+
+    memcpy(box->log.sandbox, common->first_id, sizeof(box->log.sandbox));
+    if (!is_first && random_hex(box->log.sandbox, strlen(common->first_id) + 1) < 0)
+        return err_sys(err, "draw the sandbox's id");
+    return 0;
+}
+
+static int admit(struct mcp_sandbox *box, const struct sandbox_spec *spec, struct error *err)
+{
+    struct mcp_common *common = box->common;
+    struct log *log = &box->run.task->log;
+    json_t *fields = log_entry_sandbox(spec, &box->sandbox);
+
+    json_object_set_new(fields, "name", json_string(box->name));
+    if (box->run.inputs.count > 0 && !str_equal(box->log.sandbox, common->first_id))
+        json_object_set_new(fields, "inputs_of", json_string(common->first_id));
+    pthread_mutex_lock(&common->lock);
+    memcpy(log->sandbox, box->log.sandbox, sizeof(log->sandbox));
+    int r = budget_admit_sandbox(box->run.task, spec->labels, fields, err);
+    memcpy(log->sandbox, common->first_id, sizeof(log->sandbox));
+    pthread_mutex_unlock(&common->lock);
+    box->was_admitted = r >= 0;
+    return r;
+}
+
+static int open_and_fill(struct mcp_sandbox *box, bool keeps_work, struct error *err)
+{
+    struct sandbox_spec spec;
+
+    int r = box->results ? 0 : set_up(box, err);
+    if (r < 0)
+        return r;
+    r = make_spec(box, &spec, err);
+    if (r < 0)
+        return r;
+    r = sandbox_open(&box->sandbox, box->common->home, &spec, err);
+    if (r < 0)
+        return r;
+    r = box->was_admitted ? 0 : admit(box, &spec, err);
+    if (r < 0)
+        return r;
+    if (box->sandbox.has_no_disk)
+        say(SANDBOX_NO_DISK);
+    return results_start(box->results, &box->sandbox, keeps_work, err);
+}
+
+static int start(struct mcp_sandbox *box, bool keeps_work, struct error *err)
+{
+    int r = open_and_fill(box, keeps_work, err);
+    if (r < 0) {
+        sandbox_end(&box->sandbox);
+        if (!box->was_admitted)
+            release(box);
+        return r;
+    }
+    box->has_started = true;
+    box->denials_told = 0;
+    return 0;
+}
+
+static int raise_labels(struct mcp_sandbox *box, struct error *err)
+{
+    int r = log_refresh(&box->log, err);
+    if (r < 0)
+        return r;
+    return session_label(box->common->home, box->sandbox.name, share_labels(box),
+                         &box->sandbox.labels, err);
+}
+
+int mcp_sandbox_prepare(struct mcp_sandbox *box, struct error *err)
+{
+    int r = *box->sandbox.name ? 0 : start(box, box->has_started, err);
+    if (r < 0)
+        return r;
+    return raise_labels(box, err);
+}
+
+bool mcp_sandbox_is_lost(struct mcp_sandbox *box, enum ending *ret_ending)
+{
+    const struct home *home = box->common->home;
+    struct error ignored;
+
+    if (!*box->sandbox.name)
+        return false;
+    int r = session_label(home, box->sandbox.name, 0, &box->sandbox.labels, &ignored);
+    share_labels(box);
+    if (r != -ESRCH)
+        return false;
+    *ret_ending = ending_find(home, box->sandbox.name, &(int64_t){0});
+    log_change(box, "lost", NULL, &ignored);
+    results_pause(box->results);
+    end_sandbox(box);
+    return true;
+}
+
+void mcp_sandbox_tell_denials(struct mcp_sandbox *box, struct buffer *text)
+{
+    const struct denials *denials = &box->sandbox.denials;
+
+    if (!*box->sandbox.name)
+        return;
+    sandbox_fetch_denials(&box->sandbox);
+    size_t end = MIN(denials->count, box->denials_told + DENIALS_TOLD_MAX);
+    for (size_t i = box->denials_told; i < end; i++) {
+        const struct decision *decision = &denials->items[i].decision;
+        buffer_printf(text,
+                      "[The network denied %s: %s. Do not look for another way out. Go on without "
+                      "it, or tell the user%s%s.]\n",
+                      denials->items[i].target.text, decision->reason,
+                      *decision->flag ? ", who can restart this server with " : "", decision->flag);
+    }
+    box->denials_told = denials->count;
+}
+
+static struct mcp_snapshot *find(struct mcp_sandbox *box, const char *name)
+{
+    for (size_t i = box->snapshot_count; i-- > 0;) {
+        if (!name || str_equal(box->snapshots[i].name, name))
+            return &box->snapshots[i];
+    }
+    return NULL;
+}
+
+int mcp_sandbox_snapshot(struct mcp_sandbox *box, const char *name, const struct mcp_snapshot **ret,
+                         struct error *err)
+{
+    struct mcp_snapshot *old = find(box, name), *end = box->snapshots + box->snapshot_count;
+    bool memory = box->run.sandbox.tier->save != NULL;
+    struct mcp_snapshot new;
+
+    if (!old && box->snapshot_count == SNAPSHOTS_MAX)
+        return err_set(
+            err, -E2BIG,
+            "there are %d snapshots already; give the name of one to replace, such as '%s'",
+            SNAPSHOTS_MAX, box->snapshots[0].name);
+    snprintf(new.name, sizeof(new.name), "%s", name);
+    background_mark(&box->background, &new.running);
+    results_pause(box->results);
+    int r = sandbox_snapshot_take(&box->sandbox, memory, 0, &new.saved, err);
+    results_resume(box->results, &box->sandbox, RESULTS_SAME_SANDBOX);
+    if (r < 0)
+        return r;
+    r = log_change(box, "snapshotted", name, err);
+    if (r < 0) {
+        sandbox_snapshot_discard(box->common->home, &new.saved);
+        return r;
+    }
+    if (old) {
+        sandbox_snapshot_discard(box->common->home, &old->saved);
+        memmove(old, old + 1, (size_t)(end - old - 1) * sizeof(*old));
+        box->snapshot_count--;
+    }
+    box->snapshots[box->snapshot_count] = new;
+    *ret = &box->snapshots[box->snapshot_count++];
+    return 0;
+}
+
+static int refuse_unknown_snapshot(const struct mcp_sandbox *box, struct error *err)
+{
+    AUTO_BUFFER struct buffer names = {0};
+
+    for (size_t i = 0; i < box->snapshot_count; i++)
+        buffer_printf(&names, "%s%s", i ? ", " : "the snapshots are: ", box->snapshots[i].name);
+    return err_set(err, -ENOENT,
+                   "there is no such snapshot; the name '" SNAPSHOT_START
+                   "' undoes all your work, or else %s",
+                   names.len ? buffer_text(&names) : "take one first, with the snapshot tool");
+}
+
+static void resume_as_it_was(struct mcp_sandbox *box)
+{
+    if (*box->sandbox.name)
+        results_resume(box->results, &box->sandbox, RESULTS_SAME_SANDBOX);
+}
+
+int mcp_sandbox_roll_back(struct mcp_sandbox *box, const char *name,
+                          const struct mcp_snapshot **ret, struct error *err)
+{
+    const struct mcp_snapshot *snapshot = find(box, name);
+    const struct home *home = box->common->home;
+    struct sandbox_spec spec;
+
+    if (!snapshot)
+        return refuse_unknown_snapshot(box, err);
+    int r = make_spec(box, &spec, err);
+    if (r < 0)
+        return r;
+    results_pause(box->results);
+    r = sandbox_roll_back(&box->sandbox, home, &spec, &snapshot->saved, err);
+    if (r < 0) {
+        resume_as_it_was(box);
+        return r;
+    }
+    bool memory = snapshot->saved.memory;
+    results_resume(box->results, &box->sandbox, memory ? RESULTS_FROM_MEMORY : RESULTS_FROM_FILES);
+    background_clear(&box->background);
+    box->denials_told = 0;
+    *ret = snapshot;
+    r = log_change(box, "rolled_back", snapshot->name, err);
+    if (r < 0 || !memory)
+        return r;
+    const struct http_peer peer = http_peer_of_session(home, box->sandbox.name);
+    return background_resume(&box->background, &peer, &snapshot->running, err);
+}
+
+int mcp_sandbox_start_over(struct mcp_sandbox *box, struct error *err)
+{
+    if (box->results)
+        results_pause(box->results);
+    struct sandbox old = box->sandbox;
+    box->sandbox = (struct sandbox)SANDBOX_NONE;
+    box->sandbox.labels = old.labels;
+
+    int r = start(box, false, err);
+    if (r < 0) {
+        box->sandbox = old;
+        resume_as_it_was(box);
+        return r;
+    }
+    background_clear(&box->background);
+    sandbox_end(&old);
+    return log_change(box, "rolled_back", SNAPSHOT_START, err);
+}
+
+int mcp_sandbox_close(struct mcp_sandbox *box, struct buffer *notes, struct error *err)
+{
+    AUTO(run_report_done) struct run_report report = {0};
+
+    if (!box->results)
+        return err_set(err, -ENOENT, "the sandbox '%s' is not open", box->name);
+    int r = results_finish(box->results, &box->sandbox, &report, err);
+    if (r < 0 && !box->failed_to_close) {
+        box->failed_to_close = true;
+        resume_as_it_was(box);
+        return err_wrap(err, r,
+                        "the sandbox stays open, without a network, until you call this again, "
+                        "because its work could not be saved");
+    }
+    if (r < 0)
+        buffer_printf(notes, "[Its latest work was not saved: %s]\n", err->text);
+    results_after_call(box->results, false, notes);
+    share_labels(box);
+    r = log_change(box, "closed", NULL, err);
+    release(box);
+    return r;
+}

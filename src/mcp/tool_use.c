@@ -1,0 +1,94 @@
+#include "mcp/tool_use.h"
+
+#include "base/clock.h"
+#include "base/units.h"
+
+#include <poll.h>
+
+static void tell_timeout(struct tool_call *call)
+{
+    const struct run *run = &call->box->run;
+
+    buffer_printf(&call->reply.notes,
+                  "[It was stopped after %s, the limit for one call with its wait in line. Do less "
+                  "at a time, or run it with start_command and follow it with poll_command.%s]\n",
+                  format_duration(run->timeout_ms).text,
+                  policy_asks(&run->task->policy)
+                      ? " If a request was waiting for an approval, ask the user to run "
+                        "`cloche approvals`, and then send the same request again."
+                      : "");
+}
+
+static void tell_loss(struct tool_call *call, enum ending ending)
+{
+    const struct mcp_sandbox *box = call->box;
+
+    buffer_printf(&call->reply.notes,
+                  "[The sandbox has died: it %s. Its variables and processes are lost, and so are "
+                  "%s. The next call gets a new one%s.]\n",
+                  ending_explain(ending),
+                  results_has_work(box->results)
+                      ? "its files, but for those that were saved for the user, which are put back"
+                      : "its files",
+                  box->snapshot_count ? ", or use rollback" : "");
+}
+
+static bool is_cancelled(const struct tool_call *call)
+{
+    return poll(&(struct pollfd){call->stop_fd, 0, 0}, 1, 0) > 0;
+}
+
+static int reach_sandbox(struct tool_call *call, struct error *err)
+{
+    struct mcp_sandbox *box = call->box;
+
+    __atomic_store_n(&call->is_starting, true, __ATOMIC_RELEASE);
+    int r = mcp_sandbox_prepare(box, err);
+    if (r < 0)
+        return r;
+    if (is_cancelled(call))
+        return err_set(err, -ECANCELED, "the call was cancelled");
+    /* It may have been answered so already, and must then not run after all. */
+    if (clock_ms() >= call->deadline_ms)
+        return err_set(err, -ETIMEDOUT, "after %s, the limit for one call, " TOOL_STILL_STARTING,
+                       format_duration(box->run.timeout_ms).text);
+    __atomic_store_n(&call->is_starting, false, __ATOMIC_RELEASE);
+    call->peer = http_peer_of_session(box->common->home, box->sandbox.name);
+    call->peer.deadline_ms = call->deadline_ms;
+    call->peer.patience_ms = -1;
+    call->peer.stop_fd = call->stop_fd;
+    return 0;
+}
+
+static int check_and_run(const struct tool *tool, struct tool_call *call, struct error *err)
+{
+    int r = tools_check_arguments(tool, call->arguments, err);
+    if (r < 0)
+        return r;
+    r = tool->traits & TOOL_NEEDS_NO_SANDBOX ? 0 : reach_sandbox(call, err);
+    if (r < 0)
+        return r;
+    return tool->run(call, err);
+}
+
+json_t *tool_use(const struct tool *tool, struct tool_call *call)
+{
+    struct mcp_sandbox *box = call->box;
+    struct buffer *notes = &call->reply.notes;
+    enum ending ending = ENDING_CRASHED;
+    struct error err;
+
+    int r = check_and_run(tool, call, &err);
+    bool is_lost = mcp_sandbox_is_lost(box, &ending);
+    call->reply.is_error |= r < 0 || is_lost;
+    if (is_lost)
+        tell_loss(call, ending);
+    else if (r == -ETIMEDOUT && call->peer.deadline_ms && clock_ms() >= call->deadline_ms)
+        tell_timeout(call);
+    else if (r < 0 && !is_cancelled(call))
+        buffer_printf(notes, "[Error: %s]\n", err.text);
+    mcp_sandbox_tell_denials(box, notes);
+    if (box->results)
+        results_after_call(box->results, tool->traits & TOOL_CHANGES_FILES, notes);
+    return reply_finish(&call->reply);
+}
