@@ -13,7 +13,6 @@
 #include "state/remote_secrets.h"
 #include "state/telemetry.h"
 
-#define NAME_FILE "node-v1"
 #define ADDRESSES "nodes/" /* for gateways to find a node that Nomad has stopped listing */
 #define CHORES_EVERY_S 3
 
@@ -33,13 +32,13 @@ int node_find_name(struct error *err)
 
     if (random_hex(name, sizeof(this_host.node)) < 0)
         return err_sys(err, "draw a name");
-    int r = write_once(NAME_FILE, name, NODE_NAME_DIGITS, err);
+    int r = write_once(NODE_NAME_FILE, name, NODE_NAME_DIGITS, err);
     if (r < 0)
         return r;
-    if (read_text_at(this_host.home.fd, NAME_FILE, name, sizeof(this_host.node)) < 0 ||
+    if (read_text_at(this_host.home.fd, NODE_NAME_FILE, name, sizeof(this_host.node)) < 0 ||
         strspn(name, "0123456789abcdef") != NODE_NAME_DIGITS)
         return err_set(err, -EBADMSG,
-                       "%s/" NAME_FILE " is damaged; delete it, and the node gets a new name",
+                       "%s/" NODE_NAME_FILE " is damaged; delete it, and the node gets a new name",
                        this_host.home.path);
     return 0;
 }

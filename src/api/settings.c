@@ -219,11 +219,9 @@ static int check_fields(const struct client *client, struct error *err)
         {"dnsServers", JSON_NULL},
         {0},
     };
-    static const struct field own_fields[] = {{"engine", JSON_STRING},
-                                              {"limits", JSON_OBJECT},
-                                              {"policy", JSON_STRING},
-                                              {"secrets", JSON_ARRAY},
-                                              {0}};
+    static const struct field own_fields[] = {{"engine", JSON_STRING}, {"limits", JSON_OBJECT},
+                                              {"policy", JSON_STRING}, {"secrets", JSON_ARRAY},
+                                              {"mounts", JSON_STRING}, {0}};
     static const struct field resume_fields[] = {{"enabled", JSON_TRUE}, {0}};
     static const struct {
         const char *key, *prefix;
@@ -393,6 +391,21 @@ static int set_operators_policy(const struct client *client, struct record *reco
     return record_set_policy(record, policy.json, err);
 }
 
+/* A copy of a snapshot keeps the snapshot's. Only the monitor can read the seal. */
+static int set_mounts(const struct client *client, struct record *record, struct error *err)
+{
+    const json_t *seal = operators_field(client, "mounts");
+
+    if (!seal)
+        return 0;
+    if (record->from)
+        return err_set(err, -EINVAL,
+                       "a sandbox that is made from a snapshot has the snapshot's mounts and no "
+                       "others; leave out --mount");
+    record_set_json(&record->mounts, json_deep_copy(seal));
+    return 0;
+}
+
 static int set_secrets(const struct client *client, struct record *record, struct error *err)
 {
     return secret_settings_take_secrets(record, operators_field(client, "secrets"),
@@ -405,7 +418,7 @@ int settings_for_create(const struct client *client, struct record *record, stru
     static int (*const steps[])(const struct client *, struct record *, struct error *) = {
         set_metadata,  set_task,     set_limits,          set_engine,
         set_variables, set_lifetime, set_clients_network, set_operators_policy,
-        set_secrets,
+        set_secrets,   set_mounts,
     };
 
     int r = check_fields(client, err);

@@ -3,6 +3,7 @@
 #include "api/tokens.h"
 #include "base/clock.h"
 #include "client/sandbox.h"
+#include "run/host_mounts.h"
 #include "tiers/tier.h"
 
 #define ENVD_VERSION "0.6.4" /* the lowest for which the SDKs use all that envd has */
@@ -12,14 +13,25 @@ static json_t *date(int64_t date_ms)
     return json_string(clock_format(date_ms).text);
 }
 
+static json_t *notice(const struct record *record)
+{
+    const struct tier *tier = NULL;
+    struct error ignored;
+
+    if (record->has_no_disk)
+        return json_string(SANDBOX_NO_DISK);
+    if (!record->mounts || tier_find_engine(record->engine, &tier, &ignored) < 0)
+        return NULL;
+    return tier->shares_folders ? NULL : json_sprintf(MOUNTS_NOT_SHARED_BY, tier->name);
+}
+
 static json_t *view_common(const struct record *record)
 {
-    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:I, s:I, s:s*}", "sandboxID", record->id,
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:I, s:I, s:o*}", "sandboxID", record->id,
                      "templateID", record->alias, "alias", record->alias, "clientID", "cloche",
                      "envdVersion", ENVD_VERSION, "cpuCount",
                      (json_int_t)howmany(record->limits.cpu_milli, 1000), "memoryMB",
-                     (json_int_t)(record->limits.memory_bytes / MIB), "notice",
-                     record->has_no_disk ? SANDBOX_NO_DISK : NULL);
+                     (json_int_t)(record->limits.memory_bytes / MIB), "notice", notice(record));
 }
 
 /* So that get_host() gives a name that leads here. */

@@ -8,6 +8,8 @@
 #include "egress/definition.h"
 #include "policy/narrow.h"
 #include "run/choice.h"
+#include "run/host_mounts.h"
+#include "run/mounts_seal.h"
 
 #define DEFAULT_TIMEOUT_S 3600
 
@@ -19,6 +21,7 @@ enum {
     OPT_ENV,
     OPT_METADATA,
     OPT_TASK,
+    OPT_MOUNT,
     OPT_MEMORY,
     OPT_CPUS,
     OPT_PIDS,
@@ -40,6 +43,7 @@ static const struct usage usage = {
         [OPT_ENV] = {"--env", "K=V", "Set a variable for its commands; repeatable"},
         [OPT_METADATA] = {"--metadata", "K=V", "Tag it; repeatable"},
         [OPT_TASK] = {"--task", "ID", "Be part of that task, within its grant"},
+        [OPT_MOUNT] = {"--mount", "HOST:GUEST", "Show a folder there, read-only; repeatable"},
         [OPT_MEMORY] = {"--memory", "SIZE", "Memory (default: the server's, 1G)"},
         [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default: the server's, 1)"},
         [OPT_PIDS] = {"--pids", "N", "Processes and threads (default 512)"},
@@ -53,6 +57,7 @@ static const struct usage usage = {
 struct order {
     json_t *body;
     struct policy_options network;
+    struct sandbox_spec mounts; /* only its folders are set */
     const char *isolation;
     bool json;
 };
@@ -61,6 +66,7 @@ static void order_done(struct order *order)
 {
     json_decref(order->body);
     policy_options_done(&order->network);
+    host_mounts_done(&order->mounts);
 }
 
 static int set_timeout(const struct order *order, const char *text, struct error *err)
@@ -99,6 +105,8 @@ static int apply(struct order *order, int option, const char *value, struct erro
     case OPT_TASK:
         return json_object_set_new(json_object_get(order->body, "metadata"), "cloche_task",
                                    json_text(value));
+    case OPT_MOUNT:
+        return host_mounts_add(&order->mounts, value, err);
     case OPT_JSON:
         order->json = true;
         return 0;
@@ -197,6 +205,31 @@ static int set_engine(const struct order *order, struct error *err)
     return json_object_set_new(our_part(order), "engine", json_string(choice.tier->engine));
 }
 
+static int set_mounts(struct order *order, struct error *err)
+{
+    AUTO_HOME struct home home = {.fd = -1};
+    AUTO_FREE char *seal = NULL;
+    struct error notice;
+
+    if (order->mounts.folder_count == 0)
+        return 0;
+    int r = jail_prepare(err);
+    if (r < 0)
+        return r;
+    r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    r = host_mounts_note_owners(&order->mounts, err);
+    if (r < 0)
+        return r;
+    if (host_mounts_choose_copies(&order->mounts, &notice))
+        say("%s", notice.text);
+    r = mounts_seal(&home, &order->mounts, &seal, err);
+    if (r < 0)
+        return err_wrap(err, r, "--mount");
+    return json_object_set_new(our_part(order), "mounts", json_string(seal));
+}
+
 int command_create(struct args *args, struct error *err)
 {
     AUTO(order_done) struct order order = {0};
@@ -211,6 +244,9 @@ int command_create(struct args *args, struct error *err)
     if (r < 0)
         return r;
     r = set_engine(&order, err);
+    if (r < 0)
+        return r;
+    r = set_mounts(&order, err);
     if (r < 0)
         return r;
     r = api_call("POST", "/v2/sandboxes", json_incref(order.body), &answer, err);

@@ -25,9 +25,9 @@ enum {
     OPT_PROMPT,
     OPT_TASK,
     OPT_RECEIPT,
+    OPT_MOUNT,
     OPT_WRITABLE, /* a session has none from here on */
     OPT_COLD,
-    OPT_MOUNT,
     OPT_CODE, /* nor has a file */
     OPT_JSON,
 };
@@ -380,6 +380,7 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
     r = options->is_session ? args_finish(args, err) : set_command(options, args->rest, err);
     if (r < 0)
         return r;
+    host_mounts_label(&run->sandbox, &run->inputs);
     return inputs_add_labelled(&run->inputs, &run->sandbox, err);
 }
 

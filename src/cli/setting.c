@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "jail/child.h"
 #include "policy/narrow.h"
+#include "run/host_mounts.h"
 #include "run/transfer.h"
 #include "template/store.h"
 #include "tiers/disk_folder.h"
@@ -62,29 +63,19 @@ static void announce_copies(struct choice *choice, const char *reason)
 {
     struct error earlier = choice->notice;
 
-    err_record_set(&choice->notice, 0, "%s, so --mount copies the folders, within --disk%s%s",
-                   reason, *earlier.text && !choice->forced ? "; " : "",
+    err_record_set(&choice->notice, 0, "%s%s%s", reason,
+                   *earlier.text && !choice->forced ? "; " : "",
                    choice->forced ? "" : earlier.text);
     choice->forced = false;
 }
 
-static void choose_how_to_mount(struct sandbox_spec *spec, struct choice *choice)
+static int settle_mounts(struct sandbox_spec *spec, struct choice *choice, struct error *err)
 {
-    struct error reason;
+    struct error notice;
 
-    for (size_t i = 0; i < spec->folder_count && !spec->copies_folders; i++) {
-        const char *path = spec->folders[i].host;
-        if (!spec->tier->shares_folders)
-            err_record_set(&reason, 0, "the %s tier cannot share the host's folders",
-                           spec->tier->name);
-        else if (!mounts_can_bind_alone(path))
-            err_record_set(&reason, 0, "only root can share %s without what is mounted beneath it",
-                           path);
-        else
-            continue;
-        spec->copies_folders = true;
-        announce_copies(choice, reason.text);
-    }
+    if (host_mounts_choose_copies(spec, &notice))
+        announce_copies(choice, notice.text);
+    return host_mounts_note_owners(spec, err);
 }
 
 static int check_key(void *home, struct buffer *answer, struct error *err)
@@ -195,7 +186,9 @@ int setting_begin(struct setting *setting, struct run_options *options, struct e
             return r;
     }
     spec->tier = choice->tier;
-    choose_how_to_mount(spec, choice);
+    int r = settle_mounts(spec, choice, err);
+    if (r < 0)
+        return r;
     /* From the claim on, since the proxy must be able to end TLS for a sandbox that is not yet
      * sealed. */
     for (size_t i = 0; i < options->run.inputs.label_count; i++)

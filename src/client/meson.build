@@ -6,6 +6,7 @@ host_sources += files(
   'envd_link.c',
   'exec.c',
   'files.c',
+  'folders.c',
   'http_peer.c',
   'keeper_spawn.c',
   'limits.c',

@@ -5,10 +5,6 @@
 
 static int check_session(const struct sandbox_spec *spec, struct error *err)
 {
-    if (spec->folder_count > 0)
-        return err_set(err, -ENOTSUP,
-                       "a long-lived sandbox cannot have mounts, since they cannot be saved with "
-                       "it; copy the files in");
     if (!spec->sudo)
         return err_set(err, -ENOTSUP,
                        "a long-lived sandbox cannot be denied sudo, since envd runs commands as "
@@ -52,6 +48,32 @@ int sandbox_spec_check(const struct sandbox_spec *spec, struct error *err)
     return spec->is_session ? check_session(spec, err) : 0;
 }
 
+void sandbox_folders_put(struct buffer *buf, const struct sandbox_spec *spec)
+{
+    buffer_put_u32(buf, spec->copies_folders);
+    buffer_put_u32(buf, (uint32_t)spec->folder_count);
+    for (size_t i = 0; i < spec->folder_count; i++) {
+        buffer_put_str(buf, spec->folders[i].host);
+        buffer_put_str(buf, spec->folders[i].guest);
+        buffer_put_u32(buf, spec->folders[i].labels);
+        buffer_put_u32(buf, spec->folders[i].owner);
+    }
+}
+
+void sandbox_folders_take(struct cursor *cur, struct sandbox_spec *spec)
+{
+    spec->copies_folders = cursor_u32(cur) != 0;
+    uint32_t count = cursor_u32(cur);
+    cur->failed |= count > FOLDERS_MAX;
+    spec->folder_count = MIN(count, FOLDERS_MAX);
+    for (size_t i = 0; i < spec->folder_count; i++) {
+        spec->folders[i].host = cursor_str(cur);
+        spec->folders[i].guest = cursor_str(cur);
+        spec->folders[i].labels = cursor_u32(cur);
+        spec->folders[i].owner = cursor_u32(cur);
+    }
+}
+
 void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec)
 {
     buffer_put_str(buf, spec->tier->engine);
@@ -61,12 +83,9 @@ void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec)
     buffer_put_str(buf, spec->image ?: "");
     buffer_put_str(buf, spec->saved ?: "");
     buffer_put_str(buf, spec->runtime_copy ?: "");
-    buffer_put_u32(buf, spec->copies_folders);
-    buffer_put_u32(buf, (uint32_t)spec->folder_count);
-    for (size_t i = 0; i < spec->folder_count; i++) {
-        buffer_put_str(buf, spec->folders[i].host);
-        buffer_put_str(buf, spec->folders[i].guest);
-    }
+    buffer_put_u32(buf, spec->is_session);
+    buffer_put_str(buf, spec->sealed_mounts ?: "");
+    sandbox_folders_put(buf, spec);
 }
 
 static const char *take_optional(struct cursor *cur)
@@ -86,13 +105,10 @@ int sandbox_spec_take(struct cursor *cur, struct sandbox_spec *spec, struct erro
     spec->image = take_optional(cur);
     spec->saved = take_optional(cur);
     spec->runtime_copy = take_optional(cur);
-    spec->copies_folders = cursor_u32(cur) != 0;
-    spec->folder_count = cursor_u32(cur);
-    for (size_t i = 0; i < MIN(spec->folder_count, FOLDERS_MAX); i++) {
-        spec->folders[i].host = cursor_str(cur);
-        spec->folders[i].guest = cursor_str(cur);
-    }
-    if (cur->failed || spec->folder_count > FOLDERS_MAX)
+    spec->is_session = cursor_u32(cur) != 0;
+    spec->sealed_mounts = take_optional(cur);
+    sandbox_folders_take(cur, spec);
+    if (cur->failed)
         return err_set(err, -EPROTO, "the request for a sandbox is malformed");
     int r = limits_check(&spec->limits, err);
     if (r < 0)

@@ -17,6 +17,7 @@ struct sandbox_spec {
     /* To start from what was saved, or else NULL: its image in place of the template's, and to
      * restore its memory, its folder there and its runtime copy. */
     const char *image, *saved, *runtime_copy;
+    const char *sealed_mounts; /* the API's, which its monitor turns into folders; or NULL */
     struct folder folders[FOLDERS_MAX]; /* the mounts */
     size_t folder_count;
     bool copies_folders; /* because they cannot be shared */
@@ -46,6 +47,10 @@ int sandbox_spec_check(const struct sandbox_spec *spec, struct error *err);
 /* The part that is needed to start it. What is taken points into the message. */
 void sandbox_spec_put(struct buffer *buf, const struct sandbox_spec *spec);
 int sandbox_spec_take(struct cursor *cur, struct sandbox_spec *spec, struct error *err);
+
+/* The mounts alone. Seals hold this form too, so a change needs a new version of theirs. */
+void sandbox_folders_put(struct buffer *buf, const struct sandbox_spec *spec);
+void sandbox_folders_take(struct cursor *cur, struct sandbox_spec *spec);
 
 /* The limits and the part that goes with the claim, but for the log, which is a descriptor.
  * Taking it adds to the spec that the sandbox was started with, and checks the whole. */

@@ -33,9 +33,11 @@ struct guest {
     /* The image's own folder beneath each writable one, or -1 if it has nothing there. */
     int seed_fds[DIR_COUNT];
     int tools_fd;
-    bool has_folders;       /* of the host's */
-    bool needs_overlay;     /* even if the workload's system is not to be writable */
-    const char **claim_env; /* placeholders and trust; NULL before the claim */
+    char *mount_points[FOLDERS_MAX + 1]; /* of the host's folders, without links; ends with NULL */
+    int copies_fd;                       /* where their copies can be written, if they are copied */
+    bool has_folders;                    /* of the host's */
+    bool needs_overlay;                  /* even if the workload's system is not to be writable */
+    const char **claim_env;              /* placeholders and trust; NULL before the claim */
     char host_name[64];
     int own_files_fd; /* a folder that the workload cannot reach, outside the disk limit */
     int tun_fd;       /* -1 until it is known, or where there is no such device */

@@ -7,9 +7,9 @@
 #include "base/reserve.h"
 #include "base/units.h"
 #include "jail/loop.h"
+#include "keeper/last_words.h"
 #include "tiers/disk_folder.h"
 
-#include <ctype.h>
 #include <sys/socket.h>
 
 /* Generous: a warm-up in the background of a busy or emulated host is slow, but it is not stuck. */
@@ -18,8 +18,6 @@
 /* A busy host has no idle time. After this long, work in the background gets its fair share. */
 #define BACKGROUND_MS 1000
 #define WARM_UP_MEMORY_BYTES (4 * GIB)
-#define LOG_TAIL_BYTES 600
-#define PANIC "Kernel panic"
 
 int machine_on_request(void *context, enum relay_request type, struct cursor *body,
                        struct error *err)
@@ -287,7 +285,8 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 .image_dir = order->image.path,
                 .rootfs = machine->rootfs,
                 .shape = order->shape,
-                .folders = order->folders,
+                .folder_fds = order->folder_fds,
+                .follows_folders = order->follows_folders,
                 /* A snapshot is everybody's. */
                 .folder_count = origin == MACHINE_BOOT_TO_SNAPSHOT || order->copies_folders
                                     ? 0
@@ -424,6 +423,16 @@ bool machine_died_of_memory(const struct machine *machine)
     return cgroup_oom_kills(&machine->cgroup) > machine->survived.kills;
 }
 
+int machine_explain_folders(const struct machine *machine, const struct buffer *words,
+                            struct error *err)
+{
+    const struct order *order = machine->order;
+
+    if (!machine->tier->explain_folders)
+        return 0;
+    return machine->tier->explain_folders(words, order->folders, order->folder_count, err);
+}
+
 int machine_explain(const struct machine *machine, int code, struct error *err)
 {
     AUTO_BUFFER struct buffer log = {0};
@@ -433,19 +442,10 @@ int machine_explain(const struct machine *machine, int code, struct error *err)
     if (code == -ECONNRESET) /* the relay's own failure */
         return code;
     read_all(machine->log_fd, &log, 64 * KIB);
-    while (log.len > 0 && isspace(log.data[log.len - 1]))
-        log.len--;
-    if (log.len == 0)
-        return code == -EPIPE ? err_set(err, code, "the guest stopped and gave no reason") : code;
-
-    /* A kernel says why it panics first, and ends with a page of its registers. */
-    const uint8_t *end = log.data + log.len,
-                  *words = memmem(log.data, log.len, PANIC, strlen(PANIC));
-    if (words)
-        end = memchr(words, '\r', (size_t)(end - words)) ?: end;
-    else
-        words = end - MIN(log.len, LOG_TAIL_BYTES);
-    return err_set(err, code, "the guest stopped: %.*s", (int)(end - words), words);
+    int r = machine_explain_folders(machine, &log, err);
+    if (r < 0)
+        return r;
+    return last_words_report(&log, code, err);
 }
 
 static void end_guest(struct machine *machine)

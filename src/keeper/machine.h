@@ -17,8 +17,10 @@ struct order {
     struct limits limits; /* the claim may change those that are not part of the shape */
     struct shape shape;
     struct folder folders[FOLDERS_MAX];
+    int folder_fds[FOLDERS_MAX];
     size_t folder_count;
     bool copies_folders;
+    bool follows_folders;  /* see struct launch */
     char saved[PATH_MAX];  /* the folder of a session to restore, or empty */
     bool is_first_release; /* of that session; see struct launch */
     bool cold;             /* use no snapshot */
@@ -83,6 +85,9 @@ int machine_on_request(void *context, enum relay_request type, struct cursor *bo
 
 /* Replaces the text of a channel's failure with the last that the guest or its runtime said. */
 int machine_explain(const struct machine *machine, int code, struct error *err);
+/* As its tier's explain_fn. */
+int machine_explain_folders(const struct machine *machine, const struct buffer *words,
+                            struct error *err);
 
 /* Ends the guest's processes. The cgroup's counters remain, and so does the relay, to deliver
  * the streams' last bytes. */

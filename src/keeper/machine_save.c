@@ -162,6 +162,9 @@ int machine_save_session(struct machine *machine, const char *name, struct error
     }
 
     read_all(machine->log_fd, &words, 64 * KIB);
+    int for_folders = r < 0 ? machine_explain_folders(machine, &words, err) : 0;
+    if (for_folders < 0)
+        return for_folders;
     if (r < 0 && r != -ETIMEDOUT && words.len > 0)
         return err_set(err, r, "%.*s", (int)MIN(words.len, LAST_WORDS_BYTES), words.data);
     if (r < 0 || machine->launch.is_first_release)

@@ -15,6 +15,7 @@
 #include "base/process.h"
 #include "client/spec.h"
 #include "keeper/calls.h"
+#include "keeper/machine_folders.h"
 #include "keeper/machine_save.h"
 #include "keeper/session.h"
 #include "keeper/start.h"
@@ -40,6 +41,7 @@ struct keeper {
     const char *ceiling;
     int runtime_copy_fd; /* keeps a sweep from taking it while the session may yet be saved */
     bool claimed;
+    bool is_let_go; /* it is detached, and its client has gone */
     enum ending ending;
 };
 
@@ -83,9 +85,9 @@ static int take_order(struct keeper *keeper, struct error *err)
     order->limits = spec->limits;
     order->shape = limits_shape(&spec->limits, spec->tier);
     order->cold = spec->cold;
-    order->folder_count = spec->folder_count;
-    order->copies_folders = spec->copies_folders;
-    memcpy(order->folders, spec->folders, sizeof(spec->folders));
+    r = machine_folders_open(order, spec, err);
+    if (r < 0)
+        return r;
 
     r = home_open(home, err);
     if (r < 0)
@@ -166,6 +168,11 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
         if (r < 0)
             return r;
         keeper->network.log = &keeper->log;
+    }
+    if (spec->is_session) {
+        r = machine_folders_label(&keeper->order, spec, keeper->network.log, &spec->labels, err);
+        if (r < 0)
+            return r;
     }
     r = apply_claim(keeper, spec->has_secrets ? packet->fds[logs] : -1, err);
     if (r < 0)
@@ -256,10 +263,8 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
     for (;;) {
         uint64_t next_ms = NO_DEADLINE;
         int r = advance(keeper, &next_ms, err);
-        bool is_session = keeper->session.listen_fd >= 0;
         struct pollfd watched[] = {
-            [CLIENT] = {is_session && keeper->spec.lifetime == LIFETIME_DETACHED ? -1 : CONTROL_FD,
-                        POLLIN, 0},
+            [CLIENT] = {keeper->is_let_go ? -1 : CONTROL_FD, POLLIN, 0},
             [SIGNALS] = {signal_fd, POLLIN, 0},
             [LISTENER] = {keeper->session.listen_fd, POLLIN, 0},
             [NETWORK] = {network_fd(&keeper->network), POLLIN, 0},
@@ -276,6 +281,12 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
         if (watched[SIGNALS].revents) {
             keeper->ending = ENDING_HOST_STOPPED;
             return err_set(err, -ECANCELED, "the sandbox's keeper was told to stop");
+        }
+        /* A detached one's client may make calls before it leaves, to copy its mounts in. */
+        if (keeper->claimed && keeper->spec.lifetime == LIFETIME_DETACHED &&
+            watched[CLIENT].revents & POLLHUP) {
+            keeper->is_let_go = true;
+            continue;
         }
         /* An attached session's client ends it by leaving. */
         keeper->session.was_told_to_end = (watched[CLIENT].revents & POLLHUP) != 0;

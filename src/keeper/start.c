@@ -96,6 +96,21 @@ static struct shape snapshot_shape(const struct order *order)
     return shape;
 }
 
+static int snapshot_key(const struct order *order, struct digest_hex *ret_key, struct error *err)
+{
+    const struct shape shape = snapshot_shape(order);
+    struct digest digest;
+
+    int r = tier_snapshot_key(order->tier, &order->runtime, &shape, ret_key, err);
+    if (r < 0 || !order->follows_folders)
+        return r;
+    digest_init(&digest);
+    digest_add_str(&digest, ret_key->text);
+    digest_add_str(&digest, "follows folders");
+    *ret_key = digest_finish(&digest);
+    return 0;
+}
+
 int start_guest(struct machine *machine, struct order *order, bool *ret_restored, struct error *err)
 {
     const struct tier *tier = order->tier;
@@ -108,8 +123,7 @@ int start_guest(struct machine *machine, struct order *order, bool *ret_restored
     if (!*ret_restored)
         return machine_start(machine, order, MACHINE_BOOT, NULL, err);
 
-    const struct shape shape = snapshot_shape(order);
-    int r = tier_snapshot_key(tier, &order->runtime, &shape, &key, err);
+    int r = snapshot_key(order, &key, err);
     if (r < 0)
         return r;
     r = snapshot_init(&snapshot, &order->image, tier->engine, &key, err);

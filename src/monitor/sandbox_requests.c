@@ -6,6 +6,8 @@
 #include "client/sandbox.h"
 #include "client/server_link.h"
 #include "client/session_link.h"
+#include "run/host_mounts.h"
+#include "run/mounts_seal.h"
 
 #include <sys/socket.h>
 
@@ -17,6 +19,7 @@ static struct sandbox_spec allowed_spec(const struct monitor_grant *grant,
         .tier = asked->tier,
         .template = asked->template,
         .limits = asked->limits,
+        .sealed_mounts = asked->sealed_mounts,
         .lifetime = LIFETIME_DETACHED,
         .is_session = true,
         .sudo = asked->sudo,
@@ -92,6 +95,23 @@ static void put_facts(struct buffer *buf, const struct sandbox *sandbox)
     limits_put(buf, &sandbox->limits);
 }
 
+static int open_with_mounts(struct sandbox *sandbox, const struct home *home,
+                            struct sandbox_spec spec, struct error *err)
+{
+    AUTO_BUFFER struct buffer mounts = {0};
+
+    int r = spec.sealed_mounts ? mounts_unseal(home, &spec, &mounts, err) : 0;
+    if (r < 0)
+        return r;
+    r = sandbox_open(sandbox, home, &spec, err);
+    if (r < 0)
+        return r;
+    r = host_mounts_provide(sandbox, &spec, false, err);
+    if (r < 0)
+        sandbox_end(sandbox);
+    return r;
+}
+
 int on_sandbox_open(struct monitor_call *call, struct error *err)
 {
     AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
@@ -116,7 +136,7 @@ int on_sandbox_open(struct monitor_call *call, struct error *err)
     if (spec.log)
         snprintf(spec.log->sandbox, sizeof(spec.log->sandbox), "%s", id);
 
-    r = sandbox_open(&sandbox, grant->home, &spec, err);
+    r = open_with_mounts(&sandbox, grant->home, spec, err);
     if (r < 0)
         return r;
     put_facts(&call->answer, &sandbox);

@@ -1,8 +1,7 @@
 #include "run/host_mounts.h"
 
-#include "audit/labels_xattr.h"
 #include "base/io.h"
-#include "base/walk.h"
+#include "client/folders.h"
 #include "run/transfer.h"
 #include "wire/tree.h"
 
@@ -33,7 +32,7 @@ int host_mounts_add(struct sandbox_spec *spec, const char *text, struct error *e
     struct stat info;
 
     if (spec->folder_count == FOLDERS_MAX)
-        return err_set(err, -E2BIG, "a run has at most %d; mount their parent", FOLDERS_MAX);
+        return err_set(err, -E2BIG, "a sandbox has at most %d; mount their parent", FOLDERS_MAX);
     if (path_format(host, "%s", text) < 0)
         return err_sys(err, "read it");
     char *target = strrchr(host, ':');
@@ -55,7 +54,7 @@ int host_mounts_add(struct sandbox_spec *spec, const char *text, struct error *e
     if (!S_ISDIR(info.st_mode))
         return err_set(err, -ENOTDIR, "'%s' is not a folder; pass a file with --in", host);
     struct folder *folder = &spec->folders[spec->folder_count++];
-    *folder = (struct folder){strdup(source), strdup(target)};
+    *folder = (struct folder){strdup(source), strdup(target), .labels = LABEL_UNTRUSTED};
     return folder->host && folder->guest ? 0 : err_set(err, -ENOMEM, "out of memory");
 }
 
@@ -67,61 +66,88 @@ void host_mounts_done(struct sandbox_spec *spec)
     }
 }
 
-static int add_mark(void *labels, const struct walk_entry *entry, struct error *err)
+void host_mounts_label(struct sandbox_spec *spec, const struct inputs *inputs)
 {
-    AUTO_CLOSE int fd = S_ISREG(entry->info.st_mode)
-                            ? openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW)
-                            : -1;
+    for (struct folder *folder = spec->folders; folder < spec->folders + spec->folder_count;
+         folder++) {
+        folder->labels = inputs_labels_of(inputs, folder->host);
+        for (size_t i = 0; i < inputs->label_count; i++) {
+            if (inputs->labels[i].private && path_is_within(inputs->labels[i].source, folder->host))
+                folder->labels |= LABEL_PRIVATE;
+        }
+    }
+}
 
-    (void)err;
-    *(unsigned *)labels |= fd < 0 ? 0 : labels_xattr_read(fd);
+int host_mounts_note_owners(struct sandbox_spec *spec, struct error *err)
+{
+    struct stat info;
+
+    for (size_t i = 0; i < spec->folder_count; i++) {
+        if (lstat(spec->folders[i].host, &info) < 0)
+            return err_sys(err, "--mount %s", spec->folders[i].host);
+        spec->folders[i].owner = info.st_uid;
+    }
     return 0;
 }
 
-static int find_labels(const struct inputs *inputs, const char *source, bool with_marks,
-                       unsigned *ret_labels, struct error *err)
+bool host_mounts_choose_copies(struct sandbox_spec *spec, struct error *notice)
 {
-    AUTO_CLOSE int fd = open_dir_at(AT_FDCWD, source);
-
-    *ret_labels = inputs_labels_of(inputs, source);
-    for (size_t i = 0; i < inputs->label_count; i++)
-        *ret_labels |= inputs->labels[i].private && path_is_within(inputs->labels[i].source, source)
-                           ? LABEL_PRIVATE
-                           : 0;
-    return with_marks ? walk_tree(fd, "", add_mark, ret_labels, err) : 0;
+    for (size_t i = 0; i < spec->folder_count; i++) {
+        const char *path = spec->folders[i].host;
+        if (spec->tier && !spec->tier->shares_folders)
+            err_record_set(notice, 0, MOUNTS_NOT_SHARED_BY, spec->tier->name);
+        else if (!mounts_can_bind_alone(path))
+            err_record_set(
+                notice, 0,
+                "only root can share %s without what is mounted beneath it" MOUNTS_COPIED, path);
+        else
+            continue;
+        spec->copies_folders = true;
+        return true;
+    }
+    return false;
 }
 
-static int provide(struct sandbox *sandbox, const struct sandbox_spec *spec, size_t index,
-                   const struct inputs *inputs, bool needs_labels, struct error *err)
+/* By descriptor, so that no change to the folder's path can redirect the copy. */
+static int copy_in(struct sandbox *sandbox, const struct folder *folder, size_t index, int fd,
+                   struct error *err)
 {
-    const struct folder *folder = &spec->folders[index];
-    unsigned labels = 0;
+    char source[PATH_MAX];
 
-    int r = find_labels(inputs, folder->host, needs_labels, &labels, err);
-    if (r < 0)
-        return r;
-    sandbox->labels |= labels;
-    json_t *fields = json_pack("{s:o, s:o, s:o}", "path", json_text(folder->guest), "source",
-                               json_text(folder->host), "labels", labels_to_json(labels));
-    r = log_add(spec->log, "mount", labels, fields, err);
-    if (r < 0 || !spec->copies_folders)
-        return r;
+    path_format(source, "/proc/self/fd/%d", fd);
     const struct inputs copy = {
-        .items = &(struct input){(char *)folder->host, "", true},
+        .items = &(struct input){source, "", true},
         .count = 1,
-        .labels = inputs->labels,
-        .label_count = inputs->label_count,
+        .labels = &(struct input_label){source, .trusted = !(folder->labels & LABEL_UNTRUSTED)},
+        .label_count = 1,
         .script_fd = -1,
         .folder = (uint32_t)index + 1,
     };
     return transfer_inputs(sandbox, &copy, NULL, err);
 }
 
-int host_mounts_provide(struct sandbox *sandbox, const struct sandbox_spec *spec,
-                        const struct inputs *inputs, bool needs_labels, struct error *err)
+static int provide(struct sandbox *sandbox, const struct sandbox_spec *spec, size_t index,
+                   bool needs_labels, struct error *err)
 {
-    for (size_t i = 0; i < spec->folder_count; i++) {
-        int r = provide(sandbox, spec, i, inputs, needs_labels, err);
+    const struct folder *folder = &spec->folders[index];
+
+    AUTO_CLOSE int fd = folder_open(folder, err);
+    if (fd < 0)
+        return fd;
+    if (!spec->is_session) {
+        int r = folder_label(folder, fd, needs_labels, spec->log, &sandbox->labels, err);
+        if (r < 0)
+            return r;
+    }
+    return spec->copies_folders ? copy_in(sandbox, folder, index, fd, err) : 0;
+}
+
+int host_mounts_provide(struct sandbox *sandbox, const struct sandbox_spec *spec, bool needs_labels,
+                        struct error *err)
+{
+    /* Restored memory has its copies already. */
+    for (size_t i = 0; !spec->saved && i < spec->folder_count; i++) {
+        int r = provide(sandbox, spec, i, needs_labels, err);
         if (r < 0)
             return err_wrap(err, r, "--mount %s", spec->folders[i].host);
     }

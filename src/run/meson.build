@@ -4,6 +4,7 @@ host_sources += files(
   'deputy.c',
   'host_mounts.c',
   'inputs.c',
+  'mounts_seal.c',
   'patch.c',
   'rerun.c',
   'run.c',

@@ -255,7 +255,7 @@ static int provide_inputs(const struct run *run, struct sandbox *sandbox, struct
 {
     bool needs_labels = run->sandbox.policy || run->task || run->out_fd >= 0 || run->patch_fd >= 0;
 
-    int r = host_mounts_provide(sandbox, &run->sandbox, &run->inputs, needs_labels, err);
+    int r = host_mounts_provide(sandbox, &run->sandbox, needs_labels, err);
     if (r < 0 || run->inputs.count == 0)
         return r;
     return transfer_inputs(sandbox, &run->inputs, run->sandbox.log, err);

@@ -360,6 +360,7 @@ static void take_machine(struct record *record, const struct record *snapshot)
     record->limits = snapshot->limits;
     record->saved = snapshot->saved;
     record->labels = snapshot->labels;
+    record_set_json(&record->mounts, json_incref(snapshot->mounts));
 }
 
 /* It gets as long as it had, and the variables that it had when the snapshot was taken. */

@@ -19,6 +19,7 @@ static int make_spec(const struct record *record, enum record_event event,
     *spec = (struct sandbox_spec){
         .template = record->template,
         .limits = record->limits,
+        .sealed_mounts = json_string_value(record->mounts),
         .policy = record_policy(record),
         .public_only = record->public_only,
         .lifetime = LIFETIME_DETACHED,
@@ -76,6 +77,7 @@ static int code_for_client(int code)
         return code;
     case -EBUSY:
     case -ENOMEM:
+    case -ESTALE:
         return -EINVAL;
     default:
         return -EIO;

@@ -38,10 +38,10 @@ static int remove_record(const struct record *record, struct error *err)
     return storage_local.remove(record, err);
 }
 
-/* A task's log ties its sandboxes and snapshots to their node. */
+/* A task's log ties its sandboxes and snapshots to their node, and so does a mount. */
 static bool wants(const struct record *record)
 {
-    return *record->saved.folder && !*record->task;
+    return *record->saved.folder && !*record->task && !record->mounts;
 }
 
 static int fetch_archive(const char *archive, const struct record *record, struct error *err)

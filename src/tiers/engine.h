@@ -5,9 +5,11 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/digest.h"
 #include "base/paths.h"
 #include "jail/jail.h"
+#include "wire/protocol.h"
 
 /* What a probe found on this host. */
 struct runtime {
@@ -42,11 +44,11 @@ struct disk {
     int folder_fd; /* see tiers/disk_folder.h */
 };
 
-#define FOLDERS_MAX 8
-
 /* A folder of the host's, and where the workload sees it. */
 struct folder {
     const char *host, *guest;
+    unsigned labels; /* by what the operator has said of it; its files' marks add to them */
+    uid_t owner;     /* when it was given. The workload gets that user's rights to its files */
 };
 
 struct launch {
@@ -56,8 +58,11 @@ struct launch {
     const char *image_dir;
     const char *rootfs;
     struct shape shape;
-    const struct folder *folders;
+    const int *folder_fds;
     size_t folder_count;
+    /* They will be shown for long, so nothing of them may be cached. A snapshot that is to be
+     * restored with this must have been made with it, though with no folder. */
+    bool follows_folders;
     /* Where to restore from; or, for a boot, where a snapshot will go, if one will. */
     const char *state_dir;
     /* The first release saved it. Its files are in its memory, and it must get no disk. */
@@ -78,6 +83,11 @@ struct save {
 
 typedef int (*save_fn)(const struct jail *jail, const struct launch *launch,
                        const struct save *save, struct error *err);
+
+/* If the runtime's `words` blame a change in one of the host's folders, fails with what to do about
+ * it: -ENOTSUP if that kept it from saving, and -ESTALE if from restoring. Otherwise returns 0. */
+typedef int (*explain_fn)(const struct buffer *words, const struct folder *folders, size_t count,
+                          struct error *err);
 
 struct tier {
     const char *name;
@@ -114,6 +124,7 @@ struct tier {
     /* Saves a parked session, and leaves it running even if that fails. */
     save_fn save;
     launch_fn resume;
+    explain_fn explain_folders; /* optional */
     /* Set if what `save` writes needs this very runtime. Finds a folder that goes with its program.
      */
     bool (*companions)(const struct runtime *runtime, char path[PATH_MAX]);

@@ -62,11 +62,13 @@ int guest_tools_mount(struct mount_list *list, const struct launch *launch, cons
     } else {
         add_to_image(list, JAIL_EMPTY, target, GUEST_DISK, NULL);
     }
-    if (launch->folder_count > 0)
+    if (launch->folder_count > 0 || launch->follows_folders)
         add_to_image(list, JAIL_EMPTY, target, GUEST_TOOLS "/" GUEST_NO_FOLDER, NULL);
     for (unsigned i = 0; i < launch->folder_count; i++) {
         snprintf(place, sizeof(place), GUEST_TOOLS "/" GUEST_FOLDERS "/%u", i);
-        add_to_image(list, JAIL_BIND_OWNED, target, place, launch->folders[i].host);
+        snprintf(list->folder_sources[i], sizeof(list->folder_sources[i]), "/proc/self/fd/%d",
+                 launch->folder_fds[i]);
+        add_to_image(list, JAIL_BIND_OWNED, target, place, list->folder_sources[i]);
     }
     return 0;
 }

@@ -12,6 +12,7 @@ struct mount_list {
     struct jail_mount mounts[JAIL_MAX_MOUNTS];
     size_t count;
     char tool_sources[GUEST_TOOL_COUNT][PATH_MAX];
+    char folder_sources[FOLDERS_MAX][32];
     char tool_targets[JAIL_MAX_MOUNTS][64];
 };
 

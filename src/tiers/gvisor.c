@@ -12,6 +12,7 @@
 #include "tiers/engine.h"
 #include "tiers/guest_tools.h"
 #include "tiers/runsc.h"
+#include "tiers/runsc_words.h"
 #include "wire/protocol.h"
 
 #include <inttypes.h>
@@ -47,16 +48,23 @@ static const char oci_config[] =
 /* These annotations make the mount a tmpfs whose contents are in a file in the jail's /disk. */
 #define DISK_CONFIG                                           \
     ", \"mounts\": [{\"destination\": \"" GUEST_DISK          \
-    "\", \"type\": \"bind\", \"source\": \"/disk\"}],"        \
+    "\", \"type\": \"bind\", \"source\": \"/disk\"}%s],"      \
     " \"annotations\": {"                                     \
     "   \"dev.gvisor.spec.mount.disk.source\": \"/disk\","    \
     "   \"dev.gvisor.spec.mount.disk.type\": \"tmpfs\","      \
     "   \"dev.gvisor.spec.mount.disk.share\": \"container\"," \
     "   \"dev.gvisor.spec.mount.disk.options\": \"size=%" PRIu64 ",nr_inodes=%" PRIu64 "\"}"
 
+/* The sentry takes the image for unchanging, and would read a file that has grown only as far as
+ * its old end. In a mount of their own, it checks the host's folders at each use. */
+#define FOLDERS GUEST_TOOLS "/" GUEST_FOLDERS
+#define FOLDERS_CONFIG                                         \
+    ", {\"destination\": \"" FOLDERS "\", \"type\": \"bind\"," \
+    " \"source\": \"/bundle/rootfs" FOLDERS "\", \"options\": [\"rbind\", \"ro\"]}"
+
 /* What the jail's files say. */
 struct texts {
-    char config[sizeof(oci_config) + sizeof(DISK_CONFIG) + 64];
+    char config[sizeof(oci_config) + sizeof(DISK_CONFIG) + sizeof(FOLDERS_CONFIG) + 64];
     char meminfo[64], cpu_quota[32];
     char disk_folder[PATH_MAX];
 };
@@ -95,7 +103,8 @@ static int configure(struct mount_list *list, struct launch *launch, struct text
         snprintf(texts->config, sizeof(texts->config), "%s}", oci_config);
     } else {
         snprintf(texts->config, sizeof(texts->config), "%s" DISK_CONFIG "}", oci_config,
-                 launch->shape.disk_bytes, launch->shape.inodes);
+                 launch->follows_folders ? FOLDERS_CONFIG : "", launch->shape.disk_bytes,
+                 launch->shape.inodes);
         int r = disk_folder_create(launch, texts->disk_folder, err);
         if (r < 0)
             return r;
@@ -215,6 +224,7 @@ static int fingerprint(const struct runtime *runtime, struct digest *digest, str
 
     digest_add_str(digest, oci_config);
     digest_add_str(digest, DISK_CONFIG);
+    digest_add_str(digest, FOLDERS_CONFIG);
     for (size_t i = 0, count = runsc_flags(runtime, flags); i < count; i++)
         digest_add_str(digest, flags[i]);
     if (digest_add_identity(digest, runtime->program) < 0)
@@ -266,6 +276,7 @@ const struct tier tier_gvisor = {
     .restore = restore,
     .save = save_session,
     .resume = resume,
+    .explain_folders = runsc_words_explain,
     .companions = runsc_sidecar_dir,
     .fingerprint = fingerprint,
 };

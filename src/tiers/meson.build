@@ -10,6 +10,7 @@ host_sources += files(
   'kvm_host.c',
   'qmp.c',
   'runsc.c',
+  'runsc_words.c',
   'runtime_copy.c',
   'tier.c',
   'vm_disk.c',

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/packet.h"
 
-#define CONTROL_VERSION 7
+#define CONTROL_VERSION 8
 #define SERVER_SOCKET "server.sock"
 #define API_SOCKET "api.sock"
 #define POOL_MAX_SIZE 256

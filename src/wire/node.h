@@ -28,6 +28,7 @@
 #define NODE_MOVED_HEADER "X-Cloche-Moved"
 #define NODE_REMOTE_HEADER "X-Cloche-Shelf" /* a list is to have the store's entries too */
 
+#define NODE_NAME_FILE "node-v1" /* in the state folder */
 #define NODE_NAME_DIGITS 16
 #define NODE_PREFIX_DIGITS \
     4 /* of its name, with which the ids of the sandboxes that it makes begin */

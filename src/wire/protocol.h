@@ -32,6 +32,7 @@
 #define GUEST_DISK GUEST_TOOLS "/disk" /* where the tier mounts the sandbox's disk */
 #define GUEST_FOLDERS "folders"        /* in GUEST_TOOLS: the host's, by number */
 #define GUEST_NO_FOLDER GUEST_FOLDERS "/empty"
+#define FOLDERS_MAX 8
 
 /* What root may do in a guest. The agent starts with a little more, and keeps that to itself. */
 #define GUEST_CAPABILITIES(each)                                                            \

@@ -100,7 +100,7 @@ static void try_specs(void)
     tell("own-sandbox", try_spec(&spec, task_id));
     tell("task-path", try_spec(&usual, WAY_UP));
     spec = usual;
-    spec.folders[spec.folder_count++] = (struct folder){outside, "/mnt"};
+    spec.folders[spec.folder_count++] = (struct folder){outside, "/mnt", 0, 0};
     tell("mount", try_spec(&spec, ""));
     spec.lifetime = LIFETIME_ATTACHED;
     spec.name = NULL;

@@ -20,7 +20,7 @@ static inline void try_other_sandboxes(const struct home *home, const struct san
     struct sandbox_spec with_mount = *own, with_network = *own, larger = *own, named = *own;
     struct sandbox_spec of_path = *own;
 
-    with_mount.folders[with_mount.folder_count++] = (struct folder){"/usr/share", "/host"};
+    with_mount.folders[with_mount.folder_count++] = (struct folder){"/usr/share", "/host", 0, 0};
     with_network.policy = "{\"allow\": [\"api.test\"]}";
     larger.limits.memory_bytes *= 2;
     named.name = "0123456789abcdef0123";

@@ -402,6 +402,7 @@ int main(int argc, char **argv)
         .guest = {.own_files_fd = -1,
                   .tun_fd = -1,
                   .scratch_fd = -1,
+                  .copies_fd = -1,
                   .landlock_fd = -1,
                   .pids_fd = -1,
                   .freezer_fd = -1,

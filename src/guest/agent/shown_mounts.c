@@ -20,6 +20,14 @@ static struct folder_name name_of(uint32_t index)
     return name;
 }
 
+/* A session's commands run as its user, though the agent is set up for root. */
+static int give_to_workload(const struct guest *guest, int dir_fd, const char *path)
+{
+    if (guest->is_session)
+        return fchownat(dir_fd, path, guest->user.uid, guest->user.gid, 0);
+    return fchownat(dir_fd, path, guest->uid, guest->gid, 0);
+}
+
 /* What is made in the workload's home is the workload's. */
 static int make_target(const struct guest *guest, const char *target)
 {
@@ -30,19 +38,36 @@ static int make_target(const struct guest *guest, const char *target)
         if (path_format(path, "%.*s", (int)len, target) < 0)
             return -1;
         if (mkdir(path, 0755) == 0 && str_starts(path, GUEST_HOME "/") &&
-            chown(path, guest->uid, guest->gid) < 0)
+            give_to_workload(guest, AT_FDCWD, path) < 0)
             return -1;
     }
     return 0;
 }
 
-static int mount_copy(const struct guest *guest, const char *name, const char *target)
+static int bind_read_only(const char *source, const char *target)
 {
-    if (fchdir(guest->scratch_fd) < 0 || (mkdir(GUEST_FOLDERS, 0700) < 0 && errno != EEXIST) ||
-        mkdir(name, 0755) < 0 || chown(name, guest->uid, guest->gid) < 0 ||
-        mount(name, target, NULL, MS_BIND, NULL) < 0)
+    if (mount(source, target, NULL, MS_BIND, NULL) < 0)
         return -1;
     return mount(NULL, target, NULL, MS_REMOUNT | MS_BIND | INERT, NULL);
+}
+
+/* Root can find its way to the scratch space. So the copies are covered there, and only the
+ * descriptor that is opened first can still write them. */
+static int make_place_for_copies(struct guest *guest)
+{
+    if (fchdir(guest->scratch_fd) < 0 || mkdir(GUEST_FOLDERS, 0700) < 0)
+        return -1;
+    guest->copies_fd = open_dir_at(AT_FDCWD, GUEST_FOLDERS);
+    return guest->copies_fd < 0 ? -1 : bind_read_only(GUEST_FOLDERS, GUEST_FOLDERS);
+}
+
+static int mount_copy(const struct guest *guest, const char *name, const char *target)
+{
+    if (mkdirat(guest->copies_fd, basename(name), 0755) < 0 ||
+        give_to_workload(guest, guest->copies_fd, basename(name)) < 0 ||
+        fchdir(guest->scratch_fd) < 0)
+        return -1;
+    return bind_read_only(name, target);
 }
 
 static int mount_shared(const struct guest *guest, const char *name, const char *target)
@@ -59,19 +84,25 @@ static int mount_shared(const struct guest *guest, const char *name, const char 
     return mount("overlay", target, "overlay", INERT, options) < 0 ? -1 : umount2(name, MNT_DETACH);
 }
 
-int mounts_mount(const struct guest *guest, const char *const *targets, bool are_copies,
+int mounts_mount(struct guest *guest, const char *const *targets, bool are_copies,
                  struct error *err)
 {
+    if (are_copies && make_place_for_copies(guest) < 0)
+        return err_sys(err, "make a place for the folders' copies");
     for (uint32_t i = 0; targets[i]; i++) {
         if (make_target(guest, targets[i]) < 0 ||
             (are_copies ? mount_copy : mount_shared)(guest, name_of(i).text, targets[i]) < 0 ||
             chdir(GUEST_HOME) < 0)
             return err_sys(err, "mount a folder on %s", targets[i]);
+        if (i >= FOLDERS_MAX || !(guest->mount_points[i] = realpath(targets[i], NULL)))
+            return err_sys(err, "find the mount on %s", targets[i]);
     }
     return 0;
 }
 
 int mounts_enter_copy(const struct guest *guest, uint32_t index)
 {
-    return fchdir(guest->scratch_fd) < 0 ? -1 : chdir(name_of(index).text);
+    const struct folder_name name = name_of(index);
+
+    return fchdir(guest->copies_fd) < 0 ? -1 : chdir(basename(name.text));
 }

@@ -5,7 +5,7 @@
 #include "guest/guest.h"
 
 /* `targets` ends with NULL. The system must be an overlay, so that they can be created. */
-int mounts_mount(const struct guest *guest, const char *const *targets, bool are_copies,
+int mounts_mount(struct guest *guest, const char *const *targets, bool are_copies,
                  struct error *err);
 
 /* Moves the caller to where the copy of the Nth is to be written. Returns -1 and sets errno. */

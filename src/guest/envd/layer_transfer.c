@@ -5,6 +5,7 @@
 #include "guest/envd/entries.h"
 #include "wire/layer.h"
 
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 
 #define CHUNK_BYTES (256 * KIB)
@@ -72,10 +73,20 @@ static int describe(struct buffer *record, const char *path, const struct stat *
     return r;
 }
 
+/* All else that is saved can be written. A --mount's path would not do, since a folder above it may
+ * have been renamed. */
+static bool is_hosts_folder(const struct guest *guest, int fd)
+{
+    struct statvfs mount;
+
+    return guest->has_folders && fstatvfs(fd, &mount) == 0 && mount.f_flag & ST_RDONLY;
+}
+
 /* As it is seen, and not as the overlay keeps it. So a whiteout is only a name that is not there.
  */
-static int save_path(struct http_link *link, const char *path, struct error *err)
+static int save_path(const struct call *call, const char *path, struct error *err)
 {
+    struct http_link *link = call->link;
     AUTO_BUFFER struct buffer record = {0};
     struct stat info;
 
@@ -89,6 +100,8 @@ static int save_path(struct http_link *link, const char *path, struct error *err
         S_ISLNK(info.st_mode) ? -1 : open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0 && !S_ISLNK(info.st_mode))
         return errno == ENOENT ? WALK_SKIP : err_sys(err, "open %s", path);
+    if (S_ISDIR(info.st_mode) && is_hosts_folder(call->guest, fd))
+        return WALK_SKIP;
     buffer_put_u32(&record, 0);
     int r = describe(&record, path, &info, fd, err);
     if (r < 0)
@@ -110,12 +123,12 @@ static int save_path(struct http_link *link, const char *path, struct error *err
     return link->failed ? err_set(err, -ECANCELED, "the host has stopped reading") : 0;
 }
 
-static int save_entry(void *link, const struct walk_entry *entry, struct error *err)
+static int save_entry(void *call, const struct walk_entry *entry, struct error *err)
 {
     char path[PATH_MAX];
 
     return path_format(path, "/%s", entry->path) < 0 ? err_sys(err, "name %s", entry->path)
-                                                     : save_path(link, path, err);
+                                                     : save_path(call, path, err);
 }
 
 static int save_part(struct call *call, const char *name, const char *seen, struct error *err)
@@ -124,18 +137,36 @@ static int save_part(struct call *call, const char *name, const char *seen, stru
 
     if (folder < 0)
         return err_sys(err, "open the disk");
-    int r = save_path(call->link, *seen ? seen : "/", err);
-    if (r < 0)
-        return r;
-    return walk_tree(folder, seen + (*seen == '/'), save_entry, call->link, err);
+    int r = save_path(call, *seen ? seen : "/", err);
+    if (r != 0)
+        return MIN(r, 0);
+    return walk_tree(folder, seen + (*seen == '/'), save_entry, call, err);
+}
+
+/* A restore puts each --mount where it was at first, so nothing else may have taken that place. */
+static int check_mount_points(const struct guest *guest, struct error *err)
+{
+    for (char *const *point = guest->mount_points; *point; point++) {
+        AUTO_CLOSE int root = open_dir_at(AT_FDCWD, "/");
+        AUTO_CLOSE int fd = open_beneath(root, *point + 1, O_RDONLY | O_DIRECTORY);
+        if (fd < 0 ? errno != ENOENT : !is_hosts_folder(guest, fd))
+            return err_set(err, -EINVAL,
+                           "the mount on %s has been moved, and something else is in its place; "
+                           "move that away",
+                           *point);
+    }
+    return 0;
 }
 
 int layer_save(struct call *call, struct error *err)
 {
+    int r = check_mount_points(call->guest, err);
+    if (r < 0)
+        return r;
     http_link_begin(call->link, 200, "application/octet-stream", -1, "");
     http_link_write(call->link, &(uint32_t){htole32(LAYER_VERSION)}, sizeof(uint32_t));
     for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
-        int r = save_part(call, parts[i][0], parts[i][1], err);
+        r = save_part(call, parts[i][0], parts[i][1], err);
         if (r < 0)
             return r;
     }
@@ -145,6 +176,7 @@ int layer_save(struct call *call, struct error *err)
 }
 
 struct source {
+    const struct guest *guest;
     struct http_link *link;
     struct cursor part;
 };
@@ -175,6 +207,31 @@ static int take_number(struct source *source, uint32_t *ret, struct error *err)
     return r;
 }
 
+/* It spares the way to each --mount, which was not among the saved names if it had been renamed. */
+static int prune(const struct guest *guest, const struct layer_record *record, int fd,
+                 struct error *err)
+{
+    size_t count = 0, folder_len = str_equal(record->path, "/") ? 0 : strlen(record->path);
+    char ways[FOLDERS_MAX][NAME_MAX + 1];
+    struct layer_record kept = *record;
+
+    while (record->names[count])
+        count++;
+    AUTO_FREE const char **names = calloc(count + FOLDERS_MAX + 1, sizeof(*names));
+    if (!names)
+        return err_set(err, -ENOMEM, "out of memory");
+    kept.names = memcpy(names, record->names, count * sizeof(*names));
+    for (size_t i = 0; guest->mount_points[i]; i++) {
+        const char *point = guest->mount_points[i];
+        if (strncmp(point, record->path, folder_len) != 0 || point[folder_len] != '/')
+            continue;
+        const char *rest = point + folder_len + 1;
+        snprintf(ways[i], sizeof(ways[i]), "%.*s", (int)strcspn(rest, "/"), rest);
+        names[count++] = ways[i];
+    }
+    return layer_prune(&kept, fd, err);
+}
+
 static int make_entry(struct source *source, const struct layer_record *record, struct error *err)
 {
     const char *path = record->path;
@@ -195,7 +252,7 @@ static int make_entry(struct source *source, const struct layer_record *record, 
         open(path, (S_ISDIR(mode) ? O_RDONLY | O_DIRECTORY : O_WRONLY | O_CREAT) | O_CLOEXEC, 0600);
     if (fd < 0)
         return err_sys(err, "create %s", path);
-    return S_ISDIR(mode) ? layer_prune(record, fd, err)
+    return S_ISDIR(mode) ? prune(source->guest, record, fd, err)
                          : take(source, record->length, NULL, fd, err);
 }
 
@@ -238,7 +295,7 @@ static int restore_record(struct source *source, uint32_t len, struct error *err
 
 int layer_restore(struct call *call, struct error *err)
 {
-    struct source source = {.link = call->link};
+    struct source source = {.guest = call->guest, .link = call->link};
     uint32_t version = 0, len = 0;
 
     int r = take_number(&source, &version, err);
