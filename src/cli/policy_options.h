@@ -26,7 +26,7 @@ enum policy_option {
     [OPT_ASK] = {"--ask", "HOST[:PORT]", "Allow each request there only once it is approved"},     \
     [OPT_RESOLVE] = {"--resolve", "NAME=ADDR", "Pin a name; this opens a private address for it"}, \
     [OPT_SECRET] = {"--secret", "VAR@HOST",                                                        \
-                    "Send the host's $VAR there; the run gets a placeholder"},                     \
+                    "Send the host's $VAR there; the sandbox gets a placeholder"},                 \
     [OPT_TRUSTED_HOST] = {"--trusted-host", "HOST", "Its responses are trusted; no other's are"},  \
     [OPT_PRIVATE_HOST] = {"--private-host", "HOST", "Its responses are private"},                  \
     [OPT_CLEARED_HOST] = {"--cleared-host", "HOST",                                                \
