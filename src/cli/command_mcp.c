@@ -3,12 +3,12 @@
 #include "cli/report.h"
 #include "cli/setting.h"
 #include "mcp/rpc.h"
+#include "mcp/tool_call.h"
 #include "monitor/private_monitor.h"
 
 #include <fcntl.h>
 
 #define DEFAULT_MAX_OUTPUT (24 * KIB)
-#define DEFAULT_TIMEOUT_MS 50000 /* the official TypeScript client gives up after 60 s */
 #define LEAST_OUTPUT 64
 #define MOST_OUTPUT (16 * MIB)
 
@@ -78,7 +78,7 @@ int command_mcp(struct args *args, struct error *err)
     AUTO_SETTING(setting);
 
     options.is_session = options.needs_log = true;
-    options.run.timeout_ms = DEFAULT_TIMEOUT_MS;
+    options.run.timeout_ms = CALL_PATIENCE_MS;
     options.run.max_output = DEFAULT_MAX_OUTPUT;
     options.run.sandbox.is_session = true;
     options.run.sandbox.sudo = true;

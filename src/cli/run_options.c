@@ -91,7 +91,7 @@ static const struct usage *session_usage(void)
     memcpy(options, specs, OPT_WRITABLE * sizeof(*options));
     options[OPT_TEMPLATE].help = "Default: python";
     options[OPT_OUT].help = "Keep the files that were made, changed or exported there";
-    options[OPT_TIMEOUT].help = "For each call of a tool, from its arrival (default 50s)";
+    options[OPT_TIMEOUT].help = "For each call of a tool (default 50s)";
     options[OPT_MAX_OUTPUT].help = "Text returned by each call (default 24K)";
     return &its;
 }

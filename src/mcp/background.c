@@ -18,6 +18,7 @@ struct background_command {
     char tag[32], session[SESSION_NAME_DIGITS + 1];
     struct http_peer peer;
     json_t *argv, *env; /* NULL if it was running already */
+    struct exec exec;   /* its thread's */
     pthread_t thread;
     int stop[2];
     int changed_fd;
@@ -44,6 +45,7 @@ static int on_start(void *context, struct error *err)
     (void)err;
     pthread_mutex_lock(&command->lock);
     command->view.state = BACKGROUND_RUNNING;
+    command->view.pid = command->exec.pid;
     pthread_mutex_unlock(&command->lock);
     eventfd_write(command->changed_fd, 1);
     return 0;
@@ -73,7 +75,11 @@ static int on_output(void *context, enum lane lane, const void *data, size_t len
 static void *follow(void *argument)
 {
     struct background_command *command = argument;
-    struct exec exec = {
+    struct exec *exec = &command->exec;
+    struct exec_result result;
+    struct error err = {""};
+
+    *exec = (struct exec){
         .peer = &command->peer,
         .argv = command->argv,
         .env = command->env,
@@ -82,10 +88,7 @@ static void *follow(void *argument)
         .on_output = on_output,
         .context = command,
     };
-    struct exec_result result;
-    struct error err = {""};
-
-    int r = command->argv ? exec_run(&exec, &result, &err) : exec_attach(&exec, &result, &err);
+    int r = command->argv ? exec_run(exec, &result, &err) : exec_attach(exec, &result, &err);
     pthread_mutex_lock(&command->lock);
     command->view.state = r < 0 ? BACKGROUND_FAILED : BACKGROUND_ENDED;
     command->view.result = result;
@@ -207,19 +210,21 @@ int background_start(struct background *background, const struct http_peer *peer
     size_t len = MIN(strcspn(line, "\r\n"), sizeof(mark.label) - 1);
 
     memcpy(mark.label, line, len - text_unfinished(line, len));
-    int r = background_make_room(background, err);
-    if (r < 0)
-        return r;
-    r = add(background, peer, &mark, argv, env, err);
+    int r = add(background, peer, &mark, argv, env, err);
     if (r < 0)
         return r;
     background->last_id++;
+    *ret = background->commands[background->count - 1];
+    return 0;
+}
 
-    struct background_command *command = background->commands[background->count - 1];
-    for (r = 1; r > 0 && background_view(command).state == BACKGROUND_STARTING;)
-        r = await_change(command, peer->deadline_ms, peer->stop_fd, err);
-    *ret = command;
-    return MIN(r, 0);
+void background_await_start(struct background_command *command, const struct http_peer *peer)
+{
+    struct error ignored;
+
+    while (background_view(command).state == BACKGROUND_STARTING &&
+           await_change(command, peer->deadline_ms, peer->stop_fd, &ignored) > 0)
+        continue;
 }
 
 int background_find(const struct background *background, json_int_t id,
@@ -275,6 +280,30 @@ void background_read(struct background_command *command, uint64_t *offset, size_
     pthread_mutex_unlock(&command->lock);
 }
 
+static int drop_output(void *context, enum lane lane, const void *data, size_t len,
+                       struct error *err)
+{
+    (void)context, (void)lane, (void)data, (void)len, (void)err;
+    return 0;
+}
+
+/* A shell dies of SIGTERM at once, while a server that it started may linger or ignore it. envd
+ * signals no command that has exited, so the rest of its process group is ended from inside. */
+static int end_stragglers(const struct http_peer *peer, json_int_t group, uint64_t deadline_ms,
+                          struct error *err)
+{
+    json_auto_t *argv = json_pack(
+        "[s, s, o]", "/bin/bash", "-c",
+        json_sprintf("for ((i = 0; i < %d; i += 100)); do kill -0 -- -%lld || exit; sleep 0.1; "
+                     "done; kill -KILL -- -%lld",
+                     poll_timeout(deadline_ms), group, group));
+    struct http_peer as_root = *peer;
+    struct exec exec = {.peer = &as_root, .argv = argv, .on_output = drop_output};
+
+    as_root.user = "root";
+    return group > 1 ? exec_run(&exec, &(struct exec_result){0}, err) : 0;
+}
+
 int background_stop(struct background_command *command, const struct http_peer *peer,
                     struct error *err)
 {
@@ -285,8 +314,11 @@ int background_stop(struct background_command *command, const struct http_peer *
     exec_signal_tagged(peer, command->tag, SIGTERM, &ignored);
     uint64_t deadline_ms = MIN(clock_ms() + TERM_PATIENCE_MS, (clock_ms() + peer->deadline_ms) / 2);
     int r = background_await(command, UINT64_MAX, deadline_ms, peer->stop_fd, err);
-    if (r < 0 || background_view(command).state == BACKGROUND_ENDED)
+    if (r < 0)
         return r;
+    struct background_view view = background_view(command);
+    if (view.state == BACKGROUND_ENDED)
+        return end_stragglers(peer, view.pid, deadline_ms, err);
     exec_signal_tagged(peer, command->tag, SIGKILL, &ignored);
     return background_await(command, UINT64_MAX, peer->deadline_ms, peer->stop_fd, err);
 }

@@ -35,6 +35,7 @@ struct background_view {
         BACKGROUND_ENDED,
         BACKGROUND_FAILED
     } state;
+    json_int_t pid;            /* in the guest, once it runs */
     struct exec_result result; /* once it has ended */
     struct error failure;      /* if it could not be started or followed */
     uint64_t total;            /* of its output so far */
@@ -45,10 +46,11 @@ void background_clear(struct background *background);
 
 /* If there is no room for another, forgets the oldest that has ended. */
 int background_make_room(struct background *background, struct error *err);
-/* Returns once the guest has started it, with the id after `last_id`. `peer` bounds only that wait.
- */
+/* With the id after `last_id`, once there is room. It outlives `peer`'s deadline and stop_fd. */
 int background_start(struct background *background, const struct http_peer *peer, json_t *argv,
                      json_t *env, struct background_command **ret, struct error *err);
+/* Until it runs or has failed, or `peer` gives up. */
+void background_await_start(struct background_command *command, const struct http_peer *peer);
 /* The error lists those that there are. */
 int background_find(const struct background *background, json_int_t id,
                     struct background_command **ret, struct error *err);
@@ -67,7 +69,7 @@ int background_await(struct background_command *command, uint64_t enough, uint64
  * that is kept. */
 void background_read(struct background_command *command, uint64_t *offset, size_t limit,
                      struct buffer *bytes, struct background_view *ret_view);
-/* Sends SIGTERM, and SIGKILL if it has not ended soon. */
+/* Sends SIGTERM, and soon afterwards SIGKILL to whatever is left of it. */
 int background_stop(struct background_command *command, const struct http_peer *peer,
                     struct error *err);
 

@@ -1,7 +1,6 @@
 #include "mcp/call_queue.h"
 
 #include "base/clock.h"
-#include "base/units.h"
 #include "mcp/tool_use.h"
 
 #include <fcntl.h>
@@ -85,14 +84,15 @@ bool call_queue_add(struct call_queue *queue, const struct tool *tool, json_t *r
         return true;
     }
     bool fits = has_room(queue, box, size);
+    uint64_t due_ms =
+        run->timeout_ms > CALL_PATIENCE_MS ? NO_DEADLINE : clock_ms() + CALL_PATIENCE_MS;
     *queued = (struct queued_call){
         .tool = tool,
         .request = json_incref(request),
         .size = size,
         .stop_fd = -1,
         .done_fd = queue->done_fd,
-        .call = {box, .stop_fd = -1, .deadline_ms = clock_ms() + run->timeout_ms,
-                 .reply.limit = run->max_output},
+        .call = {box, .stop_fd = -1, .due_ms = due_ms, .reply.limit = run->max_output},
     };
     while (*place)
         place = &(*place)->next;
@@ -143,25 +143,20 @@ static void finish(struct call_queue *queue, struct queued_call *queued)
 
 static void answer_late(struct call_queue *queue, struct queued_call *queued)
 {
-    const char *why = "it had not ended, and may yet take effect; the next reply will say";
+    const char *why = "the call has not ended, and may yet take effect; a later reply will say";
 
-    if (!queued->has_begun)
-        why = "earlier calls still had the sandbox, so this one did not run. Call again, and use "
-              "start_command for long work";
-    else if (__atomic_load_n(&queued->call.is_starting, __ATOMIC_ACQUIRE))
-        why = TOOL_STILL_STARTING;
+    if (!queued->has_begun || __atomic_load_n(&queued->call.is_starting, __ATOMIC_ACQUIRE))
+        why = TOOL_DID_NOT_RUN;
     queued->was_answered = true;
-    queue->answer(queue->context, queued->request,
-                  reply_refusal("after %s, the limit for one call, %s",
-                                format_duration(queue->mcp->common.run->timeout_ms).text, why));
+    queue->answer(queue->context, queued->request, reply_refusal("%s", why));
 }
 
 /* When it must be answered by the queue, if it has not ended. */
-static uint64_t due_ms(const struct queued_call *queued)
+static uint64_t late_ms(const struct queued_call *queued)
 {
-    if (queued->was_answered || queued->is_cancelled)
+    if (queued->was_answered || queued->is_cancelled || queued->call.due_ms == NO_DEADLINE)
         return NO_DEADLINE;
-    return queued->call.deadline_ms + (queued->has_begun ? STOPPING_MS : 0);
+    return queued->call.due_ms + (queued->has_begun ? STOPPING_MS : 0);
 }
 
 static bool has_turn(const struct call_queue *queue, const struct queued_call *queued)
@@ -180,7 +175,7 @@ static bool advance(struct call_queue *queue, struct queued_call *queued)
         finish(queue, queued);
         return false;
     }
-    if (clock_ms() >= due_ms(queued))
+    if (clock_ms() >= late_ms(queued))
         answer_late(queue, queued);
     if (queued->has_begun)
         return true;
@@ -199,7 +194,7 @@ uint64_t call_queue_advance(struct call_queue *queue)
 
     for (struct queued_call **place = &queue->first; *place;) {
         if (advance(queue, *place)) {
-            next_ms = MIN(next_ms, due_ms(*place));
+            next_ms = MIN(next_ms, late_ms(*place));
             place = &(*place)->next;
         } else {
             remove_call(queue, place);

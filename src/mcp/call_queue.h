@@ -1,9 +1,8 @@
 /* The calls of tools that have arrived and not ended. Each sandbox takes its calls one at a time
  * and in order, whatever the others are doing.
  *
- * A call's time counts from its arrival, as its client's does. One that cannot be stopped when that
- * is up, such as a snapshot, is answered all the same, and a later reply says how it ended. These
- * functions are for the main thread.
+ * A call that cannot be stopped when it is due, such as a snapshot, is answered all the same, and a
+ * later reply says how it ended. These functions are for the main thread.
  */
 #pragma once
 

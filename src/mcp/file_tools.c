@@ -11,6 +11,7 @@
 #include "mcp/utf16.h"
 
 #include <inttypes.h>
+#include <unistr.h>
 
 #define GUEST_HOME "/home/user"
 
@@ -105,7 +106,7 @@ static int read_utf16(struct http_link *link, uint64_t offset, struct buffer *by
     int r = read_on(link, 0, TEXT_EDIT_MAX_BYTES, bytes, err);
     if (r < 0)
         return r;
-    if (bytes->len > TEXT_EDIT_MAX_BYTES || !utf16_take(&text, bytes) || text.failed)
+    if (bytes->len > TEXT_EDIT_MAX_BYTES || !utf16_take(&text, bytes))
         return err_set(err, -EINVAL,
                        "the file begins as UTF-16, but is too large or is not that; examine it "
                        "with run_code or run_command");
@@ -122,7 +123,7 @@ static int read_from(struct http_link *link, uint64_t offset, size_t limit, stru
     int r = read_on(link, 0, KIB, bytes, err);
     if (r < 0)
         return r;
-    if (utf16_order_of(bytes))
+    if (utf16_has_mark(bytes))
         return read_utf16(link, offset, bytes, err);
     bool is_image = offset == 0 && media_type_of_image(bytes);
     return read_on(link, offset, is_image ? IMAGE_MAX_BYTES : limit, bytes, err);
@@ -142,6 +143,10 @@ static int show_file(struct reply *reply, const struct buffer *bytes, uint64_t o
         return err_set(err, -EINVAL,
                        "the file is neither text nor a PNG, JPEG or GIF image; examine it with "
                        "run_code or run_command, or give it to the user with export_file");
+    if (offset == 0 && u8_check(bytes->data, len))
+        buffer_printf(&reply->notes,
+                      "[The file is not UTF-8. Each \\xNN stands for one byte, which write_file "
+                      "would not put back.]\n");
     if (len < bytes->len)
         buffer_printf(&reply->notes,
                       "[The file was cut here. For more, call read_file with the offset %" PRIu64
@@ -327,7 +332,7 @@ static int attach_file(struct tool_call *call, const char *path, const char *who
     /* Not file://, which a client would take for a file of the host's. */
     buffer_printf(&uri, "cloche://%s", call->box->name);
     percent_put(&uri, whole, strlen(whole), "/");
-    const char *type = media_type_of(whole, &bytes);
+    const char *type = media_type_of_name(whole);
     reply_add_file(&call->reply, buffer_text(&uri), type, &bytes);
     buffer_printf(&call->reply.notes, "Attached %s: %zu bytes of %s.\n", basename(whole), bytes.len,
                   type);

@@ -60,10 +60,10 @@ json_t *instructions_write(const struct run *run, const struct policy *policy)
     results_describe(run, &text);
     describe_network(policy, &text);
     buffer_printf(&text,
-                  " Each call may take %s; use start_command for longer work. Other chats may be "
-                  "using the default sandbox. To work apart, choose a name and give it as "
-                  "`sandbox` in every call: that sandbox starts from the same inputs. There can be "
-                  "%d in all.",
+                  " Each call may take %s; use start_command for longer work. All chats that use "
+                  "this server share the default sandbox. If the user wants your work kept apart, "
+                  "or you find another chat's there, choose a name and give it as `sandbox` in "
+                  "every call: that sandbox starts from the same inputs. There can be %d in all.",
                   format_duration(run->timeout_ms).text, SANDBOXES_MAX);
     return json_text(buffer_text(&text) ?: "");
 }

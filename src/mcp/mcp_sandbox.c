@@ -220,6 +220,11 @@ static struct mcp_snapshot *find(struct mcp_sandbox *box, const char *name)
     return NULL;
 }
 
+bool mcp_sandbox_has_snapshot(struct mcp_sandbox *box, const char *name)
+{
+    return find(box, name) != NULL;
+}
+
 int mcp_sandbox_snapshot(struct mcp_sandbox *box, const char *name, const struct mcp_snapshot **ret,
                          struct error *err)
 {

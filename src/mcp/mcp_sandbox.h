@@ -17,7 +17,7 @@
 #define SANDBOX_NAME_MAX 40
 #define SNAPSHOTS_MAX 16
 #define SNAPSHOT_NAME_MAX 63
-#define SNAPSHOT_START "start" /* which is not saved, but made again from the inputs */
+#define SNAPSHOT_START "start" /* made again from the inputs, unless one is taken by that name */
 
 /* What a server's sandboxes have in common. */
 struct mcp_common {
@@ -63,13 +63,15 @@ bool mcp_sandbox_is_lost(struct mcp_sandbox *box, enum ending *ret_ending);
 /* Appends a line for each new denial. */
 void mcp_sandbox_tell_denials(struct mcp_sandbox *box, struct buffer *text);
 
+/* Of those that were taken. */
+bool mcp_sandbox_has_snapshot(struct mcp_sandbox *box, const char *name);
 /* Replaces one of the same name. */
 int mcp_sandbox_snapshot(struct mcp_sandbox *box, const char *name, const struct mcp_snapshot **ret,
                          struct error *err);
 /* To the latest, if `name` is NULL. After a failure the sandbox is as it was. */
 int mcp_sandbox_roll_back(struct mcp_sandbox *box, const char *name,
                           const struct mcp_snapshot **ret, struct error *err);
-/* The same, to SNAPSHOT_START. */
+/* The same, to the inputs as they first were. */
 int mcp_sandbox_start_over(struct mcp_sandbox *box, struct error *err);
 
 /* Saves its results for the last time, and frees all that it holds. If they cannot be saved it

@@ -1,5 +1,6 @@
 #include "mcp/mcp_session.h"
 
+#include "base/process.h"
 #include "base/text.h"
 #include "client/saved.h"
 
@@ -17,6 +18,7 @@ int mcp_session_init(struct mcp_session *mcp, const struct home *home, const str
     mcp->common = (struct mcp_common){home, run, .lock = PTHREAD_MUTEX_INITIALIZER};
     memcpy(mcp->common.first_id, run->sandbox.log->sandbox, sizeof(mcp->common.first_id));
     saved_sweep(home, is_anothers, NULL); /* what one that was killed has left */
+    process_raise_file_limit();           /* each snapshot and background command holds a few */
 
     for (mcp->box_count = 0; mcp->box_count < SANDBOXES_MAX;) {
         int r = mcp_sandbox_init(&mcp->boxes[mcp->box_count++], &mcp->common, err);

@@ -1,20 +1,22 @@
 #include "mcp/media_type.h"
 
-#include "base/text.h"
-
 #include <strings.h>
 
 #define OFFICE "application/vnd.openxmlformats-officedocument."
 #define OPEN_DOCUMENT "application/vnd.oasis.opendocument."
 
+/* The system's list, /etc/mime.types, is out of a confined process's reach, and often missing. */
 static const char *const endings[][2] = {
     {".csv", "text/csv"},
     {".doc", "application/msword"},
     {".docx", OFFICE "wordprocessingml.document"},
     {".epub", "application/epub+zip"},
+    {".gif", "image/gif"},
     {".gz", "application/gzip"},
     {".htm", "text/html"},
     {".html", "text/html"},
+    {".jpeg", "image/jpeg"},
+    {".jpg", "image/jpeg"},
     {".json", "application/json"},
     {".md", "text/markdown"},
     {".mp3", "audio/mpeg"},
@@ -24,12 +26,14 @@ static const char *const endings[][2] = {
     {".odt", OPEN_DOCUMENT "text"},
     {".parquet", "application/vnd.apache.parquet"},
     {".pdf", "application/pdf"},
+    {".png", "image/png"},
     {".ppt", "application/vnd.ms-powerpoint"},
     {".pptx", OFFICE "presentationml.presentation"},
     {".svg", "image/svg+xml"},
     {".tar", "application/x-tar"},
     {".tgz", "application/gzip"},
     {".tsv", "text/tab-separated-values"},
+    {".txt", "text/plain"},
     {".wav", "audio/wav"},
     {".webp", "image/webp"},
     {".xls", "application/vnd.ms-excel"},
@@ -54,15 +58,7 @@ const char *media_type_of_image(const struct buffer *bytes)
     return begins_with(bytes, "GIF87a") || begins_with(bytes, "GIF89a") ? "image/gif" : NULL;
 }
 
-static bool is_text(const struct buffer *bytes)
-{
-    AUTO_BUFFER struct buffer copy = {0};
-
-    return bytes->len == 0 ||
-           (!memchr(bytes->data, '\0', bytes->len) && text_to_utf8(&copy, bytes->data, bytes->len));
-}
-
-const char *media_type_of(const char *name, const struct buffer *bytes)
+const char *media_type_of_name(const char *name)
 {
     const char *ending = strrchr(name, '.') ?: "";
 
@@ -70,7 +66,5 @@ const char *media_type_of(const char *name, const struct buffer *bytes)
         if (strcasecmp(ending, endings[i][0]) == 0)
             return endings[i][1];
     }
-    if (begins_with(bytes, "%PDF-"))
-        return "application/pdf";
-    return media_type_of_image(bytes) ?: is_text(bytes) ? "text/plain" : "application/octet-stream";
+    return "application/octet-stream";
 }

@@ -5,5 +5,5 @@
 
 /* For the kinds of image that every model can view, by their first bytes. Otherwise NULL. */
 const char *media_type_of_image(const struct buffer *bytes);
-/* By the name's ending, and failing that by the contents. */
-const char *media_type_of(const char *name, const struct buffer *bytes);
+/* By its ending. */
+const char *media_type_of_name(const char *name);

@@ -149,7 +149,7 @@ int run_tools_command(struct tool_call *call, struct error *err)
         .peer = &call->peer,
         .argv = argv,
         .env = env,
-        .timeout_ms = (uint64_t)MAX(poll_timeout(call->deadline_ms), 1),
+        .timeout_ms = (uint64_t)MAX(poll_timeout(call->peer.deadline_ms), 1),
         .on_output = add_output,
         .context = &call->reply,
     };
@@ -173,7 +173,6 @@ int run_tools_start(struct tool_call *call, struct error *err)
     json_auto_t *argv = json_pack("[s, s, O]", "/bin/bash", "-c", line);
     json_auto_t *env = variables(call);
     struct background_command *command = NULL;
-    struct background_view view;
 
     int r = background_make_room(background, err);
     if (r < 0)
@@ -184,7 +183,9 @@ int run_tools_start(struct tool_call *call, struct error *err)
     r = background_start(background, &call->peer, argv, env, &command, err);
     if (r < 0)
         return r;
-    view = background_view(command);
+    /* If the call is cancelled now, the command runs on, and the next reply gives its id. */
+    background_await_start(command, &call->peer);
+    struct background_view view = background_view(command);
     if (view.state == BACKGROUND_FAILED)
         return err_set(err, -EIO, "%s", view.failure.text);
     buffer_printf(&call->reply.notes,
@@ -257,7 +258,7 @@ int run_tools_poll(struct tool_call *call, struct error *err)
         return r;
     uint64_t offset =
         given ? (uint64_t)json_integer_value(given) : background_reading(command)->offset;
-    uint64_t until_ms = MIN(clock_ms() + wait_s * 1000, call->deadline_ms - WAIT_MARGIN_MS);
+    uint64_t until_ms = MIN(clock_ms() + wait_s * 1000, call->peer.deadline_ms - WAIT_MARGIN_MS);
     r = background_await(command, offset + call->reply.limit, until_ms, call->stop_fd, err);
     if (r < 0)
         return r;

@@ -13,15 +13,15 @@ int state_tools_snapshot(struct tool_call *call, struct error *err)
 
     if (!*name || strlen(name) > SNAPSHOT_NAME_MAX)
         return err_set(err, -EINVAL, "give a name of up to %d bytes", SNAPSHOT_NAME_MAX);
-    if (str_equal(name, SNAPSHOT_START))
-        return err_set(err, -EEXIST,
-                       "'" SNAPSHOT_START "' is the starting state, which cannot be replaced; give "
-                       "another name");
     int r = mcp_sandbox_snapshot(call->box, name, &snapshot, err);
     if (r < 0)
         return r;
     buffer_printf(&call->reply.notes, "Took the snapshot '%s', with the %s.\n", name,
                   what_it_holds(snapshot));
+    if (str_equal(name, SNAPSHOT_START))
+        buffer_printf(&call->reply.notes,
+                      "That name meant the input files as they first were. To get those now, use "
+                      "close_sandbox.\n");
     return 0;
 }
 
@@ -41,7 +41,7 @@ int state_tools_roll_back(struct tool_call *call, struct error *err)
     const char *name = json_get_text(call->arguments, "name", NULL);
     const struct mcp_snapshot *snapshot = NULL;
 
-    if (name && str_equal(name, SNAPSHOT_START))
+    if (name && str_equal(name, SNAPSHOT_START) && !mcp_sandbox_has_snapshot(call->box, name))
         return start_over(call, err);
     int r = mcp_sandbox_roll_back(call->box, name, &snapshot, err);
     if (r < 0)

@@ -4,6 +4,7 @@
 #include "mcp/utf16.h"
 
 #include <ctype.h>
+#include <unistr.h>
 
 #define UTF8_MARK "\xef\xbb\xbf"
 #define LINES_TOLD_MAX 8
@@ -79,6 +80,11 @@ static int refuse_none(const struct search *search, struct error *err)
         end++;
     while (end > start && isspace(wanted[end - 1]))
         end--;
+    if (memmem(wanted, search->wanted.len, "\\x", 2))
+        return err_set(
+            err, -ENOENT,
+            "old_text is not in the file. If read_file spelled a byte as \\xNN, match "
+            "only the text beside it; otherwise read the file again, and copy it exactly");
     size_t at = end > start ? find(&search->text, 0, wanted + start, end - start) : SIZE_MAX;
     if (at == SIZE_MAX)
         return err_set(err, -ENOENT,
@@ -148,6 +154,29 @@ static int replace(struct text_edit *edit, const struct search *search, struct c
     return 0;
 }
 
+static bool is_ascii(struct cursor text)
+{
+    while (text.pos < text.len && text.data[text.pos] < 0x80)
+        text.pos++;
+    return cursor_left(&text) == 0;
+}
+
+/* Only ASCII is spelled the same in UTF-8 as in Latin-1, Windows-1252 and their like. */
+static int check_encoding(const struct text_edit *edit, struct cursor file, struct error *err)
+{
+    if (file.len == 0)
+        return 0;
+    if (memchr(file.data, '\0', file.len))
+        return err_set(err, -EINVAL,
+                       "the file has NUL bytes, so it is binary, UTF-32, or UTF-16 with no byte "
+                       "order mark; change it with run_code");
+    if (u8_check(file.data, file.len) && !(is_ascii(edit->old_text) && is_ascii(edit->new_text)))
+        return err_set(err, -EINVAL,
+                       "the file is not UTF-8, so both texts must be plain ASCII; otherwise change "
+                       "it with run_code, in its own encoding, which may be Windows-1252");
+    return 0;
+}
+
 static int edit_bytes(struct text_edit *edit, const struct buffer *bytes, struct buffer *out,
                       struct error *err)
 {
@@ -155,6 +184,9 @@ static int edit_bytes(struct text_edit *edit, const struct buffer *bytes, struct
     bool has_mark = file.len < bytes->len;
     AUTO(search_done) struct search search = {0};
 
+    int r = check_encoding(edit, file, err);
+    if (r < 0)
+        return r;
     put_with_line_end(&search.text, file, "\n");
     put_with_line_end(&search.wanted, has_mark ? without_mark(edit->old_text) : edit->old_text,
                       "\n");
@@ -188,8 +220,7 @@ static int edit_utf16(struct text_edit *edit, const struct buffer *file, struct 
     int r = edit_bytes(edit, &before, &after, err);
     if (r < 0)
         return r;
-    out->failed |= after.failed;
-    utf16_put(out, &after, utf16_order_of(file));
+    out->failed = after.failed || !utf16_put(out, &after, file);
     return 0;
 }
 
@@ -197,7 +228,7 @@ int text_edit_apply(struct text_edit *edit, const struct buffer *file, struct bu
                     struct error *err)
 {
     int r =
-        utf16_order_of(file) ? edit_utf16(edit, file, out, err) : edit_bytes(edit, file, out, err);
+        utf16_has_mark(file) ? edit_utf16(edit, file, out, err) : edit_bytes(edit, file, out, err);
     if (r < 0)
         return r;
     return out->failed ? err_set(err, -ENOMEM, "out of memory") : 0;

@@ -2,7 +2,7 @@
  *
  * A model writes LF and no byte order mark, whatever the file has. So CRLF and LF match each other,
  * the new text gets the line ends of the place where it goes, and a mark stays. UTF-16 with its
- * mark is edited as text too.
+ * mark is edited as text too. In any other encoding, only ASCII can be replaced or added.
  */
 #pragma once
 
@@ -19,6 +19,6 @@ struct text_edit {
     size_t count, first_line;
 };
 
-/* Appends the new contents to `out`. Its errors are for the model. */
+/* Puts the new contents in an empty `out`. Its errors are for the model. */
 int text_edit_apply(struct text_edit *edit, const struct buffer *file, struct buffer *out,
                     struct error *err);

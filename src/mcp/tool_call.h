@@ -5,11 +5,16 @@
 #include "mcp/mcp_sandbox.h"
 #include "mcp/reply.h"
 
+/* The official TypeScript client gives up after 60 s. A call is therefore stopped this long after
+ * its arrival, however much of that it spent waiting, unless --timeout is longer. */
+#define CALL_PATIENCE_MS 50000
+
 struct tool_call {
     struct mcp_sandbox *box;
     json_t *arguments;     /* as the tool's schema has them */
     int stop_fd;           /* hangs up when it is cancelled */
-    uint64_t deadline_ms;  /* counted from its arrival */
+    uint64_t due_ms;       /* by CALL_PATIENCE_MS, or NO_DEADLINE */
+    uint64_t began_ms;     /* when it had its sandbox, from which --timeout counts */
     bool is_starting;      /* its sandbox. Other threads may read this atomically */
     struct http_peer peer; /* the sandbox, until the call is cancelled or its time is up */
     struct reply reply;

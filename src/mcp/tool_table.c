@@ -86,7 +86,8 @@ static const struct tool tools[] = {
                     SANDBOX_PARAMETER}},
     {"rollback", "Roll back to a snapshot", state_tools_roll_back, WRITES | TOOL_NEEDS_NO_SANDBOX,
      .help = "Put the sandbox back as it was in a snapshot, and lose all changes since. The "
-             "snapshot '" SNAPSHOT_START "' is always there, with the input files as they first "
+             "snapshot '" SNAPSHOT_START
+             "' is there from the outset, with the input files as they first "
              "were. What was sent over the network stays sent.",
      .parameters = {{.name = "name", .help = "Default: the one taken last"}, SANDBOX_PARAMETER}},
     {"close_sandbox", "Close a sandbox", state_tools_close, TOOL_DESTROYS | TOOL_NEEDS_NO_SANDBOX,
@@ -166,6 +167,18 @@ static bool fits(const struct tool_parameter *parameter, const json_t *value)
     return json_is_string(value) && (*choice || !*parameter->choices);
 }
 
+/* To JSON Schema 10.0 is an integer, and some clients spell all numbers so. */
+static void normalise(json_t *arguments, const char *name)
+{
+    const json_t *value = json_object_get(arguments, name);
+    double real = json_real_value(value);
+
+    if (json_is_null(value))
+        json_object_del(arguments, name);
+    else if (json_is_real(value) && real >= 0 && real < 0x1p53 && real == (double)(json_int_t)real)
+        json_object_set_new(arguments, name, json_integer((json_int_t)real));
+}
+
 int tools_check_arguments(const struct tool *tool, json_t *arguments, struct error *err)
 {
     json_auto_t *schema = schema_of(tool);
@@ -173,8 +186,7 @@ int tools_check_arguments(const struct tool *tool, json_t *arguments, struct err
     json_auto_t *unknown = json_copy(arguments);
 
     for (const struct tool_parameter *parameter = tool->parameters; parameter->name; parameter++) {
-        if (json_is_null(json_object_get(arguments, parameter->name)))
-            json_object_del(arguments, parameter->name);
+        normalise(arguments, parameter->name);
         const json_t *value = json_object_get(arguments, parameter->name);
         if (value ? !fits(parameter, value) : parameter->required)
             return err_set(err, -EINVAL, "the argument '%s' is %s; call again as this says: %s",

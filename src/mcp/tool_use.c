@@ -5,14 +5,21 @@
 
 #include <poll.h>
 
+#define NOTABLE_WAIT_MS 1000
+#define LEAST_LEFT_MS 3000 /* with less, a call would most likely be stopped half done */
+
 static void tell_timeout(struct tool_call *call)
 {
     const struct run *run = &call->box->run;
+    uint64_t had_ms = call->peer.deadline_ms - call->began_ms;
+    bool waited = had_ms + NOTABLE_WAIT_MS < run->timeout_ms;
 
     buffer_printf(&call->reply.notes,
-                  "[It was stopped after %s, the limit for one call with its wait in line. Do less "
-                  "at a time, or run it with start_command and follow it with poll_command.%s]\n",
-                  format_duration(run->timeout_ms).text,
+                  "[It was stopped after %s, %s. Do less at a time, or run it with start_command "
+                  "and follow it with poll_command.%s]\n",
+                  format_duration(waited ? had_ms : run->timeout_ms).text,
+                  waited ? "all that was left after its wait for the sandbox"
+                         : "the limit for one call",
                   policy_asks(&run->task->policy)
                       ? " If a request was waiting for an approval, ask the user to run "
                         "`cloche approvals`, and then send the same request again."
@@ -48,13 +55,13 @@ static int reach_sandbox(struct tool_call *call, struct error *err)
         return r;
     if (is_cancelled(call))
         return err_set(err, -ECANCELED, "the call was cancelled");
+    call->began_ms = clock_ms();
     /* It may have been answered so already, and must then not run after all. */
-    if (clock_ms() >= call->deadline_ms)
-        return err_set(err, -ETIMEDOUT, "after %s, the limit for one call, " TOOL_STILL_STARTING,
-                       format_duration(box->run.timeout_ms).text);
+    if (call->began_ms + LEAST_LEFT_MS >= call->due_ms)
+        return err_set(err, -ETIMEDOUT, TOOL_DID_NOT_RUN);
     __atomic_store_n(&call->is_starting, false, __ATOMIC_RELEASE);
     call->peer = http_peer_of_session(box->common->home, box->sandbox.name);
-    call->peer.deadline_ms = call->deadline_ms;
+    call->peer.deadline_ms = MIN(call->began_ms + box->run.timeout_ms, call->due_ms);
     call->peer.patience_ms = -1;
     call->peer.stop_fd = call->stop_fd;
     return 0;
@@ -83,7 +90,7 @@ json_t *tool_use(const struct tool *tool, struct tool_call *call)
     call->reply.is_error |= r < 0 || is_lost;
     if (is_lost)
         tell_loss(call, ending);
-    else if (r == -ETIMEDOUT && call->peer.deadline_ms && clock_ms() >= call->deadline_ms)
+    else if (r == -ETIMEDOUT && call->peer.deadline_ms && clock_ms() >= call->peer.deadline_ms)
         tell_timeout(call);
     else if (r < 0 && !is_cancelled(call))
         buffer_printf(notes, "[Error: %s]\n", err.text);

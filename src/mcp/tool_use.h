@@ -3,7 +3,9 @@
 
 #include "mcp/tool_table.h"
 
-#define TOOL_STILL_STARTING "the sandbox was still starting, so the call did not run. Call again"
+#define TOOL_DID_NOT_RUN                                                                        \
+    "the sandbox took too long to start, or to finish earlier calls, so this one did not run. " \
+    "Call again"
 
 /* Blocks. Any failure is in the result, where the model can read it. */
 json_t *tool_use(const struct tool *tool, struct tool_call *call);

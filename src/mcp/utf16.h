@@ -1,17 +1,11 @@
-/* UTF-16 files, to UTF-8 and back, with the byte order mark as their first character. iconv would
- * have to load a module for this, which a confined process cannot do. */
+/* UTF-16 files, to UTF-8 and back, with the byte order mark as their first character. This is
+ * libunistring's work, because iconv would load a module, which a confined process cannot do. */
 #pragma once
 
 #include "base/buffer.h"
 
-enum utf16_order {
-    UTF16_NOT, /* there is no such mark */
-    UTF16_LITTLE,
-    UTF16_BIG,
-};
-
-enum utf16_order utf16_order_of(const struct buffer *file);
-/* Appends the file as UTF-8. Returns whether it was valid. */
-bool utf16_take(struct buffer *out, const struct buffer *file);
-/* `text` must be valid UTF-8. */
-void utf16_put(struct buffer *out, const struct buffer *text, enum utf16_order order);
+bool utf16_has_mark(const struct buffer *file);
+/* Fills an empty `text`. Returns whether the file was valid. */
+bool utf16_take(struct buffer *text, const struct buffer *file);
+/* Fills an empty `file`, in the byte order of `original`. Returns whether the text was valid. */
+bool utf16_put(struct buffer *file, const struct buffer *text, const struct buffer *original);

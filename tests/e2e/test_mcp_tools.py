@@ -61,12 +61,28 @@ async def test_an_edit_changes_only_what_it_names(gvisor):
             (b"a\r\nb\r\n", "a\r\nb", "c\r\nd\ne", b"c\r\nd\r\ne\r\n"),
             (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
             (codecs.BOM_UTF8 + b"a", "\ufeffa", "b", codecs.BOM_UTF8 + b"b"),
-            (b"caf\xe9\0 a\r", " a", " b", b"caf\xe9\0 b\r"),
+            (b"caf\xe9 a\r", " a", " b", b"caf\xe9 b\r"),
             (b"all", "all", "", b""),
         ):
             await put(tools, "f", before)
             await edit(tools, "f", old, new, replace_all=True)
             assert await get(tools, "f") == after
+
+        latin = "thé a".encode("cp1252")
+        for before, old, new, cause in (
+            (latin, "a", "é", "not UTF-8"),
+            (latin, "thé", "tea", "not UTF-8"),
+            (latin, "th\\xe9", "tea", "spelled a byte as"),
+            ("a".encode("utf-16-le"), "a", "bc", "no byte order mark"),
+            ("a".encode("utf-32"), "a", "bc", "UTF-32"),
+            (codecs.BOM_UTF16_LE + b"a\0\0\xd8", "a", "bc", "begins as UTF-16"),
+            (codecs.BOM_UTF16_BE + b"\0a\0", "a", "bc", "begins as UTF-16"),
+        ):
+            await put(tools, "f", before)
+            assert cause in await edit(tools, "f", old, new, fails=True)
+            assert await get(tools, "f") == before
+        await put(tools, "f", latin)
+        assert "th\\xe9 a\n[The file is not UTF-8" in await tools.text("read_file", path="f")
 
         await put(tools, "f", b"one\n\ttwo\nooo\none\n")
         for old, new, advice in (
@@ -107,8 +123,8 @@ async def test_export_needs_no_option(gvisor):
         assert str(attached.resource.uri) == "cloche://default/home/user/q%201/Sales.XLSX"
         assert attached.resource.mime_type == SPREADSHEET
         assert base64.b64decode(attached.resource.blob) == data
-        await tools.sh("echo %PDF-1.7 >/tmp/report; head -c 7M /dev/zero >large")
-        assert (await export(tools, "/tmp/report"))[1].resource.mime_type == "application/pdf"
+        await tools.sh("echo %PDF-1.7 >/tmp/a.pdf; head -c 7M /dev/zero >large")
+        assert (await export(tools, "/tmp/a.pdf"))[1].resource.mime_type == "application/pdf"
         assert "--out DIR" in await tools.text("export_file", fails=True, path="large")
         assert "directory" in await tools.text("export_file", fails=True, path="q 1")
     first = signed("receipt")["artifacts"][0]
@@ -125,7 +141,7 @@ async def test_background_command_outlives_calls_and_is_read_in_parts(gvisor):
         await tools.sh("mkfifo go")
         slow = await start(tools, "echo $A; read -r <go; seq 600 >&2; exit 3")
         assert await poll(slow, wait=2) == "set\n[The command 1 is still running.]\n"
-        assert await poll(slow, wait=0) == "[The command 1 is still running.]\n"
+        assert await poll(slow, wait=0.0) == "[The command 1 is still running.]\n"
         await tools.sh("echo >go")
         end = await poll(slow, fails=True, offset=10**9, wait=PATIENCE)
         assert end == "[The command 1 ended with exit status 3.]\n"
@@ -146,6 +162,10 @@ async def test_background_command_outlives_calls_and_is_read_in_parts(gvisor):
         stubborn = await start(tools, "trap '' TERM; sleep 600 & echo >go; wait")
         await tools.sh("cat go")
         assert "signal: Killed" in await tools.text("stop_command", id=stubborn)
+        await tools.sh("grep -x sleep /proc/*/comm", fails=True)
+        child = await start(tools, "(trap '' TERM; echo >go; sleep 600); true")
+        await tools.sh("cat go")
+        assert "signal: Terminated" in await tools.text("stop_command", id=child)
         await tools.sh("grep -x sleep /proc/*/comm", fails=True)
         assert "2 (seq 500000)" in await poll(99, fails=True)
 
@@ -172,18 +192,24 @@ async def test_rollback_takes_background_commands_with_it(cloche):
 
 
 @in_a_loop
-async def test_start_is_always_there_and_always_the_same(gvisor):
+async def test_start_is_always_there_and_always_the_same(cloche):
     Path("given").write_text("first\n")
-    async with connect(gvisor, BASE, "--in=given") as tools:
+    async with connect(cloche, BASE, "--in=given") as tools:
         await tools.sh("echo changed >given; touch made")
         await tools.text("snapshot", name="mine")
-        assert "cannot be replaced" in await tools.text("snapshot", fails=True, name="start")
         Path("given").write_text("the host has moved on\n")
         await tools.text("rollback", name="start")
         assert await tools.sh("ls; cat given") == "given\nfirst\n"
         assert await tools.sh("cat given", sandbox="other") == "first\n"
         await tools.text("rollback", name="mine")
         assert await tools.sh("cat given") == "changed\n"
+
+        await tools.text("snapshot", name="start")
+        await tools.sh("rm given")
+        await tools.text("rollback", name="start")
+        assert await tools.sh("cat given") == "changed\n"
+        await tools.text("close_sandbox", sandbox="default")
+        assert await tools.sh("cat given") == "first\n"
 
 
 @in_a_loop
@@ -250,15 +276,13 @@ def answers(cloche, *flags, lines):
     return {answer["id"]: answer["result"] for answer in map(json.loads, done.stdout.splitlines())}
 
 
-def test_time_counts_from_a_call_s_arrival(container):
-    calls = [request(i, "run_command", command="sleep 600") for i in range(3)]
-    texts = answers(container, "--timeout=3s", lines=calls)
-    first, *rest = (texts[i]["content"][0]["text"] for i in range(3))
-    assert "stopped after 3 s" in first and "start_command" in first
-    assert all("did not run" in text for text in rest)
-
-    late = answers(container, "--timeout=1ms", lines=calls[:1])[0]
-    assert late["isError"] and "did not run" in late["content"][0]["text"]
+def test_a_short_timeout_is_each_call_s_own(container):
+    calls = [request(i, "run_command", command="echo began; sleep 600") for i in range(2)]
+    texts = [
+        result["content"][0]["text"]
+        for result in answers(container, "--timeout=2s", lines=calls).values()
+    ]
+    assert [text.split(",")[0] for text in texts] == ["began\n[It was stopped after 2 s"] * 2
 
 
 def test_hints_and_instructions_follow_the_options(container):

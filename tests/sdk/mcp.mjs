@@ -1,6 +1,6 @@
 // node mcp.mjs COMMAND...: drives `cloche mcp --max-output=16M` through the official TypeScript
 // client, with its default limits. It checks each reply against the protocol's schema, and drops the
-// connection at one of 10 MiB.
+// connection at one of 10 MiB. It takes a minute, since it waits for the default timeout.
 import assert from "node:assert/strict";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
@@ -57,9 +57,19 @@ print('"' * ${MIB})`;
   assert.equal(Buffer.from(resource.blob, "base64").length, 6 * MIB);
 }
 
+// The client gives up after 60 s, of which these also spend some on a start and on each other.
+async function lateCalls() {
+  const call = (command) => client.callTool({ name: "run_command", arguments: { command, sandbox: "slow" } });
+  const results = await Promise.all(["sleep 12", "echo began; sleep 600", "touch ran"].map(call));
+  const [, second, third] = results.map((result) => result.content[0].text);
+  assert.match(second, /^began\n\[It was stopped after [\d.]+ s, all that was left/);
+  assert.match(third, /did not run/);
+  assert.equal(await text("run_command", { command: "ls", sandbox: "slow" }), "[No output.]");
+}
+
 try {
   await work();
-  await floods();
+  await Promise.all([floods(), lateCalls()]);
 } finally {
   await client.close();
 }
