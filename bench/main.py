@@ -15,6 +15,7 @@ import baselines
 import chart
 import load
 import network
+import projects
 import saves
 import sessions
 from product import Cloche
@@ -211,6 +212,12 @@ class Bench:
             1.5,
         )
 
+    def mcp(self) -> None:
+        print("MCP ...", file=sys.stderr)
+        for call, times in projects.calls(self.alone, self.scratch, self.rounds).items():
+            name = f"gvisor, MCP's {call} among {projects.FILE_COUNT:,} files"
+            self.results.add_latency(name, times["large"], "in an empty project", times["empty"], 2)
+
     def pauses(self) -> None:
         for tier in "gvisor", "microvm":
             print(f"pauses, {tier} ...", file=sys.stderr)
@@ -330,6 +337,7 @@ def main() -> None:
         "microvm_kvm",
         "egress",
         "sessions",
+        "mcp",
         "pauses",
         "first_release",
         "receipts",

@@ -1,19 +1,29 @@
 cmocka = dependency('cmocka')
 
 units = {}
-foreach name : ['artifacts', 'buffer', 'calls', 'grants', 'http', 'log', 'mux', 'network', 'policy', 'record', 'relay_link', 'text', 'units']
+foreach name : ['artifacts', 'buffer', 'calls', 'git', 'grants', 'http', 'log', 'mux', 'network', 'policy', 'record', 'relay_link', 'text', 'units']
   units += {name: host_dep}
 endforeach
 
 units += {'ended_commands': declare_dependency(dependencies: host_dep, sources: ended_commands_sources)}
 
+# A stand-in for the guest takes the place of the call that fetches its changes.
+changes_dep = declare_dependency(
+  dependencies: host_dep,
+  sources: results_store_sources,
+  link_args: '-Wl,--wrap=transfer_get',
+)
+units += {'changes': changes_dep}
+
 guest_net_dep = declare_dependency(dependencies: host_dep, sources: guest_parsers)
 fuzzers = {
   'artifacts': host_dep,
   'bodies': [host_dep, openssl, zlib],
+  'changes': changes_dep,
   'channel': host_dep,
   'dns': guest_net_dep,
   'dockerfile': host_dep,
+  'git': host_dep,
   'http': [host_dep, openssl],
   'names': host_dep,
   'origin': host_dep,

@@ -54,6 +54,18 @@ int read_exactly_at(int fd, void *data, size_t len, uint64_t offset)
     return 0;
 }
 
+int copy_part(int to, int from, uint64_t offset, uint64_t len)
+{
+    uint8_t chunk[64 * KIB];
+
+    for (uint64_t done = 0; done < len; done += sizeof(chunk)) {
+        size_t size = MIN(len - done, sizeof(chunk));
+        if (read_exactly_at(from, chunk, size, offset + done) < 0 || write_all(to, chunk, size) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int read_all(int fd, struct buffer *buf, size_t limit)
 {
     const size_t chunk = 16 * KIB;

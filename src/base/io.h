@@ -11,6 +11,8 @@ int write_all(int fd, const void *data, size_t len);
 /* At an offset in a file. Reading fails with ENODATA if the file ends first. */
 int write_all_at(int fd, const void *data, size_t len, uint64_t offset);
 int read_exactly_at(int fd, void *data, size_t len, uint64_t offset);
+/* Writes `len` bytes of the file `from`, whose position stays as it is. */
+int copy_part(int to, int from, uint64_t offset, uint64_t len);
 /* Appends all that is left in `fd`. Fails with EFBIG past `limit` bytes. */
 int read_all(int fd, struct buffer *buf, size_t limit);
 

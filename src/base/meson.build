@@ -1,6 +1,7 @@
 shared_sources += files(
   'buffer.c',
   'error.c',
+  'gitignore.c',
   'io.c',
   'memory_use.c',
   'packet.c',

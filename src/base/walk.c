@@ -46,7 +46,7 @@ static int walk_entry(struct walk *walk, int dir_fd, const char *name, unsigned 
 
     AUTO_CLOSE int child = open_child(dir_fd, name);
     if (child < 0)
-        return err_sys(err, "open %s", walk->path);
+        return errno == ENOENT ? 0 : err_sys(err, "open %s", walk->path);
     return walk_level(walk, child, depth + 1, err);
 }
 
@@ -57,6 +57,8 @@ static int walk_level(struct walk *walk, int dir_fd, unsigned depth, struct erro
     int r = 0;
 
     int count = scandirat(dir_fd, ".", &entries, is_real_entry, by_name);
+    if (count < 0 && errno == ENOENT && depth > 1) /* it has just been removed */
+        return 0;
     if (count < 0)
         return err_sys(err, "list %s", base ? walk->path : "a folder");
 
@@ -77,6 +79,23 @@ int walk_tree(int dir_fd, const char *prefix, walk_fn visit, void *context, stru
 
     snprintf(walk.path, NAME_MAX + 1, "%s", prefix);
     return walk_level(&walk, dir_fd, 1, err);
+}
+
+int walk_from(int dir_fd, const char *path, walk_fn visit, void *context, struct error *err)
+{
+    struct walk walk = {.visit = visit, .context = context, .recursive = true};
+    const char *name = basename(path);
+    unsigned depth = 1;
+
+    for (const char *at = path; at < name; at++)
+        depth += *at == '/';
+    path_format(walk.path, "%.*s.", (int)(name - path), path);
+    AUTO_CLOSE int parent = open_beneath(dir_fd, walk.path, O_PATH | O_DIRECTORY);
+    if (parent < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP))
+        return 0;
+    if (parent < 0 || path_format(walk.path, "%s", path) < 0)
+        return err_sys(err, "open the folder of %s", path);
+    return walk_entry(&walk, parent, name, depth, err);
 }
 
 int walk_dir(int dir_fd, walk_fn visit, void *context, struct error *err)

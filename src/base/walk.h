@@ -22,6 +22,9 @@ typedef int (*walk_fn)(void *context, const struct walk_entry *entry, struct err
  * begin with `prefix`, which may be empty. */
 int walk_tree(int dir_fd, const char *prefix, walk_fn visit, void *context, struct error *err);
 
+/* As that would visit `path`, and all beneath it. Does nothing if it is not there. */
+int walk_from(int dir_fd, const char *path, walk_fn visit, void *context, struct error *err);
+
 /* Visits only the entries of `dir_fd` itself. */
 int walk_dir(int dir_fd, walk_fn visit, void *context, struct error *err);
 

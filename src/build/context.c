@@ -70,7 +70,7 @@ static int send(const struct selection *selection, const struct walk_entry *entr
     digest_add_u64(selection->digest, mode);
     digest_add_u64(selection->digest, S_ISREG(mode) ? record.length : 0);
     if (S_ISREG(mode))
-        return tree_write_file(selection->stream, entry->path, fd, digest_tap, selection->digest,
+        return tree_write_file(selection->stream, entry->path, 0, fd, digest_tap, selection->digest,
                                err);
     return S_ISDIR(mode) || S_ISLNK(mode) ? tree_write(selection->stream, &record, err) : 0;
 }

@@ -76,24 +76,29 @@ static void tell_denials(const struct denials *denials)
         say("and more; --json lists up to %d", DENIALS_MAX);
 }
 
-static bool is_blocked(const struct artifact *item)
+static int by_path(const void *a, const void *b)
 {
-    return item->withheld && str_equal(item->withheld->reason, "blocked");
+    return strcmp(((const struct artifact *)a)->path, ((const struct artifact *)b)->path);
 }
 
-/* The patch's list has the removed files too, and the folder's has those that it had no place for.
- * The result's items point into the report, and the caller frees only the array. */
-static struct artifacts list_withheld(const struct run *run, const struct run_report *report)
+/* The patch's list and the folder's each have entries that the other lacks, and one that is in both
+ * is given once. The result's items point into the report, and the caller frees only the array. */
+static struct artifacts list_withheld(const struct run_report *report)
 {
     const struct artifacts *lists[] = {&report->changes, &report->artifacts};
     struct artifacts all = {calloc(lists[0]->count + lists[1]->count + 1, sizeof(*all.items)), 0,
                             0};
+    size_t sorted = 0;
 
     for (size_t i = 0; all.items && i < ARRAY_LEN(lists); i++) {
         for (size_t j = 0; j < lists[i]->count; j++) {
             const struct artifact *item = &lists[i]->items[j];
-            if (item->withheld && (i == 0 || run->patch_fd < 0 || is_blocked(item)))
+            if (item->withheld && !bsearch(item, all.items, sorted, sizeof(*item), by_path))
                 all.items[all.count++] = *item;
+        }
+        if (i == 0) {
+            sorted = all.count;
+            qsort(all.items, sorted, sizeof(*all.items), by_path);
         }
     }
     return all;
@@ -107,7 +112,7 @@ void report_to_person(const struct run_options *options, const struct run_report
         say(SANDBOX_NO_DISK);
     if (isatty(STDERR_FILENO))
         tell_artifacts(options, &report->artifacts, false);
-    struct artifacts withheld = list_withheld(&options->run, report);
+    struct artifacts withheld = list_withheld(report);
     tell_artifacts(options, &withheld, true);
     free(withheld.items);
     tell_denials(&report->denials);
@@ -190,7 +195,7 @@ static int describe_run(json_t *object, const struct run *run, const struct run_
     r |= json_object_set_new(object, "truncated", json_boolean(report->truncated));
     r |= json_object_set_new(object, "limits_reached", list_limits(report));
     r |= json_object_set_new(object, "artifacts", list_artifacts(&report->artifacts, false));
-    struct artifacts withheld = list_withheld(run, report);
+    struct artifacts withheld = list_withheld(report);
     r |= json_object_set_new(object, "withheld",
                              withheld.items ? list_artifacts(&withheld, true) : NULL);
     free(withheld.items);

@@ -55,8 +55,33 @@ static int open_patch(struct setting *setting, struct run_options *options, stru
     if (r < 0)
         return err_wrap(err, r, "--patch");
     run->patch = &setting->patch;
+    run->inputs.marks_ignored = true;
+    if (options->is_session) {
+        r = patch_files_open(&setting->patch_files, options->patch, err);
+        return r < 0 ? err_wrap(err, r, "--patch") : 0;
+    }
     run->patch_fd = open(options->patch, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     return run->patch_fd < 0 ? err_sys(err, "--patch: cannot write '%s'", options->patch) : 0;
+}
+
+/* Where a session keeps its inputs, and the work so far. */
+static int open_store(struct setting *setting, struct run_options *options, struct error *err)
+{
+    struct run *run = &options->run;
+
+    if (!options->is_session)
+        return 0;
+    scratch_sweep(&setting->home); /* clients often end a session with SIGKILL */
+    run->inputs.marks_ignored = options->out_dir || options->patch;
+    run->baseline = &setting->baseline;
+    run->out_path = options->out_dir;
+    run->patch_path = options->patch;
+    int r = baseline_open(&setting->baseline, &setting->home, err);
+    if (r < 0 || (!options->out_dir && !options->patch))
+        return r;
+    r = scratch_create(&setting->home, &setting->store, err);
+    run->store_fd = setting->store.fd;
+    return r;
 }
 
 static void announce_copies(struct choice *choice, const char *reason)
@@ -173,7 +198,7 @@ static void step_into_leaf_cgroup(void)
 int setting_begin(struct setting *setting, struct run_options *options, struct error *err)
 {
     static int (*const steps[])(struct setting *, struct run_options *, struct error *) = {
-        open_home, open_out_dir, open_patch, check_receipt, find_tier, find_task,
+        open_home, open_out_dir, open_patch, open_store, check_receipt, find_tier, find_task,
     };
     struct sandbox_spec *spec = &options->run.sandbox;
     struct choice *choice = &options->choice;
@@ -215,6 +240,21 @@ static int write_receipt(struct setting *setting, struct error *err)
     return 0;
 }
 
+static int begin_session(struct setting *setting, struct error *err)
+{
+    const char *receipt = setting->options->receipt;
+
+    if (setting->has_begun)
+        return setting->earlier_patch;
+    int r = receipt ? patch_files_move_aside(AT_FDCWD, receipt, receipt, err) : 0;
+    if (r < 0)
+        return r;
+    r = setting->options->patch ? patch_files_clear(&setting->patch_files, err) : 0;
+    setting->has_begun = r >= 0;
+    setting->earlier_patch = r;
+    return r;
+}
+
 static int serve_as_deputy(void *context, enum deputy_request request, int fd, struct error *err)
 {
     struct setting *setting = context;
@@ -228,8 +268,13 @@ static int serve_as_deputy(void *context, enum deputy_request request, int fd, s
     }
     if (request == DEPUTY_DIFF && options->patch)
         return patch_compare(&setting->patch, err);
+    if (request == DEPUTY_BEGIN && options->is_session)
+        return begin_session(setting, err);
+    if (request == DEPUTY_PATCH_FILE && options->patch && setting->has_begun)
+        return patch_files_serve(&setting->patch_files, fd, setting->patch.made_fd, err);
+    /* A client that has only listed the tools leaves an earlier receipt as it is. */
     if (request == DEPUTY_RECEIPT && options->receipt)
-        return write_receipt(setting, err);
+        return options->is_session && !setting->has_begun ? 0 : write_receipt(setting, err);
     return err_set(err, -EPERM, "the deputy does not serve request %u", request);
 }
 
@@ -239,6 +284,7 @@ static void clean_up(void *context)
     struct error ignored;
 
     patch_done(&setting->patch);
+    scratch_done(&setting->store);
     if (setting->is_own)
         task_remove(&setting->home, setting->task.log.task, NULL, &ignored);
     if (setting->sweeps) {
@@ -256,7 +302,7 @@ int setting_delegate(struct setting *setting, const struct sandbox *sandbox, str
 
     setting->sweeps = sandbox && sandbox->keeper;
     if (!sends_inputs && !options->patch && !options->receipt && !setting->is_own &&
-        !setting->sweeps)
+        !setting->sweeps && setting->store.fd < 0)
         return 0;
     return deputy_start(&setting->deputy, &duties, err);
 }
@@ -292,6 +338,8 @@ void setting_done(struct setting *setting)
         deputy_done(&setting->deputy);
     else
         clean_up(setting);
+    patch_files_done(&setting->patch_files);
+    baseline_done(&setting->baseline);
     task_close(&setting->task);
     home_close(&setting->home);
 }

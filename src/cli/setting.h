@@ -3,19 +3,32 @@
 #pragma once
 
 #include "cli/run_options.h"
+#include "run/patch_files.h"
 
 struct setting {
     struct home home;
     struct task task;
     struct patch patch;
     struct deputy deputy;
+    /* For a session. */
+    struct patch_files patch_files;
+    struct baseline baseline;
+    struct scratch store;
+    bool has_begun;    /* in the deputy: a sandbox has been started */
+    int earlier_patch; /* and the number that an earlier session's patch got */
     const struct run_options *options;
     bool is_own; /* the task was stored only so that approvers could find it */
     bool sweeps; /* the keeper is our child, so what it leaves if it is killed is ours to remove */
 };
 
-#define AUTO_SETTING(name) \
-    AUTO(setting_done) struct setting name = {.home.fd = -1, .task = TASK_NONE, .patch = PATCH_NONE}
+#define AUTO_SETTING(name)                                  \
+    AUTO(setting_done)                                      \
+    struct setting name = {.home.fd = -1,                   \
+                           .task = TASK_NONE,               \
+                           .patch = PATCH_NONE,             \
+                           .patch_files = PATCH_FILES_NONE, \
+                           .baseline = BASELINE_NONE,       \
+                           .store.fd = -1}
 
 /* Completes `options->run`. It has a log only if something will read that. */
 int setting_begin(struct setting *setting, struct run_options *options, struct error *err);

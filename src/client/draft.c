@@ -53,3 +53,13 @@ void draft_done(struct draft *draft)
     draft->is_named = false;
     close_fd(&draft->fd);
 }
+
+bool draft_is_still(int dir_fd, const char *name, const struct stat *written)
+{
+    struct stat now;
+
+    return fstatat(dir_fd, name, &now, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(written->st_mode) &&
+           now.st_ino == written->st_ino && now.st_size == written->st_size &&
+           now.st_mtim.tv_sec == written->st_mtim.tv_sec &&
+           now.st_mtim.tv_nsec == written->st_mtim.tv_nsec;
+}

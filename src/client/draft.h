@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 
+#include <sys/stat.h>
+
 struct draft {
     int fd;     /* for the contents */
     int dir_fd; /* the caller's */
@@ -23,3 +25,6 @@ int draft_open(struct draft *draft, int dir_fd, struct error *err);
 int draft_publish(struct draft *draft, const char *name, struct error *err);
 /* Removes one that has not been published. */
 void draft_done(struct draft *draft);
+
+/* Whether `name` is still, untouched, the file that had `written` when it was published. */
+bool draft_is_still(int dir_fd, const char *name, const struct stat *written);

@@ -52,7 +52,9 @@ static int on_answered(struct calls *calls, struct call *call, struct cursor *bo
     else
         call->result = result;
     call->answered = true;
-    call->deadline_ms = clock_ms() + grace_ms(calls); /* for what is left in its lanes */
+    /* For what is left in its lanes. A copy may be sharing the CPU with a session's commands. */
+    uint64_t grace_end_ms = clock_ms() + grace_ms(calls);
+    call->deadline_ms = call->is_run ? grace_end_ms : MAX(call->deadline_ms, grace_end_ms);
     call->settle_by_ms = call->is_run ? call->deadline_ms : 0;
     return 0;
 }

@@ -337,7 +337,7 @@ int mcp_sandbox_close(struct mcp_sandbox *box, struct buffer *notes, struct erro
         box->failed_to_close = true;
         resume_as_it_was(box);
         return err_wrap(err, r,
-                        "the sandbox stays open, without a network, until you call this again, "
+                        "the sandbox stays open until you call this again, "
                         "because its work could not be saved");
     }
     if (r < 0)

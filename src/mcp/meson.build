@@ -1,4 +1,6 @@
-mcp_sources = files(
+results_store_sources = files('results_store.c')
+
+mcp_sources = results_store_sources + files(
   'background.c',
   'call_queue.c',
   'file_tools.c',
@@ -8,6 +10,9 @@ mcp_sources = files(
   'media_type.c',
   'reply.c',
   'results.c',
+  'results_notes.c',
+  'results_out.c',
+  'results_patch.c',
   'rpc.c',
   'run_tools.c',
   'state_tools.c',

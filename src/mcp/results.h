@@ -1,8 +1,8 @@
 /* What one sandbox of `cloche mcp` starts with, and what comes out of it.
  *
- * A thread keeps --patch and --out current, so that no reply waits for them. It makes its own calls
- * on the sandbox's control socket, which is therefore its alone unless it is paused. These
- * functions are all for one thread, the sandbox's, and they block.
+ * A thread keeps --patch and --out current: after each call, and now and then for what runs in the
+ * background. It makes its own calls on the sandbox's control socket, which is therefore its alone
+ * unless it is paused. These functions are all for one thread, the sandbox's, and they block.
  */
 #pragma once
 
@@ -34,8 +34,9 @@ enum results_return {
 };
 void results_resume(struct results *results, struct sandbox *sandbox, enum results_return how);
 
-/* After each call, whether it failed or not, and never waits. Appends a line for each thing that
- * the model has not been told: what was withheld, and a save that failed. */
+/* After each call, whether it failed or not. If it may have changed files, this waits some seconds
+ * for them to be saved. Appends a line for each thing that the model has not been told: what was
+ * withheld, and a save that is late or has failed. */
 void results_after_call(struct results *results, bool may_have_changed, struct buffer *notes);
 
 /* Whether a replacement for a lost sandbox would get any files of its work. */
@@ -47,7 +48,7 @@ bool results_has_work(struct results *results);
 int results_export(struct results *results, struct sandbox *sandbox, const char *name,
                    struct http_link *link, struct buffer *notes, struct error *err);
 
-/* Closes the network, saves for the last time and logs the results. It leaves them paused. The
+/* Saves for the last time and logs the results. It leaves them paused. The
  * sandbox may have been lost or never started. `report` gets what was withheld. */
 int results_finish(struct results *results, struct sandbox *sandbox, struct run_report *report,
                    struct error *err);

@@ -4,7 +4,6 @@
 #include "base/io.h"
 #include "client/draft.h"
 #include "policy/holdback.h"
-#include "wire/tree.h"
 
 static const struct withheld notices[] = {
     [TREE_HELD_BACK] = {"held_back", "tools on the host would run or obey it", false},
@@ -12,6 +11,7 @@ static const struct withheld notices[] = {
     [TREE_TOO_LARGE] = {"too_large", "the artifacts together would be larger than --disk", true},
     [TREE_TOO_DEEP] = {"too_deep", "its folders are nested too deeply", true},
     [TREE_TOO_MANY] = {"too_many", "there are more than --max-artifacts", true},
+    [TREE_IGNORED] = {"ignored", "git ignores it", false},
 };
 static const struct withheld blocked = {
     "blocked",
@@ -30,17 +30,19 @@ struct receiver {
 
 void artifacts_done(struct artifacts *artifacts)
 {
-    for (size_t i = 0; i < artifacts->count; i++)
+    for (size_t i = 0; i < artifacts->count; i++) {
         free(artifacts->items[i].path);
+        free(artifacts->items[i].target);
+    }
     free(artifacts->items);
     *artifacts = (struct artifacts){0};
 }
 
 /* Opens the folder that `path` belongs in, creating what is missing. Fails with EMLINK when the
  * allowance of folders is spent. */
-static int open_parent(struct receiver *receiver, const char *path, const char **ret_name)
+static int open_parent(int out_fd, const char *path, uint64_t *folders_left)
 {
-    AUTO_CLOSE int dir = open_beneath(receiver->out_fd, ".", O_PATH | O_DIRECTORY);
+    AUTO_CLOSE int dir = open_beneath(out_fd, ".", O_PATH | O_DIRECTORY);
 
     for (const char *slash; dir >= 0 && (slash = strchr(path, '/')); path = slash + 1) {
         char part[NAME_MAX + 1];
@@ -50,34 +52,55 @@ static int open_parent(struct receiver *receiver, const char *path, const char *
         dir = open_beneath(parent, part, O_PATH | O_DIRECTORY);
         if (dir >= 0 || errno != ENOENT)
             continue;
-        if (receiver->folders_left == 0) {
+        if (*folders_left == 0) {
             errno = EMLINK;
         } else if (mkdirat(parent, part, 0777) == 0 || errno == EEXIST) {
-            receiver->folders_left--;
+            --*folders_left;
             dir = open_beneath(parent, part, O_PATH | O_DIRECTORY);
         }
     }
-    *ret_name = path;
     return take_fd(&dir);
+}
+
+int artifacts_open_place(struct artifact_place *place, int out_fd, const char *path,
+                         uint64_t *folders_left, struct error *err)
+{
+    struct stat existing;
+
+    *place = (struct artifact_place){open_parent(out_fd, path, folders_left), basename(path), NULL};
+    if (place->dir_fd < 0 && errno != EMLINK && errno != ELOOP && errno != ENOTDIR)
+        return err_sys(err, "create its folder");
+    if (place->dir_fd < 0)
+        place->withheld = errno == EMLINK ? &notices[TREE_TOO_MANY] : &blocked;
+    else if (fstatat(place->dir_fd, place->name, &existing, AT_SYMLINK_NOFOLLOW) == 0 &&
+             !S_ISREG(existing.st_mode))
+        place->withheld = &blocked;
+    return 0;
+}
+
+void artifact_place_done(struct artifact_place *place)
+{
+    close_fd(&place->dir_fd);
+}
+
+const struct withheld *artifacts_notice(enum tree_kind kind)
+{
+    return kind < ARRAY_LEN(notices) && notices[kind].reason ? &notices[kind] : NULL;
 }
 
 static int store_file(struct receiver *receiver, struct artifact *artifact, struct error *err)
 {
-    const char *name = NULL;
+    AUTO(artifact_place_done) struct artifact_place place = {.dir_fd = -1};
     struct digest digest;
-    struct stat existing;
 
-    AUTO_CLOSE int dir = open_parent(receiver, artifact->path, &name);
-    if (dir < 0 && errno != EMLINK && errno != ELOOP && errno != ENOTDIR)
-        return err_sys(err, "create its folder");
-    if (dir < 0 ||
-        (fstatat(dir, name, &existing, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISREG(existing.st_mode))) {
-        artifact->withheld = dir < 0 && errno == EMLINK ? &notices[TREE_TOO_MANY] : &blocked;
-        return 0;
-    }
+    int r = artifacts_open_place(&place, receiver->out_fd, artifact->path, &receiver->folders_left,
+                                 err);
+    artifact->withheld = place.withheld;
+    if (r < 0 || place.withheld)
+        return r;
 
     AUTO_DRAFT(draft);
-    int r = draft_open(&draft, dir, err);
+    r = draft_open(&draft, place.dir_fd, err);
     if (r < 0)
         return r;
     r = labels_xattr_write(draft.fd, receiver->labels, err);
@@ -88,17 +111,23 @@ static int store_file(struct receiver *receiver, struct artifact *artifact, stru
     if (r < 0)
         return r;
     artifact->sha256 = digest_finish(&digest);
-    return draft_publish(&draft, name, err);
+    return draft_publish(&draft, place.name, err);
 }
 
 static int take_record(struct receiver *receiver, const struct tree_record *record,
                        struct artifact *artifact, struct error *err)
 {
-    if (record->kind == TREE_REMOVED && receiver->with_removals) {
+    /* A file that went as it was being sent is as good as removed. */
+    if ((record->kind == TREE_REMOVED || record->kind == TREE_KEPT) && receiver->with_removals) {
         artifact->withheld = holdback_prefix(record->path) > 0 ? &notices[TREE_HELD_BACK] : NULL;
         return 0;
     }
-    if (record->kind == TREE_DIR || record->kind == TREE_LINK || record->kind == TREE_REMOVED)
+    if (record->kind == TREE_LINK && receiver->with_removals) {
+        artifact->withheld = &notices[TREE_NOT_REGULAR];
+        artifact->target = strdup(record->target);
+        return artifact->target ? 0 : err_set(err, -ENOMEM, "out of memory");
+    }
+    if (record->kind != TREE_FILE && !artifacts_notice(record->kind))
         return err_set(err, -EPROTO, "the guest sent a folder or a link");
     if (record->kind != TREE_FILE) {
         artifact->withheld = &notices[record->kind];
@@ -128,6 +157,19 @@ static struct artifact *next_slot(struct artifacts *artifacts)
         artifacts->capacity = capacity;
     }
     return &artifacts->items[artifacts->count];
+}
+
+int artifacts_add(struct artifacts *artifacts, const char *path, const struct withheld *withheld,
+                  uint64_t count, struct error *err)
+{
+    struct artifact *artifact = next_slot(artifacts);
+    char *copy = artifact ? strdup(path) : NULL;
+
+    if (!copy)
+        return err_set(err, -ENOMEM, "out of memory");
+    *artifact = (struct artifact){.path = copy, .withheld = withheld, .count = count};
+    artifacts->count++;
+    return 0;
 }
 
 int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,

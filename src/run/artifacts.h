@@ -7,6 +7,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "wire/tree.h"
 
 struct artifact {
     char *path;
@@ -20,6 +21,7 @@ struct artifact {
     } * withheld;
     uint64_t count;     /* how many entries this one stands for */
     bool is_executable; /* in the guest */
+    char *target;       /* of a link, which is never written; or NULL */
 };
 
 struct artifacts {
@@ -31,11 +33,29 @@ struct artifacts {
 struct artifact_limits {
     uint64_t files; /* bounds the notices and the new folders too */
     uint64_t bytes;
-    unsigned labels; /* each file is marked with these */
-    bool with_removals;
+    unsigned labels;    /* each file is marked with these */
+    bool with_removals; /* and links */
 };
 
 void artifacts_done(struct artifacts *artifacts);
+
+/* Why a file is withheld, if `kind` is a notice; or NULL. */
+const struct withheld *artifacts_notice(enum tree_kind kind);
+/* Adds one that was withheld. */
+int artifacts_add(struct artifacts *artifacts, const char *path, const struct withheld *withheld,
+                  uint64_t count, struct error *err);
+
+struct artifact_place {
+    int dir_fd;
+    const char *name;                /* points into the path */
+    const struct withheld *withheld; /* why no file can go there, or NULL */
+};
+
+/* Opens the folder that the safe `path` belongs in. It creates those that are missing, as far as
+ * `folders_left` allows. Needs artifact_place_done() whatever it returns. */
+int artifacts_open_place(struct artifact_place *place, int out_fd, const char *path,
+                         uint64_t *folders_left, struct error *err);
+void artifact_place_done(struct artifact_place *place);
 
 /* Reads a tree to its end. After a failure, `artifacts` still lists what was written. */
 int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,

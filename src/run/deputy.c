@@ -4,10 +4,14 @@
 #include "wire/control.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+
+/* Held from a request to its answer. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 
 /* A write to anything but a pipe might act with the writer's privilege. */
 static int serve(const struct deputy_duties *duties, const struct packet *request,
@@ -83,16 +87,34 @@ int deputy_start(struct deputy *deputy, const struct deputy_duties *duties, stru
     return 0;
 }
 
-int deputy_ask(const struct deputy *deputy, enum deputy_request request, int fd, struct error *err)
+int deputy_order(const struct deputy *deputy, enum deputy_request request, int fd,
+                 struct error *err)
+{
+    pthread_mutex_lock(&turn);
+    if (packet_send(deputy->link_fd, request, NULL, &fd, fd >= 0) == 0)
+        return 0;
+    int r = err_sys(err, "ask the deputy");
+    pthread_mutex_unlock(&turn);
+    return r;
+}
+
+int deputy_await(const struct deputy *deputy, struct error *err)
 {
     AUTO_PACKET struct packet answer = {0};
 
-    if (packet_send(deputy->link_fd, request, NULL, &fd, fd >= 0) < 0)
-        return err_sys(err, "ask the deputy");
     int r = control_expect(deputy->link_fd, CONTROL_RESULT, &answer, err);
+    pthread_mutex_unlock(&turn);
     if (r == -ECONNRESET)
         return err_set(err, r, "the deputy has gone");
     return r < 0 ? r : (int)cursor_u32(&answer.body);
+}
+
+int deputy_ask(const struct deputy *deputy, enum deputy_request request, int fd, struct error *err)
+{
+    int r = deputy_order(deputy, request, fd, err);
+    if (r < 0)
+        return r;
+    return deputy_await(deputy, err);
 }
 
 void deputy_done(struct deputy *deputy)

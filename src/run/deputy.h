@@ -1,7 +1,8 @@
 /* The deputy keeps a command's privileges after the command has dropped them.
  *
  * It is forked before any hostile byte is read, so it knows from the command line all that it will
- * work on. A request is only a number, and can at most have that work done at the wrong time.
+ * work on. A request is only a number, and can at most have that work done at the wrong time. All
+ * that it ever reads from the command is which sandbox a patch is of.
  */
 #pragma once
 
@@ -12,6 +13,10 @@
 enum deputy_request {
     DEPUTY_INPUTS = 1, /* writes the inputs to the pipe that comes with it; answers their labels */
     DEPUTY_DIFF,       /* runs git on the patch's two sides */
+    /* A session's first sandbox is starting: moves an earlier one's patches and receipt aside, and
+     * answers as patch_files_clear() does. It may be repeated. */
+    DEPUTY_BEGIN,
+    DEPUTY_PATCH_FILE, /* carries out the struct patch_order that is in the pipe */
     DEPUTY_RECEIPT,    /* signs the receipt and writes it */
 };
 
@@ -31,7 +36,11 @@ struct deputy_duties {
 };
 
 int deputy_start(struct deputy *deputy, const struct deputy_duties *duties, struct error *err);
-/* Blocks, and returns the answer. `fd` may be -1. */
+/* Blocks, and returns the answer. `fd` may be -1. Threads take turns. */
 int deputy_ask(const struct deputy *deputy, enum deputy_request request, int fd, struct error *err);
+/* The same in two steps, for a caller that serves the pipe in between. */
+int deputy_order(const struct deputy *deputy, enum deputy_request request, int fd,
+                 struct error *err);
+int deputy_await(const struct deputy *deputy, struct error *err);
 /* Waits until it has cleaned up. */
 void deputy_done(struct deputy *deputy);

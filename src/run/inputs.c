@@ -1,11 +1,13 @@
 #include "run/inputs.h"
 
 #include "audit/labels_xattr.h"
+#include "base/gitignore.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
 #include "client/log_entries.h"
+#include "run/git_index.h"
 #include "wire/tree.h"
 
 #include <libgen.h>
@@ -201,15 +203,23 @@ struct sender {
     FILE *stream;
     struct log *log;
     unsigned labels;
+    struct gitignore ignore;
+    struct git_index index;
+    char untracked[PATH_MAX]; /* the latest such path in an ignored folder */
+    uint32_t flags;           /* for the entry in hand */
 };
+
+static void find_source(const struct input *input, const char *path, char source[2 * PATH_MAX])
+{
+    snprintf(source, 2 * PATH_MAX, "%s%s%s", input->source, *input->name ? "" : "/",
+             path + strlen(input->name));
+}
 
 static unsigned labels_at(struct sender *sender, const char *path)
 {
-    const struct input *input = sender->input;
     char source[2 * PATH_MAX];
 
-    snprintf(source, sizeof(source), "%s%s%s", input->source, *input->name ? "" : "/",
-             path + strlen(input->name));
+    find_source(sender->input, path, source);
     unsigned labels = inputs_labels_of(sender->inputs, source);
     sender->labels |= labels;
     return labels;
@@ -220,8 +230,8 @@ static int send_file(struct sender *sender, const char *path, int fd, struct err
     struct digest digest;
 
     digest_init(&digest);
-    int r =
-        tree_write_file(sender->stream, path, fd, sender->log ? digest_tap : NULL, &digest, err);
+    int r = tree_write_file(sender->stream, path, sender->flags, fd,
+                            sender->log ? digest_tap : NULL, &digest, err);
     unsigned labels = r < 0 ? 0 : labels_at(sender, path) | labels_xattr_read(fd);
     sender->labels |= labels;
     if (r < 0 || !sender->log)
@@ -240,6 +250,7 @@ static int send_link(struct sender *sender, const struct walk_entry *entry, stru
     if (readlinkat(entry->dir_fd, entry->name, target, sizeof(target) - 1) < 0)
         return err_sys(err, "read the link %s", entry->path);
     record.target = target;
+    record.flags = sender->flags;
     struct digest_hex sum = digest_of(target, strlen(target));
     json_t *fields = log_entry_file(entry->path, strlen(target), &sum, labels);
     json_object_set_new(fields, "link", json_true());
@@ -257,6 +268,25 @@ static bool is_mount_point(const struct walk_entry *entry)
            info.stx_attributes & STATX_ATTR_MOUNT_ROOT;
 }
 
+/* Whether it is untracked, and an ignored folder holds it or is it. */
+static bool is_ignored(struct sender *sender, const struct walk_entry *entry)
+{
+    const char *rest = entry->path + strlen(sender->input->name) + (*sender->input->name != '\0');
+    char folder[PATH_MAX], source[2 * PATH_MAX];
+
+    if (*sender->untracked && path_is_within(entry->path, sender->untracked))
+        return true;
+    const char *end = S_ISDIR(entry->info.st_mode) ? strchr(rest, '\0') : strrchr(rest, '/');
+    path_format(folder, "%.*s", end ? (int)(end - rest) : 0, rest);
+    if (gitignore_prefix(&sender->ignore, folder, true) == 0)
+        return false;
+    find_source(sender->input, entry->path, source);
+    if (git_index_tracks(&sender->index, source))
+        return false;
+    path_format(sender->untracked, "%s", entry->path);
+    return true;
+}
+
 static int send_entry(void *context, const struct walk_entry *entry, struct error *err)
 {
     struct tree_record record = tree_record_for(TREE_DIR, entry->path, &entry->info);
@@ -268,6 +298,8 @@ static int send_entry(void *context, const struct walk_entry *entry, struct erro
         int r = S_ISDIR(entry->info.st_mode) ? tree_write(sender->stream, &record, err) : 0;
         return r < 0 ? r : WALK_SKIP;
     }
+    sender->flags =
+        sender->inputs->marks_ignored && is_ignored(sender, entry) ? TREE_IS_IGNORED : 0;
     switch (entry->info.st_mode & S_IFMT) {
     case S_IFREG:
         fd = openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW);
@@ -290,13 +322,21 @@ static int send_input(struct sender *sender, struct error *err)
         input->is_dir ? open_dir_at(AT_FDCWD, input->source) : open(input->source, TREE_OPEN_FLAGS);
     struct stat info;
 
+    sender->flags = 0;
     if (!input->is_dir)
         return send_file(sender, input->name, fd, err);
     if (fd < 0 || fstat(fd, &info) < 0)
         return err_sys(err, "open %s", input->source);
     struct tree_record record = tree_record_for(TREE_DIR, input->name, &info);
     int r = *input->name ? tree_write(sender->stream, &record, err) : 0;
-    return r < 0 ? r : walk_tree(fd, input->name, send_entry, sender, err);
+    if (r < 0)
+        return r;
+    sender->ignore.root_fd = fd;
+    sender->ignore.top = "";
+    *sender->untracked = '\0';
+    r = walk_tree(fd, input->name, send_entry, sender, err);
+    gitignore_done(&sender->ignore);
+    return r;
 }
 
 int inputs_send(const struct inputs *inputs, FILE *stream, struct log *log, unsigned *labels,
@@ -309,6 +349,7 @@ int inputs_send(const struct inputs *inputs, FILE *stream, struct log *log, unsi
         sender.input = &inputs->items[i];
         r = send_input(&sender, err);
     }
+    git_index_done(&sender.index);
     *labels |= sender.labels;
     return r < 0 ? r : tree_write_end(stream, err);
 }

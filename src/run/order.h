@@ -2,6 +2,7 @@
 #pragma once
 
 #include "audit/task.h"
+#include "run/baseline.h"
 #include "run/deputy.h"
 #include "run/inputs.h"
 #include "run/patch.h"
@@ -21,9 +22,13 @@ struct run {
     uint64_t max_artifacts;
     int stdin_fd; /* or -1 */
     int out_fd;   /* the folder for artifacts, or -1 */
-    int patch_fd; /* or -1; it needs the next two */
+    int patch_fd; /* or -1; it needs the next two, and a session has only those */
     const struct patch *patch;
     const struct deputy *deputy;
+    /* For a session. */
+    struct baseline *baseline;
+    int store_fd;                      /* a folder for the work so far, if that is saved; or -1 */
+    const char *out_path, *patch_path; /* as the user gave them */
     run_output_fn on_output;
     void *context;
 };
@@ -32,5 +37,5 @@ struct run {
     {                                                                                 \
         .sandbox.limits = LIMITS_DEFAULT, .inputs = INPUTS_NONE, .timeout_ms = 60000, \
         .max_output = 16 * MIB, .max_artifacts = 10000, .stdin_fd = -1, .out_fd = -1, \
-        .patch_fd = -1,                                                               \
+        .patch_fd = -1, .store_fd = -1,                                               \
     }

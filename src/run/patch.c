@@ -5,24 +5,21 @@
 #include "base/walk.h"
 #include "client/log_entries.h"
 #include "jail/seccomp.h"
+#include "policy/holdback.h"
 #include "run/transfer.h"
 #include "tiers/host_program.h"
 #include "wire/tree.h"
 
-#include <sys/sendfile.h>
-
 #define GIT_TIMEOUT_MS (10 * 60 * 1000)
-#define IGNORE_FILE ".gitignore"
 
-/* Files that were there are compared whatever .gitignore says. New ones that it names are left out.
- */
+/* The guest has left out what .gitignore names. */
 static const char script[] =
-    "set -e; export GIT_DIR=/work/git; git init --quiet --bare --template= 2>/dev/null\n"
-    "cd /work; git config core.fileMode true\n"
-    "printf '* -text -ident -filter -working-tree-encoding !diff\\n' >attributes\n"
-    "mkdir git/info; mv attributes git/info\n"
+    "set -e; export GIT_DIR=/work/git; cd /work; mkdir git git/info git/objects git/refs\n"
+    "echo 'ref: refs/heads/main' >git/HEAD\n"
+    "printf '[core]\\nfileMode\\nlooseCompression=0\\n' >git/config\n"
+    "echo '* -text -ident -filter -working-tree-encoding !diff' >git/info/attributes\n"
     "cd /work/old; git --work-tree=. add --all --force; old=$(git write-tree)\n"
-    "cd \"/work/new/$1\"; git --work-tree=. add --all; new=$(git write-tree)\n"
+    "cd \"/work/new/$1\"; git --work-tree=. add --all --force; new=$(git write-tree)\n"
     "exec git diff-tree --patch --binary --find-renames \"$old\" \"$new\" >&3";
 
 static const struct input *find_root(const struct inputs *inputs)
@@ -38,17 +35,34 @@ static const struct input *find_root(const struct inputs *inputs)
     return found;
 }
 
-static int make_sides(struct patch *patch, struct error *err)
+int patch_clear(const struct patch *patch, struct error *err)
 {
+    static const char *const folders[] = {"old", "new", "git"};
+    AUTO_CLOSE int work = open_dir_at(AT_FDCWD, patch->work);
     char path[PATH_MAX];
 
-    if (path_format(patch->work, "%s/work", patch->scratch.path) < 0 ||
-        path_format(path, "%s/old", patch->work) < 0 || make_dirs(path, 0755) < 0 ||
+    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
+        int r = remove_tree(work, folders[i], err);
+        if (r < 0)
+            return r;
+    }
+    if (mkdirat(work, "old", 0755) < 0 ||
         path_format(path, "%s/new/%s", patch->work, patch->root->name) < 0 ||
-        make_dirs(path, 0755) < 0)
+        make_dirs(path, 0755) < 0 || ftruncate(patch->made_fd, 0) < 0 ||
+        lseek(patch->made_fd, 0, SEEK_SET) < 0)
+        return err_sys(err, "create a folder in %s", patch->scratch.path);
+    return 0;
+}
+
+static int make_sides(struct patch *patch, struct error *err)
+{
+    if (path_format(patch->work, "%s/work", patch->scratch.path) < 0 ||
+        make_dirs(patch->work, 0755) < 0)
         return err_sys(err, "create a folder in %s", patch->scratch.path);
     patch->made_fd = openat(patch->scratch.fd, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    return patch->made_fd < 0 ? err_sys(err, "create a file in %s", patch->scratch.path) : 0;
+    if (patch->made_fd < 0)
+        return err_sys(err, "create a file in %s", patch->scratch.path);
+    return patch_clear(patch, err);
 }
 
 int patch_begin(struct patch *patch, const struct home *home, const struct inputs *inputs,
@@ -81,85 +95,106 @@ void patch_done(struct patch *patch)
     scratch_done(&patch->scratch);
 }
 
-static int send_all(int to, int from)
+const char *patch_path_within(const struct patch *patch, const char *path)
 {
-    ssize_t n;
+    const char *name = patch->root->name;
 
-    while ((n = sendfile(to, from, NULL, GIB)) > 0)
-        continue;
-    return (int)n;
+    if (!str_starts(path, name))
+        return NULL;
+    const char *rest = path + strlen(name);
+    return *name && *rest++ != '/' ? NULL : rest;
 }
 
-/* Does nothing if the input has no such file, or `to` has been made already. */
-static int copy_original(const struct patch *patch, const char *path, bool to_new,
-                         struct error *err)
+/* A `..` counts only at the start, since after a name it could undo another link. */
+bool patch_takes_link(const struct patch *patch, const char *path, const char *target)
 {
-    AUTO_CLOSE int found = open_beneath(patch->root_fd, path, O_PATH | O_NOFOLLOW);
-    char to[PATH_MAX], target[PATH_MAX] = {0};
+    const char *rest = patch_path_within(patch, path);
+    bool has_name = false;
+
+    if (!rest || !*target || *target == '/' || strlen(target) >= PATH_MAX ||
+        holdback_prefix(path) > 0 || holdback_prefix(target) > 0)
+        return false;
+    for (size_t len; *target; target += len + (target[len] == '/')) {
+        len = strcspn(target, "/");
+        if (len == 2 && str_starts(target, "..")) {
+            rest = strchr(rest, '/');
+            if (has_name || !rest)
+                return false;
+            rest++;
+        } else {
+            has_name |= len > 1 || (len == 1 && *target != '.');
+        }
+    }
+    return true;
+}
+
+int patch_place(const struct patch *patch, enum patch_side side, const struct tree_record *record,
+                int *ret_fd, struct error *err)
+{
+    AUTO(artifact_place_done) struct artifact_place place = {.dir_fd = -1};
+    AUTO_CLOSE int work = open_dir_at(AT_FDCWD, patch->work);
+    AUTO_CLOSE int side_fd = open_beneath(work, side == PATCH_NEW ? "new" : "old", O_PATH);
+    const char *path = side == PATCH_NEW ? record->path : patch_path_within(patch, record->path);
+
+    int r = artifacts_open_place(&place, side_fd, path, &(uint64_t){UINT64_MAX}, err);
+    if (r < 0)
+        return err_wrap(err, r, "%s", path);
+    if (place.withheld)
+        return err_set(err, -EEXIST, "%s clashes with another of the changes", path);
+    if (record->kind == TREE_LINK)
+        r = symlinkat(record->target, place.dir_fd, place.name);
+    else
+        r = *ret_fd = openat(place.dir_fd, place.name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                             record->mode & S_IXUSR ? 0755 : 0644);
+    return r < 0 ? err_sys(err, "copy %s", path) : 0;
+}
+
+/* Does nothing if the input has no such file. */
+static int copy_original(const struct patch *patch, const char *path, struct error *err)
+{
+    const char *rest = patch_path_within(patch, path);
+    AUTO_CLOSE int found = open_beneath(patch->root_fd, rest, O_PATH | O_NOFOLLOW);
+    char target[PATH_MAX] = {0};
+    AUTO_CLOSE int fd = -1;
     struct stat info;
 
     if (found < 0 || fstat(found, &info) < 0 || !(S_ISREG(info.st_mode) || S_ISLNK(info.st_mode)))
         return 0;
-    if (path_format(to, "%s/%s/%s/%s", patch->work, to_new ? "new" : "old",
-                    to_new ? patch->root->name : "", path) < 0)
-        return err_sys(err, "copy %s", path);
-    if (faccessat(AT_FDCWD, to, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+    bool is_link = S_ISLNK(info.st_mode);
+    if (is_link && readlinkat(found, "", target, sizeof(target) - 1) < 0)
+        return err_sys(err, "copy %s", rest);
+    struct tree_record record = tree_record_for(is_link ? TREE_LINK : TREE_FILE, path, &info);
+    record.target = target;
+    int r = patch_place(patch, PATCH_OLD, &record, &fd, err);
+    if (r < 0 || is_link)
+        return r;
+    AUTO_CLOSE int from = open_beneath(patch->root_fd, rest, TREE_OPEN_FLAGS);
+    return from < 0 || copy_part(fd, from, 0, record.length) < 0 ? err_sys(err, "copy %s", rest)
+                                                                 : 0;
+}
+
+static int place_link(const struct patch *patch, struct artifact *change, struct error *err)
+{
+    const struct tree_record record = {TREE_LINK, .path = change->path, .target = change->target};
+
+    if (!patch_takes_link(patch, change->path, change->target))
         return 0;
-    AUTO_FREE char *folder = strndup(to, (size_t)(strrchr(to, '/') - to));
-    if (!folder || make_dirs(folder, 0755) < 0 || faccessat(AT_FDCWD, to, F_OK, 0) == 0 ||
-        errno == ENOTDIR)
-        return to_new ? 0 : err_sys(err, "copy %s", path); /* a file has taken its folder's place */
-    if (S_ISLNK(info.st_mode))
-        return readlinkat(found, "", target, sizeof(target) - 1) < 0 || symlink(target, to) < 0
-                   ? err_sys(err, "copy %s", path)
-                   : 0;
-
-    AUTO_CLOSE int from = open_beneath(patch->root_fd, path, TREE_OPEN_FLAGS);
-    AUTO_CLOSE int fd =
-        open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, info.st_mode & S_IXUSR ? 0755 : 0644);
-    return from < 0 || fd < 0 || send_all(fd, from) < 0 ? err_sys(err, "copy %s", path) : 0;
+    change->withheld = NULL;
+    return patch_place(patch, PATCH_NEW, &record, NULL, err);
 }
 
-/* The rules of each folder above `path`, on both sides, unless they are among the changes. */
-static int copy_ignore_files(const struct patch *patch, const char *path, struct error *err)
-{
-    char rules[PATH_MAX], old[PATH_MAX];
-
-    for (const char *end = path; end; end = strchr(end, '/'), end += end != NULL) {
-        if (path_format(rules, "%.*s" IGNORE_FILE, (int)(end - path), path) < 0 ||
-            path_format(old, "%s/old/%s", patch->work, rules) < 0 ||
-            faccessat(AT_FDCWD, old, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
-            continue;
-        int r = copy_original(patch, rules, false, err);
-        if (r < 0)
-            return r;
-        r = copy_original(patch, rules, true, err);
-        if (r < 0)
-            return r;
-    }
-    return 0;
-}
-
-/* The change's path within the folder that was given, or NULL if the patch leaves it out. */
-static const char *path_in_root(const struct patch *patch, const struct artifact *change)
-{
-    const char *name = patch->root->name;
-
-    if (change->withheld || !str_starts(change->path, name))
-        return NULL;
-    const char *rest = change->path + strlen(name);
-    return *name && *rest++ != '/' ? NULL : rest;
-}
-
-static int place_change(const struct patch *patch, const struct artifact *change, const char *rest,
+/* Every file has been written by now, so no link can take the place of one or of its folder. */
+static int place_change(const struct patch *patch, int new_fd, struct artifact *change,
                         struct error *err)
 {
-    char path[PATH_MAX];
-
-    if (change->is_executable && (path_format(path, "%s/new/%s", patch->work, change->path) < 0 ||
-                                  fchmodat(AT_FDCWD, path, 0755, 0) < 0))
+    int r = change->target ? place_link(patch, change, err) : 0;
+    if (r < 0)
+        return r;
+    if (change->withheld || !patch_path_within(patch, change->path))
+        return 0;
+    if (change->is_executable && fchmodat(new_fd, change->path, 0755, 0) < 0)
         return err_sys(err, "keep the mode of %s", change->path);
-    return copy_original(patch, rest, false, err);
+    return copy_original(patch, change->path, err);
 }
 
 int patch_receive(const struct patch *patch, struct sandbox *sandbox, uint64_t max_files,
@@ -170,15 +205,9 @@ int patch_receive(const struct patch *patch, struct sandbox *sandbox, uint64_t m
 
     if (new_fd < 0)
         return err_sys(err, "open %s/new", patch->work);
-    int r = transfer_changes(sandbox, max_files, new_fd, changes, err);
-    for (size_t i = 0; r == 0 && i < changes->count; i++) {
-        const char *rest = path_in_root(patch, &changes->items[i]);
-        r = rest ? place_change(patch, &changes->items[i], rest, err) : 0;
-    }
-    for (size_t i = 0; r == 0 && i < changes->count; i++) {
-        const char *rest = path_in_root(patch, &changes->items[i]);
-        r = rest ? copy_ignore_files(patch, rest, err) : 0;
-    }
+    int r = transfer_changes(sandbox, patch->root->name, max_files, new_fd, changes, err);
+    for (size_t i = 0; r == 0 && i < changes->count; i++)
+        r = place_change(patch, new_fd, &changes->items[i], err);
     return r;
 }
 

@@ -1,6 +1,6 @@
 /* What a run has changed in the folder that it was given, as a patch for `git apply`.
  *
- * The guest sends only files, as it does for artifacts, and the same ones are held back. The host's
+ * The guest sends only files and links, and the same ones are held back as of artifacts. The host's
  * git compares them with the originals in a jail, and never sees the repository's own data.
  */
 #pragma once
@@ -28,6 +28,25 @@ struct patch {
 int patch_begin(struct patch *patch, const struct home *home, const struct inputs *inputs,
                 struct error *err);
 void patch_done(struct patch *patch);
+
+/* The rest of a guest's path within the folder that was given, or NULL if it is not there. */
+const char *patch_path_within(const struct patch *patch, const char *path);
+
+/* Whether a patch may make this link of the guest's. It must lead to nothing outside the folder,
+ * and to nothing that is held back. */
+bool patch_takes_link(const struct patch *patch, const char *path, const char *target);
+
+enum patch_side {
+    PATCH_OLD,
+    PATCH_NEW,
+};
+
+/* Empties both sides, and `made_fd`. */
+int patch_clear(const struct patch *patch, struct error *err);
+/* Puts a link or an empty file on one side, by its path in the guest. For a file, `ret_fd` gets a
+ * descriptor to fill it through. */
+int patch_place(const struct patch *patch, enum patch_side side, const struct tree_record *record,
+                int *ret_fd, struct error *err);
 
 /* Needs only `root_fd` and `work` of the host's files. `changes` gets the guest's, with those that
  * were left out. */

@@ -300,10 +300,12 @@ int run_confine(const struct run *run, struct error *err)
 
     if (run->out_fd >= 0)
         paths[count++] = (struct privilege_path){PRIVILEGE_WRITE, .fd = run->out_fd};
-    if (run->patch_fd >= 0) {
+    if (run->store_fd >= 0)
+        paths[count++] = (struct privilege_path){PRIVILEGE_WRITE, .fd = run->store_fd};
+    else if (run->patch) /* a session has its originals in the baseline */
         paths[count++] = (struct privilege_path){PRIVILEGE_READ, .fd = run->patch->root_fd};
+    if (run->patch)
         paths[count++] = (struct privilege_path){PRIVILEGE_WRITE, .path = run->patch->work};
-    }
     if (count == 0)
         return privilege_drop(&privilege_only_descriptors, err);
 

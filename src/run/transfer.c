@@ -3,7 +3,6 @@
 #include "base/io.h"
 #include "client/log_entries.h"
 
-#define STREAM_BUFFER_BYTES (64 * KIB)
 #define COMPLAINT_BYTES KIB
 
 /* Long enough for a full disk at the sandbox's share of a CPU; finite for a guest that stalls. */
@@ -14,13 +13,13 @@ static uint64_t timeout_ms(const struct limits *limits)
     return (at_least_ms + limits->disk_bytes / bytes_per_ms) * 1000 / MIN(limits->cpu_milli, 1000);
 }
 
-static FILE *open_lane(int *lane, const char *mode, char buffer[STREAM_BUFFER_BYTES])
+FILE *transfer_open_stream(int *fd, const char *mode, char buffer[TRANSFER_BUFFER_BYTES])
 {
-    FILE *stream = fdopen(*lane, mode);
+    FILE *stream = fdopen(*fd, mode);
 
     if (stream) {
-        take_fd(lane);
-        setvbuf(stream, buffer, _IOFBF, STREAM_BUFFER_BYTES);
+        take_fd(fd);
+        setvbuf(stream, buffer, _IOFBF, TRANSFER_BUFFER_BYTES);
     }
     return stream;
 }
@@ -31,8 +30,13 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
     AUTO_BUFFER struct buffer complaint = {0};
     struct call_result result;
 
-    if (ours < 0 && ours != -EPIPE)
+    if (ours < 0 && ours != -EPIPE) {
+        struct error ignored;
+        close_fds(lanes, LANE_COUNT);
+        if (*sandbox->name) /* a session lives on, and its next call must not get this result */
+            sandbox_result(sandbox, &result, &ignored);
         return ours;
+    }
     read_all(lanes[LANE_ERR], &complaint, COMPLAINT_BYTES);
     close_fds(lanes, LANE_COUNT);
 
@@ -45,91 +49,108 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
         return err_set(err, -ETIMEDOUT, "it took too long");
     if (result.outcome == OUTCOME_EXITED && result.value == 0)
         return ours;
+    if (result.outcome == OUTCOME_NOT_STARTED)
+        return err_set(err, -EAGAIN, "the sandbox cannot start another process: %s",
+                       strerror((int)result.value));
     if (complaint.len == 0)
         return err_set(err, -EIO, "the guest gave up, and gave no reason");
     return err_set(err, -EIO, "%.*s", (int)complaint.len, complaint.data);
 }
 
-static int begin_put(struct sandbox *sandbox, uint32_t folder, int lanes[LANE_COUNT],
-                     struct error *err)
+/* Closes `fd`. */
+static int use_stream(int *fd, const char *mode, transfer_fn use, void *context, struct error *err)
+{
+    char buffer[TRANSFER_BUFFER_BYTES];
+    AUTO_FCLOSE FILE *stream = transfer_open_stream(fd, mode, buffer);
+
+    int r = stream ? use(context, stream, err) : err_sys(err, "open a stream");
+    close_fd(fd);
+    return r;
+}
+
+int transfer_put(struct sandbox *sandbox, uint32_t folder, transfer_fn write, void *context,
+                 struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
-    struct call_request request = {MSG_PUT, timeout_ms(&sandbox->limits), 0, COMPLAINT_BYTES,
-                                   &body};
+    struct call_request call = {MSG_PUT, timeout_ms(&sandbox->limits), 0, COMPLAINT_BYTES, &body};
+    AUTO_LANES(lanes);
 
     buffer_put_u32(&body, folder);
-    return sandbox_call(sandbox, &request, lanes, err);
+    int r = sandbox_call(sandbox, &call, lanes, err);
+    if (r < 0)
+        return r;
+    r = use_stream(&lanes[LANE_IN], "w", write, context, err);
+    return conclude(sandbox, lanes, r, err);
+}
+
+int transfer_get(struct sandbox *sandbox, const struct get_request *request, transfer_fn read,
+                 void *context, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct call_request call = {MSG_GET, timeout_ms(&sandbox->limits), UINT64_MAX, COMPLAINT_BYTES,
+                                &body};
+    AUTO_LANES(lanes);
+
+    get_request_put(&body, request);
+    int r = sandbox_call(sandbox, &call, lanes, err);
+    if (r < 0)
+        return r;
+    r = use_stream(&lanes[LANE_OUT], "r", read, context, err);
+    return conclude(sandbox, lanes, r, err);
+}
+
+struct sending {
+    const struct inputs *inputs;
+    struct log *log;
+    unsigned *labels;
+};
+
+static int write_inputs(void *context, FILE *stream, struct error *err)
+{
+    const struct sending *sending = context;
+
+    return inputs_send(sending->inputs, stream, sending->log, sending->labels, err);
 }
 
 int transfer_write_inputs(const struct inputs *inputs, int fd, struct log *log, unsigned *labels,
                           struct error *err)
 {
-    AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    char buffer[STREAM_BUFFER_BYTES];
-    AUTO_FCLOSE FILE *stream = open_lane(&copy, "w", buffer);
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
-    if (!stream)
-        return err_sys(err, "open a stream");
-    return inputs_send(inputs, stream, log, labels, err);
+    return use_stream(&copy, "w", write_inputs, &(struct sending){inputs, log, labels}, err);
 }
 
 int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct log *log,
                     struct error *err)
 {
-    AUTO_LANES(lanes);
+    struct sending sending = {inputs, log, &sandbox->labels};
 
-    int r = begin_put(sandbox, inputs->folder, lanes, err);
-    if (r == 0) {
-        r = transfer_write_inputs(inputs, lanes[LANE_IN], log, &sandbox->labels, err);
-        close_fd(&lanes[LANE_IN]);
-        r = conclude(sandbox, lanes, r, err);
-    }
+    int r = transfer_put(sandbox, inputs->folder, write_inputs, &sending, err);
     return r < 0 ? err_wrap(err, r, "copy the inputs") : 0;
 }
 
-int transfer_inputs_by(const struct deputy *deputy, struct sandbox *sandbox, struct error *err)
-{
-    AUTO_LANES(lanes);
+struct receiving {
+    struct artifacts *artifacts;
+    int out_fd;
+    const struct artifact_limits *bounds;
+};
 
-    int r = begin_put(sandbox, 0, lanes, err);
-    if (r == 0) {
-        int labels = deputy_ask(deputy, DEPUTY_INPUTS, lanes[LANE_IN], err);
-        sandbox->labels |= (unsigned)MAX(labels, 0);
-        close_fd(&lanes[LANE_IN]);
-        r = conclude(sandbox, lanes, MIN(labels, 0), err);
-    }
-    return r < 0 ? err_wrap(err, r, "copy the inputs") : 0;
+static int read_artifacts(void *context, FILE *stream, struct error *err)
+{
+    const struct receiving *receiving = context;
+
+    return artifacts_receive(receiving->artifacts, stream, receiving->out_fd, receiving->bounds,
+                             err);
 }
 
-static int receive(struct sandbox *sandbox, const struct artifact_limits *bounds, int out_fd,
-                   struct artifacts *artifacts, struct error *err)
-{
-    AUTO_BUFFER struct buffer body = {0};
-    /* LANE_OUT needs no limit of its own: artifacts_receive() stops at the first excess. */
-    struct call_request request = {MSG_GET, timeout_ms(&sandbox->limits), UINT64_MAX,
-                                   COMPLAINT_BYTES, &body};
-    char buffer[STREAM_BUFFER_BYTES];
-    AUTO_LANES(lanes);
-
-    buffer_put_u64(&body, bounds->files);
-    buffer_put_u64(&body, bounds->bytes);
-    buffer_put_u32(&body, bounds->with_removals);
-    int r = sandbox_call(sandbox, &request, lanes, err);
-    if (r < 0)
-        return r;
-    FILE *stream = open_lane(&lanes[LANE_OUT], "r", buffer);
-    r = stream ? artifacts_receive(artifacts, stream, out_fd, bounds, err)
-               : err_sys(err, "open a stream");
-    close_stream(&stream);
-    return conclude(sandbox, lanes, r, err);
-}
-
-int transfer_changes(struct sandbox *sandbox, uint64_t max_files, int out_fd,
+int transfer_changes(struct sandbox *sandbox, const char *project, uint64_t max_files, int out_fd,
                      struct artifacts *changes, struct error *err)
 {
-    return receive(sandbox,
-                   &(struct artifact_limits){max_files, sandbox->limits.disk_bytes, 0, true},
-                   out_fd, changes, err);
+    const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, 0, true};
+    const struct get_request request = {bounds.files, bounds.bytes, GET_CHANGES, project};
+
+    return transfer_get(sandbox, &request, read_artifacts,
+                        &(struct receiving){changes, out_fd, &bounds}, err);
 }
 
 static int log_artifacts(const struct artifacts *artifacts, unsigned labels, struct log *log,
@@ -152,9 +173,11 @@ int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
 {
     const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, sandbox->labels,
                                            false};
+    const struct get_request request = {bounds.files, bounds.bytes, 0, ""};
     struct error second;
 
-    int r = receive(sandbox, &bounds, out_fd, artifacts, err);
+    int r = transfer_get(sandbox, &request, read_artifacts,
+                         &(struct receiving){artifacts, out_fd, &bounds}, err);
     if (r < 0) /* those that were written are logged all the same */
         log_artifacts(artifacts, bounds.labels, log, &second);
     else

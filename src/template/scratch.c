@@ -43,3 +43,23 @@ void scratch_done(struct scratch *scratch)
     }
     close_fd(&scratch->fd);
 }
+
+static int remove_if_abandoned(void *context, const struct walk_entry *entry, struct error *err)
+{
+    AUTO_CLOSE int fd =
+        str_starts(entry->name, PREFIX) ? open_dir_at(entry->dir_fd, entry->name) : -1;
+
+    (void)context;
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        remove_tree(entry->dir_fd, entry->name, err);
+    return 0;
+}
+
+void scratch_sweep(const struct home *home)
+{
+    AUTO_CLOSE int images = open_dir_at(home->fd, "images");
+    struct error ignored;
+
+    if (images >= 0)
+        walk_dir(images, remove_if_abandoned, NULL, &ignored);
+}

@@ -15,3 +15,5 @@ struct scratch {
 int scratch_create(const struct home *home, struct scratch *scratch, struct error *err);
 /* Removes it. */
 void scratch_done(struct scratch *scratch);
+/* Removes those whose makers were killed, and no image. */
+void scratch_sweep(const struct home *home);

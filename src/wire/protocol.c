@@ -75,6 +75,25 @@ void run_request_done(struct run_request *request)
     *request = (struct run_request){0};
 }
 
+void get_request_put(struct buffer *buf, const struct get_request *request)
+{
+    buffer_put_u64(buf, request->max_files);
+    buffer_put_u64(buf, request->max_bytes);
+    buffer_put_u32(buf, request->flags);
+    buffer_put_str(buf, request->project);
+}
+
+struct get_request get_request_take(struct cursor *cur)
+{
+    struct get_request request;
+
+    request.max_files = cursor_u64(cur);
+    request.max_bytes = cursor_u64(cur);
+    request.flags = cursor_u32(cur);
+    request.project = cursor_str(cur);
+    return request;
+}
+
 void call_result_put(struct buffer *buf, const struct call_result *result)
 {
     buffer_put_u32(buf, result->outcome);

@@ -69,7 +69,7 @@ enum message_type {
     /* From the host: calls. The frame's id names the call. */
     MSG_PUT,    /* u32 0, or a folder's number and 1; unpacks LANE_IN into GUEST_HOME, or there */
     MSG_RUN,    /* struct run_request; when its first process exits, all others are killed */
-    MSG_GET,    /* u64 files, u64 bytes, u32 with removals; packs the changes onto LANE_OUT */
+    MSG_GET,    /* struct get_request; packs the changes onto LANE_OUT */
     MSG_CANCEL, /* kills the call's processes; its result still follows */
 
     /* From the guest. */
@@ -199,6 +199,26 @@ void run_request_put(struct buffer *buf, const struct run_request *request);
 /* The result points into the message. */
 struct run_request run_request_take(struct cursor *cur);
 void run_request_done(struct run_request *request);
+
+enum get_flags {
+    /* What a patch is made of: inputs that have gone are told too, and what git ignores is not.
+     * If there are too many, the most important come. The other flags need this one. */
+    GET_CHANGES = 1,
+    GET_BEYOND_PATCH = 2, /* also what is outside the project, and ignored files but not folders */
+    GET_FOLLOW = 4,       /* it will be asked again, and sends a file only once as it is */
+    GET_AFRESH = 8,       /* the host does not have what was sent before */
+    GET_LAST = 16,        /* it looks everywhere, and leaves nothing for later */
+};
+
+struct get_request {
+    uint64_t max_files, max_bytes;
+    uint32_t flags;
+    const char *project; /* the folder in GUEST_HOME that the patch is of, or "" for all of that */
+};
+
+void get_request_put(struct buffer *buf, const struct get_request *request);
+/* The result points into the message. */
+struct get_request get_request_take(struct cursor *cur);
 
 enum outcome {
     OUTCOME_EXITED,      /* value: the exit status */

@@ -4,6 +4,7 @@
 #include "base/walk.h"
 
 #define CHUNK_BYTES (64 * KIB)
+#define FLAGS_SHIFT 16
 
 struct tree_record tree_record_for(enum tree_kind kind, const char *path, const struct stat *info)
 {
@@ -30,7 +31,7 @@ int tree_write(FILE *stream, const struct tree_record *record, struct error *err
     AUTO_BUFFER struct buffer header = {0};
 
     buffer_put_u32(&header, record->kind);
-    buffer_put_u32(&header, record->mode);
+    buffer_put_u32(&header, record->mode | record->flags << FLAGS_SHIFT);
     buffer_put_u64(&header, record->length);
     buffer_put_u64(&header, record->mtime_ns);
     buffer_put_str(&header, record->path);
@@ -45,10 +46,9 @@ int tree_write(FILE *stream, const struct tree_record *record, struct error *err
     return emit(stream, header.data, header.len, err);
 }
 
-int tree_write_file(FILE *stream, const char *path, int fd, tree_tap_fn tap, void *context,
-                    struct error *err)
+int tree_write_file(FILE *stream, const char *path, uint32_t flags, int fd, tree_tap_fn tap,
+                    void *context, struct error *err)
 {
-    uint8_t chunk[CHUNK_BYTES];
     struct stat info;
 
     if (fd < 0 || fstat(fd, &info) < 0)
@@ -57,8 +57,18 @@ int tree_write_file(FILE *stream, const char *path, int fd, tree_tap_fn tap, voi
         return err_set(err, -EINVAL, "%s is no longer a regular file", path);
 
     struct tree_record record = tree_record_for(TREE_FILE, path, &info);
-    int r = tree_write(stream, &record, err);
-    for (uint64_t left = record.length; r == 0 && left > 0;) {
+    record.flags = flags;
+    return tree_write_contents(stream, &record, fd, tap, context, err);
+}
+
+int tree_write_contents(FILE *stream, const struct tree_record *record, int fd, tree_tap_fn tap,
+                        void *context, struct error *err)
+{
+    const char *path = record->path;
+    uint8_t chunk[CHUNK_BYTES];
+
+    int r = tree_write(stream, record, err);
+    for (uint64_t left = record->length; r == 0 && left > 0;) {
         ssize_t n = read(fd, chunk, MIN(left, sizeof(chunk)));
         if (n < 0)
             return err_sys(err, "read %s", path);
@@ -124,12 +134,14 @@ int tree_read(struct tree_reader *reader, struct tree_record *record, struct err
 
     struct cursor cur = cursor_over(reader->header, size);
     uint32_t kind = cursor_u32(&cur);
-    record->mode = cursor_u32(&cur) & ACCESSPERMS;
+    uint32_t mode = cursor_u32(&cur);
+    record->mode = mode & ACCESSPERMS;
+    record->flags = mode >> FLAGS_SHIFT;
     record->length = cursor_u64(&cur);
     record->mtime_ns = cursor_u64(&cur);
     record->path = cursor_str(&cur);
     record->target = cursor_str(&cur);
-    if (!cursor_finished(&cur) || kind > TREE_REMOVED || record->length > INT64_MAX)
+    if (!cursor_finished(&cur) || kind > TREE_NOTED || record->length > INT64_MAX)
         return err_set(err, -EPROTO, "a file's record is malformed");
     if (kind != TREE_END && !tree_path_is_safe(record->path))
         return err_set(err, -EPROTO, "the path '%s' is not allowed", record->path);

@@ -28,6 +28,18 @@ enum tree_kind {
     TREE_TOO_DEEP,
     TREE_TOO_MANY, /* `length` more entries, from `path` on */
     TREE_REMOVED,  /* an input that has gone */
+    TREE_IGNORED,  /* a folder or a new file that git ignores */
+    /* From a guest that is asked again and again. */
+    TREE_KEPT,      /* a file of which the receiver is to keep what it has */
+    TREE_AS_BEFORE, /* in place of all the records: they would be the last ones */
+    /* To a guest whose files have been restored: it had this input, a link if there is a target. */
+    TREE_NOTED,
+};
+
+/* They travel in the upper half of the mode. */
+enum tree_flags {
+    TREE_IS_IGNORED = 1, /* by git */
+    TREE_IS_WORK = 2,    /* it is not as it was among the inputs, and takes that one's place */
 };
 
 struct tree_record {
@@ -37,6 +49,7 @@ struct tree_record {
     uint64_t mtime_ns;
     const char *path;
     const char *target;
+    uint32_t flags;
 };
 
 struct tree_record tree_record_for(enum tree_kind kind, const char *path, const struct stat *info);
@@ -46,8 +59,11 @@ typedef void (*tree_tap_fn)(void *context, const void *data, size_t len);
 /* Returns -EPIPE if the reader has gone. */
 int tree_write(FILE *stream, const struct tree_record *record, struct error *err);
 /* Writes an open file as the TREE_FILE record `path`, showing it to `tap` if there is one. */
-int tree_write_file(FILE *stream, const char *path, int fd, tree_tap_fn tap, void *context,
-                    struct error *err);
+int tree_write_file(FILE *stream, const char *path, uint32_t flags, int fd, tree_tap_fn tap,
+                    void *context, struct error *err);
+/* The same, for a record of the caller's. */
+int tree_write_contents(FILE *stream, const struct tree_record *record, int fd, tree_tap_fn tap,
+                        void *context, struct error *err);
 int tree_write_end(FILE *stream, struct error *err);
 
 struct tree_reader {

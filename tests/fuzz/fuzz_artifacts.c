@@ -43,7 +43,8 @@ static void write_piece(FILE *stream, struct cursor *input)
         return;
     }
     AUTO_FREE char *path = fuzz_text(input);
-    tree_write(stream, &(struct tree_record){kind, (uint32_t)mode << 4, length, 0, path, ""}, &err);
+    tree_write(stream, &(struct tree_record){kind, (uint32_t)mode << 4, length, 0, path, "", 0},
+               &err);
     fwrite(contents, 1, kind == TREE_FILE ? length : 0, stream);
 }
 

@@ -93,7 +93,8 @@ static void start_run(uint32_t call)
 /* The trick is also the name of the file. */
 static void send_files(uint32_t call)
 {
-    struct tree_record record = {TREE_FILE, 06777, plays("huge") ? UINT64_MAX : 1, 0, trick, "/"};
+    struct tree_record record = {TREE_FILE, 06777, plays("huge") ? UINT64_MAX : 1, 0, trick,
+                                 "/",       0};
     AUTO_FREE char *bytes = NULL;
     struct error ignored;
     size_t len;

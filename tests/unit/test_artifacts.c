@@ -38,7 +38,7 @@ static int tear_down(void **state)
 
 static void put(enum tree_kind kind, const char *path, uint64_t length, const char *contents)
 {
-    struct tree_record record = {kind, 07777, length, 0, path, "/"};
+    struct tree_record record = {kind, 07777, length, 0, path, "/", 0};
 
     assert_int_equal(tree_write(scene.stream, &record, &err), 0);
     fputs(contents, scene.stream);

@@ -2,48 +2,54 @@
 
 #include "base/io.h"
 #include "base/walk.h"
+#include "guest/agent/ledger.h"
 #include "policy/holdback.h"
 #include "wire/tree.h"
 
-struct ledger_entry {
-    uint64_t path_hash; /* so that a moved file counts as a new one */
-    uint64_t inode;
-    int64_t size;
-    struct timespec modified;
-    struct timespec changed;
-};
-
-static struct ledger_entry ledger_entry_for(const char *path, const struct stat *info)
+/* File times advance in ticks of some milliseconds. One nanosecond off the tick, the time of a
+ * fresh input cannot be mistaken for that of a write which follows at once. */
+static struct timespec time_for(const struct tree_record *record)
 {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
+    uint64_t ns = record->mtime_ns - (record->mtime_ns % 1000000000 != 0);
 
-    for (; *path; path++)
-        hash = (hash ^ (uint8_t)*path) * UINT64_C(0x100000001b3);
-    return (struct ledger_entry){hash, info->st_ino, info->st_size, info->st_mtim, info->st_ctim};
+    return (struct timespec){(time_t)(ns / 1000000000), (long)(ns % 1000000000)};
 }
 
-static int ledger_compare(const void *a, const void *b)
+static int note_input(int ledger_fd, const struct tree_record *record, const struct stat *info,
+                      struct error *err)
 {
-    return memcmp(a, b, sizeof(struct ledger_entry));
+    const struct ledger_entry entry = {record->path, stamp_of(info),
+                                       .is_ignored = record->flags & TREE_IS_IGNORED};
+
+    return ledger_add(ledger_fd, &entry, err);
 }
 
-/* The ledger has each entry, and then its path. */
-static int note_input(int ledger_fd, const char *path, struct error *err)
+static bool looks_untouched(const struct tree_record *record, const struct stat *info)
 {
-    AUTO_BUFFER struct buffer note = {0};
+    const struct timespec time = time_for(record);
+    char target[PATH_MAX] = {0};
+
+    if (record->flags & TREE_IS_WORK)
+        return false;
+    if (*record->target)
+        return readlink(record->path, target, sizeof(target) - 1) > 0 &&
+               str_equal(target, record->target);
+    return S_ISREG(info->st_mode) && (uint64_t)info->st_size == record->length &&
+           (info->st_mode & S_IXUSR) == (record->mode & S_IXUSR) &&
+           info->st_mtim.tv_sec == time.tv_sec && info->st_mtim.tv_nsec == time.tv_nsec;
+}
+
+/* Restored files have kept their sizes and dates, but nothing else of their stamps. */
+static int note_restored(int ledger_fd, const struct tree_record *record, struct error *err)
+{
     struct stat info;
 
-    if (lstat(path, &info) < 0)
-        return err_sys(err, "examine");
-    struct ledger_entry entry = ledger_entry_for(path, &info);
-    buffer_put(&note, &entry, sizeof(entry));
-    buffer_put_str(&note, path);
-    return note.failed || write_all(ledger_fd, note.data, note.len) < 0
-               ? err_sys(err, "keep a note")
-               : 0;
+    if (lstat(record->path, &info) < 0 || !looks_untouched(record, &info))
+        info = (struct stat){0};
+    return note_input(ledger_fd, record, &info, err);
 }
 
-static bool shows_through(const struct files_place *place, const char *path)
+bool files_shows_through(const struct files_place *place, const char *path)
 {
     struct stat info;
 
@@ -53,13 +59,7 @@ static bool shows_through(const struct files_place *place, const char *path)
 static int unpack_file(struct tree_reader *reader, const struct tree_record *record,
                        struct error *err)
 {
-    /* File times advance in ticks of some milliseconds. One nanosecond off the tick, the time of a
-     * fresh input cannot be mistaken for that of a write which follows at once. */
-    uint64_t mtime_ns = record->mtime_ns - (record->mtime_ns % 1000000000 != 0);
-    struct timespec times[] = {
-        {.tv_nsec = UTIME_OMIT},
-        {.tv_sec = (time_t)(mtime_ns / 1000000000), .tv_nsec = (long)(mtime_ns % 1000000000)},
-    };
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_for(record)};
 
     AUTO_CLOSE int fd =
         open(record->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, record->mode | S_IRUSR);
@@ -86,13 +86,39 @@ static int unpack_record(struct tree_reader *reader, const struct tree_record *r
     }
 }
 
-static int unpack_and_note(struct tree_reader *reader, const struct tree_record *record,
-                           int ledger_fd, struct error *err)
+static int put_back_work(struct tree_reader *reader, const struct tree_record *record,
+                         struct error *err)
 {
-    int r = unpack_record(reader, record, err);
-    if (r < 0 || record->kind == TREE_DIR || ledger_fd < 0)
+    char folder[PATH_MAX];
+
+    path_format(folder, "./%.*s", (int)(basename(record->path) - record->path), record->path);
+    if (record->kind != TREE_REMOVED && make_dirs(folder, 0755) < 0)
+        return err_sys(err, "create its folder");
+    int r = remove_tree(AT_FDCWD, record->path, err);
+    if (r < 0 || record->kind == TREE_REMOVED)
         return r;
-    return note_input(ledger_fd, record->path, err);
+    return unpack_record(reader, record, err);
+}
+
+static int unpack_and_note(struct tree_reader *reader, const struct tree_record *record,
+                           const struct files_place *place, struct error *err)
+{
+    struct stat info;
+
+    if (record->kind == TREE_NOTED)
+        return note_restored(place->ledger_fd, record, err);
+    if (record->flags & TREE_IS_WORK)
+        return put_back_work(reader, record, err);
+    /* An input takes the place of the image's file, and joins its folder. */
+    if (files_shows_through(place, record->path) && unlink(record->path) < 0 && errno == EISDIR &&
+        record->kind == TREE_DIR)
+        return 0;
+    int r = unpack_record(reader, record, err);
+    if (r < 0 || record->kind == TREE_DIR || place->ledger_fd < 0)
+        return r;
+    if (lstat(record->path, &info) < 0)
+        return err_sys(err, "examine");
+    return note_input(place->ledger_fd, record, &info, err);
 }
 
 int files_unpack(FILE *stream, const struct files_place *place, struct error *err)
@@ -104,11 +130,7 @@ int files_unpack(FILE *stream, const struct files_place *place, struct error *er
         int r = tree_read(&reader, &record, err);
         if (r < 0 || record.kind == TREE_END)
             return r;
-        /* An input takes the place of the image's file, and joins its folder. */
-        if (shows_through(place, record.path) && unlink(record.path) < 0 && errno == EISDIR &&
-            record.kind == TREE_DIR)
-            continue;
-        r = unpack_and_note(&reader, &record, place->ledger_fd, err);
+        r = unpack_and_note(&reader, &record, place, err);
         if (r == -ENOSPC)
             return err_set(err, r, "there is no room for %s; raise --disk", record.path);
         if (r == -EEXIST)
@@ -121,7 +143,7 @@ int files_unpack(FILE *stream, const struct files_place *place, struct error *er
 struct packer {
     FILE *stream;
     const struct files_place *place;
-    struct buffer ledger; /* its entries alone, sorted */
+    struct ledger ledger;
     uint64_t entries_left;
     uint64_t bytes_left;
     uint64_t excess; /* entries past the count */
@@ -131,10 +153,10 @@ struct packer {
 
 static bool is_untouched_input(const struct packer *packer, const struct walk_entry *entry)
 {
-    struct ledger_entry key = ledger_entry_for(entry->path, &entry->info);
+    const struct ledger_entry *input = ledger_find(&packer->ledger, entry->path);
+    const struct stamp stamp = stamp_of(&entry->info);
 
-    return bsearch(&key, packer->ledger.data, packer->ledger.len / sizeof(key), sizeof(key),
-                   ledger_compare) != NULL;
+    return input && stamp_equal(&input->stamp, &stamp);
 }
 
 static enum tree_kind classify(const struct packer *packer, const struct walk_entry *entry)
@@ -173,14 +195,14 @@ static int send_entry(struct packer *packer, enum tree_kind kind, const struct w
 
     packer->bytes_left -= record.length;
     AUTO_CLOSE int fd = openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW);
-    return tree_write_file(packer->stream, entry->path, fd, NULL, NULL, err);
+    return tree_write_file(packer->stream, entry->path, 0, fd, NULL, NULL, err);
 }
 
 static int pack_entry(void *context, const struct walk_entry *entry, struct error *err)
 {
     struct packer *packer = context;
 
-    if (shows_through(packer->place, entry->path))
+    if (files_shows_through(packer->place, entry->path))
         return WALK_SKIP;
     if ((S_ISDIR(entry->info.st_mode) && !entry->too_deep) || is_untouched_input(packer, entry))
         return 0;
@@ -190,35 +212,11 @@ static int pack_entry(void *context, const struct walk_entry *entry, struct erro
     return WALK_SKIP;
 }
 
-static int read_ledger(struct packer *packer, bool with_removals, struct error *err)
+static int pack_changes(struct packer *packer, struct error *err)
 {
-    const int fd = packer->place->ledger_fd;
-    AUTO_BUFFER struct buffer notes = {0};
-    int r = 0;
-
-    if (lseek(fd, 0, SEEK_SET) < 0 || read_all(fd, &notes, GIB) < 0 ||
-        !buffer_reserve(&packer->ledger, notes.len + 1))
-        return err_sys(err, "read the notes on the inputs");
-    for (struct cursor next = cursor_over(notes.data, notes.len);
-         r == 0 && cursor_left(&next) > 0;) {
-        const uint8_t *noted = cursor_take(&next, sizeof(struct ledger_entry));
-        struct walk_entry entry = {.path = cursor_str(&next)};
-        if (next.failed)
-            break;
-        buffer_put(&packer->ledger, noted, sizeof(struct ledger_entry));
-        if (with_removals && (lstat(entry.path, &entry.info) < 0 || S_ISDIR(entry.info.st_mode)))
-            r = send_entry(packer, TREE_REMOVED, &entry, err);
-    }
-    return r;
-}
-
-static int pack_changes(struct packer *packer, bool with_removals, struct error *err)
-{
-    int r = read_ledger(packer, with_removals, err);
+    int r = ledger_load(&packer->ledger, packer->place->ledger_fd, err);
     if (r < 0)
         return r;
-    qsort(packer->ledger.data, packer->ledger.len / sizeof(struct ledger_entry),
-          sizeof(struct ledger_entry), ledger_compare);
     r = walk_tree(AT_FDCWD, "", pack_entry, packer, err);
     if (r < 0 || packer->excess == 0)
         return r;
@@ -233,12 +231,12 @@ static int pack_changes(struct packer *packer, bool with_removals, struct error 
 }
 
 int files_pack(FILE *stream, const struct files_place *place, uint64_t max_files,
-               uint64_t max_bytes, bool with_removals, struct error *err)
+               uint64_t max_bytes, struct error *err)
 {
     struct packer packer = {stream, place, .entries_left = max_files, .bytes_left = max_bytes};
 
-    int r = pack_changes(&packer, with_removals, err);
-    buffer_done(&packer.ledger);
+    int r = pack_changes(&packer, err);
+    ledger_done(&packer.ledger);
     if (r < 0)
         return r;
     return tree_write_end(stream, err);

@@ -9,8 +9,12 @@ struct files_place {
     int ledger_fd;
     /* The same folder without what shows through from the image or the host; -1 if nothing does. */
     int own_fd;
+    /* For guest/agent/survey.h: an inotify instance and a file for its notes. Or -1. */
+    int watch_fd, memory_fd;
 };
+
+bool files_shows_through(const struct files_place *place, const char *path);
 
 int files_unpack(FILE *stream, const struct files_place *place, struct error *err);
 int files_pack(FILE *stream, const struct files_place *place, uint64_t max_files,
-               uint64_t max_bytes, bool with_removals, struct error *err);
+               uint64_t max_bytes, struct error *err);

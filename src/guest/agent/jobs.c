@@ -1,7 +1,7 @@
 #include "guest/agent/jobs.h"
 
 #include "base/io.h"
-#include "guest/agent/files.h"
+#include "guest/agent/changes.h"
 #include "guest/agent/shown_mounts.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
@@ -9,6 +9,7 @@
 #include "guest/spawn.h"
 
 #include <signal.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -91,12 +92,25 @@ static int start_run(struct jobs *jobs, struct cursor *body, const int stdio[LAN
     return spawn_program(jobs->guest, &spawn, ret_pid, err);
 }
 
-/* The helper's own descriptors. The rest must go, or it would hold its own pipes open. */
-enum {
-    HELPER_LEDGER_FD = LANE_COUNT,
-    HELPER_OWN_FD,
-    HELPER_FD_COUNT
-};
+/* Renumbers the helper's own descriptors, of which any may be -1. The rest must go, or it would
+ * hold its own pipes open. */
+static int keep_only(struct files_place *place, struct error *err)
+{
+    int *const fds[] = {&place->ledger_fd, &place->own_fd, &place->watch_fd, &place->memory_fd};
+    const int end = LANE_COUNT + (int)ARRAY_LEN(fds);
+    int next = LANE_COUNT;
+
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+        if (*fds[i] >= 0 && *fds[i] < end && (*fds[i] = fcntl(*fds[i], F_DUPFD, end)) < 0)
+            return err_sys(err, "keep the ledger");
+    }
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+        if (*fds[i] >= 0 && (*fds[i] = dup2(*fds[i], next++)) < 0)
+            return err_sys(err, "keep the ledger");
+    }
+    closefrom(next);
+    return 0;
+}
 
 static int become_owner(const struct guest *guest, uint32_t folder, struct error *err)
 {
@@ -119,10 +133,12 @@ static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor
     const struct guest *guest = jobs->guest;
     uint32_t folder = type == MSG_PUT ? cursor_u32(body) : 0;
     bool is_mixed = folder == 0 && (guest->seed_fds[DIR_HOME] >= 0 || guest->has_folders);
-    const struct files_place place = {folder ? -1 : HELPER_LEDGER_FD,
-                                      is_mixed ? HELPER_OWN_FD : -1};
-    int own = is_mixed ? open_dir_at(guest->scratch_fd, "home") : -1;
+    struct files_place place = {folder ? -1 : jobs->ledger_fd,
+                                is_mixed ? open_dir_at(guest->scratch_fd, "home") : -1,
+                                jobs->watch_fd, jobs->memory_fd};
 
+    if (is_mixed && place.own_fd < 0)
+        return err_sys(err, "open the disk");
     for (int fd = 0; fd < LANE_COUNT; fd++) {
         if (dup2(stdio[fd], fd) < 0)
             return err_sys(err, "connect the lanes");
@@ -130,26 +146,39 @@ static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor
     int r = type == MSG_PUT ? become_owner(guest, folder, err) : 0;
     if (r < 0)
         return r;
-    if (dup2(jobs->ledger_fd, HELPER_LEDGER_FD) < 0 || (is_mixed && dup2(own, HELPER_OWN_FD) < 0))
-        return err_sys(err, "keep the ledger");
-    closefrom(is_mixed ? HELPER_FD_COUNT : HELPER_OWN_FD);
+    r = keep_only(&place, err);
+    if (r < 0)
+        return r;
     if (type == MSG_PUT)
         return files_unpack(stdin, &place, err);
 
     /* Still root: a file that the workload made unreadable is an artifact too. */
-    uint64_t max_files = cursor_u64(body);
-    uint64_t max_bytes = cursor_u64(body);
-    return files_pack(stdout, &place, max_files, max_bytes, cursor_u32(body) != 0, err);
+    const struct get_request request = get_request_take(body);
+    if (request.flags & GET_CHANGES)
+        return changes_pack(stdout, &place, &request, err);
+    return files_pack(stdout, &place, request.max_files, request.max_bytes, err);
 }
 
+/* Without these each survey looks everywhere, which is only slower. */
+static void prepare_to_follow(struct jobs *jobs)
+{
+    if (jobs->watch_fd < 0)
+        jobs->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (jobs->memory_fd < 0)
+        jobs->memory_fd = memfd_create("survey", MFD_CLOEXEC);
+}
+
+/* Returns as spawn_program() does: a session that has used up its processes must live on. */
 static int start_file_helper(struct jobs *jobs, uint32_t type, struct cursor *body,
                              const int stdio[LANE_COUNT], pid_t *ret_pid, struct error *err)
 {
+    if (type == MSG_GET && jobs->guest->is_session)
+        prepare_to_follow(jobs);
     if (jobs->ledger_fd < 0)
         jobs->ledger_fd = memfd_create("ledger", MFD_CLOEXEC);
     pid_t pid = jobs->ledger_fd < 0 ? -1 : fork();
     if (pid < 0)
-        return err_sys(err, "start copying files");
+        return errno;
     if (pid == 0) {
         int r = run_file_helper(jobs, type, body, stdio, err);
         if (r < 0)

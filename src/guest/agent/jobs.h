@@ -16,7 +16,7 @@ struct jobs {
     const struct guest *guest;
     struct mux *mux;
     struct warm warm;
-    int ledger_fd;
+    int ledger_fd, watch_fd, memory_fd; /* see struct files_place */
     /* Pipes for the next call, made while nobody was waiting, for this user. */
     int spare_stdio[LANE_COUNT], spare_ours[LANE_COUNT];
     bool has_spare;

@@ -1,9 +1,12 @@
 agent_sources += files(
+  'changes.c',
   'files.c',
   'jobs.c',
+  'ledger.c',
   'main.c',
   'services.c',
   'shown_mounts.c',
+  'survey.c',
   'system.c',
   'thrashing.c',
   'trust.c',

@@ -1,0 +1,99 @@
+#include "guest/agent/ledger.h"
+
+#include "base/io.h"
+
+struct stamp stamp_of(const struct stat *info)
+{
+    return (struct stamp){info->st_ino, info->st_size, info->st_mtim, info->st_ctim};
+}
+
+bool stamp_equal(const struct stamp *a, const struct stamp *b)
+{
+    return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+int ledger_add(int fd, const struct ledger_entry *entry, struct error *err)
+{
+    AUTO_BUFFER struct buffer note = {0};
+
+    buffer_put(&note, &entry->stamp, sizeof(entry->stamp));
+    buffer_put_u32(&note, entry->is_ignored);
+    buffer_put_str(&note, entry->path);
+    if (note.failed || write_all(fd, note.data, note.len) < 0)
+        return err_sys(err, "keep a note");
+    return 0;
+}
+
+static int by_path(const void *a, const void *b)
+{
+    return strcmp(((const struct ledger_entry *)a)->path, ((const struct ledger_entry *)b)->path);
+}
+
+int ledger_load(struct ledger *ledger, int fd, struct error *err)
+{
+    if (lseek(fd, 0, SEEK_SET) < 0 || read_all(fd, &ledger->notes, GIB) < 0)
+        return err_sys(err, "read the notes on the inputs");
+    ledger->entries =
+        calloc(ledger->notes.len / sizeof(struct stamp) + 1, sizeof(*ledger->entries));
+    if (!ledger->entries)
+        return err_set(err, -ENOMEM, "out of memory");
+
+    struct cursor next = cursor_over(ledger->notes.data, ledger->notes.len);
+    while (cursor_left(&next) > 0) {
+        struct ledger_entry *entry = &ledger->entries[ledger->count];
+        const uint8_t *stamp = cursor_take(&next, sizeof(entry->stamp));
+        entry->is_ignored = cursor_u32(&next) != 0;
+        entry->path = cursor_str(&next);
+        if (next.failed)
+            break;
+        memcpy(&entry->stamp, stamp, sizeof(entry->stamp));
+        ledger->count++;
+    }
+    qsort(ledger->entries, ledger->count, sizeof(*ledger->entries), by_path);
+    return 0;
+}
+
+void ledger_done(struct ledger *ledger)
+{
+    buffer_done(&ledger->notes);
+    free(ledger->entries);
+    *ledger = (struct ledger){0};
+}
+
+/* How many come before `path`. */
+static size_t place_of(const struct ledger *ledger, const char *path)
+{
+    size_t low = 0, high = ledger->count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (strcmp(ledger->entries[middle].path, path) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct ledger_entry *ledger_find(const struct ledger *ledger, const char *path)
+{
+    size_t at = place_of(ledger, path);
+
+    return at < ledger->count && str_equal(ledger->entries[at].path, path) ? &ledger->entries[at]
+                                                                           : NULL;
+}
+
+size_t ledger_beneath(const struct ledger *ledger, const char *folder,
+                      struct ledger_entry **ret_first)
+{
+    char bound[PATH_MAX + 1];
+
+    *ret_first = ledger->entries;
+    if (!*folder)
+        return ledger->count;
+    snprintf(bound, sizeof(bound), "%s/", folder);
+    size_t first = place_of(ledger, bound);
+    snprintf(bound, sizeof(bound), "%s%c", folder, '/' + 1);
+    *ret_first += first;
+    return place_of(ledger, bound) - first;
+}

@@ -1,0 +1,40 @@
+/* The agent's notes on the inputs, by which it tells later which of them have changed. They are
+ * kept in a file in memory, since a different process does each copy. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <sys/stat.h>
+
+/* What changes whenever a file is written or replaced. No file has the one that is all zeros. */
+struct stamp {
+    uint64_t inode;
+    int64_t size;
+    struct timespec modified, changed;
+};
+
+struct stamp stamp_of(const struct stat *info);
+bool stamp_equal(const struct stamp *a, const struct stamp *b);
+
+struct ledger_entry {
+    const char *path;
+    struct stamp stamp;
+    bool is_ignored; /* it is in a folder that git ignores, and is not tracked */
+    bool was_seen;   /* for the caller */
+};
+
+struct ledger {
+    struct buffer notes;
+    struct ledger_entry *entries; /* in byte order of their paths */
+    size_t count;
+};
+
+int ledger_add(int fd, const struct ledger_entry *entry, struct error *err);
+int ledger_load(struct ledger *ledger, int fd, struct error *err);
+void ledger_done(struct ledger *ledger);
+
+struct ledger_entry *ledger_find(const struct ledger *ledger, const char *path);
+/* Those beneath a folder, which may be "", are next to each other. Returns how many there are. */
+size_t ledger_beneath(const struct ledger *ledger, const char *folder,
+                      struct ledger_entry **ret_first);
