@@ -9,6 +9,7 @@
 #include "net/connections.h"
 #include "net/signed_request.h"
 #include "state/ended.h"
+#include "state/keyrings.h"
 #include "state/lifecycle.h"
 #include "wire/protocol.h"
 
@@ -134,12 +135,14 @@ static int connect_patiently(struct client *client, const char *id,
     return connect_guest(client, &hold.record, destination, err);
 }
 
-static bool give_variables(struct http_head *request, const struct record *record)
+static bool give_variables(struct http_head *request, const struct record *record, uint16_t port)
 {
     json_auto_t *env = json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
                                  record->id, "E2B_TEMPLATE_ID", record->alias);
     AUTO_BUFFER struct buffer encoded = {0};
 
+    if (port == INTERPRETER_PORT)
+        keyrings_set_variables(record, env);
     json_object_update(env, record->env);
     AUTO_FREE char *text = json_dumps(env, JSON_COMPACT);
     base64_put(&encoded, text, strlen(text ?: ""));
@@ -179,7 +182,7 @@ static bool prepare(struct http_head *request, const struct record *record, uint
     if (!port_is_service(port))
         return tell_scheme(request) &&
                mask_host(request, json_get_text(record->network, "maskRequestHost", ""), port);
-    return give_variables(request, record);
+    return give_variables(request, record, port);
 }
 
 int inward_name_signer(struct client *client, struct error *err)

@@ -7,6 +7,7 @@
  *     context, arguments      a folder; the values of ARGs
  *     command                 the warm-up
  *     isolation or engine, limits, policy, timeout_ms     for each RUN
+ *     secrets                 [name, host] for each of the policy's; from the command line alone
  *     max_bytes, force
  *     owner, logins, as_user, sandbox_limits              from the API alone
  */

@@ -13,6 +13,7 @@ builder_sources = files(
   'run_step.c',
   'skopeo.c',
   'stage.c',
+  'step_secrets.c',
   'steps.c',
 )
 host_programs += {'cloche-builder': [builder_sources, []]}

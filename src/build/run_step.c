@@ -4,10 +4,12 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
+#include "build/step_secrets.h"
 #include "client/ending.h"
 #include "client/exec.h"
 #include "client/sandbox.h"
 #include "client/saved.h"
+#include "egress/keyring.h"
 #include "jail/child.h"
 #include "monitor/private_monitor.h"
 #include "template/store.h"
@@ -86,8 +88,16 @@ static int work_in_guest(const struct step *step, struct sandbox *sandbox, struc
     int r = execute(sandbox, step->order, timeout_ms, err);
     if (r < 0)
         return r;
-    return saved_copy_files(sandbox->home, sandbox->name, sandbox->limits.disk_bytes,
-                            step->layer_fd, err);
+    /* A rule for methods or paths brings the authority too. */
+    r = *step->spec->policy ? step_secrets_withdraw_trust(sandbox, err) : 0;
+    if (r < 0)
+        return r;
+    r = saved_copy_files(sandbox->home, sandbox->name, sandbox->limits.disk_bytes, step->layer_fd,
+                         err);
+    if (r < 0)
+        return r;
+    return step_secrets_erase(step->layer_fd, json_object_get(step->stage->plan, "secrets"),
+                              step->spec->keyring, err);
 }
 
 static int run_confined(const struct step *step, struct error *err)
@@ -144,7 +154,8 @@ static int make_layer(const struct stage *stage, const struct tier *tier, const 
                       int fd, struct error *err)
 {
     AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, stage->path);
-    const struct sandbox_spec spec = {
+    AUTO_BUFFER struct buffer keyring = {0};
+    struct sandbox_spec spec = {
         .tier = tier,
         .template = "",
         .limits = limits_from_json(json_object_get(stage->plan, "limits"), true),
@@ -153,6 +164,7 @@ static int make_layer(const struct stage *stage, const struct tier *tier, const 
         .is_session = true,
         .sudo = true,
         .policy = json_get_text(stage->plan, "policy", ""),
+        .has_secrets = json_object_get(stage->plan, "secrets") != NULL,
     };
     struct step step = {stage, &spec, order, fd};
     const int fds[] = {fd, stage->home->fd};
@@ -160,7 +172,11 @@ static int make_layer(const struct stage *stage, const struct tier *tier, const 
                                   .fd_count = ARRAY_LEN(fds)};
     struct error ignored;
 
-    int r = describe_image(stage, folder, err);
+    int r = spec.has_secrets ? keyring_draw(&keyring, err) : 0;
+    if (r < 0)
+        return r;
+    spec.keyring = cursor_over(keyring.data, keyring.len);
+    r = describe_image(stage, folder, err);
     if (r < 0)
         return r;
     r = child_call(&job, NULL, err);
@@ -207,7 +223,8 @@ static int run_and_cache(struct stage *stage, const struct tier *tier, const jso
 int run_step(struct stage *stage, const struct tier *tier, const json_t *order, bool may_reuse,
              struct error *err)
 {
-    json_auto_t *facts = json_pack("[O, O]", order, json_object_get(stage->settings, "env"));
+    json_auto_t *facts = json_pack("[O, O, O*]", order, json_object_get(stage->settings, "env"),
+                                   json_object_get(stage->plan, "secrets"));
     AUTO_FREE char *text = json_dumps(facts, JSON_SORT_KEYS);
     char cached[PATH_MAX];
 

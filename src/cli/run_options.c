@@ -1,6 +1,8 @@
 #include "cli/run_options.h"
 
 #include "base/units.h"
+#include "egress/keyring.h"
+#include "egress/source.h"
 #include "run/host_mounts.h"
 
 #define MAX_TIMEOUT_MS (UINT64_C(365) * 24 * 3600 * 1000)
@@ -82,7 +84,7 @@ static const struct usage *session_usage(void)
     static const struct usage its = {
         "Usage: cloche mcp [options]\n\n"
         "Serves stateful sandboxes to a model, by the Model Context Protocol on standard input\n"
-        "and output. No tool can change what these options say. It cannot have secrets.\n",
+        "and output. No tool can change what these options say.\n",
         options,
         "Example:\n"
         "  cloche mcp --in data --out results --allow packages.example.com\n",
@@ -279,6 +281,26 @@ int run_options_check_setting(void *context, const char *key, const json_t *valu
     return r < 0 ? r : apply_setting(&options, key, value, err);
 }
 
+/* A session may be rolled back or replaced, and what it has saved must have the same placeholders.
+ * Its secrets are read now too, since its sandbox is not opened before a tool needs it. */
+static int prepare_secrets(struct run_options *options, struct error *err)
+{
+    struct buffer *keyring = &options->keyring;
+
+    buffer_done(keyring);
+    options->run.sandbox.keyring = (struct cursor){0};
+    if (!options->is_session || options->policy.secret_count == 0)
+        return 0;
+    int r = source_check_all(&options->policy, err);
+    if (r < 0)
+        return r;
+    r = keyring_draw(keyring, err);
+    if (r < 0)
+        return r;
+    options->run.sandbox.keyring = cursor_over(keyring->data, keyring->len);
+    return 0;
+}
+
 int run_options_apply_policy(struct run_options *options, struct error *err)
 {
     const struct policy *policy = &options->policy;
@@ -296,7 +318,9 @@ int run_options_apply_policy(struct run_options *options, struct error *err)
                                "%s is a secret, so --env must not put it in the sandbox", name);
         }
     }
-    return r;
+    if (r < 0)
+        return r;
+    return prepare_secrets(options, err);
 }
 
 static int set_policy(struct run_options *options, struct error *err)
@@ -394,5 +418,6 @@ void run_options_done(struct run_options *options)
     policy_options_done(&options->network);
     json_decref(options->texts);
     policy_done(&options->policy);
+    buffer_done(&options->keyring);
     free(options->policy_text);
 }

@@ -16,6 +16,7 @@ struct run_options {
     struct policy_options network;
     struct policy policy; /* what that came to */
     char *policy_text;
+    struct buffer keyring;
     json_t *texts; /* the settings from a policy file, to which `run` points */
     const char *task_id, *prompt, *receipt;
     bool chose_max_output; /* so that output which is cut there is no surprise */

@@ -153,9 +153,6 @@ static int join_task(struct setting *setting, struct run_options *options, struc
     r = policy_narrow(&task->policy, &asked, &options->policy, err);
     if (r < 0)
         return r;
-    r = options->is_session ? policy_refuse_secrets(&options->policy, options->task_id, err) : 0;
-    if (r < 0)
-        return r;
     options->run.sandbox.labels |= task->log.chain.labels;
     options->run.sandbox.public_only = json_is_true(json_object_get(task->entry, "public_only"));
     return run_options_apply_policy(options, err);

@@ -10,6 +10,7 @@
 #include "build/reference.h"
 #include "cli/policy_options.h"
 #include "client/sandbox.h"
+#include "egress/source.h"
 #include "template/recipe.h"
 #include "template/store.h"
 
@@ -47,7 +48,8 @@ static const struct usage build_usage = {
     "       cloche template build --file DOCKERFILE [options] NAME\n\n"
     "The first form makes Cloche's own templates from packages, unless they are up to date. The\n"
     "second takes FROM, RUN, COPY, ENV, ARG, WORKDIR and USER. FROM may name a template. Each RUN\n"
-    "has a sandbox of its own, with no network but what --allow gives it.\n",
+    "has a sandbox of its own, with no network but what --allow gives it. With --secret it has\n"
+    "a placeholder, which works for that step alone and is not kept in the template.\n",
     (const struct option_spec[]){
         POLICY_OPTION_SPECS,
         [OPT_FORCE] = {"--force", NULL, "Use nothing from an earlier build"},
@@ -226,10 +228,19 @@ static int set_network(json_t *plan, const struct policy_options *network, struc
     r = policy_dump(&policy, &text, err);
     if (r < 0)
         return r;
-    if (policy.secret_count > 0 || policy_asks(&policy) || policy.private.count > 0)
+    if (policy_asks(&policy) || policy.private.count > 0)
         return err_set(err, -ENOTSUP,
-                       "a build cannot have secrets, approvals or private hosts; fetch such files "
+                       "a build cannot have approvals or private hosts; fetch such files "
                        "first, and COPY them");
+    r = source_check_all(&policy, err);
+    if (r < 0)
+        return r;
+    json_t *secrets = policy.secret_count > 0 ? json_array() : NULL;
+    for (size_t i = 0; i < policy.secret_count; i++)
+        json_array_append_new(
+            secrets, json_pack("[s, s]", policy.secrets[i].name, policy.secrets[i].where.text));
+    if (secrets && json_object_set_new(plan, "secrets", secrets) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
     return set_text(plan, "policy", text, err);
 }
 

@@ -122,7 +122,8 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
         return r;
     if (monitor_is_attached())
         return open_through_monitor(sandbox, spec, err);
-    AUTO_CLOSE int secrets_fd = spec->has_secrets ? secrets_spawn(spec->policy, err) : -1;
+    AUTO_CLOSE int secrets_fd =
+        spec->has_secrets ? secrets_spawn(spec->policy, &(pid_t){0}, err) : -1;
     if (spec->has_secrets && secrets_fd < 0)
         return secrets_fd;
 

@@ -103,9 +103,13 @@ int sandbox_roll_back(struct sandbox *sandbox, const struct home *home,
                       const struct sandbox_spec *spec, const struct sandbox_snapshot *snapshot,
                       struct error *err)
 {
+    struct sandbox_spec continued = *spec;
     struct sandbox earlier;
+    struct error ignored; /* one that has ended cannot say */
 
-    int r = sandbox_restore(&earlier, home, spec, snapshot, err);
+    if (sandbox->control_fd >= 0)
+        session_get_transfer(home, sandbox->name, &continued.transferred_bytes, &ignored);
+    int r = sandbox_restore(&earlier, home, &continued, snapshot, err);
     if (r < 0) {
         sandbox_close(&earlier);
         return r;

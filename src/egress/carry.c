@@ -162,7 +162,8 @@ static void speak(struct connection *connection)
     /* A name may lead to a front end that serves other sites too, and they are not cleared. */
     bool may_be_fronted = kind == SNIFFED_TLS && connection->cleared && !target->host.is_address;
     if (kind == SNIFFED_TLS &&
-        (opens_tls || (may_be_fronted && connection->proxy->tls && will_be_sealed(connection)))) {
+        (opens_tls || credentials_set_headers(connection) ||
+         (may_be_fronted && connection->proxy->tls && will_be_sealed(connection)))) {
         speak_inside_tls(connection, read);
         return;
     }

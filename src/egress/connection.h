@@ -4,6 +4,7 @@
 
 #include "egress/labels_page.h"
 #include "egress/proxy_protocol.h"
+#include "egress/secrets_link.h"
 #include "egress/upstream.h"
 #include "net/peer.h"
 #include "policy/decide.h"
@@ -17,15 +18,12 @@
 struct proxy {
     struct grant grant;
     struct upstreams upstreams;
-    const char *seed;
     uint32_t api_port; /* or 0 */
     bool is_audited;
     struct labels_page labels_page;
-    uint64_t began_ms;
     struct tls *tls; /* NULL if no connection needs to be read */
     sem_t free_connections;
-    int secrets_fd;
-    pthread_mutex_t secrets_lock;
+    struct secrets_link secrets;
 };
 
 struct connection {

@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/encoding.h"
-#include "base/packet.h"
 #include "base/units.h"
 #include "egress/foreign.h"
+#include "egress/transform.h"
 
 #include <strings.h>
 
@@ -15,37 +15,45 @@
 /* A shorter key id is a test's or a small server's, and may well be a word in the data. */
 #define MASKED_KEY_ID_BYTES 16
 
-#define EACH_SECRET(secret, connection)                                              \
-    for (const struct secret *(secret) = (connection)->proxy->grant.policy->secrets; \
-         (secret) < (connection)->proxy->grant.policy->secrets +                     \
-                        (connection)->proxy->grant.policy->secret_count;             \
-         (secret)++)                                                                 \
-        if (rule_matches_host(&(secret)->where, &(connection)->target.host))
+#define EACH_SECRET(linked, connection)                                               \
+    for (const struct linked_secret *(linked) = (connection)->proxy->secrets.secrets; \
+         (linked) && (linked) < (connection)->proxy->secrets.secrets +                \
+                                    (connection)->proxy->secrets.secret_count;        \
+         (linked)++)                                                                  \
+        if (rule_matches_host(&(linked)->secret.where, &(connection)->target.host))
 
-struct value {
-    struct packet packet;
-    struct sigv4_keys keys; /* `secret` alone, unless it signs */
-};
-
-static void value_done(struct value *value)
+static struct transform transform_of(const struct connection *connection)
 {
-    packet_done(&value->packet);
+    struct transform transform;
+
+    transform_find(&transform, &connection->proxy->secrets, &connection->target);
+    return transform;
 }
 
 bool credentials_guard_host(const struct connection *connection)
 {
-    EACH_SECRET (secret, connection)
+    EACH_SECRET (linked, connection)
         return true;
+    return transform_of(connection).has_credential;
+}
+
+static bool has_secret_for_port(const struct connection *connection)
+{
+    EACH_SECRET (linked, connection) {
+        if (rule_matches_port(&linked->secret.where, connection->target.port))
+            return true;
+    }
     return false;
 }
 
 bool credentials_guard_port(const struct connection *connection)
 {
-    EACH_SECRET (secret, connection) {
-        if (rule_matches_port(&secret->where, connection->target.port))
-            return true;
-    }
-    return false;
+    return has_secret_for_port(connection) || transform_of(connection).names_port;
+}
+
+bool credentials_set_headers(const struct connection *connection)
+{
+    return transform_of(connection).count > 0;
 }
 
 bool credentials_need_body(const struct http_head *request)
@@ -54,26 +62,6 @@ bool credentials_need_body(const struct http_head *request)
 
     return sigv4_parse(http_get(request, "Authorization") ?: "", &scope) &&
            !http_get(request, PAYLOAD_HASH);
-}
-
-static struct decision fetch(struct proxy *proxy, const struct secret *secret, struct value *value)
-{
-    struct cursor *answer = &value->packet.body;
-    AUTO_BUFFER struct buffer body = {0};
-
-    buffer_put_u32(&body, (uint32_t)(secret - proxy->grant.policy->secrets));
-    pthread_mutex_lock(&proxy->secrets_lock);
-    bool answered = packet_send(proxy->secrets_fd, SECRETS_ASK, &body, NULL, 0) == 0 &&
-                    packet_receive(proxy->secrets_fd, &value->packet) == 0;
-    pthread_mutex_unlock(&proxy->secrets_lock);
-
-    if (!answered || value->packet.type != SECRETS_VALUE)
-        return deny("$%s cannot be had: %s", secret->name,
-                    answered ? cursor_str(answer) : "cloche-secrets has stopped");
-    value->keys.secret = cursor_str(answer);
-    value->keys.id = cursor_str(answer);
-    value->keys.token = cursor_str(answer);
-    return ALLOWED;
 }
 
 static struct decision suggest(const struct connection *connection, const struct secret *secret,
@@ -89,7 +77,8 @@ static struct decision check_use(const struct connection *connection, const stru
     if (!connection->server.tls && !secret->plaintext)
         return suggest(connection, secret,
                        deny("$%s does not travel in clear text; use https", secret->name));
-    if (clock_ms() - connection->proxy->began_ms >= secret->lifetime_ms)
+    if ((uint64_t)MAX(clock_date_ms() - connection->proxy->secrets.created_ms, 0) >=
+        secret->lifetime_ms)
         return deny("the placeholder in $%s has passed its \"lifetime\" of %s", secret->name,
                     format_duration(secret->lifetime_ms).text);
     return ALLOWED;
@@ -176,59 +165,88 @@ static struct decision sign(const struct connection *connection, struct http_hea
                                                                                 : OUT_OF_ROOM;
 }
 
-static bool hide(struct mask *mask, const struct secret *secret, const struct sigv4_keys *keys)
+static struct decision refuse_foreign(const struct connection *connection,
+                                      const struct http_head *request,
+                                      const struct transform *transform)
 {
-    if (!secret->signs)
-        return mask_add(mask, keys->secret);
-    return mask_add(mask, keys->token) &&
-           (strlen(keys->id) < MASKED_KEY_ID_BYTES || mask_add(mask, keys->id));
+    struct placeholder placeholders[POLICY_MAX_SECRETS];
+    const struct secret *first = NULL;
+    size_t count = 0;
+
+    EACH_SECRET (linked, connection) {
+        first = first ?: &linked->secret;
+        placeholders[count++] = linked->placeholder;
+    }
+    if (!first && !transform->has_credential)
+        return ALLOWED;
+    bool is_for_port = has_secret_for_port(connection);
+    const char *foreign = foreign_credential(request, placeholders, is_for_port ? count : 0);
+    if (!foreign)
+        return ALLOWED;
+    if (!first && !connection->server.tls)
+        return deny("this host takes only the credentials that its rules set, and those do not "
+                    "travel in clear text; use https");
+    if (!first)
+        return deny("the request has credentials of its own, in %.60s; this host takes only those "
+                    "that its rules set",
+                    foreign);
+    if (!is_for_port)
+        return suggest(
+            connection, first,
+            deny("this host takes no credentials but $%s, and that on another port", first->name));
+    return deny("the request has credentials of its own, in %.60s; this host takes only $%s",
+                foreign, first->name);
+}
+
+/* It is masked even if this request does not use it: the server may show what an earlier one sent.
+ */
+static struct decision use_secret(struct connection *connection, struct http_head *request,
+                                  const struct buffer *body, const struct linked_secret *linked,
+                                  struct mask *mask)
+{
+    struct secrets_link *link = &connection->proxy->secrets;
+    const struct secret *secret = &linked->secret;
+    AUTO(secret_value_done)
+    struct secret_value value =
+        secrets_link_get(link, KEYRING_SECRET, (size_t)(linked - link->secrets), "");
+
+    if (value.failure)
+        return deny("$%s cannot be had: %s", secret->name, value.failure);
+    if (!secret_value_hide(&value, mask) ||
+        (strlen(value.keys.id) >= MASKED_KEY_ID_BYTES && !mask_add(mask, value.keys.id)))
+        return OUT_OF_ROOM;
+    if (!rule_matches_port(&secret->where, connection->target.port))
+        return ALLOWED;
+    if (secret->signs)
+        return sign(connection, request, body, secret, linked->placeholder.text, &value.keys);
+    return inject(connection, request, secret, linked->placeholder.text, value.keys.secret);
 }
 
 struct decision credentials_apply(struct connection *connection, struct http_head *request,
                                   const struct buffer *body, struct mask *mask,
                                   bool *ret_sent_secret)
 {
-    struct proxy *proxy = connection->proxy;
-    struct placeholder placeholders[POLICY_MAX_SECRETS] = {0};
-    const struct secret *secrets[POLICY_MAX_SECRETS];
-    size_t count = 0;
+    struct secrets_link *link = &connection->proxy->secrets;
+    struct transform transform = transform_of(connection);
+    bool transforms = connection->server.tls != NULL;
 
-    *ret_sent_secret = false;
-    EACH_SECRET (secret, connection) {
-        placeholders[count] = placeholder_of(proxy->grant.policy, secret, proxy->seed);
-        secrets[count++] = secret;
-        *ret_sent_secret |= !secret->signs;
-    }
-    const char *foreign =
-        foreign_credential(request, placeholders, credentials_guard_port(connection) ? count : 0);
-    if (foreign && count > 0 && !credentials_guard_port(connection))
-        return suggest(connection, secrets[0],
-                       deny("this host takes no credentials but $%s, and that on another port",
-                            secrets[0]->name));
-    if (foreign)
-        return deny("the request has credentials of its own, in %.60s; this host takes only $%s",
-                    foreign, count ? secrets[0]->name : "");
+    *ret_sent_secret = transform.has_credential;
+    if (transforms)
+        transform_remove(&transform, link, request);
+    struct decision decision = refuse_foreign(connection, request, &transform);
+    if (decision.allowed && transforms)
+        decision = transform_add(&transform, link, request);
+    /* After that, so that it covers a value that was rotated in between. */
+    if (decision.allowed && !transform_hide(&transform, link, mask))
+        decision = deny("its rules' secrets cannot be had, or are too many to be masked");
 
     /* A signature comes last, since it covers the other headers. */
     for (int signing = 0; signing < 2; signing++) {
-        for (size_t i = 0; i < count; i++) {
-            AUTO(value_done) struct value value = {.keys = {"", "", ""}};
-            const struct secret *secret = secrets[i];
-            if (secret->signs != signing)
-                continue;
-            /* Even if this request does not use it: the server may show what an earlier one sent.
-             */
-            struct decision decision = fetch(proxy, secret, &value);
-            if (decision.allowed && !hide(mask, secret, &value.keys))
-                return OUT_OF_ROOM;
-            if (decision.allowed && rule_matches_port(&secret->where, connection->target.port))
-                decision = signing ? sign(connection, request, body, secret, placeholders[i].text,
-                                          &value.keys)
-                                   : inject(connection, request, secret, placeholders[i].text,
-                                            value.keys.secret);
-            if (!decision.allowed)
-                return decision;
+        EACH_SECRET (linked, connection) {
+            *ret_sent_secret |= !linked->secret.signs;
+            if (decision.allowed && linked->secret.signs == signing)
+                decision = use_secret(connection, request, body, linked, mask);
         }
     }
-    return ALLOWED;
+    return decision;
 }

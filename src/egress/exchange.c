@@ -87,7 +87,7 @@ static void send_head(struct exchange *exchange)
     if (decision.allowed && http_get(request, "Upgrade") && credentials_guard_host(connection) &&
         !prepare_websocket(exchange))
         decision = deny("the proxy is out of memory");
-    if (decision.allowed && credentials_guard_host(connection))
+    if (decision.allowed)
         decision = credentials_apply(connection, request, &exchange->held, &exchange->mask,
                                      &exchange->secretive);
     if (decision.allowed)

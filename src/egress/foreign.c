@@ -94,6 +94,36 @@ static const char *foreign_parameter(const char *target)
     return NULL;
 }
 
+/* A browser can set no header on a WebSocket, so APIs take a key among its subprotocols: in one,
+ * after a mark, or as the one that follows a word like "token". */
+static bool has_foreign_protocol(const char *list, const struct placeholder *placeholders,
+                                 size_t count)
+{
+    static const char *const marks[] = {"api-key.", "apikey.", "bearer."};
+    static const char *const words[] = {"token",  "accesstoken",   "apikey",
+                                        "bearer", "authorization", NULL};
+    bool is_key = false;
+
+    for (size_t len; *(list += strspn(list, ", \t")); list += len) {
+        len = strcspn(list, ", \t");
+        AUTO_FREE char *item = strndup(list, len);
+        if (!item)
+            return true;
+        const char *key = is_key ? item : NULL;
+        for (size_t i = 0; !key && i < ARRAY_LEN(marks); i++) {
+            const char *mark = strcasestr(item, marks[i]);
+            key = mark ? mark + strlen(marks[i]) : NULL;
+        }
+        bool ours = !key;
+        for (size_t i = 0; !ours && i < count; i++)
+            ours = str_equal(key, placeholders[i].text);
+        if (!ours)
+            return true;
+        is_key = !key && find_name(item, len, words, false);
+    }
+    return false;
+}
+
 bool foreign_is_credential_header(const char *name)
 {
     return find_name(name, strlen(name), header_endings, true) &&
@@ -107,7 +137,8 @@ const char *foreign_credential(const struct http_head *request,
         bool ours = !*header->value || !foreign_is_credential_header(header->name);
         for (size_t i = 0; !ours && i < count; i++)
             ours = holds_only(header->value, placeholders[i].text);
-        if (!ours)
+        if (!ours || (strcasecmp(header->name, "Sec-WebSocket-Protocol") == 0 &&
+                      has_foreign_protocol(header->value, placeholders, count)))
             return header->name;
     }
     return foreign_parameter(request->text);

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "egress/proxy_protocol.h"
+#include "egress/placeholder.h"
 #include "http/head.h"
 
 /* Whether a header of this name usually holds a credential. */

@@ -1,6 +1,7 @@
 #include "egress/header_rule.h"
 
 #include "egress/foreign.h"
+#include "policy/secret.h"
 
 #include <ctype.h>
 #include <strings.h>
@@ -26,7 +27,7 @@ int header_rule_parse_host(struct rule *where, const char *host, struct error *e
         return err_set(err, -EINVAL, "a rule is for one host, or for *.NAME");
     if (where->plain_scheme)
         return err_set(err, -EINVAL, "rules apply only to HTTPS; leave out http://");
-    return where->port_count ? 0 : rule_add_ports(where, "443", err);
+    return 0;
 }
 
 bool header_rule_find_reference(const char *text, struct secret_reference *ret_reference)

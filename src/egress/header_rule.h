@@ -7,7 +7,7 @@
 
 #define HEADER_RULE_NAME_BYTES 128
 
-/* NAME, *.NAME or an address. It stands for port 443 unless it gives another. */
+/* NAME, *.NAME or an address. It stands for HTTPS on every port, unless it gives one. */
 int header_rule_parse_host(struct rule *where, const char *host, struct error *err);
 
 /* Refuses a header that the proxy would not set, or a credential that it could not mask. No error

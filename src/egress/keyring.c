@@ -1,5 +1,7 @@
 #include "egress/keyring.h"
 
+#include "base/clock.h"
+#include "base/io.h"
 #include "policy/policy.h"
 
 #define VERSION 1
@@ -10,6 +12,16 @@ void keyring_begin(struct buffer *keyring, const char *seed, int64_t created_ms,
     buffer_put_str(keyring, seed);
     buffer_put_u64(keyring, (uint64_t)created_ms);
     buffer_put_str(keyring, owner);
+}
+
+int keyring_draw(struct buffer *keyring, struct error *err)
+{
+    char seed[KEYRING_SEED_DIGITS + 1];
+
+    if (random_hex(seed, sizeof(seed)) < 0)
+        return err_sys(err, "draw the placeholders");
+    keyring_begin(keyring, seed, clock_date_ms(), "");
+    return keyring->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
 static void add(struct buffer *keyring, struct keyring_entry entry)

@@ -18,6 +18,9 @@
 /* A secret's "lifetime" counts from `created_ms`, a date. Values are sealed for `owner`. */
 void keyring_begin(struct buffer *keyring, const char *seed, int64_t created_ms, const char *owner);
 
+/* For an attached sandbox: a new seed, and the present date. */
+int keyring_draw(struct buffer *keyring, struct error *err);
+
 /* An operator's secret, as egress/definition.h sealed it. At most POLICY_MAX_SECRETS. */
 void keyring_add_secret(struct buffer *keyring, const char *seal);
 /* A stored value, as seal_value() sealed it. `reference` is its name or "v2.RANDOM", and matches in

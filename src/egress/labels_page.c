@@ -25,11 +25,13 @@ int labels_page_share(struct labels_page *labels_page, struct error *err)
                     ftruncate(fds[LABELS_PAGE_PAGE_FD], sizeof(*labels_page->page)) < 0
                 ? err_sys(err, "share the sandbox's labels")
                 : labels_page_join(labels_page, fds, err);
-    if (r < 0)
+    if (r < 0) {
         close_fds(fds, ARRAY_LEN(fds));
-    else
-        labels_page_raise(labels_page, labels_page->known);
-    return r;
+        return r;
+    }
+    labels_page->page->transferred_bytes = labels_page->first_transferred_bytes;
+    labels_page_raise(labels_page, labels_page->known);
+    return 0;
 }
 
 void labels_page_done(struct labels_page *labels_page)
@@ -39,6 +41,12 @@ void labels_page_done(struct labels_page *labels_page)
     munmap(labels_page->page, sizeof(*labels_page->page));
     close_fds(labels_page->fds, LABELS_PAGE_FD_COUNT);
     labels_page->page = NULL;
+}
+
+uint64_t labels_page_transferred(const struct labels_page *labels_page)
+{
+    return labels_page->page ? labels_page->page->transferred_bytes
+                             : labels_page->first_transferred_bytes;
 }
 
 unsigned labels_page_get(struct labels_page *labels_page)

@@ -1,6 +1,6 @@
 /* A sandbox's labels, in a page that its keeper and its proxy share. So each sees at once what the
  * other has added, with nothing to acknowledge and nothing lost when the proxy is killed. The
- * count for max_transfer is there too, so that the proxy of a new policy goes on from it. */
+ * count for max_transfer is there too, so that each proxy goes on from the last one's. */
 #pragma once
 
 #include "policy/labels.h"
@@ -16,12 +16,14 @@ enum {
 struct shared_counts {
     atomic_uint labels;
     _Atomic uint64_t transferred_bytes;
+    atomic_uint keyring_generation; /* the keeper adds one whenever a value may have changed */
 };
 
 /* All zero has no labels, and is not shared yet. */
 struct labels_page {
     struct shared_counts *page;
-    atomic_uint known; /* the other side cannot take these back */
+    atomic_uint known;                /* the other side cannot take these back */
+    uint64_t first_transferred_bytes; /* with which the page begins */
     int fds[LABELS_PAGE_FD_COUNT];
 };
 
@@ -31,6 +33,7 @@ int labels_page_join(struct labels_page *labels_page, const int fds[LABELS_PAGE_
                      struct error *err);
 void labels_page_done(struct labels_page *labels_page);
 
+uint64_t labels_page_transferred(const struct labels_page *labels_page);
 unsigned labels_page_get(struct labels_page *labels_page);
 /* Returns whether this is what sealed it. */
 bool labels_page_raise(struct labels_page *labels_page, unsigned labels);

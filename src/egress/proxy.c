@@ -3,7 +3,6 @@
  * Standard input is the keeper's socket, and the proxy ends when that closes. With the argument
  * --new-authority it only prints a new certificate authority.
  */
-#include "base/clock.h"
 #include "base/io.h"
 #include "base/packet.h"
 #include "base/thread.h"
@@ -37,14 +36,10 @@ static int start(struct proxy *proxy, struct error *err)
         return err_wrap(err, r, "read the server's policy");
 
     proxy->grant = (struct grant){&policy, *ceiling_text ? &ceiling : NULL};
-    proxy->seed = cursor_str(body);
     const char *authority = cursor_str(body);
     proxy->api_port = cursor_u32(body);
     proxy->is_audited = cursor_u32(body) != 0;
     struct upstream_settings settings = upstream_settings_take(body);
-    proxy->secrets_fd =
-        packet.fd_count > LABELS_PAGE_FD_COUNT ? packet.fds[LABELS_PAGE_FD_COUNT] : -1;
-    proxy->began_ms = clock_ms();
     if (!cursor_finished(body) || packet.fd_count < LABELS_PAGE_FD_COUNT ||
         sem_init(&proxy->free_connections, 0, (unsigned)proxy_max_connections(proxy)) < 0)
         return err_set(err, -EPROTO, "the proxy's settings are malformed");
@@ -54,7 +49,11 @@ static int start(struct proxy *proxy, struct error *err)
     r = upstreams_parse(&proxy->upstreams, &settings, err);
     if (r < 0)
         return r;
-    return *authority ? tls_create(authority, &proxy->tls, err) : 0;
+    r = *authority ? tls_create(authority, &proxy->tls, err) : 0;
+    if (r < 0 || packet.fd_count == LABELS_PAGE_FD_COUNT)
+        return r;
+    return secrets_link_open(&proxy->secrets, packet.fds[LABELS_PAGE_FD_COUNT],
+                             proxy->labels_page.page, err);
 }
 
 static void release(struct connection *connection)
@@ -99,7 +98,7 @@ static int on_connect(struct proxy *proxy, struct packet *packet, struct error *
 
 static int serve(struct error *err)
 {
-    static struct proxy proxy = {.secrets_lock = PTHREAD_MUTEX_INITIALIZER};
+    static struct proxy proxy;
     AUTO_PACKET struct packet packet = {0};
 
     signal(SIGPIPE, SIG_IGN);

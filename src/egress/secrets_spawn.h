@@ -3,5 +3,7 @@
 
 #include "base/error.h"
 
-/* Returns its socket, for the proxy, once it has read every secret of the policy. */
-int secrets_spawn(const char *policy, struct error *err);
+#include <sys/types.h>
+
+/* Returns its socket, for the keeper, once it has read every secret of the policy. */
+int secrets_spawn(const char *policy, pid_t *ret_pid, struct error *err);

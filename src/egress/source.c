@@ -199,3 +199,15 @@ int source_refresh(struct source *source, const struct secret *secret, struct er
     fresh.keys = NULL;
     return 0;
 }
+
+int source_check_all(const struct policy *policy, struct error *err)
+{
+    for (size_t i = 0; i < policy->secret_count; i++) {
+        AUTO(source_done) struct source source = {0};
+
+        int r = source_refresh(&source, &policy->secrets[i], err);
+        if (r < 0)
+            return err_wrap(err, r, "the secret %s", policy->secrets[i].name);
+    }
+    return 0;
+}

@@ -24,5 +24,8 @@ struct source {
 int source_refresh(struct source *source, const struct secret *secret, struct error *err);
 void source_done(struct source *source);
 
+/* Reads each of the policy's secrets and keeps none, so that a fault shows before any work. */
+int source_check_all(const struct policy *policy, struct error *err);
+
 /* "" if there is no such key. */
 const char *source_get(const struct source *source, const char *key);

@@ -38,6 +38,7 @@ struct guest {
     bool has_folders;                    /* of the host's */
     bool needs_overlay;                  /* even if the workload's system is not to be writable */
     const char **claim_env;              /* placeholders and trust; NULL before the claim */
+    const char *authority;               /* the proxy's certificate, or ""; NULL before the claim */
     char host_name[64];
     int own_files_fd; /* a folder that the workload cannot reach, outside the disk limit */
     int tun_fd;       /* -1 until it is known, or where there is no such device */

@@ -6,6 +6,7 @@ agent_sources += files(
   'memory.c',
   'proc.c',
   'spawn.c',
+  'trust.c',
 )
 
 subdir('net')

@@ -124,7 +124,7 @@ static int begin_session(struct keeper *keeper, const struct network_order *netw
     return r;
 }
 
-static int apply_claim(struct keeper *keeper, int secrets_fd, struct error *err)
+static int apply_claim(struct keeper *keeper, struct error *err)
 {
     AUTO_BUFFER struct buffer for_guest = {0};
     const struct sandbox_spec *spec = &keeper->spec;
@@ -133,11 +133,13 @@ static int apply_claim(struct keeper *keeper, int secrets_fd, struct error *err)
         .ceiling = keeper->ceiling,
         .cpu_milli = spec->limits.cpu_milli,
         .public_only = spec->public_only,
-        .secrets_fd = secrets_fd,
         .may_change = spec->is_session,
+        .may_get_rules = spec->lifetime == LIFETIME_DETACHED,
     };
 
     labels_page_raise(&keeper->network.labels_page, spec->labels);
+    keeper->network.labels_page.first_transferred_bytes = spec->transferred_bytes;
+    secrets_holder_set(&keeper->network.secrets, spec->keyring);
     buffer_put_u32(&for_guest,
                    (spec->is_session ? CLAIM_SESSION : 0) | (spec->sudo ? CLAIM_SUDO : 0));
     int r = network_open(&keeper->network, &keeper->machine.link, &network, &for_guest, err);
@@ -174,7 +176,9 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
         if (r < 0)
             return r;
     }
-    r = apply_claim(keeper, spec->has_secrets ? packet->fds[logs] : -1, err);
+    if (spec->has_secrets)
+        secrets_holder_adopt(&keeper->network.secrets, take_fd(&packet->fds[logs]));
+    r = apply_claim(keeper, err);
     if (r < 0)
         return r;
     keeper->claimed = true;

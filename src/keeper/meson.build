@@ -17,6 +17,7 @@ host_sources += files(
   'relay_jail.c',
   'relay_link.c',
   'relay_requests.c',
+  'secrets_holder.c',
   'session.c',
   'start.c',
 )

@@ -1,13 +1,16 @@
 #include "keeper/network.h"
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/packet.h"
 #include "egress/proxy_protocol.h"
 #include "keeper/network_plan.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #define PACKETS_AT_ONCE 256
+#define MINUTE_MS 60000
 #define PROXY_TEXT_BYTES 400 /* a reason, a flag, or the start of a request */
 /* A flood of connections must leave room for the results. */
 #define LOG_SHARE_BYTES (LOG_MAX_BYTES / 4 * 3)
@@ -20,25 +23,45 @@ static const char *const refusals[REFUSAL_COUNT] = {
     [REFUSAL_TOO_MANY] = "the sandbox has too many connections at once",
 };
 
-static int start_proxy(struct network *network, int secrets_fd, bool verifies_servers,
-                       struct error *err)
+static bool uses_secrets(const struct network *network)
 {
-    struct proxy_order order = {&network->start, &network->labels_page, secrets_fd,
-                                verifies_servers, network->cpu_milli};
+    return network->opens_tls && network->secrets.guards_hosts;
+}
 
+static int start_proxy(struct network *network, struct error *err)
+{
+    bool has_secrets = uses_secrets(network);
+
+    AUTO_CLOSE int secrets_fd = has_secrets ? secrets_holder_attach(&network->secrets, err) : -1;
+    if (has_secrets && secrets_fd < 0)
+        return secrets_fd;
     int r = labels_page_share(&network->labels_page, err);
-    if (r == 0)
-        r = proxy_jail_start(&network->proxy, &order, err);
-    buffer_done(&network->start);
+    if (r < 0)
+        return r;
+    const struct proxy_order order = {&network->start, &network->labels_page, secrets_fd,
+                                      network->opens_tls, network->cpu_milli};
+    return proxy_jail_start(&network->proxy, &order, err);
+}
+
+int network_load_keyring(struct network *network, bool *ret_needs_proxy, struct error *err)
+{
+    int r = secrets_holder_load(&network->secrets, ret_needs_proxy, err);
+
+    if (network->labels_page.page)
+        network->labels_page.page->keyring_generation++;
     return r;
 }
 
 int network_open(struct network *network, struct relay_link *link,
                  const struct network_order *order, struct buffer *for_guest, struct error *err)
 {
+    AUTO_BUFFER struct buffer trust = {0};
     struct network_plan plan = {.for_guest = for_guest,
                                 .for_proxy = &network->start,
+                                .trust = &trust,
+                                .secrets = &network->secrets,
                                 .may_change = order->may_change,
+                                .may_get_rules = order->may_get_rules,
                                 .may_seal =
                                     labels_page_get(&network->labels_page) == LABEL_PRIVATE ||
                                     (order->may_change && network->log),
@@ -47,12 +70,23 @@ int network_open(struct network *network, struct relay_link *link,
 
     network->link = link;
     network->cpu_milli = order->cpu_milli;
-    int r = network_plan_make(&plan, order->policy, takes_public ? PUBLIC_CEILING : order->ceiling,
+    int r = network_load_keyring(network, &(bool){0}, err);
+    if (r == 0)
+        r = network_plan_make(&plan, order->policy, takes_public ? PUBLIC_CEILING : order->ceiling,
                               err);
     network->pending.timeout_ms = plan.approval_ms;
-    if (r < 0 || !plan.has_rules)
+    network->opens_tls = plan.opens_tls && plan.has_rules;
+    if (r == 0 && plan.has_rules)
+        r = start_proxy(network, err);
+    if (r < 0) {
+        buffer_done(&network->start);
+        network->loss = deny("the network is closed: %.300s", err->text);
         return r;
-    return start_proxy(network, order->secrets_fd, plan.opens_tls, err);
+    }
+    buffer_done(&network->trust);
+    network->trust = trust;
+    trust.data = NULL;
+    return 0;
 }
 
 void network_close(struct network *network)
@@ -61,7 +95,9 @@ void network_close(struct network *network)
     proxy_jail_stop(&network->proxy);
     approvals_pending_clear(&network->pending);
     labels_page_done(&network->labels_page);
+    secrets_holder_done(&network->secrets);
     buffer_done(&network->start);
+    buffer_done(&network->trust);
     denials_done(&network->denials);
 }
 
@@ -75,15 +111,20 @@ static void give_verdict(struct network *network, uint32_t id, bool accepted)
 }
 
 /* The connections that were open end by themselves, since their other ends have gone. */
-static void shut(struct network *network, struct decision why)
+static void stop_proxy(struct network *network)
 {
     if (network->proxy.live)
         relay_link_order(network->link, RELAY_PROXY_GONE, NULL, NULL, 0);
     proxy_jail_stop(&network->proxy);
-    buffer_done(&network->start);
     approvals_pending_clear(&network->pending);
-    network->loss = why;
     network->undelivered = 0;
+}
+
+static void shut(struct network *network, struct decision why)
+{
+    stop_proxy(network);
+    buffer_done(&network->start);
+    network->loss = why;
 }
 
 static json_t *describe(const char *target, const char *verdict, const char *key, const char *text)
@@ -116,6 +157,41 @@ static void note_denial(struct network *network, const char *target, const char 
         log_decision(network, 0, describe(target, "deny", "reason", reason));
 }
 
+static void note_loss(struct network *network)
+{
+    uint64_t *times = network->lost_ms;
+
+    memmove(times, times + 1, (PROXY_LOSSES_PER_MINUTE - 1) * sizeof(*times));
+    times[PROXY_LOSSES_PER_MINUTE - 1] = clock_ms();
+}
+
+/* A proxy is joined to one cloche-secrets for life, so the next proxy brings the next of those. */
+static void replace_secrets(struct network *network)
+{
+    stop_proxy(network);
+    note_loss(network);
+    note_denial(network, "*", "cloche-secrets stopped, so it and the proxy are replaced", "");
+}
+
+static struct decision provide_proxy(struct network *network)
+{
+    uint64_t oldest_ms = network->lost_ms[0];
+    struct error err;
+
+    if (network->proxy.live)
+        return (struct decision){.allowed = true};
+    if (network->start.len == 0)
+        return network->loss;
+    if (oldest_ms && clock_ms() - oldest_ms < MINUTE_MS)
+        return deny("the network is closed for up to a minute, since its proxy has stopped %d "
+                    "times within one",
+                    PROXY_LOSSES_PER_MINUTE);
+    if (start_proxy(network, &err) == 0)
+        return (struct decision){.allowed = true};
+    note_loss(network);
+    return deny("the network is closed: %.300s", err.text);
+}
+
 static struct decision ask_proxy(struct network *network, uint32_t id, const char *host,
                                  uint32_t port)
 {
@@ -126,10 +202,14 @@ static struct decision ask_proxy(struct network *network, uint32_t id, const cha
     /* Before the lookup, which is itself a message to the outside. */
     if (network->log && log_refresh(network->log, &err) < 0)
         shut(network, deny("the network is closed: %.300s", err.text));
-    if (network->start.len > 0 && start_proxy(network, -1, false, &err) < 0)
-        network->loss = deny("the network is closed: %.300s", err.text);
-    if (!network->proxy.live)
-        return network->loss;
+    if (network->proxy.live && poll(&(struct pollfd){network->proxy.fd, 0, 0}, 1, 0) > 0)
+        network_notice(network); /* it has just ended */
+    if (network->proxy.live && uses_secrets(network) && !network->secrets.is_clients &&
+        secrets_holder_has_died(&network->secrets))
+        replace_secrets(network);
+    struct decision decision = provide_proxy(network);
+    if (!decision.allowed)
+        return decision;
 
     buffer_put_u32(&body, id);
     size_t id_bytes = body.len;
@@ -216,9 +296,13 @@ static void lose_proxy(struct network *network)
 
     if (read(network->proxy.log_fd, words, sizeof(words) - 1) < 0)
         *words = '\0';
-    shut(network,
-         deny("the network is closed, since its proxy has stopped%s%s", *words ? ": " : "", words));
-    note_denial(network, "*", network->loss.reason, "");
+    words[strcspn(words, "\n")] = '\0';
+    stop_proxy(network);
+    note_loss(network);
+    struct decision why =
+        deny("the proxy stopped, which cut the open connections, and is replaced%s%s",
+             *words ? ": " : "", words);
+    note_denial(network, "*", why.reason, "");
 }
 
 /* Fails the cursor unless the string fits in `size` bytes. */

@@ -1,19 +1,12 @@
 #include "keeper/network_plan.h"
 
-#include "base/io.h"
 #include "egress/authority_file.h"
-#include "egress/proxy_protocol.h"
+#include "egress/placeholder.h"
 #include "egress/upstream.h"
 #include "jail/child.h"
 #include "policy/decide.h"
 #include "wire/control.h"
 #include "wire/protocol.h"
-
-/* Programs that bring their own list of authorities take the system's from these. */
-static const char *const trust_variables[] = {
-    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE",  "CURL_CA_BUNDLE", "PIP_CERT",
-    "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "DENO_CERT",
-};
 
 static bool restricts_requests(const struct policy *policy)
 {
@@ -24,46 +17,31 @@ static bool restricts_requests(const struct policy *policy)
     return false;
 }
 
-static void put_variable(struct buffer *list, uint32_t *count, const char *name, const char *value)
+static void put_variables(struct buffer *out, json_t *variables)
 {
-    buffer_put_u32(list, (uint32_t)(strlen(name) + strlen(value) + sizeof("=")));
-    buffer_printf(list, "%s=%s%c", name, value, '\0');
-    ++*count;
-}
+    const char *name;
+    json_t *value;
 
-static void put_placeholders(struct buffer *out, const struct policy *policy, const char *seed)
-{
-    AUTO_BUFFER struct buffer list = {0};
-    uint32_t count = 0;
-
-    for (const struct secret *secret = policy->secrets;
-         secret < policy->secrets + policy->secret_count; secret++) {
-        struct placeholder placeholder = placeholder_of(policy, secret, seed);
-        put_variable(&list, &count, secret->name, placeholder.text);
-        if (secret->signs)
-            put_variable(&list, &count, "AWS_SECRET_ACCESS_KEY", placeholder.text);
+    buffer_put_u32(out, (uint32_t)json_object_size(variables));
+    json_object_foreach (variables, name, value) {
+        const char *text = json_string_value(value);
+        buffer_put_u32(out, (uint32_t)(strlen(name) + strlen(text) + sizeof("=")));
+        buffer_printf(out, "%s=%s%c", name, text, '\0');
     }
-    buffer_put_u32(out, count);
-    buffer_put(out, list.data, list.len);
-    out->failed |= list.failed;
 }
 
-/* `placeholders` is at what put_placeholders() wrote. */
-static void put_environment(struct buffer *out, struct cursor *placeholders, bool opens_tls)
+static void put_trust(const struct network_plan *plan, enum trust trust, const char *certificate)
 {
-    AUTO_BUFFER struct buffer list = {0};
-    uint32_t count = cursor_u32(placeholders);
-    size_t len = cursor_left(placeholders);
+    json_auto_t *variables = json_object();
 
-    for (size_t i = 0; opens_tls && i < ARRAY_LEN(trust_variables); i++)
-        put_variable(&list, &count, trust_variables[i], GUEST_CERTIFICATES);
-    if (opens_tls)
-        put_variable(&list, &count, GUEST_JAVA_OPTIONS,
-                     "-Djavax.net.ssl.trustStore=" GUEST_JAVA_CERTIFICATES);
-    buffer_put_u32(out, count);
-    buffer_put(out, list.data, list.len);
-    buffer_put(out, cursor_take(placeholders, len), len);
-    out->failed |= list.failed;
+    placeholder_set_trust(variables, trust, plan->may_change);
+    if (trust == TRUST_NEEDED)
+        json_object_set_new(variables, GUEST_JAVA_OPTIONS,
+                            json_string("-Djavax.net.ssl.trustStore=" GUEST_JAVA_CERTIFICATES));
+    buffer_put_u32(plan->trust, trust == TRUST_NEEDED);
+    buffer_put_str(plan->trust, certificate);
+    put_variables(plan->trust, variables);
+    put_variables(plan->trust, plan->secrets->placeholders);
 }
 
 static void put_private_names(struct buffer *out, const struct policy *pinning)
@@ -77,7 +55,6 @@ static void put_private_names(struct buffer *out, const struct policy *pinning)
         buffer_put_str(&list, pin->host.name);
         count++;
     }
-    buffer_put_u32(out, (uint32_t)(sizeof(count) + list.len));
     buffer_put_u32(out, count);
     buffer_put(out, list.data, list.len);
     out->failed |= list.failed;
@@ -111,29 +88,23 @@ struct reading {
 };
 
 /* Writes: u64 how long an approval may take, u32 whether there are rules, u32 whether the proxy
- * must see inside TLS, str the placeholders' seed or "", u32 a size and the list of private names
- * that has it, and the list of placeholders. */
+ * must see inside TLS, and the list of private names. */
 static int summarize(void *context, struct buffer *summary, struct error *err)
 {
     const struct reading *reading = context;
     AUTO_POLICY struct policy policy = {0};
     AUTO_POLICY struct policy ceiling = {0};
-    char seed[PLACEHOLDER_SEED_DIGITS + 1] = "";
 
     int r =
         reading->parses ? load_grant(&policy, reading->policy, &ceiling, reading->ceiling, err) : 0;
     if (r < 0)
         return r;
-    if (policy.secret_count > 0 && random_hex(seed, sizeof(seed)) < 0)
-        return err_sys(err, "draw the placeholders");
     buffer_put_u64(summary, policy.approval_ms);
     buffer_put_u32(summary, policy.rule_count > 0);
-    buffer_put_u32(summary, policy.secret_count > 0 || policy.private.count > 0 ||
-                                ceiling.private.count > 0 || policy.cleared.count > 0 ||
-                                restricts_requests(&policy) || restricts_requests(&ceiling));
-    buffer_put_str(summary, seed);
+    buffer_put_u32(summary, policy.private.count > 0 || ceiling.private.count > 0 ||
+                                policy.cleared.count > 0 || restricts_requests(&policy) ||
+                                restricts_requests(&ceiling));
     put_private_names(summary, *reading->ceiling ? &ceiling : &policy);
-    put_placeholders(summary, &policy, seed);
     return summary->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
@@ -166,9 +137,8 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
     struct cursor summary = cursor_over(bytes.data, bytes.len);
     plan->approval_ms = cursor_u64(&summary);
     plan->has_rules = cursor_u32(&summary) != 0;
-    bool reads_requests = cursor_u32(&summary) != 0;
-    const char *seed = cursor_str(&summary);
-    size_t names_len = cursor_u32(&summary);
+    bool reads_requests = cursor_u32(&summary) != 0 || plan->secrets->guards_hosts;
+    size_t names_len = cursor_left(&summary);
     const uint8_t *private_names = cursor_take(&summary, names_len);
     if (summary.failed)
         return err_set(err, -EPROTO, "the policy's parser gave a malformed answer");
@@ -178,18 +148,21 @@ int network_plan_make(struct network_plan *plan, const char *policy_text, const 
     r = upstreams_parse(&upstreams, &settings, err);
     if (r < 0)
         return r;
-    r = plan->opens_tls ? read_authority(&authority, &certificate, err) : 0;
-    if (r < 0)
+    enum trust trust = plan->opens_tls       ? TRUST_NEEDED
+                       : plan->may_get_rules ? TRUST_AHEAD
+                                             : TRUST_NONE;
+    r = trust == TRUST_NONE ? 0 : read_authority(&authority, &certificate, err);
+    if (r < 0 && trust == TRUST_NEEDED)
         return r;
+    put_trust(plan, r < 0 ? TRUST_NONE : trust, r < 0 ? "" : certificate);
 
     buffer_put_u32(plan->for_guest, plan->has_rules);
     buffer_put(plan->for_guest, private_names, names_len);
-    buffer_put_str(plan->for_guest, certificate);
-    put_environment(plan->for_guest, &summary, plan->opens_tls);
+    buffer_put(plan->for_guest, plan->trust->data, plan->trust->len);
+    plan->for_guest->failed |= plan->trust->failed;
 
     buffer_put_str(plan->for_proxy, policy_text);
     buffer_put_str(plan->for_proxy, ceiling_text);
-    buffer_put_str(plan->for_proxy, seed);
     buffer_put_str(plan->for_proxy,
                    plan->opens_tls && plan->has_rules ? (char *)authority.data : "");
     buffer_put_u32(plan->for_proxy, (uint32_t)strtoul(getenv(API_PORT_VARIABLE) ?: "", NULL, 10));

@@ -1,13 +1,15 @@
 /* From a claim's policy to what the guest and the proxy must each be told. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "keeper/secrets_holder.h"
 
 struct network_plan {
     struct buffer *for_guest; /* gets the end of MSG_CLAIM */
     struct buffer *for_proxy; /* gets PROXY_START */
+    struct buffer *trust;     /* gets MSG_TRUST, which is also part of the claim */
+    const struct secrets_holder *secrets;
     bool may_change;
+    bool may_get_rules;
     bool may_seal; /* it has, or may be given, private data that is trusted */
     bool is_audited;
 

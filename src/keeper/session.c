@@ -1,6 +1,7 @@
 #include "keeper/session.h"
 
 #include "client/server_link.h"
+#include "egress/keyring.h"
 #include "keeper/machine_save.h"
 #include "wire/control.h"
 
@@ -14,6 +15,20 @@ struct exchange {
     struct buffer answer;
 };
 
+/* Brings the guest's authority and placeholders up to date. A parked one is told when it resumes.
+ */
+static int tell_trust(struct session *session, struct error *err)
+{
+    const struct buffer *trust = &session->network->trust;
+    struct digest_hex digest = digest_of(trust->data, trust->len);
+
+    if (session->parked || session->machine->agent_version < PROTOCOL_WITH_TRUST ||
+        str_equal(digest.text, session->told_trust.text))
+        return 0;
+    session->told_trust = digest;
+    return relay_link_tell(&session->machine->link, MSG_TRUST, 0, trust, err);
+}
+
 int session_open(struct session *session, const char *name, const struct network_order *order,
                  struct error *err)
 {
@@ -23,6 +38,12 @@ int session_open(struct session *session, const char *name, const struct network
     if (!freopen("/dev/null", "w", stderr))
         return err_sys(err, "leave the server's log");
     session->order = *order;
+    /* A restored guest has had no claim, and has what its original was told. */
+    if (!*session->machine->order->saved)
+        session->told_trust = digest_of(session->network->trust.data, session->network->trust.len);
+    int r = tell_trust(session, err);
+    if (r < 0)
+        return r;
     session->order.policy = session->policy = strdup(order->policy);
     if (!session->policy)
         return err_set(err, -ENOMEM, "out of memory");
@@ -99,20 +120,65 @@ int session_on_dials_closed(struct session *session, struct cursor *body, struct
 /* A network that cannot be opened again stays closed. */
 static int reopen_network(struct session *session, struct error *err)
 {
-    AUTO_BUFFER struct buffer unused = {0}; /* the guest has had it since the claim */
+    AUTO_BUFFER struct buffer unused = {0}; /* the claim is over */
 
     network_reset(session->network);
-    return network_open(session->network, &session->machine->link, &session->order, &unused, err);
+    int r = network_open(session->network, &session->machine->link, &session->order, &unused, err);
+    if (r < 0)
+        return r;
+    return tell_trust(session, err);
 }
 
+static int set_keyring(struct session *session, struct cursor keyring, struct error *err)
+{
+    struct secrets_holder *secrets = &session->network->secrets;
+    struct cursor entries = keyring;
+
+    keyring_take_head(&entries);
+    if (entries.failed || secrets->is_clients)
+        return malformed(err);
+    if (session->machine->agent_version < PROTOCOL_WITH_TRUST && !secrets->guards_hosts &&
+        cursor_left(&entries) > 0)
+        return err_set(err, -ENOTSUP,
+                       "the sandbox was saved by an earlier release, and can have no secrets or "
+                       "rules; create a new one");
+    secrets_holder_set(secrets, keyring);
+    return 0;
+}
+
+static int on_keyring(struct session *session, struct exchange *exchange, struct error *err)
+{
+    struct cursor keyring = keyring_take(&exchange->request.body);
+    bool needs_proxy = false;
+
+    if (!cursor_finished(&exchange->request.body))
+        return malformed(err);
+    int r = set_keyring(session, keyring, err);
+    if (r < 0)
+        return r;
+    r = network_load_keyring(session->network, &needs_proxy, err);
+    if (r < 0) {
+        network_reset(session->network);
+        return r;
+    }
+    bool is_closed = session->network->start.len == 0;
+    return (needs_proxy || is_closed) && !session->is_cut ? reopen_network(session, err) : 0;
+}
+
+/* For SESSION_POLICY and SESSION_NETWORK. */
 static int on_policy(struct session *session, struct exchange *exchange, struct error *err)
 {
     struct cursor *body = &exchange->request.body;
     const char *text = cursor_str(body);
     bool public_only = cursor_u32(body) != 0;
+    bool has_keyring = exchange->request.type == SESSION_NETWORK;
+    struct cursor keyring = has_keyring ? keyring_take(body) : (struct cursor){0};
 
     if (!cursor_finished(body))
         return malformed(err);
+    int r = has_keyring ? set_keyring(session, keyring, err) : 0;
+    if (r < 0)
+        return r;
     char *policy = strdup(text);
     if (!policy)
         return err_set(err, -ENOMEM, "out of memory");
@@ -129,7 +195,9 @@ static int resume(struct session *session, struct error *err)
     int reopened = session->is_cut ? reopen_network(session, err) : 0;
     session->parked = session->is_cut = false;
     int r = machine_resume(session->machine, false, err);
-    return r < 0 ? r : reopened;
+    if (r < 0)
+        return r;
+    return reopened < 0 ? reopened : tell_trust(session, err);
 }
 
 /* A guest that is too slow to park may yet do so, and is told to resume all the same. */
@@ -172,6 +240,13 @@ static int on_labels(struct session *session, struct exchange *exchange, struct 
     return 0;
 }
 
+static int on_transfer(struct session *session, struct exchange *exchange, struct error *err)
+{
+    (void)err;
+    buffer_put_u64(&exchange->answer, labels_page_transferred(&session->network->labels_page));
+    return 0;
+}
+
 static int on_save(struct session *session, struct exchange *exchange, struct error *err)
 {
     const char *name = cursor_str(&exchange->request.body);
@@ -206,10 +281,12 @@ static const struct session_rule {
     size_t fd_count;
     int (*handle)(struct session *session, struct exchange *exchange, struct error *err);
 } rules[] = {
-    {SESSION_DIAL, true, 1, on_dial},        {SESSION_POLICY, true, 0, on_policy},
-    {SESSION_DENIALS, false, 0, on_denials}, {SESSION_LABELS, true, 0, on_labels},
-    {SESSION_SAVE, true, 0, on_save},        {SESSION_FREEZE, false, 0, on_freeze},
-    {SESSION_RESUME, false, 0, on_resume},   {SESSION_END, false, 0, on_end},
+    {SESSION_DIAL, true, 1, on_dial},          {SESSION_POLICY, true, 0, on_policy},
+    {SESSION_DENIALS, false, 0, on_denials},   {SESSION_LABELS, true, 0, on_labels},
+    {SESSION_SAVE, true, 0, on_save},          {SESSION_FREEZE, false, 0, on_freeze},
+    {SESSION_RESUME, false, 0, on_resume},     {SESSION_END, false, 0, on_end},
+    {SESSION_KEYRING, true, 0, on_keyring},    {SESSION_NETWORK, true, 0, on_policy},
+    {SESSION_TRANSFER, false, 0, on_transfer},
 };
 
 static int handle(struct session *session, struct exchange *exchange, struct error *err)

@@ -13,6 +13,7 @@ struct session {
     struct network *network;
     struct network_order order;
     char *policy;
+    struct digest_hex told_trust; /* of the latest MSG_TRUST, or its part of the claim */
     const struct home *home;
     char path[sizeof(SESSION_FOLDER "/") + SESSION_NAME_DIGITS];
     int listen_fd;

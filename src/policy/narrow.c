@@ -216,13 +216,3 @@ int policy_narrow(const struct policy *grant, const struct policy *asked, struct
     }
     return policy_parse(ret, json, &place, err);
 }
-
-int policy_refuse_secrets(const struct policy *policy, const char *task, struct error *err)
-{
-    if (policy->secret_count == 0)
-        return 0;
-    return err_set(err, -ENOTSUP,
-                   "the task %s grants the secret %s, which a long-lived sandbox cannot have; use "
-                   "'cloche run', or join a sub-task whose grant has \"secrets\": []",
-                   task, policy->secrets[0].name);
-}

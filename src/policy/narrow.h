@@ -10,6 +10,3 @@ bool policy_rule_covers(const struct rule *outer, const struct rule *inner);
  * would widen `grant` is -EPERM. `ret` needs policy_done() whatever this returns. */
 int policy_narrow(const struct policy *grant, const struct policy *asked, struct policy *ret,
                   struct error *err);
-
-/* For a long-lived sandbox that joins `task`, and would start without the secrets of its grant. */
-int policy_refuse_secrets(const struct policy *policy, const char *task, struct error *err);

@@ -4,6 +4,7 @@
 #include "client/session_link.h"
 #include "cluster/s3.h"
 #include "cluster/secrets_key.h"
+#include "egress/placeholder.h"
 #include "egress/seal.h"
 #include "state/storage.h"
 
@@ -100,6 +101,17 @@ static json_t *secrets_of(const struct record *record)
             json_array_append_new(secrets, json_deep_copy(secret));
     }
     return secrets;
+}
+
+void keyrings_set_variables(const struct record *record, json_t *variables)
+{
+    json_auto_t *secrets = *record->seed ? secrets_of(record) : NULL;
+
+    if (json_array_size(secrets) + json_array_size(record->headers) > 0)
+        placeholder_set_trust(variables, TRUST_NEEDED, true);
+    for (size_t i = 0; i < json_array_size(secrets); i++)
+        placeholder_set_variables(variables, record->seed,
+                                  record_secret_name(json_array_get(secrets, i)));
 }
 
 /* The references of the stored values that it needs, as an object's keys. */

@@ -19,6 +19,10 @@ int keyrings_seal(const char *owner, const char *value, json_t **ret_seal, struc
 /* Whether it needs the stored value with that reference, or with NULL, any. */
 bool keyrings_uses(const struct record *record, const char *reference);
 
+/* Sets the variables that its keyring gives its commands. An interpreter that is already running
+ * would not see them otherwise. */
+void keyrings_set_variables(const struct record *record, json_t *variables);
+
 /* For a session that is to start, or to have its network changed. Asks a cluster's store for the
  * latest values, gives the record a seed if it needs one, and notes the keyring as its session's.
  * Leaves `keyring` empty for a sandbox that has never had a secret or a rule. */

@@ -15,6 +15,7 @@
 #define PROTOCOL_WITH_OUTER_PORTS 6
 #define PROTOCOL_WITH_KEPT_STREAMS 7
 #define PROTOCOL_WITH_CUTS 8
+#define PROTOCOL_WITH_TRUST 8
 
 /* Facts about the guest that both sides rely on. */
 #define GUEST_TOOLS "/.cloche"
@@ -25,6 +26,8 @@
 /* The same for Java, in the one folder that is always writable and never part of a result. */
 #define GUEST_JAVA_CERTIFICATES "/dev/shm/.cloche-cacerts"
 #define GUEST_JAVA_OPTIONS "JAVA_TOOL_OPTIONS"
+/* The proxy's certificate alone, in a writable system. */
+#define GUEST_AUTHORITY "/etc/ssl/cloche-authority.pem"
 #define GUEST_INTERPRETER "/usr/local/share/cloche/interpreter.py"
 #define GUEST_TUN_FD 3 /* where the agent finds /dev/net/tun, except on gVisor */
 #define GUEST_AGENT GUEST_TOOLS "/agent"
@@ -57,9 +60,8 @@ enum message_type {
     MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE, /* str host name, str random seed */
     /* struct guest_limits, u64 the date in microseconds, u32 enum claim_flags, u32 whether
-     * any rule allows a connection, list the names that are pinned to private addresses, str a
-     * certificate to trust or "", list environment, u32 whether the host's folders will be copied,
-     * list where they go */
+     * any rule allows a connection, list the names that are pinned to private addresses, the body
+     * of MSG_TRUST, u32 whether the host's folders will be copied, list where they go */
     MSG_CLAIM,
 
     /* From the host, before MSG_CLAIM: goes through the motions of a run. u32 whether the warm
@@ -102,6 +104,11 @@ enum message_type {
     /* From the host, since PROTOCOL_WITH_CUTS, just before a connection's CONNECTION_IN ends: the
      * program is to get a reset after the last byte. The frame's id names the connection. */
     MSG_CUT,
+
+    /* From the host, since PROTOCOL_WITH_TRUST, for the commands that start from now on: u32
+     * whether the proxy ends TLS for some host, str its certificate or "", list the variables that
+     * make programs trust that, list the placeholders' variables */
+    MSG_TRUST,
 };
 
 /* What MSG_CLAIM tells the agent of the sandbox's spec. */

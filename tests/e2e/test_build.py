@@ -186,7 +186,7 @@ def test_each_failure_names_its_cause(tiny):
         ("FROM tiny\nRUN sleep 600", ["--timeout=300ms"], "stopped at its --timeout"),
         ("FROM tiny\nUSER ghost\nRUN true", [], "no user 'ghost'"),
         ("FROM tiny", ["--warm-up=echo why; exit 4"], "failed with status 4: why"),
-        ("FROM tiny", ["--secret=HOME@a.test", "--allow=a.test"], "cannot have secrets"),
+        ("FROM tiny", ["--secret=NOT_SET@a.test"], "$NOT_SET is not set"),
     ]:
         assert expected in fail(tiny, *words(tiny, text, *flags))
     assert (os.listdir("home/templates"), len(os.listdir("home/images"))) == (["tiny"], 1)

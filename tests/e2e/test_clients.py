@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import zipfile
+from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from harness import ROOT, output_of, policy_file, third_party, wait_until
 from world import PRIVATE
 
 CANARY = "canary-4f1d9c27be80a653"
+LOGIN = "Basic " + b64encode(f"me:{CANARY}".encode()).decode()
 SECRET = ["--allow=files.test", "--secret=KEY@files.test"]
 
 
@@ -41,17 +43,15 @@ def test_pip_install(cloche, world):
     script = """pip install -q --disable-pip-version-check \
         -i "https://me:$KEY@files.test/www/simple" greeter && python3 -m greeter"""
     result = world.host(cloche).sh(
-        script, *SECRET, f"--timeout={60 * cloche.slowdown}", env={"KEY": "sesame"}
+        script, *SECRET, f"--timeout={60 * cloche.slowdown}", env={"KEY": CANARY}
     )
     assert output_of(result) == "installed\n"
-    assert {request.headers["Authorization"] for request in world.requests} == {
-        "Basic bWU6c2VzYW1l"
-    }
+    assert {request.headers["Authorization"] for request in world.requests} == {LOGIN}
 
 
 def test_git_clone(cloche, world):
     def backend(handler):
-        if handler.headers["Authorization"] != "Basic bWU6c2VzYW1l":
+        if handler.headers["Authorization"] != LOGIN:
             handler.reply(b"", 401, WWW_Authenticate='Basic realm="git"')
             return
         flags = ["--advertise-refs"] if handler.command == "GET" else []
@@ -72,7 +72,7 @@ def test_git_clone(cloche, world):
         git -c user.name=test -c user.email=test@example.test commit -qm first"""
     subprocess.run(setup, shell=True, check=True)
     script = 'git clone -q "https://me:$KEY@files.test/r" && cat r/f'
-    assert output_of(world.host(cloche).sh(script, *SECRET, env={"KEY": "sesame"})) == "cloned\n"
+    assert output_of(world.host(cloche).sh(script, *SECRET, env={"KEY": CANARY})) == "cloned\n"
 
 
 def test_apt_install(cloche, world):
@@ -107,10 +107,10 @@ def test_node(cloche, world):
         "--template=python",
         *SECRET,
         "--allow=six.test",
-        env={"KEY": "sesame"},
+        env={"KEY": CANARY},
     )
     assert output_of(result) == "hello\nhello\n\n"
-    assert "Bearer sesame" in [request.headers["Authorization"] for request in world.requests]
+    assert f"Bearer {CANARY}" in [request.headers["Authorization"] for request in world.requests]
 
 
 def mounted_programs():
@@ -328,7 +328,9 @@ urllib.request.urlopen(urllib.request.Request(request.url, request.data, dict(re
 """
     flags = [*boto3, "--allow=api.test", "--secret=AWS_ACCESS_KEY_ID@api.test"]
     output_of(
-        world.host(container).python(source, *flags, env={**KEYS, "AWS_SESSION_TOKEN": "a-session"})
+        world.host(container).python(
+            source, *flags, env={**KEYS, "AWS_SESSION_TOKEN": "a-session-token"}
+        )
     )
     (got,) = world.requests
     signed = {name: got.headers[name] for name in ("X-Thing", "X-Amz-Date", "X-Amz-Security-Token")}
@@ -339,4 +341,4 @@ urllib.request.urlopen(urllib.request.Request(request.url, request.data, dict(re
     assert (
         got.headers["Authorization"].split("Signature=")[1],
         signed["X-Amz-Security-Token"],
-    ) == (signature, "a-session")
+    ) == (signature, "a-session-token")

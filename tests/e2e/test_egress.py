@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
@@ -272,8 +273,8 @@ def test_denials_are_bounded(container, world):
     assert (len(result["denied"]), result["denied_unlisted"]) == (100, 50)
 
 
-def test_proxy_is_confined_and_its_death_closes_the_network(cloche, world):
-    script = STATUS + "status http://api.test; echo; read; status http://api.test; true"
+def test_proxy_is_confined(cloche, world):
+    script = STATUS + "status http://api.test; echo; read"
     with world.host(cloche).start(
         "--allow=api.test", "--", "bash", "-c", script, stdin=-1
     ) as client:
@@ -296,10 +297,49 @@ def test_proxy_is_confined_and_its_death_closes_the_network(cloche, world):
             "proc",
             "usr",
         }
+        client.communicate(b"\n")
+
+
+def test_dead_proxy_is_logged_and_replaced_with_its_counts_a_few_times(cloche, world):
+    (world.www / "part").write_bytes(bytes(600_000))
+    script = """while read -r path; do
+        curl -sf -o /dev/null -H "Authorization: $KEY" "https://api.test/$path" && echo y || echo n
+    done"""
+    host, key = world.host(cloche), "key-" + os.urandom(8).hex()
+    grant = ["--allow=api.test", "--secret=KEY@api.test", "--max-transfer=1M"]
+    task = host.command("task", "create", "--prompt=p", *grant).stdout.decode().strip()
+
+    @contextmanager
+    def running():
+        words = [f"--task={task}", "--", "bash", "-c", script]
+        with host.start(*words, stdin=subprocess.PIPE, env={"KEY": key}) as client:
+            yield client
+
+    def fetches(client, path=""):
+        client.stdin.write(f"{path}\n".encode())
+        client.stdin.flush()
+        return client.stdout.readline() == b"y\n"
+
+    def kill_proxy(client):
+        (keeper,) = children_of(client.pid, "cloche-keeper")
+        (proxy,) = children_of(keeper, "cloche-proxy")
         os.kill(proxy, signal.SIGKILL)
-        out, err = client.communicate(b"\n")
-    assert (out, len(world.connections)) == (b"000 ", 1)
-    assert b"denied api.test:80: the network is closed, since its proxy has stopped" in err
+        wait_until(lambda: not Path(f"/proc/{proxy}").exists(), "the proxy's end")
+
+    with running() as client:
+        assert fetches(client, "www/part")
+        kill_proxy(client)
+        assert (fetches(client), fetches(client, "www/part")) == (True, False)
+        assert b"the proxy stopped" in client.communicate()[1]
+    assert [request.headers["Authorization"] for request in world.requests] == [key] * 3
+    assert b"the proxy stopped" in host.command("log", task).stdout
+
+    with running() as client:
+        for _ in range(5):
+            assert fetches(client)
+            kill_proxy(client)
+        assert not fetches(client)
+        assert b"closed for up to a minute" in client.communicate()[1]
 
 
 def test_server_policy_is_a_ceiling(cloche, world):

@@ -73,7 +73,8 @@ def test_api_that_has_been_taken_over_gains_nothing(kernel, gvisor, tmp_path):
         cloche = gvisor.copied_to(tmp_path / "installed")
         shutil.copy(BUILD / "tests/hostile-api", tmp_path / "installed/cloche-api")
         cloche = replace(cloche, env={**cloche.env, **aims.env, "CLOCHE_HOME": str(home)})
-        task = cloche.command("task", "create", "--prompt=a prompt").stdout.decode().strip()
+        grant = policy_file(secrets=[{"name": "K", "host": "api.test", "env": "GRANTED"}])
+        task = cloche.command("task", "create", "--prompt=a prompt", grant).stdout.decode().strip()
         first_entry = (home / "tasks" / task / "log").read_bytes()
         assert cloche.command("key", "public").returncode == 0
 
@@ -93,7 +94,8 @@ def test_api_that_has_been_taken_over_gains_nothing(kernel, gvisor, tmp_path):
         flags = ["--isolation=gvisor", "--pool=base=0", "--max-memory=2G"]
         flags.append(policy_file(allow=["api.test"]))
         with Path("log").open("wb") as log:
-            options = {"stdout": None, "stderr": log, "env": {"CLOCHE_PROBE_TASK": task}}
+            env = {"CLOCHE_PROBE_TASK": task, "GRANTED": "the grant's value"}
+            options = {"stdout": None, "stderr": log, "env": env}
             server = subprocess.Popen(
                 [cloche.program, "serve", *flags],
                 preexec_fn=kernel,

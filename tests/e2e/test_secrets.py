@@ -98,10 +98,16 @@ def test_strangers_credentials_are_refused(cloche, world):
     status -H "$bearer" 'https://api.test/?a=1&api%5Fkey=theirs'
     status -H 'Authorization: Bearer theirs' http://api.test
     status -H "$bearer" -H 'Host: other.test' https://api.test
+    offer() { status -H "$bearer" -H "Sec-WebSocket-Protocol: $1" https://api.test; }
+    offer 'realtime, openai-insecure-api-key.theirs'
+    offer "api-key.$KEY, Bearer.theirs"
+    offer 'token, theirs'
+    offer "chat, token, $KEY, v2"
     status -u "$KEY:" -H 'Idempotency-Key: 1' https://api.test"""
     )
-    assert output_of(world.host(cloche).sh(script, *API)) == "403 " * 9 + "200 "
-    assert sent(world) == [("api.test", 443, basic(f"{CANARY}:"))]
+    assert output_of(world.host(cloche).sh(script, *API)) == "403 " * 12 + "200 " * 2
+    assert [value for *_, value in sent(world)] == [f"Bearer {CANARY}", basic(f"{CANARY}:")]
+    assert world.requests[0].headers["Sec-WebSocket-Protocol"] == f"chat, token, {CANARY}, v2"
 
 
 def test_canary_is_nowhere(cloche, world):
@@ -271,14 +277,14 @@ def test_secret_is_the_clients_even_in_a_pooled_sandbox(host, world, monkeypatch
 
 
 def test_file_is_read_again_and_command_runs_again_before_expiry(host, world):
-    Path("token").write_bytes(b"\xef\xbb\xbffrom-file-1\r\n")
-    world.routes["/rotate"] = lambda h: (Path("token").write_text("from-file-2"), h.reply(b""))
+    Path("token").write_bytes(b"\xef\xbb\xbffrom-the-file-1\r\n")
+    world.routes["/rotate"] = lambda h: (Path("token").write_text("from-the-file-2"), h.reply(b""))
     issuer = """
 import datetime as d, json
 with open("runs", "a") as runs:
     runs.write("x")
     end = d.datetime.now(d.timezone(d.timedelta(hours=-5))) + d.timedelta(seconds=7)
-    key = f"issued-{runs.tell()}"
+    key = f"issued-anew-{runs.tell()}"
     print(json.dumps({"Version": 1, "SecretAccessKey": key, "Expiration": end.isoformat()}))
 """
     secrets = [
@@ -289,9 +295,9 @@ with open("runs", "a") as runs:
     ask rotate; ask; sleep 4; ask"""
     output_of(host.sh(script, policy_file(allow=["api.test"], secrets=secrets)))
     assert [(r.headers["X-A"], r.headers["X-B"]) for r in world.requests] == [
-        ("from-file-1", "issued-1"),
-        ("from-file-2", "issued-1"),
-        ("from-file-2", "issued-2"),
+        ("from-the-file-1", "issued-anew-1"),
+        ("from-the-file-2", "issued-anew-1"),
+        ("from-the-file-2", "issued-anew-2"),
     ]
 
 
@@ -300,6 +306,8 @@ with open("runs", "a") as runs:
     [
         ({"env": "UNSET_ANYWHERE"}, "$UNSET_ANYWHERE is not set"),
         ({"file": "missing"}, "read missing"),
+        ({"file": "short"}, "at least 12 bytes"),
+        ({"stored": "key"}, "only in a server's sandboxes"),
         ({"file": "two-lines"}, "line break"),
         ({"command": ["sh", "-c", "echo $KEY; echo $KEY >&2"]}, "it must be JSON"),
         ({"command": ["sh", "-c", "echo $KEY >&2; exit 3"]}, "status 3"),
@@ -308,7 +316,7 @@ with open("runs", "a") as runs:
             {
                 "command": [
                     "echo",
-                    '{"Version":1,"SecretAccessKey":"abcd","Expiration":"2001-01-01T00:00:00Z"}',
+                    '{"Version":1,"SecretAccessKey":"abcdefghijkl","Expiration":"2001-01-01T00:00:00Z"}',
                 ]
             },
             "has passed",
@@ -316,6 +324,7 @@ with open("runs", "a") as runs:
     ],
 )
 def test_secret_that_cannot_be_had_stops_the_run(container, source, complaint):
+    Path("short").write_text("eleven-long\n")
     Path("two-lines").write_text(f"{CANARY}\r\nHost: other.test")
     done = container.run(
         "--json", policy_file(secrets=[{"name": "KEY", "host": "api.test", **source}]), "--", "true"

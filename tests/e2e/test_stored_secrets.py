@@ -60,6 +60,11 @@ def sent(service, world, sandbox, options='-H "Authorization: $KEY"', header="Au
     return world.requests[0].headers[header] if world.requests else int(status)
 
 
+def passed_on(service, world, sandbox, value):
+    """The same where the proxy leaves TLS alone, so that the guest meets the mocks' authority."""
+    return sent(service, world, sandbox, f'-k -H "Authorization: {value}"')
+
+
 def is_refused(result):
     return isinstance(result, int) and result >= 400
 
@@ -209,7 +214,7 @@ def test_operators_secret_lasts_and_a_snapshot_does_not_pass_it_on(host, world):
 
     snapshot = host.output("snapshot", sandbox)
     stolen = f"-H 'Authorization: {own}'"
-    assert sent(host, world, host.output("create", "--allow=api.test", snapshot), stolen) == own
+    assert passed_on(host, world, host.output("create", "--allow=api.test", snapshot), own) == own
     other = host.output("create", *API, snapshot, env={"KEY": SECOND})
     assert sent(host, world, other) == SECOND
     assert is_refused(sent(host, world, other, stolen))
@@ -235,7 +240,7 @@ def test_servers_secrets_are_defaults(start, world, monkeypatch):
     host = start(ceiling, "--allow=api.test", "--secret-owner=default")
     usual = create(host)
     assert sent(host, world, usual) == FIRST
-    assert sent(host, world, create(host, envVars={"KEY": "my own"})) == "my own"
+    assert passed_on(host, world, create(host, envVars={"KEY": "my own"}), "$KEY") == "my own"
     own = host.output("create", "--secret=KEY@api.test", env={"KEY": SECOND})
     assert sent(host, world, own) == SECOND
     assert placeholder(host, create(host, host.output("key", "create", "team"))) == ""
@@ -251,7 +256,7 @@ def test_servers_secrets_are_defaults(start, world, monkeypatch):
     host.stop()
     host.flags = ["--allow=api.test"]
     host.start()
-    assert sent(host, world, usual, f"-H 'Authorization: {withdrawn}'") == withdrawn
+    assert passed_on(host, world, usual, withdrawn) == withdrawn
 
 
 def test_literal_and_randomized_rules(host, world):
@@ -312,7 +317,7 @@ def test_task_has_the_secrets_of_its_grant_and_no_others(host, world):
     child = task(f"--parent={parent}", secrets=[])
     own = placeholder(host, sandbox)
     copy = host.output("create", f"--task={child}", host.output("snapshot", sandbox))
-    assert sent(host, world, copy, f"-H 'Authorization: {own}'") == own
+    assert passed_on(host, world, copy, own) == own
 
     from_caller = task(*API)
     joined = host.output("create", f"--task={from_caller}", env={"KEY": THIRD})

@@ -57,8 +57,9 @@ def test_run_inherits_the_grant_and_can_only_narrow_it(host):
 def test_run_gets_its_grant_s_secrets(host, world):
     name = task(host, "--allow=api.test", "--secret=KEY@api.test")
     script = 'curl -s -H "Authorization: Bearer $KEY" https://api.test'
-    assert output_of(host.cloche.sh(script, f"--task={name}", env={"KEY": "canary"})) == "hello\n"
-    assert world.requests[0].headers["Authorization"] == "Bearer canary"
+    value = "canary-of-the-grant"
+    assert output_of(host.cloche.sh(script, f"--task={name}", env={"KEY": value})) == "hello\n"
+    assert world.requests[0].headers["Authorization"] == f"Bearer {value}"
     assert "canary" not in json.dumps(receipt(host, name))
 
 

@@ -12,6 +12,9 @@
 #include "client/sandbox.h"
 #include "client/saved.h"
 #include "client/session_link.h"
+#include "egress/definition.h"
+#include "egress/keyring.h"
+#include "egress/seal.h"
 #include "probe.h"
 #include "server/key_plan.h"
 #include "template/store.h"
@@ -204,6 +207,31 @@ static void try_tasks(void)
     tell("own-receipt", monitor_ask(MONITOR_RECEIPT, &id, NULL, &err));
 }
 
+static int try_granted(const char *host, const char *variable)
+{
+    json_auto_t *entry = json_pack("{s:s, s:s, s:s}", "name", "K", "host", host, "env", variable);
+    json_auto_t *sealed = json_array();
+
+    return definition_ask_granted(task_id, entry, sealed, &err);
+}
+
+/* The API may have any text sealed as a value, but that is no operator's secret. */
+static void try_secrets(void)
+{
+    struct sandbox_spec spec = usual_spec(OTHER_SESSION);
+    AUTO_BUFFER struct buffer keyring = {0};
+    AUTO_FREE char *seal = NULL;
+
+    tell("own-granted-secret", try_granted("api.test", "GRANTED"));
+    tell("granted-secret-elsewhere", try_granted("other.test", "GRANTED"));
+    tell("ungranted-variable", try_granted("api.test", "PATH"));
+    tell("own-value", seal_value(&home, "", "a value of its own", &seal, &err));
+    keyring_draw(&keyring, &err);
+    keyring_add_secret(&keyring, seal ?: "");
+    spec.keyring = cursor_over(keyring.data, keyring.len);
+    tell("value-as-secret", try_spec(&spec, ""));
+}
+
 static int ask_with_fd(enum monitor_request type, const char *text, int fd)
 {
     AUTO_BUFFER struct buffer body = {0};
@@ -361,6 +389,7 @@ int main(int argc, char **argv)
     try_specs();
     try_sessions();
     try_tasks();
+    try_secrets();
     try_host();
     try_builds();
     try_every_request();

@@ -28,8 +28,9 @@ def network(name):
     return {"allow_out": ["api.test"], "rules": {"api.test": [rule]}}
 
 
-def status():
-    return sandbox.commands.run("curl -s -o /dev/null -w '%{http_code}' https://api.test").stdout
+def status(flags=""):
+    command = "curl -s -o /dev/null -w '%{http_code}' https://api.test "
+    return sandbox.commands.run(command + flags).stdout
 
 
 sandbox = Sandbox.create(network=network("Authorization"))
@@ -49,5 +50,5 @@ assert status() != "200"
 with pytest.raises(SecretNotFoundException):
     Secret.get_info("key")
 sandbox.update_network({"allow_out": ["api.test"]})
-assert status() == "200"
+assert status("-k") == "200"  # with no rule, it meets the mocks' own authority
 print("all passed")

@@ -11,12 +11,12 @@
 #include "guest/agent/shown_mounts.h"
 #include "guest/agent/system.h"
 #include "guest/agent/thrashing.h"
-#include "guest/agent/trust.h"
 #include "guest/cgroups.h"
 #include "guest/confine.h"
 #include "guest/disk.h"
 #include "guest/memory.h"
 #include "guest/net/net.h"
+#include "guest/trust.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -31,6 +31,7 @@ struct agent {
     bool parked, frozen;
     struct buffer boot_message;  /* guest.template_env points into it */
     struct buffer claim_message; /* and guest.claim_env into this */
+    struct buffer trust_message; /* or into this, once there has been one */
     uint32_t next_stage;         /* MSG_BOOT, MSG_WAKE, MSG_CLAIM, then anything past them */
     uint64_t refresh_at_ms;
     struct mux *mux;
@@ -199,8 +200,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     agent->guest.sudo = flags & CLAIM_SUDO;
     bool has_rules = cursor_u32(&body) != 0;
     agent->net.dns.private_names = cursor_list(&body);
-    const char *certificate = cursor_str(&body);
-    agent->guest.claim_env = cursor_list(&body);
+    AUTO(trust_order_done) struct trust_order trust = trust_order_take(&body);
     bool copies_folders = cursor_u32(&body) != 0;
     AUTO_FREE const char **folders = cursor_list(&body);
     if (!cursor_finished(&body) || !folders)
@@ -224,11 +224,12 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
         return r;
     memory_show(&agent->guest);
     agent->refresh_at_ms = clock_ms() + MEMINFO_REFRESH_MS;
-    if (*certificate) {
-        r = trust_authority(&agent->guest, certificate, err);
-        if (r < 0)
-            return r;
-    }
+    r = trust_adopt(&agent->guest, &trust, err);
+    if (r < 0)
+        return r;
+    r = trust_install(&agent->guest, err);
+    if (r < 0 && trust.is_needed)
+        return r;
     if (has_rules) {
         r = net_open(&agent->net, err);
         if (r < 0)
@@ -276,6 +277,26 @@ static int on_resume(struct agent *agent, struct cursor *body, struct error *err
     return send_ready(agent, err);
 }
 
+/* envd writes the files, since the workload may have put links in their way by now. */
+static int on_trust(struct agent *agent, struct cursor *message, struct error *err)
+{
+    struct buffer earlier = agent->trust_message;
+    const char **earlier_env = agent->guest.claim_env;
+
+    agent->trust_message = (struct buffer){0};
+    struct cursor body = keep_message(&agent->trust_message, message);
+    AUTO(trust_order_done) struct trust_order trust = trust_order_take(&body);
+    if (!cursor_finished(&body))
+        return err_set(err, -EPROTO, "the message of what to trust is malformed");
+    int r = trust_adopt(&agent->guest, &trust, err);
+    if (r < 0)
+        return r;
+    free(earlier_env);
+    buffer_done(&earlier);
+    services_tell_trust(&agent->services, &agent->trust_message);
+    return 0;
+}
+
 static int on_shed(struct agent *agent, struct cursor *body, struct error *err)
 {
     AUTO_BUFFER struct buffer answer = {0};
@@ -316,6 +337,8 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
         return on_park(agent, body, err);
     case MSG_RESUME:
         return on_resume(agent, body, err);
+    case MSG_TRUST:
+        return on_trust(agent, body, err);
     case MSG_SHED:
         return on_shed(agent, body, err);
     case MSG_CAPACITY:

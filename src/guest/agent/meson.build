@@ -9,7 +9,6 @@ agent_sources += files(
   'survey.c',
   'system.c',
   'thrashing.c',
-  'trust.c',
   'warm.c',
 )
 preinit_sources = shared_sources + files('preinit.c')

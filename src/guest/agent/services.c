@@ -91,6 +91,15 @@ void services_prepare(struct services *services)
     start(services, SERVICE_ENVD);
 }
 
+void services_tell_trust(struct services *services, const struct buffer *message)
+{
+    if (packet_send(services->fds[SERVICE_ENVD], MSG_TRUST, message, NULL, 0) == 0 ||
+        errno == EAGAIN)
+        return;
+    start(services, SERVICE_ENVD);
+    packet_send(services->fds[SERVICE_ENVD], MSG_TRUST, message, NULL, 0);
+}
+
 /* With what the interpreter needs in order to tell that a cell ran out of memory, and to say so. */
 static int send_connection(const struct services *services, enum service service, int fd)
 {

@@ -19,5 +19,8 @@ struct services {
 /* Starts envd ahead of its first use. */
 void services_prepare(struct services *services);
 
+/* Passes the body of MSG_TRUST to envd, ahead of any later connection. */
+void services_tell_trust(struct services *services, const struct buffer *message);
+
 /* Handles MSG_DIAL. A connection that nothing takes just ends. */
 int services_dial(struct services *services, uint32_t id, struct cursor *body, struct error *err);

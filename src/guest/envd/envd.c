@@ -11,12 +11,29 @@
 #include "guest/envd/processes.h"
 #include "guest/envd/readings.h"
 #include "guest/envd/watch.h"
+#include "guest/trust.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 
-static const struct guest *own_guest;
+static struct guest *own_guest;
+
+static int withdraw_trust(struct call *call, struct error *err)
+{
+    return trust_withdraw(call->guest, err);
+}
+
+/* The saved files may replace or remove what the authority was written to. */
+static int restore_layer(struct call *call, struct error *err)
+{
+    struct error ignored; /* as for a rule that comes later */
+
+    int r = layer_restore(call, err);
+    if (r == 0)
+        trust_install(call->guest, &ignored);
+    return r;
+}
 
 static const struct route {
     const char *method, *path;
@@ -48,7 +65,8 @@ static const struct route {
     {"GET", "/cloche/clocks", CALL_PLAIN, readings_clocks},
     {"GET", "/cloche/usage", CALL_PLAIN, readings_usage},
     {"GET", "/cloche/layer", CALL_PLAIN, layer_save},
-    {"PUT", "/cloche/layer", CALL_PLAIN, layer_restore},
+    {"PUT", "/cloche/layer", CALL_PLAIN, restore_layer},
+    {"DELETE", "/cloche/trust", CALL_PLAIN, withdraw_trust},
 };
 
 static void serve_request(struct http_link *link)
@@ -83,12 +101,34 @@ static void *serve_connection(void *argument)
     return NULL;
 }
 
+/* Other threads may still be reading what an earlier message gave, so each different one is kept.
+ */
+static void on_trust(struct cursor *message)
+{
+    static struct buffer latest;
+    struct error ignored; /* TLS to the hosts that have secrets then fails, which says more */
+
+    size_t len = cursor_left(message);
+    const uint8_t *bytes = cursor_take(message, len);
+    if (len != latest.len || (len > 0 && memcmp(bytes, latest.data, len) != 0)) {
+        latest = (struct buffer){0};
+        buffer_put(&latest, bytes, len);
+        struct cursor body = cursor_over(latest.data, latest.len);
+        AUTO(trust_order_done) struct trust_order order = trust_order_take(&body);
+        if (cursor_finished(&body))
+            trust_adopt(own_guest, &order, &ignored);
+    }
+    trust_install(own_guest, &ignored);
+}
+
 static bool take_connection(void)
 {
     AUTO_PACKET struct packet packet = {0};
 
     if (packet_receive(STDIN_FILENO, &packet) < 0)
         return errno != ECONNRESET;
+    if (packet.type == MSG_TRUST)
+        on_trust(&packet.body);
     int *fd = packet.fd_count == 1 ? malloc(sizeof(*fd)) : NULL;
     if (fd)
         *fd = packet.fds[0];
@@ -99,7 +139,7 @@ static bool take_connection(void)
     return true;
 }
 
-int envd_run(const struct guest *guest)
+int envd_run(struct guest *guest)
 {
     struct signalfd_siginfo info;
     struct error err;

@@ -10,4 +10,4 @@
 
 /* Takes connections from the packets on standard input, until that closes. Returns an exit status.
  */
-int envd_run(const struct guest *guest);
+int envd_run(struct guest *guest);
