@@ -20,6 +20,7 @@ struct identity {
 };
 
 static SSL_CTX *context;
+static const char *needed_hosts[2]; /* set before the first thread starts; either may be NULL */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* is never held while waiting */
 static struct identity present;
@@ -63,6 +64,33 @@ static int read_identity(struct cursor *pem, struct identity *identity, struct e
     return 0;
 }
 
+static bool covers(X509 *certificate, const char *host)
+{
+    unsigned flags = X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS;
+
+    return X509_check_ip_asc(certificate, host, 0) == 1 ||
+           X509_check_host(certificate, host, 0, flags, NULL) == 1;
+}
+
+static int check_names(const struct identity *identity, struct error *err)
+{
+    for (size_t i = 0; i < ARRAY_LEN(needed_hosts); i++) {
+        if (needed_hosts[i] && !covers(identity->own, needed_hosts[i]))
+            return err_set(err, -EINVAL,
+                           "the new one is not for %s; to change names, restart the server",
+                           needed_hosts[i]);
+    }
+    return 0;
+}
+
+static bool has_expired(void)
+{
+    pthread_mutex_lock(&lock);
+    bool is_past = X509_cmp_current_time(X509_get0_notAfter(present.own)) <= 0;
+    pthread_mutex_unlock(&lock);
+    return is_past;
+}
+
 /* The caller has `asking`, or is the only thread. */
 static int fetch(struct error *err)
 {
@@ -78,6 +106,9 @@ static int fetch(struct error *err)
     if (str_equal(latest, stamp.text))
         return 0;
     r = read_identity(&answer.body, &fetched, err);
+    if (r < 0)
+        return r;
+    r = check_names(&fetched, err);
     if (r < 0)
         return r;
     snprintf(stamp.text, sizeof(stamp.text), "%s", latest);
@@ -96,11 +127,12 @@ static void *check(void *unused)
     struct error fault = {""};
 
     pthread_mutex_lock(&asking);
-    if (fetch(&fault) < 0) {
+    if (fetch(&fault) < 0)
         err_record_wrap(&fault, -EINVAL, "the server keeps its last certificate");
-        if (!str_equal(fault.text, last_fault.text))
-            telemetry_trouble(NULL, fault.text);
-    }
+    else if (has_expired())
+        err_record_set(&fault, -EINVAL, "the server's certificate has expired; replace its files");
+    if (*fault.text && !str_equal(fault.text, last_fault.text))
+        telemetry_trouble(NULL, fault.text);
     last_fault = fault;
     pthread_mutex_unlock(&asking);
 
@@ -113,16 +145,17 @@ static void *check(void *unused)
 /* A handshake waits for a check only if it would fail without, as after a long silence. */
 static void check_if_due(void)
 {
+    bool must_wait = has_expired();
+
     pthread_mutex_lock(&lock);
-    bool has_expired = X509_cmp_current_time(X509_get0_notAfter(present.own)) <= 0;
     bool is_checking = next_check_ms == NO_DEADLINE, is_due = clock_ms() >= next_check_ms;
     if (is_due)
         next_check_ms = NO_DEADLINE;
     pthread_mutex_unlock(&lock);
 
-    if (is_due && (has_expired || !thread_start(check, NULL))) {
+    if (is_due && (must_wait || !thread_start(check, NULL))) {
         check(NULL);
-    } else if (is_checking && has_expired) {
+    } else if (is_checking && must_wait) {
         pthread_mutex_lock(&asking);
         pthread_mutex_unlock(&asking);
     }
@@ -150,13 +183,16 @@ int certificate_init(SSL_CTX **ret_context, struct error *err)
 
 bool certificate_covers(const char *host)
 {
-    unsigned flags = X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS;
-
     pthread_mutex_lock(&lock);
-    bool covers = X509_check_ip_asc(present.own, host, 0) == 1 ||
-                  X509_check_host(present.own, host, 0, flags, NULL) == 1;
+    bool is_covered = covers(present.own, host);
     pthread_mutex_unlock(&lock);
-    return covers;
+    return is_covered;
+}
+
+void certificate_keep_covering(const char *own_host, const char *preview_host)
+{
+    needed_hosts[0] = own_host;
+    needed_hosts[1] = preview_host;
 }
 
 void certificate_put_names(struct buffer *out)

@@ -10,5 +10,7 @@ int certificate_init(SSL_CTX **ret_context, struct error *err);
 
 /* Whether clients accept it for this name or address. */
 bool certificate_covers(const char *host);
+/* Refuses any later certificate that is not for these. They must last; the second may be NULL. */
+void certificate_keep_covering(const char *own_host, const char *preview_host);
 /* Its names and addresses, for a message. */
 void certificate_put_names(struct buffer *out);

@@ -13,17 +13,9 @@ static bool is_local_name(const char *name)
     return str_equal(dot ? dot + 1 : name, "localhost");
 }
 
-static bool covers_previews(const char *domain)
-{
-    char preview[HOST_NAME_BYTES + 16];
-
-    snprintf(preview, sizeof(preview), "8000-id.%s", domain);
-    return certificate_covers(preview);
-}
-
-/* Those that need no DNS come first. Returns whether the certificate is for any. */
-static bool choose_address(const struct target *reached, bool is_loopback,
-                           const struct target *domain)
+/* Those that need no DNS come first. The certificate may be for none of them. */
+static struct target choose_address(const struct target *reached, bool is_loopback,
+                                    const struct target *domain)
 {
     struct target chosen = *domain;
 
@@ -33,13 +25,14 @@ static bool choose_address(const struct target *reached, bool is_loopback,
         chosen = (struct target){{.name = "localhost"}, reached->port};
     else if (!certificate_covers(domain->host.name))
         snprintf(chosen.host.name, sizeof(chosen.host.name), API_LABEL "%.240s", domain->host.name);
-    snprintf(api.address, sizeof(api.address), "%s", target_format(&chosen).text);
-    return certificate_covers(chosen.host.name);
+    return chosen;
 }
 
 int https_settle_names(const struct target *reached, struct error *err)
 {
     static struct target_text with_port;
+    static struct target chosen;
+    static char preview[HOST_NAME_BYTES + 16];
     const char *address = reached->host.name;
     bool is_loopback = str_equal(address, "127.0.0.1") || str_equal(address, "::1");
     AUTO_BUFFER struct buffer names = {0};
@@ -59,14 +52,19 @@ int https_settle_names(const struct target *reached, struct error *err)
         return err_set(err, -EINVAL, "%s does not lead to %s; give that address a name by --domain",
                        name, address);
     certificate_put_names(&names);
-    if (!choose_address(reached, is_loopback, &domain))
+    chosen = choose_address(reached, is_loopback, &domain);
+    snprintf(api.address, sizeof(api.address), "%s", target_format(&chosen).text);
+    if (!certificate_covers(chosen.host.name))
         return err_set(err, -EINVAL,
                        "the certificate is for %.600s, and not for %s or %s; give --domain NAME, "
                        "and a certificate for *.NAME",
                        buffer_text(&names) ?: "", name, address);
-    if (!covers_previews(name))
-        say("clients will refuse sandboxes' ports at PORT-ID.%s, since the certificate is for "
+    snprintf(preview, sizeof(preview), "PORT-ID.%s", name);
+    bool has_previews = certificate_covers(preview);
+    certificate_keep_covering(chosen.host.name, has_previews ? preview : NULL);
+    if (!has_previews)
+        say("clients will refuse sandboxes' ports at %s, since the certificate is for "
             "%.600s. Give --domain NAME, where NAME has a dot, and a certificate for *.NAME",
-            name, buffer_text(&names) ?: "");
+            preview, buffer_text(&names) ?: "");
     return 0;
 }

@@ -10,22 +10,37 @@
 
 #define DER_SEQUENCE 0x30
 #define DER_LONG_LENGTH 0x80
+#define PEM_START "-----BEGIN "
 
 static void bio_free(BIO **bio)
 {
     BIO_free(*bio);
 }
 
+/* OpenSSL passes over a block that does not begin a line. In files that were joined, one may follow
+ * a byte order mark, or the end of the block before. */
+static void put_blocks_apart(struct buffer *out, const char *text)
+{
+    for (const char *block; *text && (block = strstr(text + 1, PEM_START)); text = block)
+        buffer_printf(out, "%.*s\n", (int)(block - text), text);
+    buffer_printf(out, "%s", text);
+}
+
 static int read_pem(const char *path, struct buffer *text, struct error *err)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    AUTO_BUFFER struct buffer file = {0};
 
-    if (fd < 0 || read_all(fd, text, HTTPS_FILE_MAX_BYTES) < 0)
+    if (fd < 0 || read_all(fd, &file, HTTPS_FILE_MAX_BYTES) < 0)
         return err_sys(err, "read %s", path);
-    if (text->len > 1 && text->data[0] == DER_SEQUENCE &&
-        (text->data[1] & DER_LONG_LENGTH || memchr(text->data, '\0', text->len)))
+    if (file.len > 1 && file.data[0] == DER_SEQUENCE &&
+        (file.data[1] & DER_LONG_LENGTH || memchr(file.data, '\0', file.len)))
         return err_set(err, -EINVAL, "%s is DER or PKCS #12; convert it to PEM with openssl", path);
-    return text_decode(text, path, err);
+    int r = text_decode(&file, path, err);
+    if (r < 0)
+        return r;
+    put_blocks_apart(text, buffer_text(&file) ?: "");
+    return buffer_text(text) ? 0 : err_set(err, -ENOMEM, "out of memory");
 }
 
 static int read_certificates(const char *path, STACK_OF(X509) * list, struct error *err)
@@ -118,8 +133,10 @@ static int trust_authority(struct certified *certified, const char *certificate,
         return r;
     const char *fault = fault_of(certified);
     if (fault)
-        return err_set(err, -EINVAL, "the authority in %s does not vouch for %s: %s", authority,
-                       certificate, fault);
+        return err_set(
+            err, -EINVAL,
+            "the authority in %s does not vouch for %s: %s. That file needs the server's certificate, and then valid intermediates",
+            authority, certificate, fault);
     return 0;
 }
 

@@ -8,7 +8,7 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -256,7 +256,8 @@ def test_own_certificate_is_served_and_replaced(serve, container):
     middle = issue("middle.test", root, is_authority=True)
     first, second = (issue(f"*.{DOMAIN}", middle) for _ in range(2))
     Path("root.crt").write_bytes(pem(root))
-    Path("server.crt").write_bytes(b"\xef\xbb\xbf" + pem(first, middle).replace(b"\n", b"\r\n"))
+    saved = (b"\xef\xbb\xbf" + pem(each).replace(b"\n", b"\r\n") for each in (first, middle))
+    Path("server.crt").write_bytes(b"\r\n".join(saved))
     Path("server.key").write_text(key_pem(first).decode(), "utf-16", newline="\r\n")
     service = serve(container, *FILES, "--authority=root.crt")
     name = f"api.{DOMAIN}"
@@ -264,13 +265,32 @@ def test_own_certificate_is_served_and_replaced(serve, container):
     assert ask(service, name, "/healthz").status == 200
     assert "clients" not in service.log.read_text()
 
-    Path("server.crt").write_bytes(pem(second, middle))
-    wait_until(
-        lambda: shown(service, name) == first[1] and "does not belong" in service.log.read_text(),
-        "the complaint",
-    )
-    save(second, middle)
+    def await_complaint(words):
+        wait_until(
+            lambda: shown(service, name) == first[1] and words in service.log.read_text(), words
+        )
+
+    save(issue(name, middle), middle)
+    await_complaint(f"is not for PORT-ID.{DOMAIN}")
+    Path("server.crt").write_bytes(pem(second).strip() + pem(middle).strip())
+    await_complaint("does not belong")
+    Path("server.key").write_bytes(key_pem(second))
     wait_until(lambda: shown(service, name) == second[1], "the new certificate")
+
+
+def test_certificate_that_expires_in_use_is_logged_and_can_be_renewed(serve, container):
+    root = issue("root.test", is_authority=True)
+    Path("root.crt").write_bytes(pem(root))
+    save(issue(f"*.{DOMAIN}", root, days=(-1, timedelta(seconds=10) / timedelta(days=1))))
+    service = serve(container, *FILES, "--authority=root.crt")
+
+    def is_accepted():
+        with suppress(ssl.SSLCertVerificationError):
+            return shown(service, f"api.{DOMAIN}")
+
+    wait_until(lambda: not is_accepted() and "expired" in service.log.read_text(), "the complaint")
+    save(issue(f"*.{DOMAIN}", root))
+    wait_until(is_accepted, "the new certificate")
 
 
 def test_self_signed_certificate_is_trusted_and_its_gaps_are_named(serve, container):
