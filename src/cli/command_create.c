@@ -219,7 +219,7 @@ static int set_mounts(struct order *order, struct error *err)
     r = home_open(&home, err);
     if (r < 0)
         return r;
-    r = host_mounts_note_owners(&order->mounts, err);
+    r = host_mounts_examine(&order->mounts, &home, err);
     if (r < 0)
         return r;
     if (host_mounts_choose_copies(&order->mounts, &notice))

@@ -94,13 +94,12 @@ static void announce_copies(struct choice *choice, const char *reason)
     choice->forced = false;
 }
 
-static int settle_mounts(struct sandbox_spec *spec, struct choice *choice, struct error *err)
+static void choose_how_to_mount(struct sandbox_spec *spec, struct choice *choice)
 {
     struct error notice;
 
     if (host_mounts_choose_copies(spec, &notice))
         announce_copies(choice, notice.text);
-    return host_mounts_note_owners(spec, err);
 }
 
 static int check_key(void *home, struct buffer *answer, struct error *err)
@@ -208,9 +207,10 @@ int setting_begin(struct setting *setting, struct run_options *options, struct e
             return r;
     }
     spec->tier = choice->tier;
-    int r = settle_mounts(spec, choice, err);
+    int r = host_mounts_examine(spec, &setting->home, err);
     if (r < 0)
         return r;
+    choose_how_to_mount(spec, choice);
     /* From the claim on, since the proxy must be able to end TLS for a sandbox that is not yet
      * sealed. */
     for (size_t i = 0; i < options->run.inputs.label_count; i++)

@@ -78,14 +78,23 @@ void host_mounts_label(struct sandbox_spec *spec, const struct inputs *inputs)
     }
 }
 
-int host_mounts_note_owners(struct sandbox_spec *spec, struct error *err)
+int host_mounts_examine(struct sandbox_spec *spec, const struct home *home, struct error *err)
 {
+    char state[PATH_MAX];
     struct stat info;
 
+    if (spec->folder_count > 0 && !realpath(home->path, state))
+        return err_sys(err, "find %s", home->path);
     for (size_t i = 0; i < spec->folder_count; i++) {
-        if (lstat(spec->folders[i].host, &info) < 0)
-            return err_sys(err, "--mount %s", spec->folders[i].host);
-        spec->folders[i].owner = info.st_uid;
+        struct folder *folder = &spec->folders[i];
+        if (path_is_within(state, folder->host))
+            return err_set(
+                err, -EPERM,
+                "--mount: %s holds Cloche's own keys, in %s; mount a narrower folder, or set CLOCHE_HOME to one outside it",
+                folder->host, state);
+        if (lstat(folder->host, &info) < 0)
+            return err_sys(err, "--mount %s", folder->host);
+        folder->owner = info.st_uid;
     }
     return 0;
 }

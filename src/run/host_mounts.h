@@ -9,8 +9,9 @@ int host_mounts_add(struct sandbox_spec *spec, const char *text, struct error *e
 void host_mounts_done(struct sandbox_spec *spec);
 /* Once all options have been read: applies --trusted and --private to them. */
 void host_mounts_label(struct sandbox_spec *spec, const struct inputs *inputs);
-/* After jail_prepare(), which changes how an ordinary user sees owners. */
-int host_mounts_note_owners(struct sandbox_spec *spec, struct error *err);
+/* Notes their owners, and refuses one that holds the state folder. It must come after
+ * jail_prepare(), which changes how an ordinary user sees owners. */
+int host_mounts_examine(struct sandbox_spec *spec, const struct home *home, struct error *err);
 
 #define MOUNTS_COPIED ", so --mount copies the folders, within --disk"
 #define MOUNTS_NOT_SHARED_BY "the %s tier cannot share the host's folders" MOUNTS_COPIED

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import output_of, signed
+from harness import HOME, output_of, signed
 from images import fail
 
 
@@ -86,6 +86,7 @@ def test_bad_mounts_are_refused(container, data):
         ("data:/home", "for itself"),
         ("outside:/data", "not a folder"),
         ("missing:/data", "cannot find"),
+        (f"{HOME.parent}:/data", "holds Cloche's own keys"),
     ]:
         assert words in fail(container, "run", f"--mount={value}", "--", "true")
 

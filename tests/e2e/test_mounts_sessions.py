@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox, SandboxException
 from harness import signed
-from images import fail
+from images import fail, succeed
 from service import as_operator
+from store import Store
 from test_mcp import BASE, connect, in_a_loop
+from test_store import cluster, request
 
 SAVES_AT_STOP = "--on-stop=pause"
 # Keeps /data/held open, and copies its next line to ~/line whenever ~/ask is written to.
@@ -236,3 +238,19 @@ def test_only_the_operators_seal_names_a_folder(container, serve):
     volumes = {"volumeMounts": [{"name": "data", "path": "/data"}]}
     assert "volumeMounts" in service.request("POST", "/sandboxes", volumes)[1]["message"]
     assert "for itself" in fail(service.cloche, "create", "--mount=data:/proc")
+    assert "own keys" in fail(service.cloche, "create", f"--mount={service.home}:/data")
+
+
+def test_in_a_cluster_it_stays_on_its_node(own, monkeypatch):
+    with Store().running() as store, cluster(own, store, monkeypatch) as (_, port):
+        mounted, plain = (
+            own.command("create", *flags, "image").stdout.decode().strip()
+            for flags in (["--mount=data:/data"], [])
+        )
+        for sandbox in mounted, plain:
+            assert request(port, "POST", f"/sandboxes/{sandbox}/pause", {"memory": False})[0] == 204
+        stored = [f"cloche-v1/sandboxes/{each}" in store.objects for each in (mounted, plain)]
+        assert stored == [False, True]
+        assert request(port, "POST", f"/sandboxes/{mounted}/connect", {"timeout": 60})[0] == 201
+        assert own.command("exec", mounted, "cat", "/data/file").stdout == b"first\n"
+        succeed(own, "rm", mounted, plain)
