@@ -105,6 +105,14 @@ int walk_dir(int dir_fd, walk_fn visit, void *context, struct error *err)
     return walk_level(&walk, dir_fd, 1, err);
 }
 
+bool walk_is_mount_point(const struct walk_entry *entry)
+{
+    struct statx info;
+
+    return statx(entry->dir_fd, entry->name, AT_SYMLINK_NOFOLLOW, 0, &info) == 0 &&
+           info.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
 static int remove_entry(void *context, const struct walk_entry *entry, struct error *err)
 {
     (void)context;

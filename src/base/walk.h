@@ -28,6 +28,8 @@ int walk_from(int dir_fd, const char *path, walk_fn visit, void *context, struct
 /* Visits only the entries of `dir_fd` itself. */
 int walk_dir(int dir_fd, walk_fn visit, void *context, struct error *err);
 
+bool walk_is_mount_point(const struct walk_entry *entry);
+
 /* Makes the folder, and all beneath it, last through a crash of the host. */
 int sync_tree(int dir_fd, struct error *err);
 

@@ -43,12 +43,9 @@ int folder_open(const struct folder *folder, struct error *err)
 /* The workload sees neither what is mounted beneath a folder, nor what we cannot enter. */
 static bool is_hidden(const struct walk_entry *entry)
 {
-    struct statx info;
-
     if (faccessat(entry->dir_fd, entry->name, X_OK, AT_EACCESS | AT_SYMLINK_NOFOLLOW) < 0)
         return errno == EACCES || errno == ENOENT;
-    return statx(entry->dir_fd, entry->name, AT_SYMLINK_NOFOLLOW, 0, &info) == 0 &&
-           info.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    return walk_is_mount_point(entry);
 }
 
 static int add_mark(void *labels, const struct walk_entry *entry, struct error *err)

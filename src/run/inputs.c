@@ -260,14 +260,6 @@ static int send_link(struct sender *sender, const struct walk_entry *entry, stru
     return tree_write(sender->stream, &record, err);
 }
 
-static bool is_mount_point(const struct walk_entry *entry)
-{
-    struct statx info;
-
-    return statx(entry->dir_fd, entry->name, AT_SYMLINK_NOFOLLOW, 0, &info) == 0 &&
-           info.stx_attributes & STATX_ATTR_MOUNT_ROOT;
-}
-
 /* Whether it is untracked, and an ignored folder holds it or is it. */
 static bool is_ignored(struct sender *sender, const struct walk_entry *entry)
 {
@@ -294,7 +286,7 @@ static int send_entry(void *context, const struct walk_entry *entry, struct erro
     AUTO_CLOSE int fd = -1;
 
     /* The copy of a --mount shows no more than the mount would. */
-    if (sender->inputs->folder && is_mount_point(entry)) {
+    if (sender->inputs->folder && walk_is_mount_point(entry)) {
         int r = S_ISDIR(entry->info.st_mode) ? tree_write(sender->stream, &record, err) : 0;
         return r < 0 ? r : WALK_SKIP;
     }
