@@ -88,10 +88,10 @@ int host_mounts_examine(struct sandbox_spec *spec, const struct home *home, stru
     for (size_t i = 0; i < spec->folder_count; i++) {
         struct folder *folder = &spec->folders[i];
         if (path_is_within(state, folder->host))
-            return err_set(
-                err, -EPERM,
-                "--mount: %s holds Cloche's own keys, in %s; mount a narrower folder, or set CLOCHE_HOME to one outside it",
-                folder->host, state);
+            return err_set(err, -EPERM,
+                           "--mount: %s holds Cloche's own keys, in %s; mount a narrower folder, "
+                           "or set CLOCHE_HOME to one outside it",
+                           folder->host, state);
         if (lstat(folder->host, &info) < 0)
             return err_sys(err, "--mount %s", folder->host);
         folder->owner = info.st_uid;

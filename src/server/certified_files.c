@@ -133,10 +133,10 @@ static int trust_authority(struct certified *certified, const char *certificate,
         return r;
     const char *fault = fault_of(certified);
     if (fault)
-        return err_set(
-            err, -EINVAL,
-            "the authority in %s does not vouch for %s: %s. That file needs the server's certificate, and then valid intermediates",
-            authority, certificate, fault);
+        return err_set(err, -EINVAL,
+                       "the authority in %s does not vouch for %s: %s. That file needs the "
+                       "server's certificate, and then valid intermediates",
+                       authority, certificate, fault);
     return 0;
 }
 
