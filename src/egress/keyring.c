@@ -37,10 +37,9 @@ void keyring_add_secret(struct buffer *keyring, const char *seal)
     add(keyring, (struct keyring_entry){KEYRING_SECRET, "", seal, ""});
 }
 
-void keyring_add_value(struct buffer *keyring, const char *reference, const char *seal,
-                       const char *earlier_seal)
+void keyring_add_value(struct buffer *keyring, const char *reference, const char *seal)
 {
-    add(keyring, (struct keyring_entry){KEYRING_VALUE, reference, seal, earlier_seal});
+    add(keyring, (struct keyring_entry){KEYRING_VALUE, reference, seal, ""});
 }
 
 void keyring_add_header(struct buffer *keyring, const char *host, const char *name,

@@ -24,10 +24,9 @@ int keyring_draw(struct buffer *keyring, struct error *err);
 /* An operator's secret, as egress/definition.h sealed it. At most POLICY_MAX_SECRETS. */
 void keyring_add_secret(struct buffer *keyring, const char *seal);
 /* A stored value, as seal_value() sealed it. `reference` is its name or "v2.RANDOM", and matches in
- * any case. `earlier_seal` is of the value before the last rotation, which is only masked, or "".
- * A request that needs a value which is not here is refused, so leave one out to revoke it. */
-void keyring_add_value(struct buffer *keyring, const char *reference, const char *seal,
-                       const char *earlier_seal);
+ * any case. A request that needs a value which is not here is refused, so leave one out to revoke
+ * it. */
+void keyring_add_value(struct buffer *keyring, const char *reference, const char *seal);
 /* One header of a host's rules, which header_rule_check() has passed. `seal` is of its value, by
  * seal_value(). Of two with one host and name, the later wins. A host whose rules set no header
  * still hides a wildcard's: add it with "" for both `name` and `seal`. */
@@ -54,7 +53,7 @@ struct keyring_entry {
     } kind;
     const char *name; /* a value's reference, or a header's name */
     const char *seal;
-    const char *detail; /* a value's earlier seal, or a header's host */
+    const char *detail; /* a header's host */
 };
 
 struct keyring_head keyring_take_head(struct cursor *keyring);

@@ -134,22 +134,18 @@ static int open_value(const struct loading *loading, const char *seal, struct bu
 
 static int load_value(struct loading *loading, const struct keyring_entry *entry, struct error *err)
 {
-    const char *const seals[] = {entry->detail, entry->seal};
+    AUTO_BUFFER struct buffer bytes = {0};
     struct key key = key_of(entry->name, "");
+    const char *value = "";
 
-    for (size_t i = !*entry->detail; i < ARRAY_LEN(seals); i++) {
-        AUTO_BUFFER struct buffer bytes = {0};
-        const char *value = "";
-
-        int r = open_value(loading, seals[i], &bytes, &value, err);
-        if (r == 0)
-            r = secret_check_value(value, strlen(value), err);
-        if (r < 0)
-            return err_wrap(err, r, "the stored secret %.100s", entry->name);
-        note_value(loading->set, key, value);
-        if (json_object_set_new(loading->set->stored, key.text, json_string_nocheck(value)) < 0)
-            return err_set(err, -EINVAL, "a stored secret's name is malformed");
-    }
+    int r = open_value(loading, entry->seal, &bytes, &value, err);
+    if (r == 0)
+        r = secret_check_value(value, strlen(value), err);
+    if (r < 0)
+        return err_wrap(err, r, "the stored secret %.100s", entry->name);
+    note_value(loading->set, key, value);
+    if (json_object_set_new(loading->set->stored, key.text, json_string_nocheck(value)) < 0)
+        return err_set(err, -EINVAL, "a stored secret's name is malformed");
     return 0;
 }
 

@@ -164,7 +164,7 @@ static int add_values(const struct record *record, bool must_fit, struct buffer 
         if (r < 0)
             return r;
         if (*secret.name)
-            keyring_add_value(keyring, secret.reference, json_string_value(secret.seal), "");
+            keyring_add_value(keyring, secret.reference, json_string_value(secret.seal));
         if (must_fit && keyring->len > KEYRING_MAX_BYTES)
             keyring->len = len;
     }
