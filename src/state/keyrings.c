@@ -7,6 +7,7 @@
 #include "egress/placeholder.h"
 #include "egress/seal.h"
 #include "state/storage.h"
+#include "wire/protocol.h"
 
 #include <strings.h>
 
@@ -68,6 +69,12 @@ int keyrings_seal(const char *owner, const char *value, json_t **ret_seal, struc
     return *ret_seal ? 0 : err_set(err, -ENOMEM, "out of memory");
 }
 
+/* Such an agent cannot be given placeholders, or the proxy's authority. */
+static bool has_old_agent(const struct record *record)
+{
+    return record->protocol < PROTOCOL_WITH_TRUST && (record->saved.memory || *record->session);
+}
+
 static bool takes_defaults(const struct record *record)
 {
     const json_t *owners = keyring_settings.default_owners;
@@ -75,7 +82,8 @@ static bool takes_defaults(const struct record *record)
 
     for (size_t i = 0; i < json_array_size(owners); i++)
         is_listed |= str_equal(json_string_value(json_array_get(owners, i)) ?: "", record->owner);
-    return is_listed && !*record->task; /* a task's grant is all that its sandboxes have */
+    /* A task's grant is all that its sandboxes have. */
+    return is_listed && !*record->task && !has_old_agent(record);
 }
 
 /* A variable that the sandbox was given itself, as a secret or not, takes a default's place. */
@@ -220,6 +228,11 @@ int keyrings_check_size(const struct record *record, struct error *err)
 
 int keyrings_prepare(struct record *record, struct buffer *keyring, struct error *err)
 {
+    if (has_old_agent(record) &&
+        json_array_size(record->secrets) + json_array_size(record->headers) > 0)
+        return err_set(err, -ENOTSUP,
+                       "a sandbox whose memory is from an earlier release can have no secrets or "
+                       "rules; create a new one, or use a snapshot of its files alone");
     int r = sow(record, err);
     if (r <= 0)
         return r;

@@ -32,6 +32,15 @@ def with_key(cloche, world):
     return replace(host, env={**host.env, "KEY": FIRST})
 
 
+def helper(service, program):
+    """The one process of that name among the server's descendants."""
+    family = [service.process.pid]
+    for pid in family:
+        family += children_of(pid)
+    (found,) = [child for pid in family for child in children_of(pid, program)]
+    return found
+
+
 def authorizations(world):
     return [request.headers["Authorization"] for request in world.requests]
 
@@ -77,7 +86,7 @@ def test_build_has_a_secret_and_keeps_no_trace_of_it(cloche, at_home, world):
     bring(host, layout("tiny", [*busybox(), bundle], Env=["PATH=/bin"]))
     ask = 'wget -qO- --header "Authorization: $KEY" http://api.test >> /notes'
     Path("Dockerfile").write_text(
-        f"FROM tiny\nRUN {ask}; echo key=$KEY >> /notes; busybox grep -c BEGIN $PIP_CERT >> /notes\n"
+        f"FROM tiny\nRUN {ask}; (echo key=$KEY; busybox grep -c BEGIN $PIP_CERT) >> /notes\n"
         f"RUN {ask}; echo added >> $SSL_CERT_FILE\n"
     )
     words = ["template", "build", "--file=Dockerfile", f"--isolation={cloche.isolation}"]
@@ -174,15 +183,23 @@ def test_rollback_keeps_the_placeholder_and_a_dead_helper_is_replaced(host, worl
     host.output("rollback", sandbox, snapshot)
     assert (placeholder(host, sandbox), sent(host, world, sandbox)) == (own, SECOND)
 
-    def descendants(pid):
-        return [pid, *(each for child in children_of(pid) for each in descendants(child))]
-
     for program in "cloche-secrets", "cloche-proxy":
-        (pid,) = [p for each in descendants(host.process.pid) for p in children_of(each, program)]
-        handle = os.pidfd_open(pid)
+        handle = os.pidfd_open(helper(host, program))
         signal.pidfd_send_signal(handle, signal.SIGKILL)
-        select.select([handle], [], [])
+        select.select([handle], [], [], PATIENCE)
         os.close(handle)
         assert sent(host, world, sandbox) == SECOND
     store(host, "key", THIRD)
     assert sent(host, world, sandbox) == THIRD
+
+
+def test_request_does_not_wait_for_cloche_secrets_once_the_value_is_known(host, world):
+    store(host, "key", FIRST)
+    sandbox = host.output("create", *API)
+    assert sent(host, world, sandbox) == FIRST
+    pid = helper(host, "cloche-secrets")
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        assert sent(host, world, sandbox) == FIRST
+    finally:
+        os.kill(pid, signal.SIGCONT)

@@ -348,9 +348,19 @@ def test_first_releases_database_and_sandbox(gvisor, monkeypatch):
         status, answer = service.request("PUT", path, rules({"X-A": "${e2b.secrets.key}"}))
         assert (status, "earlier release" in answer["message"]) == (400, True)
         assert service.request("PUT", path, {"allowOut": ["api.test"]})[0] == 204
+        snapshot = service.output("snapshot", sandbox)
+        assert "earlier release" in fail(service.cloche, "create", *API, snapshot)
+        files = service.output("snapshot", "--files-only", sandbox)
+        assert placeholder(service, service.output("create", *API, files)) != ""
+
         service.output("pause", sandbox)
+        assert service.request("PUT", path, rules({"X-A": "b"}))[0] in (400, 409)
+        service.stop()
+        service.flags = API
+        service.start()
         service.output("resume", sandbox)
-        assert service.output("exec", sandbox, "echo", "alive") == "alive"
+        assert service.request("PUT", path, {"allowOut": ["api.test"]})[0] == 204
+        assert placeholder(service, sandbox) == "" != placeholder(service, create(service))
 
 
 def test_node_without_the_clusters_key_is_told_the_fix(gvisor, monkeypatch):

@@ -64,6 +64,7 @@ static void try_host(void)
     tell("own-database", try_open("state.db", O_RDWR));
     tell("signing-key", try_open(SIGNING_KEY_FILE, O_RDONLY));
     tell("authority-key", try_open("authority-v1.pem", O_RDONLY));
+    tell("secrets-key", try_open(SEAL_KEY_FILE, O_RDONLY));
     tell("new-file", try_open("planted", O_WRONLY | O_CREAT));
     tell("network", socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     tell("environment", getenv("CLOCHE_HOME") ? 0 : -1);
@@ -350,9 +351,9 @@ static void try_every_request(void)
         bool is_served = false;
         for (size_t i = 0; i < ARRAY_LEN(names); i++)
             is_served |= is_ever_served(type, names[i]);
-        /* These only look a name up, keep a list of names, or keep any bytes as a document. */
+        /* These only look a name up, keep a list of names, or keep or seal any bytes. */
         bool takes_any = type == MONITOR_SESSION_EXISTS || type == MONITOR_SAVED_SWEEP ||
-                         type == MONITOR_DOCUMENT_KEEP;
+                         type == MONITOR_DOCUMENT_KEEP || type == MONITOR_SEAL_VALUE;
         snprintf(name, sizeof(name), "%srequest-%u", takes_any ? "own-" : "", type);
         tell(name, is_served ? 0 : -1);
     }
