@@ -73,6 +73,7 @@ static int open_store(struct setting *setting, struct run_options *options, stru
         return 0;
     scratch_sweep(&setting->home); /* clients often end a session with SIGKILL */
     run->inputs.marks_ignored = options->out_dir || options->patch;
+    run->inputs.abridges_log = true;
     run->baseline = &setting->baseline;
     run->out_path = options->out_dir;
     run->patch_path = options->patch;

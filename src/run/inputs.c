@@ -14,6 +14,9 @@
 #include <sys/mman.h>
 
 #define PIPED_SCRIPT_NAME "stdin.py"
+/* An entry has about 400 bytes, so a large node_modules alone would fill the log. */
+#define LISTED_MAX 10000
+#define LISTED_IGNORED_MAX 1000
 
 void inputs_done(struct inputs *inputs)
 {
@@ -207,6 +210,12 @@ struct sender {
     struct git_index index;
     char untracked[PATH_MAX]; /* the latest such path in an ignored folder */
     uint32_t flags;           /* for the entry in hand */
+    size_t listed, listed_ignored;
+    struct unlisted {
+        uint64_t count, size;
+        unsigned labels;
+        struct digest digest; /* of each one's path and SHA-256 */
+    } unlisted;               /* of the input in hand */
 };
 
 static void find_source(const struct input *input, const char *path, char source[2 * PATH_MAX])
@@ -225,6 +234,54 @@ static unsigned labels_at(struct sender *sender, const char *path)
     return labels;
 }
 
+static bool takes_own_entry(struct sender *sender)
+{
+    bool is_ignored = sender->flags & TREE_IS_IGNORED;
+
+    if (!sender->inputs->abridges_log || !sender->input->is_dir)
+        return true;
+    if (sender->listed == LISTED_MAX ||
+        (is_ignored && sender->listed_ignored == LISTED_IGNORED_MAX))
+        return false;
+    sender->listed++;
+    sender->listed_ignored += is_ignored;
+    return true;
+}
+
+static int log_input(struct sender *sender, const char *path, struct digest *contents,
+                     unsigned labels, bool is_link, struct error *err)
+{
+    struct unlisted *unlisted = &sender->unlisted;
+    const uint64_t size = contents->size;
+    const struct digest_hex sum = digest_finish(contents);
+
+    if (takes_own_entry(sender)) {
+        json_t *fields = log_entry_file(path, size, &sum, labels);
+        if (is_link)
+            json_object_set_new(fields, "link", json_true());
+        return log_add(sender->log, "input", labels, fields, err);
+    }
+    unlisted->count++;
+    unlisted->size += size;
+    unlisted->labels |= labels;
+    digest_add_str(&unlisted->digest, path);
+    digest_add_str(&unlisted->digest, sum.text);
+    return 0;
+}
+
+static int log_unlisted(struct sender *sender, struct error *err)
+{
+    struct unlisted *unlisted = &sender->unlisted;
+    const char *name = *sender->input->name ? sender->input->name : ".";
+
+    if (unlisted->count == 0)
+        return 0;
+    const struct digest_hex sum = digest_finish(&unlisted->digest);
+    json_t *fields = log_entry_file(name, unlisted->size, &sum, unlisted->labels);
+    json_object_set_new(fields, "other_files", json_integer((json_int_t)unlisted->count));
+    return log_add(sender->log, "input", unlisted->labels, fields, err);
+}
+
 static int send_file(struct sender *sender, const char *path, int fd, struct error *err)
 {
     struct digest digest;
@@ -236,9 +293,7 @@ static int send_file(struct sender *sender, const char *path, int fd, struct err
     sender->labels |= labels;
     if (r < 0 || !sender->log)
         return r;
-    struct digest_hex sum = digest_finish(&digest);
-    return log_add(sender->log, "input", labels, log_entry_file(path, digest.size, &sum, labels),
-                   err);
+    return log_input(sender, path, &digest, labels, false, err);
 }
 
 static int send_link(struct sender *sender, const struct walk_entry *entry, struct error *err)
@@ -246,15 +301,15 @@ static int send_link(struct sender *sender, const struct walk_entry *entry, stru
     struct tree_record record = tree_record_for(TREE_LINK, entry->path, &entry->info);
     unsigned labels = labels_at(sender, entry->path);
     char target[PATH_MAX] = {0};
+    struct digest digest;
 
     if (readlinkat(entry->dir_fd, entry->name, target, sizeof(target) - 1) < 0)
         return err_sys(err, "read the link %s", entry->path);
     record.target = target;
     record.flags = sender->flags;
-    struct digest_hex sum = digest_of(target, strlen(target));
-    json_t *fields = log_entry_file(entry->path, strlen(target), &sum, labels);
-    json_object_set_new(fields, "link", json_true());
-    int r = log_add(sender->log, "input", labels, fields, err);
+    digest_init(&digest);
+    digest_add(&digest, target, strlen(target));
+    int r = log_input(sender, entry->path, &digest, labels, true, err);
     if (r < 0)
         return r;
     return tree_write(sender->stream, &record, err);
@@ -326,9 +381,11 @@ static int send_input(struct sender *sender, struct error *err)
     sender->ignore.root_fd = fd;
     sender->ignore.top = "";
     *sender->untracked = '\0';
+    sender->unlisted = (struct unlisted){0};
+    digest_init(&sender->unlisted.digest);
     r = walk_tree(fd, input->name, send_entry, sender, err);
     gitignore_done(&sender->ignore);
-    return r;
+    return r < 0 ? r : log_unlisted(sender, err);
 }
 
 int inputs_send(const struct inputs *inputs, FILE *stream, struct log *log, unsigned *labels,

@@ -28,6 +28,7 @@ struct inputs {
     struct input_label *labels;
     size_t label_count;
     bool marks_ignored; /* untracked files in folders that git ignores get TREE_IS_IGNORED */
+    bool abridges_log;  /* past some thousands, files share one entry. They cannot be replayed */
     bool script_is_stdin;
     int script_fd;   /* holds a script that came through a pipe, or -1 */
     uint32_t folder; /* 0 for the guest's home; else the number, and 1, of a mount that is copied */
