@@ -3,7 +3,6 @@
 #include "cli/report.h"
 #include "cli/setting.h"
 #include "mcp/rpc.h"
-#include "mcp/tool_call.h"
 #include "monitor/private_monitor.h"
 
 #include <fcntl.h>
@@ -39,8 +38,8 @@ static int confine(struct home *home, const struct run *run, struct error *err)
     return run_confine(run, err);
 }
 
-static int work(struct setting *setting, struct mcp_session *mcp, struct run_report *report,
-                struct error *err)
+static int work(struct setting *setting, struct mcp_session *mcp, struct call_queue *calls,
+                struct run_report *report, struct error *err)
 {
     const struct run_options *options = setting->options;
     const struct run *run = &options->run;
@@ -56,19 +55,22 @@ static int work(struct setting *setting, struct mcp_session *mcp, struct run_rep
     r = confine(&setting->home, run, err);
     if (r < 0)
         return r;
-    r = mcp_serve(mcp, err);
+    r = mcp_serve(mcp, calls, err);
     if (r < 0)
         return r;
     return mcp_session_collect(mcp, report, err);
 }
 
+/* The receipt comes before the teardown, which can outlast a client's patience. */
 static int serve(struct setting *setting, const struct run_options *options, struct error *err)
 {
     AUTO(run_report_done) struct run_report report = {.ran = true};
     AUTO(mcp_session_done) struct mcp_session mcp = {0};
+    AUTO(call_queue_done) struct call_queue calls = CALL_QUEUE_NONE;
 
-    int r = work(setting, &mcp, &report, err);
+    int r = work(setting, &mcp, &calls, &report, err);
     report_to_person(options, &report);
+    r = setting_end(setting, options, r, err);
     return r < 0 ? r : report_status(options, &report);
 }
 
@@ -94,7 +96,5 @@ int command_mcp(struct args *args, struct error *err)
     r = setting_begin(&setting, &options, err);
     if (r < 0)
         return r;
-    int status = serve(&setting, &options, err);
-    r = setting_end(&setting, &options, MIN(status, 0), err);
-    return r < 0 ? r : status;
+    return serve(&setting, &options, err);
 }

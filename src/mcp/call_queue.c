@@ -17,6 +17,7 @@ struct queued_call {
     json_t *request;
     size_t size;
     bool has_begun, is_cancelled, was_answered;
+    bool is_first; /* its sandbox had not been started when it began */
     int stop_fd, done_fd;
     pthread_t thread;
     bool has_ended; /* set atomically by that thread */
@@ -26,6 +27,11 @@ struct queued_call {
 static struct buffer *late_notes(struct call_queue *queue, const struct queued_call *queued)
 {
     return &queue->late[queued->call.box - queue->mcp->boxes];
+}
+
+static bool is_starting(const struct queued_call *queued)
+{
+    return __atomic_load_n(&queued->call.is_starting, __ATOMIC_SEQ_CST);
 }
 
 static void *use_tool(void *argument)
@@ -115,6 +121,7 @@ static bool begin(struct call_queue *queue, struct queued_call *queued)
     queued->stop_fd = stop[1];
     queued->call.arguments = json_is_object(arguments) ? json_deep_copy(arguments) : json_object();
     buffer_put(&queued->call.reply.notes, late->data, late->len);
+    queued->is_first = !queued->call.box->has_started;
     queued->has_begun = pthread_create(&queued->thread, NULL, use_tool, queued) == 0;
     if (queued->has_begun)
         buffer_done(late);
@@ -135,6 +142,10 @@ static void finish(struct call_queue *queue, struct queued_call *queued)
     json_decref(result);
     if (notes->len == 0)
         return;
+    if (is_starting(queued)) { /* it did not run, so these are about the sandbox */
+        buffer_put(late, notes->data, MIN(notes->len, LATE_MAX_BYTES));
+        return;
+    }
     buffer_printf(late, "[An earlier call of %s, which was %s, ended with this:]\n",
                   queued->tool->name, queued->was_answered ? "late" : "cancelled");
     buffer_put(late, notes->data, MIN(notes->len, LATE_MAX_BYTES));
@@ -145,8 +156,10 @@ static void answer_late(struct call_queue *queue, struct queued_call *queued)
 {
     const char *why = "the call has not ended, and may yet take effect; a later reply will say";
 
-    if (!queued->has_begun || __atomic_load_n(&queued->call.is_starting, __ATOMIC_ACQUIRE))
+    if (!queued->has_begun || is_starting(queued)) {
         why = TOOL_DID_NOT_RUN;
+        close_fd(&queued->stop_fd);
+    }
     queued->was_answered = true;
     queue->answer(queue->context, queued->request, reply_refusal("%s", why));
 }
@@ -213,14 +226,31 @@ void call_queue_cancel(struct call_queue *queue, const json_t *id)
     }
 }
 
-void call_queue_done(struct call_queue *queue)
+static void drain(struct call_queue *queue, bool abandons)
 {
     call_queue_cancel(queue, NULL);
-    while (queue->first) {
-        if (queue->first->has_begun)
-            finish(queue, queue->first);
-        remove_call(queue, &queue->first);
+    for (struct queued_call **place = &queue->first; *place;) {
+        struct queued_call *queued = *place;
+        if (abandons && queued->is_first && is_starting(queued)) {
+            queued->call.box->is_abandoned = true;
+            place = &queued->next;
+            continue;
+        }
+        if (queued->has_begun)
+            finish(queue, queued);
+        remove_call(queue, place);
     }
+}
+
+void call_queue_stop(struct call_queue *queue)
+{
+    drain(queue, true);
+}
+
+void call_queue_done(struct call_queue *queue)
+{
+    drain(queue, false);
     for (size_t i = 0; i < ARRAY_LEN(queue->late); i++)
         buffer_done(&queue->late[i]);
+    close_fd(&queue->done_fd);
 }

@@ -14,13 +14,21 @@ struct call_queue {
     /* Releases `result`, which is NULL if memory was short. */
     void (*answer)(void *context, const json_t *request, json_t *result);
     void *context;
-    int done_fd; /* an eventfd that the caller owns. It is readable once a call has ended */
+    int done_fd; /* an eventfd, which is readable once a call has ended */
 
     struct queued_call *first;
     struct buffer late[SANDBOXES_MAX]; /* for each sandbox's next reply */
 };
 
-/* Cancels them all, and waits for those that have begun. */
+#define CALL_QUEUE_NONE \
+    {                   \
+        .done_fd = -1   \
+    }
+
+/* Cancels them all, and waits for those that have begun. None is answered from then on. It does not
+ * wait for a sandbox's first start, but marks that sandbox as abandoned. */
+void call_queue_stop(struct call_queue *queue);
+/* Waits for the rest. */
 void call_queue_done(struct call_queue *queue);
 
 /* `size` is that of the request as it came. Returns false if too many are waiting. */

@@ -326,6 +326,21 @@ int mcp_sandbox_start_over(struct mcp_sandbox *box, struct error *err)
     return log_change(box, "rolled_back", SNAPSHOT_START, err);
 }
 
+int mcp_sandbox_finish(struct mcp_sandbox *box, struct run_report *report, struct error *err)
+{
+    struct error ignored;
+
+    if (box->is_abandoned || !box->results)
+        return 0;
+    bool is_cut_off =
+        *box->sandbox.name && session_set_network(box->common->home, box->sandbox.name, "", true,
+                                                  (struct cursor){0}, &ignored) == 0;
+    int r = results_finish(box->results, &box->sandbox, report, err);
+    if (!is_cut_off)
+        end_sandbox(box);
+    return r;
+}
+
 int mcp_sandbox_close(struct mcp_sandbox *box, struct buffer *notes, struct error *err)
 {
     AUTO(run_report_done) struct run_report report = {0};
@@ -337,8 +352,8 @@ int mcp_sandbox_close(struct mcp_sandbox *box, struct buffer *notes, struct erro
         box->failed_to_close = true;
         resume_as_it_was(box);
         return err_wrap(err, r,
-                        "the sandbox stays open until you call this again, "
-                        "because its work could not be saved");
+                        "the sandbox stays open until you call this again, because its work could "
+                        "not be saved");
     }
     if (r < 0)
         buffer_printf(notes, "[Its latest work was not saved: %s]\n", err->text);

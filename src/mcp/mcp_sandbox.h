@@ -32,6 +32,7 @@ struct mcp_common {
 struct mcp_sandbox {
     struct mcp_common *common;
     char name[SANDBOX_NAME_MAX + 1];
+    bool is_abandoned; /* at the end: a thread is still starting it, and nothing will run there */
     /* A copy of the server's, with a log of its own, whose lock then excludes other threads too. */
     struct run run;
     struct log log;
@@ -74,6 +75,9 @@ int mcp_sandbox_roll_back(struct mcp_sandbox *box, const char *name,
 /* The same, to the inputs as they first were. */
 int mcp_sandbox_start_over(struct mcp_sandbox *box, struct error *err);
 
+/* At the end: saves its results for the last time, and makes sure that it adds nothing more to the
+ * log. */
+int mcp_sandbox_finish(struct mcp_sandbox *box, struct run_report *report, struct error *err);
 /* Saves its results for the last time, and frees all that it holds. If they cannot be saved it
  * stays, but only the first time. */
 int mcp_sandbox_close(struct mcp_sandbox *box, struct buffer *notes, struct error *err);

@@ -100,7 +100,7 @@ int mcp_session_collect(struct mcp_session *mcp, struct run_report *report, stru
 
     for (struct mcp_sandbox *box = mcp->boxes; box < mcp->boxes + SANDBOXES_MAX; box++) {
         struct error failure;
-        int r = box->results ? results_finish(box->results, &box->sandbox, report, &failure) : 0;
+        int r = mcp_sandbox_finish(box, report, &failure);
         if (r < 0 && box != mcp->boxes)
             err_record_wrap(&failure, r, "the sandbox '%s'", box->name);
         if (r < 0 && first < 0)

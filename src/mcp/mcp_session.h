@@ -25,5 +25,5 @@ int mcp_session_find(struct mcp_session *mcp, const json_t *name, struct mcp_san
 /* For one that no call is using or awaiting: frees its place, if it holds nothing. */
 void mcp_session_let_go(struct mcp_session *mcp, struct mcp_sandbox *box);
 
-/* At the end: saves every sandbox's results for the last time. */
+/* At the end: closes every sandbox's network, and saves its results for the last time. */
 int mcp_session_collect(struct mcp_session *mcp, struct run_report *report, struct error *err);

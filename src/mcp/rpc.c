@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/process.h"
-#include "mcp/call_queue.h"
 #include "mcp/instructions.h"
 
 #include <poll.h>
@@ -33,7 +32,7 @@ struct server {
     struct buffer line;
     bool skipping; /* the rest of a line that is too long */
     bool input_ended, output_failed;
-    struct call_queue calls;
+    struct call_queue *calls;
 };
 
 static const char *revision_of(const json_t *request)
@@ -122,7 +121,7 @@ static void queue_call(struct server *server, json_t *request, size_t size)
         refuse(server, request, RPC_PARAMS, "there is no such tool; tools/list has them");
     else if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
         refuse(server, request, RPC_PARAMS, "the arguments must be an object");
-    else if (!call_queue_add(&server->calls, tool, request, size))
+    else if (!call_queue_add(server->calls, tool, request, size))
         refuse(server, request, RPC_INTERNAL,
                "too many calls are waiting; await their results first");
 }
@@ -141,7 +140,7 @@ static void on_line(struct server *server, const uint8_t *line, size_t len)
             refuse(server, request, RPC_REQUEST, "send one request on each line, with a method");
     } else if (!json_object_get(request, "id")) {
         if (str_equal(method, "notifications/cancelled") && json_object_get(params, "requestId"))
-            call_queue_cancel(&server->calls, json_object_get(params, "requestId"));
+            call_queue_cancel(server->calls, json_object_get(params, "requestId"));
     } else if (revision && !str_equal(revision, STATELESS_REVISION)) {
         refuse(server, request, RPC_REVISION, "this revision of the protocol is not spoken here");
     } else if (str_equal(method, "initialize") || str_equal(method, "server/discover")) {
@@ -198,42 +197,39 @@ static bool take_turn(struct server *server, int signal_fd)
         DONE,
     };
 
-    uint64_t due_ms = call_queue_advance(&server->calls);
+    uint64_t due_ms = call_queue_advance(server->calls);
     struct pollfd fds[] = {
         [SIGNALS] = {signal_fd, POLLIN, 0},
         [OUTPUT] = {STDOUT_FILENO, 0, 0},
         [INPUT] = {server->input_ended ? -1 : STDIN_FILENO, POLLIN, 0},
-        [DONE] = {server->calls.done_fd, POLLIN, 0},
+        [DONE] = {server->calls->done_fd, POLLIN, 0},
     };
-    if (server->output_failed || (server->input_ended && !server->calls.first) ||
+    if (server->output_failed || (server->input_ended && !server->calls->first) ||
         TEMP_FAILURE_RETRY(poll(fds, ARRAY_LEN(fds), poll_timeout(due_ms))) < 0 ||
         fds[SIGNALS].revents || fds[OUTPUT].revents)
         return false;
     if (fds[DONE].revents)
-        eventfd_read(server->calls.done_fd, &(eventfd_t){0});
+        eventfd_read(server->calls->done_fd, &(eventfd_t){0});
     if (fds[INPUT].revents)
         read_input(server);
     return true;
 }
 
-int mcp_serve(struct mcp_session *mcp, struct error *err)
+int mcp_serve(struct mcp_session *mcp, struct call_queue *calls, struct error *err)
 {
     AUTO_CLOSE int signal_fd =
         process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);
-    AUTO_CLOSE int done_fd = eventfd(0, EFD_CLOEXEC);
-    struct server server = {
-        .run = mcp->common.run,
-        .calls = {mcp, answer_call, &server, .done_fd = done_fd},
-    };
+    struct server server = {.run = mcp->common.run, .calls = calls};
 
     if (signal_fd < 0)
         return signal_fd;
-    if (done_fd < 0)
+    *calls = (struct call_queue){mcp, answer_call, &server, .done_fd = eventfd(0, EFD_CLOEXEC)};
+    if (calls->done_fd < 0)
         return err_sys(err, "prepare to serve");
     int r = policy_load(&server.policy, server.run->sandbox.policy ?: "", err);
     while (r >= 0 && take_turn(&server, signal_fd))
         continue;
-    call_queue_done(&server.calls);
+    call_queue_stop(calls);
     policy_done(&server.policy);
     buffer_done(&server.line);
     return MIN(r, 0);

@@ -161,15 +161,23 @@ static bool is_ascii(struct cursor text)
     return cursor_left(&text) == 0;
 }
 
+static bool has_byte(struct cursor text, char byte)
+{
+    return text.len > 0 && memchr(text.data, byte, text.len);
+}
+
 /* Only ASCII is spelled the same in UTF-8 as in Latin-1, Windows-1252 and their like. */
 static int check_encoding(const struct text_edit *edit, struct cursor file, struct error *err)
 {
     if (file.len == 0)
         return 0;
-    if (memchr(file.data, '\0', file.len))
+    if (has_byte(file, '\0'))
         return err_set(err, -EINVAL,
                        "the file has NUL bytes, so it is binary, UTF-32, or UTF-16 with no byte "
                        "order mark; change it with run_code");
+    bool has_lines = has_byte(edit->old_text, '\n') || has_byte(edit->new_text, '\n');
+    if (has_lines && has_byte(file, '\r') && !has_byte(file, '\n'))
+        return err_set(err, -EINVAL, "the file's lines end in CR alone; end yours the same way");
     if (u8_check(file.data, file.len) && !(is_ascii(edit->old_text) && is_ascii(edit->new_text)))
         return err_set(err, -EINVAL,
                        "the file is not UTF-8, so both texts must be plain ASCII; otherwise change "

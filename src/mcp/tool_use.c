@@ -45,21 +45,32 @@ static bool is_cancelled(const struct tool_call *call)
     return poll(&(struct pollfd){call->stop_fd, 0, 0}, 1, 0) > 0;
 }
 
+static int check_still_wanted(const struct tool_call *call, struct error *err)
+{
+    if (is_cancelled(call))
+        return err_set(err, -ECANCELED, "the call was cancelled");
+    if (call->began_ms + LEAST_LEFT_MS >= call->due_ms)
+        return err_set(err, -ETIMEDOUT, TOOL_DID_NOT_RUN);
+    return 0;
+}
+
 static int reach_sandbox(struct tool_call *call, struct error *err)
 {
     struct mcp_sandbox *box = call->box;
 
-    __atomic_store_n(&call->is_starting, true, __ATOMIC_RELEASE);
+    __atomic_store_n(&call->is_starting, true, __ATOMIC_SEQ_CST);
     int r = mcp_sandbox_prepare(box, err);
     if (r < 0)
         return r;
-    if (is_cancelled(call))
-        return err_set(err, -ECANCELED, "the call was cancelled");
+    /* Cleared before the check, so that a call which is still starting once it has been cancelled,
+     * or once it is due, is sure not to run. */
+    __atomic_store_n(&call->is_starting, false, __ATOMIC_SEQ_CST);
     call->began_ms = clock_ms();
-    /* It may have been answered so already, and must then not run after all. */
-    if (call->began_ms + LEAST_LEFT_MS >= call->due_ms)
-        return err_set(err, -ETIMEDOUT, TOOL_DID_NOT_RUN);
-    __atomic_store_n(&call->is_starting, false, __ATOMIC_RELEASE);
+    r = check_still_wanted(call, err);
+    if (r < 0) {
+        __atomic_store_n(&call->is_starting, true, __ATOMIC_SEQ_CST);
+        return r;
+    }
     call->peer = http_peer_of_session(box->common->home, box->sandbox.name);
     call->peer.deadline_ms = MIN(call->began_ms + box->run.timeout_ms, call->due_ms);
     call->peer.patience_ms = -1;

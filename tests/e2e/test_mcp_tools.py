@@ -4,13 +4,15 @@ import base64
 import codecs
 import hashlib
 import json
+import os
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import anyio
-from harness import HOME, PATIENCE, ROOT, signed, third_party
+from harness import HOME, PATIENCE, ROOT, signed, third_party, wait_until
 from test_mcp import BASE, STATUS, connect, in_a_loop, request
 
 SPREADSHEET = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
@@ -70,6 +72,7 @@ async def test_an_edit_changes_only_what_it_names(gvisor):
 
         latin = "thé a".encode("cp1252")
         for before, old, new, cause in (
+            (b"a\rb\r", "a", "a\nc", "CR alone"),
             (latin, "a", "é", "not UTF-8"),
             (latin, "thé", "tea", "not UTF-8"),
             (latin, "th\\xe9", "tea", "spelled a byte as"),
@@ -178,15 +181,14 @@ async def test_background_command_outlives_calls_and_is_read_in_parts(gvisor):
 @in_a_loop
 async def test_rollback_takes_background_commands_with_it(cloche):
     async with connect(cloche, BASE) as tools:
-        await tools.sh("mkfifo /tmp/go")
-        earlier = await start(tools, "cat /tmp/go")
+        earlier = await start(tools, "until cat /tmp/go 2>/dev/null; do sleep 0.1; done")
         has_memory = "but not" not in await tools.text("snapshot")
         later = await start(tools, "sleep 600")
         assert "still running" in await tools.text("poll_command", id=earlier, wait=0)
         assert ("goes on from there" in await tools.text("rollback")) == has_memory
         assert "no background command" in await tools.text("poll_command", fails=True, id=later)
         if has_memory:
-            await tools.sh("echo resumed >/tmp/go")
+            await tools.sh("echo resumed >/tmp/new; mv /tmp/new /tmp/go")
         text = await tools.text("poll_command", fails=not has_memory, id=earlier)
         assert text.startswith("resumed\n[The command 1 ended") == has_memory
 
@@ -267,6 +269,46 @@ async def test_another_sandbox_does_not_launder_private_data(container, world):
         await tools.text("rollback", name="start", sandbox="early")
         assert "not cleared" in await tools.sh(STATUS + "http://other.test", sandbox="early")
     assert [host for _, host, _ in world.seen()] == ["other.test", "api.test"]
+
+
+@in_a_loop
+async def test_a_large_project_does_not_fill_the_log(container):
+    for folder, count in ("node_modules", 1200), ("src", 9100):
+        Path("repo", folder).mkdir(parents=True)
+        for number in range(count):
+            Path("repo", folder, str(number)).write_text("x")
+    Path("repo/.gitignore").write_text("node_modules\n")
+    os.setxattr("repo/src/999", "user.cloche.labels", b"private")
+    async with connect(container, BASE, "--in=repo", "--out=out", "--receipt=receipt") as tools:
+        assert (await tools.sh("find repo -type f | wc -l; touch made")).startswith("10301\n")
+    *listed, rest = signed("receipt")["inputs"]
+    assert (len(listed), rest["path"], rest["other_files"], rest["size"]) == (
+        10000,
+        "repo",
+        301,
+        301,
+    )
+    assert sum("node_modules" in entry["path"] for entry in listed) == 1000
+    assert "private" in rest["labels"]
+    assert b"private" in os.getxattr("out/made", "user.cloche.labels")
+
+
+def test_receipt_is_written_before_the_sandboxes_are_torn_down(gvisor, world):
+    words = ["mcp", "--isolation=gvisor", BASE, "--allow=api.test", "--receipt=receipt"]
+    loop = "while curl -sf http://api.test; do sleep 0.1; done; sleep 600"
+    with world.host(gvisor).background(*words, stdin=subprocess.PIPE, bufsize=0) as process:
+        process.stdin.write(request(1, "start_command", command=loop).encode() + b"\n")
+        assert not json.loads(process.stdout.readline())["result"]["isError"]
+        wait_until(lambda: world.requests, "a request")
+        # The server now waits at the receipt for as long as we do not read it.
+        os.mkfifo("receipt")
+        process.terminate()
+        time.sleep(1)
+        assert len([*HOME.glob("live/*")]) == 1
+        Path("signed").write_bytes(Path("receipt").read_bytes())
+        assert process.wait() == 0
+    allowed = [entry for entry in signed("signed")["network"] if entry["verdict"] == "allow"]
+    assert len(allowed) >= len(world.requests)
 
 
 def answers(cloche, *flags, lines):

@@ -221,11 +221,11 @@ static void try_the_helpers(const struct mcp_session *mcp)
 }
 
 WRAP(mcp_serve);
-int __wrap_mcp_serve(struct mcp_session *mcp, struct error *err)
+int __wrap_mcp_serve(struct mcp_session *mcp, struct call_queue *calls, struct error *err)
 {
     if (probe_at("mcp", mcp->common.run->out_fd))
         try_the_helpers(mcp);
-    return __real_mcp_serve(mcp, err);
+    return __real_mcp_serve(mcp, calls, err);
 }
 
 /* These two are in the children of the API's monitor. */
