@@ -8,6 +8,8 @@
 #include "egress/websocket.h"
 #include "http/reader.h"
 
+#include <strings.h>
+
 #define HELD_MAX_BYTES (8 * MIB)
 /* How long a body's last few bytes wait for the server to show whether they begin a secret. */
 #define DOUBT_MS 200
@@ -21,6 +23,7 @@ struct exchange {
     bool holding;    /* the request waits in `held` for its signature or an approval */
     bool asks;
     bool secretive; /* the response may hold a secret */
+    bool has_reported_masking;
     bool upgraded;
     bool over;
     struct buffer held;
@@ -160,6 +163,20 @@ static void on_request_event(struct exchange *exchange, enum http_event event)
     }
 }
 
+static bool has_compressed_body(const struct http_reader *responses)
+{
+    const struct http_head *head = &responses->head;
+
+    if (responses->answers_head || head->status == 204 || head->status == 304)
+        return false;
+    EACH_HEADER (header, head) {
+        if (strcasecmp(header->name, "Content-Encoding") == 0 && *header->value &&
+            strcasecmp(header->value, "identity") != 0)
+            return true;
+    }
+    return false;
+}
+
 static void on_response_head(struct exchange *exchange)
 {
     struct http_head *response = &exchange->responses.head;
@@ -179,8 +196,7 @@ static void on_response_head(struct exchange *exchange)
             return;
         }
     }
-    if (exchange->secretive && http_count(response, "Content-Encoding") >
-                                   http_is(response, "Content-Encoding", "identity")) {
+    if (exchange->secretive && has_compressed_body(&exchange->responses)) {
         refuse(exchange, 502,
                deny("the server compressed its response unasked, so it cannot be searched for the "
                     "secret"));
@@ -283,6 +299,17 @@ static void notice_endings(struct exchange *exchange)
                       (idle && (server->finishing || server->in.len > 0));
 }
 
+/* So that changed data never passes for the server's own. */
+static void report_masking(struct exchange *exchange)
+{
+    if (!exchange->mask.has_overwritten || exchange->has_reported_masking)
+        return;
+    struct decision note = deny("its answer held a secret's value, so the answer was passed on "
+                                "with * in place of that value");
+    connection_report(exchange->connection, &note);
+    exchange->has_reported_masking = true;
+}
+
 static bool pass_frames(void *context)
 {
     struct exchange *exchange = context;
@@ -292,6 +319,7 @@ static bool pass_frames(void *context)
     const char *problem =
         websocket_pass(&exchange->websocket, &exchange->mask, &input, &connection->guest.out);
     buffer_consume(&connection->server.in, input.pos);
+    report_masking(exchange);
     if (problem) {
         struct decision denial =
             deny("the server's WebSocket cannot be searched for the secret: %s", problem);
@@ -313,6 +341,7 @@ void exchange_run(struct connection *connection)
     do {
         while (take_messages(&exchange, true) || take_messages(&exchange, false))
             continue;
+        report_masking(&exchange);
         if (!exchange.over)
             notice_endings(&exchange);
     } while (!exchange.over && connection_pump_until(connection, exchange.doubt_until_ms));

@@ -88,7 +88,7 @@ bool mask_add(struct mask *mask, const char *secret)
 
 /* Overwrites in `masked` the secrets in `plain` that end after its first `searched` bytes. The two
  * are apart so that secrets that overlap are all found. */
-static void overwrite(const struct mask *mask, const struct buffer *plain, size_t searched,
+static void overwrite(struct mask *mask, const struct buffer *plain, size_t searched,
                       uint8_t *masked)
 {
     const uint8_t *end = plain->data + plain->len;
@@ -97,12 +97,14 @@ static void overwrite(const struct mask *mask, const struct buffer *plain, size_
     {
         size_t size = strlen(pattern);
         const uint8_t *at = plain->data + searched - MIN(searched, size - 1);
-        for (; (at = memmem(at, (size_t)(end - at), pattern, size)); at += size)
+        for (; (at = memmem(at, (size_t)(end - at), pattern, size)); at += size) {
             memset(masked + (at - plain->data), '*', size);
+            mask->has_overwritten = true;
+        }
     }
 }
 
-bool mask_whole(const struct mask *mask, void *data, size_t len)
+bool mask_whole(struct mask *mask, void *data, size_t len)
 {
     AUTO_BUFFER struct buffer plain = {0};
 
@@ -120,8 +122,7 @@ void mask_stream_done(struct mask_stream *stream)
     stream->gone = 0;
 }
 
-bool mask_stream_put(struct mask_stream *stream, const struct mask *mask, const void *data,
-                     size_t len)
+bool mask_stream_put(struct mask_stream *stream, struct mask *mask, const void *data, size_t len)
 {
     size_t stale = stream->gone - MIN(stream->gone, mask->longest);
 

@@ -12,6 +12,7 @@ struct mask {
     struct buffer secrets, patterns; /* each ends with a NUL */
     size_t longest;
     bool has_odd_bytes; /* a pattern has one that keys seldom have, such as a space or a quote */
+    bool has_overwritten;
 };
 
 void mask_done(struct mask *mask);
@@ -21,7 +22,7 @@ void mask_done(struct mask *mask);
 bool mask_add(struct mask *mask, const char *secret);
 
 /* For bytes that are whole in themselves. Fails for want of memory. */
-bool mask_whole(const struct mask *mask, void *data, size_t len);
+bool mask_whole(struct mask *mask, void *data, size_t len);
 
 /* For bytes that come in pieces. A secret whose start has gone on still has its rest masked. */
 struct mask_stream {
@@ -38,8 +39,7 @@ enum mask_hold {
 
 void mask_stream_done(struct mask_stream *stream);
 /* Fails for want of memory. */
-bool mask_stream_put(struct mask_stream *stream, const struct mask *mask, const void *data,
-                     size_t len);
+bool mask_stream_put(struct mask_stream *stream, struct mask *mask, const void *data, size_t len);
 /* The bytes that may go on now. They are valid until the next put. */
 struct cursor mask_stream_take(struct mask_stream *stream, const struct mask *mask,
                                enum mask_hold hold);

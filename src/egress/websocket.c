@@ -103,7 +103,7 @@ static uint64_t take_length(struct cursor *header, uint8_t second_byte)
 }
 
 /* It overtakes the bytes of a message that are held. Fails `frame` if more of it must come. */
-static const char *pass_control(const struct mask *mask, uint8_t first_byte, uint64_t len,
+static const char *pass_control(struct mask *mask, uint8_t first_byte, uint64_t len,
                                 struct cursor *frame, struct buffer *out)
 {
     uint8_t payload[CONTROL_MAX_BYTES];
@@ -122,8 +122,8 @@ static const char *pass_control(const struct mask *mask, uint8_t first_byte, uin
 }
 
 /* Takes a data frame's header, or a whole control frame. Fails `frame` if more of it must come. */
-static const char *begin_frame(struct websocket *socket, const struct mask *mask,
-                               struct cursor *frame, struct buffer *out)
+static const char *begin_frame(struct websocket *socket, struct mask *mask, struct cursor *frame,
+                               struct buffer *out)
 {
     const uint8_t *start = cursor_take(frame, 2);
 
@@ -155,8 +155,8 @@ static const char *begin_frame(struct websocket *socket, const struct mask *mask
 
 /* Each piece of any other frame becomes a fragment, so that the output is between two frames
  * whenever a control frame can come. */
-static const char *pass_payload(struct websocket *socket, const struct mask *mask,
-                                struct cursor *input, struct buffer *out)
+static const char *pass_payload(struct websocket *socket, struct mask *mask, struct cursor *input,
+                                struct buffer *out)
 {
     size_t len = (size_t)MIN(socket->left, cursor_left(input));
     bool is_final = socket->first_byte & FINAL;
@@ -175,7 +175,7 @@ static const char *pass_payload(struct websocket *socket, const struct mask *mas
     return NULL;
 }
 
-const char *websocket_pass(struct websocket *socket, const struct mask *mask, struct cursor *input,
+const char *websocket_pass(struct websocket *socket, struct mask *mask, struct cursor *input,
                            struct buffer *out)
 {
     const char *problem = NULL;

@@ -27,5 +27,5 @@ void websocket_done(struct websocket *socket);
 /* Takes the server's frames from `input`, and appends them to `out`, masked. A message's fragments
  * may be cut elsewhere. What is left of `input` must be offered again. Returns the problem, after
  * which nothing more can be read, or NULL. */
-const char *websocket_pass(struct websocket *socket, const struct mask *mask, struct cursor *input,
+const char *websocket_pass(struct websocket *socket, struct mask *mask, struct cursor *input,
                            struct buffer *out);

@@ -1,5 +1,6 @@
 """WebSockets to a host with a secret, and streams that masking must neither change nor hold up."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -14,13 +15,16 @@ from pathlib import Path
 
 import pytest
 import websockets
-from harness import output_of
+from harness import output_of, third_party
 from websockets.sync.server import serve
 
 CANARY = "sk-canary-" + os.urandom(16).hex()
 STARS = "*" * len(CANARY)
 API = ["--allow=api.test:443-444", "--secret=KEY@api.test", "--secret=KEY@api.test:444"]
 TEXT, BINARY, PING, FINAL = 1, 2, 9, 0x80
+MASKED = (
+    "its answer held a secret's value, so the answer was passed on with * in place of that value"
+)
 CLIENT = """
 import json, os, sys
 sys.path.insert(0, "client.zip")
@@ -118,11 +122,38 @@ print(json.dumps(seen))"""
     greeting, farewell = f"your key is {STARS}", [1008, f"bad key {STARS}"]
     assert (seen, denied) == (
         [greeting, "", *farewell, greeting, "insecure-api-key.KEY", *farewell],
-        [],
+        [MASKED],
     )
     assert heads[0]["Authorization"] == f"Bearer {CANARY}"
     assert heads[1]["Sec-WebSocket-Protocol"] == f"realtime, insecure-api-key.{CANARY}"
     assert [head.get("Sec-WebSocket-Extensions") for head in heads] == [None, None]
+
+
+def test_nodes_client_gets_fragments_masked_and_tells_a_cut_from_a_close(gvisor, world):
+    def talk(peer):
+        key = peer.request.headers["Authorization"].split()[1]
+        peer.send(["é <", key[:7], key[7:20], key[20:] + ">"])
+        peer.send(peer.recv())
+        if peer.recv() == "cut":
+            peer.socket.shutdown(socket.SHUT_RDWR)
+
+    Path("client.mjs").write_text("""
+for (const end of ["close", "cut"]) {
+    const headers = {authorization: "Bearer " + process.env.KEY};
+    const peer = new WebSocket("wss://api.test:444", {headers});
+    const long = "sk-canary-".repeat(100000), seen = [];
+    peer.onmessage = ({data}) => {
+        seen.push(data == long || data);
+        peer.send(seen.length == 1 ? long : end);
+    };
+    const {code} = await new Promise(resolve => peer.onclose = resolve);
+    console.log(...seen, code);
+}""")
+    programs = f"--mount={third_party('node').parents[1]}:/opt/programs"
+    flags = [programs, "--in=client.mjs", "--env=OPENSSL_CONF=/dev/null", *API]
+    with real_server(world, talk):
+        result = world.host(gvisor).sh("/opt/programs/bin/node client.mjs", *flags)
+    assert output_of(result) == f"é <{STARS}> true 1000\né <{STARS}> true 1006\n"
 
 
 def test_secret_is_masked_across_fragments_while_pings_pass(run, world):
@@ -143,7 +174,7 @@ def test_secret_is_masked_across_fragments_while_pings_pass(run, world):
     source = f"""
 with connect("wss://api.test/split") as peer:
     print(json.dumps([peer.recv(30) for _ in range({len(CANARY) + 2})]))"""
-    assert run(source) == ([f"<{STARS}>"] * (len(CANARY) + 2), [])
+    assert run(source) == ([f"<{STARS}>"] * (len(CANARY) + 2), [MASKED])
     assert pongs == [(10, b"there?")] * (len(CANARY) + 1)
 
 
@@ -165,7 +196,7 @@ for fragment in peer.recv_streaming():
     if body.endswith(b"\\n"):
         print(json.dumps([len(body), body.count(b"*")]), flush=True)
         os._exit(0)"""
-    assert run(source) == ([(100_000 + len(CANARY)) * 50 + 1, len(CANARY) * 50], [])
+    assert run(source) == ([(100_000 + len(CANARY)) * 50 + 1, len(CANARY) * 50], [MASKED])
 
 
 def test_what_cannot_be_searched_is_refused(run, world):
@@ -221,4 +252,44 @@ stream = get("stream")
 for piece in {pieces}:
     print(stream.read(len(piece)) == piece)
     get("next")"""
-    assert output_of(world.host(cloche).python(source, *API)) == "True\n" * len(pieces)
+    result = world.host(cloche).python(source, *API)
+    assert (output_of(result), result["denied"]) == ("True\n" * len(pieces), [])
+
+
+def test_secret_that_pauses_is_masked_but_for_its_first_three_bytes(container, world):
+    def pausing(handler):
+        at = int(handler.path.split("?")[1])
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(CANARY))
+        handler.wfile.write(CANARY[:at].encode())
+        time.sleep(1)
+        handler.wfile.write(CANARY[at:].encode())
+
+    world.routes["/pausing"] = pausing
+    script = """for at in 3 4 40; do curl -so $at https://api.test/pausing?$at & done
+    wait; cat 3 4 40"""
+    result = world.host(container).sh(script, *API)
+    assert output_of(result) in (CANARY[:3] + STARS[3:] + STARS * 2, STARS * 3)
+    assert [each["reason"] for each in result["denied"]] == [MASKED]
+
+
+def test_compressed_body_is_refused_however_it_is_announced(container, world):
+    def announcing(status, *lines):
+        def answer(handler):
+            body = gzip.compress(CANARY.encode()) if status == 200 else b""
+            head = [f"HTTP/1.1 {status} OK", *lines, f"Content-Length: {len(body)}", "", ""]
+            handler.wfile.write("\r\n".join(head).encode() + body * (handler.command == "GET"))
+
+        return answer
+
+    world.routes = {
+        "/upper": announcing(200, "content-encoding: GZIP"),
+        "/listed": announcing(200, "Content-Encoding: identity, gzip"),
+        "/twice": announcing(200, "Content-Encoding: identity", "Content-Encoding: gzip"),
+        "/transfer": announcing(200, "Transfer-Encoding: gzip"),
+        "/unchanged": announcing(304, "Content-Encoding: gzip"),
+        "/plain": lambda h: h.reply(b"plain", Content_Encoding=""),
+    }
+    script = """status() { curl -so /dev/null -w '%{http_code} ' "$@"; }
+    for path in upper listed twice transfer unchanged plain; do status https://api.test/$path; done
+    status --head https://api.test/upper"""
+    assert output_of(world.host(container).sh(script, *API)) == "502 502 502 502 304 200 200 "

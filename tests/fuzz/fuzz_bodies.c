@@ -35,7 +35,7 @@ static void read_frames(struct http_link *link)
 }
 
 /* Bytes change just where they would if all had come at once. */
-static void check_masked(const struct mask *mask, struct buffer *plain, const struct buffer *masked)
+static void check_masked(struct mask *mask, struct buffer *plain, const struct buffer *masked)
 {
     fuzz_require(mask_whole(mask, plain->data, plain->len) && plain->len == masked->len);
     if (masked->len == 0)
@@ -63,8 +63,7 @@ static void read_masked(struct http_link *link, size_t piece)
 }
 
 /* Returns whether the frames were well formed. */
-static bool pass_frames(const struct mask *mask, struct cursor input, size_t piece,
-                        struct buffer *out)
+static bool pass_frames(struct mask *mask, struct cursor input, size_t piece, struct buffer *out)
 {
     AUTO(websocket_done) struct websocket socket = {0};
 
@@ -78,6 +77,49 @@ static bool pass_frames(const struct mask *mask, struct cursor input, size_t pie
     return true;
 }
 
+/* What a client would make of the frames: the messages' bytes, with a line break after each. */
+static void join_messages(struct cursor frames, struct buffer *messages, struct buffer *controls)
+{
+    for (const uint8_t *start; (start = cursor_take(&frames, 2));) {
+        struct buffer *out = start[0] & 8 ? controls : messages;
+        size_t width = start[1] == 126 ? 2 : start[1] == 127 ? 8 : 0;
+        uint64_t len = width ? 0 : start[1];
+
+        for (; width > 0; width--)
+            len = len << 8 | fuzz_byte(&frames);
+        size_t present = MIN(len, cursor_left(&frames));
+        if (frames.failed)
+            return;
+        buffer_put(out, cursor_take(&frames, present), present);
+        buffer_put(out, "\n", start[0] & 0x80 && present == len);
+    }
+}
+
+/* No secret is left, no more than a secret's length is missing, and only stars are new. */
+static void check_joined(const struct mask *mask, const struct buffer *sent,
+                         const struct buffer *got, size_t most_missing)
+{
+    fuzz_require(got->len <= sent->len && sent->len - got->len <= most_missing);
+    fuzz_require(got->len == 0 || !memmem(got->data, got->len, SECRET, strlen(SECRET)));
+    for (size_t i = 0; i < got->len; i++)
+        fuzz_require(got->data[i] == sent->data[i] ||
+                     (got->data[i] == '*' && mask->has_overwritten));
+}
+
+static void check_messages(const struct mask *mask, struct cursor sent, struct cursor got,
+                           bool is_well_formed)
+{
+    AUTO_BUFFER struct buffer sent_messages = {0};
+    AUTO_BUFFER struct buffer sent_controls = {0};
+    AUTO_BUFFER struct buffer got_messages = {0};
+    AUTO_BUFFER struct buffer got_controls = {0};
+
+    join_messages(sent, &sent_messages, &sent_controls);
+    join_messages(got, &got_messages, &got_controls);
+    check_joined(mask, &sent_messages, &got_messages, is_well_formed ? mask->longest : SIZE_MAX);
+    check_joined(mask, &sent_controls, &got_controls, is_well_formed ? 125 : SIZE_MAX);
+}
+
 /* What is written must be well formed: read again, it comes out the same. */
 static void read_websocket(struct cursor input)
 {
@@ -87,7 +129,8 @@ static void read_websocket(struct cursor input)
     size_t piece = 1 + fuzz_byte(&input) % 32;
 
     fuzz_require(mask_add(&mask, SECRET));
-    pass_frames(&mask, input, piece, &once);
+    bool is_well_formed = pass_frames(&mask, input, piece, &once);
+    check_messages(&mask, input, cursor_over(once.data, once.len), is_well_formed);
     fuzz_require(
         pass_frames(&(struct mask){0}, cursor_over(once.data, once.len), SIZE_MAX, &twice));
     fuzz_require(twice.len == once.len &&
