@@ -112,10 +112,10 @@ static void speak_inside_tls(struct connection *connection, bool must_be_http)
     enum sniffed kind = SNIFFED_HTTP;
     size_t passed = 0;
     struct host name;
+    struct decision decision;
 
-    if (!tls_accept(connection))
+    if (!tls_open(connection, &decision))
         return;
-    struct decision decision = tls_connect(connection);
     if (!decision.allowed) {
         connection_refuse(connection, 502, &decision);
         return;

@@ -104,12 +104,25 @@ static bool charge(struct connection *connection)
     return decision.allowed;
 }
 
+/* A read that finds nothing costs about as much as one that does, so poll() says when to try. */
+static bool read_if_ready(struct peer *peer)
+{
+    if (peer->ended)
+        return false;
+    if (!peer->is_ready && !(peer->tls && SSL_has_pending(peer->tls))) {
+        peer->wanted |= POLLIN;
+        return false;
+    }
+    peer->is_ready = false;
+    return peer_read(peer);
+}
+
 static bool move(struct peer *peer, const struct peer *other)
 {
     bool has_room = peer->in.len < PEER_CHUNK_BYTES && other->out.len < PEER_CHUNK_BYTES;
 
     peer->wanted = 0;
-    return peer->fd >= 0 && (peer_write(peer) || (has_room && peer_read(peer)));
+    return peer->fd >= 0 && (peer_write(peer) || (has_room && read_if_ready(peer)));
 }
 
 /* Stops a connection that is not cleared once the sandbox is sealed. Labels are raised before the
@@ -177,6 +190,8 @@ static bool pump(struct connection *connection, uint64_t deadline_ms, uint64_t a
             return false;
         if (poll(fds, ARRAY_LEN(fds), poll_timeout(MIN(deadline_ms, alarm_ms))) == 0)
             return alarm_ms < deadline_ms || cut(connection);
+        guest->is_ready |= fds[0].revents != 0;
+        server->is_ready |= fds[1].revents != 0;
         if (fds[0].revents && !guest->wanted) {
             guest->closed = true;
             return true;

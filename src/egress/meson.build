@@ -23,7 +23,9 @@ host_sources += files(
   'sigv4.c',
   'sniff.c',
   'source.c',
+  'tls_cache.c',
   'transform.c',
+  'trusted.c',
   'upstream.c',
   'websocket.c',
 )

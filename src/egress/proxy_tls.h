@@ -6,8 +6,9 @@
 /* `authority` is PEM. The result lasts as long as the process. */
 int tls_create(const char *authority, struct tls **ret_tls, struct error *err);
 
-/* Answers, as the target, the hello that is in `guest.in`. */
-bool tls_accept(struct connection *connection);
+/* Answers, as the target, the hello that is in `guest.in`, and meanwhile does as tls_connect().
+ * Returns whether the guest's handshake is complete. */
+bool tls_open(struct connection *connection, struct decision *ret_server);
 /* Denies unless the server proves that it is the target. */
 struct decision tls_connect(struct connection *connection);
 
