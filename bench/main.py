@@ -169,15 +169,22 @@ class Bench:
         self.results.add_latency(
             "container, 1 GiB download", times["proxied"], "direct", times["direct"], 2
         )
-        times = network.connections(self.alone, self.scratch, rounds)
-        for way, name in ("proxied", ""), ("secret", ", with a secret"):
+        name = "container, HTTPS request on a new connection"
+        times = network.requests(self.alone, self.scratch, rounds, network.Requests())
+        self.results.add_latency(name, times["proxied"], "direct", times["direct"], 2)
+        name += ", with a secret"
+        self.results.add_latency(name, times["secret"], "direct", times["direct"], 4)
+        for case, kind in (
+            ("X25519 only", network.Requests(only_x25519=True)),
+            ("X25519 only, full handshakes", network.Requests(only_x25519=True, resumes=False)),
+        ):
+            times = network.requests(self.alone, self.scratch, rounds, kind)
             self.results.add_latency(
-                f"container, HTTPS request on a new connection{name}",
-                times[way],
-                "direct",
-                times["direct"],
-                2,
+                f"{name}, {case}", times["secret"], "direct", times["direct"], 4
             )
+        times = network.requests(self.alone, self.scratch, rounds, network.Requests(kept=True))
+        name = "container, 1,000 HTTPS requests on an open connection, with a secret"
+        self.results.add_latency(name, times["secret"], "without one", times["proxied"], 1.3)
         growth = round(network.growth_mib(self.alone), 1)
         self.results.memory.append(Footprint("growth over 2 GiB to a slow reader", growth, 2))
 

@@ -5,8 +5,9 @@ import statistics
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -15,8 +16,19 @@ from timing import Summary, summarise
 
 NAME = "bench.test"
 BULK_MIB = 1024
-REQUESTS = 50
 MIB = bytes(2**20)
+KEY = "sk-bench-" + "0123456789abcdef" * 6
+ANSWER = b'{"text": "%s"}' % (b"lorem ipsum " * 80)
+CURL = ["/bin/sh", "-c", 'exec /usr/bin/curl --header "Authorization: Bearer $KEY" "$@"', "sh"]
+
+
+@dataclass(frozen=True)
+class Requests:
+    kept: bool = False  # all are on one connection
+    resumes: bool = True  # otherwise no TLS session is resumed, on any hop
+    # Otherwise the server accepts any key exchange, and the proxy offers the one that the host's
+    # OpenSSL prefers. That may cost many times as much as curl's, which is X25519.
+    only_x25519: bool = False
 
 
 class Zeros(BaseHTTPRequestHandler):
@@ -34,9 +46,22 @@ class Zeros(BaseHTTPRequestHandler):
         pass
 
 
+class Api(Zeros):
+    """Answers only with the right key. It keeps the connection if the path is /keep."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self) -> None:
+        status = b"200 OK" if self.headers["Authorization"] == f"Bearer {KEY}" else b"401 No"
+        self.close_connection = not self.path.startswith("/keep")
+        closing = b"Connection: close\r\n" * self.close_connection
+        head = b"HTTP/1.1 %s\r\n%sContent-Length: %d\r\n\r\n" % (status, closing, len(ANSWER))
+        self.wfile.write(head + ANSWER)
+
+
 @contextmanager
-def serving(certificate: Path | None = None) -> Iterator[int]:
-    with ThreadingHTTPServer(("127.0.0.1", 0), Zeros) as server:
+def serving(certificate: Path | None = None, kind: Requests | None = None) -> Iterator[int]:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Api if certificate else Zeros) as server:
         if certificate:
             options = f"-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={NAME}"
             files = ["-keyout", str(certificate), "-out", str(certificate)]
@@ -45,6 +70,10 @@ def serving(certificate: Path | None = None) -> Iterator[int]:
             )
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
+            if kind and not kind.resumes:
+                context.num_tickets = 0
+            if kind and kind.only_x25519:
+                context.set_ecdh_curve("X25519")
             server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever).start()
         try:
@@ -55,54 +84,69 @@ def serving(certificate: Path | None = None) -> Iterator[int]:
 
 def sandboxed(cloche: Cloche, port: int, *flags: str) -> list[str]:
     rules = [f"--allow={NAME}:{port}", f"--resolve={NAME}=127.0.0.1", "--cpus=2"]
-    return [str(cloche.program), "run", "--isolation=container", *rules, *flags, "--", "curl"]
+    return [str(cloche.program), "run", "--isolation=container", *rules, *flags, "--", *CURL]
 
 
 def direct(cloche: Cloche, port: int) -> list[str]:
     view = ["bwrap", "--ro-bind", str(cloche.rootfs("base")), "/", "--dev", "/dev", "--clearenv"]
-    return [*view, "/usr/bin/curl", "--resolve", f"{NAME}:{port}:127.0.0.1"]
+    return [*view, "--setenv", "KEY", KEY, *CURL, "--resolve", f"{NAME}:{port}:127.0.0.1"]
 
 
 def fetch_in_turn(
-    ways: dict[str, list[str]], url: str, rounds: int, env: dict[str, str]
+    ways: dict[str, list[str]],
+    arguments: list[str],
+    rounds: int,
+    env: dict[str, str],
+    measure: Callable[[list[float]], float] = statistics.median,
 ) -> dict[str, Summary]:
     """By curl's own clock, so that starting it does not count."""
     options = [
         "--silent",
         "--fail",
+        "--fail-early",
         "--insecure",
         "--output",
         "/dev/null",
         "--write-out",
         "%{time_total}\n",
-        url,
+        *arguments,
     ]
     samples: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(rounds):
-        for name, argv in ways.items():
+    names = list(ways)
+    for turn in range(rounds):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
             times = subprocess.check_output(
-                [*argv, *options], env=env, stdin=subprocess.DEVNULL
+                [*ways[name], *options], env=env, stdin=subprocess.DEVNULL
             ).split()
-            samples[name].append(1000 * statistics.median(float(seconds) for seconds in times))
+            samples[name].append(1000 * measure([float(seconds) for seconds in times]))
     return {name: summarise(times) for name, times in samples.items()}
 
 
 def bulk(cloche: Cloche, rounds: int) -> dict[str, Summary]:
     with serving() as port:
         ways = {"direct": direct(cloche, port), "proxied": sandboxed(cloche, port)}
-        return fetch_in_turn(ways, f"http://{NAME}:{port}/{BULK_MIB}", rounds, cloche.env)
+        return fetch_in_turn(ways, [f"http://{NAME}:{port}/{BULK_MIB}"], rounds, cloche.env)
 
 
-def connections(cloche: Cloche, scratch: Path, rounds: int) -> dict[str, Summary]:
+def all_but_first(seconds: list[float]) -> float:
+    """The first request opens the connection."""
+    return sum(seconds[1:])
+
+
+def requests(cloche: Cloche, scratch: Path, rounds: int, kind: Requests) -> dict[str, Summary]:
+    path = "/keep?[0-1000]" if kind.kept else "/close?[1-50]"
+    flags = [] if kind.resumes else ["--no-sessionid"]
     certificate = scratch / "server.pem"
-    with serving(certificate) as port:
+    with serving(certificate, kind) as port:
         ways = {
             "direct": direct(cloche, port),
-            "proxied": sandboxed(cloche, port),
+            "proxied": sandboxed(cloche, port, f"--env=KEY={KEY}"),
             "secret": sandboxed(cloche, port, f"--secret=KEY@{NAME}:{port}"),
         }
-        env = {**cloche.env, "KEY": "not a secret", "SSL_CERT_FILE": str(certificate)}
-        return fetch_in_turn(ways, f"https://{NAME}:{port}/0?[1-{REQUESTS}]", rounds, env)
+        env = {**cloche.env, "KEY": KEY, "SSL_CERT_FILE": str(certificate)}
+        arguments = [*flags, f"https://{NAME}:{port}{path}"]
+        measure = all_but_first if kind.kept else statistics.median
+        return fetch_in_turn(ways, arguments, rounds, env, measure)
 
 
 def family(pid: int) -> Sequence[int]:
