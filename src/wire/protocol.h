@@ -214,7 +214,7 @@ enum get_flags {
     GET_BEYOND_PATCH = 2, /* also what is outside the project, and ignored files but not folders */
     GET_FOLLOW = 4,       /* it will be asked again, and sends a file only once as it is */
     GET_AFRESH = 8,       /* the host does not have what was sent before */
-    GET_LAST = 16,        /* it looks everywhere, and leaves nothing for later */
+    GET_LAST = 16,        /* it looks everywhere, and sends every change again */
 };
 
 struct get_request {

@@ -192,32 +192,38 @@ CHANGES = r"""cd repo; printf 'c\r\n' >> crlf; printf '\0\377' >> binary; rm gon
     mkdir -p d/e; ln -s ../../same d/e/up; ln -s d/e folder-link; ln -s absent dangling
     for name in 'é 🙂' '-x' 'a"b\c' $'tab\t' $'new\nline' $'\377' ' ' '*' ':(top)'; do
         echo "$name" > "./$name"; done
-    seq 2000000 > large; for i in $(seq 450); do echo $i > d/$i; done
+    seq 1250000 > large; for i in $(seq 450); do echo $i > d/$i; done
 """
 
 
-@pytest.mark.contract
-@pytest.mark.parametrize("command", ["mcp", "run"])
-def test_the_patch_gives_the_sandboxs_tree(cloche, command):
+@pytest.fixture
+def expected():
+    """What the changes make of the originals."""
     Path("repo").mkdir()
     for name in "retargeted", "from-link", "old-link":
         Path("repo", name).symlink_to("same")
     commit(ORIGINALS)
     shutil.copytree("repo", "expected/repo", symlinks=True)
     subprocess.run(["bash", "-ec", CHANGES], cwd="expected", check=True)
-    if command == "run":
-        result = cloche.sh(CHANGES, *PROJECT)
-        assert (output_of(result), result["withheld"]) == ("", [])
-        assert applied() == tree("expected/repo")
-        return
+    return tree("expected/repo")
+
+
+def test_a_runs_patch_gives_the_sandboxs_tree(cloche, expected):
+    result = cloche.sh(CHANGES, *PROJECT)
+    assert (output_of(result), result["withheld"]) == ("", [])
+    assert applied() == expected
+
+
+@pytest.mark.contract
+def test_a_sessions_patch_gives_the_sandboxs_tree(cloche, expected):
     with session(cloche, BASE, *PROJECT) as mcp:
         mcp.sh("true")
         assert "Withheld" not in mcp.sh(CHANGES)
-        assert applied() == tree("expected/repo")
+        assert applied() == expected
         mcp.call("snapshot")
         mcp.sh("rm -r repo/*")
         mcp.call("rollback")
-        assert applied() == tree("expected/repo")
+        assert applied() == expected
 
 
 def test_the_model_is_told_what_is_withheld_in_the_same_reply(cloche, repo):
@@ -225,8 +231,9 @@ def test_the_model_is_told_what_is_withheld_in_the_same_reply(cloche, repo):
         said = mcp.call("write_file", path="repo/.github/ci.yml", content="run")
         assert "Withheld from the user: repo/.github. The reason: tools on the host" in said
         assert "Withheld" not in mcp.sh("echo again >> repo/.github/ci.yml")
-        assert "does not go to the user, unless git tracks it: repo/x.log" in mcp.sh(
-            "touch repo/x.log"
+        assert (
+            "does not go to the user, unless their repository already tracked it: repo/x.log"
+            in mcp.sh("touch repo/x.log")
         )
         links = {"abs": "/etc", "up": "../x", "git": ".git/config", "sly": "ok/../..", "ok": "."}
         said = mcp.sh("; ".join(f"ln -s {to} repo/{name}" for name, to in links.items()))
@@ -291,6 +298,37 @@ def test_a_patch_that_cannot_be_kept_current_loses_its_name(cloche, repo):
         assert (PATCH.exists(), patched(Path("changes.patch.stale"))) == (False, {"a.py"})
         assert "Saving works again" in mcp.sh("mv 'repo/git~1' repo/fine")
         assert (patched(), Path("changes.patch.stale").exists()) == ({"a.py", "fine"}, False)
+
+
+def test_a_reply_says_when_its_change_is_not_saved_yet(cloche, repo):
+    with session(cloche, BASE, *PROJECT, "--private=repo") as mcp:
+        mcp.sh("true")
+        deputy = children_of(mcp.process.pid)[0]
+        os.kill(deputy, signal.SIGSTOP)
+        try:
+            said = mcp.text("write_file", path="repo/new", content="x")
+        finally:
+            os.kill(deputy, signal.SIGCONT)
+        assert LATE in said
+        assert "has caught up.]" in mcp.sh("true") and patched() == {"new"}
+    assert b"private" in os.getxattr(PATCH, "user.cloche.labels")
+
+
+def test_writes_through_a_memory_mapping_count(cloche, repo):
+    """On gVisor they change none of a file's times."""
+    with session(cloche, *PROJECT) as mcp:
+        mcp.sh("echo new | tee repo/closed repo/open; sleep 0.2")
+        code = """import mmap
+def write(name):
+    with open(f"repo/{name}", "r+b") as file:
+        mapping = mmap.mmap(file.fileno(), 0)
+    mapping[:1] = b"M"
+    return mapping
+write("a.py").close(); write("closed").close(); kept = write("open")"""
+        mcp.call("run_code", code=code)
+        assert "+M = 1\n" in PATCH.read_text() and applied()["closed"][1] == b"Mew\n"
+        mcp.call("run_code", code="kept[:1] = b'L'")
+    assert [applied()[name][1] for name in ("a.py", "open")] == [b"M = 1\n", b"Lew\n"]
 
 
 def test_each_named_sandbox_has_results_of_its_own(cloche, repo):

@@ -41,6 +41,7 @@ int ledger_load(struct ledger *ledger, int fd, struct error *err)
     struct cursor next = cursor_over(ledger->notes.data, ledger->notes.len);
     while (cursor_left(&next) > 0) {
         struct ledger_entry *entry = &ledger->entries[ledger->count];
+        entry->offset = next.pos;
         const uint8_t *stamp = cursor_take(&next, sizeof(entry->stamp));
         entry->is_ignored = cursor_u32(&next) != 0;
         entry->path = cursor_str(&next);
@@ -51,6 +52,12 @@ int ledger_load(struct ledger *ledger, int fd, struct error *err)
     }
     qsort(ledger->entries, ledger->count, sizeof(*ledger->entries), by_path);
     return 0;
+}
+
+void ledger_distrust(int fd, struct ledger_entry *entry)
+{
+    entry->stamp = (struct stamp){0};
+    write_all_at(fd, &entry->stamp, sizeof(entry->stamp), entry->offset);
 }
 
 void ledger_done(struct ledger *ledger)

@@ -22,6 +22,7 @@ struct ledger_entry {
     struct stamp stamp;
     bool is_ignored; /* it is in a folder that git ignores, and is not tracked */
     bool was_seen;   /* for the caller */
+    size_t offset;   /* of its note */
 };
 
 struct ledger {
@@ -32,6 +33,8 @@ struct ledger {
 
 int ledger_add(int fd, const struct ledger_entry *entry, struct error *err);
 int ledger_load(struct ledger *ledger, int fd, struct error *err);
+/* From now on that input counts as changed, whatever its stamp is. */
+void ledger_distrust(int fd, struct ledger_entry *entry);
 void ledger_done(struct ledger *ledger);
 
 struct ledger_entry *ledger_find(const struct ledger *ledger, const char *path);

@@ -20,6 +20,7 @@ struct search {
     struct gitignore ignore;
     dev_t device;
     struct buffer places;  /* of char *: where to look again, with all beneath */
+    struct buffer closed;  /* of char *: files that were open for writing, and have been closed */
     struct buffer earlier; /* the last survey's findings in those places, in order of their paths */
     char last_held[PATH_MAX], last_watched[PATH_MAX];
 };
@@ -37,11 +38,17 @@ void survey_done(struct survey *survey)
     buffer_done(&survey->watches);
 }
 
+static void free_paths(struct buffer *list)
+{
+    for (size_t at = 0; at < list->len; at += sizeof(char *))
+        free(*(char **)(void *)(list->data + at));
+    buffer_done(list);
+}
+
 static void search_done(struct search *search)
 {
-    for (size_t at = 0; at < search->places.len; at += sizeof(char *))
-        free(*(char **)(void *)(search->places.data + at));
-    buffer_done(&search->places);
+    free_paths(&search->places);
+    free_paths(&search->closed);
     free_findings(&search->earlier);
     ledger_done(&search->ledger);
     gitignore_done(&search->ignore);
@@ -146,6 +153,10 @@ static void consider_file(struct search *search, const char *path, const struct 
     struct ledger_entry *input = ledger_find(&search->ledger, path);
     struct finding finding = {.kind = kind_of(info), .stamp = stamp_of(info)};
 
+    /* A write through a memory mapping may leave the stamp as it was. */
+    const bool was_closed = find(&search->closed, sizeof(char *), path);
+    if (input && was_closed)
+        ledger_distrust(survey->place->ledger_fd, input);
     if (input)
         input->was_seen = true;
     if (input ? stamp_equal(&input->stamp, &finding.stamp)
@@ -158,7 +169,9 @@ static void consider_file(struct search *search, const char *path, const struct 
         return;
     }
     const struct finding *earlier = find(&search->earlier, sizeof(*earlier), path);
-    finding.was_sent = earlier && earlier->was_sent && stamp_equal(&earlier->stamp, &finding.stamp);
+    finding.was_sent = earlier && earlier->was_sent && !was_closed &&
+                       !(survey->request->flags & GET_LAST) &&
+                       stamp_equal(&earlier->stamp, &finding.stamp);
     add_finding(search, finding, path);
 }
 
@@ -373,9 +386,12 @@ static bool add_places_of(struct search *search, const struct buffer *events)
                    *name = (char *)events->data + at + sizeof(event);
         if (event.mask & IN_Q_OVERFLOW)
             return false;
-        if (folder && event.len > 0 && *name &&
-            path_format(path, "%s%s%s", folder, *folder ? "/" : "", name) == 0)
-            add_place(search, path);
+        if (!folder || event.len == 0 || !*name ||
+            path_format(path, "%s%s%s", folder, *folder ? "/" : "", name) < 0)
+            continue;
+        add_place(search, path);
+        if (event.mask & IN_CLOSE_WRITE)
+            add(&search->closed, &(char *){NULL}, sizeof(char *), path, strlen(path));
     }
     return !index.failed;
 }
@@ -436,9 +452,10 @@ static bool choose_places(struct search *search)
     size_t count = 0;
 
     is_sure &= read_events(survey->place->watch_fd, &events);
+    is_sure &= add_places_of(search, &events);
     is_sure &= !(survey->request->flags & GET_LAST);
     is_sure &= clock_ms() - survey->walked_at_ms < WALK_EVERY_MS;
-    if (!is_sure || !add_places_of(search, &events)) {
+    if (!is_sure) {
         add_place(search, "");
         survey->watches.len = 0;
         survey->walked_at_ms = clock_ms();
@@ -451,6 +468,7 @@ static bool choose_places(struct search *search)
             add_place(search, findings[i].path);
     }
     sort(&search->places, sizeof(char *));
+    sort(&search->closed, sizeof(char *));
     return is_due;
 }
 
@@ -530,7 +548,7 @@ int survey_take(struct survey *survey, struct error *err)
     if (r < 0)
         return r;
     drop_repeats(survey);
-    if (survey->findings.failed || search.places.failed)
+    if (survey->findings.failed || search.places.failed || search.closed.failed)
         return err_set(err, -ENOMEM, "out of memory");
     return 0;
 }
