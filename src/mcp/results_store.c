@@ -227,6 +227,8 @@ static int take_record(struct update *update, const struct tree_record *record, 
 static int take_records(void *context, FILE *stream, struct error *err)
 {
     struct update *update = context;
+    const struct run *run = update->store->run;
+    const uint64_t most = run->max_artifacts + run->baseline->count;
     struct tree_record record;
 
     update->reader.stream = stream;
@@ -239,8 +241,7 @@ static int take_records(void *context, FILE *stream, struct error *err)
             continue;
         }
         /* The notice that there are too many is the one entry past the count. */
-        if (update->is_as_before ||
-            count >= update->store->run->max_artifacts + (record.kind == TREE_TOO_MANY))
+        if (update->is_as_before || count >= most + (record.kind == TREE_TOO_MANY))
             return err_set(err, -EPROTO, "the guest sent more files than it may");
         r = take_record(update, &record, err);
         if (r < 0)

@@ -212,9 +212,11 @@ enum get_flags {
      * If there are too many, the most important come. The other flags need this one. */
     GET_CHANGES = 1,
     GET_BEYOND_PATCH = 2, /* also what is outside the project, and ignored files but not folders */
-    GET_FOLLOW = 4,       /* it will be asked again, and sends a file only once as it is */
-    GET_AFRESH = 8,       /* the host does not have what was sent before */
-    GET_LAST = 16,        /* it looks everywhere, and sends every change again */
+    /* It will be asked again, and sends a file only once as it is. Inputs do not count against
+     * `max_files`, since a command such as `sed -i` rewrites thousands that it does not change. */
+    GET_FOLLOW = 4,
+    GET_AFRESH = 8, /* the host does not have what was sent before */
+    GET_LAST = 16,  /* it looks everywhere, and sends every change again */
 };
 
 struct get_request {

@@ -246,6 +246,13 @@ def test_the_model_is_told_what_is_withheld_in_the_same_reply(cloche, repo):
         assert status == 123 and "--max-artifacts" in errors
 
 
+def test_rewriting_every_input_crowds_out_no_change(cloche, repo):
+    write({f"{number}.txt": b"old\n" if number == 9 else b"other\n" for number in range(30)})
+    with session(cloche, BASE, *PROJECT, "--max-artifacts=5") as mcp:
+        assert "Withheld" not in mcp.sh("sed -i s/old/new/ repo/*; touch repo/made")
+        assert patched() == {"9.txt", "made"}
+
+
 @pytest.mark.parametrize("index", ["2", "4", "sha256", "split", "worktree"])
 def test_tracked_files_count_though_a_rule_ignores_them(cloche, index):
     files = {".gitignore": b"build\n*.log\n", "a.log": b"a\n", "build/x/kept": b"k\n"}

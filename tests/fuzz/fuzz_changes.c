@@ -10,7 +10,7 @@ static void update_and_check(void)
     uint64_t bytes = 0;
 
     scene_update();
-    fuzz_require(store->count <= SCENE_MAX_FILES + 1);
+    fuzz_require(store->count <= SCENE_MAX_FILES + scene.baseline.count + 1);
     for (size_t i = 0; i < store->count; i++) {
         const struct change *change = &store->changes[i];
         fuzz_require(tree_path_is_safe(change->path));

@@ -77,7 +77,7 @@ TEST(a_refused_answer_changes_nothing)
     assert_refused();
     put(TREE_FILE, "p/large", memset(large, 'x', sizeof(large) - 1));
     assert_refused();
-    for (int i = 0; i <= SCENE_MAX_FILES; i++)
+    for (int i = 0; i <= SCENE_MAX_FILES + 1; i++)
         put(TREE_FILE, (char[]){(char)('a' + i), '\0'}, "1");
     assert_refused();
 }

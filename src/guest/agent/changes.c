@@ -153,6 +153,7 @@ static int send_findings(struct sender *sender, struct survey *survey, struct er
         int r = 0;
 
         finding->is_due = false;
+        room += finding->rank == RANK_INPUT && sender->request->flags & GET_FOLLOW;
         if (i >= room) {
             finding->was_sent = false;
             excess += finding->rank != RANK_REMARK;
