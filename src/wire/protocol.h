@@ -216,7 +216,7 @@ enum get_flags {
      * `max_files`, since a command such as `sed -i` rewrites thousands that it does not change. */
     GET_FOLLOW = 4,
     GET_AFRESH = 8, /* the host does not have what was sent before */
-    GET_LAST = 16,  /* it looks everywhere, and sends every change again */
+    GET_LAST = 16,  /* it looks everywhere, and leaves nothing for later */
 };
 
 struct get_request {

@@ -321,6 +321,7 @@ def test_a_reply_says_when_its_change_is_not_saved_yet(cloche, repo):
     assert b"private" in os.getxattr(PATCH, "user.cloche.labels")
 
 
+@pytest.mark.tiers("container", "gvisor")
 def test_writes_through_a_memory_mapping_count(cloche, repo):
     """On gVisor they change none of a file's times."""
     with session(cloche, *PROJECT) as mcp:

@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "policy/holdback.h"
 
+#include <glob.h>
 #include <sys/inotify.h>
 
 #define FINDINGS_MAX 200000 /* beside the inputs */
@@ -19,8 +20,8 @@ struct search {
     struct ledger ledger;
     struct gitignore ignore;
     dev_t device;
-    struct buffer places;  /* of char *: where to look again, with all beneath */
-    struct buffer closed;  /* of char *: files that were open for writing, and have been closed */
+    struct buffer places;   /* of char *: where to look again, with all beneath */
+    struct buffer suspects; /* of char *: files that may have been written through a mapping */
     struct buffer earlier; /* the last survey's findings in those places, in order of their paths */
     char last_held[PATH_MAX], last_watched[PATH_MAX];
 };
@@ -48,7 +49,7 @@ static void free_paths(struct buffer *list)
 static void search_done(struct search *search)
 {
     free_paths(&search->places);
-    free_paths(&search->closed);
+    free_paths(&search->suspects);
     free_findings(&search->earlier);
     ledger_done(&search->ledger);
     gitignore_done(&search->ignore);
@@ -153,9 +154,9 @@ static void consider_file(struct search *search, const char *path, const struct 
     struct ledger_entry *input = ledger_find(&search->ledger, path);
     struct finding finding = {.kind = kind_of(info), .stamp = stamp_of(info)};
 
-    /* A write through a memory mapping may leave the stamp as it was. */
-    const bool was_closed = find(&search->closed, sizeof(char *), path);
-    if (input && was_closed)
+    /* Such a write may leave the stamp as it was. */
+    const bool is_suspect = find(&search->suspects, sizeof(char *), path);
+    if (input && is_suspect)
         ledger_distrust(survey->place->ledger_fd, input);
     if (input)
         input->was_seen = true;
@@ -169,9 +170,8 @@ static void consider_file(struct search *search, const char *path, const struct 
         return;
     }
     const struct finding *earlier = find(&search->earlier, sizeof(*earlier), path);
-    finding.was_sent = earlier && earlier->was_sent && !was_closed &&
-                       !(survey->request->flags & GET_LAST) &&
-                       stamp_equal(&earlier->stamp, &finding.stamp);
+    finding.was_sent =
+        earlier && earlier->was_sent && !is_suspect && stamp_equal(&earlier->stamp, &finding.stamp);
     add_finding(search, finding, path);
 }
 
@@ -391,9 +391,29 @@ static bool add_places_of(struct search *search, const struct buffer *events)
             continue;
         add_place(search, path);
         if (event.mask & IN_CLOSE_WRITE)
-            add(&search->closed, &(char *){NULL}, sizeof(char *), path, strlen(path));
+            add(&search->suspects, &(char *){NULL}, sizeof(char *), path, strlen(path));
     }
     return !index.failed;
+}
+
+/* The files that some process has mapped for writing. */
+static void add_mapped(struct search *search)
+{
+    AUTO(globfree) glob_t lists = {0};
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+
+    glob("/proc/[0-9]*/maps", GLOB_NOSORT, NULL, &lists);
+    for (size_t i = 0; i < lists.gl_pathc; i++) {
+        AUTO_FCLOSE FILE *list = fopen(lists.gl_pathv[i], "re");
+        while (list && getline(&line, &capacity, list) > 0) {
+            const char *path = strchr(line, '/');
+            if (!path || !str_starts(path, GUEST_HOME "/") || !strstr(line, " rw-s "))
+                continue;
+            path += strlen(GUEST_HOME "/");
+            add(&search->suspects, &(char *){NULL}, sizeof(char *), path, strcspn(path, "\n"));
+        }
+    }
 }
 
 /* Returns whether there was an earlier survey that watched everything. */
@@ -468,7 +488,9 @@ static bool choose_places(struct search *search)
             add_place(search, findings[i].path);
     }
     sort(&search->places, sizeof(char *));
-    sort(&search->closed, sizeof(char *));
+    if (survey->request->flags & GET_LAST)
+        add_mapped(search);
+    sort(&search->suspects, sizeof(char *));
     return is_due;
 }
 
@@ -548,7 +570,7 @@ int survey_take(struct survey *survey, struct error *err)
     if (r < 0)
         return r;
     drop_repeats(survey);
-    if (survey->findings.failed || search.places.failed || search.closed.failed)
+    if (survey->findings.failed || search.places.failed || search.suspects.failed)
         return err_set(err, -ENOMEM, "out of memory");
     return 0;
 }
