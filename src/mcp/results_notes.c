@@ -101,12 +101,11 @@ static void tell_reason(struct results_notes *notes, const struct artifacts *res
     if (!list)
         return;
     if (reason == artifacts_notice(TREE_IGNORED)) {
-        results_notes_add(
-            notes,
-            "Git ignores these, so what you make or change there does not go to the "
-            "user, unless their repository already tracked it: %s. If the user needs such a file, export "
-            "it or copy it elsewhere.",
-            list);
+        results_notes_add(notes,
+                          "Git ignores these, so what you make or change there does not go to the "
+                          "user, unless their repository already tracked it: %s. If the user needs "
+                          "such a file, export it or copy it elsewhere.",
+                          list);
         return;
     }
     results_notes_add(notes,
