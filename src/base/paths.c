@@ -3,7 +3,10 @@
 #include "base/io.h"
 
 #include <pwd.h>
-#include <sys/stat.h>
+#include <stdatomic.h>
+
+static _Atomic dev_t home_device;
+static _Atomic ino_t home_inode;
 
 static const char *setting(const char *name)
 {
@@ -59,8 +62,15 @@ int home_open(struct home *home, struct error *err)
     if (info.st_mode & (S_IWGRP | S_IWOTH))
         return err_set(err, -EPERM,
                        "other users can write to the state folder %s; run chmod go-w on it", path);
+    home_device = info.st_dev;
+    home_inode = info.st_ino;
     home->fd = take_fd(&fd);
     return 0;
+}
+
+bool is_state_folder(const struct stat *info)
+{
+    return info->st_ino == home_inode && info->st_dev == home_device;
 }
 
 void home_close(struct home *home)

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <limits.h>
+#include <sys/stat.h>
 
 /* The state folder: $CLOCHE_HOME, else $XDG_STATE_HOME/cloche, else ~/.local/state/cloche. */
 struct home {
@@ -18,6 +19,10 @@ int home_open(struct home *home, struct error *err);
 void home_close(struct home *home);
 /* Returns a descriptor of a private folder inside the state folder, created if need be. */
 int home_open_dir(const struct home *home, const char *name, struct error *err);
+
+/* Whether that is the state folder which this process or its parent has opened. It holds keys, so
+ * a walk that copies into a guest must ask this of each entry. */
+bool is_state_folder(const struct stat *info);
 
 /* The path of `name` beside the running program. Fails if there is no such file. */
 int helper_path(const char *name, char path[PATH_MAX], struct error *err);

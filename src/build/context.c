@@ -1,6 +1,7 @@
 #include "build/context.h"
 
 #include "base/io.h"
+#include "base/paths.h"
 #include "base/walk.h"
 #include "jail/child.h"
 #include "jail/seccomp.h"
@@ -75,6 +76,12 @@ static int send(const struct selection *selection, const struct walk_entry *entr
     return S_ISDIR(mode) || S_ISLNK(mode) ? tree_write(selection->stream, &record, err) : 0;
 }
 
+static int refuse_state_folder(const char *path, struct error *err)
+{
+    return err_set(err, -EPERM,
+                   "%s is Cloche's state folder, which holds keys; add it to .dockerignore", path);
+}
+
 static int send_member(void *context, const struct walk_entry *entry, struct error *err)
 {
     const struct search *search = context;
@@ -82,8 +89,11 @@ static int send_member(void *context, const struct walk_entry *entry, struct err
 
     if (path_format(path, "%s%s", search->folder, entry->path) < 0)
         return err_sys(err, "name %s", entry->path);
+    bool is_state = is_state_folder(&entry->info);
     if (ignore_covers(search->ignore, path))
-        return search->ignore->has_exceptions ? 0 : WALK_SKIP;
+        return search->ignore->has_exceptions && !is_state ? 0 : WALK_SKIP;
+    if (is_state)
+        return refuse_state_folder(path, err);
     AUTO_CLOSE int fd = S_ISREG(entry->info.st_mode)
                             ? openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW)
                             : -1;
@@ -124,6 +134,8 @@ static int select_beneath(struct search search, const char *path, struct error *
         return is_folder ? walk_dir(fd, try_name, &search, err) : 0;
     if (ignore_covers(search.ignore, real) && !(is_folder && search.ignore->has_exceptions))
         return 0;
+    if (is_state_folder(&entry.info))
+        return ignore_covers(search.ignore, real) ? 0 : refuse_state_folder(real, err);
     search.selection->matches++;
     search.selection->has_folder |= is_folder;
     return is_folder ? walk_tree(fd, "", send_member, &search, err)

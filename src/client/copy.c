@@ -2,6 +2,7 @@
 
 #include "audit/labels_xattr.h"
 #include "base/io.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/walk.h"
 #include "client/draft.h"
@@ -37,6 +38,10 @@ static int send_entry(void *context, const struct walk_entry *entry, struct erro
 
     if (path_format(path, "%s/%s", sender->top, entry->path) < 0)
         return err_sys(err, "name %s", entry->path);
+    if (is_state_folder(&entry->info)) {
+        say("left out %s: it is Cloche's state folder, which holds keys", entry->path);
+        return WALK_SKIP;
+    }
     if (S_ISDIR(entry->info.st_mode))
         return files_put_folder(sender->peer, path, entry->info.st_mode, err);
     if (S_ISLNK(entry->info.st_mode))

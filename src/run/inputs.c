@@ -3,6 +3,7 @@
 #include "audit/labels_xattr.h"
 #include "base/gitignore.h"
 #include "base/io.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
@@ -340,6 +341,10 @@ static int send_entry(void *context, const struct walk_entry *entry, struct erro
     struct sender *sender = context;
     AUTO_CLOSE int fd = -1;
 
+    if (is_state_folder(&entry->info)) {
+        say("left out the input %s: it is Cloche's state folder, which holds keys", entry->path);
+        return WALK_SKIP;
+    }
     /* The copy of a --mount shows no more than the mount would. */
     if (sender->inputs->folder && walk_is_mount_point(entry)) {
         int r = S_ISDIR(entry->info.st_mode) ? tree_write(sender->stream, &record, err) : 0;
