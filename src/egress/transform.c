@@ -2,6 +2,10 @@
 
 #include "egress/header_rule.h"
 
+#include <strings.h>
+
+#define BEARER "Bearer "
+
 #define EACH_REFERENCE(reference, text)                       \
     for (struct secret_reference reference = {.end = (text)}; \
          header_rule_find_reference((reference).end, &(reference));)
@@ -44,6 +48,20 @@ static bool is_sent_as_written(const struct linked_header *header, const struct 
            !value[len + strspn(value + len, " \t")];
 }
 
+/* APIs take a key in either of these, and SDKs have moved from one to the other. So a rule that
+ * sets one also does away with a dummy key in the other. */
+static void remove_twin(const char *name, struct http_head *request)
+{
+    const char *login = http_get(request, "Authorization") ?: "";
+    const char *key = http_get(request, "X-Api-Key") ?: "";
+
+    if (strcasecmp(name, "Authorization") == 0 && !strstr(key, PLACEHOLDER_PREFIX))
+        http_remove(request, "X-Api-Key");
+    else if (strcasecmp(name, "X-Api-Key") == 0 && !strstr(login, PLACEHOLDER_PREFIX) &&
+             strncasecmp(login, BEARER, strlen(BEARER)) == 0)
+        http_remove(request, "Authorization");
+}
+
 void transform_remove(struct transform *transform, const struct secrets_link *link,
                       struct http_head *request)
 {
@@ -51,8 +69,12 @@ void transform_remove(struct transform *transform, const struct secrets_link *li
         const struct linked_header *header = &link->headers[transform->indexes[i]];
         transform->is_due[i] = !header->is_conditional || is_sent_as_written(header, request);
     }
-    for (size_t i = 0; i < transform->count; i++)
-        http_remove(request, link->headers[transform->indexes[i]].name);
+    for (size_t i = 0; i < transform->count; i++) {
+        const char *name = link->headers[transform->indexes[i]].name;
+        http_remove(request, name);
+        if (transform->is_due[i])
+            remove_twin(name, request);
+    }
 }
 
 static struct decision resolve(struct secrets_link *link, const char *text, struct buffer *out)

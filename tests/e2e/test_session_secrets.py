@@ -132,7 +132,9 @@ def test_rules_are_for_https_and_the_closest_host(host, world):
     ]
     assert authorizations(world) == [f"Bearer {FIRST}", None, None, None, None]
     assert sent(host, world, sandbox, "-H 'Authorization: Bearer dummy'") == f"Bearer {FIRST}"
-    assert sent(host, world, sandbox, "-H 'X-Api-Key: theirs'") == 403
+    assert sent(host, world, sandbox, "-H 'X-Api-Key: dummy'") == f"Bearer {FIRST}"
+    assert world.requests[-1].headers["X-Api-Key"] is None
+    assert sent(host, world, sandbox, "-H 'X-Auth-Token: theirs'") == 403
 
 
 def test_only_credentials_are_masked_and_so_are_their_earlier_values(host, world):
