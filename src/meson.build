@@ -15,7 +15,7 @@ libarchive = dependency('libarchive', version: '>= 3.6')
 sqlite = dependency('sqlite3', version: '>= 3.38')
 zlib = dependency('zlib')
 
-agent_libraries = [http_parser]
+agent_libraries = [http_parser, cc.find_library('xxhash', static: true)]
 foreach name : ['jansson', 'nettle', 'zlib']
   agent_libraries += dependency(name, static: true)
 endforeach

@@ -68,6 +68,26 @@ def test_only_what_changed_comes_back(cloche):
     assert Path("edited").read_text() == "1234"
 
 
+@pytest.mark.contract
+def test_write_through_a_memory_mapping_comes_back(cloche):
+    Path("data").mkdir()
+    for name in "written", "only-mapped":
+        Path("data", name).write_bytes(b"x" * 1_000_000 + b"\n")
+    code = """import mmap
+for name, last in ("written", b"y"), ("only-mapped", b"x"):
+    with open(f"data/{name}", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        if mapping[-2:-1] != last:
+            mapping[-2:-1] = last"""
+    flags = ["--template=base", "--in=data", "--out=out", "--patch=patch"]
+    result = cloche.json(*flags, "--", "python3", "-c", code)
+    assert paths(result["artifacts"]) == ["data/written"]
+    assert Path("out/data/written").read_bytes().endswith(b"xy\n")
+    assert ("written" in Path("patch").read_text(), "only" in Path("patch").read_text()) == (
+        True,
+        False,
+    )
+
+
 def test_input_folder_keeps_modes_and_links_but_follows_none(cloche):
     Path("secret").write_text("canary")
     Path("project/empty").mkdir(parents=True)

@@ -16,9 +16,9 @@ static struct timespec time_for(const struct tree_record *record)
 }
 
 static int note_input(int ledger_fd, const struct tree_record *record, const struct stat *info,
-                      struct error *err)
+                      uint64_t sum, struct error *err)
 {
-    const struct ledger_entry entry = {record->path, stamp_of(info),
+    const struct ledger_entry entry = {record->path, stamp_of(info), sum,
                                        .is_ignored = record->flags & TREE_IS_IGNORED};
 
     return ledger_add(ledger_fd, &entry, err);
@@ -46,7 +46,7 @@ static int note_restored(int ledger_fd, const struct tree_record *record, struct
 
     if (lstat(record->path, &info) < 0 || !looks_untouched(record, &info))
         info = (struct stat){0};
-    return note_input(ledger_fd, record, &info, err);
+    return note_input(ledger_fd, record, &info, 0, err);
 }
 
 bool files_shows_through(const struct files_place *place, const char *path)
@@ -56,8 +56,9 @@ bool files_shows_through(const struct files_place *place, const char *path)
     return place->own_fd >= 0 && fstatat(place->own_fd, path, &info, AT_SYMLINK_NOFOLLOW) < 0;
 }
 
+/* `sum` may be NULL. */
 static int unpack_file(struct tree_reader *reader, const struct tree_record *record,
-                       struct error *err)
+                       XXH3_state_t *sum, struct error *err)
 {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_for(record)};
 
@@ -65,18 +66,18 @@ static int unpack_file(struct tree_reader *reader, const struct tree_record *rec
         open(record->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, record->mode | S_IRUSR);
     if (fd < 0)
         return err_sys(err, "create");
-    int r = tree_read_contents(reader, fd, NULL, NULL, err);
+    int r = tree_read_contents(reader, fd, sum ? ledger_sum_tap : NULL, sum, err);
     if (r < 0)
         return r;
     return futimens(fd, times) < 0 ? err_sys(err, "set the time") : 0;
 }
 
 static int unpack_record(struct tree_reader *reader, const struct tree_record *record,
-                         struct error *err)
+                         XXH3_state_t *sum, struct error *err)
 {
     switch (record->kind) {
     case TREE_FILE:
-        return unpack_file(reader, record, err);
+        return unpack_file(reader, record, sum, err);
     case TREE_DIR:
         return mkdir(record->path, record->mode | S_IRWXU) < 0 ? err_sys(err, "create") : 0;
     case TREE_LINK:
@@ -97,12 +98,14 @@ static int put_back_work(struct tree_reader *reader, const struct tree_record *r
     int r = remove_tree(AT_FDCWD, record->path, err);
     if (r < 0 || record->kind == TREE_REMOVED)
         return r;
-    return unpack_record(reader, record, err);
+    return unpack_record(reader, record, NULL, err);
 }
 
 static int unpack_and_note(struct tree_reader *reader, const struct tree_record *record,
                            const struct files_place *place, struct error *err)
 {
+    const bool has_sum = place->needs_sums && record->kind == TREE_FILE && record->length > 0;
+    XXH3_state_t sum;
     struct stat info;
 
     if (record->kind == TREE_NOTED)
@@ -113,12 +116,13 @@ static int unpack_and_note(struct tree_reader *reader, const struct tree_record 
     if (files_shows_through(place, record->path) && unlink(record->path) < 0 && errno == EISDIR &&
         record->kind == TREE_DIR)
         return 0;
-    int r = unpack_record(reader, record, err);
+    XXH3_64bits_reset(&sum);
+    int r = unpack_record(reader, record, has_sum ? &sum : NULL, err);
     if (r < 0 || record->kind == TREE_DIR || place->ledger_fd < 0)
         return r;
     if (lstat(record->path, &info) < 0)
         return err_sys(err, "examine");
-    return note_input(place->ledger_fd, record, &info, err);
+    return note_input(place->ledger_fd, record, &info, has_sum ? XXH3_64bits_digest(&sum) : 0, err);
 }
 
 int files_unpack(FILE *stream, const struct files_place *place, struct error *err)
@@ -154,9 +158,8 @@ struct packer {
 static bool is_untouched_input(const struct packer *packer, const struct walk_entry *entry)
 {
     const struct ledger_entry *input = ledger_find(&packer->ledger, entry->path);
-    const struct stamp stamp = stamp_of(&entry->info);
 
-    return input && stamp_equal(&input->stamp, &stamp);
+    return input && ledger_is_untouched(input, &entry->info);
 }
 
 static enum tree_kind classify(const struct packer *packer, const struct walk_entry *entry)

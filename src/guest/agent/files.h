@@ -11,6 +11,8 @@ struct files_place {
     int own_fd;
     /* For guest/agent/survey.h: an inotify instance and a file for its notes. Or -1. */
     int watch_fd, memory_fd;
+    /* Inputs are noted with the sums of their contents, since nothing else would show a change. */
+    bool needs_sums;
 };
 
 bool files_shows_through(const struct files_place *place, const char *path);

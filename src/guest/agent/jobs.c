@@ -8,9 +8,11 @@
 #include "guest/memory.h"
 #include "guest/spawn.h"
 
+#include <linux/magic.h>
 #include <signal.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
+#include <sys/statfs.h>
 #include <sys/wait.h>
 
 static int send_result(struct jobs *jobs, uint32_t call, const struct call_result *result,
@@ -127,15 +129,24 @@ static int become_owner(const struct guest *guest, uint32_t folder, struct error
     return 0;
 }
 
+/* ext4 dates a write through a memory mapping, and gVisor does not. A session's survey learns of
+ * one from inotify instead, since it cannot read every input after every call. */
+static bool needs_sums(const struct guest *guest)
+{
+    struct statfs info;
+
+    return !guest->is_session && (statfs(".", &info) < 0 || info.f_type != EXT4_SUPER_MAGIC);
+}
+
 static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor *body,
                            const int stdio[LANE_COUNT], struct error *err)
 {
     const struct guest *guest = jobs->guest;
     uint32_t folder = type == MSG_PUT ? cursor_u32(body) : 0;
     bool is_mixed = folder == 0 && (guest->seed_fds[DIR_HOME] >= 0 || guest->has_folders);
-    struct files_place place = {folder ? -1 : jobs->ledger_fd,
-                                is_mixed ? open_dir_at(guest->scratch_fd, "home") : -1,
-                                jobs->watch_fd, jobs->memory_fd};
+    struct files_place place = {
+        folder ? -1 : jobs->ledger_fd, is_mixed ? open_dir_at(guest->scratch_fd, "home") : -1,
+        jobs->watch_fd, jobs->memory_fd, .needs_sums = folder == 0 && needs_sums(guest)};
 
     if (is_mixed && place.own_fd < 0)
         return err_sys(err, "open the disk");

@@ -17,6 +17,7 @@ int ledger_add(int fd, const struct ledger_entry *entry, struct error *err)
     AUTO_BUFFER struct buffer note = {0};
 
     buffer_put(&note, &entry->stamp, sizeof(entry->stamp));
+    buffer_put_u64(&note, entry->sum);
     buffer_put_u32(&note, entry->is_ignored);
     buffer_put_str(&note, entry->path);
     if (note.failed || write_all(fd, note.data, note.len) < 0)
@@ -43,6 +44,7 @@ int ledger_load(struct ledger *ledger, int fd, struct error *err)
         struct ledger_entry *entry = &ledger->entries[ledger->count];
         entry->offset = next.pos;
         const uint8_t *stamp = cursor_take(&next, sizeof(entry->stamp));
+        entry->sum = cursor_u64(&next);
         entry->is_ignored = cursor_u32(&next) != 0;
         entry->path = cursor_str(&next);
         if (next.failed)
@@ -65,6 +67,31 @@ void ledger_done(struct ledger *ledger)
     buffer_done(&ledger->notes);
     free(ledger->entries);
     *ledger = (struct ledger){0};
+}
+
+void ledger_sum_tap(void *state, const void *data, size_t len)
+{
+    XXH3_64bits_update(state, data, len);
+}
+
+static bool has_same_sum(const struct ledger_entry *entry)
+{
+    AUTO_CLOSE int fd = open_beneath(AT_FDCWD, entry->path, O_RDONLY | O_NONBLOCK);
+    static uint8_t block[256 * KIB];
+    XXH3_state_t state;
+    ssize_t len = -1;
+
+    XXH3_64bits_reset(&state);
+    while (fd >= 0 && (len = read(fd, block, sizeof(block))) > 0)
+        ledger_sum_tap(&state, block, (size_t)len);
+    return len == 0 && XXH3_64bits_digest(&state) == entry->sum;
+}
+
+bool ledger_is_untouched(const struct ledger_entry *entry, const struct stat *info)
+{
+    const struct stamp stamp = stamp_of(info);
+
+    return stamp_equal(&entry->stamp, &stamp) && (entry->sum == 0 || has_same_sum(entry));
 }
 
 /* How many come before `path`. */

@@ -6,8 +6,11 @@
 #include "base/error.h"
 
 #include <sys/stat.h>
+#define XXH_STATIC_LINKING_ONLY /* for a state on the stack */
+#include <xxhash.h>
 
-/* What changes whenever a file is written or replaced. No file has the one that is all zeros. */
+/* What changes whenever a file is written or replaced, except by a write through a memory mapping
+ * on gVisor. No file has the one that is all zeros. */
 struct stamp {
     uint64_t inode;
     int64_t size;
@@ -20,6 +23,7 @@ bool stamp_equal(const struct stamp *a, const struct stamp *b);
 struct ledger_entry {
     const char *path;
     struct stamp stamp;
+    uint64_t sum;    /* of its contents, where the stamp is not enough; otherwise 0 */
     bool is_ignored; /* it is in a folder that git ignores, and is not tracked */
     bool was_seen;   /* for the caller */
     size_t offset;   /* of its note */
@@ -36,6 +40,11 @@ int ledger_load(struct ledger *ledger, int fd, struct error *err);
 /* From now on that input counts as changed, whatever its stamp is. */
 void ledger_distrust(int fd, struct ledger_entry *entry);
 void ledger_done(struct ledger *ledger);
+
+/* A tap that adds to an XXH3_state_t, whose 64-bit digest is an entry's `sum`. */
+void ledger_sum_tap(void *state, const void *data, size_t len);
+/* `info` is of the file that now has the entry's path. */
+bool ledger_is_untouched(const struct ledger_entry *entry, const struct stat *info);
 
 struct ledger_entry *ledger_find(const struct ledger *ledger, const char *path);
 /* Those beneath a folder, which may be "", are next to each other. Returns how many there are. */

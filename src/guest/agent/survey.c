@@ -160,8 +160,7 @@ static void consider_file(struct search *search, const char *path, const struct 
         ledger_distrust(survey->place->ledger_fd, input);
     if (input)
         input->was_seen = true;
-    if (input ? stamp_equal(&input->stamp, &finding.stamp)
-              : files_shows_through(survey->place, path))
+    if (input ? ledger_is_untouched(input, info) : files_shows_through(survey->place, path))
         return;
     finding.rank = input ? RANK_INPUT : rank_of_new(search, path);
     if (finding.rank == RANK_IGNORED && !(survey->request->flags & GET_BEYOND_PATCH)) {
