@@ -136,7 +136,7 @@ static int read_body(struct client *client, json_t **ret_body, struct error *err
 {
     const char *type = http_get(&client->link.reader.head, "Content-Type") ?: "";
     AUTO_BUFFER struct buffer text = {0};
-    json_error_t problem;
+    json_error_t problem = {0};
 
     client->link.deadline_ms = clock_ms() + BODY_MS;
     int r = http_link_read_all(&client->link, &text, BODY_MAX_BYTES);

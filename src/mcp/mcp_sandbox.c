@@ -335,7 +335,7 @@ int mcp_sandbox_finish(struct mcp_sandbox *box, struct run_report *report, struc
     bool is_cut_off =
         *box->sandbox.name && session_set_network(box->common->home, box->sandbox.name, "", true,
                                                   (struct cursor){0}, &ignored) == 0;
-    int r = results_finish(box->results, &box->sandbox, report, err);
+    int r = results_finish(box->results, report, err);
     if (!is_cut_off)
         end_sandbox(box);
     return r;
@@ -347,7 +347,7 @@ int mcp_sandbox_close(struct mcp_sandbox *box, struct buffer *notes, struct erro
 
     if (!box->results)
         return err_set(err, -ENOENT, "the sandbox '%s' is not open", box->name);
-    int r = results_finish(box->results, &box->sandbox, &report, err);
+    int r = results_finish(box->results, &report, err);
     if (r < 0 && !box->failed_to_close) {
         box->failed_to_close = true;
         resume_as_it_was(box);

@@ -417,10 +417,8 @@ static int log_results(const struct results *results, struct error *err)
     return results_patch_log(&results->patch, err);
 }
 
-int results_finish(struct results *results, struct sandbox *sandbox, struct run_report *report,
-                   struct error *err)
+int results_finish(struct results *results, struct run_report *report, struct error *err)
 {
-    (void)sandbox;
     if (!results->has_thread)
         return 0;
     pause_after_save(results, GET_LAST);

@@ -48,10 +48,9 @@ bool results_has_work(struct results *results);
 int results_export(struct results *results, struct sandbox *sandbox, const char *name,
                    struct http_link *link, struct buffer *notes, struct error *err);
 
-/* Saves for the last time and logs the results. It leaves them paused. The
- * sandbox may have been lost or never started. `report` gets what was withheld. */
-int results_finish(struct results *results, struct sandbox *sandbox, struct run_report *report,
-                   struct error *err);
+/* Saves for the last time and logs the results. It leaves them paused. The sandbox may have been
+ * lost or never started. `report` gets what was withheld. */
+int results_finish(struct results *results, struct run_report *report, struct error *err);
 
 /* Appends, for the server's instructions, what becomes of the files. It begins with a space. */
 void results_describe(const struct run *run, struct buffer *text);
