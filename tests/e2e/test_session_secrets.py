@@ -177,6 +177,28 @@ def test_rule_that_comes_later_is_trusted_by_programs_that_already_run(host, wor
     assert authorizations(world) == [FIRST] * 3
 
 
+NOTEBOOK = """
+import sys
+from e2b_code_interpreter import Sandbox
+
+ASK = "u.urlopen(u.Request('https://api.test', headers={'Authorization': key})).status"
+sandbox = Sandbox.connect(sys.argv[1])
+sandbox.run_code("import os, urllib.request as u; key = os.environ['KEY']")
+print(sandbox.run_code(ASK).text)
+sandbox.pause()
+sandbox.connect()
+print(sandbox.run_code(ASK).text, sandbox.run_code("key[:18]").text)
+"""
+
+
+def test_cell_has_the_placeholder_before_and_after_a_pause(host, world):
+    sandbox = host.output("create", *API, "python", env={"KEY": FIRST})
+    words = [*world.prefix(), sys.executable, "-c", NOTEBOOK, sandbox]
+    said = subprocess.check_output(words, text=True, timeout=PATIENCE * host.cloche.slowdown)
+    assert said.replace("'", "").split() == ["200", "200", "cloche-placeholder"]
+    assert authorizations(world) == [FIRST] * 2
+
+
 def test_rollback_keeps_the_placeholder_and_a_dead_helper_is_replaced(host, world):
     store(host, "key", FIRST)
     sandbox = host.output("create", *API)
