@@ -100,7 +100,7 @@ static int draw_identity(struct stored_secret *secret, bool is_randomized, struc
     if (random_hex(digits, sizeof(secret->id) - strlen(SECRET_ID_PREFIX)) < 0)
         return err_sys(err, "draw an id");
     if (!is_randomized) {
-        strcpy(secret->reference, secret->name);
+        snprintf(secret->reference, sizeof(secret->reference), "%s", secret->name);
         return 0;
     }
     digits = stpcpy(secret->reference, SECRET_RANDOM_PREFIX);

@@ -70,11 +70,10 @@ int secrets_key_install(const char *cluster_file, const struct home *home, struc
     struct cluster cluster;
 
     int r = cluster_load(cluster_file, CLUSTER_NODE, &cluster, err);
-    json_auto_t *owned = cluster.json;
-    if (r < 0 || !cluster.secrets_key)
-        return r;
-    r = install(cluster.secrets_key, home, err);
-    if (r < 0)
-        return err_wrap(err, r, "--cluster %s: \"secrets_key\"", cluster_file);
-    return true;
+    if (r == 0 && cluster.secrets_key) {
+        r = install(cluster.secrets_key, home, err);
+        r = r < 0 ? err_wrap(err, r, "--cluster %s: \"secrets_key\"", cluster_file) : true;
+    }
+    json_decref(cluster.json);
+    return r;
 }
