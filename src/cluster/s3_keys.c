@@ -19,8 +19,10 @@ static int find_keys(const struct cluster *cluster, bool have_expired, json_t **
                      struct error *err)
 {
     static struct source source;
-    const struct secret secret = {
-        .signs = true, .source = SECRET_FROM_COMMAND, .command = cluster->key_command};
+    const struct secret secret = {.signs = true,
+                                  .is_cloches_own = true,
+                                  .source = SECRET_FROM_COMMAND,
+                                  .command = cluster->key_command};
 
     if (!cluster->key_command) {
         *ret_keys = json_pack("{s:s, s:s, s:s}", "AccessKeyId", cluster->key_id, "SecretAccessKey",

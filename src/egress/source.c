@@ -150,8 +150,8 @@ static int check_keys(const struct secret *secret, const struct source *fresh, s
         size_t len = json_string_length(json_object_get(fresh->keys, source_key_names[i]));
         bool is_masked = secret->signs ? i == SOURCE_TOKEN && len > 0 : i == SOURCE_VALUE;
 
-        int r =
-            is_masked ? secret_check_value(value, len, err) : secret_check_text(value, len, err);
+        int r = is_masked && !secret->is_cloches_own ? secret_check_value(value, len, err)
+                                                     : secret_check_text(value, len, err);
         if (r < 0)
             return r;
     }

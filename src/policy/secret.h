@@ -20,6 +20,7 @@ struct secret {
     const char *name;     /* of the variable in the guest */
     struct rule where;    /* its hosts and ports */
     bool signs;           /* AWS keys: the proxy signs with them, and never sends the secret one */
+    bool is_cloches_own;  /* it is for the store, and no proxy has to mask it */
     bool plaintext;       /* it may travel without TLS */
     uint64_t lifetime_ms; /* from the sandbox's creation; UINT64_MAX unless the policy gives one */
     enum secret_source source;
