@@ -153,6 +153,12 @@ def set_up(store, nomad_versions="1.11.0", **env):
     )
 
 
+def forget_secrets_key():
+    """Makes the nodes' settings as the first release's set-up wrote them."""
+    settings = Path("secrets/node/cluster.json")
+    settings.write_text(settings.read_text().replace('"secrets_key": "secrets.key", ', ""))
+
+
 def packet(kind, *fields):
     """As base/packet.h has them. Numbers are given as struct's letter and a value."""
     parts = [

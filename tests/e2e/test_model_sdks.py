@@ -221,4 +221,4 @@ def test_sdks_stream_through_a_pause_a_fork_and_a_rotation(gvisor, serve, world,
     receipt = base64.b64decode(json.loads(Path("receipt").read_text())["payload"]).decode()
     assert (ANTHROPIC in receipt, "sk-canary" in receipt) == (True, False)
     assert "state.db" in " ".join(files_with(service, fork))
-    assert files_with(service, "sk-canary") == []
+    assert [files_with(service, key) for key in keys] == [[]] * 3

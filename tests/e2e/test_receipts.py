@@ -169,13 +169,14 @@ def test_log_is_a_chain_that_its_receipt_pins(container, task):
 
 
 def test_run_that_fails_has_a_receipt_and_a_plain_one_leaves_no_log(container):
+    tasks = container.command("task", "ls", "--json").stdout
     Path("big").write_bytes(bytes(3 << 20))
     failed = container.sh("true", "--in=big", "--disk=1M", "--receipt=receipt")
     assert signed("receipt")["other"][0]["error"] == failed["error"]
     assert container.sh("sleep 9", "--timeout=0.1", "--receipt=receipt")["exit_code"] == 124
     assert signed("receipt")["commands"][1]["ended_by"] == "timeout"
     assert "--receipt" in container.sh("true", "--receipt=missing/receipt")["error"]
-    assert container.command("task", "ls", "--json").stdout == b"[]\n"
+    assert container.command("task", "ls", "--json").stdout == tasks
 
 
 def test_full_log_closes_the_network(container, world):

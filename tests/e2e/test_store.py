@@ -19,7 +19,7 @@ from harness import PATIENCE, RELEASED, children_of, wait_until
 from images import bring, busybox, fail, layout, succeed
 from released import check_saved, first_release, shell, write_saved
 from service import Service, own_home
-from store import KEYS, NODE, Store, free_port, set_up
+from store import KEYS, NODE, Store, forget_secrets_key, free_port, set_up
 
 CREDENTIALS = """
 import json, pathlib
@@ -189,6 +189,7 @@ def node_on(home, cloche, monkeypatch):
 
 def test_what_the_first_release_stored_resumes_on_an_empty_node(gvisor, store, monkeypatch):
     set_up(store)
+    forget_secrets_key()
     old = first_release(gvisor)
     fill = "truncate -s 1G holes; echo end >> holes; ln holes twin; chown 12:34 holes"
     mark = "python3 -c \"import os; os.setxattr('holes', 'user.note', b'kept')\""

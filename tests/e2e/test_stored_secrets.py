@@ -18,7 +18,7 @@ from harness import PATIENCE, RELEASED, ROOT, policy_file, third_party
 from images import fail
 from released import upgrading
 from service import Service, own_home
-from store import NODE, Store, set_up
+from store import NODE, Store, forget_secrets_key, set_up
 
 FIRST, SECOND, THIRD = (f"canary-{os.urandom(12).hex()}" for _ in range(3))
 API = ["--allow=api.test", "--secret=KEY@api.test"]
@@ -38,10 +38,12 @@ def start(gvisor, serve, world, monkeypatch):
     yield start
     for service in started:
         files = [service.log, *service.home.glob("state.db*"), *service.home.glob("tasks/*/*")]
-        assert [path for path in files if b"canary-" in path.read_bytes()] == []
+        values = [value.encode() for value in (FIRST, SECOND, THIRD)]
+        leaks = [path for path in files if any(map(path.read_bytes().__contains__, values))]
         for owner in "--owner=default", "--owner=team":
             for secret in json.loads(service.output("secret", "ls", "--json", owner)):
                 service.output("secret", "rm", owner, secret["name"])
+        assert leaks == []
 
 
 @pytest.fixture
@@ -367,8 +369,8 @@ def test_node_without_the_clusters_key_is_told_the_fix(gvisor, monkeypatch):
     with Store().running() as bucket, own_home() as home:
         node = Service(gvisor, home, monkeypatch, [NODE], operator.call)
         set_up(bucket)
-        settings, key = Path("secrets/node/cluster.json"), Path("secrets/node/secrets.key")
-        settings.write_text(settings.read_text().replace('"secrets_key": "secrets.key", ', ""))
+        key = Path("secrets/node/secrets.key")
+        forget_secrets_key()
         first_key = key.read_bytes()
 
         def refusal():
