@@ -116,7 +116,7 @@ def test_frozen_container_does_not_run(serve, container):
     serve(container)
     sandbox = Sandbox.create()
     sandbox.commands.run("while :; do date +%s.%N >> ticks; sleep 0.02; done", background=True)
-    wait_until(lambda: sandbox.files.exists("ticks"), "a tick")
+    sandbox.commands.run("until [ -s ticks ]; do sleep 0.02; done")
     sandbox.pause()
     time.sleep(1)
     sandbox.connect()
