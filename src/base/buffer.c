@@ -129,6 +129,16 @@ uint64_t cursor_u64(struct cursor *cur)
     return cur->failed ? 0 : high << 32 | low;
 }
 
+uint32_t cursor_big_endian(struct cursor *cur, size_t width)
+{
+    const uint8_t *bytes = cursor_take(cur, width);
+    uint32_t value = 0;
+
+    for (size_t i = 0; bytes && i < width; i++)
+        value = value << 8 | bytes[i];
+    return value;
+}
+
 const char *cursor_str(struct cursor *cur)
 {
     size_t size = cursor_u32(cur);

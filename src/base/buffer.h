@@ -59,6 +59,8 @@ static inline bool cursor_finished(const struct cursor *cur)
 const uint8_t *cursor_take(struct cursor *cur, size_t len);
 uint32_t cursor_u32(struct cursor *cur);
 uint64_t cursor_u64(struct cursor *cur);
+/* A number of one to four bytes, as others' formats have them. */
+uint32_t cursor_big_endian(struct cursor *cur, size_t width);
 /* Points into the message. A string with a NUL inside it is a failure. */
 const char *cursor_str(struct cursor *cur);
 /* Returns an array that ends with NULL and that the caller frees. It points into the message. */

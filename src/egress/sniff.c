@@ -10,20 +10,10 @@
 #define TLS_CLIENT_HELLO 1
 #define TLS_SERVER_NAME 0
 
-static size_t take_number(struct cursor *cur, size_t width)
-{
-    const uint8_t *bytes = cursor_take(cur, width);
-    size_t number = 0;
-
-    for (size_t i = 0; bytes && i < width; i++)
-        number = number << 8 | bytes[i];
-    return number;
-}
-
 /* Bytes that follow their own length. */
 static struct cursor take_vector(struct cursor *cur, size_t width)
 {
-    size_t len = take_number(cur, width);
+    size_t len = cursor_big_endian(cur, width);
     const uint8_t *bytes = cursor_take(cur, len);
 
     return (struct cursor){.data = bytes, .len = bytes ? len : 0, .failed = cur->failed};
@@ -40,12 +30,12 @@ static bool read_server_name(struct cursor *hello, struct host *ret_name)
     take_vector(hello, 1); /* the kinds of compression */
     struct cursor extensions = take_vector(hello, 2);
     while (!extensions.failed && cursor_left(&extensions) > 0) {
-        size_t type = take_number(&extensions, 2);
+        size_t type = cursor_big_endian(&extensions, 2);
         struct cursor extension = take_vector(&extensions, 2);
         if (type != TLS_SERVER_NAME)
             continue;
         struct cursor list = take_vector(&extension, 2);
-        size_t kind = take_number(&list, 1);
+        size_t kind = cursor_big_endian(&list, 1);
         struct cursor name = take_vector(&list, 2);
         if (kind != 0 || !cursor_finished(&list) || !cursor_finished(&extension) ||
             !host_parse((const char *)name.data, name.len, ret_name))
@@ -62,7 +52,7 @@ static enum sniffed sniff_tls(const uint8_t *data, size_t len, struct host *ret_
     AUTO_BUFFER struct buffer joined = {0};
 
     for (;;) {
-        size_t type = take_number(&records, 1);
+        size_t type = cursor_big_endian(&records, 1);
         cursor_take(&records, 2);
         struct cursor record = take_vector(&records, 2);
         if (records.failed)
@@ -72,7 +62,7 @@ static enum sniffed sniff_tls(const uint8_t *data, size_t len, struct host *ret_
         buffer_put(&joined, record.data, record.len);
 
         struct cursor messages = cursor_over(joined.data, joined.len);
-        size_t message_type = take_number(&messages, 1);
+        size_t message_type = cursor_big_endian(&messages, 1);
         struct cursor hello = take_vector(&messages, 3);
         if (messages.failed)
             continue;

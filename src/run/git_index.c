@@ -16,24 +16,14 @@ void git_index_done(struct git_index *index)
     buffer_done(&index->offsets);
 }
 
-static uint32_t take_big_endian(struct cursor *cur, size_t len)
-{
-    const uint8_t *bytes = cursor_take(cur, len);
-    uint32_t value = 0;
-
-    for (size_t i = 0; bytes && i < len; i++)
-        value = value << 8 | bytes[i];
-    return value;
-}
-
 /* How many bytes of the previous name version 4 drops. */
 static size_t take_dropped(struct cursor *cur)
 {
-    uint32_t byte = take_big_endian(cur, 1);
+    uint32_t byte = cursor_big_endian(cur, 1);
     size_t value = byte & 0x7f;
 
     while (byte & 0x80 && value < PATH_MAX) {
-        byte = take_big_endian(cur, 1);
+        byte = cursor_big_endian(cur, 1);
         value = (value + 1) << 7 | (byte & 0x7f);
     }
     return value;
@@ -45,7 +35,7 @@ static bool take_entry(struct cursor *cur, uint32_t version, size_t hash_bytes, 
     size_t start = cur->pos, kept = 0;
 
     cursor_take(cur, STAT_BYTES + hash_bytes);
-    uint32_t flags = take_big_endian(cur, 2);
+    uint32_t flags = cursor_big_endian(cur, 2);
     if (flags & HAS_MORE_FLAGS)
         cursor_take(cur, 2);
     if (version == 4)
@@ -64,7 +54,7 @@ static bool parse(struct git_index *index, const struct buffer *bytes, size_t ha
 {
     struct cursor cur = cursor_over(bytes->data, bytes->len);
     const uint8_t *magic = cursor_take(&cur, 4);
-    uint32_t version = take_big_endian(&cur, 4), count = take_big_endian(&cur, 4);
+    uint32_t version = cursor_big_endian(&cur, 4), count = cursor_big_endian(&cur, 4);
     char name[PATH_MAX] = "";
 
     index->names.len = index->offsets.len = 0;
@@ -80,7 +70,7 @@ static bool parse(struct git_index *index, const struct buffer *bytes, size_t ha
         const uint8_t *extension = cursor_take(&cur, 4);
         if (!extension || memcmp(extension, "link", 4) == 0) /* the rest is in another file */
             return false;
-        cursor_take(&cur, take_big_endian(&cur, 4));
+        cursor_take(&cur, cursor_big_endian(&cur, 4));
     }
     return !cur.failed && cursor_left(&cur) == hash_bytes && !index->names.failed &&
            !index->offsets.failed;
