@@ -175,12 +175,16 @@ def wait_until(condition, what, seconds=PATIENCE):
 
 
 def children_of(pid, named=None):
-    """From each process's own record. The kernel's list of children skips some when others exit."""
-    return [
+    """The eldest comes first. Ids wrap around, so one below the parent's was given out later.
+
+    This reads each process's own record: the kernel's list of children skips some when others exit.
+    """
+    children = [
         child
-        for child, status in sorted(statuses().items())
+        for child, status in statuses().items()
         if status["PPid"] == [str(pid)] and named in (None, " ".join(status["Name"]))
     ]
+    return sorted(children, key=lambda child: (child < pid, child))
 
 
 def statuses():

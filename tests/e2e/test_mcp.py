@@ -184,7 +184,7 @@ async def test_sandbox_that_dies_is_replaced(gvisor):
         for kit in HOME.glob("kits/*"):
             os.utime(kit, (0, 0))
         with gvisor.serve("base=0"):
-            (keeper,) = (line.split()[0] for line in sandbox_processes() if "keeper" in line)
+            (keeper,) = (int(line.split()[0]) for line in sandbox_processes() if "keeper" in line)
             os.kill(children_of(keeper)[0], signal.SIGKILL)
         text = await tools.sh("ls", fails=True)
         assert "it crashed" in text and "use rollback" in text

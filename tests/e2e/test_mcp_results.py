@@ -357,7 +357,7 @@ def test_a_sandbox_that_dies_is_replaced_with_its_work(container, repo):
     with session(container, BASE, *PROJECT) as mcp:
         mcp.sh("cd repo; rm a.py; mkdir d; echo new > d/new; chmod +x d/new; ln -s d/new link")
         before = PATCH.read_bytes()
-        (keeper,) = (line.split()[0] for line in sandbox_processes() if "keeper" in line)
+        (keeper,) = (int(line.split()[0]) for line in sandbox_processes() if "keeper" in line)
         os.kill(children_of(keeper)[0], signal.SIGKILL)
         assert "which are put back" in mcp.call("run_command", fails=True, command="true")
         assert mcp.sh("cd repo; ls; cat link").startswith("d\nlink\nnew\n")
