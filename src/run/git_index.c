@@ -1,6 +1,7 @@
 #include "run/git_index.h"
 
 #include "base/io.h"
+#include "base/sorted.h"
 #include "wire/tree.h"
 
 #define INDEX_MAX_BYTES (512 * MIB)
@@ -127,19 +128,25 @@ static size_t find_top(const char *path)
     return 0;
 }
 
+struct sought {
+    const char *name, *names;
+};
+
+static int by_name(const void *key, const void *offset)
+{
+    const struct sought *sought = key;
+
+    return strcmp(sought->name, sought->names + *(const size_t *)offset);
+}
+
 static const char *first_from(const struct git_index *index, const char *name)
 {
+    const struct sought sought = {name, (const char *)index->names.data};
     const size_t *offsets = (const void *)index->offsets.data;
-    size_t count = index->offsets.len / sizeof(*offsets), low = 0;
+    size_t count = index->offsets.len / sizeof(*offsets);
+    size_t at = sorted_place(&sought, offsets, count, sizeof(*offsets), by_name);
 
-    for (size_t high = count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (strcmp((char *)index->names.data + offsets[middle], name) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < count ? (char *)index->names.data + offsets[low] : "";
+    return at < count ? sought.names + offsets[at] : "";
 }
 
 bool git_index_tracks(struct git_index *index, const char *path)

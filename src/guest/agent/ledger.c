@@ -1,6 +1,7 @@
 #include "guest/agent/ledger.h"
 
 #include "base/io.h"
+#include "base/sorted.h"
 
 struct stamp stamp_of(const struct stat *info)
 {
@@ -97,16 +98,9 @@ bool ledger_is_untouched(const struct ledger_entry *entry, const struct stat *in
 /* How many come before `path`. */
 static size_t place_of(const struct ledger *ledger, const char *path)
 {
-    size_t low = 0, high = ledger->count;
+    const struct ledger_entry key = {.path = path};
 
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strcmp(ledger->entries[middle].path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return sorted_place(&key, ledger->entries, ledger->count, sizeof(key), by_path);
 }
 
 struct ledger_entry *ledger_find(const struct ledger *ledger, const char *path)

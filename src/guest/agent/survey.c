@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/gitignore.h"
 #include "base/io.h"
+#include "base/sorted.h"
 #include "policy/holdback.h"
 
 #include <glob.h>
@@ -343,17 +344,11 @@ static void index_watches(const struct buffer *watches, struct buffer *index)
 
 static const char *folder_of(const struct buffer *index, uint32_t number)
 {
-    const struct watched *items = (const void *)index->data;
-    size_t count = index->len / sizeof(*items), low = 0;
+    const struct watched *items = (const void *)index->data, key = {number, .order = UINT32_MAX};
+    size_t count = index->len / sizeof(key);
+    size_t at = sorted_place(&key, items, count, sizeof(key), by_number);
 
-    for (size_t high = count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (items[middle].number < number)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < count && items[low].number == number ? items[low].folder : NULL;
+    return at < count && items[at].number == number ? items[at].folder : NULL;
 }
 
 /* Returns whether they are all there. */
