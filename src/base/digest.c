@@ -60,17 +60,21 @@ struct digest_hex digest_of(const void *data, size_t len)
     return digest_finish(&digest);
 }
 
-int digest_add_contents(struct digest *digest, int dir_fd, const char *path)
+int digest_add_rest(struct digest *digest, int fd)
 {
-    AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     uint8_t chunk[32 * KIB];
     ssize_t n;
 
-    if (fd < 0)
-        return -1;
     while ((n = read(fd, chunk, sizeof(chunk))) > 0)
         digest_add(digest, chunk, (size_t)n);
     return (int)n;
+}
+
+int digest_add_contents(struct digest *digest, int dir_fd, const char *path)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+    return fd < 0 ? -1 : digest_add_rest(digest, fd);
 }
 
 int digest_add_identity(struct digest *digest, const char *path)

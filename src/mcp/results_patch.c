@@ -227,16 +227,6 @@ static int add_pieces(struct results_patch *patch, const bool *is_covered, struc
     return 0;
 }
 
-static int add_to_digest(struct digest *digest, int fd)
-{
-    uint8_t chunk[64 * KIB];
-    ssize_t n;
-
-    while ((n = pread(fd, chunk, sizeof(chunk), (off_t)digest->size)) > 0)
-        digest_add(digest, chunk, (size_t)n);
-    return (int)n;
-}
-
 static int publish(struct results_patch *patch, struct error *err)
 {
     const struct patch *place = patch->store->run->patch;
@@ -256,7 +246,7 @@ static int publish(struct results_patch *patch, struct error *err)
     if (r < 0)
         return r;
     digest_init(&digest);
-    if (add_to_digest(&digest, place->made_fd) < 0)
+    if (lseek(place->made_fd, 0, SEEK_SET) < 0 || digest_add_rest(&digest, place->made_fd) < 0)
         return err_sys(err, "read it");
     patch->digest = digest;
     patch->labels = patch->order.labels;

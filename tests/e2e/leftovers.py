@@ -88,6 +88,11 @@ def sandbox_processes():
     ]
 
 
+def only_keeper():
+    (pid,) = (int(line.split()[0]) for line in sandbox_processes() if "keeper" in line)
+    return pid
+
+
 def loop_devices():
     """By the files behind them. All of this run's state folders lie beside HOME."""
     files = []

@@ -13,7 +13,7 @@ import anyio
 import pytest
 from conftest import engine
 from harness import HOME, PNG_MAGIC, children_of, signed, wait_until
-from leftovers import sandbox_processes
+from leftovers import only_keeper
 from mcp import Client, StdioServerParameters
 
 BASE = "--template=base"
@@ -184,8 +184,7 @@ async def test_sandbox_that_dies_is_replaced(gvisor):
         for kit in HOME.glob("kits/*"):
             os.utime(kit, (0, 0))
         with gvisor.serve("base=0"):
-            (keeper,) = (int(line.split()[0]) for line in sandbox_processes() if "keeper" in line)
-            os.kill(children_of(keeper)[0], signal.SIGKILL)
+            os.kill(children_of(only_keeper())[0], signal.SIGKILL)
         text = await tools.sh("ls", fails=True)
         assert "it crashed" in text and "use rollback" in text
         assert await tools.sh("ls") == "[No output.]"

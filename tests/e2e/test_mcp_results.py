@@ -1,6 +1,7 @@
 """--patch and --out on a real project: kept current by cloche mcp, and true to the sandbox."""
 
 import codecs
+import hashlib
 import itertools
 import json
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from harness import HOME, PATIENCE, children_of, output_of, signed, wait_until
-from leftovers import sandbox_processes
+from leftovers import only_keeper
 from test_mcp import BASE, request
 
 PATCH = Path("changes.patch")
@@ -171,6 +172,7 @@ def test_cells_and_background_commands_count_and_a_rollback_undoes_them(cloche, 
         assert mcp.close()[0] == 0
     assert cloche.command("verify", "receipt").returncode == 0
     assert "repo/new" in json.dumps(signed("receipt"))
+    assert hashlib.sha256(PATCH.read_bytes()).hexdigest() in json.dumps(signed("receipt"))
 
 
 ORIGINALS = {
@@ -357,8 +359,7 @@ def test_a_sandbox_that_dies_is_replaced_with_its_work(container, repo):
     with session(container, BASE, *PROJECT) as mcp:
         mcp.sh("cd repo; rm a.py; mkdir d; echo new > d/new; chmod +x d/new; ln -s d/new link")
         before = PATCH.read_bytes()
-        (keeper,) = (int(line.split()[0]) for line in sandbox_processes() if "keeper" in line)
-        os.kill(children_of(keeper)[0], signal.SIGKILL)
+        os.kill(children_of(only_keeper())[0], signal.SIGKILL)
         assert "which are put back" in mcp.call("run_command", fails=True, command="true")
         assert mcp.sh("cd repo; ls; cat link").startswith("d\nlink\nnew\n")
         assert PATCH.read_bytes() == before
