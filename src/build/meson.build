@@ -6,10 +6,14 @@ host_sources += files(
 )
 builder_sources = files(
   'context.c',
+  'copy_step.c',
+  'from_step.c',
   'ignore.c',
   'logins.c',
   'main.c',
+  'progress.c',
   'pull.c',
+  'run_order.c',
   'run_step.c',
   'skopeo.c',
   'stage.c',

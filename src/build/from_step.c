@@ -1,0 +1,71 @@
+#include "build/from_step.h"
+
+#include "base/io.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "build/pull.h"
+#include "template/store.h"
+
+#define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+static int from_template(struct stage *stage, const char *name, struct error *err)
+{
+    static const char *const inherited[] = {"warm_up", "command", "user", "workdir"};
+    char rootfs[PATH_MAX];
+    AUTO_IMAGE(parent);
+    pid_t pid;
+
+    int r = template_open(stage->home, name, &parent, err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < ARRAY_LEN(inherited); i++)
+        json_object_set(stage->settings, inherited[i],
+                        json_object_get(parent.manifest, inherited[i]));
+    for (const char **variable = parent.env; *variable; variable++)
+        json_object_setn_new(json_object_get(stage->settings, "env"), *variable,
+                             strcspn(*variable, "="), json_string(strchr(*variable, '=') + 1));
+    r = image_load_warm_up_env(&parent, &stage->inherited_env, err);
+    if (r < 0)
+        return r;
+    digest_add_str(&stage->history, parent.id.text);
+    path_format(rootfs, "%s/rootfs", parent.path);
+    const char *const argv[] = {"cp", "--archive", "--link", "--", rootfs, stage->rootfs, NULL};
+    r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
+    if (r < 0)
+        return r;
+    return process_finish(pid, "cp", err);
+}
+
+static int make_first_layer(struct stage *stage, const char *source, const char *kind,
+                            struct error *err)
+{
+    struct digest_hex ignored;
+
+    bool is_template = *kind ? str_equal(kind, "template")
+                             : template_is_our_own(source) ||
+                                   template_resolve(stage->home, source, &ignored, err) == 0;
+    if (is_template)
+        return from_template(stage, source, err);
+    if (str_equal(source, "scratch"))
+        return stage_make_root(stage->rootfs, err);
+    return pull_image(stage, source, !str_equal(kind, "import"), err);
+}
+
+int from_step(struct progress *progress, const json_t *words, struct error *err)
+{
+    const char *kind = json_get_text(progress->step, "kind", "");
+    struct stage *stage = progress->stage;
+
+    int r = make_first_layer(stage, word_at(words, 0), kind, err);
+    if (r < 0)
+        return r;
+    json_object_update(progress->outer, progress->arguments);
+    json_object_clear(progress->arguments);
+    json_object_update_missing_new(progress_env(progress), json_pack("{s:s}", "PATH", USUAL_PATH));
+    if (progress_is_e2b(progress)) {
+        r = progress_adjust_image(stage, "accounts", NULL, err);
+        if (r < 0)
+            return r;
+    }
+    return progress_adjust_image(stage, "prepare", NULL, err);
+}

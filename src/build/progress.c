@@ -1,0 +1,66 @@
+#include "build/progress.h"
+
+#include "base/io.h"
+#include "build/dockerfile_child.h"
+#include "wire/protocol.h"
+
+json_t *progress_env(const struct progress *progress)
+{
+    return json_object_get(progress->stage->settings, "env");
+}
+
+static const char *setting(const struct progress *progress, const char *key)
+{
+    return json_get_text(progress->stage->settings, key, "");
+}
+
+bool progress_is_e2b(const struct progress *progress)
+{
+    return json_is_true(json_object_get(progress->stage->plan, "as_user"));
+}
+
+const char *progress_user(const struct progress *progress)
+{
+    return *setting(progress, "user")  ? setting(progress, "user")
+           : progress_is_e2b(progress) ? "user"
+                                       : "root";
+}
+
+const char *progress_folder(const struct progress *progress)
+{
+    return *setting(progress, "workdir") ? setting(progress, "workdir")
+           : progress_is_e2b(progress)   ? GUEST_HOME
+                                         : "/";
+}
+
+const char *word_at(const json_t *words, size_t index)
+{
+    return json_string_value(json_array_get(words, index)) ?: "";
+}
+
+int progress_expand(const struct progress *progress, const json_t *words, json_t *expanded,
+                    struct error *err)
+{
+    json_auto_t *variables = json_copy(progress->arguments);
+
+    json_object_update(variables, progress_env(progress));
+    json_object_update(variables, progress->stage->build_env);
+    return dockerfile_expand_confined(words, variables, expanded, err);
+}
+
+int progress_path(const struct progress *progress, const char *text, char path[PATH_MAX],
+                  struct error *err)
+{
+    if (path_format(path, "%s/%s", *text == '/' ? "" : progress_folder(progress), text) < 0)
+        return err_sys(err, "read the path");
+    path_simplify(path);
+    return 0;
+}
+
+int progress_adjust_image(const struct stage *stage, const char *action, const char *argument,
+                          struct error *err)
+{
+    const char *const words[] = {action, argument, NULL};
+
+    return stage_unpack(stage, stage->rootfs, -1, words, err);
+}
