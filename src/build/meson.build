@@ -1,7 +1,9 @@
 host_sources += files(
+  'answer.c',
   'dockerfile.c',
   'dockerfile_child.c',
   'job.c',
+  'platform.c',
   'reference.c',
 )
 builder_sources = files(
@@ -9,6 +11,7 @@ builder_sources = files(
   'copy_step.c',
   'from_step.c',
   'ignore.c',
+  'image_config.c',
   'logins.c',
   'main.c',
   'progress.c',

@@ -4,10 +4,9 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "build/image_config.h"
 #include "build/skopeo.h"
 #include "jail/child.h"
-
-#include <sys/utsname.h>
 
 #define DOCUMENT_MAX_BYTES (4 * MIB)
 #define MAX_LAYERS 256
@@ -27,19 +26,6 @@ static void summarize_manifest(const json_t *manifest, struct buffer *answer)
     buffer_put_u32(answer, (uint32_t)json_array_size(layers));
     for (size_t i = 0; i < json_array_size(layers); i++)
         buffer_put_str(answer, json_get_text(json_array_get(layers, i), "digest", ""));
-}
-
-/* str system, str processor, str user, str working folder, and a str for each variable */
-static void summarize_configuration(const json_t *image, struct buffer *answer)
-{
-    const json_t *config = json_object_get(image, "config"), *env = json_object_get(config, "Env");
-
-    buffer_put_str(answer, json_get_text(image, "os", "linux"));
-    buffer_put_str(answer, json_get_text(image, "architecture", ""));
-    buffer_put_str(answer, json_get_text(config, "User", ""));
-    buffer_put_str(answer, json_get_text(config, "WorkingDir", ""));
-    for (size_t i = 0; i < json_array_size(env); i++)
-        buffer_put_str(answer, json_string_value(json_array_get(env, i)) ?: "");
 }
 
 static int parse_document(void *context, struct buffer *answer, struct error *err)
@@ -97,44 +83,11 @@ static int open_blob(int folder, const char *name, struct error *err)
     return take_fd(&fd);
 }
 
-static int check_platform(const char *system, const char *processor, struct error *err)
-{
-    struct utsname host = {0};
-
-    uname(&host);
-    const char *own = str_equal(host.machine, "x86_64")    ? "amd64"
-                      : str_equal(host.machine, "aarch64") ? "arm64"
-                                                           : host.machine;
-    if (!str_equal(system, "linux") || (*processor && !str_equal(processor, own)))
-        return err_set(err, -ENOEXEC, "it is for %.20s/%.20s, and this host is linux/%s", system,
-                       processor, own);
-    return 0;
-}
-
 static int take_settings(struct stage *stage, int folder, const char *blob, struct error *err)
 {
     AUTO_CLOSE int fd = open_blob(folder, blob, err);
-    AUTO_BUFFER struct buffer summary = {0};
 
-    if (fd < 0)
-        return fd;
-    int r = read_document((struct document){fd, summarize_configuration}, &summary, err);
-    if (r < 0)
-        return r;
-    struct cursor fields = cursor_over(summary.data, summary.len);
-    const char *system = cursor_str(&fields), *processor = cursor_str(&fields);
-    const char *user = cursor_str(&fields), *workdir = cursor_str(&fields);
-
-    json_object_set_new(stage->settings, "user", json_string(user));
-    json_object_set_new(stage->settings, "workdir",
-                        json_sprintf("%s%s", strchr("/", *workdir) ? "" : "/", workdir));
-    while (!fields.failed && cursor_left(&fields) > 0) {
-        const char *variable = cursor_str(&fields), *equals = strchr(variable, '=');
-        if (equals && equals != variable)
-            json_object_setn_new(json_object_get(stage->settings, "env"), variable,
-                                 (size_t)(equals - variable), json_string(equals + 1));
-    }
-    return check_platform(system, processor, err);
+    return fd < 0 ? fd : image_config_read(fd, stage->settings, err);
 }
 
 static int unpack_layer(struct stage *stage, int folder, const char *blob, struct error *err)
