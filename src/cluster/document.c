@@ -33,7 +33,8 @@ static void put_value(struct buffer *out, json_t *value)
         }
     } else if (json_is_array(value)) {
         buffer_put_u32(out, (uint32_t)json_array_size(value));
-        json_array_foreach(value, index, member) put_value(out, member);
+        json_array_foreach (value, index, member)
+            put_value(out, member);
     } else if (json_is_string(value)) {
         buffer_put_str(out, json_string_value(value));
     } else if (json_is_integer(value)) {

@@ -1,0 +1,2 @@
+#!/usr/bin/env bash
+rg --count ^ERROR server.log >answer

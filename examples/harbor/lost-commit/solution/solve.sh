@@ -1,0 +1,2 @@
+#!/usr/bin/env bash
+git reset --hard 'HEAD@{1}'

@@ -1,0 +1,2 @@
+#!/usr/bin/env bash
+greet >~/greeting
