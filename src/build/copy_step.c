@@ -78,14 +78,13 @@ static int copy(struct progress *progress, const json_t *words, const char *owne
 
 int copy_step(struct progress *progress, const json_t *words, struct error *err)
 {
-    json_auto_t *flags = json_pack("[s, s]", json_get_text(progress->step, "chown", ""),
-                                   json_get_text(progress->step, "chmod", ""));
-    json_auto_t *values = json_array();
+    const json_t *step = progress->step;
+    const char *owner = json_get_text(step, "chown", ""), *mode = json_get_text(step, "chmod", "");
 
-    int r = progress_expand(progress, flags, values, err);
-    if (r < 0)
-        return r;
-    const char *owner = word_at(values, 0), *mode = word_at(values, 1);
+    if (json_object_get(step, "from") || json_object_get(step, "documents") ||
+        json_object_get(step, "exclude") || json_object_get(step, "parents") ||
+        !str_equal(json_get_text(step, "type", ""), "COPY"))
+        return err_set(err, -ENOTSUP, "this form of COPY is not supported");
     if (mode[strspn(mode, "01234567")] || strtoul(mode, NULL, 8) > ALLPERMS)
         return err_set(err, -EINVAL, "write --chmod in octal, like 755");
     if (!*owner)

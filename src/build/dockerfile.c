@@ -1,296 +1,282 @@
 #include "build/dockerfile.h"
 
-#include <ctype.h>
+#include "build/dockerfile_instruction.h"
+#include "build/platform.h"
+
 #include <strings.h>
 
-#define BLANKS " \t"
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-#define MAX_NESTING 8
-#define MAX_WORD_BYTES (64 * KIB)
-
-/* Past one word, with its quotes and its ${...}. */
-static const char *end_of_word(const char *next)
-{
-    unsigned braces = 0;
-
-    for (char quote = 0; *next && (quote || braces || !isblank(*next)); next++) {
-        if (*next == '\\' && quote != '\'' && next[1])
-            next++;
-        else if (*next == quote || (!quote && (*next == '"' || *next == '\'')))
-            quote = (char)(quote ? 0 : *next);
-        else if (quote != '\'' && str_starts(next, "${"))
-            braces++;
-        else if (*next == '}' && braces > 0)
-            braces--;
-    }
-    return next;
-}
-
-static json_t *split_words(const char *text)
-{
-    json_t *words = json_array();
-
-    while (*(text += strspn(text, BLANKS))) {
-        const char *end = end_of_word(text);
-        json_array_append_new(words, json_stringn(text, (size_t)(end - text)));
-        text = end;
-    }
-    return words;
-}
-
-/* The form ["a", "b"], or NULL. */
-static json_t *as_list(const char *text)
-{
-    json_auto_t *list = *text == '[' && text[1 + strspn(text + 1, BLANKS)] == '"'
-                            ? json_loads(text, 0, NULL)
-                            : NULL;
-
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        if (!json_is_string(json_array_get(list, i)))
-            return NULL;
-    }
-    return json_incref(list);
-}
-
-static bool has_here_document(const json_t *words)
-{
-    for (size_t i = 0; i < json_array_size(words); i++) {
-        const char *word = json_string_value(json_array_get(words, i));
-        if (str_starts(word, "<<") && (isalpha(word[2]) || (word[2] && strchr("-\"'", word[2]))))
-            return true;
-    }
-    return false;
-}
-
-static int take_flags(json_t *step, const char **rest, struct error *err)
-{
-    const char *type = json_get_text(step, "type", "");
-
-    while (str_starts(*rest, "--")) {
-        const char *flag = *rest + 2, *end = end_of_word(flag), *value = flag + strlen("chown=");
-        if (!str_equal(type, "COPY") || !(str_starts(flag, "chown=") || str_starts(flag, "chmod=")))
-            return err_set(
-                err, -ENOTSUP,
-                "%s --%.*s is not supported; the only flags are COPY's --chown and --chmod", type,
-                (int)strcspn(flag, "=" BLANKS), flag);
-        json_object_setn_new(step, flag, strlen("chown"),
-                             json_stringn(value, (size_t)(end - value)));
-        *rest = end + strspn(end, BLANKS);
-    }
-    return 0;
-}
-
-static json_t *words_of(const char *type, const char *rest)
-{
-    json_auto_t *list = str_equal(type, "COPY") ? as_list(rest) : NULL;
-    size_t name_len = strcspn(rest, "=" BLANKS);
-
-    for (size_t i = 0; i < json_array_size(list); i++)
-        json_array_set_new(list, i,
-                           dockerfile_quote(json_string_value(json_array_get(list, i)), true));
-    if (str_equal(type, "WORKDIR") && *rest)
-        return json_pack("[s]", rest);
-    if (str_equal(type, "ENV") && isblank(rest[name_len])) /* the old form: ENV NAME all the rest */
-        return json_pack("[o]", json_sprintf("%.*s=%s", (int)name_len, rest,
-                                             rest + name_len + strspn(rest + name_len, BLANKS)));
-    return json_incref(list) ?: split_words(rest);
-}
-
-static int check_words(const char *type, const json_t *words, struct error *err)
-{
-    size_t count = json_array_size(words);
-
-    if (has_here_document(words))
-        return err_set(err, -ENOTSUP,
-                       "here-documents are not supported; put the text in a file, and COPY it");
-    if (count < (str_equal(type, "COPY") ? 2U : 1U) || (str_equal(type, "USER") && count > 1) ||
-        (str_equal(type, "FROM") && count > 1 &&
-         (count != 3 || strcasecmp(json_string_value(json_array_get(words, 1)), "as") != 0)))
-        return err_set(err, -EINVAL, "%s has too %s arguments", type, count < 2 ? "few" : "many");
-    for (size_t i = 0; str_equal(type, "ENV") && i < count; i++) {
-        if (!strchr(json_string_value(json_array_get(words, i)), '='))
-            return err_set(err, -EINVAL,
-                           "write ENV NAME=VALUE, with quotes around a value that has spaces");
-    }
-    return 0;
-}
-
-static int check_order(const char *type, const json_t *steps, struct error *err)
-{
-    bool has_from = false;
-
-    for (size_t i = 0; i < json_array_size(steps); i++)
-        has_from |= str_equal(json_get_text(json_array_get(steps, i), "type", ""), "FROM");
-    if (has_from && str_equal(type, "FROM"))
-        return err_set(err, -ENOTSUP,
-                       "a second stage is not supported; build the image with another tool, and "
-                       "use 'cloche template import'");
-    if (!has_from && !str_equal(type, "FROM") && !str_equal(type, "ARG"))
-        return err_set(err, -EINVAL,
-                       "a Dockerfile begins with FROM, and only ARG may come before that");
-    return json_array_size(steps) < DOCKERFILE_MAX_STEPS
-               ? 0
-               : err_set(err, -E2BIG, "there are more than %d steps", DOCKERFILE_MAX_STEPS);
-}
-
-static int add_step(const char *line, json_t *steps, struct error *err)
-{
-    static const char *const known[] = {"FROM", "RUN", "COPY", "ENV", "ARG", "WORKDIR", "USER"};
-    size_t len = strcspn(line, BLANKS);
-    const char *type = NULL, *rest = line + len + strspn(line + len, BLANKS);
-
-    for (size_t i = 0; i < ARRAY_LEN(known); i++)
-        type = strlen(known[i]) == len && strncasecmp(line, known[i], len) == 0 ? known[i] : type;
-    if (!type)
-        return err_set(err, -ENOTSUP,
-                       "%.*s is not supported; a template takes FROM, RUN, COPY, ENV, ARG, WORKDIR "
-                       "and USER, and --warm-up in place of CMD",
-                       (int)MIN(len, 40), line);
-    json_auto_t *step = json_pack("{s:s, s:s}", "type", type, "text", line);
-    if (!step)
-        return err_set(err, -EINVAL, "it is not UTF-8 text");
-    int r = check_order(type, steps, err);
-    if (r < 0)
-        return r;
-    r = take_flags(step, &rest, err);
-    if (r < 0)
-        return r;
-    json_auto_t *words = words_of(type, rest);
-    r = check_words(type, words, err);
-    if (r < 0)
-        return r;
-    if (str_equal(type, "RUN"))
-        json_object_set_new(step, "argv",
-                            as_list(rest) ?: json_pack("[s, s, s]", "/bin/sh", "-c", rest));
-    else
-        json_object_set(step, "words", words);
-    return json_array_append(steps, step) < 0 ? err_set(err, -ENOMEM, "out of memory") : 0;
-}
-
-static bool changes_escape(const char *comment, size_t len)
-{
-    const char *word = comment + 1 + strspn(comment + 1, BLANKS);
-
-    return strncasecmp(word, "escape", strlen("escape")) == 0 && memchr(comment, '=', len) &&
-           memchr(comment, '`', len);
-}
-
-int dockerfile_parse(const char *text, json_t *steps, struct error *err)
-{
-    AUTO_FREE char *copy = strdup(text);
-    AUTO_BUFFER struct buffer joined = {0};
-    unsigned number = 0, first = 0;
-    int r = 0;
-
-    if (!copy)
-        return err_set(err, -ENOMEM, "out of memory");
-    char *rest = copy;
-    for (char *line; r == 0 && (line = strsep(&rest, "\n"));) {
-        size_t end = strlen(line), indent = strspn(line, BLANKS);
-        first = joined.len ? first : number + 1;
-        number++;
-        while (end > 0 && isspace(line[end - 1]))
-            end--;
-        if (line[indent] == '#' && json_array_size(steps) == 0 &&
-            changes_escape(line + indent, end - indent))
-            r = err_set(err, -ENOTSUP, "another escape character is not supported");
-        bool is_blank = end == 0 || line[indent] == '#',
-             goes_on = is_blank || line[end - 1] == '\\';
-        if (!is_blank)
-            buffer_put(&joined, line + (joined.len ? 0 : indent),
-                       end - goes_on - (joined.len ? 0 : indent));
-        if (r == 0 && joined.len > 0 && (!goes_on || !rest)) {
-            r = buffer_text(&joined) ? add_step((char *)joined.data, steps, err)
-                                     : err_set(err, -ENOMEM, "out of memory");
-            joined.len = 0;
-        }
-    }
-    if (r < 0)
-        return err_wrap(err, r, "line %u", first);
-    return check_order("RUN", steps, err) == -EINVAL ? -EINVAL : 0;
-}
-
-struct expansion {
-    const char *next;
-    const json_t *variables;
+struct parse {
+    const struct dockerfile_source *source;
+    struct lines lines;
+    json_t *steps, *outer;
 };
 
-static int expand_until(struct expansion *expansion, char last, unsigned depth, struct buffer *out,
-                        struct error *err);
-
-/* After its $. */
-static int expand_variable(struct expansion *expansion, unsigned depth, struct buffer *out,
-                           struct error *err)
+static const char *text_at(const json_t *list, size_t index)
 {
-    bool braced = *expansion->next == '{';
-    const char *name = expansion->next + braced;
-    size_t len = strspn(name, NAME_CHARACTERS);
-    const char *value = json_string_value(json_object_getn(expansion->variables, name, len)),
-               *sign = name + len;
-    AUTO_BUFFER struct buffer other = {0};
-
-    if (!braced || (len > 0 && *sign == '}')) {
-        buffer_printf(out, "%s", len > 0 ? value ?: "" : "$");
-        expansion->next = sign + braced;
-        return 0;
-    }
-    bool is_set = value && (*sign != ':' || *value);
-    sign += *sign == ':';
-    if (len == 0 || (*sign != '-' && *sign != '+') || depth == MAX_NESTING)
-        return err_set(err, -ENOTSUP,
-                       "write a variable as $NAME, ${NAME}, ${NAME:-default} or ${NAME:+value}");
-    expansion->next = sign + 1;
-    int r = expand_until(expansion, '}', depth + 1, &other, err);
-    if (*sign == '-' && is_set)
-        buffer_printf(out, "%s", value);
-    else if (*sign == '-' || is_set)
-        buffer_put(out, other.data, other.len);
-    return r;
+    return json_string_value(json_array_get(list, index)) ?: "";
 }
 
-static int expand_until(struct expansion *expansion, char last, unsigned depth, struct buffer *out,
-                        struct error *err)
+static bool is_number(const char *text)
 {
-    for (char quote = 0; out->len <= MAX_WORD_BYTES;) {
-        char c = *expansion->next, after = (char)(c ? expansion->next[1] : 0);
-        int r = 0;
-        if (!c && (quote || last))
-            return err_set(err, -EINVAL, "a %c is missing", quote ?: last);
-        expansion->next += c != '\0';
-        if (c == last && !quote)
-            return 0;
-        if (c == quote || (!quote && (c == '"' || c == '\'')))
-            quote = (char)(quote ? 0 : c);
-        else if (c == '\\' && after && (!quote || (quote == '"' && strchr("\"$\\", after))))
-            buffer_put(out, expansion->next++, 1);
-        else if (c == '$' && quote != '\'')
-            r = expand_variable(expansion, depth, out, err);
-        else
-            buffer_put(out, &c, 1);
-        if (r < 0)
-            return r;
-        if (out->failed)
-            return err_set(err, -ENOMEM, "out of memory");
-    }
-    return err_set(err, -E2BIG, "a value has more than %d KiB", (int)(MAX_WORD_BYTES / KIB));
+    return *text && !text[strspn(text, "0123456789")];
 }
 
-int dockerfile_expand(const char *word, const json_t *variables, struct buffer *out,
-                      struct error *err)
+ssize_t dockerfile_find_stage(const json_t *steps, const char *name, size_t before,
+                              bool takes_numbers)
 {
-    int r = expand_until(&(struct expansion){word, variables}, '\0', 0, out, err);
-    if (r < 0)
-        return r;
-    return buffer_text(out) ? 0 : err_set(err, -ENOMEM, "out of memory");
+    bool by_number = takes_numbers && is_number(name);
+    unsigned long number = 0, wanted = strtoul(name, NULL, 10);
+    ssize_t found = -1;
+
+    for (size_t i = 0; i < before && *name; i++) {
+        const json_t *step = json_array_get(steps, i);
+        if (!step_is(step, "FROM"))
+            continue;
+        if (by_number ? number++ == wanted : strcasecmp(json_get_text(step, "name", ""), name) == 0)
+            found = (ssize_t)i;
+    }
+    return found;
 }
 
-json_t *dockerfile_quote(const char *text, bool keeps_variables)
+/* Each of an ARG's names becomes a step, since its default may use the names before it. */
+static void add_step(const struct parse *parse, json_t *step)
 {
-    AUTO_BUFFER struct buffer word = {0};
+    json_auto_t *words = json_incref(json_object_get(step, "words"));
 
-    for (; *text; text++) {
-        buffer_put(&word, "\\", strchr("\\\"'", *text) || (*text == '$' && !keeps_variables));
-        buffer_put(&word, text, 1);
+    if (!step_is(step, "ARG") || json_array_size(words) < 2) {
+        json_array_append(parse->steps, step);
+        return;
     }
-    return json_string(buffer_text(&word));
+    for (size_t i = 0; i < MIN(json_array_size(words), DOCKERFILE_MAX_STEPS + 1); i++) {
+        json_t *single = json_copy(step);
+        json_object_set_new(single, "words", json_pack("[O]", json_array_get(words, i)));
+        json_object_set_new(single, "text", json_sprintf("ARG %s", text_at(words, i)));
+        json_array_append_new(parse->steps, single);
+    }
+}
+
+static void read_steps(struct parse *parse)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    bool has_begun = parse->source->is_trigger;
+
+    while (lines_next(&parse->lines, &text)) {
+        json_auto_t *step = json_object();
+        size_t faults = json_array_size(parse->lines.faults);
+        dockerfile_read_instruction(&parse->lines, (char *)text.data, parse->source->is_trigger,
+                                    step);
+        if (json_array_size(parse->lines.faults) > faults)
+            json_object_set_new(step, "is_faulty", json_true());
+        if (!json_object_get(step, "type"))
+            continue;
+        if (!has_begun && !step_is(step, "FROM") && !step_is(step, "ARG"))
+            lines_fault(&parse->lines,
+                        "a Dockerfile begins with FROM, and only ARG may come before that");
+        has_begun |= !step_is(step, "ARG");
+        add_step(parse, step);
+        if (json_array_size(parse->steps) > DOCKERFILE_MAX_STEPS) {
+            lines_fault(&parse->lines, "there are more than %d steps", DOCKERFILE_MAX_STEPS);
+            return;
+        }
+    }
+    parse->lines.first = MAX(parse->lines.number, 1);
+    if (!has_begun)
+        lines_fault(&parse->lines, "a Dockerfile begins with FROM, and this has none");
+}
+
+/* The step that later faults are about. */
+static json_t *visit(struct parse *parse, size_t index)
+{
+    json_t *step = json_array_get(parse->steps, index);
+
+    parse->lines.first = (unsigned)json_get_int(step, "line");
+    return step;
+}
+
+/* With the outer ARGs. NULL after a fault, which is noted once. */
+static json_t *expand_outside(const struct parse *parse, const json_t *step, const char *word)
+{
+    const struct word_rules rules = {parse->outer, parse->lines.escape, false};
+    AUTO_BUFFER struct buffer text = {0};
+    struct error err;
+
+    if (json_object_get(step, "is_faulty"))
+        return NULL;
+    if (dockerfile_expand(word, &rules, &text, &err) == 0)
+        return json_string((char *)text.data);
+    lines_fault(&parse->lines, "%s", err.text);
+    return NULL;
+}
+
+static void predefine(const struct parse *parse, const char *target)
+{
+    const char *name;
+    json_t *value;
+
+    for (const char *const *side = (const char *const[]){"BUILD", "TARGET", NULL}; *side; side++) {
+        json_auto_t *facts =
+            json_pack("{s:s+, s:s, s:s, s:s, s:s}", "PLATFORM", "linux/", platform_processor(),
+                      "OS", "linux", "OSVERSION", "", "ARCH", platform_processor(), "VARIANT", "");
+        json_object_foreach (facts, name, value) {
+            char whole[32];
+            snprintf(whole, sizeof(whole), "%s%s", *side, name);
+            json_object_set(parse->outer, whole, value);
+        }
+    }
+    json_object_set_new(parse->outer, "TARGETSTAGE", json_string(target));
+    json_object_update_existing(parse->outer, (json_t *)parse->source->arguments);
+}
+
+/* Takes the steps from before the first FROM out of the list. */
+static void take_outer_arguments(struct parse *parse)
+{
+    while (json_array_size(parse->steps) > 0 && !step_is(visit(parse, 0), "FROM")) {
+        const json_t *step = visit(parse, 0);
+        const char *word = step_is(step, "ARG") ? text_at(json_object_get(step, "words"), 0) : "";
+        size_t len = strcspn(word, "=");
+        json_t *value = json_incref(json_object_getn(parse->source->arguments, word, len));
+        if (!value && word[len])
+            value = expand_outside(parse, step, word + len + 1);
+        json_object_setn_new(parse->outer, word, len, value);
+        json_array_remove(parse->steps, 0);
+    }
+}
+
+static void check_platform(const struct parse *parse, json_t *step)
+{
+    const char *word = json_get_text(step, "platform", "");
+    json_auto_t *platform = *word ? expand_outside(parse, step, word) : NULL;
+    struct error err;
+
+    if (platform && json_string_length(platform) == 0)
+        lines_fault(&parse->lines, "--platform=%.80s is empty; its ARG must come before any FROM",
+                    word);
+    else if (platform && platform_check(json_string_value(platform), &err) < 0) {
+        err_wrap(&err, -ENOEXEC, "--platform cannot be built here");
+        json_object_set_new(step, "refusal", json_text(err.text));
+    }
+}
+
+/* A FROM sees only the outer ARGs, so its image is known before anything runs. Returns that. */
+static json_t *settle_from(const struct parse *parse, json_t *step)
+{
+    const char *word = text_at(json_object_get(step, "words"), 0);
+    json_t *image = expand_outside(parse, step, word);
+
+    if (image && json_string_length(image) == 0)
+        lines_fault(&parse->lines, "FROM %.80s is empty; its ARG must come before any FROM", word);
+    check_platform(parse, step);
+    json_object_del(step, "backtick");
+    json_object_set_new(step, "words",
+                        json_pack("[o]", dockerfile_quote(json_string_value(image) ?: "", false)));
+    return image;
+}
+
+/* Marks the stage that `name` means to a step of the stage that begins at `from`, if it is one. */
+static void need_source(const struct parse *parse, const char *name, size_t from, bool *is_needed)
+{
+    ssize_t stage = dockerfile_find_stage(parse->steps, name, from, true);
+
+    if (stage >= 0)
+        is_needed[stage] = true;
+    else if (is_number(name) ||
+             dockerfile_find_stage(parse->steps, name, json_array_size(parse->steps), true) >= 0)
+        lines_fault(&parse->lines, "the stage '%.80s' must come before the one that uses it", name);
+}
+
+/* Of the steps from `from` to before `end`. */
+static void check_needed_steps(struct parse *parse, size_t from, size_t end, bool *is_needed)
+{
+    for (size_t i = from; i < end; i++) {
+        const json_t *step = visit(parse, i), *sources = json_object_get(step, "sources");
+        if (json_object_get(step, "refusal"))
+            lines_fault(&parse->lines, "%s", json_get_text(step, "refusal", ""));
+        for (size_t j = 0; j < json_array_size(sources); j++)
+            need_source(parse, text_at(sources, j), from, is_needed);
+    }
+}
+
+/* A stage uses only earlier ones, so one pass from the end finds all that the target needs. */
+static void check_stages(struct parse *parse, size_t target)
+{
+    bool is_needed[2 * DOCKERFILE_MAX_STEPS + 2] = {false};
+    size_t end = json_array_size(parse->steps);
+
+    is_needed[target] = true;
+    for (size_t i = end; i-- > 0;) {
+        json_t *step = visit(parse, i);
+        if (!step_is(step, "FROM"))
+            continue;
+        json_auto_t *image = settle_from(parse, step);
+        ssize_t base =
+            dockerfile_find_stage(parse->steps, json_string_value(image) ?: "", i, false);
+        if (is_needed[i] && base >= 0)
+            is_needed[base] = true;
+        if (is_needed[i])
+            check_needed_steps(parse, i, end, is_needed);
+        end = i;
+    }
+}
+
+static json_t *last_from(const json_t *steps, size_t *ret_index)
+{
+    size_t index = json_array_size(steps);
+
+    while (index > 0 && !step_is(json_array_get(steps, --index), "FROM"))
+        continue;
+    *ret_index = index;
+    return json_array_get(steps, index);
+}
+
+static size_t find_target(struct parse *parse)
+{
+    const char *name = parse->source->target;
+    AUTO_BUFFER struct buffer names = {0};
+    size_t last;
+
+    last_from(parse->steps, &last);
+    ssize_t found = name ? dockerfile_find_stage(parse->steps, name, last + 1, true) : -1;
+    if (!name || found >= 0)
+        return name ? (size_t)found : last;
+    for (size_t i = 0; i <= last; i++) {
+        const char *other = json_get_text(json_array_get(parse->steps, i), "name", NULL);
+        if (other)
+            buffer_printf(&names, "%s%s", names.len ? ", " : "; the stages are ", other);
+    }
+    parse->lines.first = 0;
+    lines_fault(&parse->lines, "--target: there is no stage '%.80s'%s", name,
+                buffer_text(&names) ?: "");
+    return last;
+}
+
+static void read_stages(struct parse *parse, json_t *parsed)
+{
+    json_t *outer = json_array(), *value;
+    const char *name;
+    size_t last;
+
+    name = json_get_text(last_from(parse->steps, &last), "name", "default");
+    predefine(parse, parse->source->target ?: name);
+    take_outer_arguments(parse);
+    size_t target = find_target(parse);
+    check_stages(parse, target);
+    json_object_foreach (parse->outer, name, value)
+        json_array_append_new(outer, json_sprintf("%s=%s", name, json_string_value(value)));
+    json_object_set_new(parsed, "outer", outer);
+    json_object_set_new(parsed, "target", json_integer((json_int_t)target));
+}
+
+void dockerfile_parse(const struct dockerfile_source *source, json_t *parsed)
+{
+    json_auto_t *outer = json_object();
+    json_auto_t *faults = json_array();
+    json_auto_t *steps = json_array();
+    struct parse parse = {source, .steps = steps, .outer = outer};
+
+    lines_begin(&parse.lines, source->text, faults);
+    read_steps(&parse);
+    if (!source->is_trigger)
+        read_stages(&parse, parsed);
+    json_object_set(parsed, "faults", faults);
+    json_object_set(parsed, "steps", steps);
 }

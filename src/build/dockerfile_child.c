@@ -1,119 +1,194 @@
 #include "build/dockerfile_child.h"
 
-#include "build/dockerfile.h"
-#include "jail/child.h"
+#include "base/text.h"
+#include "build/answer.h"
+
+#define PARSER "the Dockerfile's parser"
+
+static const struct answer_field document_fields[] = {
+    {"name", ANSWER_TEXT, NULL},
+    {"text", ANSWER_TEXT, NULL},
+    {"expands", ANSWER_FLAG, NULL},
+    {0},
+};
 
 /* All that a Dockerfile's step can have. A plan's steps have more, such as the path of an upload,
  * which the parser must not be able to choose. */
-static const struct field {
-    const char *key;
-    bool is_list;
-} fields[] = {
-    {"type", false},  {"text", false}, {"chown", false},
-    {"chmod", false}, {"words", true}, {"argv", true},
+static const struct answer_field step_fields[] = {
+    {"type", ANSWER_TEXT, NULL},
+    {"text", ANSWER_TEXT, NULL},
+    {"line", ANSWER_NUMBER, NULL},
+    {"words", ANSWER_TEXTS, NULL},
+    {"argv", ANSWER_TEXTS, NULL},
+    {"command", ANSWER_TEXT, NULL},
+    {"documents", ANSWER_OBJECTS, document_fields},
+    {"name", ANSWER_TEXT, NULL},
+    {"chown", ANSWER_TEXT, NULL},
+    {"chmod", ANSWER_TEXT, NULL},
+    {"checksum", ANSWER_TEXT, NULL},
+    {"exclude", ANSWER_TEXTS, NULL},
+    {"mount", ANSWER_TEXTS, NULL},
+    {"from", ANSWER_TEXT, NULL},
+    {"link", ANSWER_FLAG, NULL},
+    {"parents", ANSWER_FLAG, NULL},
+    {"unpack", ANSWER_FLAG, NULL},
+    {"keep-git-dir", ANSWER_FLAG, NULL},
+    {"network", ANSWER_TEXT, NULL},
+    {"reset", ANSWER_TEXTS, NULL},
+    {"unset", ANSWER_FLAG, NULL},
+    {"sources", ANSWER_TEXTS, NULL},
+    {"backtick", ANSWER_FLAG, NULL},
+    {"refusal", ANSWER_TEXT, NULL},
+    {0},
 };
 
-static int call_confined(int (*work)(void *, struct buffer *, struct error *), const void *context,
-                         struct buffer *answer, struct error *err)
-{
-    const struct child_job job = {"the Dockerfile's parser", work, (void *)context,
-                                  .confinement = &privilege_only_descriptors};
+static const struct answer_field fault_fields[] = {
+    {"line", ANSWER_NUMBER, NULL},
+    {"text", ANSWER_TEXT, NULL},
+    {0},
+};
 
-    return child_call(&job, answer, err);
-}
+static const struct answer_field file_fields[] = {
+    {"faults", ANSWER_OBJECTS, fault_fields},
+    {"steps", ANSWER_OBJECTS, step_fields},
+    {"outer", ANSWER_TEXTS, NULL},
+    {"target", ANSWER_NUMBER, NULL},
+    {0},
+};
+
+static const struct answer_field mount_fields[] = {
+    {"type", ANSWER_TEXT, NULL},     {"target", ANSWER_TEXT, NULL},
+    {"source", ANSWER_TEXT, NULL},   {"from", ANSWER_TEXT, NULL},
+    {"id", ANSWER_TEXT, NULL},       {"sharing", ANSWER_TEXT, NULL},
+    {"env", ANSWER_TEXT, NULL},      {"readonly", ANSWER_FLAG, NULL},
+    {"required", ANSWER_FLAG, NULL}, {"mode", ANSWER_NUMBER, NULL},
+    {"uid", ANSWER_NUMBER, NULL},    {"gid", ANSWER_NUMBER, NULL},
+    {"size", ANSWER_NUMBER, NULL},   {0},
+};
+
+static const struct answer_field expanded_fields[] = {
+    {"words", ANSWER_TEXTS, NULL},
+    {"chown", ANSWER_TEXT, NULL},
+    {"chmod", ANSWER_TEXT, NULL},
+    {"checksum", ANSWER_TEXT, NULL},
+    {"exclude", ANSWER_TEXTS, NULL},
+    {"documents", ANSWER_OBJECTS, document_fields},
+    {"mounts", ANSWER_OBJECTS, mount_fields},
+    {0},
+};
 
 static int malformed(struct error *err)
 {
-    return err_set(err, -EPROTO, "the Dockerfile's parser gave a malformed answer");
+    return err_set(err, -EPROTO, PARSER " gave a malformed answer");
 }
 
-/* u32 whether there is a value; and then a str, or u32 a count and that many */
-static void put_field(struct buffer *answer, const struct field *field, const json_t *value)
+static int parse(const void *source, json_t *answer, struct error *err)
 {
-    buffer_put_u32(answer, value != NULL);
-    if (!value)
-        return;
-    if (!field->is_list) {
-        buffer_put_str(answer, json_string_value(value) ?: "");
-        return;
-    }
-    buffer_put_u32(answer, (uint32_t)json_array_size(value));
-    for (size_t i = 0; i < json_array_size(value); i++)
-        buffer_put_str(answer, json_string_value(json_array_get(value, i)) ?: "");
-}
-
-static void take_field(struct cursor *answer, const struct field *field, json_t *step)
-{
-    if (!cursor_u32(answer))
-        return;
-    json_t *value = field->is_list ? json_array() : json_string(cursor_str(answer));
-    for (uint32_t left = field->is_list ? cursor_u32(answer) : 0; left && !answer->failed; left--)
-        answer->failed |= json_array_append_new(value, json_string(cursor_str(answer))) < 0;
-    answer->failed |= json_object_set_new(step, field->key, value) < 0;
-}
-
-static int parse(void *text, struct buffer *answer, struct error *err)
-{
-    json_auto_t *steps = json_array();
-
-    int r = dockerfile_parse(text, steps, err);
-    if (r < 0)
-        return r;
-    for (size_t i = 0; i < json_array_size(steps); i++) {
-        for (const struct field *field = fields; field < fields + ARRAY_LEN(fields); field++)
-            put_field(answer, field, json_object_get(json_array_get(steps, i), field->key));
-    }
+    (void)err;
+    dockerfile_parse(source, answer);
     return 0;
 }
 
-int dockerfile_parse_confined(const char *text, json_t *steps, struct error *err)
+static int report_faults(const json_t *faults, const char *name, struct error *err)
 {
-    AUTO_BUFFER struct buffer bytes = {0};
+    size_t count = MIN(json_array_size(faults), DOCKERFILE_MAX_FAULTS);
 
-    int r = call_confined(parse, text, &bytes, err);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *fault = json_array_get(faults, i);
+        err_set(err, -EINVAL, "%s", json_get_text(fault, "text", ""));
+        if (json_get_int(fault, "line") > 0)
+            err_wrap(err, -EINVAL, "line %lld", json_get_int(fault, "line"));
+        err_wrap(err, -EINVAL, "%s", name);
+        if (count == 1)
+            return -EINVAL;
+        say("%s", err->text);
+    }
+    return err_set(err, -EINVAL, "%s has %s%zu faults", name,
+                   count == DOCKERFILE_MAX_FAULTS ? "at least " : "", count);
+}
+
+int dockerfile_parse_confined(const struct dockerfile_source *source, const char *name,
+                              json_t *plan, struct error *err)
+{
+    json_auto_t *parsed = json_object();
+
+    int r = answer_get(&(struct question){PARSER, parse, source, -1, file_fields}, parsed, err);
     if (r < 0)
         return r;
-    struct cursor answer = cursor_over(bytes.data, bytes.len);
-    for (size_t count = 0; count <= DOCKERFILE_MAX_STEPS && cursor_left(&answer) > 0; count++) {
-        json_t *step = json_object();
-        for (const struct field *field = fields; field < fields + ARRAY_LEN(fields); field++)
-            take_field(&answer, field, step);
-        json_array_append_new(steps, step);
-    }
-    return cursor_finished(&answer) ? 0 : malformed(err);
+    if (json_array_size(json_object_get(parsed, "faults")) > 0)
+        return report_faults(json_object_get(parsed, "faults"), name, err);
+    if (json_array_size(json_object_get(parsed, "steps")) > DOCKERFILE_MAX_STEPS)
+        return malformed(err);
+    json_object_del(parsed, "faults");
+    return json_object_update(plan, parsed) < 0 ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
 struct expansion {
-    const json_t *words, *variables;
+    const json_t *step, *variables;
 };
 
-static int expand(void *context, struct buffer *answer, struct error *err)
+static int expand(const void *context, json_t *answer, struct error *err)
 {
     const struct expansion *expansion = context;
 
-    for (size_t i = 0; i < json_array_size(expansion->words); i++) {
-        const char *word = json_string_value(json_array_get(expansion->words, i)) ?: "";
-        AUTO_BUFFER struct buffer text = {0};
-        int r = dockerfile_expand(word, expansion->variables, &text, err);
-        if (r < 0)
-            return r;
-        buffer_put_str(answer, (char *)text.data);
-    }
-    return 0;
+    return dockerfile_expand_step(expansion->step, expansion->variables, answer, err);
 }
 
-int dockerfile_expand_confined(const json_t *words, const json_t *variables, json_t *expanded,
+/* The answer has what the step had and no more, so that an SDK's step, whose words a client chose,
+ * cannot come back with a mount or another source. */
+static bool fits(const json_t *answer, const json_t *step)
+{
+    const json_t *documents = json_object_get(answer, "documents");
+
+    for (const struct answer_field *field = expanded_fields; field->key; field++) {
+        const json_t *after = json_object_get(answer, field->key);
+        const json_t *before =
+            json_object_get(step, str_equal(field->key, "mounts") ? "mount" : field->key);
+        if (!after != !before || json_array_size(after) != json_array_size(before))
+            return false;
+    }
+    for (size_t i = 0; i < json_array_size(documents); i++) {
+        if (!dockerfile_is_file_name(json_get_text(json_array_get(documents, i), "name", "")))
+            return false;
+    }
+    return true;
+}
+
+static bool is_plain(const json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        if (!is_plain(json_array_get(value, i)))
+            return false;
+    }
+    return !json_is_object(value) && !strpbrk(json_string_value(value) ?: "", "\"'\\`$");
+}
+
+/* Most steps are their own expansion, and a cached rebuild should not wait for a child each. */
+static bool needs_expansion(const json_t *step)
+{
+    for (const struct answer_field *field = expanded_fields; field->key; field++) {
+        if (!is_plain(json_object_get(step, field->key)))
+            return true;
+    }
+    return json_object_get(step, "mount") != NULL;
+}
+
+int dockerfile_expand_confined(const json_t *step, const json_t *variables, json_t **ret_step,
                                struct error *err)
 {
-    AUTO_BUFFER struct buffer bytes = {0};
+    const struct expansion expansion = {step, variables};
+    json_auto_t *answer = json_object();
 
-    int r = call_confined(expand, &(struct expansion){words, variables}, &bytes, err);
-    if (r < 0)
-        return r;
-    struct cursor answer = cursor_over(bytes.data, bytes.len);
-    for (size_t i = 0; i < json_array_size(words); i++) {
-        if (json_array_append_new(expanded, json_string(cursor_str(&answer))) < 0)
-            return err_set(err, -EINVAL, "it is not UTF-8 text");
+    if (needs_expansion(step)) {
+        const struct question question = {PARSER, expand, &expansion, -1, expanded_fields};
+        int r = answer_get(&question, answer, err);
+        if (r < 0)
+            return r;
+        if (!fits(answer, step))
+            return malformed(err);
     }
-    return cursor_finished(&answer) ? 0 : malformed(err);
+    if (json_object_update_missing(answer, (json_t *)step) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    *ret_step = json_incref(answer);
+    return 0;
 }

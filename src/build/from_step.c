@@ -6,8 +6,6 @@
 #include "build/pull.h"
 #include "template/store.h"
 
-#define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 static int from_template(struct stage *stage, const char *name, struct error *err)
 {
     static const char *const inherited[] = {"warm_up", "command", "user", "workdir"};
@@ -21,6 +19,8 @@ static int from_template(struct stage *stage, const char *name, struct error *er
     for (size_t i = 0; i < ARRAY_LEN(inherited); i++)
         json_object_set(stage->settings, inherited[i],
                         json_object_get(parent.manifest, inherited[i]));
+    json_object_set_new(stage->settings, "config",
+                        json_deep_copy(json_object_get(parent.manifest, "config")));
     for (const char **variable = parent.env; *variable; variable++)
         json_object_setn_new(json_object_get(stage->settings, "env"), *variable,
                              strcspn(*variable, "="), json_string(strchr(*variable, '=') + 1));
@@ -36,8 +36,7 @@ static int from_template(struct stage *stage, const char *name, struct error *er
     return process_finish(pid, "cp", err);
 }
 
-static int make_first_layer(struct stage *stage, const char *source, const char *kind,
-                            struct error *err)
+int from_source(struct stage *stage, const char *source, const char *kind, struct error *err)
 {
     struct digest_hex ignored;
 
@@ -56,12 +55,10 @@ int from_step(struct progress *progress, const json_t *words, struct error *err)
     const char *kind = json_get_text(progress->step, "kind", "");
     struct stage *stage = progress->stage;
 
-    int r = make_first_layer(stage, word_at(words, 0), kind, err);
+    int r = from_source(stage, word_at(words, 0), kind, err);
     if (r < 0)
         return r;
-    json_object_update(progress->outer, progress->arguments);
-    json_object_clear(progress->arguments);
-    json_object_update_missing_new(progress_env(progress), json_pack("{s:s}", "PATH", USUAL_PATH));
+    progress_ensure_path(progress);
     if (progress_is_e2b(progress)) {
         r = progress_adjust_image(stage, "accounts", NULL, err);
         if (r < 0)

@@ -8,6 +8,8 @@
 
 #include "base/json.h"
 
+#define IMAGE_CONFIG_MAX_VOLUMES 256
+
 /* Reads the JSON in `fd` in a confined child. Refuses an image for another platform. */
 int image_config_read(int fd, json_t *settings, struct error *err);
 

@@ -5,7 +5,9 @@
  *                             "kind": "template", "image" or "import". RUN may have a "user", and
  *                             COPY an "upload", the path of an archive that is its context
  *     context, arguments      a folder; the values of ARGs
+ *     outer, target           as the parser gives them. Without these, the first stage is built
  *     command                 the warm-up
+ *     starts_cmd, cmd_check   the image's CMD is the warm-up; a command that says when it is ready
  *     isolation or engine, limits, policy, timeout_ms     for each RUN
  *     secrets                 [name, host] for each of the policy's; from the command line alone
  *     max_bytes, force

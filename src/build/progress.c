@@ -1,8 +1,9 @@
 #include "build/progress.h"
 
 #include "base/io.h"
-#include "build/dockerfile_child.h"
 #include "wire/protocol.h"
+
+#define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 json_t *progress_env(const struct progress *progress)
 {
@@ -38,14 +39,9 @@ const char *word_at(const json_t *words, size_t index)
     return json_string_value(json_array_get(words, index)) ?: "";
 }
 
-int progress_expand(const struct progress *progress, const json_t *words, json_t *expanded,
-                    struct error *err)
+void progress_ensure_path(const struct progress *progress)
 {
-    json_auto_t *variables = json_copy(progress->arguments);
-
-    json_object_update(variables, progress_env(progress));
-    json_object_update(variables, progress->stage->build_env);
-    return dockerfile_expand_confined(words, variables, expanded, err);
+    json_object_update_missing_new(progress_env(progress), json_pack("{s:s}", "PATH", USUAL_PATH));
 }
 
 int progress_path(const struct progress *progress, const char *text, char path[PATH_MAX],

@@ -5,16 +5,32 @@
 #include "build/stage.h"
 #include "tiers/tier.h"
 
+/* What a stage knows while it is built, and its image does not keep. */
+struct scope {
+    size_t first;       /* the index of its FROM among the plan's steps */
+    json_t *arguments;  /* the ARGs in force */
+    json_t *from_env;   /* the names that the Dockerfile's ENV has set, which no ARG overrides */
+    bool has_cmd;       /* of its own */
+    bool is_in_trigger; /* the step came from its base's ONBUILD */
+};
+
 struct progress {
-    struct stage *stage;
+    struct stage *stage; /* the one that is being built */
     const struct tier *tier;
-    const json_t *step;
-    json_t *arguments; /* the ARGs in force */
-    json_t *outer;     /* those from before FROM */
-    json_t *unused;    /* of the plan's */
+    const json_t *step; /* with no quotes or variables left */
+    struct scope *scope;
+    struct part *parts; /* the other stages so far */
+    json_t *outer;      /* the ARGs from before the first FROM */
+    json_t *unused;     /* of the plan's ARGs */
     bool may_reuse;
+    bool has_blamed; /* the error names a step already */
     struct ignore ignore;
 };
+
+/* The stage, template or image that a step's "from" names. It is made the first time, and lasts
+ * for the build. */
+int steps_source(struct progress *progress, const char *from, struct stage **ret_stage,
+                 struct error *err);
 
 json_t *progress_env(const struct progress *progress);
 /* Plans from E2B's SDKs work as the sandbox's user, and in its home. */
@@ -23,9 +39,8 @@ bool progress_is_e2b(const struct progress *progress);
 const char *progress_user(const struct progress *progress);
 const char *progress_folder(const struct progress *progress);
 
-/* All of a step's words see the variables as they were before it. */
-int progress_expand(const struct progress *progress, const json_t *words, json_t *expanded,
-                    struct error *err);
+/* Gives the stage the usual PATH if it has none. */
+void progress_ensure_path(const struct progress *progress);
 /* A whole path, without "." and "..", and with no slash at its end. */
 int progress_path(const struct progress *progress, const char *text, char path[PATH_MAX],
                   struct error *err);

@@ -7,6 +7,7 @@
 #include "build/dockerfile.h"
 #include "build/dockerfile_child.h"
 #include "build/job.h"
+#include "build/platform.h"
 #include "build/reference.h"
 #include "cli/policy_options.h"
 #include "client/sandbox.h"
@@ -24,7 +25,10 @@ enum {
     OPT_FILE,
     OPT_CONTEXT,
     OPT_BUILD_ARG,
+    OPT_TARGET,
+    OPT_PLATFORM,
     OPT_WARM_UP,
+    OPT_WARM_UP_CMD,
     OPT_ISOLATION,
     OPT_TIMEOUT,
     OPT_MAX_SIZE,
@@ -38,6 +42,10 @@ enum {
     {                                                                                   \
         "--warm-up", "COMMAND", "Run before the snapshot; what it leaves running stays" \
     }
+#define WARM_UP_CMD_SPEC                                                                       \
+    {                                                                                          \
+        "--warm-up-cmd", NULL, "Start CMD as the warm-up; --warm-up then tests if it is ready" \
+    }
 #define MAX_SIZE_SPEC                                                                     \
     {                                                                                     \
         "--max-size", "SIZE", "Of all that is fetched, and of all unpacked (default 16G)" \
@@ -47,7 +55,7 @@ static const struct usage build_usage = {
     "Usage: cloche template build [--force] [base] [python]\n"
     "       cloche template build --file DOCKERFILE [options] NAME\n\n"
     "The first form makes Cloche's own templates from packages, unless they are up to date. The\n"
-    "second takes FROM, RUN, COPY, ENV, ARG, WORKDIR and USER. FROM may name a template. Each RUN\n"
+    "second builds a Dockerfile as Docker does, except that FROM may name a template. Each RUN\n"
     "has a sandbox of its own, with no network but what --allow gives it. With --secret it has\n"
     "a placeholder, which works for that step alone and is not kept in the template.\n",
     (const struct option_spec[]){
@@ -56,7 +64,10 @@ static const struct usage build_usage = {
         [OPT_FILE] = {"--file", "DOCKERFILE", "What to build"},
         [OPT_CONTEXT] = {"--context", "DIR", "Where COPY looks (default: the Dockerfile's folder)"},
         [OPT_BUILD_ARG] = {"--build-arg", "K=V", "The value of an ARG; repeatable"},
+        [OPT_TARGET] = {"--target", "STAGE", "The stage to build (default: the last)"},
+        [OPT_PLATFORM] = {"--platform", "OS/ARCH", "Must be this host's"},
         [OPT_WARM_UP] = WARM_UP_SPEC,
+        [OPT_WARM_UP_CMD] = WARM_UP_CMD_SPEC,
         [OPT_ISOLATION] = {"--isolation", "TIER",
                            "For the steps: auto (default), microvm, gvisor or container"},
         [OPT_TIMEOUT] = {"--timeout", "TIME", "For each step (default 30m)"},
@@ -133,6 +144,10 @@ static int run_plan(json_t *plan, const char *name, struct error *err)
     if (signals < 0)
         return signals;
     json_object_set_new(plan, "name", json_string(name));
+    if (json_object_get(plan, "starts_cmd")) {
+        json_object_set(plan, "cmd_check", json_object_get(plan, "command"));
+        json_object_del(plan, "command");
+    }
     r = build_start(&job, &home, plan, STDERR_FILENO, err);
     if (r < 0)
         return r;
@@ -186,6 +201,12 @@ static int apply(json_t *plan, int option, const char *value, struct error *err)
         return set_text(plan, "context", value, err);
     case OPT_BUILD_ARG:
         return args_add_pair(json_object_get(plan, "arguments"), value, err);
+    case OPT_TARGET:
+        return set_text(plan, "target_name", value, err);
+    case OPT_PLATFORM:
+        return platform_check(value, err);
+    case OPT_WARM_UP_CMD:
+        return json_object_set_new(plan, "starts_cmd", json_true());
     case OPT_WARM_UP:
         return set_text(plan, "command", value, err);
     case OPT_ISOLATION:
@@ -211,9 +232,11 @@ static int read_dockerfile(json_t *plan, struct error *err)
     int r = text_decode(&text, path, err);
     if (r < 0)
         return r;
-    r = dockerfile_parse_confined((char *)text.data, json_object_get(plan, "steps"), err);
+    const struct dockerfile_source source = {(char *)text.data, json_object_get(plan, "arguments"),
+                                             .target = json_get_text(plan, "target_name", NULL)};
+    r = dockerfile_parse_confined(&source, path, plan, err);
     if (r < 0)
-        return err_wrap(err, r, "%s", path);
+        return r;
     return json_object_get(plan, "context") ? 0 : set_text(plan, "context", dirname(copy), err);
 }
 
@@ -313,13 +336,14 @@ int template_command_import(struct args *args, struct error *err)
             WARM_UP_SPEC,
             MAX_SIZE_SPEC,
             {"--isolation", "TIER", "Where it is first started (default auto)"},
+            WARM_UP_CMD_SPEC,
             {0}},
         "Example:\n  cloche template import --name node docker.io/library/node:22-slim\n",
     };
     json_auto_t *plan = build_plan_new();
     char name[TEMPLATE_NAME_MAX + 1];
     struct reference reference = {0};
-    const char *given[4];
+    const char *given[5];
 
     int r = args_read(args, &usage, given, 1, 1, err);
     if (r < 0)
@@ -342,6 +366,7 @@ int template_command_import(struct args *args, struct error *err)
     r = set_isolation(plan, given[3] ?: "auto", err);
     if (r < 0)
         return r;
+    json_object_set_new(plan, "starts_cmd", given[4] ? json_true() : NULL);
     derive_name(&reference, name);
     json_array_append_new(json_object_get(plan, "steps"),
                           json_pack("{s:s, s:s, s:s, s:[o]}", "type", "FROM", "kind", "import",

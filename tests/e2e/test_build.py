@@ -173,15 +173,11 @@ def test_log_is_live_and_an_interruption_leaves_the_old_template(tiny, number):
 
 def test_each_failure_names_its_cause(tiny):
     for text, flags, expected in [
-        ("FROM tiny\n\nCMD x", [], "line 3: CMD is not supported"),
-        ("FROM tiny\nFROM tiny", [], "line 2: a second stage"),
         ("FROM base", [], "there is no template 'base'"),
         ("RUN x", [], "begins with FROM"),
         ("", [], "begins with FROM"),
-        ("FROM tiny\nCOPY --from=a b c", [], "COPY --from is not supported"),
-        ("FROM tiny\nRUN cat <<EOF\nx\nEOF", [], "here-documents"),
         ("FROM tiny\nCOPY ../tiny /", [], "is not in the build's context"),
-        ("FROM tiny\nENV A=${B/x/y}", [], "write a variable as"),
+        ("FROM tiny\nENV A=${B:?set it}", [], "line 2: ENV A=${B:?set it}: B: set it"),
         ("FROM tiny\nRUN exit 3", [], "RUN exit 3: it ended with exit status 3"),
         ("FROM tiny\nRUN sleep 600", ["--timeout=300ms"], "stopped at its --timeout"),
         ("FROM tiny\nUSER ghost\nRUN true", [], "no user 'ghost'"),

@@ -97,7 +97,7 @@ def test_root_still_writes_artifacts_into_the_closed_folder_of_another_user(cont
 )
 def test_a_build_parses_only_in_confined_children(taken_over, at_home, aims, place):
     layout("image", busybox())
-    Path("Dockerfile").write_text("FROM oci:image\nCOPY Dockerfile /\nRUN echo works\n")
+    Path("Dockerfile").write_text("FROM oci:image\nCOPY Dockerfile /$A\nRUN echo works\n")
     flags = ("--file=Dockerfile", "--isolation=container", "made")
     done = at_home(taken_over(place)).command(
         "template", "build", *flags, preexec_fn=without_landlock

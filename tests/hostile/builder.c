@@ -6,11 +6,11 @@
 #include "stand_in.h"
 
 WRAP(dockerfile_expand);
-int __wrap_dockerfile_expand(const char *word, const json_t *variables, struct buffer *out,
+int __wrap_dockerfile_expand(const char *word, const struct word_rules *rules, struct buffer *out,
                              struct error *err)
 {
     probe_at("words", -1);
-    return __real_dockerfile_expand(word, variables, out, err);
+    return __real_dockerfile_expand(word, rules, out, err);
 }
 
 WRAP(ignore_covers);

@@ -21,10 +21,10 @@
 #define MAX_FD 256
 
 WRAP(dockerfile_parse);
-int __wrap_dockerfile_parse(const char *text, json_t *steps, struct error *err)
+void __wrap_dockerfile_parse(const struct dockerfile_source *source, json_t *parsed)
 {
     probe_at("dockerfile", -1);
-    return __real_dockerfile_parse(text, steps, err);
+    __real_dockerfile_parse(source, parsed);
 }
 
 static int output_fd = -1;
