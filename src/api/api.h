@@ -37,9 +37,9 @@ struct client {
     /* Of the present request to the control plane. */
     char owner[OWNER_MAX + 1];
     bool sees_all;
-    bool is_approver; /* its key decides approvals, and does nothing else */
-    char id[160];     /* from its path */
-    char second_id[160];
+    bool is_approver;                    /* its key decides approvals, and does nothing else */
+    char id[TEMPLATE_REFERENCE_MAX + 2]; /* from its path */
+    char second_id[TEMPLATE_REFERENCE_MAX + 2];
     json_t *body;
 
     /* The latest connection into a sandbox, kept for the next request. */

@@ -71,18 +71,18 @@ static int put_origin(const struct client *client, struct buffer *order, struct 
                                           {"e2bdev/code-interpreter:latest", "python"}};
     const char *image = json_get_text(client->body, "fromImage", ours[0][0]),
                *template = json_get_text(client->body, "fromTemplate", NULL);
-    struct template_name name = {""};
-    AUTO_IMAGE(parent);
+    const struct template_build *build;
+    AUTO_VISIBLE(parent);
 
     for (size_t i = 0; !template && i < ARRAY_LEN(ours); i++)
         template = str_equal(image, ours[i][0]) ? ours[i][1] : NULL;
     buffer_put_str(order, template ?: image);
     if (!template)
         return put_image(client, image, order, err);
-    int r = templates_open(client, template, &name, &parent, err);
+    int r = templates_find_build(client, template, &parent, &build, err);
     if (r < 0)
         return r;
-    buffer_put_str(order, name.text);
+    buffer_put_str(order, templates_reference(&parent).text);
     buffer_put_str(order, "");
     return put_login(NULL, order, err);
 }
@@ -163,8 +163,8 @@ static void put_warm_up(const char *start, const char *ready, struct buffer *ord
     put_new_text(order, json_string(*start || *ready ? buffer_text(&script) : ""));
 }
 
-int build_plan_read(const struct client *client, const json_t *limits, struct buffer *order,
-                    struct error *err)
+int build_plan_read(const struct client *client, const struct template_build *facts,
+                    struct buffer *order, struct error *err)
 {
     static const struct field fields[] = {{"fromImage", JSON_STRING},
                                           {"fromTemplate", JSON_STRING},
@@ -174,7 +174,7 @@ int build_plan_read(const struct client *client, const json_t *limits, struct bu
                                           {"startCmd", JSON_STRING},
                                           {"readyCmd", JSON_STRING},
                                           {0}};
-    const struct limits for_sandboxes = limits_from_json(limits, true);
+    const struct limits for_sandboxes = templates_limits(facts);
 
     int r = fields_check(client->body, fields, "", err);
     if (r < 0)
@@ -182,7 +182,7 @@ int build_plan_read(const struct client *client, const json_t *limits, struct bu
     buffer_put_str(order, templates_own_name(client, client->id).text);
     buffer_put_str(order, client->owner);
     limits_put(order, &for_sandboxes);
-    buffer_put_u64(order, (uint64_t)json_get_int(limits, "least_disk"));
+    buffer_put_u64(order, (uint64_t)facts->least_disk_bytes);
     r = put_origin(client, order, err);
     if (r < 0)
         return r;

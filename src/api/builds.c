@@ -1,85 +1,44 @@
 #include "api/builds.h"
 
 #include "api/build_plan.h"
+#include "api/build_queue.h"
 #include "api/fields.h"
-#include "api/templates.h"
+#include "api/lists.h"
+#include "api/template_views.h"
 #include "base/clock.h"
-#include "base/io.h"
-#include "base/thread.h"
-#include "client/limits.h"
-#include "state/admission.h"
-#include "wire/monitor_link.h"
 
-/* Past the first, only an owner that has none running may start one. */
-#define RUNNING_USUALLY 4
-#define RUNNING_MAX 16
-#define KNOWN_PER_OWNER 128 /* its oldest that is not running is then forgotten */
-#define LOG_MAX_LINES 2000
-#define LINE_BYTES 1024
-#define PAGE_LINES 100
+/* The SDKs sleep for 200 ms after each poll that finds a build unfinished, which is longer than a
+ * cached build takes. So until a build is this old, a poll waits for its end. */
+#define YOUNG_MS 1000
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* By id, the oldest first: {"owner", "alias", "limits", "status", "log", "reason"}. */
-static json_t *builds;
-static unsigned running;
-
-struct work {
-    json_t *build;
-    json_t *limits;      /* a copy of the build's, which needs no lock */
-    struct buffer order; /* as server/key_plan.h has it */
-    struct place place;
-};
-
-static bool has_status(const json_t *build, const char *status)
+static int read_limits(const json_t *body, struct template_build *facts, struct error *err)
 {
-    return str_equal(json_get_text(build, "status", ""), status);
-}
+    facts->cpu_milli = json_get_int(body, "cpuCount") * 1000;
+    facts->memory_bytes = json_get_int(body, "memoryMB") * (json_int_t)MIB;
+    facts->least_disk_bytes = json_get_int(body, "minFreeDiskMb") * (json_int_t)MIB;
 
-/* For these two the caller has the lock. `status` may be NULL. */
-static size_t count_builds(const char *owner, const char *status)
-{
-    size_t count = 0;
-    const char *id;
-    json_t *build;
-
-    json_object_foreach (builds, id, build)
-        count += str_equal(json_get_text(build, "owner", ""), owner) &&
-                 (!status || has_status(build, status));
-    return count;
-}
-
-static void forget_oldest(const char *owner)
-{
-    const char *id;
-    json_t *build;
-
-    if (count_builds(owner, NULL) <= KNOWN_PER_OWNER)
-        return;
-    json_object_foreach (builds, id, build) {
-        if (str_equal(json_get_text(build, "owner", ""), owner) && !has_status(build, "building")) {
-            json_object_del(builds, id);
-            return;
-        }
-    }
-}
-
-/* For the template's sandboxes. Its own files take none of their disks, so all of that is free. */
-static int read_limits(const json_t *body, json_t **ret_limits, struct error *err)
-{
-    json_int_t least_disk = json_get_int(body, "minFreeDiskMb") * (json_int_t)MIB;
-    struct limits limits = api.bounds.usual;
-
-    if (json_get_int(body, "cpuCount") > 0)
-        limits.cpu_milli = (uint64_t)json_get_int(body, "cpuCount") * 1000;
-    if (json_get_int(body, "memoryMB") > 0)
-        limits.memory_bytes = (uint64_t)json_get_int(body, "memoryMB") * MIB;
-    limits.disk_bytes = MAX(limits.disk_bytes, (uint64_t)least_disk);
-    *ret_limits = limits_to_json(&limits);
-    json_object_set_new(*ret_limits, "least_disk", json_integer(least_disk));
+    const struct limits limits = templates_limits(facts);
     int r = limits_check(&limits, err);
     if (r < 0)
         return r;
     return limits_check_ceiling(&limits, &api.bounds.most, err);
+}
+
+static int read_name(const json_t *body, struct template_reference *asked, struct buffer *tags,
+                     struct error *err)
+{
+    int r =
+        templates_parse(json_get_text(body, "name", json_get_text(body, "alias", "")), asked, err);
+    if (r < 0)
+        return r;
+    if (*asked->selector)
+        buffer_printf(tags, "%s,", asked->selector);
+    r = templates_read_tags(json_object_get(body, "tags"), tags, err);
+    if (r < 0)
+        return r;
+    if (tags->len == 0)
+        buffer_printf(tags, DEFAULT_TAG ",");
+    return buffer_text(tags) ? 0 : err_set(err, -ENOMEM, "out of memory");
 }
 
 int builds_announce(struct client *client, struct error *err)
@@ -88,186 +47,208 @@ int builds_announce(struct client *client, struct error *err)
                                           {"alias", JSON_STRING},
                                           {"cpuCount", JSON_INTEGER},
                                           {"memoryMB", JSON_INTEGER},
-                                          {"tags", JSON_NULL},
+                                          {"tags", JSON_ARRAY},
                                           {"maxCpuCount", JSON_NULL},
                                           {"maxMemoryMB", JSON_NULL},
                                           {"minFreeDiskMb", JSON_INTEGER},
                                           {0}};
-    const char *alias =
-        json_get_text(client->body, "name", json_get_text(client->body, "alias", ""));
-    json_auto_t *limits = NULL;
-    char id[ID_DIGITS + 1];
+    struct template_build facts = {.created_ms = clock_date_ms()};
+    AUTO_BUFFER struct buffer tags = {0};
+    struct template_reference asked;
 
     int r = fields_check(client->body, fields, "", err);
     if (r < 0)
         return r;
-    r = templates_check_free(client, alias, err);
+    r = read_name(client->body, &asked, &tags, err);
     if (r < 0)
         return r;
-    r = read_limits(client->body, &limits, err);
+    r = templates_check_free(client, asked.name, err);
     if (r < 0)
         return r;
-    if (random_hex(id, sizeof(id)) < 0)
-        return err_sys(err, "draw an id");
+    r = read_limits(client->body, &facts, err);
+    if (r < 0)
+        return r;
+    r = build_id_draw(&facts.id, err);
+    if (r < 0)
+        return r;
 
-    pthread_mutex_lock(&lock);
-    builds = builds ?: json_object();
-    json_object_set_new(builds, id,
-                        json_pack("{s:s, s:s, s:O, s:s, s:[]}", "owner", client->owner, "alias",
-                                  alias, "limits", limits, "status", "waiting", "log"));
-    forget_oldest(client->owner);
-    pthread_mutex_unlock(&lock);
+    const struct template_name name = templates_own_name(client, asked.name);
+    history_lock();
+    r = history_add(client->owner, &name, &facts, buffer_text(&tags), err);
+    history_unlock();
+    if (r < 0)
+        return r;
     return client_answer(client, 202,
-                         json_pack("{s:s, s:s, s:b, s:[s], s:[s], s:[s]}", "templateID", alias,
-                                   "buildID", id, "public", false, "names", alias, "aliases", alias,
-                                   "tags", "default"));
+                         json_pack("{s:s, s:s, s:b, s:[s], s:[s], s:o}", "templateID", asked.name,
+                                   "buildID", facts.id.text, "public", false, "names", asked.name,
+                                   "aliases", asked.name, "tags", view_tags(buffer_text(&tags))));
 }
 
-static void log_line(json_t *build, const char *line)
+static int refuse_unknown(struct error *err)
 {
-    pthread_mutex_lock(&lock);
-    json_t *log = json_object_get(build, "log");
-    if (json_array_size(log) <= LOG_MAX_LINES)
-        json_array_append_new(log, json_pack("{s:s, s:s, s:o}", "timestamp",
-                                             clock_format(clock_date_ms()).text, "level", "info",
-                                             "message",
-                                             json_text(json_array_size(log) < LOG_MAX_LINES
-                                                           ? line
-                                                           : "the rest of the log is left out")));
-    pthread_mutex_unlock(&lock);
+    return err_set(err, -ENOENT,
+                   "the build was not found; a restart of the server forgets unfinished ones");
 }
 
-static int carry_out(const struct work *work, struct error *err)
+/* The build in the request's path. For these three the caller has the lock. */
+static struct build *find(const struct client *client)
 {
-    AUTO(close_pair) int log[2] = {-1, -1};
-    AUTO_FCLOSE FILE *lines = NULL;
-    char line[LINE_BYTES];
+    const struct template_name name = templates_own_name(client, client->id);
 
-    if (pipe2(log, O_CLOEXEC) < 0 || !(lines = fdopen(log[0], "r")))
-        return err_sys(err, "create the log");
-    take_fd(&log[0]);
-    AUTO_CLOSE int reply = monitor_begin(MONITOR_BUILD, &work->order, log[1], err);
-    if (reply < 0)
-        return reply;
-    close_fd(&log[1]);
-    while (fgets(line, sizeof(line), lines)) {
-        line[strcspn(line, "\n")] = '\0';
-        log_line(work->build, line);
-    }
-    return monitor_await(reply, NULL, err);
+    return history_find(&name, client->second_id);
 }
 
-/* `problem` is NULL after a success. */
-static void conclude(struct work *work, const char *problem)
+static int find_announced(const struct client *client, struct build **ret_build, struct error *err)
 {
-    admission_leave(&work->place);
-    pthread_mutex_lock(&lock);
-    running -= work->build != NULL;
-    json_object_update_new(work->build, problem ? json_pack("{s:s, s:{s:o}}", "status", "error",
-                                                            "reason", "message", json_text(problem))
-                                                : json_pack("{s:s}", "status", "ready"));
-    json_decref(work->build);
-    pthread_mutex_unlock(&lock);
-    json_decref(work->limits);
-    buffer_done(&work->order);
-    free(work);
-}
-
-static void *run_build(void *work)
-{
-    struct error err;
-
-    conclude(work, carry_out(work, &err) < 0 ? err.text : NULL);
-    return NULL;
-}
-
-/* The caller has the lock. */
-static int find(const struct client *client, json_t **ret_build, struct error *err)
-{
-    *ret_build = json_object_get(builds, client->second_id);
-    if (!str_equal(json_get_text(*ret_build, "owner", ""), client->owner) ||
-        !str_equal(json_get_text(*ret_build, "alias", ""), client->id))
-        return err_set(err, -ENOENT,
-                       "the build was not found; a restart of the server forgets them");
+    *ret_build = find(client);
+    if (!*ret_build)
+        return refuse_unknown(err);
+    if ((*ret_build)->state != BUILD_ANNOUNCED)
+        return err_set(err, -EBUSY, "the build has been started already");
     return 0;
 }
 
-static int take_turn(const struct client *client, struct work *work, struct error *err)
+/* A client that builds a tag follows the tag after a 409, as Harbor does. One that builds only a
+ * name has no such way to wait, so its build is queued behind the other. */
+static int check_unlike_others(const struct build *build, struct error *err)
 {
-    json_t *build;
+    const struct build *other;
 
-    pthread_mutex_lock(&lock);
-    int r = find(client, &build, err);
-    if (r == 0 && !has_status(build, "waiting"))
-        r = err_set(err, -EBUSY, "the build has been started already");
-    if (r == 0 &&
-        running >= (count_builds(client->owner, "building") ? RUNNING_USUALLY : RUNNING_MAX))
-        r = err_set(err, -EAGAIN, "the server is running %u builds; try again when one has ended",
-                    running);
-    if (r == 0) {
-        running++;
-        work->build = json_incref(build);
-        json_object_set_new(build, "status", json_string("building"));
-        work->limits = json_deep_copy(json_object_get(build, "limits"));
+    if (str_equal(build->tags, DEFAULT_TAG ","))
+        return 0;
+    TAILQ_FOREACH(other, &build->template->builds, in_template)
+    {
+        if (build_is_under_way(other) && str_equal(other->likeness.text, build->likeness.text))
+            return err_set(err, -EBUSY, "an identical build, %s, is under way; wait for that",
+                           other->facts.id.text);
     }
-    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+static int enqueue(struct build *build, const struct buffer *plan, struct error *err)
+{
+    struct digest likeness;
+
+    digest_init(&likeness);
+    digest_add_str(&likeness, build->tags);
+    digest_add(&likeness, plan->data, plan->len);
+    build->likeness = digest_finish(&likeness);
+    int r = check_unlike_others(build, err);
+    if (r < 0)
+        return r;
+
+    buffer_put_str(&build->order, build->facts.id.text);
+    buffer_put_u64(&build->order, (uint64_t)build->facts.created_ms);
+    buffer_put_str(&build->order, build->tags);
+    buffer_put(&build->order, plan->data, plan->len);
+    r = build->order.failed ? err_set(err, -ENOMEM, "out of memory") : build_queue_add(build, err);
+    if (r < 0)
+        buffer_done(&build->order);
     return r;
 }
 
-static int begin(const struct client *client, struct work *work, struct error *err)
+/* `planned` is what came of reading the plan. */
+static int start_or_fail(const struct client *client, const struct buffer *plan, int planned,
+                         struct error *err)
 {
-    int r = take_turn(client, work, err);
+    struct build *build;
+
+    int r = find_announced(client, &build, err);
     if (r < 0)
         return r;
-    r = templates_check_free(client, client->id, err);
-    if (r < 0)
-        return r;
-    r = build_plan_read(client, work->limits, &work->order, err);
-    if (r < 0)
-        return r;
-    r = admission_enter(&work->place, client->owner, err);
-    if (r < 0)
-        return r;
-    if (!thread_start(run_build, work))
-        return err_set(err, -EAGAIN, "cannot start a thread");
-    return 0;
+    r = planned < 0 ? planned : enqueue(build, plan, err);
+    if (r < 0 && r != -EAGAIN && r != -ECOMM) { /* after those, the request may be repeated */
+        history_take_up(build);
+        history_end(build, err->text);
+    }
+    return r;
 }
 
 int builds_start(struct client *client, struct error *err)
 {
-    struct work *work = calloc(1, sizeof(*work));
+    AUTO_BUFFER struct buffer plan = {0};
+    struct template_build facts = {0};
+    struct build *build;
 
-    if (!work)
-        return err_set(err, -ENOMEM, "out of memory");
-    work->place.is_build = true;
-    int r = begin(client, work, err);
-    if (r < 0) {
-        conclude(work, err->text);
+    history_lock();
+    int r = find_announced(client, &build, err);
+    if (r == 0)
+        facts = build->facts;
+    history_unlock();
+    if (r < 0)
         return r;
-    }
+
+    r = build_plan_read(client, &facts, &plan, err);
+    history_lock();
+    r = start_or_fail(client, &plan, r, err);
+    history_unlock();
+    if (r < 0)
+        return r;
     return client_answer(client, 202, json_object());
+}
+
+static json_t *page_of_log(const struct buffer *log, uint64_t first, uint64_t limit)
+{
+    struct cursor lines = cursor_over(log->data, log->len);
+    json_t *page = json_array();
+
+    for (uint64_t i = 0; json_array_size(page) < limit; i++) {
+        int64_t date_ms = (int64_t)cursor_u64(&lines);
+        const char *text = cursor_str(&lines);
+        if (lines.failed)
+            break;
+        if (i >= first)
+            json_array_append_new(page, json_pack("{s:s, s:s, s:o}", "timestamp",
+                                                  clock_format(date_ms).text, "level", "info",
+                                                  "message", json_text(text)));
+    }
+    return page;
+}
+
+static json_t *view_status(const struct client *client, const struct build *build, json_t *page)
+{
+    json_t *reason =
+        build->problem ? json_pack("{s:o}", "message", json_text(build->problem)) : NULL;
+
+    return json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID", client->id, "buildID",
+                     client->second_id, "status", view_build_state(build->state), "logs",
+                     "logEntries", page, "reason", reason);
+}
+
+/* NULL if the history does not have the build. */
+static json_t *report_from_history(const struct client *client, uint64_t first, uint64_t limit)
+{
+    const struct build *build;
+
+    history_lock();
+    while ((build = find(client)) && build_is_under_way(build) &&
+           clock_ms() < build->started_ms + YOUNG_MS)
+        history_wait(build->started_ms + YOUNG_MS);
+    json_t *view =
+        build ? view_status(client, build, page_of_log(&build->log, first, limit)) : NULL;
+    history_unlock();
+    return view;
 }
 
 int builds_report(struct client *client, struct error *err)
 {
-    AUTO_FREE char *offset = http_query(client->link.reader.head.text, "logsOffset");
-    size_t first = strtoul(offset ?: "", NULL, 10);
-    json_t *build, *answer = NULL;
+    const char *target = client->link.reader.head.text;
+    AUTO_FREE char *offset = http_query(target, "logsOffset");
+    AUTO_VISIBLE(template);
+    uint64_t limit = 0;
 
-    pthread_mutex_lock(&lock);
-    int r = find(client, &build, err);
-    if (r == 0) {
-        const json_t *log = json_object_get(build, "log");
-        json_t *page = json_array();
-        for (size_t i = first; i < json_array_size(log) && i - first < PAGE_LINES; i++)
-            json_array_append_new(page, json_deep_copy(json_array_get(log, i)));
-        answer = json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID", client->id, "buildID",
-                           client->second_id, "status", json_get_text(build, "status", ""), "logs",
-                           "logEntries", page, "reason",
-                           json_deep_copy(json_object_get(build, "reason")));
-    }
-    pthread_mutex_unlock(&lock);
+    int r = lists_read_limit(target, &limit, err);
     if (r < 0)
         return r;
-    return client_answer(client, 200, answer);
+    json_t *view = report_from_history(client, strtoull(offset ?: "", NULL, 10), limit);
+    if (view)
+        return client_answer(client, 200, view);
+
+    r = templates_find(client, client->id, &template, err);
+    if (r < 0 && r != -ENOENT)
+        return r;
+    if (!is_build_id(client->second_id) || !tag_table_find(&template.table, client->second_id))
+        return refuse_unknown(err);
+    return client_answer(client, 200,
+                         view_status(client, &(struct build){.state = BUILD_READY}, json_array()));
 }

@@ -1,6 +1,8 @@
 api_sources = files(
   'api.c',
+  'build_history.c',
   'build_plan.c',
+  'build_queue.c',
   'builds.c',
   'certificate.c',
   'drain.c',
@@ -20,6 +22,8 @@ api_sources = files(
   'settings.c',
   'snapshots.c',
   'tasks.c',
+  'template_routes.c',
+  'template_views.c',
   'templates.c',
   'tokens.c',
   'uploads.c',

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "client/server_link.h"
-#include "cluster/catalog.h"
+#include "cluster/catalog_names.h"
 #include "cluster/s3.h"
 #include "state/admission.h"
 #include "state/db.h"

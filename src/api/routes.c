@@ -10,7 +10,7 @@
 #include "api/secret_routes.h"
 #include "api/snapshots.h"
 #include "api/tasks.h"
-#include "api/templates.h"
+#include "api/template_routes.h"
 #include "api/uploads.h"
 #include "base/clock.h"
 #include "base/encoding.h"
@@ -72,9 +72,16 @@ static const struct route {
     {"GET", "/sandboxes/*/metrics", samples_get, FOR_KEYS},
     {"POST", "/sandboxes/*/snapshots", snapshots_create, FOR_KEYS},
     {"GET", "/snapshots", lists_snapshots, FOR_KEYS},
-    {"DELETE", "/templates/tags", templates_refuse_tags, FOR_KEYS},
+    {"POST", "/templates/tags", templates_assign_tags, FOR_KEYS},
+    {"DELETE", "/templates/tags", templates_remove_tags, FOR_KEYS},
     {"DELETE", "/templates/*", snapshots_delete, FOR_KEYS},
-    {"GET", "/templates/aliases/*", templates_describe, FOR_KEYS},
+    {"GET", "/templates/aliases/*", templates_check_alias, FOR_KEYS},
+    {"GET", "/v2/templates", templates_list, FOR_KEYS},
+    {"GET", "/templates", templates_list_all, FOR_KEYS},
+    {"GET", "/v2/templates/*", templates_describe, FOR_KEYS},
+    {"GET", "/templates/*", templates_describe_with_builds, FOR_KEYS},
+    {"GET", "/templates/*/builds", templates_list_builds, FOR_KEYS},
+    {"GET", "/templates/*/tags", templates_list_tags, FOR_KEYS},
     {"POST", "/v3/templates", builds_announce, FOR_KEYS},
     {"GET", "/templates/*/files/*", uploads_offer, FOR_KEYS},
     {"PUT", "/templates/*/files/upload", uploads_receive, FOR_UPLOADS},
@@ -216,7 +223,7 @@ static int refuse_unknown_route(struct client *client, struct error *err)
     if (r < 0)
         return r;
     return err_set(err, -ENOSYS,
-                   "Cloche does not serve %s %.*s; it has no tags, volumes or logs over HTTP",
+                   "Cloche does not serve %s %.*s; it has no volumes or logs over HTTP",
                    request->method, (int)MIN(strcspn(request->text, "?"), 200), request->text);
 }
 

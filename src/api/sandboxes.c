@@ -38,30 +38,19 @@ static int hold_to_adjust(const struct client *client, const struct field *field
     return record_apply(&hold->record, ON_ADJUST, err);
 }
 
-/* A template that a key has built has its own limits. Its disk is the server's usual one, unless it
- * has asked for more. */
-static struct limits limits_of_template(const struct image *image)
+static int begin_from_template(const struct client *client, const char *text,
+                               struct visible_template *template, struct record *record,
+                               struct error *err)
 {
-    json_t *own = json_object_get(image->manifest, "limits");
-    json_auto_t *merged = limits_to_json(&api.bounds.usual);
+    const struct template_build *build;
 
-    json_object_update_existing(merged, own);
-    struct limits limits = limits_from_json(merged, true);
-    limits.disk_bytes = MAX(api.bounds.usual.disk_bytes, (uint64_t)json_get_int(own, "least_disk"));
-    return limits;
-}
-
-static int begin_from_template(const struct client *client, const char *alias,
-                               struct record *record, struct error *err)
-{
-    struct template_name name;
-    AUTO_IMAGE(image);
-
-    int r = templates_open(client, alias, &name, &image, err);
+    int r = templates_find_build(client, text, template, &build, err);
     if (r < 0)
         return r;
-    *record = (struct record){.state = RECORD_NEW, .limits = limits_of_template(&image)};
-    SET_TEXT(record->template, name.text);
+    const struct host_reference reference = templates_reference(template);
+    *record = (struct record){.state = RECORD_NEW, .limits = templates_limits(build)};
+    snprintf(record->template, sizeof(record->template), "%.*s", TEMPLATE_REFERENCE_MAX,
+             reference.text);
     return 0;
 }
 
@@ -70,6 +59,7 @@ static int create(const struct client *client, const struct digest_hex *idempote
 {
     const char *alias = json_get_text(client->body, "templateID", "base");
     AUTO_CLOSE int snapshot_fd = -1;
+    AUTO_VISIBLE(template);
     AUTO_RECORD(snapshot);
 
     int r = snapshots_hold(client, alias, &snapshot, &snapshot_fd, err);
@@ -78,15 +68,19 @@ static int create(const struct client *client, const struct digest_hex *idempote
     if (record_exists(&snapshot))
         r = lifecycle_copy_snapshot(&snapshot, record, err);
     else
-        r = begin_from_template(client, alias, record, err);
+        r = begin_from_template(client, alias, &template, record, err);
     if (r < 0)
         return r;
-    SET_TEXT(record->alias, alias);
+    SET_TEXT(record->alias, record_exists(&snapshot) ? alias : template.asked.name);
     record->idempotency = *idempotency;
     r = settings_for_create(client, record, err);
     if (r < 0)
         return r;
-    return lifecycle_create(record, traffic_token_is_needed(record), err);
+    r = lifecycle_create(record, traffic_token_is_needed(record), err);
+    if (r < 0)
+        return r;
+    templates_note_use(&template);
+    return 0;
 }
 
 static struct digest_hex idempotency_of(const struct client *client, const char *key)

@@ -1,6 +1,7 @@
 #include "api/snapshots.h"
 
 #include "api/fields.h"
+#include "api/template_routes.h"
 #include "api/templates.h"
 #include "api/views.h"
 #include "base/clock.h"
@@ -34,12 +35,6 @@ static int find(const struct client *client, const char *name, struct record *sn
                          json_pack("[s]", name), snapshot, err);
 }
 
-static bool is_reserved(const char *name)
-{
-    return template_is_our_own(name) || str_equal(name, "code-interpreter") ||
-           str_equal(name, "code-interpreter-v1");
-}
-
 /* The command line builds templates without asking the server, so one can get a snapshot's name.
  * The name then means the newer of the two. */
 static int find_for_create(const struct client *client, const char *name, struct record *snapshot,
@@ -51,7 +46,8 @@ static int find_for_create(const struct client *client, const char *name, struct
     if (!plain)
         return err_set(err, -ENOMEM, "out of memory");
     drop_default_tag(plain);
-    if (storage->is_shared && is_reserved(plain)) /* so the usual create need not ask the store */
+    if (storage->is_shared &&
+        templates_is_reserved(plain)) /* so the usual create need not ask the store */
         return 0;
     int r = find(client, plain, snapshot, err);
     if (r < 0 || !record_exists(snapshot))
@@ -66,7 +62,6 @@ static int find_for_create(const struct client *client, const char *name, struct
 
 static int check_name(const struct client *client, const char *name, struct error *err)
 {
-    struct digest_hex image;
     struct error ignored;
     int64_t named_ms = 0;
 
@@ -75,8 +70,8 @@ static int check_name(const struct client *client, const char *name, struct erro
                        "a snapshot's name has up to %d lower-case letters, digits, - and _",
                        OWNER_MAX);
     int r = templates_find_own(client, name, &named_ms, err);
-    if (r > 0 || is_reserved(name) ||
-        template_resolve(&this_host.home, name, &image, &ignored) == 0)
+    if (r > 0 || templates_is_reserved(name) ||
+        template_date(&this_host.home, name, &named_ms, &ignored) == 0)
         return err_set(err, -EINVAL, "'%s' is a template's name; choose another for the snapshot",
                        name);
     return r;

@@ -9,9 +9,9 @@
 
 #include <pthread.h>
 
-/* Enough for four builds of the most steps. That owner's oldest then goes, with its file. */
-#define UPLOADS_PER_OWNER 2048
-#define OFFERS_PER_FILE 32 /* builds that run side by side may each send the same one */
+/* Past either, that owner's oldest goes. An upload goes with its file. */
+#define UPLOADS_PER_OWNER 65536
+#define OFFERS_PER_OWNER 4096 /* a client uses an offer at once, or never */
 #define OFFER_MS (INT64_C(3600) * 1000)
 #define UPLOAD_MAX_BYTES (4 * GIB)
 #define OFFER_DIGITS 32
@@ -19,8 +19,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* By the digest of their tokens: {"owner", "name", "until_ms"}. */
 static json_t *offers;
-/* By owner and then by name, the oldest first: the digests of that file's latest tokens. */
-static json_t *uploads;
+/* By owner, the keys of `offers` and the uploads' names. Each is a set, with the oldest first. */
+static json_t *offers_by_owner, *uploads_by_owner;
 
 struct digest_hex uploads_name(const struct client *client, const char *hash)
 {
@@ -44,43 +44,40 @@ static int ask_monitor(enum monitor_request type, const char *name, int attached
     return monitor_await(reply, answer, err);
 }
 
-/* The caller has the lock. */
-static void forget_oldest(json_t *own)
+/* Makes `key` the newest of an owner's set. Returns the one that has made way for it, or "". The
+ * caller has the lock. */
+static struct digest_hex renew(json_t **sets, const char *owner, const char *key, size_t limit)
 {
-    void *oldest = json_object_iter(own);
-    const json_t *keys = json_object_iter_value(oldest);
-    struct error ignored; /* `cloche gc` takes what is left */
+    struct digest_hex oldest = {""};
 
-    for (size_t i = 0; i < json_array_size(keys); i++)
-        json_object_del(offers, json_string_value(json_array_get(keys, i)));
-    ask_monitor(MONITOR_UPLOAD_REMOVE, json_object_iter_key(oldest), -1, NULL, &ignored);
-    json_object_del(own, json_object_iter_key(oldest));
+    *sets = *sets ?: json_object();
+    if (!json_object_get(*sets, owner))
+        json_object_set_new(*sets, owner, json_object());
+    json_t *own = json_object_get(*sets, owner);
+    json_object_del(own, key);
+    json_object_set_new(own, key, json_true());
+    if (json_object_size(own) > limit) {
+        SET_TEXT(oldest.text, json_object_iter_key(json_object_iter(own)));
+        json_object_del(own, oldest.text);
+    }
+    return oldest;
 }
 
 static void add_offer(const char *owner, const char *name, const char *token)
 {
     const struct digest_hex key = digest_of(token, strlen(token));
+    struct error ignored; /* `cloche gc` takes what is left */
 
     pthread_mutex_lock(&lock);
     offers = offers ?: json_object();
-    uploads = uploads ?: json_object();
-    if (!json_object_get(uploads, owner))
-        json_object_set_new(uploads, owner, json_object());
-    json_t *own = json_object_get(uploads, owner);
-    json_t *keys = json_incref(json_object_get(own, name)) ?: json_array();
-    if (json_array_size(keys) == OFFERS_PER_FILE) {
-        json_object_del(offers, json_string_value(json_array_get(keys, 0)));
-        json_array_remove(keys, 0);
-    }
-    json_array_append_new(keys, json_string(key.text));
-    json_object_del(own, name); /* so that it becomes the newest */
-    json_object_set_new(own, name, keys);
     json_object_set_new(offers, key.text,
                         json_pack("{s:s, s:s, s:I}", "owner", owner, "name", name, "until_ms",
                                   (json_int_t)clock_ms() + OFFER_MS));
-    if (json_object_size(own) > UPLOADS_PER_OWNER)
-        forget_oldest(own);
+    json_object_del(offers, renew(&offers_by_owner, owner, key.text, OFFERS_PER_OWNER).text);
+    const struct digest_hex oldest = renew(&uploads_by_owner, owner, name, UPLOADS_PER_OWNER);
     pthread_mutex_unlock(&lock);
+    if (*oldest.text)
+        ask_monitor(MONITOR_UPLOAD_REMOVE, oldest.text, -1, NULL, &ignored);
 }
 
 int uploads_offer(struct client *client, struct error *err)

@@ -6,9 +6,7 @@
 #include "run/host_mounts.h"
 #include "tiers/tier.h"
 
-#define ENVD_VERSION "0.6.4" /* the lowest for which the SDKs use all that envd has */
-
-static json_t *date(int64_t date_ms)
+json_t *view_date(int64_t date_ms)
 {
     return json_string(clock_format(date_ms).text);
 }
@@ -62,14 +60,15 @@ json_t *view_listed(const struct record *record)
 
     tier_find_engine(record->engine, &tier, &ignored);
     json_object_set_new(view, "state", json_string(record_listed_state(record)));
-    json_object_set_new(view, "startedAt", date(record->started_ms));
-    json_object_set_new(view, "endAt", date(is_moving ? record->drained_end_ms : record->end_ms));
+    json_object_set_new(view, "startedAt", view_date(record->started_ms));
+    json_object_set_new(view, "endAt",
+                        view_date(is_moving ? record->drained_end_ms : record->end_ms));
     json_object_set_new(view, "diskSizeMB",
                         json_integer((json_int_t)(record->limits.disk_bytes / MIB)));
     json_object_set(view, "metadata", record->metadata);
     json_object_set_new(view, "pausedRetentionSeconds",
                         record->retention_s ? json_integer(record->retention_s) : json_null());
-    json_object_set_new(view, "expiresAt", expiry_ms ? date(expiry_ms) : json_null());
+    json_object_set_new(view, "expiresAt", expiry_ms ? view_date(expiry_ms) : json_null());
     json_object_set_new(view, "volumeMounts", json_array());
     json_object_set_new(view, "isolation", json_string(tier ? tier->name : ""));
     json_object_set_new(view, "engine", json_string(record->engine));
@@ -83,7 +82,7 @@ json_t *view_ended(const struct record *record)
     json_t *view = view_listed(record);
 
     json_object_set_new(view, "cause", json_string(ending_name(record->cause)));
-    json_object_set_new(view, "endedAt", date(record->ended_ms));
+    json_object_set_new(view, "endedAt", view_date(record->ended_ms));
     return view;
 }
 
@@ -132,6 +131,6 @@ json_t *view_snapshot(const struct record *snapshot)
     json_t *names = snapshot->is_named ? json_pack("[s]", snapshot->name) : json_array();
 
     return json_pack("{s:s, s:o, s:o, s:s, s:b}", "snapshotID", snapshot->name, "createdAt",
-                     date(snapshot->started_ms), "names", names, "sandboxID", snapshot->source,
+                     view_date(snapshot->started_ms), "names", names, "sandboxID", snapshot->source,
                      "memory", snapshot->saved.memory);
 }

@@ -11,7 +11,7 @@
  *     isolation or engine, limits, policy, timeout_ms     for each RUN
  *     secrets                 [name, host] for each of the policy's; from the command line alone
  *     max_bytes, force
- *     owner, logins, as_user, sandbox_limits              from the API alone
+ *     owner, build, logins, as_user, sandbox_limits       from the API alone
  */
 #pragma once
 

@@ -11,7 +11,7 @@
 #include "client/sandbox.h"
 #include "run/choice.h"
 #include "template/finish_image.h"
-#include "template/store.h"
+#include "template/tags.h"
 
 #include <locale.h>
 #include <signal.h>
@@ -109,7 +109,7 @@ static int build(const json_t *plan, struct error *err)
     AUTO_CLOSE int lock = store_lock(&home, err);
     if (lock < 0)
         return lock;
-    r = template_publish(&home, name, &image.id, err);
+    r = template_name_build(&home, name, &image, json_object_get(plan, "build"), err);
     if (r < 0)
         return r;
     say("built '%s': %s in %s", name, format_size(image.size_bytes).text,

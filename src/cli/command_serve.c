@@ -6,6 +6,7 @@
 #include "cluster/store_spawn.h"
 #include "run/choice.h"
 #include "server/server.h"
+#include "template/tags.h"
 #include "tiers/engine.h"
 
 #include <ctype.h>
@@ -288,31 +289,45 @@ static int add_pool(struct pools *pools, const char *isolation, const char *text
     return r < 0 ? err_wrap(err, r, "--pool") : 0;
 }
 
-/* What a key has built gets a pool only if the operator asks. */
-static int add_default_pool(struct pools *pools, const char *isolation, const char *name,
-                            struct error *err)
-{
-    AUTO_IMAGE(image);
-
-    int r = template_open(pools->home, name, &image, err);
-    if (r < 0 || *image.owner)
-        return r;
-    return choose_and_add(pools, isolation, name, DEFAULT_POOL_SIZE, err);
-}
-
-static int add_default_pools(struct pools *pools, const char *isolation, struct error *err)
+/* What a key has built gets a pool only if the operator asks, and so does a tag. */
+static int list_pooled(const struct home *home, json_t *pooled, struct error *err)
 {
     json_auto_t *names = json_array();
 
-    int r = template_list(pools->home, names, err);
+    int r = template_list(home, names, err);
     if (r < 0)
         return r;
     if (json_array_size(names) == 0)
         return err_set(err, -ENOENT,
                        "there are no templates; run 'cloche template build', and for a cluster "
                        "'cloche template push'");
-    for (size_t i = 0; i < json_array_size(names) && pools->pool_count < POOLS_MAX; i++) {
-        r = add_default_pool(pools, isolation, json_string_value(json_array_get(names, i)), err);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        AUTO_TAG_TABLE(table);
+        r = template_load(home, json_string_value(json_array_get(names, i)), &table, err);
+        if (r < 0)
+            return r;
+        if (!*table.owner && tag_table_find(&table, DEFAULT_TAG))
+            json_array_append(pooled, json_array_get(names, i));
+    }
+    return 0;
+}
+
+static int add_default_pools(struct pools *pools, const char *isolation, struct error *err)
+{
+    json_auto_t *names = json_array();
+
+    int r = list_pooled(pools->home, names, err);
+    if (r < 0)
+        return r;
+    bool are_many = json_array_size(names) > POOLS_MAX;
+    if (are_many)
+        say("with more than %d templates, only base and python get a pool; --pool chooses others",
+            POOLS_MAX);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (are_many && !template_is_our_own(name))
+            continue;
+        r = choose_and_add(pools, isolation, name, DEFAULT_POOL_SIZE, err);
         if (r < 0)
             return r;
     }

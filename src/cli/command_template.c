@@ -6,7 +6,7 @@
 #include "cli/template_build.h"
 #include "cluster/store_spawn.h"
 #include "jail/jail.h"
-#include "template/store.h"
+#include "template/tags.h"
 #include "tiers/disk_folder.h"
 
 #define CLUSTER_SPEC                                                         \
@@ -18,7 +18,7 @@ static const struct usage usage = {
     "Usage: cloche template build [options] [NAME...]\n"
     "       cloche template import [options] SOURCE\n"
     "       cloche template ls [--json]\n"
-    "       cloche template rm [--cluster FILE] NAME...\n"
+    "       cloche template rm [--cluster FILE] NAME[:TAG]...\n"
     "       cloche template push --cluster FILE NAME...\n\n"
     "A template is the read-only system that a sandbox starts with. 'import' makes one of an\n"
     "image, and 'build' of a Dockerfile; each has its own --help. 'push' gives one to a cluster's\n"
@@ -29,6 +29,51 @@ static const struct usage usage = {
     (const struct option_spec[]){{"--json", NULL, "ls: print one JSON object"}, CLUSTER_SPEC, {0}},
     NULL,
 };
+
+/* Prints a row, or if `entries` is not NULL adds to those. */
+static void list_reference(const struct home *home, const char *name, const char *selector,
+                           const struct template_build *build, bool is_link, json_t *entries)
+{
+    char reference[TEMPLATE_REFERENCE_MAX + 1];
+    bool is_default = str_equal(selector, DEFAULT_TAG);
+    struct error err;
+    AUTO_IMAGE(image);
+
+    snprintf(reference, sizeof(reference), "%s%s%s", name, is_default ? "" : ":",
+             is_default ? "" : selector);
+    if (template_open(home, reference, &image, &err) < 0)
+        say("%s", err.text);
+    else if (entries)
+        json_array_append_new(entries,
+                              json_pack("{s:s, s:s, s:I, s:s*}", "name", reference, "image",
+                                        image.id.text, "size", (json_int_t)image.size_bytes,
+                                        "build", is_link ? NULL : build->id.text));
+    else
+        printf("%-16s %-12.12s %s\n", reference, image.id.text, format_size(image.size_bytes).text);
+}
+
+/* Each tag, and then each build that has none. */
+static void list_template(const struct home *home, const char *name, json_t *entries)
+{
+    AUTO_TAG_TABLE(table);
+    struct error err;
+
+    int is_link = template_read(home, name, &table, &err);
+    if (is_link < 0) {
+        say("%s", err.text);
+        return;
+    }
+    for (size_t i = 0; i < table.tag_count; i++) {
+        const struct template_build *build = tag_table_find(&table, table.tags[i].name);
+        if (build)
+            list_reference(home, name, table.tags[i].name, build, is_link, entries);
+    }
+    for (size_t i = 0; i < table.build_count; i++) {
+        const struct template_build *build = &table.builds[i];
+        if (!tag_table_is_tagged(&table, build))
+            list_reference(home, name, build->id.text, build, is_link, entries);
+    }
+}
 
 static int list(bool json, struct error *err)
 {
@@ -45,18 +90,8 @@ static int list(bool json, struct error *err)
 
     if (!json)
         printf("%-16s %-12s %s\n", "NAME", "IMAGE", "SIZE");
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        AUTO_IMAGE(image);
-        if (template_open(&home, name, &image, err) < 0)
-            say("%s", err->text);
-        else if (json)
-            json_array_append_new(entries,
-                                  json_pack("{s:s, s:s, s:I}", "name", name, "image", image.id.text,
-                                            "size", (json_int_t)image.size_bytes));
-        else
-            printf("%-16s %-12.12s %s\n", name, image.id.text, format_size(image.size_bytes).text);
-    }
+    for (size_t i = 0; i < json_array_size(names); i++)
+        list_template(&home, json_string_value(json_array_get(names, i)), json ? entries : NULL);
     json_auto_t *object = json_pack("{s:O}", "templates", entries);
     return json ? json_print(object, err) : 0;
 }

@@ -126,12 +126,16 @@ static int build_recipes(char *const *names, bool force, struct error *err)
 static int run_plan(json_t *plan, const char *name, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
+    struct template_reference parts;
     struct build_job job;
 
-    if (template_is_our_own(name))
+    int r = template_parse(name, &parts, err);
+    if (r < 0)
+        return r;
+    if (template_is_our_own(parts.name))
         return err_set(err, -EINVAL, "'%s' is one of Cloche's own templates; choose another name",
-                       name);
-    int r = template_check_name(name, err);
+                       parts.name);
+    r = tags_check(parts.selector, err);
     if (r < 0)
         return r;
     r = jail_prepare(err);

@@ -123,10 +123,16 @@ static int parse(struct buffer *text, json_t **ret, struct error *err)
 
 int document_load(const struct cluster *cluster, const char *key, json_t **ret, struct error *err)
 {
+    return document_load_with_etag(cluster, key, ret, NULL, err);
+}
+
+int document_load_with_etag(const struct cluster *cluster, const char *key, json_t **ret,
+                            struct etag *ret_etag, struct error *err)
+{
     AUTO_BUFFER struct buffer text = {0};
 
     *ret = NULL;
-    int r = s3_get(cluster, key, 0, &text, NULL, err);
+    int r = s3_get(cluster, key, 0, &text, ret_etag, err);
     if (r < 0)
         return r;
     r = parse(&text, ret, err);

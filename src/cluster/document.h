@@ -6,6 +6,8 @@
 
 /* As s3_load(). */
 int document_load(const struct cluster *cluster, const char *key, json_t **ret, struct error *err);
+int document_load_with_etag(const struct cluster *cluster, const char *key, json_t **ret,
+                            struct etag *ret_etag, struct error *err);
 
 /* Replaces a file that came in an archive with the same values as we write them, so that those who
  * read it later parse none of the store's text. A missing file is no error. */

@@ -1,6 +1,7 @@
 host_sources += files(
   'archive.c',
   'catalog.c',
+  'catalog_names.c',
   'config.c',
   'document.c',
   's3.c',

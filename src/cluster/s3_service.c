@@ -18,10 +18,14 @@ static const struct {
     const char *prefix;
     unsigned operations;
 } api_rights[] = {
-    {"keys/", MAY_DO_ALL},        {"nodes/", MAY_DO_ALL},
-    {"owners/", MAY_DO_ALL},      {"sandboxes/", MAY_DO_ALL},
-    {"snapshots/", MAY_DO_ALL},   {"saved/", MAY(S3_LIST) | MAY(S3_DELETE)},
-    {"templates/", MAY(S3_LIST)}, {"values/", MAY_DO_ALL},
+    {"keys/", MAY_DO_ALL},
+    {"nodes/", MAY_DO_ALL},
+    {"owners/", MAY_DO_ALL},
+    {"sandboxes/", MAY_DO_ALL},
+    {"snapshots/", MAY_DO_ALL},
+    {"saved/", MAY(S3_LIST) | MAY(S3_DELETE)},
+    {"templates/", MAY(S3_LIST) | MAY(S3_GET)},
+    {"values/", MAY_DO_ALL},
 };
 
 struct caller {

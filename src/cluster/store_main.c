@@ -5,7 +5,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "cluster/archive.h"
-#include "cluster/catalog.h"
+#include "cluster/catalog_names.h"
 #include "cluster/document.h"
 #include "cluster/saved_transfer.h"
 #include "egress/authority_file.h"
@@ -30,6 +30,8 @@ static int note_needs(const char *key, json_t *needed, struct error *err)
     int r = document_load(&cluster, key, &document, err);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
+    if (json_object_get(document, CATALOG_TABLE))
+        return catalog_note_needs(document, needed, err);
     const json_t *record = json_object_get(document, "record");
     return saved_transfer_list(&cluster, record ?: document, needed, err);
 }
@@ -154,7 +156,8 @@ static int share_secrets(char **words, struct error *err)
 
 static int pull_templates(char **words, struct error *err)
 {
-    (void)words;
+    if (words[0])
+        return catalog_pull_one(&cluster, &home, words[0], err);
     return catalog_pull(&cluster, &home, err);
 }
 
@@ -163,9 +166,24 @@ static int push_template(char **words, struct error *err)
     return catalog_push(&cluster, &home, words[0], err);
 }
 
+static int add_build(char **words, struct error *err)
+{
+    return catalog_add(&cluster, &home, words[0], words[1], words[2], err);
+}
+
+static int tag_template(char **words, struct error *err)
+{
+    return catalog_edit(&cluster, &home, TAG_EDIT_ASSIGN, words[0], words[1], err);
+}
+
+static int untag_template(char **words, struct error *err)
+{
+    return catalog_edit(&cluster, &home, TAG_EDIT_UNTAG, words[0], words[1], err);
+}
+
 static int remove_template(char **words, struct error *err)
 {
-    return catalog_remove(&cluster, words[0], err);
+    return catalog_edit(&cluster, NULL, TAG_EDIT_REMOVE, words[0], "", err);
 }
 
 static struct saved saved_of(char **words)
@@ -197,6 +215,8 @@ static const struct action {
     {"pull", 0, true, pull_templates},   {"push", 1, true, push_template},
     {"rm", 1, false, remove_template},   {"gc", 0, false, collect},
     {"secrets", 0, true, share_secrets}, {"send", 4, true, send_saved},
+    {"pull", 1, true, pull_templates},   {"add", 3, true, add_build},
+    {"tag", 2, true, tag_template},      {"untag", 2, true, untag_template},
     {"fetch", 5, true, fetch_saved},
 };
 

@@ -19,8 +19,10 @@ void store_stop(struct store *store);
 
 /* Starts cloche-store, and needs store_finish(). `words` ends with NULL, and is one of:
  *
- *     pull                  makes the host's templates follow the store's
- *     push NAME, rm NAME    a template
+ *     pull [NAME]           makes the host's templates, or one, follow the store's
+ *     push NAME             a template, with all its tags and builds
+ *     add NAME BUILD TAGS   one of the host's builds, beside those that the store has
+ *     tag REFERENCE TAGS, untag NAME TAGS, rm REFERENCE       as template/tag_table.h has them
  *     gc                    deletes what nothing needs
  *     secrets               shares the receipts' key and the proxy's authority
  *     send IMAGE FOLDER memory|files RUNTIME_COPY             saved state, as the archive FOLDER

@@ -48,7 +48,9 @@ static int choose_any(struct search *search, bool takes, struct error *err)
     if (choose(search, nodes, takes ? search->refused : NULL))
         return 0;
     if (json_object_size(search->refused) > 0)
-        return err_set(err, -EAGAIN, "no node has room to resume the sandbox; try again");
+        return err_set(err, -EAGAIN,
+                       "every node has " AT_CAPACITY
+                       " sandboxes, and none can resume this one; try again");
     return err_set(err, -ECOMM, NO_NODE);
 }
 

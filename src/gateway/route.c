@@ -8,6 +8,8 @@
 #include "net/signed_request.h"
 #include "wire/node.h"
 
+#include <ctype.h>
+
 #define REPEATABLE_BYTES MIB /* as much as a control request may have */
 #define REPEATABLE_MS (UINT64_C(5) * 60 * 1000)
 #define MAX_DETOURS 5
@@ -113,6 +115,27 @@ static int create(struct client *client, const json_t *body, struct error *err)
     return to_first_able(client, key ? fleet_by_key(key) : fleet_by_room(template), template, err);
 }
 
+static const char *template_in(const json_t *body)
+{
+    const char *target = json_get_text(body, "target", "");
+
+    return json_get_text(body, "name", json_get_text(body, "alias", target));
+}
+
+/* All requests about one template meet the same node, which alone knows its unfinished builds. The
+ * name counts as it does there: in any case, and without its tag or outer spaces. */
+static int to_template(struct client *client, const char *reference, struct error *err)
+{
+    const char *start = reference + strspn(reference, " \t\r\n");
+    AUTO_FREE char *name = strndup(start, strcspn(start, ":% \t\r\n"));
+
+    if (!name)
+        return err_set(err, -ENOMEM, "out of memory");
+    for (char *letter = name; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return to_first_able(client, fleet_by_key(name), NULL, err);
+}
+
 static int report(struct client *client, bool is_health, struct error *err)
 {
     json_auto_t *nodes = fleet_by_room(NULL);
@@ -139,9 +162,11 @@ static int control(struct client *client, struct error *err)
         segment_after(target, (const char *const[]){"/sandboxes/", "/v2/sandboxes/",
                                                     "/cloche/v1/sandboxes/", NULL});
     AUTO_FREE char *template =
-        segment_after(target, (const char *const[]){"/templates/", "/v2/templates/", NULL});
+        segment_after(target, (const char *const[]){"/templates/aliases/", "/templates/",
+                                                    "/v2/templates/", NULL});
     bool is_get = str_equal(request->method, "GET"),
-         is_build = http_path_is(target, "/v3/templates");
+         names_template =
+             http_path_is(target, "/v3/templates") || http_path_is(target, "/templates/tags");
     bool is_create =
         !is_get && (http_path_is(target, "/sandboxes") || http_path_is(target, "/v2/sandboxes"));
 
@@ -154,18 +179,16 @@ static int control(struct client *client, struct error *err)
     if (is_get && client->can_repeat && merge_form(target))
         return merge_lists(client, merge_form(target), err);
 
-    json_auto_t *body = (is_create || is_build) && buffer_text(&client->body) &&
+    json_auto_t *body = (is_create || names_template) && buffer_text(&client->body) &&
                                 json_is_shallow((char *)client->body.data)
                             ? json_loads((char *)client->body.data, 0, NULL)
                             : NULL;
     if (is_create)
         return create(client, body, err);
-    /* All of a build's requests meet the same node. */
-    if (is_build || template)
-        return to_first_able(
-            client,
-            fleet_by_key(template ?: json_get_text(body, "name", json_get_text(body, "alias", ""))),
-            NULL, err);
+    if (names_template)
+        return to_template(client, template_in(body), err);
+    if (template)
+        return to_template(client, template, err);
     return to_first_able(client, fleet_by_room(NULL), NULL, err);
 }
 

@@ -5,7 +5,7 @@
 #include "build/job.h"
 #include "build/reference.h"
 #include "monitor/monitor.h"
-#include "template/store.h"
+#include "template/tags.h"
 
 const char *const key_step_names[KEY_STEP_COUNT] = {
     [KEY_STEP_RUN] = "RUN",         [KEY_STEP_COPY] = "COPY", [KEY_STEP_ENV] = "ENV",
@@ -26,11 +26,11 @@ static int refuse(const char *what, struct error *err)
 static int check_name(const struct home *home, const char *name, const char *owner,
                       struct error *err)
 {
-    AUTO_IMAGE(present);
+    AUTO_TAG_TABLE(present);
 
-    if (!*owner || template_is_our_own(name))
+    if (!*owner || strlen(owner) >= sizeof(present.owner) || template_is_our_own(name))
         return refuse("name", err);
-    int r = template_open(home, name, &present, err);
+    int r = template_load(home, name, &present, err);
     if (r == -ENOENT)
         return 0;
     if (r < 0)
@@ -44,6 +44,23 @@ static int add_fields(json_t *object, json_t *fields, struct error *err)
     if (json_object_update_new(object, fields) < 0)
         return refuse("text", err);
     return 0;
+}
+
+static int take_build(struct cursor *order, json_t *plan, struct error *err)
+{
+    const char *id = cursor_str(order);
+    uint64_t created_ms = cursor_u64(order);
+    const char *tags = cursor_str(order);
+
+    if (!is_build_id(id))
+        return refuse("id", err);
+    int r = tags_check(tags, err);
+    if (r < 0)
+        return r;
+    return add_fields(plan,
+                      json_pack("{s:{s:s, s:I, s:s}}", "build", "id", id, "created_ms",
+                                (json_int_t)created_ms, "tags", tags),
+                      err);
 }
 
 static int take_name(const struct home *home, struct cursor *order, json_t *plan, struct error *err)
@@ -203,7 +220,10 @@ int key_plan_make(const struct home *home, const struct api_bounds *bounds, stru
 {
     json_auto_t *plan = build_plan_new();
 
-    int r = take_name(home, order, plan, err);
+    int r = take_build(order, plan, err);
+    if (r < 0)
+        return r;
+    r = take_name(home, order, plan, err);
     if (r < 0)
         return r;
     r = take_limits(bounds, order, plan, err);

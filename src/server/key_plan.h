@@ -17,6 +17,7 @@ extern const char *const key_step_names[KEY_STEP_COUNT];
 
 /* A plan (build/job.h) can name the host's files, so the API never writes one. It sends an order:
  *
+ *     str id, u64 date, str tags         as template/tag_table.h has them
  *     str name, str owner
  *     struct limits, u64 least disk      for the template's sandboxes
  *     str source                         for people

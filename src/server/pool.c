@@ -5,6 +5,7 @@
 #include "client/keeper_spawn.h"
 #include "tiers/disk_folder.h"
 #include "wire/control.h"
+#include "wire/node.h"
 
 #include <sys/wait.h>
 
@@ -73,7 +74,8 @@ static int start_keeper(struct pools *pools, struct pool *pool, const struct san
     while (slot < KEEPERS_MAX && pools->keepers[slot].state != KEEPER_NONE)
         slot++;
     if (slot == KEEPERS_MAX)
-        return err_set(err, -EAGAIN, "the server has %d sandboxes already; wait for some to end",
+        return err_set(err, -EAGAIN,
+                       "the server has " AT_CAPACITY " sandboxes, %d; wait for some to end",
                        KEEPERS_MAX);
     int fd = keeper_spawn(spec, pool != NULL, pools->ceiling, &pid, err);
     if (fd < 0)

@@ -17,7 +17,7 @@
 
 struct pool {
     const struct tier *tier;
-    char template[TEMPLATE_NAME_MAX + 1];
+    char template[TEMPLATE_REFERENCE_MAX + 1];
     unsigned size;
     struct digest_hex image; /* what its sandboxes were started from */
     struct limits limits;    /* and with */

@@ -1,11 +1,11 @@
-/* The functions of template/store.h check a template's name before they make a path of it. */
+/* The functions of template/names.h check a template's name before they make a path of it. */
 #include "server/template_requests.h"
 
 #include "base/io.h"
 #include "build/job.h"
 #include "monitor/saved_requests.h"
 #include "server/key_plan.h"
-#include "template/store.h"
+#include "template/tags.h"
 
 #include <sys/stat.h>
 
@@ -53,33 +53,33 @@ int on_template_date(struct monitor_call *call, struct error *err)
     return 0;
 }
 
-int on_template_open(struct monitor_call *call, struct error *err)
+int on_template_load(struct monitor_call *call, struct error *err)
 {
     const char *name = cursor_str(call->body);
-    AUTO_IMAGE(image);
+    AUTO_TAG_TABLE(table);
 
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    r = template_open(call->grant->home, name, &image, err);
+    r = template_load(call->grant->home, name, &table, err);
     if (r < 0)
         return r;
-    AUTO_FREE char *manifest = json_dumps(image.manifest, JSON_COMPACT);
-    if (!manifest)
+    json_auto_t *document = tag_table_write(&table);
+    AUTO_FREE char *text = json_dumps(document, JSON_COMPACT);
+    if (!text)
         return err_set(err, -ENOMEM, "out of memory");
-    buffer_put_str(&call->answer, image.id.text);
-    buffer_put_str(&call->answer, manifest);
+    buffer_put_str(&call->answer, text);
     return 0;
 }
 
 static int check_built_by_key(const struct home *home, const char *name, struct error *err)
 {
-    AUTO_IMAGE(image);
+    AUTO_TAG_TABLE(table);
 
-    int r = template_open(home, name, &image, err);
+    int r = template_load(home, name, &table, err);
     if (r < 0)
         return r;
-    if (!*image.owner)
+    if (!*table.owner)
         return err_set(err, -EPERM, "'%s' is one of the operator's templates", name);
     return 0;
 }
@@ -93,32 +93,57 @@ static int run_store(const struct monitor_call *call, const char *const *words, 
     return store_run(bounds->store, words, err);
 }
 
-static int remove_from_cluster(struct monitor_call *call, const char *name, struct error *err)
+static int edit_here(const struct home *home, const char *name, const struct tag_edit *edit,
+                     struct error *err)
 {
-    int r = run_store(call, (const char *const[]){"rm", name, NULL}, err);
-    if (r < 0)
-        return r;
-    return on_store_pull(call, err);
+    AUTO_CLOSE int lock = store_lock(home, err);
+
+    if (lock < 0)
+        return lock;
+    return template_edit(home, name, edit, err);
 }
 
-int on_template_remove(struct monitor_call *call, struct error *err)
+/* `action` is what cloche-store calls this kind of edit. */
+static int edit_template(struct monitor_call *call, enum tag_edit_kind kind, const char *action,
+                         struct error *err)
 {
     const struct api_bounds *bounds = call->grant->context;
-    const struct home *home = call->grant->home;
-    const char *name = cursor_str(call->body);
+    const char *reference = cursor_str(call->body);
+    const char *tags = kind == TAG_EDIT_REMOVE ? NULL : cursor_str(call->body);
+    struct template_reference parts;
 
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    r = check_built_by_key(home, name, err);
+    r = template_parse(reference, &parts, err);
     if (r < 0)
         return r;
-    if (bounds->store)
-        return remove_from_cluster(call, name, err);
-    AUTO_CLOSE int lock = store_lock(home, err);
-    if (lock < 0)
-        return lock;
-    return template_remove(home, name, err);
+    r = check_built_by_key(call->grant->home, parts.name, err);
+    if (r < 0)
+        return r;
+    if (!bounds->store) {
+        const struct tag_edit edit = {kind, parts.selector, .tags = tags};
+        return edit_here(call->grant->home, parts.name, &edit, err);
+    }
+    r = run_store(call, (const char *const[]){action, reference, tags, NULL}, err);
+    if (r < 0)
+        return r;
+    return run_store(call, (const char *const[]){"pull", parts.name, NULL}, err);
+}
+
+int on_template_tag(struct monitor_call *call, struct error *err)
+{
+    return edit_template(call, TAG_EDIT_ASSIGN, "tag", err);
+}
+
+int on_template_untag(struct monitor_call *call, struct error *err)
+{
+    return edit_template(call, TAG_EDIT_UNTAG, "untag", err);
+}
+
+int on_template_remove(struct monitor_call *call, struct error *err)
+{
+    return edit_template(call, TAG_EDIT_REMOVE, "rm", err);
 }
 
 int on_upload_create(struct monitor_call *call, struct error *err)
@@ -183,6 +208,24 @@ int on_upload_remove(struct monitor_call *call, struct error *err)
     return 0;
 }
 
+/* On a node a build gets its tags from the store, so they never mean what other nodes cannot get.
+ */
+static int send_build(struct monitor_call *call, const json_t *plan, const char *tags,
+                      struct error *err)
+{
+    const char *name = json_get_text(plan, "name", "");
+    const char *id = json_get_text(json_object_get(plan, "build"), "id", "");
+    const struct tag_edit removal = {TAG_EDIT_REMOVE, .selector = id};
+    struct error ignored;
+
+    int r = run_store(call, (const char *const[]){"add", name, id, tags, NULL}, err);
+    if (r < 0) {
+        edit_here(call->grant->home, name, &removal, &ignored);
+        return r;
+    }
+    return run_store(call, (const char *const[]){"pull", name, NULL}, err);
+}
+
 int on_build(struct monitor_call *call, struct error *err)
 {
     const struct api_bounds *bounds = call->grant->context;
@@ -195,22 +238,28 @@ int on_build(struct monitor_call *call, struct error *err)
     int r = key_plan_make(call->grant->home, bounds, call->body, &plan, err);
     if (r < 0)
         return r;
+    json_t *build = json_object_get(plan, "build");
+    json_auto_t *tags = json_incref(json_object_get(build, "tags"));
+    if (bounds->store &&
+        json_object_update_new(build, json_pack("{s:s, s:b}", "tags", "", "unsent", true)) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
     r = build_start(&job, call->grant->home, plan, call->attached_fd, err);
     if (r < 0)
         return r;
     r = build_finish(&job, err);
     if (r < 0 || !bounds->store)
         return r;
-    return run_store(call, (const char *const[]){"push", json_get_text(plan, "name", ""), NULL},
-                     err);
+    return send_build(call, plan, json_string_value(tags), err);
 }
 
 int on_store_pull(struct monitor_call *call, struct error *err)
 {
+    const char *name = cursor_str(call->body);
+
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    return run_store(call, (const char *const[]){"pull", NULL}, err);
+    return run_store(call, (const char *const[]){"pull", *name ? name : NULL, NULL}, err);
 }
 
 /* cloche-store checks the runtime copy's name itself. */

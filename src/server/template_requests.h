@@ -7,7 +7,9 @@
 int on_template_list(struct monitor_call *call, struct error *err);
 int on_template_find(struct monitor_call *call, struct error *err);
 int on_template_date(struct monitor_call *call, struct error *err);
-int on_template_open(struct monitor_call *call, struct error *err);
+int on_template_load(struct monitor_call *call, struct error *err);
+int on_template_tag(struct monitor_call *call, struct error *err);
+int on_template_untag(struct monitor_call *call, struct error *err);
 int on_template_remove(struct monitor_call *call, struct error *err);
 int on_upload_create(struct monitor_call *call, struct error *err);
 int on_upload_keep(struct monitor_call *call, struct error *err);

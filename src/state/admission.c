@@ -36,7 +36,9 @@ static int check_quota(const char *owner, struct error *err)
         return r;
     if ((json_int_t)own + json_get_int(starting_by_owner, owner) >= json_integer_value(quota))
         return err_set(err, -EAGAIN,
-                       "this key's quota is %lld running sandboxes; kill or pause one",
+                       "this key has " AT_CAPACITY
+                       " sandboxes: its quota is %lld running sandboxes; "
+                       "kill or pause one",
                        json_integer_value(quota));
     return 0;
 }
@@ -69,15 +71,16 @@ static int check(const char *owner, struct error *err)
         return r;
     if (all >= this_host.max_sandboxes)
         return err_set(err, -EAGAIN,
-                       "the server has its --max-sandboxes of %" PRIu64
-                       " running; kill or pause one",
+                       "the server has " AT_CAPACITY " sandboxes, its --max-sandboxes of %" PRIu64
+                       "; kill or pause one",
                        this_host.max_sandboxes);
     if (free_bytes < this_host.min_free_bytes)
-        return err_set(err, -EAGAIN,
-                       "the host is short of memory: it has %s free, "
-                       "and the server's --min-free-memory is %s",
-                       format_size(free_bytes / MIB * MIB).text,
-                       format_size(this_host.min_free_bytes).text);
+        return err_set(
+            err, -EAGAIN,
+            "the server has " AT_CAPACITY " sandboxes, since the host is short of memory: "
+            "it has %s free, "
+            "and the server's --min-free-memory is %s",
+            format_size(free_bytes / MIB * MIB).text, format_size(this_host.min_free_bytes).text);
     return 0;
 }
 

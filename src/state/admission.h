@@ -2,6 +2,7 @@
 #pragma once
 
 #include "state/record.h"
+#include "wire/node.h"
 
 /* A place, kept from the decision until the sandbox's record is stored. */
 struct place {

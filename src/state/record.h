@@ -12,6 +12,7 @@
 #include "client/limits.h"
 #include "egress/keyring.h"
 #include "net/destination.h"
+#include "template/names.h"
 #include "wire/session_protocol.h"
 
 #define OWNER_MAX 63
@@ -67,8 +68,8 @@ struct record {
     struct digest_hex idempotency;        /* of the owner and the Idempotency-Key of its create */
 
     /* What it runs on. */
-    char alias[RECORD_NAME_BYTES]; /* the name that the client gave */
-    char template[RECORD_NAME_BYTES];
+    char alias[TEMPLATE_NAME_MAX + 1]; /* the name that the client gave, without a template's tag */
+    char template[TEMPLATE_REFERENCE_MAX + 1];
     char engine[RECORD_NAME_BYTES];
     struct digest_hex image, runtime_copy;
     int64_t protocol; /* that its agent speaks; 0 before version 6 */

@@ -171,6 +171,12 @@ static int pull_templates(struct error *err)
     return 0;
 }
 
+static int pull_template(const char *name, struct error *err)
+{
+    (void)name;
+    return pull_templates(err);
+}
+
 const struct storage storage_local = {
     .find_elsewhere = find_elsewhere,
     .put = put,
@@ -193,4 +199,5 @@ const struct storage storage_local = {
     .put_secret = stored_secret_put,
     .remove_secret = stored_secret_remove,
     .pull_templates = pull_templates,
+    .pull_template = pull_template,
 };

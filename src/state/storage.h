@@ -63,6 +63,8 @@ struct storage {
 
     /* Fetches the templates that other nodes have built. */
     int (*pull_templates)(struct error *err);
+    /* The same for one name on the host, and only if the store's has changed. */
+    int (*pull_template)(const char *name, struct error *err);
 };
 
 extern const struct storage storage_local, storage_cluster;

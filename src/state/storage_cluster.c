@@ -4,6 +4,7 @@
 #include "state/storage.h"
 
 #include "base/clock.h"
+#include "cluster/catalog_names.h"
 #include "cluster/saved_transfer.h"
 #include "state/remote_records.h"
 #include "state/remote_secrets.h"
@@ -179,7 +180,47 @@ static int remove_owner(const char *owner, struct error *err)
 
 static int pull_templates(struct error *err)
 {
-    return monitor_ask(MONITOR_STORE_PULL, NULL, NULL, err);
+    return monitor_ask_about(MONITOR_STORE_PULL, "", NULL, err);
+}
+
+static json_t *pulled_etags; /* by name, under `cache_lock` */
+
+static bool is_pulled(const char *name, const struct etag *etag)
+{
+    pthread_mutex_lock(&cache_lock);
+    bool is_same = str_equal(json_get_text(pulled_etags, name, S3_ABSENT), etag->text);
+    pthread_mutex_unlock(&cache_lock);
+    return is_same;
+}
+
+static void note_pulled(const char *name, const struct etag *etag)
+{
+    pthread_mutex_lock(&cache_lock);
+    pulled_etags = pulled_etags ?: json_object();
+    if (*etag->text)
+        json_object_set_new(pulled_etags, name, json_string(etag->text));
+    else
+        json_object_del(pulled_etags, name);
+    pthread_mutex_unlock(&cache_lock);
+}
+
+static int pull_template(const char *name, struct error *err)
+{
+    AUTO_BUFFER struct buffer unused = {0};
+    struct etag etag = {S3_ABSENT};
+    int64_t date_ms;
+
+    int r = s3_get(this_host.cluster, catalog_key(name).text, 0, &unused, &etag, err);
+    if (r < 0 && r != -ENOENT)
+        return r;
+    bool is_here = template_date(&this_host.home, name, &date_ms, err) == 0;
+    if (is_here == (r == 0) && is_pulled(name, &etag))
+        return 0;
+    r = monitor_ask_about(MONITOR_STORE_PULL, name, NULL, err);
+    if (r < 0)
+        return r;
+    note_pulled(name, &etag);
+    return 0;
 }
 
 const struct storage storage_cluster = {
@@ -205,4 +246,5 @@ const struct storage storage_cluster = {
     .put_secret = remote_secrets_put,
     .remove_secret = remote_secrets_remove,
     .pull_templates = pull_templates,
+    .pull_template = pull_template,
 };

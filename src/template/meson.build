@@ -1,8 +1,11 @@
 host_sources += files(
   'checksum.c',
   'finish_image.c',
+  'names.c',
   'recipe.c',
   'scratch.c',
   'snapshot.c',
   'store.c',
+  'tag_table.c',
+  'tags.c',
 )

@@ -1,111 +1,10 @@
 #include "template/store.h"
 
-#include "base/clock.h"
 #include "base/io.h"
 #include "base/walk.h"
 #include "jail/jail.h"
-#include "wire/monitor_link.h"
 
-#include <ctype.h>
 #include <sys/file.h>
-
-#define LINK_PREFIX "../images/"
-#define DISUSE_MS 3000
-#define DISUSE_RETRY_US 5000
-
-bool template_is_our_own(const char *name)
-{
-    return str_equal(name, "base") || str_equal(name, "python");
-}
-
-int template_check_name(const char *name, struct error *err)
-{
-    size_t len = strlen(name);
-
-    if (len > TEMPLATE_NAME_MAX || !isalnum((unsigned char)name[0]) ||
-        strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789._-") != len)
-        return err_set(err, -EINVAL,
-                       "'%s' is not a template name; use lowercase letters, digits, '.', '_' and "
-                       "'-', as in 'cloche template ls'",
-                       name);
-    return 0;
-}
-
-static int ask_monitor(enum monitor_request type, const char *name, struct packet *answer,
-                       struct error *err)
-{
-    AUTO_BUFFER struct buffer body = {0};
-
-    buffer_put_str(&body, name);
-    return monitor_ask(type, &body, answer, err);
-}
-
-static int resolve_through_monitor(const char *name, struct digest_hex *ret_id, struct error *err)
-{
-    AUTO_PACKET struct packet answer = {0};
-
-    int r = ask_monitor(MONITOR_TEMPLATE_FIND, name, &answer, err);
-    if (r < 0)
-        return r;
-    snprintf(ret_id->text, sizeof(ret_id->text), "%s", cursor_str(&answer.body));
-    return 0;
-}
-
-int template_resolve(const struct home *home, const char *name, struct digest_hex *ret_id,
-                     struct error *err)
-{
-    const size_t digits = sizeof(ret_id->text) - 1;
-    char link[PATH_MAX], target[128] = {0};
-
-    int r = template_check_name(name, err);
-    if (r < 0)
-        return r;
-    if (monitor_is_attached())
-        return resolve_through_monitor(name, ret_id, err);
-    path_format(link, "templates/%s", name);
-    if (readlinkat(home->fd, link, target, sizeof(target) - 1) < 0) {
-        if (errno != ENOENT)
-            return err_sys(err, "read %s/%s", home->path, link);
-        return err_set(err, -ENOENT,
-                       "there is no template '%s' in %s; 'cloche template ls' lists them, and "
-                       "'cloche template build' makes base and python",
-                       name, home->path);
-    }
-
-    const char *id = target + strlen(LINK_PREFIX);
-    if (!str_starts(target, LINK_PREFIX) || strspn(id, "0123456789abcdef") != digits || id[digits])
-        return err_set(err, -EBADMSG, "%s/%s does not point to an image", home->path, link);
-    memcpy(ret_id->text, id, digits + 1);
-    return 0;
-}
-
-static int date_through_monitor(const char *name, int64_t *ret_ms, struct error *err)
-{
-    AUTO_PACKET struct packet answer = {0};
-
-    int r = ask_monitor(MONITOR_TEMPLATE_DATE, name, &answer, err);
-    if (r < 0)
-        return r;
-    *ret_ms = (int64_t)cursor_u64(&answer.body);
-    return 0;
-}
-
-int template_date(const struct home *home, const char *name, int64_t *ret_ms, struct error *err)
-{
-    char link[PATH_MAX];
-    struct stat info;
-
-    int r = template_check_name(name, err);
-    if (r < 0)
-        return r;
-    if (monitor_is_attached())
-        return date_through_monitor(name, ret_ms, err);
-    path_format(link, "templates/%s", name);
-    if (fstatat(home->fd, link, &info, AT_SYMLINK_NOFOLLOW) < 0)
-        return err_sys(err, "look at %s/%s", home->path, link);
-    *ret_ms = info.st_mtim.tv_sec * 1000 + info.st_mtim.tv_nsec / 1000000;
-    return 0;
-}
 
 static int read_manifest(struct image *image, struct error *err)
 {
@@ -145,25 +44,11 @@ int image_open(const struct home *home, const char *id, struct image *image, str
     return read_manifest(image, err);
 }
 
-static int open_through_monitor(const char *name, struct image *image, struct error *err)
-{
-    AUTO_PACKET struct packet answer = {0};
-
-    int r = ask_monitor(MONITOR_TEMPLATE_OPEN, name, &answer, err);
-    if (r < 0)
-        return r;
-    snprintf(image->id.text, sizeof(image->id.text), "%s", cursor_str(&answer.body));
-    image->manifest = json_loads(cursor_str(&answer.body), 0, NULL);
-    return read_manifest(image, err);
-}
-
 int template_open(const struct home *home, const char *name, struct image *image, struct error *err)
 {
     struct digest_hex id;
 
     *image = (struct image){.fd = -1};
-    if (monitor_is_attached())
-        return open_through_monitor(name, image, err);
     int r = template_resolve(home, name, &id, err);
     if (r < 0)
         return r;
@@ -195,26 +80,6 @@ int image_load_warm_up_env(const struct image *image, json_t **ret_list, struct 
                                 err);
     *ret_list = json_incref(json_object_get(file, "env"));
     return r;
-}
-
-static int append_name(void *names, const struct walk_entry *entry, struct error *err)
-{
-    if (template_check_name(entry->name, err) < 0)
-        return 0;
-    if (json_array_append_new(names, json_string(entry->name)) < 0)
-        return err_set(err, -ENOMEM, "out of memory");
-    return 0;
-}
-
-int template_list(const struct home *home, json_t *names, struct error *err)
-{
-    if (monitor_is_attached())
-        return monitor_ask_for_names(MONITOR_TEMPLATE_LIST, NULL, names, err);
-
-    AUTO_CLOSE int dir = home_open_dir(home, "templates", err);
-    if (dir < 0)
-        return dir;
-    return walk_dir(dir, append_name, names, err);
 }
 
 int store_lock(const struct home *home, struct error *err)
@@ -254,74 +119,10 @@ int store_adopt(const struct home *home, const char *path, const struct digest_h
     return image_open(home, id->text, image, err);
 }
 
-int template_publish(const struct home *home, const char *name, const struct digest_hex *id,
-                     struct error *err)
+static int collect_image(void *named, const struct walk_entry *entry, struct error *err)
 {
-    AUTO_CLOSE int dir = home_open_dir(home, "templates", err);
-    char target[PATH_MAX];
-
-    if (dir < 0)
-        return dir;
-    path_format(target, LINK_PREFIX "%s", id->text);
-    unlinkat(dir, ".new", 0);
-    if (symlinkat(target, dir, ".new") < 0 || renameat(dir, ".new", dir, name) < 0 ||
-        fsync(dir) < 0)
-        return err_sys(err, "name the template");
-    return 0;
-}
-
-/* With a server, a run returns before its sandbox has let go of the image. */
-static bool await_disuse(int image_fd)
-{
-    uint64_t deadline_ms = clock_ms() + DISUSE_MS;
-
-    while (flock(image_fd, LOCK_EX | LOCK_NB) < 0) {
-        if (clock_ms() >= deadline_ms)
-            return false;
-        usleep(DISUSE_RETRY_US);
-    }
-    return true;
-}
-
-int template_remove(const struct home *home, const char *name, struct error *err)
-{
-    struct digest_hex id;
-    char path[PATH_MAX];
-
-    int r = template_resolve(home, name, &id, err);
-    if (r < 0)
-        return r;
-    path_format(path, "images/%s", id.text);
-    AUTO_CLOSE int image = open_dir_at(home->fd, path);
-    if (image >= 0 && !await_disuse(image))
-        return err_set(err, -EBUSY,
-                       "the template '%s' is in use; end its sandboxes, and stop any server that "
-                       "keeps a pool of it",
-                       name);
-    path_format(path, "templates/%s", name);
-    if (unlinkat(home->fd, path, 0) < 0)
-        return err_sys(err, "remove the template '%s'", name);
-    close_fd(&image);
-    return store_collect(home, err);
-}
-
-struct collection {
-    const struct home *home;
-    json_t *names;
-};
-
-static int collect_image(void *context, const struct walk_entry *entry, struct error *err)
-{
-    const struct collection *collection = context;
-
-    for (size_t i = 0; i < json_array_size(collection->names); i++) {
-        const char *name = json_string_value(json_array_get(collection->names, i));
-        struct digest_hex id;
-        int r = template_resolve(collection->home, name, &id, err);
-        if (r < 0 || str_equal(id.text, entry->name))
-            return r;
-    }
-
+    if (json_object_get(named, entry->name))
+        return 0;
     AUTO_CLOSE int image = open_dir_at(entry->dir_fd, entry->name);
     if (image >= 0 && flock(image, LOCK_EX | LOCK_NB) < 0)
         return 0;
@@ -334,15 +135,15 @@ static int collect_image(void *context, const struct walk_entry *entry, struct e
 
 int store_collect(const struct home *home, struct error *err)
 {
-    json_auto_t *names = json_array();
+    json_auto_t *named = json_object();
     AUTO_CLOSE int images = home_open_dir(home, "images", err);
 
     if (images < 0)
         return images;
-    int r = template_list(home, names, err);
+    int r = template_named_images(home, named, err);
     if (r < 0)
         return r;
-    return walk_dir(images, collect_image, &(struct collection){home, names}, err);
+    return walk_dir(images, collect_image, named, err);
 }
 
 static int remove_entry(void *context, const struct walk_entry *entry, struct error *err)

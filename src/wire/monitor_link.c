@@ -116,6 +116,15 @@ int monitor_ask(enum monitor_request type, const struct buffer *body, struct pac
     return monitor_await(reply, answer, err);
 }
 
+int monitor_ask_about(enum monitor_request type, const char *name, struct packet *answer,
+                      struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, name);
+    return monitor_ask(type, &body, answer, err);
+}
+
 int monitor_ask_for_fd(enum monitor_request type, const struct buffer *body, int attached,
                        struct error *err)
 {

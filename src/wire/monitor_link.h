@@ -49,17 +49,19 @@ enum monitor_request {
     MONITOR_PUBLIC_KEY,    /* -> PEM */
 
     MONITOR_TEMPLATE_LIST,   /* -> NAMES */
-    MONITOR_TEMPLATE_FIND,   /* str template -> str image */
+    MONITOR_TEMPLATE_FIND,   /* str reference -> str image */
     MONITOR_TEMPLATE_DATE,   /* str template -> u64 */
-    MONITOR_TEMPLATE_OPEN,   /* str template -> str image, str manifest */
-    MONITOR_TEMPLATE_REMOVE, /* str template */
+    MONITOR_TEMPLATE_LOAD,   /* str template -> str its table of tags and builds, as JSON */
+    MONITOR_TEMPLATE_TAG,    /* str reference, str tags */
+    MONITOR_TEMPLATE_UNTAG,  /* str template, str tags */
+    MONITOR_TEMPLATE_REMOVE, /* str reference */
     MONITOR_UPLOAD_CREATE,   /* -> a file without a name */
     MONITOR_UPLOAD_KEEP,     /* str upload, and that file */
     MONITOR_UPLOAD_EXISTS,   /* str upload -> u32 */
     MONITOR_UPLOAD_REMOVE,   /* str upload */
     MONITOR_BUILD,           /* the order of server/key_plan.h, and a pipe for the log */
 
-    MONITOR_STORE_PULL,  /* makes the node's templates follow the cluster's */
+    MONITOR_STORE_PULL,  /* str template, or "" for all: makes the node's follow the cluster's */
     MONITOR_STORE_SEND,  /* SAVED, u32 whether it has memory, str runtime copy or "" */
     MONITOR_STORE_FETCH, /* the same, and str archive */
 
@@ -88,6 +90,9 @@ const char *monitor_prefix(void);
 /* These block until the monitor has answered. `body` and `answer` may be NULL. */
 int monitor_ask(enum monitor_request type, const struct buffer *body, struct packet *answer,
                 struct error *err);
+/* For a request whose body is one string. */
+int monitor_ask_about(enum monitor_request type, const char *name, struct packet *answer,
+                      struct error *err);
 /* Returns the descriptor that comes with the answer. `attached` may be -1. */
 int monitor_ask_for_fd(enum monitor_request type, const struct buffer *body, int attached,
                        struct error *err);

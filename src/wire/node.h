@@ -28,6 +28,9 @@
 #define NODE_MOVED_HEADER "X-Cloche-Moved"
 #define NODE_REMOTE_HEADER "X-Cloche-Shelf" /* a list is to have the store's entries too */
 
+/* In each refusal for want of room, whoever gives it. Harbor waits only after these words. */
+#define AT_CAPACITY "the maximum number of concurrent"
+
 #define NODE_NAME_FILE "node-v1" /* in the state folder */
 #define NODE_NAME_DIGITS 16
 #define NODE_PREFIX_DIGITS \

@@ -103,6 +103,12 @@ class Service:
         is_json = data and response.headers["Content-Type"] == "application/json"
         return response.status, json.loads(data) if is_json else data
 
+    def image_of(self, template):
+        """The folder of the image that NAME or NAME:TAG means."""
+        entries = json.loads(self.output("template", "ls", "--json"))["templates"]
+        (image,) = (entry["image"] for entry in entries if entry["name"] == template)
+        return self.home / "images" / image
+
     def events(self):
         return [
             json.loads(line) for line in self.log.read_text().splitlines() if line.startswith("{")

@@ -157,7 +157,7 @@ def test_name_means_the_same_to_create_and_to_run(plain):
 def test_tags_route_deletes_no_template(plain):
     plain.output("snapshot", "--name=tags", with_note(plain))
     status, answer = plain.request("DELETE", "/templates/tags", {"name": "a", "tags": ["v1"]})
-    assert (status, "have no tags" in answer["message"]) == (501, True)
+    assert (status, "'a' was not found" in answer["message"]) == (404, True)
     assert note_of(plain, plain.output("create", "tags")) == "kept"
     plain.output("rm", "--snapshots", "tags")
     assert plain.output("ls", "--json", "--snapshots") == "[]"

@@ -60,7 +60,7 @@ def test_each_owner_sees_only_its_own(plain):
     with pytest.raises(NotFoundException):
         Sandbox.connect(mine.sandbox_id, api_key=key)
     assert plain.request("POST", "/v2/sandboxes", {"templateID": snapshot}, X_API_Key=key)[0] == 404
-    with pytest.raises(RateLimitException, match="quota is 1"):
+    with pytest.raises(RateLimitException, match=r"maximum number of concurrent.*quota is 1"):
         Sandbox.create(api_key=key)
 
     again = re.search(r"e2b_\w+", plain.output("env"))[0]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import engine
-from e2b import Sandbox
+from e2b import Sandbox, Template
 from e2b_code_interpreter import Sandbox as Interpreter
 from harness import OLD_RUNSC, RELEASED, output_of
 from images import bring, busybox, layout
@@ -62,6 +62,22 @@ def test_keys_and_a_paused_interpreter(upgrade, gvisor):
         {"k": "v"},
     )
     assert Interpreter.create().run_code("1 + 1").text == "2"  # the old template, newly started
+
+
+def test_template_that_a_key_built_takes_tags(upgrade, container):
+    service, to_today = upgrade(container)
+    key = {"api_key": service.output("key", "create", "team")}
+    built = Template().from_base_image().run_cmd("echo old > note")
+    Template.build(built, "app", memory_mb=512, **key)
+    to_today()
+
+    (default,) = Template.get_tags("app", **key)
+    assert Template.assign_tags("app", "old", **key).build_id == default.build_id
+    assert [each.template_id for each in Template.list(**key).next_items()] == ["app"]
+    assert not Template.exists("app")
+    for name in "app", "app:old", f"app:{default.build_id}":
+        with Sandbox.create(name, **key) as sandbox:
+            assert (sandbox.files.read("note"), sandbox.get_info().memory_mb) == ("old\n", 512)
 
 
 def test_templates_and_a_task_with_its_log_and_receipt(home, gvisor):

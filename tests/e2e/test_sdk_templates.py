@@ -63,7 +63,7 @@ def test_builds_variables_and_tmp_reach_no_sandbox(service):
     for name, started in ("plain", ""), ("starts", "8\n"), ("child", "8\n"):
         with Sandbox.create(name, **service.patient) as sandbox:
             assert sandbox.commands.run(script).stdout == f"8 8 from-tmp\n{started}"
-        image = service.home / "templates" / name
+        image = service.image_of(name)
         holding = [path.name for path in image.glob("*.json") if "canary" in path.read_text()]
         assert holding == (["warm-up-env.json"] if started else [])
     for name in "plain", "starts", "child":
@@ -76,8 +76,6 @@ def test_refusals(serve, container):
         Template.build(Template().from_base_image().run_cmd("exit 7"), "broken")
     with pytest.raises(BuildException, match="operator's templates"):
         Template.build(Template().from_base_image(), "base")
-    with pytest.raises(BuildException, match="no tag"):
-        Template.build(Template().from_base_image(), "name:v1")
     assert not Template.exists("broken")
 
 

@@ -112,25 +112,31 @@ def test_uploads_and_builds_are_bounded_for_each_owner(plain):
         url = offer("first", **key)["url"].removeprefix(plain.url)
         assert plain.request("PUT", url, b"files")[0] == 200
     mine, theirs = announce(), announce(X_API_Key=other)
-    for number in range(2048):
+    urls = [offer("second", **key)["url"] for key in ({}, {"X_API_Key": other})]
+    for number in range(4096):
         offer(number, X_API_Key=other)
-    for _ in range(128):
+    for _ in range(1024):
         announce(X_API_Key=other)
-    assert (offer("first")["present"], offer("first", X_API_Key=other)["present"]) == (True, False)
+    assert [plain.request("PUT", url.removeprefix(plain.url), b"x")[0] for url in urls] == [
+        200,
+        401,
+    ]
+    assert (offer("first")["present"], offer("first", X_API_Key=other)["present"]) == (True, True)
     assert (is_known(mine), is_known(theirs, X_API_Key=other)) == (True, False)
 
 
 def test_one_owners_builds_leave_a_turn_for_anothers(plain):
     other = plain.output("key", "create", "other")
 
-    def start(**key):
+    def start(number, **key):
         build = plain.request("POST", "/v3/templates", {"name": "slow"}, **key)[1]["buildID"]
-        steps = {"steps": [{"type": "RUN", "args": ["sleep 600"]}]}
+        steps = {"steps": [{"type": "RUN", "args": [f"sleep 60{number}"]}]}
         return plain.request("POST", f"/v2/templates/slow/builds/{build}", steps, **key)[0]
 
-    assert [start(X_API_Key=other) for _ in range(5)] == [202] * 4 + [429]
-    assert [start(), start()] == [202, 429]
-    wait_until(lambda: len(list(plain.home.glob("live/*"))) == 5, "the builds' steps")
+    assert [start(number, X_API_Key=other) for number in range(6)] == [202] * 6
+    wait_until(lambda: len(list(plain.home.glob("live/*"))) == 4, "the builds' steps")
+    assert [start(0), start(1)] == [202, 202]
+    wait_until(lambda: len(list(plain.home.glob("live/*"))) == 5, "the other owner's turn")
     plain.stop()
     wait_until(lambda: not list(plain.home.glob("live/*")), "the builds to end")
     succeed(plain.cloche, "gc")

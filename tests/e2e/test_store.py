@@ -142,6 +142,46 @@ def test_repeated_pause_stores_the_sandbox(own, store, monkeypatch):
         assert json.loads(store.objects[f"cloche-v1/sandboxes/{sandbox}"])["record"]
 
 
+def test_tags_go_through_a_gateway_and_the_store(own, store, monkeypatch):
+    def build(name, word):
+        made = request(port, "POST", "/v3/templates", {"name": name})[1]["buildID"]
+        steps = [{"type": "RUN", "args": [f"echo {word} > word"]}]
+        path = f"/templates/app/builds/{made}"
+        request(port, "POST", f"/v2{path}", {"fromTemplate": "image", "steps": steps})
+        wait_until(lambda: request(port, "GET", f"{path}/status")[1]["status"] == "ready", "it")
+        return made
+
+    def tags():
+        answer = request(port, "GET", "/templates/app/tags")[1]
+        return {each["tag"]: each["buildID"] for each in answer}
+
+    key = "cloche-v1/templates/app"
+    with cluster(own, store, monkeypatch) as (_, port):
+        first, second = build("App:v1", "one"), build("app:v2", "two")
+        moved = {"target": "app:v1", "tags": ["default", "gone"]}
+        assert request(port, "POST", "/templates/tags", moved)[0] == 201
+        assert (
+            request(port, "DELETE", "/templates/tags", {"name": "app", "tags": ["gone"]})[0] == 204
+        )
+        assert tags() == {"v1": first, "default": first, "v2": second}
+
+        # What another node changes is seen at once.
+        store.objects[key] = store.objects[key].replace(b'"v2"', b'"v3"')
+        assert tags() == {"v1": first, "default": first, "v3": second}
+
+        empty = replace(own, env=own.env | {"CLOCHE_HOME": str(Path("empty").resolve())})
+        words = ["serve", NODE, "--isolation=container", f"--listen=127.0.0.1:{free_port()}"]
+        with empty.background(*words, "--pool=app:v3=0"):
+            wait_until(empty.status, "the other node")
+            for name, word in ("app", b"one\n"), ("app:v3", b"two\n"), (f"app:{second}", b"two\n"):
+                assert empty.run(f"--template={name}", "--", "cat", "word").stdout == word
+            succeed(own, "template", "rm", NODE, "app:v3")
+            assert tags() == {"v1": first, "default": first}
+            assert request(port, "DELETE", "/templates/app")[0] == 204
+            assert (key in store.objects, Path("home/templates/app").exists()) == (False, False)
+            wait_until(lambda: not Path("empty/templates/app").exists(), "the other node to follow")
+
+
 def test_create_that_may_have_been_done_is_not_to_be_repeated(own, store, monkeypatch):
     reached, release = threading.Semaphore(0), threading.Event()
 

@@ -58,7 +58,7 @@ def test_api_reaches_records_and_no_secret_or_archive(store):
         ("delete", "secrets/key"),
         ("list", ""),
         *(("put", f"{top}/key") for top in ("secrets", "images", "kits", "files", "saved")),
-        *((operation, "templates/base") for operation in ("get", "put", "delete")),
+        *((operation, "templates/base") for operation in ("put", "delete")),
         ("get", "saved/a/index"),
         ("put", "checks/a"),
     ]

@@ -258,6 +258,9 @@ static int try_build(const struct order *order)
     struct limits limits = LIMITS_DEFAULT;
 
     limits.memory_bytes = order->memory_bytes ?: limits.memory_bytes;
+    buffer_put_str(&body, build_id_of(&image).text);
+    buffer_put_u64(&body, 0);
+    buffer_put_str(&body, DEFAULT_TAG);
     buffer_put_str(&body, order->name ?: "mine");
     buffer_put_str(&body, order->owner ?: "someone");
     limits_put(&body, &limits);
@@ -280,6 +283,15 @@ static int try_build(const struct order *order)
     if (reply < 0)
         return reply;
     return monitor_await(reply, NULL, &err);
+}
+
+static int try_tag(const char *reference)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, reference);
+    buffer_put_str(&body, "v1");
+    return monitor_ask(MONITOR_TEMPLATE_TAG, &body, NULL, &err);
 }
 
 static void try_builds(void)
@@ -306,6 +318,8 @@ static void try_builds(void)
     path_format(layout, "oci:%s", outside);
     for (size_t i = 0; i < ARRAY_LEN(attempts); i++)
         tell(attempts[i].name, try_build(&attempts[i].order));
+    tell("tag-template", try_tag("base:default"));
+    tell("own-tag", try_tag("mine:default"));
     tell("remove-template", ask_with_fd(MONITOR_TEMPLATE_REMOVE, "base", -1));
     tell("own-removal", ask_with_fd(MONITOR_TEMPLATE_REMOVE, "mine", -1));
 
