@@ -66,14 +66,14 @@ def test_output_results_and_errors(sandbox):
     assert [run(code).error.name for code in ("1 +", "%nonsense", "input()")] == [
         "SyntaxError",
         "UsageError",
-        "EOFError",
+        "StdinNotImplementedError",
     ]
     assert run("false", language="bash").error.value == "1"
     assert run("null.a", language="js").error.name == "TypeError"
     assert run("console.log('é'); ({a: [1]})", language="js").results[0].json == {"a": [1]}
     imports = "import path, { sep as s } from 'path'\nimport * as os from 'node:os';\n"
     assert run(imports + "path.join(s, os.platform())", language="js").text == "/linux"
-    with pytest.raises(SandboxException, match="not r"):
+    with pytest.raises(SandboxException, match="language 'r'; it has bash"):
         run("1", language="r")
 
 

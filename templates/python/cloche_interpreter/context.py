@@ -1,194 +1,164 @@
-"""A context: one kernel, started on first use and again if it has died. One cell at a time."""
+"""A context: one kernel, started on first use and again if it has ended. One cell at a time."""
 
-import codecs
-import json
 import os
-import select
-import shlex
-import signal
-import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+import uuid
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from .memory import kills
+from . import sharing
+from .cell import Cell, readable
+from .events import Refusal, event
+from .kernel import Ended, Kernel, Zygote
+from .languages import Language
 
-KEEP_ALIVE_SECONDS = 5
-# A cell that ignores its interrupt for this long would hold up the context for ever.
-INTERRUPT_SECONDS = 30
-DONE = b'{"type":"done"}\n'
-
-Send = Callable[[bytes, bool], None]  # whole lines, and whether they are the last
-
-
-class Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+LOSS = "the context has been restarted, so its variables are lost, and its files are kept"
+QUEUE_CHECK_SECONDS = 0.25
+TENDING_REST_SECONDS = 0.01
 
 
-def event(kind: str, **fields: object) -> bytes:
-    """In ASCII, since the JavaScript SDK breaks characters that are split between reads."""
-    return json.dumps({"type": kind, **fields}).encode() + b"\n"
+class Turns:
+    """A lock that is given in the order in which it was asked for."""
 
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.queue: deque[Cell | object] = deque()
 
-def warning(text: str) -> bytes:
-    return event("stderr", text=f"cloche: {text}\n", timestamp=time.time_ns())
+    @contextmanager
+    def take(self, cell: Cell | None = None) -> Iterator[None]:
+        """A cell's client is kept alive meanwhile. The caller must check that it has not gone."""
+        ticket = cell or object()
+        with self.changed:
+            self.queue.append(ticket)
+        try:
+            while not self.is_first(ticket):
+                if cell:
+                    cell.wait([], 0)
+            yield
+        finally:
+            with self.changed:
+                self.queue.remove(ticket)
+                self.changed.notify_all()
 
+    def is_first(self, ticket: object) -> bool:
+        with self.changed:
+            return self.changed.wait_for(lambda: self.queue[0] is ticket, QUEUE_CHECK_SECONDS)
 
-class Zygote:
-    def __init__(self, link: socket.socket) -> None:
-        self.link, self.lock = link, threading.Lock()
-
-    def start(self, order: dict[str, str], fds: list[int]) -> int:
-        with self.lock:
-            socket.send_fds(self.link, [json.dumps(order).encode()], fds)
-            return int(self.link.recv(32))
-
-
-class Kernel:
-    def __init__(self, zygote: Zygote, language: str, cwd: str, env: str) -> None:
-        self.control, theirs = socket.socketpair()
-        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
-        self.streams = {out: "stdout", err: "stderr"}
-        self.decoders = {
-            fd: codecs.getincrementaldecoder("utf-8")("replace") for fd in self.streams
-        }
-        self.unread, self.count, self.is_dead = b"", 0, False
-        self.kills_told = kills.count()
-        self.pid = zygote.start(
-            {"language": language, "cwd": cwd, "env": env}, [theirs.fileno(), out_end, err_end]
-        )
-        theirs.close()
-        os.close(out_end)
-        os.close(err_end)
-
-    def signal(self, number: int) -> None:
-        with suppress(OSError):
-            if self.pid > 0 and not self.is_dead:
-                os.killpg(self.pid, number)
-
-    def close(self) -> None:
-        self.signal(signal.SIGKILL)
-        self.control.close()
-        for fd in self.streams:
-            os.close(fd)
-
-    def news_of_memory(self) -> str:
-        """The words for a kill that this kernel's user has not been told of, or nothing."""
-        before, self.kills_told = self.kills_told, kills.count()
-        return kills.notice if self.kills_told > before else ""
-
-    def read_printed(self, fd: int) -> bytes:
-        data = os.read(fd, 1 << 20)
-        name, text = self.streams[fd], self.decoders[fd].decode(data)
-        if not data:
-            del self.streams[fd]
-            os.close(fd)
-        return event(name, text=text, timestamp=time.time_ns()) if text else b""
-
-    def read_events(self) -> tuple[bytes, bool]:
-        """Whole lines, and whether the cell has ended."""
-        data = b""
-        with suppress(ConnectionError):
-            data = self.control.recv(1 << 20)
-        if not data:
-            self.is_dead = True
-            news = self.news_of_memory()
-            cause = news or "the context's process has ended"
-            problem = f"{cause}; the context's variables are lost, and its files are kept"
-            name = "MemoryError" if news else "ContextRestarting"
-            return event("error", name=name, value=problem, traceback=""), True
-        lines, newline, self.unread = (self.unread + data).rpartition(b"\n")
-        lines += newline
-        return lines.removesuffix(DONE), lines.endswith(DONE)
+    def has_live_cell(self) -> bool:
+        with self.changed:
+            return any(isinstance(each, Cell) and not each.is_abandoned for each in self.queue)
 
 
 class Context:
-    def __init__(self, zygote: Zygote, name: str, language: str, cwd: str) -> None:
+    def __init__(self, zygote: Zygote, language: Language, cwd: str) -> None:
         if not os.path.isdir(cwd):
             raise Refusal(400, f"cwd '{cwd}' does not exist, or is not a directory")
-        self.zygote, self.id, self.language, self.cwd = zygote, name, language, cwd
-        self.lock = threading.Lock()
+        self.zygote, self.id, self.language, self.cwd = zygote, str(uuid.uuid4()), language, cwd
+        self.turns = Turns()
         self.kernel: Kernel | None = None
+        self.is_removed = False
+        self.restart = ""  # why the last kernel ended, until a cell has run in the next
+        self.is_restart_told = False
 
     def describe(self) -> dict[str, str]:
-        return {"id": self.id, "language": self.language, "cwd": self.cwd}
+        return {"id": self.id, "language": self.language.name, "cwd": self.cwd}
 
     def stop(self) -> None:
+        """At a client's request, which the next cell need not be told of."""
         if kernel := self.kernel:
-            kernel.signal(signal.SIGKILL)
-        with self.lock:
+            kernel.kill("a client asked for a restart")
+        with self.turns.take():
             if self.kernel:
                 self.kernel.close()
-            self.kernel = None
+            self.kernel, self.restart = None, ""
 
-    def spell(self, code: str, shared: str, own: dict[str, str]) -> bytes:
-        if self.language != "bash":
-            return event("cell", code=code, shared=json.loads(shared), own=own)
-        words = [f"{name}={value}" for name, value in own.items()]
-        # What bash cannot hold is dropped.
-        return f"{' '.join(map(shlex.quote, words))}\0{code.replace(chr(0), '')}\0".encode(
-            errors="replace"
-        )
+    def remove(self) -> None:
+        self.is_removed = True
+        self.stop()
 
-    def run(
-        self, code: str, shared: str, own: dict[str, str], client: socket.socket, send: Send
-    ) -> None:
-        with self.lock:
-            if select.select([client], [], [], 0)[0]:
-                return  # it has given up waiting for its turn
-            news = ""
-            if self.kernel and (
-                self.kernel.is_dead or select.select([self.kernel.control], [], [], 0)[0]
-            ):
-                news = self.kernel.news_of_memory()
-                self.kernel.close()
-                self.kernel = None
-            kernel = self.kernel = self.kernel or Kernel(
-                self.zygote, self.language, self.cwd, shared
-            )
-            if news:
-                send(warning(f"{news}; this context has been restarted since its last cell"), False)
-            kernel.kills_told = kills.count()
-            kernel.count += 1
-            with suppress(ConnectionError):
-                kernel.control.sendall(self.spell(code, shared, own))
-            self.follow(kernel, client, send)
+    def start(self, env: dict[str, str]) -> Kernel:
+        kernel = self.language.new_kernel()
+        kernel.is_wanted = self.turns.has_live_cell
+        try:
+            kernel.start(self.zygote, self.cwd, env)
+            threading.Thread(target=self.tend, args=(kernel,), daemon=True).start()
+        except BaseException:
+            kernel.close()
+            raise
+        return kernel
 
-    @staticmethod
-    def follow(kernel: Kernel, client: socket.socket, send: Send) -> None:
-        lines = event("number_of_executions", execution_count=kernel.count)
-        abandoned_at, done = None, False
-        while not done:
-            watched = [
-                *kernel.streams,
-                kernel.control.fileno(),
-                *([] if abandoned_at else [client.fileno()]),
-            ]
-            # A quick cell is answered in one piece.
-            ready = select.select(watched, [], [], 0.05 if lines else KEEP_ALIVE_SECONDS)[0]
-            lines += b"".join(kernel.read_printed(fd) for fd in ready if fd in kernel.streams)
-            if kernel.control.fileno() in ready:
-                more, done = kernel.read_events()
-                if done:  # what it printed last may have come since we looked
-                    lines += b"".join(
-                        map(kernel.read_printed, select.select(list(kernel.streams), [], [], 0)[0])
-                    )
-                    if news := kernel.news_of_memory():  # it may have been the cell's child
-                        lines += warning(news)
-                lines += more + event("end_of_execution") * done
+    def tend(self, kernel: Kernel) -> None:
+        """Looks after the kernel between cells. Its end always wakes this thread."""
+        while True:
+            with self.turns.take():
+                if self.kernel is not kernel or not self.is_alive(kernel):
+                    return
+                fds = kernel.idle_fds()
+            readable(fds, None)
+            time.sleep(TENDING_REST_SECONDS)
 
-            gone = client.fileno() in ready
+    def is_alive(self, kernel: Kernel) -> bool:
+        try:
+            kernel.tend()
+        except Ended:
+            self.bury(kernel, None)
+        return self.kernel is kernel
+
+    def bury(self, kernel: Kernel, cell: Cell | None, is_error: bool = False) -> None:
+        """Tells the cell, if there is one, why its kernel has ended."""
+        name, cause = kernel.explain_end()
+        self.restart = f"{cause}; {LOSS}"
+        self.is_restart_told = cell is not None and not cell.is_abandoned
+        if cell and is_error:
+            cell.footnote = ""
+            cell.add(event("error", name=name, value=self.restart, traceback=kernel.last_words()))
+        elif cell:
+            cell.warn(self.restart)
+        kernel.close()
+        self.kernel = None
+
+    def run(self, cell: Cell) -> None:
+        if cell.own and not self.language.takes_variables:
+            problem = f"a {self.language.name} cell cannot have variables of its own"
+            raise Refusal(400, f"{problem}; give them when you create the sandbox")
+        with self.turns.take(cell):
+            cell.wait([], 0)
+            if cell.is_abandoned:  # it has given up waiting for its turn
+                return
+            began = sharing.note_cell()
+            self.run_in_turn(cell)
+            sharing.note_cell(began)
+        cell.finish()
+
+    def run_in_turn(self, cell: Cell) -> None:
+        if self.is_removed:
+            cell.add(event("error", name="ContextRemoved", value="it was removed", traceback=""))
+            return
+        if not self.kernel or not self.is_alive(self.kernel):
             try:
-                if not abandoned_at and not gone:
-                    send(lines or event("keepalive"), done)
-            except OSError:
-                gone = True
-            lines = b""
-            if gone and not done:
-                abandoned_at = time.monotonic()
-                kernel.signal(signal.SIGINT)
-            if abandoned_at and time.monotonic() > abandoned_at + INTERRUPT_SECONDS:
-                kernel.signal(signal.SIGKILL)
+                self.kernel = self.start(cell.shared)
+            except (OSError, RuntimeError) as error:  # the second is for a thread
+                problem = f"the context's process could not be started: {error}"
+                cell.add(event("error", name="ContextNotStarted", value=problem, traceback=""))
+                return
+        kernel = self.kernel
+        kernel.count += 1
+        cell.begin(kernel.count)
+        if self.restart:
+            cell.footnote = f"before this cell, {self.restart}"
+            if not self.is_restart_told:
+                cell.warn(cell.footnote)
+            self.restart = ""
+
+        try:
+            kernel.run(cell)
+        except Ended:
+            self.bury(kernel, cell, is_error=True)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            kernel.kill("the context's process sent a malformed message")
+            self.bury(kernel, cell, is_error=True)
+        else:
+            if kernel.status is not None:
+                self.bury(kernel, cell)

@@ -1,241 +1,222 @@
-"""Runs cells in IPython, and turns what they show into E2B's results."""
+"""Runs cells in ipykernel's kernel and shell, with our spool in place of its sockets.
 
-import base64
+Over ZeroMQ, a cell crosses several threads in each process, which on gVisor takes longer than all
+the rest of a short cell. So this file does the part of ipykernel's application: the event loop,
+interrupts, the streams and the exit. What a cell does is up to ipykernel.
+"""
+
+import asyncio
+import atexit
+import contextvars
+import ctypes
+import gc
 import io
 import json
-import math
+import logging
 import os
 import random
 import signal
 import socket
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
-import IPython.display
 import numpy as np
 import pandas as pd
-from IPython.core.displayhook import DisplayHook
-from IPython.core.displaypub import DisplayPublisher
-from IPython.core.interactiveshell import InteractiveShell
-from matplotlib.figure import Figure
-from PIL.Image import Image
-from traitlets.config import Config
+from ipykernel.ipkernel import IPythonKernel
+from jupyter_client.session import Session
+from tornado.ioloop import IOLoop
+from traitlets.config import Application, Config
 
-from . import charts
-from .context import DONE, event
+from . import python_output, python_results, sharing
+from .events import RESULT_MESSAGES, Fields, error_event, pages
+from .pipe_kernel import DONE, EXITING
+from .python_output import Channel
+from .spool import Spool
 
-FORMATS = {
-    "text/plain": "text",
-    "text/html": "html",
-    "text/markdown": "markdown",
-    "image/svg+xml": "svg",
-    "image/png": "png",
-    "image/jpeg": "jpeg",
-    "application/pdf": "pdf",
-    "text/latex": "latex",
-    "application/json": "json",
-    "application/javascript": "javascript",
-    "e2b/data": "data",
-    "e2b/chart": "chart",
-}
+LINK_FD, SPOOL_FD = 3, 4
 MACHINE_ID = Path("/etc/machine-id")
+# The items of one collection that a result's text shows. Jupyter shows 1,000, and E2B all of them.
+MAX_SHOWN_ITEMS = 100_000
+
+libc = ctypes.CDLL(None)
+
+# A kernel imports this as it starts, and with it debugpy, which is slow and has no client here.
+sys.modules["debugpy"] = None  # type: ignore[assignment]
+import ipykernel.debugger  # noqa: E402, F401
+
+del sys.modules["debugpy"]
 
 
-class Channel:
-    """To the server. An interrupt must not cut a line short."""
+class SpoolSession(Session):
+    """Turns the messages that ipykernel would publish into events."""
 
-    def __init__(self, link: socket.socket) -> None:
-        self.link, self.lock, self.pid = link, threading.RLock(), os.getpid()
-        self.running = self.sending = self.interrupted = False
+    channel: Channel
+    has_error = False
+
+    def send(self, stream: Any, message: Any, content: Any = None, *_: Any, **__: Any) -> Any:
+        if isinstance(message, str):
+            message = {"msg_type": message, "content": content}
+        kind, content = message["msg_type"], message["content"]
+        python_output.flush()
+        if kind in RESULT_MESSAGES:
+            is_main = kind == "execute_result"
+            self.channel.send(python_results.result_event(content["data"], is_main))
+        elif kind == "error":
+            self.has_error = True
+            self.channel.send(error_event(content))
+        return message
+
+
+class Kernel(IPythonKernel):
+    is_interruptible = False
+    awaited: asyncio.Future[Any] | None = None  # the task of a cell that has an await
+
+    @contextmanager
+    def _cancel_on_sigint(self, future: asyncio.Future[Any]) -> Iterator[None]:
+        """ipykernel's could not stop such a cell while it computes, or sleeps without awaiting."""
+        self.awaited = future
+        try:
+            yield
+        finally:
+            self.awaited = None
 
     def on_interrupt(self, *_: object) -> None:
-        self.interrupted = self.sending
-        if self.running and not self.sending:
+        if self.awaited and not asyncio.current_task(self.awaited.get_loop()):
+            self.awaited.get_loop().call_soon_threadsafe(self.awaited.cancel)
+        elif self.is_interruptible:
             raise KeyboardInterrupt
 
-    def send(self, kind: str, **fields: object) -> bool:
-        """Only while a cell runs, and not from its child processes."""
-        line = event(kind, **fields)
-        with self.lock:
-            if not self.running or os.getpid() != self.pid:
-                return False
-            self.sending = is_main = threading.current_thread() is threading.main_thread()
-            self.link.sendall(line)
-            self.sending = False
-        if self.interrupted and is_main:
-            self.on_interrupt()
-        return True
 
-
-channel: Channel
-
-
-class Stream(io.TextIOWrapper):
-    """Sends whole lines, in order with the results."""
-
-    def __init__(self, fd: int, name: str) -> None:
-        super().__init__(
-            io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True
-        )
-        self.kind, self.unsent = name, ""
-
-    def write(self, text: str) -> int:
-        self.unsent += text
-        if "\n" in text or "\r" in text or len(self.unsent) > 65536:
-            self.flush()
-        return len(text)
-
-    def flush(self) -> None:
-        text, self.unsent = self.unsent, ""
-        # Between cells, a thread's words would only fill the pipe.
-        if (
-            text
-            and not channel.send(self.kind, text=text, timestamp=time.time_ns())
-            and os.getpid() != channel.pid
-        ):
-            super().write(text)
-
-
-def plain(value: Any) -> Any:
-    """What JSON can hold."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if value is pd.NaT or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
-        return None
-    if isinstance(value, str | int | float | None):
-        return value
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
-
-
-def send_result(bundle: dict[str, Any], is_main: bool) -> None:
-    sys.stdout.flush()
-    known = {FORMATS[mime]: plain(value) for mime, value in bundle.items() if mime in FORMATS}
-    extra = {mime: plain(value) for mime, value in bundle.items() if mime not in FORMATS}
-    channel.send("result", is_main_result=is_main, extra=extra, **known)
-
-
-class MainResult(DisplayHook):
-    def write_output_prompt(self) -> None:
-        pass
-
-    def compute_format_data(self, result: Any) -> Any:
-        bundle, metadata = super().compute_format_data(result)
-        if isinstance(result, str):  # as E2B gives it, without quotes
-            bundle["text/plain"] = result
-        return bundle, metadata
-
-    def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
-        send_result(format_dict, True)
-
-
-class OtherResults(DisplayPublisher):
-    def publish(self, data: Any, *_: Any, **__: Any) -> None:
-        send_result(data, False)
-
-    def clear_output(self, wait: bool = False) -> None:
-        pass
-
-
-class Shell(InteractiveShell):
-    def enable_gui(self, gui: object = None) -> None:
-        pass
-
-    def _showtraceback(self, etype: Any, evalue: Any, stb: Any) -> None:
-        sys.stdout.flush()
-        channel.send("error", name=etype.__name__, value=str(evalue), traceback="\n".join(stb))
-
-    def show_usage_error(self, exc: Any) -> None:
-        self._showtraceback(type(exc), exc, [f"UsageError: {exc}"])
-
-
-def extra_formats(value: object) -> dict[str, Any]:
-    with suppress(Exception):  # a value is never lost for the sake of these
-        if isinstance(value, Figure):
-            return {"e2b/chart": charts.describe(value)}
-        if isinstance(value, pd.DataFrame):
-            return {"e2b/data": value.to_dict(orient="list")}
-        if isinstance(value, dict | list):
-            return {"application/json": json.loads(json.dumps(value, default=np.generic.item))}
-    return {}
-
-
-def make_shell() -> Any:
+def make_kernel(session: SpoolSession) -> Any:
     config = Config()
-    config.HistoryManager.enabled = False
-    shell = Shell.instance(
-        config=config,
-        colors="nocolor",
-        ipython_dir="/tmp/.cache/ipython",
-        displayhook_class=MainResult,
-        display_pub_class=OtherResults,
-    )
-    formatter = shell.display_formatter
-    formatter.active_types = formatter.format_types
-    for kind in Figure, pd.DataFrame, dict, list:
-        formatter.mimebundle_formatter.for_type(kind, extra_formats)
-    Image.show = lambda image, title=None: IPython.display.display(image)
+    config.HistoryManager.enabled = False  # on disk; In, Out and %history still work
+    config.InteractiveShell.colors = "nocolor"
+    config.InteractiveShell.ipython_dir = "/tmp/.cache/ipython"
+    config.PlainTextFormatter.max_seq_length = MAX_SHOWN_ITEMS
+    kernel = Kernel.instance(config=config, session=session, log=logging.getLogger("IPKernelApp"))
+    Application.instance(config=config).kernel = kernel  # where %matplotlib and %gui look
+    kernel.io_loop = IOLoop.current()
+    kernel.shell_channel_thread = SimpleNamespace(parent_thread=threading.main_thread())
+
+    shell = kernel.shell
+    shell._tee = lambda channel: nullcontext()  # it would keep all that is ever printed
+    sys.displayhook = shell.displayhook
+    python_results.install(shell)
     shell.enable_matplotlib("inline")
     os.environ["MPLBACKEND"] = "agg"  # for its children
-    return shell
+    pd.set_option("display.max_columns", 20)  # what it picks if it is imported in a notebook
+    return kernel
 
 
 @contextmanager
 def variables(own: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in own}
-    os.environ.update(own)
-    yield
-    for name, value in before.items():
-        os.environ.pop(name, None)
-        if value is not None:
-            os.environ[name] = value
+    try:
+        os.environ.update(own)
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
 
 
-def serve(link: socket.socket) -> None:
-    global channel
-    channel = Channel(link)
-    os.set_inheritable(link.fileno(), False)
-    signal.signal(signal.SIGINT, channel.on_interrupt)
-    sys.argv[:], sys.path[0] = [""], ""
-    sys.stdout, sys.stderr = Stream(1, "stdout"), Stream(2, "stderr")
-    shell, identity = make_shell(), b""
-    shared: dict[str, str] = {}
+def exit_as_python_does() -> NoReturn:
+    """But without taking the preloaded libraries apart, whose objects are frozen."""
+    with suppress(BaseException):
+        for item in gc.get_objects():
+            if isinstance(item, io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+                with suppress(Exception):
+                    item.flush()
+        atexit._run_exitfuncs()
+    os._exit(0)
 
-    for line in link.makefile("rb"):
-        cell = json.loads(line)
-        # A fork of the sandbox has another of both.
-        if identity != (identity := MACHINE_ID.read_bytes()):
-            random.seed()
-            np.random.seed()
-        os.environ.update({k: v for k, v in cell["shared"].items() if shared.get(k) != v})
-        shared = cell["shared"]
-        with suppress(KeyboardInterrupt):
-            channel.running = True
+
+class Runner:
+    """Takes each cell from the socket, and runs it as a task of a loop that never stops."""
+
+    def __init__(self, channel: Channel, loop: asyncio.AbstractEventLoop) -> None:
+        self.channel, self.loop = channel, loop
+        self.cells = channel.link.makefile("rb")
+        self.session = SpoolSession(key=b"", username="cloche")
+        self.session.channel = channel
+        self.kernel = make_kernel(self.session)
+        self.context = contextvars.copy_context()  # decimal's precision, say, outlasts a cell
+        self.machine_id = b""
+        self.shared: dict[str, str] = {}
+
+    def take_cell(self) -> None:
+        line = self.cells.readline()
+        if not line:
+            os._exit(0)
+        self.task = self.loop.create_task(self.run(json.loads(line)), context=self.context)
+
+    def follow_sandbox(self, shared: dict[str, str]) -> None:
+        """A fork of the sandbox has another machine id, and other variables."""
+        with suppress(OSError):
+            if self.machine_id != (machine_id := MACHINE_ID.read_bytes()):
+                self.machine_id = machine_id
+                random.seed()
+                np.random.seed()
+        os.environ.update({k: v for k, v in shared.items() if self.shared.get(k) != v})
+        self.shared = shared
+
+    async def execute(self, cell: Fields) -> None:
+        kernel, session = self.kernel, self.session
+        self.follow_sandbox(cell["shared"])
+        sharing.find_new_packages()
+        session.has_error = False
+        kernel.set_parent([], session.msg("execute_request", {"code": cell["code"]}))
+        signal.signal(signal.SIGINT, kernel.on_interrupt)  # the last cell may have replaced it
+        with variables(cell["own"]):
             try:
-                with variables(cell["own"]):
-                    shell.run_cell(cell["code"], store_history=True)
-                sys.stdout.flush()
-                sys.stderr.flush()
-            except Exception as error:
-                channel.send(
-                    "error",
-                    name=type(error).__name__,
-                    value=str(error),
-                    traceback=traceback.format_exc(),
-                )
+                kernel.is_interruptible = True
+                reply = await kernel.do_execute(cell["code"], silent=False)
             finally:
-                channel.running = False
-        with channel.lock:
-            channel.running = False
-            link.sendall(DONE)
+                kernel.is_interruptible = False
+        for page in pages(reply):
+            session.send(None, "display_data", {"data": page})
+        if reply["status"] == "error" and not session.has_error:
+            session.send(None, "error", reply)
+
+    async def run(self, cell: Fields) -> None:
+        self.channel.is_open = True
+        try:
+            await self.execute(cell)
+        except BaseException as error:  # such as an interrupt that found IPython's own code
+            trace = traceback.format_exception(error)
+            content = {"ename": type(error).__name__, "evalue": error, "traceback": trace}
+            self.channel.send(error_event(content))
+        python_output.flush()
+        libc.fflush(None)
+        if self.channel.uses_pipes:
+            os._exit(0)
+        self.channel.is_open = False
+        if self.kernel.shell.exit_now:
+            self.channel.uses_pipes = True  # from here on, output takes the pipes
+            self.channel.link.sendall(EXITING)
+            exit_as_python_does()
+        self.channel.link.sendall(DONE)
+
+
+def serve() -> NoReturn:
+    signal.signal(signal.SIGINT, lambda *_: None)
+    atexit._clear()  # those are the server's
+    os.set_inheritable(LINK_FD, False)
+    channel = Channel(socket.socket(fileno=LINK_FD), Spool(SPOOL_FD))
+    os.close(SPOOL_FD)
+    sys.argv[:], sys.path[0] = [""], ""
+    python_output.redirect(channel)
+
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    loop.add_reader(LINK_FD, Runner(channel, loop).take_cell)
+    while True:
+        with suppress(KeyboardInterrupt, SystemExit):  # a cell's task in the background raised it
+            loop.run_forever()

@@ -2,20 +2,24 @@
 
 import base64
 import json
+import re
 import socket
 import threading
-import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from .context import Context, Refusal, Zygote
+from . import languages
+from .cell import Cell
+from .context import Context
+from .events import Refusal
+from .kernel import Zygote
 from .memory import kills
 
 HOME = "/home/user"
-LANGUAGES = {"python": "python", "javascript": "javascript", "js": "javascript", "bash": "bash"}
 MAX_BODY_BYTES = 32 << 20
 MAX_CONTEXTS = 64
+MAX_REASON_CHARACTERS = 400
 
 
 class Contexts:
@@ -23,30 +27,28 @@ class Contexts:
         self.zygote = zygote
         self.lock = threading.RLock()
         self.all: dict[str, Context] = {}
-        self.defaults: dict[str, Context] = {}
+        self.defaults: dict[str, Context] = {}  # by language, under each name that was used
+        # As on E2B, these are listed from the start, and so a new context is the last.
+        for name in "python", "javascript":
+            with suppress(Refusal):
+                self.default(name)
 
-    @staticmethod
-    def language_of(name: str | None) -> str:
-        if (name or "python").lower() not in LANGUAGES:
-            raise Refusal(400, f"this template runs python, javascript and bash, and not {name}")
-        return LANGUAGES[(name or "python").lower()]
-
-    def create(self, language: str | None, cwd: str | None) -> Context:
+    def create(self, language: languages.Language, cwd: str | None) -> Context:
         with self.lock:
             if len(self.all) >= MAX_CONTEXTS:
                 raise Refusal(429, f"a sandbox has at most {MAX_CONTEXTS} contexts; remove one")
-            context = Context(
-                self.zygote, str(uuid.uuid4()), self.language_of(language), cwd or HOME
-            )
+            context = Context(self.zygote, language, cwd or HOME)
             self.all[context.id] = context
             return context
 
     def default(self, name: str | None) -> Context:
-        language = self.language_of(name)
+        name = languages.normalise(name)
         with self.lock:
-            if language not in self.defaults or self.defaults[language].id not in self.all:
-                self.defaults[language] = self.create(language, None)
-            return self.defaults[language]
+            if name not in self.defaults:
+                language = languages.find(name)
+                known = {each.language.identity: each for each in self.defaults.values()}
+                self.defaults[name] = known.get(language.identity) or self.create(language, None)
+            return self.defaults[name]
 
     def find(self, name: str) -> Context:
         context = self.all.get(name) or self.defaults.get(name)
@@ -54,13 +56,28 @@ class Contexts:
             raise Refusal(404, f"Context {name} not found")
         return context
 
+    def remove(self, name: str) -> None:
+        with self.lock:
+            context = self.all.pop(self.find(name).id)
+            self.defaults = {k: each for k, each in self.defaults.items() if each is not context}
+        context.remove()
+
+
+def variables_of(body: dict[str, Any]) -> dict[str, str]:
+    variables = {name: str(value) for name, value in (body.get("env_vars") or {}).items()}
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name + value:
+            problem = "a name cannot be empty or hold '=', and nothing can hold a NUL"
+            raise Refusal(400, f"the variable {name!r} cannot be set: {problem}")
+    return variables
+
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     server: Any  # the contexts
 
     def read_body(self) -> dict[str, Any]:
-        chunked, body = self.headers["Transfer-Encoding"] == "chunked", b""
+        chunked, body = self.headers["Transfer-Encoding"] == "chunked", bytearray()
         size = int(self.headers["Content-Length"] or 0)
         while size or (chunked and (size := int(self.rfile.readline(), 16))):
             if len(body) + size > MAX_BODY_BYTES:
@@ -72,11 +89,16 @@ class Handler(BaseHTTPRequestHandler):
             self.rfile.readline()
         return dict(json.loads(body or "{}"))
 
-    def reply(self, status: int, value: object) -> None:
+    def reply(self, status: int, value: object, reason: str = "OK") -> None:
         body = json.dumps(value).encode()
-        head = f"HTTP/1.1 {status} Done\r\nContent-Type: application/json\r\n"
+        head = f"HTTP/1.1 {status} {reason}\r\nContent-Type: application/json\r\n"
         head += f"Content-Length: {len(body)}\r\n\r\n"
         self.connection.sendall(head.encode() + body)
+
+    def refuse(self, status: int, message: str) -> None:
+        # Older JavaScript SDKs show only the status line.
+        reason = re.sub(r"[^ -~]", "?", message[:MAX_REASON_CHARACTERS])
+        self.reply(status, {"code": status, "message": message}, reason)
 
     def execute(self, body: dict[str, Any]) -> None:
         contexts: Contexts = self.server
@@ -84,20 +106,12 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(400, "give a context or a language, and not both")
         name = body.get("context_id")
         context = contexts.find(name) if name else contexts.default(body.get("language"))
-        code, own = body["code"], {str(k): str(v) for k, v in (body.get("env_vars") or {}).items()}
-        if not isinstance(code, str):
+        if not isinstance(body["code"], str):
             raise Refusal(400, "the code must be text")
-        shared = base64.b64decode(self.headers["X-Cloche-Env"] or "").decode() or "{}"
-
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\n"
-        head += b"Transfer-Encoding: chunked\r\n\r\n"
-
-        def send(lines: bytes, last: bool) -> None:
-            nonlocal head
-            data, head = head + b"%x\r\n%s\r\n" % (len(lines), lines) + b"0\r\n\r\n" * last, b""
-            self.connection.sendall(data)
-
-        context.run(code, shared, own, self.connection, send)
+        shared = json.loads(base64.b64decode(self.headers["X-Cloche-Env"] or "") or "{}")
+        cell = Cell(body["code"], shared, variables_of(body), self.connection)
+        context.run(cell)
+        self.close_connection |= cell.is_abandoned
 
     def route(self) -> None:
         contexts: Contexts = self.server
@@ -106,16 +120,15 @@ class Handler(BaseHTTPRequestHandler):
             case "POST", ["execute"]:
                 self.execute(body)
             case "POST", ["contexts"]:
-                self.reply(200, contexts.create(body.get("language"), body.get("cwd")).describe())
+                language = languages.find(languages.normalise(body.get("language")))
+                self.reply(200, contexts.create(language, body.get("cwd")).describe())
             case "GET", ["contexts"]:
-                contexts.default("python")
-                contexts.default("javascript")
                 self.reply(200, [context.describe() for context in list(contexts.all.values())])
             case "POST", ["contexts", name, "restart"]:
                 contexts.find(name).stop()
                 self.reply(200, None)
             case "DELETE", ["contexts", name]:
-                contexts.all.pop(contexts.find(name).id).stop()
+                contexts.remove(name)
                 self.reply(200, None)
             case "GET", ["health"]:
                 self.reply(200, "OK")
@@ -126,9 +139,9 @@ class Handler(BaseHTTPRequestHandler):
         try:
             self.route()
         except Refusal as refusal:
-            self.reply(refusal.status, {"code": refusal.status, "message": str(refusal)})
+            self.refuse(refusal.status, str(refusal))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            self.reply(400, {"code": 400, "message": f"the request is malformed: {error!r}"})
+            self.refuse(400, f"the request is malformed: {error!r}")
 
     do_GET = do_POST = do_DELETE = answer
 

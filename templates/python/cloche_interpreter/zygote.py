@@ -1,69 +1,104 @@
-"""Starts kernels. It has one thread, so it can fork, and all that the warm-up imported."""
+"""Starts kernels' processes. It has one thread, so it can fork, and all that the warm-up imported.
 
+An order comes with descriptors. The first is a pipe, to which the zygote writes the process's
+status when it has ended. The others become the process's 1, 2 and so on.
+"""
+
+import errno
+import fcntl
 import json
 import os
 import signal
 import socket
+import sys
 import traceback
-from pathlib import Path
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
-from . import memory, python_kernel, server
+from . import memory, python_kernel, server, sharing
+from .cell import readable
 
-HERE = Path(__file__).parent
-CONTROL_FD = 3
-PROGRAMS = {
-    "bash": ["bash", str(HERE / "bash_kernel.sh")],
-    "javascript": ["node", str(HERE / "node_kernel.js")],
+MAX_ORDER_BYTES = 256 * 1024
+MAX_ORDER_FDS = 5
+
+# The warm interpreter may become a script instead, and many take ipykernel to mean a notebook.
+HIDDEN = {
+    name: sys.modules.pop(name)
+    for name in list(sys.modules)
+    if name.partition(".")[0] in ("ipykernel", "comm")
 }
-MAX_ORDER_BYTES = 128 * 1024
 
 
-def become_kernel(order: dict[str, str], fds: list[int]) -> NoReturn:
+def become_kernel(order: dict[str, Any], fds: list[int]) -> NoReturn:
     try:
         os.setsid()
         memory.set_score(memory.TASK_SCORE)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for target, fd in zip((CONTROL_FD, 1, 2), fds, strict=True):
-            os.dup2(fd, target)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        spares = [fcntl.fcntl(fd, fcntl.F_DUPFD, MAX_ORDER_FDS) for fd in fds]
         for fd in fds:
             os.close(fd)
+        for target, fd in enumerate(spares, 1):
+            os.dup2(fd, target)
+            os.close(fd)
         os.chdir(order["cwd"])
-        os.environ.update(json.loads(order["env"]))
-        if order["language"] == "python":
-            python_kernel.serve(socket.socket(fileno=CONTROL_FD))
-        else:
-            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-            program = PROGRAMS[order["language"]]
-            os.execvp(program[0], program)
+        os.environ.update(order["env"])
+        sharing.become_cell()
+        if not order["argv"]:
+            python_kernel.serve()
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        os.execvp(order["argv"][0], order["argv"])
+    except OSError as error:
+        what = error.filename if error.filename == order["cwd"] else order["argv"][:1]
+        os.write(2, f"cannot use {''.join(what)}: {error.strerror}\n".encode(errors="replace"))
     except BaseException:
-        traceback.print_exc()
+        traceback.print_exc(file=sys.__stderr__)
     finally:
         os._exit(1)
 
 
+def reap(fates: dict[int, int]) -> None:
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            with suppress(OSError), open(fates.pop(ended[0]), "wb", buffering=0) as fate:
+                fate.write(b"%d" % os.waitstatus_to_exitcode(ended[1]))
+
+
+def take_orders(link: socket.socket) -> NoReturn:
+    fates: dict[int, int] = {}  # the pipes, by process id
+    signals, signals_end = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(signals_end)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    os.dup2(1, 0)
+    while True:
+        if signals in readable([signals, link.fileno()], None):
+            os.read(signals, 4096)
+            reap(fates)
+            continue
+        order, fds, _, _ = socket.recv_fds(link, MAX_ORDER_BYTES, MAX_ORDER_FDS)
+        if not order:
+            os._exit(0)
+        try:
+            pid = os.fork()
+        except OSError as error:
+            pid = -(error.errno or errno.EAGAIN)
+        if pid == 0:
+            signal.set_wakeup_fd(-1)
+            for fd in link.detach(), signals, signals_end, fds[0], *fates.values():
+                os.close(fd)
+            become_kernel(json.loads(order), fds[1:])
+        if pid > 0:
+            fates[pid] = fds.pop(0)
+        for fd in fds:
+            os.close(fd)
+        link.send(b"%d" % pid)
+
+
 def main() -> None:
+    sys.modules.update(HIDDEN)
     memory.set_score(memory.SERVICE_SCORE)
-    os.dup2(1, CONTROL_FD)  # so that nothing else gets that number
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if os.fork() == 0:
         theirs.close()
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        os.dup2(1, 0)
-        while True:
-            order, fds, _, _ = socket.recv_fds(ours, MAX_ORDER_BYTES, 3)
-            if not order:
-                os._exit(0)
-            try:
-                pid = os.fork()
-            except OSError:
-                pid = -1
-            if pid == 0:
-                ours.close()
-                become_kernel(json.loads(order), fds)
-            for fd in fds:
-                os.close(fd)
-            ours.send(str(pid).encode())
+        take_orders(ours)
     ours.close()
     server.serve(socket.socket(fileno=0), theirs)
