@@ -87,6 +87,7 @@ if has_microvm
   shared_module(
     'cloche-qemu-shim',
     qemu_shim_sources,
+    include_directories: src_include,
     name_prefix: '',
     override_options: bare,
     install: true,

@@ -43,6 +43,21 @@ static int select_sources(const struct progress *progress, const json_t *words, 
     return context_select(context, &progress->ignore, words, count, selection, err);
 }
 
+struct copy {
+    int fd;
+    const char *const *order;
+};
+
+static int unpack_copy(struct stage *stage, void *context, struct error *err)
+{
+    const struct copy *copy = context;
+
+    int r = stage_unpack(stage, stage->rootfs, copy->fd, copy->order, err);
+    if (r < 0)
+        return r;
+    return stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"prepare", NULL}, err);
+}
+
 /* All but the last of `words` are sources, and there may be none. */
 static int copy(struct progress *progress, const json_t *words, const char *owner, const char *mode,
                 struct error *err)
@@ -70,10 +85,9 @@ static int copy(struct progress *progress, const json_t *words, const char *owne
     const char *const order[] = {"copy", to, is_file ? "file" : "folder", owner, mode, NULL};
     for (const char *const *word = order; *word; word++)
         digest_add_str(&stage->history, *word);
-    r = stage_unpack(stage, stage->rootfs, fileno(stream), order, err);
-    if (r < 0)
-        return r;
-    return progress_adjust_image(stage, "prepare", NULL, err);
+    r = stage_change(stage, progress->may_reuse, unpack_copy, &(struct copy){fileno(stream), order},
+                     err);
+    return MIN(r, 0);
 }
 
 int copy_step(struct progress *progress, const json_t *words, struct error *err)

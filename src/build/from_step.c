@@ -1,7 +1,5 @@
 #include "build/from_step.h"
 
-#include "base/io.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "build/pull.h"
 #include "template/store.h"
@@ -9,9 +7,7 @@
 static int from_template(struct stage *stage, const char *name, struct error *err)
 {
     static const char *const inherited[] = {"warm_up", "command", "user", "workdir"};
-    char rootfs[PATH_MAX];
     AUTO_IMAGE(parent);
-    pid_t pid;
 
     int r = template_open(stage->home, name, &parent, err);
     if (r < 0)
@@ -27,13 +23,7 @@ static int from_template(struct stage *stage, const char *name, struct error *er
     r = image_load_warm_up_env(&parent, &stage->inherited_env, err);
     if (r < 0)
         return r;
-    digest_add_str(&stage->history, parent.id.text);
-    path_format(rootfs, "%s/rootfs", parent.path);
-    const char *const argv[] = {"cp", "--archive", "--link", "--", rootfs, stage->rootfs, NULL};
-    r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
-    if (r < 0)
-        return r;
-    return process_finish(pid, "cp", err);
+    return stage_take_image(stage, &parent, err);
 }
 
 int from_source(struct stage *stage, const char *source, const char *kind, struct error *err)
@@ -46,7 +36,7 @@ int from_source(struct stage *stage, const char *source, const char *kind, struc
     if (is_template)
         return from_template(stage, source, err);
     if (str_equal(source, "scratch"))
-        return stage_make_root(stage->rootfs, err);
+        return 0;
     return pull_image(stage, source, !str_equal(kind, "import"), err);
 }
 

@@ -61,7 +61,8 @@ int build_finish(struct build_job *job, struct error *err)
 
     int r = helper_finish(&job->builder, "the build", err);
     scratch_done(&job->scratch);
-    AUTO_CLOSE int lock = store_lock(job->home, &ignored);
+    /* One that succeeds has freed what it replaced. */
+    AUTO_CLOSE int lock = r < 0 ? store_lock(job->home, &ignored) : -1;
     if (lock >= 0)
         store_collect(job->home, &ignored);
     return r;

@@ -5,16 +5,18 @@
  */
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "build/steps.h"
 #include "client/sandbox.h"
 #include "run/choice.h"
-#include "template/finish_image.h"
 #include "template/tags.h"
 
 #include <locale.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 
 /* With skopeo, which shares our process group. A sandbox or a jail ends with us by itself. */
@@ -26,22 +28,9 @@ static void stop_all(int number)
 
 static int commit(const struct stage *stage, struct image *image, struct error *err)
 {
-    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, stage->path);
-    json_auto_t *manifest = NULL;
-    struct digest_hex id;
-
     json_object_set(stage->settings, "command", json_object_get(stage->plan, "command"));
     json_object_set(stage->settings, "limits", json_object_get(stage->plan, "sandbox_limits"));
-    int r = stage_manifest(stage, &manifest, err);
-    if (r < 0)
-        return r;
-    r = stage_save_warm_up_env(stage, folder, err);
-    if (r < 0)
-        return r;
-    r = finish_image(folder, manifest, &id, err);
-    if (r < 0)
-        return r;
-    return store_adopt(stage->home, stage->path, &id, image, err);
+    return stage_commit(stage, image, err);
 }
 
 static int try_out(const struct home *home, const struct tier *tier, const struct image *image,
@@ -72,6 +61,17 @@ static int choose(const struct home *home, const json_t *plan, const struct tier
     return tier_require(choice.tier, home, &runtime, err);
 }
 
+/* A sandbox has started from it already, or it would not have the name. */
+static bool is_unchanged(const struct home *home, const json_t *plan, const struct image *image)
+{
+    struct digest_hex present;
+    struct error ignored;
+
+    return !json_is_true(json_object_get(plan, "force")) &&
+           template_resolve(home, json_get_text(plan, "name", ""), &present, &ignored) == 0 &&
+           str_equal(present.text, image->id.text);
+}
+
 static int make_image(struct stage *stage, const struct home *home, const json_t *plan,
                       struct image *image, struct error *err)
 {
@@ -89,7 +89,7 @@ static int make_image(struct stage *stage, const struct home *home, const json_t
     r = commit(stage, image, err);
     if (r < 0)
         return r;
-    return try_out(home, tier, image, err);
+    return is_unchanged(home, plan, image) ? 0 : try_out(home, tier, image, err);
 }
 
 static int build(const json_t *plan, struct error *err)
@@ -100,6 +100,10 @@ static int build(const json_t *plan, struct error *err)
     AUTO_STAGE(stage);
     AUTO_IMAGE(image);
 
+    /* First, since an overlay takes only folders that were opened in its own namespace. */
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
+        return err_sys(err, "create a mount namespace");
+    process_raise_file_limit(); /* each stage holds each of its layers */
     int r = home_open(&home, err);
     if (r < 0)
         return r;

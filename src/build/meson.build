@@ -20,6 +20,7 @@ builder_sources = files(
   'ignore.c',
   'image_config.c',
   'last_steps.c',
+  'layer_draft.c',
   'logins.c',
   'main.c',
   'progress.c',
@@ -29,7 +30,9 @@ builder_sources = files(
   'setting_steps.c',
   'skopeo.c',
   'stage.c',
+  'stage_image.c',
   'step_secrets.c',
   'steps.c',
+  'whiteouts.c',
 )
 host_programs += {'cloche-builder': [builder_sources, []]}

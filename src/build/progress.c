@@ -53,10 +53,10 @@ int progress_path(const struct progress *progress, const char *text, char path[P
     return 0;
 }
 
-int progress_adjust_image(const struct stage *stage, const char *action, const char *argument,
+int progress_adjust_image(struct stage *stage, const char *action, const char *argument,
                           struct error *err)
 {
     const char *const words[] = {action, argument, NULL};
 
-    return stage_unpack(stage, stage->rootfs, -1, words, err);
+    return stage_adjust(stage, words, err);
 }

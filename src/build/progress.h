@@ -45,7 +45,7 @@ void progress_ensure_path(const struct progress *progress);
 int progress_path(const struct progress *progress, const char *text, char path[PATH_MAX],
                   struct error *err);
 /* Runs one of cloche-unpack's actions that take no input on the image's files. */
-int progress_adjust_image(const struct stage *stage, const char *action, const char *argument,
+int progress_adjust_image(struct stage *stage, const char *action, const char *argument,
                           struct error *err);
 
 /* "" if there is none. */

@@ -4,12 +4,14 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "base/walk.h"
 #include "build/image_config.h"
 #include "build/skopeo.h"
 #include "jail/child.h"
 
 #define DOCUMENT_MAX_BYTES (4 * MIB)
 #define MAX_LAYERS 256
+#define MANIFEST "manifest.json"
 #define SHA256 "sha256:"
 
 struct document {
@@ -90,47 +92,135 @@ static int take_settings(struct stage *stage, int folder, const char *blob, stru
     return fd < 0 ? fd : image_config_read(fd, stage->settings, err);
 }
 
-static int unpack_layer(struct stage *stage, int folder, const char *blob, struct error *err)
+struct blob {
+    int folder_fd;
+    const char *name;
+};
+
+static int unpack_blob(struct stage *stage, void *context, struct error *err)
 {
-    AUTO_CLOSE int fd = open_blob(folder, blob, err);
+    const struct blob *blob = context;
+    AUTO_CLOSE int fd = open_blob(blob->folder_fd, blob->name, err);
 
     if (fd < 0)
         return fd;
-    digest_add_str(&stage->history, blob);
     return stage_unpack(stage, stage->rootfs, fd, (const char *const[]){"tar", NULL}, err);
 }
 
-static int unpack_image(struct stage *stage, const char *path, struct error *err)
-{
-    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, path);
-    AUTO_CLOSE int fd = open_fetched(folder, "manifest.json", err);
-    AUTO_BUFFER struct buffer summary = {0};
+/* A folder with an image's manifest and its blobs, or some of them. */
+struct fetched {
+    int fd;
+    struct buffer summary;
+    const char *config, *layers[MAX_LAYERS]; /* their digests, which point into the summary */
+    uint32_t layer_count;
+};
 
+static void fetched_done(struct fetched *fetched)
+{
+    close_fd(&fetched->fd);
+    buffer_done(&fetched->summary);
+}
+
+static int fetched_open(struct fetched *fetched, const char *path, struct error *err)
+{
+    fetched->fd = open_dir_at(AT_FDCWD, path);
+    AUTO_CLOSE int fd = open_fetched(fetched->fd, MANIFEST, err);
     if (fd < 0)
         return fd;
-    int r = read_document((struct document){fd, summarize_manifest}, &summary, err);
+    int r = read_document((struct document){fd, summarize_manifest}, &fetched->summary, err);
     if (r < 0)
         return r;
-    struct cursor fields = cursor_over(summary.data, summary.len);
-    const char *config = cursor_str(&fields);
-    uint32_t count = cursor_u32(&fields);
 
-    r = take_settings(stage, folder, config, err);
-    if (r < 0)
-        return r;
-    if (count > MAX_LAYERS)
+    struct cursor fields = cursor_over(fetched->summary.data, fetched->summary.len);
+    fetched->config = cursor_str(&fields);
+    fetched->layer_count = cursor_u32(&fields);
+    if (fetched->layer_count > MAX_LAYERS)
         return err_set(err, -E2BIG, "it has more than %d layers", MAX_LAYERS);
-    r = stage_make_root(stage->rootfs, err);
-    if (r < 0)
-        return r;
-    digest_add_str(&stage->history, config);
-    for (uint32_t i = 1; i <= count; i++) {
-        say("unpacking layer %u of %u", i, count);
-        r = unpack_layer(stage, folder, cursor_str(&fields), err);
+    for (uint32_t i = 0; i < fetched->layer_count; i++)
+        fetched->layers[i] = cursor_str(&fields);
+    return 0;
+}
+
+static bool is_forced(const struct stage *stage)
+{
+    return json_is_true(json_object_get(stage->plan, "force"));
+}
+
+/* The history has only the owner and the layers, so images that begin alike share those. */
+static int unpack_layers(struct stage *stage, const struct fetched *fetched, struct error *err)
+{
+    for (uint32_t i = 0; i < fetched->layer_count; i++) {
+        struct blob blob = {fetched->fd, fetched->layers[i]};
+        digest_add_str(&stage->history, blob.name);
+        int r = is_forced(stage) ? 0 : stage_reuse(stage, err);
+        say(r > 0 ? "layer %u of %u is here already" : "unpacking layer %u of %u", i + 1,
+            fetched->layer_count);
+        if (r == 0)
+            r = stage_change(stage, false, unpack_blob, &blob, err);
         if (r < 0)
-            return err_wrap(err, r, "layer %u", i);
+            return err_wrap(err, r, "layer %u", i + 1);
     }
     return 0;
+}
+
+/* Returns 1 if the cache has the description at `path`, and all of its layers. */
+static int take_kept(struct stage *stage, const char *path, struct error *err)
+{
+    AUTO(fetched_done) struct fetched kept = {.fd = -1};
+
+    if (fetched_open(&kept, path, err) < 0)
+        return 0;
+    for (uint32_t i = 0; i < kept.layer_count; i++) {
+        digest_add_str(&stage->history, kept.layers[i]);
+        int r = stage_reuse(stage, err);
+        if (r <= 0)
+            return r < 0 ? r : stage_start_over(stage, err);
+    }
+    say("using the copy fetched earlier; --force fetches it again");
+    int r = take_settings(stage, kept.fd, kept.config, err);
+    return r < 0 ? r : 1;
+}
+
+static int remove_if_layer(void *context, const struct walk_entry *entry, struct error *err)
+{
+    const struct fetched *fetched = context;
+
+    if (str_equal(entry->name, MANIFEST) ||
+        str_equal(entry->name, fetched->config + strlen(SHA256)))
+        return 0;
+    return remove_tree(entry->dir_fd, entry->name, err);
+}
+
+/* Leaves only the manifest and the configuration at `path`. */
+static int fetch_and_unpack(struct stage *stage, const struct reference *reference,
+                            const char *path, struct error *err)
+{
+    AUTO(fetched_done) struct fetched fetched = {.fd = -1};
+
+    int r = skopeo_fetch(stage, reference, path, err);
+    if (r < 0)
+        return r;
+    r = fetched_open(&fetched, path, err);
+    if (r < 0)
+        return r;
+    r = take_settings(stage, fetched.fd, fetched.config, err);
+    if (r < 0)
+        return r;
+    r = unpack_layers(stage, &fetched, err);
+    if (r < 0)
+        return r;
+    return walk_dir(fetched.fd, remove_if_layer, &fetched, err);
+}
+
+static int find_kept(struct stage *stage, const char *source, char path[PATH_MAX],
+                     struct error *err)
+{
+    const struct digest before = stage->history;
+
+    digest_add_str(&stage->history, source);
+    int r = stage_cache_path(stage, "image", path, err);
+    stage->history = before;
+    return r;
 }
 
 int pull_image(struct stage *stage, const char *source, bool may_reuse, struct error *err)
@@ -138,24 +228,21 @@ int pull_image(struct stage *stage, const char *source, bool may_reuse, struct e
     char fresh[PATH_MAX], kept[PATH_MAX];
     struct reference reference;
 
-    digest_add_str(&stage->history, source);
+    stage->is_import = !may_reuse;
     int r = reference_parse(source, &reference, err);
     if (r < 0)
         return r;
-    r = stage_cache_path(stage, "image", kept, err);
+    r = find_kept(stage, source, kept, err);
     if (r < 0)
         return r;
     bool is_kept = may_reuse && !*reference.path;
-    if (is_kept && !json_is_true(json_object_get(stage->plan, "force")) &&
-        access(kept, F_OK) == 0) {
-        say("using the copy fetched earlier; --force fetches it again");
-        return unpack_image(stage, kept, err);
-    }
-    path_format(fresh, "%s/download", stage->scratch);
-    r = skopeo_fetch(stage, &reference, fresh, err);
-    if (r < 0)
-        return r;
-    r = unpack_image(stage, fresh, err);
+    r = is_kept && !is_forced(stage) ? take_kept(stage, kept, err) : 0;
+    if (r != 0)
+        return MIN(r, 0);
+
+    if (path_format(fresh, "%s/download", stage->path) < 0)
+        return err_sys(err, "name a folder for the image");
+    r = fetch_and_unpack(stage, &reference, fresh, err);
     if (r == 0 && is_kept && rename(fresh, kept) < 0)
         renameat2(AT_FDCWD, fresh, AT_FDCWD, kept, RENAME_EXCHANGE);
     return r;

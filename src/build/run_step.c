@@ -3,7 +3,6 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "base/walk.h"
 #include "build/step_secrets.h"
 #include "client/ending.h"
 #include "client/exec.h"
@@ -130,30 +129,10 @@ static int run_with_monitor(void *context, struct buffer *answer, struct error *
     return r;
 }
 
-static int remove_if_derived(void *context, const struct walk_entry *entry, struct error *err)
-{
-    (void)context;
-    return str_equal(entry->name, "rootfs") ? 0 : remove_tree(entry->dir_fd, entry->name, err);
-}
-
-/* Without what only the finished template is to have. */
-static int describe_image(const struct stage *stage, int folder, struct error *err)
-{
-    json_auto_t *manifest = NULL;
-
-    int r = stage_manifest(stage, &manifest, err);
-    if (r < 0)
-        return r;
-    json_object_update_new(manifest, json_pack("{s:s, s:s, s:s, s:s}", "warm_up", "", "command", "",
-                                               "user", "", "workdir", ""));
-    return json_save(folder, IMAGE_MANIFEST, manifest, err);
-}
-
 /* Writes the step's changes to `fd`. */
 static int make_layer(const struct stage *stage, const struct tier *tier, const json_t *order,
                       int fd, struct error *err)
 {
-    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, stage->path);
     AUTO_BUFFER struct buffer keyring = {0};
     struct sandbox_spec spec = {
         .tier = tier,
@@ -170,54 +149,36 @@ static int make_layer(const struct stage *stage, const struct tier *tier, const 
     const int fds[] = {fd, stage->home->fd};
     const struct child_job job = {"the step", run_with_monitor, &step, .fds = fds,
                                   .fd_count = ARRAY_LEN(fds)};
-    struct error ignored;
 
     int r = spec.has_secrets ? keyring_draw(&keyring, err) : 0;
     if (r < 0)
         return r;
     spec.keyring = cursor_over(keyring.data, keyring.len);
-    r = describe_image(stage, folder, err);
+    r = stage_make_bootable(stage, NULL, err);
     if (r < 0)
         return r;
-    r = child_call(&job, NULL, err);
-    /* A disk that has been made of the files is about to be out of date. */
-    int removed = walk_dir(folder, remove_if_derived, NULL, r < 0 ? &ignored : err);
-    return r < 0 ? r : removed;
+    return child_call(&job, NULL, err);
 }
 
-static int apply_layer(struct stage *stage, int fd, const char *path, struct error *err)
-{
-    int r = stage_unpack(stage, stage->rootfs, fd, (const char *const[]){"layer", NULL}, err);
-    if (r < 0)
-        return r;
-    r = stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"prepare", NULL}, err);
-    if (r < 0)
-        return r;
-    /* The same command may do something else another time, and later steps fit only this outcome.
-     */
-    if (digest_add_contents(&stage->history, AT_FDCWD, path) < 0)
-        return err_sys(err, "read the step's files");
-    return 0;
-}
+struct run {
+    const struct tier *tier;
+    const json_t *order;
+};
 
-static int run_and_cache(struct stage *stage, const struct tier *tier, const json_t *order,
-                         const char *cached, struct error *err)
+static int run_and_unpack(struct stage *stage, void *context, struct error *err)
 {
-    char path[PATH_MAX];
+    AUTO_CLOSE int fd = open(stage->path, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    const struct run *run = context;
 
-    path_format(path, "%s/layer", stage->scratch);
-    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0)
-        return err_sys(err, "create %s", path);
-    int r = make_layer(stage, tier, order, fd, err);
+        return err_sys(err, "create a file for the step's changes");
+    int r = make_layer(stage, run->tier, run->order, fd, err);
     if (r < 0)
         return r;
-    r = apply_layer(stage, fd, path, err);
+    r = stage_unpack(stage, stage->rootfs, fd, (const char *const[]){"layer", NULL}, err);
     if (r < 0)
         return r;
-    if (fsync(fd) < 0 || rename(path, cached) < 0)
-        return err_sys(err, "keep the step's files");
-    return 0;
+    return stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"prepare", NULL}, err);
 }
 
 int run_step(struct stage *stage, const struct tier *tier, const json_t *order, bool may_reuse,
@@ -226,17 +187,12 @@ int run_step(struct stage *stage, const struct tier *tier, const json_t *order, 
     json_auto_t *facts = json_pack("[O, O, O*]", order, json_object_get(stage->settings, "env"),
                                    json_object_get(stage->plan, "secrets"));
     AUTO_FREE char *text = json_dumps(facts, JSON_SORT_KEYS);
-    char cached[PATH_MAX];
 
     if (!text)
         return err_set(err, -ENOMEM, "out of memory");
     digest_add_str(&stage->history, text);
-    int r = stage_cache_path(stage, "layer", cached, err);
-    if (r < 0)
-        return r;
-    AUTO_CLOSE int fd = may_reuse ? open(cached, O_RDONLY | O_CLOEXEC) : -1;
-    if (fd < 0)
-        return run_and_cache(stage, tier, order, cached, err);
-    say("from the cache");
-    return apply_layer(stage, fd, cached, err);
+    int r = stage_change(stage, may_reuse, run_and_unpack, &(struct run){tier, order}, err);
+    if (r > 0)
+        say("from the cache");
+    return MIN(r, 0);
 }

@@ -1,49 +1,296 @@
+/* A step's entry in the cache is a symbolic link, which names the layer that it made. */
 #include "build/stage.h"
 
 #include "base/io.h"
-#include "template/store.h"
+#include "base/walk.h"
+#include "build/layer_draft.h"
 #include "tiers/host_program.h"
 #include "wire/protocol.h"
 #include "wire/unpack.h"
 
 #include <sys/mman.h>
+#include <sys/mount.h>
 
 #define UNPACK_TIMEOUT_MS (60 * 60 * 1000)
 #define BYTES_PER_ENTRY (8 * KIB)
 #define LEAST_ENTRIES 1000
-/* These two go to the guest in one message. */
-#define SETTINGS_MAX_BYTES (64 * KIB)
-#define WARM_UP_ENV_MAX_BYTES (56 * KIB)
 #define MAX_WORDS 5
+#define CHANGE "change" /* the kind of those entries */
+#define NO_CHANGE "."
+
+static void stop_showing(struct stage *stage)
+{
+    if (*stage->shown)
+        umount2(stage->shown, MNT_DETACH);
+    *stage->shown = '\0';
+}
+
+static void cut_stack(struct stage *stage, size_t count)
+{
+    while (stage->stack.count > count)
+        close_fd(&stage->held[--stage->stack.count].fd);
+}
+
+int stage_start_over(struct stage *stage, struct error *err)
+{
+    uint64_t bytes = (uint64_t)json_get_int(stage->plan, "max_bytes");
+    const struct unpack_budget budget = {bytes, MAX(bytes / BYTES_PER_ENTRY, LEAST_ENTRIES)};
+
+    stop_showing(stage);
+    cut_stack(stage, 0);
+    digest_init(&stage->history);
+    /* So that no owner gets another's cached steps, or a layer by naming its digest. */
+    digest_add_str(&stage->history, json_get_text(stage->plan, "owner", ""));
+    if (write_all_at(stage->budget_fd, &budget, sizeof(budget), 0) < 0)
+        return err_sys(err, "note the image's greatest size");
+    return 0;
+}
 
 int stage_begin(struct stage *stage, const struct home *home, const json_t *plan, struct error *err)
 {
-    uint64_t bytes = (uint64_t)json_get_int(plan, "max_bytes");
-    const struct unpack_budget budget = {bytes, MAX(bytes / BYTES_PER_ENTRY, LEAST_ENTRIES)};
-
     *stage = (struct stage){home,
                             plan,
                             json_get_text(plan, "scratch", ""),
                             .budget_fd = memfd_create("budget", MFD_CLOEXEC),
                             .settings = json_pack("{s:{}, s:s}", "env", "warm_up", ""),
                             .build_env = json_object()};
-    snprintf(stage->id, sizeof(stage->id), "%s/image", basename(stage->scratch));
-    digest_init(&stage->history);
-    /* So that no owner gets another's cached steps. */
-    digest_add_str(&stage->history, json_get_text(plan, "owner", ""));
-    if (write_all(stage->budget_fd, &budget, sizeof(budget)) < 0 ||
-        path_format(stage->path, "%s/image", stage->scratch) < 0 ||
-        path_format(stage->rootfs, "%s/rootfs", stage->path) < 0 || mkdir(stage->path, 0700) < 0)
+    if (stage->budget_fd < 0 || path_format(stage->path, "%s/stage-XXXXXX", stage->scratch) < 0 ||
+        !mkdtemp(stage->path))
         return err_sys(err, "create the image's folder");
-    return 0;
+    snprintf(stage->id, sizeof(stage->id), "%.30s/%.20s/" STAGE_BOOT, basename(stage->scratch),
+             basename(stage->path));
+    return stage_start_over(stage, err);
 }
 
 void stage_done(struct stage *stage)
 {
+    stop_showing(stage);
+    cut_stack(stage, 0);
     close_fd(&stage->budget_fd);
     json_decref(stage->settings);
     json_decref(stage->build_env);
     json_decref(stage->inherited_env);
+}
+
+/* Takes the layer's descriptor. Whatever lay at its depth makes way. */
+static int put_layer(struct stage *stage, const struct layer_name *name, struct stage_layer layer,
+                     struct error *err)
+{
+    if (layer.facts.depth > stage->stack.count || layer.facts.depth >= STACK_MAX) {
+        close_fd(&layer.fd);
+        return err_set(err, -EBADMSG, "%s/%s is damaged", stage->home->path, name->text);
+    }
+    stop_showing(stage);
+    cut_stack(stage, layer.facts.depth);
+    stage->held[stage->stack.count] = layer;
+    stage->stack.layers[stage->stack.count++] = *name;
+    return 0;
+}
+
+static int take_stack(struct stage *stage, const struct stack *stack, struct error *err)
+{
+    for (size_t i = 0; i < stack->count; i++) {
+        struct stage_layer layer;
+        layer.fd = stack_hold_layer(stage->home, &stack->layers[i], &layer.facts, err);
+        if (layer.fd < 0)
+            return layer.fd;
+        int r = put_layer(stage, &stack->layers[i], layer, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static void add_files_to_history(struct stage *stage)
+{
+    size_t count = stage->stack.count;
+
+    digest_add_str(&stage->history, count > 0 ? stage->stack.layers[count - 1].text : "");
+}
+
+int stage_take_image(struct stage *stage, const struct image *image, struct error *err)
+{
+    int r = take_stack(stage, &image->stack, err);
+
+    add_files_to_history(stage);
+    return r;
+}
+
+int stage_take_stage(struct stage *stage, const struct stage *parent, struct error *err)
+{
+    json_decref(stage->settings);
+    stage->settings = json_deep_copy(parent->settings);
+    if (!stage->settings || json_object_update(stage->build_env, parent->build_env) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    stage->inherited_env = json_incref(parent->inherited_env);
+    stage->history = parent->history;
+    return take_stack(stage, &parent->stack, err);
+}
+
+/* So that --max-size means the same with the cache and without. */
+static bool can_afford(const struct stage *stage, const struct layer_facts *facts)
+{
+    struct layer_facts replaced = {0};
+    struct unpack_budget left;
+
+    if (facts->depth < stage->stack.count)
+        replaced = stage->held[facts->depth].facts;
+    uint64_t bytes = facts->bytes - MIN(facts->bytes, replaced.bytes);
+    uint64_t entries = facts->entries - MIN(facts->entries, replaced.entries);
+    if (read_exactly_at(stage->budget_fd, &left, sizeof(left), 0) < 0 || bytes > left.bytes ||
+        entries > left.entries)
+        return false;
+    left.bytes -= bytes;
+    left.entries -= entries;
+    return write_all_at(stage->budget_fd, &left, sizeof(left), 0) == 0;
+}
+
+/* An empty name stands for no change. */
+static int note_in_cache(const struct stage *stage, const char *entry,
+                         const struct layer_name *name, struct error *err)
+{
+    char target[PATH_MAX], fresh[PATH_MAX];
+
+    path_format(target, "%s%s", stage->is_import ? "" : STEP_KEEPS, name->text);
+    if (path_format(fresh, "%s/entry", stage->path) < 0 ||
+        symlink(*name->text ? target : NO_CHANGE, fresh) < 0 || rename(fresh, entry) < 0)
+        return err_sys(err, "note the step in the cache");
+    return 0;
+}
+
+static int take_from_cache(struct stage *stage, const char *entry, struct error *err)
+{
+    char target[PATH_MAX] = {0};
+    struct stage_layer layer;
+    struct layer_name name;
+
+    if (readlink(entry, target, sizeof(target) - 1) < 0)
+        return 0;
+    if (str_equal(target, NO_CHANGE))
+        return 1;
+    bool is_kept = str_starts(target, STEP_KEEPS);
+    if (!stack_name_from_text(target + (is_kept ? strlen(STEP_KEEPS) : 0), &name))
+        return 0;
+    layer.fd = stack_hold_layer(stage->home, &name, &layer.facts, err);
+    if (layer.fd < 0 || !can_afford(stage, &layer.facts)) {
+        close_fd(&layer.fd);
+        return 0;
+    }
+    int r = put_layer(stage, &name, layer, err);
+    if (r == 0 && !is_kept && !stage->is_import)
+        r = note_in_cache(stage, entry, &name, err);
+    return r < 0 ? r : 1;
+}
+
+static int keep_draft(struct stage *stage, struct layer_draft *draft, const char *entry,
+                      struct error *err)
+{
+    struct stage_layer layer;
+    struct layer_name name;
+
+    int r = layer_draft_finish(draft, &name, err);
+    if (r < 0)
+        return r;
+    if (*name.text) {
+        layer.fd = stack_adopt_layer(stage->home, draft->path, &name, &layer.facts, err);
+        if (layer.fd < 0)
+            return layer.fd;
+        r = put_layer(stage, &name, layer, err);
+        if (r < 0)
+            return r;
+    }
+    return note_in_cache(stage, entry, &name, err);
+}
+
+static int make_layer(struct stage *stage, const char *entry, stage_change_fn change, void *context,
+                      struct error *err)
+{
+    const struct layer_facts *top = &stage->held[MAX(stage->stack.count, 1) - 1].facts;
+    AUTO_LAYER_DRAFT(draft);
+
+    int r = layer_draft_begin(&draft, stage->home, stage->path, &stage->stack, top, err);
+    if (r < 0)
+        return r;
+    path_format(stage->rootfs, "%s", draft.files);
+    r = change(stage, context, err);
+    *stage->rootfs = '\0';
+    if (r < 0)
+        return r;
+    return keep_draft(stage, &draft, entry, err);
+}
+
+int stage_reuse(struct stage *stage, struct error *err)
+{
+    char entry[PATH_MAX];
+
+    int r = stage_cache_path(stage, CHANGE, entry, err);
+    if (r < 0)
+        return r;
+    r = take_from_cache(stage, entry, err);
+    if (r > 0)
+        add_files_to_history(stage);
+    return r;
+}
+
+int stage_change(struct stage *stage, bool may_reuse, stage_change_fn change, void *context,
+                 struct error *err)
+{
+    char entry[PATH_MAX];
+
+    int r = may_reuse ? stage_reuse(stage, err) : 0;
+    if (r != 0)
+        return r;
+    r = stage_cache_path(stage, CHANGE, entry, err);
+    if (r < 0)
+        return r;
+    r = make_layer(stage, entry, change, context, err);
+    /* The same step may do something else another time, and later ones fit only this outcome. */
+    add_files_to_history(stage);
+    return r;
+}
+
+static int run_action(struct stage *stage, void *words, struct error *err)
+{
+    return stage_unpack(stage, stage->rootfs, -1, words, err);
+}
+
+int stage_adjust(struct stage *stage, const char *const *words, struct error *err)
+{
+    const struct digest before = stage->history;
+    char program[PATH_MAX];
+
+    int r = helper_path(UNPACK_PROGRAM, program, err);
+    if (r < 0)
+        return r;
+    /* Another release may act otherwise. If it does not, the later steps stay in the cache. */
+    if (digest_add_identity(&stage->history, program) < 0)
+        return err_sys(err, "examine %s", program);
+    for (const char *const *word = words; *word; word++)
+        digest_add_str(&stage->history, *word);
+    r = stage_change(stage, !json_is_true(json_object_get(stage->plan, "force")), run_action,
+                     (void *)words, err);
+    stage->history = before;
+    add_files_to_history(stage);
+    return MIN(r, 0);
+}
+
+int stage_show(struct stage *stage, struct error *err)
+{
+    char path[PATH_MAX];
+
+    if (*stage->shown)
+        return 0;
+    if (path_format(path, "%s/shown", stage->path) < 0 || make_dirs(path, 0755) < 0)
+        return err_sys(err, "create %s", path);
+    if (stage->stack.count > 0) {
+        AUTO_CLOSE int mount = stack_mount(stage->home, &stage->stack, err);
+        if (mount < 0)
+            return mount;
+        if (mount_at(mount, path) < 0)
+            return err_sys(err, "mount the stage's files");
+    }
+    path_format(stage->shown, "%s", path);
+    return 0;
 }
 
 int stage_make_root(const char *path, struct error *err)
@@ -84,47 +331,4 @@ int stage_cache_path(const struct stage *stage, const char *kind, char path[PATH
                                   digest_finish(&so_far).text) < 0)
         return err_sys(err, "find the cache");
     return MIN(cache, 0);
-}
-
-static json_t *list_variables(json_t *variables)
-{
-    json_t *list = json_array(), *value;
-    const char *name;
-
-    json_object_foreach (variables, name, value)
-        json_array_append_new(list, json_sprintf("%s=%s", name, json_string_value(value)));
-    return list;
-}
-
-int stage_save_warm_up_env(const struct stage *stage, int folder_fd, struct error *err)
-{
-    json_auto_t *list = json_object_get(stage->plan, "command") ? list_variables(stage->build_env)
-                                                                : json_incref(stage->inherited_env);
-
-    if (json_array_size(list) == 0)
-        return 0;
-    if (json_dumpb(list, NULL, 0, 0) > WARM_UP_ENV_MAX_BYTES)
-        return err_set(err, -E2BIG, "a start command's variables may total %d KiB",
-                       (int)(WARM_UP_ENV_MAX_BYTES / KIB));
-    json_auto_t *file = json_pack("{s:i, s:O}", "version", IMAGE_WARM_UP_ENV_VERSION, "env", list);
-    return json_save(folder_fd, IMAGE_WARM_UP_ENV, file, err);
-}
-
-int stage_manifest(const struct stage *stage, json_t **ret_manifest, struct error *err)
-{
-    json_t *env = list_variables(json_object_get(stage->settings, "env"));
-
-    *ret_manifest = json_copy(stage->settings);
-    json_object_update_new(*ret_manifest,
-                           json_pack("{s:i, s:I, s:o, s:s, s:i, s:s, s:O*}", "version",
-                                     IMAGE_FORMAT_VERSION, "first_id", (json_int_t)JAIL_FIRST_ID,
-                                     "env", env, "recipe", "", "size", 0, "source",
-                                     json_get_text(stage->plan, "source", "?"), "owner",
-                                     json_object_get(stage->plan, "owner")));
-    if (json_array_size(env) > IMAGE_MAX_ENV ||
-        json_dumpb(*ret_manifest, NULL, 0, 0) > SETTINGS_MAX_BYTES)
-        return err_set(err, -E2BIG,
-                       "a template has at most %d variables, and %d KiB of them and its warm-up",
-                       IMAGE_MAX_ENV, (int)(SETTINGS_MAX_BYTES / KIB));
-    return 0;
 }

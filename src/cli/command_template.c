@@ -193,10 +193,10 @@ int command_gc(struct args *args, struct error *err)
     AUTO_CLOSE int cache = open_dir_at(home.fd, STEP_CACHE);
     size_t before = count_entries(images), cached = count_entries(cache);
     disk_folder_sweep(&home);
-    r = store_collect(&home, err);
+    r = store_empty_cache(&home, err);
     if (r < 0)
         return r;
-    r = store_empty_cache(&home, err);
+    r = store_collect(&home, err);
     if (r < 0)
         return r;
     say("images removed: %zu; entries of the builds' cache: %zu",

@@ -9,24 +9,26 @@
 #include <sys/wait.h>
 
 #define PART_BYTES S3_OBJECT_MAX_BYTES
-#define MAX_MEMBERS 8
+#define MAX_MEMBERS 64
 
 /* Returns the pipe that the archive comes out of. */
 static int start_packing(const char *folder, const char *const *members, pid_t *ret_pid,
                          struct error *err)
 {
-    const char *argv[9 + MAX_MEMBERS] = {"tar",
-                                         "--create",
-                                         "--format=posix",
-                                         "--sparse",
-                                         "--numeric-owner",
-                                         "--use-compress-program=zstd -1",
-                                         "--directory",
-                                         folder};
+    const char *argv[11 + MAX_MEMBERS] = {"tar",
+                                          "--create",
+                                          "--format=posix",
+                                          "--sparse",
+                                          "--numeric-owner",
+                                          "--xattrs",
+                                          "--xattrs-include=security.capability",
+                                          "--use-compress-program=zstd -1",
+                                          "--directory",
+                                          folder};
     AUTO(close_pair) int stream[2] = {-1, -1};
 
     for (size_t i = 0; i < MAX_MEMBERS && members[i]; i++)
-        argv[8 + i] = members[i];
+        argv[10 + i] = members[i];
     if (pipe2(stream, O_CLOEXEC) < 0)
         return err_sys(err, "create a pipe");
     int r = process_start(argv, (const int[]){-1, stream[1], STDERR_FILENO}, PROCESS_DETACH,
@@ -101,14 +103,14 @@ int archive_put(const struct cluster *cluster, const char *name, const char *fol
 }
 
 int archive_put_once(const struct cluster *cluster, const char *name, const char *folder,
-                     const char *const *members, struct error *err)
+                     const char *const *members, json_t *notes, struct error *err)
 {
     const struct s3_key key = s3_key("%s" ARCHIVE_INDEX, name);
     json_auto_t *index = NULL;
 
     int r = document_load(cluster, key.text, &index, err);
     if (r == -ENOENT)
-        return archive_put(cluster, name, folder, members, NULL, err);
+        return archive_put(cluster, name, folder, members, notes, err);
     if (r < 0)
         return r;
     return s3_save(cluster, key.text, json_incref(index), S3_ANY, NULL, err);

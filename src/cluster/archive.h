@@ -16,7 +16,7 @@ int archive_put(const struct cluster *cluster, const char *name, const char *fol
 /* The same, unless it is there. Then it only becomes young again, so that no collection takes it.
  */
 int archive_put_once(const struct cluster *cluster, const char *name, const char *folder,
-                     const char *const *members, struct error *err);
+                     const char *const *members, json_t *notes, struct error *err);
 
 /* Creates `folder`, as unpacking_begin() does. Each part is checked against its digest before it is
  * unpacked. `ret_notes` may be NULL. */

@@ -8,11 +8,12 @@
 #include "cluster/document.h"
 #include "template/scratch.h"
 #include "tiers/runtime_copy.h"
+#include "tiers/vm_disk.h"
 
 #include <sys/file.h>
 
 #define DIGEST_TOPIC "shared-file-v1"
-#define MAX_SHARED 4
+#define MAX_SHARED (STACK_MAX + 4) /* a virtual machine has a disk for each layer */
 #define COMMON_LOCK "transfer.lock"
 #define SAVED_MANIFEST "manifest.json" /* which the keeper reads: see keeper/machine_save.c */
 
@@ -91,7 +92,7 @@ static int send_if_shared(void *context, const struct walk_entry *entry, struct 
         return r;
     json_object_set_new(sender->shared, entry->name, json_string(hash.text));
     return archive_put_once(sender->cluster, s3_key("files/%s", hash.text).text, sender->folder,
-                            (const char *const[]){"--", entry->name, NULL}, err);
+                            (const char *const[]){"--", entry->name, NULL}, NULL, err);
 }
 
 static int send_common(struct sender *sender, const struct saved *saved, const char *runtime_copy,
@@ -114,7 +115,7 @@ static int send_common(struct sender *sender, const struct saved *saved, const c
         return r;
     path_format(path, "%s/" RUNTIME_COPY_FOLDER "/%s", sender->home->path, runtime_copy);
     return archive_put_once(sender->cluster, s3_key("kits/%s", runtime_copy).text, path,
-                            (const char *const[]){".", NULL}, err);
+                            (const char *const[]){".", NULL}, NULL, err);
 }
 
 int saved_transfer_send(const struct cluster *cluster, const struct home *home,
@@ -207,7 +208,12 @@ static int link_shared(const struct cluster *cluster, const struct home *home,
     int r = check_name(hash, err);
     if (r < 0)
         return r;
-    path_format(kept, "%s/shared-%s", image->path, hash);
+    /* With its layer, where other images find it too. */
+    const struct layer_name *layer = vm_disk_layer_of(&image->stack, file);
+    if (layer)
+        path_format(kept, "%s/%s/shared-%s", home->path, layer->text, hash);
+    else
+        path_format(kept, "%s/shared-%s", image->path, hash);
     r = fetch_once(cluster, home, s3_key("files/%s", hash).text, kept, err);
     if (r < 0)
         return r;

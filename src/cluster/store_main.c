@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "cluster/archive.h"
+#include "cluster/catalog.h"
 #include "cluster/catalog_names.h"
 #include "cluster/document.h"
 #include "cluster/saved_transfer.h"
@@ -42,8 +43,9 @@ static bool is_garbage(const json_t *objects, const json_t *needed, const char *
     const json_t *index = json_object_get(objects, s3_key("%s" ARCHIVE_INDEX, archive.text).text);
     int64_t latest_ms = MAX(json_get_int(index, "modified_ms"),
                             json_get_int(json_object_get(objects, key), "modified_ms"));
-    bool is_in_archive = str_starts(key, "images/") || str_starts(key, "kits/") ||
-                         str_starts(key, "saved/") || str_starts(key, "files/");
+    bool is_in_archive = str_starts(key, "images/") || str_starts(key, STACK_FOLDER "/") ||
+                         str_starts(key, "kits/") || str_starts(key, "saved/") ||
+                         str_starts(key, "files/");
 
     return is_in_archive && !json_object_get(needed, archive.text) &&
            latest_ms < clock_date_ms() - SPARED_MS;
@@ -63,6 +65,13 @@ static int collect(char **words, struct error *err)
         return r;
     json_object_foreach (objects, key, facts) {
         r = note_needs(key, needed, err);
+        if (r < 0)
+            return r;
+    }
+    json_auto_t *without_layers = json_copy(needed);
+    json_object_foreach (without_layers, key, facts) {
+        r = str_starts(key, "images/") ? catalog_list_layers(&cluster, basename(key), needed, err)
+                                       : 0;
         if (r < 0)
             return r;
     }

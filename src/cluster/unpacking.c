@@ -111,14 +111,16 @@ static int check_in_files(void *unused, const struct walk_entry *entry, struct e
     return give_to_host(entry->dir_fd, entry->name, &entry->info, err);
 }
 
-static int check_in_image(void *unused, const struct walk_entry *entry, struct error *err)
+static int check_in_image(void *kind, const struct walk_entry *entry, struct error *err)
 {
     const mode_t mode = entry->info.st_mode;
+    bool is_whiteout =
+        *(enum archive_kind *)kind == ARCHIVE_LAYER && stack_is_whiteout(&entry->info);
 
-    (void)unused;
     /* The host never follows a link there, and all there has a jail's ids. */
     if (str_starts(entry->path, "rootfs/"))
-        return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) ? 0 : refuse(entry, err);
+        return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || is_whiteout ? 0
+                                                                              : refuse(entry, err);
     if (str_equal(entry->path, "rootfs"))
         return S_ISDIR(mode) ? 0 : refuse(entry, err);
 
@@ -139,12 +141,12 @@ int unpacking_finish(struct unpacking *unpacking, enum archive_kind kind, struct
 
     AUTO_CLOSE int fd = open_dir_at(AT_FDCWD, unpacking->folder);
     /* An image's folder is root's alone, whatever the archive says. */
-    if (fd < 0 || (kind != ARCHIVE_IMAGE && fstat(fd, &top) < 0))
+    if (fd < 0 || (kind == ARCHIVE_FILES && fstat(fd, &top) < 0))
         return err_sys(err, "open %s", unpacking->folder);
     r = give_to_host(fd, ".", &top, err);
     if (r < 0)
         return r;
-    return walk_tree(fd, "", kind == ARCHIVE_IMAGE ? check_in_image : check_in_files, NULL, err);
+    return walk_tree(fd, "", kind == ARCHIVE_FILES ? check_in_files : check_in_image, &kind, err);
 }
 
 void unpacking_done(struct unpacking *unpacking)

@@ -5,10 +5,11 @@
 #include "base/buffer.h"
 #include "jail/jail.h"
 
-/* What the folder may hold. Never a device, a socket, a FIFO, or a set-id file of root's. */
+/* What the folder may hold. Never a real device, a socket, a FIFO, or a set-id file of root's. */
 enum archive_kind {
     ARCHIVE_FILES, /* files and folders, none of them set-id */
     ARCHIVE_IMAGE, /* its own files, and rootfs/, which may also have links and set-id files */
+    ARCHIVE_LAYER, /* the same, and whiteouts */
 };
 
 struct unpacking {

@@ -13,7 +13,7 @@
 #include <sys/types.h>
 
 #define JAIL_ALL_CAPABILITIES UINT64_MAX
-#define JAIL_MAX_MORE_FDS 8
+#define JAIL_MAX_MORE_FDS 56
 
 enum jail_network {
     JAIL_NETWORK_NONE,

@@ -37,6 +37,16 @@ static int copy_mount(int dir_fd, const char *path, uint64_t flags)
     return copy_mounts(dir_fd, path, flags, 0);
 }
 
+int mount_copy_read_only(int dir_fd)
+{
+    return copy_mount(dir_fd, ".", INERT | MOUNT_ATTR_RDONLY);
+}
+
+int mount_at(int mount_fd, const char *path)
+{
+    return move_mount(mount_fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH);
+}
+
 bool mounts_can_bind_alone(const char *path)
 {
     AUTO_CLOSE int fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
@@ -247,7 +257,7 @@ static int add_mount(struct mount_plan *plan, size_t index)
         *fd = new_tmpfs();
 
     if (index == 0)
-        return *fd < 0 ? -1 : move_mount(*fd, "", AT_FDCWD, STAGING, MOVE_MOUNT_F_EMPTY_PATH);
+        return *fd < 0 ? -1 : mount_at(*fd, STAGING);
     if (attach(*fd, plan->fds[0], mount->target) < 0)
         return -1;
     if (mount->kind == JAIL_DEV)

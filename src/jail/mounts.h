@@ -40,6 +40,10 @@ struct mount_plan {
 /* Returns a mount that is attached nowhere, or -1. `options` holds names and values in turn, and
  * ends with NULL. An empty value makes its name a flag. */
 int mount_new(const char *type, unsigned attributes, const char *const *options);
+/* The same, of a folder, as JAIL_BIND would have it. */
+int mount_copy_read_only(int dir_fd);
+/* Attaches such a mount. The path must be one that nothing hostile can change. */
+int mount_at(int mount_fd, const char *path);
 
 /* On the host's side: detaches a copy of each source. The jail's user could not reach them, and
  * from here on no change to a path can redirect them. Needs mounts_done() whatever it returns. */

@@ -187,10 +187,9 @@ static int start_processes(struct machine *machine, enum machine_origin origin, 
     AUTO_CLOSE int channel_fd = open_channel(machine, err);
     if (channel_fd < 0)
         return channel_fd;
-    if (path_format(machine->rootfs, "%s/rootfs", machine->order->image.path) < 0)
-        return err_sys(err, "find the image");
 
     int r = starter(machine->tier, origin)(&machine->jail, &machine->launch, err);
+    close_fd(&machine->launch.root_fd);
     close_fd(&machine->launch.channel_fd);
     if (r < 0)
         return r;
@@ -282,8 +281,7 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 .home = &order->home,
                 .runtime = &order->runtime,
                 .cgroup = &machine->cgroup,
-                .image_dir = order->image.path,
-                .rootfs = machine->rootfs,
+                .stack = &order->image.stack,
                 .shape = order->shape,
                 .folder_fds = order->folder_fds,
                 .follows_folders = order->follows_folders,
@@ -294,6 +292,7 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 .state_dir = state_dir,
                 .is_first_release = order->is_first_release,
                 .disk = {.fd = -1, .mount_fd = -1, .folder_fd = -1},
+                .root_fd = -1,
                 .channel_fd = -1,
                 .log_fd = -1,
                 .runtime_fd = -1,
@@ -484,6 +483,7 @@ void machine_destroy(struct machine *machine)
         loop_abandon(disk->mount_fd);
     close_fd(&disk->mount_fd);
     close_fd(&disk->fd);
+    close_fds(machine->launch.layer_fds, machine->launch.layer_fd_count);
     cgroup_destroy(&machine->cgroup);
     cgroup_destroy(&machine->outer_cgroup);
     close_fd(&machine->launch.channel_fd);

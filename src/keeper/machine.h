@@ -31,7 +31,6 @@ struct order {
 struct machine {
     const struct tier *tier;
     const struct order *order;
-    char rootfs[PATH_MAX];
     struct cgroup outer_cgroup; /* holds the guest's and the relay's */
     struct cgroup cgroup;
     struct jail jail;

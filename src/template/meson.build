@@ -5,7 +5,9 @@ host_sources += files(
   'recipe.c',
   'scratch.c',
   'snapshot.c',
+  'stack.c',
   'store.c',
+  'store_collect.c',
   'tag_table.c',
   'tags.c',
 )

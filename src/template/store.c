@@ -1,10 +1,28 @@
 #include "template/store.h"
 
 #include "base/io.h"
-#include "base/walk.h"
 #include "jail/jail.h"
 
 #include <sys/file.h>
+
+/* A build's image for one step may have files of its own too, on top of its layers. */
+static bool read_stack(struct image *image)
+{
+    struct stack *stack = &image->stack;
+    const json_t *layers = json_object_get(image->manifest, "layers");
+
+    if (json_get_int(image->manifest, "version") == IMAGE_LAYERED_VERSION) {
+        if (!stack_from_json(layers, stack))
+            return false;
+        if (!json_is_true(json_object_get(image->manifest, IMAGE_HAS_TOP)))
+            return true;
+    }
+    if (stack->count == STACK_MAX)
+        return false;
+    snprintf(stack->layers[stack->count++].text, sizeof(struct layer_name), "images/%s",
+             image->id.text);
+    return true;
+}
 
 static int read_manifest(struct image *image, struct error *err)
 {
@@ -19,6 +37,7 @@ static int read_manifest(struct image *image, struct error *err)
         image->env[i] = json_string_value(json_array_get(env, i));
         valid = image->env[i] && strchr(image->env[i], '=');
     }
+    valid &= read_stack(image);
     image->source = json_get_text(image->manifest, "source", "");
     image->command = json_get_text(image->manifest, "command", "");
     image->user = json_get_text(image->manifest, "user", "");
@@ -26,6 +45,14 @@ static int read_manifest(struct image *image, struct error *err)
     image->owner = json_get_text(image->manifest, "owner", "");
     image->size_bytes = (uint64_t)size;
     return valid ? 0 : err_set(err, -EBADMSG, IMAGE_MANIFEST " is damaged");
+}
+
+int image_load_manifest(int image_fd, json_t **ret, struct error *err)
+{
+    int r = json_load_versioned(image_fd, IMAGE_MANIFEST, IMAGE_FORMAT_VERSION, ret, err);
+    if (r != -EPROTONOSUPPORT)
+        return r;
+    return json_load_versioned(image_fd, IMAGE_MANIFEST, IMAGE_LAYERED_VERSION, ret, err);
 }
 
 int image_open(const struct home *home, const char *id, struct image *image, struct error *err)
@@ -37,8 +64,7 @@ int image_open(const struct home *home, const char *id, struct image *image, str
             open_beneath(home->fd, image->path + strlen(home->path) + 1, O_RDONLY | O_DIRECTORY);
     if (image->fd < 0 || flock(image->fd, LOCK_SH) < 0)
         return err_sys(err, "open its image");
-    int r =
-        json_load_versioned(image->fd, IMAGE_MANIFEST, IMAGE_FORMAT_VERSION, &image->manifest, err);
+    int r = image_load_manifest(image->fd, &image->manifest, err);
     if (r < 0)
         return r;
     return read_manifest(image, err);
@@ -117,46 +143,4 @@ int store_adopt(const struct home *home, const char *path, const struct digest_h
     if (r < 0)
         return r;
     return image_open(home, id->text, image, err);
-}
-
-static int collect_image(void *named, const struct walk_entry *entry, struct error *err)
-{
-    if (json_object_get(named, entry->name))
-        return 0;
-    AUTO_CLOSE int image = open_dir_at(entry->dir_fd, entry->name);
-    if (image >= 0 && flock(image, LOCK_EX | LOCK_NB) < 0)
-        return 0;
-    if (unlinkat(image, IMAGE_SAVED, AT_REMOVEDIR) < 0 && errno == ENOTEMPTY)
-        return 0;
-    /* The manifest goes first, so that half an image is never taken for a whole one. */
-    unlinkat(image, IMAGE_MANIFEST, 0);
-    return remove_tree(entry->dir_fd, entry->name, err);
-}
-
-int store_collect(const struct home *home, struct error *err)
-{
-    json_auto_t *named = json_object();
-    AUTO_CLOSE int images = home_open_dir(home, "images", err);
-
-    if (images < 0)
-        return images;
-    int r = template_named_images(home, named, err);
-    if (r < 0)
-        return r;
-    return walk_dir(images, collect_image, named, err);
-}
-
-static int remove_entry(void *context, const struct walk_entry *entry, struct error *err)
-{
-    (void)context;
-    return remove_tree(entry->dir_fd, entry->name, err);
-}
-
-int store_empty_cache(const struct home *home, struct error *err)
-{
-    AUTO_CLOSE int cache = open_dir_at(home->fd, STEP_CACHE);
-
-    if (cache < 0)
-        return errno == ENOENT ? 0 : err_sys(err, "open the builds' cache");
-    return walk_dir(cache, remove_entry, NULL, err);
 }

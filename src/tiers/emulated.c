@@ -9,6 +9,7 @@
 #include "tiers/disk_image.h"
 #include "tiers/engine.h"
 #include "tiers/host_program.h"
+#include "tiers/qemu_layers.h"
 #include "tiers/qmp.h"
 #include "tiers/vm_disk.h"
 #include "tiers/vm_guest.h"
@@ -84,20 +85,39 @@ static void begin(struct command *command, const struct launch *launch, const ch
     add(command, "-smp", command->cpus);
 }
 
-static struct jail_spec jail_for(const struct launch *launch, const struct mount_list *list,
-                                 const struct command *command, const int *fds, size_t fd_count)
+/* `initramfs_fd` is -1 for a restore. */
+static int start(struct jail *jail, const struct launch *launch, struct mount_list *list,
+                 const struct command *command, int control_fd, int initramfs_fd, struct error *err)
 {
-    return (struct jail_spec){
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    int fds[JAIL_MAX_MORE_FDS] = {control_fd, launch->log_fd,
+                                  launch->disk.fd < 0 ? nothing : launch->disk.fd,
+                                  initramfs_fd < 0 ? nothing : initramfs_fd};
+    const size_t first_layer = QEMU_LAYERS_FD - (STDERR_FILENO + 1);
+    char shim[PATH_MAX], lowest[PATH_MAX], layers[64];
+
+    int r = helper_path(SHIM, shim, err);
+    if (r < 0)
+        return r;
+    path_format(lowest, "/proc/self/fd/%d", launch->layer_fds[0]);
+    mount_list_add(list, JAIL_BIND, SHIM, shim);
+    mount_list_add(list, JAIL_BIND, "disk", lowest);
+    memcpy(fds + first_layer, launch->layer_fds, launch->layer_fd_count * sizeof(int));
+    snprintf(layers, sizeof(layers), QEMU_LAYERS_VARIABLE "=%zu", launch->layer_fd_count);
+
+    const struct jail_spec spec = {
         .mounts = list->mounts,
         .mount_count = list->count,
         .cgroup = launch->cgroup,
         .argv = command->argv,
+        .env = (const char *const[]){"LD_PRELOAD=/" SHIM, layers, NULL},
         .channel_fd = launch->channel_fd,
         .log_fd = launch->log_fd,
         .more_fds = fds,
-        .more_fd_count = fd_count,
+        .more_fd_count = first_layer + launch->layer_fd_count,
         .seccomp = &seccomp_container,
     };
+    return jail_start(jail, &spec, err);
 }
 
 /* The guest's time stamp counter is the host's. Left to measure its rate against an emulated timer,
@@ -122,11 +142,11 @@ static uint64_t measure_tsc_khz(void)
 
 static int boot(struct jail *jail, struct launch *launch, struct error *err)
 {
-    char disk[PATH_MAX], kernel[PATH_MAX], arguments[1024];
+    char kernel[PATH_MAX], arguments[1024];
     struct mount_list list = {0};
     struct command command;
 
-    int r = vm_disk_prepare(launch, disk, err);
+    int r = vm_disk_prepare(launch, err);
     if (r < 0)
         return r;
     r = vm_guest_kernel_path(launch->runtime, kernel, err);
@@ -144,7 +164,6 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
 
     host_program_mount(&list);
     mount_list_add(&list, JAIL_PROC_MASKED, "proc", NULL);
-    mount_list_add(&list, JAIL_BIND, "disk", disk);
     mount_list_add(&list, JAIL_BIND, "kernel", kernel);
     if (launch->state_dir)
         mount_list_add(&list, JAIL_BIND_WRITE, "snapshot", launch->state_dir);
@@ -157,21 +176,16 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     add(&command, "-initrd", "/proc/self/fd/6");
     add(&command, "-append", arguments);
 
-    const int fds[] = {control, launch->log_fd, launch->disk.fd, initramfs};
-    struct jail_spec spec = jail_for(launch, &list, &command, fds, ARRAY_LEN(fds));
-    return jail_start(jail, &spec, err);
+    return start(jail, launch, &list, &command, control, initramfs, err);
 }
 
 /* A session's RAM is in its state file, since it was private to QEMU when it was saved. */
 static int load(struct jail *jail, struct launch *launch, bool is_session, struct error *err)
 {
-    char disk[PATH_MAX], shim[PATH_MAX];
     struct mount_list list = {0};
     struct command command;
 
-    if (path_format(disk, "%s/" VM_SNAPSHOT_DISK, launch->state_dir) < 0)
-        return err_sys(err, "find the snapshot's disk");
-    int r = helper_path(SHIM, shim, err);
+    int r = vm_disk_load(launch, err);
     if (r < 0)
         return r;
     if (!launch->is_first_release) {
@@ -192,18 +206,13 @@ static int load(struct jail *jail, struct launch *launch, bool is_session, struc
     host_program_mount(&list);
     /* All that it wants of /proc now, before it will map RAM without reserving it. */
     mount_list_add(&list, JAIL_FILE, "proc/sys/vm/overcommit_memory", "0\n");
-    mount_list_add(&list, JAIL_BIND, SHIM, shim);
-    mount_list_add(&list, JAIL_BIND, "disk", disk);
     mount_list_add(&list, JAIL_BIND, "snapshot", launch->state_dir);
     begin(&command, launch,
           is_session ? "memory-backend-ram"
                      : "memory-backend-file,share=off,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY);
     add(&command, "-incoming", "defer");
 
-    const int fds[] = {control, launch->log_fd, launch->disk.fd};
-    struct jail_spec spec = jail_for(launch, &list, &command, fds, launch->disk.fd < 0 ? 2 : 3);
-    spec.env = (const char *const[]){"LD_PRELOAD=/" SHIM, NULL};
-    return jail_start(jail, &spec, err);
+    return start(jail, launch, &list, &command, control, -1, err);
 }
 
 static int restore(struct jail *jail, struct launch *launch, struct error *err)

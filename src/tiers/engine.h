@@ -9,6 +9,7 @@
 #include "base/digest.h"
 #include "base/paths.h"
 #include "jail/jail.h"
+#include "template/stack.h"
 #include "wire/protocol.h"
 
 /* What a probe found on this host. */
@@ -55,8 +56,7 @@ struct launch {
     const struct home *home;
     const struct runtime *runtime;
     const struct cgroup *cgroup;
-    const char *image_dir;
-    const char *rootfs;
+    const struct stack *stack; /* the image's files */
     struct shape shape;
     const int *folder_fds;
     size_t folder_count;
@@ -69,6 +69,10 @@ struct launch {
     bool is_first_release;
     bool is_session; /* known from the claim on */
     struct disk disk;
+    /* The tier opens the files in one of two forms, and the caller closes them. */
+    int root_fd;              /* a mount of them all */
+    int layer_fds[STACK_MAX]; /* see tiers/vm_disk.h */
+    size_t layer_fd_count;
     int channel_fd;
     int log_fd;
     int runtime_fd; /* the tier may leave its line to the runtime here; the caller closes it */

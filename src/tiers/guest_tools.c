@@ -44,7 +44,7 @@ int guest_tools_find(const char *tools_dir, char paths[GUEST_TOOL_COUNT][PATH_MA
     return r;
 }
 
-int guest_tools_mount(struct mount_list *list, const struct launch *launch, const char *target,
+int guest_tools_mount(struct mount_list *list, struct launch *launch, const char *target,
                       struct error *err)
 {
     char place[40];
@@ -52,7 +52,11 @@ int guest_tools_mount(struct mount_list *list, const struct launch *launch, cons
     int r = guest_tools_find(launch->runtime->tools_dir, list->tool_sources, err);
     if (r < 0)
         return r;
-    mount_list_add(list, JAIL_BIND, target, launch->rootfs);
+    r = stack_mount(launch->home, launch->stack, err);
+    if (r < 0)
+        return r;
+    mount_list_add(list, JAIL_MOUNT, target, NULL);
+    launch->root_fd = list->mounts[list->count - 1].fd = r;
     add_to_image(list, JAIL_EMPTY, target, GUEST_TOOLS, NULL);
     for (size_t i = 0; i < GUEST_TOOL_COUNT; i++)
         add_to_image(list, JAIL_BIND, target, tools[i].guest_path, list->tool_sources[i]);

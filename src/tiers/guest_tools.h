@@ -24,7 +24,7 @@ int guest_tools_find(const char *tools_dir, char paths[GUEST_TOOL_COUNT][PATH_MA
                      struct error *err);
 
 /* Adds the image at `target`, with the tools, the disk and the host's folders inside it. */
-int guest_tools_mount(struct mount_list *list, const struct launch *launch, const char *target,
+int guest_tools_mount(struct mount_list *list, struct launch *launch, const char *target,
                       struct error *err);
 
 int guest_tools_fingerprint(struct digest *digest, struct error *err);

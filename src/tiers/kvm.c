@@ -58,12 +58,29 @@ static int begin_handover(struct handover *handover, struct launch *launch, stru
     return hand_over(handover, disk < 0 ? err_sys(err, "open the disk") : disk);
 }
 
+static int end_handover(struct handover *handover, const struct launch *launch, struct error *err)
+{
+    _Static_assert(MONITOR_DISK_FD - MONITOR_KVM_FD + STACK_MAX <= JAIL_MAX_MORE_FDS, "they fit");
+    int r = 0;
+
+    if (handover->count == MONITOR_WORKING_SET_FD - MONITOR_KVM_FD)
+        r = hand_over(handover, open_to_read("/dev/null", err));
+    for (size_t i = 0; r == 0 && i < launch->layer_fd_count; i++) {
+        int fd = fcntl(launch->layer_fds[i], F_DUPFD_CLOEXEC, 0);
+        r = hand_over(handover, fd < 0 ? err_sys(err, "open the image's disk") : fd);
+    }
+    return r;
+}
+
 static int start(struct jail *jail, const struct launch *launch, const char *const *argv,
-                 const struct handover *handover, struct error *err)
+                 struct handover *handover, struct error *err)
 {
     struct jail_mount mounts[2];
     struct jail_spec spec = kvm_host_jail(launch->runtime->program, mounts);
 
+    int r = end_handover(handover, launch, err);
+    if (r < 0)
+        return r;
     spec.cgroup = launch->cgroup;
     spec.argv = argv;
     spec.channel_fd = launch->channel_fd;
@@ -76,9 +93,9 @@ static int start(struct jail *jail, const struct launch *launch, const char *con
 static int boot(struct jail *jail, struct launch *launch, struct error *err)
 {
     AUTO(handover_done) struct handover handover = {0};
-    char disk[PATH_MAX], kernel[PATH_MAX], mib[24], cpus[24];
+    char kernel[PATH_MAX], mib[24], cpus[24];
 
-    int r = vm_disk_prepare(launch, disk, err);
+    int r = vm_disk_prepare(launch, err);
     if (r < 0)
         return r;
     r = vm_guest_kernel_path(launch->runtime, kernel, err);
@@ -88,9 +105,6 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     if (r < 0)
         return r;
     r = begin_handover(&handover, launch, err);
-    if (r < 0)
-        return r;
-    r = hand_over(&handover, open_to_read(disk, err));
     if (r < 0)
         return r;
     r = hand_over(&handover, open_to_read(kernel, err));
@@ -108,12 +122,15 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
 
 static int load(struct jail *jail, struct launch *launch, const char *mode, struct error *err)
 {
-    const char *const files[] = {VM_SNAPSHOT_DISK, VM_SNAPSHOT_STATE, VM_SNAPSHOT_MEMORY,
+    const char *const files[] = {VM_SNAPSHOT_STATE, VM_SNAPSHOT_MEMORY,
                                  str_equal(mode, "restore") ? WORKING_SET : NULL, NULL};
     const char *const argv[] = {("/" KVM_MONITOR), mode, NULL};
     AUTO(handover_done) struct handover handover = {0};
 
-    int r = launch->is_first_release ? 0 : disk_image_load(launch, err);
+    int r = vm_disk_load(launch, err);
+    if (r < 0)
+        return r;
+    r = launch->is_first_release ? 0 : disk_image_load(launch, err);
     if (r < 0)
         return r;
     r = begin_handover(&handover, launch, err);

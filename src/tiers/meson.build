@@ -16,4 +16,4 @@ host_sources += files(
   'vm_disk.c',
   'vm_guest.c',
 )
-qemu_shim_sources = files('qemu_shim.c')
+qemu_shim_sources = files('qemu_layers.c', 'qemu_shim.c')

@@ -24,6 +24,8 @@ int open64(const char *path, int flags, ...)
     va_start(rest, flags);
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
     va_end(rest);
-    return openat(AT_FDCWD, path,
-                  strcmp(path, "/snapshot/memory") == 0 ? flags & ~O_ACCMODE : flags, mode);
+    int fd = openat(AT_FDCWD, path, flags, mode);
+    if (fd < 0 && strcmp(path, "/snapshot/memory") == 0)
+        return openat(AT_FDCWD, path, flags & ~O_ACCMODE, mode);
+    return fd;
 }

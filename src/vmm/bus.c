@@ -18,6 +18,7 @@ int bus_init(struct bus *bus, const struct bus_wiring *wiring, struct error *err
             .type = types[i],
             .memory = wiring->memory,
             .fd = wiring->device_fds[i],
+            .layer_count = i == DEVICE_DISK ? wiring->layer_count : 0,
             .lock = PTHREAD_MUTEX_INITIALIZER,
         };
         r = types[i]->init(&bus->devices[i], err);

@@ -40,6 +40,7 @@ struct bus_wiring {
     int console_fd;
     void (*interrupt)(void *context, unsigned line); /* an edge */
     void *context;
+    size_t layer_count; /* of DEVICE_DISK */
 };
 
 struct bus {

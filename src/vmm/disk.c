@@ -1,6 +1,7 @@
 /* Block devices (virtio 1.2, section 5.2): the image, which is read-only, and the guest's own disk.
  * Their files are always raw. Neither offers a flush, since neither outlives the host. */
 #include "vmm/virtio.h"
+#include "wire/vm_layers.h"
 
 #include <fcntl.h>
 #include <linux/virtio_blk.h>
@@ -10,7 +11,8 @@
 
 static int init(struct virtio *device, struct error *err)
 {
-    off_t size = lseek(device->fd, 0, SEEK_END);
+    off_t size = device->layer_count > 1 ? (off_t)(device->layer_count * VM_LAYER_SPAN)
+                                         : lseek(device->fd, 0, SEEK_END);
 
     if (size < 0)
         return err_sys(err, "measure the disk");
@@ -38,6 +40,9 @@ static bool transfer(const struct virtio *device, uint64_t sector, const struct 
 {
     if (!is_within(device, sector, data->len))
         return false;
+    if (device->layer_count > 1) /* which is never written to */
+        return TEMP_FAILURE_RETRY(vm_layers_read(device->fd, device->layer_count, data->parts,
+                                                 data->count, sector * SECTOR_BYTES)) >= 0;
     off_t position = (off_t)(sector * SECTOR_BYTES);
     return TEMP_FAILURE_RETRY(move(device->fd, data->parts, data->count, position)) ==
            (ssize_t)data->len;

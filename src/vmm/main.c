@@ -15,7 +15,9 @@
 #include "vmm/snapshot.h"
 #include "vmm/working_set.h"
 #include "wire/monitor.h"
+#include "wire/vm_layers.h"
 
+#include <fcntl.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <sys/epoll.h>
@@ -140,6 +142,15 @@ static int run(struct monitor *monitor, struct error *err)
     return r;
 }
 
+static size_t count_layers(void)
+{
+    size_t count = 0;
+
+    while (count < VM_LAYERS_MAX && fcntl(MONITOR_DISK_FD + (int)count, F_GETFD) >= 0)
+        count++;
+    return count;
+}
+
 static int start(struct monitor *monitor, int count, char **args, struct error *err)
 {
     const struct bus_wiring wiring = {
@@ -147,6 +158,7 @@ static int start(struct monitor *monitor, int count, char **args, struct error *
         .device_fds = {[DEVICE_CHANNEL] = MONITOR_CHANNEL_FD,
                        [DEVICE_DISK] = MONITOR_DISK_FD,
                        [DEVICE_SCRATCH] = MONITOR_SCRATCH_FD},
+        .layer_count = count_layers(),
         .console_fd = MONITOR_LOG_FD,
         .interrupt = vm_interrupt,
         .context = &monitor->vm,

@@ -43,7 +43,8 @@ extern const struct virtio_type virtio_channel, virtio_disk, virtio_scratch;
 struct virtio {
     const struct virtio_type *type;
     const struct memory *memory;
-    int fd; /* what backs it; not owned */
+    int fd;             /* what backs it; not owned */
+    size_t layer_count; /* if above 1, it is a disk as in wire/vm_layers.h */
     uint8_t config[VIRTIO_CONFIG_BYTES];
     pthread_mutex_t lock;
     struct virtio_state state;

@@ -19,7 +19,6 @@ enum monitor_fd {
     MONITOR_KVM_FD,
     MONITOR_CONTROL_FD, /* packets of enum monitor_request */
     MONITOR_SCRATCH_FD, /* the guest's own disk */
-    MONITOR_DISK_FD,    /* the image */
 
     /* To boot. */
     MONITOR_KERNEL_FD, /* an ELF file with a PVH entry point */
@@ -29,6 +28,8 @@ enum monitor_fd {
     MONITOR_STATE_FD = MONITOR_KERNEL_FD,
     MONITOR_MEMORY_FD,
     MONITOR_WORKING_SET_FD, /* only to restore */
+
+    MONITOR_DISK_FD, /* the image's lowest layer. Each descriptor after it is another */
 };
 
 /* A request to save is u64, a number of the host's choice. The monitor stops the guest, fills the

@@ -5,7 +5,9 @@ import hashlib
 import io
 import json
 import platform
+import subprocess
 import tarfile
+import tempfile
 from pathlib import Path
 
 APPLETS = "sh cat echo id ls pwd sleep touch true wget httpd mkdir rm stat".split()  # noqa: SIM905
@@ -75,6 +77,23 @@ def layout(path, *layers, architecture=ARCHITECTURE, **config):
     Path(path, "index.json").write_text(json.dumps(index))
     Path(path, "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
     return str(path)
+
+
+def layers_of(name):
+    """The folders of a template's layers, the lowest first."""
+    manifest = json.loads(Path("home/templates", name, "manifest.json").read_text())
+    return [Path("home", layer) for layer in manifest["layers"]]
+
+
+def root_of(name, part="."):
+    """A copy of a template's files, or of a part of them, as an overlay of its layers has them."""
+    work = Path(tempfile.mkdtemp(dir="."))
+    (work / "empty").mkdir()
+    (work / "all").mkdir()
+    lower = ":".join(str(layer / "rootfs") for layer in reversed(layers_of(name)))
+    script = 'mount -t overlay -o "lowerdir=$1:$0/empty" x "$0/all" && cp -a "$0/all/$2" "$0/copy"'
+    subprocess.run(["unshare", "--mount", "sh", "-c", script, work, lower, part], check=True)
+    return work / "copy"
 
 
 def succeed(cloche, *words, **options):

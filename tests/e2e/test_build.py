@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE, output_of, wait_until
-from images import bring, busybox, fail, layout, succeed
+from images import bring, busybox, fail, layout, root_of, succeed
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_steps_run_in_sandboxes_and_the_warm_up_lives_on(cloche, at_home):
     script = """echo mine > /tmp/new; for p in site/ new; do wget -qO- 127.0.0.1:8000/$p; done
         ls /bin/stat /tmp/page 2>&-; id -u"""
     assert sh(cloche, script) == "served\nmine\n4321\n"
-    assert Path("home/templates/tiny/rootfs/bin/stat").is_symlink()
+    assert root_of("tiny", "bin/stat").is_symlink()
 
     # A warm-up does not fix the size of the disk.
     result = cloche.json(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import output_of
-from images import fail, succeed
+from images import fail, root_of, succeed
 from test_build import build, tiny, words, write
 
 __all__ = ["tiny"]
@@ -62,7 +62,7 @@ CASES = [
 
 def copied(cloche, dockerfile="FROM tiny\nCOPY files /got"):
     build(cloche, dockerfile)
-    top = Path("home/templates/app/rootfs/got")
+    top = root_of("app", "got")
     return sorted(str(path.relative_to(top)) for path in top.rglob("*") if path.is_file())
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import FIRST_JAIL_ID, Cloche, output_of, wait_until
-from images import bring, busybox, entry, fail, folder, hard_link, layout, succeed, symlink
+from images import bring, busybox, entry, fail, folder, hard_link, layout, root_of, succeed, symlink
 
 ACCOUNTS = [
     entry("etc/passwd", b"root:x:0:0::/root:/bin/sh\napp:x:1234:77::/srv:/bin/sh\n"),
@@ -21,7 +21,7 @@ def sh(cloche, script, *flags):
 
 
 def files_of(name="image"):
-    root = Path("home/templates", name, "rootfs")
+    root = root_of(name)
     return {str(path.relative_to(root)) for path in root.rglob("*")}
 
 
@@ -110,7 +110,7 @@ def test_whiteouts_hide_only_what_lower_layers_have(own):
     bring(own, layout("image", lower, upper))
     found = {name for name in files_of() if name[:2] in ("a/", "b/", "c/", "ow") or ".wh." in name}
     assert found == {"a/kept", "b/sub", "b/sub/new", "b/later", "own"}
-    assert Path("home/templates/image/rootfs/was-file").is_dir()
+    assert (root_of("image") / "was-file").is_dir()
 
 
 def test_links_owners_and_names_within_the_image_are_kept(own):
@@ -120,7 +120,7 @@ def test_links_owners_and_names_within_the_image_are_kept(own):
         own,
         layout("image", layers, [entry("lib/x", b"x"), hard_link("y", "lib/x"), entry(decomposed)]),
     )
-    root = Path("home/templates/image/rootfs")
+    root = root_of("image")
     assert (root / "y").samefile(root / "usr/lib/x")
     info = (root / "su").stat()
     assert (info.st_mode & 0o7777, info.st_uid, info.st_gid) == (

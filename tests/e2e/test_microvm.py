@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, PATIENCE, Cloche, children_of, output_of, why_no_kvm
-from images import bring, busybox, layout
+from images import bring, busybox, layers_of, layout
 from test_snapshots import SNAPSHOTS, snapshots_made_by
 
 # Each takes seconds when emulated. Raise this to look for a rare hang.
@@ -282,6 +282,6 @@ def test_disk_with_another_format_s_header_stays_raw(microvm, at_home):
     bring(cloche, layout("image", busybox()))
     words = ["--template=image", "--cold", "--", "sh", "-c", "echo works"]
     assert output_of(cloche.json(*words)) == "works\n"
-    with open("home/templates/image/disk-v1.erofs", "r+b") as disk:
+    with (layers_of("image")[0] / "disk-v1.erofs").open("r+b") as disk:
         disk.write(b"QFI\xfb\0\0\0\3")  # qcow2's, in the 1024 bytes that EROFS leaves unused
     assert output_of(cloche.json(*words)) == "works\n"

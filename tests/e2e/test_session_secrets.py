@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE, children_of, policy_file
-from images import bring, busybox, entry, layout, succeed
+from images import bring, busybox, entry, layout, root_of, succeed
 from test_mcp import BASE, connect, in_a_loop
 from test_stored_secrets import API, FIRST, SECOND, THIRD, create, placeholder, rules, sent, store
 
@@ -95,12 +95,12 @@ def test_build_has_a_secret_and_keeps_no_trace_of_it(cloche, at_home, world):
     succeed(host, *words, env={"KEY": SECOND})
     assert authorizations(world) == [FIRST] * 2
 
-    root = Path("home/templates/app/rootfs")
+    root = root_of("app")
     assert (root / "notes").read_text().split() == ["hello", "key=" + "*" * 51, "1", "hello"]
     assert (root / bundle[0].name).read_text() == "the image's own\nadded\n"
     certificate = Path("home/authority-v1.pem").read_text().split("BEGIN CERTIFICATE")[1]
     traces = [FIRST, "cloche-placeholder-", certificate.splitlines()[3], "cloche-authority"]
-    places = ["home/steps", root, root.with_name("manifest.json")]
+    places = ["home/steps", "home/layers", "home/templates/app/manifest.json"]
     found = subprocess.run(
         ["grep", "-rlF", *(f"-e{trace}" for trace in traces), *places], capture_output=True
     )

@@ -124,8 +124,8 @@ def test_image_of_a_later_format_is_refused_and_kept(own):
     build(own, "tiny")
     manifest = Path("home/templates/tiny/manifest.json")
     original = manifest.read_text()
-    manifest.write_text(json.dumps({**json.loads(original), "version": 2}))
-    assert "format version 2" in read_mark(own)["error"]
+    manifest.write_text(json.dumps({**json.loads(original), "version": 3}))
+    assert "format version 3" in read_mark(own)["error"]
     manifest.write_text(original)
     assert output_of(read_mark(own)) == "one\n"
 

@@ -112,6 +112,7 @@ static inline void rig_init(struct rig *rig)
         rig->console[1],
         rig_count_interrupt,
         rig,
+        .layer_count = 1,
     };
     if (bus_init(&rig->bus, &wiring, &rig->err) < 0)
         abort();

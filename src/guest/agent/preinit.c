@@ -10,8 +10,10 @@
 #include "base/process.h"
 #include "base/walk.h"
 #include "wire/protocol.h"
+#include "wire/vm_layers.h"
 
 #include <glob.h>
+#include <linux/blkpg.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -72,6 +74,53 @@ static int find_disks(const char **ret_image, const char **ret_own, struct error
     return 0;
 }
 
+static int mount_read_only(const char *source, const char *target, const char *type,
+                           const char *options, struct error *err)
+{
+    if (mkdir(target, 0755) < 0 ||
+        mount(source, target, type, MS_RDONLY | MS_NOSUID | MS_NODEV, options) < 0)
+        return err_sys(err, "mount the image");
+    return 0;
+}
+
+/* As a partition, which needs no further driver. */
+static int mount_layer(const char *disk, int disk_fd, int index, const char *target,
+                       struct error *err)
+{
+    struct blkpg_partition partition = {
+        .start = index * (long long)VM_LAYER_SPAN, .length = VM_LAYER_SPAN, .pno = index + 1};
+    struct blkpg_ioctl_arg request = {
+        .op = BLKPG_ADD_PARTITION, .datalen = sizeof(partition), .data = &partition};
+    char device[32];
+
+    if (ioctl(disk_fd, BLKPG, &request) < 0)
+        return err_sys(err, "find the image's layer %d", partition.pno);
+    snprintf(device, sizeof(device), "%s%d", disk, partition.pno);
+    return mount_read_only(device, target, "erofs", NULL, err);
+}
+
+static int mount_image(const char *disk, struct error *err)
+{
+    char options[64 + VM_LAYERS_MAX * sizeof(":/layer-00")] = "xino=on,lowerdir=", target[32];
+    uint64_t bytes = 0;
+
+    AUTO_CLOSE int fd = open(disk, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || ioctl(fd, BLKGETSIZE64, &bytes) < 0)
+        return err_sys(err, "measure the image");
+    if (bytes <= VM_LAYER_SPAN)
+        return mount_read_only(disk, ROOT, "erofs", NULL, err);
+
+    for (int i = (int)MIN(bytes / VM_LAYER_SPAN, VM_LAYERS_MAX) - 1; i >= 0; i--) {
+        snprintf(target, sizeof(target), "/layer-%d", i);
+        int r = mount_layer(disk, fd, i, target, err);
+        if (r < 0)
+            return r;
+        size_t len = strlen(options);
+        snprintf(options + len, sizeof(options) - len, "%s%s", target, i > 0 ? ":" : "");
+    }
+    return mount_read_only("overlay", ROOT, "overlay", options, err);
+}
+
 static int attach_devices(struct error *err)
 {
     AUTO_CLOSE int modules = open_dir_at(AT_FDCWD, "/modules");
@@ -83,9 +132,9 @@ static int attach_devices(struct error *err)
     r = find_disks(&image, &own, err);
     if (r < 0)
         return r;
-    if (mkdir(ROOT, 0755) < 0 ||
-        mount(image, ROOT, "erofs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
-        return err_sys(err, "mount the image");
+    r = mount_image(image, err);
+    if (r < 0)
+        return r;
     /* It must take the host's space only as it is used. */
     if (mkdir(GUEST_DISK, 0755) < 0 || mount(own, GUEST_DISK, "ext4", MS_NOSUID | MS_NODEV,
                                              "discard,noinit_itable,no_prefetch_block_bitmaps") < 0)
