@@ -23,9 +23,9 @@ static const struct usage usage = {
     "A template is the read-only system that a sandbox starts with. 'import' makes one of an\n"
     "image, and 'build' of a Dockerfile; each has its own --help. 'push' gives one to a cluster's\n"
     "nodes. With no Dockerfile, 'build' makes these two:\n"
-    "  base     Debian 12 with bash, git, curl, Python and pip\n"
-    "  python   base with pandas, numpy, matplotlib and IPython, imported before the snapshot;\n"
-    "           and Node\n",
+    "  base     Debian 12 with Python, Node, a C and C++ compiler, git and everyday tools\n"
+    "  python   base with the code interpreter, pandas, matplotlib, scikit-learn and other\n"
+    "           libraries for data\n",
     (const struct option_spec[]){{"--json", NULL, "ls: print one JSON object"}, CLUSTER_SPEC, {0}},
     NULL,
 };

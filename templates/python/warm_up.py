@@ -8,6 +8,7 @@ from typing import Any
 
 # A thread that is already running would escape the task's confinement. on_start() adds them.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"  # pandas imports pyarrow
 
 import cloche_interpreter.zygote  # noqa: F401
 import matplotlib.pyplot as plt
@@ -16,6 +17,7 @@ import pandas as pd
 import threadpoolctl
 
 THREAD_POOLS = threadpoolctl.ThreadpoolController()
+FONTS: dict[str, bytes] = {}  # one copy of each, however many fonts fall back on it
 
 
 def on_start() -> None:
@@ -32,10 +34,12 @@ def fonts_in_memory() -> Iterator[None]:
 
     def open_whole(file: Any, *args: Any, **kwargs: Any) -> Any:
         opened = real_open(file, *args, **kwargs)
-        if not str(file).endswith(".ttf"):
+        if not str(file).endswith((".ttf", ".ttc")):
             return opened
         with opened:
-            copy = io.BytesIO(opened.read())
+            if opened.name not in FONTS:
+                FONTS[opened.name] = opened.read()
+        copy = io.BytesIO(FONTS[opened.name])
         copy.name = opened.name  # the PDF and PostScript backends open the font again by it
         return copy
 

@@ -7,6 +7,7 @@
 #include "guest/envd/contents.h"
 #include "guest/envd/download.h"
 #include "guest/envd/entries.h"
+#include "guest/envd/handover.h"
 #include "guest/envd/layer_transfer.h"
 #include "guest/envd/processes.h"
 #include "guest/envd/readings.h"
@@ -75,6 +76,9 @@ static void serve_request(struct http_link *link)
 
     for (const struct route *route = routes; route < routes + ARRAY_LEN(routes); route++) {
         if (str_equal(head->method, route->method) && http_path_is(head->text, route->path)) {
+            /* Before any request that could change a file, or that saves their owners. */
+            if (str_equal(route->method, "POST") || route->handle == layer_save)
+                handover_cell_files(own_guest);
             call_serve(own_guest, link, route->style, route->handle);
             return;
         }

@@ -7,6 +7,7 @@ agent_sources += ended_commands_sources + files(
   'download.c',
   'entries.c',
   'envd.c',
+  'handover.c',
   'launch.c',
   'layer_transfer.c',
   'processes.c',
