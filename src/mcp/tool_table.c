@@ -25,7 +25,8 @@ static const struct tool tools[] = {
              "call to call, the last expression's value is shown, and matplotlib figures come "
              "back as images.",
      .parameters = {{"code", "The source", .required = true},
-                    {"language", "Default: python", .choices = {"python", "bash", "javascript"}},
+                    {"language", "Default: python",
+                     .choices = {"python", "bash", "javascript", "typescript"}},
                     SANDBOX_PARAMETER}},
     {"run_command", "Run a command", run_tools_command, WRITES | TOOL_RUNS_PROGRAMS,
      .help = "Run a bash command in the sandbox, in /home/user, and return its output. Each "

@@ -19,7 +19,7 @@ struct tool_parameter {
         PARAMETER_COUNT,
         PARAMETER_FLAG
     } type;
-    const char *choices[4];
+    const char *choices[5];
 };
 
 struct tool {

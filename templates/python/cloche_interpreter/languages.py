@@ -1,6 +1,7 @@
 """Which kernel a language's name stands for."""
 
 import json
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,13 +15,16 @@ from . import variables
 from .events import Refusal
 from .jupyter_kernel import JupyterKernel
 from .kernel import Kernel
-from .pipe_kernel import BashKernel, PipeKernel, PythonKernel
+from .pipe_kernel import PipeKernel, PythonKernel
 
 HERE = Path(__file__).parent
+# javascript/interrupts.js needs the option.
+NODE = ["node", "--no-force-async-hooks-checks", "/usr/local/share/cloche/javascript/kernel.js"]
 OWN: dict[str, Callable[[], Kernel]] = {
     "python": PythonKernel,
-    "javascript": partial(PipeKernel, ["node", str(HERE / "node_kernel.js")]),
-    "bash": partial(BashKernel, ["bash", str(HERE / "bash_kernel.sh")]),
+    "javascript": partial(PipeKernel, NODE),
+    "typescript": partial(PipeKernel, [*NODE, "typescript"]),
+    "bash": partial(PipeKernel, [sys.executable, "-I", "-S", str(HERE / "bash_kernel.py")]),
 }
 ALIASES = {"js": "javascript", "ts": "typescript"}
 # Where `pip install --user` and `jupyter kernelspec install --user` put a command's kernels.

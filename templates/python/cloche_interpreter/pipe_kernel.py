@@ -7,7 +7,6 @@ descriptors 1 and 2 is the cell's output too.
 
 import json
 import os
-import shlex
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
@@ -102,13 +101,6 @@ class PipeKernel(Kernel):
         if self.last_line == EXITING:
             self.await_exit()
             self.read_pipes(readable(self.pipes, 0), cell.print)
-
-
-class BashKernel(PipeKernel):
-    def spell(self, cell: Cell) -> bytes:
-        words = " ".join(shlex.quote(f"{name}={value}") for name, value in cell.own.items())
-        code = cell.code.replace("\0", "")  # which bash cannot hold
-        return f"{words}\0{code}\0".encode(errors="replace")
 
 
 class PythonKernel(PipeKernel):
