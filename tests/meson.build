@@ -26,6 +26,7 @@ fuzzers = {
   'dockerfile': host_dep,
   'git': host_dep,
   'http': [host_dep, openssl],
+  'layer': host_dep,
   'names': host_dep,
   'origin': host_dep,
   'policy': host_dep,

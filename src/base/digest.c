@@ -1,5 +1,7 @@
 #include "base/digest.h"
 
+#include "base/sparse.h"
+
 #include <endian.h>
 #include <fcntl.h>
 #include <nettle/base16.h>
@@ -75,6 +77,40 @@ int digest_add_contents(struct digest *digest, int dir_fd, const char *path)
     AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 
     return fd < 0 ? -1 : digest_add_rest(digest, fd);
+}
+
+struct sparse_digest {
+    struct digest data, layout;
+    uint64_t end;
+};
+
+/* Only a gap goes into the layout, so it does not matter how the data is cut up. */
+static int add_blocks(void *context, uint64_t offset, const uint8_t *data, size_t len)
+{
+    struct sparse_digest *file = context;
+
+    if (offset != file->end) {
+        digest_add_u64(&file->layout, file->end);
+        digest_add_u64(&file->layout, offset);
+    }
+    digest_add(&file->data, data, len);
+    file->end = offset + len;
+    return 0;
+}
+
+int digest_add_sparse(struct digest *digest, int fd)
+{
+    struct sparse_digest file = {.end = 0};
+    struct stat info;
+
+    digest_init(&file.data);
+    digest_init(&file.layout);
+    if (fstat(fd, &info) < 0 || sparse_visit(fd, add_blocks, &file) < 0)
+        return -1;
+    digest_add_u64(digest, (uint64_t)info.st_size);
+    digest_add_str(digest, digest_finish(&file.layout).text);
+    digest_add_str(digest, digest_finish(&file.data).text);
+    return 0;
 }
 
 int digest_add_identity(struct digest *digest, const char *path)

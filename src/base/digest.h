@@ -31,5 +31,7 @@ struct digest_hex digest_of(const void *data, size_t len);
 int digest_add_contents(struct digest *digest, int dir_fd, const char *path);
 /* What is left to read of an open file. */
 int digest_add_rest(struct digest *digest, int fd);
+/* A file's size and contents, wherever its holes are, and without reading them. */
+int digest_add_sparse(struct digest *digest, int fd);
 /* As digest_add_stat(). */
 int digest_add_identity(struct digest *digest, const char *path);

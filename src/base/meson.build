@@ -3,9 +3,11 @@ shared_sources += files(
   'error.c',
   'gitignore.c',
   'io.c',
+  'link_table.c',
   'memory_use.c',
   'packet.c',
   'process.c',
+  'sparse.c',
   'users.c',
   'walk.c',
 )
@@ -21,5 +23,4 @@ host_sources += files(
   'digest.c',
   'paths.c',
   'reserve.c',
-  'sparse.c',
 )

@@ -34,7 +34,8 @@ static void cut_stack(struct stage *stage, size_t count)
 int stage_start_over(struct stage *stage, struct error *err)
 {
     uint64_t bytes = (uint64_t)json_get_int(stage->plan, "max_bytes");
-    const struct unpack_budget budget = {bytes, MAX(bytes / BYTES_PER_ENTRY, LEAST_ENTRIES)};
+    const struct unpack_budget budget = {.bytes = bytes,
+                                         .entries = MAX(bytes / BYTES_PER_ENTRY, LEAST_ENTRIES)};
 
     stop_showing(stage);
     cut_stack(stage, 0);

@@ -111,8 +111,7 @@ int saved_copy_files(const struct home *home, const char *session, uint64_t disk
         if (clock_ms() > deadline)
             return err_set(err, -ETIMEDOUT, "it took too long to send its files");
         if (part.len > room)
-            return err_set(err, -EFBIG,
-                           "its files, with sparse ones at their full size, exceed its disk");
+            return err_set(err, -EFBIG, "it sent more files than its disk can hold");
         if (room / CHECK_EVERY_BYTES != (room - part.len) / CHECK_EVERY_BYTES &&
             reserve_check(home, CHECK_EVERY_BYTES, err) < 0)
             return -ENOSPC;

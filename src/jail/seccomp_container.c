@@ -61,9 +61,25 @@ static const char *const allowed[] = {
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | \
      CLONE_NEWCGROUP)
 
+#define SOCKET_TYPE_MASK 0xf /* the rest is flags */
+#define SOCKET_TYPE_IS(type) SCMP_CMP(1, SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, type)
+
+/* The guest's root has CAP_NET_RAW only so that programs which ask for it can start. The host's
+ * kernel stays as shut as without it. */
+static int allow_internet(scmp_filter_ctx filter, unsigned family)
+{
+    int r = 0;
+
+    for (unsigned type = 0; type <= SOCKET_TYPE_MASK; type++) {
+        const bool is_raw = type == SOCK_RAW || type == SOCK_PACKET;
+        r |= seccomp_rule_add(filter, is_raw ? SCMP_ACT_ERRNO(EPERM) : SCMP_ACT_ALLOW,
+                              SCMP_SYS(socket), 2, INT_IS(0, family), SOCKET_TYPE_IS(type));
+    }
+    return r;
+}
+
 static int allow_by_argument(scmp_filter_ctx filter)
 {
-    static const unsigned families[] = {AF_UNIX, AF_INET, AF_INET6};
     int r = 0;
 
     /* A new user namespace would open much of the kernel that capabilities keep shut. */
@@ -73,8 +89,9 @@ static int allow_by_argument(scmp_filter_ctx filter)
                           SCMP_CMP(0, SCMP_CMP_MASKED_EQ, NEW_NAMESPACES, 0));
 
     /* Not AF_VSOCK, which no namespace confines, nor the families that load modules. */
-    for (size_t i = 0; i < ARRAY_LEN(families); i++)
-        r |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1, INT_IS(0, families[i]));
+    r |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1, INT_IS(0, AF_UNIX));
+    r |= allow_internet(filter, AF_INET);
+    r |= allow_internet(filter, AF_INET6);
     r |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
                           INT_IS(2, NETLINK_ROUTE));
     /* PAM carries on only after this error, which a kernel without auditing gives. */

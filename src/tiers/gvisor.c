@@ -17,7 +17,7 @@
 
 #include <inttypes.h>
 
-#define MAX_ARGS (RUNSC_MAX_FLAGS + 12)
+#define MAX_ARGS (RUNSC_MAX_FLAGS + 13)
 
 /* What the sentry may use for itself, beyond the guest's memory. It keeps every file's name and
  * attributes there, and no more than a million of them get an allowance. */
@@ -26,24 +26,26 @@
 #define SENTRY_INODES MIB
 
 #define AS_JSON(capability) "\"" #capability "\","
-#define CAPABILITIES "[" GUEST_CAPABILITIES(AS_JSON) "\"CAP_SYS_ADMIN\", \"CAP_NET_ADMIN\"]"
+#define AGENT_ONLY "\"CAP_SYS_ADMIN\", \"CAP_NET_ADMIN\""
 
 /* The agent sets no_new_privs itself, except for a session.
  * A restore must repeat the configuration of its snapshot, so a change here strands saved sessions.
  */
-static const char oci_config[] =
-    "{\"ociVersion\": \"1.0.2\","
-    " \"root\": {\"path\": \"/bundle/rootfs\", \"readonly\": true},"
-    " \"hostname\": \"cloche\","
-    " \"process\": {"
-    "   \"args\": [\"" GUEST_AGENT "\", \"" AGENT_ON_GVISOR "\"],"
-    "   \"cwd\": \"/\","
-    "   \"user\": {\"uid\": 0, \"gid\": 0},"
-    "   \"rlimits\": [{\"type\": \"RLIMIT_NOFILE\", \"soft\": 65536, \"hard\": 65536}],"
-    "   \"capabilities\": {"
-    "     \"bounding\": " CAPABILITIES ","
-    "     \"permitted\": " CAPABILITIES ","
-    "     \"effective\": " CAPABILITIES "}}";
+#define OCI_CONFIG(capabilities)                                                         \
+    "{\"ociVersion\": \"1.0.2\","                                                        \
+    " \"root\": {\"path\": \"/bundle/rootfs\", \"readonly\": true},"                     \
+    " \"hostname\": \"cloche\","                                                         \
+    " \"process\": {"                                                                    \
+    "   \"args\": [\"" GUEST_AGENT "\", \"" AGENT_ON_GVISOR "\"],"                       \
+    "   \"cwd\": \"/\","                                                                 \
+    "   \"user\": {\"uid\": 0, \"gid\": 0},"                                             \
+    "   \"rlimits\": [{\"type\": \"RLIMIT_NOFILE\", \"soft\": 65536, \"hard\": 65536}]," \
+    "   \"capabilities\": {"                                                             \
+    "     \"bounding\": [" capabilities AGENT_ONLY "],"                                  \
+    "     \"permitted\": [" capabilities AGENT_ONLY "],"                                 \
+    "     \"effective\": [" capabilities AGENT_ONLY "]}}"
+
+static const char oci_config[] = OCI_CONFIG(GUEST_CAPABILITIES(AS_JSON));
 
 /* These annotations make the mount a tmpfs whose contents are in a file in the jail's /disk. */
 #define DISK_CONFIG                                           \
@@ -74,8 +76,12 @@ static void build_argv(const char **argv, const struct launch *launch, const cha
 {
     *argv++ = "/runsc";
     argv += runsc_flags(launch->runtime, argv);
-    if (!launch->is_first_release)
+    if (!launch->is_first_release) {
         *argv++ = "--in-sandbox-cgroup=v2"; /* which can freeze the workload */
+        /* This only leaves root its CAP_NET_RAW. gVisor's own network has raw sockets either way,
+         * for any user in a new user namespace. */
+        *argv++ = "--net-raw";
+    }
     while (*command)
         *argv++ = *command++;
     *argv++ = "sandbox";
@@ -100,7 +106,8 @@ static int configure(struct mount_list *list, struct launch *launch, struct text
                      struct error *err)
 {
     if (launch->is_first_release) {
-        snprintf(texts->config, sizeof(texts->config), "%s}", oci_config);
+        snprintf(texts->config, sizeof(texts->config), "%s}",
+                 OCI_CONFIG(FIRST_RELEASE_CAPABILITIES(AS_JSON)));
     } else {
         snprintf(texts->config, sizeof(texts->config), "%s" DISK_CONFIG "}", oci_config,
                  launch->follows_folders ? FOLDERS_CONFIG : "", launch->shape.disk_bytes,

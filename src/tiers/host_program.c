@@ -45,8 +45,9 @@ int host_program_unpacker(const char *folder, struct unpacker_jail *jail, struct
     jail->spec = (struct jail_spec){
         .mounts = jail->mounts.mounts,
         .mount_count = jail->mounts.count,
-        .capabilities = 0 OR_CAPABILITY(CAP_CHOWN) OR_CAPABILITY(CAP_DAC_OVERRIDE)
-            OR_CAPABILITY(CAP_FOWNER) OR_CAPABILITY(CAP_FSETID) OR_CAPABILITY(CAP_SYS_CHROOT),
+        .capabilities =
+            0 OR_CAPABILITY(CAP_CHOWN) OR_CAPABILITY(CAP_DAC_OVERRIDE) OR_CAPABILITY(CAP_FOWNER)
+                OR_CAPABILITY(CAP_FSETID) OR_CAPABILITY(CAP_SYS_CHROOT) OR_CAPABILITY(CAP_SETFCAP),
         .seccomp = &seccomp_container,
     };
     return 0;

@@ -1,6 +1,7 @@
 #include "unpack/place.h"
 
 #include "base/io.h"
+#include "base/sparse.h"
 #include "base/walk.h"
 
 #define MAX_LINKS 40
@@ -8,17 +9,57 @@
 #define MAX_DEPTH (WALK_MAX_DEPTH - 8)
 #define MAX_PATH_BYTES (PATH_MAX - 2 * NAME_MAX)
 #define NOBODY 65534
+#define BLOCK_BYTES (4 * KIB)
 
-static int spend(const struct placer *placer, uint64_t bytes, struct error *err)
+struct place_file {
+    const struct placer *placer;
+    int fd;
+    uint64_t size;
+    uint64_t passed, written; /* how far the file has been paid for, and how long it is */
+};
+
+static int spend(uint64_t *left, uint64_t amount, const char *unit, struct error *err)
 {
-    struct unpack_budget *left = placer->budget;
-
-    if (left->entries == 0 || bytes > left->bytes)
+    if (amount > *left)
         return err_set(err, -EFBIG,
-                       "the image unpacks to %s than --max-size allows; raise that if you trust it",
-                       left->entries ? "more bytes" : "more files");
-    left->entries--;
-    left->bytes -= bytes;
+                       "the image unpacks to more %s than --max-size allows; raise that if you "
+                       "trust it",
+                       unit);
+    *left -= amount;
+    return 0;
+}
+
+static int spend_entry(const struct placer *placer, struct error *err)
+{
+    return spend(&placer->budget->entries, 1, "files", err);
+}
+
+/* Pays for the hole up to `offset`, and for `len` bytes from there. */
+static int spend_on_file(struct place_file *file, uint64_t offset, size_t len, struct error *err)
+{
+    const uint64_t hole = offset - file->passed;
+    /* However few bytes follow a hole, they take a block. */
+    const uint64_t rounding = len > 0 ? MIN(hole, BLOCK_BYTES) : 0;
+
+    file->passed = offset + len;
+    return spend(&file->placer->budget->bytes, hole / UNPACK_HOLE_RATIO + rounding + len, "bytes",
+                 err);
+}
+
+int place_write(struct place_file *file, uint64_t offset, const void *data, size_t len,
+                struct error *err)
+{
+    if (offset < file->passed || offset > file->size || len > file->size - offset)
+        return err_set(err, -EBADMSG, "its data is out of order, or lies beyond its end");
+    int r = spend_on_file(file, offset, len, err);
+    if (r < 0)
+        return r;
+    /* Docker's layers and the SDKs' uploads spell out a sparse file's holes. */
+    if (len == 0 || (len >= BLOCK_BYTES && sparse_is_zero(data, len)))
+        return 0;
+    if (write_all_at(file->fd, data, len, offset) < 0)
+        return err_sys(err, "write it");
+    file->written = offset + len;
     return 0;
 }
 
@@ -37,7 +78,7 @@ static int join(char path[PATH_MAX], const char *folder, const char *name, struc
 
 static int make_missing_folder(const struct placer *placer, const char *path, struct error *err)
 {
-    int r = spend(placer, 0, err);
+    int r = spend_entry(placer, err);
     if (r < 0)
         return r;
     if (mkdir(path, 0755) < 0 || chown(path, placer->uid, placer->gid) < 0)
@@ -133,19 +174,6 @@ static int make_hard_link(const struct placer *placer, const struct entry *entry
     return 0;
 }
 
-static int make(const struct entry *entry, const char *real, struct error *err)
-{
-    if (S_ISDIR(entry->mode))
-        return mkdir(real, 0700) < 0 ? err_sys(err, "create it") : 0;
-    if (S_ISLNK(entry->mode))
-        return symlink(entry->target, real) < 0 ? err_sys(err, "create it") : 0;
-
-    AUTO_CLOSE int fd = open(real, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return err_sys(err, "create it");
-    return entry->fill ? entry->fill(entry->context, fd, err) : 0;
-}
-
 static int set_attributes(const struct entry *entry, const char *real, struct error *err)
 {
     /* In this order, because a change of owner clears the set-id bits. */
@@ -157,6 +185,43 @@ static int set_attributes(const struct entry *entry, const char *real, struct er
     return 0;
 }
 
+static int set_capabilities(const struct placer *placer, const struct entry *entry, int fd,
+                            const char *real, struct error *err)
+{
+    struct file_capabilities capabilities = entry->capabilities;
+    struct unpack_budget *report = placer->budget;
+
+    const uint64_t lost = file_capabilities_fit(&capabilities);
+    report->weakened.capabilities |= lost;
+    if (lost && report->weakened.count++ == 0)
+        snprintf(report->weakened.first_path, sizeof(report->weakened.first_path), "%.199s", real);
+    if (file_capabilities_write(fd, &capabilities, 0) < 0)
+        return err_sys(err, "set its capabilities, which the state folder must be able to hold");
+    return 0;
+}
+
+static int make_file(const struct placer *placer, const struct entry *entry, const char *real,
+                     struct error *err)
+{
+    AUTO_CLOSE int fd = open(real, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    struct place_file file = {placer, fd, entry->size, 0, 0};
+
+    if (fd < 0)
+        return err_sys(err, "create it");
+    int r = entry->fill ? entry->fill(entry->context, &file, err) : 0;
+    if (r < 0)
+        return r;
+    r = spend_on_file(&file, file.size, 0, err);
+    if (r < 0)
+        return r;
+    if (file.written < file.size && ftruncate(fd, (off_t)file.size) < 0)
+        return err_sys(err, "write it");
+    r = set_attributes(entry, real, err);
+    if (r < 0)
+        return r;
+    return set_capabilities(placer, entry, fd, real, err);
+}
+
 static int replace(const struct placer *placer, const struct entry *entry, const char *real,
                    struct error *err)
 {
@@ -165,12 +230,13 @@ static int replace(const struct placer *placer, const struct entry *entry, const
         return r;
     if (entry->is_hard_link)
         return make_hard_link(placer, entry, real, err);
-    if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode) && !S_ISLNK(entry->mode))
+    if (S_ISREG(entry->mode))
+        return make_file(placer, entry, real, err);
+    if (!S_ISDIR(entry->mode) && !S_ISLNK(entry->mode))
         return 0;
 
-    r = make(entry, real, err);
-    if (r < 0)
-        return r;
+    if ((S_ISDIR(entry->mode) ? mkdir(real, 0700) : symlink(entry->target, real)) < 0)
+        return err_sys(err, "create it");
     return set_attributes(entry, real, err);
 }
 
@@ -183,7 +249,7 @@ static int place(const struct placer *placer, const struct entry *entry, char re
     int r = place_resolve(placer, entry->path, real, err);
     if (r < 0)
         return r;
-    r = spend(placer, S_ISREG(entry->mode) ? entry->size : 0, err);
+    r = spend_entry(placer, err);
     if (r < 0)
         return r;
 

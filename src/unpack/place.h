@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "wire/file_capabilities.h"
 #include "wire/unpack.h"
 
 #include <limits.h>
@@ -16,6 +17,8 @@ struct placer {
     gid_t gid;
 };
 
+struct place_file;
+
 struct entry {
     const char *path;
     mode_t mode; /* with its type. Of devices, FIFOs and sockets nothing is made */
@@ -26,9 +29,15 @@ struct entry {
     bool is_hard_link;
     /* A folder goes where a link of its name leads, and leaves one that is there as it is. */
     bool merges;
-    int (*fill)(void *context, int fd, struct error *err);
+    /* Gives a file its data, with place_write(). What it leaves out of `size` is holes. */
+    int (*fill)(void *context, struct place_file *file, struct error *err);
     void *context;
+    struct file_capabilities capabilities;
 };
+
+/* In order of their offsets. */
+int place_write(struct place_file *file, uint64_t offset, const void *data, size_t len,
+                struct error *err);
 
 /* Returns the path with no link in it but its last part. Creates the folders above it. */
 int place_resolve(const struct placer *placer, const char *path, char real[PATH_MAX],

@@ -62,11 +62,13 @@ int prepare_empty_tmp(const struct placer *placer, struct error *err)
     return prepare_mount_points(placer, err);
 }
 
-static int write_text(void *context, int fd, struct error *err)
+static int write_text(void *context, struct place_file *file, struct error *err)
 {
     const struct buffer *text = context;
 
-    return text->failed || write_all(fd, text->data, text->len) < 0 ? err_sys(err, "write it") : 0;
+    if (text->failed)
+        return err_set(err, -ENOMEM, "out of memory");
+    return place_write(file, 0, text->data, text->len, err);
 }
 
 static int add_line(const struct placer *placer, const char *path, const char *line,

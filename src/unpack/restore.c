@@ -2,31 +2,21 @@
 
 #include "base/walk.h"
 #include "jail/ids.h"
-#include "wire/unpack.h"
-
-#include <archive.h>
-#include <archive_entry.h>
-#include <limits.h>
+#include "unpack/tar.h"
 
 #define READ_BYTES (256 * KIB)
 #define MAX_ENTRIES 20000000 /* ten times as many as an image has by default */
 
 /* The jail is what keeps an entry inside the folder. The last three only turn an attempt to leave
  * into an error, and make a name's length a true bound on its depth. */
-#define EXTRACT_FLAGS                                                           \
-    (ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME |      \
-     ARCHIVE_EXTRACT_SECURE_NOABSOLUTEPATHS | ARCHIVE_EXTRACT_SECURE_NODOTDOT | \
+#define EXTRACT_FLAGS                                                                              \
+    (ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR | \
+     ARCHIVE_EXTRACT_SECURE_NOABSOLUTEPATHS | ARCHIVE_EXTRACT_SECURE_NODOTDOT |                    \
      ARCHIVE_EXTRACT_SECURE_SYMLINKS)
 
 static void free_archive(struct archive **archive)
 {
     archive_free(*archive);
-}
-
-static int damaged(struct archive *archive, struct error *err)
-{
-    return err_set(err, -EBADMSG, "the archive is damaged: %s",
-                   archive_error_string(archive) ?: "it ends early");
 }
 
 /* The archive has the ids that its files had on the host. */
@@ -46,18 +36,49 @@ static bool is_too_deep(const char *path)
     return depth >= WALK_MAX_DEPTH || strlen(path) >= PATH_MAX;
 }
 
+/* Of all extended attributes only a program's capabilities stay, and they are for this jail's root.
+ * An overlay would obey some of the others. */
+static int limit_attributes(struct archive_entry *entry, struct error *err)
+{
+    AUTO_BUFFER struct buffer value = {0};
+    struct file_capabilities capabilities;
+
+    int r = tar_capabilities(entry, &capabilities, err);
+    if (r < 0)
+        return r;
+    archive_entry_xattr_clear(entry);
+    if (archive_entry_filetype(entry) != AE_IFREG || !file_capabilities_exist(&capabilities))
+        return 0;
+    file_capabilities_put(&value, &capabilities, 0);
+    if (value.failed)
+        return err_set(err, -ENOMEM, "out of memory");
+    archive_entry_xattr_add_entry(entry, FILE_CAPABILITIES_ATTRIBUTE, value.data, value.len);
+    return 0;
+}
+
+/* The device 0:0 is no device, but how a layer hides a file of a lower one. */
+static bool is_of_known_type(struct archive_entry *entry)
+{
+    const mode_t type = archive_entry_filetype(entry);
+
+    return type == AE_IFREG || type == AE_IFDIR || type == AE_IFLNK ||
+           archive_entry_hardlink(entry) || (type == AE_IFCHR && archive_entry_rdev(entry) == 0);
+}
+
 static int restore_entry(struct archive *in, struct archive_entry *entry, struct archive *out,
                          struct error *err)
 {
     const char *path = archive_entry_pathname(entry);
-    const mode_t type = archive_entry_filetype(entry);
 
     if (!path)
         return err_set(err, -EBADMSG, "the archive has an entry with no name");
     if (is_too_deep(path))
         return err_set(err, -ENAMETOOLONG, "%.200s: its folders are nested too deeply", path);
-    if (type != AE_IFREG && type != AE_IFDIR && type != AE_IFLNK && !archive_entry_hardlink(entry))
+    if (!is_of_known_type(entry))
         return err_set(err, -EBADMSG, "%.200s is not a file, a folder or a link", path);
+    int r = limit_attributes(entry, err);
+    if (r < 0)
+        return r;
 
     archive_entry_set_uid(entry, id_in_jail(archive_entry_uid(entry)));
     archive_entry_set_gid(entry, id_in_jail(archive_entry_gid(entry)));
@@ -78,7 +99,7 @@ static int restore_entries(struct archive *in, struct archive *out, struct error
             return 0;
         /* It warns of a name that is not ASCII, and leaves its bytes as they are. */
         if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
-            return damaged(in, err);
+            return tar_damaged(in, err);
         int r = restore_entry(in, entry, out, err);
         if (r < 0)
             return r;
@@ -97,14 +118,14 @@ int restore_archive(int fd, struct error *err)
         archive_read_support_filter_zstd(in) != ARCHIVE_OK)
         return err_set(err, -ENOTSUP, "this libarchive lacks tar or zstd");
     if (archive_read_open_fd(in, fd, READ_BYTES) != ARCHIVE_OK)
-        return damaged(in, err);
+        return tar_damaged(in, err);
 
     int r = restore_entries(in, out, err);
     if (r < 0)
         return r;
     /* This gives the folders their modes and times. */
     if (archive_write_close(out) != ARCHIVE_OK)
-        return damaged(out, err);
+        return tar_damaged(out, err);
     /* Padding follows the last entry, and the host must be able to send it. */
     while (read(fd, rest, sizeof(rest)) > 0)
         continue;

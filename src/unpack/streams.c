@@ -2,64 +2,82 @@
 
 #include "base/io.h"
 #include "base/users.h"
-#include "wire/layer.h"
 #include "wire/tree.h"
 
 #define NS_PER_S 1000000000
 
-static int fill(void *reader, int fd, struct error *err)
+static int write_data(void *file, uint64_t offset, const void *data, size_t len, struct error *err)
 {
-    return tree_read_contents(reader, fd, NULL, NULL, err);
+    return place_write(file, offset, data, len, err);
 }
 
-static bool take_number(FILE *stream, uint32_t *ret)
+static int fill_from_layer(void *reader, struct place_file *file, struct error *err)
 {
-    bool whole = fread(ret, sizeof(*ret), 1, stream) == 1;
-
-    *ret = whole ? le32toh(*ret) : 0;
-    return whole;
+    return layer_read_contents(reader, write_data, file, err);
 }
 
-static int apply_record(const struct placer *placer, FILE *stream, struct cursor bytes,
-                        struct error *err)
+struct entry streams_entry(struct layer_reader *reader)
 {
-    AUTO(layer_record_done) struct layer_record record;
+    const struct layer_record *record = &reader->record;
+    const bool is_hard_link = *record->first_name;
+
+    return (struct entry){
+        .path = record->path,
+        .mode = record->mode,
+        .uid = record->user,
+        .gid = record->group,
+        .time = record->time,
+        .size = record->length,
+        .target = is_hard_link ? record->first_name : record->names[0] ?: "",
+        .is_hard_link = is_hard_link,
+        .fill = fill_from_layer,
+        .context = reader,
+        .capabilities = record->capabilities,
+    };
+}
+
+static int apply_record(const struct placer *placer, struct layer_reader *reader, struct error *err)
+{
+    const struct entry entry = streams_entry(reader);
     char real[PATH_MAX];
 
-    int r = layer_record_take(bytes, &record, err);
-    if (r < 0)
+    int r = place_entry(placer, &entry, real, err);
+    if (r < 0 || !S_ISDIR(entry.mode))
         return r;
-    const struct entry entry = {
-        record.path,
-        record.mode,
-        record.user,
-        record.group,
-        record.time,
-        record.length,
-        record.names[0] ?: "",
-        .fill = fill,
-        .context = &(struct tree_reader){.stream = stream, .unread = record.length}};
-    r = place_entry(placer, &entry, real, err);
-    AUTO_CLOSE int folder = r == 0 && S_ISDIR(record.mode) ? open_dir_at(AT_FDCWD, real) : -1;
-    return folder < 0 ? r : layer_prune(&record, folder, err);
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, real);
+    if (folder < 0)
+        return err_sys(err, "open %.200s", real);
+    return layer_prune(&reader->record, folder, err);
 }
 
 int streams_apply_layer(const struct placer *placer, FILE *stream, struct error *err)
 {
-    AUTO_BUFFER struct buffer bytes = {0};
-    uint32_t number;
+    AUTO(layer_reader_done) struct layer_reader reader = {.stream = stream};
 
-    bool valid = take_number(stream, &number) && number == LAYER_VERSION;
-    while (valid && take_number(stream, &number) && number <= LAYER_RECORD_MAX_BYTES) {
-        if (number == 0)
-            return 0;
-        uint8_t *room = buffer_reserve(&bytes, number);
-        valid = room && fread(room, number, 1, stream) == 1;
-        int r = valid ? apply_record(placer, stream, cursor_over(room, number), err) : 0;
+    for (;;) {
+        int r = layer_read(&reader, err);
+        if (r <= 0)
+            return r;
+        r = apply_record(placer, &reader, err);
         if (r < 0)
             return r;
     }
-    return err_set(err, -EBADMSG, "the step's files are damaged; build again with --force");
+}
+
+static int fill(void *context, struct place_file *file, struct error *err)
+{
+    struct tree_reader *reader = context;
+    uint8_t chunk[64 * KIB];
+    int r = 0;
+
+    for (uint64_t offset = 0, len; r == 0 && reader->unread > 0; offset += len) {
+        len = fread(chunk, 1, MIN(reader->unread, sizeof(chunk)), reader->stream);
+        if (len == 0)
+            return err_set(err, -EPIPE, "the stream of files ended early");
+        reader->unread -= len;
+        r = place_write(file, offset, chunk, len, err);
+    }
+    return r;
 }
 
 static int find_owner(struct placer *placer, const char *text, struct error *err)

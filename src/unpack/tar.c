@@ -4,8 +4,6 @@
 #include "base/io.h"
 #include "base/walk.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <jansson.h>
 
 #define WHITEOUT ".wh."
@@ -16,7 +14,6 @@
 struct tar {
     const struct placer *placer;
     struct archive *archive;
-    uint64_t size; /* of the present entry */
     /* This layer's paths and their folders, which no whiteout of its own hides. By digest, so that
      * long names cannot make it large. */
     json_t *own;
@@ -28,10 +25,10 @@ static void tar_done(struct tar *tar)
     json_decref(tar->own);
 }
 
-static int damaged(const struct tar *tar, struct error *err)
+int tar_damaged(struct archive *archive, struct error *err)
 {
     return err_set(err, -EBADMSG, "the archive is damaged: %s",
-                   archive_error_string(tar->archive) ?: "it ends early");
+                   archive_error_string(archive) ?: "it ends early");
 }
 
 static bool is_own(const struct tar *tar, const char *path, size_t len)
@@ -98,48 +95,75 @@ static int white_out(const struct tar *tar, const char *path, struct error *err)
     return remove_tree(AT_FDCWD, real, err);
 }
 
-static int fill(void *context, int fd, struct error *err)
+static int fill(void *archive, struct place_file *file, struct error *err)
 {
-    const struct tar *tar = context;
     const void *data;
     la_int64_t offset;
     size_t len;
 
     for (int status;
-         (status = archive_read_data_block(tar->archive, &data, &len, &offset)) != ARCHIVE_EOF;) {
-        if (status < ARCHIVE_WARN || offset < 0 || len > tar->size ||
-            (uint64_t)offset > tar->size - len)
-            return damaged(tar, err);
-        if (write_all_at(fd, data, len, (uint64_t)offset) < 0)
-            return err_sys(err, "write it");
+         (status = archive_read_data_block(archive, &data, &len, &offset)) != ARCHIVE_EOF;) {
+        if (status < ARCHIVE_WARN)
+            return tar_damaged(archive, err);
+        int r = len > 0 ? place_write(file, (uint64_t)offset, data, len, err) : 0;
+        if (r < 0)
+            return r;
     }
-    return ftruncate(fd, (off_t)tar->size) < 0 ? err_sys(err, "write it") : 0;
+    return 0;
 }
 
-static int apply_entry(struct tar *tar, struct archive_entry *header, struct error *err)
+int tar_capabilities(struct archive_entry *header, struct file_capabilities *ret, struct error *err)
+{
+    const char *name;
+    const void *value;
+    size_t len;
+
+    *ret = (struct file_capabilities){0};
+    archive_entry_xattr_reset(header);
+    while (archive_entry_xattr_next(header, &name, &value, &len) == ARCHIVE_OK) {
+        if (len > 0 && str_equal(name, FILE_CAPABILITIES_ATTRIBUTE) &&
+            !file_capabilities_parse(cursor_over(value, len), ret))
+            return err_set(err, -EBADMSG, "%.200s: its capabilities are damaged",
+                           archive_entry_pathname(header));
+    }
+    return 0;
+}
+
+int tar_entry(struct archive *archive, struct archive_entry *header, struct entry *ret,
+              struct error *err)
 {
     const char *linked = archive_entry_hardlink(header);
-    const struct entry entry = {
+
+    *ret = (struct entry){
         .path = archive_entry_pathname(header),
         .mode = archive_entry_mode(header),
         .uid = archive_entry_uid(header),
         .gid = archive_entry_gid(header),
         .time = {archive_entry_mtime(header), archive_entry_mtime_nsec(header)},
-        .size = tar->size = (uint64_t)archive_entry_size(header),
+        .size = (uint64_t)archive_entry_size(header),
         .target = linked ?: archive_entry_symlink(header) ?: "",
         .is_hard_link = linked != NULL,
         .fill = fill,
-        .context = tar,
+        .context = archive,
     };
-    char real[PATH_MAX];
-
-    if (!entry.path)
+    if (!ret->path)
         return err_set(err, -EBADMSG, "the archive has an entry with no name");
+    return tar_capabilities(header, &ret->capabilities, err);
+}
+
+static int apply_entry(struct tar *tar, struct archive_entry *header, struct error *err)
+{
+    char real[PATH_MAX];
+    struct entry entry;
+
+    int r = tar_entry(tar->archive, header, &entry, err);
+    if (r < 0)
+        return r;
     if (str_starts(basename(entry.path), WHITEOUT)) {
-        int r = white_out(tar, entry.path, err);
+        r = white_out(tar, entry.path, err);
         return r < 0 ? err_wrap(err, r, "%.200s", entry.path) : 0;
     }
-    int r = place_entry(tar->placer, &entry, real, err);
+    r = place_entry(tar->placer, &entry, real, err);
     if (r < 0)
         return r;
     return note_own(tar, real, err);
@@ -147,7 +171,7 @@ static int apply_entry(struct tar *tar, struct archive_entry *header, struct err
 
 int tar_apply(const struct placer *placer, int fd, struct error *err)
 {
-    AUTO(tar_done) struct tar tar = {placer, archive_read_new(), 0, json_object()};
+    AUTO(tar_done) struct tar tar = {placer, archive_read_new(), json_object()};
     struct archive_entry *header;
 
     /* No other format, and no filter that could take much memory or start a program. */
@@ -157,11 +181,11 @@ int tar_apply(const struct placer *placer, int fd, struct error *err)
         archive_read_support_filter_zstd(tar.archive) != ARCHIVE_OK)
         return err_set(err, -ENOTSUP, "this libarchive lacks tar, gzip or zstd");
     if (archive_read_open_fd(tar.archive, fd, READ_BYTES) != ARCHIVE_OK)
-        return damaged(&tar, err);
+        return tar_damaged(tar.archive, err);
     /* It warns of a name that is not ASCII, and leaves its bytes as they are. */
     for (int status; (status = archive_read_next_header(tar.archive, &header)) != ARCHIVE_EOF;) {
         if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
-            return damaged(&tar, err);
+            return tar_damaged(tar.archive, err);
         int r = apply_entry(&tar, header, err);
         if (r < 0)
             return r;

@@ -1,5 +1,7 @@
 shared_sources += files(
+  'file_capabilities.c',
   'layer.c',
+  'layer_write.c',
   'mux.c',
   'protocol.c',
   'tree.c',

@@ -37,8 +37,12 @@
 #define GUEST_NO_FOLDER GUEST_FOLDERS "/empty"
 #define FOLDERS_MAX 8
 
-/* What root may do in a guest. The agent starts with a little more, and keeps that to itself. */
-#define GUEST_CAPABILITIES(each)                                                            \
+/* What root may do in a guest: all that it may in Docker but make devices, so that a program with
+ * capabilities of its own starts here if it does there. The agent starts with a little more, and
+ * keeps that to itself. */
+#define GUEST_CAPABILITIES(each) \
+    FIRST_RELEASE_CAPABILITIES(each) each(CAP_SETFCAP) each(CAP_NET_RAW)
+#define FIRST_RELEASE_CAPABILITIES(each)                                                    \
     each(CAP_CHOWN) each(CAP_DAC_OVERRIDE) each(CAP_FOWNER) each(CAP_FSETID) each(CAP_KILL) \
         each(CAP_SETGID) each(CAP_SETUID) each(CAP_SETPCAP) each(CAP_NET_BIND_SERVICE)      \
             each(CAP_SYS_CHROOT) each(CAP_AUDIT_WRITE)

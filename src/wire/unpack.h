@@ -22,7 +22,15 @@
 /* `restore` gives this id to what had none of a jail's, and so was the host's own. */
 #define UNPACK_HOST_ID 65535
 
-/* For all of an image's layers together. A sparse file counts at its full size. */
+/* A hole counts for this fraction of its size, which is about what it takes on a microVM's disk. */
+#define UNPACK_HOLE_RATIO 256
+
+/* For all of an image's layers together. */
 struct unpack_budget {
     uint64_t bytes, entries;
+    /* What the host is to tell the user: programs that lost capabilities, which no guest has. */
+    struct {
+        uint64_t count, capabilities;
+        char first_path[200];
+    } weakened;
 };

@@ -54,6 +54,9 @@ def layout(path, *layers, architecture=ARCHITECTURE, **config):
 
     archives = []
     for entries in layers:
+        if isinstance(entries, bytes):  # an archive already
+            archives.append(entries)
+            continue
         with io.BytesIO() as raw:
             with tarfile.open(fileobj=raw, mode="w") as archive:
                 for info, data in entries:

@@ -32,7 +32,8 @@ def own_home(source=HOME):
 
 
 class Service:
-    def __init__(self, cloche, home, monkeypatch, flags, inside):
+    def __init__(self, cloche, home, monkeypatch, flags, inside, unpooled="base"):
+        self.unpooled = unpooled  # naming one template turns off the pools of all
         self.inside = inside  # calls a function in the server's network
         self.cloche = replace(cloche, env={**cloche.env, "CLOCHE_HOME": str(home)})
         self.home, self.monkeypatch, self.flags = home, monkeypatch, flags
@@ -44,7 +45,7 @@ class Service:
         words = [
             "serve",
             f"--isolation={self.isolation}",
-            "--pool=base=0",
+            f"--pool={self.unpooled}=0",
             f"--listen=127.0.0.1:{self.port}",
         ]
         with self.log.open("ab") as log:

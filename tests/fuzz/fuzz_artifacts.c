@@ -5,7 +5,6 @@
 #include "fuzz.h"
 #include "policy/holdback.h"
 #include "run/artifacts.h"
-#include "wire/layer.h"
 #include "wire/tree.h"
 
 #define OUT "out"
@@ -50,14 +49,11 @@ static void write_piece(FILE *stream, struct cursor *input)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    AUTO(layer_record_done) struct layer_record layer;
     AUTO(artifacts_done) struct artifacts artifacts = {0};
     struct cursor input = cursor_over(data, size);
     struct artifact_limits limits = bounds, used = {0};
     char top[] = "/dev/shm/cloche-fuzz-XXXXXX";
     struct error err;
-
-    layer_record_take(input, &layer, &err);
 
     AUTO_CLOSE int top_fd = mkdtemp(top) ? open_dir_at(AT_FDCWD, top) : -1;
     fuzz_require(mkdirat(top_fd, OUT, 0700) == 0 && symlinkat("..", top_fd, TRAP) == 0);

@@ -8,8 +8,9 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
-#define CHUNK_BYTES (256 * KIB)
-#define NS_PER_S 1000000000
+#define STREAM_BUFFER_BYTES (64 * KIB)
+/* gVisor does not tell where a file's holes are, so they must be read, at a few GiB a second. */
+#define SEARCHED_MAX_BYTES (512 * GIB)
 
 /* The parts of the scratch space, and where each is seen. */
 static const char *const parts[][2] = {
@@ -29,11 +30,14 @@ static bool is_left_out(const char *path)
     return str_starts(basename(path), DRAFT_PREFIX);
 }
 
-static void put_texts(struct buffer *out, const json_t *texts)
+/* The list points into `texts`. The caller frees it. */
+static const char **list_of(const json_t *texts)
 {
-    buffer_put_u32(out, (uint32_t)json_array_size(texts));
-    for (size_t i = 0; i < json_array_size(texts); i++)
-        buffer_put_str(out, json_string_value(json_array_get(texts, i)));
+    const char **list = calloc(json_array_size(texts) + 1, sizeof(*list));
+
+    for (size_t i = 0; list && i < json_array_size(texts); i++)
+        list[i] = json_string_value(json_array_get(texts, i));
+    return list;
 }
 
 static int add_name(void *names, const struct walk_entry *entry, struct error *err)
@@ -43,9 +47,11 @@ static int add_name(void *names, const struct walk_entry *entry, struct error *e
                : 0;
 }
 
-static int describe(struct buffer *record, const char *path, const struct stat *info, int fd,
-                    struct error *err)
+/* `on_disk` tells which names are of one file. An overlay's own inode numbers do not always. */
+static int write_entry(struct layer_writer *writer, const char *path, const struct stat *info,
+                       const struct stat *on_disk, int fd, struct error *err)
 {
+    struct layer_record record = layer_record_for(path, info);
     json_auto_t *names = json_array();
     json_auto_t *attributes = json_array();
     json_auto_t *metadata = S_ISREG(info->st_mode) ? entry_metadata(path) : NULL;
@@ -54,6 +60,8 @@ static int describe(struct buffer *record, const char *path, const struct stat *
     json_t *value;
 
     int r = S_ISDIR(info->st_mode) ? walk_dir(fd, add_name, names, err) : 0;
+    if (r < 0)
+        return r;
     if (S_ISLNK(info->st_mode) && (readlink(path, target, sizeof(target) - 1) < 0 ||
                                    json_array_append_new(names, json_string_nocheck(target)) < 0))
         return err_sys(err, "read %s", path);
@@ -61,16 +69,11 @@ static int describe(struct buffer *record, const char *path, const struct stat *
         json_array_append_new(attributes, json_sprintf(METADATA_PREFIX "%s", key));
         json_array_append(attributes, value);
     }
-    buffer_put_u32(record, info->st_mode);
-    buffer_put_u32(record, info->st_uid);
-    buffer_put_u32(record, info->st_gid);
-    buffer_put_u64(record, (uint64_t)MAX(info->st_mtim.tv_sec, 0) * NS_PER_S +
-                               (uint64_t)info->st_mtim.tv_nsec);
-    buffer_put_u64(record, S_ISREG(info->st_mode) ? (uint64_t)info->st_size : 0);
-    buffer_put_str(record, path);
-    put_texts(record, names);
-    put_texts(record, attributes);
-    return r;
+    AUTO_FREE const char **name_list = record.names = list_of(names);
+    AUTO_FREE const char **attribute_list = record.attributes = list_of(attributes);
+    if (!name_list || !attribute_list)
+        return err_set(err, -ENOMEM, "out of memory");
+    return layer_write(writer, record, on_disk, fd, err);
 }
 
 /* All else that is saved can be written. A --mount's path would not do, since a folder above it may
@@ -82,12 +85,16 @@ static bool is_hosts_folder(const struct guest *guest, int fd)
     return guest->has_folders && fstatvfs(fd, &mount) == 0 && mount.f_flag & ST_RDONLY;
 }
 
+struct saving {
+    const struct guest *guest;
+    struct layer_writer *writer;
+};
+
 /* As it is seen, and not as the overlay keeps it. So a whiteout is only a name that is not there.
  */
-static int save_path(const struct call *call, const char *path, struct error *err)
+static int save_path(const struct saving *saving, const char *path, const struct stat *on_disk,
+                     struct error *err)
 {
-    struct http_link *link = call->link;
-    AUTO_BUFFER struct buffer record = {0};
     struct stat info;
 
     if (is_left_out(path))
@@ -100,47 +107,31 @@ static int save_path(const struct call *call, const char *path, struct error *er
         S_ISLNK(info.st_mode) ? -1 : open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0 && !S_ISLNK(info.st_mode))
         return errno == ENOENT ? WALK_SKIP : err_sys(err, "open %s", path);
-    if (S_ISDIR(info.st_mode) && is_hosts_folder(call->guest, fd))
+    if (S_ISDIR(info.st_mode) && is_hosts_folder(saving->guest, fd))
         return WALK_SKIP;
-    buffer_put_u32(&record, 0);
-    int r = describe(&record, path, &info, fd, err);
-    if (r < 0)
-        return r;
-    if (!buffer_reserve(&record, CHUNK_BYTES))
-        return err_set(err, -ENOMEM, "out of memory");
-    memcpy(record.data, &(uint32_t){htole32((uint32_t)record.len - sizeof(uint32_t))},
-           sizeof(uint32_t));
-    http_link_write(link, record.data, record.len);
-
-    for (uint64_t left = S_ISREG(info.st_mode) ? (uint64_t)info.st_size : 0;
-         left > 0 && !link->failed;) {
-        ssize_t n = read(fd, record.data, MIN(left, CHUNK_BYTES));
-        if (n <= 0)
-            return err_set(err, -EIO, "%s shrank while it was being saved", path);
-        http_link_write(link, record.data, (size_t)n);
-        left -= (size_t)n;
-    }
-    return link->failed ? err_set(err, -ECANCELED, "the host has stopped reading") : 0;
+    const bool is_same = on_disk && (on_disk->st_mode & S_IFMT) == (info.st_mode & S_IFMT);
+    return write_entry(saving->writer, path, &info, is_same ? on_disk : &info, fd, err);
 }
 
-static int save_entry(void *call, const struct walk_entry *entry, struct error *err)
+static int save_entry(void *saving, const struct walk_entry *entry, struct error *err)
 {
     char path[PATH_MAX];
 
-    return path_format(path, "/%s", entry->path) < 0 ? err_sys(err, "name %s", entry->path)
-                                                     : save_path(call, path, err);
+    if (path_format(path, "/%s", entry->path) < 0)
+        return err_sys(err, "name %s", entry->path);
+    return save_path(saving, path, &entry->info, err);
 }
 
-static int save_part(struct call *call, const char *name, const char *seen, struct error *err)
+static int save_part(struct saving *saving, const char *name, const char *seen, struct error *err)
 {
-    AUTO_CLOSE int folder = open_dir_at(call->guest->scratch_fd, name);
+    AUTO_CLOSE int folder = open_dir_at(saving->guest->scratch_fd, name);
 
     if (folder < 0)
         return err_sys(err, "open the disk");
-    int r = save_path(call, *seen ? seen : "/", err);
+    int r = save_path(saving, *seen ? seen : "/", NULL, err);
     if (r != 0)
         return MIN(r, 0);
-    return walk_tree(folder, seen + (*seen == '/'), save_entry, call, err);
+    return walk_tree(folder, seen + (*seen == '/'), save_entry, saving, err);
 }
 
 /* A restore puts each --mount where it was at first, so nothing else may have taken that place. */
@@ -158,53 +149,82 @@ static int check_mount_points(const struct guest *guest, struct error *err)
     return 0;
 }
 
+static int count_length(void *context, const struct walk_entry *entry, struct error *err)
+{
+    const uint64_t length = (uint64_t)entry->info.st_size / MAX(entry->info.st_nlink, 1);
+    uint64_t *left = context;
+
+    if (length > *left)
+        return err_set(err, -EINVAL,
+                       "gVisor must read the holes in sparse files to save them, and with /%.200s "
+                       "they exceed %u GiB; shorten that file, or use another tier",
+                       entry->path, (unsigned)(SEARCHED_MAX_BYTES / GIB));
+    *left -= length;
+    return 0;
+}
+
+/* Beforehand, since a stream that has begun cannot say why it ends. */
+static int check_lengths(const struct guest *guest, struct error *err)
+{
+    uint64_t left = guest->limits.disk_bytes + SEARCHED_MAX_BYTES;
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(parts); i++) {
+        AUTO_CLOSE int folder = open_dir_at(guest->scratch_fd, parts[i][0]);
+        r = walk_tree(folder, parts[i][1] + (*parts[i][1] == '/'), count_length, &left, err);
+    }
+    return r;
+}
+
+static ssize_t write_to_link(void *link, const char *data, size_t len)
+{
+    return http_link_write(link, data, len) ? (ssize_t)len : 0;
+}
+
 int layer_save(struct call *call, struct error *err)
 {
+    char room[STREAM_BUFFER_BYTES];
+    AUTO_FCLOSE FILE *stream =
+        fopencookie(call->link, "w", (cookie_io_functions_t){.write = write_to_link});
+    AUTO(layer_writer_done) struct layer_writer writer = {.stream = stream};
+    struct saving saving = {call->guest, &writer};
+
+    if (!stream || setvbuf(stream, room, _IOFBF, sizeof(room)) != 0)
+        return err_set(err, -ENOMEM, "out of memory");
     int r = check_mount_points(call->guest, err);
     if (r < 0)
         return r;
+    r = call->guest->kernel == KERNEL_GVISOR ? check_lengths(call->guest, err) : 0;
+    if (r < 0)
+        return r;
+
     http_link_begin(call->link, 200, "application/octet-stream", -1, "");
-    http_link_write(call->link, &(uint32_t){htole32(LAYER_VERSION)}, sizeof(uint32_t));
-    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
-        r = save_part(call, parts[i][0], parts[i][1], err);
-        if (r < 0)
-            return r;
-    }
-    http_link_write(call->link, &(uint32_t){0}, sizeof(uint32_t));
+    r = layer_write_begin(&writer, err);
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(parts); i++)
+        r = save_part(&saving, parts[i][0], parts[i][1], err);
+    if (r < 0)
+        return r;
+    r = layer_write_end(&writer, err);
+    if (r < 0)
+        return r;
     http_link_end(call->link);
     return 0;
 }
 
 struct source {
-    const struct guest *guest;
     struct http_link *link;
     struct cursor part;
 };
 
-/* Into `out`, or else to `fd`. */
-static int take(struct source *source, uint64_t len, struct buffer *out, int fd, struct error *err)
+static ssize_t read_from_link(void *context, char *data, size_t len)
 {
-    while (len > 0) {
-        if (cursor_left(&source->part) == 0 && http_link_read(source->link, &source->part) <= 0)
-            return err_set(err, -EINVAL, "the saved files are cut short");
-        size_t size = MIN(len, cursor_left(&source->part));
-        const uint8_t *bytes = cursor_take(&source->part, size);
-        if (out)
-            buffer_put(out, bytes, size);
-        else if (write_all(fd, bytes, size) < 0)
-            return err_sys(err, "write a saved file");
-        len -= size;
-    }
-    return 0;
-}
+    struct source *source = context;
 
-static int take_number(struct source *source, uint32_t *ret, struct error *err)
-{
-    AUTO_BUFFER struct buffer bytes = {0};
-
-    int r = take(source, sizeof(*ret), &bytes, -1, err);
-    *ret = cursor_u32(&(struct cursor){.data = bytes.data, .len = bytes.len});
-    return r;
+    if (cursor_left(&source->part) == 0 && http_link_read(source->link, &source->part) <= 0)
+        return 0;
+    len = MIN(len, cursor_left(&source->part));
+    memcpy(data, cursor_take(&source->part, len), len);
+    return (ssize_t)len;
 }
 
 /* It spares the way to each --mount, which was not among the saved names if it had been renamed. */
@@ -232,30 +252,6 @@ static int prune(const struct guest *guest, const struct layer_record *record, i
     return layer_prune(&kept, fd, err);
 }
 
-static int make_entry(struct source *source, const struct layer_record *record, struct error *err)
-{
-    const char *path = record->path;
-    const mode_t mode = record->mode;
-    AUTO_FREE char *folder = strndup(path, (size_t)(strrchr(path, '/') + 1 - path));
-    AUTO_CLOSE int parent = folder ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    struct stat old;
-
-    bool stays = lstat(path, &old) == 0 && S_ISDIR(old.st_mode) && S_ISDIR(mode);
-    int r = stays ? 0 : remove_tree(parent, strrchr(path, '/') + 1, err);
-    if (r < 0)
-        return r;
-    if (S_ISLNK(mode))
-        return symlink(record->names[0] ?: "", path) < 0 ? err_sys(err, "create %s", path) : 0;
-    if (S_ISDIR(mode) && !stays)
-        mkdir(path, 0700);
-    AUTO_CLOSE int fd =
-        open(path, (S_ISDIR(mode) ? O_RDONLY | O_DIRECTORY : O_WRONLY | O_CREAT) | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return err_sys(err, "create %s", path);
-    return S_ISDIR(mode) ? prune(source->guest, record, fd, err)
-                         : take(source, record->length, NULL, fd, err);
-}
-
 static int restore_attributes(const struct layer_record *record, struct error *err)
 {
     const struct timespec times[] = {record->time, record->time};
@@ -274,41 +270,97 @@ static int restore_attributes(const struct layer_record *record, struct error *e
     return 0;
 }
 
-static int restore_record(struct source *source, uint32_t len, struct error *err)
+static int restore_folder(const struct guest *guest, const struct layer_record *record,
+                          struct error *err)
 {
-    AUTO_BUFFER struct buffer bytes = {0};
-    AUTO(layer_record_done) struct layer_record record = {0};
+    mkdir(record->path, 0700); /* it may be there */
+    AUTO_CLOSE int fd = open(record->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return err_sys(err, "create %s", record->path);
+    int r = prune(guest, record, fd, err);
+    if (r < 0)
+        return r;
+    return restore_attributes(record, err);
+}
 
-    if (len > LAYER_RECORD_MAX_BYTES)
-        return err_set(err, -EINVAL, "the saved files are damaged");
-    int r = take(source, len, &bytes, -1, err);
+struct written {
+    int fd;
+    uint64_t length;
+};
+
+static int write_data(void *context, uint64_t offset, const void *data, size_t len,
+                      struct error *err)
+{
+    struct written *file = context;
+
+    file->length = offset + len;
+    return write_all_at(file->fd, data, len, offset) < 0 ? err_sys(err, "write a saved file") : 0;
+}
+
+static int restore_file(struct layer_reader *reader, struct error *err)
+{
+    const struct layer_record *record = &reader->record;
+    AUTO_CLOSE int fd = open(record->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    struct written file = {fd, 0};
+
+    if (fd < 0)
+        return err_sys(err, "create %s", record->path);
+    int r = layer_read_contents(reader, write_data, &file, err);
     if (r < 0)
         return r;
-    r = layer_record_take(cursor_over(bytes.data, bytes.len), &record, err);
+    if (file.length < record->length && ftruncate(fd, (off_t)record->length) < 0)
+        return err_sys(err, "restore the length of %s", record->path);
+    r = restore_attributes(record, err);
     if (r < 0)
         return r;
-    r = make_entry(source, &record, err);
+    if (file_capabilities_write(fd, &record->capabilities, 0) < 0)
+        return err_sys(err, "restore the capabilities of %s", record->path);
+    return 0;
+}
+
+/* Removes what is at the record's path, unless both are folders. */
+static int make_way(const struct layer_record *record, struct error *err)
+{
+    struct stat old;
+
+    if (lstat(record->path, &old) < 0 || (S_ISDIR(old.st_mode) && S_ISDIR(record->mode)))
+        return 0;
+    return remove_tree(AT_FDCWD, record->path, err);
+}
+
+static int restore_record(const struct guest *guest, struct layer_reader *reader, struct error *err)
+{
+    const struct layer_record *record = &reader->record;
+    const char *path = record->path;
+
+    int r = make_way(record, err);
     if (r < 0)
         return r;
-    return restore_attributes(&record, err);
+    if (*record->first_name)
+        return link(record->first_name, path) < 0 ? err_sys(err, "link %s", path) : 0;
+    if (S_ISDIR(record->mode))
+        return restore_folder(guest, record, err);
+    if (!S_ISLNK(record->mode))
+        return restore_file(reader, err);
+    if (symlink(record->names[0] ?: "", path) < 0)
+        return err_sys(err, "create %s", path);
+    return restore_attributes(record, err);
 }
 
 int layer_restore(struct call *call, struct error *err)
 {
-    struct source source = {.guest = call->guest, .link = call->link};
-    uint32_t version = 0, len = 0;
+    struct source source = {.link = call->link};
+    AUTO_FCLOSE FILE *stream =
+        fopencookie(&source, "r", (cookie_io_functions_t){.read = read_from_link});
+    AUTO(layer_reader_done) struct layer_reader reader = {.stream = stream};
 
-    int r = take_number(&source, &version, err);
-    if (r < 0)
-        return r;
-    if (version != LAYER_VERSION)
-        return err_set(err, -EINVAL,
-                       "the saved files are of version %u, which needs a later release", version);
+    if (!stream)
+        return err_set(err, -ENOMEM, "out of memory");
     for (;;) {
-        r = take_number(&source, &len, err);
-        if (r < 0 || len == 0)
+        int r = layer_read(&reader, err);
+        if (r <= 0)
             return r;
-        r = restore_record(&source, len, err);
+        r = restore_record(call->guest, &reader, err);
         if (r < 0)
             return r;
     }
