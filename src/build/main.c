@@ -11,6 +11,7 @@
 #include "build/steps.h"
 #include "client/sandbox.h"
 #include "run/choice.h"
+#include "template/snapshot_budget.h"
 #include "template/tags.h"
 
 #include <locale.h>
@@ -40,7 +41,11 @@ static int try_out(const struct home *home, const struct tier *tier, const struc
     AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
 
     say("starting it on the %s tier", tier->name);
-    return sandbox_open(&sandbox, home, &spec, err);
+    int r = sandbox_open(&sandbox, home, &spec, err);
+    /* It may never be used. Without a warm-up command, another is made in seconds. */
+    if (r == 0 && !*image->command)
+        snapshot_budget_demote(home, image);
+    return r;
 }
 
 static int choose(const struct home *home, const json_t *plan, const struct tier **ret_tier,

@@ -32,6 +32,7 @@ extern const struct sock_fprog seccomp_skopeo, seccomp_skopeo_offline;
 struct fetch {
     const struct reference *reference;
     const char *folder;
+    bool as_layout;
     char program[PATH_MAX], temporary[PATH_MAX], logins[PATH_MAX];
 };
 
@@ -145,9 +146,11 @@ static int become_skopeo(const struct fetch *fetch, int log_fd, struct error *er
         "--retry-times=2",
         "--src-authfile=" AT_LOGINS,
         reference->is_loopback ? "--src-tls-verify=false" : "--quiet",
+        fetch->as_layout ? "--preserve-digests" : "--quiet",
+        fetch->as_layout ? "--remove-signatures" : "--quiet", /* once they have been checked */
         "--",
         joined(reference->transport, is_local ? AT_SOURCE : "", reference->name),
-        "dir:" AT_IMAGE,
+        fetch->as_layout ? "oci:" AT_IMAGE ":image" : "dir:" AT_IMAGE,
         NULL,
     };
     const struct privilege_spec spec = {
@@ -184,7 +187,7 @@ static int write_logins(const struct stage *stage, const struct reference *refer
 {
     json_t *given = json_object_get(stage->plan, "logins");
     json_auto_t *auths = given ? json_incref(given) : json_object();
-    AUTO_CLOSE int scratch = open_dir_at(AT_FDCWD, stage->scratch);
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, stage->path);
 
     if (!given && !*reference->path) {
         int r = logins_find(reference->registry, auths, err);
@@ -192,7 +195,8 @@ static int write_logins(const struct stage *stage, const struct reference *refer
             return r;
     }
     json_auto_t *file = json_pack("{s:O}", "auths", auths);
-    return json_save(scratch, LOGINS_FILE, file, err);
+    unlinkat(folder, LOGINS_FILE, 0); /* an earlier fetch's */
+    return json_save(folder, LOGINS_FILE, file, err);
 }
 
 static int add_size(void *total, const struct walk_entry *entry, struct error *err)
@@ -242,16 +246,16 @@ static int explain(int log_fd, struct error *err)
 }
 
 int skopeo_fetch(const struct stage *stage, const struct reference *reference, const char *folder,
-                 struct error *err)
+                 bool as_layout, struct error *err)
 {
     AUTO_CLOSE int log = memfd_create("log", MFD_CLOEXEC);
-    struct fetch fetch = {.reference = reference, .folder = folder};
+    struct fetch fetch = {.reference = reference, .folder = folder, .as_layout = as_layout};
 
     int r = find_program(fetch.program, err);
     if (r < 0)
         return r;
-    if (log < 0 || path_format(fetch.temporary, "%s/skopeo", stage->scratch) < 0 ||
-        path_format(fetch.logins, "%s/" LOGINS_FILE, stage->scratch) < 0 ||
+    if (log < 0 || path_format(fetch.temporary, "%s/skopeo", stage->path) < 0 ||
+        path_format(fetch.logins, "%s/" LOGINS_FILE, stage->path) < 0 ||
         make_dirs(fetch.temporary, 0700) < 0 || make_dirs(folder, 0700) < 0)
         return err_sys(err, "create skopeo's folders");
     r = write_logins(stage, reference, err);

@@ -9,6 +9,8 @@
 #include "build/reference.h"
 #include "build/stage.h"
 
-/* Creates `folder`, with manifest.json and a file for each blob. Trust nothing about them. */
+/* Creates `folder`, with manifest.json and a file for each blob. Trust nothing about them.
+ * If it is `as_layout`, that is an OCI layout instead, and no layer is fetched whose name is there.
+ */
 int skopeo_fetch(const struct stage *stage, const struct reference *reference, const char *folder,
-                 struct error *err);
+                 bool as_layout, struct error *err);

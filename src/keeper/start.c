@@ -3,7 +3,7 @@
 #include "base/io.h"
 #include "keeper/machine_save.h"
 #include "template/checksum.h"
-#include "template/snapshot.h"
+#include "template/snapshot_budget.h"
 
 #define LOCK_RETRY_MS 20
 
@@ -46,6 +46,7 @@ static int make_snapshot(struct snapshot *snapshot, const struct order *order, s
         snapshot_abandon(snapshot);
         return err_wrap(err, r, "make a snapshot");
     }
+    snapshot_budget_add(&order->home, &order->image, snapshot);
     return 1;
 }
 

@@ -5,6 +5,7 @@ host_sources += files(
   'recipe.c',
   'scratch.c',
   'snapshot.c',
+  'snapshot_budget.c',
   'stack.c',
   'store.c',
   'store_collect.c',

@@ -9,11 +9,7 @@
 #include <sys/file.h>
 
 #define SNAPSHOT_FORMAT_VERSION 2
-/* Written last. A folder without one is not a snapshot. */
-#define MANIFEST "manifest.json"
 #define STATE "state"
-/* Which files were last found whole. */
-#define VERIFIED "verified"
 /* The most recently used: each engine and each shape has its own. */
 #define KEEP 12
 
@@ -23,10 +19,10 @@ int snapshot_init(struct snapshot *snapshot, const struct image *image, const ch
     *snapshot = (struct snapshot){.all_fd = -1, .fd = -1};
     snprintf(snapshot->name, sizeof(snapshot->name), "%s-%.24s", engine, key->text);
 
-    if (mkdirat(image->fd, "snapshots", 0700) == 0 || errno == EEXIST)
-        snapshot->all_fd = open_beneath(image->fd, "snapshots", O_RDONLY | O_DIRECTORY);
-    if (snapshot->all_fd < 0 ||
-        path_format(snapshot->state_dir, "%s/snapshots/%s/" STATE, image->path, snapshot->name) < 0)
+    if (mkdirat(image->fd, SNAPSHOT_FOLDER, 0700) == 0 || errno == EEXIST)
+        snapshot->all_fd = open_beneath(image->fd, SNAPSHOT_FOLDER, O_RDONLY | O_DIRECTORY);
+    if (snapshot->all_fd < 0 || path_format(snapshot->state_dir, "%s/" SNAPSHOT_FOLDER "/%s/" STATE,
+                                            image->path, snapshot->name) < 0)
         return err_sys(err, "open %s/snapshots", image->path);
     return 0;
 }
@@ -74,7 +70,7 @@ static int verify(const struct snapshot *snapshot, const char *checksum, struct 
     int r = identify_state(state, &identity, err);
     if (r < 0)
         return r;
-    read_text_at(snapshot->fd, VERIFIED, verified.text, sizeof(verified.text));
+    read_text_at(snapshot->fd, SNAPSHOT_VERIFIED, verified.text, sizeof(verified.text));
     if (str_equal(verified.text, identity.text))
         return 0;
     r = checksum_folder(state, &found, err);
@@ -82,7 +78,7 @@ static int verify(const struct snapshot *snapshot, const char *checksum, struct 
         return r;
     if (!str_equal(found.text, checksum))
         return err_set(err, -EBADMSG, "the snapshot is damaged");
-    create_file_at(snapshot->fd, VERIFIED, 0600, identity.text, strlen(identity.text));
+    create_file_at(snapshot->fd, SNAPSHOT_VERIFIED, 0600, identity.text, strlen(identity.text));
     return 0;
 }
 
@@ -99,7 +95,8 @@ static int open_verified(struct snapshot *snapshot, struct error *err)
 
     if (open_shared(snapshot) < 0)
         return err_sys(err, "open the snapshot");
-    int r = json_load_versioned(snapshot->fd, MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest, err);
+    int r = json_load_versioned(snapshot->fd, SNAPSHOT_MANIFEST, SNAPSHOT_FORMAT_VERSION, &manifest,
+                                err);
     if (r < 0)
         return r;
     return verify(snapshot, json_get_text(manifest, "checksum", ""), err);
@@ -118,7 +115,7 @@ int snapshot_open(struct snapshot *snapshot, struct error *err)
 
 void snapshot_discard(struct snapshot *snapshot)
 {
-    unlinkat(snapshot->fd, MANIFEST, 0);
+    unlinkat(snapshot->fd, SNAPSHOT_MANIFEST, 0);
     close_fd(&snapshot->fd);
 }
 
@@ -136,7 +133,7 @@ bool snapshot_retire(const struct snapshot *snapshot)
 {
     AUTO_CLOSE int old = open_beneath(snapshot->all_fd, snapshot->name, O_RDONLY | O_DIRECTORY);
 
-    unlinkat(old, MANIFEST, 0);
+    unlinkat(old, SNAPSHOT_MANIFEST, 0);
     return flock(old, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
@@ -182,7 +179,7 @@ static int evict_if_old(void *context, const struct walk_entry *entry, struct er
 
     (void)context;
     walk_dir(entry->dir_fd, count_newer, &age, err);
-    bool unfinished = faccessat(fd, MANIFEST, F_OK, 0) < 0;
+    bool unfinished = faccessat(fd, SNAPSHOT_MANIFEST, F_OK, 0) < 0;
     if ((unfinished || age.newer >= KEEP) && flock(fd, LOCK_EX | LOCK_NB) == 0)
         remove_tree(entry->dir_fd, entry->name, err);
     return 0;
@@ -210,6 +207,6 @@ int snapshot_commit(struct snapshot *snapshot, struct error *err)
 
     json_auto_t *manifest =
         json_pack("{s:i, s:s}", "version", SNAPSHOT_FORMAT_VERSION, "checksum", checksum.text);
-    r = json_save(snapshot->fd, MANIFEST, manifest, err);
+    r = json_save(snapshot->fd, SNAPSHOT_MANIFEST, manifest, err);
     return r < 0 ? r : walk_dir(snapshot->all_fd, evict_if_old, NULL, err);
 }

@@ -7,6 +7,12 @@
 
 #include "template/store.h"
 
+#define SNAPSHOT_FOLDER "snapshots" /* in an image */
+/* Written last. A folder without one is not a snapshot. */
+#define SNAPSHOT_MANIFEST "manifest.json"
+/* Which files were last found whole. There is none until another than its maker has opened it. */
+#define SNAPSHOT_VERIFIED "verified"
+
 struct snapshot {
     int all_fd; /* the folder of the image's snapshots */
     int fd;     /* this one's, while it is open */

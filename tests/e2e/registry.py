@@ -41,7 +41,7 @@ class Registry:
             wait_until(lambda: self.world.listens(5000), "the registry")
             yield self
 
-    def push(self, layout, name):
+    def push(self, layout, name, *more):
         flags = ["--quiet", "--dest-tls-verify=false", f"--dest-creds={self.user}:{self.password}"]
         subprocess.run(
             [
@@ -49,6 +49,7 @@ class Registry:
                 "skopeo",
                 "copy",
                 *flags,
+                *more,
                 f"oci:{layout}",
                 f"docker://127.0.0.1:5000/{name}",
             ],
