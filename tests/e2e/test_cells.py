@@ -216,7 +216,7 @@ def install(sandbox, name, **spec):
 @pytest.mark.contract
 def test_installed_kernel_is_a_language(sandbox, service):
     run = sandbox.run_code
-    with pytest.raises(SandboxException, match="'snake'; it has bash, javascript, python, python3"):
+    with pytest.raises(SandboxException, match=r"'snake'; it has bash, .*python, python3"):
         run("1", "Snake")
     install(sandbox, "Adder", language="Snake", interrupt_mode="message", env={"B": "${A}!"})
     assert run("import os; x = 7; os.environ['B']", "SNAKE", timeout=0).text == "sandbox!"
@@ -237,6 +237,9 @@ def test_installed_kernel_is_a_language(sandbox, service):
     sandbox.connect(**service.patient)
     assert printed(run("print(x)", context=stock, timeout=0)) == "7\n"
 
+    # Older JavaScript SDKs show only the status line, which a name must not break.
+    with pytest.raises(SandboxException, match=r"^400 this sandbox has no kernel .* 'a\?\?b: \?'"):
+        run("1", "a\r\nb: é")
     install(sandbox, "absent", argv=["absent-program"])
     assert "absent-program: No such file" in run("1", "absent").error.traceback
     sandbox.files.write(f"{KERNELS}/broken/kernel.json", "{", user="root")

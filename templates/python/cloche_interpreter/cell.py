@@ -14,7 +14,7 @@ HEAD = (
 KEEP_ALIVE_SECONDS = 5
 # How long output waits for more. Half a line waits longer, so that a print arrives in one piece.
 LINGER_SECONDS, HALF_LINE_SECONDS = 0.01, 0.1
-BATCH_BYTES = 256 * 1024
+BATCH_BYTES, LARGE_PART_BYTES = 256 * 1024, 32 * 1024
 
 
 def readable(fds: Iterable[int], seconds: float | None) -> set[int]:
@@ -67,15 +67,15 @@ class Cell:
         self.end_text()
         self.print("stderr", f"cloche: {text}\n")
 
-    def add(self, line: bytes) -> None:
-        """A whole event."""
-        if self.footnote and line.startswith(b'{"type":"error"'):
-            error = json.loads(line)
+    def add(self, *parts: bytes) -> None:
+        """Of one whole event."""
+        if self.footnote and parts[0].startswith(b'{"type":"error"'):
+            error = json.loads(b"".join(parts))
             error["traceback"] += f"\ncloche: {self.footnote}"
-            line = event("error", **error)
+            parts = (event("error", **error),)
         self.end_text()
-        self.lines.append(line)
-        self.grow(len(line))
+        self.lines += parts
+        self.grow(sum(map(len, parts)))
 
     def grow(self, size: int) -> None:
         self.size += size
@@ -88,8 +88,7 @@ class Cell:
         lines = self.lines or [event("keepalive")]
         parts = [self.head, b"%x\r\n" % sum(map(len, lines)), *lines, b"\r\n"]
         parts.append(b"0\r\n\r\n" * is_last)
-        # A large result is not copied once more.
-        if self.size < 4 * BATCH_BYTES or len(lines) > 64:
+        if self.size < len(lines) * LARGE_PART_BYTES:  # a large result is not copied once more
             parts = [b"".join(parts)]
         self.head, self.lines, self.size, self.oldest_at = b"", [], 0, None
         try:

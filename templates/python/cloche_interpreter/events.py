@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 FORMATS = {
@@ -20,6 +21,7 @@ FORMATS = {
 }
 RESULT_MESSAGES = ("execute_result", "display_data", "update_display_data")
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+SLICE_CHARACTERS = 256 * 1024
 
 Fields = dict[str, Any]
 
@@ -36,6 +38,24 @@ def event(kind: str, **fields: object) -> bytes:
     """In ASCII, since the JavaScript SDK breaks characters that are split between reads."""
     line = json.dumps({"type": kind, **fields}, separators=(",", ":"), allow_nan=False)
     return f"{line}\n".encode()
+
+
+def event_in_parts(kind: str, fields: Fields) -> Iterator[bytes]:
+    """The same line, with long texts in slices. A whole copy of one would need fresh memory, and on
+    gVisor its page faults take longer than the rest of its way to the client."""
+    long = {k: v for k, v in fields.items() if isinstance(v, str) and len(v) > SLICE_CHARACTERS}
+    line = event(kind, **{k: v for k, v in fields.items() if k not in long})
+
+    def slices() -> Iterator[bytes]:
+        yield line.removesuffix(b"}\n")
+        for name, text in long.items():
+            yield f',"{name}":"'.encode()
+            for start in range(0, len(text), SLICE_CHARACTERS):
+                yield json.dumps(text[start : start + SLICE_CHARACTERS])[1:-1].encode()
+            yield b'"'
+        yield b"}\n"
+
+    return slices() if long else iter([line])
 
 
 def result_fields(bundle: Fields, is_main: bool) -> Fields:

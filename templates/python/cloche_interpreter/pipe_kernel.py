@@ -142,8 +142,8 @@ class PythonKernel(PipeKernel):
                 self.event_parts = []
             self.event_parts.append(data)
             if data.endswith(b"\n"):
-                line, self.event_parts = b"".join(self.event_parts), []
-                cell.add(line)
+                cell.add(*self.event_parts)
+                self.event_parts = []
         return bool(mark)
 
     def collect(self, ready: set[int], cell: Cell) -> int:

@@ -46,12 +46,6 @@ MAX_SHOWN_ITEMS = 100_000
 
 libc = ctypes.CDLL(None)
 
-# A kernel imports this as it starts, and with it debugpy, which is slow and has no client here.
-sys.modules["debugpy"] = None  # type: ignore[assignment]
-import ipykernel.debugger  # noqa: E402, F401
-
-del sys.modules["debugpy"]
-
 
 class SpoolSession(Session):
     """Turns the messages that ipykernel would publish into events."""
@@ -69,7 +63,7 @@ class SpoolSession(Session):
             self.channel.send(python_results.result_event(content["data"], is_main))
         elif kind == "error":
             self.has_error = True
-            self.channel.send(error_event(content))
+            self.channel.send([error_event(content)])
         return message
 
 
@@ -192,7 +186,7 @@ class Runner:
         except BaseException as error:  # such as an interrupt that found IPython's own code
             trace = traceback.format_exception(error)
             content = {"ename": type(error).__name__, "evalue": error, "traceback": trace}
-            self.channel.send(error_event(content))
+            self.channel.send([error_event(content)])
         python_output.flush()
         libc.fflush(None)
         if self.channel.uses_pipes:

@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -37,10 +38,14 @@ class Channel:
                 numbers[spool.WATCHED] = True
                 self.link.sendall(b"\n")
 
-    def send(self, line: bytes) -> None:
+    def send(self, parts: Iterable[bytes]) -> None:
+        """One event."""
         if self.is_open:
             with self.event_lock:
-                self.put(spool.EVENT, spool.MORE_OF_EVENT, line)
+                mark = spool.EVENT
+                for part in parts:
+                    self.put(mark, spool.MORE_OF_EVENT, part)
+                    mark = spool.MORE_OF_EVENT
 
 
 class Stream(io.RawIOBase):
@@ -56,7 +61,7 @@ class Stream(io.RawIOBase):
         if self.channel.uses_pipes:
             with open(self.fd, "wb", closefd=False) as file:
                 return file.write(data)
-        self.channel.put(self.mark, self.mark, data.translate(spool.WITHOUT_MARKS))
+        self.channel.put(self.mark, self.mark, data)
         return len(data)
 
     def writable(self) -> bool:

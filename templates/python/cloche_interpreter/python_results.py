@@ -9,6 +9,7 @@ import math
 import os
 import sys
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +20,7 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 
 from . import charts
-from .events import Fields, event, result_fields
+from .events import Fields, event_in_parts, result_fields
 
 
 def simplify(value: Any) -> Any:
@@ -58,16 +59,16 @@ def plain(value: Any) -> Any:
         return str(value)
 
 
-def result_event(bundle: Fields, is_main: bool) -> bytes:
+def result_event(bundle: Fields, is_main: bool) -> Iterator[bytes]:
     with suppress(TypeError, ValueError, RecursionError):
-        return event("result", **result_fields(bundle, is_main))
+        return event_in_parts("result", result_fields(bundle, is_main))
     usable = {}
     for mime, value in bundle.items():
         with suppress(ValueError, RecursionError):  # an endless list, or a number too long to print
             value = plain(value)
             json.dumps(value)
             usable[mime] = value
-    return event("result", **result_fields(usable, is_main))
+    return event_in_parts("result", result_fields(usable, is_main))
 
 
 def extra_formats(value: object) -> Fields:

@@ -43,7 +43,7 @@ class Spool:
             room = RING_BYTES - max(at, written - numbers[TAKEN])
             if not room:
                 return -1
-            piece = mark + data[start : start + room - 1]
+            piece = mark + data[start : start + room - 1].translate(WITHOUT_MARKS)
             size = len(piece)
             # A signal handler may have printed meanwhile. None runs between the next four lines.
             if numbers[WRITTEN] != written:

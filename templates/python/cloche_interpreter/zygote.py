@@ -15,18 +15,14 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from . import memory, python_kernel, server, sharing
+from . import memory, preload, python_kernel, server, sharing
 from .cell import readable
 
 MAX_ORDER_BYTES = 256 * 1024
 MAX_ORDER_FDS = 5
 
-# The warm interpreter may become a script instead, and many take ipykernel to mean a notebook.
-HIDDEN = {
-    name: sys.modules.pop(name)
-    for name in list(sys.modules)
-    if name.partition(".")[0] in ("ipykernel", "comm")
-}
+preload.load()
+HIDDEN_MODULES = preload.hide()
 
 
 def become_kernel(order: dict[str, Any], fds: list[int]) -> NoReturn:
@@ -94,7 +90,7 @@ def take_orders(link: socket.socket) -> NoReturn:
 
 
 def main() -> None:
-    sys.modules.update(HIDDEN)
+    sys.modules.update(HIDDEN_MODULES)
     memory.set_score(memory.SERVICE_SCORE)
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if os.fork() == 0:
