@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import baselines
+import cells
 import chart
 import load
 import network
@@ -219,6 +220,15 @@ class Bench:
             1.5,
         )
 
+    def cells(self) -> None:
+        print("cells ...", file=sys.stderr)
+        times = cells.output(self.pooled, max(3, self.rounds // 5))
+        self.results.add_latency(
+            "gvisor, a result of 40 MB", times["40 MB"], "4 MB", times["4 MB"], 12
+        )
+        name = f"gvisor, {cells.LINE_COUNT:,} printed lines in a cell"
+        self.results.add_latency(name, times["cell"], "as a command", times["command"], 1.5)
+
     def mcp(self) -> None:
         print("MCP ...", file=sys.stderr)
         for call, times in projects.calls(self.alone, self.scratch, self.rounds).items():
@@ -270,6 +280,16 @@ class Bench:
         times = sessions.commands({"today": self.pooled, "earlier": earlier}, self.rounds)
         name = "gvisor, an SDK command"
         self.results.add_latency(name, times["today"], baseline, times["earlier"], 1.1)
+
+        times = cells.short_cells({"today": self.pooled, "earlier": earlier}, self.rounds)
+        for name, ours, theirs, target in [
+            ("a warm cell", "today", "earlier", 1.5),
+            ("a warm cell on stock ipykernel", "stock", "earlier", None),
+            ("a sandbox's first cell", "first, today", "first, earlier", None),
+        ]:
+            self.results.add_latency(
+                f"gvisor, {name}", times[ours], baseline, times[theirs], target
+            )
 
         for tier, count in IDLE_COUNTS.items():
             more = self.pooled.idle_mib(tier, count) - earlier.idle_mib(tier, count)
@@ -344,6 +364,7 @@ def main() -> None:
         "microvm_kvm",
         "egress",
         "sessions",
+        "cells",
         "mcp",
         "pauses",
         "first_release",

@@ -85,6 +85,7 @@ async function interpreter() {
   await sandbox.runCode("x = 'ü' * 100000", { context });
   assert.equal((await sandbox.runCode("x", { context })).text, "ü".repeat(100000));
   assert.equal((await sandbox.runCode("x")).error.name, "NameError");
+  await assert.rejects(sandbox.runCode("1", { language: "cobol" }), /language 'cobol'; it has bash/);
 }
 
 const sandbox = await Sandbox.create({ envs: { A: "set" }, metadata: { team: "a b&c" } });
