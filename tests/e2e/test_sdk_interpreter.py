@@ -85,8 +85,9 @@ axes[0].plot([datetime.date(2024, 1, 1), datetime.date(2024, 1, 2)], [1, 2], lab
 axes[0].set(title="Line", ylabel="Speed (m/s)")
 axes[1].scatter([1], [2])
 axes[2].bar(["x", "y"], [3, 4], label="g")
-axes[3].pie([1, 3], labels=["p", "q"])
-axes[4].boxplot([[1, 2, 3, 4, 100]], tick_labels=["b"])
+axes[3].pie([10, 90], labels=["p", "q"], startangle=90, shadow=True)
+for is_filled in False, True:
+    axes[4].boxplot([[1, 2, 3, 4, 100]], tick_labels=["b"], patch_artist=is_filled)
 plt.show()
 """
 
@@ -113,8 +114,8 @@ def test_charts(sandbox):
     assert line.elements[0].points == [("2024-01-01T00:00:00", 1), ("2024-01-02T00:00:00", 2)]
     assert (scatter.type, scatter.elements[0].points) == ("scatter", [(1, 2)])
     assert [(e.group, e.label, e.value) for e in bar.elements] == [("g", "x", 3), ("g", "y", 4)]
-    assert [(e.label, e.angle) for e in pie.elements] == [("p", 90), ("q", 270)]
-    assert list(vars(box.elements[0]).values()) == ["b", 1, 2, 3, 4, 4, [100]]
+    assert [(e.label, e.angle) for e in pie.elements] == [("p", 36), ("q", 324)]
+    assert [list(vars(e).values()) for e in box.elements] == [["b", 1, 2, 3, 4, 4, [100]]]
 
 
 def test_contexts_and_variables(sandbox):

@@ -9,7 +9,7 @@ from matplotlib import dates
 from matplotlib.category import StrCategoryConverter
 from matplotlib.collections import PathCollection
 from matplotlib.container import BarContainer
-from matplotlib.patches import Wedge
+from matplotlib.patches import Shadow, Wedge
 
 MAX_POINTS = 100_000  # of one series; past that, the picture has to do
 Chart = dict[str, Any]
@@ -90,9 +90,12 @@ def bars(axes: Any, groups: list[Any]) -> Chart:
 
 def boxes(axes: Any, side: int) -> Iterator[Chart]:
     """Each is a rectangle with two whiskers along the axis `side`, and a median across it."""
-    lines = [(line.get_xydata(), line.get_linestyle() == "None") for line in axes.lines]
+    # A plot that was drawn twice, to restyle it, has each of these twice.
+    drawn = [(line.get_xydata(), line.get_linestyle() == "None") for line in axes.lines]
+    lines = {(xy.tobytes(), dotted): (xy, dotted) for xy, dotted in drawn}.values()
     outlines = [xy for xy, _ in lines] + [patch.get_path().vertices for patch in axes.patches]
-    for box in (xy for xy in outlines if len(xy) in (5, 6) and (xy[0] == xy[4]).all()):
+    closed = [xy for xy in outlines if len(xy) in (5, 6) and (xy[0] == xy[4]).all()]
+    for box in {xy[:5].tobytes(): xy for xy in closed}.values():
         low, high, place = box[:5, side].min(), box[:5, side].max(), box[:4, 1 - side].mean()
         here = [
             (xy, dotted)
@@ -117,10 +120,16 @@ def boxes(axes: Any, side: int) -> Iterator[Chart]:
 
 
 def contents(axes: Any) -> Chart:
-    if axes.patches and all(isinstance(patch, Wedge) for patch in axes.patches):
+    shapes = [patch for patch in axes.patches if not isinstance(patch, Shadow)]
+    if shapes and all(isinstance(shape, Wedge) for shape in shapes):
+        # Matplotlib divides a pie in single precision.
         slices = [
-            {"label": w.get_label(), "angle": abs(w.theta2 - w.theta1), "radius": w.r}
-            for w in axes.patches
+            {
+                "label": w.get_label(),
+                "angle": round(abs(float(w.theta2 - w.theta1)), 4),
+                "radius": w.r,
+            }
+            for w in shapes
         ]
         return {"type": "pie", "elements": slices}
     for side in 1, 0:
