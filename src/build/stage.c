@@ -214,6 +214,8 @@ static int make_layer(struct stage *stage, const char *entry, stage_change_fn ch
         return r;
     path_format(stage->rootfs, "%s", draft.files);
     r = change(stage, context, err);
+    if (r >= 0 && stage->ending)
+        r = stage_unpack(stage, stage->rootfs, -1, stage->ending, err);
     *stage->rootfs = '\0';
     if (r < 0)
         return r;

@@ -24,6 +24,10 @@ struct stage {
     } held[STACK_MAX];
     bool is_import; /* its layers are to go with the last template that has them */
     int budget_fd;
+    /* NULL, or the words of an action of cloche-unpack that ends each change, in the same layer. In
+     * a layer of its own, it would have to copy each file that it alters. Add them to the history.
+     */
+    const char *const *ending;
     /* As in a manifest, but with "env" as an object. */
     json_t *settings;
     /* Variables that no sandbox gets: those of an SDK's build, for its steps and its warm-up

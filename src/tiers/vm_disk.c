@@ -1,6 +1,7 @@
 #include "tiers/vm_disk.h"
 
 #include "base/io.h"
+#include "base/sparse.h"
 #include "base/walk.h"
 #include "jail/seccomp.h"
 #include "tiers/host_program.h"
@@ -126,14 +127,26 @@ const struct layer_name *vm_disk_layer_of(const struct stack *stack, const char 
     return NULL;
 }
 
+static int link_or_copy(int fd, const char *to)
+{
+    char from[PATH_MAX];
+
+    path_format(from, "/proc/self/fd/%d", fd);
+    int r = linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW);
+    /* Its last name may have gone with the state that the guest was resumed from. */
+    if (r == 0 || errno != ENOENT)
+        return r;
+    AUTO_CLOSE int copy = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+    return copy < 0 || fchmod(copy, 0444) < 0 ? -1 : sparse_copy(fd, copy);
+}
+
 int vm_disk_link(const struct launch *launch, const char *folder, struct error *err)
 {
-    char disk[PATH_MAX], own[PATH_MAX];
+    char own[PATH_MAX];
 
     for (size_t i = 0; i < launch->layer_fd_count; i++) {
-        path_format(disk, "/proc/self/fd/%d", launch->layer_fds[i]);
         if (path_format(own, "%s/%s", folder, saved_name(i).text) < 0 ||
-            linkat(AT_FDCWD, disk, AT_FDCWD, own, AT_SYMLINK_FOLLOW) < 0)
+            link_or_copy(launch->layer_fds[i], own) < 0)
             return err_sys(err, "link the image's disk");
     }
     return 0;

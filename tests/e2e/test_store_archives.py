@@ -146,6 +146,33 @@ def test_what_gnu_tar_packed_opens_whole(node):
     assert (fetched.stat().st_uid, stat.S_IMODE(fetched.stat().st_mode)) == (0, 0o700)
 
 
+def test_layers_travel_once_and_stay_while_a_template_needs_them(node, own):
+    def archives(top):
+        keys = (key.split("/") for key in node.store.objects)
+        return {f"{top}/{key[2]}" for key in keys if key[1] == top}
+
+    grant = {"SCHILY.xattr.security.capability": "\1\0\0\2\0\x20" + "\0" * 14}
+    common = [*busybox(), entry("gone"), entry("ping", b"x", pax_headers=grant)]
+    for name in "one", "two":
+        bring(own, layout(name, common, [entry(".wh.gone"), entry(name), hard_link("too", name)]))
+        assert node.run("push", name) == ""
+    layers = {name: layers_of(name) for name in ("one", "two")}
+    sent = {layer: describe(layer / "rootfs") for layer in layers["one"] + layers["two"]}
+    assert archives("layers") == {f"layers/{layer.name}" for layer in sent}
+
+    node.home.rename("sender")
+    assert node.run("pull") == ""
+    assert {layer: describe(layer / "rootfs") for layer in Path("home/layers").iterdir()} == sent
+    assert os.listxattr(layers["one"][0] / "rootfs/ping") == ["security.capability"]
+    result = own.json("--template=two", "--", "sh", "-c", "ls /gone /one /two 2>&-; true")
+    assert output_of(result) == "/two\n"
+
+    assert node.run("rm", "one") == ""
+    node.store.age()
+    assert node.run("gc") == ""
+    assert archives("layers") == {f"layers/{layer.name}" for layer in layers["two"]}
+
+
 def test_saved_state_with_a_shared_file_goes_there_and_back(node):
     node.put_entries(f"images/{IMAGE}", PLAIN_IMAGE)
     saved = node.home / "images" / IMAGE / "saved" / SAVED

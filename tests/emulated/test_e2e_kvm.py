@@ -3,10 +3,12 @@ runs these, and all the others, directly."""
 
 # ruff: noqa: F401
 import subprocess
+from pathlib import Path
 
 import pytest
 from e2e.conftest import ENGINES
 from harness import why_no_kvm
+from images import succeed
 from released import check_saved, upgrading, write_saved
 from service import own_home
 from test_files import test_only_what_changed_comes_back
@@ -66,8 +68,11 @@ def test_session_is_paused_forked_and_has_a_closed_network(kvm):
         assert (done.returncode, done.stderr) == (0, b"")
         return done.stdout.decode().strip()
 
+    # So that its disk is made of several layers. The steps need no virtual machine.
+    Path("Dockerfile").write_text("FROM base\nCOPY Dockerfile /added")
+    succeed(kvm, "template", "build", "--file=Dockerfile", "--isolation=container", "layered")
     with kvm.serve("base=0"):
-        sandboxes = [output("create")]
+        sandboxes = [output("create", "layered")]
         try:
             output("exec", sandboxes[0], "sh", "-c", "sudo touch /made; sleep 600 >log 2>&1 &")
             output("exec", sandboxes[0], "sh", "-c", "seq 500000 > numbers; sync")
@@ -77,12 +82,14 @@ def test_session_is_paused_forked_and_has_a_closed_network(kvm):
             # Past the guest's cache, and so from the disk that was saved.
             direct = "dd if=numbers iflag=direct bs=1M status=none | tail -1"
             assert output("exec", sandboxes[1], "sh", "-c", direct) == "500000"
+            assert output("exec", sandboxes[1], "head", "-1", "/added") == "FROM base"
             script = "ls /made; pgrep -xc sleep; od -An -N8 -tx8 /dev/urandom"
             first, second = (output("exec", each, "sh", "-c", script).split() for each in sandboxes)
             assert first[:2] == second[:2] == ["/made", "1"] and first[2] != second[2]
             assert "network policy denied" in output("exec", sandboxes[1], "curl", "-s", "a.test")
         finally:
             output("rm", *sandboxes)
+    output("template", "rm", "layered")
 
 
 def test_what_the_first_release_saved_opens(kvm, monkeypatch):

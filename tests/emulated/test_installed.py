@@ -21,6 +21,7 @@ from harness import (
     statuses,
     wait_until,
 )
+from images import succeed
 from service import as_operator
 from test_cgroup_v2 import system
 
@@ -85,6 +86,22 @@ def test_ordinary_user_has_mounts_beneath_usr_and_beneath_a_folder(account, tier
     result = cloche.sh(inside, "--mount=/mnt/data:/data", "--allow=api.test", "--cold")
     assert output_of(result).startswith("shown\nCloche's network policy denied other.test:80")
     assert "only root can share /mnt/data" in result["notice"]
+
+
+def test_ordinary_user_builds_a_template_of_layers(account):
+    cloche, context = as_user("gvisor"), Path("/home/tester/context")
+    context.mkdir()
+    (context / "Dockerfile").write_text(
+        "FROM base\nRUN rm -r /etc/apt /usr/bin/tac && mkdir /etc/apt && echo new > /etc/apt/new"
+    )
+    words = ["template", "build", "--file=context/Dockerfile", "--isolation=gvisor"]
+    succeed(cloche, *words, "--memory=256M", "--disk=256M", "app")
+    for tier in "container", "gvisor":
+        result = as_user(tier).sh("ls /etc/apt; ! command -v tac", "--template=app", "--cold")
+        assert output_of(result) == "new\n"
+    succeed(cloche, "template", "rm", "app")
+    succeed(cloche, "gc")
+    assert os.listdir(STATE / "layers") == []
 
 
 def test_ordinary_user_s_server_confines_its_api(account):

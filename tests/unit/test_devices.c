@@ -1,6 +1,7 @@
 /* The monitor's devices, against a guest that is honest and one that is not. */
 #include "driver.h"
 #include "unit.h"
+#include "wire/vm_layers.h"
 
 #include <linux/virtio_blk.h>
 #include <linux/virtio_console.h>
@@ -85,6 +86,33 @@ TEST(the_own_disk_is_written_and_discarded_within_its_size)
     assert_int_equal(ask(&rig, DEVICE_SCRATCH, VIRTIO_BLK_T_IN, 6, in), VIRTIO_BLK_S_OK);
     assert_int_equal(rig.memory.base[DATA], 0);
     assert_int_equal(rig.memory.base[DATA + 512], 9);
+}
+
+TEST(each_layer_has_its_place_on_the_disk_with_zeros_after_it)
+{
+    const struct vring_desc two_sectors = {DATA, 1024, WRITE | NEXT, 2};
+    const uint64_t span = VM_LAYER_SPAN / 512;
+    RIG(rig);
+    struct virtio *disk = &rig.bus.devices[DEVICE_DISK];
+
+    /* The own disk's file, which has the next descriptor, stands in for a second layer. */
+    assert_int_equal(rig.scratch_fd, rig.disk_fd + 1);
+    assert_int_equal(write_all_at(rig.scratch_fd, "\x2a", 1, 512), 0);
+    disk->layer_count = 2;
+    assert_int_equal(disk->type->init(disk, &rig.err), 0);
+
+    memset(rig.memory.base + DATA, 9, 1024);
+    assert_int_equal(ask_disk(&rig, VIRTIO_BLK_T_IN, 7, two_sectors), VIRTIO_BLK_S_OK);
+    assert_int_equal(rig.memory.base[DATA + 511], 7);
+    assert_int_equal(rig.memory.base[DATA + 512], 0);
+    assert_int_equal(ask_disk(&rig, VIRTIO_BLK_T_IN, span, two_sectors), VIRTIO_BLK_S_OK);
+    assert_int_equal(rig.memory.base[DATA + 512], 42);
+    assert_int_equal(ask_disk(&rig, VIRTIO_BLK_T_IN, 2 * span - 2, two_sectors), VIRTIO_BLK_S_OK);
+    assert_int_equal(ask_disk(&rig, VIRTIO_BLK_T_IN, 2 * span - 1, two_sectors),
+                     VIRTIO_BLK_S_IOERR);
+    assert_int_equal(
+        ask_disk(&rig, VIRTIO_BLK_T_OUT, span, (struct vring_desc){DATA, 512, NEXT, 2}),
+        VIRTIO_BLK_S_IOERR);
 }
 
 TEST(the_disk_reads_within_the_image_and_never_writes)
@@ -217,6 +245,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_are_checked_with_their_lengths),
+        cmocka_unit_test(each_layer_has_its_place_on_the_disk_with_zeros_after_it),
         cmocka_unit_test(the_disk_reads_within_the_image_and_never_writes),
         cmocka_unit_test(the_own_disk_is_written_and_discarded_within_its_size),
         cmocka_unit_test(a_bad_chain_ends_the_guest),
