@@ -83,7 +83,7 @@ class Ours:
             fds = {0: channel.fileno(), 4: list(ends)[1].fileno()}
             fds[3] = stack.enter_context(open("/dev/kvm", "r+b", 0)).fileno()
             fds[5] = stack.enter_context(self.own_disk.open("r+b", 0)).fileno()
-            for fd, name in enumerate(["disk", "state", "memory", "working-set"], 6):
+            for fd, name in enumerate(["state", "memory", "working-set", "disk"], 6):
                 fds[fd] = stack.enter_context((self.folder / name).open("rb", 0)).fileno()
             yield stack.enter_context(running([self.program, "restore"], fds))
 

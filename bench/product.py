@@ -37,7 +37,7 @@ class Cloche:
     def twin(self, scratch: Path) -> "Cloche":
         """The same images and snapshots in another state folder, which can have its own server."""
         home = Path(tempfile.mkdtemp(dir=scratch))
-        parts = [self.home / "images", self.home / "templates"]
+        parts = [self.home / "images", self.home / "templates", *self.home.glob("layers")]
         subprocess.run(["cp", "--archive", "--link", *parts, home], check=True)
         return Cloche(self.program, home)
 

@@ -195,7 +195,7 @@ def print_tables(results: Results) -> None:
         list(map(soak_row, results.soak)),
     )
     table(
-        "Memory | MiB | Target",
+        "Memory or disk | MiB | Target",
         [[row.case, row.mib, verdict(row.mib, row.target_mib)] for row in results.memory],
     )
     table("Three nodes | Measured", [[*item] for item in results.fleet.items()])

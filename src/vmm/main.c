@@ -172,6 +172,8 @@ static int start(struct monitor *monitor, int count, char **args, struct error *
     if (!boots && !records && !restores && !str_equal(mode, "resume"))
         return err_set(err, -EINVAL, "this program is started by cloche, inside a jail");
 
+    if (!restores)
+        close(MONITOR_WORKING_SET_FD); /* which only kept its place */
     int r = bus_init(&monitor->bus, &wiring, err);
     if (r < 0)
         return r;

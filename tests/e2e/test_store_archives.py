@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import BUILD, FIRST_JAIL_ID, PATIENCE
-from images import entry, folder, hard_link, symlink
+from harness import BUILD, FIRST_JAIL_ID, PATIENCE, output_of
+from images import bring, busybox, entry, folder, hard_link, layers_of, layout, symlink
 from probe import targets, without_landlock
 from store import Store, client, set_up
 
@@ -168,7 +168,6 @@ def test_layers_travel_once_and_stay_while_a_template_needs_them(node, own):
     assert output_of(result) == "/two\n"
 
     assert node.run("rm", "one") == ""
-    node.store.age()
     assert node.run("gc") == ""
     assert archives("layers") == {f"layers/{layer.name}" for layer in layers["two"]}
 
