@@ -8,6 +8,7 @@
 #include "build/fetched.h"
 #include "build/image_config.h"
 #include "build/known_blobs.h"
+#include "build/local_image.h"
 #include "build/skopeo.h"
 
 struct pull {
@@ -85,7 +86,9 @@ static int unpack_rest(struct pull *pull, struct error *err)
 static int fetch(struct pull *pull, bool as_layout, struct error *err)
 {
     fetched_done(&pull->fetched);
-    int r = skopeo_fetch(pull->stage, &pull->reference, pull->download, as_layout, err);
+    int r = *pull->reference.path
+                ? local_image_fetch(pull->stage, &pull->reference, pull->download, err)
+                : skopeo_fetch(pull->stage, &pull->reference, pull->download, as_layout, err);
     if (r < 0)
         return r;
     r = (as_layout ? fetched_open_layout : fetched_open)(&pull->fetched, pull->download, err);
@@ -182,6 +185,7 @@ int pull_image(struct stage *stage, const char *source, bool may_reuse, struct e
     int r = reference_parse(source, &pull.reference, err);
     if (r < 0)
         return r;
+    reference_drop_spare_tag(&pull.reference);
     if (path_format(pull.download, "%s/download", stage->path) < 0)
         return err_sys(err, "name a folder for the image");
     if (!may_reuse || *pull.reference.path)

@@ -5,10 +5,6 @@
 #include <ctype.h>
 #include <sys/stat.h>
 
-#define REGISTRY "docker://"
-#define LAYOUT "oci:"
-#define ARCHIVE "docker-archive:"
-
 static int parse_local(const char *text, struct reference *ret, struct error *err)
 {
     /* The longest part before a colon that exists. */
@@ -24,11 +20,16 @@ static int parse_local(const char *text, struct reference *ret, struct error *er
 
 int reference_parse(const char *text, struct reference *ret, struct error *err)
 {
-    *ret = (struct reference){.transport = str_starts(text, LAYOUT)    ? LAYOUT
-                                           : str_starts(text, ARCHIVE) ? ARCHIVE
-                                                                       : REGISTRY};
+    static const char *const local[] = {REFERENCE_LAYOUT, REFERENCE_LAYOUT_ARCHIVE,
+                                        REFERENCE_ARCHIVE};
+
+    *ret = (struct reference){.transport = REFERENCE_REGISTRY};
+    for (size_t i = 0; i < ARRAY_LEN(local); i++) {
+        if (str_starts(text, local[i]))
+            ret->transport = local[i];
+    }
     text += str_starts(text, ret->transport) ? strlen(ret->transport) : 0;
-    if (!str_equal(ret->transport, REGISTRY))
+    if (!str_equal(ret->transport, REFERENCE_REGISTRY))
         return parse_local(text, ret, err);
 
     bool is_plain = isalnum((unsigned char)*text) && strlen(text) < sizeof(ret->registry);
@@ -51,6 +52,15 @@ int reference_parse(const char *text, struct reference *ret, struct error *err)
     return 0;
 }
 
+void reference_drop_spare_tag(struct reference *reference)
+{
+    char *last_part = basename(reference->name);
+    char *tag = strchr(last_part, ':'), *digest = strchr(last_part, '@');
+
+    if (!*reference->path && tag && digest && tag < digest)
+        memmove(tag, digest, strlen(digest) + 1);
+}
+
 char *reference_for_user(const char *text)
 {
     struct stat info;
@@ -58,8 +68,8 @@ char *reference_for_user(const char *text)
 
     return asprintf(&result, "%s%s",
                     stat(text, &info) < 0   ? ""
-                    : S_ISDIR(info.st_mode) ? LAYOUT
-                                            : ARCHIVE,
+                    : S_ISDIR(info.st_mode) ? REFERENCE_LAYOUT
+                                            : REFERENCE_ARCHIVE,
                     text) < 0
                ? NULL
                : result;

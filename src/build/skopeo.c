@@ -121,6 +121,8 @@ static void make_view(const struct fetch *fetch, struct view *view)
         show(view, PRIVILEGE_READ, fetch->reference->path, AT_SOURCE);
     else
         show_network(view);
+    if (*fetch->reference->index)
+        show(view, PRIVILEGE_READ, fetch->reference->index, AT_SOURCE "/index.json");
 }
 
 /* Returns only on failure. */

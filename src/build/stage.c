@@ -2,9 +2,11 @@
 #include "build/stage.h"
 
 #include "base/io.h"
+#include "base/text.h"
 #include "base/walk.h"
 #include "build/layer_draft.h"
 #include "tiers/host_program.h"
+#include "wire/file_capabilities.h"
 #include "wire/protocol.h"
 #include "wire/unpack.h"
 
@@ -303,6 +305,22 @@ int stage_make_root(const char *path, struct error *err)
     return 0;
 }
 
+static void tell_of_weakened(const struct stage *stage)
+{
+    const uint64_t place = offsetof(struct unpack_budget, weakened);
+    AUTO_BUFFER struct buffer names = {0};
+    struct unpack_weakened weakened;
+
+    if (read_exactly_at(stage->budget_fd, &weakened, sizeof(weakened), place) < 0 ||
+        weakened.count == 0)
+        return;
+    file_capabilities_name(&names, weakened.capabilities);
+    say("%.*s%s asked for %s, which no sandbox has, and will run without",
+        (int)sizeof(weakened.first_path), weakened.first_path,
+        weakened.count > 1 ? " and other programs" : "", buffer_text(&names) ?: "capabilities");
+    write_all_at(stage->budget_fd, &(struct unpack_weakened){0}, sizeof(weakened), place);
+}
+
 int stage_unpack(const struct stage *stage, const char *root, int fd, const char *const *words,
                  struct error *err)
 {
@@ -321,7 +339,9 @@ int stage_unpack(const struct stage *stage, const char *root, int fd, const char
     jail.spec.argv = argv;
     jail.spec.more_fds = (const int[]){fd < 0 ? nothing : fd, stage->budget_fd};
     jail.spec.more_fd_count = 2;
-    return jail_complete(&jail.spec, UNPACK_TIMEOUT_MS, &status, err);
+    r = jail_complete(&jail.spec, UNPACK_TIMEOUT_MS, &status, err);
+    tell_of_weakened(stage);
+    return r;
 }
 
 int stage_cache_path(const struct stage *stage, const char *kind, char path[PATH_MAX],

@@ -314,13 +314,16 @@ int template_command_build(struct args *args, struct error *err)
 /* The last part of the source, with its tag: python:3.12-slim gives python-3.12-slim. */
 static void derive_name(const struct reference *reference, char name[TEMPLATE_NAME_MAX + 1])
 {
+    static const char *const endings[] = {":latest", ".gz",  ".bz2", ".xz", ".zst",
+                                          ".tgz",    ".tar", ".oci", NULL};
     char whole[PATH_MAX];
 
     path_format(whole, "%s", *reference->path ? reference->path : reference->name);
+    for (size_t end = strlen(whole); end > 1 && whole[end - 1] == '/'; end--)
+        whole[end - 1] = '\0';
     const char *last = basename(whole);
     size_t len = strcspn(last, "@");
-    for (const char *const *ending = (const char *const[]){":latest", ".gz", ".tar", NULL}; *ending;
-         ending++)
+    for (const char *const *ending = endings; *ending; ending++)
         len -= len > strlen(*ending) && str_starts(last + len - strlen(*ending), *ending)
                    ? strlen(*ending)
                    : 0;
@@ -333,7 +336,7 @@ int template_command_import(struct args *args, struct error *err)
 {
     const struct usage usage = {
         "Usage: cloche template import [options] SOURCE\n\n"
-        "Makes a template of an image: a registry's reference, the folder of an OCI layout, or an\n"
+        "Makes a template of an image: a registry's reference, an OCI layout or its tar, or an\n"
         "archive from 'docker save'. It keeps ENV, USER and WORKDIR, and uses skopeo's logins.\n",
         (const struct option_spec[]){
             {"--name", "NAME", "Default: the source's last part, with its tag"},

@@ -1,23 +1,24 @@
 #include "template/finish_image.h"
 
 #include "base/io.h"
-#include "base/sparse.h"
+#include "base/link_table.h"
 #include "base/walk.h"
 #include "jail/jail.h"
 #include "template/store.h"
+#include "wire/file_capabilities.h"
 
-#include <linux/capability.h>
 #include <sys/xattr.h>
 
-#define CAPABILITIES "security.capability"
 #define ATTRIBUTES_MAX_BYTES (4 * KIB)
+
+_Static_assert(FILE_CAPABILITIES_JAIL_ROOT == JAIL_FIRST_ID, "capabilities must stay readable");
 
 struct finishing {
     struct digest *digest;
     struct layer_facts *facts;
     bool is_layer;
     int origin_fd;
-    json_t *linked; /* for each inode that has several names, the first of them */
+    struct link_table *links;
 };
 
 static bool in_jail_range(uint32_t id)
@@ -30,29 +31,34 @@ static uint32_t shifted(uint32_t id)
     return in_jail_range(id) ? id : JAIL_FIRST_ID + MIN(id, JAIL_ID_COUNT - 2); /* or nobody */
 }
 
+/* chown clears a file's set-id bits and its capabilities. They come back, but now lead only to an
+ * id that has no rights on the host, and count only in a jail. */
+static int shift_file(const struct walk_entry *entry)
+{
+    AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
+    const struct stat *info = &entry->info;
+    struct file_capabilities capabilities;
+
+    if (fd < 0 || file_capabilities_read(fd, &capabilities) < 0 ||
+        fchown(fd, shifted(info->st_uid), shifted(info->st_gid)) < 0)
+        return -1;
+    if (info->st_mode & (S_ISUID | S_ISGID) && fchmod(fd, info->st_mode & ALLPERMS) < 0)
+        return -1;
+    file_capabilities_fit(&capabilities);
+    return file_capabilities_write(fd, &capabilities, JAIL_FIRST_ID);
+}
+
 /* A file that is in range already is shared with the parent's image, and stays untouched. */
-static int shift_owner(const struct walk_entry *entry, const char *path)
+static int shift_owner(const struct walk_entry *entry)
 {
     const struct stat *info = &entry->info;
-    struct vfs_ns_cap_data capabilities;
 
     if (in_jail_range(info->st_uid) && in_jail_range(info->st_gid))
         return 0;
-    bool has_capabilities = lgetxattr(path, CAPABILITIES, &capabilities, sizeof(capabilities)) >=
-                            (ssize_t)XATTR_CAPS_SZ_2;
-    if (lchown(path, shifted(info->st_uid), shifted(info->st_gid)) < 0)
-        return -1;
-    /* chown clears these bits. They now lead only to an id that has no rights on the host. */
-    if (S_ISREG(info->st_mode) && info->st_mode & (S_ISUID | S_ISGID) &&
-        chmod(path, info->st_mode & ALLPERMS) < 0)
-        return -1;
-    if (!has_capabilities)
-        return 0;
-    /* And these, which from now on count only in a jail. */
-    uint32_t flags = le32toh(capabilities.magic_etc) & VFS_CAP_FLAGS_MASK;
-    capabilities.magic_etc = htole32(VFS_CAP_REVISION_3 | flags);
-    capabilities.rootid = htole32(JAIL_FIRST_ID);
-    return lsetxattr(path, CAPABILITIES, &capabilities, sizeof(capabilities), 0);
+    if (S_ISREG(info->st_mode))
+        return shift_file(entry);
+    return fchownat(entry->dir_fd, entry->name, shifted(info->st_uid), shifted(info->st_gid),
+                    AT_SYMLINK_NOFOLLOW);
 }
 
 static int add_attributes(struct digest *digest, const char *path)
@@ -74,38 +80,15 @@ static int add_attributes(struct digest *digest, const char *path)
     return 0;
 }
 
-struct blocks {
-    struct digest data, places;
-    uint64_t next_offset;
-};
-
-static int add_blocks(void *context, uint64_t offset, const uint8_t *data, size_t len)
-{
-    struct blocks *blocks = context;
-
-    if (offset != blocks->next_offset) {
-        digest_add_u64(&blocks->places, blocks->next_offset);
-        digest_add_u64(&blocks->places, offset);
-    }
-    digest_add(&blocks->data, data, len);
-    blocks->next_offset = offset + len;
-    return 0;
-}
-
 /* Its holes cost no time. */
 static int add_data(struct digest *digest, const struct walk_entry *entry)
 {
     AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
-    struct blocks blocks = {0};
 
-    digest_init(&blocks.data);
-    digest_init(&blocks.places);
-    if (fd < 0 || sparse_visit(fd, add_blocks, &blocks) < 0)
+    if (fd < 0)
         return -1;
     digest_add_str(digest, lseek(fd, 0, SEEK_HOLE) < entry->info.st_size ? "sparse" : "whole");
-    digest_add_str(digest, digest_finish(&blocks.data).text);
-    digest_add_str(digest, digest_finish(&blocks.places).text);
-    return 0;
+    return digest_add_sparse(digest, fd);
 }
 
 static bool is_inherited(const struct finishing *finishing, const struct walk_entry *entry)
@@ -122,16 +105,13 @@ static bool is_inherited(const struct finishing *finishing, const struct walk_en
 static int add_file(struct finishing *finishing, const struct walk_entry *entry)
 {
     const struct stat *info = &entry->info;
-    const uint64_t inode[] = {info->st_dev, info->st_ino};
-    const char *key = (const char *)inode;
+    const char *first_name;
 
-    const char *first = json_string_value(json_object_getn(finishing->linked, key, sizeof(inode)));
-    digest_add_str(finishing->digest, first ?: "");
-    if (first)
-        return 0;
-    if (info->st_nlink > 1 && json_object_setn_new_nocheck(finishing->linked, key, sizeof(inode),
-                                                           json_string_nocheck(entry->path)) < 0)
+    if (link_table_meet(finishing->links, entry->path, info, &first_name) < 0)
         return -1;
+    digest_add_str(finishing->digest, first_name);
+    if (*first_name)
+        return 0;
 
     finishing->facts->bytes += (uint64_t)MIN(info->st_size, info->st_blocks * S_BLKSIZE);
     digest_add_u64(finishing->digest, (uint64_t)info->st_size);
@@ -174,7 +154,7 @@ static int finish_entry(void *context, const struct walk_entry *entry, struct er
     digest_add_u64(finishing->digest, shifted(entry->info.st_uid));
     digest_add_u64(finishing->digest, shifted(entry->info.st_gid));
     path_format(path, "/proc/self/fd/%d/%s", entry->dir_fd, entry->name);
-    if (shift_owner(entry, path) < 0 || add_attributes(finishing->digest, path) < 0 ||
+    if (shift_owner(entry) < 0 || add_attributes(finishing->digest, path) < 0 ||
         add_contents(finishing, entry) < 0)
         return err_sys(err, "seal /%s", entry->path);
     return 0;
@@ -182,7 +162,7 @@ static int finish_entry(void *context, const struct walk_entry *entry, struct er
 
 static int finish_files(int root_fd, struct finishing finishing, struct error *err)
 {
-    json_auto_t *linked = json_object();
+    AUTO(link_table_done) struct link_table links = {0};
     char path[PATH_MAX];
 
     if (fchown(root_fd, JAIL_FIRST_ID, JAIL_FIRST_ID) < 0 || fchmod(root_fd, 0755) < 0)
@@ -190,7 +170,7 @@ static int finish_files(int root_fd, struct finishing finishing, struct error *e
     path_format(path, "/proc/self/fd/%d/.", root_fd);
     if (add_attributes(finishing.digest, path) < 0)
         return err_sys(err, "seal /");
-    finishing.linked = linked;
+    finishing.links = &links;
     return walk_tree(root_fd, "", finish_entry, &finishing, err);
 }
 

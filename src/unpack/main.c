@@ -4,6 +4,7 @@
  * It runs in a jail, as its root, and before it reads anything makes the image its own root. Files
  * so get the jails' ids, and a link or a whiteout can reach nothing but the image.
  */
+#include "unpack/decompress.h"
 #include "unpack/prepare_image.h"
 #include "unpack/restore.h"
 #include "unpack/streams.h"
@@ -24,13 +25,15 @@ static int change_image(int argc, char **argv, struct error *err)
 {
     struct placer placer = {
         mmap(NULL, sizeof(*placer.budget), PROT_READ | PROT_WRITE, MAP_SHARED, UNPACK_BUDGET_FD, 0),
-        0, 0};
+        0, 0, json_object()};
     FILE *stream = fdopen(UNPACK_DATA_FD, "r");
 
     if (placer.budget == MAP_FAILED || !stream)
         return err_sys(err, "open its input");
     if (str_equal(argv[1], "tar"))
         return tar_apply(&placer, UNPACK_DATA_FD, err);
+    if (str_equal(argv[1], "decompress"))
+        return decompress(&placer, UNPACK_DATA_FD, err);
     if (str_equal(argv[1], "layer"))
         return streams_apply_layer(&placer, stream, err);
     if (str_equal(argv[1], "copy") && argc == 6)

@@ -1,4 +1,5 @@
 unpack_sources = files(
+  'decompress.c',
   'main.c',
   'place.c',
   'prepare_image.c',

@@ -34,6 +34,11 @@ static int spend_entry(const struct placer *placer, struct error *err)
     return spend(&placer->budget->entries, 1, "files", err);
 }
 
+int place_spend_bytes(const struct placer *placer, uint64_t bytes, struct error *err)
+{
+    return spend(&placer->budget->bytes, bytes, "bytes", err);
+}
+
 /* Pays for the hole up to `offset`, and for `len` bytes from there. */
 static int spend_on_file(struct place_file *file, uint64_t offset, size_t len, struct error *err)
 {
@@ -42,8 +47,7 @@ static int spend_on_file(struct place_file *file, uint64_t offset, size_t len, s
     const uint64_t rounding = len > 0 ? MIN(hole, BLOCK_BYTES) : 0;
 
     file->passed = offset + len;
-    return spend(&file->placer->budget->bytes, hole / UNPACK_HOLE_RATIO + rounding + len, "bytes",
-                 err);
+    return place_spend_bytes(file->placer, hole / UNPACK_HOLE_RATIO + rounding + len, err);
 }
 
 int place_write(struct place_file *file, uint64_t offset, const void *data, size_t len,
@@ -161,17 +165,50 @@ static uint32_t id_for(int64_t id)
     return id >= 0 && id < NOBODY ? (uint32_t)id : NOBODY;
 }
 
+static bool is_paid(const struct placer *placer, const struct stat *info)
+{
+    const uint64_t key[] = {info->st_dev, info->st_ino};
+
+    return json_object_getn(placer->paid_files, (const char *)key, sizeof(key)) != NULL;
+}
+
+static int note_paid(const struct placer *placer, const char *real, struct error *err)
+{
+    struct stat info;
+
+    if (lstat(real, &info) < 0)
+        return err_sys(err, "examine it");
+    const uint64_t key[] = {info.st_dev, info.st_ino};
+    if (json_object_setn_new_nocheck(placer->paid_files, (const char *)key, sizeof(key),
+                                     json_true()) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    return 0;
+}
+
+/* An overlay copies a lower layer's file before it links to it, so other images keep their own. */
 static int make_hard_link(const struct placer *placer, const struct entry *entry, const char *real,
                           struct error *err)
 {
     char original[PATH_MAX];
+    struct stat info;
 
     int r = place_resolve(placer, entry->target, original, err);
+    if (r < 0 || str_equal(original, real)) /* tar writes that for a file that was named twice */
+        return r;
+    r = remove_tree(AT_FDCWD, real, err);
+    if (r < 0)
+        return r;
+    if (lstat(original, &info) < 0)
+        return err_sys(err, "link it to %s", entry->target);
+
+    const uint64_t data = (uint64_t)MIN(info.st_size, info.st_blocks * S_BLKSIZE);
+    const uint64_t cost = data + ((uint64_t)info.st_size - data) / UNPACK_HOLE_RATIO;
+    r = is_paid(placer, &info) ? 0 : place_spend_bytes(placer, cost, err);
     if (r < 0)
         return r;
     if (link(original, real) < 0)
         return err_sys(err, "link it to %s", entry->target);
-    return 0;
+    return note_paid(placer, real, err);
 }
 
 static int set_attributes(const struct entry *entry, const char *real, struct error *err)
@@ -219,17 +256,20 @@ static int make_file(const struct placer *placer, const struct entry *entry, con
     r = set_attributes(entry, real, err);
     if (r < 0)
         return r;
-    return set_capabilities(placer, entry, fd, real, err);
+    r = set_capabilities(placer, entry, fd, real, err);
+    if (r < 0)
+        return r;
+    return note_paid(placer, real, err);
 }
 
 static int replace(const struct placer *placer, const struct entry *entry, const char *real,
                    struct error *err)
 {
+    if (entry->is_hard_link)
+        return make_hard_link(placer, entry, real, err);
     int r = remove_tree(AT_FDCWD, real, err);
     if (r < 0)
         return r;
-    if (entry->is_hard_link)
-        return make_hard_link(placer, entry, real, err);
     if (S_ISREG(entry->mode))
         return make_file(placer, entry, real, err);
     if (!S_ISDIR(entry->mode) && !S_ISLNK(entry->mode))

@@ -8,6 +8,7 @@
 #include "wire/file_capabilities.h"
 #include "wire/unpack.h"
 
+#include <jansson.h>
 #include <limits.h>
 #include <sys/stat.h>
 
@@ -15,6 +16,7 @@ struct placer {
     struct unpack_budget *budget;
     uid_t uid; /* of the folders that have no entry of their own */
     gid_t gid;
+    json_t *paid_files; /* a set of the inodes that this run has made, or has had copied */
 };
 
 struct place_file;
@@ -35,6 +37,7 @@ struct entry {
     struct file_capabilities capabilities;
 };
 
+int place_spend_bytes(const struct placer *placer, uint64_t bytes, struct error *err);
 /* In order of their offsets. */
 int place_write(struct place_file *file, uint64_t offset, const void *data, size_t len,
                 struct error *err);

@@ -14,11 +14,6 @@
      ARCHIVE_EXTRACT_SECURE_NOABSOLUTEPATHS | ARCHIVE_EXTRACT_SECURE_NODOTDOT |                    \
      ARCHIVE_EXTRACT_SECURE_SYMLINKS)
 
-static void free_archive(struct archive **archive)
-{
-    archive_free(*archive);
-}
-
 /* The archive has the ids that its files had on the host. */
 static la_int64_t id_in_jail(la_int64_t host_id)
 {
@@ -109,8 +104,8 @@ static int restore_entries(struct archive *in, struct archive *out, struct error
 
 int restore_archive(int fd, struct error *err)
 {
-    AUTO(free_archive) struct archive *in = archive_read_new();
-    AUTO(free_archive) struct archive *out = archive_write_disk_new();
+    AUTO_ARCHIVE struct archive *in = archive_read_new();
+    AUTO_ARCHIVE struct archive *out = archive_write_disk_new();
     char rest[4 * KIB];
 
     if (!in || !out || archive_write_disk_set_options(out, EXTRACT_FLAGS) != ARCHIVE_OK ||

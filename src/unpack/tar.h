@@ -15,3 +15,10 @@ int tar_capabilities(struct archive_entry *header, struct file_capabilities *ret
                      struct error *err);
 /* The error for a call on `archive` that has failed. */
 int tar_damaged(struct archive *archive, struct error *err);
+
+#define AUTO_ARCHIVE AUTO(tar_free_archive)
+
+static inline void tar_free_archive(struct archive **archive)
+{
+    archive_free(*archive);
+}

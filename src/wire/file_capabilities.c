@@ -1,6 +1,5 @@
 #include "wire/file_capabilities.h"
 
-#include "jail/ids.h"
 #include "wire/protocol.h"
 
 #include <linux/capability.h>
@@ -55,7 +54,7 @@ int file_capabilities_read(int fd, struct file_capabilities *ret)
     /* Any user can set capabilities for a user namespace of their own. Those must not come back as
      * root's. */
     if (parse(cursor_over(bytes, (size_t)len), &found, &root_id) &&
-        (root_id == 0 || root_id == JAIL_FIRST_ID))
+        (root_id == 0 || root_id == FILE_CAPABILITIES_JAIL_ROOT))
         *ret = found;
     return 0;
 }
@@ -77,4 +76,29 @@ uint64_t file_capabilities_fit(struct file_capabilities *capabilities)
 
     capabilities->permitted &= ~lacking;
     return lacking;
+}
+
+void file_capabilities_name(struct buffer *out, uint64_t mask)
+{
+    /* In the order of their numbers. */
+    const char *name =
+        "chown dac_override dac_read_search fowner fsetid kill setgid setuid setpcap "
+        "linux_immutable net_bind_service net_broadcast net_admin net_raw ipc_lock ipc_owner "
+        "sys_module sys_rawio sys_chroot sys_ptrace sys_pacct sys_admin sys_boot sys_nice "
+        "sys_resource sys_time sys_tty_config mknod lease audit_write audit_control setfcap "
+        "mac_override mac_admin syslog wake_alarm block_suspend audit_read perfmon bpf "
+        "checkpoint_restore";
+    const char *comma = "";
+
+    for (unsigned number = 0; number < 64; number++) {
+        const int len = (int)strcspn(name, " ");
+        if (mask >> number & 1) {
+            if (len > 0)
+                buffer_printf(out, "%scap_%.*s", comma, len, name);
+            else
+                buffer_printf(out, "%s%u", comma, number);
+            comma = ",";
+        }
+        name += len + (name[len] == ' ');
+    }
 }

@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 
 #define FILE_CAPABILITIES_ATTRIBUTE "security.capability"
+#define FILE_CAPABILITIES_JAIL_ROOT 0x70000000U /* its id on the host */
 
 struct file_capabilities {
     uint64_t permitted, inheritable; /* masks */
@@ -22,7 +23,7 @@ static inline bool file_capabilities_exist(const struct file_capabilities *capab
 
 /* Reads an archive's attribute, for whichever root it was made. Returns whether it is valid. */
 bool file_capabilities_parse(struct cursor bytes, struct file_capabilities *ret);
-/* The attribute. `root_id` is 0 in a jail or a guest, and JAIL_FIRST_ID on the host. */
+/* The attribute. `root_id` is 0 in a jail or a guest, and the jail's root on the host. */
 void file_capabilities_put(struct buffer *out, const struct file_capabilities *capabilities,
                            uint32_t root_id);
 
@@ -34,3 +35,5 @@ int file_capabilities_write(int fd, const struct file_capabilities *capabilities
 /* Linux will not start a program that insists on a capability that a guest's root lacks. This takes
  * those away, and returns their mask. */
 uint64_t file_capabilities_fit(struct file_capabilities *capabilities);
+/* Appends a mask's names, as setcap takes them. */
+void file_capabilities_name(struct buffer *out, uint64_t mask);

@@ -1,6 +1,7 @@
 /* What the host and cloche-unpack agree on. Its arguments are an action, and that action's own:
  *
  *     tar                       applies an image's layer, whiteouts and all
+ *     decompress                writes UNPACK_PLAIN if its input is compressed, and else nothing
  *     layer                     applies what a build step has changed (wire/layer.h)
  *     copy TO KIND OWNER MODE   unpacks a tree (wire/tree.h)
  *     prepare                   makes the places for what a sandbox mounts
@@ -17,6 +18,7 @@
 
 #define UNPACK_PROGRAM "cloche-unpack"
 #define UNPACK_ROOT "image" /* in its jail */
+#define UNPACK_PLAIN "plain"
 #define UNPACK_DATA_FD 3
 #define UNPACK_BUDGET_FD 4 /* a file that holds a struct unpack_budget, which it lowers */
 /* `restore` gives this id to what had none of a jail's, and so was the host's own. */
@@ -29,7 +31,7 @@
 struct unpack_budget {
     uint64_t bytes, entries;
     /* What the host is to tell the user: programs that lost capabilities, which no guest has. */
-    struct {
+    struct unpack_weakened {
         uint64_t count, capabilities;
         char first_path[200];
     } weakened;

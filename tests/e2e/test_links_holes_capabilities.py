@@ -85,7 +85,8 @@ def test_an_import_a_step_and_a_save_keep_all_three(cloche, at_home, monkeypatch
         entry("a", b"a\n"),
         hard_link("b", "a"),
     ]
-    bring(cloche, layout("tiny", tools(), first, holes, Env=["PATH=/bin"]))
+    log = bring(cloche, layout("tiny", tools(), first, holes, Env=["PATH=/bin"]))
+    assert log.count("/greedy/grep asked for cap_sys_admin, which no sandbox has") == 1
 
     def making(top):
         return f"""mkdir {top} && cd {top} && cp /bin/busybox grep && \\
@@ -164,6 +165,14 @@ def test_zeros_that_a_layer_spells_out_become_a_hole(own):
     (path, *_) = stored("lastlog")
     assert path.read_bytes() == b"first" + bytes(8 << 20) + b"last"
     assert path.stat().st_blocks * 512 < 1 << 20
+
+
+def test_a_link_to_a_lower_layers_file_gets_a_copy_and_pays_for_it(own):
+    lower = [entry("a", b"x" * (2 << 20)), *(hard_link(name, "a") for name in "bcd")]
+    bring(own, layout("once", lower, [hard_link(name, "a") for name in "aefg"]), "--max-size=5M")
+    assert sorted(path.stat().st_nlink for path in stored("a")) == [4, 4]
+    layout("often", lower, [hard_link(name * 2, name) for name in "abcd"])
+    assert "more bytes" in fail(own, "template", "import", "--max-size=5M", "often")
 
 
 def test_damaged_capabilities_are_refused(own):
