@@ -69,6 +69,14 @@ static inline bool build_is_under_way(const struct build *build)
     return build->state == BUILD_QUEUED || build->state == BUILD_RUNNING;
 }
 
+/* Whether it has succeeded too lately for that copy of its template's table to be sure to have it.
+ */
+static inline bool build_is_news(const struct build *build, const struct visible_template *template)
+{
+    return build->state == BUILD_READY && build->facts.finished_ms >= template->loaded_ms &&
+           !tag_table_find(&template->table, build->facts.id.text);
+}
+
 void history_log(struct build *build, const char *line);
 /* Takes an announced build out of its owner's list, so that it can be queued or ended. */
 void history_take_up(struct build *build);

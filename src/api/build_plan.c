@@ -32,7 +32,11 @@ static int put_login(const json_t *login, struct buffer *order, struct error *er
         return 0;
     }
     if (!str_equal(json_get_text(login, "type", ""), "registry"))
-        return err_set(err, -ENOTSUP, "a registry's login must be a user name and a password");
+        return err_set(
+            err, -ENOTSUP,
+            "Cloche does not support a \"fromImageRegistry\" of the type '%.20s'; give a "
+            "user name and a password, such as a token that the cloud's tools print",
+            json_get_text(login, "type", ""));
     buffer_printf(&pair, "%s:%s", json_get_text(login, "username", ""),
                   json_get_text(login, "password", ""));
     base64_put(&encoded, pair.data, pair.len);
@@ -128,9 +132,12 @@ static void put_words(const struct client *client, enum key_step type, const jso
 static int put_step(const struct client *client, json_t *given, struct buffer *order,
                     struct error *err)
 {
-    static const struct field fields[] = {{"type", JSON_STRING},      {"args", JSON_ARRAY},
-                                          {"filesHash", JSON_STRING}, {"force", JSON_TRUE},
-                                          {"forceUpload", JSON_TRUE}, {0}};
+    /* The last three say how the client has made its upload. */
+    static const struct field fields[] = {
+        {"type", JSON_STRING},      {"args", JSON_ARRAY},
+        {"filesHash", JSON_STRING}, {"force", JSON_TRUE},
+        {"forceUpload", JSON_TRUE}, {"resolveSymlinks", JSON_TRUE},
+        {"gzip", JSON_TRUE},        {0}};
     const char *name = json_get_text(given, "type", "");
     enum key_step type = 0;
 

@@ -215,12 +215,12 @@ static int find_record(const struct client *client, const char *id, struct recor
         r = storage_load_own(id, record, err);
     else
         r = find_signer(client, &client->link.reader.head, record, err);
+    if (!*id && (r == -ENOKEY || (r == 0 && !record_exists(record))))
+        return destination_refuse_unknown(&client->link.reader.head, err);
     if (r < 0)
         return r;
     if (record_exists(record) && !record_is_drained(record))
         return 0;
-    if (!record_exists(record) && !*id)
-        return err_set(err, -ENOKEY, "the URL's signature is missing or wrong");
     const char *wanted = *id ? id : record->id;
     r = lifecycle_find(&hold, wanted, err);
     if (r < 0)

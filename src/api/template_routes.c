@@ -3,6 +3,7 @@
 #include "api/fields.h"
 #include "api/lists.h"
 #include "api/template_views.h"
+#include "base/clock.h"
 #include "state/db.h"
 #include "state/telemetry.h"
 #include "template/tags.h"
@@ -34,6 +35,7 @@ static int append_if_own(const struct client *client, const char *name, json_t *
 
     SET_TEXT(template.asked.name, templates_own_alias(client, name));
     SET_TEXT(template.name.text, name);
+    template.loaded_ms = clock_date_ms();
     int r = template_load(&this_host.home, name, &template.table, err);
     if (r == -EAGAIN || is_shortage(-r))
         return r;
@@ -102,9 +104,10 @@ static int find_even_unfinished(const struct client *client, struct visible_temp
     int r = templates_find(client, client->id, template, err);
     if (r != -ENOENT)
         return r;
+    /* Any other that has succeeded has been removed since. */
     history_lock();
     const struct build *build = history_first(&template->name);
-    while (build && build->state == BUILD_READY) /* it has been removed since */
+    while (build && build->state == BUILD_READY && !build_is_news(build, template))
         build = TAILQ_NEXT(build, in_template);
     history_unlock();
     return build ? 0 : r;

@@ -78,7 +78,8 @@ json_t *view_builds(const struct visible_template *template)
     history_lock();
     for (const struct build *build = history_first(&template->name); build;
          build = TAILQ_NEXT(build, in_template)) {
-        if (build->state != BUILD_READY && !tag_table_find(table, build->facts.id.text))
+        if (build_is_news(build, template) ||
+            (build->state != BUILD_READY && !tag_table_find(table, build->facts.id.text)))
             insert_by_date(views, view_build(&build->facts, build->state));
     }
     history_unlock();
@@ -100,7 +101,7 @@ static void set_tags_of_started(json_t *by_name, const struct visible_template *
 
     for (const struct build *build = history_first(&template->name); build;
          build = TAILQ_NEXT(build, in_template)) {
-        bool counts = are_under_way ? build_is_under_way(build)
+        bool counts = are_under_way ? build_is_under_way(build) || build_is_news(build, template)
                                     : build->state == BUILD_FAILED && build->started_ms != 0;
         for (const char *rest = build->tags; counts && tags_next(&rest, tag);)
             set_tag(by_name, tag, &build->facts.id, build->facts.created_ms);

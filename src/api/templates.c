@@ -143,6 +143,7 @@ int templates_find(const struct client *client, const char *text, struct visible
 {
     const struct template_reference *asked = &template->asked;
 
+    template->loaded_ms = clock_date_ms();
     if (templates_parse(text, &template->asked, err) < 0)
         return err_wrap(err, -ENOENT, "the template was not found");
     /* The usual create need not ask the store. */

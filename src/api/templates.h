@@ -13,6 +13,7 @@ struct visible_template {
     struct template_reference asked; /* its alias, and any tag or build that came with that */
     struct template_name name;
     struct tag_table table;
+    int64_t loaded_ms; /* a build that has ended since this date may be missing from the table */
 };
 
 #define AUTO_VISIBLE(name) AUTO(visible_template_done) struct visible_template name = {0}

@@ -176,5 +176,5 @@ int locate_signer(struct client *client, char id[ID_DIGITS + 1], struct error *e
         snprintf(id, ID_DIGITS + 1, "%s", json_get_text(answer, "sandboxID", ""));
         return 0;
     }
-    return err_set(err, -ENOKEY, NO_ACCESS);
+    return destination_refuse_unknown(request, err);
 }

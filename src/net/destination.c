@@ -106,3 +106,14 @@ int destination_read(const struct http_head *request, const char *domain,
         return err_set(err, -EINVAL, "the request's target must be a path");
     return 0;
 }
+
+/* A token that stands for an id gets the answer that the id would, since its sandbox has ended. */
+int destination_refuse_unknown(const struct http_head *request, struct error *err)
+{
+    const char *token = http_get(request, ACCESS_TOKEN_HEADER) ?: "";
+
+    if (signed_request_is(request) || strspn(token, "0123456789abcdef") != TOKEN_DIGITS)
+        return err_set(err, -ENOKEY, NO_ACCESS);
+    return err_set(err, -EHOSTDOWN,
+                   "The sandbox was not found: none that is running has this access token");
+}

@@ -9,6 +9,7 @@
 #define ENVD_PORT 49983
 #define INTERPRETER_PORT 49999
 #define ID_DIGITS 20
+#define TOKEN_DIGITS 48
 /* Before the domain, it names the server too, as a certificate with only a wildcard needs. */
 #define API_LABEL "api."
 
@@ -28,3 +29,5 @@ struct destination {
 /* Refuses what a web page has no business to send. `domain` is NULL where no page can reach. */
 int destination_read(const struct http_head *request, const char *domain,
                      struct destination *destination, struct error *err);
+/* For a request that has no id, and whose signature or token fits no sandbox. */
+int destination_refuse_unknown(const struct http_head *request, struct error *err);

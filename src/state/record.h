@@ -16,7 +16,6 @@
 #include "wire/session_protocol.h"
 
 #define OWNER_MAX 63
-#define TOKEN_DIGITS 48
 #define RECORD_NAME_BYTES 160
 /* Far above any date or limit, and low enough that sums and a retention in ms cannot overflow. */
 #define RECORD_NUMBER_MAX (INT64_C(1) << 52)

@@ -93,12 +93,15 @@ int template_edit(const struct home *home, const char *name, const struct tag_ed
     return template_replace(home, name, &table, NULL, err);
 }
 
-static bool has_operators_tags(const struct home *home, const char *name)
+/* A link may take the place of a key's template only if no tag is lost by that. */
+static bool may_be_link(const struct home *home, const char *name)
 {
     AUTO_TAG_TABLE(table);
     struct error ignored;
 
-    return template_read(home, name, &table, &ignored) == 0 && !*table.owner;
+    if (template_read(home, name, &table, &ignored) != 0)
+        return true;
+    return *table.owner && table.tag_count == (tag_table_find_tag(&table, DEFAULT_TAG) ? 1 : 0);
 }
 
 int template_name_build(const struct home *home, const char *reference, const struct image *image,
@@ -121,7 +124,7 @@ int template_name_build(const struct home *home, const char *reference, const st
     }
 
     edit.tags = *parts.selector ? parts.selector : DEFAULT_TAG;
-    if (str_equal(edit.tags, DEFAULT_TAG) && !has_operators_tags(home, parts.name))
+    if (str_equal(edit.tags, DEFAULT_TAG) && may_be_link(home, parts.name))
         return template_replace(home, parts.name, NULL, &image->id, err);
     build.created_ms = build.finished_ms;
     r = build_id_draw(&build.id, err);

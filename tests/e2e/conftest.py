@@ -2,11 +2,13 @@ import operator
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import pytest
+import sdks
 from harness import (
     HOME,
     PATIENCE,
@@ -194,6 +196,15 @@ def templates():
             yield
     finally:
         shutil.rmtree(HOME.parent)
+
+
+@pytest.fixture(autouse=sdks.IS_OLDER)
+def older_interpreter_without_tls(monkeypatch):
+    """It knows only https://get_host(), which test_sdk_releases tries as it is."""
+    monkeypatch.setattr(socket, "getaddrinfo", sdks.resolving_localhost())
+    url = property(lambda sandbox: f"http://{sandbox.get_host(49999)}")
+    for name in "Sandbox", "AsyncSandbox":
+        monkeypatch.setattr(f"e2b_code_interpreter.{name}._jupyter_url", url)
 
 
 @pytest.fixture(autouse=True)

@@ -196,4 +196,8 @@ def test_older_sdks_name_a_connected_sandbox_by_its_token_alone(plain):
     )
     assert stat(noted["envdAccessToken"])[0] == 200
     assert stat(empty["envdAccessToken"])[0] == 404
-    assert [stat(token)[0] for token in (None, "guess", noted["trafficAccessToken"])] == [401] * 3
+    assert [stat(token)[0] for token in (None, "guess", noted["trafficAccessToken"])] == [
+        401,
+        401,
+        502,
+    ]

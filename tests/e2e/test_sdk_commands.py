@@ -20,6 +20,7 @@ from e2b import (
     TimeoutException,
 )
 from harness import wait_until
+from sdks import IS_OLDER
 
 pytestmark = [pytest.mark.both_sdks, pytest.mark.quick]
 
@@ -58,8 +59,9 @@ def test_sudo_is_root_only_inside(service):
 
 def test_background_input_and_reattaching(service):
     commands = Sandbox.create(**service.patient).commands
-    cat = commands.run("cat; echo closed", background=True, stdin=True)
-    assert [(p.pid, p.args[-1]) for p in commands.list()] == [(cat.pid, "cat; echo closed")]
+    script = "head -c 8; echo closed" if IS_OLDER else "cat; echo closed"
+    cat = commands.run(script, background=True, stdin=True)
+    assert [(p.pid, p.args[-1]) for p in commands.list()] == [(cat.pid, script)]
     cat.disconnect()
     again = commands.connect(cat.pid)
     commands.send_stdin(cat.pid, "one ")
@@ -67,7 +69,8 @@ def test_background_input_and_reattaching(service):
         commands.stream_input(cat.pid, ["tw", b"o "])
     else:
         commands.send_stdin(cat.pid, "two ")
-    commands.close_stdin(cat.pid)
+    if not IS_OLDER:
+        commands.close_stdin(cat.pid)
     assert (again.wait().stdout, commands.list()) == ("one two closed\n", [])
     assert commands.run("cat; echo no input").stdout == "no input\n"
     assert commands.run("sleep 600 & echo left running").stdout == "left running\n"

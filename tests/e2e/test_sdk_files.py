@@ -13,6 +13,7 @@ from e2b import (
     Sandbox,
 )
 from harness import wait_until
+from sdks import IS_OLDER, newer_only
 
 pytestmark = [pytest.mark.both_sdks, pytest.mark.quick]
 
@@ -24,21 +25,21 @@ def test_contents_in_every_form(service):
     )
     files = sandbox.files
     info = files.write("a/b/text ü.txt", "text")
-    assert (info.name, info.path, info.type) == (
+    assert (info.name, info.path, FileType(info.type)) == (
         "text ü.txt",
         "/home/user/a/b/text ü.txt",
         FileType.FILE,
     )
     files.write("form", data)
     files.write("stream", io.BytesIO(data))
-    files.write("zipped", data, gzip=True)
+    files.write("zipped", data, **newer_only(gzip=True))
     assert (
         sandbox.commands.run("sha256sum form stream zipped | cut -c 1-64 | uniq").stdout.strip()
         == sha256(data).hexdigest()
     )
     assert (
         files.read("form", format="bytes")
-        == b"".join(files.read("form", format="stream", gzip=True))
+        == b"".join(files.read("form", format="stream", **newer_only(gzip=True)))
         == data
     )
 
@@ -60,7 +61,7 @@ def test_entries(service):
     sandbox = Sandbox.create(**service.patient)
     files = sandbox.files
     assert (files.make_dir("top/deep"), files.make_dir("top/deep")) == (True, False)
-    files.write("top/deep/file", "12345", metadata={"Colour": "red"})
+    files.write("top/deep/file", "12345", **newer_only(metadata={"Colour": "red"}))
     files.write("/root/theirs", "", user="root")
     sandbox.commands.run("ln -s deep/file top/link")
 
@@ -72,12 +73,14 @@ def test_entries(service):
         "user",
         "user",
     )
-    assert (info.metadata, info.modified_time.year >= 2024) == ({"colour": "red"}, True)
+    assert info.modified_time.year >= 2024
+    assert IS_OLDER or info.metadata == {"colour": "red"}
     assert (files.get_info("top").owner, files.get_info("/root/theirs").owner) == ("user", "root")
     assert files.get_info("top/link").symlink_target == "/home/user/top/deep/file"
     assert [entry.name for entry in files.list("top")] == ["deep", "link"]
     assert [entry.name for entry in files.list("top", depth=2)] == ["deep", "file", "link"]
-    assert not files.write("top/deep/file", "anew").metadata
+    rewritten = files.write("top/deep/file", "anew")
+    assert IS_OLDER or not rewritten.metadata
 
     assert files.rename("top/deep", "/opt/new/place").type == FileType.DIR
     assert (files.read("/opt/new/place/file"), files.exists("top/deep")) == ("anew", False)
@@ -92,7 +95,7 @@ def test_entries(service):
 def test_watching(service):
     files, events = Sandbox.create(**service.patient).files, []
     files.make_dir("watched")
-    watch = files.watch_dir("watched", recursive=True, include_entry=True)
+    watch = files.watch_dir("watched", recursive=True, **newer_only(include_entry=True))
 
     def saw(name, kind):
         events.extend(watch.get_new_events())
@@ -103,7 +106,8 @@ def test_watching(service):
     files.make_dir("watched/inner")
     wait_until(lambda: saw("inner", "create"), "the folder")
     files.write("watched/inner/file", "text")
-    assert wait_until(lambda: saw("inner/file", "write"), "the write").entry.name == "file"
+    written = wait_until(lambda: saw("inner/file", "write"), "the write")
+    assert IS_OLDER or written.entry.name == "file"
     files.rename("watched/inner/file", "watched/moved")
     files.remove("watched/moved")
     wait_until(lambda: saw("inner/file", "rename") and saw("moved", "remove"), "the rest")

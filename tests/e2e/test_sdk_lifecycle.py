@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from e2b import NotFoundException, Sandbox, SandboxException, SandboxQuery, SandboxState
 from harness import wait_until
+from sdks import IS_OLDER, newer_only
 
 pytestmark = [pytest.mark.contract, pytest.mark.both_sdks]
 
@@ -99,11 +100,8 @@ def test_pause_keeps_processes_and_files(service):
     for turn in range(1, rounds + 1):
         sandbox.files.write(f"round/{turn}", str(turn))
         assert counted(sandbox, pid, f"<{turn}>") == turn
-        assert (sandbox.pause(**service.patient), sandbox.is_running(), sandbox.pause()) == (
-            True,
-            False,
-            False,
-        )
+        answers = (sandbox.pause(**service.patient), sandbox.is_running(), sandbox.pause())
+        assert answers == ((None, False, None) if IS_OLDER else (True, False, False))
         sandbox.connect(**service.patient)
     *state, date = sandbox.commands.run(
         "hostname; cat /etc/machine-id round/*; echo $A; date +%s"
@@ -122,13 +120,14 @@ def test_frozen_container_does_not_run(serve, container):
     sandbox.connect()
     ticks = [float(tick) for tick in sandbox.commands.run("sleep 0.2; cat ticks").stdout.split()]
     assert max(later - earlier for earlier, later in itertools.pairwise(ticks)) > 0.9
-    with pytest.raises(SandboxException, match="cannot copy memory"):
-        sandbox.fork()
+    if not IS_OLDER:
+        with pytest.raises(SandboxException, match="cannot copy memory"):
+            sandbox.fork()
 
 
 def test_files_alone_can_be_saved(service):
     sandbox = Sandbox.create(**service.patient)
-    sandbox.files.write("note", "text", metadata={"kind": "note"})
+    sandbox.files.write("note", "text", **newer_only(metadata={"kind": "note"}))
     script = """ln -s note link; echo t > /tmp/t; echo s > /dev/shm/s; sudo sh -c '
     rm -r /usr/share/git-core /etc/issue; mkdir /usr/share/git-core
     install -m 4711 -o 7 /bin/true /opt/tool'"""
@@ -140,7 +139,7 @@ def test_files_alone_can_be_saved(service):
     service.output("pause", "--files-only", sandbox.sandbox_id)
     sandbox.connect(**service.patient)
     assert (sandbox.commands.run(state).stdout, sandbox.commands.list()) == (before, [])
-    assert sandbox.files.get_info("note").metadata == {"kind": "note"}
+    assert IS_OLDER or sandbox.files.get_info("note").metadata == {"kind": "note"}
 
 
 def test_snapshot_and_rollback(service):

@@ -100,6 +100,8 @@ def test_images_come_only_from_named_registries_and_without_the_operators_logins
     )
     assert "fetches no image" in build(fromImage=f"oci:{Path.cwd()}/image")
     assert "authentication required" in build(fromImage="api.test:5000/team/alpine:1")
+    cloud = {"type": "aws", "awsRegion": "x"}
+    assert "'aws'" in build(fromImage="api.test:5000/team/alpine:1", fromImageRegistry=cloud)
     login = {"type": "registry", "username": registry.user, "password": registry.password}
     steps = [{"type": "RUN", "args": ["id -un > who"]}]
     assert (

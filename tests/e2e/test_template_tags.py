@@ -131,6 +131,9 @@ def test_names_are_each_owners_own_and_bad_ones_are_refused(small):
             call()
         assert refusal.value.status_code == 404
     assert not Template.delete("app")
+    assert "another owner's" in fail(
+        small.cloche, "template", "import", "--isolation=container", "--name=other.app", "image"
+    )
     assert tags_of("app", **other) == {"v1": theirs.build_id}
 
     for name in "", ":v1", "app:", "a b", "../app", "app:a:b", longest + "x", f"a:{uuid.uuid4()}":
@@ -236,6 +239,17 @@ def test_every_kind_of_full_server_makes_harbor_wait(serve_small):
         assert [status for status, _ in answers] == [202] * 256 + [429]
         assert HARBOR_WAITS in answers[-1][1]
         assert start(service, "task", X_API_Key=service.output("key", "create", "other"))[0] == 202
+
+
+def test_many_templates_of_the_operator_get_no_pools(serve_small):
+    service = serve_small()
+    for number in range(20):
+        (service.home / f"templates/a{number}").symlink_to(
+            (service.home / "templates/base").readlink()
+        )
+    with service.cloche.background("serve", "--isolation=container"):
+        pools = wait_until(service.cloche.status, "the server")["pools"]
+    assert [pool["template"] for pool in pools] == ["base"]
 
 
 def test_operator_tags_from_the_command_line(own):

@@ -1,8 +1,9 @@
 // node calls.mjs PACKAGE: drives a server through E2B's JavaScript SDK. The server must save memory.
 import assert from "node:assert/strict";
+import { symlinkSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
-const { Sandbox, CommandExitError, NotFoundError } = await import(process.argv[2]);
+const { Sandbox, Template, CommandExitError, NotFoundError } = await import(process.argv[2]);
 const { Sandbox: Interpreter } = await import("@e2b/code-interpreter");
 assert.match(process.env.E2B_API_URL, /^http:\/\/127\.0\.0\.1:/);
 
@@ -88,7 +89,23 @@ async function interpreter() {
   await assert.rejects(sandbox.runCode("1", { language: "cobol" }), /language 'cobol'; it has bash/);
 }
 
+async function templates() {
+  writeFileSync("note", "copied");
+  symlinkSync("note", "link");
+  const built = Template({ fileContextPath: "." })
+    .fromBaseImage()
+    .copy("link", "kept", { resolveSymlinks: true, gzip: false, forceUpload: true });
+  const { buildId } = await Template.build(built, "from-js:v1");
+  await Template.assignTags("from-js:v1", "default");
+  const tags = (await Template.getTags("from-js")).map((each) => [each.tag, each.buildId]);
+  assert.deepEqual(tags, [["v1", buildId], ["default", buildId]]);
+  const sandbox = await Sandbox.create(`from-js:${buildId}`);
+  assert.equal(await sandbox.files.read("kept"), "copied");
+  await sandbox.kill();
+  assert.equal(await Sandbox.deleteSnapshot("from-js"), true);
+}
+
 const sandbox = await Sandbox.create({ envs: { A: "set" }, metadata: { team: "a b&c" } });
-for (const part of [commands, files, lifecycle, interpreter]) await part(sandbox);
+for (const part of [commands, files, lifecycle, interpreter, templates]) await part(sandbox);
 console.log("all passed");
 process.exit(0);
