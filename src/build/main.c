@@ -69,12 +69,14 @@ static int choose(const struct home *home, const json_t *plan, const struct tier
 /* A sandbox has started from it already, or it would not have the name. */
 static bool is_unchanged(const struct home *home, const json_t *plan, const struct image *image)
 {
-    struct digest_hex present;
+    struct template_reference parts;
+    AUTO_TAG_TABLE(present);
     struct error ignored;
 
     return !json_is_true(json_object_get(plan, "force")) &&
-           template_resolve(home, json_get_text(plan, "name", ""), &present, &ignored) == 0 &&
-           str_equal(present.text, image->id.text);
+           template_parse(json_get_text(plan, "name", ""), &parts, &ignored) == 0 &&
+           template_read(home, parts.name, &present, &ignored) >= 0 &&
+           tag_table_has_image(&present, &image->id);
 }
 
 static int make_image(struct stage *stage, const struct home *home, const json_t *plan,

@@ -255,23 +255,38 @@ static int apply(struct tag_table *table, const char *name, const struct tag_edi
     return 0;
 }
 
+static int forget_oldest_untagged(struct tag_table *table, struct error *err)
+{
+    json_auto_t *tagged = json_object();
+    size_t untagged = 0;
+
+    for (size_t i = 0; i < table->tag_count; i++) {
+        if (json_object_set_new(tagged, table->tags[i].build.text, json_true()) < 0)
+            return err_set(err, -ENOMEM, "out of memory");
+    }
+    for (size_t i = table->build_count; i-- > 0;) {
+        if (!json_object_get(tagged, table->builds[i].id.text) &&
+            ++untagged > UNTAGGED_PER_TEMPLATE)
+            remove_build(table, &table->builds[i]);
+    }
+    return 0;
+}
+
 int tag_table_edit(struct tag_table *table, const char *name, const struct tag_edit *edit,
                    struct error *err)
 {
-    size_t untagged = 0;
+    struct tag_edit whole = *edit;
 
-    int r = tags_check(edit->tags ?: "", err);
+    whole.tags = edit->tags ?: "";
+    whole.selector = edit->selector ?: "";
+    int r = tags_check(whole.tags, err);
     if (r < 0)
         return r;
-    r = apply(table, name, edit, err);
+    r = apply(table, name, &whole, err);
     if (r < 0)
         return r;
-    for (size_t i = table->build_count; i-- > 0;) {
-        if (!tag_table_is_tagged(table, &table->builds[i]) && ++untagged > UNTAGGED_PER_TEMPLATE)
-            remove_build(table, &table->builds[i]);
-    }
     table->updated_ms = clock_date_ms();
-    return 0;
+    return forget_oldest_untagged(table, err);
 }
 
 #define BUILD_FORM "{s:s, s:s, s:I, s:I, s:I, s:I, s:I, s:b}"

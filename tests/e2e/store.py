@@ -44,7 +44,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def list_objects(self, prefix):
         entries = "".join(
-            f"<Contents><Key>{escape(key)}</Key><ETag>{tag(data)}</ETag></Contents>"
+            f"<Contents><Key>{escape(key)}</Key><ETag>{tag(data)}</ETag>"
+            "<LastModified>2020-01-01T00:00:00.000Z</LastModified></Contents>"
             for key, data in list(self.server.objects.items())
             if key.startswith(prefix)
         )

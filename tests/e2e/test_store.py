@@ -41,14 +41,14 @@ def serve_words(port):
 
 
 @contextmanager
-def cluster(cloche, store, monkeypatch):
+def cluster(cloche, store, monkeypatch, *node_flags):
     """Yields the node's process and the gateway's port."""
     assert set_up(store).returncode == 0
     bring(cloche, layout("image", busybox()))
     node_port, port = free_port(), free_port()
     store.services = [{"Address": "127.0.0.1", "Port": node_port}]
     flags = ["--cluster=secrets/gateway/cluster.json", f"--listen=127.0.0.1:{port}"]
-    with cloche.background(*serve_words(node_port)) as node:
+    with cloche.background(*serve_words(node_port), *node_flags) as node:
         wait_until(cloche.status, "the node")
         key = cloche.command("key", "create", "default").stdout.decode().strip()
         with cloche.background("gateway", *flags, f"--nomad={store.url}") as gateway:
@@ -156,7 +156,7 @@ def test_tags_go_through_a_gateway_and_the_store(own, store, monkeypatch):
         return {each["tag"]: each["buildID"] for each in answer}
 
     key = "cloche-v1/templates/app"
-    with cluster(own, store, monkeypatch) as (_, port):
+    with cluster(own, store, monkeypatch, "--max-sandboxes=1") as (_, port):
         first, second = build("App:v1", "one"), build("app:v2", "two")
         moved = {"target": "app:v1", "tags": ["default", "gone"]}
         assert request(port, "POST", "/templates/tags", moved)[0] == 201
@@ -165,10 +165,17 @@ def test_tags_go_through_a_gateway_and_the_store(own, store, monkeypatch):
         )
         assert tags() == {"v1": first, "default": first, "v2": second}
 
+        sandbox = create(port, templateID=f"app:{first}")["sandboxID"]
+        status, refusal, _ = request(port, "POST", "/sandboxes", {"templateID": "app:v2"})
+        assert (status, "maximum number of concurrent" in refusal["message"]) == (429, True)
+        request(port, "DELETE", f"/sandboxes/{sandbox}")
+
         # What another node changes is seen at once.
         store.objects[key] = store.objects[key].replace(b'"v2"', b'"v3"')
         assert tags() == {"v1": first, "default": first, "v3": second}
 
+        store.objects["cloche-v1/images/unnamed/index"] = b"{}"
+        assert "removed from the store: 1\n" in succeed(own, "gc", NODE)
         empty = replace(own, env=own.env | {"CLOCHE_HOME": str(Path("empty").resolve())})
         words = ["serve", NODE, "--isolation=container", f"--listen=127.0.0.1:{free_port()}"]
         with empty.background(*words, "--pool=app:v3=0"):
