@@ -1,9 +1,11 @@
 """Cells behave as in Jupyter: beside stock ipykernel, installed kernels, output and restarts."""
 
+import http.client
 import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from e2b import SandboxException, TimeoutException
@@ -103,6 +105,7 @@ def test_what_e2b_adds_to_results(sandbox):
     mixed = run("{1: np.arange(2), 'n': float('nan'), 'd': datetime.date(2024, 1, 2)}").results[0]
     assert mixed.json == {"1": [0, 1], "n": None, "d": "2024-01-02"}
     assert run("list(range(1500))").text.endswith(" 1499]")
+    assert told(run("pd.DataFrame([[1, 2]], columns=['a', 'a'])")) == ""
     table = run("pd.DataFrame({0: [pd.NaT], ('a', 'b'): [{1}]})").results[0]
     assert table.data == {"0": [None], "('a', 'b')": ["{1}"]}
 
@@ -213,7 +216,7 @@ def install(sandbox, name, **spec):
     sandbox.files.write(f"{KERNELS}/{name}/kernel.json", json.dumps(spec), user="root")
 
 
-@pytest.mark.contract
+@pytest.mark.tiers("container", "gvisor")
 def test_installed_kernel_is_a_language(sandbox, service):
     run = sandbox.run_code
     with pytest.raises(SandboxException, match=r"'snake'; it has bash, .*python, python3"):
@@ -237,11 +240,16 @@ def test_installed_kernel_is_a_language(sandbox, service):
     sandbox.connect(**service.patient)
     assert printed(run("print(x)", context=stock, timeout=0)) == "7\n"
 
-    # Older JavaScript SDKs show only the status line, which a name must not break.
-    with pytest.raises(SandboxException, match=r"^400 this sandbox has no kernel .* 'a\?\?b: \?'"):
-        run("1", "a\r\nb: é")
     install(sandbox, "absent", argv=["absent-program"])
     assert "absent-program: No such file" in run("1", "absent").error.traceback
     sandbox.files.write(f"{KERNELS}/broken/kernel.json", "{", user="root")
     with pytest.raises(SandboxException, match=r"broken/kernel\.json is not a valid kernelspec"):
         run("1", "broken")
+
+    # Older JavaScript SDKs show only the status line, which a name must not break.
+    headers = {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": 49999}
+    headers["X-Access-Token"] = sandbox._envd_access_token
+    with closing(http.client.HTTPConnection("127.0.0.1", service.port, PATIENCE)) as client:
+        body = json.dumps({"code": "1", "language": "a\r\nb: é"})
+        client.request("POST", "/execute", body, headers)
+        assert "no kernel for the language 'a??b: ?'; it has" in client.getresponse().reason

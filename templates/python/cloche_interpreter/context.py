@@ -6,7 +6,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from . import sharing
 from .cell import Cell, readable
@@ -15,6 +15,7 @@ from .kernel import Ended, Kernel, Zygote
 from .languages import Language
 
 LOSS = "the context has been restarted, so its variables are lost, and its files are kept"
+REQUESTED = "a client asked for a restart"
 QUEUE_CHECK_SECONDS = 0.25
 TENDING_REST_SECONDS = 0.01
 
@@ -67,12 +68,9 @@ class Context:
 
     def stop(self) -> None:
         """At a client's request, which the next cell need not be told of."""
+        self.restart = ""
         if kernel := self.kernel:
-            kernel.kill("a client asked for a restart")
-        with self.turns.take():
-            if self.kernel:
-                self.kernel.close()
-            self.kernel, self.restart = None, ""
+            kernel.kill(REQUESTED)
 
     def remove(self) -> None:
         self.is_removed = True
@@ -100,22 +98,25 @@ class Context:
             time.sleep(TENDING_REST_SECONDS)
 
     def is_alive(self, kernel: Kernel) -> bool:
-        try:
+        with suppress(Ended):
             kernel.tend()
-        except Ended:
-            self.bury(kernel, None)
-        return self.kernel is kernel
+            if not kernel.cause:
+                return True
+            kernel.await_exit()
+        self.bury(kernel, None)
+        return False
 
     def bury(self, kernel: Kernel, cell: Cell | None, is_error: bool = False) -> None:
         """Tells the cell, if there is one, why its kernel has ended."""
         name, cause = kernel.explain_end()
-        self.restart = f"{cause}; {LOSS}"
+        news = f"{cause}; {LOSS}"
+        self.restart = "" if cause == REQUESTED else news
         self.is_restart_told = cell is not None and not cell.is_abandoned
         if cell and is_error:
             cell.footnote = ""
-            cell.add(event("error", name=name, value=self.restart, traceback=kernel.last_words()))
+            cell.add(event("error", name=name, value=news, traceback=kernel.last_words()))
         elif cell:
-            cell.warn(self.restart)
+            cell.warn(news)
         kernel.close()
         self.kernel = None
 
@@ -133,9 +134,6 @@ class Context:
         cell.finish()
 
     def run_in_turn(self, cell: Cell) -> None:
-        if self.is_removed:
-            cell.add(event("error", name="ContextRemoved", value="it was removed", traceback=""))
-            return
         if not self.kernel or not self.is_alive(self.kernel):
             try:
                 self.kernel = self.start(cell.shared)
@@ -144,6 +142,8 @@ class Context:
                 cell.add(event("error", name="ContextNotStarted", value=problem, traceback=""))
                 return
         kernel = self.kernel
+        if self.is_removed:  # while this cell waited
+            kernel.kill(REQUESTED)
         kernel.count += 1
         cell.begin(kernel.count)
         if self.restart:

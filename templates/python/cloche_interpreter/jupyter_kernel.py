@@ -60,6 +60,8 @@ def result_event(bundle: Fields, is_main: bool) -> bytes:
 
 
 class JupyterKernel(Kernel):
+    hurried_kill_seconds = 10  # it may be slow to write the traceback of its interrupt
+
     def __init__(self, spec: Any) -> None:
         super().__init__()
         self.spec = spec

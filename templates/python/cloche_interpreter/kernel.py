@@ -16,7 +16,7 @@ from .memory import kills
 
 # An abandoned cell that goes on is interrupted once more, and then its kernel is killed: soon if
 # another cell waits for it, and otherwise only after a long call into C has had time to return.
-REPEAT_INTERRUPT_SECONDS, HURRIED_KILL_SECONDS, KILL_SECONDS = 2, 3, 30
+REPEAT_INTERRUPT_SECONDS, KILL_SECONDS = 2, 30
 EXIT_SECONDS = 2  # for a kernel that has said that it will exit
 PIPE_BYTES = 1 << 20
 BACKLOG_CHARACTERS = 64 * 1024
@@ -48,6 +48,8 @@ def text_decoder() -> codecs.IncrementalDecoder:
 
 
 class Kernel(ABC):
+    hurried_kill_seconds = 3
+
     def __init__(self) -> None:
         self.resources = ExitStack()
         self.pid, self.fate = 0, -1
@@ -120,7 +122,7 @@ class Kernel(ABC):
             if self.interrupts < (1 if waited < REPEAT_INTERRUPT_SECONDS else 2):
                 self.interrupts += 1
                 self.interrupt()
-            if waited > (HURRIED_KILL_SECONDS if self.is_wanted() else KILL_SECONDS):
+            if waited > (self.hurried_kill_seconds if self.is_wanted() else KILL_SECONDS):
                 self.kill(
                     "a cell timed out or lost its client, ignored the interrupt, and was killed"
                 )

@@ -68,7 +68,7 @@ class SpoolSession(Session):
 
 
 class Kernel(IPythonKernel):
-    is_interruptible = False
+    is_interruptible = was_interrupted = False
     awaited: asyncio.Future[Any] | None = None  # the task of a cell that has an await
 
     @contextmanager
@@ -81,6 +81,7 @@ class Kernel(IPythonKernel):
             self.awaited = None
 
     def on_interrupt(self, *_: object) -> None:
+        self.was_interrupted = True
         if self.awaited and not asyncio.current_task(self.awaited.get_loop()):
             self.awaited.get_loop().call_soon_threadsafe(self.awaited.cancel)
         elif self.is_interruptible:
@@ -91,15 +92,18 @@ def make_kernel(session: SpoolSession) -> Any:
     config = Config()
     config.HistoryManager.enabled = False  # on disk; In, Out and %history still work
     config.InteractiveShell.colors = "nocolor"
-    config.InteractiveShell.ipython_dir = "/tmp/.cache/ipython"
     config.PlainTextFormatter.max_seq_length = MAX_SHOWN_ITEMS
-    kernel = Kernel.instance(config=config, session=session, log=logging.getLogger("IPKernelApp"))
+    with variables({"IPYTHONDIR": "/tmp/.cache/ipython"}):
+        kernel = Kernel.instance(config=config, session=session, log=logging.getLogger(__name__))
     Application.instance(config=config).kernel = kernel  # where %matplotlib and %gui look
     kernel.io_loop = IOLoop.current()
     kernel.shell_channel_thread = SimpleNamespace(parent_thread=threading.main_thread())
 
     shell = kernel.shell
     shell._tee = lambda channel: nullcontext()  # it would keep all that is ever printed
+    # An interrupted cell has lost its client, and a slow traceback could get its kernel killed.
+    show = shell.showtraceback
+    shell.showtraceback = lambda *args, **kwargs: kernel.was_interrupted or show(*args, **kwargs)
     sys.displayhook = shell.displayhook
     python_results.install(shell)
     shell.enable_matplotlib("inline")
@@ -165,7 +169,7 @@ class Runner:
         kernel, session = self.kernel, self.session
         self.follow_sandbox(cell["shared"])
         sharing.find_new_packages()
-        session.has_error = False
+        session.has_error = kernel.was_interrupted = False
         kernel.set_parent([], session.msg("execute_request", {"code": cell["code"]}))
         signal.signal(signal.SIGINT, kernel.on_interrupt)  # the last cell may have replaced it
         with variables(cell["own"]):

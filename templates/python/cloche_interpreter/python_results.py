@@ -76,7 +76,7 @@ def extra_formats(value: object) -> Fields:
         if isinstance(value, Figure):
             return {"e2b/chart": charts.describe(value)}
         if isinstance(value, pd.DataFrame):
-            return {"e2b/data": value.set_axis(map(str, value.columns), axis=1).to_dict("list")}
+            return {"e2b/data": {str(name): column.tolist() for name, column in value.items()}}
         if isinstance(value, dict | list) and not hasattr(value, "_repr_json_"):
             text = json.dumps(value, default=simplify)
             return {"application/json": json.loads(text, parse_constant=lambda _: None)}

@@ -12,7 +12,8 @@ import signal
 import socket
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from . import memory, preload, python_kernel, server, sharing
@@ -23,6 +24,15 @@ MAX_ORDER_FDS = 5
 
 preload.load()
 HIDDEN_MODULES = preload.hide()
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        os.write(2, os.fsencode(f"cloche: cannot {action}: {error.strerror}\n"))
+        os._exit(1)
 
 
 def become_kernel(order: dict[str, Any], fds: list[int]) -> NoReturn:
@@ -36,16 +46,15 @@ def become_kernel(order: dict[str, Any], fds: list[int]) -> NoReturn:
         for target, fd in enumerate(spares, 1):
             os.dup2(fd, target)
             os.close(fd)
-        os.chdir(order["cwd"])
+        with explained(f"enter {order['cwd']}"):
+            os.chdir(order["cwd"])
         os.environ.update(order["env"])
         sharing.become_cell()
         if not order["argv"]:
             python_kernel.serve()
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        os.execvp(order["argv"][0], order["argv"])
-    except OSError as error:
-        what = error.filename if error.filename == order["cwd"] else order["argv"][:1]
-        os.write(2, f"cannot use {''.join(what)}: {error.strerror}\n".encode(errors="replace"))
+        with explained(f"run {order['argv'][0]}"):
+            os.execvp(order["argv"][0], order["argv"])
     except BaseException:
         traceback.print_exc(file=sys.__stderr__)
     finally:
