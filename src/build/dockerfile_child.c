@@ -160,7 +160,7 @@ static bool is_plain(const json_t *value)
         if (!is_plain(json_array_get(value, i)))
             return false;
     }
-    return !json_is_object(value) && !strpbrk(json_string_value(value) ?: "", "\"'\\`$");
+    return !json_is_object(value) && !strpbrk(json_string_value(value) ?: "", DOCKERFILE_SPECIALS);
 }
 
 /* Most steps are their own expansion, and a cached rebuild should not wait for a child each. */

@@ -343,7 +343,7 @@ static void read_arg(struct reading *reading)
     read_words(reading);
     for (size_t i = 0; i < word_count(reading); i++) {
         const char *word = word_of(reading, i);
-        if (*word == '=' || strcspn(word, "\"'\\`$") < strcspn(word, "="))
+        if (*word == '=' || strcspn(word, DOCKERFILE_SPECIALS) < strcspn(word, "="))
             lines_fault(reading->lines, "write ARG NAME or ARG NAME=VALUE, not '%.80s'", word);
     }
 }

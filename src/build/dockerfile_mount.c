@@ -176,8 +176,8 @@ static int complete(json_t *mount, struct error *err)
         json_object_set_new(mount, "readonly", json_boolean(!is_listed("cache, tmpfs", type)));
     if (str_equal(type, "secret"))
         return complete_secret(mount, err);
-    if (!str_equal(type, "ssh") && !json_object_get(mount, "target"))
-        return err_set(err, -EINVAL, "a %s mount needs a target", type);
+    if (!json_object_get(mount, "target"))
+        json_object_set_new(mount, "target", json_string("."));
     if (str_equal(json_get_text(mount, "target", ""), "/"))
         return err_set(err, -EINVAL, "the target cannot be /");
     if (str_equal(type, "cache") && !json_object_get(mount, "id"))

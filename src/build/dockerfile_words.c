@@ -9,6 +9,13 @@
 #define MAX_WORD_BYTES (128 * KIB) /* the most that Linux passes to a program */
 #define MAX_DOCUMENT_BYTES (8 * MIB)
 
+/* What becomes of an escape character that has done its work. */
+enum escapes {
+    ESCAPES_DROPPED,
+    ESCAPES_KEPT,    /* as Docker does in a replacement, unlike a shell */
+    ESCAPES_PATTERN, /* kept, and a backslash that is only text gets one too */
+};
+
 struct expansion {
     const char *next;
     struct word_rules rules;
@@ -17,8 +24,8 @@ struct expansion {
     uint64_t effort_left; /* for patterns */
 };
 
-static int expand_until(struct expansion *expansion, char last, bool is_pattern, struct buffer *out,
-                        struct error *err);
+static int expand_until(struct expansion *expansion, char last, enum escapes escapes,
+                        struct buffer *out, struct error *err);
 
 static bool is_one_of(char c, const char *set)
 {
@@ -49,7 +56,7 @@ static int choose(struct expansion *expansion, char sign, const char *value, str
     AUTO_BUFFER struct buffer word = {0};
 
     expansion->rules.variables = needs_word ? variables : NULL;
-    int r = expand_until(expansion, '}', false, &word, err);
+    int r = expand_until(expansion, '}', ESCAPES_DROPPED, &word, err);
     expansion->rules.variables = variables;
     if (r < 0)
         return r;
@@ -67,10 +74,10 @@ static int edit(struct expansion *expansion, char sign, const char *value, struc
     AUTO_BUFFER struct buffer replacement = {0};
     bool is_doubled = take(expansion, sign);
 
-    int r = expand_until(expansion, sign == '/' ? '/' : '}', true, &pattern, err);
+    int r = expand_until(expansion, sign == '/' ? '/' : '}', ESCAPES_PATTERN, &pattern, err);
     if (r < 0)
         return r;
-    r = sign == '/' ? expand_until(expansion, '}', false, &replacement, err) : 0;
+    r = sign == '/' ? expand_until(expansion, '}', ESCAPES_KEPT, &replacement, err) : 0;
     if (r < 0)
         return r;
     const struct pattern_edit order = {sign, is_doubled, (char *)pattern.data,
@@ -118,18 +125,17 @@ static bool is_escaping(const struct expansion *expansion, char quote)
     return !quote;
 }
 
-static void put_escaped(struct expansion *expansion, bool is_pattern, struct buffer *out)
+static void put_escaped(struct expansion *expansion, enum escapes escapes, struct buffer *out)
 {
     if (!*expansion->next || (expansion->rules.is_document && take(expansion, '\n')))
         return;
-    buffer_put(out, "\\", is_pattern);
+    buffer_put(out, "\\", escapes != ESCAPES_DROPPED);
     buffer_put(out, expansion->next++, 1);
 }
 
-/* Leaves `out` ended with a NUL. In a pattern, a backslash stays before what is to be taken as it
- * is. */
-static int expand_until(struct expansion *expansion, char last, bool is_pattern, struct buffer *out,
-                        struct error *err)
+/* Leaves `out` ended with a NUL. */
+static int expand_until(struct expansion *expansion, char last, enum escapes escapes,
+                        struct buffer *out, struct error *err)
 {
     if (expansion->depth++ > MAX_NESTING)
         return err_set(err, -E2BIG, "variables are nested more than %d deep", MAX_NESTING);
@@ -146,10 +152,10 @@ static int expand_until(struct expansion *expansion, char last, bool is_pattern,
         if (c == quote || (!quote && !expansion->rules.is_document && is_one_of(c, "\"'")))
             quote = (char)(quote ? 0 : c);
         else if (c == expansion->rules.escape && is_escaping(expansion, quote))
-            put_escaped(expansion, is_pattern, out);
+            put_escaped(expansion, escapes, out);
         else if (c == '$' && quote != '\'')
             r = expand_variable(expansion, out, err);
-        else if (c == '\\' && is_pattern)
+        else if (c == '\\' && escapes == ESCAPES_PATTERN)
             buffer_put(out, "\\\\", 2);
         else
             buffer_put(out, &c, 1);
@@ -169,7 +175,7 @@ int dockerfile_expand(const char *word, const struct word_rules *rules, struct b
         .effort_left = PATTERN_MAX_EFFORT,
     };
 
-    return expand_until(&expansion, '\0', false, out, err);
+    return expand_until(&expansion, '\0', ESCAPES_DROPPED, out, err);
 }
 
 json_t *dockerfile_quote(const char *text, bool keeps_variables)

@@ -5,6 +5,7 @@
 #include "base/json.h"
 
 #define DOCKERFILE_BLANKS " \t\v\f\r"
+#define DOCKERFILE_SPECIALS "\"'\\`$" /* a word with none of these expands to itself */
 
 struct word_rules {
     /* An object. With NULL only the syntax is checked, and the result means nothing. */

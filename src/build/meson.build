@@ -38,5 +38,6 @@ builder_sources = files(
   'step_secrets.c',
   'steps.c',
   'whiteouts.c',
+  'working_folder.c',
 )
 host_programs += {'cloche-builder': [builder_sources, []]}

@@ -11,6 +11,7 @@
 #include "build/reference.h"
 #include "build/run_order.h"
 #include "build/setting_steps.h"
+#include "build/working_folder.h"
 #include "template/store.h"
 
 #define MAX_TRIGGERS 256
@@ -279,7 +280,7 @@ static int from_stage(struct progress *progress, const struct part *base, struct
 {
     json_object_update(progress->scope->arguments, base->scope.arguments);
     json_object_update(progress->scope->from_env, base->scope.from_env);
-    return err_set(err, -ENOTSUP, "a second stage is not supported");
+    return stage_take_stage(progress->stage, &base->stage, err);
 }
 
 static void announce(const struct progress *progress, size_t index)
@@ -330,6 +331,19 @@ static int build_sources(struct progress *progress, const json_t *step, struct e
     return r;
 }
 
+static int apply_step_at(struct progress *progress, size_t index, struct error *err)
+{
+    AUTO_FREE struct early_gift *gift = malloc(sizeof(*gift)); /* stages nest deeply */
+
+    if (!gift)
+        return err_set(err, -ENOMEM, "out of memory");
+    announce(progress, index);
+    working_folder_give_early(progress, index, gift);
+    int r = apply_step(progress, json_array_get(steps_of(progress), index), err);
+    progress->stage->ending = NULL;
+    return r;
+}
+
 static int build_stage(struct progress *progress, struct error *err)
 {
     const json_t *steps = steps_of(progress);
@@ -344,8 +358,7 @@ static int build_stage(struct progress *progress, struct error *err)
     if (r < 0)
         return blame(progress, json_array_get(steps, first), r, err);
     for (size_t i = first + 1; i < end; i++) {
-        announce(progress, i);
-        r = apply_step(progress, json_array_get(steps, i), err);
+        r = apply_step_at(progress, i, err);
         if (r < 0)
             return blame(progress, json_array_get(steps, i), r, err);
     }

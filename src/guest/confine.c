@@ -78,11 +78,12 @@ static int allow(int ruleset_fd, const char *path, uint64_t access, struct error
 }
 
 /* A second lock on what the mounts and the PID namespace already deny to the workload. Leaves
- * `ret_fd` alone if the kernel has no Landlock, or only its first version, which would forbid every
- * rename between folders. */
-static int build_ruleset(bool writable, int *ret_fd, struct error *err)
+ * `landlock_fd` alone if the kernel has no Landlock, or only its first version, which would forbid
+ * every rename between folders. */
+static int build_ruleset(struct guest *guest, struct error *err)
 {
     static const char *const scratch_dirs[] = {GUEST_HOME, "/tmp", "/var/tmp", "/dev/shm"};
+    bool writable = guest->limits.writable;
 
     int version = landlock_version();
     if (version <= 0)
@@ -102,7 +103,10 @@ static int build_ruleset(bool writable, int *ret_fd, struct error *err)
         if (r < 0)
             return r;
     }
-    *ret_fd = take_fd(&fd);
+    r = guest->own_workdir ? allow(fd, guest->own_workdir, change, err) : 0;
+    if (r < 0)
+        return r;
+    guest->landlock_fd = take_fd(&fd);
     return 0;
 }
 
@@ -112,7 +116,7 @@ static int forbid_privileges(struct guest *guest, struct error *err)
         return err_sys(err, "set no_new_privs");
     if (guest->kernel != KERNEL_HOST)
         return 0;
-    return build_ruleset(guest->limits.writable, &guest->landlock_fd, err);
+    return build_ruleset(guest, err);
 }
 
 int confine_lock(struct guest *guest, struct error *err)

@@ -32,6 +32,8 @@ struct guest {
     size_t group_count;
     /* The image's own folder beneath each writable one, or -1 if it has nothing there. */
     int seed_fds[DIR_COUNT];
+    /* The working folder without links, if that is writable when the system is not; or NULL. */
+    char *own_workdir;
     int tools_fd;
     char *mount_points[FOLDERS_MAX + 1]; /* of the host's folders, without links; ends with NULL */
     int copies_fd;                       /* where their copies can be written, if they are copied */

@@ -50,11 +50,16 @@ static void describe_network(const struct policy *policy, struct buffer *text)
                         "sandbox, in requests to its own host.");
 }
 
-json_t *instructions_write(const struct run *run, const struct policy *policy)
+json_t *instructions_write(const struct run *run, const char *workdir, const struct policy *policy)
 {
     AUTO_BUFFER struct buffer text = {0};
 
     buffer_printf(&text, "These tools work in a Linux sandbox, which lasts for this session.");
+    if (*workdir && !str_equal(workdir, GUEST_HOME))
+        buffer_printf(&text,
+                      " Here commands start in %.200s, and not in " GUEST_HOME ". Give the file "
+                      "tools whole paths for the files there.",
+                      workdir);
     describe_inputs(&run->inputs, &text);
     describe_mounts(&run->sandbox, &text);
     results_describe(run, &text);

@@ -3,6 +3,6 @@
 
 #include "run/order.h"
 
-/* `policy` is the sandboxes'. */
-json_t *instructions_write(const struct run *run, const struct policy *policy);
+/* `policy` is the sandboxes', and `workdir` their template's, or empty. */
+json_t *instructions_write(const struct run *run, const char *workdir, const struct policy *policy);
 bool instructions_has_network(const struct policy *policy);

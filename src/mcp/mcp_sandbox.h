@@ -26,7 +26,8 @@ struct mcp_common {
     char first_id[LOG_ID_BYTES]; /* under which the inputs are logged, once for all */
     pthread_mutex_t lock;        /* for the task, and for these */
     bool first_id_is_taken;
-    unsigned labels; /* that any of them has had */
+    unsigned labels;        /* that any of them has had */
+    char workdir[PATH_MAX]; /* the template's, or "" */
 };
 
 struct mcp_sandbox {

@@ -3,6 +3,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "client/saved.h"
+#include "template/store.h"
 
 #include <ctype.h>
 
@@ -12,11 +13,22 @@ static bool is_anothers(const void *unused, const char *name)
     return !session_is_attached(name);
 }
 
+/* A template that cannot be opened is reported when a sandbox starts. */
+static void find_workdir(struct mcp_common *common)
+{
+    struct error ignored;
+    AUTO_IMAGE(image);
+
+    if (template_open(common->home, common->run->sandbox.template, &image, &ignored) == 0)
+        snprintf(common->workdir, sizeof(common->workdir), "%s", image.workdir);
+}
+
 int mcp_session_init(struct mcp_session *mcp, const struct home *home, const struct run *run,
                      struct error *err)
 {
     mcp->common = (struct mcp_common){home, run, .lock = PTHREAD_MUTEX_INITIALIZER};
     memcpy(mcp->common.first_id, run->sandbox.log->sandbox, sizeof(mcp->common.first_id));
+    find_workdir(&mcp->common);
     saved_sweep(home, is_anothers, NULL); /* what one that was killed has left */
     process_raise_file_limit();           /* each snapshot and background command holds a few */
 

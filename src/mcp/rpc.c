@@ -28,6 +28,7 @@ static const char *const handshake_revisions[] = {"2025-11-25", "2025-06-18", "2
 
 struct server {
     const struct run *run;
+    const char *workdir;
     struct policy policy; /* of its sandboxes */
     struct buffer line;
     bool skipping; /* the rest of a line that is too long */
@@ -86,7 +87,7 @@ static void answer(struct server *server, const json_t *request, json_t *result,
 static json_t *introduce(const struct server *server, const json_t *params, bool is_handshake)
 {
     json_t *result = json_pack("{s:{s:{}}, s:o}", "capabilities", "tools", "instructions",
-                               instructions_write(server->run, &server->policy));
+                               instructions_write(server->run, server->workdir, &server->policy));
     const char *revision = handshake_revisions[0];
 
     for (size_t i = 0; i < ARRAY_LEN(handshake_revisions); i++) {
@@ -219,7 +220,7 @@ int mcp_serve(struct mcp_session *mcp, struct call_queue *calls, struct error *e
 {
     AUTO_CLOSE int signal_fd =
         process_watch_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0}, err);
-    struct server server = {.run = mcp->common.run, .calls = calls};
+    struct server server = {mcp->common.run, mcp->common.workdir, .calls = calls};
 
     if (signal_fd < 0)
         return signal_fd;

@@ -5,6 +5,7 @@
  * so get the jails' ids, and a link or a whiteout can reach nothing but the image.
  */
 #include "unpack/decompress.h"
+#include "unpack/hand_over.h"
 #include "unpack/prepare_image.h"
 #include "unpack/restore.h"
 #include "unpack/streams.h"
@@ -38,6 +39,10 @@ static int change_image(int argc, char **argv, struct error *err)
         return streams_apply_layer(&placer, stream, err);
     if (str_equal(argv[1], "copy") && argc == 6)
         return streams_copy(&placer, stream, argv + 2, err);
+    if (str_equal(argv[1], "workdir") && argc == 3)
+        return hand_over_workdir(&placer, argv[2], err);
+    if (str_equal(argv[1], "volume") && argc == 4)
+        return hand_over_volume(&placer, argv[2], argv[3], err);
     if (str_equal(argv[1], "prepare"))
         return prepare_mount_points(&placer, err);
     if (str_equal(argv[1], "empty-tmp"))

@@ -1,10 +1,12 @@
 unpack_sources = files(
   'decompress.c',
+  'hand_over.c',
   'main.c',
   'place.c',
   'prepare_image.c',
   'restore.c',
   'streams.c',
   'tar.c',
+  'text_file.c',
 )
 host_programs += {'cloche-unpack': [unpack_sources, [libarchive]]}

@@ -6,6 +6,8 @@
  *     copy TO KIND OWNER MODE   unpacks a tree (wire/tree.h)
  *     prepare                   makes the places for what a sandbox mounts
  *     accounts [PATH]           adds `root` and `user` if need be, and gives login shells PATH
+ *     workdir PATH              gives that folder to `user`
+ *     volume PATH OWNER         creates that folder, unless something is there
  *     empty-tmp                 removes all that is in /tmp
  *     restore                   unpacks an archive from a cluster's store. It has no budget
  *

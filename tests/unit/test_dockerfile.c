@@ -44,6 +44,7 @@ TEST(every_form_of_variable)
         {"${S/ba/fo} ${S//ba/fo} ${S//o/} ${S/o*a/-} ${S//*/x}",
          "fooforbaz fooforfoz fbarbaz f-z x"},
         {"${P//\\//_} ${S/bar/$EMPTY$P}", "_a_b.tar.gz foo/a/b.tar.gzbaz"},
+        {"${S/o/\\/} ${S/o/'/'}", "f\\/obarbaz f/obarbaz"},
         {"${STAR/\\*/-} ${STAR%\\?} ${S#[f]}", "x-y? x*y foobarbaz"},
         {"${U#?} ${U%?} ${U//?/.}", "t\xc3\xa9 \xc3\xa9t ..."},
         {"${NO:-${EMPTY:-${S%${S#???}}}}", "foo"},
@@ -197,7 +198,7 @@ TEST(flags_and_mounts)
     reads("COPY --from=b --chown=\"$S\":1 --link --parents=FALSE --exclude=*.a --exclude=$S x y",
           "{'from': 'b', 'sources': ['b'], 'chown': 'foobarbaz:1', 'link': true, 'parents': false,"
           "'exclude': ['*.a', 'foobarbaz']}");
-    reads("RUN --security=sandbox --network=none --mount=dst=.,from=b,rw a",
+    reads("RUN --security=sandbox --network=none --mount=from=b,rw a",
           "{'network': 'none', 'sources': ['b'], 'mounts': [{'type': 'bind', 'target': '.',"
           "'from': 'b', 'readonly': false}]}");
     reads("RUN --mount=Type=CACHE,target=$P,mode=0750,uid=${NO:-7},sharing=locked a",
@@ -253,7 +254,7 @@ TEST(each_fault_is_named)
         {"RUN --device=gpu a", "2:--device is not"},
         {"RUN --mount=type=ssh,required a", "2:type=ssh is not"},
         {"RUN --mount=type=nfs,target=/a a", "2:one of bind, cache"},
-        {"RUN --mount=type=cache a", "2:needs a target"},
+        {"RUN --mount=type=secret a", "2:needs an id"},
         {"RUN --mount=target=/ a", "2:cannot be /"},
         {"RUN --mount=target=/a,uid=1 a", "2:no option 'uid'"},
         {"RUN --mount=target=/a,from=$A a", "2:no variable"},

@@ -15,6 +15,7 @@
 #define OWN_FILES "/tmp"
 #define SCRATCH GUEST_DISK
 #define NEW_ROOT SCRATCH "/root"
+#define WORKDIR_CHANGES SCRATCH "/workdir"
 #define CPU_LIST "/sys/devices/system/cpu/online"
 
 static const struct {
@@ -100,6 +101,22 @@ static void open_seeds(struct guest *guest, struct error *err)
     }
 }
 
+/* A working folder that belongs to the template's user is one more place for it to write. */
+static void find_own_workdir(struct guest *guest)
+{
+    char real[PATH_MAX];
+    struct stat info;
+
+    if (!realpath(guest->workdir, real) || str_equal(real, "/") || stat(real, &info) < 0 ||
+        !S_ISDIR(info.st_mode) || info.st_uid == 0 || info.st_uid != guest->user.uid)
+        return;
+    for (enum writable_dir i = 0; i < DIR_COUNT; i++) {
+        if (path_is_within(real, dirs[i].target) || path_is_within(dirs[i].target, real))
+            return;
+    }
+    guest->own_workdir = strdup(real);
+}
+
 static int cover_file(const char *path, struct error *err)
 {
     char stand_in[PATH_MAX];
@@ -124,6 +141,7 @@ int system_boot(struct guest *guest, const char *user, struct error *err)
     int r = find_user(guest, user, err);
     if (r < 0)
         return r;
+    find_own_workdir(guest);
     r = mount_as("tmpfs", OWN_FILES, MS_NOSUID | MS_NODEV, "size=64m,mode=1777", err);
     if (r < 0)
         return r;
@@ -282,10 +300,38 @@ static int mount_writable_dirs(const struct guest *guest, const char *root, stru
     return 0;
 }
 
+static int mount_over_workdir(const struct guest *guest, struct error *err)
+{
+    AUTO_CLOSE int lower = open_dir_at(AT_FDCWD, guest->own_workdir);
+    char options[PATH_MAX];
+    struct stat info;
+
+    if (lower < 0 || fstat(lower, &info) < 0 ||
+        mkdir(WORKDIR_CHANGES, info.st_mode & ALLPERMS) < 0 ||
+        chown(WORKDIR_CHANGES, info.st_uid, info.st_gid) < 0 ||
+        mkdir(WORKDIR_CHANGES "-work", 0700) < 0)
+        return err_sys(err, "make %s writable", guest->own_workdir);
+    path_format(options, "lowerdir=/proc/self/fd/%d,upperdir=%s,workdir=%s-work%s", lower,
+                WORKDIR_CHANGES, WORKDIR_CHANGES, overlay_options(guest));
+    return mount_as("overlay", guest->own_workdir, MS_NODEV, options, err);
+}
+
+static int mount_read_only_system(const struct guest *guest, struct error *err)
+{
+    int r = guest->own_workdir ? mount_over_workdir(guest, err) : 0;
+    if (r < 0)
+        return r;
+    return mount_writable_dirs(guest, "", err);
+}
+
 static int mount_system(const struct guest *guest, struct error *err)
 {
     if (!guest->has_overlay)
-        return mount_writable_dirs(guest, "", err);
+        return mount_read_only_system(guest, err);
+    /* From here on its changes lie with the rest of the system's, and are saved with those. */
+    if (guest->own_workdir && guest->has_writable_dirs &&
+        umount2(guest->own_workdir, MNT_DETACH) < 0)
+        return err_sys(err, "unmount %s", guest->own_workdir);
     int r = assemble_writable_root(guest, err);
     if (r < 0)
         return r;
