@@ -93,6 +93,10 @@ static int fetch_from_tar(struct stage *stage, const struct reference *reference
     if (path_format(path, "%s/layout", work) < 0)
         return err_sys(err, "name a folder for the archive");
     r = unpack(stage, "tar", reference->path, path, err);
+    if (r < 0 && may_be_dockers) {
+        const struct error ours = *err;
+        return err_set(err, r, "read it as a tar archive: %.300s; %.700s", ours.text, skopeos.text);
+    }
     if (r < 0)
         return err_wrap(err, r, "read it as a tar archive");
     if (holds(path, INDEX))

@@ -93,7 +93,7 @@ def test_root_still_writes_artifacts_into_the_closed_folder_of_another_user(cont
 
 
 @pytest.mark.parametrize(
-    "place", ["dockerfile", "words", "manifest", "configuration", "context", "step"]
+    "place", ["dockerfile", "words", "index", "manifest", "configuration", "context", "step"]
 )
 def test_a_build_parses_only_in_confined_children(taken_over, at_home, aims, place):
     layout("image", busybox())

@@ -196,9 +196,13 @@ def test_gvisor_says_when_holes_are_too_large_to_read(gvisor, serve):
     service = serve(gvisor)
     sandbox = service.output("create", "base")
     service.output("exec", sandbox, "truncate", "--size=1T", "huge")
-    assert "/home/user/huge they exceed 512 GiB" in fail(service.cloche, "pause", "--files-only", sandbox)
+    assert "/home/user/huge they exceed 512 GiB" in fail(
+        service.cloche, "pause", "--files-only", sandbox
+    )
     # Past the first GiB, after which a search begins anew.
-    service.output("exec", sandbox, "sh", "-c", f"truncate --size={GIB + 5000} huge; echo end >> huge")
+    service.output(
+        "exec", sandbox, "sh", "-c", f"truncate --size={GIB + 5000} huge; echo end >> huge"
+    )
     service.output("pause", "--files-only", sandbox)
     service.output("resume", sandbox)
     assert service.output("exec", sandbox, "tail", f"--bytes=+{GIB + 5000}", "huge") == "\0end"

@@ -33,7 +33,9 @@ int __wrap_sandbox_open(struct sandbox *sandbox, const struct home *home,
 WRAP(json_loadb);
 json_t *__wrap_json_loadb(const char *text, size_t len, size_t flags, json_error_t *error)
 {
-    if (memmem(text, len, "schemaVersion", strlen("schemaVersion")))
+    if (memmem(text, len, "manifests", strlen("manifests")))
+        probe_at("index", -1);
+    else if (memmem(text, len, "schemaVersion", strlen("schemaVersion")))
         probe_at("manifest", -1);
     if (memmem(text, len, "diff_ids", strlen("diff_ids")))
         probe_at("configuration", -1);
