@@ -52,7 +52,7 @@ endforeach
 # sanitized build they trap on undefined behaviour instead.
 bare = ['b_sanitize=none']
 bare_args = sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-on-error'] : []
-static_sources = {'cloche-agent': agent_sources, 'cloche-init': init_sources}
+static_sources = {'cloche-agent': agent_sources, 'cloche-init': init_sources, 'cloche-sudo': sudo_sources}
 has_microvm = host_machine.cpu_family() == 'x86_64'
 if has_microvm
   static_sources += {'cloche-preinit': preinit_sources, 'cloche-vmm': vmm_sources}

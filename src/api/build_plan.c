@@ -1,10 +1,10 @@
 #include "api/build_plan.h"
 
 #include "api/fields.h"
+#include "api/start_command.h"
 #include "api/templates.h"
 #include "api/uploads.h"
 #include "base/encoding.h"
-#include "base/text.h"
 #include "build/dockerfile.h"
 #include "build/reference.h"
 #include "server/key_plan.h"
@@ -156,18 +156,12 @@ static int put_step(const struct client *client, json_t *given, struct buffer *o
     return 0;
 }
 
-/* The start command runs on, and the ready command is tried until it succeeds. */
 static void put_warm_up(const char *start, const char *ready, struct buffer *order)
 {
     AUTO_BUFFER struct buffer script = {0};
 
-    buffer_printf(&script, "shell=$(command -v bash || echo sh); $shell -c ");
-    text_quote_for_shell(&script, start);
-    buffer_printf(&script, " & started=$!; until $shell -c ");
-    text_quote_for_shell(&script, ready);
-    buffer_printf(&script, "; do if [ $started ] && ! kill -0 $started 2>/dev/null; "
-                           "then wait $started || exit; started=; fi; sleep 0.2; done");
-    put_new_text(order, json_string(*start || *ready ? buffer_text(&script) : ""));
+    start_command_put(&script, start, ready);
+    put_new_text(order, json_string(buffer_text(&script)));
 }
 
 int build_plan_read(const struct client *client, const struct template_build *facts,

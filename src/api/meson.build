@@ -21,6 +21,7 @@ api_sources = files(
   'secret_settings.c',
   'settings.c',
   'snapshots.c',
+  'start_command.c',
   'tasks.c',
   'template_routes.c',
   'template_views.c',
@@ -29,5 +30,9 @@ api_sources = files(
   'uploads.c',
   'views.c',
 )
+start_script = import('fs').read('start_command.sh').replace('\\', '\\\\').replace('\n', '\\n')
+start_macros = configuration_data()
+start_macros.set_quoted('START_COMMAND_SCRIPT', start_script)
+api_sources += configure_file(output: 'start_command_script.h', configuration: start_macros)
 host_sources += files('confinement.c') # which the tests' stand-in for the API shares
 host_programs += {'cloche-api': [api_sources, [cluster_libraries, sqlite, zlib]]}

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "build/pull.h"
+#include "build/sdk_image.h"
 #include "template/store.h"
 
 static int from_template(struct stage *stage, const char *name, struct error *err)
@@ -49,10 +50,8 @@ int from_step(struct progress *progress, const json_t *words, struct error *err)
     if (r < 0)
         return r;
     progress_ensure_path(progress);
-    if (progress_is_e2b(progress)) {
-        r = progress_adjust_image(stage, "accounts", NULL, err);
-        if (r < 0)
-            return r;
-    }
+    r = progress_is_e2b(progress) ? sdk_image_begin(stage, err) : 0;
+    if (r < 0)
+        return r;
     return progress_adjust_image(stage, "prepare", NULL, err);
 }

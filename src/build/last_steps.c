@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "build/cmd_warm_up.h"
+#include "build/sdk_image.h"
 #include "build/working_folder.h"
 
 static int choose_warm_up(struct stage *stage, struct error *err)
@@ -24,8 +25,7 @@ int last_steps(struct progress *progress, struct error *err)
     r = progress_adjust_image(stage, "accounts", path, err);
     if (r < 0)
         return r;
-    if (!progress_is_e2b(progress))
-        return working_folder_give(progress, err);
-    /* E2B's users keep a build's credentials in /tmp, and expect them to go. */
-    return progress_adjust_image(stage, "empty-tmp", NULL, err);
+    if (progress_is_e2b(progress))
+        return sdk_image_finish(stage, err);
+    return working_folder_give(progress, err);
 }

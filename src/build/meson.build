@@ -31,6 +31,7 @@ builder_sources = files(
   'pull.c',
   'run_order.c',
   'run_step.c',
+  'sdk_image.c',
   'setting_steps.c',
   'skopeo.c',
   'stage.c',

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "build/image_config.h"
+#include "build/sdk_image.h"
 
 #include <strings.h>
 
@@ -76,9 +77,10 @@ int env_step(struct progress *progress, const json_t *words, struct error *err)
 
 int user_step(struct progress *progress, const json_t *words, struct error *err)
 {
-    (void)err;
     json_object_set(progress->stage->settings, "user", json_array_get(words, 0));
-    return 0;
+    if (!progress_is_e2b(progress))
+        return 0;
+    return sdk_image_add_user(progress->stage, word_at(words, 0), err);
 }
 
 /* A new list: the step's exec form, or its shell form for the stage's shell. */

@@ -8,6 +8,7 @@ agent_sources += files(
   'spawn.c',
   'trust.c',
 )
+sudo_sources = shared_sources + files('sudo.c')
 
 subdir('net')
 subdir('envd')

@@ -7,6 +7,9 @@
 #include "monitor/monitor.h"
 #include "template/tags.h"
 
+/* The variable carries the step's PATH past /etc/profile: see unpack/prepare_image.h. */
+#define IN_LOGIN_SHELL "CLOCHE_LOGIN_PATH=$PATH exec \"${BASH:-/bin/sh}\" -l -c \"$0\""
+
 const char *const key_step_names[KEY_STEP_COUNT] = {
     [KEY_STEP_RUN] = "RUN",         [KEY_STEP_COPY] = "COPY", [KEY_STEP_ENV] = "ENV",
     [KEY_STEP_WORKDIR] = "WORKDIR", [KEY_STEP_USER] = "USER",
@@ -187,8 +190,8 @@ static json_t *step_fields(const struct home *home, uint32_t type, const char *c
     while (words[count])
         count++;
     if (type == KEY_STEP_RUN && count == 2)
-        return json_pack("{s:[s, s, s], s:s*}", "argv", "/bin/bash", "-c", words[0], "user",
-                         *words[1] ? words[1] : NULL);
+        return json_pack("{s:[s, s, s, s], s:s*}", "argv", "/bin/bash", "-c", IN_LOGIN_SHELL,
+                         words[0], "user", *words[1] ? words[1] : NULL);
     if (type == KEY_STEP_COPY && count == 5)
         return copy_fields(home, words);
     if ((type == KEY_STEP_WORKDIR || type == KEY_STEP_USER) && count == 1)

@@ -7,6 +7,7 @@
 #include "unpack/decompress.h"
 #include "unpack/hand_over.h"
 #include "unpack/prepare_image.h"
+#include "unpack/prepare_sdk.h"
 #include "unpack/restore.h"
 #include "unpack/streams.h"
 #include "unpack/tar.h"
@@ -45,8 +46,12 @@ static int change_image(int argc, char **argv, struct error *err)
         return hand_over_volume(&placer, argv[2], argv[3], err);
     if (str_equal(argv[1], "prepare"))
         return prepare_mount_points(&placer, err);
-    if (str_equal(argv[1], "empty-tmp"))
-        return prepare_empty_tmp(&placer, err);
+    if (str_equal(argv[1], "sdk-begin"))
+        return prepare_sdk_begin(&placer, UNPACK_DATA_FD, err);
+    if (str_equal(argv[1], "sdk-user") && argc == 3)
+        return prepare_sdk_user(&placer, argv[2], err);
+    if (str_equal(argv[1], "sdk-finish"))
+        return prepare_sdk_finish(&placer, err);
     if (str_equal(argv[1], "accounts"))
         return prepare_logins(&placer, argv[2], err);
     return err_set(err, -EINVAL, "there is no action '%s'", argv[1]);

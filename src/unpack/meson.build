@@ -1,9 +1,11 @@
 unpack_sources = files(
+  'accounts.c',
   'decompress.c',
   'hand_over.c',
   'main.c',
   'place.c',
   'prepare_image.c',
+  'prepare_sdk.c',
   'restore.c',
   'streams.c',
   'tar.c',

@@ -2,17 +2,20 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "base/users.h"
 #include "base/walk.h"
+#include "unpack/accounts.h"
+#include "unpack/text_file.h"
 #include "wire/protocol.h"
-
-#define ACCOUNTS_MAX_BYTES (16 * MIB)
 
 static int prepare_mount_point(const struct placer *placer, const char *path, mode_t mode,
                                bool keeps_contents, struct error *err)
 {
-    int64_t owner = str_equal(path, GUEST_HOME) ? GUEST_USER_ID : 0;
+    struct user owner = {0};
     char real[PATH_MAX];
 
+    if (str_equal(path, GUEST_HOME) && user_find("user", &owner, err) < 0)
+        owner.uid = owner.gid = GUEST_USER_ID;
     int r = place_resolve(placer, path, real, err);
     if (r < 0)
         return r;
@@ -21,7 +24,8 @@ static int prepare_mount_point(const struct placer *placer, const char *path, mo
         if (r < 0)
             return r;
     }
-    return place_entry(placer, &(struct entry){path, mode, owner, owner, .target = ""}, real, err);
+    return place_entry(placer, &(struct entry){path, mode, owner.uid, owner.gid, .target = ""},
+                       real, err);
 }
 
 int prepare_mount_points(const struct placer *placer, struct error *err)
@@ -62,65 +66,29 @@ int prepare_empty_tmp(const struct placer *placer, struct error *err)
     return prepare_mount_points(placer, err);
 }
 
-static int write_text(void *context, struct place_file *file, struct error *err)
-{
-    const struct buffer *text = context;
-
-    if (text->failed)
-        return err_set(err, -ENOMEM, "out of memory");
-    return place_write(file, 0, text->data, text->len, err);
-}
-
-static int add_line(const struct placer *placer, const char *path, const char *line,
-                    struct error *err)
-{
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    AUTO_BUFFER struct buffer text = {0};
-    char real[PATH_MAX], start[32];
-
-    if (fd >= 0 && read_all(fd, &text, ACCOUNTS_MAX_BYTES) < 0)
-        return err_sys(err, "read %s", path);
-    snprintf(start, sizeof(start), "\n%.*s:", (int)strcspn(line, ":"), line);
-    const char *present = buffer_text(&text) ?: "";
-    if (str_starts(present, start + 1) || strstr(present, start))
-        return 0;
-    buffer_printf(&text, "%s%s\n", text.len > 0 && present[text.len - 1] != '\n' ? "\n" : "", line);
-    return place_entry(placer,
-                       &(struct entry){path, S_IFREG | 0644, .size = text.len, .fill = write_text,
-                                       .context = &text},
-                       real, err);
-}
-
 int prepare_accounts(const struct placer *placer, struct error *err)
 {
-    _Static_assert(GUEST_USER_ID == 1000, "these lines have it");
-    static const char *const lines[][2] = {
-        {"/etc/passwd", "root:x:0:0::/root:/bin/sh"},
-        {"/etc/group", "root:x:0:"},
-        {"/etc/passwd", "user:x:1000:1000::" GUEST_HOME ":/bin/sh"},
-        {"/etc/group", "user:x:1000:"},
-    };
+    char real[PATH_MAX];
 
-    for (size_t i = 0; i < ARRAY_LEN(lines); i++) {
-        int r = add_line(placer, lines[i][0], lines[i][1], err);
-        if (r < 0)
-            return r;
-    }
-    return 0;
+    int r = accounts_add(placer, "root", err);
+    if (r < 0)
+        return r;
+    /* Root's commands start there. */
+    r = place_entry(placer, &(struct entry){"/root", S_IFDIR | 0700, .merges = true}, real, err);
+    if (r < 0)
+        return r;
+    return accounts_add(placer, "user", err);
 }
 
 int prepare_login_path(const struct placer *placer, const char *path, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    char real[PATH_MAX];
 
     if (access("/etc/profile.d/", F_OK) < 0)
         return 0;
-    buffer_printf(&text, "export PATH=");
+    buffer_printf(&text, "PATH=");
     text_quote_for_shell(&text, path);
-    buffer_printf(&text, "\n");
-    return place_entry(placer,
-                       &(struct entry){"/etc/profile.d/00-cloche-path.sh", S_IFREG | 0644,
-                                       .size = text.len, .fill = write_text, .context = &text},
-                       real, err);
+    buffer_printf(&text,
+                  "\nexport PATH=\"${CLOCHE_LOGIN_PATH:-$PATH}\"\nunset CLOCHE_LOGIN_PATH\n");
+    return text_file_write(placer, "/etc/profile.d/00-cloche-path.sh", 0644, &text, err);
 }

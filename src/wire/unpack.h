@@ -8,7 +8,9 @@
  *     accounts [PATH]           adds `root` and `user` if need be, and gives login shells PATH
  *     workdir PATH              gives that folder to `user`
  *     volume PATH OWNER         creates that folder, unless something is there
- *     empty-tmp                 removes all that is in /tmp
+ *     sdk-begin                 prepares an image for an SDK's steps; its input is cloche-sudo
+ *     sdk-user NAME             adds that account
+ *     sdk-finish                ends an SDK's build, and removes all that is in /tmp
  *     restore                   unpacks an archive from a cluster's store. It has no budget
  *
  * KIND is "file" for one file, which may then become TO. OWNER is USER[:GROUP]. MODE is octal, or

@@ -138,6 +138,9 @@ int system_boot(struct guest *guest, const char *user, struct error *err)
 
     open_seeds(guest, err);
     guest->tools_fd = open_dir_at(AT_FDCWD, GUEST_TOOLS);
+    /* For /etc/hosts until it has its own name: a warm-up's sudo or Java looks this one up. */
+    if (gethostname(guest->host_name, sizeof(guest->host_name)) < 0)
+        return err_sys(err, "read the host name");
     int r = find_user(guest, user, err);
     if (r < 0)
         return r;
