@@ -1,5 +1,7 @@
 """Templates share their layers: on disk, in downloads and in virtual machines' disks."""
 
+import hashlib
+import operator
 import os
 import subprocess
 import tempfile
@@ -10,6 +12,7 @@ from random import Random
 import pytest
 from harness import HOME, OWN_MOUNT, Cloche, output_of, wait_until
 from images import bring, busybox, entry, folder, hard_link, layers_of, layout, succeed
+from service import Service
 from test_build import tiny, write
 from test_templates import recipe
 from volumes import mounted
@@ -84,6 +87,23 @@ def test_tall_image_hides_replaces_and_links_across_its_layers(cloche, at_home):
     assert [
         path for path in Path("home/layers").rglob("*") if os.listxattr(path, follow_symlinks=False)
     ] == []
+
+
+@pytest.mark.contract
+def test_saved_sandbox_keeps_its_layers_when_its_template_goes(cloche, own, monkeypatch):
+    bring(own, layout("image", [*busybox(), entry("gone")], [entry(".wh.gone"), noise("unread")]))
+    home = Path("home").resolve()
+    with Service(cloche, home, monkeypatch, (), operator.call, "image") as service:
+        first = service.output("create", "image")
+        service.output("exec", first, "sh", "-c", "echo kept > note")
+        service.output("pause", first)
+        bring(own, layout("other", busybox("id")), "--name=image")
+        succeed(own, "gc")
+        service.output("resume", first)
+        second = service.output("fork", first)
+        script = "cat note; ls /gone 2>&-; busybox sha256sum < /unread"
+        digest = hashlib.sha256(noise("unread")[1]).hexdigest()
+        assert service.output("exec", second, "sh", "-c", script) == f"kept\n{digest}  -"
 
 
 def test_collection_takes_a_layer_with_its_last_template_and_no_sooner(own):

@@ -69,7 +69,7 @@ def test_session_is_paused_forked_and_has_a_closed_network(kvm):
         return done.stdout.decode().strip()
 
     # So that its disk is made of several layers. The steps need no virtual machine.
-    Path("Dockerfile").write_text("FROM base\nCOPY Dockerfile /added")
+    Path("Dockerfile").write_text("FROM base\nCOPY Dockerfile /added\nRUN rm -r /etc/apt")
     succeed(kvm, "template", "build", "--file=Dockerfile", "--isolation=container", "layered")
     with kvm.serve("base=0"):
         sandboxes = [output("create", "layered")]
@@ -83,6 +83,7 @@ def test_session_is_paused_forked_and_has_a_closed_network(kvm):
             direct = "dd if=numbers iflag=direct bs=1M status=none | tail -1"
             assert output("exec", sandboxes[1], "sh", "-c", direct) == "500000"
             assert output("exec", sandboxes[1], "head", "-1", "/added") == "FROM base"
+            output("exec", sandboxes[1], "test", "!", "-e", "/etc/apt")
             script = "ls /made; pgrep -xc sleep; od -An -N8 -tx8 /dev/urandom"
             first, second = (output("exec", each, "sh", "-c", script).split() for each in sandboxes)
             assert first[:2] == second[:2] == ["/made", "1"] and first[2] != second[2]
