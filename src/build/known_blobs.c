@@ -13,7 +13,9 @@ int known_blobs_open(const struct stage *stage, struct error *err)
     int r = stage_cache_path(stage, "blobs", path, err);
     if (r < 0)
         return r;
-    int fd = make_dirs(path, 0700) < 0 ? -1 : open_dir_at(AT_FDCWD, path);
+    int fd = -1;
+    for (int tries = 3; fd < 0 && tries > 0; tries--) /* `gc` may be emptying the cache */
+        fd = make_dirs(path, 0700) < 0 ? -1 : open_dir_at(AT_FDCWD, path);
     return fd < 0 ? err_sys(err, "open %s", path) : fd;
 }
 

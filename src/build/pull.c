@@ -139,9 +139,11 @@ static int take_kept(struct pull *pull, const char *path, struct error *err)
     int r = reuse_layers(pull, err);
     if (r < 0 || pull->next < pull->fetched.layer_count)
         return r;
-    say("using the copy fetched earlier; --force fetches it again");
     r = take_settings(pull, err);
-    return r < 0 ? r : 1;
+    if (r < 0)
+        return r == -ENOENT ? 0 : r; /* `gc` has just taken it */
+    say("using the copy fetched earlier; --force fetches it again");
+    return 1;
 }
 
 /* `kept` is where its description is to stay, or NULL. */

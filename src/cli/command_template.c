@@ -173,8 +173,8 @@ int command_gc(struct args *args, struct error *err)
 {
     const struct usage its = {
         "Usage: cloche gc [options]\n\n"
-        "Frees the builds' cache, what interrupted builds left, and the images that no template\n"
-        "names and no sandbox or snapshot needs.\n",
+        "Frees the builds' cache, what interrupted builds left, and the images and layers that no\n"
+        "template, sandbox or snapshot needs.\n",
         (const struct option_spec[]){CLUSTER_SPEC, {0}},
         NULL,
     };
@@ -191,6 +191,8 @@ int command_gc(struct args *args, struct error *err)
         return images;
 
     AUTO_CLOSE int cache = open_dir_at(home.fd, STEP_CACHE);
+    AUTO_CLOSE int layers = open_dir_at(home.fd, STACK_FOLDER);
+    size_t layers_before = count_entries(layers);
     size_t before = count_entries(images), cached = count_entries(cache);
     disk_folder_sweep(&home);
     r = store_empty_cache(&home, err);
@@ -199,7 +201,8 @@ int command_gc(struct args *args, struct error *err)
     r = store_collect(&home, err);
     if (r < 0)
         return r;
-    say("images removed: %zu; entries of the builds' cache: %zu",
-        before - MIN(before, count_entries(images)), cached);
+    say("images removed: %zu; layers: %zu; entries of the builds' cache: %zu",
+        before - MIN(before, count_entries(images)),
+        layers_before - MIN(layers_before, count_entries(layers)), cached);
     return 0;
 }

@@ -298,6 +298,7 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 .runtime_fd = -1,
             },
         .log_fd = -1,
+        .base_fd = stack_hold_base(&order->home, &order->image.stack),
         .live = true,
     };
     relay_link_init(&machine->link, machine_on_request, machine);
@@ -490,5 +491,6 @@ void machine_destroy(struct machine *machine)
     close_fd(&machine->launch.log_fd);
     close_fd(&machine->launch.runtime_fd);
     close_fd(&machine->log_fd);
+    close_fd(&machine->base_fd);
     machine->live = false;
 }

@@ -43,6 +43,7 @@ struct machine {
     struct disk_guard disk_guard;
     uint64_t cpu_milli; /* from the claim on */
     int log_fd;
+    int base_fd; /* see stack_hold_base() */
     unsigned answers_due;
     bool has_answered;
     uint32_t agent_version; /* as it last said; 0 for a restored one that is too old to say */

@@ -57,12 +57,30 @@ int stack_hold_layer(const struct home *home, const struct layer_name *name,
     int r = json_load_versioned(fd, MANIFEST, LAYER_FORMAT_VERSION, &manifest, err);
     if (r < 0)
         return err_wrap(err, r, "%s/%s", home->path, name->text);
+    if (faccessat(fd, STACK_FILES, F_OK, 0) < 0)
+        return err_sys(err, "find the files of %s/%s", home->path, name->text);
     *ret_facts = (struct layer_facts){
         .bytes = (uint64_t)json_get_int(manifest, "size"),
         .entries = (uint64_t)json_get_int(manifest, "entries"),
         .depth = (size_t)json_get_int(manifest, "depth"),
     };
     return take_fd(&fd);
+}
+
+int stack_hold_base(const struct home *home, const struct stack *stack)
+{
+    char path[PATH_MAX];
+
+    path_format(path, "%s/" MANIFEST, stack->layers[0].text);
+    AUTO_CLOSE int fd = stack->count > 1 ? open_beneath(home->fd, path, O_RDONLY) : -1;
+    return fd < 0 || flock(fd, LOCK_SH) < 0 ? -1 : take_fd(&fd);
+}
+
+bool stack_is_held_as_base(int folder_fd)
+{
+    AUTO_CLOSE int fd = open_beneath(folder_fd, MANIFEST, O_RDONLY | O_NONBLOCK);
+
+    return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0;
 }
 
 int stack_describe_layer(int folder_fd, const struct layer_facts *facts, struct error *err)

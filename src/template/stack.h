@@ -45,6 +45,11 @@ json_t *stack_to_json(const struct stack *stack);
 /* Returns a descriptor that keeps the layer from a collection. */
 int stack_hold_layer(const struct home *home, const struct layer_name *name,
                      struct layer_facts *ret_facts, struct error *err);
+/* For a sandbox. A recipe that is built again may put an equal image in place of the lowest layer,
+ * and no manifest then leads to the one that is mounted. Returns a descriptor that keeps that one,
+ * without standing in the way of removing its name; or -1. */
+int stack_hold_base(const struct home *home, const struct stack *stack);
+bool stack_is_held_as_base(int folder_fd);
 int stack_describe_layer(int folder_fd, const struct layer_facts *facts, struct error *err);
 /* Holds the layer `name`. If there is no sound one yet, the folder at `path` becomes it. */
 int stack_adopt_layer(const struct home *home, const char *path, const struct layer_name *name,

@@ -75,7 +75,7 @@ static int sweep_entry(void *context, const struct walk_entry *entry, struct err
     bool is_early = !collection->has_marked && *entry->name != '.';
     if (is_early && faccessat(fd, STACK_FILES, F_OK, 0) == 0)
         return 0;
-    if (is_needed || is_in_use(fd))
+    if (is_needed || is_in_use(fd) || (*entry->name == '.' && stack_is_held_as_base(fd)))
         return is_early ? mark_layers(collection, fd, err) : 0;
     /* The manifest goes first, so that half of one is never taken for a whole one. */
     unlinkat(fd, IMAGE_MANIFEST, 0);

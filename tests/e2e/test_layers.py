@@ -100,7 +100,7 @@ def test_saved_sandbox_keeps_its_layers_when_its_template_goes(cloche, own, monk
         bring(own, layout("other", busybox("id")), "--name=image")
         succeed(own, "gc")
         service.output("resume", first)
-        second = service.output("fork", first)
+        second = service.output("create", service.output("snapshot", first))
         script = "cat note; ls /gone 2>&-; busybox sha256sum < /unread"
         digest = hashlib.sha256(noise("unread")[1]).hexdigest()
         assert service.output("exec", second, "sh", "-c", script) == f"kept\n{digest}  -"
@@ -127,10 +127,16 @@ def test_collection_takes_a_layer_with_its_last_template_and_no_sooner(own):
 def test_own_template_stays_for_as_long_as_it_is_a_layer(own):
     own = own.copied_to("install")
     recipe("tiny", "echo one > mark")
-    succeed(own, "template", "build", "tiny", env={"CLOCHE_RUNSC": "/no/snapshot/please"})
+    words, quick = ["template", "build", "tiny"], {"CLOCHE_RUNSC": "/no/snapshot/please"}
+    succeed(own, *words, env=quick)
     build(own, "app", "FROM tiny\nWORKDIR /srv")
     assert layers_of("app")[0].parent.name == "images"
-    succeed(own, "template", "rm", "tiny")
+    script = "echo up; read -r _; read -r mark < /mark; echo $mark"
+    with own.start("--template=app", "--", "sh", "-c", script, stdin=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"up\n"
+        succeed(own, *words, "--force", env=quick)  # an equal image takes the mounted one's place
+        succeed(own, "template", "rm", "tiny")
+        assert process.communicate(b"\n")[0] == b"one\n"
     succeed(own, "gc")
     assert sh(own, "app", "read -r mark < /mark; echo $mark") == "one\n"
     succeed(own, "template", "rm", "app")
