@@ -14,12 +14,12 @@ from pathlib import Path
 import baselines
 import cells
 import chart
+import layers
 import load
 import network
 import projects
 import saves
 import sessions
-import templates
 from product import Cloche
 from results import Coverage, Footprint, Rate, Results, Tail, print_tables
 from soak import soak
@@ -248,13 +248,13 @@ class Bench:
     def templates(self) -> None:
         print("templates ...", file=sys.stderr)
         count, rounds = 5 * self.rounds, max(5, self.rounds // 3)
-        times, each_mib = templates.crowd(self.pooled, self.scratch, count, rounds)
+        times, each_mib = layers.crowd(self.pooled, self.scratch, count, rounds)
         name = f"gvisor, SDK create among {count} templates"
         self.results.add_latency(name, times["many"], "with one", times["one"], 1.2)
         name = f"disk for each of {count} templates that add 1 MB to base"
         self.results.memory.append(Footprint(name, round(each_mib, 2), 1.9))  # which is 2 MB
 
-        times = templates.rebuilds(self.pooled.twin(self.scratch), self.scratch, rounds)
+        times = layers.rebuilds(self.pooled.twin(self.scratch), self.scratch, rounds)
         for way in "command", "SDK":
             rebuild, create = times[f"{way}'s build"], times[f"{way}'s create"]
             name = f"gvisor, a rebuild with nothing changed, by the {way}"

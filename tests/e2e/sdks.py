@@ -1,10 +1,13 @@
 """What differs in the Python SDK of tests/sdk/older.txt, with which `both_sdks` tests run again."""
 
 import socket
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 # It has no file metadata, gzip, entries in watchers' events, close_stdin or fork.
-IS_OLDER = tuple(map(int, version("e2b").split(".")[:2])) < (2, 45)
+# The emulated host has no SDK at all.
+IS_OLDER = any(
+    tuple(map(int, sdk.version.split(".")[:2])) < (2, 45) for sdk in distributions(name="e2b")
+)
 
 
 def newer_only(**options):
