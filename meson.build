@@ -77,6 +77,7 @@ foreach name, sources : static_sources
   }
 endforeach
 import('fs').copyfile(worker_source, 'cloche-worker.py', install: true, install_dir: home)
+import('fs').copyfile(fetch_source, 'cloche-fetch.py', install: true, install_dir: home)
 # It names the program, so each place has its own. deploy/ makes the one that is installed.
 configure_file(
   input: 'deploy/cloche.apparmor.in',

@@ -21,6 +21,7 @@ host_sources += text_sources
 host_sources += files(
   'cache.c',
   'digest.c',
+  'mode.c',
   'paths.c',
   'reserve.c',
 )

@@ -1,18 +1,40 @@
-/* The files that a COPY takes from a build's context. No link leads out of that folder. */
+/* The files that a step takes from a folder, such as the build's context or another stage, picked
+ * by Docker's rules. A child reads them, in a root that holds only that folder. */
 #pragma once
 
 #include "base/digest.h"
 #include "base/json.h"
 #include "build/ignore.h"
 
-struct selection {
-    FILE *stream;          /* gets a tree */
-    struct digest *digest; /* gets their names, modes and contents, and not their times */
-    size_t matches;
-    bool has_folder;
+enum selection_rules {
+    SELECT_LITERALLY = 1, /* the sources have no wildcards */
+    SELECT_PARENTS = 2,   /* as COPY --parents */
+    SELECT_OWNERS = 4,    /* they are a jail's, and are kept. Otherwise all is root's */
+    SELECT_ARCHIVES = 8,  /* a file that a source names is marked COPY_MAY_BE_ARCHIVE */
+    SELECT_TOP = 16,      /* a folder that a source names has a record too, as "/" */
 };
 
-/* Writes a whole tree of what the first `count` of `sources` match: a file under its own name, and
- * of a folder its contents. A child does that, in a root that holds only the context. */
-int context_select(const char *context, const struct ignore *ignore, const json_t *sources,
-                   size_t count, struct selection *selection, struct error *err);
+struct selection {
+    const char *folder;
+    const char *place;           /* what an error calls the folder */
+    const struct ignore *ignore; /* or NULL */
+    const json_t *sources;
+    const json_t *excludes; /* or NULL */
+    unsigned rules;
+    uint64_t max_bytes;
+};
+
+struct summary {
+    struct digest_hex contents; /* of names, modes, owners and contents, and not of times */
+    /* Changes whenever one of the files does. It is empty if one changed so lately that its next
+     * change might leave its times as they are. */
+    struct digest_hex identities;
+    uint64_t matches;
+    bool has_folder; /* among those */
+};
+
+/* Opens no file, and so leaves `contents` empty. */
+int context_survey(const struct selection *selection, struct summary *ret, struct error *err);
+/* Writes a stream to `fd`, as wire/layer.h describes. It has a file that a source names under its
+ * own name, and of a folder the contents. */
+int context_read(const struct selection *selection, int fd, struct summary *ret, struct error *err);

@@ -1,109 +1,186 @@
 #include "build/copy_step.h"
 
-#include "base/io.h"
+#include "base/mode.h"
 #include "base/text.h"
-#include "base/walk.h"
-#include "build/context.h"
-#include "wire/tree.h"
-
-/* An upload is an archive of its own context. */
-static int open_context(const struct progress *progress, char context[PATH_MAX], struct error *err)
-{
-    const struct stage *stage = progress->stage;
-    const char *upload = json_get_text(progress->step, "upload", NULL);
-
-    if (!upload)
-        return path_format(context, "%s", json_get_text(stage->plan, "context", "")) < 0
-                   ? err_sys(err, "find the context")
-                   : 0;
-    path_format(context, "%s/upload", stage->scratch);
-    AUTO_CLOSE int fd = open(upload, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return err_sys(err, "its files have not been uploaded");
-    int r = remove_tree(AT_FDCWD, context, err);
-    if (r < 0)
-        return r;
-    r = stage_make_root(context, err);
-    if (r < 0)
-        return r;
-    return stage_unpack(stage, context, fd, (const char *const[]){"tar", NULL}, err);
-}
-
-/* Writes what the first `count` of `words` match to the selection's stream, and ends it. */
-static int select_sources(const struct progress *progress, const json_t *words, size_t count,
-                          struct selection *selection, struct error *err)
-{
-    char context[PATH_MAX];
-
-    int r = open_context(progress, context, err);
-    if (r < 0)
-        return r;
-    if (count == 0)
-        return tree_write_end(selection->stream, err);
-    return context_select(context, &progress->ignore, words, count, selection, err);
-}
+#include "build/remote.h"
+#include "build/step_input.h"
+#include "wire/unpack.h"
 
 struct copy {
-    int fd;
-    const char *const *order;
+    struct progress *progress;
+    char to[PATH_MAX];
+    const char *owner, *mode;
+    unsigned rules; /* enum copy_rules. COPY_ONE_FILE stays only if there turns out to be one */
+    const struct step_input *input; /* that is being copied */
+    bool was_cached;                /* all of it, so far */
 };
 
-static int unpack_copy(struct stage *stage, void *context, struct error *err)
+static bool has_flag(const struct progress *progress, const char *name)
 {
-    const struct copy *copy = context;
+    return json_is_true(json_object_get(progress->step, name));
+}
 
-    int r = stage_unpack(stage, stage->rootfs, copy->fd, copy->order, err);
+static int unpack_and_prepare(struct stage *stage, int fd, const char *const *words,
+                              struct error *err)
+{
+    int r = stage_unpack(stage, stage->rootfs, fd, words, err);
     if (r < 0)
         return r;
     return stage_unpack(stage, stage->rootfs, -1, (const char *const[]){"prepare", NULL}, err);
 }
 
-/* All but the last of `words` are sources, and there may be none. */
-static int copy(struct progress *progress, const json_t *words, const char *owner, const char *mode,
-                struct error *err)
+static int unpack_copy(struct stage *stage, void *context, struct error *err)
 {
-    struct stage *stage = progress->stage;
-    size_t count = json_array_size(words) - 1;
-    const char *target = word_at(words, count);
-    char path[PATH_MAX], to[PATH_MAX];
+    const struct copy *copy = context;
+    const struct summary *found = &copy->input->summary;
+    const bool is_one_file = found->matches == 1 && !found->has_folder;
+    char rules[16];
 
-    int r = progress_path(progress, target, to, err);
+    if (found->matches == 0) {
+        say("nothing in %s matches, so nothing is copied", copy->input->selection.place);
+        return 0;
+    }
+    snprintf(rules, sizeof(rules), "%u", is_one_file ? copy->rules : copy->rules & ~COPY_ONE_FILE);
+    const char *const words[] = {"copy", copy->to, rules, copy->owner, copy->mode, NULL};
+    return unpack_and_prepare(stage, copy->input->stream_fd, words, err);
+}
+
+static int copy_from(struct copy *copy, struct step_input *input, struct error *err)
+{
+    struct progress *progress = copy->progress;
+    json_auto_t *facts =
+        json_pack("[s, s, i, s, s]", "copy", copy->to, copy->rules, copy->owner, copy->mode);
+
+    int r = digest_add_json(&progress->stage->history, facts, err);
     if (r < 0)
         return r;
-    path_format(path, "%s/copy", stage->scratch);
-    AUTO_FCLOSE FILE *stream = fopen(path, "w+e");
-    if (!stream)
-        return err_sys(err, "create %s", path);
-    struct selection selection = {stream, &stage->history, 0, false};
-    r = select_sources(progress, words, count, &selection, err);
-    if (r < 0)
-        return r == -EPIPE ? err_sys(err, "write %s", path) : r;
-
-    const char *name = basename(target);
-    bool is_file =
-        selection.matches == 1 && !selection.has_folder && *name && !str_equal(name, ".");
-    const char *const order[] = {"copy", to, is_file ? "file" : "folder", owner, mode, NULL};
-    for (const char *const *word = order; *word; word++)
-        digest_add_str(&stage->history, *word);
-    r = stage_change(stage, progress->may_reuse, unpack_copy, &(struct copy){fileno(stream), order},
-                     err);
+    input->selection.excludes = json_object_get(progress->step, "exclude");
+    copy->input = input;
+    r = step_input_change_stage(progress, input, 1, unpack_copy, copy, err);
+    copy->was_cached &= r > 0;
     return MIN(r, 0);
+}
+
+static bool is_add(const struct progress *progress)
+{
+    return str_equal(json_get_text(progress->step, "type", ""), "ADD");
+}
+
+/* Takes the sources out of the list. */
+static int copy_local(struct copy *copy, json_t *sources, struct error *err)
+{
+    struct progress *progress = copy->progress;
+    AUTO_STEP_INPUT(input);
+
+    if (json_array_size(sources) == 0)
+        return 0;
+    int r = step_input_find(&input, progress, json_get_text(progress->step, "from", NULL), err);
+    if (r < 0)
+        return r;
+    input.selection.sources = sources;
+    if (has_flag(progress, "parents"))
+        input.selection.rules |= SELECT_PARENTS;
+    if (is_add(progress) && !json_is_false(json_object_get(progress->step, "unpack")))
+        input.selection.rules |= SELECT_ARCHIVES;
+    r = copy_from(copy, &input, err);
+    json_array_clear(sources);
+    return r;
+}
+
+static int copy_remote(struct copy *copy, const char *url, struct error *err)
+{
+    AUTO(remote_done) struct remote remote = {0};
+    AUTO_STEP_INPUT(input);
+
+    int r = remote_find(&remote, &input, copy->progress, url, err);
+    if (r < 0)
+        return r;
+    return copy_from(copy, &input, err);
+}
+
+static int copy_documents(struct copy *copy, json_t *documents, struct error *err)
+{
+    json_auto_t *everything = json_pack("[s]", "*");
+    AUTO_STEP_INPUT(input);
+
+    if (json_array_size(documents) == 0)
+        return 0;
+    step_input_of_documents(&input, copy->progress, documents);
+    input.selection.sources = everything;
+    return copy_from(copy, &input, err);
+}
+
+/* In their order, since a later file replaces an earlier one of its name. */
+static int copy_sources(struct copy *copy, const json_t *words, size_t count, struct error *err)
+{
+    json_auto_t *local = json_array();
+
+    for (size_t i = 0; i < count; i++) {
+        if (!is_add(copy->progress) || !remote_is_address(word_at(words, i))) {
+            json_array_append(local, json_array_get(words, i));
+            continue;
+        }
+        int r = copy_local(copy, local, err);
+        if (r < 0)
+            return r;
+        r = copy_remote(copy, word_at(words, i), err);
+        if (r < 0)
+            return r;
+    }
+    return copy_local(copy, local, err);
+}
+
+static bool names_folder(const char *destination)
+{
+    const char *name = basename(destination);
+
+    return !*name || str_equal(name, ".") || str_equal(name, "..");
 }
 
 int copy_step(struct progress *progress, const json_t *words, struct error *err)
 {
-    const json_t *step = progress->step;
-    const char *owner = json_get_text(step, "chown", ""), *mode = json_get_text(step, "chmod", "");
+    json_t *documents = json_object_get(progress->step, "documents");
+    const size_t count = json_array_size(words) - 1;
+    struct copy copy = {progress, .owner = json_get_text(progress->step, "chown", ""),
+                        .mode = json_get_text(progress->step, "chmod", ""), .was_cached = true};
 
-    if (json_object_get(step, "from") || json_object_get(step, "documents") ||
-        json_object_get(step, "exclude") || json_object_get(step, "parents") ||
-        !str_equal(json_get_text(step, "type", ""), "COPY"))
-        return err_set(err, -ENOTSUP, "this form of COPY is not supported");
-    if (mode[strspn(mode, "01234567")] || strtoul(mode, NULL, 8) > ALLPERMS)
-        return err_set(err, -EINVAL, "write --chmod in octal, like 755");
-    if (!*owner)
-        owner = progress_is_e2b(progress) ? progress_user(progress) : "0";
-    return copy(progress, words, owner, mode, err);
+    if (*copy.mode && !mode_change(copy.mode, &(mode_t){0}))
+        return err_set(err, -EINVAL, "write --chmod in octal, like 755, or like u=rwX,go=rX");
+    int r = progress_path(progress, word_at(words, count), copy.to, err);
+    if (r < 0)
+        return r;
+    if (count + json_array_size(documents) == 1 && !names_folder(word_at(words, count)))
+        copy.rules |= COPY_ONE_FILE;
+    if (has_flag(progress, "link") && !*copy.mode) /* Docker ignores it beside --chmod */
+        copy.rules |= COPY_NO_LINKS;
+    if (progress_is_e2b(progress)) {
+        copy.rules |= COPY_SPARES_FOLDERS;
+        copy.owner = *copy.owner ? copy.owner : progress_user(progress);
+    }
+
+    r = copy_sources(&copy, words, count, err);
+    if (r < 0)
+        return r;
+    r = copy_documents(&copy, documents, err);
+    if (r == 0 && copy.was_cached)
+        say("from the cache");
+    return r;
+}
+
+static int unpack_folder(struct stage *stage, void *words, struct error *err)
+{
+    return unpack_and_prepare(stage, -1, words, err);
+}
+
+static int make_folder(struct progress *progress, const char *path, const char *owner,
+                       struct error *err)
+{
+    const char *words[] = {"folder", path, owner, NULL};
+
+    for (const char **word = words; *word; word++)
+        digest_add_str(&progress->stage->history, *word);
+    int r = stage_change(progress->stage, progress->may_reuse, unpack_folder, words, err);
+    return MIN(r, 0);
 }
 
 int workdir_step(struct progress *progress, const json_t *words, struct error *err)
@@ -113,7 +190,7 @@ int workdir_step(struct progress *progress, const json_t *words, struct error *e
     int r = progress_path(progress, word_at(words, 0), path, err);
     if (r < 0)
         return r;
-    r = copy(progress, words, progress_user(progress), "", err);
+    r = make_folder(progress, path, progress_user(progress), err);
     if (r < 0)
         return r;
     json_object_set_new(progress->stage->settings, "workdir", json_string(path));

@@ -91,7 +91,6 @@ static int add_line(struct ignore *ignore, char *line, struct error *err)
     const char *top = *pattern == '/' ? "/" : "/\n/";
     if (!str_starts(path, top) || !path[strlen(top)])
         return 0;
-    ignore->has_exceptions |= is_exception;
     buffer_put(&ignore->patterns, is_exception ? "!" : " ", 1);
     buffer_put(&ignore->patterns, path + strlen(top), strlen(path + strlen(top)) + 1);
     if (!is_well_formed(path + strlen(top)))
@@ -100,6 +99,16 @@ static int add_line(struct ignore *ignore, char *line, struct error *err)
                        "bracket, and / between folders",
                        pattern);
     return 0;
+}
+
+int ignore_add(struct ignore *ignore, const char *pattern, struct error *err)
+{
+    char line[PATH_MAX];
+
+    if (path_format(line, "%s", pattern) < 0)
+        return err_sys(err, "read the pattern");
+    int r = add_line(ignore, line, err);
+    return r == 0 && ignore->patterns.failed ? err_set(err, -ENOMEM, "out of memory") : r;
 }
 
 /* Changes `text`. An error names the line. */
@@ -235,4 +244,29 @@ bool ignore_covers(const struct ignore *ignore, const char *path)
         at += strlen(line) + 1;
     }
     return ignored;
+}
+
+bool ignore_may_spare_beneath(const struct ignore *ignore, const char *folder)
+{
+    for (size_t at = 0; at < ignore->patterns.len;) {
+        const char *line = (char *)ignore->patterns.data + at;
+        size_t plain_len = strcspn(line + 1, "*?[\\");
+        if (*line == '!' && strncmp(line + 1, folder, MIN(plain_len, strlen(folder))) == 0)
+            return true;
+        at += strlen(line) + 1;
+    }
+    return false;
+}
+
+bool ignore_part_matches(const char *part, const char *name)
+{
+    char pattern[PATH_MAX];
+    size_t len = 0;
+
+    for (; *part && len < sizeof(pattern) - 1; part++) {
+        if (*part != '*' || part[1] != '*' || (len > 0 && pattern[len - 1] == '\\'))
+            pattern[len++] = *part;
+    }
+    pattern[len] = '\0';
+    return is_well_formed(pattern) && matches(pattern, name);
 }

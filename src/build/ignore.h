@@ -11,13 +11,19 @@
 
 struct ignore {
     struct buffer patterns; /* each is '!' or ' ', the pattern, and a NUL */
-    bool has_exceptions;
 };
 
 /* Reads DOCKERFILE.dockerignore if there is one, and otherwise the context's .dockerignore. */
 int ignore_load(struct ignore *ignore, const char *dockerfile, const char *context,
                 struct error *err);
+/* Adds a pattern, as if it were a line of such a file. */
+int ignore_add(struct ignore *ignore, const char *pattern, struct error *err);
 void ignore_done(struct ignore *ignore);
 
 /* `path` starts in the context, and is plain. The locale must be one for UTF-8. */
 bool ignore_covers(const struct ignore *ignore, const char *path);
+/* For a folder that is covered: whether an exception might bring back something beneath it. */
+bool ignore_may_spare_beneath(const struct ignore *ignore, const char *folder);
+
+/* One part of a COPY's source against one name. It has the same wildcards, but for `**`. */
+bool ignore_part_matches(const char *part, const char *name);

@@ -10,7 +10,7 @@ int known_blobs_open(const struct stage *stage, struct error *err)
 {
     char path[PATH_MAX];
 
-    int r = stage_cache_path(stage, "blobs", path, err);
+    int r = stage_cache_path(stage, "blobs", stage->history, path, err);
     if (r < 0)
         return r;
     int fd = -1;

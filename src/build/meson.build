@@ -13,6 +13,7 @@ host_sources += files(
   'reference.c',
 )
 builder_sources = files(
+  'cache_mount.c',
   'cmd_warm_up.c',
   'context.c',
   'copy_step.c',
@@ -29,6 +30,8 @@ builder_sources = files(
   'oci_index.c',
   'progress.c',
   'pull.c',
+  'remote.c',
+  'run_mounts.c',
   'run_order.c',
   'run_step.c',
   'sdk_image.c',
@@ -36,9 +39,11 @@ builder_sources = files(
   'skopeo.c',
   'stage.c',
   'stage_image.c',
+  'step_input.c',
   'step_secrets.c',
   'steps.c',
   'whiteouts.c',
   'working_folder.c',
 )
+fetch_source = files('fetch.py')
 host_programs += {'cloche-builder': [builder_sources, []]}

@@ -194,7 +194,7 @@ int pull_image(struct stage *stage, const char *source, bool may_reuse, struct e
         return fetch_and_unpack(&pull, NULL, err);
 
     digest_add_str(&stage->history, source); /* until reuse_layers() begins it anew */
-    r = stage_cache_path(stage, "image", kept, err);
+    r = stage_cache_path(stage, "image", stage->history, kept, err);
     if (r < 0)
         return r;
     r = take_kept(&pull, kept, err);

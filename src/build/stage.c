@@ -228,7 +228,7 @@ int stage_reuse(struct stage *stage, struct error *err)
 {
     char entry[PATH_MAX];
 
-    int r = stage_cache_path(stage, CHANGE, entry, err);
+    int r = stage_cache_path(stage, CHANGE, stage->history, entry, err);
     if (r < 0)
         return r;
     r = take_from_cache(stage, entry, err);
@@ -245,7 +245,7 @@ int stage_change(struct stage *stage, bool may_reuse, stage_change_fn change, vo
     int r = may_reuse ? stage_reuse(stage, err) : 0;
     if (r != 0)
         return r;
-    r = stage_cache_path(stage, CHANGE, entry, err);
+    r = stage_cache_path(stage, CHANGE, stage->history, entry, err);
     if (r < 0)
         return r;
     r = make_layer(stage, entry, change, context, err);
@@ -344,14 +344,13 @@ int stage_unpack(const struct stage *stage, const char *root, int fd, const char
     return r;
 }
 
-int stage_cache_path(const struct stage *stage, const char *kind, char path[PATH_MAX],
-                     struct error *err)
+int stage_cache_path(const struct stage *stage, const char *kind, struct digest key,
+                     char path[PATH_MAX], struct error *err)
 {
     AUTO_CLOSE int cache = home_open_dir(stage->home, STEP_CACHE, err);
-    struct digest so_far = stage->history;
 
     if (cache >= 0 && path_format(path, "%s/" STEP_CACHE "/%s-v1-%s", stage->home->path, kind,
-                                  digest_finish(&so_far).text) < 0)
+                                  digest_finish(&key).text) < 0)
         return err_sys(err, "find the cache");
     return MIN(cache, 0);
 }

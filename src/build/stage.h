@@ -79,9 +79,9 @@ int stage_make_root(const char *path, struct error *err);
 int stage_unpack(const struct stage *stage, const char *root, int fd, const char *const *words,
                  struct error *err);
 
-/* Where the cache would have what is made next, of this `kind`. Creates the cache. */
-int stage_cache_path(const struct stage *stage, const char *kind, char path[PATH_MAX],
-                     struct error *err);
+/* Where the cache would have its entry of this `kind` for `key`. Creates the cache. */
+int stage_cache_path(const struct stage *stage, const char *kind, struct digest key,
+                     char path[PATH_MAX], struct error *err);
 
 /* Opens the image that has its files and settings, and stores that first if need be. */
 int stage_commit(const struct stage *stage, struct image *image, struct error *err);

@@ -3,10 +3,44 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "client/http_peer.h"
-#include "egress/placeholder.h"
+
+#include <ctype.h>
 
 #define CHUNK_BYTES MIB
 #define WITHDRAW_MS 60000
+
+static const char *name_at(const json_t *secrets, size_t index)
+{
+    return json_string_value(json_array_get(json_array_get(secrets, index), 0)) ?: "";
+}
+
+static bool has_name(const json_t *secrets, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(secrets); i++) {
+        if (str_equal(name_at(secrets, i), name))
+            return true;
+    }
+    return false;
+}
+
+int step_secrets_find(const json_t *secrets, struct cursor keyring, const char *id,
+                      struct placeholder *ret, struct error *err)
+{
+    char variable[NAME_MAX + 1];
+
+    /* A secret is named as a variable is, and an id such as npm-token need not be. */
+    snprintf(variable, sizeof(variable), "%s%s", isdigit((uint8_t)*id) ? "_" : "", id);
+    for (char *at = variable; *at; at++)
+        *at = isalnum((uint8_t)*at) ? (char)toupper((uint8_t)*at) : '_';
+    const char *name = has_name(secrets, id) ? id : variable;
+    if (!has_name(secrets, name))
+        return err_set(err, -ENOKEY,
+                       "the build has no secret '%.100s'; to give it one, put the value in $%.100s "
+                       "and add --secret %.100s@HOST, with the host that it is for",
+                       id, name, name);
+    *ret = placeholder_of(keyring_take_head(&keyring).seed, name);
+    return 0;
+}
 
 int step_secrets_withdraw_trust(const struct sandbox *sandbox, struct error *err)
 {
@@ -49,7 +83,7 @@ int step_secrets_erase(int layer_fd, const json_t *secrets, struct cursor keyrin
     const char *seed = keyring_take_head(&keyring).seed;
 
     for (size_t i = 0; i < json_array_size(secrets); i++) {
-        const char *name = json_string_value(json_array_get(json_array_get(secrets, i), 0)) ?: "";
+        const char *name = name_at(secrets, i);
 
         int r = erase(layer_fd, placeholder_of(seed, name).text, err);
         if (r < 0)

@@ -15,6 +15,7 @@
 
 #define FILES "files" /* as wire/layer.h describes */
 #define LAYER "/cloche/layer?username=root"
+#define STEP_CACHES "/cloche/caches?username=root"
 #define CHUNK_BYTES (256 * KIB)
 #define CHECK_EVERY_BYTES (4 * MIB) /* that the host still has room */
 /* Allowed beyond the disk's limit, for all that is not contents. */
@@ -92,16 +93,17 @@ int saved_hold_existing(const struct home *home, const struct saved *saved, stru
     return take_fd(&folder);
 }
 
-int saved_copy_files(const struct home *home, const char *session, uint64_t disk_bytes, int fd,
-                     struct error *err)
+int saved_copy_files(const struct home *home, const char *session, enum saved_part which,
+                     uint64_t disk_bytes, int fd, struct error *err)
 {
+    const char *target = which == SAVED_STEP_CACHES ? STEP_CACHES : LAYER;
     uint64_t room = disk_bytes + NAMES_BYTES;
     uint64_t deadline = clock_ms() + room / SLOWEST_BYTES_PER_MS;
     AUTO_GUEST(link);
     struct cursor part;
 
     int r = guest_ask(&link, home, session,
-                      &(struct guest_request){SERVICE_ENVD, "GET", LAYER, NULL}, err);
+                      &(struct guest_request){SERVICE_ENVD, "GET", target, NULL}, err);
     if (r < 0)
         return r;
     r = guest_await_answer(&link, err);
@@ -156,7 +158,7 @@ static int write_files(const struct home *home, const struct saved *saved, const
     int r = reserve_check(home, 0, err);
     if (r < 0)
         return r;
-    return saved_copy_files(home, session, disk_bytes, fd, err);
+    return saved_copy_files(home, session, SAVED_ALL_CHANGES, disk_bytes, fd, err);
 }
 
 int saved_write_memory(const struct home *home, const struct saved *saved, const char *session,

@@ -20,9 +20,15 @@ int saved_hold_existing(const struct home *home, const struct saved *saved, stru
 /* If it has the memory, the session is left parked. If this fails, it is left running. */
 int saved_write(const struct home *home, const struct saved *saved, const char *session,
                 uint64_t disk_bytes, bool durably, struct error *err);
+
+enum saved_part {
+    SAVED_ALL_CHANGES,
+    SAVED_STEP_CACHES, /* a build step's cache mounts, which the other leaves out */
+};
+
 /* Writes what the session has changed in its files to `fd`, as wire/layer.h describes. */
-int saved_copy_files(const struct home *home, const char *session, uint64_t disk_bytes, int fd,
-                     struct error *err);
+int saved_copy_files(const struct home *home, const char *session, enum saved_part which,
+                     uint64_t disk_bytes, int fd, struct error *err);
 void saved_delete(const struct home *home, const struct saved *saved);
 /* The same, once nobody holds it. */
 void saved_delete_when_free(const struct home *home, const struct saved *saved);

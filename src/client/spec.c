@@ -129,6 +129,7 @@ void sandbox_claim_put(struct buffer *buf, const struct sandbox_spec *spec)
     buffer_put_u32(buf, spec->labels);
     keyring_put(buf, spec->keyring);
     buffer_put_u64(buf, spec->transferred_bytes);
+    buffer_put_str(buf, spec->step_mounts ?: "");
 }
 
 int sandbox_claim_take(struct cursor *cur, struct sandbox_spec *spec, struct error *err)
@@ -145,6 +146,7 @@ int sandbox_claim_take(struct cursor *cur, struct sandbox_spec *spec, struct err
     spec->labels = cursor_u32(cur);
     spec->keyring = keyring_take(cur);
     spec->transferred_bytes = cursor_u64(cur);
+    spec->step_mounts = take_optional(cur);
     if (cur->failed || lifetime > LIFETIME_DETACHED)
         return err_set(err, -EPROTO, "the claim is malformed");
     spec->lifetime = (enum lifetime)lifetime;

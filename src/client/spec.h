@@ -37,6 +37,7 @@ struct sandbox_spec {
     uint64_t transferred_bytes; /* that count against max_transfer already */
     bool public_only;           /* without a ceiling, no rule opens a private address */
     bool is_clone;              /* restored memory gets an identity of its own */
+    const char *step_mounts;    /* of a build's step, as MSG_CLAIM has them; or NULL */
     unsigned labels;            /* that it starts with */
     struct log *log;            /* of its task, or NULL */
 };

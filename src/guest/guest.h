@@ -41,6 +41,10 @@ struct guest {
     bool needs_overlay;                  /* even if the workload's system is not to be writable */
     const char **claim_env;              /* placeholders and trust; NULL before the claim */
     const char *authority;               /* the proxy's certificate, or ""; NULL before the claim */
+    /* Of a build's step: its mounts, and the folders that were made above them. These paths have no
+     * links in them, and each ends with a NUL. */
+    struct buffer step_mount_points, step_folders;
+    struct error refusal; /* if it has a text, why no command may start */
     char host_name[64];
     int own_files_fd; /* a folder that the workload cannot reach, outside the disk limit */
     int tun_fd;       /* -1 until it is known, or where there is no such device */

@@ -6,6 +6,7 @@ agent_sources += files(
   'memory.c',
   'proc.c',
   'spawn.c',
+  'step_mounts.c',
   'trust.c',
 )
 sudo_sources = shared_sources + files('sudo.c')

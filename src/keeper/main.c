@@ -142,6 +142,7 @@ static int apply_claim(struct keeper *keeper, struct error *err)
     secrets_holder_set(&keeper->network.secrets, spec->keyring);
     buffer_put_u32(&for_guest,
                    (spec->is_session ? CLAIM_SESSION : 0) | (spec->sudo ? CLAIM_SUDO : 0));
+    buffer_put_str(&for_guest, spec->step_mounts ?: "");
     int r = network_open(&keeper->network, &keeper->machine.link, &network, &for_guest, err);
     if (r < 0)
         return r;

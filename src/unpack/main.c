@@ -4,6 +4,7 @@
  * It runs in a jail, as its root, and before it reads anything makes the image its own root. Files
  * so get the jails' ids, and a link or a whiteout can reach nothing but the image.
  */
+#include "unpack/copy.h"
 #include "unpack/decompress.h"
 #include "unpack/hand_over.h"
 #include "unpack/prepare_image.h"
@@ -39,11 +40,13 @@ static int change_image(int argc, char **argv, struct error *err)
     if (str_equal(argv[1], "layer"))
         return streams_apply_layer(&placer, stream, err);
     if (str_equal(argv[1], "copy") && argc == 6)
-        return streams_copy(&placer, stream, argv + 2, err);
+        return copy_apply(&placer, stream, argv + 2, err);
     if (str_equal(argv[1], "workdir") && argc == 3)
         return hand_over_workdir(&placer, argv[2], err);
     if (str_equal(argv[1], "volume") && argc == 4)
         return hand_over_volume(&placer, argv[2], argv[3], err);
+    if (str_equal(argv[1], "folder") && argc == 4)
+        return copy_make_folder(&placer, argv[2], argv[3], err);
     if (str_equal(argv[1], "prepare"))
         return prepare_mount_points(&placer, err);
     if (str_equal(argv[1], "sdk-begin"))

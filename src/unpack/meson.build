@@ -1,5 +1,6 @@
 unpack_sources = files(
   'accounts.c',
+  'copy.c',
   'decompress.c',
   'hand_over.c',
   'main.c',

@@ -8,5 +8,3 @@
 struct entry streams_entry(struct layer_reader *reader);
 
 int streams_apply_layer(const struct placer *placer, FILE *stream, struct error *err);
-/* `words` are TO, KIND, OWNER and MODE. */
-int streams_copy(struct placer *placer, FILE *stream, char *const words[4], struct error *err);

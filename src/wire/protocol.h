@@ -36,6 +36,9 @@
 #define GUEST_FOLDERS "folders"        /* in GUEST_TOOLS: the host's, by number */
 #define GUEST_NO_FOLDER GUEST_FOLDERS "/empty"
 #define FOLDERS_MAX 8
+/* In the image that a build's step boots: what its mounts show, and the part that is to be kept. */
+#define GUEST_STEP_FILES "/.cloche-mounts"
+#define GUEST_STEP_CACHES GUEST_STEP_FILES "/caches"
 
 /* What root may do in a guest: all that it may in Docker but make devices, so that a program with
  * capabilities of its own starts here if it does there. The agent starts with a little more, and
@@ -63,9 +66,12 @@ enum message_type {
      * Their disk is final. */
     MSG_BOOT = MUX_FIRST_MESSAGE,
     MSG_WAKE, /* str host name, str random seed */
-    /* struct guest_limits, u64 the date in microseconds, u32 enum claim_flags, u32 whether
-     * any rule allows a connection, list the names that are pinned to private addresses, the body
-     * of MSG_TRUST, u32 whether the host's folders will be copied, list where they go */
+    /* struct guest_limits, u64 the date in microseconds, u32 enum claim_flags, str the mounts of a
+     * build's step, or "" for any other sandbox, u32 whether any rule allows a connection, list the
+     * names that are pinned to private addresses, the body of MSG_TRUST, u32 whether the host's
+     * folders will be copied, list where they go. A step's mounts are a JSON array, outermost
+     * first, of {"target", "readonly"} with a "source" in the guest, or else for a tmpfs with an
+     * optional "size". */
     MSG_CLAIM,
 
     /* From the host, before MSG_CLAIM: goes through the motions of a run. u32 whether the warm

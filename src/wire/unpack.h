@@ -3,7 +3,8 @@
  *     tar                       applies an image's layer, whiteouts and all
  *     decompress                writes UNPACK_PLAIN if its input is compressed, and else nothing
  *     layer                     applies what a build step has changed (wire/layer.h)
- *     copy TO KIND OWNER MODE   unpacks a tree (wire/tree.h)
+ *     copy TO RULES OWNER MODE  puts the files of such a stream in TO, as COPY and ADD do
+ *     folder PATH OWNER         makes that folder and those above it, where they are missing
  *     prepare                   makes the places for what a sandbox mounts
  *     accounts [PATH]           adds `root` and `user` if need be, and gives login shells PATH
  *     workdir PATH              gives that folder to `user`
@@ -13,8 +14,8 @@
  *     sdk-finish                ends an SDK's build, and removes all that is in /tmp
  *     restore                   unpacks an archive from a cluster's store. It has no budget
  *
- * KIND is "file" for one file, which may then become TO. OWNER is USER[:GROUP]. MODE is octal, or
- * "".
+ * RULES is a mask of enum copy_rules, in decimal. OWNER is USER[:GROUP], and MODE is as for chmod.
+ * For `copy` either may be "", to keep what the stream has.
  */
 #pragma once
 
@@ -27,6 +28,15 @@
 #define UNPACK_BUDGET_FD 4 /* a file that holds a struct unpack_budget, which it lowers */
 /* `restore` gives this id to what had none of a jail's, and so was the host's own. */
 #define UNPACK_HOST_ID 65535
+
+enum copy_rules {
+    COPY_ONE_FILE = 1,       /* the stream has one file, which becomes TO unless that is a folder */
+    COPY_NO_LINKS = 2,       /* as COPY --link: what is in the way is replaced, and not followed */
+    COPY_SPARES_FOLDERS = 4, /* those that are there keep their owners and modes */
+};
+
+/* The name of a record's attribute: `copy` unpacks that file if it is a tar archive. */
+#define COPY_MAY_BE_ARCHIVE "archive"
 
 /* A hole counts for this fraction of its size, which is about what it takes on a microVM's disk. */
 #define UNPACK_HOLE_RATIO 256

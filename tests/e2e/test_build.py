@@ -136,7 +136,7 @@ def test_cache_holds_until_something_before_a_step_changes(tiny):
 
     _, a, b = marks()
     os.utime("context/input", (1, 1))
-    assert marks() == (2, a, b)
+    assert marks() == (3, a, b)
     write({"input": "2"})
     hits, same, changed = marks()
     assert (hits, same, changed != b) == (1, a, True)

@@ -16,6 +16,7 @@
 #include "guest/disk.h"
 #include "guest/memory.h"
 #include "guest/net/net.h"
+#include "guest/step_mounts.h"
 #include "guest/trust.h"
 
 #include <signal.h>
@@ -198,6 +199,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     uint32_t flags = cursor_u32(&body);
     agent->guest.is_session = flags & CLAIM_SESSION;
     agent->guest.sudo = flags & CLAIM_SUDO;
+    const char *step_mounts = cursor_str(&body);
     bool has_rules = cursor_u32(&body) != 0;
     agent->net.dns.private_names = cursor_list(&body);
     AUTO(trust_order_done) struct trust_order trust = trust_order_take(&body);
@@ -228,18 +230,23 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     if (r < 0)
         return r;
     r = trust_install(&agent->guest, err);
-    if (r < 0 && trust.is_needed)
+    /* A build's first steps may be the ones that install the certificates. */
+    if (r < 0 && trust.is_needed && !(*step_mounts && r == -ENOENT))
         return r;
     if (has_rules) {
         r = net_open(&agent->net, err);
         if (r < 0)
             return r;
     }
+    if (agent->guest.is_session &&
+        chown(GUEST_HOME, agent->guest.user.uid, agent->guest.user.gid) < 0)
+        return err_sys(err, "give " GUEST_HOME " to its user");
+    /* The step's command gets the reason, since the host does not wait for a claim's outcome. */
+    if (step_mounts_mount(&agent->guest, step_mounts, err) < 0)
+        agent->guest.refusal = *err;
     r = confine_lock(&agent->guest, err);
     if (r < 0 || !agent->guest.is_session)
         return r;
-    if (chown(GUEST_HOME, agent->guest.user.uid, agent->guest.user.gid) < 0)
-        return err_sys(err, "give " GUEST_HOME " to its user");
     services_prepare(&agent->services);
     return 0;
 }

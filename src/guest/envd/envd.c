@@ -66,6 +66,7 @@ static const struct route {
     {"GET", "/cloche/clocks", CALL_PLAIN, readings_clocks},
     {"GET", "/cloche/usage", CALL_PLAIN, readings_usage},
     {"GET", "/cloche/layer", CALL_PLAIN, layer_save},
+    {"GET", "/cloche/caches", CALL_PLAIN, layer_save_step_caches},
     {"PUT", "/cloche/layer", CALL_PLAIN, restore_layer},
     {"DELETE", "/cloche/trust", CALL_PLAIN, withdraw_trust},
 };

@@ -122,6 +122,8 @@ int launch_program(const struct call *call, const int stdio[3], bool is_terminal
     _Alignas(16) char stack[CHILD_STACK_BYTES];
     struct stat info;
 
+    if (*call->guest->refusal.text)
+        return err_set(err, -EINVAL, "%s", call->guest->refusal.text);
     const char *cwd = json_get_text(config, "cwd", "");
     int r = env && argv ? call_path(call, *cwd ? cwd : call->guest->workdir, launch.folder, err)
                         : err_set(err, -ENOMEM, "out of memory");

@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "guest/envd/entries.h"
+#include "guest/step_mounts.h"
 #include "wire/layer.h"
 
 #include <sys/statvfs.h>
@@ -97,7 +98,7 @@ static int save_path(const struct saving *saving, const char *path, const struct
 {
     struct stat info;
 
-    if (is_left_out(path))
+    if (is_left_out(path) || step_mounts_hide(saving->guest, path))
         return WALK_SKIP;
     if (lstat(path, &info) < 0)
         return errno == ENOENT || errno == ENOTDIR ? WALK_SKIP : err_sys(err, "look at %s", path);
@@ -181,7 +182,26 @@ static ssize_t write_to_link(void *link, const char *data, size_t len)
     return http_link_write(link, data, len) ? (ssize_t)len : 0;
 }
 
-int layer_save(struct call *call, struct error *err)
+static int save_all_changes(struct saving *saving, struct error *err)
+{
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(parts); i++)
+        r = save_part(saving, parts[i][0], parts[i][1], err);
+    return r;
+}
+
+static int save_step_caches(struct saving *saving, struct error *err)
+{
+    static const char changes[] = "upper" GUEST_STEP_CACHES;
+
+    if (faccessat(saving->guest->scratch_fd, changes, F_OK, 0) < 0)
+        return 0;
+    return save_part(saving, changes, GUEST_STEP_CACHES, err);
+}
+
+static int send_stream(struct call *call, int (*save)(struct saving *saving, struct error *err),
+                       struct error *err)
 {
     char room[STREAM_BUFFER_BYTES];
     AUTO_FCLOSE FILE *stream =
@@ -200,8 +220,9 @@ int layer_save(struct call *call, struct error *err)
 
     http_link_begin(call->link, 200, "application/octet-stream", -1, "");
     r = layer_write_begin(&writer, err);
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(parts); i++)
-        r = save_part(&saving, parts[i][0], parts[i][1], err);
+    if (r < 0)
+        return r;
+    r = save(&saving, err);
     if (r < 0)
         return r;
     r = layer_write_end(&writer, err);
@@ -209,6 +230,16 @@ int layer_save(struct call *call, struct error *err)
         return r;
     http_link_end(call->link);
     return 0;
+}
+
+int layer_save(struct call *call, struct error *err)
+{
+    return send_stream(call, save_all_changes, err);
+}
+
+int layer_save_step_caches(struct call *call, struct error *err)
+{
+    return send_stream(call, save_step_caches, err);
 }
 
 struct source {

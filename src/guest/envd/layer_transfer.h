@@ -4,5 +4,7 @@
 #include "guest/envd/call.h"
 
 int layer_save(struct call *call, struct error *err);
+/* What a build's step has changed in its cache mounts, which the other leaves out. */
+int layer_save_step_caches(struct call *call, struct error *err);
 /* Into a sandbox of the same image that has just begun. */
 int layer_restore(struct call *call, struct error *err);
