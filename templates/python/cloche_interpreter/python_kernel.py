@@ -22,7 +22,6 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -40,7 +39,7 @@ from .python_output import Channel
 from .spool import Spool
 
 LINK_FD, SPOOL_FD = 3, 4
-MACHINE_ID = Path("/etc/machine-id")
+MACHINE_ID = "/etc/machine-id"
 # The items of one collection that a result's text shows. Jupyter shows 1,000, and E2B all of them.
 MAX_SHOWN_ITEMS = 100_000
 
@@ -157,8 +156,8 @@ class Runner:
 
     def follow_sandbox(self, shared: dict[str, str]) -> None:
         """A fork of the sandbox has another machine id, and other variables."""
-        with suppress(OSError):
-            if self.machine_id != (machine_id := MACHINE_ID.read_bytes()):
+        with suppress(OSError), io.FileIO(MACHINE_ID) as file:  # which makes the fewest calls
+            if self.machine_id != (machine_id := file.read(64)):
                 self.machine_id = machine_id
                 random.seed()
                 np.random.seed()
@@ -171,7 +170,8 @@ class Runner:
         sharing.find_new_packages()
         session.has_error = kernel.was_interrupted = False
         kernel.set_parent([], session.msg("execute_request", {"code": cell["code"]}))
-        signal.signal(signal.SIGINT, kernel.on_interrupt)  # the last cell may have replaced it
+        if signal.getsignal(signal.SIGINT) != kernel.on_interrupt:  # a cell may have replaced it
+            signal.signal(signal.SIGINT, kernel.on_interrupt)
         with variables(cell["own"]):
             try:
                 kernel.is_interruptible = True
