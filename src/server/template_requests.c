@@ -53,7 +53,9 @@ int on_template_date(struct monitor_call *call, struct error *err)
     return 0;
 }
 
-int on_template_load(struct monitor_call *call, struct error *err)
+/* `reader` returns 1 for a table that is not to be sent. */
+static int answer_with_table(struct monitor_call *call, __typeof__(template_read) *reader,
+                             struct error *err)
 {
     const char *name = cursor_str(call->body);
     AUTO_TAG_TABLE(table);
@@ -61,15 +63,25 @@ int on_template_load(struct monitor_call *call, struct error *err)
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    r = template_load(call->grant->home, name, &table, err);
-    if (r < 0)
-        return r;
+    r = reader(call->grant->home, name, &table, err);
+    if (r != 0)
+        return MIN(r, 0);
     json_auto_t *document = tag_table_write(&table);
     AUTO_FREE char *text = json_dumps(document, JSON_COMPACT);
     if (!text)
         return err_set(err, -ENOMEM, "out of memory");
     buffer_put_str(&call->answer, text);
     return 0;
+}
+
+int on_template_read(struct monitor_call *call, struct error *err)
+{
+    return answer_with_table(call, template_read, err);
+}
+
+int on_template_load(struct monitor_call *call, struct error *err)
+{
+    return answer_with_table(call, template_load, err);
 }
 
 static int check_built_by_key(const struct home *home, const char *name, struct error *err)

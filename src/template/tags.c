@@ -1,5 +1,6 @@
 #include "template/tags.h"
 
+#include "base/cache.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "wire/monitor_link.h"
@@ -8,6 +9,7 @@
 
 #define DISUSE_MS 3000
 #define DISUSE_RETRY_US 5000
+#define TEMPLATES_PER_DEFERRAL 100
 
 static void take_limits(const struct image *image, struct template_build *build)
 {
@@ -32,11 +34,16 @@ int template_table_of_image(const struct image *image, int64_t named_ms, struct 
 static int load_through_monitor(const char *name, struct tag_table *table, struct error *err)
 {
     AUTO_PACKET struct packet answer = {0};
+    AUTO_PACKET struct packet of_link = {0};
 
-    int r = monitor_ask_about(MONITOR_TEMPLATE_LOAD, name, &answer, err);
+    int r = monitor_ask_about(MONITOR_TEMPLATE_READ, name, &answer, err);
     if (r < 0)
         return r;
-    json_auto_t *document = json_loads(cursor_str(&answer.body), 0, NULL);
+    bool is_link = cursor_left(&answer.body) == 0;
+    r = is_link ? monitor_ask_about(MONITOR_TEMPLATE_LOAD, name, &of_link, err) : 0;
+    if (r < 0)
+        return r;
+    json_auto_t *document = json_loads(cursor_str(is_link ? &of_link.body : &answer.body), 0, NULL);
     return tag_table_read(document, table, err);
 }
 
@@ -56,11 +63,31 @@ int template_load(const struct home *home, const char *name, struct tag_table *t
     return template_table_of_image(&image, table->updated_ms, table, err);
 }
 
+/* A collection reads every template. So with N hundred of them, only one in N of the changes that
+ * free an image has one, and a change costs the same on average however many there are. */
+static void collect_now_or_later(const struct home *home)
+{
+    const struct digest_hex key = {"v1"};
+    AUTO_BUFFER struct buffer entry = {0};
+    json_auto_t *names = json_array();
+    struct error ignored; /* `cloche gc` takes what is left, or says why it cannot */
+
+    cache_load(home, "deferrals", &key, &entry);
+    struct cursor stored = cursor_over(entry.data, entry.len);
+    uint64_t left = cursor_u64(&stored);
+    if (left == 0) {
+        store_collect(home, &ignored);
+        template_list(home, names, &ignored);
+    }
+    entry.len = 0;
+    buffer_put_u64(&entry, left > 0 ? left - 1 : json_array_size(names) / TEMPLATES_PER_DEFERRAL);
+    cache_store(home, "deferrals", &key, &entry);
+}
+
 int template_replace(const struct home *home, const char *name, const struct tag_table *table,
                      const struct digest_hex *image, struct error *err)
 {
     AUTO_TAG_TABLE(old);
-    struct error ignored; /* `cloche gc` takes what is left, or says why it cannot */
 
     int r = template_read(home, name, &old, err);
     bool frees = r < 0 && r != -ENOENT;
@@ -72,8 +99,8 @@ int template_replace(const struct home *home, const char *name, const struct tag
     r = table ? template_write(home, name, table, err) : template_publish(home, name, image, err);
     if (r < 0)
         return r;
-    if (frees) /* and only then, since a collection reads every template */
-        store_collect(home, &ignored);
+    if (frees)
+        collect_now_or_later(home);
     return 0;
 }
 

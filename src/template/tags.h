@@ -1,5 +1,6 @@
 /* Changes to the templates on this host: naming a build, moving tags, and removing. Each needs the
- * lock of template/store.h, and frees the images that it leaves without a name. */
+ * lock of template/store.h, and frees the images that it leaves without a name, at once unless
+ * there are hundreds of templates. */
 #pragma once
 
 #include "template/store.h"

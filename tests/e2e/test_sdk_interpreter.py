@@ -8,6 +8,7 @@ from conftest import engine
 from e2b import NotFoundException, SandboxException, TimeoutException
 from e2b_code_interpreter import Sandbox
 from harness import PNG_MAGIC, children_of, wait_until
+from sdks import IS_OLDER
 
 pytestmark = pytest.mark.both_sdks
 
@@ -156,6 +157,7 @@ def test_client_that_gives_up_interrupts_the_cell(sandbox, language, endless, sh
     assert sandbox.run_code(show, language, timeout=20).logs.stdout == ["7\n"]
 
 
+@pytest.mark.skipif(IS_OLDER, reason="e2b 2.21 has no fork")
 def test_loaded_interpreter_forks(saving_service):
     parent = Sandbox.create(**saving_service.patient)
     parent.run_code(

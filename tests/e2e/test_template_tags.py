@@ -182,6 +182,18 @@ def test_lists_info_and_builds_have_pages(small):
     (last,) = drain(Template.list(limit=2, next_token=names[-2]))
     assert [each.template_id for each in last] == [names[-1], "one-more"]
 
+    # With so many, only one removal in twenty reads them all.
+    for name in "first", "second":
+        Template.build(saying(name), name)
+    tables = [
+        json.loads((small.home / "templates" / name).read_text()) for name in ("first", "second")
+    ]
+    images = [small.home / "images" / table["builds"][0]["image"] for table in tables]
+    assert Template.delete("first") and Template.delete("second")
+    assert [image.exists() for image in images] == [False, True]
+    succeed(small.cloche, "gc")
+    assert not images[1].exists()
+
 
 def test_a_tag_shows_its_build_from_the_start_as_harbor_expects(small):
     with pytest.raises(TemplateException) as refusal:
