@@ -47,7 +47,7 @@ def run(service):
     return run
 
 
-@pytest.mark.contract
+@pytest.mark.tiers("container", "gvisor")  # the shell opens files through /proc
 def test_however_a_cell_ends_the_next_has_the_state(run):
     for code, *expected, said in ENDINGS:
         *got, stderr = run(code)

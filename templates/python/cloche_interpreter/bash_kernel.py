@@ -8,6 +8,7 @@ opens our files through /proc, which leaves all of its descriptors to the cells.
 import json
 import os
 import re
+import select
 import shlex
 import signal
 import socket
@@ -20,10 +21,10 @@ FUNCTIONS = os.path.join(os.path.dirname(__file__), "bash_kernel.sh")
 # set -x, and undo a cell's "exec >file". "&& :" keeps set -e and an ERR trap from acting on eval's
 # own status, and "builtin" keeps them in force within it. The inner loop takes a stray "break".
 LOOP = (
-    'while cloche_wait; do builtin source "$cloche_cell_file"; { for _ in once; do '
-    'builtin set "-${cloche_options:--}" "$@"; '
-    'builtin eval -- "$cloche_code" </dev/null >&253 2>&254 253>&- 254>&- && :; '
-    "done; cloche_finish $?; } 253>&1 254>&2 >/dev/null 2>&1; done"
+    'while [[ $? = 0 ]] && cloche_wait; do builtin source "$cloche_cell_file"; '
+    '{ for _ in once; do builtin set "-${cloche_options:--}" "$@"; '
+    'builtin eval -- "$cloche_code" </dev/null >&50 2>&51 50>&- 51>&- && :; '
+    "done; cloche_finish $?; } 50>&1 51>&2 >/dev/null 2>&1; done"
 )
 STATE_LOST = (
     "cloche: the shell ended by exec, by a signal or with an EXIT trap; the next cell has the "
@@ -46,6 +47,7 @@ def prelude(cell: dict[str, Any]) -> bytes:
     if code.count("\n") == code.count("\r\n"):
         code = code.replace("\r\n", "\n")
     lines = ['builtin eval "${cloche_undo-}"', "cloche_undo=", f"cloche_code={shlex.quote(code)}"]
+    lines.append("builtin export -n cloche_code cloche_undo")  # in case of set -a
     if identity := cell["shared"].get("E2B_SANDBOX_ID"):  # a fork has another
         lines.append(f"builtin export E2B_SANDBOX_ID={shlex.quote(identity)}")
     for name, value in cell["own"].items():
@@ -73,6 +75,8 @@ class Shell:
         os.close(self.starts)  # with any start that the last shell left unread
         os.close(self.start_end)
         self.starts, self.start_end = os.pipe()
+        while select.select([self.replies], [], [], 0)[0]:
+            os.read(self.replies, 4096)
         rewrite(self.state_file, self.state)
         files = {
             "cell": self.cell_file,

@@ -10,6 +10,7 @@ class Syntax(NamedTuple):
     quote: Callable[[str], str]
     set: str  # these take the quoted name and value
     unset: str
+    frame: str = "{}"  # around them all
 
 
 def quote_unicode(text: str) -> str:
@@ -25,8 +26,10 @@ SYNTAXES = {
         "__import__('os').environ.pop({}, None)",
     ),
     "r": Syntax(quote_unicode, "do.call(Sys.setenv, setNames(list({1}), {0}))", "Sys.unsetenv({})"),
-    # Java cannot change its environment. E2B sets properties too.
-    "java": Syntax(json.dumps, "System.setProperty({}, {});", "System.clearProperty({});"),
+    # Java cannot change its environment. E2B sets properties too. A block is compiled in one go.
+    "java": Syntax(
+        json.dumps, "System.setProperty({}, {});", "System.clearProperty({});", "{{ {} }}"
+    ),
     "javascript": JAVASCRIPT,
     "typescript": JAVASCRIPT,
     "bash": Syntax(shlex.quote, "export {}={}", "unset {}"),
@@ -36,11 +39,12 @@ SYNTAXES = {
 def statements(language: str, values: dict[str, str | None]) -> str:
     """None removes a variable. There is no code for a language that is not in the table."""
     syntax = SYNTAXES.get(language.lower())
-    if not syntax:
+    if not syntax or not values:
         return ""
-    return "\n".join(
+    code = "\n".join(
         syntax.unset.format(syntax.quote(name))
         if value is None
         else syntax.set.format(syntax.quote(name), syntax.quote(value))
         for name, value in values.items()
     )
+    return syntax.frame.format(code)
