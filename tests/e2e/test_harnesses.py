@@ -41,11 +41,14 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def start(cloche, serve, world):
     """Starts a server, and returns a function that runs a harness's program against it."""
+    folder = third_party("../harnesses")
+    # Compiling what they import takes longer than all that they then do.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
 
     def run(program, *words):
         done = subprocess.run(
-            [*world.prefix(), third_party(f"../harnesses/{program}"), *words],
-            env=os.environ | QUIET | {"HOME": os.getcwd()},
+            [*world.prefix(), folder / program, *words],
+            env=os.environ | QUIET | bytecode | {"HOME": os.getcwd()},
             capture_output=True,
             text=True,
             timeout=PATIENCE * cloche.slowdown,
