@@ -33,6 +33,7 @@ ENGINES = {
 }
 
 
+OWN_TEMPLATES = ("base", "python")
 TIERS = ("container", "gvisor", "microvm")
 EVERYTHING = bool(os.environ.get("CLOCHE_TEST_ALL"))
 # For tests that start hundreds of sandboxes or boot several, which is too slow under emulation.
@@ -146,7 +147,7 @@ def registry(world, tmp_path_factory):
 @pytest.fixture(scope="session")
 def service_home(templates):
     """A state folder for long-lived sandboxes, so that their server meets no other test's runs."""
-    with own_home() as home:
+    with own_home(names=OWN_TEMPLATES) as home:
         yield home
 
 
@@ -191,7 +192,7 @@ def templates():
     assert (TEMPLATES / "templates").exists(), "run the tests through scripts/test"
     HOME.mkdir(0o700, parents=True)
     try:
-        link_templates(TEMPLATES, HOME)
+        link_templates(TEMPLATES, HOME, OWN_TEMPLATES)
         with apart():
             yield
     finally:

@@ -14,18 +14,21 @@ from pathlib import Path
 from harness import HOME, PATIENCE, wait_until
 
 
-def link_templates(source, home):
-    """With their snapshots so far."""
-    subprocess.run(
-        ["cp", "--archive", "--link", source / "images", source / "templates", home], check=True
-    )
+def link_templates(source, home, names):
+    """Cloche's own, with their snapshots so far. Each file takes time, and python has most."""
+    for folder in "images", "templates":
+        (home / folder).mkdir(0o700)
+    for name in names:
+        link = source / "templates" / name
+        subprocess.run(["cp", "--archive", "--link", link.resolve(), home / "images"], check=True)
+        (home / "templates" / name).symlink_to(link.readlink())
 
 
 @contextmanager
-def own_home(source=HOME):
+def own_home(source=HOME, names=("base",)):
     home = Path(tempfile.mkdtemp(prefix="service-", dir=HOME.parent))
     try:
-        link_templates(source, home)
+        link_templates(source, home, names)
         yield home
     finally:
         shutil.rmtree(home)

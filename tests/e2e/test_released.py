@@ -19,7 +19,7 @@ from service import own_home
 
 @pytest.fixture
 def home():
-    with own_home(RELEASED / "home") as folder:
+    with own_home(RELEASED / "home", ("base", "python")) as folder:
         yield folder
 
 

@@ -4,7 +4,6 @@ import http.client
 import json
 import operator
 import os
-import shutil
 import signal
 import ssl
 import sys
@@ -248,14 +247,11 @@ def test_what_the_first_release_stored_resumes_on_an_empty_node(gvisor, store, m
         before = shell(output, odd, f"{fill}; {mark}; {look}")
         output("pause", odd)
         succeed(replace(old, env={"CLOCHE_HOME": str(home)}), "template", "push", NODE, "base")
-    with own_home() as home:
-        shutil.rmtree(home / "images")
-        shutil.rmtree(home / "templates")
-        with node_on(home, gvisor, monkeypatch) as output:
-            check_saved(output, saved)
-            output("resume", odd)
-            assert (shell(output, odd, look), "kept" in before) == (before, True)
-            output("rm", odd)
+    with own_home(names=()) as home, node_on(home, gvisor, monkeypatch) as output:
+        check_saved(output, saved)
+        output("resume", odd)
+        assert (shell(output, odd, look), "kept" in before) == (before, True)
+        output("rm", odd)
 
 
 def test_runtime_from_the_store_never_runs_outside_a_jail(gvisor, store, monkeypatch):
