@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 from e2b import Sandbox, Template
 from product import Cloche
@@ -42,7 +43,7 @@ def bytes_used(cloche: Cloche) -> int:
     return int(subprocess.check_output(["du", "-sB1", cloche.home]).split()[0])
 
 
-def create(template: str, **options: str) -> float:
+def create(template: str, **options: Any) -> float:
     made: list[Sandbox] = []
     elapsed = timed(lambda: made.append(Sandbox.create(template, **options)))
     made[0].kill()

@@ -186,6 +186,38 @@ def test_saved_state_with_a_shared_file_goes_there_and_back(node):
     assert (saved / "disk").stat().st_nlink == 2
 
 
+def test_saved_state_on_layers_goes_there_and_back_with_a_disk_for_each(node):
+    def put_image(*layers):
+        manifest = json.loads(MANIFEST) | {"version": 2, "layers": layers}
+        node.put_entries(f"images/{IMAGE}", [entry("manifest.json", json.dumps(manifest).encode())])
+
+    base, layer = f"images/{'5' * 64}", f"layers/{'6' * 64}"
+    facts = entry("manifest.json", b'{"version": 1, "depth": 1}')
+    node.put_entries(base, PLAIN_IMAGE)
+    node.put_entries(f"saved/{SAVED}", [entry("disk", b"base"), entry("disk-1", b"layer")])
+    put_image(base, "layers/../..")
+    assert "is damaged" in node.fetch()
+    put_image(base, layer)
+    node.put_entries(layer, [facts, entry("rootfs/null", type=tarfile.CHRTYPE, devmajor=1)])
+    assert node.fetch().startswith(f"unpack {layer}")
+    node.put_entries(layer, [facts, entry("rootfs/whiteout", type=tarfile.CHRTYPE)])
+    assert node.fetch() == ""
+
+    saved = node.home / "images" / IMAGE / "saved" / SAVED
+    for name in "disk", "disk-1":
+        os.link(saved / name, node.home / name)
+    node.store.objects.clear()
+    assert node.run("send", IMAGE, SAVED, "memory", "") == ""
+    before = describe(saved)
+    shutil.rmtree(node.home)
+    assert node.fetch() == ""
+    assert describe(saved) == before
+    assert (node.home / base / "rootfs").is_dir()
+    assert (node.home / layer / "rootfs/whiteout").is_char_device()
+    (kept,) = (node.home / layer).glob("shared-*/disk-1")
+    assert kept.samefile(saved / "disk-1")
+
+
 def test_hostile_archive_is_refused_and_leaves_nothing(node):
     outside = Path("outside").resolve()
     make(outside / "canary")
