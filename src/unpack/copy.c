@@ -2,7 +2,6 @@
 
 #include "base/io.h"
 #include "base/mode.h"
-#include "base/sparse.h"
 #include "base/users.h"
 #include "unpack/decompress.h"
 #include "unpack/streams.h"
@@ -240,29 +239,6 @@ static int write_aside(void *fd, uint64_t offset, const void *data, size_t len, 
     return write_all_at(*(int *)fd, data, len, offset) < 0 ? err_sys(err, "write it") : 0;
 }
 
-struct refill {
-    struct place_file *file;
-    struct error *err;
-    int result;
-};
-
-static int refill_part(void *context, uint64_t offset, const uint8_t *data, size_t len)
-{
-    struct refill *refill = context;
-
-    refill->result = place_write(refill->file, offset, data, len, refill->err);
-    return refill->result < 0 ? -1 : 0;
-}
-
-static int fill_from_file(void *fd, struct place_file *file, struct error *err)
-{
-    struct refill refill = {file, err, 0};
-
-    if (sparse_visit(*(int *)fd, refill_part, &refill) < 0)
-        return refill.result < 0 ? refill.result : err_sys(err, "read it");
-    return 0;
-}
-
 /* The stream can be read only once, so the file is put aside until it is known what it is. */
 static int copy_or_extract(struct copy *copy, struct layer_reader *reader, struct error *err)
 {
@@ -278,7 +254,7 @@ static int copy_or_extract(struct copy *copy, struct layer_reader *reader, struc
     r = try_to_extract(copy, fd, err);
     if (r != 0)
         return r < 0 ? err_wrap(err, r, "unpack %.200s", entry.path + 1) : 0;
-    entry.fill = fill_from_file;
+    entry.fill = place_fill_from_file;
     entry.context = &fd;
     return copy_entry(copy, entry, err);
 }

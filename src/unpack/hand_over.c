@@ -2,7 +2,6 @@
 
 #include "base/io.h"
 #include "base/json.h"
-#include "base/sparse.h"
 #include "base/users.h"
 #include "base/walk.h"
 #include "unpack/prepare_image.h"
@@ -20,30 +19,6 @@ struct handing {
     json_t *first_names; /* of the files that have several, by device and inode */
 };
 
-struct copying {
-    int fd;
-    struct place_file *file;
-    struct error *err;
-    int result;
-};
-
-static int copy_blocks(void *context, uint64_t offset, const uint8_t *data, size_t len)
-{
-    struct copying *copying = context;
-
-    copying->result = place_write(copying->file, offset, data, len, copying->err);
-    return copying->result < 0 ? -1 : 0;
-}
-
-static int copy_data(void *fd, struct place_file *file, struct error *err)
-{
-    struct copying copying = {*(int *)fd, file, err, 0};
-
-    if (sparse_visit(copying.fd, copy_blocks, &copying) < 0)
-        return copying.result < 0 ? copying.result : err_sys(err, "read it");
-    return 0;
-}
-
 static bool is_closed(mode_t mode)
 {
     return !(mode & S_IROTH) || (S_ISDIR(mode) && !(mode & S_IXOTH));
@@ -51,8 +26,8 @@ static bool is_closed(mode_t mode)
 
 static bool has_privileges(const char *path, mode_t mode)
 {
-    return S_ISREG(mode) &&
-           (mode & (S_ISUID | S_ISGID) || lgetxattr(path, "security.capability", NULL, 0) >= 0);
+    return S_ISREG(mode) && (mode & (S_ISUID | S_ISGID) ||
+                             lgetxattr(path, FILE_CAPABILITIES_ATTRIBUTE, NULL, 0) >= 0);
 }
 
 /* A file is replaced, since another layer may share it. */
@@ -74,7 +49,7 @@ static int replace_file(const struct handing *handing, struct entry *entry, cons
         return err_sys(err, "read %s", entry->path);
     entry->mode &= ~(mode_t)(S_ISUID | S_ISGID); /* as chown does */
     entry->size = (uint64_t)info->st_size;
-    entry->fill = copy_data;
+    entry->fill = place_fill_from_file;
     entry->context = &fd;
     return place_entry(handing->placer, entry, real, err);
 }

@@ -67,6 +67,29 @@ int place_write(struct place_file *file, uint64_t offset, const void *data, size
     return 0;
 }
 
+struct refill {
+    struct place_file *file;
+    struct error *err;
+    int result;
+};
+
+static int refill_part(void *context, uint64_t offset, const uint8_t *data, size_t len)
+{
+    struct refill *refill = context;
+
+    refill->result = place_write(refill->file, offset, data, len, refill->err);
+    return refill->result < 0 ? -1 : 0;
+}
+
+int place_fill_from_file(void *fd, struct place_file *file, struct error *err)
+{
+    struct refill refill = {file, err, 0};
+
+    if (sparse_visit(*(int *)fd, refill_part, &refill) < 0)
+        return refill.result < 0 ? refill.result : err_sys(err, "read it");
+    return 0;
+}
+
 static int join(char path[PATH_MAX], const char *folder, const char *name, struct error *err)
 {
     size_t depth = 0;

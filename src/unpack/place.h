@@ -42,6 +42,9 @@ int place_spend_bytes(const struct placer *placer, uint64_t bytes, struct error 
 int place_write(struct place_file *file, uint64_t offset, const void *data, size_t len,
                 struct error *err);
 
+/* A `fill` whose context points to the descriptor of a file to copy. */
+int place_fill_from_file(void *fd, struct place_file *file, struct error *err);
+
 /* Returns the path with no link in it but its last part. Creates the folders above it. */
 int place_resolve(const struct placer *placer, const char *path, char real[PATH_MAX],
                   struct error *err);

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from e2b import Sandbox, Template
 from harness import FIRST_JAIL_ID, output_of
 from images import APPLETS, bring, busybox, entry, fail, hard_link, layout, succeed
 from service import Service
@@ -143,6 +144,49 @@ def test_an_import_a_step_and_a_save_keep_all_three(cloche, at_home, monkeypatch
     ]
     # On the host they are for a jail's root alone.
     assert os.getxattr(stored("egrep")[0], ATTRIBUTE) == attribute(BIND | 1 << 5, FIRST_JAIL_ID)
+
+
+def test_copy_from_a_context_and_from_a_stage_keeps_all_three(own):
+    bring(own, layout("tiny", tools(), Env=["PATH=/bin"]))
+    make_sparse("context/one/holes", 20 * GIB)
+    shutil.copy("/bin/busybox", "context/one/grep")
+    os.setxattr("context/one/grep", ATTRIBUTE, attribute(BIND))
+    os.link("context/one/grep", "context/one/egrep")
+    # Its first name is overwritten before its second one comes.
+    Path("context/two").mkdir()
+    Path("context/one/a").write_text("first\n")
+    Path("context/two/a").write_text("second\n")
+    os.link("context/one/a", "context/two/b")
+    Path("context/Dockerfile").write_text("""FROM tiny AS early
+        COPY --chown=5:6 one two /early/
+        FROM tiny
+        COPY --from=early /early /late
+    """)
+    flags = ["--file=context/Dockerfile", "--isolation=container", "--max-size=1G"]
+    succeed(own, "template", "build", *flags, "app")
+    assert bytes_used() < 64 << 20
+    script = f"cd /late; {middle_of('holes', 20 * GIB)}; {one_file('grep', 'egrep')}; getcap grep; cat a b"
+    assert output_of(own.json("--template=app", "--", "sh", "-c", script)).splitlines() == [
+        str(20 * GIB),
+        "middle",
+        "linked",
+        "grep cap_net_bind_service=ep",
+        "second",
+        "first",
+    ]
+
+
+def test_an_sdks_upload_keeps_links_and_regains_holes(serve, container):
+    service = serve(container)
+    make_sparse("files/holes", 16 << 20)
+    os.link("files/holes", "files/twin")
+    built = Template(file_context_path=".").from_template("base").copy("files", "/opt/files")
+    Template.build(built, "uploaded")
+    script = f"cd /opt/files; {one_file('holes', 'twin')}; stat -c %b holes"
+    with Sandbox.create("uploaded", **service.patient) as sandbox:
+        linked, blocks = sandbox.commands.run(script).stdout.split()
+    assert service.request("DELETE", "/templates/uploaded")[0] == 204
+    assert linked == "linked" and int(blocks) * 512 < 1 << 20
 
 
 @pytest.mark.parametrize("form", ["--format=gnu", "--sparse-version=0.1", "--sparse-version=1.0"])

@@ -66,6 +66,10 @@ def test_files(both):
     assert both.command("stat -c %U /etc/cells /tmp/roots/file") == "root\nroot\n"
     assert both.command("touch /etc/users 2>&- || echo refused") == "refused\n"
 
+    # So does a program that a change of owner would rob of its capabilities.
+    both.cell("cp /bin/grep capable; /sbin/setcap cap_kill=ep capable")
+    assert both.command("/sbin/getcap capable") == "capable cap_kill=ep\n"
+
     # A command that is running already can write to a cell's new file.
     follow = "until [ -e log ]; do sleep 0.05; done; echo command >> log"
     both.sandbox.commands.run(follow, background=True)

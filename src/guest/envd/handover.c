@@ -2,9 +2,11 @@
 
 #include "base/io.h"
 #include "base/walk.h"
+#include "wire/file_capabilities.h"
 
 #include <ctype.h>
 #include <pthread.h>
+#include <sys/xattr.h>
 
 #define CELL_NOTE "/run/cloche-cell"
 
@@ -40,6 +42,13 @@ static bool is_systems(const char *path)
             return true;
     }
     return false;
+}
+
+/* chown would clear them. */
+static bool has_capabilities(const char *path, const struct stat *info)
+{
+    return S_ISREG(info->st_mode) && info->st_mode & S_IXUSR &&
+           lgetxattr(path, FILE_CAPABILITIES_ATTRIBUTE, NULL, 0) >= 0;
 }
 
 static bool is_cells(struct handover *handover, const struct stat *info)
@@ -81,7 +90,7 @@ static void visit(struct handover *handover, int fd, unsigned depth)
         snprintf(handover->path + len, PATH_MAX - len, "/%s", name);
         bool is_left = is_systems(handover->path);
         if (has_changed && !is_left && fstatat(fd, name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
-            is_cells(handover, &info) &&
+            is_cells(handover, &info) && !has_capabilities(handover->path, &info) &&
             lchown(handover->path, handover->user->uid, handover->user->gid) < 0)
             continue;
         if (entry->d_type == DT_DIR && depth < WALK_MAX_DEPTH &&
