@@ -165,7 +165,8 @@ def test_copy_from_a_context_and_from_a_stage_keeps_all_three(own):
     flags = ["--file=context/Dockerfile", "--isolation=container", "--max-size=1G"]
     succeed(own, "template", "build", *flags, "app")
     assert bytes_used() < 64 << 20
-    script = f"cd /late; {middle_of('holes', 20 * GIB)}; {one_file('grep', 'egrep')}; getcap grep; cat a b"
+    script = f"""cd /late; {middle_of("holes", 20 * GIB)}; {one_file("grep", "egrep")}
+        getcap grep; cat a b"""
     assert output_of(own.json("--template=app", "--", "sh", "-c", script)).splitlines() == [
         str(20 * GIB),
         "middle",
