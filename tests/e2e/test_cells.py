@@ -118,6 +118,14 @@ def test_what_e2b_adds_to_results(sandbox):
     assert shown.results[-1].extra["application/vnd.plotly.v1+json"]["data"][0]["y"] == [3]
 
 
+def test_asyncio_run_works_as_in_a_script(sandbox):
+    sandbox.run_code("import asyncio; later = asyncio.create_task(asyncio.sleep(0.5, 'later'))")
+    assert sandbox.run_code("asyncio.run(asyncio.sleep(0.01, 42))").text == "42"
+    with pytest.raises(TimeoutException):
+        sandbox.run_code("asyncio.run(asyncio.sleep(600))", timeout=1)
+    assert sandbox.run_code("asyncio.run(asyncio.sleep(0)) or await later").text == "later"
+
+
 def test_output_is_batched_whole_and_in_order(sandbox):
     run, order = sandbox.run_code, []
     for language, code in [

@@ -9,6 +9,7 @@ import asyncio
 import atexit
 import contextvars
 import ctypes
+import functools
 import gc
 import io
 import json
@@ -124,6 +125,24 @@ def variables(own: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def allow_asyncio_run(loop: asyncio.AbstractEventLoop) -> None:
+    """Scripts end with asyncio.run(), which Jupyter refuses. Here the kernel's loop steps aside."""
+    real_run = asyncio.run
+
+    @functools.wraps(real_run)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if asyncio._get_running_loop() is not loop:
+            return real_run(*args, **kwargs)
+        asyncio._set_running_loop(None)
+        try:
+            return real_run(*args, **kwargs)
+        finally:
+            asyncio.set_event_loop(loop)
+            asyncio._set_running_loop(loop)
+
+    asyncio.run = run
+
+
 def exit_as_python_does() -> NoReturn:
     """But without taking the preloaded libraries apart, whose objects are frozen."""
     with suppress(BaseException):
@@ -214,6 +233,7 @@ def serve() -> NoReturn:
 
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
+    allow_asyncio_run(loop)
     loop.add_reader(LINK_FD, Runner(channel, loop).take_cell)
     while True:
         with suppress(KeyboardInterrupt, SystemExit):  # a cell's task in the background raised it
