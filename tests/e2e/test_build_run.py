@@ -22,7 +22,8 @@ def printed(log):
 def test_mounts_are_seen_by_their_step_and_leave_nothing(cloche, at_home):
     cloche = at_home(cloche)
     image = [entry("tmp/own"), entry("etc/covered", b"image\n")]
-    bring(cloche, layout("tiny", [*busybox(), *image], Env=["PATH=/bin"]))
+    variables = ["PATH=/bin", "XDG_CACHE_HOME=/tmp/.cache"]  # as in `base`
+    bring(cloche, layout("tiny", [*busybox(), *image], Env=variables))
     write({"input": "context\n", "hidden": "", ".dockerignore": "hidden\n.*\nDockerfile"})
     dockerfile = """FROM tiny
         WORKDIR /app
@@ -30,15 +31,15 @@ def test_mounts_are_seen_by_their_step_and_leave_nothing(cloche, at_home):
             --mount=source=input,target=/etc/covered \\
             --mount=from=tiny,source=/etc,target=/made/for/it,rw \\
             --mount=type=tmpfs,target=/tmp,size=1m \\
-            --mount=type=cache,target=/root/.cache/pip <<EOF
+            --mount=type=cache,target=/top/.cache/pip <<EOF
 #!/bin/sh -e
 ls src; cat /etc/covered /made/for/it/covered; stat -c %u:%a src/deep/cache
 touch src/new 2>&- || echo read-only
 echo changed > /made/for/it/covered
 busybox dd if=/dev/zero of=/tmp/large bs=1M count=2 2>/dev/null || echo full
-ls /tmp; mkdir /root/.cache/pip/d; echo kept > /root/.cache/pip/d/f; touch /root/beside
+ls /tmp; mkdir $XDG_CACHE_HOME/pip/d; echo kept > /top/.cache/pip/d/f; touch /top/beside
 EOF
-        RUN --mount=type=cache,id=/root/.cache/pip,target=/again,ro \\
+        RUN --mount=type=cache,id=/top/.cache/pip,target=/again,ro \\
             cat /again/d/f; touch /again/g 2>&- || echo read-only
     """
     log = build(cloche, dockerfile, "--memory=512M", "--cpus=1")
@@ -46,8 +47,8 @@ EOF
         *("deep", "input", "context", "image", "7:700", "read-only", "full", "large"),
         *("kept", "read-only"),
     ]
-    script = "busybox find /app /root /tmp/* /made /again /.cloche-m* 2>&-; cat /etc/covered"
-    assert sh(cloche, script).split() == ["/app", "/root", "/root/beside", "/tmp/own", "image"]
+    script = "busybox find /app /top /tmp/* /made /again /.cloche-m* 2>&-; cat /etc/covered"
+    assert sh(cloche, script).split() == ["/app", "/top", "/top/beside", "/tmp/own", "image"]
 
 
 def test_cache_mount_lasts_until_it_is_freed(tiny):
