@@ -12,9 +12,10 @@ debian() {
 run_npm() {
     local root=$1 bundle
     shift
-    bundle=$(python3 -c 'import ssl; print(ssl.get_default_verify_paths().cafile or "/dev/null")')
     mkdir -p "$root/tmp/npm"
-    cp "${NODE_EXTRA_CA_CERTS:-$bundle}" "$root/tmp/npm/certificates"
+    for bundle in /etc/{ssl/certs/ca-certificates,pki/tls/certs/ca-bundle}.crt "${NODE_EXTRA_CA_CERTS:-}"; do
+        [ ! -f "$bundle" ] || cat "$bundle"
+    done >"$root/tmp/npm/certificates"
     # shellcheck disable=SC2016 # for that shell to expand
     unshare --mount sh -ec '
         for file in /etc/resolv.conf /etc/hosts; do

@@ -47,7 +47,7 @@ def archive_of_strangers():
         return raw.getvalue()
 
 
-@pytest.mark.contract
+@pytest.mark.tiers("gvisor", "container")
 def test_files(both):
     both.sandbox.files.write("/tmp/a.tar", archive_of_strangers())
     both.command("mkdir -p /tmp/roots; touch /tmp/roots/file", user="root")
