@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/walk.h"
+#include "guest/envd/layer_transfer.h"
 #include "wire/file_capabilities.h"
 
 #include <ctype.h>
@@ -9,11 +10,6 @@
 #include <sys/xattr.h>
 
 #define CELL_NOTE "/run/cloche-cell"
-
-static const char *const scratch_parts[][2] = {
-    {"upper", ""},           {"home", GUEST_HOME}, {"tmp", "/tmp"},
-    {"var-tmp", "/var/tmp"}, {"shm", "/dev/shm"},
-};
 
 struct handover {
     const struct user *user;
@@ -112,7 +108,7 @@ void handover_cell_files(const struct guest *guest)
         handover.user = &guest->user;
         handover.stranger = 0;
         handover.first_cell = note.st_mtim;
-        for (size_t i = 0; i < ARRAY_LEN(scratch_parts); i++) {
+        for (size_t i = 0; i < SCRATCH_PART_COUNT; i++) {
             path_format(handover.path, "%s", scratch_parts[i][1]);
             visit(&handover, open_dir_at(guest->scratch_fd, scratch_parts[i][0]), 0);
         }

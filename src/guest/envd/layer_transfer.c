@@ -13,8 +13,7 @@
 /* gVisor does not tell where a file's holes are, so they must be read, at a few GiB a second. */
 #define SEARCHED_MAX_BYTES (512 * GIB)
 
-/* The parts of the scratch space, and where each is seen. */
-static const char *const parts[][2] = {
+const char *const scratch_parts[SCRATCH_PART_COUNT][2] = {
     {"upper", ""},           {"home", GUEST_HOME}, {"tmp", "/tmp"},
     {"var-tmp", "/var/tmp"}, {"shm", "/dev/shm"},
 };
@@ -170,9 +169,10 @@ static int check_lengths(const struct guest *guest, struct error *err)
     uint64_t left = guest->limits.disk_bytes + SEARCHED_MAX_BYTES;
     int r = 0;
 
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(parts); i++) {
-        AUTO_CLOSE int folder = open_dir_at(guest->scratch_fd, parts[i][0]);
-        r = walk_tree(folder, parts[i][1] + (*parts[i][1] == '/'), count_length, &left, err);
+    for (size_t i = 0; r == 0 && i < SCRATCH_PART_COUNT; i++) {
+        AUTO_CLOSE int folder = open_dir_at(guest->scratch_fd, scratch_parts[i][0]);
+        r = walk_tree(folder, scratch_parts[i][1] + (*scratch_parts[i][1] == '/'), count_length,
+                      &left, err);
     }
     return r;
 }
@@ -186,8 +186,8 @@ static int save_all_changes(struct saving *saving, struct error *err)
 {
     int r = 0;
 
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(parts); i++)
-        r = save_part(saving, parts[i][0], parts[i][1], err);
+    for (size_t i = 0; r == 0 && i < SCRATCH_PART_COUNT; i++)
+        r = save_part(saving, scratch_parts[i][0], scratch_parts[i][1], err);
     return r;
 }
 
