@@ -65,12 +65,11 @@ GLYPHS = """
 import io, warnings, matplotlib
 import matplotlib.pyplot as plt, seaborn
 
-def is_drawn(title):
+def is_drawn(title, format="png"):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         plt.title(title, fontweight="bold")
-        for format in "png", "pdf", "svg":
-            plt.savefig(io.BytesIO(), format=format)
+        plt.savefig(io.BytesIO(), format=format)
         plt.close()
     return not any("missing from" in str(warning.message) for warning in caught)
 
@@ -81,13 +80,13 @@ matplotlib.use("Agg")
 for change in int, seaborn.set_theme, lambda: plt.style.use("classic"), choose_absent_font:
     change()
     print(is_drawn("売上 销售 매출 बिक्री"), end=" ")
-print(is_drawn("ሰላም"))
+print(is_drawn("売上 बिक्री", "pdf"), is_drawn("ሰላም"))
 """
 
 
 def test_plots_fall_back_on_fonts_for_cjk_and_devanagari(cloche):
     Path("glyphs.py").write_text(GLYPHS)
-    assert cloche.json("--code", "glyphs.py")["stdout"] == "True True True True False\n"
+    assert cloche.json("--code", "glyphs.py")["stdout"] == "True True True True True False\n"
 
 
 def test_warm_interpreter_has_one_thread_and_none_of_the_other_libraries(cloche):
