@@ -74,6 +74,9 @@ static int copy_local(struct copy *copy, json_t *sources, struct error *err)
 
     if (json_array_size(sources) == 0)
         return 0;
+    if (json_object_get(progress->step, "checksum"))
+        return err_set(err, -EINVAL, "--checksum is for a URL, and '%s' is none",
+                       word_at(sources, 0));
     int r = step_input_find(&input, progress, json_get_text(progress->step, "from", NULL), err);
     if (r < 0)
         return r;

@@ -260,13 +260,12 @@ bool ignore_may_spare_beneath(const struct ignore *ignore, const char *folder)
 
 bool ignore_part_matches(const char *part, const char *name)
 {
-    char pattern[PATH_MAX];
+    char pattern[PATH_MAX] = {0};
     size_t len = 0;
 
     for (; *part && len < sizeof(pattern) - 1; part++) {
         if (*part != '*' || part[1] != '*' || (len > 0 && pattern[len - 1] == '\\'))
             pattern[len++] = *part;
     }
-    pattern[len] = '\0';
     return is_well_formed(pattern) && matches(pattern, name);
 }

@@ -63,6 +63,8 @@ static int plan_mount(struct run_mounts *mounts, struct run_mount *mount, struct
         return r;
     if (MAX(json_get_int(mount->asked, "uid"), json_get_int(mount->asked, "gid")) > LARGEST_ID)
         return err_set(err, -ERANGE, "a mount's uid and gid may be at most %d", LARGEST_ID);
+    if (is_type(mount, "cache") && !has_from && json_object_get(mount->asked, "source"))
+        return err_set(err, -ENOTSUP, "a cache mount's source needs a from, to say whose it is");
     if (is_type(mount, "bind") || (is_type(mount, "cache") && has_from))
         return plan_input(mounts, mount, progress, err);
     return 0;

@@ -233,7 +233,7 @@ static int recall(struct step_input *input, struct error *err)
     if (!contents || strlen(contents) != sizeof(struct digest_hex) - 1 || !*identities ||
         !str_equal(identities, identities_of(input)))
         return 0;
-    strcpy(input->summary.contents.text, contents);
+    memcpy(input->summary.contents.text, contents, sizeof(struct digest_hex));
     return 1;
 }
 

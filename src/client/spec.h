@@ -35,9 +35,9 @@ struct sandbox_spec {
     bool has_secrets;      /* in its policy, to be read as the caller. Only an attached one can */
     struct cursor keyring; /* see egress/keyring.h; empty if it has none */
     uint64_t transferred_bytes; /* that count against max_transfer already */
+    const char *step_mounts;    /* of a build's step, as MSG_CLAIM has them; or NULL */
     bool public_only;           /* without a ceiling, no rule opens a private address */
     bool is_clone;              /* restored memory gets an identity of its own */
-    const char *step_mounts;    /* of a build's step, as MSG_CLAIM has them; or NULL */
     unsigned labels;            /* that it starts with */
     struct log *log;            /* of its task, or NULL */
 };

@@ -233,6 +233,7 @@ def test_each_failure_to_copy_names_its_cause(tiny):
         ("COPY --chmod=17777 f /", "write --chmod in octal"),
         ("COPY --chown=ghost f /", "no user 'ghost'"),
         ("COPY --exclude=[ f /", "--exclude: '[' has a [ without its ]"),
+        (f"ADD --checksum=sha256:{'0' * 64} ${{URL:-f}} /", "is for a URL, and 'f' is none"),
         ("ADD http://api.test/f /", "ADD fetches with the template base"),
     ]:
         assert expected in fail(tiny, *words(tiny, f"FROM tiny\n{line}"))

@@ -146,6 +146,7 @@ def test_each_failure_to_mount_names_its_cause(tiny):
         ("source=absent,target=/in", "'/absent' is not in the build's context"),
         ("source=f,target=/bin", "the image has a folder there, and the mount is a file"),
         ("type=tmpfs,target=/proc/x", "nothing can be mounted on /proc/x"),
+        ("type=cache,target=/c,source=/etc", "a cache mount's source needs a from"),
         ("type=cache,target=/c,uid=70000", "at most 65534"),
     ]:
         assert expected in fail(tiny, *words(tiny, f"FROM tiny\nRUN --mount={mount} true"))
