@@ -52,6 +52,7 @@ def test_sources_are_picked_as_docker_picks_them(tiny):
         COPY --parents ./x/a.txt x/y/z parents
         COPY --parents x/./y/*.txt pivot/
         COPY --parents **/*.md deep/
+        USER root
     """
     assert "nothing in the build's context matches" in build(tiny, dockerfile)
     found = describe(tiny, "/out")
@@ -88,6 +89,7 @@ EOF
 one
 2
 two
+        USER root
     """
     build(own, dockerfile)
     file, usual = "0:0 -rw-r--r--", "0:0 drwxr-xr-x"
