@@ -8,12 +8,16 @@ from typing import Any
 
 # A thread that is already running would escape the task's confinement. on_start() adds them.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"  # pandas imports pyarrow
+os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"  # in case pandas imports pyarrow
+
+from cloche_deferred import pyarrow_deferred
+
+with pyarrow_deferred():
+    import pandas as pd
 
 import cloche_interpreter.zygote  # noqa: F401
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 import threadpoolctl
 
 THREAD_POOLS = threadpoolctl.ThreadpoolController()

@@ -90,7 +90,7 @@ def test_plots_fall_back_on_fonts_for_cjk_and_devanagari(cloche):
 
 
 def test_warm_interpreter_has_one_thread_and_none_of_the_other_libraries(cloche):
-    others = "scipy sklearn seaborn plotly statsmodels sympy requests openpyxl jedi debugpy".split()  # noqa: SIM905
+    others = "scipy sklearn seaborn plotly statsmodels sympy requests openpyxl jedi pyarrow".split()  # noqa: SIM905
     Path("loaded.py").write_text(
         "import os, sys\n"
         f"print([name for name in {['pandas', *others]} if name in sys.modules])\n"
