@@ -70,7 +70,8 @@ def test_session_is_paused_forked_and_has_a_closed_network(kvm):
 
     # So that its disk is made of several layers. The steps need no virtual machine.
     Path("Dockerfile").write_text("FROM base\nCOPY Dockerfile /added\nRUN rm -r /etc/apt")
-    succeed(kvm, "template", "build", "--file=Dockerfile", "--isolation=container", "layered")
+    words = ["template", "build", "--file=Dockerfile", "--isolation=container", "--cpus=1"]
+    succeed(kvm, *words, "layered")
     with kvm.serve("base=0"):
         sandboxes = [output("create", "layered")]
         try:
