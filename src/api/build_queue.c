@@ -11,9 +11,8 @@
 #define RUNNING_MAX 16
 #define QUEUED_PER_OWNER 256
 #define QUEUED_MAX_HOURS 12
-#define ROOM_RETRY_MS                                                          \
-    500 /* nothing tells us when a sandbox has ended, or memory has been freed \
-         */
+/* Nothing tells us when a sandbox has ended, or memory has been freed. */
+#define ROOM_RETRY_MS 500
 #define LINE_BYTES 1024
 
 /* All under the history's lock. */
@@ -113,8 +112,7 @@ static bool may_start(const struct build *build, uint64_t round)
     if (build->owner->refused_in_round == round ||
         running_count >= (build->owner->running ? RUNNING_USUALLY : RUNNING_MAX))
         return false;
-    TAILQ_FOREACH(other, &running, in_state)
-    {
+    TAILQ_FOREACH (other, &running, in_state) {
         if (str_equal(other->likeness.text, build->likeness.text))
             return false;
     }
@@ -130,8 +128,7 @@ static struct build *choose_next(uint64_t round)
 {
     struct build *build, *best = NULL;
 
-    TAILQ_FOREACH(build, &queued, in_state)
-    {
+    TAILQ_FOREACH (build, &queued, in_state) {
         if ((!best || goes_before(build->owner, best->owner)) && may_start(build, round))
             best = build;
     }
@@ -160,8 +157,7 @@ static void *dispatch(void *unused)
             if (!try_to_start(build))
                 build->owner->refused_in_round = round;
         }
-        TAILQ_FOREACH(build, &queued, in_state)
-        {
+        TAILQ_FOREACH (build, &queued, in_state) {
             if (build->log.len == 0)
                 history_log(build, "waiting for other builds to end");
         }

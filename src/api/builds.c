@@ -116,8 +116,7 @@ static int check_unlike_others(const struct build *build, struct error *err)
 
     if (str_equal(build->tags, DEFAULT_TAG ","))
         return 0;
-    TAILQ_FOREACH(other, &build->template->builds, in_template)
-    {
+    TAILQ_FOREACH (other, &build->template->builds, in_template) {
         if (build_is_under_way(other) && str_equal(other->likeness.text, build->likeness.text))
             return err_set(err, -EBUSY, "an identical build, %s, is under way; wait for that",
                            other->facts.id.text);

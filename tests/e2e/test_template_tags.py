@@ -149,6 +149,14 @@ def test_names_are_each_owners_own_and_bad_ones_are_refused(small):
         Template.build(saying("x"), "grows", max_cpu_count=2)
 
 
+def test_no_owner_gets_anothers_cached_step(small):
+    other = {"api_key": small.output("key", "create", "other")}
+    drawing = saying("$(cat /proc/sys/kernel/random/uuid)")
+    for name, options in ("first", {}), ("again", {}), ("theirs", other):
+        Template.build(drawing, name, **options)
+    assert word_of("first") == word_of("again") != word_of("theirs", **other)
+
+
 def test_lists_info_and_builds_have_pages(small):
     ready = Template.build(saying("one"), "app", cpu_count=1, memory_mb=256)
     tagged = Template.build(saying("one"), "app:v2")
