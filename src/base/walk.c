@@ -1,6 +1,7 @@
 #include "base/walk.h"
 
 #include "base/io.h"
+#include "base/process.h"
 
 struct walk {
     walk_fn visit;
@@ -154,4 +155,15 @@ int sync_tree(int dir_fd, struct error *err)
     if (r < 0)
         return r;
     return fsync(dir_fd) < 0 ? err_sys(err, "write a folder to disk") : 0;
+}
+
+int link_tree(const char *from, const char *to, struct error *err)
+{
+    const char *const argv[] = {"cp", "--archive", "--link", "--", from, to, NULL};
+    pid_t pid;
+
+    int r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
+    if (r < 0)
+        return r;
+    return process_finish(pid, "cp", err);
 }

@@ -33,5 +33,8 @@ bool walk_is_mount_point(const struct walk_entry *entry);
 /* Makes the folder, and all beneath it, last through a crash of the host. */
 int sync_tree(int dir_fd, struct error *err);
 
+/* Copies the folder `from` as hard links, and follows no symbolic link. */
+int link_tree(const char *from, const char *to, struct error *err);
+
 /* Removes `name` and all beneath it, stopping at a mount point. A missing name is no error. */
 int remove_tree(int dir_fd, const char *name, struct error *err);

@@ -1,16 +1,14 @@
 #include "build/cache_mount.h"
 
 #include "base/io.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
 
 #include <sys/file.h>
 
-#define LEAST_ENTRY_BYTES                                                  \
-    (8 * KIB) /* what an entry counts for, so that their number is bounded \
-               */
+/* What an entry counts for, so that their number is bounded. */
+#define LEAST_ENTRY_BYTES (8 * KIB)
 
 int cache_mount_init(struct cache_mount *cache, const struct stage *stage, const char *id,
                      struct digest key, const char *above, struct error *err)
@@ -43,17 +41,6 @@ int cache_mount_lock(struct cache_mount *cache, struct error *err)
     if (flock(cache->turn_fd, LOCK_EX) < 0)
         return err_sys(err, "lock the cache %s", cache->id);
     return 0;
-}
-
-static int link_tree(const char *from, const char *to, struct error *err)
-{
-    const char *const argv[] = {"cp", "--archive", "--link", "--", from, to, NULL};
-    pid_t pid;
-
-    int r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
-    if (r < 0)
-        return r;
-    return process_finish(pid, "cp", err);
 }
 
 /* It exists once this build has kept the cache. */

@@ -1,7 +1,6 @@
 #include "build/layer_draft.h"
 
 #include "base/io.h"
-#include "base/process.h"
 #include "base/walk.h"
 #include "build/whiteouts.h"
 #include "jail/ids.h"
@@ -34,17 +33,12 @@ static int open_files_of(const struct layer_draft *draft, const struct layer_nam
 static int link_top(struct layer_draft *draft, struct error *err)
 {
     char from[PATH_MAX];
-    pid_t pid;
 
     if (path_format(from, "%s/%s/" STACK_FILES "/.", draft->home->path, draft->top.text) < 0)
         return err_sys(err, "find the layer beneath");
-    const char *const argv[] = {"cp", "--archive", "--link", "--", from, draft->files, NULL};
-    int r = process_start(argv, (const int[]){-1, -1, STDERR_FILENO}, 0, &pid, err);
-    if (r < 0)
-        return r;
     draft->replaces_top = true;
     draft->beneath.count--;
-    return process_finish(pid, "cp", err);
+    return link_tree(from, draft->files, err);
 }
 
 static int mount_overlay(struct layer_draft *draft, struct error *err)

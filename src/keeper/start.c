@@ -124,7 +124,10 @@ int start_guest(struct machine *machine, struct order *order, bool *ret_restored
     if (!*ret_restored)
         return machine_start(machine, order, MACHINE_BOOT, NULL, err);
 
-    int r = snapshot_key(order, &key, err);
+    int r = snapshot_budget_check(err);
+    if (r < 0)
+        return r;
+    r = snapshot_key(order, &key, err);
     if (r < 0)
         return r;
     r = snapshot_init(&snapshot, &order->image, tier->engine, &key, err);

@@ -25,14 +25,31 @@ struct listed {
     bool is_demoted;
 };
 
-static uint64_t budget_bytes(const struct home *home)
+/* Returns 1 if the operator has chosen a budget. */
+static int read_choice(uint64_t *ret_bytes, struct error *err)
 {
     const char *chosen = getenv(SNAPSHOT_BUDGET_VARIABLE);
+
+    if (!chosen || !*chosen)
+        return 0;
+    int r = parse_size(chosen, ret_bytes, err);
+    return r < 0 ? err_wrap(err, r, SNAPSHOT_BUDGET_VARIABLE) : 1;
+}
+
+int snapshot_budget_check(struct error *err)
+{
+    int r = read_choice(&(uint64_t){0}, err);
+
+    return MIN(r, 0);
+}
+
+static uint64_t budget_bytes(const struct home *home)
+{
     struct statvfs disk = {0};
     struct error ignored;
-    uint64_t bytes;
+    uint64_t bytes = 0;
 
-    if (chosen && *chosen && parse_size(chosen, &bytes, &ignored) == 0)
+    if (read_choice(&bytes, &ignored) > 0)
         return bytes;
     fstatvfs(home->fd, &disk);
     return MIN(MAX(disk.f_blocks * disk.f_frsize / SHARE, LEAST_BYTES), MOST_BYTES);

@@ -8,6 +8,8 @@
 
 #include "template/snapshot.h"
 
+/* Refuses a budget in the environment that is no size. */
+int snapshot_budget_check(struct error *err);
 /* Lists one that has just been made, and removes the least recently used until the rest fit. */
 void snapshot_budget_add(const struct home *home, const struct image *image,
                          const struct snapshot *snapshot);

@@ -225,3 +225,5 @@ def test_large_snapshots_are_bounded_over_all_templates(at_home):
     assert have_snapshots() == {"a", "c"}
     run("b")
     assert have_snapshots() == {"b", "c"}
+    refused = cloche.json("--template=a", "--", "true", env={"CLOCHE_SNAPSHOT_BUDGET": "lots"})
+    assert "CLOCHE_SNAPSHOT_BUDGET: " in refused["error"]
