@@ -142,11 +142,11 @@ static int become_skopeo(const struct fetch *fetch, int log_fd, struct error *er
 
     const char *const argv[] = {
         "skopeo",
-        "--tmpdir=" AT_TEMPORARY,
+        ("--tmpdir=" AT_TEMPORARY),
         "copy",
         "--quiet",
         "--retry-times=2",
-        "--src-authfile=" AT_LOGINS,
+        ("--src-authfile=" AT_LOGINS),
         reference->is_loopback ? "--src-tls-verify=false" : "--quiet",
         fetch->as_layout ? "--preserve-digests" : "--quiet",
         fetch->as_layout ? "--remove-signatures" : "--quiet", /* once they have been checked */

@@ -33,8 +33,8 @@ static const char *const migrations[] = {
     "    reference TEXT NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (owner, name));"
     "CREATE INDEX secrets_by_reference ON secrets (owner, reference);",
 
-    "CREATE TABLE template_uses (name TEXT PRIMARY KEY, created_ms INTEGER NOT NULL,"
-    "    count INTEGER NOT NULL, last_ms INTEGER NOT NULL);",
+    ("CREATE TABLE template_uses (name TEXT PRIMARY KEY, created_ms INTEGER NOT NULL,"
+     "    count INTEGER NOT NULL, last_ms INTEGER NOT NULL);"),
 };
 
 /* In memory: a copy of what the cluster's store has, for lists. */
