@@ -25,7 +25,7 @@ AWKWARD = 'it\'s "$A" \\ é\U0001f600'
 def home(container, world):
     """A state folder whose template "java" has both kernels. dpkg is fastest in a container."""
     mirror = world.www / "kernels"
-    with own_home() as home, ExitStack() as stack:
+    with own_home(names=("base", "python")) as home, ExitStack() as stack:
         mirror.symlink_to(third_party("node").parents[1] / "kernels")
         stack.callback(mirror.unlink)
         builder = world.host(replace(container, env={"CLOCHE_HOME": str(home)}))
