@@ -327,7 +327,7 @@ def test_a_reply_says_when_its_change_is_not_saved_yet(cloche, repo):
 def test_writes_through_a_memory_mapping_count(cloche, repo):
     """On gVisor they change none of a file's times."""
     with session(cloche, *PROJECT) as mcp:
-        mcp.sh("echo new | tee repo/closed repo/open; sleep 0.2")
+        mcp.sh("echo new | tee repo/closed repo/open repo/users; sleep 0.2")
         code = """import mmap
 def write(name):
     with open(f"repo/{name}", "r+b") as file:
@@ -338,7 +338,12 @@ write("a.py").close(); write("closed").close(); kept = write("open")"""
         mcp.call("run_code", code=code)
         assert "+M = 1\n" in PATCH.read_text() and applied()["closed"][1] == b"Mew\n"
         mcp.call("run_code", code="kept[:1] = b'L'")
-    assert [applied()[name][1] for name in ("a.py", "open")] == [b"M = 1\n", b"Lew\n"]
+        lasting = """import mmap, time
+file = open("repo/users", "r+b"); mapping = mmap.mmap(file.fileno(), 0); mapping[:1] = b"U"
+time.sleep(600)"""
+        mcp.sh(f"python3 -c '{lasting}' & until grep -q U repo/users; do sleep 0.05; done")
+    found = [applied()[name][1] for name in ("a.py", "open", "users")]
+    assert found == [b"M = 1\n", b"Lew\n", b"Uew\n"]
 
 
 def test_each_named_sandbox_has_results_of_its_own(cloche, repo):

@@ -390,23 +390,35 @@ static bool add_places_of(struct search *search, const struct buffer *events)
     return !index.failed;
 }
 
-/* The files that some process has mapped for writing. */
-static void add_mapped(struct search *search)
+static void read_mappings(struct search *search, const char *list_path)
 {
-    AUTO(globfree) glob_t lists = {0};
+    AUTO_FCLOSE FILE *list = fopen(list_path, "re");
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
 
+    while (list && getline(&line, &capacity, list) > 0) {
+        const char *path = strchr(line, '/');
+        if (!path || !str_starts(path, GUEST_HOME "/") || !strstr(line, " rw-s "))
+            continue;
+        path += strlen(GUEST_HOME "/");
+        add(&search->suspects, &(char *){NULL}, sizeof(char *), path, strcspn(path, "\n"));
+    }
+}
+
+/* The files that some process has mapped for writing. Without CAP_SYS_PTRACE, only a process with
+ * the same ids may read its list. The saved ids stay root's, which keeps it from tracing us. */
+static void add_mapped(struct search *search)
+{
+    AUTO(globfree) glob_t lists = {0};
+    struct stat owner;
+
     glob("/proc/[0-9]*/maps", GLOB_NOSORT, NULL, &lists);
     for (size_t i = 0; i < lists.gl_pathc; i++) {
-        AUTO_FCLOSE FILE *list = fopen(lists.gl_pathv[i], "re");
-        while (list && getline(&line, &capacity, list) > 0) {
-            const char *path = strchr(line, '/');
-            if (!path || !str_starts(path, GUEST_HOME "/") || !strstr(line, " rw-s "))
-                continue;
-            path += strlen(GUEST_HOME "/");
-            add(&search->suspects, &(char *){NULL}, sizeof(char *), path, strcspn(path, "\n"));
-        }
+        if (stat(lists.gl_pathv[i], &owner) == 0 && setresgid(owner.st_gid, owner.st_gid, 0) == 0 &&
+            setresuid(owner.st_uid, owner.st_uid, 0) == 0)
+            read_mappings(search, lists.gl_pathv[i]);
+        if (setresuid(0, 0, 0) < 0 || setresgid(0, 0, 0) < 0)
+            abort(); /* a process may always return to its saved ids */
     }
 }
 

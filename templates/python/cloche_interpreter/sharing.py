@@ -5,6 +5,7 @@ are running already. Before the next one starts, envd makes the user its owner t
 src/guest/envd/handover.h.
 """
 
+import ctypes
 import glob
 import importlib
 import os
@@ -15,6 +16,7 @@ from contextlib import suppress
 
 HOME = "/home/user"  # the agent gives it to the sandbox's user, whoever that is
 CELL_NOTE = "/run/cloche-cell"
+PR_SET_DUMPABLE = 4
 
 
 def become_cell() -> None:
@@ -24,6 +26,8 @@ def become_cell() -> None:
         return
     os.setgroups([0, home.st_gid])
     os.setgid(home.st_gid)
+    # The change of group has hidden its /proc, where the agent looks for files that it has mapped.
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
     os.umask(0o002)
     # In a sticky folder, fs.protected_regular keeps even root from any file but the owner's.
     for folder in "/tmp", "/var/tmp", "/dev/shm":
