@@ -126,6 +126,17 @@ def test_asyncio_run_works_as_in_a_script(sandbox):
     assert sandbox.run_code("asyncio.run(asyncio.sleep(0)) or await later").text == "later"
 
 
+def test_output_that_has_been_sent_takes_no_memory(sandbox):
+    sandbox.run_code("import tracemalloc; from IPython.display import HTML; tracemalloc.start()")
+    for _ in range(6):
+        sent = sandbox.run_code("display(HTML('x' * 5_000_000)); 'y' * 5_000_000")
+        assert (len(sent.results[0].html), len(sent.text)) == (5_000_000, 5_000_000)
+    held = "tracemalloc.get_traced_memory()[0] // 5_000_000"
+    assert sandbox.run_code(held).text == "6"  # in Out
+    sandbox.run_code("%reset -f out")
+    assert int(sandbox.run_code(held).text) <= 3  # for _, __ and ___
+
+
 def test_output_is_batched_whole_and_in_order(sandbox):
     run, order = sandbox.run_code, []
     for language, code in [

@@ -43,6 +43,7 @@ LINK_FD, SPOOL_FD = 3, 4
 MACHINE_ID = "/etc/machine-id"
 # The items of one collection that a result's text shows. Jupyter shows 1,000, and E2B all of them.
 MAX_SHOWN_ITEMS = 100_000
+MAX_REMEMBERED_CHARACTERS = 10_000  # of one result, for %history -o
 
 libc = ctypes.CDLL(None)
 
@@ -125,6 +126,15 @@ def variables(own: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def forget_output(shell: Any) -> None:
+    """For %notebook and %history -o, IPython would keep every plot and result, past any %reset."""
+    history = shell.history_manager
+    history.outputs.clear()
+    texts = history.output_hist_reprs
+    if texts and len(texts[last := next(reversed(texts))]) > MAX_REMEMBERED_CHARACTERS:
+        del texts[last]
+
+
 def allow_asyncio_run(loop: asyncio.AbstractEventLoop) -> None:
     """Scripts end with asyncio.run(), which Jupyter refuses. Here the kernel's loop steps aside."""
     real_run = asyncio.run
@@ -197,6 +207,7 @@ class Runner:
                 reply = await kernel.do_execute(cell["code"], silent=False)
             finally:
                 kernel.is_interruptible = False
+        forget_output(kernel.shell)
         for page in pages(reply):
             session.send(None, "display_data", {"data": page})
         if reply["status"] == "error" and not session.has_error:
