@@ -9,11 +9,6 @@
 #include "build/reference.h"
 #include "server/key_plan.h"
 
-static const char *text_at(const json_t *list, size_t index)
-{
-    return json_string_value(json_array_get(list, index)) ?: "";
-}
-
 /* Takes `text`, a JSON string. */
 static void put_new_text(struct buffer *order, json_t *text)
 {
@@ -56,7 +51,7 @@ static int put_image(const struct client *client, const char *image, struct buff
     if (r < 0)
         return r;
     for (size_t i = 0; i < json_array_size(api.registries); i++)
-        is_allowed |= str_equal(text_at(api.registries, i), reference.registry);
+        is_allowed |= str_equal(json_text_at(api.registries, i), reference.registry);
     if (!is_allowed)
         return err_set(err, -EPERM,
                        "this server fetches no image from %s; start it with --registry %s, "
@@ -96,15 +91,16 @@ static void put_copy(const struct client *client, const json_t *given, struct bu
 {
     const struct digest_hex upload = uploads_name(client, json_get_text(given, "filesHash", ""));
     const json_t *args = json_object_get(given, "args");
-    const char *pattern = text_at(args, 0);
+    const char *pattern = json_text_at(args, 0);
     size_t len = strcspn(pattern, "*?[{");
 
     while (pattern[strcspn(pattern, "*?[{")] && len > 0 && pattern[len - 1] != '/')
         len--;
     AUTO_FREE char *plain = strndup(pattern, len);
     order->failed |= !plain;
-    buffer_put_list(order, (const char *const[]){plain, text_at(args, 1), text_at(args, 2),
-                                                 text_at(args, 3), upload.text, NULL});
+    buffer_put_list(order,
+                    (const char *const[]){plain, json_text_at(args, 1), json_text_at(args, 2),
+                                          json_text_at(args, 3), upload.text, NULL});
 }
 
 static void put_words(const struct client *client, enum key_step type, const json_t *given,
@@ -114,7 +110,8 @@ static void put_words(const struct client *client, enum key_step type, const jso
 
     switch (type) {
     case KEY_STEP_RUN:
-        buffer_put_list(order, (const char *const[]){text_at(args, 0), text_at(args, 1), NULL});
+        buffer_put_list(order,
+                        (const char *const[]){json_text_at(args, 0), json_text_at(args, 1), NULL});
         break;
     case KEY_STEP_COPY:
         put_copy(client, given, order);
@@ -122,10 +119,11 @@ static void put_words(const struct client *client, enum key_step type, const jso
     case KEY_STEP_ENV:
         buffer_put_u32(order, (uint32_t)howmany(json_array_size(args), 2));
         for (size_t i = 0; i < json_array_size(args); i += 2)
-            put_new_text(order, json_sprintf("%s=%s", text_at(args, i), text_at(args, i + 1)));
+            put_new_text(order,
+                         json_sprintf("%s=%s", json_text_at(args, i), json_text_at(args, i + 1)));
         break;
     default:
-        buffer_put_list(order, (const char *const[]){text_at(args, 0), NULL});
+        buffer_put_list(order, (const char *const[]){json_text_at(args, 0), NULL});
     }
 }
 
@@ -151,7 +149,8 @@ static int put_step(const struct client *client, json_t *given, struct buffer *o
                        name);
     buffer_put_u32(order, type);
     buffer_put_u32(order, json_is_true(json_object_get(given, "force")));
-    put_new_text(order, json_sprintf("%s %s", name, text_at(json_object_get(given, "args"), 0)));
+    put_new_text(order,
+                 json_sprintf("%s %s", name, json_text_at(json_object_get(given, "args"), 0)));
     put_words(client, type, given, order);
     return 0;
 }

@@ -25,7 +25,7 @@ static void *work(void *argument)
 
     for (size_t i; (i = pass->next++) < json_array_size(pass->ids);) {
         AUTO_HOLD(hold);
-        const char *id = json_string_value(json_array_get(pass->ids, i)) ?: "";
+        const char *id = json_text_at(pass->ids, i);
         int r = hold_take(&hold, id, &err);
         if (r == 0 && record_exists(&hold.record))
             r = lifecycle_evacuate(&hold, &err);
@@ -84,7 +84,7 @@ void *drain_undo(void *unused)
                &err) < 0)
         telemetry_trouble(NULL, err.text);
     for (size_t i = 0; i < json_array_size(ids); i++) {
-        const char *id = json_string_value(json_array_get(ids, i)) ?: "";
+        const char *id = json_text_at(ids, i);
         AUTO_HOLD(hold);
         if (lifecycle_find(&hold, id, &err) < 0)
             telemetry_trouble(id, err.text);

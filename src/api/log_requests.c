@@ -119,7 +119,7 @@ static json_t *describe(const char *target, const struct buffer *body)
         json_t *argv = json_pack("[s]", json_get_text(process, "cmd", ""));
         size_t room = LOG_ENTRY_TEXT_BYTES;
         for (size_t i = 0; i < json_array_size(args) && room > 0; i++) {
-            const char *word = json_string_value(json_array_get(args, i)) ?: "";
+            const char *word = json_text_at(args, i);
             AUTO_FREE char *start = strndup(word, room);
             json_array_append_new(argv, json_text(start ?: ""));
             room -= MIN(room, strlen(word) + 1);

@@ -102,7 +102,7 @@ static void for_each(const char *sql, json_t *parameters,
     if (db_run(sql, parameters, &ids, &err) < 0)
         telemetry_trouble(NULL, err.text);
     for (size_t i = 0; i < json_array_size(ids) && !this_host.is_draining; i++) {
-        const char *id = json_string_value(json_array_get(ids, i)) ?: "";
+        const char *id = json_text_at(ids, i);
         if (json_object_get(hopeless, id))
             continue;
         int r = act(id, &err);

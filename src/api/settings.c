@@ -110,7 +110,7 @@ static int add_rule(json_t *rules, const json_t *entry, struct error *err)
 static int read_denials(const json_t *list, struct network_wish *wish, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *text = json_string_value(json_array_get(list, i)) ?: "";
+        const char *text = json_text_at(list, i);
         struct rule rule;
         if (rule_parse(&rule, text, err) < 0 || rule.kind != RULE_RANGE || rule.port_count)
             return err_set(err, -EINVAL, "denyOut takes only addresses and ranges, not '%.100s'",

@@ -58,7 +58,7 @@ int templates_read_tags(const json_t *list, struct buffer *out, struct error *er
     if (json_array_size(list) > TAGS_PER_REQUEST)
         return err_set(err, -E2BIG, "a request may have %d tags", TAGS_PER_REQUEST);
     for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *given = json_string_value(json_array_get(list, i)) ?: "";
+        const char *given = json_text_at(list, i);
         if (!copy_folded(tag, sizeof(tag), given, strlen(given)))
             return err_set(err, -EINVAL,
                            "'%.200s' is not a tag; use up to %d letters, digits, '.', '_' and '-'",

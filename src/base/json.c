@@ -76,6 +76,11 @@ const char *json_get_text(const json_t *object, const char *key, const char *oth
     return json_string_value(json_object_get(object, key)) ?: otherwise;
 }
 
+const char *json_text_at(const json_t *array, size_t index)
+{
+    return json_string_value(json_array_get(array, index)) ?: "";
+}
+
 json_int_t json_get_int(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));

@@ -17,6 +17,8 @@ int json_set_bytes(json_t *object, const char *key, const void *data, size_t len
 json_t *json_text(const char *text);
 /* The member's text, or `otherwise`. */
 const char *json_get_text(const json_t *object, const char *key, const char *otherwise);
+/* The item's text, or "". */
+const char *json_text_at(const json_t *array, size_t index);
 json_int_t json_get_int(const json_t *object, const char *key);
 /* For an object of counts, which has no member for a count of zero. */
 void json_add_to_count(json_t *counts, const char *key, int change);

@@ -35,7 +35,7 @@ static void put_object(struct buffer *out, const struct answer_field *field, con
             buffer_put_u32(out, (uint32_t)json_array_size(value));
         for (size_t i = 0; i < json_array_size(value); i++) {
             if (field->kind == ANSWER_TEXTS)
-                buffer_put_str(out, json_string_value(json_array_get(value, i)) ?: "");
+                buffer_put_str(out, json_text_at(value, i));
             else
                 put_object(out, field->fields, json_array_get(value, i));
         }

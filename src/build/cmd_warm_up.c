@@ -16,7 +16,7 @@
 static void put_words(struct buffer *script, const json_t *words, size_t first)
 {
     for (size_t i = first; i < json_array_size(words); i++) {
-        text_quote_for_shell(script, json_string_value(json_array_get(words, i)) ?: "");
+        text_quote_for_shell(script, json_text_at(words, i));
         buffer_printf(script, " ");
     }
 }
@@ -25,7 +25,7 @@ static void put_check(struct buffer *script, const json_t *config, const char *c
 {
     const json_t *test = json_object_get(config, "healthcheck");
     const json_t *shell = json_object_get(config, "shell");
-    const char *form = json_string_value(json_array_get(test, 0)) ?: "";
+    const char *form = json_text_at(test, 0);
 
     if (check) {
         buffer_printf(script, "/bin/sh -c ");

@@ -2,6 +2,7 @@
 
 #include "base/mode.h"
 #include "base/text.h"
+#include "build/dockerfile_words.h"
 #include "build/remote.h"
 #include "build/step_input.h"
 #include "wire/unpack.h"
@@ -76,7 +77,7 @@ static int copy_local(struct copy *copy, json_t *sources, struct error *err)
         return 0;
     if (json_object_get(progress->step, "checksum"))
         return err_set(err, -EINVAL, "--checksum is for a URL, and '%s' is none",
-                       word_at(sources, 0));
+                       json_text_at(sources, 0));
     int r = step_input_find(&input, progress, json_get_text(progress->step, "from", NULL), err);
     if (r < 0)
         return r;
@@ -119,14 +120,14 @@ static int copy_sources(struct copy *copy, const json_t *words, size_t count, st
     json_auto_t *local = json_array();
 
     for (size_t i = 0; i < count; i++) {
-        if (!is_add(copy->progress) || !remote_is_address(word_at(words, i))) {
+        if (!is_add(copy->progress) || !dockerfile_is_address(json_text_at(words, i))) {
             json_array_append(local, json_array_get(words, i));
             continue;
         }
         int r = copy_local(copy, local, err);
         if (r < 0)
             return r;
-        r = copy_remote(copy, word_at(words, i), err);
+        r = copy_remote(copy, json_text_at(words, i), err);
         if (r < 0)
             return r;
     }
@@ -149,10 +150,10 @@ int copy_step(struct progress *progress, const json_t *words, struct error *err)
 
     if (*copy.mode && !mode_change(copy.mode, &(mode_t){0}))
         return err_set(err, -EINVAL, "write --chmod in octal, like 755, or like u=rwX,go=rX");
-    int r = progress_path(progress, word_at(words, count), copy.to, err);
+    int r = progress_path(progress, json_text_at(words, count), copy.to, err);
     if (r < 0)
         return r;
-    if (count + json_array_size(documents) == 1 && !names_folder(word_at(words, count)))
+    if (count + json_array_size(documents) == 1 && !names_folder(json_text_at(words, count)))
         copy.rules |= COPY_ONE_FILE;
     if (has_flag(progress, "link") && !*copy.mode) /* Docker ignores it beside --chmod */
         copy.rules |= COPY_NO_LINKS;
@@ -190,7 +191,7 @@ int workdir_step(struct progress *progress, const json_t *words, struct error *e
 {
     char path[PATH_MAX];
 
-    int r = progress_path(progress, word_at(words, 0), path, err);
+    int r = progress_path(progress, json_text_at(words, 0), path, err);
     if (r < 0)
         return r;
     r = make_folder(progress, path, progress_user(progress), err);

@@ -11,11 +11,6 @@ struct parse {
     json_t *steps, *outer;
 };
 
-static const char *text_at(const json_t *list, size_t index)
-{
-    return json_string_value(json_array_get(list, index)) ?: "";
-}
-
 static bool is_number(const char *text)
 {
     return *text && !text[strspn(text, "0123456789")];
@@ -50,7 +45,7 @@ static void add_step(const struct parse *parse, json_t *step)
     for (size_t i = 0; i < MIN(json_array_size(words), DOCKERFILE_MAX_STEPS + 1); i++) {
         json_t *single = json_copy(step);
         json_object_set_new(single, "words", json_pack("[O]", json_array_get(words, i)));
-        json_object_set_new(single, "text", json_sprintf("ARG %s", text_at(words, i)));
+        json_object_set_new(single, "text", json_sprintf("ARG %s", json_text_at(words, i)));
         json_array_append_new(parse->steps, single);
     }
 }
@@ -132,7 +127,8 @@ static void take_outer_arguments(struct parse *parse)
 {
     while (json_array_size(parse->steps) > 0 && !step_is(visit(parse, 0), "FROM")) {
         const json_t *step = visit(parse, 0);
-        const char *word = step_is(step, "ARG") ? text_at(json_object_get(step, "words"), 0) : "";
+        const char *word =
+            step_is(step, "ARG") ? json_text_at(json_object_get(step, "words"), 0) : "";
         size_t len = strcspn(word, "=");
         json_t *value = json_incref(json_object_getn(parse->source->arguments, word, len));
         if (!value && word[len])
@@ -160,7 +156,7 @@ static void check_platform(const struct parse *parse, json_t *step)
 /* A FROM sees only the outer ARGs, so its image is known before anything runs. Returns that. */
 static json_t *settle_from(const struct parse *parse, json_t *step)
 {
-    const char *word = text_at(json_object_get(step, "words"), 0);
+    const char *word = json_text_at(json_object_get(step, "words"), 0);
     json_t *image = expand_outside(parse, step, word);
 
     if (image && json_string_length(image) == 0)
@@ -192,7 +188,7 @@ static void check_needed_steps(struct parse *parse, size_t from, size_t end, boo
         if (json_object_get(step, "refusal"))
             lines_fault(&parse->lines, "%s", json_get_text(step, "refusal", ""));
         for (size_t j = 0; j < json_array_size(sources); j++)
-            need_source(parse, text_at(sources, j), from, is_needed);
+            need_source(parse, json_text_at(sources, j), from, is_needed);
     }
 }
 

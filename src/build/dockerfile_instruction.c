@@ -400,8 +400,7 @@ static void check_sources(const struct reading *reading)
 
     for (size_t i = 0; i + 1 < word_count(reading); i++) {
         const char *source = word_of(reading, i) + strspn(word_of(reading, i), "\"'");
-        bool is_remote = str_starts(source, "http://") || str_starts(source, "https://") ||
-                         str_starts(source, "git://");
+        bool is_remote = dockerfile_is_address(source);
         if (is_add && (str_starts(source, "git@") || str_starts(source, "ssh://")))
             refuse(reading, "ADD cannot use SSH, since no key enters a sandbox; use HTTPS");
         else if (is_remote && !is_add)

@@ -28,6 +28,13 @@ static inline const char *dockerfile_skip_blanks(const char *text)
     return text + strspn(text, DOCKERFILE_BLANKS);
 }
 
+/* A source that ADD fetches. */
+static inline bool dockerfile_is_address(const char *source)
+{
+    return str_starts(source, "http://") || str_starts(source, "https://") ||
+           str_starts(source, "git://");
+}
+
 /* What a here-document that becomes a file may be called. */
 static inline bool dockerfile_is_file_name(const char *name)
 {

@@ -152,7 +152,7 @@ int fetched_open_blob(const struct fetched *fetched, const char *name, struct er
     if (fd < 0)
         return err_wrap(err, fd, "read a blob");
     digest_init(&digest);
-    if (digest_add_contents(&digest, fetched->fd, name) < 0)
+    if (digest_add_rest(&digest, fd) < 0 || lseek(fd, 0, SEEK_SET) < 0)
         return err_sys(err, "read the blob %s", name);
     if (!str_equal(digest_finish(&digest).text, name))
         return err_set(err, -EBADMSG, "the blob %s does not match its digest", name);

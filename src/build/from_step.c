@@ -46,7 +46,7 @@ int from_step(struct progress *progress, const json_t *words, struct error *err)
     const char *kind = json_get_text(progress->step, "kind", "");
     struct stage *stage = progress->stage;
 
-    int r = from_source(stage, word_at(words, 0), kind, err);
+    int r = from_source(stage, json_text_at(words, 0), kind, err);
     if (r < 0)
         return r;
     progress_ensure_path(progress);

@@ -34,11 +34,6 @@ const char *progress_folder(const struct progress *progress)
                                          : "/";
 }
 
-const char *word_at(const json_t *words, size_t index)
-{
-    return json_string_value(json_array_get(words, index)) ?: "";
-}
-
 void progress_ensure_path(const struct progress *progress)
 {
     json_object_update_missing_new(progress_env(progress), json_pack("{s:s}", "PATH", USUAL_PATH));

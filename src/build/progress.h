@@ -47,6 +47,3 @@ int progress_path(const struct progress *progress, const char *text, char path[P
 /* Runs one of cloche-unpack's actions that take no input on the image's files. */
 int progress_adjust_image(struct stage *stage, const char *action, const char *argument,
                           struct error *err);
-
-/* "" if there is none. */
-const char *word_at(const json_t *words, size_t index);

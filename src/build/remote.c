@@ -8,12 +8,6 @@
 #define FOLDER "/fetched" /* in the sandbox */
 #define COMMIT_DIGITS 40
 
-bool remote_is_address(const char *source)
-{
-    return str_starts(source, "http://") || str_starts(source, "https://") ||
-           str_starts(source, "git://");
-}
-
 static bool is_git(const char *url)
 {
     const char *path = strchrnul(strstr(url, "//") + 2, '/'), *end = url + strcspn(url, "?#");

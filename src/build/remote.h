@@ -9,8 +9,6 @@ struct remote {
     json_t *sources;
 };
 
-bool remote_is_address(const char *source);
-
 /* Nothing is fetched yet. `remote` must last as long as `input`, whose sources this sets. */
 int remote_find(struct remote *remote, struct step_input *input, struct progress *progress,
                 const char *url, struct error *err);

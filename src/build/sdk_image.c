@@ -22,7 +22,7 @@ int sdk_image_begin(struct stage *stage, struct error *err)
         return r;
     AUTO_CLOSE int sudo = open(path, O_RDONLY | O_CLOEXEC);
     digest_add_str(&stage->history, "sdk-begin");
-    if (sudo < 0 || digest_add_contents(&stage->history, AT_FDCWD, path) < 0)
+    if (sudo < 0 || digest_add_rest(&stage->history, sudo) < 0)
         return err_sys(err, "read %s", path);
     r = stage_change(stage, true, begin, &sudo, err);
     if (r < 0)

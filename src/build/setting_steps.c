@@ -37,7 +37,7 @@ static int check_variables(const json_t *variables, struct error *err)
 
 int arg_step(struct progress *progress, const json_t *words, struct error *err)
 {
-    const char *word = word_at(words, 0);
+    const char *word = json_text_at(words, 0);
     size_t len = strcspn(word, "=");
     json_auto_t *value = word[len] ? json_string(word + len + 1)
                                    : json_incref(json_object_getn(progress->outer, word, len));
@@ -58,7 +58,7 @@ int env_step(struct progress *progress, const json_t *words, struct error *err)
     bool unsets = json_is_true(json_object_get(progress->step, "unset"));
 
     for (size_t i = 0; i < json_array_size(words); i++) {
-        const char *word = word_at(words, i);
+        const char *word = json_text_at(words, i);
         size_t len = strcspn(word, "=");
         if (len == 0 || (!unsets && !word[len]))
             return err_set(err, -EINVAL, "a variable needs a name");
@@ -80,7 +80,7 @@ int user_step(struct progress *progress, const json_t *words, struct error *err)
     json_object_set(progress->stage->settings, "user", json_array_get(words, 0));
     if (!progress_is_e2b(progress))
         return 0;
-    return sdk_image_add_user(progress->stage, word_at(words, 0), err);
+    return sdk_image_add_user(progress->stage, json_text_at(words, 0), err);
 }
 
 /* A new list: the step's exec form, or its shell form for the stage's shell. */
@@ -139,7 +139,7 @@ static bool names_path(const json_t *words, const char *path, const struct progr
 
     for (size_t i = 0; i < json_array_size(words); i++) {
         if (progress_path(progress, path, one, &ignored) == 0 &&
-            progress_path(progress, word_at(words, i), other, &ignored) == 0 &&
+            progress_path(progress, json_text_at(words, i), other, &ignored) == 0 &&
             str_equal(one, other))
             return true;
     }
@@ -153,7 +153,7 @@ int volume_step(struct progress *progress, const json_t *words, struct error *er
     if (json_array_size(volumes) + json_array_size(words) > IMAGE_CONFIG_MAX_VOLUMES)
         return err_set(err, -E2BIG, "there are more than %d volumes", IMAGE_CONFIG_MAX_VOLUMES);
     for (size_t i = json_array_size(volumes); i-- > 0;) {
-        if (names_path(words, word_at(volumes, i), progress))
+        if (names_path(words, json_text_at(volumes, i), progress))
             json_array_remove(volumes, i);
     }
     if (!json_is_true(json_object_get(progress->step, "unset")))
@@ -175,7 +175,7 @@ int onbuild_step(struct progress *progress, const json_t *words, struct error *e
 void settings_reset(struct progress *progress, const json_t *fields)
 {
     for (size_t i = 0; i < json_array_size(fields); i++) {
-        const char *field = word_at(fields, i);
+        const char *field = json_text_at(fields, i);
         if (str_equal(field, "env")) {
             json_object_clear(progress_env(progress));
             json_object_clear(progress->scope->from_env);

@@ -139,7 +139,7 @@ int steps_source(struct progress *progress, const char *from, struct stage **ret
 static int expand(const struct progress *progress, const json_t *step, json_t **ret_step,
                   struct error *err)
 {
-    const char *word = word_at(json_object_get(step, "words"), 0);
+    const char *word = json_text_at(json_object_get(step, "words"), 0);
     const json_t *arguments = json_object_get(progress->stage->plan, "arguments");
     int len = (int)strcspn(word, "=");
     const char *given = json_string_value(json_object_getn(arguments, word, (size_t)len));
@@ -271,7 +271,7 @@ static int run_triggers(struct progress *progress, struct error *err)
         return err_set(err, -E2BIG, "it has more than %d ONBUILD triggers", MAX_TRIGGERS);
     progress->scope->is_in_trigger = true;
     for (size_t i = 0; r == 0 && i < json_array_size(triggers); i++)
-        r = run_trigger(progress, word_at(triggers, i), err);
+        r = run_trigger(progress, json_text_at(triggers, i), err);
     progress->scope->is_in_trigger = false;
     return r;
 }
@@ -303,7 +303,8 @@ static int begin_stage(struct progress *progress, const json_t *step, struct err
     if (r < 0)
         return r;
     const json_t *words = json_object_get(from, "words");
-    ssize_t earlier = dockerfile_find_stage(steps_of(progress), word_at(words, 0), first, false);
+    ssize_t earlier =
+        dockerfile_find_stage(steps_of(progress), json_text_at(words, 0), first, false);
     r = earlier >= 0 ? need_part(progress, earlier, NULL, &base, err) : 0;
     if (r < 0)
         return r;
@@ -324,7 +325,7 @@ static int build_sources(struct progress *progress, const json_t *step, struct e
 
     int r = check_supported(step, err);
     for (size_t i = 0; r == 0 && i < json_array_size(sources); i++) {
-        ssize_t first = dockerfile_find_stage(steps_of(progress), word_at(sources, i),
+        ssize_t first = dockerfile_find_stage(steps_of(progress), json_text_at(sources, i),
                                               progress->scope->first, true);
         r = first >= 0 ? need_part(progress, first, NULL, &part, err) : 0;
     }
@@ -372,7 +373,7 @@ static void tell_unused(const struct progress *progress)
     size_t index;
 
     json_array_foreach (steps_of(progress), index, step) {
-        name = step_is(step, "ARG") ? word_at(json_object_get(step, "words"), 0) : "";
+        name = step_is(step, "ARG") ? json_text_at(json_object_get(step, "words"), 0) : "";
         json_object_deln(progress->unused, name, strcspn(name, "="));
     }
     json_object_foreach (progress->unused, name, value) {
@@ -387,7 +388,7 @@ static int build_target(struct progress *progress, struct error *err)
     const char *context = json_get_text(plan, "context", NULL);
 
     for (size_t i = 0; i < json_array_size(outer); i++) {
-        const char *word = word_at(outer, i);
+        const char *word = json_text_at(outer, i);
         size_t len = strcspn(word, "=");
         json_object_setn_new(progress->outer, word, len, json_string(word + len + !!word[len]));
     }

@@ -21,7 +21,7 @@ static bool foresee_folder(const struct progress *progress, size_t index, char p
     if (path_format(path, "%s", progress_folder(progress)) < 0)
         return false;
     while ((step = json_array_get(steps, ++index)) && !step_is(step, "FROM")) {
-        const char *word = word_at(json_object_get(step, "words"), 0);
+        const char *word = json_text_at(json_object_get(step, "words"), 0);
         if (step_is(step, "RUN") || step_is(step, "USER"))
             return false;
         if (!step_is(step, "WORKDIR"))
@@ -61,7 +61,7 @@ static int make_volumes(struct progress *progress, struct error *err)
     if (json_array_size(volumes) > IMAGE_CONFIG_MAX_VOLUMES)
         return err_set(err, -E2BIG, "there are more than %d volumes", IMAGE_CONFIG_MAX_VOLUMES);
     for (size_t i = 0; i < json_array_size(volumes); i++) {
-        if (path_format(path, "/%s", word_at(volumes, i)) < 0)
+        if (path_format(path, "/%s", json_text_at(volumes, i)) < 0)
             return err_sys(err, "read a volume's path");
         path_simplify(path);
         const char *const words[] = {"volume", path, owner, NULL};

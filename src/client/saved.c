@@ -341,7 +341,7 @@ void saved_sweep(const struct home *home, bool (*is_needed)(const void *context,
 static bool is_listed(const void *names, const char *name)
 {
     for (size_t i = 0; i < json_array_size(names); i++) {
-        if (str_equal(json_string_value(json_array_get(names, i)) ?: "", name))
+        if (str_equal(json_text_at(names, i), name))
             return true;
     }
     return false;
@@ -357,6 +357,6 @@ void saved_sweep_except(const struct home *home, const json_t *needed)
         return;
     }
     for (size_t i = 0; i < json_array_size(needed); i++)
-        buffer_put_str(&body, json_string_value(json_array_get(needed, i)) ?: "");
+        buffer_put_str(&body, json_text_at(needed, i));
     monitor_ask(MONITOR_SAVED_SWEEP, &body, NULL, &ignored);
 }

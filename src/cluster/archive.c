@@ -137,7 +137,7 @@ static int unpack_parts(const struct cluster *cluster, const char *name, const j
 
     int r = unpacking_begin(&unpacking, folder, err);
     for (size_t i = 0; r == 0 && i < json_array_size(hashes); i++) {
-        r = get_part(cluster, name, json_string_value(json_array_get(hashes, i)) ?: "", &part, err);
+        r = get_part(cluster, name, json_text_at(hashes, i), &part, err);
         if (r < 0)
             return r;
         r = unpacking_write(&unpacking, &part, err);

@@ -33,8 +33,7 @@ struct node_address node_address_at(const json_t *addresses, size_t index)
 {
     struct node_address address;
 
-    snprintf(address.text, sizeof(address.text), "%s",
-             json_string_value(json_array_get(addresses, index)) ?: "");
+    snprintf(address.text, sizeof(address.text), "%s", json_text_at(addresses, index));
     return address;
 }
 

@@ -101,7 +101,7 @@ static int ask_to_boot(struct machine *machine, const struct image *image, struc
     buffer_put_str(&body, image->command);
     buffer_put_u32(&body, (uint32_t)json_array_size(command_env));
     for (size_t i = 0; i < json_array_size(command_env); i++)
-        buffer_put_str(&body, json_string_value(json_array_get(command_env, i)) ?: "");
+        buffer_put_str(&body, json_text_at(command_env, i));
     buffer_put_str(&body, image->user);
     buffer_put_str(&body, image->workdir);
     buffer_put_u32(&body, machine->launch.disk.kind == DISK_IN_MEMORY);

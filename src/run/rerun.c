@@ -93,7 +93,7 @@ static const char **take_words(const json_t *list)
     const char **words = calloc(json_array_size(list) + 1, sizeof(*words));
 
     for (size_t i = 0; words && i < json_array_size(list); i++)
-        words[i] = json_string_value(json_array_get(list, i)) ?: "";
+        words[i] = json_text_at(list, i);
     return words;
 }
 

@@ -81,7 +81,7 @@ static bool takes_defaults(const struct record *record)
     bool is_listed = json_array_size(owners) == 0;
 
     for (size_t i = 0; i < json_array_size(owners); i++)
-        is_listed |= str_equal(json_string_value(json_array_get(owners, i)) ?: "", record->owner);
+        is_listed |= str_equal(json_text_at(owners, i), record->owner);
     /* A task's grant is all that its sandboxes have. */
     return is_listed && !*record->task && !has_old_agent(record);
 }

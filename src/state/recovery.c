@@ -208,7 +208,7 @@ void *recovery_reap(void *unused)
         db_run("SELECT id FROM sandboxes WHERE due_ms <= ?",
                json_pack("[I]", (json_int_t)clock_date_ms()), &ids, &ignored);
         for (size_t i = 0; i < json_array_size(ids); i++)
-            attend_once(json_string_value(json_array_get(ids, i)) ?: "");
+            attend_once(json_text_at(ids, i));
         usleep(REAP_EVERY_US);
     }
     return unused;

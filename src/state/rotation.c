@@ -80,7 +80,7 @@ static int update_all(const json_t *ids, const char *reference, struct error *er
     int result = 0;
 
     for (size_t i = 0; i < json_array_size(queue); i++) {
-        const char *id = json_string_value(json_array_get(queue, i)) ?: "";
+        const char *id = json_text_at(queue, i);
         struct error problem;
 
         bool is_busy = hold_is_taken(id);

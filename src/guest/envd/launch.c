@@ -81,7 +81,7 @@ static const char **as_list(const char *first, const json_t *texts)
     if (list)
         list[0] = first;
     for (size_t i = 0; list && i < json_array_size(texts); i++)
-        list[i + (first != NULL)] = json_string_value(json_array_get(texts, i)) ?: "";
+        list[i + (first != NULL)] = json_text_at(texts, i);
     return list;
 }
 
