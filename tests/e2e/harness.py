@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from types import MappingProxyType
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CLOCHE_TEST_BUILD", ROOT / "build")).resolve()
@@ -34,14 +35,17 @@ FIRST_JAIL_ID = 0x70000000
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Cloche:
-    """The command, set up for one tier and one runtime."""
+    """The command, set up for one tier and one runtime. Tests share these, so none can change."""
 
     isolation: str = "container"
     env: dict = field(default_factory=dict)
     program: Path = BUILD / "cloche"
     prefix: tuple = ()  # a program that becomes it, in other namespaces
+
+    def __post_init__(self):
+        object.__setattr__(self, "env", MappingProxyType(dict(self.env)))
 
     @property
     def engine(self):

@@ -1,5 +1,7 @@
 """Images that an SDK builds are prepared as E2B prepares them, with no network."""
 
+from dataclasses import replace
+
 import pytest
 from e2b import (
     BuildException,
@@ -54,23 +56,28 @@ def test_steps_and_start_command_have_login_shells_and_sudo(service):
 
 
 @pytest.fixture
-def bare(service, container):
+def beside(service, container):
+    """The container tier, with the server's templates."""
+    return replace(container, env={"CLOCHE_HOME": str(service.home)})
+
+
+@pytest.fixture
+def bare(service, beside):
     """An image whose uid 1000 is taken, and that has no bash, sudo, ss, pgrep or curl."""
     files = [
         entry("etc/passwd", b"root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh"),
         entry("etc/group", b"root:x:0:\nwheel:x:10:root\nnode:x:1000:\n"),
         folder("home/node", uid=1000, gid=1000),
     ]
-    container.env["CLOCHE_HOME"] = str(service.home)
-    bring(container, layout("image", busybox(*APPLETS, "grep") + files), "--name=bare")
+    bring(beside, layout("image", busybox(*APPLETS, "grep") + files), "--name=bare")
     yield Template().from_template("bare")
     service.request("DELETE", "/templates/equipped")
     service.request("DELETE", "/templates/bare")
-    container.command("template", "rm", "bare")
+    beside.command("template", "rm", "bare")
 
 
-def test_image_with_nothing_installed(service, container, bare):
-    assert container.json("--template=bare", "--", "sh", "-c", WHO)["stdout"] == (
+def test_image_with_nothing_installed(service, beside, bare):
+    assert beside.json("--template=bare", "--", "sh", "-c", WHO)["stdout"] == (
         "1001 user user /home/user\n"
     )
     ready = all_of(
@@ -87,7 +94,7 @@ def test_image_with_nothing_installed(service, container, bare):
         assert sandbox.commands.run("wget -qO- 127.0.0.1:8000/log").stdout == (
             "1001 user user /home/user\nb\nroot\nuser wheel\nnode\n"
         )
-    done = container.json("--template=equipped", "--", "sudo", "true")
+    done = beside.json("--template=equipped", "--", "sudo", "true")
     assert (done["exit_code"], "may gain privileges" in done["stderr"]) == (1, True)
 
     with pytest.raises(BuildException, match="needs curl, which the image lacks"):

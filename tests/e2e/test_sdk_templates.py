@@ -1,5 +1,6 @@
 """E2B's Template.build, against the same builder."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -83,8 +84,7 @@ def test_images_come_only_from_named_registries_and_without_the_operators_logins
     serve, container, world, registry
 ):
     registry.push(layout("image", busybox()), "team/alpine:1")
-    cloche = world.host(container)
-    cloche.env.update(registry.logins)
+    cloche = world.host(replace(container, env=container.env | registry.logins))
     service = serve(cloche, "--registry=api.test:5000", inside=world.inside)
 
     def build(**body):
