@@ -268,7 +268,7 @@ static size_t word_count(const struct reading *reading)
 
 static const char *word_of(const struct reading *reading, size_t index)
 {
-    return json_string_value(json_array_get(json_object_get(reading->step, "words"), index)) ?: "";
+    return json_text_at(json_object_get(reading->step, "words"), index);
 }
 
 /* All but the markers of here-documents. */

@@ -11,7 +11,7 @@
 
 static const char *name_at(const json_t *secrets, size_t index)
 {
-    return json_string_value(json_array_get(json_array_get(secrets, index), 0)) ?: "";
+    return json_text_at(json_array_get(secrets, index), 0);
 }
 
 static bool has_name(const json_t *secrets, const char *name)

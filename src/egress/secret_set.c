@@ -1,5 +1,6 @@
 #include "egress/secret_set.h"
 
+#include "base/json.h"
 #include "egress/header_rule.h"
 #include "egress/proxy_protocol.h"
 #include "egress/seal.h"
@@ -24,11 +25,6 @@ static struct key key_of(const char *first, const char *second)
     return key;
 }
 
-static const char *text_at(const json_t *array, size_t index)
-{
-    return json_string_value(json_array_get(array, index)) ?: "";
-}
-
 /* Returns the values that `key` has had, the latest first. */
 static const json_t *note_value(struct secret_set *set, struct key key, const char *value)
 {
@@ -43,7 +39,7 @@ static const json_t *note_value(struct secret_set *set, struct key key, const ch
         json_object_set_new_nocheck(set->seen, key.text, json_array());
         values = json_object_get(set->seen, key.text);
     }
-    if (!str_equal(text_at(values, 0), value))
+    if (!str_equal(json_text_at(values, 0), value))
         json_array_insert_new(values, 0, json_string_nocheck(value));
     json_array_remove(values, SEEN_VALUES_MAX);
     return values;
@@ -186,7 +182,7 @@ static void put_layout(struct secret_set *set, const struct keyring_head *head)
     buffer_put_u32(out, (uint32_t)json_array_size(set->headers));
     for (size_t i = 0; i < json_array_size(set->headers); i++) {
         for (size_t field = 0; field < 3; field++)
-            buffer_put_str(out, text_at(json_array_get(set->headers, i), field));
+            buffer_put_str(out, json_text_at(json_array_get(set->headers, i), field));
     }
 }
 
@@ -232,7 +228,7 @@ static void put_answer(struct buffer *out, const char *failure, int64_t until_ms
     for (size_t i = 0; i < SOURCE_KEY_COUNT; i++)
         buffer_put_str(out, keys[i] ?: "");
     for (size_t i = 0; i < json_array_size(seen); i++)
-        buffer_put_str(out, text_at(seen, i));
+        buffer_put_str(out, json_text_at(seen, i));
 }
 
 static void answer_stored(struct secret_set *set, const char *reference, struct buffer *out)
@@ -276,11 +272,11 @@ static void answer_secret(struct secret_set *set, struct held_secret *held, stru
 
 static void answer_header(struct secret_set *set, const json_t *header, struct buffer *out)
 {
-    const char *name = text_at(header, 1);
-    const char *literal = header_rule_literal_credential(name, text_at(header, 2));
+    const char *name = json_text_at(header, 1);
+    const char *literal = header_rule_literal_credential(name, json_text_at(header, 2));
 
     put_answer(out, "", INT64_MAX, (const char *[SOURCE_KEY_COUNT]){0},
-               note_value(set, key_of(text_at(header, 0), name), literal ?: ""));
+               note_value(set, key_of(json_text_at(header, 0), name), literal ?: ""));
 }
 
 bool secret_set_answer(struct secret_set *set, struct cursor *question, struct buffer *answer)

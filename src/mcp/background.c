@@ -205,7 +205,7 @@ int background_make_room(struct background *background, struct error *err)
 int background_start(struct background *background, const struct http_peer *peer, json_t *argv,
                      json_t *env, struct background_command **ret, struct error *err)
 {
-    const char *line = json_string_value(json_array_get(argv, json_array_size(argv) - 1)) ?: "";
+    const char *line = json_text_at(argv, json_array_size(argv) - 1);
     struct background_mark mark = {.id = background->last_id + 1};
     size_t len = MIN(strcspn(line, "\r\n"), sizeof(mark.label) - 1);
 
