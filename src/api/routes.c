@@ -47,31 +47,33 @@ static const struct route {
     const char *path; /* * is one segment, which becomes the client's `id`, or its `second_id` */
     handler_fn handle;
     enum {
-        FOR_KEYS,
+        FOR_KEYS,      /* agents' keys, and the operator */
+        FOR_ACTORS,    /* those, and the console's sessions that can act */
+        FOR_READERS,   /* every key and session, since it changes nothing and gives no token */
+        FOR_APPROVERS, /* approvers' keys, sessions that can approve, and the operator */
         FOR_ANYONE,
-        FOR_APPROVERS, /* and the operator */
         FOR_OPERATOR,
         FOR_GATEWAYS, /* the only clients that a node has */
         FOR_UPLOADS,  /* anyone, and the handler reads the body */
     } audience;
 } routes[] = {
-    {"POST", "/v2/sandboxes", sandboxes_create, FOR_KEYS},
-    {"POST", "/sandboxes", sandboxes_create, FOR_KEYS},
-    {"GET", "/v2/sandboxes", lists_sandboxes, FOR_KEYS},
-    {"GET", "/sandboxes", lists_running, FOR_KEYS},
-    {"GET", "/sandboxes/*", sandboxes_get, FOR_KEYS},
-    {"DELETE", "/sandboxes/*", sandboxes_kill, FOR_KEYS},
-    {"POST", "/v2/sandboxes/*/connect", sandboxes_connect, FOR_KEYS},
-    {"POST", "/sandboxes/*/connect", sandboxes_connect, FOR_KEYS},
-    {"POST", "/sandboxes/*/resume", sandboxes_connect, FOR_KEYS},
-    {"POST", "/sandboxes/*/timeout", sandboxes_set_timeout, FOR_KEYS},
-    {"POST", "/sandboxes/*/pause", sandboxes_pause, FOR_KEYS},
+    {"POST", "/v2/sandboxes", sandboxes_create, FOR_ACTORS},
+    {"POST", "/sandboxes", sandboxes_create, FOR_ACTORS},
+    {"GET", "/v2/sandboxes", lists_sandboxes, FOR_READERS},
+    {"GET", "/sandboxes", lists_running, FOR_READERS},
+    {"GET", "/sandboxes/*", sandboxes_get, FOR_ACTORS},
+    {"DELETE", "/sandboxes/*", sandboxes_kill, FOR_ACTORS},
+    {"POST", "/v2/sandboxes/*/connect", sandboxes_connect, FOR_ACTORS},
+    {"POST", "/sandboxes/*/connect", sandboxes_connect, FOR_ACTORS},
+    {"POST", "/sandboxes/*/resume", sandboxes_connect, FOR_ACTORS},
+    {"POST", "/sandboxes/*/timeout", sandboxes_set_timeout, FOR_ACTORS},
+    {"POST", "/sandboxes/*/pause", sandboxes_pause, FOR_ACTORS},
     {"PUT", "/sandboxes/*/paused-retention", sandboxes_set_retention, FOR_KEYS},
-    {"POST", "/sandboxes/*/fork", sandboxes_fork, FOR_KEYS},
+    {"POST", "/sandboxes/*/fork", sandboxes_fork, FOR_ACTORS},
     {"PUT", "/sandboxes/*/network", sandboxes_set_network, FOR_KEYS},
     {"GET", "/sandboxes/*/metrics", samples_get, FOR_KEYS},
-    {"POST", "/sandboxes/*/snapshots", snapshots_create, FOR_KEYS},
-    {"GET", "/snapshots", lists_snapshots, FOR_KEYS},
+    {"POST", "/sandboxes/*/snapshots", snapshots_create, FOR_ACTORS},
+    {"GET", "/snapshots", lists_snapshots, FOR_READERS},
     {"POST", "/templates/tags", templates_assign_tags, FOR_KEYS},
     {"DELETE", "/templates/tags", templates_remove_tags, FOR_KEYS},
     {"DELETE", "/templates/*", snapshots_delete, FOR_KEYS},
@@ -92,20 +94,20 @@ static const struct route {
     {"GET", "/secrets/*", secrets_get, FOR_KEYS},
     {"POST", "/secrets/*", secrets_update, FOR_KEYS},
     {"DELETE", "/secrets/*", secrets_delete, FOR_KEYS},
-    {"GET", "/cloche/v1/ended", lists_ended, FOR_KEYS},
-    {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_KEYS},
-    {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_KEYS},
-    {"GET", "/cloche/v1/sandboxes/*/labels", sandboxes_get_labels, FOR_KEYS},
+    {"GET", "/cloche/v1/ended", lists_ended, FOR_READERS},
+    {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_ACTORS},
+    {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_READERS},
+    {"GET", "/cloche/v1/sandboxes/*/labels", sandboxes_get_labels, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/labels", sandboxes_add_labels, FOR_KEYS},
     {"POST", "/cloche/v1/tasks", tasks_create, FOR_KEYS},
-    {"GET", "/cloche/v1/tasks", tasks_list, FOR_KEYS},
-    {"GET", "/cloche/v1/tasks/*", tasks_get, FOR_KEYS},
+    {"GET", "/cloche/v1/tasks", tasks_list, FOR_READERS},
+    {"GET", "/cloche/v1/tasks/*", tasks_get, FOR_READERS},
     {"DELETE", "/cloche/v1/tasks/*", tasks_remove, FOR_APPROVERS},
     {"POST", "/cloche/v1/tasks/*/reads", tasks_note_read, FOR_KEYS},
     {"POST", "/cloche/v1/tasks/*/calls", tasks_check_call, FOR_KEYS},
-    {"GET", "/cloche/v1/tasks/*/log", tasks_get_log, FOR_KEYS},
-    {"GET", "/cloche/v1/tasks/*/receipt", tasks_get_receipt, FOR_KEYS},
-    {"GET", "/cloche/v1/receipt-key", tasks_get_public_key, FOR_KEYS},
+    {"GET", "/cloche/v1/tasks/*/log", tasks_get_log, FOR_READERS},
+    {"GET", "/cloche/v1/tasks/*/receipt", tasks_get_receipt, FOR_READERS},
+    {"GET", "/cloche/v1/receipt-key", tasks_get_public_key, FOR_READERS},
     {"GET", "/cloche/v1/approvals", tasks_list_approvals, FOR_APPROVERS},
     {"POST", "/cloche/v1/approvals/*/approve", tasks_approve, FOR_APPROVERS},
     {"POST", "/cloche/v1/approvals/*/deny", tasks_deny, FOR_APPROVERS},
@@ -207,10 +209,10 @@ static int authorise(struct client *client, const struct route *route, struct er
         return err_set(err, -EPERM,
                        "an agent's key cannot do this; it takes one from "
                        "'cloche key create --approver'");
-    if (route->audience == FOR_KEYS && client->is_approver)
+    if ((route->audience == FOR_KEYS || route->audience == FOR_ACTORS) && client->is_approver)
         return err_set(err, -EPERM,
-                       "an approver's key only decides approvals and removes tasks, so that no "
-                       "agent needs one");
+                       "an approver's key only reads, decides approvals and removes tasks, so "
+                       "that no agent needs one");
     return 0;
 }
 
