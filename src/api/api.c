@@ -28,8 +28,20 @@ int client_hold(const struct client *client, struct hold *hold, struct error *er
     return lifecycle_wake(hold, err);
 }
 
+/* A sandbox's tokens would outlast the session, and the page needs none. */
+static void withhold_tokens(json_t *sandbox)
+{
+    json_object_del(sandbox, "envdAccessToken");
+    json_object_del(sandbox, "trafficAccessToken");
+}
+
 int client_answer(struct client *client, unsigned status, json_t *body)
 {
+    if (client->is_at_console) {
+        withhold_tokens(body);
+        for (size_t i = 0; i < json_array_size(body); i++) /* as a fork is answered */
+            withhold_tokens(json_object_get(json_array_get(body, i), "sandbox"));
+    }
     http_link_answer(&client->link, status, body, "");
     return 0;
 }

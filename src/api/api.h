@@ -30,6 +30,15 @@ static inline const char *api_scheme(void)
     return api.is_secure ? "https" : "http";
 }
 
+#define PASS_NAME_BYTES 96
+
+/* What has let a request in. It is empty for the operator. */
+struct credential {
+    struct digest_hex key;      /* the hash of its key, or of the key that made its session */
+    char pass[PASS_NAME_BYTES]; /* the name of its session in the console */
+    int64_t expires_ms;         /* or 0 */
+};
+
 struct client {
     struct http_link link;
     bool is_operator; /* it came through the Unix socket */
@@ -37,7 +46,10 @@ struct client {
     /* Of the present request to the control plane. */
     char owner[OWNER_MAX + 1];
     bool sees_all;
-    bool is_approver;                    /* its key decides approvals, and does nothing else */
+    bool may_act;       /* on sandboxes, which an approver may not */
+    bool may_approve;   /* which an agent may not */
+    bool is_at_console; /* it came by the console's name, where only a session counts */
+    struct credential credential;
     char id[TEMPLATE_REFERENCE_MAX + 2]; /* from its path */
     char second_id[TEMPLATE_REFERENCE_MAX + 2];
     json_t *body;

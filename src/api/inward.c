@@ -7,6 +7,7 @@
 #include "base/reserve.h"
 #include "client/session_link.h"
 #include "net/connections.h"
+#include "net/console_site.h"
 #include "net/signed_request.h"
 #include "state/ended.h"
 #include "state/keyrings.h"
@@ -179,6 +180,7 @@ static bool prepare(struct http_head *request, const struct record *record, uint
         http_remove(request, ACCESS_TOKEN_HEADER);
     http_remove(request, TRAFFIC_TOKEN_HEADER);
     http_remove(request, "X-API-Key");
+    console_site_strip(request);
     if (!port_is_service(port))
         return tell_scheme(request) &&
                mask_host(request, json_get_text(record->network, "maskRequestHost", ""), port);

@@ -1,5 +1,6 @@
 #include "api/keys.h"
 
+#include "api/console_sessions.h"
 #include "api/fields.h"
 #include "base/io.h"
 
@@ -12,12 +13,14 @@ int keys_authenticate(struct client *client, struct error *err)
     json_auto_t *found = NULL;
 
     if (key) {
-        int r = storage->find_key(digest_of(key, strlen(key)).text, &found, err);
+        client->credential.key = digest_of(key, strlen(key));
+        int r = storage->find_key(client->credential.key.text, &found, err);
         if (r < 0)
             return r;
     }
     client->sees_all = client->is_operator && !key;
-    client->is_approver = json_get_int(found, "approver") != 0;
+    client->may_act = json_get_int(found, "approver") == 0;
+    client->may_approve = client->sees_all || !client->may_act;
     if (!found && !client->sees_all)
         return err_set(err, -ENOKEY,
                        "the API key is missing or unknown; get one with: eval \"$(cloche env)\"");
@@ -76,6 +79,9 @@ int keys_revoke(struct client *client, struct error *err)
 
     if (r == -ENOENT)
         return err_set(err, r, "there is no owner '%s'; 'cloche key ls' lists them", client->id);
+    if (r < 0)
+        return r;
+    r = console_sessions_end_owners(client->id, err);
     if (r < 0)
         return r;
     return client_answer(client, 204, NULL);

@@ -13,12 +13,14 @@
 #include "api/drain.h"
 #include "api/https.h"
 #include "api/node.h"
+#include "api/revocation.h"
 #include "api/routes.h"
 #include "base/process.h"
 #include "base/thread.h"
 #include "client/server_link.h"
 #include "cluster/config.h"
 #include "net/connections.h"
+#include "net/console_page.h"
 #include "net/listener.h"
 #include "state/db.h"
 #include "state/keyrings.h"
@@ -123,6 +125,9 @@ static int acquire(struct error *err)
     r = address ? listen_on_tcp(address, err) : 0;
     if (r < 0)
         return r;
+    r = address && !cluster ? console_page_load(err) : 0;
+    if (r < 0)
+        return r;
     on_unix.fd = home_listen(&this_host.home, API_SOCKET, SOCK_STREAM, err);
     return MIN(on_unix.fd, 0);
 }
@@ -147,6 +152,7 @@ static int start(struct error *err)
         return r;
     if (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
         !thread_start(drain_undo, NULL) || !thread_start(rotation_watch, NULL) ||
+        !thread_start(revocation_run, NULL) ||
         (this_host.cluster && !thread_start(node_do_chores, NULL)))
         return err_set(err, -EAGAIN, "cannot start a thread");
     return 0;

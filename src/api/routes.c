@@ -1,10 +1,13 @@
 #include "api/routes.h"
 
 #include "api/builds.h"
+#include "api/console_address.h"
+#include "api/console_sessions.h"
 #include "api/inward.h"
 #include "api/keys.h"
 #include "api/lists.h"
 #include "api/node.h"
+#include "api/revocation.h"
 #include "api/samples.h"
 #include "api/sandboxes.h"
 #include "api/secret_routes.h"
@@ -15,6 +18,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "net/connections.h"
+#include "net/console_page.h"
 #include "net/listener.h"
 #include "state/telemetry.h"
 
@@ -49,7 +53,7 @@ static const struct route {
     enum {
         FOR_KEYS,      /* agents' keys, and the operator */
         FOR_ACTORS,    /* those, and the console's sessions that can act */
-        FOR_READERS,   /* every key and session, since it changes nothing and gives no token */
+        FOR_READERS,   /* every key and every session */
         FOR_APPROVERS, /* approvers' keys, sessions that can approve, and the operator */
         FOR_ANYONE,
         FOR_OPERATOR,
@@ -114,6 +118,13 @@ static const struct route {
     {"POST", "/cloche/v1/keys", keys_create, FOR_OPERATOR},
     {"GET", "/cloche/v1/keys", keys_list, FOR_OPERATOR},
     {"DELETE", "/cloche/v1/keys/*", keys_revoke, FOR_OPERATOR},
+    {"POST", "/cloche/v1/console/links", console_sessions_make_link, FOR_READERS},
+    {"POST", "/cloche/v1/console/sign-out", console_sessions_end_all, FOR_READERS},
+    {"POST", "/console/session", console_sessions_sign_in, FOR_ANYONE},
+    {"GET", "/console/session", console_sessions_describe, FOR_READERS},
+    {"DELETE", "/console/session", console_sessions_sign_out, FOR_READERS},
+    {"GET", "/console", console_address_redirect, FOR_ANYONE},
+    {"GET", "/console/", console_address_redirect, FOR_ANYONE},
     {"GET", NODE_LOAD, node_report_load, FOR_GATEWAYS},
     {"GET", NODE_SANDBOXES "*", node_locate, FOR_GATEWAYS},
     {"GET", NODE_SIGNER, inward_name_signer, FOR_GATEWAYS},
@@ -188,7 +199,8 @@ static const struct route *find_route(struct client *client)
 
 static int authenticate(struct client *client, struct error *err)
 {
-    int r = keys_authenticate(client, err);
+    int r = client->is_at_console ? console_sessions_authenticate(client, err)
+                                  : keys_authenticate(client, err);
 
     if (r < 0)
         return r;
@@ -202,14 +214,16 @@ static int authorise(struct client *client, const struct route *route, struct er
     int r = authenticate(client, err);
     if (r < 0)
         return r;
-    if (route->audience == FOR_OPERATOR && !client->sees_all)
+    if (route->audience == FOR_OPERATOR && (!client->sees_all || client->is_at_console))
         return err_set(err, -EPERM,
                        "keys are managed only on the server's host, with 'cloche key'");
-    if (route->audience == FOR_APPROVERS && !client->sees_all && !client->is_approver)
+    if (route->audience == FOR_KEYS && client->is_at_console)
+        return err_set(err, -EPERM, "a session in the console cannot do this; it takes an API key");
+    if (route->audience == FOR_APPROVERS && !client->may_approve)
         return err_set(err, -EPERM,
                        "an agent's key cannot do this; it takes one from "
                        "'cloche key create --approver'");
-    if ((route->audience == FOR_KEYS || route->audience == FOR_ACTORS) && client->is_approver)
+    if ((route->audience == FOR_KEYS || route->audience == FOR_ACTORS) && !client->may_act)
         return err_set(err, -EPERM,
                        "an approver's key only reads, decides approvals and removes tasks, so "
                        "that no agent needs one");
@@ -233,6 +247,7 @@ static int serve_control_plane(struct client *client, struct error *err)
 {
     const struct route *route = find_route(client);
     json_auto_t *body = NULL;
+    AUTO_REVOCABLE(revocable);
 
     if (!route)
         return refuse_unknown_route(client, err);
@@ -246,6 +261,9 @@ static int serve_control_plane(struct client *client, struct error *err)
         return r;
     client->body = body;
     client->link.timeout_ms = ANSWER_MS;
+    /* What a key has set going is finished, as its sandboxes run on. */
+    if (client->is_at_console ? route->audience != FOR_ANYONE : str_equal(route->method, "GET"))
+        revocation_watch(&revocable, client);
     return route->handle(client, err);
 }
 
@@ -254,10 +272,14 @@ static int serve_request(void *context, struct error *err)
     struct client *client = context;
     struct destination destination;
 
-    int r = destination_read(&client->link.reader.head, client->is_operator ? NULL : api.domain,
-                             &destination, err);
+    int r =
+        destination_read(&client->link, client->is_operator ? NULL : api.domain, &destination, err);
     if (r < 0)
         return r;
+    client->is_at_console = destination.is_console;
+    client->credential = (struct credential){0};
+    if (destination.is_console && console_page_answer(&client->link))
+        return 0;
     if (client->is_operator) {
         r = connections_claim("the operator", false, err);
         if (r < 0)

@@ -20,6 +20,7 @@ int command_snapshot(struct args *args, struct error *err);
 int command_fork(struct args *args, struct error *err);
 int command_rollback(struct args *args, struct error *err);
 int command_rm(struct args *args, struct error *err);
+int command_console(struct args *args, struct error *err);
 int command_env(struct args *args, struct error *err);
 int command_key(struct args *args, struct error *err);
 int command_secret(struct args *args, struct error *err);

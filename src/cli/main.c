@@ -14,6 +14,7 @@ static const struct {
     {"serve", command_serve, "Keep warm sandboxes ready, and serve the API"},
     {"gateway", command_gateway, "Serve the API for a cluster's nodes"},
     {"status", command_status, "Show the server's pools"},
+    {"console", command_console, "Print a one-time link to the server's console"},
     {"create", command_create, "Start a long-lived sandbox on the server"},
     {"exec", command_exec, "Run a command in one"},
     {"shell", command_shell, "Open a terminal in one"},

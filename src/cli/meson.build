@@ -2,6 +2,7 @@ cli_sources = files(
   'api_client.c',
   'args.c',
   'command_approvals.c',
+  'command_console.c',
   'command_cp.c',
   'command_create.c',
   'command_doctor.c',

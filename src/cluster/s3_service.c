@@ -21,6 +21,7 @@ static const struct {
     {"keys/", MAY_DO_ALL},
     {"nodes/", MAY_DO_ALL},
     {"owners/", MAY_DO_ALL},
+    {"passes/", MAY_DO_ALL},
     {"sandboxes/", MAY_DO_ALL},
     {"snapshots/", MAY_DO_ALL},
     {"saved/", MAY(S3_LIST) | MAY(S3_DELETE)},

@@ -9,6 +9,7 @@
 #include "gateway/nomad.h"
 #include "gateway/route.h"
 #include "net/connections.h"
+#include "net/console_page.h"
 #include "net/listener.h"
 #include "net/network_only.h"
 
@@ -31,6 +32,9 @@ static int prepare(char **argv, struct target *ret_bound, struct error *err)
     if (r < 0)
         return r;
     r = fleet_init(&cluster, err);
+    if (r < 0)
+        return r;
+    r = console_page_load(err);
     if (r < 0)
         return r;
     listener.fd = listener_open(argv[2], ret_bound, err);

@@ -4,6 +4,8 @@
 #include "base/digest.h"
 #include "gateway/locate.h"
 #include "gateway/merge.h"
+#include "net/console_page.h"
+#include "net/console_site.h"
 #include "net/listener.h"
 #include "net/signed_request.h"
 #include "wire/node.h"
@@ -196,15 +198,18 @@ static int route(void *context, struct error *err)
 {
     struct client *client = context;
     struct http_head *request = &client->link.reader.head;
-    const char *key = http_get(request, "X-API-Key") ?: "";
     struct destination destination;
 
-    int r = destination_read(request, own_domain, &destination, err);
+    int r = destination_read(&client->link, own_domain, &destination, err);
     if (r < 0)
         return r;
     if (destination.is_signed && signed_request_answer_preflight(&client->link))
         return 0;
+    if (destination.is_console && console_page_answer(&client->link))
+        return 0;
     http_remove(request, NODE_REMOTE_HEADER);
+    const char *key =
+        http_get(request, destination.is_console ? CONSOLE_PROOF_HEADER : "X-API-Key") ?: "";
     snprintf(client->party, sizeof(client->party), "key %s", digest_of(key, strlen(key)).text);
     client->is_visitor = destination.is_visitor;
     client->body.len = 0;

@@ -69,6 +69,7 @@ int http_link_read_head(struct http_link *link)
     struct cursor nothing;
 
     link->answered = link->chunking = false;
+    link->common_headers = NULL;
     int event = next_event(link);
     if (event != HTTP_GOT_HEAD)
         return event < 0 ? event : -EBADMSG;
@@ -157,8 +158,8 @@ void http_link_begin(struct http_link *link, unsigned status, const char *type, 
 {
     link->answered = true;
     link->chunking = length < 0;
-    buffer_printf(&link->out, "HTTP/1.1 %u %s\r\n%s", status, status < 400 ? "OK" : "Error",
-                  headers);
+    buffer_printf(&link->out, "HTTP/1.1 %u %s\r\n%s%s", status, status < 400 ? "OK" : "Error",
+                  link->common_headers ?: "", headers);
     if (status != 204 && length >= 0)
         buffer_printf(&link->out, "Content-Length: %" PRId64 "\r\n", length);
     buffer_printf(&link->out, "Content-Type: %s\r\n%s%s\r\n", type,

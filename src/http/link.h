@@ -16,9 +16,10 @@ struct http_link {
     uint64_t deadline_ms; /* for all reading and waiting, or 0 */
     struct http_reader reader;
     struct buffer in;
-    size_t used;       /* of `in` */
-    struct buffer out; /* goes with the next write */
-    bool in_body;      /* the latest message has not been read to its end */
+    size_t used;                /* of `in` */
+    struct buffer out;          /* goes with the next write */
+    const char *common_headers; /* whole lines for any answer to the latest request, or NULL */
+    bool in_body;               /* the latest message has not been read to its end */
     bool owes_continue;
     bool answered;
     bool chunking; /* what is being sent */

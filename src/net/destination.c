@@ -1,6 +1,6 @@
 #include "net/destination.h"
 
-#include "http/link.h"
+#include "net/console_site.h"
 #include "net/signed_request.h"
 #include "policy/target.h"
 
@@ -24,6 +24,10 @@ static int read_host(const struct http_head *request, const char *domain,
         if (host.host.is_address || is_ours(name, domain))
             return 0;
         if (str_starts(name, API_LABEL) && is_ours(name + strlen(API_LABEL), domain))
+            return 0;
+        destination->is_console =
+            str_starts(name, CONSOLE_LABEL) && is_ours(name + strlen(CONSOLE_LABEL), domain);
+        if (destination->is_console)
             return 0;
         if (dash && dot == dash + 1 + ID_DIGITS && is_ours(dot + 1, domain) &&
             (destination->port = port_parse(name, (size_t)(dash - name)))) {
@@ -81,13 +85,24 @@ static int read_headers(const struct http_head *request, struct destination *des
     return 0;
 }
 
-int destination_read(const struct http_head *request, const char *domain,
-                     struct destination *destination, struct error *err)
+int destination_read(struct http_link *link, const char *domain, struct destination *destination,
+                     struct error *err)
 {
+    const struct http_head *request = &link->reader.head;
+
     *destination = (struct destination){0};
+    link->common_headers =
+        signed_request_is(request) ? NULL : "X-Content-Type-Options: nosniff\r\n";
     int r = read_host(request, domain, destination, err);
     if (r < 0)
         return r;
+    if (*request->text != '/')
+        return err_set(err, -EINVAL, "the request's target must be a path");
+    /* No header and no signature leads from there into a sandbox. */
+    if (destination->is_console) {
+        link->common_headers = CONSOLE_HEADERS "Cache-Control: no-store\r\n";
+        return console_site_check_origin(request, err);
+    }
     /* An application at a name of its own is a site like any other, and judges origins for itself.
      */
     bool is_site = *destination->id && !port_is_service(destination->port);
@@ -102,8 +117,6 @@ int destination_read(const struct http_head *request, const char *domain,
         return err_set(err, -EPERM,
                        "requests from web pages are refused, whatever their Origin, but for those "
                        "by a signed URL");
-    if (*request->text != '/')
-        return err_set(err, -EINVAL, "the request's target must be a path");
     return 0;
 }
 

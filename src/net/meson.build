@@ -1,5 +1,7 @@
 host_sources += files(
   'connections.c',
+  'console_page.c',
+  'console_site.c',
   'destination.c',
   'endpoint.c',
   'forward.c',

@@ -35,6 +35,8 @@ static const char *const migrations[] = {
 
     ("CREATE TABLE template_uses (name TEXT PRIMARY KEY, created_ms INTEGER NOT NULL,"
      "    count INTEGER NOT NULL, last_ms INTEGER NOT NULL);"),
+
+    "CREATE TABLE passes (name TEXT PRIMARY KEY, doc TEXT NOT NULL);",
 };
 
 /* In memory: a copy of what the cluster's store has, for lists. */

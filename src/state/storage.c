@@ -2,6 +2,7 @@
 #include "state/storage.h"
 
 #include "state/db.h"
+#include "state/passes.h"
 #include "state/signers.h"
 
 #define KEYS_PER_OWNER 10000 /* after that, the oldest stop working */
@@ -195,6 +196,10 @@ const struct storage storage_local = {
     .add_key = add_key,
     .list_owners = list_owners,
     .remove_owner = remove_owner,
+    .add_pass = passes_add,
+    .find_pass = passes_find,
+    .take_pass = passes_take,
+    .trim_passes = passes_trim,
     .refresh_secrets = refresh_secrets,
     .put_secret = stored_secret_put,
     .remove_secret = stored_secret_remove,

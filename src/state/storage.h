@@ -55,6 +55,14 @@ struct storage {
     /* With all its keys. -ENOENT, without a message, if there is no such owner. */
     int (*remove_owner)(const char *owner, struct error *err);
 
+    /* The console's links and sessions. Each `ret_pass` gets NULL if there is none. */
+    int (*add_pass)(const char *name, json_t *pass, struct error *err);
+    int (*find_pass)(const char *name, json_t **ret_pass, struct error *err);
+    /* Removes it too. Of several that take one at once, on any nodes, only one gets it. */
+    int (*take_pass)(const char *name, json_t **ret_pass, struct error *err);
+    /* Of those whose names begin so, removes all but the latest. */
+    int (*trim_passes)(const char *prefix, size_t kept, struct error *err);
+
     /* Brings an owner's part of the table `secrets` up to date. The next two leave it so. */
     int (*refresh_secrets)(const char *owner, struct error *err);
     /* -ESTALE if another node has changed the secret since it was read, or has taken its name. */

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "cluster/catalog_names.h"
 #include "cluster/saved_transfer.h"
+#include "state/remote_passes.h"
 #include "state/remote_records.h"
 #include "state/remote_secrets.h"
 #include "state/saved_state.h"
@@ -242,6 +243,10 @@ const struct storage storage_cluster = {
     .add_key = add_key,
     .list_owners = list_owners,
     .remove_owner = remove_owner,
+    .add_pass = remote_passes_add,
+    .find_pass = remote_passes_find,
+    .take_pass = remote_passes_take,
+    .trim_passes = remote_passes_trim,
     .refresh_secrets = remote_secrets_refresh,
     .put_secret = remote_secrets_put,
     .remove_secret = remote_secrets_remove,
