@@ -86,6 +86,16 @@ install_node() {
     cp "$2" "$1/installed"
 }
 
+# Puts npm on PATH, and exactly the packages of the console's lock file in console/node_modules.
+install_console_packages() {
+    PATH=$PATH:$programs/bin
+    command -v npm >/dev/null || install_packages npm
+    ! cmp -s console/package-lock.json console/node_modules/.installed || return 0
+    step "Installing the console's packages"
+    npm --prefix console ci --include=dev --prefer-offline --no-audit --no-fund --loglevel=error >&2
+    cp console/package-lock.json console/node_modules/.installed
+}
+
 # build FOLDER [MESON_OPTION...]
 build() {
     local folder=$1
@@ -95,6 +105,7 @@ build() {
     ninja -C "$folder" --quiet
     [ -n "${CLOCHE_RUNSC:-}" ] || scripts/install-gvisor "$folder"
     [ -n "${CLOCHE_KERNEL:-}" ] || scripts/install-kernel "$folder"
+    scripts/install-console "$folder"
 }
 
 build_for_package() {
