@@ -1,5 +1,6 @@
 #include "api/inward.h"
 
+#include "api/keys.h"
 #include "api/log_requests.h"
 #include "api/tokens.h"
 #include "base/clock.h"
@@ -14,6 +15,9 @@
 #include "state/lifecycle.h"
 #include "wire/protocol.h"
 
+/* The SDKs know a sandbox that has ended by these words. */
+#define NOT_RUNNING "The sandbox %s was not found: it is paused, has been killed, or has timed out"
+
 static int not_running(const char *id, struct error *err)
 {
     AUTO_RECORD(last);
@@ -21,10 +25,7 @@ static int not_running(const char *id, struct error *err)
     ended_load(id, NULL, &last, err); /* a failure loses only the cause */
     if (record_exists(&last))
         return ended_refuse(id, NULL, -EHOSTDOWN, err);
-    /* The SDKs know a sandbox that has ended by these words. */
-    return err_set(err, -EHOSTDOWN,
-                   "The sandbox %s was not found: it is paused, has been killed, or has timed out",
-                   id);
+    return err_set(err, -EHOSTDOWN, NOT_RUNNING, id);
 }
 
 /* For one whose record may not know yet that it has died. */
@@ -283,6 +284,30 @@ static void drop_browsers_credentials(struct http_head *request)
     http_remove(request, "Upgrade");
 }
 
+/* The command line sends its key to envd, and so need not ask for the sandbox's token first.
+ * Returns whether the key is one that could have that token. */
+static int has_owners_key(struct client *client, const struct record *record,
+                          const struct destination *destination, struct error *err)
+{
+    const struct http_head *request = &client->link.reader.head;
+
+    if (destination->port != ENVD_PORT || destination->is_signed ||
+        !http_get(request, "X-API-Key") || http_get(request, ACCESS_TOKEN_HEADER))
+        return false;
+    int r = keys_authenticate(client, err);
+    if (r == -ENOKEY)
+        return err_set(err, r,
+                       "the key (" KEY_VARIABLE ", or X-API-Key) is wrong, or was revoked; the "
+                       "server's operator can make one with 'cloche key create OWNER'");
+    if (r < 0)
+        return r;
+    if (!str_equal(client->owner, record->owner))
+        return err_set(err, -EHOSTDOWN, NOT_RUNNING, record->id);
+    if (!client->may_act)
+        return err_set(err, -EPERM, "an approver's key cannot use a sandbox's commands or files");
+    return true;
+}
+
 int inward_serve(struct client *client, const struct destination *destination, struct error *err)
 {
     struct http_head *request = &client->link.reader.head;
@@ -300,13 +325,16 @@ int inward_serve(struct client *client, const struct destination *destination, s
             return not_running_now(record.id, err);
         return client_answer(client, 204, NULL);
     }
+    int has_key = has_owners_key(client, &record, destination, err);
+    if (has_key < 0)
+        return has_key;
     /* An application's visitor, or the holder of a signed URL, has neither token. */
     const char *token = http_get(request, ACCESS_TOKEN_HEADER) ?: "";
     const struct passage passage = {
         .record = &record,
         .port = destination->port,
         .is_signed = destination->is_signed,
-        .has_token = client->is_operator || tokens_equal(token, record.token),
+        .has_token = client->is_operator || has_key || tokens_equal(token, record.token),
         .has_traffic_token = client->is_operator || traffic_token_is_given(&record, request),
     };
     r = admit(client, &passage, destination->is_visitor, err);

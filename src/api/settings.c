@@ -219,9 +219,13 @@ static int check_fields(const struct client *client, struct error *err)
         {"dnsServers", JSON_NULL},
         {0},
     };
-    static const struct field own_fields[] = {{"engine", JSON_STRING}, {"limits", JSON_OBJECT},
-                                              {"policy", JSON_STRING}, {"secrets", JSON_ARRAY},
-                                              {"mounts", JSON_STRING}, {0}};
+    static const struct field own_fields[] = {{"engine", JSON_STRING},
+                                              {"limits", JSON_OBJECT},
+                                              {"policy", JSON_STRING},
+                                              {"secrets", JSON_ARRAY},
+                                              {"mounts", JSON_STRING},
+                                              {"isolation", JSON_STRING},
+                                              {0}};
     static const struct field resume_fields[] = {{"enabled", JSON_TRUE}, {0}};
     static const struct {
         const char *key, *prefix;
@@ -245,12 +249,14 @@ static int check_fields(const struct client *client, struct error *err)
     r = fields_check_texts(json_object_get(body, "metadata"), "metadata", METADATA_MAX_BYTES, err);
     if (r < 0)
         return r;
-    if (json_object_get(body, "cloche") && !client->is_operator)
-        return err_set(err, -EPERM, "\"cloche\" is for the operator, on the Unix socket");
+    const json_t *own = json_object_get(body, "cloche");
+    if (!client->is_operator && (json_object_get(own, "engine") || json_object_get(own, "mounts")))
+        return err_set(err, -EPERM,
+                       "cloche.engine and cloche.mounts are for the operator, on the Unix socket");
     return 0;
 }
 
-static const json_t *operators_field(const struct client *client, const char *key)
+static const json_t *own_field(const struct client *client, const char *key)
 {
     return json_object_get(json_object_get(client->body, "cloche"), key);
 }
@@ -313,7 +319,7 @@ static int set_limits(const struct client *client, struct record *record, struct
 
     json_auto_t *before = limits_to_json(&record->limits);
     json_auto_t *after = limits_to_json(&asked);
-    json_object_update_existing(after, (json_t *)operators_field(client, "limits"));
+    json_object_update_existing(after, (json_t *)own_field(client, "limits"));
     if (record->saved.memory && !json_equal(before, after))
         return err_set(err, -ENOTSUP,
                        "a snapshot of memory keeps the limits that it was taken with");
@@ -321,15 +327,33 @@ static int set_limits(const struct client *client, struct record *record, struct
     return limits_check_ceiling(&record->limits, &api.bounds.most, err);
 }
 
+/* A name can only confirm the tier, or a key could choose a weaker one than its server's. */
+static int check_isolation(const char *name, const char *engine, struct error *err)
+{
+    const struct tier *tier;
+
+    if (!name || str_equal(name, "auto"))
+        return 0;
+    int r = tier_find_engine(engine, &tier, err);
+    if (r < 0)
+        return r;
+    if (!str_equal(name, tier->name))
+        return err_set(err, -ENOTSUP,
+                       "this server gives %s isolation, and a key cannot choose another; leave "
+                       "out --isolation, or use a server that has %.20s",
+                       tier->name, name);
+    return 0;
+}
+
 static int set_engine(const struct client *client, struct record *record, struct error *err)
 {
-    const char *asked = json_string_value(operators_field(client, "engine"));
+    const char *asked = json_string_value(own_field(client, "engine"));
 
     if (!*record->engine)
         SET_TEXT(record->engine, asked ?: api.engine);
     else if (asked && !str_equal(asked, record->engine))
         return err_set(err, -ENOTSUP, "a snapshot keeps the isolation that it was taken with");
-    return 0;
+    return check_isolation(json_string_value(own_field(client, "isolation")), record->engine, err);
 }
 
 static int set_variables(const struct client *client, struct record *record, struct error *err)
@@ -368,10 +392,9 @@ static int set_clients_network(const struct client *client, struct record *recor
                                 err);
 }
 
-static int set_operators_policy(const struct client *client, struct record *record,
-                                struct error *err)
+static int set_own_policy(const struct client *client, struct record *record, struct error *err)
 {
-    const char *text = json_string_value(operators_field(client, "policy"));
+    const char *text = json_string_value(own_field(client, "policy"));
     AUTO_POLICY struct policy policy = {0};
 
     if (!text)
@@ -381,20 +404,25 @@ static int set_operators_policy(const struct client *client, struct record *reco
         return r;
     if (*record->task)
         return set_policy_within_grant(record, policy.json, err);
+    if (policy.pin_count > 0 && !client->is_operator)
+        return err_set(err, -EPERM,
+                       "only the operator can pin a name; leave out --resolve, or have it put in "
+                       "the server's --policy or a task's grant");
     if (policy_asks(&policy))
         return err_set(err, -EINVAL,
                        "approvals are asked for in a task; make one with 'cloche task create', "
                        "and give --task");
-    if (policy.secret_count > 0 && json_object_size(policy.json) == 1) /* it asks for no network */
+    bool asks_for_no_network = policy.secret_count > 0 && json_object_size(policy.json) == 1;
+    if (asks_for_no_network)
         json_object_update_new(policy.json, json_loads(api.default_policy, 0, NULL));
-    record->public_only = false;
+    record->public_only = !client->is_operator && !asks_for_no_network;
     return record_set_policy(record, policy.json, err);
 }
 
 /* A copy of a snapshot keeps the snapshot's. Only the monitor can read the seal. */
 static int set_mounts(const struct client *client, struct record *record, struct error *err)
 {
-    const json_t *seal = operators_field(client, "mounts");
+    const json_t *seal = own_field(client, "mounts");
 
     if (!seal)
         return 0;
@@ -408,7 +436,9 @@ static int set_mounts(const struct client *client, struct record *record, struct
 
 static int set_secrets(const struct client *client, struct record *record, struct error *err)
 {
-    return secret_settings_take_secrets(record, operators_field(client, "secrets"),
+    /* A seal is good for whoever holds it, so only the operator may bring one. */
+    return secret_settings_take_secrets(record,
+                                        client->is_operator ? own_field(client, "secrets") : NULL,
                                         json_object_get(client->body, "envVars"), err);
 }
 
@@ -416,9 +446,8 @@ int settings_for_create(const struct client *client, struct record *record, stru
 {
     /* The task is named in the metadata, and bounds the network. */
     static int (*const steps[])(const struct client *, struct record *, struct error *) = {
-        set_metadata,  set_task,     set_limits,          set_engine,
-        set_variables, set_lifetime, set_clients_network, set_operators_policy,
-        set_secrets,   set_mounts,
+        set_metadata,        set_task,       set_limits,  set_engine, set_variables, set_lifetime,
+        set_clients_network, set_own_policy, set_secrets, set_mounts,
     };
 
     int r = check_fields(client, err);

@@ -107,6 +107,15 @@ int signing_own_key(const struct home *home, bool creates, struct public_key *re
     return load(home, creates, secret, ret, err);
 }
 
+int signing_parse_key(const char *text, const char *name, struct public_key *ret, struct error *err)
+{
+    if (!take_pem(text, &public_form, ret->bytes))
+        return err_set(err, -EINVAL,
+                       "%s is not an Ed25519 public key in PEM; 'cloche key public' prints one",
+                       name);
+    return 0;
+}
+
 int signing_read_key(const char *path, struct public_key *ret, struct error *err)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -117,11 +126,7 @@ int signing_read_key(const char *path, struct public_key *ret, struct error *err
     int r = text_decode(&text, path, err);
     if (r < 0)
         return r;
-    if (!take_pem((char *)text.data, &public_form, ret->bytes))
-        return err_set(err, -EINVAL,
-                       "%s is not an Ed25519 public key in PEM; 'cloche key public' prints one",
-                       path);
-    return 0;
+    return signing_parse_key((char *)text.data, path, ret, err);
 }
 
 /* DSSE's pre-authentication encoding. */

@@ -20,6 +20,8 @@ int signing_own_key(const struct home *home, bool creates, struct public_key *re
                     struct error *err);
 /* PEM, as OpenSSL writes it. */
 int signing_read_key(const char *path, struct public_key *ret, struct error *err);
+int signing_parse_key(const char *text, const char *name, struct public_key *ret,
+                      struct error *err);
 void signing_put_key(struct buffer *out, const struct public_key *key);
 /* The SHA-256 of its DER. */
 struct digest_hex signing_key_id(const struct public_key *key);

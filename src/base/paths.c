@@ -39,6 +39,8 @@ int home_open(struct home *home, struct error *err)
     struct stat info;
 
     home->fd = -1;
+    if (setting(URL_VARIABLE))
+        return err_set(err, -ENOTSUP, "this uses a host's own state folder" NOT_WITH_URL);
     if (locate_home(path) < 0)
         return err_sys(err, "find the state folder (set CLOCHE_HOME)");
     /* A trailing slash would make lstat() look through a link. */

@@ -6,6 +6,13 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+/* With these, a command uses another host's server: see client/remote_server.h. */
+#define URL_VARIABLE "CLOCHE_URL"
+#define KEY_VARIABLE "CLOCHE_KEY"
+#define NOT_WITH_URL                                                                  \
+    ", so it does not work through " URL_VARIABLE "; do it on the server's host, or " \
+    "unset " URL_VARIABLE " and " KEY_VARIABLE " to work on this one"
+
 /* The state folder: $CLOCHE_HOME, else $XDG_STATE_HOME/cloche, else ~/.local/state/cloche. */
 struct home {
     int fd;
@@ -14,7 +21,8 @@ struct home {
 
 #define AUTO_HOME AUTO(home_close)
 
-/* Creates the folder if need be. Refuses one that another user could tamper with. */
+/* Creates the folder if need be. Refuses one that another user could tamper with, and fails while
+ * $CLOCHE_URL is set, so that no command works on this host by mistake. */
 int home_open(struct home *home, struct error *err);
 void home_close(struct home *home);
 /* Returns a descriptor of a private folder inside the state folder, created if need be. */

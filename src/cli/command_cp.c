@@ -161,10 +161,9 @@ static int confine(const struct order *order, const struct http_peer *peer,
                        S_ISDIR(info.st_mode) ? &with_folder : &privilege_only_descriptors, err);
 }
 
-static int transfer(const struct order *order, const struct home *home, const struct place *place,
-                    struct error *err)
+static int transfer(const struct order *order, const struct place *place, struct error *err)
 {
-    struct http_peer peer = http_peer_of_api(home, order->sandbox);
+    struct http_peer peer = http_peer_of_api(NULL, order->sandbox);
     struct copy_out out = {&peer, order->max_size, read_labels};
 
     peer.user = order->user;
@@ -183,7 +182,6 @@ static void place_done(struct place *place)
 
 int command_cp(struct args *args, struct error *err)
 {
-    AUTO_HOME struct home home = {.fd = -1};
     AUTO(place_done) struct place place = {.fd = -1};
     struct order order = {0};
 
@@ -196,8 +194,5 @@ int command_cp(struct args *args, struct error *err)
         r = open_destination(&order, &place, err);
     if (r < 0)
         return r;
-    r = home_open(&home, err);
-    if (r < 0)
-        return r;
-    return transfer(&order, &home, &place, err);
+    return transfer(&order, &place, err);
 }

@@ -3,7 +3,9 @@
 #include "base/units.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/given_secrets.h"
 #include "cli/policy_options.h"
+#include "cli/timeline.h"
 #include "client/spec.h"
 #include "egress/definition.h"
 #include "policy/narrow.h"
@@ -106,6 +108,10 @@ static int apply(struct order *order, int option, const char *value, struct erro
         return json_object_set_new(json_object_get(order->body, "metadata"), "cloche_task",
                                    json_text(value));
     case OPT_MOUNT:
+        if (remote_is_on())
+            return err_set(err, -ENOTSUP,
+                           "a server on another host cannot show a folder of this one; copy it in "
+                           "with 'cloche cp'");
         return host_mounts_add(&order->mounts, value, err);
     case OPT_JSON:
         order->json = true;
@@ -149,6 +155,8 @@ static int seal_secrets(const struct order *order, const struct policy *asked, s
     json_auto_t *sealed = json_array();
     AUTO_TASK(task);
 
+    if (remote_is_on())
+        return given_secrets_put(our_part(order), asked, err);
     if (!id && asked->secret_count == 0)
         return 0;
     int r = home_open(&home, err);
@@ -194,6 +202,8 @@ static int set_engine(const struct order *order, struct error *err)
 
     if (!order->isolation)
         return 0;
+    if (remote_is_on())
+        return json_object_set_new(our_part(order), "isolation", json_string(order->isolation));
     int r = home_open(&home, err);
     if (r < 0)
         return r;
@@ -256,6 +266,6 @@ int command_create(struct args *args, struct error *err)
         return json_print(answer, err);
     if (json_object_get(answer, "notice"))
         say("%s", json_get_text(answer, "notice", ""));
-    puts(json_get_text(answer, "sandboxID", ""));
+    timeline_print("%s", json_get_text(answer, "sandboxID", ""));
     return 0;
 }

@@ -39,7 +39,6 @@ static const struct usage shell_usage = {
 
 /* The threads use it until the process ends, so none of it is ever released. */
 static struct {
-    struct home home;
     struct http_peer peer;
     struct exec exec;
     struct winsize terminal;
@@ -157,9 +156,6 @@ static int prepare(const json_t *argv, const json_t *env, struct error *err)
     };
     int ends[2];
 
-    int r = home_open(&remote.home, err);
-    if (r < 0)
-        return r;
     if (pipe2(ends, O_CLOEXEC) < 0)
         return err_sys(err, "create a pipe");
     remote.peer.stop_fd = ends[0];
@@ -178,7 +174,7 @@ static int read_options(struct args *args, const struct usage *usage, json_t *en
     struct http_peer *peer = &remote.peer;
     const char *value = NULL;
 
-    *peer = http_peer_of_api(&remote.home, NULL);
+    *peer = http_peer_of_api(NULL, NULL);
     for (;;) {
         int option = args_next(args, usage, &value, err), r = MIN(option, 0);
         if (option == ARGS_END && peer->name)

@@ -1,7 +1,7 @@
-#include "audit/signing.h"
 #include "base/units.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/receipt_key.h"
 #include "cli/trust_variables.h"
 
 #define KEYS "/cloche/v1/keys"
@@ -92,14 +92,10 @@ static int list_owners(struct error *err)
 
 static int print_public_key(struct error *err)
 {
-    AUTO_HOME struct home home = {.fd = -1};
     AUTO_BUFFER struct buffer pem = {0};
     struct public_key key;
 
-    int r = home_open(&home, err);
-    if (r < 0)
-        return r;
-    r = signing_own_key(&home, true, &key, err);
+    int r = receipt_key_find(true, &key, err);
     if (r < 0)
         return r;
     signing_put_key(&pem, &key);
@@ -133,6 +129,8 @@ int command_key(struct args *args, struct error *err)
     bool bare = !given[0] && !given[1];
     if (str_equal(action, "public") && !owner && bare)
         return print_public_key(err);
+    if (remote_is_on() && !str_equal(action, "public"))
+        return remote_refuse("only an operator manages keys", err);
     if (str_equal(action, "ls") && !owner && bare)
         return list_owners(err);
     if (str_equal(action, "rm") && owner && bare)

@@ -5,7 +5,9 @@
 #include "audit/task.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/receipt_key.h"
 #include "cli/timeline.h"
 #include "jail/child.h"
 
@@ -18,14 +20,11 @@ static int read_file(const char *path, size_t limit, struct buffer *bytes, struc
 
 static int put_own_key(void *unused, struct buffer *answer, struct error *err)
 {
-    AUTO_HOME struct home home = {.fd = -1};
     struct public_key key;
 
     (void)unused;
-    int r = home_open(&home, err);
-    if (r < 0)
-        return r;
-    r = signing_own_key(&home, false, &key, err);
+    int r = receipt_key_find(false, &key, err);
+    api_end();
     if (r < 0)
         return r;
     buffer_put(answer, key.bytes, sizeof(key.bytes));
@@ -42,6 +41,8 @@ static int find_own_key(struct public_key *ret, struct error *err)
     if (r < 0)
         return err_wrap(err, r,
                         "give the signer's --key, since this installation's is not at hand");
+    if (answer.len != sizeof(ret->bytes))
+        return err_set(err, -EPROTO, "the signer's key is malformed");
     memcpy(ret->bytes, answer.data, sizeof(ret->bytes));
     return 0;
 }

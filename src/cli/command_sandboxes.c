@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/timeline.h"
 
 #define DEFAULT_TIMEOUT "1h"
 
@@ -166,7 +167,7 @@ int command_snapshot(struct args *args, struct error *err)
         return r;
     if (given[AS_JSON])
         return json_print(answer, err);
-    puts(json_get_text(answer, "snapshotID", ""));
+    timeline_print("%s", json_get_text(answer, "snapshotID", ""));
     return 0;
 }
 
@@ -181,7 +182,7 @@ static int report_copies(const json_t *copies, bool as_json, struct error *err)
             r = err_set(err, -EIO, "not every copy started: %s",
                         json_get_text(error, "message", ""));
         else if (!as_json)
-            puts(json_get_text(json_object_get(item, "sandbox"), "sandboxID", ""));
+            timeline_print("%s", json_get_text(json_object_get(item, "sandbox"), "sandboxID", ""));
     }
     return r;
 }

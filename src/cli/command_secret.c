@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/timeline.h"
 
 #include <signal.h>
 #include <termios.h>
@@ -141,8 +142,9 @@ static int list(const char *const *given, struct error *err)
     printf("%-32s %-8s %s\n", "NAME", "VERSION", "UPDATED");
     for (size_t i = 0; i < json_array_size(all); i++) {
         const json_t *secret = json_array_get(all, i);
-        printf("%-32s %-8lld %s\n", json_get_text(secret, "name", ""),
-               json_get_int(secret, "currentVersion"), json_get_text(secret, "updatedAt", ""));
+        timeline_print("%-32s %-8lld %s", json_get_text(secret, "name", ""),
+                       json_get_int(secret, "currentVersion"),
+                       json_get_text(secret, "updatedAt", ""));
     }
     return 0;
 }

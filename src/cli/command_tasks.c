@@ -1,12 +1,14 @@
-/* cloche task. It works on the state folder, and needs no server. */
+/* cloche task. Unless it is remote, it works on the state folder and needs no server. */
 #include "audit/receipt.h"
 #include "audit/task.h"
-#include "base/io.h"
+#include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/output.h"
 #include "cli/policy_options.h"
 #include "cli/timeline.h"
 
 #define PROMPT_SHOWN_BYTES 60
+#define TASKS "/cloche/v1/tasks"
 
 enum {
     OPT_PROMPT = POLICY_OPTION_COUNT,
@@ -45,13 +47,84 @@ static int take_setting(void *grant, const char *key, const json_t *value, struc
     return 0;
 }
 
+/* In all of these, `home` is NULL for a remote server. */
+static int make_task(const struct home *home, const struct task_order *order, json_t **ret_view,
+                     struct error *err)
+{
+    AUTO_TASK(task);
+
+    if (!home)
+        return api_call("POST", TASKS,
+                        json_pack("{s:o, s:O, s:s*}", "prompt", json_text(order->prompt), "grant",
+                                  order->grant, "parent", order->parent),
+                        ret_view, err);
+    int r = task_create(&task, home, order, err);
+    if (r < 0)
+        return r;
+    *ret_view = task_view(&task);
+    return 0;
+}
+
+static int list_ids(const struct home *home, json_t *ids, struct error *err)
+{
+    if (home)
+        return task_list(home, NULL, 0, ids, err);
+    int r = api_limit_to(API_ROUTES("GET " TASKS, "GET " TASKS "/"), err);
+    if (r < 0)
+        return r;
+    return api_list(TASKS, ids, err);
+}
+
+/* A task that cannot be read is shown with the reason. */
+static json_t *view_of(const struct home *home, const char *id)
+{
+    json_t *view = NULL;
+    struct error err;
+    AUTO_TASK(task);
+    int r;
+
+    if (home)
+        r = task_open(&task, home, id, NULL, &err);
+    else
+        r = api_call("GET", http_target(TASKS "/", id, "").text, NULL, &view, &err);
+    if (r < 0)
+        return json_pack("{s:s, s:o}", "taskID", id, "error", json_text(err.text));
+    return home ? task_view(&task) : view;
+}
+
+static int make_receipt(const struct home *home, const char *id, struct buffer *envelope,
+                        struct error *err)
+{
+    AUTO_TASK(task);
+
+    if (!home)
+        return api_fetch(http_target(TASKS "/", id, "/receipt").text, envelope, err);
+    int r = task_open(&task, home, id, NULL, err);
+    if (r < 0)
+        return r;
+    return receipt_make(home, &task.log, envelope, err);
+}
+
+static int remove_all(const struct home *home, char **ids, struct error *err)
+{
+    int r = home ? 0 : api_limit_to(API_ROUTES("DELETE " TASKS "/"), err);
+
+    for (; r == 0 && *ids; ids++) {
+        if (home)
+            r = task_remove(home, *ids, NULL, err);
+        else
+            r = api_call("DELETE", http_target(TASKS "/", *ids, "").text, NULL, NULL, err);
+    }
+    return r;
+}
+
 static int create(const struct home *home, struct args *args, struct error *err)
 {
     AUTO(policy_options_done) struct policy_options network = {0};
     const char *given[OPT_JSON + 1] = {0}, *value = NULL;
     AUTO_POLICY struct policy policy = {0};
     json_auto_t *grant = json_object();
-    AUTO_TASK(task);
+    json_auto_t *view = NULL;
 
     for (int option; (option = args_next(args, &usage, &value, err)) != ARGS_END;
          given[option] = value) {
@@ -64,6 +137,10 @@ static int create(const struct home *home, struct args *args, struct error *err)
         return err_set(err, -EINVAL, "give the user's --prompt");
     if (given[OPT_OWNER] && given[OPT_PARENT])
         return err_set(err, -EINVAL, "a sub-task has its parent's owner; leave out --owner");
+    if (given[OPT_OWNER] && !home)
+        return err_set(err, -EINVAL,
+                       "a key's tasks are its own owner's; leave out --owner, or put that owner's "
+                       "key in " KEY_VARIABLE);
     int r = args_finish(args, err);
     if (r < 0)
         return r;
@@ -71,17 +148,15 @@ static int create(const struct home *home, struct args *args, struct error *err)
     if (r < 0)
         return r;
     json_object_update(grant, policy.json);
-    r = task_create(&task, home,
-                    &(struct task_order){given[OPT_PROMPT], grant, given[OPT_PARENT],
-                                         .owner = given[OPT_OWNER] ?: DEFAULT_OWNER},
-                    err);
+    r = make_task(home,
+                  &(struct task_order){given[OPT_PROMPT], grant, given[OPT_PARENT],
+                                       .owner = given[OPT_OWNER] ?: DEFAULT_OWNER},
+                  &view, err);
     if (r < 0)
         return r;
-    if (given[OPT_JSON]) {
-        json_auto_t *view = task_view(&task);
+    if (given[OPT_JSON])
         return json_print(view, err);
-    }
-    puts(task.log.task);
+    timeline_print("%s", json_get_text(view, "taskID", ""));
     return 0;
 }
 
@@ -96,19 +171,14 @@ static int list(const struct home *home, bool as_json, struct error *err)
     json_auto_t *ids = json_array();
     json_auto_t *sorted = json_array();
 
-    int r = task_list(home, NULL, 0, ids, err);
+    int r = list_ids(home, ids, err);
     if (r < 0)
         return r;
     AUTO_FREE json_t **views = calloc(json_array_size(ids) + 1, sizeof(json_t *));
     if (!views)
         return err_set(err, -ENOMEM, "out of memory");
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        const char *id = json_string_value(json_array_get(ids, i));
-        AUTO_TASK(task);
-        views[i] = task_open(&task, home, id, NULL, err) == 0
-                       ? task_view(&task)
-                       : json_pack("{s:s, s:o}", "taskID", id, "error", json_text(err->text));
-    }
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        views[i] = view_of(home, json_text_at(ids, i));
     qsort(views, json_array_size(ids), sizeof(json_t *), by_age);
     for (size_t i = 0; i < json_array_size(ids); i++)
         json_array_append_new(sorted, views[i]);
@@ -130,22 +200,20 @@ static int list(const struct home *home, bool as_json, struct error *err)
 static int print_receipt(const struct home *home, const char *id, struct error *err)
 {
     AUTO_BUFFER struct buffer envelope = {0};
-    AUTO_TASK(task);
+    AUTO(output_done) struct output output = {0};
 
-    int r = task_open(&task, home, id, NULL, err);
+    int r = make_receipt(home, id, &envelope, err);
     if (r < 0)
         return r;
-    r = receipt_make(home, &task.log, &envelope, err);
-    if (r < 0)
-        return r;
-    if (write_all(STDOUT_FILENO, envelope.data, envelope.len) < 0)
-        return err_sys(err, "write the receipt");
-    return 0;
+    /* A receipt is ASCII, but a server may send anything. On a terminal this keeps it inert. */
+    r = output_take(&output, LANE_OUT, envelope.data, envelope.len, err);
+    return r < 0 ? err_wrap(err, r, "write the receipt") : 0;
 }
 
 int command_task(struct args *args, struct error *err)
 {
-    AUTO_HOME struct home home = {.fd = -1};
+    AUTO_HOME struct home own = {.fd = -1};
+    const struct home *home = remote_is_on() ? NULL : &own;
     const char *value = NULL;
 
     int option = args_next(args, &usage, &value, err);
@@ -153,23 +221,21 @@ int command_task(struct args *args, struct error *err)
         return option;
     const char *action = option == ARGS_END && *args->rest ? *args->rest++ : "";
     char **words = args->rest;
-    int r = home_open(&home, err);
+    int r = home ? home_open(&own, err) : 0;
     if (r < 0)
         return r;
     if (str_equal(action, "create"))
-        return create(&home, args, err);
+        return create(home, args, err);
 
     option = args_next(args, &usage, &value, err);
     if (option < 0)
         return option;
     if (str_equal(action, "ls") && !*args->rest && (option == ARGS_END || option == OPT_JSON))
-        return list(&home, option == OPT_JSON, err);
+        return list(home, option == OPT_JSON, err);
     if (str_equal(action, "receipt") && option == ARGS_END && words[0] && !words[1])
-        return print_receipt(&home, words[0], err);
+        return print_receipt(home, words[0], err);
     if (!str_equal(action, "rm") || option != ARGS_END || !*words)
         return err_set(err, -EINVAL,
                        "write 'create', 'ls', 'receipt ID' or 'rm ID'; see 'cloche task --help'");
-    for (; r == 0 && *words; words++)
-        r = task_remove(&home, *words, NULL, err);
-    return r;
+    return remove_all(home, words, err);
 }

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
+#include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/template_build.h"
 #include "cluster/store_spawn.h"
@@ -123,11 +124,32 @@ static int remove_all(char **names, struct error *err)
     return 0;
 }
 
+static int remove_remotely(char **names, struct error *err)
+{
+    int r = api_limit_to(API_ROUTES("GET /v2/templates/", "DELETE /templates/"), err);
+    if (r < 0)
+        return r;
+    for (; *names; names++) {
+        /* First, since the other route would also delete a snapshot of that name. */
+        r = api_call("GET", http_target("/v2/templates/", *names, "").text, NULL, NULL, err);
+        if (r < 0)
+            return r;
+        r = api_call("DELETE", http_target("/templates/", *names, "").text, NULL, NULL, err);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
 int command_template(struct args *args, struct error *err)
 {
     const char *action = *args->rest ?: "", *given[2];
     char command[32];
 
+    if (remote_is_on() && (str_equal(action, "build") || str_equal(action, "import")) &&
+        !str_equal(args->rest[1] ?: "", "--help"))
+        return remote_refuse("this builds on a host's own disk, unlike an SDK's Template.build()",
+                             err);
     if (str_equal(action, "build") || str_equal(action, "import")) {
         snprintf(command, sizeof(command), "template %s", action);
         struct args rest = {command, args->rest + 1, NULL};
@@ -146,6 +168,10 @@ int command_template(struct args *args, struct error *err)
                        "template --help'");
     if (!*args->rest)
         return err_set(err, -EINVAL, "name a template; 'cloche template ls' lists them");
+    if (remote_is_on() && cluster)
+        return remote_refuse("--cluster uses an operator's access to the store", err);
+    if (remote_is_on())
+        return remove_remotely(args->rest, err);
     if (!cluster)
         return remove_all(args->rest, err);
     for (; r == 0 && *args->rest; args->rest++)

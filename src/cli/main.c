@@ -1,6 +1,6 @@
 #include "base/text.h"
+#include "cli/api_client.h"
 #include "cli/commands.h"
-#include "monitor/private_monitor.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -49,10 +49,41 @@ static void print_help(FILE *to)
                 "Usage: cloche COMMAND [options]\n\nCommands:\n");
     for (size_t i = 0; i < ARRAY_LEN(commands); i++)
         fprintf(to, "  %-10s %s\n", commands[i].name, commands[i].summary);
-    fprintf(to,
-            "\nExample:\n  cloche run --in sales.csv --out results --code quartiles.py\n\n"
-            "'cloche COMMAND --help' shows a command's options. State is kept in $CLOCHE_HOME,\n"
-            "by default ~/.local/state/cloche.\n");
+    fprintf(
+        to,
+        "\nExample:\n  cloche run --in sales.csv --out results --code quartiles.py\n\n"
+        "'cloche COMMAND --help' shows a command's options. State is kept in $CLOCHE_HOME,\n"
+        "by default ~/.local/state/cloche. With $CLOCHE_URL and $CLOCHE_KEY, commands use that\n"
+        "server instead, and need no root.\n");
+}
+
+/* What these do is the business of a server's own host, whatever their options. */
+static int refuse_if_local(const char *name, char **words, struct error *err)
+{
+    static const char *const reasons[][2] = {
+        {"serve", "'cloche serve' starts a server on this host"},
+        {"gateway", "'cloche gateway' starts a gateway on this host"},
+        {"env", "'cloche env' makes a key, as only an operator can"},
+        {"gc", "'cloche gc' frees a host's own images"},
+        {"replay", "'cloche replay' compares runs on a host's own templates"},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(reasons); i++) {
+        if (str_equal(name, reasons[i][0]) && !str_equal(words[0] ?: "", "--help"))
+            return remote_refuse(reasons[i][1], err);
+    }
+    return 0;
+}
+
+static int run_command(size_t index, struct args *args, struct error *err)
+{
+    int r = remote_check(err);
+    if (r < 0 && !str_equal(args->rest[0] ?: "", "--help"))
+        return r;
+    r = remote_is_on() ? refuse_if_local(args->command, args->rest, err) : 0;
+    if (r < 0)
+        return r;
+    return commands[index].run(args, err);
 }
 
 static int dispatch(char **words, struct error *err)
@@ -72,7 +103,7 @@ static int dispatch(char **words, struct error *err)
     }
     for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
         if (str_equal(args.command, commands[i].name))
-            return commands[i].run(&args, err);
+            return run_command(i, &args, err);
     }
     return err_set(err, -EINVAL, "there is no command '%s'; see 'cloche --help'", args.command);
 }
@@ -94,7 +125,7 @@ int main(int argc, char **argv)
         return EXIT_OWN_ERROR;
     }
     int status = dispatch(argv + 1, &err);
-    monitor_dismiss();
+    api_end();
     if (status < 0)
         say("%s", err.text);
     return status < 0 ? EXIT_OWN_ERROR : status;

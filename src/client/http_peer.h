@@ -15,6 +15,7 @@ struct http_peer {
     const struct home *home;
     const char *name; /* the session's, or the sandbox's id; NULL for the API's own routes */
     bool is_api;
+    int remote_fd;        /* for a `dial` that goes through cloche-remote */
     const char *user;     /* in the sandbox, or NULL for its default */
     int stop_fd;          /* a request fails with -ECANCELED once this hangs up; or -1 */
     int patience_ms;      /* for each wait, or -1 */

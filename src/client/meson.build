@@ -11,6 +11,7 @@ host_sources += files(
   'keeper_spawn.c',
   'limits.c',
   'log_entries.c',
+  'remote_server.c',
   'sandbox.c',
   'sandbox_snapshot.c',
   'saved.c',

@@ -127,6 +127,13 @@ static int append(json_t *sealed, json_t *entry, const char *seal, const char *s
     return json_array_append_new(sealed, item) < 0 ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
+bool definition_is_stored(const struct secret *secret, const json_t *entry)
+{
+    return secret->source == SECRET_FROM_STORE ||
+           (secret->source == SECRET_FROM_ENV && !secret->signs && !json_object_get(entry, "env") &&
+            !getenv(secret->origin));
+}
+
 int definition_seal_all(const struct home *home, const struct policy *policy, json_t *sealed,
                         struct error *err)
 {
@@ -135,8 +142,7 @@ int definition_seal_all(const struct home *home, const struct policy *policy, js
         struct secret secret = policy->secrets[i];
         AUTO_FREE char *seal = NULL;
 
-        if (secret.source == SECRET_FROM_ENV && !secret.signs && !json_object_get(entry, "env") &&
-            !getenv(secret.origin))
+        if (definition_is_stored(&secret, entry))
             secret.source = SECRET_FROM_STORE;
         int r = definition_seal(home, &secret, &seal, err);
         if (r < 0)

@@ -7,6 +7,9 @@
 #include "base/paths.h"
 #include "policy/policy.h"
 
+/* Whether it names a stored secret, or only a variable of its own name that is not set here. */
+bool definition_is_stored(const struct secret *secret, const json_t *entry);
+
 /* Appends {"secret": its entry in the policy, "seal": TEXT} to `sealed` for each of the policy's
  * secrets. One that needs a stored value in the keyring also has "stored": NAME. That includes one
  * whose own variable is not set. Reads the caller's variables and files, and runs its commands, so

@@ -15,6 +15,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #define MAX_SYSTEM_PATHS 6
 #define MAX_PATHS (PRIVILEGE_MAX_PATHS + MAX_SYSTEM_PATHS)
@@ -97,7 +98,8 @@ static int take_stock(struct drop *drop, struct error *err)
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
 
     assert(spec->seccomp && spec->path_count <= PRIVILEGE_MAX_PATHS);
-    assert(spec->user == PRIVILEGE_CALLER ? !spec->reads_system : !spec->capabilities);
+    assert(spec->user == PRIVILEGE_CALLER ? !spec->reads_system || spec->makes_do
+                                          : !spec->capabilities);
     if (syscall(SYS_capget, &header, sets) < 0)
         return err_sys(err, "read the capabilities");
     drop->held = (uint64_t)sets[1].effective << 32 | sets[0].effective;
@@ -358,7 +360,7 @@ static void forget_environment(void)
     clearenv();
 }
 
-int privilege_drop(const struct privilege_spec *spec, struct error *err)
+static int take_stages(const struct privilege_spec *spec, struct error *err)
 {
     static int (*const stages[])(struct drop *, struct error *) = {
         take_stock,  enter_own_root,    prepare_landlock, narrow_bounding_set,
@@ -376,4 +378,28 @@ int privilege_drop(const struct privilege_spec *spec, struct error *err)
         r = stages[i](&drop, err);
     close_fd(&drop.ruleset_fd);
     return r < 0 ? err_wrap(err, r, "give up privileges") : 0;
+}
+
+bool privilege_can_drop(const struct privilege_spec *spec)
+{
+    struct error ignored;
+    int status = 0;
+
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(take_stages(spec, &ignored) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+    /* In doubt it can, so that a shortage of processes is no way to a weaker confinement. */
+    return pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 || status == 0;
+}
+
+int privilege_drop(const struct privilege_spec *spec, struct error *err)
+{
+    struct privilege_spec possible = *spec;
+
+    /* A trial, because a user namespace that cannot be completed cannot be left either. */
+    if (spec->makes_do && spec->has_own_root && !privilege_can_drop(spec)) {
+        possible.has_own_root = false;
+        possible.user = PRIVILEGE_CALLER;
+    }
+    return take_stages(&possible, err);
 }

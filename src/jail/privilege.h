@@ -28,6 +28,7 @@ enum privilege_user {
     PRIVILEGE_GATEWAY,
     PRIVILEGE_KEEPER, /* its jailed half */
     PRIVILEGE_STORE,  /* the confined half of cloche-s3 */
+    PRIVILEGE_REMOTE,
 };
 
 enum privilege_access {
@@ -61,6 +62,9 @@ struct privilege_spec {
     uint64_t capabilities;
     bool forgets_environment; /* which often holds credentials; its strings are overwritten */
     const struct sock_fprog *seccomp;
+    /* For a client of another host's server, which may run where namespaces are refused. If it can
+     * have no root or id of its own, it does without both. */
+    bool makes_do;
 };
 
 /* For a process that needs only the descriptors that it has, or is sent. */
@@ -73,6 +77,9 @@ uid_t privilege_id(enum privilege_user user);
 /* The caller must have one thread, and must exit if this fails. A parent-death signal stays set.
  * Closing the descriptors that it should not keep is up to the caller. */
 int privilege_drop(const struct privilege_spec *spec, struct error *err);
+
+/* Tries it in a child process. */
+bool privilege_can_drop(const struct privilege_spec *spec);
 
 /* 0 if the kernel has no Landlock. */
 int privilege_landlock_version(void);

@@ -36,10 +36,10 @@ void endpoint_keep_alive(int fd)
     set_keepalive(fd, KEEP_ALIVE_S, KEEP_ALIVE_S, 3);
 }
 
-static int connect_to(const struct sockaddr *address, socklen_t len)
+static int connect_to(const struct sockaddr *address, socklen_t len, int patience_s)
 {
     AUTO_CLOSE int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    const struct timeval patience = {ENDPOINT_CONNECT_S, 0};
+    const struct timeval patience = {patience_s, 0};
 
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0)
         return -1;
@@ -52,7 +52,7 @@ static int connect_to(const struct sockaddr *address, socklen_t len)
     return take_fd(&fd);
 }
 
-static int connect_tcp(const struct endpoint *endpoint, struct error *err)
+int endpoint_connect_tcp(const struct endpoint *endpoint, int patience_s, struct error *err)
 {
     struct addrinfo *found = NULL;
     char port[8];
@@ -65,7 +65,7 @@ static int connect_tcp(const struct endpoint *endpoint, struct error *err)
         return err_set(err, -EHOSTUNREACH, "look up %s: %s", endpoint->target.host.name,
                        gai_strerror(code));
     for (const struct addrinfo *next = found; next && fd < 0; next = next->ai_next)
-        fd = connect_to(next->ai_addr, next->ai_addrlen);
+        fd = connect_to(next->ai_addr, next->ai_addrlen, patience_s);
     if (fd < 0)
         fd = err_sys(err, "connect to %s", endpoint->authority);
     freeaddrinfo(found);
@@ -75,7 +75,7 @@ static int connect_tcp(const struct endpoint *endpoint, struct error *err)
 int endpoint_connect(const struct endpoint *endpoint, const char *peer_name, struct http_link *link,
                      struct error *err)
 {
-    int fd = connect_tcp(endpoint, err);
+    int fd = endpoint_connect_tcp(endpoint, ENDPOINT_CONNECT_S, err);
     if (fd < 0)
         return fd;
 

@@ -20,6 +20,8 @@ struct endpoint {
 /* http://HOST[:PORT][/PATH], https://..., or unix:PATH. */
 int endpoint_parse(const char *url, struct endpoint *ret, struct error *err);
 
+/* Returns a socket. Waits that long for each of the host's addresses. */
+int endpoint_connect_tcp(const struct endpoint *endpoint, int patience_s, struct error *err);
 /* Connects by TCP and TLS, and the server must prove that it is `peer_name`. Blocks for a few
  * seconds at most, past any look-up. `link` must be closed, or have an `fd` of -1. */
 int endpoint_connect(const struct endpoint *endpoint, const char *peer_name, struct http_link *link,

@@ -17,6 +17,7 @@ int network_only_enter(enum privilege_user user, struct error *err)
         .paths = folders,
         .forgets_environment = true,
         .seccomp = &seccomp_network,
+        .makes_do = user == PRIVILEGE_REMOTE,
     };
 
     /* OpenSSL opens the certificates in these when it first needs them. */

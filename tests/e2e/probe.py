@@ -18,10 +18,14 @@ LANDLOCK_CREATE_RULESET = 444
 
 def without_landlock():
     """As a preexec_fn: to the program and all that it starts, the kernel seems to have none."""
+    without_call(LANDLOCK_CREATE_RULESET)
+
+
+def without_call(number):
     load_number, jump_if_equal, give = 0x20, 0x15, 0x06
     steps = [
         (load_number, 0, 0, 0),
-        (jump_if_equal, 0, 1, LANDLOCK_CREATE_RULESET),
+        (jump_if_equal, 0, 1, number),
         (give, 0, 0, 0x00050000 | errno.ENOSYS),
         (give, 0, 0, 0x7FFF0000),
     ]

@@ -1,0 +1,1 @@
+host_programs += {'cloche-remote': [files('main.c', 'far_end.c'), openssl]}
