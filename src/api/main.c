@@ -15,6 +15,7 @@
 #include "api/node.h"
 #include "api/revocation.h"
 #include "api/routes.h"
+#include "audit/recorder.h"
 #include "base/process.h"
 #include "base/thread.h"
 #include "client/server_link.h"
@@ -26,6 +27,7 @@
 #include "state/keyrings.h"
 #include "state/recovery.h"
 #include "state/rotation.h"
+#include "state/sandbox_logs.h"
 #include "wire/control.h"
 
 #include <poll.h>
@@ -37,6 +39,7 @@
 #define CONNECTIONS_PER_OWNER 2048
 
 static json_t *settings;
+static struct log_bounds log_bounds;
 static struct listener on_unix = {-1, .serve = routes_serve_operator},
                        on_tcp = {-1, .serve = routes_serve_client};
 
@@ -95,6 +98,11 @@ static void read_settings(void)
     api.ports_are_private = json_is_true(json_object_get(settings, "ports_are_private"));
     this_host.max_sandboxes = (uint64_t)json_get_int(settings, "max_sandboxes");
     this_host.min_free_bytes = (uint64_t)json_get_int(settings, "min_free_bytes");
+    this_host.keeps_logs = json_is_true(json_object_get(settings, "keeps_logs"));
+    if (!this_host.keeps_logs)
+        recorder_turn_off();
+    log_bounds.age_ms = (uint64_t)json_get_int(settings, "log_age_ms");
+    log_bounds.total_bytes = (uint64_t)json_get_int(settings, "log_total_bytes");
     api.bounds.usual = limits_from_json(json_object_get(settings, "usual_limits"), true);
     api.bounds.most = limits_from_json(json_object_get(settings, "most_limits"), true);
     api.registries = json_object_get(settings, "registries");
@@ -117,6 +125,9 @@ static int acquire(struct error *err)
     if (r < 0)
         return r;
     r = home_open(&this_host.home, err);
+    if (r < 0)
+        return r;
+    r = log_bounds_save(&this_host.home, &log_bounds, err);
     if (r < 0)
         return r;
     r = cluster ? load_cluster(cluster, store_fd, err) : 0;
@@ -152,7 +163,7 @@ static int start(struct error *err)
         return r;
     if (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
         !thread_start(drain_undo, NULL) || !thread_start(rotation_watch, NULL) ||
-        !thread_start(revocation_run, NULL) ||
+        !thread_start(revocation_run, NULL) || !thread_start(sandbox_logs_keep_up, &log_bounds) ||
         (this_host.cluster && !thread_start(node_do_chores, NULL)))
         return err_set(err, -EAGAIN, "cannot start a thread");
     return 0;
@@ -199,5 +210,6 @@ int main(int argc, char **argv)
     close_fd(&on_unix.fd);
     close_fd(&on_tcp.fd);
     holds_close();
+    recorder_flush(NULL);
     _exit(EXIT_SUCCESS);
 }

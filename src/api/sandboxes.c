@@ -156,6 +156,15 @@ static int resume(const struct client *client, struct hold *hold, int64_t timeou
     return lifecycle_resume(hold, timeout_ms, err);
 }
 
+static int store_timeout(struct record *record, struct error *err)
+{
+    int r = storage->put(record, false, err);
+
+    if (r == 0)
+        telemetry_log_timeout(record);
+    return r;
+}
+
 /* A connect never shortens the timeout. */
 static int extend(struct record *record, int64_t timeout_ms, struct error *err)
 {
@@ -164,7 +173,7 @@ static int extend(struct record *record, int64_t timeout_ms, struct error *err)
     if (end_ms <= record->end_ms)
         return 0;
     record->end_ms = end_ms;
-    return storage->put(record, false, err);
+    return store_timeout(record, err);
 }
 
 int sandboxes_connect(struct client *client, struct error *err)
@@ -217,7 +226,11 @@ static int start_fork(const struct client *client, const struct record *origin,
     r = settings_set_timeout(client->body, record, err);
     if (r < 0)
         return r;
-    return lifecycle_create(record, traffic_token_is_needed(record), err);
+    r = lifecycle_create(record, traffic_token_is_needed(record), err);
+    if (r < 0)
+        return r;
+    telemetry_log_fork(origin, record->id);
+    return 0;
 }
 
 static json_t *result_of_fork(const struct client *client, const struct record *origin)
@@ -274,7 +287,7 @@ int sandboxes_set_timeout(struct client *client, struct error *err)
     r = settings_set_timeout(client->body, &hold.record, err);
     if (r < 0)
         return r;
-    r = storage->put(&hold.record, false, err);
+    r = store_timeout(&hold.record, err);
     if (r < 0)
         return r;
     return client_answer(client, 204, NULL);
@@ -387,7 +400,7 @@ int sandboxes_add_labels(struct client *client, struct error *err)
     r = session_label(&this_host.home, hold.record.session, added, &all, err);
     if (r < 0)
         return r;
-    r = telemetry_tell_task_labels(&hold.record, added, err);
+    r = telemetry_log_labels(&hold.record, added, err);
     if (r < 0)
         return r;
     return client_answer(client, 200, json_pack("{s:o}", "labels", labels_to_json(all)));

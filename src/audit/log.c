@@ -9,6 +9,29 @@
 #include <sys/file.h>
 
 #define LINE_START "{\"event\":\""
+#define KEPT_FOR_THE_END_BYTES (64 * KIB)
+
+static const char *whose(const struct log *log)
+{
+    return log->is_own ? "sandbox" : "task";
+}
+
+static uint64_t most_bytes(const struct log *log)
+{
+    return log->is_own ? LOG_OWN_MAX_BYTES : LOG_MAX_BYTES;
+}
+
+bool log_is_sandbox_id(const char *id)
+{
+    return strspn(id, "0123456789abcdef") == LOG_SANDBOX_DIGITS && !id[LOG_SANDBOX_DIGITS];
+}
+
+void log_adopt(struct log *log, int fd, const char *task, const char *sandbox)
+{
+    *log = (struct log){fd, .is_stored = true, .is_own = log_is_sandbox_id(task)};
+    snprintf(log->task, sizeof(log->task), "%s", task);
+    snprintf(log->sandbox, sizeof(log->sandbox), "%s", log->is_own ? task : sandbox);
+}
 
 /* A lock belongs to an open file, and would be shared with a mere copy of the descriptor. */
 static int reopen(int fd, int flags)
@@ -25,12 +48,10 @@ int log_open(struct log *log, int fd, const char *task, const char *sandbox, str
 
     /* A monitor's client may ignore the lock. If another writer's line could then land on the start
      * of the client's, the rest of that would pass for a line of its own, such as a grant. */
-    *log = (struct log){.fd = reopen(fd, O_RDWR | O_APPEND)};
+    log_adopt(log, reopen(fd, O_RDWR | O_APPEND), task, sandbox);
     if (log->fd < 0 || fstat(log->fd, &info) < 0)
-        return err_sys(err, "open the task's log");
+        return err_sys(err, "open the %s's log", whose(log));
     log->is_stored = info.st_nlink > 0;
-    snprintf(log->task, sizeof(log->task), "%s", task);
-    snprintf(log->sandbox, sizeof(log->sandbox), "%s", sandbox);
     return 0;
 }
 
@@ -44,7 +65,7 @@ int log_give_up_writing(struct log *log, struct error *err)
     int fd = reopen(log->fd, O_RDONLY);
 
     if (fd < 0)
-        return err_sys(err, "open the task's log for reading");
+        return err_sys(err, "open the %s's log for reading", whose(log));
     close_fd(&log->fd);
     log->fd = fd;
     log->is_read_only = true;
@@ -64,6 +85,35 @@ static void link_line(struct chain *chain, const json_t *entry, const void *line
     chain->head = digest_of(line, len);
 }
 
+static bool link_parsed_line(struct chain *chain, const uint8_t *line, size_t len)
+{
+    json_auto_t *entry = parse(line, len);
+
+    if (!json_is_integer(json_object_get(entry, "seq")))
+        return false;
+    link_line(chain, entry, line, len);
+    return true;
+}
+
+/* Every keeper, which is root, reads the last line of an own log, and the API may have written
+ * that. So it is not parsed: the number is at its start, and the labels are at its end. */
+static bool link_unparsed_line(struct chain *chain, const uint8_t *line, size_t len)
+{
+    char start[64], end[128];
+    size_t end_len = MIN(len, sizeof(end) - 1);
+
+    snprintf(start, sizeof(start), "%.*s", (int)MIN(len, sizeof(start)), line);
+    snprintf(end, sizeof(end), "%.*s", (int)end_len, line + len - end_len);
+    const char *seq = strstr(start, "\"seq\":"), *holds = strstr(end, "\"holds\":[");
+    if (!seq || !holds)
+        return false;
+    chain->entries = strtoull(seq + strlen("\"seq\":"), NULL, 10) + 1;
+    chain->labels = (strstr(holds, "\"untrusted\"") ? LABEL_UNTRUSTED : 0) |
+                    (strstr(holds, "\"private\"") ? LABEL_PRIVATE : 0);
+    chain->head = digest_of(line, len);
+    return true;
+}
+
 /* Bytes after the last line break are from a writer that died before it could acknowledge them. */
 static int read_last_line(struct log *log, uint64_t size, struct error *err)
 {
@@ -73,20 +123,19 @@ static int read_last_line(struct log *log, uint64_t size, struct error *err)
 
     while (!start && window < size) {
         window = MIN(MAX(4 * window, 4 * KIB), size);
-        if (size > LOG_MAX_BYTES || !buffer_reserve(&tail, window) ||
+        if (size > most_bytes(log) || !buffer_reserve(&tail, window) ||
             read_exactly_at(log->fd, tail.data, window, size - window) < 0)
-            return err_set(err, -EIO, "the log of the task %s cannot be read", log->task);
+            return err_set(err, -EIO, "the log of the %s %s cannot be read", whose(log), log->task);
         end = memrchr(tail.data, '\n', window);
         start = end ? memrchr(tail.data, '\n', (size_t)(end - tail.data)) : NULL;
     }
     start = start ? start + 1 : tail.data;
-    json_auto_t *entry = end ? parse(start, (size_t)(end - start)) : NULL;
-    if (!json_is_integer(json_object_get(entry, "seq")))
-        return err_set(err, -EBADMSG, "the log of the task %s is damaged", log->task);
+    __auto_type link_last = log->is_own ? link_unparsed_line : link_parsed_line;
+    if (!end || !link_last(&log->chain, start, (size_t)(end - start)))
+        return err_set(err, -EBADMSG, "the log of the %s %s is damaged", whose(log), log->task);
     uint64_t whole = size - window + (uint64_t)(end + 1 - tail.data);
     if (whole < size && !log->is_read_only && ftruncate(log->fd, (off_t)whole) < 0)
-        return err_sys(err, "mend the task's log");
-    link_line(&log->chain, entry, start, (size_t)(end - start));
+        return err_sys(err, "mend the %s's log", whose(log));
     log->chain.size = whole;
     return 0;
 }
@@ -99,9 +148,9 @@ int log_lock(struct log *log, struct error *err)
     if (log->locks++ > 0)
         return 0;
     if (TEMP_FAILURE_RETRY(flock(log->fd, LOCK_EX)) < 0 || fstat(log->fd, &info) < 0)
-        r = err_sys(err, "lock the task's log");
+        r = err_sys(err, "lock the %s's log", whose(log));
     else if (log->is_stored && info.st_nlink == 0)
-        r = err_set(err, -EPERM, "the task %s has been removed", log->task);
+        r = err_set(err, -EPERM, "the %s %s has been removed", whose(log), log->task);
     else if ((uint64_t)info.st_size != log->chain.size)
         r = read_last_line(log, (uint64_t)info.st_size, err);
     if (r < 0)
@@ -125,17 +174,17 @@ int log_refresh(struct log *log, struct error *err)
 }
 
 /* In one call, so that no other line can come between its parts. */
-static int write_whole(int fd, const char *line, size_t len, struct error *err)
+static int write_whole(const struct log *log, const char *line, size_t len, struct error *err)
 {
-    ssize_t written = TEMP_FAILURE_RETRY(write(fd, line, len));
+    ssize_t written = TEMP_FAILURE_RETRY(write(log->fd, line, len));
 
     if (written < 0)
-        return err_sys(err, "write the task's log");
+        return err_sys(err, "write the %s's log", whose(log));
     if ((size_t)written == len)
         return 0;
-    if (ftruncate(fd, lseek(fd, 0, SEEK_CUR) - written) < 0)
-        return err_sys(err, "mend the task's log");
-    return err_set(err, -ENOSPC, "write the task's log: %s", strerror(ENOSPC));
+    if (ftruncate(log->fd, lseek(log->fd, 0, SEEK_CUR) - written) < 0)
+        return err_sys(err, "mend the %s's log", whose(log));
+    return err_set(err, -ENOSPC, "write the %s's log: %s", whose(log), strerror(ENOSPC));
 }
 
 static int write_line(const struct log *log, const char *line, size_t len, struct error *err)
@@ -143,39 +192,65 @@ static int write_line(const struct log *log, const char *line, size_t len, struc
     AUTO_BUFFER struct buffer body = {0};
 
     if (!log->is_read_only)
-        return write_whole(log->fd, line, len, err);
+        return write_whole(log, line, len, err);
     buffer_put_str(&body, log->task);
     buffer_put_u64(&body, log->chain.size);
     buffer_put(&body, line, len);
     return monitor_ask(MONITOR_LOG_APPEND, &body, NULL, err);
 }
 
-static int append(struct log *log, const char *event, unsigned labels, json_t *fields,
-                  struct error *err)
+/* The next entry, with its line break. */
+static int make_line(const struct log *log, const char *event, unsigned labels, json_t *fields,
+                     struct buffer *line, struct error *err)
 {
-    struct chain *chain = &log->chain;
+    const struct chain *chain = &log->chain;
     json_auto_t *entry =
-        json_pack("{s:s, s:I, s:s, s:s, s:s*}", "event", event, "seq", (json_int_t)chain->entries,
-                  "time", clock_format(clock_date_ms()).text, "task", log->task, "sandbox",
-                  *log->sandbox ? log->sandbox : NULL);
-    AUTO_FREE char *line = NULL;
+        json_pack("{s:s, s:I, s:s, s:s*, s:s*}", "event", event, "seq", (json_int_t)chain->entries,
+                  "time", clock_format(clock_date_ms()).text, "task",
+                  log->is_own ? NULL : log->task, "sandbox", *log->sandbox ? log->sandbox : NULL);
+    AUTO_FREE char *text = NULL;
 
     if (json_object_update(entry, fields) < 0 ||
         json_object_update_new(entry, json_pack("{s:o, s:s}", "holds",
                                                 labels_to_json(chain->labels | labels), "previous",
                                                 chain->head.text)) < 0 ||
-        !(line = json_dumps(entry, JSON_COMPACT | JSON_ENSURE_ASCII)))
-        return err_set(err, -ENOMEM, "an entry for the task's log cannot be made");
-    size_t len = strlen(line);
-    if (chain->size + len >= LOG_MAX_BYTES)
-        return err_set(err, -EFBIG, "the task's log has reached its %s; begin another task",
-                       format_size(LOG_MAX_BYTES).text);
-    line[len] = '\n';
-    int r = write_line(log, line, len + 1, err);
+        !(text = json_dumps(entry, JSON_COMPACT | JSON_ENSURE_ASCII)))
+        return err_set(err, -ENOMEM, "an entry for the %s's log cannot be made", whose(log));
+    buffer_put(line, text, strlen(text));
+    buffer_put(line, "\n", 1);
+    return line->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
+}
+
+int log_make_first_line(const char *id, unsigned labels, json_t *fields, struct buffer *line,
+                        struct error *err)
+{
+    json_auto_t *owned = fields;
+    struct log log;
+
+    log_adopt(&log, -1, id, id);
+    return make_line(&log, "sandbox", labels, owned, line, err);
+}
+
+static int append(struct log *log, const char *event, unsigned labels, json_t *fields,
+                  struct error *err)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    struct chain *chain = &log->chain;
+    uint64_t kept = log->is_own && !str_equal(event, "lifecycle") ? KEPT_FOR_THE_END_BYTES : 0;
+
+    int r = make_line(log, event, labels, fields, &line, err);
     if (r < 0)
         return r;
-    link_line(chain, entry, line, len);
-    chain->size += len + 1;
+    if (chain->size + line.len + kept > most_bytes(log))
+        return err_set(err, -EFBIG, "the %s's log has reached its %s; begin another %s", whose(log),
+                       format_size(most_bytes(log)).text, whose(log));
+    r = write_line(log, (char *)line.data, line.len, err);
+    if (r < 0)
+        return r;
+    chain->entries++;
+    chain->labels |= labels & LABELS_ALL;
+    chain->head = digest_of(line.data, line.len - 1);
+    chain->size += line.len;
     return 0;
 }
 
@@ -193,8 +268,9 @@ int log_add(struct log *log, const char *event, unsigned labels, json_t *fields,
 
 int log_sync(const struct log *log, struct error *err)
 {
-    return log->is_stored && fdatasync(log->fd) < 0 ? err_sys(err, "write the task's log to disk")
-                                                    : 0;
+    return log->is_stored && fdatasync(log->fd) < 0
+               ? err_sys(err, "write the %s's log to disk", whose(log))
+               : 0;
 }
 
 int log_text(struct log *log, struct buffer *text, struct error *err)
@@ -205,7 +281,7 @@ int log_text(struct log *log, struct buffer *text, struct error *err)
 
     size_t size = log->chain.size;
     if (!buffer_reserve(text, size) || read_exactly_at(log->fd, text->data, size, 0) < 0)
-        return err_sys(err, "read the task's log");
+        return err_sys(err, "read the %s's log", whose(log));
     text->len = size;
     return 0;
 }
@@ -239,7 +315,7 @@ static bool ends_at(const struct log *log, uint64_t end, uint64_t size)
 {
     AUTO_BUFFER struct buffer tail = {0};
 
-    if (end == 0 || end > size || size > LOG_MAX_BYTES)
+    if (end == 0 || end > size || size > most_bytes(log))
         return false;
     size_t len = size - end + 1;
     if (!buffer_reserve(&tail, len) || read_exactly_at(log->fd, tail.data, len, end - 1) < 0)
@@ -253,13 +329,13 @@ int log_append_foreign(const struct log *log, uint64_t end, const char *line, si
     struct stat info;
 
     if (fstat(log->fd, &info) < 0)
-        return err_sys(err, "look at the task's log");
+        return err_sys(err, "look at the %s's log", whose(log));
     uint64_t size = (uint64_t)info.st_size;
-    if (!is_foreign_line(line, len) || !ends_at(log, end, size) || end + len > LOG_MAX_BYTES)
-        return err_set(err, -EPERM, "the monitor does not add that to the task's log");
+    if (!is_foreign_line(line, len) || !ends_at(log, end, size) || end + len > most_bytes(log))
+        return err_set(err, -EPERM, "the monitor does not add that to the %s's log", whose(log));
     if (end < size && ftruncate(log->fd, (off_t)end) < 0)
-        return err_sys(err, "mend the task's log");
-    return write_whole(log->fd, line, len, err);
+        return err_sys(err, "mend the %s's log", whose(log));
+    return write_whole(log, line, len, err);
 }
 
 int log_find(struct log *log, const char *const *events, json_t *entries, struct error *err)
@@ -271,7 +347,7 @@ int log_find(struct log *log, const char *const *events, json_t *entries, struct
         const char *line = (char *)text.data + at, *end = memchr(line, '\n', text.len - at);
         len = end ? (size_t)(end - line) : text.len - at;
         if (is_among(line, len, events) && json_array_append_new(entries, parse(line, len)) < 0)
-            r = err_set(err, -EBADMSG, "the log of the task %s is damaged", log->task);
+            r = err_set(err, -EBADMSG, "the log of the %s %s is damaged", whose(log), log->task);
     }
     return r;
 }

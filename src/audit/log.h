@@ -1,6 +1,6 @@
-/* A task's audit log: lines of ASCII JSON, each with the SHA-256 of the one before.
- * docs/receipts.md has the format. Any process may add to it, each through a log of its own,
- * under flock.
+/* The audit log of a task or of one sandbox: lines of ASCII JSON, each with the SHA-256 of the one
+ * before. docs/receipts.md has the format. Any process may add to it, each through a log of its
+ * own, under flock.
  *
  * Each entry also says what the whole task has taken in so far, so the last line is all that an
  * addition must read.
@@ -14,7 +14,9 @@
 
 #define LOG_VERSION 1
 #define LOG_MAX_BYTES (32 * MIB)
+#define LOG_OWN_MAX_BYTES (64 * MIB)
 #define LOG_ID_BYTES 40
+#define LOG_SANDBOX_DIGITS 20
 
 /* Where a log ends. */
 struct chain {
@@ -28,7 +30,8 @@ struct log {
     int fd;
     bool is_stored;             /* it has a name, so losing that means that the task was removed */
     bool is_read_only;          /* so this process's monitor writes its entries */
-    char task[LOG_ID_BYTES];    /* for whom its entries speak */
+    bool is_own;                /* a sandbox's, which only records; see audit/sandbox_log.h */
+    char task[LOG_ID_BYTES];    /* for whom its entries speak; in an own log, the sandbox's id */
     char sandbox[LOG_ID_BYTES]; /* likewise; may be empty */
     struct chain chain;         /* as of the latest lock */
     unsigned locks;
@@ -36,6 +39,11 @@ struct log {
 
 #define AUTO_LOG(name) AUTO(log_close) struct log name = {.fd = -1}
 
+/* Whether that is a sandbox's id, and so not a task's. */
+bool log_is_sandbox_id(const char *id);
+
+/* Takes `fd`, a stored log's, which nothing else has open in the same way. */
+void log_adopt(struct log *log, int fd, const char *task, const char *sandbox);
 /* `fd` stays the caller's. */
 int log_open(struct log *log, int fd, const char *task, const char *sandbox, struct error *err);
 void log_close(struct log *log);
@@ -51,6 +59,9 @@ int log_refresh(struct log *log, struct error *err);
 /* Releases `fields`, an object. `labels` join what the task holds. A NULL log takes anything.
  */
 int log_add(struct log *log, const char *event, unsigned labels, json_t *fields, struct error *err);
+/* Appends to `line` the entry that would begin a sandbox's own log. Releases `fields`. */
+int log_make_first_line(const char *id, unsigned labels, json_t *fields, struct buffer *line,
+                        struct error *err);
 /* For a monitor: adds a line that its client has made, under the client's lock, at the log's `end`.
  * Refuses to overwrite an entry, and to begin a task. */
 int log_append_foreign(const struct log *log, uint64_t end, const char *line, size_t len,

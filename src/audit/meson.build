@@ -5,7 +5,11 @@ host_sources += files(
   'gate.c',
   'labels_xattr.c',
   'log.c',
+  'log_budget.c',
+  'log_sweep.c',
   'receipt.c',
+  'recorder.c',
+  'sandbox_log.c',
   'signing.c',
   'task.c',
 )

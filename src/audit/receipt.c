@@ -42,14 +42,16 @@ static json_t *subject(json_t *name, const char *sha256)
 static json_t *make_statement(const struct buffer *lines, const struct chain *chain,
                               const json_t *entries)
 {
-    const char *id = json_get_text(json_array_get(entries, 0), "task", "");
+    const json_t *first = json_array_get(entries, 0);
+    bool is_tasks = json_object_get(first, "task") != NULL;
+    const char *whose = is_tasks ? "task" : "sandbox", *id = json_get_text(first, whose, "");
     json_auto_t *subjects = json_array();
     json_auto_t *predicate =
-        json_pack("{s:s, s:s, s:o, s:{s:I, s:s}}", "cloche", CLOCHE_VERSION, "task", id, "labels",
+        json_pack("{s:s, s:s, s:o, s:{s:I, s:s}}", "cloche", CLOCHE_VERSION, whose, id, "labels",
                   labels_to_json(chain->labels), "log", "entries", (json_int_t)chain->entries,
                   "head", chain->head.text);
-    int r = json_array_append_new(subjects, subject(json_sprintf("cloche:tasks/%s/log", id),
-                                                    digest_of(lines->data, lines->len).text));
+    json_t *name = json_sprintf(is_tasks ? "cloche:tasks/%s/log" : "cloche:logs/%s", id);
+    int r = json_array_append_new(subjects, subject(name, digest_of(lines->data, lines->len).text));
 
     for (size_t i = 0; i < ARRAY_LEN(sections); i++)
         r |= json_object_set_new(predicate, sections[i].name, json_array());

@@ -1,4 +1,4 @@
-/* A task's log, as a signed in-toto statement. docs/receipts.md has the format. */
+/* A task's log or a sandbox's, as a signed in-toto statement. docs/receipts.md has the format. */
 #pragma once
 
 #include "audit/log.h"

@@ -65,13 +65,14 @@ static int open_log_through_monitor(struct log *log, const char *id, const char 
 {
     AUTO_BUFFER struct buffer body = {0};
 
+    if (log_is_sandbox_id(id))
+        return not_found(id, err);
     buffer_put_str(&body, id);
     int fd = monitor_ask_for_fd(MONITOR_LOG_OPEN, &body, -1, err);
     if (fd < 0)
         return fd;
-    *log = (struct log){fd, .is_stored = true, .is_read_only = true};
-    snprintf(log->task, sizeof(log->task), "%s", id);
-    snprintf(log->sandbox, sizeof(log->sandbox), "%s", sandbox);
+    log_adopt(log, fd, id, sandbox);
+    log->is_read_only = true;
     return 0;
 }
 

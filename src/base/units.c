@@ -68,8 +68,8 @@ int parse_size(const char *text, uint64_t *ret_bytes, struct error *err)
 int parse_duration(const char *text, uint64_t *ret_ms, struct error *err)
 {
     static const struct unit units[] = {
-        {"", 1000},   {"ms", 1},      {"s", 1000},    {"sec", 1000},
-        {"m", 60000}, {"min", 60000}, {"h", 3600000}, {0},
+        {"", 1000},     {"ms", 1},      {"s", 1000},     {"sec", 1000}, {"m", 60000},
+        {"min", 60000}, {"h", 3600000}, {"d", 86400000}, {0},
     };
 
     if (!parse_scaled(text, units, ret_ms))

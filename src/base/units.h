@@ -5,7 +5,7 @@
 
 /* 4096, 512M, 512mb, 1.5GiB. Every unit is a power of 1024. */
 int parse_size(const char *text, uint64_t *ret_bytes, struct error *err);
-/* 90, 90s, 500ms, 2m, 1.5h. */
+/* 90, 90s, 500ms, 2m, 1.5h, 30d. */
 int parse_duration(const char *text, uint64_t *ret_ms, struct error *err);
 /* 1, 0.5, 2.25, in thousandths. */
 int parse_milli(const char *text, uint64_t *ret_milli, struct error *err);

@@ -102,7 +102,7 @@ static int verify(const char *path, const char *key_path, const char *log_path,
     int r = read_receipt(&receipt, key_path, err);
     if (r < 0)
         return r;
-    r = log_path ? read_file(log_path, LOG_MAX_BYTES, &log, err) : 0;
+    r = log_path ? read_file(log_path, LOG_OWN_MAX_BYTES, &log, err) : 0;
     if (r < 0)
         return r;
     r = privilege_drop(&privilege_only_descriptors, err);

@@ -1,3 +1,4 @@
+#include "audit/log_sweep.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
@@ -33,6 +34,9 @@ enum {
     OPT_MIN_FREE,
     OPT_REGISTRY,
     OPT_ON_STOP,
+    OPT_LOG_AGE,
+    OPT_LOG_TOTAL,
+    OPT_NO_LOGS,
     OPT_CLUSTER,
     OPT_MEMORY,
     OPT_CPUS,
@@ -80,6 +84,9 @@ static const struct usage usage = {
         [OPT_ON_STOP] =
             {"--on-stop", "WHAT",
              "keep (default) long-lived sandboxes running, or pause them until the next start"},
+        [OPT_LOG_AGE] = {"--log-age", "TIME", "Keep an ended sandbox's log so long (default 30d)"},
+        [OPT_LOG_TOTAL] = {"--log-total", "SIZE", "Keep so much of such logs in all (default 2G)"},
+        [OPT_NO_LOGS] = {"--no-logs", NULL, "Keep no log of a sandbox that has no task"},
         [OPT_CLUSTER] = {"--cluster", "FILE",
                          "Be a node of that cluster, and listen only to its gateways"},
         [OPT_MEMORY] = {"--memory", "SIZE", "For sandboxes that ask for none (default 1G)"},
@@ -103,6 +110,8 @@ struct serve_options {
     struct serve_secrets secrets;
     uint64_t max_sandboxes, min_free_bytes;
     struct limit_bounds bounds;
+    struct log_bounds logs;
+    bool keeps_logs;
 };
 
 static void serve_options_done(struct serve_options *options)
@@ -189,6 +198,13 @@ static int apply(struct serve_options *options, int option, const char *value, s
         return str_equal(value, "keep") || str_equal(value, "pause")
                    ? 0
                    : err_set(err, -EINVAL, "write keep or pause");
+    case OPT_LOG_AGE:
+        return parse_duration(value, &options->logs.age_ms, err);
+    case OPT_LOG_TOTAL:
+        return parse_size(value, &options->logs.total_bytes, err);
+    case OPT_NO_LOGS:
+        options->keeps_logs = false;
+        return 0;
     case OPT_CLUSTER:
         options->cluster = value;
         return 0;
@@ -385,6 +401,11 @@ static json_t *api_settings(const struct serve_options *options, const struct ti
                         json_boolean(is_chosen(options->on_stop, "pause", options)));
     json_object_set_new(settings, "ports_are_private",
                         json_boolean(is_chosen(options->ports, "private", options)));
+    json_object_set_new(settings, "keeps_logs", json_boolean(options->keeps_logs));
+    json_object_set_new(settings, "log_age_ms",
+                        json_integer((json_int_t)MIN(options->logs.age_ms, INT64_MAX)));
+    json_object_set_new(settings, "log_total_bytes",
+                        json_integer((json_int_t)MIN(options->logs.total_bytes, INT64_MAX)));
     json_object_set_new(settings, "https", json_boolean(https_is_wanted(&options->https)));
     json_object_set_new(settings, "usual_limits", limits_to_json(&options->bounds.usual));
     json_object_set_new(settings, "most_limits", limits_to_json(&options->bounds.most));
@@ -424,6 +445,8 @@ int command_serve(struct args *args, struct error *err)
         .isolation = "auto",
         .registries = json_array(),
         .max_sandboxes = DEFAULT_MAX_SANDBOXES,
+        .logs = LOG_BOUNDS_DEFAULT,
+        .keeps_logs = true,
         .min_free_bytes = DEFAULT_MIN_FREE_BYTES,
         .bounds = {LIMITS_DEFAULT, {INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX, false, 0}}};
     AUTO_FREE struct pools *pools = calloc(1, sizeof(*pools));

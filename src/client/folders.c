@@ -71,5 +71,6 @@ int folder_label(const struct folder *folder, int fd, bool with_marks, struct lo
     *labels |= own;
     json_t *fields = json_pack("{s:o, s:o, s:o}", "path", json_text(folder->guest), "source",
                                json_text(folder->host), "labels", labels_to_json(own));
-    return log_add(log, "mount", own, fields, err);
+    r = log_add(log, "mount", own, fields, err);
+    return log && log->is_own ? 0 : r;
 }

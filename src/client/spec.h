@@ -39,7 +39,7 @@ struct sandbox_spec {
     bool public_only;           /* without a ceiling, no rule opens a private address */
     bool is_clone;              /* restored memory gets an identity of its own */
     unsigned labels;            /* that it starts with */
-    struct log *log;            /* of its task, or NULL */
+    struct log *log;            /* its task's or its own, or NULL */
 };
 
 /* Refuses a combination that cannot be honoured. Both the client and the keeper call it. */

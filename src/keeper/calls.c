@@ -176,7 +176,7 @@ static void report(const struct calls *calls, struct call *call)
         call->result.reached |= REACHED_PIDS;
     buffer_put_u32(&body, call->id);
     call_result_put(&body, &call->result);
-    network_notice(calls->network);
+    network_flush_log(calls->network, true);
     buffer_put_u32(&body, labels_page_get(&calls->network->labels_page));
     denials_put(&body, &calls->network->denials);
     packet_send(calls->client_fd, CONTROL_RESULT, &body, NULL, 0);

@@ -171,6 +171,7 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
         if (r < 0)
             return r;
         keeper->network.log = &keeper->log;
+        log_refresh(&keeper->log, err); /* for the budget, which goes by its size */
     }
     if (spec->is_session) {
         r = machine_folders_label(&keeper->order, spec, keeper->network.log, &spec->labels, err);
@@ -345,6 +346,7 @@ int main(void)
     /* A pool's client does not wait for this, and the next one may already be running. */
     if (keeper.machine.live && keeper.order.background && keeper.session.listen_fd < 0)
         cgroup_set_background(&keeper.machine.cgroup, true);
+    network_flush_log(&keeper.network, true); /* before anybody can see that it has ended */
     session_close(&keeper.session, keeper.ending);
     /* First, since the rest can be slow, and its template may be about to be removed. */
     close_fd(&keeper.order.image.fd);

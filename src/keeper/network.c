@@ -23,6 +23,11 @@ static const char *const refusals[REFUSAL_COUNT] = {
     [REFUSAL_TOO_MANY] = "the sandbox has too many connections at once",
 };
 
+static bool is_in_task(const struct network *network)
+{
+    return network->log && !network->log->is_own;
+}
+
 static bool uses_secrets(const struct network *network)
 {
     return network->opens_tls && network->secrets.guards_hosts;
@@ -64,7 +69,7 @@ int network_open(struct network *network, struct relay_link *link,
                                 .may_get_rules = order->may_get_rules,
                                 .may_seal =
                                     labels_page_get(&network->labels_page) == LABEL_PRIVATE ||
-                                    (order->may_change && network->log),
+                                    (order->may_change && is_in_task(network)),
                                 .is_audited = network->log != NULL};
     bool takes_public = !*order->ceiling && order->public_only;
 
@@ -89,9 +94,17 @@ int network_open(struct network *network, struct relay_link *link,
     return 0;
 }
 
-void network_close(struct network *network)
+void network_flush_log(struct network *network, bool is_last)
 {
     network_notice(network);
+    if (network->log)
+        log_budget_flush(&network->budget, network->log, is_last);
+}
+
+void network_close(struct network *network)
+{
+    network_flush_log(network, true);
+    log_budget_done(&network->budget);
     proxy_jail_stop(&network->proxy);
     approvals_pending_clear(&network->pending);
     labels_page_done(&network->labels_page);
@@ -133,7 +146,7 @@ static json_t *describe(const char *target, const char *verdict, const char *key
                      *text ? json_text(text) : NULL);
 }
 
-static void log_decision(struct network *network, unsigned labels, json_t *fields)
+static void log_for_task(struct network *network, unsigned labels, json_t *fields)
 {
     json_auto_t *owned = fields;
     struct error err = {"the task's log is nearly full"};
@@ -147,6 +160,17 @@ static void log_decision(struct network *network, unsigned labels, json_t *field
         log_add(network->log, "network", labels,
                 describe("*", "deny", "reason", network->loss.reason), &err);
     network->log_is_full = true;
+}
+
+/* A denial lets nothing pass, so even a task can do with a count of them. */
+static void log_decision(struct network *network, unsigned labels, json_t *fields)
+{
+    bool allows = str_equal(json_get_text(fields, "verdict", ""), "allow");
+
+    if (allows && is_in_task(network))
+        log_for_task(network, labels, fields);
+    else
+        log_budget_add(&network->budget, network->log, "network", labels, fields, NULL);
 }
 
 static void note_denial(struct network *network, const char *target, const char *reason,
@@ -200,7 +224,7 @@ static struct decision ask_proxy(struct network *network, uint32_t id, const cha
     struct error err;
 
     /* Before the lookup, which is itself a message to the outside. */
-    if (network->log && log_refresh(network->log, &err) < 0)
+    if (is_in_task(network) && log_refresh(network->log, &err) < 0)
         shut(network, deny("the network is closed: %.300s", err.text));
     if (network->proxy.live && poll(&(struct pollfd){network->proxy.fd, 0, 0}, 1, 0) > 0)
         network_notice(network); /* it has just ended */
@@ -262,10 +286,8 @@ static int on_unlisted(struct network *network, struct cursor *body, struct erro
     if (!cursor_finished(body))
         return err_set(err, -EPROTO, "a count of refusals is malformed");
     network->denials.dropped += count;
-    if (network->log) {
-        struct decision why = deny("%u more attempts came too fast to be listed", count);
-        log_decision(network, 0, describe("*", "deny", "reason", why.reason));
-    }
+    if (network->log && count > 0)
+        log_budget_omit_denials(&network->budget, count);
     return 0;
 }
 
@@ -384,7 +406,12 @@ void network_notice(struct network *network)
 
 uint64_t network_advance(struct network *network)
 {
-    return approvals_pending_advance(&network->pending, network->log, network->proxy.fd);
+    uint64_t for_log =
+        network->log ? log_budget_advance(&network->budget, network->log) : NO_DEADLINE;
+    uint64_t for_approvals =
+        approvals_pending_advance(&network->pending, network->log, network->proxy.fd);
+
+    return MIN(for_log, for_approvals);
 }
 
 bool network_is_settled(const struct network *network)

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "audit/log_budget.h"
 #include "client/denials.h"
 #include "keeper/approvals_pending.h"
 #include "keeper/proxy_jail.h"
@@ -29,7 +30,10 @@ struct network {
     struct decision loss;                      /* why there is no proxy, once that is for good */
     struct denials denials;
     struct labels_page labels_page;
-    struct log *log; /* its task's, or NULL. A decision that cannot be logged closes the network */
+    /* Its task's or its own, or NULL. If a task's cannot take what is allowed, the network closes.
+     */
+    struct log *log;
+    struct log_budget budget;
     bool log_is_full;
     struct approvals_pending pending;
     size_t undelivered; /* connections for which the proxy has not sent PROXY_DELIVERED */
@@ -52,6 +56,8 @@ void network_reset(struct network *network);
 /* Puts the keyring that `secrets` has been given in force. If `ret_needs_proxy` is set, or if this
  * fails, reset the network. */
 int network_load_keyring(struct network *network, bool *ret_needs_proxy, struct error *err);
+/* Logs the decisions that the proxy has sent, and those that wait in the budget. */
+void network_flush_log(struct network *network, bool is_last);
 void network_close(struct network *network);
 
 /* Handles RELAY_CONNECT, RELAY_REFUSED and RELAY_UNLISTED. */

@@ -224,6 +224,7 @@ static int park(struct session *session, const char *folder, struct error *err)
 static int on_denials(struct session *session, struct exchange *exchange, struct error *err)
 {
     (void)err;
+    network_flush_log(session->network, false);
     denials_put(&exchange->answer, &session->network->denials);
     return 0;
 }

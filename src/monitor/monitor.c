@@ -254,6 +254,8 @@ static _Noreturn void run_monitor(const struct monitor_grant *grant, int link_fd
         r = serve(&monitor, &err);
     if (r < 0)
         say("the monitor: %s", err.text);
+    if (grant->finish)
+        grant->finish(grant);
     _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 

@@ -33,7 +33,8 @@ struct monitor_grant {
     /* For a client with one kind of sandbox: its spec, and the image that this meant at first. */
     const struct sandbox_spec *spec;
     const char *image;
-    const void *context;            /* for the table's own handlers */
+    const void *context;                               /* for the table's own handlers */
+    void (*finish)(const struct monitor_grant *grant); /* once the client has gone; or NULL */
     int kept_fds[MONITOR_KEPT_FDS]; /* the monitor closes the caller's others; -1 if unused */
 };
 

@@ -1,6 +1,7 @@
 #include "monitor/private_monitor.h"
 
 #include "base/io.h"
+#include "monitor/sandbox_log_requests.h"
 #include "monitor/sandbox_requests.h"
 #include "monitor/saved_requests.h"
 #include "monitor/task_requests.h"
@@ -25,6 +26,11 @@ static const struct monitor_rule rules[] = {
     {MONITOR_SAVED_DELETE, MONITOR_WORKER, on_saved_delete},
     {MONITOR_RUNTIME_HOLD, MONITOR_WORKER, on_runtime_hold},
     {MONITOR_LOG_APPEND, MONITOR_INLINE, on_log_append},
+    {MONITOR_LOG_OPEN, MONITOR_INLINE, on_log_open},
+    {MONITOR_LOG_CREATE, MONITOR_INLINE, on_log_create},
+    {MONITOR_LOG_LINK, MONITOR_INLINE, on_log_link},
+    {MONITOR_LOG_MARK, MONITOR_INLINE, on_log_mark},
+    {MONITOR_LOG_SWEEP, MONITOR_WORKER, on_log_sweep},
     {0},
 };
 
@@ -66,6 +72,7 @@ int monitor_fork_private(const struct home *home, const struct sandbox_spec *spe
         .prefix = prefix,
         .spec = spec,
         .image = spec->image ?: image.text,
+        .finish = monitor_end_own_logs,
         .kept_fds = {spec->log ? spec->log->fd : -1, -1},
     };
     r = monitor_fork_own(&grant, err);

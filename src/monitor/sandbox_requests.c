@@ -2,10 +2,10 @@
  * monitor makes the claim itself, and passes on only the session requests that are listed here. */
 #include "monitor/sandbox_requests.h"
 
-#include "audit/task.h"
 #include "client/sandbox.h"
 #include "client/server_link.h"
 #include "client/session_link.h"
+#include "monitor/sandbox_log_requests.h"
 #include "run/host_mounts.h"
 #include "run/mounts_seal.h"
 
@@ -127,13 +127,13 @@ int on_sandbox_open(struct monitor_call *call, struct error *err)
     r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    if (*task && !grant->spec) {
-        r = task_open_log(&log, grant->home, task, "", err);
+    if (*task && !spec.log) {
+        r = monitor_open_log(grant, task, &log, NULL, err);
         if (r < 0)
             return r;
         spec.log = &log;
     }
-    if (spec.log)
+    if (spec.log && !spec.log->is_own)
         snprintf(spec.log->sandbox, sizeof(spec.log->sandbox), "%s", id);
 
     r = open_with_mounts(&sandbox, grant->home, spec, err);

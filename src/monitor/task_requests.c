@@ -13,6 +13,7 @@
 #include "base/io.h"
 #include "jail/child.h"
 #include "jail/seccomp.h"
+#include "monitor/sandbox_log_requests.h"
 
 static const char *take_optional(struct cursor *body)
 {
@@ -126,15 +127,16 @@ int on_task_remove(struct monitor_call *call, struct error *err)
     return monitor_work_among_tasks(call, remove_task, &call->answer, err);
 }
 
-/* For the requests that hold only a task's id. The log is read-only. */
-static int take_log(struct monitor_call *call, struct log *log, struct error *err)
+/* For the requests that hold only a task's id or a sandbox's. The log is read-only. */
+static int take_log(struct monitor_call *call, struct log *log, struct sandbox_log_info *ret_info,
+                    struct error *err)
 {
     const char *id = cursor_str(call->body);
 
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    r = task_open_log(log, call->grant->home, id, "", err);
+    r = monitor_open_log(call->grant, id, log, ret_info, err);
     if (r < 0)
         return r;
     return log_give_up_writing(log, err);
@@ -142,11 +144,14 @@ static int take_log(struct monitor_call *call, struct log *log, struct error *er
 
 int on_log_open(struct monitor_call *call, struct error *err)
 {
+    struct sandbox_log_info info;
     AUTO_LOG(log);
 
-    int r = take_log(call, &log, err);
+    int r = take_log(call, &log, &info, err);
     if (r < 0)
         return r;
+    if (*log.sandbox)
+        buffer_put(&call->answer, &info, sizeof(info));
     call->answer_fd = take_fd(&log.fd);
     return 0;
 }
@@ -169,12 +174,12 @@ int on_log_append(struct monitor_call *call, struct error *err)
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    if (spec && (!spec->log || !str_equal(id, spec->log->task)))
-        return err_set(err, -EPERM, "this process cannot add to that task's log");
-    r = spec ? 0 : task_open_log(&log, call->grant->home, id, "", err);
+    if (spec && spec->log && str_equal(id, spec->log->task))
+        return log_append_foreign(spec->log, end, (const char *)line.data, line.len, err);
+    r = monitor_open_log(call->grant, id, &log, NULL, err);
     if (r < 0)
         return r;
-    return log_append_foreign(spec ? spec->log : &log, end, (const char *)line.data, line.len, err);
+    return log_append_foreign(&log, end, (const char *)line.data, line.len, err);
 }
 
 int on_document_keep(struct monitor_call *call, struct error *err)
@@ -217,7 +222,7 @@ int on_receipt(struct monitor_call *call, struct error *err)
     AUTO_BUFFER struct buffer draft = {0};
     AUTO_LOG(log);
 
-    int r = take_log(call, &log, err);
+    int r = take_log(call, &log, NULL, err);
     if (r < 0)
         return r;
     const struct child_job job = {"the log's reader",         draft_receipt, &log, &log.fd, 1,

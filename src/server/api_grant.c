@@ -1,11 +1,22 @@
 #include "server/api_grant.h"
 
+#include "monitor/sandbox_log_requests.h"
 #include "monitor/sandbox_requests.h"
 #include "monitor/saved_requests.h"
 #include "monitor/seal_requests.h"
 #include "monitor/task_requests.h"
 #include "server/certificate_requests.h"
 #include "server/template_requests.h"
+
+/* Only a node's API has a reason to, since the cluster's store is in its reach anyway. */
+static int on_node_log_replace(struct monitor_call *call, struct error *err)
+{
+    const struct api_bounds *bounds = call->grant->context;
+
+    if (!bounds->store)
+        return err_set(err, -EPERM, "only a cluster's node replaces a log");
+    return on_log_replace(call, err);
+}
 
 static const struct monitor_rule rules[] = {
     {MONITOR_SANDBOX_OPEN, MONITOR_WORKER, on_sandbox_open},
@@ -34,6 +45,13 @@ static const struct monitor_rule rules[] = {
     {MONITOR_DOCUMENT_OPEN, MONITOR_INLINE, on_document_open},
     {MONITOR_RECEIPT, MONITOR_WORKER, on_receipt},
     {MONITOR_PUBLIC_KEY, MONITOR_WORKER, on_public_key},
+
+    {MONITOR_LOG_CREATE, MONITOR_INLINE, on_log_create},
+    {MONITOR_LOG_REPLACE, MONITOR_WORKER, on_node_log_replace},
+    {MONITOR_LOG_LINK, MONITOR_INLINE, on_log_link},
+    {MONITOR_LOG_MARK, MONITOR_INLINE, on_log_mark},
+    {MONITOR_LOG_LIST, MONITOR_WORKER, on_log_list},
+    {MONITOR_LOG_SWEEP, MONITOR_WORKER, on_log_sweep},
 
     {MONITOR_SEAL_VALUE, MONITOR_INLINE, on_seal_value},
     {MONITOR_SEAL_GRANTED, MONITOR_WORKER, on_seal_granted},

@@ -40,7 +40,7 @@ static void note_death(const struct record *record)
 
     enum ending cause = ending_find(&this_host.home, record->session, &date_ms);
     ended_add(record, cause, date_ms);
-    telemetry_event(EVENT_LOST, record, ending_name(cause));
+    telemetry_end(record, cause, date_ms);
     if (storage->remove(record, &ignored) == 0)
         session_end(&this_host.home, record->session);
 }

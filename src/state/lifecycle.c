@@ -1,5 +1,6 @@
 #include "state/lifecycle.h"
 
+#include "audit/sandbox_log.h"
 #include "audit/task.h"
 #include "base/clock.h"
 #include "base/io.h"
@@ -69,8 +70,10 @@ int lifecycle_create(struct record *record, bool has_private_ports, struct error
     if (r < 0)
         return r;
     r = startup_run(record, ON_START, err);
-    if (r < 0)
+    if (r < 0) {
+        telemetry_log_failed_create(record, err->text);
         return r;
+    }
     telemetry_event(EVENT_CREATED, record, NULL);
     return 0;
 }
@@ -93,13 +96,14 @@ int lifecycle_end(const struct record *record, enum ending cause, struct error *
     int r = record_check(record, ON_END, err);
     if (r < 0)
         return r;
-    ended_add(record, cause, clock_date_ms());
+    int64_t date_ms = clock_date_ms();
+    ended_add(record, cause, date_ms);
     r = lifecycle_discard(record, err);
     if (r < 0) {
         ended_remove(record->id);
         return r;
     }
-    telemetry_event(cause == ENDING_EXPIRED ? EVENT_EXPIRED : EVENT_KILLED, record, NULL);
+    telemetry_end(record, cause, date_ms);
     return 0;
 }
 
@@ -394,8 +398,11 @@ int lifecycle_roll_back(struct hold *hold, const struct record *snapshot, struct
             return r;
     }
     r = startup_run(&earlier, ON_ROLL_BACK, err);
-    if (r < 0)
+    if (r < 0) {
+        if (has_ended) /* its log has its end already */
+            sandbox_log_set_ended(&this_host.home, earlier.id, true, &(struct error){0});
         return r;
+    }
     if (has_ended)
         ended_remove(earlier.id);
     end_session(&hold->record);

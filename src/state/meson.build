@@ -14,6 +14,7 @@ host_sources += files(
   'remote_records.c',
   'remote_secrets.c',
   'rotation.c',
+  'sandbox_logs.c',
   'saved_state.c',
   'signers.c',
   'startup.c',

@@ -47,13 +47,13 @@ int network_change_settle(struct record *record, struct error *err)
     if (r < 0)
         return err_wrap(err, r, "undo a change of the network that failed");
     record->is_policy_in_doubt = false;
-    telemetry_tell_task(record, "network_changed", &ignored);
+    telemetry_log_change(record, "network_changed", &ignored);
     return storage->put(record, false, err);
 }
 
 static int change(struct record *changed, const struct buffer *keyring, struct error *err)
 {
-    int r = telemetry_tell_task(changed, "network_changed", err);
+    int r = telemetry_log_change(changed, "network_changed", err);
     if (r < 0)
         return r;
     r = put_in_force(changed, keyring, err);

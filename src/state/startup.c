@@ -8,13 +8,13 @@
 #include "client/session_link.h"
 #include "state/keyrings.h"
 #include "state/rotation.h"
+#include "state/sandbox_logs.h"
 #include "state/saved_state.h"
 #include "state/signers.h"
 #include "state/storage.h"
 
-/* The spec points into the record. */
-static int make_spec(const struct record *record, enum record_event event,
-                     struct sandbox_spec *spec, struct error *err)
+int startup_make_spec(const struct record *record, enum record_event event,
+                      struct sandbox_spec *spec, struct error *err)
 {
     *spec = (struct sandbox_spec){
         .template = record->template,
@@ -62,6 +62,8 @@ static int charge_task(struct task *task, const struct record *record,
 {
     json_t *fields = log_entry_sandbox(spec, sandbox);
 
+    json_object_set_new(fields, "owner", json_string(record->owner));
+    json_object_set_new(fields, "metadata", json_incref(record->metadata) ?: json_object());
     json_object_set(fields, "from", record->from);
     return budget_admit_sandbox(task, spec->labels, fields, err);
 }
@@ -89,6 +91,7 @@ static int open_session(struct record *record, enum record_event event, struct e
     AUTO(sandbox_close) struct sandbox sandbox = SANDBOX_NONE;
     AUTO_BUFFER struct buffer keyring = {0};
     struct sandbox_spec spec;
+    AUTO_LOG(own_log);
     AUTO_TASK(task);
 
     if (!record->saved.memory)
@@ -97,7 +100,7 @@ static int open_session(struct record *record, enum record_event event, struct e
         return err_set(err, -ENOTSUP,
                        "exposeLocalhostPorts cannot be false with memory that an earlier release "
                        "saved; use a snapshot of that sandbox's files alone");
-    int r = make_spec(record, event, &spec, err);
+    int r = startup_make_spec(record, event, &spec, err);
     if (r < 0)
         return r;
     r = keyrings_prepare(record, &keyring, err);
@@ -108,6 +111,8 @@ static int open_session(struct record *record, enum record_event event, struct e
         r = join_task(&task, record, event, &spec, err);
         if (r < 0)
             return r;
+    } else if (sandbox_logs_provide(record, &spec, event == ON_START, &own_log)) {
+        spec.log = &own_log;
     }
     r = sandbox_open(&sandbox, &this_host.home, &spec, err);
     if (r < 0)
@@ -116,6 +121,7 @@ static int open_session(struct record *record, enum record_event event, struct e
         r = charge_task(&task, record, &spec, &sandbox, err);
         if (r < 0)
             return r;
+        sandbox_logs_adopt(record);
     }
     record->image = sandbox.image;
     record->runtime_copy = sandbox.runtime_copy;

@@ -81,6 +81,7 @@ struct this_host {
     struct home home;
     uint64_t max_sandboxes;
     uint64_t min_free_bytes;
+    bool keeps_logs;                 /* of sandboxes that have no task */
     const struct cluster *cluster;   /* NULL unless this is a node */
     char node[NODE_NAME_DIGITS + 1]; /* empty unless this is a node */
     atomic_bool is_draining;

@@ -1,9 +1,11 @@
 #include "state/telemetry.h"
 
+#include "audit/recorder.h"
 #include "audit/task.h"
 #include "base/clock.h"
 #include "net/connections.h"
 #include "state/db.h"
+#include "state/sandbox_logs.h"
 #include "state/storage.h"
 
 #include <inttypes.h>
@@ -28,21 +30,29 @@ static void log_line(json_t *fields)
         dropped_lines++;
 }
 
-static int log_for_task(const struct record *record, unsigned labels, json_t *fields,
-                        struct error *err)
+/* Only a task's log can fail. */
+static int log_change(const struct record *record, unsigned labels, json_t *fields,
+                      struct error *err)
 {
     json_auto_t *owned = fields;
     AUTO_LOG(log);
 
-    if (!*record->task)
+    if (!*record->task) {
+        recorder_add(&this_host.home, record->id, "lifecycle", labels, json_incref(owned));
         return 0;
+    }
     int r = task_open_log(&log, &this_host.home, record->task, record->id, err);
     if (r < 0)
         return r;
     return log_add(&log, "lifecycle", labels, json_incref(owned), err);
 }
 
-int telemetry_tell_task(const struct record *record, const char *change, struct error *err)
+static json_t *date_of(int64_t date_ms)
+{
+    return json_string(clock_format(date_ms).text);
+}
+
+int telemetry_log_change(const struct record *record, const char *change, struct error *err)
 {
     json_t *fields = json_pack("{s:s}", "change", change);
 
@@ -52,27 +62,97 @@ int telemetry_tell_task(const struct record *record, const char *change, struct 
         json_object_set(fields, "from", record->from);
     if (str_equal(change, "network_changed"))
         json_object_set_new(fields, "policy", json_loads(record_policy(record), 0, NULL));
-    return log_for_task(record, 0, fields, err);
+    else if (record_is_running(record))
+        json_object_set_new(fields, "until", date_of(record->end_ms));
+    if (record_is_drained(record))
+        json_object_set(fields, "drained", json_true());
+    if (*this_host.node)
+        json_object_set_new(fields, "node", json_string(this_host.node));
+    return log_change(record, 0, fields, err);
 }
 
-int telemetry_tell_task_labels(const struct record *record, unsigned labels, struct error *err)
+int telemetry_log_labels(const struct record *record, unsigned labels, struct error *err)
 {
     json_t *fields =
         json_pack("{s:s, s:o}", "change", "labelled", "labels", labels_to_json(labels));
 
-    return log_for_task(record, labels, fields, err);
+    return log_change(record, labels, fields, err);
+}
+
+void telemetry_log_timeout(const struct record *record)
+{
+    struct error unused;
+
+    if (!*record->task)
+        telemetry_log_change(record, "timeout_changed", &unused);
+}
+
+void telemetry_log_fork(const struct record *origin, const char *copy)
+{
+    if (!*origin->task)
+        recorder_add(&this_host.home, origin->id, "lifecycle", 0,
+                     json_pack("{s:s, s:s}", "change", "forked", "to", copy));
+}
+
+static void count_and_say(enum event event, const struct record *record, const char *problem)
+{
+    events[event]++;
+    log_line(json_pack("{s:s, s:s, s:s, s:s, s:o*}", "event", names[event], "sandbox", record->id,
+                       "owner", record->owner, "template", record->template, "error",
+                       problem ? json_text(problem) : NULL));
 }
 
 void telemetry_event(enum event event, const struct record *record, const char *problem)
 {
     struct error ignored; /* it has happened, whatever the task's log can take */
 
-    if (event != EVENT_CREATED && event != EVENT_FAILED)
-        telemetry_tell_task(record, names[event], &ignored);
-    events[event]++;
-    log_line(json_pack("{s:s, s:s, s:s, s:s, s:o*}", "event", names[event], "sandbox", record->id,
-                       "owner", record->owner, "template", record->template, "error",
-                       problem ? json_text(problem) : NULL));
+    /* In a task, the entry "sandbox" says that it was created. */
+    if (event != EVENT_FAILED && (event != EVENT_CREATED || !*record->task))
+        telemetry_log_change(record, names[event], &ignored);
+    count_and_say(event, record, problem);
+}
+
+static enum event event_of(enum ending cause)
+{
+    if (cause == ENDING_KILLED)
+        return EVENT_KILLED;
+    return cause == ENDING_EXPIRED ? EVENT_EXPIRED : EVENT_LOST;
+}
+
+json_t *telemetry_describe_end(enum ending cause, int64_t date_ms)
+{
+    return json_pack("{s:s, s:s, s:o}", "change", names[event_of(cause)], "cause",
+                     ending_name(cause), "at", date_of(date_ms));
+}
+
+json_t *telemetry_describe_failure(const char *problem)
+{
+    return json_pack("{s:s, s:s, s:o}", "change", "failed", "cause", "failed", "error",
+                     json_text(problem));
+}
+
+static void end_own_log(const struct record *record, json_t *fields)
+{
+    recorder_end(&this_host.home, record->id, fields);
+    sandbox_logs_note_end(record->id);
+}
+
+void telemetry_end(const struct record *record, enum ending cause, int64_t date_ms)
+{
+    enum event event = event_of(cause);
+    struct error ignored; /* it has ended, whatever the task's log can take */
+
+    if (*record->task)
+        log_change(record, 0, telemetry_describe_end(cause, date_ms), &ignored);
+    else
+        end_own_log(record, telemetry_describe_end(cause, date_ms));
+    count_and_say(event, record, event == EVENT_LOST ? ending_name(cause) : NULL);
+}
+
+void telemetry_log_failed_create(const struct record *record, const char *problem)
+{
+    if (!*record->task)
+        end_own_log(record, telemetry_describe_failure(problem));
 }
 
 void telemetry_trouble(const char *sandbox, const char *problem)

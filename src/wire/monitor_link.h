@@ -77,10 +77,19 @@ enum monitor_request {
      * certificates, as PEM */
     MONITOR_CERTIFICATE,
 
+    /* See audit/sandbox_log.h. MONITOR_LOG_OPEN, MONITOR_LOG_APPEND and MONITOR_RECEIPT take a
+     * sandbox's id too, and the first then also answers with its struct sandbox_log_info. */
+    MONITOR_LOG_CREATE,  /* str sandbox, the first line -> a read-only descriptor */
+    MONITOR_LOG_REPLACE, /* str sandbox, the whole log */
+    MONITOR_LOG_LINK,    /* str sandbox, str task */
+    MONITOR_LOG_MARK,    /* str sandbox, u32 whether it has ended */
+    MONITOR_LOG_LIST, /* str owner or "", u32 only live, u64 since -> struct sandbox_log_info... */
+    MONITOR_LOG_SWEEP,
+
     MONITOR_DONE = 127,
 };
 
-#define MONITOR_REQUEST_MAX_BYTES (40 * MIB) /* more than a whole log */
+#define MONITOR_REQUEST_MAX_BYTES (72 * MIB) /* more than a whole log */
 
 /* Sends this process's requests to `fd` from now on. `prefix` begins the names that it draws for
  * sessions and saved folders. Call it before the first thread starts. */

@@ -1,0 +1,26 @@
+/* The server's part in sandboxes' logs: their beginning, their end, and their upkeep. A failure to
+ * record is only reported, since it must not stop a sandbox. */
+#pragma once
+
+#include "audit/log_sweep.h"
+#include "audit/sandbox_log.h"
+#include "client/spec.h"
+#include "state/record.h"
+
+/* Before a sandbox without a task gets a session: opens its own log, which is made or taken up
+ * again if need be. Returns whether it has one. */
+bool sandbox_logs_provide(const struct record *record, const struct sandbox_spec *spec, bool is_new,
+                          struct log *log);
+/* Sees to it that a sandbox's id leads to a log, whichever release started it. */
+void sandbox_logs_adopt(const struct record *record);
+
+/* As sandbox_log_open(), for a reader. On a node this fetches the store's copy if that is the
+ * latest, and is -EXDEV if another node runs the sandbox. Do not have its hold. */
+int sandbox_logs_find(const char *id, const char *owner, struct log *log,
+                      struct sandbox_log_info *ret_info, struct error *err);
+
+/* A thread's function, which takes the server's struct log_bounds. It sweeps, and ends the logs
+ * whose sandboxes have gone unrecorded. */
+void *sandbox_logs_keep_up(void *bounds);
+/* Brings the next sweep nearer. */
+void sandbox_logs_note_end(const char *id);
