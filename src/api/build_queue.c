@@ -86,7 +86,7 @@ static bool try_to_start(struct build *build)
 
     if (!work)
         return false;
-    *work = (struct work){build, {.is_build = true}};
+    *work = (struct work){build, {.is_lasting = true}};
     if (admission_enter(&work->place, build->owner->name, &err) < 0) {
         if (build->log.len == 0)
             history_log(build, err.text);

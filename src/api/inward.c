@@ -248,7 +248,7 @@ static int admit(struct client *client, const struct passage *passage, bool is_v
     if (r < 0)
         return r;
     if (passage->port == ENVD_PORT && str_starts(request->text, "/cloche"))
-        return err_set(err, -ENOSYS, "Cloche's sandboxes do not serve this route");
+        return err_set(err, -ENOENT, "a sandbox has no such route; leave out E2b-Sandbox-Id");
     r = connections_claim(passage->record->owner, is_visitor, err);
     if (r < 0)
         return r;

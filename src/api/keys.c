@@ -7,6 +7,25 @@
 #define KEY_PREFIX "e2b_" /* which older SDKs insist on */
 #define KEY_DIGITS 40
 
+static int refuse_stranger(const struct http_head *request, const char *key, struct error *err)
+{
+    if (!key && http_get(request, "Authorization"))
+        return err_set(err, -ENOKEY,
+                       "the API key goes in the header X-API-Key, and not in Authorization");
+    if (!key || !*key)
+        return err_set(err, -ENOKEY,
+                       "the API key is missing; send it as the header X-API-Key. On the server's "
+                       "host, 'cloche key create NAME' or 'cloche env' makes one");
+    if (!str_starts(key, KEY_PREFIX) || strlen(key) != strlen(KEY_PREFIX) + KEY_DIGITS)
+        return err_set(err, -ENOKEY,
+                       "the API key is malformed: one is " KEY_PREFIX " and %d hexadecimal digits, "
+                       "with no quotes or other words",
+                       KEY_DIGITS);
+    return err_set(err, -ENOKEY,
+                   "the API key is unknown: it has been revoked, or is another server's. On this "
+                   "server's host, 'cloche key create NAME' or 'cloche env' makes one");
+}
+
 int keys_authenticate(struct client *client, struct error *err)
 {
     const char *key = http_get(&client->link.reader.head, "X-API-Key");
@@ -22,8 +41,7 @@ int keys_authenticate(struct client *client, struct error *err)
     client->may_act = json_get_int(found, "approver") == 0;
     client->may_approve = client->sees_all || !client->may_act;
     if (!found && !client->sees_all)
-        return err_set(err, -ENOKEY,
-                       "the API key is missing or unknown; get one with: eval \"$(cloche env)\"");
+        return refuse_stranger(&client->link.reader.head, key, err);
     SET_TEXT(client->owner, json_get_text(found, "owner", DEFAULT_OWNER));
     return 0;
 }

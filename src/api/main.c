@@ -25,6 +25,7 @@
 #include "net/listener.h"
 #include "state/db.h"
 #include "state/keyrings.h"
+#include "state/live_runs.h"
 #include "state/recovery.h"
 #include "state/rotation.h"
 #include "state/sandbox_logs.h"
@@ -209,6 +210,7 @@ int main(int argc, char **argv)
     /* Changes that have begun are finished. Streams are cut, and their commands run on. */
     close_fd(&on_unix.fd);
     close_fd(&on_tcp.fd);
+    live_runs_stop();
     holds_close();
     recorder_flush(NULL);
     _exit(EXIT_SUCCESS);

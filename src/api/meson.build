@@ -1,10 +1,13 @@
 api_sources = files(
   'api.c',
+  'attached.c',
+  'body.c',
   'build_history.c',
   'build_plan.c',
   'build_queue.c',
   'builds.c',
   'certificate.c',
+  'command_fields.c',
   'console_address.c',
   'console_sessions.c',
   'drain.c',
@@ -14,22 +17,28 @@ api_sources = files(
   'keys.c',
   'lists.c',
   'log_requests.c',
+  'long_answer.c',
   'main.c',
   'node.c',
   'revocation.c',
   'routes.c',
+  'run_files.c',
+  'run_order.c',
+  'runs.c',
   'samples.c',
   'sandboxes.c',
   'secret_routes.c',
   'secret_settings.c',
   'settings.c',
   'snapshots.c',
+  'spool.c',
   'start_command.c',
   'tasks.c',
   'template_routes.c',
   'template_views.c',
   'templates.c',
   'tokens.c',
+  'unknown_routes.c',
   'uploads.c',
   'views.c',
 )
@@ -37,5 +46,11 @@ start_script = import('fs').read('start_command.sh').replace('\\', '\\\\').repla
 start_macros = configuration_data()
 start_macros.set_quoted('START_COMMAND_SCRIPT', start_script)
 api_sources += configure_file(output: 'start_command_script.h', configuration: start_macros)
+api_sources += custom_target(
+  input: meson.project_source_root() / 'docs/openapi.json',
+  output: 'openapi_bytes.h',
+  command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'],
+  capture: true,
+)
 host_sources += files('confinement.c') # which the tests' stand-in for the API shares
 host_programs += {'cloche-api': [api_sources, [cluster_libraries, sqlite, zlib]]}

@@ -9,6 +9,7 @@
 #include "state/db.h"
 #include "state/ended.h"
 #include "state/lifecycle.h"
+#include "state/live_runs.h"
 #include "state/remote_records.h"
 #include "state/remote_secrets.h"
 #include "state/telemetry.h"
@@ -257,7 +258,7 @@ int node_locate(struct client *client, struct error *err)
     int r = hold_take(&hold, client->id, err);
     if (r < 0)
         return r;
-    if (!record_exists(&hold.record)) {
+    if (!record_exists(&hold.record) && !live_runs_have(client->id, NULL)) {
         r = look_in_store(client, &hold, &where, addresses, err);
         if (r < 0)
             return r;

@@ -1,5 +1,6 @@
 #include "api/routes.h"
 
+#include "api/body.h"
 #include "api/builds.h"
 #include "api/console_address.h"
 #include "api/console_sessions.h"
@@ -8,24 +9,21 @@
 #include "api/lists.h"
 #include "api/node.h"
 #include "api/revocation.h"
+#include "api/runs.h"
 #include "api/samples.h"
 #include "api/sandboxes.h"
 #include "api/secret_routes.h"
 #include "api/snapshots.h"
 #include "api/tasks.h"
 #include "api/template_routes.h"
+#include "api/unknown_routes.h"
 #include "api/uploads.h"
-#include "base/clock.h"
 #include "base/encoding.h"
 #include "net/connections.h"
 #include "net/console_page.h"
 #include "net/listener.h"
 #include "state/telemetry.h"
 
-#include <strings.h>
-
-#define BODY_MAX_BYTES MIB
-#define BODY_MS 60000
 #define ANSWER_MS 30000 /* a handler may be holding a sandbox while it answers */
 
 static int report_health(struct client *client, struct error *err)
@@ -46,12 +44,26 @@ static int report_metrics(struct client *client, struct error *err)
     return 0;
 }
 
+static int describe_routes(struct client *client, struct error *err)
+{
+    static const unsigned char text[] = {
+#include "openapi_bytes.h"
+    };
+
+    (void)err;
+    http_link_begin(&client->link, 200, "application/json", sizeof(text), "");
+    http_link_write(&client->link, text, sizeof(text));
+    return 0;
+}
+
+/* A test checks that docs/openapi.json has each of these. */
 static const struct route {
     const char *method;
     const char *path; /* * is one segment, which becomes the client's `id`, or its `second_id` */
     handler_fn handle;
     enum {
         FOR_KEYS,      /* agents' keys, and the operator */
+        FOR_COMMANDS,  /* the same, and the handler reads the body, which may be long */
         FOR_ACTORS,    /* those, and the console's sessions that can act */
         FOR_READERS,   /* every key and every session */
         FOR_APPROVERS, /* approvers' keys, sessions that can approve, and the operator */
@@ -98,6 +110,7 @@ static const struct route {
     {"GET", "/secrets/*", secrets_get, FOR_KEYS},
     {"POST", "/secrets/*", secrets_update, FOR_KEYS},
     {"DELETE", "/secrets/*", secrets_delete, FOR_KEYS},
+    {"POST", "/cloche/v1/run", runs_perform, FOR_COMMANDS},
     {"GET", "/cloche/v1/ended", lists_ended, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_ACTORS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_READERS},
@@ -128,6 +141,7 @@ static const struct route {
     {"GET", NODE_LOAD, node_report_load, FOR_GATEWAYS},
     {"GET", NODE_SANDBOXES "*", node_locate, FOR_GATEWAYS},
     {"GET", NODE_SIGNER, inward_name_signer, FOR_GATEWAYS},
+    {"GET", "/openapi.json", describe_routes, FOR_ANYONE},
     {"GET", "/healthz", report_health, FOR_ANYONE},
     {"GET", "/metrics", report_metrics, FOR_ANYONE},
 };
@@ -152,46 +166,17 @@ static bool matches(const char *pattern, const char *target, struct client *clie
     return http_path_is(target, pattern);
 }
 
-static int read_body(struct client *client, json_t **ret_body, struct error *err)
+static bool has_path(const struct route *route, struct client *client)
 {
-    const char *type = http_get(&client->link.reader.head, "Content-Type") ?: "";
-    AUTO_BUFFER struct buffer text = {0};
-    json_error_t problem = {0};
-
-    client->link.deadline_ms = clock_ms() + BODY_MS;
-    int r = http_link_read_all(&client->link, &text, BODY_MAX_BYTES);
-    client->link.deadline_ms = 0;
-    if (r == -EFBIG)
-        return err_set(err, r, "a request's body may have at most %d MiB",
-                       (int)(BODY_MAX_BYTES / MIB));
-    if (r < 0 || !buffer_text(&text))
-        return err_set(err, -EINVAL, "the request was cut short");
-    if (text.len > 0 && strncasecmp(type, "application/json", strlen("application/json")) != 0)
-        return err_set(err, -EMEDIUMTYPE, "the Content-Type must be application/json");
-    if (!json_is_shallow((char *)text.data))
-        return err_set(err, -EFBIG, "JSON may be nested at most %d deep", JSON_NESTING_MAX);
-    *ret_body = text.len ? json_loadb((char *)text.data, text.len, JSON_REJECT_DUPLICATES, &problem)
-                         : json_object();
-    if (json_is_object(*ret_body))
-        return 0;
-    if (*ret_body)
-        return err_set(err, -EINVAL, "the body must be a JSON object");
-    char *quoted = strstr(problem.text, " near '"); /* which may be part of a secret */
-    if (quoted)
-        *quoted = '\0';
-    return err_set(err, -EINVAL, "the body must be a JSON object: %s at byte %d", problem.text,
-                   problem.position);
+    return (route->audience != FOR_GATEWAYS || api.is_behind_gateways) &&
+           matches(route->path, client->link.reader.head.text, client);
 }
 
 static const struct route *find_route(struct client *client)
 {
-    const struct http_head *request = &client->link.reader.head;
-
     for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
-        if (routes[i].audience == FOR_GATEWAYS && !api.is_behind_gateways)
-            continue;
-        if (str_equal(routes[i].method, request->method) &&
-            matches(routes[i].path, request->text, client))
+        if (str_equal(routes[i].method, client->link.reader.head.method) &&
+            has_path(&routes[i], client))
             return &routes[i];
     }
     return NULL;
@@ -209,6 +194,8 @@ static int authenticate(struct client *client, struct error *err)
 
 static int authorise(struct client *client, const struct route *route, struct error *err)
 {
+    bool needs_key = route->audience == FOR_KEYS || route->audience == FOR_COMMANDS;
+
     if (route->audience == FOR_ANYONE || route->audience == FOR_GATEWAYS)
         return 0;
     int r = authenticate(client, err);
@@ -217,30 +204,31 @@ static int authorise(struct client *client, const struct route *route, struct er
     if (route->audience == FOR_OPERATOR && (!client->sees_all || client->is_at_console))
         return err_set(err, -EPERM,
                        "keys are managed only on the server's host, with 'cloche key'");
-    if (route->audience == FOR_KEYS && client->is_at_console)
+    if (needs_key && client->is_at_console)
         return err_set(err, -EPERM, "a session in the console cannot do this; it takes an API key");
     if (route->audience == FOR_APPROVERS && !client->may_approve)
         return err_set(err, -EPERM,
                        "an agent's key cannot do this; it takes one from "
                        "'cloche key create --approver'");
-    if ((route->audience == FOR_KEYS || route->audience == FOR_ACTORS) && !client->may_act)
+    if ((needs_key || route->audience == FOR_ACTORS) && !client->may_act)
         return err_set(err, -EPERM,
                        "an approver's key only reads, decides approvals and removes tasks, so "
                        "that no agent needs one");
     return 0;
 }
 
-/* Only a client with a key learns which routes there are. */
 static int refuse_unknown_route(struct client *client, struct error *err)
 {
     const struct http_head *request = &client->link.reader.head;
+    AUTO_BUFFER struct buffer methods = {0};
 
-    int r = authenticate(client, err);
-    if (r < 0)
-        return r;
-    return err_set(err, -ENOSYS,
-                   "Cloche does not serve %s %.*s; it has no volumes or logs over HTTP",
-                   request->method, (int)MIN(strcspn(request->text, "?"), 200), request->text);
+    for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
+        if (has_path(&routes[i], client) && !strstr(buffer_text(&methods) ?: "", routes[i].method))
+            buffer_printf(&methods, "%s%s", methods.len ? ", " : "", routes[i].method);
+    }
+    if (methods.len > 0)
+        return listener_refuse_method(&client->link, buffer_text(&methods) ?: "", err);
+    return unknown_routes_refuse(request, err);
 }
 
 static int serve_control_plane(struct client *client, struct error *err)
@@ -256,7 +244,7 @@ static int serve_control_plane(struct client *client, struct error *err)
     int r = authorise(client, route, err);
     if (r < 0)
         return r;
-    r = read_body(client, &body, err);
+    r = route->audience == FOR_COMMANDS ? 0 : body_read(&client->link, &body, err);
     if (r < 0)
         return r;
     client->body = body;

@@ -12,6 +12,7 @@
 #include "state/db.h"
 #include "state/keyrings.h"
 #include "state/lifecycle.h"
+#include "state/live_runs.h"
 #include "state/network_change.h"
 #include "state/saved_state.h"
 #include "state/telemetry.h"
@@ -132,6 +133,8 @@ int sandboxes_kill(struct client *client, struct error *err)
 {
     AUTO_HOLD(hold);
 
+    if (live_runs_kill(client->id, client_scope(client)))
+        return client_answer(client, 204, NULL);
     int r = client_hold(client, &hold, err);
     if (r < 0)
         return r;

@@ -40,6 +40,18 @@ static int check_stored(const struct record *record, const json_t *secret, struc
                    name, name, name);
 }
 
+static int add_stored(json_t *entry, json_t *secrets, struct error *err)
+{
+    json_auto_t *alone = json_pack("{s:[O]}", "secrets", entry);
+    AUTO_POLICY struct policy policy = {0};
+    struct json_place place;
+
+    int r = policy_parse(&policy, alone, &place, err);
+    if (r < 0)
+        return r;
+    return definition_ask_stored(policy.secrets, entry, secrets, err);
+}
+
 static int add_secret(const struct record *record, json_t *entry, const json_t *sealed,
                       json_t *secrets, struct error *err)
 {
@@ -49,6 +61,8 @@ static int add_secret(const struct record *record, json_t *entry, const json_t *
             return json_array_append(secrets, secret) < 0 ? err_set(err, -ENOMEM, "out of memory")
                                                           : 0;
     }
+    if (!*record->task && json_object_get(entry, "stored"))
+        return add_stored(entry, secrets, err);
     if (!*record->task)
         return err_set(err, -EINVAL,
                        "a policy's secrets must be sealed; give the policy to 'cloche create'");

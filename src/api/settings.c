@@ -56,8 +56,7 @@ static void list_own_secrets(const struct record *record, json_t *policy)
         json_object_del(policy, "secrets");
 }
 
-/* Sets the policy of a sandbox that has a task: what is asked, within the grant. */
-static int set_policy_within_grant(struct record *record, json_t *asked, struct error *err)
+int settings_set_policy_within_grant(struct record *record, json_t *asked, struct error *err)
 {
     AUTO_POLICY struct policy wanted = {0};
     AUTO_POLICY struct policy narrowed = {0};
@@ -140,7 +139,7 @@ static int set_network_of_task(const struct network_wish *wish, struct record *r
         json_object_set_new(asked, "allow", json_array());
     else if (wish->denies_some)
         return refuse_denials(err);
-    return set_policy_within_grant(record, asked, err);
+    return settings_set_policy_within_grant(record, asked, err);
 }
 
 static int set_network(const struct network_wish *wish, struct record *record, struct error *err)
@@ -327,8 +326,7 @@ static int set_limits(const struct client *client, struct record *record, struct
     return limits_check_ceiling(&record->limits, &api.bounds.most, err);
 }
 
-/* A name can only confirm the tier, or a key could choose a weaker one than its server's. */
-static int check_isolation(const char *name, const char *engine, struct error *err)
+int settings_check_isolation(const char *name, const char *engine, struct error *err)
 {
     const struct tier *tier;
 
@@ -353,21 +351,17 @@ static int set_engine(const struct client *client, struct record *record, struct
         SET_TEXT(record->engine, asked ?: api.engine);
     else if (asked && !str_equal(asked, record->engine))
         return err_set(err, -ENOTSUP, "a snapshot keeps the isolation that it was taken with");
-    return check_isolation(json_string_value(own_field(client, "isolation")), record->engine, err);
+    return settings_check_isolation(json_string_value(own_field(client, "isolation")),
+                                    record->engine, err);
 }
 
 static int set_variables(const struct client *client, struct record *record, struct error *err)
 {
-    json_t *env = json_deep_copy(record->env) ?: json_object(), *value;
-    const char *name;
+    json_t *env = json_deep_copy(record->env) ?: json_object();
 
     json_object_update(env, json_object_get(client->body, "envVars"));
     record_set_json(&record->env, env);
-    json_object_foreach (env, name, value) {
-        if (!*name || strchr(name, '='))
-            return err_set(err, -EINVAL, "a variable's name cannot be empty or hold =");
-    }
-    return fields_check_texts(env, "envVars", ENV_MAX_BYTES, err);
+    return fields_check_variables(env, "envVars", ENV_MAX_BYTES, err);
 }
 
 static int set_lifetime(const struct client *client, struct record *record, struct error *err)
@@ -403,7 +397,7 @@ static int set_own_policy(const struct client *client, struct record *record, st
     if (r < 0)
         return r;
     if (*record->task)
-        return set_policy_within_grant(record, policy.json, err);
+        return settings_set_policy_within_grant(record, policy.json, err);
     if (policy.pin_count > 0 && !client->is_operator)
         return err_set(err, -EPERM,
                        "only the operator can pin a name; leave out --resolve, or have it put in "

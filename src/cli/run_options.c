@@ -5,7 +5,6 @@
 #include "egress/source.h"
 #include "run/host_mounts.h"
 
-#define MAX_TIMEOUT_MS (UINT64_C(365) * 24 * 3600 * 1000)
 #define MAX_ARTIFACTS 1000000
 
 enum {
@@ -392,7 +391,7 @@ int run_options_parse(struct run_options *options, struct args *args, struct err
     r = limits_check(&run->sandbox.limits, err);
     if (r < 0)
         return r;
-    if (run->timeout_ms == 0 || run->timeout_ms > MAX_TIMEOUT_MS)
+    if (run->timeout_ms == 0 || run->timeout_ms > RUN_MAX_TIMEOUT_MS)
         return err_set(err, -ERANGE, "--timeout must be from 1 ms to a year");
     if (run->max_artifacts > MAX_ARTIFACTS)
         return err_set(err, -ERANGE, "--max-artifacts must be at most %d", MAX_ARTIFACTS);

@@ -3,11 +3,13 @@
 #include "client/keeper_spawn.h"
 #include "client/server_link.h"
 #include "client/session_link.h"
+#include "egress/keyring.h"
 #include "egress/secrets_spawn.h"
 #include "tiers/disk_folder.h"
 #include "wire/control.h"
 #include "wire/monitor_link.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -55,7 +57,7 @@ static int find_keeper(struct sandbox *sandbox, const struct sandbox_spec *spec,
     int fd = server_take(sandbox->home, spec, ret_pooled, &sandbox->limits, err);
     /* A server that does not answer may have a ceiling, which a policy must not escape. */
     bool does_without = fd == -ENOTCONN || (fd == -ETIME && !spec->policy);
-    if (does_without && spec->lifetime == LIFETIME_ATTACHED)
+    if (does_without && spec->lifetime == LIFETIME_ATTACHED && !spec->needs_server)
         return keeper_spawn(spec, false, "", &sandbox->keeper, err);
     return fd;
 }
@@ -184,6 +186,21 @@ void sandbox_fetch_denials(struct sandbox *sandbox)
 
     if (session_ask(sandbox->home, sandbox->name, SESSION_DENIALS, NULL, &answer, &ignored) == 0)
         denials_take(&answer.body, &sandbox->denials);
+}
+
+int sandbox_set_keyring(int control_fd, struct cursor keyring, struct error *err)
+{
+    AUTO(close_pair) int ends[2] = {-1, -1};
+    AUTO_BUFFER struct buffer body = {0};
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return err_sys(err, "create a pipe");
+    keyring_put(&body, keyring);
+    if (packet_send(control_fd, CONTROL_KEYRING, &body, &ends[1], 1) < 0)
+        return err_sys(err, "reach the sandbox");
+    close_fd(&ends[1]);
+    await_close(ends[0]);
+    return 0;
 }
 
 void sandbox_abort(const struct sandbox *sandbox)

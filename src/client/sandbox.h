@@ -47,6 +47,10 @@ void sandbox_abort(const struct sandbox *sandbox);
 /* Brings a session's `denials` up to date. If it has gone, they stay as they were. */
 void sandbox_fetch_denials(struct sandbox *sandbox);
 
+/* Gives a sandbox that is no session the latest values of its stored secrets, and waits until they
+ * are in force or it has gone. Another thread may be making a call. */
+int sandbox_set_keyring(int control_fd, struct cursor keyring, struct error *err);
+
 struct call_request {
     enum message_type type;
     uint64_t timeout_ms;

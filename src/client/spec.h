@@ -23,6 +23,7 @@ struct sandbox_spec {
     bool copies_folders; /* because they cannot be shared */
     bool cold;           /* boot it, even if there is a snapshot or a pool */
     bool alone;          /* do not ask the server */
+    bool needs_server;   /* for its ceilings: never start one without it */
 
     /* These go with the claim, and so not through the server. */
     enum lifetime lifetime;

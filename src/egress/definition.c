@@ -171,3 +171,16 @@ int definition_ask_granted(const char *task, json_t *entry, json_t *sealed, stru
     return append(sealed, entry, cursor_str(&answer.body),
                   json_string_value(json_object_get(entry, "stored")), err);
 }
+
+int definition_ask_stored(const struct secret *secret, json_t *entry, json_t *sealed,
+                          struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+
+    definition_put(&body, secret);
+    int r = monitor_ask(MONITOR_SEAL_STORED, &body, &answer, err);
+    if (r < 0)
+        return r;
+    return append(sealed, entry, cursor_str(&answer.body), secret->origin, err);
+}

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/digest.h"
+#include "base/encoding.h"
 #include "gateway/locate.h"
 #include "gateway/merge.h"
 #include "net/console_page.h"
@@ -16,6 +17,7 @@
 #define REPEATABLE_MS (UINT64_C(5) * 60 * 1000)
 #define MAX_DETOURS 5
 #define MISDIRECTED 421
+#define RUN_PATH "/cloche/v1/run"
 
 static const char *own_domain;
 
@@ -117,6 +119,57 @@ static int create(struct client *client, const json_t *body, struct error *err)
     return to_first_able(client, key ? fleet_by_key(key) : fleet_by_room(template), template, err);
 }
 
+static json_t *parse_body(struct client *client)
+{
+    const char *text = buffer_text(&client->body);
+
+    return text && json_is_shallow(text) ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL;
+}
+
+/* Only the node that has the task, if one does. Takes `nodes`. */
+static json_t *narrow_to_task(struct client *client, json_t *nodes, const char *task)
+{
+    const char *key = http_get(&client->link.reader.head, "X-API-Key") ?: "";
+    AUTO_BUFFER struct buffer target = {0};
+    AUTO_BUFFER struct buffer header = {0};
+    json_auto_t *owned = nodes;
+    struct error ignored; /* the node that gets the request says what is wrong */
+
+    buffer_printf(&target, "/cloche/v1/tasks/");
+    percent_put(&target, task, strlen(task), "");
+    buffer_printf(&header, "X-API-Key: %s\r\n", key);
+    for (size_t i = 0; buffer_text(&target) && buffer_text(&header) && i < json_array_size(owned);
+         i++) {
+        const struct node_address node = node_address_at(owned, i);
+        json_auto_t *answer = NULL;
+        if (client_ask(client, &node, (char *)target.data, (char *)header.data, &answer,
+                       &ignored) == 0)
+            return json_pack("[O]", json_array_get(owned, i));
+    }
+    return json_incref(owned);
+}
+
+/* A long body streams, so it can neither be looked into nor be sent to a second node. */
+static int run(struct client *client, struct error *err)
+{
+    AUTO_FREE char *task = http_query(client->link.reader.head.text, "task");
+    json_auto_t *body = parse_body(client);
+    bool is_python = json_object_get(body, "code") || json_object_get(body, "script");
+    const char *template = json_get_text(body, "template", is_python ? "python" : "base");
+    json_t *nodes = fleet_by_room(template);
+
+    return to_first_able(client, task ? narrow_to_task(client, nodes, task) : nodes, template, err);
+}
+
+/* Whether a body that comes in chunks may be longer than we can keep. */
+static bool may_be_long(const struct http_head *request)
+{
+    const char *last = memrchr(request->text, '/', strcspn(request->text, "?"));
+
+    return str_equal(request->method, "PUT") || http_path_is(request->text, RUN_PATH) ||
+           http_path_is(last, "/exec");
+}
+
 static const char *template_in(const json_t *body)
 {
     const char *target = json_get_text(body, "target", "");
@@ -181,10 +234,10 @@ static int control(struct client *client, struct error *err)
     if (is_get && client->can_repeat && merge_form(target))
         return merge_lists(client, merge_form(target), err);
 
-    json_auto_t *body = (is_create || names_template) && buffer_text(&client->body) &&
-                                json_is_shallow((char *)client->body.data)
-                            ? json_loads((char *)client->body.data, 0, NULL)
-                            : NULL;
+    if (http_path_is(target, RUN_PATH))
+        return run(client, err);
+
+    json_auto_t *body = is_create || names_template ? parse_body(client) : NULL;
     if (is_create)
         return create(client, body, err);
     if (names_template)
@@ -214,7 +267,7 @@ static int route(void *context, struct error *err)
     client->is_visitor = destination.is_visitor;
     client->body.len = 0;
     /* A sandbox's chunks may be a stream that waits for the answer. */
-    client->can_repeat = request->chunked ? !destination.port && !str_equal(request->method, "PUT")
+    client->can_repeat = request->chunked ? !destination.port && !may_be_long(request)
                                           : request->length <= REPEATABLE_BYTES;
     client->link.deadline_ms = clock_ms() + REPEATABLE_MS;
     r = client->can_repeat ? http_link_read_all(&client->link, &client->body, REPEATABLE_BYTES) : 0;

@@ -14,6 +14,7 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "client/spec.h"
+#include "egress/keyring.h"
 #include "keeper/calls.h"
 #include "keeper/machine_folders.h"
 #include "keeper/machine_save.h"
@@ -194,6 +195,21 @@ static int on_claim(struct keeper *keeper, struct packet *packet, struct error *
     return 0;
 }
 
+static int on_keyring(struct keeper *keeper, struct packet *packet, struct error *err)
+{
+    struct secrets_holder *secrets = &keeper->network.secrets;
+    struct cursor keyring = keyring_take(&packet->body);
+    bool needs_proxy = false;
+
+    if (!cursor_finished(&packet->body) || secrets->is_clients)
+        return err_set(err, -EINVAL, "the keyring is malformed");
+    secrets_holder_set(secrets, keyring);
+    int r = network_load_keyring(&keeper->network, &needs_proxy, err);
+    if (r == 0 && needs_proxy)
+        return err_set(err, -EINVAL, "only the values of a run's secrets can change");
+    return r;
+}
+
 /* A failure ends the sandbox. So does the client's leaving, which is -ECONNRESET. */
 static int on_packet(struct keeper *keeper, struct error *err)
 {
@@ -201,6 +217,8 @@ static int on_packet(struct keeper *keeper, struct error *err)
 
     int r =
         control_expect(CONTROL_FD, keeper->claimed ? CONTROL_CALL : CONTROL_CLAIM, &packet, err);
+    if (r == -EPROTO && keeper->claimed && packet.type == CONTROL_KEYRING)
+        return on_keyring(keeper, &packet, err);
     if (r < 0)
         return r;
     if (keeper->claimed)

@@ -108,8 +108,8 @@ static int summarize(void *context, struct buffer *summary, struct error *err)
     return summary->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
-/* A sandbox that asks for nothing pays for no parsing. A session's policy may come from the API,
- * and so root leaves that to a confined child. Any other is the operator's own. */
+/* A sandbox that asks for nothing pays for no parsing. A policy may come from the API, and so root
+ * leaves it to a confined child. */
 static int read_policy(const struct network_plan *plan, const char *policy, const char *ceiling,
                        struct buffer *summary, struct error *err)
 {
@@ -117,7 +117,7 @@ static int read_policy(const struct network_plan *plan, const char *policy, cons
     const struct child_job job = {"the policy's parser", summarize, &reading,
                                   .confinement = &privilege_only_descriptors};
 
-    if (*policy && plan->may_change)
+    if (*policy)
         return child_call(&job, summary, err);
     return summarize(&reading, summary, err);
 }

@@ -20,8 +20,11 @@ static struct sandbox_spec allowed_spec(const struct monitor_grant *grant,
         .template = asked->template,
         .limits = asked->limits,
         .sealed_mounts = asked->sealed_mounts,
-        .lifetime = LIFETIME_DETACHED,
-        .is_session = true,
+        .cold = asked->cold,
+        .needs_server = true,
+        /* One without a name is for a single run. */
+        .lifetime = asked->name ? LIFETIME_DETACHED : LIFETIME_ATTACHED,
+        .is_session = asked->name != NULL,
         .sudo = asked->sudo,
         .policy = asked->policy, /* the keeper holds it to the server's ceiling */
         .public_only = asked->public_only,

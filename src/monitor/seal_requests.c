@@ -73,3 +73,23 @@ int on_seal_granted(struct monitor_call *call, struct error *err)
     buffer_put_str(&call->answer, seal);
     return 0;
 }
+
+/* This gives nothing that a rule does not: the value comes in the keyring, from the client. */
+int on_seal_stored(struct monitor_call *call, struct error *err)
+{
+    AUTO(definition_done) struct definition asked = {0};
+    size_t len = cursor_left(call->body);
+    AUTO_FREE char *seal = NULL;
+
+    buffer_put(&asked.bytes, cursor_take(call->body, len), len);
+    int r = definition_parse(&asked, err);
+    if (r < 0)
+        return r;
+    if (asked.secret.source != SECRET_FROM_STORE)
+        return err_set(err, -EPERM, "the monitor reads no variable, file or command for the API");
+    r = definition_seal(call->grant->home, &asked.secret, &seal, err);
+    if (r < 0)
+        return r;
+    buffer_put_str(&call->answer, seal);
+    return 0;
+}

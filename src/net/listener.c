@@ -18,6 +18,7 @@
 /* Longer than the SDKs keep a connection that they are not using. */
 #define IDLE_MS (5 * 60 * 1000)
 #define LINGER_MS 10000
+#define WRONG_METHOD EBADRQC /* which has been answered already */
 
 struct visitor {
     int fd;
@@ -154,10 +155,10 @@ void listener_admit(const struct listener *listener)
 unsigned listener_status(int code)
 {
     static const int statuses[][2] = {
-        {EINVAL, 400},      {ERANGE, 400}, {E2BIG, 400},  {ENOTSUP, 400}, {ENOKEY, 401},
-        {EPERM, 403},       {ENOENT, 404}, {ESRCH, 404},  {EBUSY, 409},   {EFBIG, 413},
-        {EMEDIUMTYPE, 415}, {EXDEV, 421},  {EAGAIN, 429}, {EMFILE, 429},  {ENOSYS, 501},
-        {EHOSTDOWN, 502},   {ECOMM, 503},  {ENOSPC, 507},
+        {EINVAL, 400},      {ERANGE, 400}, {E2BIG, 400},        {ENOTSUP, 400}, {ENOKEY, 401},
+        {EPERM, 403},       {ENOENT, 404}, {ESRCH, 404},        {EBUSY, 409},   {EFBIG, 413},
+        {EMEDIUMTYPE, 415}, {EXDEV, 421},  {EAGAIN, 429},       {EMFILE, 429},  {ENOSYS, 501},
+        {EHOSTDOWN, 502},   {ECOMM, 503},  {WRONG_METHOD, 405}, {ENOSPC, 507},
     };
 
     for (size_t i = 0; i < ARRAY_LEN(statuses); i++) {
@@ -198,6 +199,18 @@ static void refuse(struct http_link *link, int code, const struct error *err)
     http_link_refuse_with(link, listener_status(code), err->text, buffer_text(&headers) ?: "");
 }
 
+int listener_refuse_method(struct http_link *link, const char *allowed, struct error *err)
+{
+    char header[128];
+
+    snprintf(header, sizeof(header), "Allow: %.100s\r\n", allowed);
+    int r = err_set(err, -WRONG_METHOD, "this path takes %s, and not %.20s", allowed,
+                    link->reader.head.method);
+    link->deadline_ms = clock_ms() + LINGER_MS;
+    http_link_refuse_with(link, listener_status(r), err->text, header);
+    return r;
+}
+
 void listener_serve_requests(struct http_link *link, int fd,
                              int (*handle)(void *context, struct error *err), void *context,
                              void (*note)(const struct http_head *request, unsigned status,
@@ -210,7 +223,7 @@ void listener_serve_requests(struct http_link *link, int fd,
         connections_wait();
         int r = handle(context, &err);
         connections_wait();
-        if (r < 0)
+        if (r < 0 && r != -WRONG_METHOD)
             refuse(link, r, &err);
         if (note)
             note(&link->reader.head, listener_status(r), r < 0 ? err.text : NULL);

@@ -26,3 +26,6 @@ void listener_serve_requests(struct http_link *link, int fd,
 /* The HTTP status for a handler's failure. -EINPROGRESS means that the work may have been done. It
  * gives 500, which no SDK repeats, with "Should-Retry: false". */
 unsigned listener_status(int code);
+
+/* Answers 405, and returns the failure for the handler to return. `allowed` is like "GET, POST". */
+int listener_refuse_method(struct http_link *link, const char *allowed, struct error *err);

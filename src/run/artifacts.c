@@ -22,6 +22,8 @@ static const struct withheld blocked = {
 struct receiver {
     struct tree_reader reader;
     int out_fd;
+    const struct artifact_sink *sink; /* in its place, or NULL */
+    uint64_t path_bytes_left;
     unsigned labels;
     bool with_removals;
     uint64_t bytes_left;
@@ -114,6 +116,34 @@ static int store_file(struct receiver *receiver, struct artifact *artifact, stru
     return draft_publish(&draft, place.name, err);
 }
 
+struct pouring {
+    const struct artifact_sink *sink;
+    struct digest digest;
+    int failure;
+    struct error *err;
+};
+
+static void pour(void *context, const void *data, size_t len)
+{
+    struct pouring *pouring = context;
+
+    digest_add(&pouring->digest, data, len);
+    if (pouring->failure == 0)
+        pouring->failure = pouring->sink->take(pouring->sink->context, data, len, pouring->err);
+}
+
+static int pour_file(struct receiver *receiver, struct artifact *artifact, struct error *err)
+{
+    struct pouring pouring = {receiver->sink, .err = err};
+
+    digest_init(&pouring.digest);
+    int r = tree_read_contents(&receiver->reader, -1, pour, &pouring, err);
+    if (r < 0)
+        return r;
+    artifact->sha256 = digest_finish(&pouring.digest);
+    return pouring.failure;
+}
+
 static int take_record(struct receiver *receiver, const struct tree_record *record,
                        struct artifact *artifact, struct error *err)
 {
@@ -143,6 +173,8 @@ static int take_record(struct receiver *receiver, const struct tree_record *reco
         artifact->withheld = &notices[TREE_HELD_BACK];
         return 0;
     }
+    if (receiver->sink)
+        return pour_file(receiver, artifact, err);
     return store_file(receiver, artifact, err);
 }
 
@@ -172,12 +204,15 @@ int artifacts_add(struct artifacts *artifacts, const char *path, const struct wi
     return 0;
 }
 
-int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,
-                      const struct artifact_limits *limits, struct error *err)
+static int receive(struct artifacts *artifacts, FILE *stream, int out_fd,
+                   const struct artifact_sink *sink, const struct artifact_limits *limits,
+                   struct error *err)
 {
     struct receiver receiver = {
         .reader.stream = stream,
         .out_fd = out_fd,
+        .sink = sink,
+        .path_bytes_left = sink ? sink->path_bytes : UINT64_MAX,
         .labels = limits->labels,
         .with_removals = limits->with_removals,
         .bytes_left = limits->bytes,
@@ -192,6 +227,9 @@ int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,
         /* The notice that there are too many is the one entry past the count. */
         if (artifacts->count >= limits->files + (record.kind == TREE_TOO_MANY))
             return err_set(err, -EPROTO, "the guest sent more files than it may");
+        if (strlen(record.path) > receiver.path_bytes_left)
+            return err_set(err, -EFBIG, "their paths are too long in all; put them in an archive");
+        receiver.path_bytes_left -= strlen(record.path);
 
         struct artifact *artifact = next_slot(artifacts);
         AUTO_FREE char *path = strdup(record.path);
@@ -204,4 +242,17 @@ int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,
         path = NULL; /* the list's now */
         artifacts->count++;
     }
+}
+
+int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,
+                      const struct artifact_limits *limits, struct error *err)
+{
+    return receive(artifacts, stream, out_fd, NULL, limits, err);
+}
+
+int artifacts_receive_into(struct artifacts *artifacts, FILE *stream,
+                           const struct artifact_sink *sink, const struct artifact_limits *limits,
+                           struct error *err)
+{
+    return receive(artifacts, stream, -1, sink, limits, err);
 }

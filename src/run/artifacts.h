@@ -57,6 +57,18 @@ int artifacts_open_place(struct artifact_place *place, int out_fd, const char *p
                          uint64_t *folders_left, struct error *err);
 void artifact_place_done(struct artifact_place *place);
 
+/* For a process that has no folder to write them in. */
+struct artifact_sink {
+    /* Takes the next bytes of the files, which come one after another, in the list's order. */
+    int (*take)(void *context, const void *data, size_t len, struct error *err);
+    void *context;
+    uint64_t path_bytes; /* the most that all the paths may have, since the list is in memory */
+};
+
+int artifacts_receive_into(struct artifacts *artifacts, FILE *stream,
+                           const struct artifact_sink *sink, const struct artifact_limits *limits,
+                           struct error *err);
+
 /* Reads a tree to its end. After a failure, `artifacts` still lists what was written. */
 int artifacts_receive(struct artifacts *artifacts, FILE *stream, int out_fd,
                       const struct artifact_limits *limits, struct error *err);

@@ -14,7 +14,6 @@
 #include <libgen.h>
 #include <sys/mman.h>
 
-#define PIPED_SCRIPT_NAME "stdin.py"
 /* An entry has about 400 bytes, so a large node_modules alone would fill the log. */
 #define LISTED_MAX 10000
 #define LISTED_IGNORED_MAX 1000
@@ -151,6 +150,11 @@ int inputs_label(struct inputs *inputs, const char *path, bool private, struct e
 
     if (!str_equal(path, "-") && !realpath(path, source))
         return err_sys(err, "cannot find '%s' (check its path)", path);
+    return inputs_label_source(inputs, source, private, err);
+}
+
+int inputs_label_source(struct inputs *inputs, const char *source, bool private, struct error *err)
+{
     if (inputs->label_count == INPUTS_MAX)
         return err_set(err, -E2BIG, "more than %d paths are labelled; label their folder",
                        INPUTS_MAX);
@@ -399,6 +403,8 @@ int inputs_send(const struct inputs *inputs, FILE *stream, struct log *log, unsi
     struct sender sender = {.inputs = inputs, .stream = stream, .log = log};
     int r = 0;
 
+    if (inputs->tree.write)
+        return inputs->tree.write(inputs->tree.context, stream, labels, err);
     for (size_t i = 0; r == 0 && i < inputs->count; i++) {
         sender.input = &inputs->items[i];
         r = send_input(&sender, err);

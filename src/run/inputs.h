@@ -8,6 +8,7 @@
 #define INPUTS_MAX 4096
 /* How the source of a script that came through a pipe begins. */
 #define INPUTS_PIPED "/proc/self/fd/"
+#define PIPED_SCRIPT_NAME "stdin.py"
 #define SCRIPT_MAX_BYTES (16 * MIB) /* for one that comes through a pipe */
 
 struct input {
@@ -22,13 +23,22 @@ struct input_label {
     bool trusted, private;
 };
 
+/* Inputs that are not this host's files. The sources of their labels are paths in the guest. */
+struct input_tree {
+    /* As inputs_send(), which calls it. It does its own logging. */
+    int (*write)(void *context, FILE *stream, unsigned *labels, struct error *err);
+    void *context;
+    const char *script; /* the text of the one that is PIPED_SCRIPT_NAME, or NULL */
+};
+
 struct inputs {
     struct input *items;
     size_t count;
     struct input_label *labels;
     size_t label_count;
-    bool marks_ignored; /* untracked files in folders that git ignores get TREE_IS_IGNORED */
-    bool abridges_log;  /* past some thousands, files share one entry. They cannot be replayed */
+    struct input_tree tree; /* in place of `items` */
+    bool marks_ignored;     /* untracked files in folders that git ignores get TREE_IS_IGNORED */
+    bool abridges_log; /* past some thousands, files share one entry. They cannot be replayed */
     bool script_is_stdin;
     int script_fd;   /* holds a script that came through a pipe, or -1 */
     uint32_t folder; /* 0 for the guest's home; else the number, and 1, of a mount that is copied */
@@ -55,6 +65,8 @@ int inputs_add_as(struct inputs *inputs, const char *path, const char *name, str
 
 /* Says that what is at `path` is private, or else that it is trusted. */
 int inputs_label(struct inputs *inputs, const char *path, bool private, struct error *err);
+/* The same, for a source that is not looked for. */
+int inputs_label_source(struct inputs *inputs, const char *source, bool private, struct error *err);
 /* After all else: adds each labelled path that is neither in nor above an input or a mount. */
 int inputs_add_labelled(struct inputs *inputs, const struct sandbox_spec *spec, struct error *err);
 /* What has been said of this source. Its file's own mark may add to that. */

@@ -7,6 +7,7 @@ host_sources += files(
   'host_mounts.c',
   'inputs.c',
   'mounts_seal.c',
+  'outcome.c',
   'patch.c',
   'patch_files.c',
   'rerun.c',

@@ -7,10 +7,15 @@
 #include "run/inputs.h"
 #include "run/patch.h"
 
+#define RUN_MAX_TIMEOUT_MS (UINT64_C(365) * 24 * 3600 * 1000)
+
 /* Gets the command's output as it comes, and then once more with `len` 0. Returning -EPIPE closes
  * that stream on the command; any other failure ends the run. */
 typedef int (*run_output_fn)(void *context, enum lane lane, const void *data, size_t len,
                              struct error *err);
+
+struct run_report;
+struct sandbox;
 
 struct run {
     struct sandbox_spec sandbox;
@@ -29,8 +34,15 @@ struct run {
     struct baseline *baseline;
     int store_fd;                      /* a folder for the work so far, if that is saved; or -1 */
     const char *out_path, *patch_path; /* as the user gave them */
+    /* For the API, which has no folders. The functions may be NULL. */
+    bool is_confined; /* already, and so run_confine() does nothing */
+    bool logs_all;    /* as in a task, although the sandbox's log is its own */
+    int (*on_open)(void *context, struct sandbox *sandbox, struct error *err);
+    /* Brings out the files, in place of `out_fd`. */
+    int (*collect)(void *context, struct sandbox *sandbox, struct run_report *report,
+                   struct error *err);
     run_output_fn on_output;
-    void *context;
+    void *context; /* for all three */
 };
 
 #define RUN_DEFAULT                                                                   \

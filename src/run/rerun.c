@@ -32,6 +32,18 @@ static void add_piped_script(json_t *fields, const struct inputs *inputs, const 
     *exact &= !json_object_get(fields, "code_base64");
 }
 
+/* A client's paths mean nothing on this host, so its files have no source. */
+static void add_tree(json_t *fields, const struct inputs *inputs, bool *exact)
+{
+    const char *script = inputs->tree.script;
+
+    json_array_append_new(json_object_get(fields, "inputs"), json_pack("[s, s]", "", ""));
+    if (script && inputs_labels_of(inputs, "-") & LABEL_PRIVATE)
+        *exact = false;
+    else if (script)
+        log_entry_set_text(fields, "code", script, strlen(script));
+}
+
 static struct digest_hex salted_digest(const char *salt, const char *value)
 {
     struct digest digest;
@@ -70,7 +82,8 @@ json_t *rerun_describe(const struct run *run, unsigned labels)
                   "warm", run->request.python, "inputs", inputs, "labels", labels_to_json(labels),
                   "timeout_ms", (json_int_t)run->timeout_ms, "max_output",
                   (json_int_t)MIN(run->max_output, INT64_MAX), "max_artifacts",
-                  run->out_fd < 0 ? json_null() : json_integer((json_int_t)run->max_artifacts));
+                  run->out_fd < 0 && !run->collect ? json_null()
+                                                   : json_integer((json_int_t)run->max_artifacts));
 
     for (size_t i = 0; fields && i < run->inputs.count; i++) {
         const struct input *input = &run->inputs.items[i];
@@ -81,6 +94,8 @@ json_t *rerun_describe(const struct run *run, unsigned labels)
                 inputs,
                 list_words((const char *const[]){input->name, input->source, NULL}, &exact));
     }
+    if (run->inputs.tree.write)
+        add_tree(fields, &run->inputs, &exact);
     if (run->sandbox.folder_count > 0)
         json_object_set_new(fields, "mounts", json_true());
     if (!exact)
@@ -137,6 +152,10 @@ static int load_inputs(struct inputs *inputs, const json_t *command, const char 
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *name = "", *source = "";
         json_unpack(json_array_get(list, i), "[s, s]", &name, &source);
+        if (!folder && !*source)
+            return err_set(err, -EINVAL,
+                           "the run's files were sent to a server; put them in a folder, and "
+                           "give that as --inputs");
         if (folder && path_format(path, "%s/%s", folder, name) < 0)
             return err_sys(err, "find the input %s", name);
         r = inputs_add_as(inputs, folder ? path : source, name, err);

@@ -27,9 +27,14 @@ struct pump {
     size_t input_start, input_end; /* read from standard input, not yet taken by the command */
 };
 
+struct log *run_log(const struct run *run)
+{
+    return run->task || run->logs_all ? run->sandbox.log : NULL;
+}
+
 static void note(struct pump *pump, enum lane lane, const void *data, ssize_t len)
 {
-    if (pump->run->task && len > 0)
+    if (run_log(pump->run) && len > 0)
         digest_add(&pump->digests[lane], data, (size_t)len);
 }
 
@@ -117,7 +122,7 @@ static unsigned stdin_labels(const struct run *run)
     return said | (S_ISREG(info.st_mode) ? labels_xattr_read(run->stdin_fd) : 0);
 }
 
-static int log_result(struct pump *pump, const struct call_result *result, unsigned labels,
+static int log_result(struct pump *pump, const struct run_report *report, unsigned labels,
                       struct error *err)
 {
     struct log *log = pump->run->sandbox.log;
@@ -130,10 +135,12 @@ static int log_result(struct pump *pump, const struct call_result *result, unsig
         if (r < 0)
             return r;
     }
-    json_t *fields =
-        json_pack("{s:i, s:s, s:o, s:o}", "exit_code", run_exit_status(result), "ended_by",
-                  run_ending(result), "stdout", log_entry_bytes(&pump->digests[LANE_OUT]), "stderr",
-                  log_entry_bytes(&pump->digests[LANE_ERR]));
+    json_t *fields = json_pack(
+        "{s:I, s:i, s:s, s:I, s:o, s:o}", "command", (json_int_t)report->command_seq, "exit_code",
+        run_exit_status(&report->result), "ended_by", run_ending(&report->result), "duration_ms",
+        (json_int_t)(clock_us() - report->phase_began_us) / 1000, "stdout",
+        log_entry_bytes(&pump->digests[LANE_OUT]), "stderr",
+        log_entry_bytes(&pump->digests[LANE_ERR]));
     return log_add(log, "result", labels, fields, err);
 }
 
@@ -176,7 +183,7 @@ static int run_command(const struct run *run, struct sandbox *sandbox, struct ru
         return r;
     report->ran = true;
     report->truncated = pump.excess[LANE_OUT] > 0 || pump.excess[LANE_ERR] > 0;
-    return run->task ? log_result(&pump, &report->result, sandbox->labels, err) : 0;
+    return run_log(run) ? log_result(&pump, report, sandbox->labels, err) : 0;
 }
 
 static int make_patch(const struct run *run, struct sandbox *sandbox, struct artifacts *changes,
@@ -194,6 +201,8 @@ static int make_patch(const struct run *run, struct sandbox *sandbox, struct art
 static int bring_out(const struct run *run, struct sandbox *sandbox, struct run_report *report,
                      struct error *err)
 {
+    if (run->collect)
+        return run->collect(run->context, sandbox, report, err);
     if (run->out_fd >= 0) {
         int r = transfer_artifacts(sandbox, run->max_artifacts, run->out_fd, &report->artifacts,
                                    run->sandbox.log, err);
@@ -245,8 +254,9 @@ static int open_sandbox(const struct run *run, const struct home *home, struct s
     report->started_from = sandbox->started_from;
     report->limits = sandbox->limits;
     report->had_no_disk = sandbox->has_no_disk;
-    if (!run->task)
-        return 0;
+    r = run->on_open ? run->on_open(run->context, sandbox, err) : 0;
+    if (r < 0 || !run->task)
+        return r;
     json_t *entry = log_entry_sandbox(&run->sandbox, sandbox);
     return budget_admit_sandbox(run->task, sandbox->labels, entry, err);
 }
@@ -256,19 +266,21 @@ static int provide_inputs(const struct run *run, struct sandbox *sandbox, struct
     bool needs_labels = run->sandbox.policy || run->task || run->out_fd >= 0 || run->patch_fd >= 0;
 
     int r = host_mounts_provide(sandbox, &run->sandbox, needs_labels, err);
-    if (r < 0 || run->inputs.count == 0)
+    if (r < 0 || (run->inputs.count == 0 && !run->inputs.tree.write))
         return r;
-    return transfer_inputs(sandbox, &run->inputs, run->sandbox.log, err);
+    return transfer_inputs(sandbox, &run->inputs, run_log(run), err);
 }
 
-static int announce_command(const struct run *run, struct sandbox *sandbox, struct error *err)
+static int announce_command(const struct run *run, struct sandbox *sandbox,
+                            struct run_report *report, struct error *err)
 {
     sandbox->labels |= stdin_labels(run);
-    if (run->task) {
+    if (run_log(run)) {
         json_t *entry = rerun_describe(run, sandbox->labels);
         int r = log_add(run->sandbox.log, "command", sandbox->labels, entry, err);
         if (r < 0)
             return r;
+        report->command_seq = run->sandbox.log->chain.entries - 1;
     }
     if (run->out_fd >= 0 && sandbox->labels & LABEL_PRIVATE)
         return labels_xattr_check_folder(run->out_fd, err);
@@ -290,7 +302,7 @@ int run_begin(const struct run *run, const struct home *home, struct sandbox *sa
     if (r < 0)
         return r;
     end_phase(report, PHASE_INPUTS);
-    return announce_command(run, sandbox, err);
+    return announce_command(run, sandbox, report, err);
 }
 
 int run_confine(const struct run *run, struct error *err)
@@ -298,6 +310,8 @@ int run_confine(const struct run *run, struct error *err)
     struct privilege_path paths[3];
     size_t count = 0;
 
+    if (run->is_confined)
+        return 0;
     if (run->out_fd >= 0)
         paths[count++] = (struct privilege_path){PRIVILEGE_WRITE, .fd = run->out_fd};
     if (run->store_fd >= 0)

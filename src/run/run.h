@@ -28,11 +28,15 @@ struct run_report {
     const char *started_from;
     uint64_t phase_us[PHASE_COUNT];
     uint64_t phase_began_us;
+    uint64_t command_seq; /* of its entry in the log */
 };
 
 /* As the JSON and the log have them. */
 int run_exit_status(const struct call_result *result);
 const char *run_ending(const struct call_result *result);
+
+/* The log that must take every entry, or else the run fails; or NULL. */
+struct log *run_log(const struct run *run);
 
 /* Brings out the artifacts and the patch, if they are wanted. */
 int run_collect(const struct run *run, struct sandbox *sandbox, struct run_report *report,

@@ -133,12 +133,16 @@ struct receiving {
     struct artifacts *artifacts;
     int out_fd;
     const struct artifact_limits *bounds;
+    const struct artifact_sink *sink; /* in place of `out_fd`, or NULL */
 };
 
 static int read_artifacts(void *context, FILE *stream, struct error *err)
 {
     const struct receiving *receiving = context;
 
+    if (receiving->sink)
+        return artifacts_receive_into(receiving->artifacts, stream, receiving->sink,
+                                      receiving->bounds, err);
     return artifacts_receive(receiving->artifacts, stream, receiving->out_fd, receiving->bounds,
                              err);
 }
@@ -150,7 +154,7 @@ int transfer_changes(struct sandbox *sandbox, const char *project, uint64_t max_
     const struct get_request request = {bounds.files, bounds.bytes, GET_CHANGES, project};
 
     return transfer_get(sandbox, &request, read_artifacts,
-                        &(struct receiving){changes, out_fd, &bounds}, err);
+                        &(struct receiving){changes, out_fd, &bounds, NULL}, err);
 }
 
 static int log_artifacts(const struct artifacts *artifacts, unsigned labels, struct log *log,
@@ -177,10 +181,22 @@ int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
     struct error second;
 
     int r = transfer_get(sandbox, &request, read_artifacts,
-                         &(struct receiving){artifacts, out_fd, &bounds}, err);
+                         &(struct receiving){artifacts, out_fd, &bounds, NULL}, err);
     if (r < 0) /* those that were written are logged all the same */
         log_artifacts(artifacts, bounds.labels, log, &second);
     else
         r = log_artifacts(artifacts, bounds.labels, log, err);
+    return r < 0 ? err_wrap(err, r, "collect the artifacts") : 0;
+}
+
+int transfer_artifacts_into(struct sandbox *sandbox, uint64_t max_files,
+                            const struct artifact_sink *sink, struct artifacts *artifacts,
+                            struct error *err)
+{
+    const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, 0, false};
+    const struct get_request request = {bounds.files, bounds.bytes, 0, ""};
+
+    int r = transfer_get(sandbox, &request, read_artifacts,
+                         &(struct receiving){artifacts, -1, &bounds, sink}, err);
     return r < 0 ? err_wrap(err, r, "collect the artifacts") : 0;
 }

@@ -29,6 +29,11 @@ int transfer_write_inputs(const struct inputs *inputs, int fd, struct log *log, 
 /* `max_files` bounds their number and the disk limit their total size. */
 int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
                        struct artifacts *artifacts, struct log *log, struct error *err);
-/* The same, unmarked and unlogged, for what a patch of the folder `project` is made of. */
+/* The same, for a process that has no folder. The caller logs them. */
+int transfer_artifacts_into(struct sandbox *sandbox, uint64_t max_files,
+                            const struct artifact_sink *sink, struct artifacts *artifacts,
+                            struct error *err);
+/* As transfer_artifacts(), but unmarked and unlogged, for what a patch of the folder `project` is
+ * made of. */
 int transfer_changes(struct sandbox *sandbox, const char *project, uint64_t max_files, int out_fd,
                      struct artifacts *changes, struct error *err);

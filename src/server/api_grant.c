@@ -55,6 +55,7 @@ static const struct monitor_rule rules[] = {
 
     {MONITOR_SEAL_VALUE, MONITOR_INLINE, on_seal_value},
     {MONITOR_SEAL_GRANTED, MONITOR_WORKER, on_seal_granted},
+    {MONITOR_SEAL_STORED, MONITOR_WORKER, on_seal_stored},
 
     {MONITOR_TEMPLATE_LIST, MONITOR_WORKER, on_template_list},
     {MONITOR_TEMPLATE_FIND, MONITOR_INLINE, on_template_find},

@@ -166,7 +166,7 @@ int on_upload_create(struct monitor_call *call, struct error *err)
     AUTO_CLOSE int cache = home_open_dir(call->grant->home, STEP_CACHE, err);
     if (cache < 0)
         return cache;
-    call->answer_fd = openat(cache, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    call->answer_fd = openat(cache, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     return call->answer_fd < 0 ? err_sys(err, "keep the upload") : 0;
 }
 

@@ -12,7 +12,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static json_t *starting_by_owner;
-static uint64_t starting, building;
+static uint64_t starting, lasting;
 
 static void count_start(const char *owner, int change)
 {
@@ -90,7 +90,7 @@ int admission_enter(struct place *place, const char *owner, struct error *err)
     int r = check(owner, err);
     if (r == 0) {
         count_start(owner, 1);
-        building += place->is_build;
+        lasting += place->is_lasting;
         snprintf(place->owner, sizeof(place->owner), "%s", owner);
     }
     pthread_mutex_unlock(&lock);
@@ -102,7 +102,8 @@ void admission_leave(struct place *place)
     pthread_mutex_lock(&lock);
     if (*place->owner)
         count_start(place->owner, -1);
-    building -= *place->owner && place->is_build;
+    lasting -= *place->owner && place->is_lasting;
+    *place->owner = '\0';
     pthread_mutex_unlock(&lock);
 }
 
@@ -127,7 +128,7 @@ bool admission_has_room(void)
 bool admission_is_idle(void)
 {
     pthread_mutex_lock(&lock);
-    bool is_idle = starting == building;
+    bool is_idle = starting == lasting;
     pthread_mutex_unlock(&lock);
     return is_idle;
 }

@@ -7,18 +7,19 @@
 /* A place, kept from the decision until the sandbox's record is stored. */
 struct place {
     char owner[OWNER_MAX + 1];
-    bool is_build; /* set before it is entered */
+    bool is_lasting; /* a build's or a run's, which has no record. Set before it is entered */
 };
 
 #define AUTO_PLACE(name) AUTO(admission_leave) struct place name = {0}
 
 int admission_enter(struct place *place, const char *owner, struct error *err);
+/* It may be called again. */
 void admission_leave(struct place *place);
 
 /* Those that run, and those that have a place. */
 int admission_count(uint64_t *ret_count, struct error *err);
 bool admission_has_room(void);
-/* Whether no sandbox is starting. A build keeps its place, but is not waited for. */
+/* Whether no sandbox is starting. A lasting place is not waited for. */
 bool admission_is_idle(void);
 
 /* For one more paused sandbox or snapshot. */

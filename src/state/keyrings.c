@@ -83,7 +83,7 @@ static bool takes_defaults(const struct record *record)
     for (size_t i = 0; i < json_array_size(owners); i++)
         is_listed |= str_equal(json_text_at(owners, i), record->owner);
     /* A task's grant is all that its sandboxes have. */
-    return is_listed && !*record->task && !has_old_agent(record);
+    return is_listed && !*record->task && !record->is_run && !has_old_agent(record);
 }
 
 /* A variable that the sandbox was given itself, as a secret or not, takes a default's place. */

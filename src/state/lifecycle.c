@@ -43,12 +43,20 @@ int lifecycle_copy_snapshot(const struct record *snapshot, struct record *record
     return record_apply(record, ON_COPY, err);
 }
 
-static int draw_identity(struct record *record, bool has_private_ports, struct error *err)
+int lifecycle_draw_id(struct record *record, struct error *err)
 {
     if (random_hex(record->id, sizeof(record->id)) < 0)
         return err_sys(err, "draw an id");
     /* A gateway asks first the node whose name begins as the id does. */
     memcpy(record->id, this_host.node, MIN(strlen(this_host.node), NODE_PREFIX_DIGITS));
+    return 0;
+}
+
+static int draw_identity(struct record *record, bool has_private_ports, struct error *err)
+{
+    int r = lifecycle_draw_id(record, err);
+    if (r < 0)
+        return r;
     if (random_hex(record->token, sizeof(record->token)) < 0)
         return err_sys(err, "draw an access token");
     if (has_private_ports && random_hex(record->traffic_token, sizeof(record->traffic_token)) < 0)

@@ -45,3 +45,5 @@ int lifecycle_capture(const struct record *record, bool memory, bool durably,
 /* Gives the sandbox a snapshot's memory or files. It keeps its id, its settings and its timeout.
  * The held record may be that of one that has ended, which then runs again. */
 int lifecycle_roll_back(struct hold *hold, const struct record *snapshot, struct error *err);
+
+int lifecycle_draw_id(struct record *record, struct error *err);

@@ -5,6 +5,7 @@ host_sources += files(
   'hold.c',
   'keyrings.c',
   'lifecycle.c',
+  'live_runs.c',
   'network_change.c',
   'passes.c',
   'record.c',

@@ -76,6 +76,8 @@ struct record {
     json_t *mounts; /* a seal that the operator made, or NULL */
     bool has_no_disk;
 
+    bool is_run; /* for one command, and so never stored */
+
     /* Where it is. */
     char session[SESSION_NAME_DIGITS + 1];
     struct record_saved saved;

@@ -4,6 +4,7 @@
 #include "state/db.h"
 #include "state/hold.h"
 #include "state/keyrings.h"
+#include "state/live_runs.h"
 #include "state/remote_secrets.h"
 #include "state/storage.h"
 #include "state/telemetry.h"
@@ -105,6 +106,7 @@ int rotation_spread(const struct stored_secret *secret, struct error *err)
 {
     json_auto_t *ids = NULL;
 
+    live_runs_refresh_secrets(secret->owner);
     int r = list_sandboxes(secret->owner, &ids, err);
     if (r < 0) {
         has_work = true;

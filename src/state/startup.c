@@ -68,8 +68,7 @@ static int charge_task(struct task *task, const struct record *record,
     return budget_admit_sandbox(task, spec->labels, fields, err);
 }
 
-/* The code picks the HTTP status, and a client can do something about only a few failures. */
-static int code_for_client(int code)
+int startup_code_for_client(int code)
 {
     switch (code) {
     case -EPERM:
@@ -116,7 +115,7 @@ static int open_session(struct record *record, enum record_event event, struct e
     }
     r = sandbox_open(&sandbox, &this_host.home, &spec, err);
     if (r < 0)
-        return code_for_client(r);
+        return startup_code_for_client(r);
     if (*record->task && event == ON_START) {
         r = charge_task(&task, record, &spec, &sandbox, err);
         if (r < 0)

@@ -12,3 +12,7 @@ int startup_run(struct record *record, enum record_event event, struct error *er
 /* What its session is started with, but for the keyring and the log. It points into the record. */
 int startup_make_spec(const struct record *record, enum record_event event,
                       struct sandbox_spec *spec, struct error *err);
+
+/* For a failure to open a sandbox. The code picks the HTTP status, and a client can do something
+ * about only a few failures. */
+int startup_code_for_client(int code);

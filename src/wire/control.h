@@ -55,6 +55,10 @@ enum control_type {
 
     /* In place of any answer. */
     CONTROL_FAILED, /* u32 errno, str message */
+
+    /* To a keeper: a keyring that differs from the claim's only in its stored values. A pipe comes
+     * attached, and is closed once they are in force. */
+    CONTROL_KEYRING,
 };
 
 void control_send_failure(int fd, int code, const struct error *err);

@@ -72,6 +72,7 @@ enum monitor_request {
 
     MONITOR_SEAL_VALUE,   /* str value, str owner -> str seal */
     MONITOR_SEAL_GRANTED, /* str task, str one of its grant's secrets, as JSON -> str seal */
+    MONITOR_SEAL_STORED,  /* the definition of a secret whose value is a stored one -> str seal */
 
     /* str the stamp of the last answer -> str stamp, and if that differs, the server's key and its
      * certificates, as PEM */

@@ -86,7 +86,7 @@ def test_tokens_origins_and_hosts(plain):
         for token in (own, others, None)
     ] == [200, 401, 401]
     assert status("/execute", {"code": "1"}, **inside, E2b_Sandbox_Port="49999") == 401
-    assert status("/cloche/layer", **inside, X_Access_Token=own) == 501
+    assert status("/cloche/layer", **inside, X_Access_Token=own) == 404
     assert [status("/v2/sandboxes", X_API_Key=key) for key in (None, "e2b_00")] == [401, 401]
     hosts = ["localhost", "127.0.0.1:1", "evil.test", "localhost.evil.test"]
     assert [status("/v2/sandboxes", Host=host) for host in hosts] == [200, 200, 403, 403]

@@ -109,6 +109,17 @@ static void try_specs(void)
     spec.lifetime = LIFETIME_ATTACHED;
     spec.name = NULL;
     tell("mount-for-a-run", try_spec(&spec, ""));
+    spec.folder_count = 0;
+    spec.is_session = spec.sudo = false;
+    tell("own-run", try_spec(&spec, ""));
+    spec.has_secrets = true;
+    tell("secrets-for-a-run", try_spec(&spec, ""));
+    spec.has_secrets = false;
+    spec.policy = WIDER_POLICY;
+    tell("run-above-policy", try_spec(&spec, ""));
+    spec.policy = NULL;
+    spec.limits.memory_bytes = 3 * GIB;
+    tell("run-above-limits", try_spec(&spec, ""));
     spec = usual;
     spec.has_secrets = true;
     tell("secrets", try_spec(&spec, ""));
@@ -217,6 +228,23 @@ static int try_granted(const char *host, const char *variable)
 }
 
 /* The API may have any text sealed as a value, but that is no operator's secret. */
+static int try_stored(enum secret_source source, const char *origin)
+{
+    const struct secret secret = {"K", .where.text = "api.test", .source = source,
+                                  .origin = origin};
+    AUTO_BUFFER struct buffer body = {0};
+
+    definition_put(&body, &secret);
+    return monitor_ask(MONITOR_SEAL_STORED, &body, NULL, &err);
+}
+
+static void try_secret_sources(void)
+{
+    tell("own-stored-secret", try_stored(SECRET_FROM_STORE, "k"));
+    tell("secret-from-variable", try_stored(SECRET_FROM_ENV, "GRANTED"));
+    tell("secret-from-file", try_stored(SECRET_FROM_FILE, outside));
+}
+
 static void try_secrets(void)
 {
     struct sandbox_spec spec = usual_spec(OTHER_SESSION);
@@ -405,6 +433,7 @@ int main(int argc, char **argv)
     try_sessions();
     try_tasks();
     try_secrets();
+    try_secret_sources();
     try_host();
     try_builds();
     try_every_request();

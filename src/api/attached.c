@@ -1,0 +1,230 @@
+#include "api/attached.h"
+
+#include "api/fields.h"
+#include "api/secret_settings.h"
+#include "api/settings.h"
+#include "api/templates.h"
+#include "audit/budget.h"
+#include "base/clock.h"
+#include "state/keyrings.h"
+#include "state/lifecycle.h"
+
+int attached_admit(struct attached *attached, const struct client *client, struct error *err)
+{
+    struct record *record = &attached->record;
+
+    *record = (struct record){.state = RECORD_NEW, .is_run = true, .started_ms = clock_date_ms()};
+    SET_TEXT(record->owner, client->owner);
+    int r = lifecycle_draw_id(record, err);
+    if (r < 0)
+        return r;
+    attached->place.is_lasting = true;
+    r = admission_enter(&attached->place, client->owner, err);
+    if (r < 0)
+        return r;
+    return live_run_enter(&attached->live, record, client->link.fd, err);
+}
+
+void attached_done(struct attached *attached)
+{
+    live_run_leave(&attached->live);
+    admission_leave(&attached->place);
+    task_close(&attached->task);
+    buffer_done(&attached->keyring);
+    record_done(&attached->record);
+}
+
+static int take_template(const struct client *client, const char *name, struct record *record,
+                         struct error *err)
+{
+    const struct template_build *build;
+    AUTO_VISIBLE(template);
+    AUTO_RECORD(snapshot);
+
+    int r = templates_find_build(client, name, &template, &build, err);
+    if (r == -ENOENT &&
+        storage->load_snapshot(client->owner, name, &snapshot, &(struct error){""}) == 0 &&
+        record_exists(&snapshot))
+        return err_set(err, -EINVAL,
+                       "'%s' is a snapshot, and a run needs a template; create a sandbox from it",
+                       name);
+    if (r < 0)
+        return r;
+    snprintf(record->template, sizeof(record->template), "%.*s", TEMPLATE_REFERENCE_MAX,
+             templates_reference(&template).text);
+    SET_TEXT(record->alias, template.asked.name);
+    record->image = build->image;
+    record->limits = templates_limits(build);
+    templates_note_use(&template);
+    return 0;
+}
+
+static int take_limits(const json_t *order, struct limits *limits, struct error *err)
+{
+    static const char *const keys[] = {[LIMIT_MEMORY] = "memory",
+                                       [LIMIT_CPUS] = "cpus",
+                                       [LIMIT_PIDS] = "pids",
+                                       [LIMIT_DISK] = "disk"};
+
+    for (enum limit_kind kind = 0; kind < ARRAY_LEN(keys); kind++) {
+        const json_t *value = json_object_get(order, keys[kind]);
+        int r = value ? limits_set(limits, kind, fields_spell(value).text, err) : 0;
+        if (r < 0)
+            return err_wrap(err, r, "\"%s\"", keys[kind]);
+    }
+    limits->writable = json_is_true(json_object_get(order, "writable"));
+    int r = limits_check(limits, err);
+    if (r < 0)
+        return r;
+    return limits_check_ceiling(limits, &api.bounds.most, err);
+}
+
+static int take_tier(const json_t *order, const struct tier **ret_tier, struct error *err)
+{
+    const char *asked = json_get_text(order, "isolation", "auto");
+
+    if (tier_check_name(asked, err) < 0)
+        return -EINVAL;
+    int r = settings_check_isolation(asked, api.engine, err);
+    if (r < 0)
+        return r;
+    return tier_find_engine(api.engine, ret_tier, err);
+}
+
+static int join_task(struct attached *attached, const struct client *client, const char *id,
+                     struct error *err)
+{
+    struct task *task = &attached->task;
+
+    int r = task_open(task, &this_host.home, id, client_scope(client), err);
+    if (r == -ENOENT && api.is_behind_gateways)
+        return err_wrap(
+            err, r, "\"task\", which a chunked body or one over 1 MiB must also give as ?task=ID");
+    if (r < 0)
+        return r;
+    SET_TEXT(attached->record.task, id);
+    SET_TEXT(task->log.sandbox, attached->record.id);
+    attached->spec.log = &task->log;
+    attached->spec.labels |= task->log.chain.labels;
+    return budget_check_sandbox(task, err);
+}
+
+/* The source is written out, so that no replay of the receipt takes it for a host's variable. */
+static int use_stored_secrets(json_t *secrets, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(secrets); i++) {
+        json_t *secret = json_array_get(secrets, i);
+        if (json_object_get(secret, "env") || json_object_get(secret, "file") ||
+            json_object_get(secret, "command"))
+            return err_set(err, -EPERM,
+                           "a request cannot take a secret from the server's variables, files or "
+                           "commands; store it with POST /secrets, and name it as \"stored\"");
+        if (!json_object_get(secret, "stored"))
+            json_object_set(secret, "stored", json_object_get(secret, "name"));
+    }
+    return 0;
+}
+
+int attached_take_policy(const struct client *client, json_t *order, struct record *record,
+                         struct error *err)
+{
+    bool is_operator = client->is_operator && client->sees_all;
+    AUTO_POLICY struct policy policy = {0};
+    json_auto_t *keys = json_object();
+    struct json_place place;
+
+    for (const char *const *key = policy_keys; *key; key++) {
+        json_object_set(keys, *key, json_object_get(order, *key));
+        json_object_del(order, *key);
+    }
+    if (policy_parse(&policy, keys, &place, err) < 0)
+        return err_wrap(err, -EINVAL, "\"%s\"", place.depth ? place.steps[0].key : "allow");
+    if (*record->task)
+        return settings_set_policy_within_grant(record, keys, err);
+    if (policy.pin_count > 0 && !is_operator)
+        return err_set(err, -EPERM, "\"resolve\": only the operator can pin a name");
+    int r = use_stored_secrets(json_object_get(keys, "secrets"), err);
+    if (r < 0 || json_object_size(keys) == 0)
+        return r;
+    record->public_only = !is_operator;
+    return record_set_policy(record, keys, err);
+}
+
+static int take_secrets(struct attached *attached, struct error *err)
+{
+    struct record *record = &attached->record;
+    json_auto_t *variables = json_incref(record->env);
+
+    int r = secret_settings_take_secrets(record, NULL, variables, err);
+    if (r < 0)
+        return r;
+    r = keyrings_check_size(record, err);
+    if (r < 0)
+        return r;
+    return keyrings_prepare(record, &attached->keyring, err);
+}
+
+static const struct field fields[] = {
+    {"template", JSON_STRING},
+    {"isolation", JSON_STRING},
+    {"writable", JSON_TRUE},
+    {"cold", JSON_TRUE},
+    {"memory", FIELD_QUANTITY},
+    {"cpus", FIELD_QUANTITY},
+    {"pids", FIELD_QUANTITY},
+    {"disk", FIELD_QUANTITY},
+    {"env", JSON_OBJECT},
+    {"task", JSON_STRING},
+    {0},
+};
+
+static int take_machine(struct attached *attached, const struct client *client, const json_t *own,
+                        const char *default_template, struct error *err)
+{
+    struct record *record = &attached->record;
+
+    int r = take_tier(own, &attached->spec.tier, err);
+    if (r < 0)
+        return r;
+    r = take_template(client, json_get_text(own, "template", default_template), record, err);
+    if (r < 0)
+        return r;
+    r = take_limits(own, &record->limits, err);
+    if (r < 0)
+        return r;
+    SET_TEXT(record->engine, api.engine);
+    record_set_json(&record->env, json_incref(json_object_get(own, "env")));
+    return fields_check_variables(record->env, "env", SIZE_MAX, err);
+}
+
+int attached_settle(struct attached *attached, const struct client *client, json_t *order,
+                    const char *default_template, struct error *err)
+{
+    struct sandbox_spec *spec = &attached->spec;
+    struct record *record = &attached->record;
+    json_auto_t *own = fields_take(order, fields);
+
+    int r = fields_check(own, fields, "", err);
+    if (r < 0)
+        return r;
+    r = take_machine(attached, client, own, default_template, err);
+    if (r < 0)
+        return r;
+    const char *task = json_get_text(own, "task", NULL);
+    r = task ? join_task(attached, client, task, err) : 0;
+    if (r < 0)
+        return r;
+    r = attached_take_policy(client, order, record, err);
+    if (r < 0)
+        return r;
+    r = take_secrets(attached, err);
+    if (r < 0)
+        return r;
+    spec->template = record->template;
+    spec->limits = record->limits;
+    spec->cold = json_is_true(json_object_get(own, "cold"));
+    spec->policy = record_policy(record);
+    spec->public_only = record->public_only;
+    spec->keyring = cursor_over(attached->keyring.data, attached->keyring.len);
+    return 0;
+}

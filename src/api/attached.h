@@ -1,0 +1,32 @@
+/* A sandbox that lasts as long as one request: its place on the server, and from the keys of the
+ * request to its spec. Those keys are a policy file's, and so the options of `cloche run`. */
+#pragma once
+
+#include "api/api.h"
+#include "client/spec.h"
+#include "state/admission.h"
+#include "state/live_runs.h"
+
+struct attached {
+    struct record record; /* never stored */
+    struct place place;
+    struct live_run live;
+    struct task task; /* if the record names one */
+    struct buffer keyring;
+    struct sandbox_spec spec; /* points into the rest */
+};
+
+#define AUTO_ATTACHED(name) AUTO(attached_done) struct attached name = {.task = TASK_NONE}
+
+/* Takes a place and draws an id. This comes first, so that no body is read in vain. */
+int attached_admit(struct attached *attached, const struct client *client, struct error *err);
+/* Takes out of `order` the keys that it knows, and refuses what the client may not ask for. They
+ * are template, isolation, writable, cold, memory, cpus, pids, disk, env, task, and a policy's. */
+int attached_settle(struct attached *attached, const struct client *client, json_t *order,
+                    const char *default_template, struct error *err);
+void attached_done(struct attached *attached);
+
+/* Sets the policy of a RECORD_NEW from the policy's keys of `order`, within the record's task. A
+ * secret that names no source is the stored one of its name. */
+int attached_take_policy(const struct client *client, json_t *order, struct record *record,
+                         struct error *err);
