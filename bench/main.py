@@ -16,6 +16,7 @@ import cells
 import chart
 import layers
 import load
+import logging_cost
 import network
 import projects
 import saves
@@ -325,6 +326,20 @@ class Bench:
             name = f"{tier}, pooled, {workload}, with a receipt"
             self.results.add_latency(name, times["with"], "without", times["without"], 1.1)
 
+    def own_logs(self) -> None:
+        print("sandboxes' own logs ...", file=sys.stderr)
+        for tier in "container", "gvisor":
+            times = logging_cost.commands(self.pooled, self.alone, tier, 3 * self.rounds)
+            name = f"{tier}, an SDK command with a log"
+            self.results.add_latency(name, times["with"], "without", times["without"], 1.1)
+        rounds = max(3, self.rounds // 20)
+        times = logging_cost.transfers(self.pooled, self.alone, self.scratch, rounds)
+        for way in "up", "down":
+            name = f"container, 1 GiB {way} with a log"
+            self.results.add_latency(
+                name, times[f"{way} with"], "without", times[f"{way} without"], None
+            )
+
     def agentdojo(self) -> None:
         print("AgentDojo ...", file=sys.stderr)
         argv = [os.environ["CLOCHE_BENCH_DOJO"], "-B", "bench/dojo.py", *SUITES]
@@ -386,6 +401,7 @@ def main() -> None:
         "templates",
         "first_release",
         "receipts",
+        "own_logs",
         "agentdojo",
         "cluster",
         "memory",

@@ -21,8 +21,8 @@ Step = Callable[[], float]  # returns milliseconds
 
 
 @contextmanager
-def serving(cloche: Cloche, tier: str, template: str) -> Iterator[str]:
-    with cloche.serve(tier, template, 2, "--listen=127.0.0.1:0", "--min-free-memory=256M"):
+def serving(cloche: Cloche, tier: str, template: str, *flags: str) -> Iterator[str]:
+    with cloche.serve(tier, template, 2, "--listen=127.0.0.1:0", "--min-free-memory=256M", *flags):
         lines = subprocess.check_output([cloche.program, "env"], env=cloche.env, text=True)
         for line in lines.splitlines():
             name, value = line.split()[1].split("=")

@@ -2,16 +2,15 @@
 
 #include "api/keys.h"
 #include "api/log_requests.h"
+#include "api/logged_exec.h"
 #include "api/tokens.h"
 #include "base/clock.h"
-#include "base/encoding.h"
 #include "base/reserve.h"
 #include "client/session_link.h"
 #include "net/connections.h"
 #include "net/console_site.h"
 #include "net/signed_request.h"
 #include "state/ended.h"
-#include "state/keyrings.h"
 #include "state/lifecycle.h"
 #include "wire/protocol.h"
 
@@ -139,16 +138,9 @@ static int connect_patiently(struct client *client, const char *id,
 
 static bool give_variables(struct http_head *request, const struct record *record, uint16_t port)
 {
-    json_auto_t *env = json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
-                                 record->id, "E2B_TEMPLATE_ID", record->alias);
     AUTO_BUFFER struct buffer encoded = {0};
 
-    if (port == INTERPRETER_PORT)
-        keyrings_set_variables(record, env);
-    json_object_update(env, record->env);
-    AUTO_FREE char *text = json_dumps(env, JSON_COMPACT);
-    base64_put(&encoded, text, strlen(text ?: ""));
-    return text && buffer_text(&encoded) &&
+    return logged_exec_put_variables(&encoded, record, port) &&
            http_set(request, ENVD_ENV_HEADER, (char *)encoded.data);
 }
 

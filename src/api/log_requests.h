@@ -1,4 +1,4 @@
-/* What goes into a sandbox is labelled before it arrives, and logged if the sandbox has a task. */
+/* What goes into a sandbox is labelled before it arrives, and logged with what comes of it. */
 #pragma once
 
 #include "api/api.h"

@@ -9,6 +9,7 @@
  * and its TCP port or with CONTROL_FAILED, and dies with its parent.
  */
 #include "api/certificate.h"
+#include "api/command_follower.h"
 #include "api/confinement.h"
 #include "api/drain.h"
 #include "api/https.h"
@@ -23,6 +24,7 @@
 #include "net/connections.h"
 #include "net/console_page.h"
 #include "net/listener.h"
+#include "state/commands.h"
 #include "state/db.h"
 #include "state/keyrings.h"
 #include "state/live_runs.h"
@@ -159,6 +161,7 @@ static int start(struct error *err)
     r = this_host.cluster ? node_join(err) : 0;
     if (r < 0)
         return r;
+    commands_init(command_follower_run);
     r = recovery_run(err);
     if (r < 0)
         return r;

@@ -1,6 +1,8 @@
 #include "audit/log_sweep.h"
 
 #include "audit/sandbox_log.h"
+#include "audit/task.h"
+#include "audit/unfinished.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "wire/monitor_link.h"
@@ -62,8 +64,7 @@ static void end_abandoned(const struct home *home, const char *id, bool is_certa
         return;
     const char *cause = info.changed_ms < boot_ms ? "host stopped" : "crashed";
     if (is_locked)
-        log_add(&log, "lifecycle", 0, json_pack("{s:s, s:s}", "change", "lost", "cause", cause),
-                &ignored);
+        unfinished_end_all(&log, id, cause, &ignored);
     sandbox_log_set_ended(home, id, true, &ignored);
 }
 
@@ -196,6 +197,7 @@ int log_sweep(const struct home *home, struct error *err)
     if (r < 0)
         return r;
     struct sweep sweep = {home, load_bounds(home), open_dir_at(home->fd, SANDBOX_LOG_FOLDER), 0};
+    task_remove_expired(home, sweep.bounds.age_ms);
     DIR *folder = sweep.folder_fd < 0 ? NULL : fdopendir(sweep.folder_fd);
     if (!folder) {
         close_fd(&sweep.folder_fd);

@@ -12,4 +12,5 @@ host_sources += files(
   'sandbox_log.c',
   'signing.c',
   'task.c',
+  'unfinished.c',
 )

@@ -1,5 +1,6 @@
 #include "audit/task.h"
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/walk.h"
 #include "policy/narrow.h"
@@ -10,6 +11,9 @@
 #include <sys/mman.h>
 
 /* An id begins with these digits of its owner's digest, so that a listing opens no other's. */
+#include <sys/file.h>
+
+#define EXPIRY_MARK "expires"
 #define OWNER_DIGITS 6
 #define TASKS_PER_OWNER 10000
 #define FAMILY_MAX 1000
@@ -239,6 +243,43 @@ int task_remove(const struct home *home, const char *id, const char *owner, stru
                        "a sub-task is part of its task's log, and goes only with that task");
     path_format(path, TASK_FOLDER "/%s", id);
     return remove_tree(home->fd, path, err);
+}
+
+int task_let_expire(const struct task *task, struct error *err)
+{
+    AUTO_CLOSE int fd = openat(task->folder_fd, EXPIRY_MARK, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+
+    if (fd < 0 || flock(fd, LOCK_SH) < 0)
+        return err_sys(err, "mark the task %s", task->log.task);
+    return take_fd(&fd);
+}
+
+static bool has_expired(const struct home *home, const char *id, uint64_t age_ms)
+{
+    struct error ignored;
+    struct stat log;
+
+    AUTO_CLOSE int folder = task_open_folder(home, id, &ignored);
+    AUTO_CLOSE int mark =
+        folder < 0 ? -1 : open_beneath(folder, EXPIRY_MARK, O_RDONLY | O_NONBLOCK);
+    if (mark < 0 || fstatat(folder, "log", &log, AT_SYMLINK_NOFOLLOW) < 0)
+        return false;
+    int64_t idle_ms = clock_date_ms() - (log.st_mtime + 1) * 1000;
+    return idle_ms > 0 && (uint64_t)idle_ms > age_ms && flock(mark, LOCK_EX | LOCK_NB) == 0;
+}
+
+void task_remove_expired(const struct home *home, uint64_t age_ms)
+{
+    json_auto_t *ids = json_array();
+    struct error ignored; /* the next call tries again */
+    char path[PATH_MAX];
+
+    list_folder(home, NULL, 0, ids, &ignored);
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        path_format(path, TASK_FOLDER "/%s", json_text_at(ids, i));
+        if (has_expired(home, json_text_at(ids, i), age_ms))
+            remove_tree(home->fd, path, &ignored);
+    }
 }
 
 /* The grant without what is only a file's. */

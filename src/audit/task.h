@@ -1,6 +1,7 @@
 /* A task is a prompt and a grant, frozen in the first entry of a log.
  *
  *     tasks/ID/log          also its sub-tasks', whose ids are ID.ENTRY
+ *     tasks/ID/expires      if it is there, the task is removed once its log is old
  *     tasks/ID/SHA256       a document that the agent has read
  *
  * A task and its sub-tasks share their labels and documents, since one agent tells the other.
@@ -58,6 +59,11 @@ int task_open_log(struct log *log, const struct home *home, const char *id, cons
 /* Without an `owner`, even a damaged one. Its sandboxes then get no more commands or connections.
  */
 int task_remove(const struct home *home, const char *id, const char *owner, struct error *err);
+/* For a task that a command has made for itself, and leaves behind for the sake of its log. Returns
+ * a descriptor, until whose closing the task is kept in any case. */
+int task_let_expire(const struct task *task, struct error *err);
+/* Removes those of them whose logs have not changed for so long. */
+void task_remove_expired(const struct home *home, uint64_t age_ms);
 /* Appends the ids of the whole tasks whose logs have changed since that date. `owner` may be NULL.
  */
 int task_list(const struct home *home, const char *owner, int64_t since_ms, json_t *ids,

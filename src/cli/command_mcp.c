@@ -96,5 +96,8 @@ int command_mcp(struct args *args, struct error *err)
     r = setting_begin(&setting, &options, err);
     if (r < 0)
         return r;
+    /* A task that is only in memory just lists the inputs, and each sandbox has its own log. */
+    if (!setting.task.log.is_stored)
+        options.run.sandbox.log = NULL;
     return serve(&setting, &options, err);
 }

@@ -60,6 +60,7 @@ static json_t *member(const json_t *entry, const char *key)
 static json_t *facts_of(const json_t *entries, const char *sandbox, bool only_files_in)
 {
     json_t *facts = json_object();
+    size_t abridged = 0;
 
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
@@ -68,7 +69,11 @@ static json_t *facts_of(const json_t *entries, const char *sandbox, bool only_fi
         if (!str_equal(json_get_text(entry, "sandbox", ""), sandbox) ||
             (only_files_in && (!str_equal(event, "input") || str_equal(path, "-"))))
             continue;
-        if (str_equal(event, "input") || str_equal(event, "artifact")) {
+        if (json_object_get(entry, "other_files")) {
+            /* Two inputs can both have the name ".". */
+            json_auto_t *name = json_sprintf("%s (other files, %zu)", path, ++abridged);
+            add_fact(facts, event, json_string_value(name), member(entry, "sha256"));
+        } else if (str_equal(event, "input") || str_equal(event, "artifact")) {
             add_fact(facts, event, path, member(entry, "sha256"));
         } else if (str_equal(event, "sandbox")) {
             add_fact(facts, "template", "", member(entry, "image"));
@@ -115,6 +120,18 @@ static int compare(const json_t *recorded, const char *sandbox, struct log *log,
                                             json_object_get(now, about)));
     }
     return 0;
+}
+
+/* The inputs must be listed now as they were then, or all would seem to differ. */
+static enum inputs_listing find_listing(const json_t *entries, const char *sandbox)
+{
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        if (json_object_get(entry, "other_files") &&
+            str_equal(json_get_text(entry, "sandbox", ""), sandbox))
+            return LISTING_THOUSANDS;
+    }
+    return LISTING_ALL;
 }
 
 /* Without a sandbox, so that no file goes into one but those that the receipt names by digest. */
@@ -236,6 +253,7 @@ static int replay_run(const json_t *recorded, const json_t *sandbox, const json_
     r = rerun_load(&options.run, sandbox, command, env, given[OPT_INPUTS], err);
     if (r < 0)
         return r;
+    options.run.inputs.listing = find_listing(recorded, id);
     r = compare_inputs(&options.run, recorded, id, differences, err);
     if (r < 0 || json_array_size(differences) > known)
         return r;

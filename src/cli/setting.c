@@ -73,7 +73,6 @@ static int open_store(struct setting *setting, struct run_options *options, stru
         return 0;
     scratch_sweep(&setting->home); /* clients often end a session with SIGKILL */
     run->inputs.marks_ignored = options->out_dir || options->patch;
-    run->inputs.abridges_log = true;
     run->baseline = &setting->baseline;
     run->out_path = options->out_dir;
     run->patch_path = options->patch;
@@ -165,8 +164,10 @@ static int find_task(struct setting *setting, struct run_options *options, struc
 
     if (!options->task_id && !options->receipt && !options->needs_log && !asks)
         return 0;
+    /* A session's sandboxes have logs of their own, unless they are to share one. */
+    bool is_stored = options->is_session ? options->receipt || options->prompt : asks;
     const struct task_order order = {options->prompt ?: "", options->policy.json, NULL,
-                                     DEFAULT_OWNER, .is_passing = !asks};
+                                     DEFAULT_OWNER, .is_passing = !is_stored};
     int r;
     if (options->task_id)
         r = join_task(setting, options, err);
@@ -174,7 +175,14 @@ static int find_task(struct setting *setting, struct run_options *options, struc
         r = task_create(&setting->task, &setting->home, &order, err);
     if (r < 0)
         return r;
-    setting->is_own = asks && !options->task_id;
+    setting->is_own = is_stored && !options->task_id;
+    if (setting->is_own) {
+        setting->expiry_fd = task_let_expire(&setting->task, err);
+        if (setting->expiry_fd < 0)
+            return setting->expiry_fd;
+    }
+    if (options->is_session)
+        options->run.inputs.listing = setting->task.log.is_stored ? LISTING_PROJECT : LISTING_FEW;
     options->run.task = &setting->task;
     options->run.sandbox.log = log;
     return random_hex(log->sandbox, SANDBOX_ID_DIGITS + 1) < 0
@@ -283,7 +291,8 @@ static void clean_up(void *context)
 
     patch_done(&setting->patch);
     scratch_done(&setting->store);
-    if (setting->is_own)
+    /* A session's log is there to be read afterwards, if it has had a sandbox. */
+    if (setting->is_own && !setting->has_begun)
         task_remove(&setting->home, setting->task.log.task, NULL, &ignored);
     if (setting->sweeps) {
         cgroup_sweep();
@@ -338,6 +347,7 @@ void setting_done(struct setting *setting)
         clean_up(setting);
     patch_files_done(&setting->patch_files);
     baseline_done(&setting->baseline);
+    close_fd(&setting->expiry_fd);
     task_close(&setting->task);
     home_close(&setting->home);
 }

@@ -17,7 +17,8 @@ struct setting {
     bool has_begun;    /* in the deputy: a sandbox has been started */
     int earlier_patch; /* and the number that an earlier session's patch got */
     const struct run_options *options;
-    bool is_own; /* the task was stored only so that approvers could find it */
+    bool is_own;   /* the task was stored only so that others could find its log */
+    int expiry_fd; /* see task_let_expire(); or -1 */
     bool sweeps; /* the keeper is our child, so what it leaves if it is killed is ours to remove */
 };
 
@@ -28,7 +29,8 @@ struct setting {
                            .patch = PATCH_NONE,             \
                            .patch_files = PATCH_FILES_NONE, \
                            .baseline = BASELINE_NONE,       \
-                           .store.fd = -1}
+                           .store.fd = -1,                  \
+                           .expiry_fd = -1}
 
 /* Completes `options->run`. It has a log only if something will read that. */
 int setting_begin(struct setting *setting, struct run_options *options, struct error *err);

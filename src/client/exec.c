@@ -56,7 +56,7 @@ static int take_output(const struct exec *exec, const json_t *data, struct exec_
                            MIN(bytes.len, room), err);
 }
 
-static void take_end(const json_t *end, struct exec_result *result)
+void exec_read_end(const json_t *end, struct exec_result *result)
 {
     result->exit_code = (int)json_get_int(end, "exitCode");
     result->signal = (uint8_t)json_get_int(end, "signal");
@@ -83,7 +83,7 @@ static int follow(struct exec *exec, struct http_link *link, struct exec_result 
 
         const json_t *event = json_object_get(message, "event");
         if (json_object_get(event, "end")) {
-            take_end(json_object_get(event, "end"), result);
+            exec_read_end(json_object_get(event, "end"), result);
             return 0;
         }
         if (json_object_get(event, "start"))
@@ -151,8 +151,11 @@ int exec_run(struct exec *exec, struct exec_result *result, struct error *err)
 
 int exec_attach(struct exec *exec, struct exec_result *result, struct error *err)
 {
-    return ask_and_follow(exec, PROCESSES "Connect",
-                          json_pack("{s:{s:s}}", "process", "tag", exec->tag), result, err);
+    json_t *selector =
+        exec->tag ? json_pack("{s:s}", "tag", exec->tag) : json_pack("{s:I}", "pid", exec->pid);
+
+    return ask_and_follow(exec, PROCESSES "Connect", json_pack("{s:o}", "process", selector),
+                          result, err);
 }
 
 /* Releases `fields`. */

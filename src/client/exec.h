@@ -37,12 +37,15 @@ struct exec_result {
  * `stop_fd` hangs up, and with -ECONNABORTED if the answer breaks off. After any failure, a command
  * that has a timeout is killed with all that it has started, and one that has none runs on. */
 int exec_run(struct exec *exec, struct exec_result *result, struct error *err);
-/* The same for a command that runs already, with that `tag`. Its earlier output is not given, and
- * it runs on after a failure. */
+/* The same for a command that runs already, with that `tag`, or else that `pid`. Its earlier output
+ * is not given, and it runs on after a failure. */
 int exec_attach(struct exec *exec, struct exec_result *result, struct error *err);
 /* Signals the command that has this tag, and all that it has started. */
 int exec_signal_tagged(const struct http_peer *peer, const char *tag, int number,
                        struct error *err);
+
+/* Fills `result` from the "end" of one of envd's events. */
+void exec_read_end(const json_t *end, struct exec_result *result);
 
 /* These are for any thread, from `on_start` on. */
 int exec_write(const struct exec *exec, const void *data, size_t len, struct error *err);

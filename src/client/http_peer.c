@@ -79,6 +79,8 @@ static void put_head(struct buffer *out, const struct http_peer *peer,
     buffer_printf(out, " HTTP/1.1\r\n");
     if (peer->is_api)
         put_api_headers(out, peer, request);
+    else if (peer->headers)
+        buffer_printf(out, "%s", peer->headers);
     if (request->type)
         buffer_printf(out, "Content-Type: %s\r\nTransfer-Encoding: chunked\r\n", request->type);
     buffer_printf(out, "%s\r\n", is_last ? "Connection: close\r\n" : "");

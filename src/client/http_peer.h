@@ -17,6 +17,7 @@ struct http_peer {
     bool is_api;
     int remote_fd;        /* for a `dial` that goes through cloche-remote */
     const char *user;     /* in the sandbox, or NULL for its default */
+    const char *headers;  /* whole lines for each request to a session, or NULL */
     int stop_fd;          /* a request fails with -ECANCELED once this hangs up; or -1 */
     int patience_ms;      /* for each wait, or -1 */
     uint64_t deadline_ms; /* for every request, or 0; past either of these it is -ETIMEDOUT */

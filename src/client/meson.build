@@ -1,4 +1,5 @@
 host_sources += files(
+  'command_entries.c',
   'copy.c',
   'denials.c',
   'draft.c',
@@ -11,10 +12,12 @@ host_sources += files(
   'keeper_spawn.c',
   'limits.c',
   'log_entries.c',
+  'masking.c',
   'remote_server.c',
   'sandbox.c',
   'sandbox_snapshot.c',
   'saved.c',
+  'secret_masks.c',
   'server_link.c',
   'session_link.c',
   'spec.c',

@@ -17,6 +17,7 @@ host_sources += files(
   'proxy_tls.c',
   'request.c',
   'seal.c',
+  'secret_search.c',
   'secret_set.c',
   'secrets_link.c',
   'secrets_spawn.c',

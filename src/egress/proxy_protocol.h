@@ -55,4 +55,6 @@ enum proxy_packet {
     /* u64 the date until which only a keyring can change it, str why there is none or "", str
      * value, str AWS key id, str AWS session token, and a str for each text that is to be masked */
     SECRETS_VALUE,
+
+    SECRETS_SEARCH, /* from the keeper, with the socket of a SESSION_SEARCH attached */
 };

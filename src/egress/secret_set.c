@@ -247,6 +247,14 @@ static int enter_folder(const char *folder, struct error *err)
     return *folder && chdir(folder) < 0 && chdir("/") < 0 ? err_sys(err, "enter %s", folder) : 0;
 }
 
+int secret_set_refresh(struct held_secret *held, struct error *err)
+{
+    int r = enter_folder(held->definition.folder, err);
+    if (r < 0)
+        return r;
+    return source_refresh(&held->source, &held->definition.secret, err);
+}
+
 static void answer_secret(struct secret_set *set, struct held_secret *held, struct buffer *out)
 {
     const struct secret *secret = &held->definition.secret;
@@ -257,9 +265,7 @@ static void answer_secret(struct secret_set *set, struct held_secret *held, stru
         answer_stored(set, secret->origin, out);
         return;
     }
-    int r = enter_folder(held->definition.folder, &err);
-    if (r == 0)
-        r = source_refresh(&held->source, secret, &err);
+    int r = secret_set_refresh(held, &err);
     for (size_t i = 0; i < (secret->signs ? SOURCE_KEY_COUNT : 1); i++)
         keys[i] = r < 0 ? "" : source_get(&held->source, source_key_names[i]);
 

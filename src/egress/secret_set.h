@@ -28,5 +28,8 @@ int secret_set_load_policy(struct secret_set *set, const char *text, struct erro
  * After a failure the set must not be used. */
 int secret_set_load_keyring(struct secret_set *set, struct cursor keyring, struct error *err);
 
+/* Reads its file or runs its command, unless its value is still current. */
+int secret_set_refresh(struct held_secret *held, struct error *err);
+
 /* Writes the body of SECRETS_VALUE for that of SECRETS_ASK. Returns false if that is malformed. */
 bool secret_set_answer(struct secret_set *set, struct cursor *question, struct buffer *answer);

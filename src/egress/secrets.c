@@ -4,7 +4,7 @@
 #include "base/io.h"
 #include "base/packet.h"
 #include "egress/proxy_protocol.h"
-#include "egress/secret_set.h"
+#include "egress/secret_search.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -48,6 +48,10 @@ static int serve_keeper(struct secret_set *set, int *proxy_fd, struct error *err
         return err_sys(err, "hear from the keeper");
     if (packet.type == SECRETS_KEYRING)
         return on_keyring(set, &packet.body, proxy_fd, err);
+    if (packet.type == SECRETS_SEARCH && packet.fd_count == 1) {
+        secret_search_serve(set, packet.fds[0]);
+        return 0;
+    }
     if (packet.type != SECRETS_ATTACH || packet.fd_count != 1)
         return err_set(err, -EPROTO, "the keeper's request is malformed");
     close_fd(proxy_fd);

@@ -60,6 +60,8 @@ int network_load_keyring(struct network *network, bool *ret_needs_proxy, struct 
 int network_open(struct network *network, struct relay_link *link,
                  const struct network_order *order, struct buffer *for_guest, struct error *err)
 {
+    /* As a task's sandboxes do, and those of one `cloche mcp`. */
+    bool shares_labels = is_in_task(network) || (network->log && !order->may_get_rules);
     AUTO_BUFFER struct buffer trust = {0};
     struct network_plan plan = {.for_guest = for_guest,
                                 .for_proxy = &network->start,
@@ -69,7 +71,7 @@ int network_open(struct network *network, struct relay_link *link,
                                 .may_get_rules = order->may_get_rules,
                                 .may_seal =
                                     labels_page_get(&network->labels_page) == LABEL_PRIVATE ||
-                                    (order->may_change && is_in_task(network)),
+                                    (order->may_change && shares_labels),
                                 .is_audited = network->log != NULL};
     bool takes_public = !*order->ceiling && order->public_only;
 

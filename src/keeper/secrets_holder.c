@@ -132,3 +132,13 @@ int secrets_holder_attach(struct secrets_holder *holder, struct error *err)
         return err_sys(err, "join the proxy to cloche-secrets");
     return take_fd(&ends[1]);
 }
+
+void secrets_holder_search(const struct secrets_holder *holder, int fd)
+{
+    if (!holder->live)
+        return;
+    if (poll(&(struct pollfd){holder->fd, POLLOUT, 0}, 1, 0) > 0)
+        packet_send(holder->fd, SECRETS_SEARCH, NULL, &fd, 1);
+    else
+        send(fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL); /* which is no answer, and so a failure */
+}

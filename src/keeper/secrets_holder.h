@@ -33,3 +33,5 @@ bool secrets_holder_has_died(const struct secrets_holder *holder);
 
 /* Returns a socket for a new proxy. The last one's is closed. */
 int secrets_holder_attach(struct secrets_holder *holder, struct error *err);
+/* Passes on the socket of a SESSION_SEARCH, if there are secrets. It does not wait. */
+void secrets_holder_search(const struct secrets_holder *holder, int fd);

@@ -248,6 +248,13 @@ static int on_transfer(struct session *session, struct exchange *exchange, struc
     return 0;
 }
 
+static int on_search(struct session *session, struct exchange *exchange, struct error *err)
+{
+    (void)err;
+    secrets_holder_search(&session->network->secrets, exchange->request.fds[0]);
+    return 0;
+}
+
 static int on_save(struct session *session, struct exchange *exchange, struct error *err)
 {
     const char *name = cursor_str(&exchange->request.body);
@@ -287,7 +294,7 @@ static const struct session_rule {
     {SESSION_SAVE, true, 0, on_save},          {SESSION_FREEZE, false, 0, on_freeze},
     {SESSION_RESUME, false, 0, on_resume},     {SESSION_END, false, 0, on_end},
     {SESSION_KEYRING, true, 0, on_keyring},    {SESSION_NETWORK, true, 0, on_policy},
-    {SESSION_TRANSFER, false, 0, on_transfer},
+    {SESSION_TRANSFER, false, 0, on_transfer}, {SESSION_SEARCH, false, 1, on_search},
 };
 
 static int handle(struct session *session, struct exchange *exchange, struct error *err)

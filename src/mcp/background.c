@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "client/command_entries.h"
 #include "wire/session_protocol.h"
 
 #include <fcntl.h>
@@ -17,8 +18,10 @@ struct background_command {
     struct background_reading reading;
     char tag[32], session[SESSION_NAME_DIGITS + 1];
     struct http_peer peer;
-    json_t *argv, *env; /* NULL if it was running already */
-    struct exec exec;   /* its thread's */
+    json_t *argv, *env;        /* NULL if it was running already */
+    struct exec exec;          /* its thread's */
+    struct mcp_command logged; /* likewise */
+    const struct background *background;
     pthread_t thread;
     int stop[2];
     int changed_fd;
@@ -72,6 +75,18 @@ static int on_output(void *context, enum lane lane, const void *data, size_t len
     return failed ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
+static void log_end(struct background_command *command, int code, const struct exec_result *result)
+{
+    const struct background *background = command->background;
+    const char *cut_by = background->is_rolling_back ? "rollback" : "end";
+    json_t *fields = code == 0
+                         ? command_result_of_exit(result)
+                         : command_result_without_status(code == -EREMOTEIO ? "refused" : cut_by);
+
+    json_object_set_new(fields, "background", json_integer(command->mark.id));
+    mcp_log_result(background->log, &command->logged, fields);
+}
+
 static void *follow(void *argument)
 {
     struct background_command *command = argument;
@@ -89,6 +104,7 @@ static void *follow(void *argument)
         .context = command,
     };
     int r = command->argv ? exec_run(exec, &result, &err) : exec_attach(exec, &result, &err);
+    log_end(command, r, &result);
     pthread_mutex_lock(&command->lock);
     command->view.state = r < 0 ? BACKGROUND_FAILED : BACKGROUND_ENDED;
     command->view.result = result;
@@ -127,10 +143,12 @@ void background_clear(struct background *background)
 {
     while (background->count > 0)
         forget(background, background->count - 1);
+    background->is_rolling_back = false;
 }
 
 static int add(struct background *background, const struct http_peer *peer,
-               const struct background_mark *mark, json_t *argv, json_t *env, struct error *err)
+               const struct background_mark *mark, json_t *argv, json_t *env,
+               struct mcp_command *logged, struct error *err)
 {
     struct background_command *command = malloc(sizeof(*command));
 
@@ -140,6 +158,8 @@ static int add(struct background *background, const struct http_peer *peer,
         .mark = *mark,
         .argv = json_deep_copy(argv),
         .env = json_deep_copy(env),
+        .logged = *logged,
+        .background = background,
         .stop = {-1, -1},
         .changed_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -156,6 +176,7 @@ static int add(struct background *background, const struct http_peer *peer,
         return err_set(err, -EAGAIN, "the host is short of threads or descriptors; try again");
     }
     background->commands[background->count++] = command;
+    *logged = (struct mcp_command){0};
     return 0;
 }
 
@@ -203,14 +224,15 @@ int background_make_room(struct background *background, struct error *err)
 }
 
 int background_start(struct background *background, const struct http_peer *peer, json_t *argv,
-                     json_t *env, struct background_command **ret, struct error *err)
+                     json_t *env, struct mcp_command *logged, struct background_command **ret,
+                     struct error *err)
 {
     const char *line = json_text_at(argv, json_array_size(argv) - 1);
     struct background_mark mark = {.id = background->last_id + 1};
     size_t len = MIN(strcspn(line, "\r\n"), sizeof(mark.label) - 1);
 
     memcpy(mark.label, line, len - text_unfinished(line, len));
-    int r = add(background, peer, &mark, argv, env, err);
+    int r = add(background, peer, &mark, argv, env, logged, err);
     if (r < 0)
         return r;
     background->last_id++;
@@ -254,11 +276,28 @@ void background_mark(const struct background *background, struct background_mark
     }
 }
 
+/* The rollback ended its first entry, or it had ended before that. */
+static int resume(struct background *background, const struct http_peer *peer,
+                  const struct background_mark *mark, struct error *err)
+{
+    json_t *fields = json_pack("{s:s, s:I, s:b}", "route", "start_command", "background",
+                               (json_int_t)mark->id, "restored", true);
+    struct mcp_command logged;
+
+    int r = mcp_log_command(background->log, fields, &logged, err);
+    if (r < 0)
+        return r;
+    r = add(background, peer, mark, NULL, NULL, &logged, err);
+    if (r < 0)
+        mcp_log_result(background->log, &logged, command_result_without_status("unknown"));
+    return r;
+}
+
 int background_resume(struct background *background, const struct http_peer *peer,
                       const struct background_marks *marks, struct error *err)
 {
     for (size_t i = 0; i < marks->count; i++) {
-        int r = add(background, peer, &marks->items[i], NULL, NULL, err);
+        int r = resume(background, peer, &marks->items[i], err);
         if (r < 0)
             return err_wrap(err, r, "follow the background command %u", marks->items[i].id);
     }

@@ -3,6 +3,9 @@
 #pragma once
 
 #include "client/exec.h"
+#include "mcp/mcp_log.h"
+
+#include <stdatomic.h>
 
 #define BACKGROUND_MAX 16
 #define BACKGROUND_KEPT_BYTES MIB
@@ -10,8 +13,10 @@
 
 struct background_command;
 
-/* All zero is empty. */
+/* With only its `log` set, it is empty. */
 struct background {
+    struct mcp_log *log;         /* which gets each one's result as soon as it ends */
+    atomic_bool is_rolling_back; /* so that is what cuts them short, until they are cleared */
     struct background_command *commands[BACKGROUND_MAX]; /* the oldest is first */
     size_t count;
     unsigned last_id;
@@ -46,9 +51,11 @@ void background_clear(struct background *background);
 
 /* If there is no room for another, forgets the oldest that has ended. */
 int background_make_room(struct background *background, struct error *err);
-/* With the id after `last_id`, once there is room. It outlives `peer`'s deadline and stop_fd. */
+/* With the id after `last_id`, once there is room. It outlives `peer`'s deadline and stop_fd.
+ * On success it takes over `logged`. */
 int background_start(struct background *background, const struct http_peer *peer, json_t *argv,
-                     json_t *env, struct background_command **ret, struct error *err);
+                     json_t *env, struct mcp_command *logged, struct background_command **ret,
+                     struct error *err);
 /* Until it runs or has failed, or `peer` gives up. */
 void background_await_start(struct background_command *command, const struct http_peer *peer);
 /* The error lists those that there are. */

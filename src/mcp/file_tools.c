@@ -4,8 +4,8 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "client/command_entries.h"
 #include "client/files.h"
-#include "client/log_entries.h"
 #include "mcp/media_type.h"
 #include "mcp/text_edit.h"
 #include "mcp/utf16.h"
@@ -40,17 +40,39 @@ static int log_path(struct tool_call *call, const char *route, struct error *err
     const json_t *path = json_object_get(call->arguments, "path");
     json_t *fields = json_pack("{s:s}", "route", route);
 
-    log_entry_set_text(fields, "path", json_string_value(path), json_string_length(path));
-    return mcp_sandbox_log(call->box, "command", fields, err);
+    command_entry_set_text(fields, "path", json_string_value(path), json_string_length(path),
+                           call->masks);
+    return mcp_log_command(&call->box->log, fields, &call->logged, err);
+}
+
+static json_t *describe_contents(const struct tool_call *call, const char *path,
+                                 const struct buffer *bytes)
+{
+    const struct mcp_sandbox *box = call->box;
+    struct digest_hex sum = digest_of(bytes->data, bytes->len);
+
+    return command_entry_file(path, bytes->len, &sum, box->sandbox.labels, call->masks);
 }
 
 static int log_contents(struct tool_call *call, const char *event, const char *path,
                         const struct buffer *bytes, struct error *err)
 {
-    struct digest_hex sum = digest_of(bytes->data, bytes->len);
+    return mcp_log_add(&call->box->log, event, 0, describe_contents(call, path, bytes), err);
+}
 
-    return mcp_sandbox_log(call->box, event,
-                           log_entry_file(path, bytes->len, &sum, call->box->sandbox.labels), err);
+/* As for a download, the size and the digest of a part are that part's. */
+static int log_reading(struct tool_call *call, const char *path, const struct http_link *link,
+                       uint64_t offset, const struct buffer *bytes, struct error *err)
+{
+    const struct http_head *head = &link->reader.head;
+    json_t *fields = describe_contents(call, path, bytes);
+
+    if (bytes->len > 0 &&
+        (offset > 0 || (head->chunked ? link->in_body : bytes->len != head->length)))
+        json_object_set_new(
+            fields, "range",
+            json_sprintf("bytes %" PRIu64 "-%" PRIu64 "/*", offset, offset + bytes->len - 1));
+    return mcp_log_add(&call->box->log, "artifact", 0, fields, err);
 }
 
 static int refuse_cut_file(int code, struct error *err)
@@ -173,6 +195,9 @@ int file_tools_read(struct tool_call *call, struct error *err)
     if (r < 0)
         return advise(call, r);
     r = read_from(&link, offset, call->reply.limit, &bytes, err);
+    if (r < 0)
+        return r;
+    r = log_reading(call, path, &link, offset, &bytes, err);
     if (r < 0)
         return r;
     return show_file(&call->reply, &bytes, offset, err);

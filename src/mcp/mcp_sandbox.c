@@ -1,23 +1,22 @@
 #include "mcp/mcp_sandbox.h"
 
 #include "audit/budget.h"
+#include "audit/sandbox_log.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "client/command_entries.h"
 #include "client/log_entries.h"
 #include "client/session_link.h"
 
 #define DENIALS_TOLD_MAX 5
+#define CAUSE_CLOSED "closed"
+#define CAUSE_DISCONNECTED "disconnected" /* the MCP client has gone, or has sent a signal */
 
 int mcp_sandbox_init(struct mcp_sandbox *box, struct mcp_common *common, struct error *err)
 {
-    const struct log *log = common->run->sandbox.log;
-
     *box = (struct mcp_sandbox){.common = common, .run = *common->run, .sandbox = SANDBOX_NONE};
-    box->run.sandbox.log = &box->log;
-    int r = log_open(&box->log, log->fd, log->task, "", err);
-    if (r < 0)
-        return r;
-    return log_give_up_writing(&box->log, err);
+    box->background.log = &box->log;
+    return mcp_log_init(&box->log, common->home, common->run, err);
 }
 
 static void end_sandbox(struct mcp_sandbox *box)
@@ -30,58 +29,90 @@ static void end_sandbox(struct mcp_sandbox *box)
 static void release(struct mcp_sandbox *box)
 {
     struct mcp_common *common = box->common;
+    struct error ignored;
 
     if (box->results)
         results_free(box->results);
     box->results = NULL;
     end_sandbox(box);
+    mcp_log_end(&box->log, "closed", CAUSE_CLOSED, &ignored);
     while (box->snapshot_count > 0)
         sandbox_snapshot_discard(common->home, &box->snapshots[--box->snapshot_count].saved);
     pthread_mutex_lock(&common->lock);
-    if (!box->was_admitted && str_equal(box->log.sandbox, common->first_id))
+    if (!box->was_admitted && str_equal(box->log.log.sandbox, common->first_id))
         common->first_id_is_taken = false;
     pthread_mutex_unlock(&common->lock);
-    *box->log.sandbox = '\0';
+    *box->log.log.sandbox = '\0';
     box->was_admitted = box->has_started = box->failed_to_close = false;
 }
 
 void mcp_sandbox_done(struct mcp_sandbox *box)
 {
     release(box);
-    log_close(&box->log);
-}
-
-int mcp_sandbox_log(struct mcp_sandbox *box, const char *event, json_t *fields, struct error *err)
-{
-    return log_add(&box->log, event, 0, fields, err);
+    mcp_log_done(&box->log);
 }
 
 static int log_change(struct mcp_sandbox *box, const char *change, const char *snapshot,
                       struct error *err)
 {
-    return mcp_sandbox_log(box, "lifecycle",
-                           json_pack("{s:s, s:s*}", "change", change, "snapshot", snapshot), err);
+    json_t *fields = json_pack("{s:s}", "change", change);
+
+    if (snapshot)
+        command_entry_set_text(fields, "snapshot", snapshot, strlen(snapshot), box->log.masks);
+    return mcp_log_add(&box->log, "lifecycle", 0, fields, err);
 }
 
 /* Returns those of all the sandboxes. One may have a label a moment before the log does. */
-static unsigned share_labels(struct mcp_sandbox *box)
+static unsigned share_labels(struct mcp_sandbox *box, unsigned logged)
 {
     struct mcp_common *common = box->common;
 
     pthread_mutex_lock(&common->lock);
-    unsigned labels = common->labels |= box->sandbox.labels | box->log.chain.labels;
+    unsigned labels = common->labels |= box->sandbox.labels | logged;
     pthread_mutex_unlock(&common->lock);
     return labels;
 }
 
+static json_t *describe(const struct mcp_sandbox *box, const struct sandbox_spec *spec,
+                        const struct sandbox *sandbox)
+{
+    json_t *fields = log_entry_sandbox(spec, sandbox);
+
+    json_object_set_new(fields, "name", json_string(box->name));
+    return fields;
+}
+
+static void tell_id(const struct mcp_sandbox *box)
+{
+    const char *id = box->log.log.sandbox;
+
+    say("the sandbox '%s' has the id %s; 'cloche log %s' shows what it does", box->name, id, id);
+}
+
+/* The keeper needs the log from its start. One that follows a lost sandbox has a new id. */
+static void begin_own_log(struct mcp_sandbox *box, const struct sandbox_spec *spec)
+{
+    const struct sandbox planned = {.image = box->common->image, .limits = spec->limits};
+
+    mcp_log_begin_own(&box->log, spec->labels, describe(box, spec, &planned));
+    box->lacks_inputs = true;
+    if (box->log.is_live)
+        tell_id(box);
+}
+
 static int make_spec(struct mcp_sandbox *box, struct sandbox_spec *ret_spec, struct error *err)
 {
-    int r = log_refresh(&box->log, err);
+    unsigned logged = 0;
+
+    int r = mcp_log_read_labels(&box->log, &logged, err);
     if (r < 0)
         return r;
     *ret_spec = box->run.sandbox;
     ret_spec->is_clone = true;
-    ret_spec->labels |= share_labels(box);
+    ret_spec->labels |= share_labels(box, logged);
+    if (box->log.is_own && !box->log.is_live)
+        begin_own_log(box, ret_spec);
+    ret_spec->log = box->log.log.fd >= 0 ? &box->log.log : NULL;
     return 0;
 }
 
@@ -90,36 +121,66 @@ static int set_up(struct mcp_sandbox *box, struct error *err)
 {
     struct mcp_common *common = box->common;
 
-    box->results = results_new(&box->run, box->name);
+    box->results = results_new(&box->run, &box->log, box->name);
     if (!box->results)
         return err_set(err, -ENOMEM, "out of memory");
+    if (box->log.is_own)
+        return 0;
     pthread_mutex_lock(&common->lock);
     bool is_first = !common->first_id_is_taken;
     common->first_id_is_taken = true;
     pthread_mutex_unlock(&common->lock);
 
-    memcpy(box->log.sandbox, common->first_id, sizeof(box->log.sandbox));
-    if (!is_first && random_hex(box->log.sandbox, strlen(common->first_id) + 1) < 0)
-        return err_sys(err, "draw the sandbox's id");
-    return 0;
+    memcpy(box->log.log.sandbox, common->first_id, sizeof(box->log.log.sandbox));
+    return is_first ? 0 : sandbox_log_draw_id(box->log.log.sandbox, err);
 }
 
-static int admit(struct mcp_sandbox *box, const struct sandbox_spec *spec, struct error *err)
+static int admit_to_task(struct mcp_sandbox *box, const struct sandbox_spec *spec,
+                         struct error *err)
 {
     struct mcp_common *common = box->common;
     struct log *log = &box->run.task->log;
-    json_t *fields = log_entry_sandbox(spec, &box->sandbox);
+    const char *id = box->log.log.sandbox;
+    json_t *fields = describe(box, spec, &box->sandbox);
+    struct error ignored; /* it can still be found in its task */
 
-    json_object_set_new(fields, "name", json_string(box->name));
-    if (box->run.inputs.count > 0 && !str_equal(box->log.sandbox, common->first_id))
+    json_object_set_new(fields, "kind", json_string("mcp"));
+    if (box->run.inputs.count > 0 && !str_equal(id, common->first_id))
         json_object_set_new(fields, "inputs_of", json_string(common->first_id));
     pthread_mutex_lock(&common->lock);
-    memcpy(log->sandbox, box->log.sandbox, sizeof(log->sandbox));
+    memcpy(log->sandbox, id, sizeof(log->sandbox));
     int r = budget_admit_sandbox(box->run.task, spec->labels, fields, err);
     memcpy(log->sandbox, common->first_id, sizeof(log->sandbox));
     pthread_mutex_unlock(&common->lock);
-    box->was_admitted = r >= 0;
-    return r;
+    if (r < 0)
+        return r;
+    box->log.is_live = true;
+    if (sandbox_log_link(common->home, id, log->task, &ignored) == 0)
+        tell_id(box);
+    return 0;
+}
+
+/* In a task, the sandbox that follows a lost one has the same id. */
+static int log_start(struct mcp_sandbox *box, const struct sandbox_spec *spec, struct error *err)
+{
+    bool is_again = box->was_admitted && !box->log.is_live;
+
+    int r = box->was_admitted || box->log.is_own ? 0 : admit_to_task(box, spec, err);
+    if (r < 0)
+        return r;
+    box->was_admitted = true;
+    if (box->log.is_own)
+        return box->lacks_inputs ? log_change(box, "created", NULL, err) : 0;
+    box->log.is_live = true;
+    return is_again ? log_change(box, "created", NULL, err) : 0;
+}
+
+static void log_inputs(struct mcp_sandbox *box)
+{
+    pthread_mutex_lock(&box->common->lock);
+    mcp_log_copy_inputs(&box->log, &box->run.task->log);
+    pthread_mutex_unlock(&box->common->lock);
+    box->lacks_inputs = false;
 }
 
 static int open_and_fill(struct mcp_sandbox *box, bool keeps_work, struct error *err)
@@ -135,12 +196,26 @@ static int open_and_fill(struct mcp_sandbox *box, bool keeps_work, struct error 
     r = sandbox_open(&box->sandbox, box->common->home, &spec, err);
     if (r < 0)
         return r;
-    r = box->was_admitted ? 0 : admit(box, &spec, err);
+    r = log_start(box, &spec, err);
     if (r < 0)
         return r;
     if (box->sandbox.has_no_disk)
         say(SANDBOX_NO_DISK);
-    return results_start(box->results, &box->sandbox, keeps_work, err);
+    r = results_start(box->results, &box->sandbox, keeps_work, err);
+    if (r == 0 && box->lacks_inputs)
+        log_inputs(box);
+    return r;
+}
+
+static void log_failure(struct mcp_sandbox *box, const struct error *failure)
+{
+    struct error ignored;
+
+    if (box->log.is_own)
+        mcp_log_add(&box->log, "failure", 0, json_pack("{s:o}", "error", json_text(failure->text)),
+                    &ignored);
+    if (!box->was_admitted)
+        mcp_log_end(&box->log, "failed", "failed to start", &ignored);
 }
 
 static int start(struct mcp_sandbox *box, bool keeps_work, struct error *err)
@@ -148,6 +223,7 @@ static int start(struct mcp_sandbox *box, bool keeps_work, struct error *err)
     int r = open_and_fill(box, keeps_work, err);
     if (r < 0) {
         sandbox_end(&box->sandbox);
+        log_failure(box, err);
         if (!box->was_admitted)
             release(box);
         return r;
@@ -159,10 +235,12 @@ static int start(struct mcp_sandbox *box, bool keeps_work, struct error *err)
 
 static int raise_labels(struct mcp_sandbox *box, struct error *err)
 {
-    int r = log_refresh(&box->log, err);
+    unsigned logged = 0;
+
+    int r = mcp_log_read_labels(&box->log, &logged, err);
     if (r < 0)
         return r;
-    return session_label(box->common->home, box->sandbox.name, share_labels(box),
+    return session_label(box->common->home, box->sandbox.name, share_labels(box, logged),
                          &box->sandbox.labels, err);
 }
 
@@ -182,14 +260,20 @@ bool mcp_sandbox_is_lost(struct mcp_sandbox *box, enum ending *ret_ending)
     if (!*box->sandbox.name)
         return false;
     int r = session_label(home, box->sandbox.name, 0, &box->sandbox.labels, &ignored);
-    share_labels(box);
+    share_labels(box, 0);
     if (r != -ESRCH)
         return false;
     *ret_ending = ending_find(home, box->sandbox.name, &(int64_t){0});
-    log_change(box, "lost", NULL, &ignored);
+    return true;
+}
+
+void mcp_sandbox_bury(struct mcp_sandbox *box, enum ending ending)
+{
+    struct error ignored;
+
     results_pause(box->results);
     end_sandbox(box);
-    return true;
+    mcp_log_end(&box->log, "lost", ending_name(ending), &ignored);
 }
 
 void mcp_sandbox_tell_denials(struct mcp_sandbox *box, struct buffer *text)
@@ -290,8 +374,10 @@ int mcp_sandbox_roll_back(struct mcp_sandbox *box, const char *name,
     if (r < 0)
         return r;
     results_pause(box->results);
+    box->background.is_rolling_back = true;
     r = sandbox_roll_back(&box->sandbox, home, &spec, &snapshot->saved, err);
     if (r < 0) {
+        box->background.is_rolling_back = false;
         resume_as_it_was(box);
         return r;
     }
@@ -300,6 +386,8 @@ int mcp_sandbox_roll_back(struct mcp_sandbox *box, const char *name,
     background_clear(&box->background);
     box->denials_told = 0;
     *ret = snapshot;
+    box->log.is_live |= !box->log.is_own; /* it may have been lost */
+    box->lacks_inputs = false;
     r = log_change(box, "rolled_back", snapshot->name, err);
     if (r < 0 || !memory)
         return r;
@@ -321,6 +409,7 @@ int mcp_sandbox_start_over(struct mcp_sandbox *box, struct error *err)
         resume_as_it_was(box);
         return r;
     }
+    box->background.is_rolling_back = true;
     background_clear(&box->background);
     sandbox_end(&old);
     return log_change(box, "rolled_back", SNAPSHOT_START, err);
@@ -332,12 +421,17 @@ int mcp_sandbox_finish(struct mcp_sandbox *box, struct run_report *report, struc
 
     if (box->is_abandoned || !box->results)
         return 0;
+    enum ending ending = ENDING_CRASHED;
+    if (mcp_sandbox_is_lost(box, &ending))
+        mcp_sandbox_bury(box, ending);
     bool is_cut_off =
         *box->sandbox.name && session_set_network(box->common->home, box->sandbox.name, "", true,
                                                   (struct cursor){0}, &ignored) == 0;
     int r = results_finish(box->results, report, err);
     if (!is_cut_off)
         end_sandbox(box);
+    background_clear(&box->background);
+    mcp_log_end(&box->log, "closed", CAUSE_DISCONNECTED, &ignored);
     return r;
 }
 
@@ -358,8 +452,9 @@ int mcp_sandbox_close(struct mcp_sandbox *box, struct buffer *notes, struct erro
     if (r < 0)
         buffer_printf(notes, "[Its latest work was not saved: %s]\n", err->text);
     results_after_call(box->results, false, notes);
-    share_labels(box);
-    r = log_change(box, "closed", NULL, err);
+    share_labels(box, 0);
+    end_sandbox(box);
+    r = mcp_log_end(&box->log, "closed", CAUSE_CLOSED, err);
     release(box);
     return r;
 }

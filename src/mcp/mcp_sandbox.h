@@ -10,6 +10,7 @@
 #include "client/ending.h"
 #include "client/sandbox_snapshot.h"
 #include "mcp/background.h"
+#include "mcp/mcp_log.h"
 #include "mcp/results.h"
 
 #include <pthread.h>
@@ -22,12 +23,14 @@
 /* What a server's sandboxes have in common. */
 struct mcp_common {
     const struct home *home;
-    const struct run *run;       /* which has a task */
-    char first_id[LOG_ID_BYTES]; /* under which the inputs are logged, once for all */
+    /* Its task's log lists the inputs. Its `sandbox` has no log if each is to have its own. */
+    const struct run *run;
+    char first_id[LOG_ID_BYTES]; /* under which the inputs are listed, once for all */
     pthread_mutex_t lock;        /* for the task, and for these */
     bool first_id_is_taken;
     unsigned labels;        /* that any of them has had */
     char workdir[PATH_MAX]; /* the template's, or "" */
+    struct digest_hex image;
 };
 
 struct mcp_sandbox {
@@ -36,11 +39,11 @@ struct mcp_sandbox {
     bool is_abandoned; /* at the end: a thread is still starting it, and nothing will run there */
     /* A copy of the server's, with a log of its own, whose lock then excludes other threads too. */
     struct run run;
-    struct log log;
+    struct mcp_log log;
 
     struct results *results; /* NULL until it is first started, and once it is closed */
     struct sandbox sandbox;  /* its name is empty if there is none */
-    bool was_admitted, has_started, failed_to_close;
+    bool was_admitted, lacks_inputs, has_started, failed_to_close;
     size_t denials_told;
     struct background background;
     struct mcp_snapshot {
@@ -55,13 +58,12 @@ struct mcp_sandbox {
 int mcp_sandbox_init(struct mcp_sandbox *box, struct mcp_common *common, struct error *err);
 void mcp_sandbox_done(struct mcp_sandbox *box);
 
-/* Adds an entry to the task's log, and releases `fields`. */
-int mcp_sandbox_log(struct mcp_sandbox *box, const char *event, json_t *fields, struct error *err);
-
 /* Before each use. */
 int mcp_sandbox_prepare(struct mcp_sandbox *box, struct error *err);
-/* After one: whether the sandbox has died. The next use then gets a new one. */
+/* After one: whether the sandbox has died. */
 bool mcp_sandbox_is_lost(struct mcp_sandbox *box, enum ending *ret_ending);
+/* For one that has. The next use then gets a new one. */
+void mcp_sandbox_bury(struct mcp_sandbox *box, enum ending ending);
 /* Appends a line for each new denial. */
 void mcp_sandbox_tell_denials(struct mcp_sandbox *box, struct buffer *text);
 

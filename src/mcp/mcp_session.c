@@ -1,5 +1,6 @@
 #include "mcp/mcp_session.h"
 
+#include "audit/recorder.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "client/saved.h"
@@ -14,21 +15,23 @@ static bool is_anothers(const void *unused, const char *name)
 }
 
 /* A template that cannot be opened is reported when a sandbox starts. */
-static void find_workdir(struct mcp_common *common)
+static void look_at_template(struct mcp_common *common)
 {
     struct error ignored;
     AUTO_IMAGE(image);
 
-    if (template_open(common->home, common->run->sandbox.template, &image, &ignored) == 0)
-        snprintf(common->workdir, sizeof(common->workdir), "%s", image.workdir);
+    if (template_open(common->home, common->run->sandbox.template, &image, &ignored) < 0)
+        return;
+    snprintf(common->workdir, sizeof(common->workdir), "%s", image.workdir);
+    common->image = image.id;
 }
 
 int mcp_session_init(struct mcp_session *mcp, const struct home *home, const struct run *run,
                      struct error *err)
 {
     mcp->common = (struct mcp_common){home, run, .lock = PTHREAD_MUTEX_INITIALIZER};
-    memcpy(mcp->common.first_id, run->sandbox.log->sandbox, sizeof(mcp->common.first_id));
-    find_workdir(&mcp->common);
+    memcpy(mcp->common.first_id, run->task->log.sandbox, sizeof(mcp->common.first_id));
+    look_at_template(&mcp->common);
     saved_sweep(home, is_anothers, NULL); /* what one that was killed has left */
     process_raise_file_limit();           /* each snapshot and background command holds a few */
 
@@ -45,6 +48,7 @@ void mcp_session_done(struct mcp_session *mcp)
 {
     while (mcp->box_count > 0)
         mcp_sandbox_done(&mcp->boxes[--mcp->box_count]);
+    recorder_flush(NULL);
 }
 
 /* It becomes part of the names of the host's files, where letter case may not count. */

@@ -5,6 +5,7 @@ mcp_sources = results_store_sources + files(
   'call_queue.c',
   'file_tools.c',
   'instructions.c',
+  'mcp_log.c',
   'mcp_sandbox.c',
   'mcp_session.c',
   'media_type.c',

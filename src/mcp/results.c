@@ -17,6 +17,7 @@
 
 struct results {
     const struct run *run;
+    struct mcp_log *log;
     char name[PATCH_NAME_MAX + 1]; /* "" for the default one */
     struct results_notes notes;
     bool has_begun, has_thread;
@@ -46,13 +47,14 @@ static bool saves(const struct run *run)
     return run->out_fd >= 0 || run->patch;
 }
 
-struct results *results_new(const struct run *run, const char *name)
+struct results *results_new(const struct run *run, struct mcp_log *log, const char *name)
 {
     struct results *results = calloc(1, sizeof(*results));
 
     if (!results)
         return NULL;
     results->run = run;
+    results->log = log;
     snprintf(results->name, sizeof(results->name), "%s", str_equal(name, "default") ? "" : name);
     results_notes_init(&results->notes);
     results->store.fd = -1;
@@ -327,7 +329,7 @@ static int begin_saving(struct results *results, struct error *err)
     int r = results_store_open(&results->store, run, err);
     if (r < 0)
         return r;
-    results_out_init(&results->out, &results->store, results->name);
+    results_out_init(&results->out, &results->store, results->log, results->name);
     r = run->patch ? results_patch_begin(&results->patch, &results->store, results->name, err) : 0;
     if (r < 0)
         return err_wrap(err, r, "write the patch");
@@ -409,12 +411,13 @@ int results_export(struct results *results, struct sandbox *sandbox, const char 
     return results_out_export(&results->out, sandbox, name, link, notes, err);
 }
 
+/* An own log has had each file as it was delivered. A task's has no room for every version. */
 static int log_results(const struct results *results, struct error *err)
 {
-    int r = results_out_log(&results->out, err);
+    int r = results->log->is_own ? 0 : results_out_log(&results->out, err);
     if (r < 0 || !results->run->patch)
         return r;
-    return results_patch_log(&results->patch, err);
+    return results_patch_log(&results->patch, results->log, err);
 }
 
 int results_finish(struct results *results, struct run_report *report, struct error *err)

@@ -7,13 +7,14 @@
 #pragma once
 
 #include "client/http_peer.h"
+#include "mcp/mcp_log.h"
 #include "run/run.h"
 
 struct results;
 
 /* `name` is "default", or what patch_name_is_valid() takes. `run` must outlive the result, which is
  * NULL if memory is short. */
-struct results *results_new(const struct run *run, const char *name);
+struct results *results_new(const struct run *run, struct mcp_log *log, const char *name);
 /* Before its sandbox is ended. */
 void results_free(struct results *results);
 

@@ -5,16 +5,17 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
+#include "client/command_entries.h"
 #include "client/draft.h"
-#include "client/log_entries.h"
 #include "client/session_link.h"
 #include "policy/holdback.h"
 
 #include <inttypes.h>
 
-void results_out_init(struct results_out *out, struct results_store *store, const char *sandbox)
+void results_out_init(struct results_out *out, struct results_store *store, struct mcp_log *log,
+                      const char *sandbox)
 {
-    *out = (struct results_out){.store = store, .folders = json_object()};
+    *out = (struct results_out){.store = store, .log = log, .folders = json_object()};
     if (*sandbox)
         snprintf(out->prefix, sizeof(out->prefix), "@%s/", sandbox);
 }
@@ -137,6 +138,16 @@ static int withdraw(struct results_out *out, struct delivery *delivery, struct e
     return 0;
 }
 
+static int log_file(const struct results_out *out, const char *name, uint64_t size,
+                    const struct digest_hex *sha256, unsigned labels, struct error *err)
+{
+    char path[PATH_MAX];
+
+    path_format(path, "%s%s", out->prefix, name);
+    return mcp_log_add(out->log, "artifact", labels,
+                       command_entry_file(path, size, sha256, labels, out->log->masks), err);
+}
+
 static int deliver(struct results_out *out, struct delivery *delivery, const struct change *change,
                    struct error *err)
 {
@@ -172,7 +183,9 @@ static int deliver(struct results_out *out, struct delivery *delivery, const str
     delivery->written = written;
     delivery->sha256 = change->sha256;
     delivery->labels = out->store->labels;
-    return 0;
+    if (!out->log->is_own)
+        return 0;
+    return log_file(out, change->path, change->length, &change->sha256, delivery->labels, err);
 }
 
 struct first_failure {
@@ -253,16 +266,6 @@ int results_out_update(struct results_out *out, struct error *err)
         note_result(&first, r, delivery->path);
     }
     return first.code;
-}
-
-static int log_file(const struct results_out *out, const char *name, uint64_t size,
-                    const struct digest_hex *sha256, unsigned labels, struct error *err)
-{
-    char path[PATH_MAX];
-
-    path_format(path, "%s%s", out->prefix, name);
-    return log_add(out->store->run->sandbox.log, "artifact", labels,
-                   log_entry_file(path, size, sha256, labels), err);
 }
 
 int results_out_log(const struct results_out *out, struct error *err)

@@ -6,10 +6,12 @@
 #pragma once
 
 #include "http/link.h"
+#include "mcp/mcp_log.h"
 #include "mcp/results_store.h"
 
 struct results_out {
     struct results_store *store;
+    struct mcp_log *log;
     char prefix[NAME_MAX + 1]; /* of each path: "", or a folder and its slash */
     struct delivery {
         char *path;      /* in the sandbox */
@@ -29,7 +31,8 @@ struct results_out {
 };
 
 /* `sandbox` is "" for the default one. */
-void results_out_init(struct results_out *out, struct results_store *store, const char *sandbox);
+void results_out_init(struct results_out *out, struct results_store *store, struct mcp_log *log,
+                      const char *sandbox);
 void results_out_done(struct results_out *out);
 
 /* Goes on past a file that fails, and returns the first failure. */

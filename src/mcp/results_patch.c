@@ -289,11 +289,11 @@ void results_patch_outdate(struct results_patch *patch)
         patch->is_outdated = send_order(patch, PATCH_OUTDATE, &ignored) == 0;
 }
 
-int results_patch_log(const struct results_patch *patch, struct error *err)
+int results_patch_log(const struct results_patch *patch, struct mcp_log *log, struct error *err)
 {
     struct digest digest = patch->digest;
     json_t *fields = log_entry_bytes(&digest);
 
     json_object_set_new(fields, "labels", labels_to_json(patch->labels));
-    return log_add(patch->store->run->sandbox.log, "patch", patch->labels, fields, err);
+    return mcp_log_add(log, "patch", patch->labels, fields, err);
 }

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "mcp/mcp_log.h"
 #include "mcp/results_store.h"
 #include "run/patch_files.h"
 
@@ -27,4 +28,4 @@ void results_patch_done(struct results_patch *patch);
 int results_patch_update(struct results_patch *patch, struct error *err);
 /* Renames the file, so that it does not pass for current, until the next update. */
 void results_patch_outdate(struct results_patch *patch);
-int results_patch_log(const struct results_patch *patch, struct error *err);
+int results_patch_log(const struct results_patch *patch, struct mcp_log *log, struct error *err);

@@ -3,8 +3,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/text.h"
-#include "client/exec.h"
-#include "client/log_entries.h"
+#include "client/command_entries.h"
 #include "http/frames.h"
 
 #include <inttypes.h>
@@ -31,7 +30,7 @@ static void put_json(struct buffer *out, json_t *value)
     buffer_put(out, text, strlen(text ?: ""));
 }
 
-static int log_input(const struct tool_call *call, const char *route, const json_t *text,
+static int log_input(struct tool_call *call, const char *route, const json_t *text,
                      unsigned background_id, struct error *err)
 {
     size_t len = json_string_length(text);
@@ -42,18 +41,8 @@ static int log_input(const struct tool_call *call, const char *route, const json
 
     if (background_id)
         json_object_set_new(fields, "background", json_integer(background_id));
-    log_entry_set_text(fields, "code", json_string_value(text), len);
-    return mcp_sandbox_log(call->box, "command", fields, err);
-}
-
-static int log_result(const struct tool_call *call, const struct exec_result *result,
-                      unsigned background_id, struct error *err)
-{
-    json_t *fields = json_pack("{s:i, s:s, s:o*}", "exit_code", result->exit_code, "ended_by",
-                               result->signal ? "signal" : "exit", "background",
-                               background_id ? json_integer(background_id) : NULL);
-
-    return mcp_sandbox_log(call->box, "result", fields, err);
+    command_entry_set_text(fields, "code", json_string_value(text), len, call->masks);
+    return mcp_log_command(&call->box->log, fields, &call->logged, err);
 }
 
 static void show_result(struct reply *reply, const json_t *event)
@@ -90,10 +79,12 @@ static void show_event(struct reply *reply, const json_t *event)
 static int show_events(struct tool_call *call, struct http_link *link, struct error *err)
 {
     AUTO_BUFFER struct buffer line = {0};
+    struct cell_watch watch = {0};
     struct cursor part;
     int r;
 
     while ((r = http_link_read(link, &part)) > 0) {
+        cell_watch_take(&watch, part);
         for (const uint8_t *end; (end = memchr(part.data + part.pos, '\n', cursor_left(&part)));
              line.len = 0) {
             size_t len = (size_t)(end + 1 - part.data) - part.pos;
@@ -107,7 +98,10 @@ static int show_events(struct tool_call *call, struct http_link *link, struct er
                 err, -EFBIG,
                 "one result was too large to carry; show only part of it, or write it to a file");
     }
-    return r < 0 ? http_peer_broke_off(&call->peer, r, err) : 0;
+    if (r < 0)
+        return http_peer_broke_off(&call->peer, r, err);
+    mcp_log_result(&call->box->log, &call->logged, cell_watch_result(&watch, call->masks));
+    return 0;
 }
 
 /* The interpreter interrupts a cell whose connection closes. */
@@ -163,7 +157,8 @@ int run_tools_command(struct tool_call *call, struct error *err)
     call->reply.is_error = result.exit_code != 0;
     if (call->reply.is_error)
         buffer_printf(&call->reply.notes, "[The command ended with %s.]\n", result.status);
-    return log_result(call, &result, 0, err);
+    mcp_log_result(&call->box->log, &call->logged, command_result_of_exit(&result));
+    return 0;
 }
 
 int run_tools_start(struct tool_call *call, struct error *err)
@@ -180,7 +175,7 @@ int run_tools_start(struct tool_call *call, struct error *err)
     r = log_input(call, "start_command", line, background->last_id + 1, err);
     if (r < 0)
         return r;
-    r = background_start(background, &call->peer, argv, env, &command, err);
+    r = background_start(background, &call->peer, argv, env, &call->logged, &command, err);
     if (r < 0)
         return r;
     /* If the call is cancelled now, the command runs on, and the next reply gives its id. */
@@ -197,7 +192,6 @@ static int tell_state(struct tool_call *call, const struct background_view *view
                       struct background_reading *reading, struct error *err)
 {
     struct buffer *notes = &call->reply.notes;
-    bool is_news = !reading->saw_end;
 
     if (view->state < BACKGROUND_ENDED) {
         buffer_printf(notes, "[The command %u is still running.]\n", view->id);
@@ -208,7 +202,7 @@ static int tell_state(struct tool_call *call, const struct background_view *view
         return err_set(err, -EIO, "the command %u cannot be followed: %s", view->id,
                        view->failure.text);
     buffer_printf(notes, "[The command %u ended with %s.]\n", view->id, view->result.status);
-    return is_news ? log_result(call, &view->result, view->id, err) : 0;
+    return 0;
 }
 
 /* Shows the output from `wanted` on, and then the command's state. */

@@ -18,6 +18,8 @@ struct tool_call {
     bool is_starting;      /* its sandbox. Other threads may read this atomically */
     struct http_peer peer; /* the sandbox, until the call is cancelled or its time is up */
     struct reply reply;
+    json_t *masks;             /* for its entries, once it has its sandbox; see client/masking.h */
+    struct mcp_command logged; /* if the tool leaves it open, tool_use() gives it its result */
 };
 
 /* Its error is for the model, and says what to do next. */

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "client/command_entries.h"
+#include "client/secret_masks.h"
 
 #include <poll.h>
 
@@ -54,6 +56,19 @@ static int check_still_wanted(const struct tool_call *call, struct error *err)
     return 0;
 }
 
+static void find_masks(struct tool_call *call)
+{
+    static const char *const logged[] = {"path", "command", "code"};
+    const struct mcp_sandbox *box = call->box;
+    json_auto_t *texts = json_array();
+
+    call->masks = json_copy(box->log.masks);
+    for (size_t i = 0; i < ARRAY_LEN(logged); i++)
+        json_array_append(texts, json_object_get(call->arguments, logged[i]));
+    if (box->run.task->policy.secret_count > 0)
+        secret_masks_add(call->masks, box->common->home, box->sandbox.name, texts);
+}
+
 static int reach_sandbox(struct tool_call *call, struct error *err)
 {
     struct mcp_sandbox *box = call->box;
@@ -75,6 +90,7 @@ static int reach_sandbox(struct tool_call *call, struct error *err)
     call->peer.deadline_ms = MIN(call->began_ms + box->run.timeout_ms, call->due_ms);
     call->peer.patience_ms = -1;
     call->peer.stop_fd = call->stop_fd;
+    find_masks(call);
     return 0;
 }
 
@@ -89,6 +105,24 @@ static int check_and_run(const struct tool *tool, struct tool_call *call, struct
     return tool->run(call, err);
 }
 
+static bool is_timeout(const struct tool_call *call, int code)
+{
+    return code == -ETIMEDOUT && call->peer.deadline_ms && clock_ms() >= call->peer.deadline_ms;
+}
+
+static json_t *describe_end(const struct tool_call *call, int code, bool is_lost)
+{
+    if (code == 0)
+        return command_result_of_exit(&(struct exec_result){0});
+    if (is_lost)
+        return command_result_without_status("end");
+    if (is_timeout(call, code))
+        return command_result_without_status("timeout");
+    if (is_cancelled(call))
+        return command_result_without_status("interrupt");
+    return command_result_without_status(code == -ECONNABORTED ? "unknown" : "refused");
+}
+
 json_t *tool_use(const struct tool *tool, struct tool_call *call)
 {
     struct mcp_sandbox *box = call->box;
@@ -98,10 +132,14 @@ json_t *tool_use(const struct tool *tool, struct tool_call *call)
 
     int r = check_and_run(tool, call, &err);
     bool is_lost = mcp_sandbox_is_lost(box, &ending);
+    mcp_log_result(&box->log, &call->logged, describe_end(call, r, is_lost));
+    json_decref(call->masks);
+    if (is_lost)
+        mcp_sandbox_bury(box, ending);
     call->reply.is_error |= r < 0 || is_lost;
     if (is_lost)
         tell_loss(call, ending);
-    else if (r == -ETIMEDOUT && call->peer.deadline_ms && clock_ms() >= call->peer.deadline_ms)
+    else if (is_timeout(call, r))
         tell_timeout(call);
     else if (r < 0 && !is_cancelled(call))
         buffer_printf(notes, "[Error: %s]\n", err.text);

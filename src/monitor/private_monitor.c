@@ -1,5 +1,6 @@
 #include "monitor/private_monitor.h"
 
+#include "audit/unfinished.h"
 #include "base/io.h"
 #include "monitor/sandbox_log_requests.h"
 #include "monitor/sandbox_requests.h"
@@ -54,6 +55,18 @@ void monitor_dismiss(void)
         TEMP_FAILURE_RETRY(waitpid(own_pid, NULL, 0));
 }
 
+/* A client that was killed has not said that its sandboxes have ended. */
+static void end_logs(const struct monitor_grant *grant)
+{
+    struct error ignored;
+
+    if (grant->spec->log)
+        unfinished_end_all(grant->spec->log, grant->prefix + strlen(SESSION_ATTACHED), "crashed",
+                           &ignored);
+    else
+        monitor_end_own_logs(grant);
+}
+
 int monitor_fork_private(const struct home *home, const struct sandbox_spec *spec,
                          struct error *err)
 {
@@ -62,6 +75,8 @@ int monitor_fork_private(const struct home *home, const struct sandbox_spec *spe
 
     if (random_hex(prefix + strlen(prefix), TAG_DIGITS + 1) < 0)
         return err_sys(err, "draw a name");
+    if (spec->log) /* the first sandbox has its id already, and ids must begin with the tag */
+        memcpy(prefix + strlen(SESSION_ATTACHED), spec->log->sandbox, TAG_DIGITS);
     int r = spec->image ? 0 : template_resolve(home, spec->template, &image, err);
     if (r < 0)
         return r;
@@ -72,7 +87,7 @@ int monitor_fork_private(const struct home *home, const struct sandbox_spec *spe
         .prefix = prefix,
         .spec = spec,
         .image = spec->image ?: image.text,
-        .finish = monitor_end_own_logs,
+        .finish = end_logs,
         .kept_fds = {spec->log ? spec->log->fd : -1, -1},
     };
     r = monitor_fork_own(&grant, err);

@@ -157,6 +157,7 @@ static bool may_pass_on(const struct monitor_call *call, uint32_t request,
 
     switch (request) {
     case SESSION_DIAL:
+    case SESSION_SEARCH:
         return monitor_is_unix_socket(call->attached_fd, SOCK_STREAM);
     case SESSION_POLICY: /* a client whose spec is fixed can only close the network */
         return call->attached_fd < 0 && (!call->grant->spec || !*cursor_str(&fields));

@@ -8,7 +8,7 @@
 #define RELAY_BYTES (64 * KIB)
 
 /* Returns whether the body was read to its end. */
-static bool pass_body(struct http_link *from, struct http_link *to, struct digest *digest)
+static bool pass_body(struct http_link *from, struct http_link *to, struct witness *witness)
 {
     struct cursor part;
 
@@ -19,8 +19,8 @@ static bool pass_body(struct http_link *from, struct http_link *to, struct diges
         int r = http_link_read(from, &part);
         if (r <= 0)
             return r == 0 && http_link_end(to);
-        if (digest)
-            digest_add(digest, part.data, part.len);
+        if (witness && witness->see_response)
+            witness->see_response(witness, part);
         if (part.len < RELAY_BYTES && to->out.len < RELAY_BYTES)
             http_put_body(&to->out, &from->reader.head, part.data, part.len);
         else if (!http_link_write(to, part.data, part.len))
@@ -31,6 +31,11 @@ static bool pass_body(struct http_link *from, struct http_link *to, struct diges
         if (to->failed)
             return false;
     }
+}
+
+bool forward_rest(struct http_link *client, struct http_link *guest)
+{
+    return pass_body(client, guest, NULL);
 }
 
 /* After an upgrade. What is left in each link's input is the start of the new protocol. */
@@ -114,8 +119,10 @@ void forward_response(struct http_link *client, struct http_link *guest, struct 
     client->timeout_ms = -1; /* a reader may leave a stream alone for as long as it likes */
     client->answered = true;
     http_put_head(&client->out, response);
-    bool whole = pass_body(guest, client, witness->response);
-    witness->response_is_whole = whole && (response->status == 200 || response->status == 206);
+    bool whole = pass_body(guest, client, witness);
+    witness->response_is_whole = whole;
+    if (!whole && witness->see_break)
+        witness->see_break(witness);
     if (whole && response->status == 101)
         relay((struct http_link *[]){client, guest});
     client->timeout_ms = patience_ms;

@@ -1,7 +1,6 @@
 /* Carries one request to a guest and its response back. Both are written out afresh, and stream. */
 #pragma once
 
-#include "base/digest.h"
 #include "http/link.h"
 
 /* For a request that is logged. */
@@ -9,8 +8,10 @@ struct witness {
     /* Takes the client's body to the guest, in place of a plain copy. Returns whether all of it
      * went. */
     bool (*pass_body)(struct witness *witness, struct http_link *client, struct http_link *guest);
-    /* Gets a successful response's body, piece by piece. */
-    struct digest *response;
+    /* Sees each piece of the response's body before the client does. */
+    void (*see_response)(struct witness *witness, struct cursor part);
+    /* Called if that breaks off, while the link to the guest is still open. */
+    void (*see_break)(struct witness *witness);
     bool response_is_whole;
 };
 
@@ -22,3 +23,5 @@ bool forward_request(struct http_link *client, struct http_link *guest, const st
                      struct witness *witness, bool *ret_sent);
 void forward_response(struct http_link *client, struct http_link *guest, struct witness *witness,
                       bool sent);
+/* For a witness's `pass_body`: copies what it has not read of the body. */
+bool forward_rest(struct http_link *client, struct http_link *guest);

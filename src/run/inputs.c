@@ -17,6 +17,7 @@
 /* An entry has about 400 bytes, so a large node_modules alone would fill the log. */
 #define LISTED_MAX 10000
 #define LISTED_IGNORED_MAX 1000
+#define LISTED_FEW 100
 
 void inputs_done(struct inputs *inputs)
 {
@@ -241,11 +242,13 @@ static unsigned labels_at(struct sender *sender, const char *path)
 
 static bool takes_own_entry(struct sender *sender)
 {
-    bool is_ignored = sender->flags & TREE_IS_IGNORED;
+    enum inputs_listing listing = sender->inputs->listing;
+    bool is_ignored = listing == LISTING_PROJECT && sender->flags & TREE_IS_IGNORED;
+    bool lists_few = listing == LISTING_FEW || (sender->log && sender->log->is_own);
 
-    if (!sender->inputs->abridges_log || !sender->input->is_dir)
+    if (listing == LISTING_ALL || !sender->input->is_dir)
         return true;
-    if (sender->listed == LISTED_MAX ||
+    if (sender->listed == (lists_few ? LISTED_FEW : LISTED_MAX) ||
         (is_ignored && sender->listed_ignored == LISTED_IGNORED_MAX))
         return false;
     sender->listed++;

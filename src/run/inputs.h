@@ -38,7 +38,13 @@ struct inputs {
     size_t label_count;
     struct input_tree tree; /* in place of `items` */
     bool marks_ignored;     /* untracked files in folders that git ignores get TREE_IS_IGNORED */
-    bool abridges_log; /* past some thousands, files share one entry. They cannot be replayed */
+    /* How many files get an entry each in the log. The rest of each input share one. */
+    enum inputs_listing {
+        LISTING_THOUSANDS,
+        LISTING_PROJECT, /* the same, but few of them are from folders that git ignores */
+        LISTING_FEW,     /* as any own log has */
+        LISTING_ALL,     /* as the first release did */
+    } listing;
     bool script_is_stdin;
     int script_fd;   /* holds a script that came through a pipe, or -1 */
     uint32_t folder; /* 0 for the guest's home; else the number, and 1, of a mount that is copied */

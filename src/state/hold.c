@@ -1,6 +1,7 @@
 #include "state/hold.h"
 
 #include "client/session_link.h"
+#include "state/commands.h"
 #include "state/ended.h"
 #include "state/storage.h"
 #include "state/telemetry.h"
@@ -40,6 +41,7 @@ static void note_death(const struct record *record)
 
     enum ending cause = ending_find(&this_host.home, record->session, &date_ms);
     ended_add(record, cause, date_ms);
+    commands_cut(record, "end");
     telemetry_end(record, cause, date_ms);
     if (storage->remove(record, &ignored) == 0)
         session_end(&this_host.home, record->session);

@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "client/session_link.h"
 #include "state/admission.h"
+#include "state/commands.h"
 #include "state/ended.h"
 #include "state/saved_state.h"
 #include "state/startup.h"
@@ -111,6 +112,7 @@ int lifecycle_end(const struct record *record, enum ending cause, struct error *
         ended_remove(record->id);
         return r;
     }
+    commands_cut(record, "end");
     telemetry_end(record, cause, date_ms);
     return 0;
 }
@@ -178,6 +180,10 @@ static int pause_on_this_host(struct hold *hold, enum record_event event, bool m
     }
     if (event != ON_FREEZE)
         end_session(&hold->record);
+    if (memory)
+        commands_suspend(&hold->record);
+    else
+        commands_cut(&hold->record, "pause");
     replace(hold, &paused, EVENT_PAUSED);
     return 0;
 }
@@ -293,6 +299,7 @@ static int resume(struct hold *hold, struct record *resumed, struct error *err)
     }
     saved_remove(&hold->record);
     replace(hold, resumed, EVENT_RESUMED);
+    commands_recover(resumed);
     return 0;
 }
 
@@ -414,6 +421,7 @@ int lifecycle_roll_back(struct hold *hold, const struct record *snapshot, struct
     if (has_ended)
         ended_remove(earlier.id);
     end_session(&hold->record);
+    commands_cut(&hold->record, "rollback");
     replace(hold, &earlier, EVENT_ROLLED_BACK);
     return 0;
 }

@@ -1,5 +1,6 @@
 host_sources += files(
   'admission.c',
+  'commands.c',
   'db.c',
   'ended.c',
   'hold.c',

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "client/session_link.h"
+#include "state/commands.h"
 #include "state/db.h"
 #include "state/ended.h"
 #include "state/lifecycle.h"
@@ -63,6 +64,8 @@ static int take_over(const struct record *record, struct error *err)
     int r = signers_add(record, err);
     if (r < 0 || !*record->session)
         return r;
+    if (record_is_running(record))
+        commands_recover(record);
     r = hold_take(&hold, record->id, err);
     if (r < 0)
         return r;

@@ -29,4 +29,9 @@ enum session_request {
     SESSION_KEYRING,  /* a keyring (egress/keyring.h), in place of the one that it has */
     SESSION_NETWORK,  /* the bodies of SESSION_POLICY and SESSION_KEYRING, to act as one */
     SESSION_TRANSFER, /* answered with u64, the bytes that count against max_transfer */
+    /* A stream socket comes attached, in which a text waits. cloche-secrets writes back, for each
+     * of its values that is in the text, u32 where, u32 its length and str its name. */
+    SESSION_SEARCH,
 };
+
+#define SESSION_SEARCH_BYTES (128 * KIB)

@@ -242,7 +242,8 @@ async def test_session_joins_a_task_and_its_private_inputs_label_what_comes_out(
     lines = gvisor.command("log", "--json", task).stdout.splitlines()
     assert gvisor.command("task", "rm", task).returncode == 0
     events = [json.loads(line)["event"] for line in lines]
-    assert events[1:] == ["sandbox", "input", "command", "result", *["lifecycle"] * 2, "artifact"]
+    assert events[1:5] == ["sandbox", "input", "command", "result"]
+    assert events[5:] == ["lifecycle", "lifecycle", "artifact", "lifecycle"]
     assert b"private" in os.getxattr("out/made", "user.cloche.labels")
 
 

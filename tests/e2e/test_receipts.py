@@ -228,3 +228,15 @@ def test_version_1_still_opens(container):
     assert container.command(*words).returncode == 0
     assert b"approved by the operator" in container.command("log", log.parent.name, env=home).stdout
     assert container.command("task", "receipt", log.parent.name, env=home).returncode == 0
+
+
+def test_many_inputs_share_an_entry_and_can_be_replayed(container):
+    Path("data").mkdir()
+    for number in range(10050):
+        Path("data", f"{number:05}").touch()
+    assert output_of(container.sh("echo ran", "--in=data", "--receipt=receipt")) == "ran\n"
+    *listed, rest = signed("receipt")["inputs"]
+    assert (len(listed), rest["other_files"]) == (10000, 50)
+    assert replay(container) == []
+    Path("data/10049").write_text("changed")
+    assert replay(container) == ["input data (other files, 1)"]

@@ -7,6 +7,7 @@
 #include "guest/envd/ended_commands.h"
 #include "guest/envd/launch.h"
 #include "guest/memory.h"
+#include "wire/envd_outcomes.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -19,11 +20,19 @@
 #define STRAGGLERS_MS 250
 #define UNREAD_MAX_BYTES (2 * MIB)    /* that a pipe could hold when it exits */
 #define LAST_OUTPUT_BYTES CHUNK_BYTES /* of each stream; a whole chunk must fit */
+#define OUTCOMES_KEPT (2 * COMMANDS_MAX)
 
 /* Held from a start until the command is listed, so that it is not reaped unknown. */
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct command *table[COMMANDS_MAX];
 static struct ended_commands ended; /* under the same lock */
+/* So is this ring. It has no time limit, because the host's server may be down for long. */
+static struct kept_outcome {
+    uint64_t handle, duration_ms;
+    int status;
+    bool ran_out_of_memory;
+} outcomes[OUTCOMES_KEPT];
+static size_t outcome_count;
 /* One for all the deadlines. A command's own thread may be held up by a follower that does not
  * read. */
 static int timer_fd = -1;
@@ -73,10 +82,9 @@ static json_t *first_events(const struct command *command)
     return events;
 }
 
-json_t *command_end_event(const struct command *command)
+static json_t *describe_end(const struct guest *guest, int status, bool ran_out_of_memory)
 {
-    const struct memory_notice notice = memory_notice(command->guest);
-    const int status = command->status;
+    const struct memory_notice notice = memory_notice(guest);
     bool exited = WIFEXITED(status);
     char text[64];
 
@@ -84,11 +92,17 @@ json_t *command_end_event(const struct command *command)
         snprintf(text, sizeof(text), "exit status %d", WEXITSTATUS(status));
     else
         snprintf(text, sizeof(text), "signal: %s", sigdescr_np(WTERMSIG(status)) ?: "unknown");
-    const char *error = command->ran_out_of_memory ? notice.text : text;
+    const char *error = ran_out_of_memory ? notice.text : text;
     /* `signal` is ours: E2B gives only its name. */
-    return json_pack("{s:{s:{s:i, s:b, s:s, s:s*, s:i}}}", "event", "end", "exitCode",
-                     exited ? WEXITSTATUS(status) : -1, "exited", exited, "status", text, "error",
-                     status ? error : NULL, "signal", exited ? 0 : WTERMSIG(status));
+    return json_pack("{s:i, s:b, s:s, s:s*, s:i}", "exitCode", exited ? WEXITSTATUS(status) : -1,
+                     "exited", exited, "status", text, "error", status ? error : NULL, "signal",
+                     exited ? 0 : WTERMSIG(status));
+}
+
+json_t *command_end_event(const struct command *command)
+{
+    return json_pack("{s:{s:o}}", "event", "end",
+                     describe_end(command->guest, command->status, command->ran_out_of_memory));
 }
 
 void command_follow(struct command *command, struct follower *follower)
@@ -192,17 +206,26 @@ static size_t pass_output(struct command *command, size_t stream)
     return (size_t)n;
 }
 
+static bool failed_after_memory_kill(const struct command *command)
+{
+    return command->status != 0 && !command->was_killed &&
+           memory_kills(command->guest) != command->kills_before;
+}
+
+static bool tells_of_sigkill(int status)
+{
+    return WIFSIGNALED(status) ? WTERMSIG(status) == SIGKILL : WEXITSTATUS(status) == 128 + SIGKILL;
+}
+
 /* On its standard error, since that is all that the Python SDK shows of a failure. The victim may
  * have been a child, so any failure that follows a kill is told of it. */
 static void tell_of_memory(struct command *command)
 {
-    const int status = command->status;
     AUTO_BUFFER struct buffer line = {0};
 
-    if (status == 0 || command->was_killed || memory_kills(command->guest) == command->kills_before)
+    if (!failed_after_memory_kill(command))
         return;
-    command->ran_out_of_memory =
-        WIFSIGNALED(status) ? WTERMSIG(status) == SIGKILL : WEXITSTATUS(status) == 128 + SIGKILL;
+    command->ran_out_of_memory = tells_of_sigkill(command->status);
     buffer_printf(&line, "cloche: %s%s\n", memory_notice(command->guest).text,
                   command->is_terminal ? "\r" : "");
     emit_output(command, 1, line.data, line.len);
@@ -333,15 +356,18 @@ static int launch_and_list(struct command *command, const struct call *call, str
 int command_start(const struct call *call, struct follower *follower, struct command **ret,
                   struct error *err)
 {
+    const char *handle = http_get(&call->link->reader.head, ENVD_HANDLE_HEADER) ?: "";
     struct command *command = *ret = malloc(sizeof(*command));
 
     if (!command)
         return err_set(err, -ENOMEM, "out of memory");
     *command = (struct command){
+        .handle = strtoull(handle, NULL, 16),
         .is_terminal = json_is_object(json_object_get(call->request, "pty")),
         .output_fds = {-1, -1},
         .exited_fd = eventfd(0, EFD_CLOEXEC),
         .over_fd = eventfd(0, EFD_CLOEXEC),
+        .started_ms = clock_ms(),
         .deadline_ms = call->deadline_ms,
         .guest = call->guest,
         .kills_before = memory_kills(call->guest),
@@ -399,6 +425,30 @@ json_t *command_find_ended(const json_t *message)
     return events;
 }
 
+json_t *command_find_outcome(const struct guest *guest, uint64_t handle,
+                             struct command **ret_running)
+{
+    struct kept_outcome found = {0};
+
+    pthread_mutex_lock(&table_lock);
+    for (size_t i = 0; i < MIN(outcome_count, OUTCOMES_KEPT); i++) {
+        if (outcomes[i].handle == handle)
+            found = outcomes[i];
+    }
+    for (size_t i = 0; i < COMMANDS_MAX && !found.handle && !*ret_running; i++) {
+        if (table[i] && table[i]->handle == handle && !table[i]->exited) {
+            *ret_running = table[i];
+            __atomic_add_fetch(&table[i]->references, 1, __ATOMIC_RELAXED);
+        }
+    }
+    pthread_mutex_unlock(&table_lock);
+    if (!found.handle)
+        return NULL;
+    return json_pack("{s:o, s:I}", "end",
+                     describe_end(guest, found.status, found.ran_out_of_memory), "duration_ms",
+                     (json_int_t)found.duration_ms);
+}
+
 json_t *command_list(void)
 {
     json_t *list = json_array();
@@ -412,6 +462,17 @@ json_t *command_list(void)
     return list;
 }
 
+/* As soon as it is reaped, since a client that does not read can hold up its output for ever. */
+static void keep_outcome(const struct command *command)
+{
+    outcomes[outcome_count++ % OUTCOMES_KEPT] = (struct kept_outcome){
+        command->handle,
+        clock_ms() - command->started_ms,
+        command->status,
+        tells_of_sigkill(command->status) && failed_after_memory_kill(command),
+    };
+}
+
 void command_reap(void)
 {
     int status;
@@ -423,6 +484,7 @@ void command_reap(void)
                 continue;
             table[i]->status = status;
             table[i]->exited = true;
+            keep_outcome(table[i]);
             eventfd_write(table[i]->exited_fd, 1);
         }
     }

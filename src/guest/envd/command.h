@@ -18,11 +18,12 @@ struct follower {
 
 struct command {
     pid_t pid;
+    uint64_t handle;     /* by which the host's log knows it, or 0 */
     json_t *description; /* as List shows it */
     bool is_terminal;
     int output_fds[2];
     int exited_fd, over_fd; /* events: it has been reaped; and its output has been passed on too */
-    uint64_t deadline_ms;
+    uint64_t started_ms, deadline_ms;
     int status;
     atomic_bool exited;
     const struct guest *guest;
@@ -50,6 +51,11 @@ void command_release(struct command **reference);
 /* The same for one that ended in the last 30 s: all the events that its late follower gets, as an
  * array that the caller owns. NULL if there is none. */
 json_t *command_find_ended(const json_t *message);
+/* By its handle. Returns {"end", "duration_ms"} if it is among the last few thousand to have
+ * exited. Otherwise it returns NULL, and if the command still runs, `ret_running` gets a reference.
+ */
+json_t *command_find_outcome(const struct guest *guest, uint64_t handle,
+                             struct command **ret_running);
 /* Once `over_fd` is ready. */
 json_t *command_end_event(const struct command *command);
 

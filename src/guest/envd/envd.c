@@ -9,10 +9,12 @@
 #include "guest/envd/entries.h"
 #include "guest/envd/handover.h"
 #include "guest/envd/layer_transfer.h"
+#include "guest/envd/outcomes.h"
 #include "guest/envd/processes.h"
 #include "guest/envd/readings.h"
 #include "guest/envd/watch.h"
 #include "guest/trust.h"
+#include "wire/envd_outcomes.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -65,6 +67,7 @@ static const struct route {
     /* For the host alone. */
     {"GET", "/cloche/clocks", CALL_PLAIN, readings_clocks},
     {"GET", "/cloche/usage", CALL_PLAIN, readings_usage},
+    {"POST", ENVD_OUTCOMES_ROUTE, CALL_UNARY, outcomes_await},
     {"GET", "/cloche/layer", CALL_PLAIN, layer_save},
     {"GET", "/cloche/caches", CALL_PLAIN, layer_save_step_caches},
     {"PUT", "/cloche/layer", CALL_PLAIN, restore_layer},

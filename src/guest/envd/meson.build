@@ -10,6 +10,7 @@ agent_sources += ended_commands_sources + files(
   'handover.c',
   'launch.c',
   'layer_transfer.c',
+  'outcomes.c',
   'processes.c',
   'readings.c',
   'watch.c',
