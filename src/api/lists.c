@@ -13,15 +13,6 @@
 
 #define PAGE_MAX 100
 
-/* Records are in order of their start and then their id, so a page's last one says where the next
- * begins. */
-struct page {
-    uint64_t limit;
-    bool ascending;
-    json_int_t after_ms;
-    char after_id[OWNER_MAX + 1];
-};
-
 struct filter {
     char *states, *template;
     int64_t started_after_ms;
@@ -35,24 +26,29 @@ static void filter_done(struct filter *filter)
     json_decref(filter->metadata);
 }
 
-int lists_read_limit(const char *target, uint64_t *ret_limit, struct error *err)
+static int read_limit(const char *target, uint64_t most, uint64_t *ret_limit, struct error *err)
 {
     AUTO_FREE char *text = http_query(target, "limit");
-    uint64_t limit = PAGE_MAX;
+    uint64_t limit = most;
 
     if (text && (parse_count(text, &limit, err) < 0 || limit == 0))
         return err_set(err, -EINVAL, "limit must be a number from 1 up");
-    *ret_limit = MIN(limit, PAGE_MAX);
+    *ret_limit = MIN(limit, most);
     return 0;
 }
 
-static int read_page(const char *target, struct page *page, struct error *err)
+int lists_read_limit(const char *target, uint64_t *ret_limit, struct error *err)
+{
+    return read_limit(target, PAGE_MAX, ret_limit, err);
+}
+
+int lists_read_page(const char *target, uint64_t most, struct page *page, struct error *err)
 {
     AUTO_FREE char *order = http_query(target, "order");
     AUTO_FREE char *token = http_query(target, "nextToken");
     char *id = "_";
 
-    *page = (struct page){PAGE_MAX, order && str_equal(order, "asc"), 0, ""};
+    *page = (struct page){most, order && str_equal(order, "asc"), 0, ""};
     if (token)
         page->after_ms = strtoll(token, &id, 10);
     else if (!page->ascending)
@@ -62,7 +58,7 @@ static int read_page(const char *target, struct page *page, struct error *err)
     snprintf(page->after_id, sizeof(page->after_id), "%s", id + 1);
     if (order && !page->ascending && !str_equal(order, "desc"))
         return err_set(err, -EINVAL, "order must be asc or desc");
-    return lists_read_limit(target, &page->limit, err);
+    return read_limit(target, most, &page->limit, err);
 }
 
 /* The SDKs encode each key and value twice more than the query does. */
@@ -192,15 +188,14 @@ static int send_sandboxes(struct client *client, const json_t *ids, const struct
     return 0;
 }
 
-/* A gateway asks each node for its own, and one of them for the store's too. */
-static bool wants_remote(const struct client *client)
+bool lists_want_remote(const struct client *client)
 {
     return client->is_operator || http_get(&client->link.reader.head, NODE_REMOTE_HEADER);
 }
 
 static int refresh(const struct client *client, enum storage_list list, struct error *err)
 {
-    if (!wants_remote(client))
+    if (!lists_want_remote(client))
         return 0;
     return storage->refresh(list, err);
 }
@@ -220,7 +215,7 @@ static int list_sandboxes(struct client *client, bool is_older, struct error *er
     json_auto_t *ids = NULL;
     struct page page;
 
-    int r = read_page(target, &page, err);
+    int r = lists_read_page(target, PAGE_MAX, &page, err);
     if (r < 0)
         return r;
     r = read_filter(target, &filter, err);
@@ -231,7 +226,7 @@ static int list_sandboxes(struct client *client, bool is_older, struct error *er
         return r;
     r = db_run(page.ascending ? oldest_first : newest_first,
                json_pack("[b, s, b, I, s, b]", client->sees_all, client->owner, is_older,
-                         page.after_ms, page.after_id, wants_remote(client)),
+                         page.after_ms, page.after_id, lists_want_remote(client)),
                &ids, err);
     if (r < 0)
         return r;
@@ -253,7 +248,7 @@ int lists_ended(struct client *client, struct error *err)
     json_auto_t *docs = NULL;
     struct page page;
 
-    int r = read_page(client->link.reader.head.text, &page, err);
+    int r = lists_read_page(client->link.reader.head.text, PAGE_MAX, &page, err);
     if (r < 0)
         return r;
     if (page.ascending)
@@ -280,7 +275,7 @@ int lists_snapshots(struct client *client, struct error *err)
     json_auto_t *docs = NULL;
     struct page page;
 
-    int r = read_page(target, &page, err);
+    int r = lists_read_page(target, PAGE_MAX, &page, err);
     if (r < 0)
         return r;
     r = refresh(client, STORAGE_SNAPSHOTS, err);
@@ -292,7 +287,7 @@ int lists_snapshots(struct client *client, struct error *err)
                "AND (doc ->> 'started_ms', id) < (?5, ?6) "
                "ORDER BY doc ->> 'started_ms' DESC, id DESC LIMIT ?8 + 1",
                json_pack("[b, s, s?, s?, I, s, b, I]", client->sees_all, client->owner, source,
-                         name, page.after_ms, page.after_id, wants_remote(client),
+                         name, page.after_ms, page.after_id, lists_want_remote(client),
                          (json_int_t)page.limit),
                &docs, err);
     if (r < 0)

@@ -12,10 +12,12 @@
 #include "api/command_follower.h"
 #include "api/confinement.h"
 #include "api/drain.h"
+#include "api/events.h"
 #include "api/https.h"
 #include "api/node.h"
 #include "api/revocation.h"
 #include "api/routes.h"
+#include "api/usage.h"
 #include "audit/recorder.h"
 #include "base/process.h"
 #include "base/thread.h"
@@ -167,7 +169,8 @@ static int start(struct error *err)
         return r;
     if (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
         !thread_start(drain_undo, NULL) || !thread_start(rotation_watch, NULL) ||
-        !thread_start(revocation_run, NULL) || !thread_start(sandbox_logs_keep_up, &log_bounds) ||
+        !thread_start(usage_keep_sampling, NULL) || !thread_start(revocation_run, NULL) ||
+        !thread_start(sandbox_logs_keep_up, &log_bounds) ||
         (this_host.cluster && !thread_start(node_do_chores, NULL)))
         return err_set(err, -EAGAIN, "cannot start a thread");
     return 0;
@@ -216,5 +219,6 @@ int main(int argc, char **argv)
     live_runs_stop();
     holds_close();
     recorder_flush(NULL);
+    events_close();
     _exit(EXIT_SUCCESS);
 }

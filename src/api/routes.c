@@ -4,10 +4,14 @@
 #include "api/builds.h"
 #include "api/console_address.h"
 #include "api/console_sessions.h"
+#include "api/e2b_logs.h"
+#include "api/events.h"
 #include "api/inward.h"
 #include "api/keys.h"
 #include "api/lists.h"
+#include "api/log_routes.h"
 #include "api/node.h"
+#include "api/overview.h"
 #include "api/revocation.h"
 #include "api/runs.h"
 #include "api/samples.h"
@@ -77,6 +81,7 @@ static const struct route {
     {"POST", "/sandboxes", sandboxes_create, FOR_ACTORS},
     {"GET", "/v2/sandboxes", lists_sandboxes, FOR_READERS},
     {"GET", "/sandboxes", lists_running, FOR_READERS},
+    {"GET", "/sandboxes/metrics", samples_get_latest, FOR_READERS},
     {"GET", "/sandboxes/*", sandboxes_get, FOR_ACTORS},
     {"DELETE", "/sandboxes/*", sandboxes_kill, FOR_ACTORS},
     {"POST", "/v2/sandboxes/*/connect", sandboxes_connect, FOR_ACTORS},
@@ -88,6 +93,8 @@ static const struct route {
     {"POST", "/sandboxes/*/fork", sandboxes_fork, FOR_ACTORS},
     {"PUT", "/sandboxes/*/network", sandboxes_set_network, FOR_KEYS},
     {"GET", "/sandboxes/*/metrics", samples_get, FOR_KEYS},
+    {"GET", "/sandboxes/*/logs", e2b_logs_get, FOR_READERS},
+    {"GET", "/v2/sandboxes/*/logs", e2b_logs_get_v2, FOR_READERS},
     {"POST", "/sandboxes/*/snapshots", snapshots_create, FOR_ACTORS},
     {"GET", "/snapshots", lists_snapshots, FOR_READERS},
     {"POST", "/templates/tags", templates_assign_tags, FOR_KEYS},
@@ -111,6 +118,11 @@ static const struct route {
     {"POST", "/secrets/*", secrets_update, FOR_KEYS},
     {"DELETE", "/secrets/*", secrets_delete, FOR_KEYS},
     {"POST", "/cloche/v1/run", runs_perform, FOR_COMMANDS},
+    {"GET", "/cloche/v1/events", events_stream, FOR_READERS},
+    {"GET", "/cloche/v1/sandboxes", overview_list, FOR_READERS},
+    {"GET", "/cloche/v1/sandboxes/*", overview_get, FOR_READERS},
+    {"GET", "/cloche/v1/sandboxes/*/usage", overview_get_usage, FOR_READERS},
+    {"GET", "/cloche/v1/sandboxes/*/log", log_routes_send_sandbox, FOR_READERS},
     {"GET", "/cloche/v1/ended", lists_ended, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_ACTORS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_READERS},
@@ -122,7 +134,7 @@ static const struct route {
     {"DELETE", "/cloche/v1/tasks/*", tasks_remove, FOR_APPROVERS},
     {"POST", "/cloche/v1/tasks/*/reads", tasks_note_read, FOR_KEYS},
     {"POST", "/cloche/v1/tasks/*/calls", tasks_check_call, FOR_KEYS},
-    {"GET", "/cloche/v1/tasks/*/log", tasks_get_log, FOR_READERS},
+    {"GET", "/cloche/v1/tasks/*/log", log_routes_send_task, FOR_READERS},
     {"GET", "/cloche/v1/tasks/*/receipt", tasks_get_receipt, FOR_READERS},
     {"GET", "/cloche/v1/receipt-key", tasks_get_public_key, FOR_READERS},
     {"GET", "/cloche/v1/approvals", tasks_list_approvals, FOR_APPROVERS},

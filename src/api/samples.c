@@ -1,82 +1,98 @@
 #include "api/samples.h"
 
+#include "api/query.h"
+#include "api/usage.h"
 #include "base/clock.h"
-#include "client/http_peer.h"
-#include "state/db.h"
 
-#define SAMPLES_KEPT 500
-#define USAGE_MAX_BYTES 256
+#define SANDBOXES_MAX 100 /* in one request, as on E2B */
 
-static int ask_usage(const struct record *record, json_t **ret_usage, struct error *err)
+static json_t *view_sample(const struct usage_sample *sample, const struct limits *limits)
 {
-    const struct http_request request = {"GET", .target = "/cloche/usage"};
-    struct http_peer peer = http_peer_of_session(&this_host.home, record->session);
-    AUTO_HTTP_LINK(link);
-
-    peer.user = "root";
-    int r = http_peer_ask(&peer, &request, NULL, &link, err);
-    if (r < 0)
-        return r;
-    if (http_peer_read_json(&peer, &link, USAGE_MAX_BYTES, ret_usage, err) < 0)
-        return err_set(err, -EIO, "the sandbox's report is malformed");
-    return 0;
-}
-
-/* The figures are the guest's own word, and so are kept within its limits. */
-static json_t *sample_of(const json_t *usage, const struct limits *limits, json_int_t now_s)
-{
-    json_int_t memory = (json_int_t)limits->memory_bytes, disk = (json_int_t)limits->disk_bytes;
-    json_int_t cpus = (json_int_t)howmany(limits->cpu_milli, 1000);
-    json_int_t files = MIN(MAX(json_get_int(usage, "files"), 0), disk);
-    json_int_t resident = MIN(MAX(json_get_int(usage, "memory"), 0), memory);
-    double busy = 100 * json_number_value(json_object_get(usage, "cpus")) / (double)cpus;
+    const struct usage_reading *reading = &sample->reading;
+    uint64_t cpus = howmany(limits->cpu_milli, 1000);
+    uint64_t memory = MIN(reading->memory_bytes, limits->memory_bytes);
+    json_int_t date_s = sample->date_ms / 1000;
 
     return json_pack("{s:s, s:I, s:I, s:f, s:I, s:I, s:I, s:I, s:I}", "timestamp",
-                     clock_format(1000 * now_s).text, "timestampUnix", now_s, "cpuCount", cpus,
-                     "cpuUsedPct", MIN(MAX(busy, 0), 100), "memUsed", MIN(resident + files, memory),
-                     "memTotal", memory, "memCache", files, "diskUsed", files, "diskTotal", disk);
+                     clock_format(1000 * date_s).text, "timestampUnix", date_s, "cpuCount",
+                     (json_int_t)cpus, "cpuUsedPct",
+                     MIN((double)reading->cpu_milli / 10 / (double)cpus, 100), "memUsed",
+                     (json_int_t)memory, "memTotal", (json_int_t)limits->memory_bytes, "memCache",
+                     (json_int_t)MIN(reading->cache_bytes, limits->memory_bytes - memory),
+                     "diskUsed", (json_int_t)MIN(reading->disk_bytes, limits->disk_bytes),
+                     "diskTotal", (json_int_t)limits->disk_bytes);
 }
 
-static int take_sample(const struct record *record, struct error *err)
+static json_t *view_history(const struct record *record, uint64_t start_s, uint64_t end_s)
 {
-    json_auto_t *usage = NULL;
+    AUTO_BUFFER struct buffer history = {0};
+    json_t *views = json_array();
 
-    int r = ask_usage(record, &usage, err);
-    if (r < 0)
-        return r;
-    json_int_t now_s = clock_date_ms() / 1000;
-    json_t *sample = sample_of(usage, &record->limits, now_s);
-    r = db_run("INSERT OR REPLACE INTO samples VALUES (?, ?, ?)",
-               json_pack("[s, I, o]", record->id, now_s, sample), NULL, err);
-    if (r < 0)
-        return r;
-    return db_run("DELETE FROM samples WHERE rowid IN (SELECT rowid FROM samples "
-                  "WHERE sandbox = ? ORDER BY at_s DESC LIMIT -1 OFFSET ?)",
-                  json_pack("[s, i]", record->id, SAMPLES_KEPT), NULL, err);
+    usage_history(record->id, &history);
+    const struct usage_sample *samples = (const void *)history.data;
+    for (size_t i = 0; i < history.len / sizeof(*samples); i++) {
+        uint64_t date_s = (uint64_t)samples[i].date_ms / 1000;
+        if (date_s >= start_s && date_s <= end_s)
+            json_array_append_new(views, view_sample(&samples[i], &record->limits));
+    }
+    return views;
 }
 
 int samples_get(struct client *client, struct error *err)
 {
-    AUTO_FREE char *start = http_query(client->link.reader.head.text, "start");
-    AUTO_FREE char *end = http_query(client->link.reader.head.text, "end");
-    json_auto_t *samples = NULL;
+    uint64_t start_s = 0, end_s = UINT64_MAX;
     AUTO_HOLD(hold);
 
-    int r = client_hold(client, &hold, err);
+    int r = query_number(client, "start", &start_s, err);
+    if (r < 0)
+        return r;
+    r = query_number(client, "end", &end_s, err);
+    if (r < 0)
+        return r;
+    r = client_hold(client, &hold, err);
     if (r < 0)
         return r;
     AUTO(record_done) struct record record = record_copy(&hold.record);
-    hold_release(&hold); /* a guest that stalls must not hold up its own killing */
+    hold_release(&hold);
     if (record_is_running(&record)) {
-        r = take_sample(&record, err);
+        json_auto_t *sessions = json_pack("{s:s}", record.id, record.session);
+        usage_sample_now(sessions);
+    }
+    return client_answer(client, 200, view_history(&record, start_s, end_s));
+}
+
+static int add_latest(const struct client *client, const char *id, json_t *views, struct error *err)
+{
+    struct usage_sample sample;
+    AUTO_RECORD(record);
+
+    int r = storage_load_own(id, &record, err);
+    if (r < 0)
+        return r;
+    if (!record_is_running(&record) ||
+        !str_equal(record.owner, client_scope(client) ?: record.owner))
+        return 0;
+    json_auto_t *sessions = json_pack("{s:s}", record.id, record.session);
+    usage_sample_new(sessions);
+    if (usage_latest(id, &sample))
+        json_object_set_new(views, id, view_sample(&sample, &record.limits));
+    return 0;
+}
+
+int samples_get_latest(struct client *client, struct error *err)
+{
+    AUTO_FREE char *ids = query_text(client, "sandbox_ids");
+    json_auto_t *views = json_object();
+    size_t count = 0;
+
+    if (!ids)
+        return err_set(err, -EINVAL, "give sandbox_ids, with commas between them");
+    for (char *rest = ids, *id; (id = strsep(&rest, ","));) {
+        if (++count > SANDBOXES_MAX)
+            return err_set(err, -EINVAL, "give at most %d sandbox_ids", SANDBOXES_MAX);
+        int r = add_latest(client, id, views, err);
         if (r < 0)
             return r;
     }
-    r = db_run("SELECT doc FROM samples WHERE sandbox = ? AND at_s BETWEEN ? AND ? ORDER BY at_s",
-               json_pack("[s, I, I]", client->id, strtoll(start ?: "", NULL, 10),
-                         end ? strtoll(end, NULL, 10) : LLONG_MAX),
-               &samples, err);
-    if (r < 0)
-        return r;
-    return client_answer(client, 200, json_incref(samples));
+    return client_answer(client, 200, json_pack("{s:O}", "sandboxes", views));
 }

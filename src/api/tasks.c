@@ -158,20 +158,6 @@ int tasks_check_call(struct client *client, struct error *err)
     }
 }
 
-int tasks_get_log(struct client *client, struct error *err)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    AUTO_TASK(task);
-
-    int r = open_task(&task, client, err);
-    if (r < 0)
-        return r;
-    r = log_text(&task.log, &text, err);
-    if (r < 0)
-        return r;
-    return answer_bytes(client, "application/x-ndjson", text.data, text.len);
-}
-
 /* The signing key is out of this process's reach. */
 static int answer_from_monitor(struct client *client, enum monitor_request request,
                                const struct buffer *body, const char *type, struct error *err)

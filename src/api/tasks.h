@@ -11,7 +11,6 @@ int tasks_remove(struct client *client, struct error *err);
 int tasks_note_read(struct client *client, struct error *err);
 int tasks_check_call(struct client *client, struct error *err);
 
-int tasks_get_log(struct client *client, struct error *err);
 int tasks_get_receipt(struct client *client, struct error *err);
 int tasks_get_public_key(struct client *client, struct error *err);
 

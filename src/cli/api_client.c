@@ -220,7 +220,8 @@ int api_stream(const char *target, api_line_fn on_line, void *context, struct er
 int api_list(const char *path, json_t *all, struct error *err)
 {
     const struct http_peer api = http_peer_of_api(NULL, NULL);
-    const struct http_target later_pages = http_target(path, "", "?nextToken=");
+    const struct http_target later_pages =
+        http_target(path, "", strchr(path, '?') ? "&nextToken=" : "?nextToken=");
     struct http_target page = http_target(path, "", "");
 
     for (unsigned count = 0; count < PAGES_MAX; count++) {

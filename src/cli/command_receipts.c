@@ -1,8 +1,7 @@
-/* cloche verify and cloche log. */
+/* cloche verify. */
 #include "cli/command_receipts.h"
 
 #include "audit/receipt.h"
-#include "audit/task.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "cli/api_client.h"
@@ -92,9 +91,8 @@ int receipts_load(const char *path, const char *key_path, json_t **ret_predicate
     return open_receipt(&receipt, ret_predicate, err);
 }
 
-/* Confines this process first, since anyone may have written the files. `log_path` may be NULL. */
-static int verify(const char *path, const char *key_path, const char *log_path,
-                  json_t **ret_predicate, struct error *err)
+int receipts_verify(const char *path, const char *key_path, const char *log_path,
+                    json_t **ret_predicate, struct error *err)
 {
     AUTO(unopened_done) struct unopened receipt = {.path = path};
     AUTO_BUFFER struct buffer log = {0};
@@ -134,7 +132,7 @@ int command_verify(struct args *args, struct error *err)
     int r = args_read(args, &usage, given, 1, 1, err);
     if (r < 0)
         return r;
-    r = verify(args->rest[0], given[0], given[1], &predicate, err);
+    r = receipts_verify(args->rest[0], given[0], given[1], &predicate, err);
     if (r == -EBADMSG) {
         say("%s", err->text);
         return 1;
@@ -146,60 +144,4 @@ int command_verify(struct args *args, struct error *err)
     timeline_print("verified: the task %s, with %lld entries", json_get_text(predicate, "task", ""),
                    json_get_int(json_object_get(predicate, "log"), "entries"));
     return 0;
-}
-
-static int read_stored(const char *id, json_t *entries, struct error *err)
-{
-    AUTO_HOME struct home home = {.fd = -1};
-    AUTO_BUFFER struct buffer text = {0};
-    AUTO_LOG(log);
-    struct chain chain;
-
-    int r = home_open(&home, err);
-    if (r < 0)
-        return r;
-    r = task_open_log(&log, &home, id, "", err);
-    if (r == -ENOENT)
-        return err_set(err, r,
-                       "'%s' is neither a file nor a task; 'cloche task ls' lists the tasks", id);
-    if (r < 0)
-        return r;
-    r = log_text(&log, &text, err);
-    if (r < 0)
-        return r;
-    r = privilege_drop(&privilege_only_descriptors, err);
-    if (r < 0)
-        return r;
-    return log_verify(&text, UINT64_MAX, entries, &chain, err);
-}
-
-int command_log(struct args *args, struct error *err)
-{
-    const struct usage usage = {
-        "Usage: cloche log [options] TASK or RECEIPT\n\n"
-        "Checks a task's log or a receipt, and prints its timeline.\n",
-        (const struct option_spec[]){
-            RECEIPT_KEY_OPTION, {"--json", NULL, "Print each entry whole, as a line of JSON"}, {0}},
-        NULL,
-    };
-    json_auto_t *predicate = NULL;
-    const char *given[2];
-
-    int r = args_read(args, &usage, given, 1, 1, err);
-    if (r < 0)
-        return r;
-    const char *name = args->rest[0];
-    bool is_file = given[0] || str_equal(name, "-") || access(name, F_OK) == 0;
-    r = is_file ? verify(name, given[0], NULL, &predicate, err) : 0;
-    json_auto_t *entries = predicate ? receipt_entries(predicate) : json_array();
-    if (!is_file)
-        r = read_stored(name, entries, err);
-    if (r == 0 && !given[1])
-        timeline_print_entries(entries);
-    for (size_t i = 0; r == 0 && given[1] && i < json_array_size(entries); i++) {
-        AUTO_FREE char *line =
-            json_dumps(json_array_get(entries, i), JSON_COMPACT | JSON_ENSURE_ASCII);
-        r = line && puts(line) >= 0 ? 0 : err_sys(err, "print the log");
-    }
-    return r;
 }

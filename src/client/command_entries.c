@@ -1,5 +1,6 @@
 #include "client/command_entries.h"
 
+#include "audit/entry_text.h"
 #include "base/text.h"
 #include "client/log_entries.h"
 #include "client/masking.h"
@@ -50,20 +51,6 @@ json_t *command_entry_file(const char *path, uint64_t size, const struct digest_
     return log_entry_file(buffer_text(&shown) ?: "", size, sha256, labels);
 }
 
-/* The SDKs wrap a command in `bash -l -c`, and `cloche exec` in `env --`. */
-static size_t count_wrapping(const json_t *argv)
-{
-    size_t count = json_array_size(argv);
-    const char *program = json_text_at(argv, 0);
-
-    if (count > 2 && str_equal(program, "/usr/bin/env") && str_equal(json_text_at(argv, 1), "--"))
-        return 2;
-    if (count > 2 && str_equal(program, "/bin/bash") &&
-        str_equal(json_text_at(argv, count - 2), "-c"))
-        return count - 1;
-    return 0;
-}
-
 json_t *command_entry_brief(const json_t *fields)
 {
     const json_t *argv = json_object_get(fields, "argv");
@@ -73,7 +60,8 @@ json_t *command_entry_brief(const json_t *fields)
     if (!argv && !code)
         return NULL;
     buffer_printf(&text, "%.*s", BRIEF_BYTES, code ?: "");
-    for (size_t i = count_wrapping(argv); i < json_array_size(argv) && text.len < BRIEF_BYTES; i++)
+    for (size_t i = entry_count_wrapping(argv); i < json_array_size(argv) && text.len < BRIEF_BYTES;
+         i++)
         buffer_printf(&text, "%s%.*s", text.len ? " " : "", BRIEF_BYTES - (int)text.len,
                       json_text_at(argv, i));
     text.len -= text_unfinished(text.data, text.len);

@@ -228,6 +228,24 @@ int session_list(const struct home *home, json_t *names, struct error *err)
     return 0;
 }
 
+int session_list_attached(const struct home *home, json_t *names, struct error *err)
+{
+    if (monitor_is_attached())
+        return monitor_ask_for_names(MONITOR_SESSION_LIST_ATTACHED, NULL, names, err);
+
+    AUTO_CLOSE int fd = open_dir_at(home->fd, SESSION_FOLDER);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    if (!folder)
+        return errno == ENOENT ? 0 : err_sys(err, "open %s/" SESSION_FOLDER, home->path);
+    take_fd(&fd);
+    for (const struct dirent *item; (item = readdir(folder));) {
+        if (session_is_attached(item->d_name) && session_exists(home, item->d_name))
+            json_array_append_new(names, json_text(item->d_name));
+    }
+    closedir(folder);
+    return 0;
+}
+
 void session_end(const struct home *home, const char *name)
 {
     char path[PATH_MAX];

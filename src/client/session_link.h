@@ -42,5 +42,7 @@ bool session_exists(const struct home *home, const char *name);
 /* Appends the name of each detached session that runs, or has left a socket or a note. Removes what
  * attached ones have left. */
 int session_list(const struct home *home, json_t *names, struct error *err);
+/* Appends the name of each attached session that runs. It does not block. */
+int session_list_attached(const struct home *home, json_t *names, struct error *err);
 /* Returns once the sandbox has gone, and any note of why. */
 void session_end(const struct home *home, const char *name);

@@ -8,11 +8,13 @@
 #define PAGE_MAX 100 /* as a node's */
 
 static const struct list_form forms[] = {
-    {"/v2/sandboxes", "startedAt", "sandboxID", true, true},
-    {"/sandboxes", "startedAt", "sandboxID", false, true},
-    {"/snapshots", "createdAt", "snapshotID", true, false},
-    {"/cloche/v1/tasks", NULL, NULL, false, false},
-    {"/cloche/v1/approvals", NULL, NULL, false, false},
+    {"/v2/sandboxes", "startedAt", "sandboxID", PAGE_MAX, true},
+    {"/sandboxes", "startedAt", "sandboxID", 0, true},
+    {"/snapshots", "createdAt", "snapshotID", PAGE_MAX, false},
+    {"/cloche/v1/sandboxes", "startedAt", "sandboxID", NODE_OVERVIEW_PAGE_MAX, false},
+    {"/sandboxes/metrics", NULL, NULL, 0, false},
+    {"/cloche/v1/tasks", NULL, NULL, 0, false},
+    {"/cloche/v1/approvals", NULL, NULL, 0, false},
 };
 
 const struct list_form *merge_form(const char *target)
@@ -45,8 +47,8 @@ static int send_page(struct client *client, const struct list_form *form, const 
     AUTO_FREE char *order = http_query(client->link.reader.head.text, "order");
     AUTO_FREE char *wanted = http_query(client->link.reader.head.text, "limit");
     size_t count = json_array_size(items),
-           limit = !form->is_paged ? count
-                                   : MIN(wanted ? strtoul(wanted, NULL, 10) : PAGE_MAX, PAGE_MAX);
+           limit = MIN(wanted && form->page_max ? strtoul(wanted, NULL, 10) : SIZE_MAX,
+                       form->page_max ?: count);
     bool ascends = form->has_order && order && str_equal(order, "asc");
     AUTO_FREE json_t **sorted = calloc(count + 1, sizeof(json_t *));
     json_auto_t *seen = json_object(); /* one that is on the move may be in two parts */
@@ -104,7 +106,14 @@ int merge_lists(struct client *client, const struct list_form *form, struct erro
         r = client_read(link, &part, err);
         if (r < 0)
             return r;
-        json_array_extend(items, part);
+        if (json_is_object(part) && !has_answer) {
+            json_decref(items);
+            items = json_object();
+        }
+        if (json_is_object(items))
+            json_object_update_recursive(items, part);
+        else
+            json_array_extend(items, part);
         has_answer = true;
         http_remove(request, NODE_REMOTE_HEADER);
     }

@@ -7,7 +7,8 @@ struct list_form {
     const char *path;
     /* The members by which a paged list is ordered. NULL for one that is simply joined. */
     const char *date_key, *id_key;
-    bool is_paged, has_order;
+    size_t page_max; /* 0 if it has no pages */
+    bool has_order;
 };
 
 /* NULL if the target is no such list. */

@@ -1,5 +1,6 @@
 gateway_sources = files(
   'client.c',
+  'events.c',
   'fleet.c',
   'locate.c',
   'main.c',

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/encoding.h"
+#include "gateway/events.h"
 #include "gateway/locate.h"
 #include "gateway/merge.h"
 #include "net/console_page.h"
@@ -229,10 +230,12 @@ static int control(struct client *client, struct error *err)
         return err_set(err, -EPERM, "only a gateway may ask that");
     if (is_get && (http_path_is(target, "/healthz") || http_path_is(target, "/metrics")))
         return report(client, target[1] == 'h', err);
-    if (sandbox)
-        return to_sandbox(client, sandbox, false, err);
     if (is_get && client->can_repeat && merge_form(target))
         return merge_lists(client, merge_form(target), err);
+    if (is_get && client->can_repeat && http_path_is(target, "/cloche/v1/events"))
+        return events_merge(client, err);
+    if (sandbox)
+        return to_sandbox(client, sandbox, false, err);
 
     if (http_path_is(target, RUN_PATH))
         return run(client, err);

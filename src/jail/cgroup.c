@@ -11,6 +11,8 @@
 #define CGROUP_ID_DIGITS 16 /* hexadecimal */
 #define EMPTYING_MS 3000
 #define CPU_PERIOD_US 100000
+#define STAT_FIRST_TIME 14 /* the fields of /proc/PID/stat from utime to cstime */
+#define STAT_LAST_TIME 17
 
 static bool same_folder(int a, int b)
 {
@@ -269,4 +271,43 @@ uint64_t cgroup_process_count(const struct cgroup *cgroup)
 uint64_t cgroup_refused_forks(const struct cgroup *cgroup)
 {
     return read_counter_at(cgroup->fds[CGROUP_PIDS], "pids.events", "max ");
+}
+
+/* Its own, and that of the children that it has waited for. */
+static uint64_t process_ticks(long pid)
+{
+    char path[PATH_MAX], stat[1024];
+    uint64_t ticks = 0;
+
+    path_format(path, "/proc/%ld/stat", pid);
+    if (read_text_at(AT_FDCWD, path, stat, sizeof(stat)) < 0)
+        return 0;
+    const char *field =
+        strrchr(stat, ')'); /* which ends the second, a name that may hold any text */
+    for (int number = 3; field && number <= STAT_LAST_TIME; number++) {
+        field = strchr(field + 1, ' ');
+        if (field && number >= STAT_FIRST_TIME)
+            ticks += strtoull(field, NULL, 10);
+    }
+    return ticks;
+}
+
+uint64_t cgroup_cpu_us(const struct cgroup *cgroup)
+{
+    AUTO_BUFFER struct buffer pids = {0};
+    int folder = cgroup->fds[CGROUP_CPU];
+    uint64_t ticks = 0;
+
+    if (cgroup->host.v2)
+        return read_counter_at(folder, "cpu.stat", "usage_usec ");
+    uint64_t spent_ns = read_counter_at(folder, "cpuacct.usage", "");
+    if (spent_ns > 0)
+        return spent_ns / 1000;
+    /* On version 1 the counter belongs to another controller, which this host mounts apart. */
+    AUTO_CLOSE int fd = openat(folder, "cgroup.procs", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read_all(fd, &pids, MIB) < 0 || !buffer_text(&pids))
+        return 0;
+    for (char *rest = (char *)pids.data, *pid; (pid = strsep(&rest, "\n")) && *pid;)
+        ticks += process_ticks(strtol(pid, NULL, 10));
+    return ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
 }

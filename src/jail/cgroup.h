@@ -55,6 +55,8 @@ void cgroup_set_background(const struct cgroup *cgroup, bool background);
 /* Version 1 only: moves the caller, which must have one thread. Returns -1 and sets errno. */
 int cgroup_join(const struct cgroup *cgroup);
 
+/* The CPU time that its processes have spent. On some hosts this can fall when one of them ends. */
+uint64_t cgroup_cpu_us(const struct cgroup *cgroup);
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
 uint64_t cgroup_process_count(const struct cgroup *cgroup);
 uint64_t cgroup_refused_forks(const struct cgroup *cgroup);

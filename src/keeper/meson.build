@@ -20,6 +20,7 @@ host_sources += files(
   'secrets_holder.c',
   'session.c',
   'start.c',
+  'usage_meter.c',
 )
 keeper_sources = files('main.c')
 host_programs += {'cloche-keeper': [keeper_sources, []]}

@@ -38,6 +38,7 @@ int session_open(struct session *session, const char *name, const struct network
     if (!freopen("/dev/null", "w", stderr))
         return err_sys(err, "leave the server's log");
     session->order = *order;
+    usage_meter_start(&session->meter, session->machine);
     /* A restored guest has had no claim, and has what its original was told. */
     if (!*session->machine->order->saved)
         session->told_trust = digest_of(session->network->trust.data, session->network->trust.len);
@@ -255,6 +256,17 @@ static int on_search(struct session *session, struct exchange *exchange, struct 
     return 0;
 }
 
+static int on_usage(struct session *session, struct exchange *exchange, struct error *err)
+{
+    const struct usage_reading reading = usage_meter_read(&session->meter, session->machine);
+    const struct log *log = session->network->log;
+
+    (void)err;
+    usage_put(&exchange->answer, &reading);
+    buffer_put_str(&exchange->answer, log ? log->sandbox : "");
+    return 0;
+}
+
 static int on_save(struct session *session, struct exchange *exchange, struct error *err)
 {
     const char *name = cursor_str(&exchange->request.body);
@@ -295,6 +307,7 @@ static const struct session_rule {
     {SESSION_RESUME, false, 0, on_resume},     {SESSION_END, false, 0, on_end},
     {SESSION_KEYRING, true, 0, on_keyring},    {SESSION_NETWORK, true, 0, on_policy},
     {SESSION_TRANSFER, false, 0, on_transfer}, {SESSION_SEARCH, false, 1, on_search},
+    {SESSION_USAGE, false, 0, on_usage},
 };
 
 static int handle(struct session *session, struct exchange *exchange, struct error *err)

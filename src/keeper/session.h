@@ -6,6 +6,7 @@
 #include "client/ending.h"
 #include "keeper/machine.h"
 #include "keeper/network.h"
+#include "keeper/usage_meter.h"
 #include "wire/session_protocol.h"
 
 struct session {
@@ -13,6 +14,7 @@ struct session {
     struct network *network;
     struct network_order order;
     char *policy;
+    struct usage_meter meter;
     struct digest_hex told_trust; /* of the latest MSG_TRUST, or its part of the claim */
     const struct home *home;
     char path[sizeof(SESSION_FOLDER "/") + SESSION_NAME_DIGITS];

@@ -1,4 +1,5 @@
 host_sources += files(
+  'log_watch.c',
   'monitor.c',
   'private_monitor.c',
   'sandbox_log_requests.c',

@@ -165,6 +165,7 @@ static bool may_pass_on(const struct monitor_call *call, uint32_t request,
     case SESSION_NETWORK:
         return call->attached_fd < 0 && !call->grant->spec;
     case SESSION_TRANSFER:
+    case SESSION_USAGE:
     case SESSION_DENIALS:
     case SESSION_LABELS:
     case SESSION_FREEZE:
@@ -173,6 +174,15 @@ static bool may_pass_on(const struct monitor_call *call, uint32_t request,
     default:
         return false;
     }
+}
+
+/* The server shows what the sandboxes of `cloche mcp` use, and can ask nothing else of them. */
+static bool may_measure(const struct monitor_call *call, const char *name, uint32_t request)
+{
+    const struct monitor_grant any_attached = {.prefix = SESSION_ATTACHED};
+
+    return request == SESSION_USAGE && !call->grant->spec &&
+           monitor_is_own_name(&any_attached, name);
 }
 
 int on_session_ask(struct monitor_call *call, struct error *err)
@@ -186,7 +196,7 @@ int on_session_ask(struct monitor_call *call, struct error *err)
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    if (!monitor_is_own_name(call->grant, name))
+    if (!monitor_is_own_name(call->grant, name) && !may_measure(call, name, request))
         return err_set(err, -ESRCH, "the sandbox was not found");
     if (!may_pass_on(call, request, &body))
         return err_set(err, -EPERM, "the monitor does not pass on request %u", request);
@@ -230,6 +240,20 @@ int on_session_list(struct monitor_call *call, struct error *err)
     if (r < 0)
         return r;
     r = session_list(call->grant->home, names, err);
+    if (r < 0)
+        return r;
+    monitor_put_names(call, names);
+    return 0;
+}
+
+int on_session_list_attached(struct monitor_call *call, struct error *err)
+{
+    json_auto_t *names = json_array();
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    r = session_list_attached(call->grant->home, names, err);
     if (r < 0)
         return r;
     monitor_put_names(call, names);

@@ -8,6 +8,7 @@ int on_session_ask(struct monitor_call *call, struct error *err);
 int on_session_exists(struct monitor_call *call, struct error *err);
 int on_session_end(struct monitor_call *call, struct error *err);
 int on_session_list(struct monitor_call *call, struct error *err);
+int on_session_list_attached(struct monitor_call *call, struct error *err);
 int on_ending_find(struct monitor_call *call, struct error *err);
 int on_ending_latest(struct monitor_call *call, struct error *err);
 int on_status(struct monitor_call *call, struct error *err);

@@ -1,5 +1,6 @@
 #include "server/api_grant.h"
 
+#include "monitor/log_watch.h"
 #include "monitor/sandbox_log_requests.h"
 #include "monitor/sandbox_requests.h"
 #include "monitor/saved_requests.h"
@@ -24,6 +25,7 @@ static const struct monitor_rule rules[] = {
     {MONITOR_SESSION_EXISTS, MONITOR_INLINE, on_session_exists},
     {MONITOR_SESSION_END, MONITOR_WORKER, on_session_end},
     {MONITOR_SESSION_LIST, MONITOR_WORKER, on_session_list},
+    {MONITOR_SESSION_LIST_ATTACHED, MONITOR_INLINE, on_session_list_attached},
     {MONITOR_ENDING_FIND, MONITOR_INLINE, on_ending_find},
     {MONITOR_ENDING_LATEST, MONITOR_INLINE, on_ending_latest},
     {MONITOR_STATUS, MONITOR_WORKER, on_status},
@@ -41,6 +43,7 @@ static const struct monitor_rule rules[] = {
     {MONITOR_TASK_REMOVE, MONITOR_WORKER, on_task_remove},
     {MONITOR_LOG_OPEN, MONITOR_INLINE, on_log_open},
     {MONITOR_LOG_APPEND, MONITOR_INLINE, on_log_append},
+    {MONITOR_LOG_WATCH, MONITOR_WORKER, on_log_watch},
     {MONITOR_DOCUMENT_KEEP, MONITOR_WORKER, on_document_keep},
     {MONITOR_DOCUMENT_OPEN, MONITOR_INLINE, on_document_open},
     {MONITOR_RECEIPT, MONITOR_WORKER, on_receipt},

@@ -87,6 +87,10 @@ enum monitor_request {
     MONITOR_LOG_LIST, /* str owner or "", u32 only live, u64 since -> struct sandbox_log_info... */
     MONITOR_LOG_SWEEP,
 
+    MONITOR_SESSION_LIST_ATTACHED, /* -> NAMES */
+    /* u64 the date from which changes count. The answer's socket then carries enum log_notice */
+    MONITOR_LOG_WATCH,
+
     MONITOR_DONE = 127,
 };
 

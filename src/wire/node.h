@@ -31,6 +31,13 @@
 /* In each refusal for want of room, whoever gives it. Harbor waits only after these words. */
 #define AT_CAPACITY "the maximum number of concurrent"
 
+/* Nodes and gateways agree on these, so that a client sees no difference. */
+#define NODE_OVERVIEW_PAGE_MAX 1000
+#define NODE_HEARTBEAT_MS 10000
+#define NODE_STREAM_STALLED_MS (10 * 60 * 1000) /* a client that reads nothing is then dropped */
+/* The second keeps nginx, if it is in front, from holding lines back. */
+#define NODE_STREAM_HEADERS "Cache-Control: no-store\r\nX-Accel-Buffering: no\r\n"
+
 #define NODE_NAME_FILE "node-v1" /* in the state folder */
 #define NODE_NAME_DIGITS 16
 #define NODE_PREFIX_DIGITS \

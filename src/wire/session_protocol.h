@@ -32,6 +32,7 @@ enum session_request {
     /* A stream socket comes attached, in which a text waits. cloche-secrets writes back, for each
      * of its values that is in the text, u32 where, u32 its length and str its name. */
     SESSION_SEARCH,
+    SESSION_USAGE, /* answered with struct usage_reading, and str its id in its log or "" */
 };
 
 #define SESSION_SEARCH_BYTES (128 * KIB)

@@ -1,0 +1,27 @@
+/* What each sandbox has been using. Keepers measure it, and this process keeps the samples in
+ * memory. Any thread may call these. */
+#pragma once
+
+#include "base/json.h"
+#include "client/usage.h"
+
+struct usage_sample {
+    int64_t date_ms;
+    struct usage_reading reading;
+};
+
+/* A thread, which samples every session on this host. */
+void *usage_keep_sampling(void *unused);
+
+/* `sessions` has their names by their sandboxes' ids. These wait only briefly for a keeper. */
+void usage_sample_now(json_t *sessions);
+/* The same, for those that have never been asked. */
+void usage_sample_new(json_t *sessions);
+
+/* The sandboxes of `cloche mcp` that are running now, with their ids as the object's keys. */
+json_t *usage_find_attached(void);
+
+/* Returns false unless there is a recent one. */
+bool usage_latest(const char *id, struct usage_sample *ret_sample);
+/* Appends all its samples, the oldest first. */
+void usage_history(const char *id, struct buffer *samples);

@@ -1,0 +1,6 @@
+/* The events of all the nodes, as one stream. It goes on while nodes come and go. */
+#pragma once
+
+#include "gateway/client.h"
+
+int events_merge(struct client *client, struct error *err);
