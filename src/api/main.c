@@ -217,6 +217,7 @@ int main(int argc, char **argv)
     close_fd(&on_unix.fd);
     close_fd(&on_tcp.fd);
     live_runs_stop();
+    sandbox_logs_finish();
     holds_close();
     recorder_flush(NULL);
     events_close();

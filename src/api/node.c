@@ -12,6 +12,7 @@
 #include "state/live_runs.h"
 #include "state/remote_records.h"
 #include "state/remote_secrets.h"
+#include "state/sandbox_logs.h"
 #include "state/telemetry.h"
 
 #define ADDRESSES "nodes/" /* for gateways to find a node that Nomad has stopped listing */
@@ -72,6 +73,7 @@ static int settle(const char *id, struct error *err)
     if (r == -EXDEV && record_exists(&hold.record)) {
         hold.record.is_unsettled = false; /* what the store has is not ours to delete */
         telemetry_event(EVENT_LOST, &hold.record, err->text);
+        sandbox_logs_let_go(&hold.record);
         return lifecycle_discard(&hold.record, err);
     }
     if (r < 0 || !storage->wants(&hold.record))

@@ -126,6 +126,7 @@ static const struct route {
     {"GET", "/cloche/v1/ended", lists_ended, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_ACTORS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_READERS},
+    {"GET", "/cloche/v1/sandboxes/*/receipt", tasks_get_sandbox_receipt, FOR_READERS},
     {"GET", "/cloche/v1/sandboxes/*/labels", sandboxes_get_labels, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/labels", sandboxes_add_labels, FOR_KEYS},
     {"POST", "/cloche/v1/tasks", tasks_create, FOR_KEYS},

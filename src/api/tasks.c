@@ -5,6 +5,7 @@
 #include "audit/documents.h"
 #include "audit/gate.h"
 #include "base/clock.h"
+#include "state/sandbox_logs.h"
 #include "wire/monitor_link.h"
 
 #include <poll.h>
@@ -180,6 +181,19 @@ int tasks_get_receipt(struct client *client, struct error *err)
     if (r < 0)
         return r;
     buffer_put_str(&body, task.log.task);
+    return answer_from_monitor(client, MONITOR_RECEIPT, &body, "application/json", err);
+}
+
+int tasks_get_sandbox_receipt(struct client *client, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    AUTO_LOG(log);
+
+    int r = sandbox_logs_find(client->id, client_scope(client), &log, NULL, err);
+    if (r < 0)
+        return r;
+    sandbox_logs_settle(client->id);
+    buffer_put_str(&body, log.task);
     return answer_from_monitor(client, MONITOR_RECEIPT, &body, "application/json", err);
 }
 

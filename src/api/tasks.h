@@ -12,6 +12,8 @@ int tasks_note_read(struct client *client, struct error *err);
 int tasks_check_call(struct client *client, struct error *err);
 
 int tasks_get_receipt(struct client *client, struct error *err);
+/* Of a sandbox's own log, or of its task's. */
+int tasks_get_sandbox_receipt(struct client *client, struct error *err);
 int tasks_get_public_key(struct client *client, struct error *err);
 
 int tasks_list_approvals(struct client *client, struct error *err);

@@ -352,8 +352,8 @@ int log_find(struct log *log, const char *const *events, json_t *entries, struct
     return r;
 }
 
-int log_verify(const struct buffer *text, uint64_t most, json_t *entries, struct chain *ret_chain,
-               struct error *err)
+int log_walk(const struct buffer *text, uint64_t most, log_visit_fn visit, void *context,
+             struct chain *ret_chain, struct error *err)
 {
     struct chain chain = {0};
 
@@ -366,11 +366,25 @@ int log_verify(const struct buffer *text, uint64_t most, json_t *entries, struct
             return err_set(err, -EBADMSG,
                            "the log has been changed at or just before its line %" PRIu64,
                            chain.entries + 1);
-        if (entries && json_array_append(entries, entry) < 0)
-            return err_set(err, -ENOMEM, "out of memory");
+        int r = visit(context, entry, err);
+        if (r < 0)
+            return r;
         link_line(&chain, entry, line, (size_t)(end - line));
         chain.size += (uint64_t)(end - line) + 1;
     }
     *ret_chain = chain;
     return 0;
+}
+
+static int collect(void *entries, json_t *entry, struct error *err)
+{
+    if (entries && json_array_append(entries, entry) < 0)
+        return err_set(err, -ENOMEM, "out of memory");
+    return 0;
+}
+
+int log_verify(const struct buffer *text, uint64_t most, json_t *entries, struct chain *ret_chain,
+               struct error *err)
+{
+    return log_walk(text, most, collect, entries, ret_chain, err);
 }

@@ -78,3 +78,7 @@ int log_find(struct log *log, const char *const *events, json_t *entries, struct
  * NULL. */
 int log_verify(const struct buffer *text, uint64_t most, json_t *entries, struct chain *ret_chain,
                struct error *err);
+/* The same, but each entry goes to `visit`, whose failure ends the walk. */
+typedef int (*log_visit_fn)(void *context, json_t *entry, struct error *err);
+int log_walk(const struct buffer *text, uint64_t most, log_visit_fn visit, void *context,
+             struct chain *ret_chain, struct error *err);

@@ -1,6 +1,5 @@
 #include "audit/log_sweep.h"
 
-#include "audit/sandbox_log.h"
 #include "audit/task.h"
 #include "audit/unfinished.h"
 #include "base/clock.h"
@@ -98,9 +97,16 @@ struct sweep {
     uint64_t total_bytes; /* of the ended logs that are left */
 };
 
-static uint64_t cost_of(const struct sweep *sweep, uint64_t size)
+static uint64_t cost_of(const struct log_bounds *bounds, uint64_t size)
 {
-    return MAX(roundup(MAX(size, 1), BLOCK_BYTES), sweep->bounds.total_bytes / LOGS_MAX);
+    return MAX(roundup(MAX(size, 1), BLOCK_BYTES), bounds->total_bytes / LOGS_MAX);
+}
+
+static bool is_too_old(const struct log_bounds *bounds, int64_t changed_ms)
+{
+    int64_t age_ms = clock_date_ms() - changed_ms;
+
+    return age_ms > 0 && (uint64_t)age_ms > bounds->age_ms;
 }
 
 static bool is_live(const struct sweep *sweep, const char *id)
@@ -125,26 +131,25 @@ static void look_at(struct sweep *sweep, const char *id)
     }
     if (is_live(sweep, id))
         return;
-    int64_t age_ms = clock_date_ms() - (file.st_mtime + 1) * 1000;
-    if (age_ms > 0 && (uint64_t)age_ms > sweep->bounds.age_ms)
+    if (is_too_old(&sweep->bounds, (file.st_mtime + 1) * 1000))
         unlinkat(sweep->folder_fd, id, 0);
     else
-        sweep->total_bytes += cost_of(sweep, (uint64_t)file.st_size);
+        sweep->total_bytes += cost_of(&sweep->bounds, (uint64_t)file.st_size);
 }
 
 static int by_owner_and_age(const void *a, const void *b)
 {
     const struct sandbox_log_info *first = a, *second = b;
 
-    return strcmp(first->owner, second->owner)
-               ?: (first->changed_ms > second->changed_ms) -
-                      (first->changed_ms < second->changed_ms);
+    int order = strcmp(first->owner, second->owner);
+    if (order != 0)
+        return order;
+    return (first->changed_ms > second->changed_ms) - (first->changed_ms < second->changed_ms);
 }
 
 struct candidate {
-    const char *id;
-    uint64_t cost;
-    uint64_t owners_bytes; /* that this log and its owner's newer ones take */
+    const struct sandbox_log_info *info;
+    uint64_t owners_bytes; /* that this log and its owner's newer ones take; the most if too old */
 };
 
 static int by_owners_bytes(const void *a, const void *b)
@@ -156,36 +161,60 @@ static int by_owners_bytes(const void *a, const void *b)
 }
 
 /* In the order of `owners_bytes`, each is the oldest log of whoever then has the most. */
-static int make_room(struct sweep *sweep, struct error *err)
+int log_sweep_list(struct sandbox_log_list *list, const struct log_bounds *bounds,
+                   log_remove_fn remove_log, void *context, struct error *err)
 {
-    AUTO(sandbox_log_list_done) struct sandbox_log_list all = {0};
-    uint64_t owners_bytes = 0;
+    AUTO_FREE struct candidate *candidates = calloc(list->count + 1, sizeof(*candidates));
+    uint64_t owners_bytes = 0, total_bytes = 0;
     size_t count = 0;
 
-    int r = sandbox_log_list(sweep->home, &(struct sandbox_log_filter){0}, &all, err);
-    if (r < 0 || all.count == 0)
-        return r;
-    AUTO_FREE struct candidate *candidates = calloc(all.count, sizeof(*candidates));
     if (!candidates)
         return err_set(err, -ENOMEM, "out of memory");
-    qsort(all.items, all.count, sizeof(*all.items), by_owner_and_age);
-    for (size_t i = all.count; i-- > 0;) {
-        const struct sandbox_log_info *info = &all.items[i];
-        if (i + 1 < all.count && !str_equal(info->owner, info[1].owner))
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof(*list->items), by_owner_and_age);
+    for (size_t i = list->count; i-- > 0;) {
+        const struct sandbox_log_info *info = &list->items[i];
+        if (i + 1 < list->count && !str_equal(info->owner, info[1].owner))
             owners_bytes = 0;
         if (!info->has_ended)
             continue;
-        uint64_t cost = cost_of(sweep, info->size);
-        owners_bytes += cost;
-        candidates[count++] = (struct candidate){info->id, cost, owners_bytes};
+        owners_bytes += cost_of(bounds, info->size);
+        total_bytes += cost_of(bounds, info->size);
+        bool is_old = is_too_old(bounds, info->changed_ms);
+        candidates[count++] = (struct candidate){info, is_old ? UINT64_MAX : owners_bytes};
     }
     qsort(candidates, count, sizeof(*candidates), by_owners_bytes);
-    for (size_t i = 0; i < count && sweep->total_bytes > sweep->bounds.total_bytes; i++) {
-        if (!is_live(sweep, candidates[i].id)) /* a rollback may just have revived it */
-            unlinkat(sweep->folder_fd, candidates[i].id, 0);
-        sweep->total_bytes -= MIN(sweep->total_bytes, candidates[i].cost);
+    for (const struct candidate *next = candidates; next < candidates + count; next++) {
+        if (next->owners_bytes != UINT64_MAX && total_bytes <= bounds->total_bytes)
+            break;
+        int r = remove_log(next->info, context, err);
+        if (r < 0)
+            return r;
+        total_bytes -= cost_of(bounds, next->info->size);
     }
     return 0;
+}
+
+static int remove_file(const struct sandbox_log_info *info, void *context, struct error *err)
+{
+    const struct sweep *sweep = context;
+
+    if (is_live(sweep, info->id)) /* a rollback has just revived it */
+        return 0;
+    if (unlinkat(sweep->folder_fd, info->id, 0) < 0 && errno != ENOENT)
+        return err_sys(err, "remove the log of the sandbox %s", info->id);
+    return 0;
+}
+
+/* Only now is each log opened, for its owner. */
+static int make_room(struct sweep *sweep, struct error *err)
+{
+    AUTO(sandbox_log_list_done) struct sandbox_log_list all = {0};
+
+    int r = sandbox_log_list(sweep->home, &(struct sandbox_log_filter){0}, &all, err);
+    if (r < 0)
+        return r;
+    return log_sweep_list(&all, &sweep->bounds, remove_file, sweep, err);
 }
 
 int log_sweep(const struct home *home, struct error *err)

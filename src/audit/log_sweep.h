@@ -1,7 +1,7 @@
 /* Removes the logs of ended sandboxes, by age and by their total size. */
 #pragma once
 
-#include "base/paths.h"
+#include "audit/sandbox_log.h"
 
 #define LOG_BOUNDS_FILE "log-bounds-v1" /* so that the server's choice holds while it is away */
 
@@ -19,3 +19,8 @@ int log_bounds_save(const struct home *home, const struct log_bounds *bounds, st
 int log_sweep(const struct home *home, struct error *err);
 /* Ends, as crashed, the live logs whose ids begin so. Their client has gone. */
 void log_sweep_end_all(const struct home *home, const char *prefix);
+
+typedef int (*log_remove_fn)(const struct sandbox_log_info *info, void *context, struct error *err);
+/* The same rules, for logs that are kept elsewhere. It reorders the list. */
+int log_sweep_list(struct sandbox_log_list *list, const struct log_bounds *bounds,
+                   log_remove_fn remove_log, void *context, struct error *err);

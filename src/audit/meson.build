@@ -12,6 +12,7 @@ host_sources += files(
   'log_reader.c',
   'log_sweep.c',
   'receipt.c',
+  'receipt_apart.c',
   'recorder.c',
   'sandbox_log.c',
   'signing.c',

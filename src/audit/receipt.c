@@ -21,58 +21,96 @@ static const struct {
     {"other", {NULL}},
 };
 
-static const char *section_of(const char *event)
+static size_t section_of(const char *event)
 {
     size_t i = 0;
 
     for (; i + 1 < ARRAY_LEN(sections); i++) {
         for (const char *const *known = sections[i].events; *known; known++) {
             if (str_equal(*known, event))
-                return sections[i].name;
+                return i;
         }
     }
-    return sections[i].name;
+    return i;
 }
 
-static json_t *subject(json_t *name, const char *sha256)
-{
-    return json_pack("{s:o, s:{s:s}}", "name", name, "digest", "sha256", sha256);
-}
+/* The lists are kept as text. Parsed, a long log would take ten times its size. */
+struct statement {
+    json_t *first; /* entry */
+    struct buffer lists[ARRAY_LEN(sections)];
+    struct buffer artifacts; /* as subjects, each after a comma */
+};
 
-static json_t *make_statement(const struct buffer *lines, const struct chain *chain,
-                              const json_t *entries)
+static void statement_done(struct statement *statement)
 {
-    const json_t *first = json_array_get(entries, 0);
-    bool is_tasks = json_object_get(first, "task") != NULL;
-    const char *whose = is_tasks ? "task" : "sandbox", *id = json_get_text(first, whose, "");
-    json_auto_t *subjects = json_array();
-    json_auto_t *predicate =
-        json_pack("{s:s, s:s, s:o, s:{s:I, s:s}}", "cloche", CLOCHE_VERSION, whose, id, "labels",
-                  labels_to_json(chain->labels), "log", "entries", (json_int_t)chain->entries,
-                  "head", chain->head.text);
-    json_t *name = json_sprintf(is_tasks ? "cloche:tasks/%s/log" : "cloche:logs/%s", id);
-    int r = json_array_append_new(subjects, subject(name, digest_of(lines->data, lines->len).text));
-
+    json_decref(statement->first);
     for (size_t i = 0; i < ARRAY_LEN(sections); i++)
-        r |= json_object_set_new(predicate, sections[i].name, json_array());
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        json_t *entry = json_array_get(entries, i);
-        const char *event = json_get_text(entry, "event", "");
-        r |= json_array_append(json_object_get(predicate, section_of(event)), entry);
-        if (str_equal(event, "artifact") && !json_object_get(entry, "range"))
-            r |=
-                json_array_append_new(subjects, subject(json_incref(json_object_get(entry, "path")),
-                                                        json_get_text(entry, "sha256", "")));
+        buffer_done(&statement->lists[i]);
+    buffer_done(&statement->artifacts);
+}
+
+/* Releases `value`. */
+static void put_json(struct buffer *out, json_t *value, size_t flags)
+{
+    AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | flags);
+
+    buffer_put(out, text ?: "", strlen(text ?: ""));
+    out->failed |= !text;
+    json_decref(value);
+}
+
+static void put_subject(struct buffer *out, json_t *name, const char *sha256)
+{
+    put_json(out, json_pack("{s:o, s:{s:s}}", "name", name, "digest", "sha256", sha256), 0);
+}
+
+static int add_to_statement(void *context, json_t *entry, struct error *err)
+{
+    struct statement *statement = context;
+    const char *event = json_get_text(entry, "event", "");
+    const char *sha256 = json_get_text(entry, "sha256", NULL);
+    struct buffer *list = &statement->lists[section_of(event)];
+    json_t *path = json_object_get(entry, "path");
+
+    statement->first = statement->first ?: json_incref(entry);
+    buffer_put(list, ",", list->len > 0);
+    put_json(list, json_incref(entry), 0);
+    if (str_equal(event, "artifact") && path && sha256 && !json_object_get(entry, "range")) {
+        buffer_put(&statement->artifacts, ",", 1);
+        put_subject(&statement->artifacts, json_incref(path), sha256);
     }
-    return r < 0 ? NULL
-                 : json_pack("{s:s, s:O, s:s, s:O}", "_type", STATEMENT_TYPE, "subject", subjects,
-                             "predicateType", PREDICATE_TYPE, "predicate", predicate);
+    return list->failed || statement->artifacts.failed ? err_set(err, -ENOMEM, "out of memory") : 0;
+}
+
+static void put_statement(struct buffer *out, const struct statement *statement,
+                          const struct buffer *lines, const struct chain *chain)
+{
+    bool is_tasks = json_object_get(statement->first, "task") != NULL;
+    const char *whose = is_tasks ? "task" : "sandbox";
+    const char *id = json_get_text(statement->first, whose, "");
+
+    buffer_printf(out, "{\"_type\":\"" STATEMENT_TYPE "\",\"subject\":[");
+    put_subject(out, json_sprintf(is_tasks ? "cloche:tasks/%s/log" : "cloche:logs/%s", id),
+                digest_of(lines->data, lines->len).text);
+    buffer_put(out, statement->artifacts.data, statement->artifacts.len);
+    buffer_printf(out, "],\"predicateType\":\"" PREDICATE_TYPE "\",\"predicate\":{");
+    put_json(out,
+             json_pack("{s:s, s:s, s:o, s:{s:I, s:s}}", "cloche", CLOCHE_VERSION, whose, id,
+                       "labels", labels_to_json(chain->labels), "log", "entries",
+                       (json_int_t)chain->entries, "head", chain->head.text),
+             JSON_EMBED);
+    for (size_t i = 0; i < ARRAY_LEN(sections); i++) {
+        buffer_printf(out, ",\"%s\":[", sections[i].name);
+        buffer_put(out, statement->lists[i].data, statement->lists[i].len);
+        buffer_printf(out, "]");
+    }
+    buffer_printf(out, "}}");
 }
 
 int receipt_draft(struct log *log, struct buffer *draft, struct error *err)
 {
+    AUTO(statement_done) struct statement statement = {0};
     AUTO_BUFFER struct buffer lines = {0};
-    json_auto_t *entries = json_array();
     struct chain chain = {0};
 
     int r = log_text(log, &lines, err);
@@ -82,15 +120,11 @@ int receipt_draft(struct log *log, struct buffer *draft, struct error *err)
     r = log_sync(log, err);
     if (r < 0)
         return r;
-    r = log_verify(&lines, UINT64_MAX, entries, &chain, err);
+    r = log_walk(&lines, UINT64_MAX, add_to_statement, &statement, &chain, err);
     if (r < 0)
         return r;
-    json_auto_t *statement = make_statement(&lines, &chain, entries);
-    AUTO_FREE char *payload = json_dumps(statement, JSON_COMPACT | JSON_ENSURE_ASCII);
-    if (!payload)
-        return err_set(err, -ENOMEM, "out of memory");
-    buffer_put(draft, payload, strlen(payload));
-    return 0;
+    put_statement(draft, &statement, &lines, &chain);
+    return draft->failed ? err_set(err, -ENOMEM, "out of memory") : 0;
 }
 
 int receipt_sign(const struct home *home, struct buffer *draft, struct buffer *envelope,

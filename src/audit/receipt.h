@@ -7,6 +7,9 @@
 /* Of the whole task so far, with its sub-tasks. Refuses a log whose chain is broken. */
 int receipt_make(const struct home *home, struct log *log, struct buffer *envelope,
                  struct error *err);
+/* The same, with a confined child to parse the log. The caller must have one thread. */
+int receipt_make_apart(const struct home *home, struct log *log, struct buffer *envelope,
+                       struct error *err);
 /* Its two halves. The first parses the log and needs no key, and the second parses nothing. */
 int receipt_draft(struct log *log, struct buffer *draft, struct error *err);
 int receipt_sign(const struct home *home, struct buffer *draft, struct buffer *envelope,

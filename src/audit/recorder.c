@@ -260,6 +260,11 @@ static void flush(const char *id, bool is_last)
         log_budget_flush(&writer->budget, &writer->log, is_last);
 }
 
+void recorder_finish(const char *id)
+{
+    flush(id, true);
+}
+
 void recorder_flush(const char *id)
 {
     json_auto_t *ids = json_array();

@@ -30,5 +30,8 @@ void recorder_add_result(const struct home *home, const char *id, json_t *mark, 
 /* Writes what waits, and then a "lifecycle" entry of `fields`, which have the "cause". Does nothing
  * if the log has ended already. */
 void recorder_end(const struct home *home, const char *id, json_t *fields);
-/* Writes what waits, as before a receipt or an exit. A NULL `id` stands for all. */
+/* Writes what waits, as far as the budget allows. A NULL `id` writes all of every log's, for an
+ * exit. */
 void recorder_flush(const char *id);
+/* Writes all that waits, before the log leaves this host. */
+void recorder_finish(const char *id);

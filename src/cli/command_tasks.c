@@ -1,11 +1,14 @@
-/* cloche task. Unless it is remote, it works on the state folder and needs no server. */
+/* cloche task and cloche receipt. Unless remote, they work on the state folder and need no server.
+ */
 #include "audit/receipt.h"
+#include "audit/sandbox_log.h"
 #include "audit/task.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/policy_options.h"
 #include "cli/timeline.h"
+#include "client/server_link.h"
 
 #define PROMPT_SHOWN_BYTES 60
 #define TASKS "/cloche/v1/tasks"
@@ -92,11 +95,28 @@ static json_t *view_of(const struct home *home, const char *id)
     return home ? task_view(&task) : view;
 }
 
+/* A server that runs may have entries yet to write, or on a node, a later copy of the log. */
+static int make_sandbox_receipt(const struct home *home, const char *id, struct buffer *envelope,
+                                struct error *err)
+{
+    json_auto_t *status = NULL;
+    AUTO_LOG(log);
+
+    if (!home || server_status(home, &status, err) == 0)
+        return api_fetch(http_target("/cloche/v1/sandboxes/", id, "/receipt").text, envelope, err);
+    int r = sandbox_log_open(&log, home, id, NULL, NULL, err);
+    if (r < 0)
+        return r;
+    return receipt_make_apart(home, &log, envelope, err);
+}
+
 static int make_receipt(const struct home *home, const char *id, struct buffer *envelope,
                         struct error *err)
 {
     AUTO_TASK(task);
 
+    if (log_is_sandbox_id(id))
+        return make_sandbox_receipt(home, id, envelope, err);
     if (!home)
         return api_fetch(http_target(TASKS "/", id, "/receipt").text, envelope, err);
     int r = task_open(&task, home, id, NULL, err);
@@ -208,6 +228,27 @@ static int print_receipt(const struct home *home, const char *id, struct error *
     /* A receipt is ASCII, but a server may send anything. On a terminal this keeps it inert. */
     r = output_take(&output, LANE_OUT, envelope.data, envelope.len, err);
     return r < 0 ? err_wrap(err, r, "write the receipt") : 0;
+}
+
+int command_receipt(struct args *args, struct error *err)
+{
+    const struct usage its = {
+        "Usage: cloche receipt ID > FILE\n\n"
+        "Signs the log so far of a sandbox, running or ended, or of a task. For a sandbox in a\n"
+        "task, that is the whole task's. 'cloche verify' checks the receipt.\n",
+        (const struct option_spec[]){{0}},
+        "Example:\n  cloche receipt \"$sandbox\" > job.receipt\n",
+    };
+    AUTO_HOME struct home own = {.fd = -1};
+    const struct home *home = remote_is_on() ? NULL : &own;
+
+    int r = args_read(args, &its, NULL, 1, 1, err);
+    if (r < 0)
+        return r;
+    r = home ? home_open(&own, err) : 0;
+    if (r < 0)
+        return r;
+    return print_receipt(home, args->rest[0], err);
 }
 
 int command_task(struct args *args, struct error *err)

@@ -1,3 +1,4 @@
+#include "audit/log_sweep.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -200,7 +201,7 @@ int command_gc(struct args *args, struct error *err)
     const struct usage its = {
         "Usage: cloche gc [options]\n\n"
         "Frees the builds' cache, what interrupted builds left, and the images and layers that no\n"
-        "template, sandbox or snapshot needs.\n",
+        "template, sandbox or snapshot needs. Removes logs that are past their bounds.\n",
         (const struct option_spec[]){CLUSTER_SPEC, {0}},
         NULL,
     };
@@ -221,6 +222,9 @@ int command_gc(struct args *args, struct error *err)
     size_t layers_before = count_entries(layers);
     size_t before = count_entries(images), cached = count_entries(cache);
     disk_folder_sweep(&home);
+    r = log_sweep(&home, err);
+    if (r < 0)
+        return r;
     r = store_empty_cache(&home, err);
     if (r < 0)
         return r;

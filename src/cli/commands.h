@@ -31,6 +31,7 @@ int command_approve(struct args *args, struct error *err);
 int command_deny(struct args *args, struct error *err);
 int command_log(struct args *args, struct error *err);
 int command_events(struct args *args, struct error *err);
+int command_receipt(struct args *args, struct error *err);
 int command_verify(struct args *args, struct error *err);
 int command_replay(struct args *args, struct error *err);
 int command_template(struct args *args, struct error *err);

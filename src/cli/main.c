@@ -36,6 +36,7 @@ static const struct {
     {"deny", command_deny, "Refuse one"},
     {"log", command_log, "Show the timeline of a sandbox, a task or a receipt"},
     {"events", command_events, "Show what every sandbox does, as it happens"},
+    {"receipt", command_receipt, "Sign a sandbox's or a task's log so far"},
     {"verify", command_verify, "Check a receipt, offline"},
     {"replay", command_replay, "Run a receipt's commands again, and say what differs"},
     {"template", command_template, "Build, import, list or remove templates"},

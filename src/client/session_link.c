@@ -126,6 +126,27 @@ static int ask_with_keyring(const struct home *home, const char *name, enum sess
     return r;
 }
 
+void session_mask(const struct home *home, const char *name, const json_t *masks)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct error ignored; /* it has gone, and logs no more */
+    const char *value;
+    json_t *variable;
+    size_t count = 0;
+
+    json_object_foreach ((json_t *)masks, value, variable) {
+        char start[SESSION_MASK_BYTES + 1];
+        if (count++ == SESSION_MASKS_MAX)
+            break;
+        snprintf(start, sizeof(start), "%s", value);
+        buffer_put_str(&body, start);
+        buffer_put_str(&body, json_string_value(variable) ?: "");
+    }
+    if (count > 0) {
+        AUTO_CLOSE int unread = session_send(home, name, SESSION_MASKS, &body, -1, &ignored);
+    }
+}
+
 int session_set_keyring(const struct home *home, const char *name, struct cursor keyring,
                         struct error *err)
 {

@@ -26,6 +26,10 @@ int session_dial(const struct home *home, const char *name, enum service service
 int session_label(const struct home *home, const char *name, unsigned labels, unsigned *ret_all,
                   struct error *err);
 
+/* Keeps the values in `masks` (client/masking.h) out of the decisions that its keeper logs. It does
+ * not wait: the keeper reads this before any later request. */
+void session_mask(const struct home *home, const char *name, const json_t *masks);
+
 /* Replaces its keyring. If only values differ, its connections stay open, and their next requests
  * have the new ones. */
 int session_set_keyring(const struct home *home, const char *name, struct cursor keyring,

@@ -19,6 +19,7 @@ static const struct {
     unsigned operations;
 } api_rights[] = {
     {"keys/", MAY_DO_ALL},
+    {"logs/", MAY_DO_ALL},
     {"nodes/", MAY_DO_ALL},
     {"owners/", MAY_DO_ALL},
     {"passes/", MAY_DO_ALL},

@@ -41,6 +41,7 @@ static void turn_away(struct connection *connection, struct decision denial)
 
     connection->is_refused = true;
     connection_report(connection, &denial);
+    connection->is_turned_away = true;
     connection_note_delivery(connection);
     connection_give_verdict(connection, explains);
     while (explains && kind <= SNIFFED_UNSURE && !connection->guest.ended &&

@@ -43,6 +43,8 @@ void connection_report(const struct connection *connection, const struct decisio
 {
     AUTO_BUFFER struct buffer body = {0};
 
+    if (connection->is_turned_away)
+        return;
     buffer_put_str(&body, target_format(&connection->target).text);
     buffer_put_str(&body, denial->reason);
     buffer_put_str(&body, denial->flag);
@@ -61,6 +63,7 @@ void connection_report_allowed(const struct connection *connection,
     if (request)
         snprintf(line, sizeof(line), "%s %.*s", request->method, (int)strcspn(request->path, "?"),
                  request->path);
+    buffer_put_u32(&body, connection->id);
     buffer_put_str(&body, target_format(&connection->target).text);
     buffer_put_str(&body, line);
     buffer_put_u32(&body, connection->labels);
@@ -210,10 +213,20 @@ bool connection_pump_until(struct connection *connection, uint64_t alarm_ms)
     return pump(connection, NO_DEADLINE, alarm_ms);
 }
 
+static void report_unread(const struct connection *connection)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_u32(&body, connection->id);
+    if (connection->proxy->is_audited)
+        packet_send(KEEPER_FD, PROXY_UNREAD, &body, NULL, 0);
+}
+
 void connection_relay(struct connection *connection, connection_filter_fn filter, void *context)
 {
     struct peer *guest = &connection->guest, *server = &connection->server;
 
+    report_unread(connection);
     do {
         peer_pass(guest, server);
         if (!filter) {

@@ -37,6 +37,7 @@ struct connection {
     bool has_sealed;                  /* that is what sealed it */
     bool is_cut;                      /* by the proxy, so neither end may take it for finished */
     bool is_refused;                  /* the guest has a whole answer from the proxy itself */
+    bool is_turned_away;              /* and the keeper has been told why */
     bool delivered;                   /* the keeper has been told so */
     time_t resumable_until;           /* how long the server's TLS tickets may be used, or 0 */
     const struct upstream *forwarder; /* `server` is the host's proxy, and takes whole URLs */

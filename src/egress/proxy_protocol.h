@@ -29,8 +29,9 @@ enum proxy_packet {
     PROXY_VERDICT,   /* u32 id, u32 whether it is accepted */
     PROXY_DELIVERED, /* u32 id; none of what the guest sent is still on its way */
     PROXY_DENIED,    /* str target, str reason, str flag */
-    PROXY_ALLOWED,   /* str target, str an HTTP request's method and path or "", u32 the labels that
-                        it brings */
+    PROXY_ALLOWED,   /* u32 id, str target, str an HTTP request's method and path or "", u32 the
+                        labels that it brings */
+    PROXY_UNREAD,    /* u32 id; it passes as it is, so none of its requests will be reported */
     /* u32 ticket, str origin, str head, str the SHA-256 of head and body, u64 the body's size, and
      * its start */
     PROXY_ASK,

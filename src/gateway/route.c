@@ -110,6 +110,28 @@ static int to_first_able(struct client *client, json_t *nodes, const char *templ
     return 0;
 }
 
+static bool reads_log(const struct http_head *request, const char *id)
+{
+    static const char *const ends[] = {"/log", "/logs", "/receipt", "/policy"};
+    const char *end = strstr(request->text, id) + strlen(id);
+
+    for (size_t i = 0; i < ARRAY_LEN(ends); i++) {
+        if (http_path_is(end, ends[i]))
+            return str_equal(request->method, "GET");
+    }
+    return false;
+}
+
+/* Any node can fetch a log from the store: also if it is full, or if the sandbox's own has gone. */
+static int to_sandbox_or_its_log(struct client *client, const char *id, struct error *err)
+{
+    int r = to_sandbox(client, id, false, err);
+
+    if ((r != -ESRCH && r != -EAGAIN) || !reads_log(&client->link.reader.head, id))
+        return r;
+    return to_first_able(client, fleet_by_room(NULL), NULL, err);
+}
+
 static int create(struct client *client, const json_t *body, struct error *err)
 {
     const char *key = http_get(&client->link.reader.head, "Idempotency-Key"),
@@ -235,7 +257,7 @@ static int control(struct client *client, struct error *err)
     if (is_get && client->can_repeat && http_path_is(target, "/cloche/v1/events"))
         return events_merge(client, err);
     if (sandbox)
-        return to_sandbox(client, sandbox, false, err);
+        return to_sandbox_or_its_log(client, sandbox, err);
 
     if (http_path_is(target, RUN_PATH))
         return run(client, err);

@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "jail/privilege.h"
 
-#define CHILD_ANSWER_MAX_BYTES (64 * MIB)
+#define CHILD_ANSWER_MAX_BYTES (96 * MIB) /* more than the statement of a whole log */
 
 struct child_job {
     const char *name; /* for errors */

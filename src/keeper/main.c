@@ -349,6 +349,16 @@ static int keep(struct keeper *keeper, struct error *err)
     return serve(keeper, signal_fd, err);
 }
 
+/* The note of an ending has only its cause. This has the guest's last words. */
+static void log_loss(struct keeper *keeper, const struct error *why)
+{
+    struct error ignored;
+
+    if (keeper->log.is_own && keeper->session.listen_fd >= 0 && !keeper->session.was_told_to_end)
+        log_add(&keeper->log, "failure", 0, json_pack("{s:o}", "error", json_text(why->text)),
+                &ignored);
+}
+
 int main(void)
 {
     static struct keeper keeper;
@@ -361,10 +371,11 @@ int main(void)
                                       .home = &keeper.order.home,
                                       .listen_fd = -1};
     control_send_failure(CONTROL_FD, keep(&keeper, &err), &err);
+    network_flush_log(&keeper.network, true); /* before anybody can see that it has ended */
+    log_loss(&keeper, &err);
     /* A pool's client does not wait for this, and the next one may already be running. */
     if (keeper.machine.live && keeper.order.background && keeper.session.listen_fd < 0)
         cgroup_set_background(&keeper.machine.cgroup, true);
-    network_flush_log(&keeper.network, true); /* before anybody can see that it has ended */
     session_close(&keeper.session, keeper.ending);
     /* First, since the rest can be slow, and its template may be about to be removed. */
     close_fd(&keeper.order.image.fd);

@@ -9,6 +9,7 @@ host_sources += files(
   'machine_save.c',
   'memory_guard.c',
   'network.c',
+  'network_log.c',
   'network_plan.c',
   'proxy_jail.c',
   'relay.c',

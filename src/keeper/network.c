@@ -12,8 +12,6 @@
 #define PACKETS_AT_ONCE 256
 #define MINUTE_MS 60000
 #define PROXY_TEXT_BYTES 400 /* a reason, a flag, or the start of a request */
-/* A flood of connections must leave room for the results. */
-#define LOG_SHARE_BYTES (LOG_MAX_BYTES / 4 * 3)
 #define PUBLIC_CEILING \
     "{\"allow\": [\"*:*\", \"0.0.0.0/0:*\", \"[::/0]:*\"], \"max_connections\": 256}"
 
@@ -99,14 +97,13 @@ int network_open(struct network *network, struct relay_link *link,
 void network_flush_log(struct network *network, bool is_last)
 {
     network_notice(network);
-    if (network->log)
-        log_budget_flush(&network->budget, network->log, is_last);
+    network_log_flush(&network->entries, network->log, is_last);
 }
 
 void network_close(struct network *network)
 {
     network_flush_log(network, true);
-    log_budget_done(&network->budget);
+    network_log_done(&network->entries);
     proxy_jail_stop(&network->proxy);
     approvals_pending_clear(&network->pending);
     labels_page_done(&network->labels_page);
@@ -142,45 +139,11 @@ static void shut(struct network *network, struct decision why)
     network->loss = why;
 }
 
-static json_t *describe(const char *target, const char *verdict, const char *key, const char *text)
-{
-    return json_pack("{s:o, s:s, s:o*}", "target", json_text(target), "verdict", verdict, key,
-                     *text ? json_text(text) : NULL);
-}
-
-static void log_for_task(struct network *network, unsigned labels, json_t *fields)
-{
-    json_auto_t *owned = fields;
-    struct error err = {"the task's log is nearly full"};
-
-    if (network->log->chain.size < LOG_SHARE_BYTES &&
-        log_add(network->log, "network", labels, json_incref(owned), &err) == 0)
-        return;
-    shut(network, deny("the network is closed: %.300s", err.text));
-    denials_add(&network->denials, "*", network->loss.reason, "");
-    if (!network->log_is_full)
-        log_add(network->log, "network", labels,
-                describe("*", "deny", "reason", network->loss.reason), &err);
-    network->log_is_full = true;
-}
-
-/* A denial lets nothing pass, so even a task can do with a count of them. */
-static void log_decision(struct network *network, unsigned labels, json_t *fields)
-{
-    bool allows = str_equal(json_get_text(fields, "verdict", ""), "allow");
-
-    if (allows && is_in_task(network))
-        log_for_task(network, labels, fields);
-    else
-        log_budget_add(&network->budget, network->log, "network", labels, fields, NULL);
-}
-
 static void note_denial(struct network *network, const char *target, const char *reason,
                         const char *flag)
 {
     denials_add(&network->denials, target, reason, flag);
-    if (network->log)
-        log_decision(network, 0, describe(target, "deny", "reason", reason));
+    network_log_denial(&network->entries, network->log, target, reason);
 }
 
 static void note_loss(struct network *network)
@@ -289,7 +252,7 @@ static int on_unlisted(struct network *network, struct cursor *body, struct erro
         return err_set(err, -EPROTO, "a count of refusals is malformed");
     network->denials.dropped += count;
     if (network->log && count > 0)
-        log_budget_omit_denials(&network->budget, count);
+        log_budget_omit_denials(&network->entries.budget, count);
     return 0;
 }
 
@@ -352,15 +315,18 @@ static bool on_denied(struct network *network, struct cursor *body)
 
 static bool on_allowed(struct network *network, struct cursor *body)
 {
-    const char *target = take_short(body, sizeof(struct target_text));
-    const char *request = take_short(body, PROXY_TEXT_BYTES);
-    unsigned labels = cursor_u32(body) & LABELS_ALL;
+    struct allowance allowance = {.connection = cursor_u32(body)};
+    struct error err;
 
+    allowance.target = take_short(body, sizeof(struct target_text));
+    allowance.request = take_short(body, PROXY_TEXT_BYTES);
+    allowance.labels = cursor_u32(body) & LABELS_ALL;
     if (!cursor_finished(body) || !network->log)
         return false;
-    json_t *fields = describe(target, "allow", "request", request);
-    json_object_set_new(fields, "labels", labels_to_json(labels));
-    log_decision(network, labels, fields);
+    if (network_log_allowance(&network->entries, network->log, &allowance, &err) < 0) {
+        shut(network, deny("the network is closed: %.300s", err.text));
+        note_denial(network, "*", network->loss.reason, "");
+    }
     return true;
 }
 
@@ -384,7 +350,11 @@ static bool on_packet(struct network *network, uint32_t type, struct cursor *bod
         id = cursor_u32(body);
         give_verdict(network, id, cursor_u32(body) != 0);
         break;
+    case PROXY_UNREAD:
+        network_log_unread(&network->entries, network->log, cursor_u32(body));
+        break;
     case PROXY_DELIVERED:
+        network_log_unread(&network->entries, network->log, cursor_u32(body));
         network->undelivered -= network->undelivered > 0;
         break;
     default:
@@ -408,8 +378,7 @@ void network_notice(struct network *network)
 
 uint64_t network_advance(struct network *network)
 {
-    uint64_t for_log =
-        network->log ? log_budget_advance(&network->budget, network->log) : NO_DEADLINE;
+    uint64_t for_log = network_log_advance(&network->entries, network->log);
     uint64_t for_approvals =
         approvals_pending_advance(&network->pending, network->log, network->proxy.fd);
 

@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include "audit/log_budget.h"
 #include "client/denials.h"
 #include "keeper/approvals_pending.h"
+#include "keeper/network_log.h"
 #include "keeper/proxy_jail.h"
 #include "keeper/relay_link.h"
 #include "keeper/secrets_holder.h"
@@ -33,8 +33,7 @@ struct network {
     /* Its task's or its own, or NULL. If a task's cannot take what is allowed, the network closes.
      */
     struct log *log;
-    struct log_budget budget;
-    bool log_is_full;
+    struct network_log entries;
     struct approvals_pending pending;
     size_t undelivered; /* connections for which the proxy has not sent PROXY_DELIVERED */
 };

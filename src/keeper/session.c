@@ -267,6 +267,17 @@ static int on_usage(struct session *session, struct exchange *exchange, struct e
     return 0;
 }
 
+static int on_masks(struct session *session, struct exchange *exchange, struct error *err)
+{
+    for (struct cursor *body = &exchange->request.body; cursor_left(body) > 0;) {
+        const char *value = cursor_str(body), *name = cursor_str(body);
+        if (body->failed)
+            return malformed(err);
+        network_log_mask(&session->network->entries, value, name);
+    }
+    return 0;
+}
+
 static int on_save(struct session *session, struct exchange *exchange, struct error *err)
 {
     const char *name = cursor_str(&exchange->request.body);
@@ -307,7 +318,7 @@ static const struct session_rule {
     {SESSION_RESUME, false, 0, on_resume},     {SESSION_END, false, 0, on_end},
     {SESSION_KEYRING, true, 0, on_keyring},    {SESSION_NETWORK, true, 0, on_policy},
     {SESSION_TRANSFER, false, 0, on_transfer}, {SESSION_SEARCH, false, 1, on_search},
-    {SESSION_USAGE, false, 0, on_usage},
+    {SESSION_USAGE, false, 0, on_usage},       {SESSION_MASKS, true, 0, on_masks},
 };
 
 static int handle(struct session *session, struct exchange *exchange, struct error *err)

@@ -196,6 +196,7 @@ static int open_and_fill(struct mcp_sandbox *box, bool keeps_work, struct error 
     r = sandbox_open(&box->sandbox, box->common->home, &spec, err);
     if (r < 0)
         return r;
+    session_mask(box->common->home, box->sandbox.name, box->log.masks);
     r = log_start(box, &spec, err);
     if (r < 0)
         return r;
@@ -381,6 +382,7 @@ int mcp_sandbox_roll_back(struct mcp_sandbox *box, const char *name,
         resume_as_it_was(box);
         return r;
     }
+    session_mask(home, box->sandbox.name, box->log.masks);
     bool memory = snapshot->saved.memory;
     results_resume(box->results, &box->sandbox, memory ? RESULTS_FROM_MEMORY : RESULTS_FROM_FILES);
     background_clear(&box->background);

@@ -164,6 +164,7 @@ static bool may_pass_on(const struct monitor_call *call, uint32_t request,
     case SESSION_KEYRING:
     case SESSION_NETWORK:
         return call->attached_fd < 0 && !call->grant->spec;
+    case SESSION_MASKS:
     case SESSION_TRANSFER:
     case SESSION_USAGE:
     case SESSION_DENIALS:

@@ -211,26 +211,15 @@ int on_document_open(struct monitor_call *call, struct error *err)
     return call->answer_fd < 0 ? err_sys(err, "open the document") : 0;
 }
 
-static int draft_receipt(void *log, struct buffer *draft, struct error *err)
-{
-    return receipt_draft(log, draft, err);
-}
-
 /* The client chooses the task, but not the bytes that are signed. */
 int on_receipt(struct monitor_call *call, struct error *err)
 {
-    AUTO_BUFFER struct buffer draft = {0};
     AUTO_LOG(log);
 
     int r = take_log(call, &log, NULL, err);
     if (r < 0)
         return r;
-    const struct child_job job = {"the log's reader",         draft_receipt, &log, &log.fd, 1,
-                                  &privilege_only_descriptors};
-    r = child_call(&job, &draft, err);
-    if (r < 0)
-        return r;
-    return receipt_sign(call->grant->home, &draft, &call->answer, err);
+    return receipt_make_apart(call->grant->home, &log, &call->answer, err);
 }
 
 int on_public_key(struct monitor_call *call, struct error *err)

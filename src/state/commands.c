@@ -1,4 +1,5 @@
 #include "state/commands.h"
+#include "client/session_link.h"
 
 #include "audit/recorder.h"
 #include "audit/task.h"
@@ -186,6 +187,8 @@ json_t *commands_masks(const struct record *record, const json_t *variables, jso
         json_object_update_missing(masks, sandbox->remembered);
     pthread_mutex_unlock(&lock);
     masking_add(masks, record->env);
+    if (has_own)
+        session_mask(&this_host.home, record->session, masks);
     if (*record->seed) /* it has had a keyring */
         secret_masks_add(masks, &this_host.home, record->session, owned);
     return masks;

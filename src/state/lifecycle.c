@@ -1,6 +1,5 @@
 #include "state/lifecycle.h"
 
-#include "audit/sandbox_log.h"
 #include "audit/task.h"
 #include "base/clock.h"
 #include "base/io.h"
@@ -8,6 +7,7 @@
 #include "state/admission.h"
 #include "state/commands.h"
 #include "state/ended.h"
+#include "state/sandbox_logs.h"
 #include "state/saved_state.h"
 #include "state/startup.h"
 #include "state/storage.h"
@@ -105,11 +105,16 @@ int lifecycle_end(const struct record *record, enum ending cause, struct error *
     int r = record_check(record, ON_END, err);
     if (r < 0)
         return r;
+    r = sandbox_logs_take(record, err);
+    if (r < 0)
+        return r;
     int64_t date_ms = clock_date_ms();
     ended_add(record, cause, date_ms);
     r = lifecycle_discard(record, err);
     if (r < 0) {
         ended_remove(record->id);
+        if (record_is_in_store(record))
+            sandbox_logs_let_go(record);
         return r;
     }
     commands_cut(record, "end");
@@ -251,8 +256,11 @@ static int start_from_store(struct record *stored, struct record *resumed, struc
     if (r < 0)
         return r;
     resumed->is_unsettled = true;
-    r = startup_run(resumed, ON_RESUME, err);
+    r = sandbox_logs_take(stored, err);
+    if (r == 0)
+        r = startup_run(resumed, ON_RESUME, err);
     if (r < 0) {
+        sandbox_logs_let_go(stored);
         storage->put(stored, true, &ignored);
         return r;
     }
@@ -260,6 +268,7 @@ static int start_from_store(struct record *stored, struct record *resumed, struc
     resumed->is_unsettled = false;
     if (r < 0) {
         lifecycle_discard(resumed, &ignored);
+        sandbox_logs_let_go(stored);
         return r;
     }
     return storage->put(resumed, false, err);
@@ -415,7 +424,7 @@ int lifecycle_roll_back(struct hold *hold, const struct record *snapshot, struct
     r = startup_run(&earlier, ON_ROLL_BACK, err);
     if (r < 0) {
         if (has_ended) /* its log has its end already */
-            sandbox_log_set_ended(&this_host.home, earlier.id, true, &(struct error){0});
+            sandbox_logs_let_go(&earlier);
         return r;
     }
     if (has_ended)

@@ -13,6 +13,7 @@ host_sources += files(
   'record_json.c',
   'recovery.c',
   'remote_passes.c',
+  'remote_logs.c',
   'remote_records.c',
   'remote_secrets.c',
   'rotation.c',

@@ -3,15 +3,22 @@
 #include "audit/recorder.h"
 #include "base/clock.h"
 #include "client/log_entries.h"
+#include "client/session_link.h"
 #include "state/ended.h"
 #include "state/hold.h"
+#include "state/remote_logs.h"
 #include "state/startup.h"
 #include "state/storage.h"
 #include "state/telemetry.h"
 #include "template/store.h"
 
+#include <pthread.h>
+
 #define TURN_US 250000
 #define SWEEP_EVERY_MS (UINT64_C(5) * 60 * 1000)
+#define STORE_SWEEP_EVERY_MS (UINT64_C(3600) * 1000)
+#define LEAST_SWEEP_EVERY_MS 1000
+#define SEND_AGAIN_MS 5000
 #define SWEEPS_PER_BOUND 16        /* so each bound is exceeded by that part at most */
 #define LEAST_LOG_BYTES (32 * KIB) /* with which any log counts towards the next sweep */
 
@@ -19,6 +26,8 @@ _Static_assert(ID_DIGITS == LOG_SANDBOX_DIGITS && OWNER_MAX < SANDBOX_LOG_OWNER_
                "a log must hold a record's names");
 
 static _Atomic uint64_t unswept_bytes;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static json_t *unsent; /* as keys, the ids of the ended logs that a node has yet to send */
 
 /* The log must be there before the sandbox is, so this says what it is about to run on. */
 static int begin(const struct record *record, const struct sandbox_spec *spec, bool is_new,
@@ -83,12 +92,78 @@ void sandbox_logs_adopt(const struct record *record)
     }
 }
 
+int sandbox_logs_take(const struct record *record, struct error *err)
+{
+    if (!record_is_in_store(record))
+        return 0;
+    int r = remote_logs_fetch(record->id, err);
+    if (r == -ECOMM)
+        return r;
+    if (r == 0)
+        r = sandbox_log_set_ended(&this_host.home, record->id, false, err);
+    if (r < 0 && r != -ENOENT) /* which is a sandbox that had no log */
+        telemetry_trouble(record->id, err->text);
+    return 0;
+}
+
+void sandbox_logs_let_go(const struct record *record)
+{
+    struct error ignored; /* the next sweep finds that the sandbox has gone */
+
+    sandbox_log_set_ended(&this_host.home, record->id, true, &ignored);
+}
+
+static bool is_attached(const char *id)
+{
+    struct sandbox_log_info info;
+    struct error ignored;
+    AUTO_LOG(log);
+
+    return sandbox_log_open(&log, &this_host.home, id, NULL, &info, &ignored) == 0 &&
+           (info.is_mcp || info.is_run);
+}
+
+/* The latest is this node's if the sandbox is here or has ended here. */
+static int fetch_unless_latest(const char *id, const char *owner, struct error *err)
+{
+    AUTO_RECORD(record);
+    AUTO_HOLD(hold);
+
+    int r = hold_take(&hold, id, err);
+    if (r < 0 || record_exists(&hold.record) || is_attached(id))
+        return r;
+    r = ended_load(id, NULL, &record, err);
+    if (r < 0 || record_exists(&record))
+        return r;
+    r = storage->find_elsewhere(id, &record, err);
+    if (r < 0 || (owner && record_exists(&record) && !str_equal(owner, record.owner)))
+        return r;
+    return remote_logs_fetch(id, err);
+}
+
 int sandbox_logs_find(const char *id, const char *owner, struct log *log,
                       struct sandbox_log_info *ret_info, struct error *err)
 {
+    int r = this_host.cluster && log_is_sandbox_id(id) ? fetch_unless_latest(id, owner, err) : 0;
+    if (r < 0)
+        return r;
     recorder_flush(id);
-    int r = sandbox_log_open(log, &this_host.home, id, owner, ret_info, err);
+    r = sandbox_log_open(log, &this_host.home, id, owner, ret_info, err);
+    if (r == -ENOENT && !this_host.keeps_logs)
+        return err_set(err, r,
+                       "no log of the sandbox '%.60s' was found: the server runs with --no-logs, "
+                       "and so keeps only the logs of tasks",
+                       id);
     return r;
+}
+
+void sandbox_logs_settle(const char *id)
+{
+    struct error ignored; /* the log is whole without what the keeper has yet to write */
+    AUTO_HOLD(hold);
+
+    if (hold_take(&hold, id, &ignored) == 0 && *hold.record.session)
+        session_ask(&this_host.home, hold.record.session, SESSION_DENIALS, NULL, NULL, &ignored);
 }
 
 void sandbox_logs_note_end(const char *id)
@@ -97,30 +172,86 @@ void sandbox_logs_note_end(const char *id)
     struct error ignored;
     AUTO_LOG(log);
 
-    sandbox_log_open(&log, &this_host.home, id, NULL, &info, &ignored);
+    if (sandbox_log_open(&log, &this_host.home, id, NULL, &info, &ignored) < 0)
+        return;
     unswept_bytes += MAX(info.size, LEAST_LOG_BYTES);
+    if (!this_host.cluster)
+        return;
+    pthread_mutex_lock(&lock);
+    unsent = unsent ?: json_object();
+    json_object_set(unsent, id, json_true());
+    pthread_mutex_unlock(&lock);
+}
+
+/* Returns whether there is one. */
+static bool peek_unsent(char id[ID_DIGITS + 1])
+{
+    pthread_mutex_lock(&lock);
+    const char *first = json_object_iter_key(json_object_iter(unsent));
+    snprintf(id, ID_DIGITS + 1, "%s", first ?: "");
+    pthread_mutex_unlock(&lock);
+    return *id != '\0';
+}
+
+/* Nobody who kills a sandbox waits for this. Returns false if the store is out of reach. */
+static bool send_ended(void)
+{
+    char id[ID_DIGITS + 1];
+    struct error err;
+
+    while (peek_unsent(id)) {
+        AUTO_HOLD(hold);
+        hold_key(&hold, id);
+        int r = remote_logs_send(id, &err);
+        if (r < 0)
+            telemetry_trouble(id, err.text);
+        if (r == -ECOMM)
+            return false;
+        pthread_mutex_lock(&lock);
+        json_object_del(unsent, id);
+        pthread_mutex_unlock(&lock);
+    }
+    return true;
+}
+
+void sandbox_logs_finish(void)
+{
+    send_ended();
 }
 
 /* The server stopped, or the disk was full, between the end and its entry. With no note of an end,
- * it stopped during the create. */
-static void end_if_gone(const char *id)
+ * the sandbox has left for a cluster's store, or else the server stopped during its create. */
+static int end_if_gone(const char *id, struct error *err)
 {
-    struct error ignored; /* the next sweep tries again */
     AUTO_RECORD(last);
     AUTO_HOLD(hold);
 
-    if (hold_take(&hold, id, &ignored) < 0 || record_exists(&hold.record) ||
-        ended_load(id, NULL, &last, &ignored) < 0)
-        return;
-    json_t *fields = record_exists(&last)
-                         ? telemetry_describe_end(last.cause, last.ended_ms)
-                         : telemetry_describe_failure("the server stopped while it created it");
-    recorder_end(&this_host.home, id, fields);
+    int r = hold_take(&hold, id, err);
+    if (r < 0 || record_exists(&hold.record))
+        return r;
+    r = ended_load(id, NULL, &last, err);
+    if (r < 0)
+        return r;
+    if (record_exists(&last)) {
+        recorder_end(&this_host.home, id, telemetry_describe_end(last.cause, last.ended_ms));
+        sandbox_logs_note_end(id);
+        return 0;
+    }
+    r = storage->find_elsewhere(id, &last, err);
+    if (r == -EXDEV || record_exists(&last))
+        return sandbox_log_set_ended(&this_host.home, id, true, err);
+    if (r == 0 && this_host.cluster)
+        r = remote_logs_fetch(id, err); /* after which it counts as ended, if the store had it */
+    if (r == 0)
+        recorder_end(&this_host.home, id,
+                     telemetry_describe_failure("the server stopped before it had stored it"));
+    return r;
 }
 
 static int sweep(struct error *err)
 {
     AUTO(sandbox_log_list_done) struct sandbox_log_list live = {0};
+    struct error ignored; /* the next sweep tries again */
 
     int r = sandbox_log_list(&this_host.home, &(struct sandbox_log_filter){.only_live = true},
                              &live, err);
@@ -129,7 +260,7 @@ static int sweep(struct error *err)
     for (size_t i = 0; i < live.count; i++) {
         const struct sandbox_log_info *info = &live.items[i];
         if (!info->is_mcp && !info->is_run && !hold_is_taken(info->id))
-            end_if_gone(info->id);
+            end_if_gone(info->id, &ignored);
     }
     return log_sweep(&this_host.home, err);
 }
@@ -137,16 +268,26 @@ static int sweep(struct error *err)
 void *sandbox_logs_keep_up(void *argument)
 {
     const struct log_bounds *bounds = argument;
-    uint64_t next_ms = 0;
+    uint64_t part_ms = MAX(bounds->age_ms / SWEEPS_PER_BOUND, LEAST_SWEEP_EVERY_MS);
+    uint64_t sweep_ms = 0, store_sweep_ms = 0, send_ms = 0;
     struct error err;
 
     for (;; usleep(TURN_US)) {
-        if (clock_ms() < next_ms && unswept_bytes <= bounds->total_bytes / SWEEPS_PER_BOUND)
+        uint64_t now = clock_ms();
+        if (now >= send_ms && !send_ended())
+            send_ms = clock_ms() + SEND_AGAIN_MS;
+        if (unswept_bytes > bounds->total_bytes / SWEEPS_PER_BOUND)
+            unswept_bytes = sweep_ms = store_sweep_ms = 0;
+        if (now >= sweep_ms) {
+            if (sweep(&err) < 0)
+                telemetry_trouble(NULL, err.text);
+            sweep_ms = clock_ms() + MIN(part_ms, SWEEP_EVERY_MS);
+        }
+        if (!this_host.cluster || now < store_sweep_ms)
             continue;
-        unswept_bytes = 0;
-        if (sweep(&err) < 0)
+        if (remote_logs_sweep(bounds, &err) < 0)
             telemetry_trouble(NULL, err.text);
-        next_ms = clock_ms() + MIN(bounds->age_ms / SWEEPS_PER_BOUND, SWEEP_EVERY_MS);
+        store_sweep_ms = clock_ms() + MIN(part_ms, STORE_SWEEP_EVERY_MS);
     }
     return NULL;
 }

@@ -14,13 +14,24 @@ bool sandbox_logs_provide(const struct record *record, const struct sandbox_spec
 /* Sees to it that a sandbox's id leads to a log, whichever release started it. */
 void sandbox_logs_adopt(const struct record *record);
 
+/* Before this node resumes or ends a sandbox: if that is in the store, fetches its log and makes it
+ * live. This fails while the store is out of reach, since the chain would otherwise fork. */
+int sandbox_logs_take(const struct record *record, struct error *err);
+/* The sandbox is not this host's after all, so its log here is only a copy. */
+void sandbox_logs_let_go(const struct record *record);
+
 /* As sandbox_log_open(), for a reader. On a node this fetches the store's copy if that is the
  * latest, and is -EXDEV if another node runs the sandbox. Do not have its hold. */
 int sandbox_logs_find(const char *id, const char *owner, struct log *log,
                       struct sandbox_log_info *ret_info, struct error *err);
 
+/* Notes the sandbox's death, or has its keeper write the decisions that wait, as for a receipt. */
+void sandbox_logs_settle(const char *id);
+
 /* A thread's function, which takes the server's struct log_bounds. It sweeps, and ends the logs
  * whose sandboxes have gone unrecorded. */
 void *sandbox_logs_keep_up(void *bounds);
-/* Brings the next sweep nearer. */
+/* Brings the next sweep nearer, and on a node has the log sent to the store. */
 void sandbox_logs_note_end(const char *id);
+/* Sends those, as the server stops. */
+void sandbox_logs_finish(void);

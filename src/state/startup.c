@@ -6,6 +6,7 @@
 #include "client/log_entries.h"
 #include "client/sandbox.h"
 #include "client/session_link.h"
+#include "state/commands.h"
 #include "state/keyrings.h"
 #include "state/rotation.h"
 #include "state/sandbox_logs.h"
@@ -122,6 +123,8 @@ static int open_session(struct record *record, enum record_event event, struct e
             return r;
         sandbox_logs_adopt(record);
     }
+    json_auto_t *masks = spec.log ? commands_masks(record, NULL, NULL) : NULL;
+    session_mask(&this_host.home, record->session, masks);
     record->image = sandbox.image;
     record->runtime_copy = sandbox.runtime_copy;
     record->has_no_disk = sandbox.has_no_disk;

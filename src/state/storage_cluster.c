@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "cluster/catalog_names.h"
 #include "cluster/saved_transfer.h"
+#include "state/remote_logs.h"
 #include "state/remote_passes.h"
 #include "state/remote_records.h"
 #include "state/remote_secrets.h"
@@ -44,6 +45,20 @@ static int remove_record(const struct record *record, struct error *err)
 static bool wants(const struct record *record)
 {
     return *record->saved.folder && !*record->task && !record->mounts;
+}
+
+/* Its log goes first, so that whichever node takes the sandbox finds that whole. */
+static int hand_over(struct record *record, struct error *err)
+{
+    struct error ignored; /* the next sweep finds that the sandbox has left */
+
+    int r = remote_logs_send(record->id, err);
+    if (r < 0)
+        return r;
+    r = remote_records_put(record, err);
+    if (record_is_in_store(record))
+        sandbox_log_set_ended(&this_host.home, record->id, true, &ignored);
+    return r;
 }
 
 static int fetch_archive(const char *archive, const struct record *record, struct error *err)
@@ -231,7 +246,7 @@ const struct storage storage_cluster = {
     .remove = remove_record,
     .refresh = remote_records_refresh,
     .wants = wants,
-    .hand_over = remote_records_put,
+    .hand_over = hand_over,
     .claim = remote_records_claim,
     .confirm = remote_records_confirm,
     .fetch_archive = fetch_archive,

@@ -105,9 +105,10 @@ static void count_and_say(enum event event, const struct record *record, const c
 void telemetry_event(enum event event, const struct record *record, const char *problem)
 {
     struct error ignored; /* it has happened, whatever the task's log can take */
-
     /* In a task, the entry "sandbox" says that it was created. */
-    if (event != EVENT_FAILED && (event != EVENT_CREATED || !*record->task))
+    bool is_told = event == EVENT_CREATED && *record->task;
+
+    if (!is_told && event != EVENT_FAILED)
         telemetry_log_change(record, names[event], &ignored);
     count_and_say(event, record, problem);
 }

@@ -33,6 +33,10 @@ enum session_request {
      * of its values that is in the text, u32 where, u32 its length and str its name. */
     SESSION_SEARCH,
     SESSION_USAGE, /* answered with struct usage_reading, and str its id in its log or "" */
+    SESSION_MASKS, /* any number of: str a value to keep out of the log, str its variable's name */
 };
 
 #define SESSION_SEARCH_BYTES (128 * KIB)
+#define SESSION_MASKS_MAX 200
+#define SESSION_MASK_BYTES \
+    160 /* of a value. The proxy cuts a path, so no long one would be whole */

@@ -12,6 +12,7 @@ import pytest
 from e2b import NotFoundException, Sandbox
 from harness import children_of, wait_until
 from hogs import COMMAND
+from own_logs import causes_logged, changes, logged
 from service import note_of, with_note
 
 
@@ -62,7 +63,13 @@ def test_cause_is_told_and_rollback_brings_it_back(service, how):
     with pytest.raises(NotFoundException):
         Sandbox.connect(sandbox)
 
+    wait_until(lambda: causes_logged(service.home, sandbox), "the log's end")
+    assert causes_logged(service.home, sandbox) == [cause]
+    assert len(logged(service.home, sandbox, "failure")) == (how in ("guest", "SIGTERM"))
+
     service.output("rollback", sandbox)
+    assert changes(service.home, sandbox)[-1] == "rolled_back"
+    assert (service.home / "live-logs" / sandbox).exists()
     assert (note_of(service, sandbox), causes(service)[sandbox]) == ("kept", None)
     assert service.output("exec", sandbox, "printenv", "A") == "set"
 
