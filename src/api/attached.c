@@ -5,9 +5,13 @@
 #include "api/settings.h"
 #include "api/templates.h"
 #include "audit/budget.h"
+#include "audit/recorder.h"
 #include "base/clock.h"
+#include "client/log_entries.h"
 #include "state/keyrings.h"
 #include "state/lifecycle.h"
+#include "state/sandbox_logs.h"
+#include "state/telemetry.h"
 
 int attached_admit(struct attached *attached, const struct client *client, struct error *err)
 {
@@ -30,6 +34,7 @@ void attached_done(struct attached *attached)
     live_run_leave(&attached->live);
     admission_leave(&attached->place);
     task_close(&attached->task);
+    log_close(&attached->own_log);
     buffer_done(&attached->keyring);
     record_done(&attached->record);
 }
@@ -164,7 +169,7 @@ static int take_secrets(struct attached *attached, struct error *err)
     return keyrings_prepare(record, &attached->keyring, err);
 }
 
-static const struct field fields[] = {
+static const struct field own_fields[] = {
     {"template", JSON_STRING},
     {"isolation", JSON_STRING},
     {"writable", JSON_TRUE},
@@ -202,9 +207,9 @@ int attached_settle(struct attached *attached, const struct client *client, json
 {
     struct sandbox_spec *spec = &attached->spec;
     struct record *record = &attached->record;
-    json_auto_t *own = fields_take(order, fields);
+    json_auto_t *own = fields_take(order, own_fields);
 
-    int r = fields_check(own, fields, "", err);
+    int r = fields_check(own, own_fields, "", err);
     if (r < 0)
         return r;
     r = take_machine(attached, client, own, default_template, err);
@@ -227,4 +232,75 @@ int attached_settle(struct attached *attached, const struct client *client, json
     spec->public_only = record->public_only;
     spec->keyring = cursor_over(attached->keyring.data, attached->keyring.len);
     return 0;
+}
+
+static int begin_own_log(struct attached *attached, const char *prompt, struct error *err)
+{
+    const struct record *record = &attached->record;
+    const struct sandbox planned = {.image = record->image, .limits = record->limits};
+    struct sandbox_log_info info = {.is_mcp = attached->is_mcp, .is_run = !attached->is_mcp};
+    json_t *fields = log_entry_sandbox(&attached->spec, &planned);
+
+    SET_TEXT(info.id, record->id);
+    SET_TEXT(info.owner, record->owner);
+    json_object_set_new(fields, "metadata", json_object());
+    if (prompt)
+        json_object_set_new(fields, "prompt", json_string(prompt));
+    int r = recorder_begin(&this_host.home, &info, attached->spec.labels, fields, err);
+    if (r < 0)
+        return r;
+    r = sandbox_log_open(&attached->own_log, &this_host.home, record->id, NULL, NULL, err);
+    if (r < 0) {
+        recorder_end(&this_host.home, record->id, telemetry_describe_failure(err->text));
+        return r;
+    }
+    attached->spec.log = &attached->own_log;
+    return 0;
+}
+
+static bool asks_for_approvals(const struct record *record)
+{
+    AUTO_POLICY struct policy policy = {0};
+    struct error ignored; /* it has been read before */
+
+    return *record_policy(record) && policy_load(&policy, record_policy(record), &ignored) == 0 &&
+           policy_asks(&policy);
+}
+
+int attached_begin_log(struct attached *attached, const char *prompt, bool is_needed,
+                       struct error *err)
+{
+    const struct record *record = &attached->record;
+
+    if (*record->task)
+        return sandbox_log_link(&this_host.home, record->id, record->task, err);
+    is_needed |= asks_for_approvals(record);
+    if (!this_host.keeps_logs && is_needed)
+        return err_set(err, -ENOTSUP,
+                       "receipts and approvals need a log, and this server has --no-logs; give a "
+                       "task");
+    int r = this_host.keeps_logs ? begin_own_log(attached, prompt, err) : 0;
+    if (r == 0 || is_needed)
+        return r;
+    telemetry_trouble(record->id, err->text);
+    return 0;
+}
+
+void attached_end_log(struct attached *attached, const char *cause, const char *problem)
+{
+    const struct live_run *live = &attached->live;
+    const char *id = attached->record.id;
+    struct error ignored; /* it has ended, whatever its task's log can take */
+
+    if (*live->why.text)
+        cause = live->has_hung_up ? "disconnected" : ending_name(live->cause);
+    json_t *fields = json_pack("{s:s, s:s, s:o*}", "change", "ended", "cause", cause, "error",
+                               problem ? json_text(problem) : NULL);
+    if (*attached->record.task) {
+        log_add(&attached->task.log, "lifecycle", 0, fields, &ignored);
+        return;
+    }
+    recorder_end(&this_host.home, id, fields);
+    if (attached->spec.log)
+        sandbox_logs_note_end(id);
 }

@@ -4,6 +4,7 @@
 #include "api/build_queue.h"
 #include "api/fields.h"
 #include "api/lists.h"
+#include "api/query.h"
 #include "api/template_views.h"
 #include "base/clock.h"
 
@@ -232,14 +233,16 @@ static json_t *report_from_history(const struct client *client, uint64_t first, 
 int builds_report(struct client *client, struct error *err)
 {
     const char *target = client->link.reader.head.text;
-    AUTO_FREE char *offset = http_query(target, "logsOffset");
     AUTO_VISIBLE(template);
-    uint64_t limit = 0;
+    uint64_t limit = 0, first = 0;
 
     int r = lists_read_limit(target, &limit, err);
     if (r < 0)
         return r;
-    json_t *view = report_from_history(client, strtoull(offset ?: "", NULL, 10), limit);
+    r = query_number(client, "logsOffset", &first, err);
+    if (r < 0)
+        return r;
+    json_t *view = report_from_history(client, first, limit);
     if (view)
         return client_answer(client, 200, view);
 

@@ -16,15 +16,19 @@
 
 /* The SDKs know a sandbox that has ended by these words. */
 #define NOT_RUNNING "The sandbox %s was not found: it is paused, has been killed, or has timed out"
+#define NOT_KNOWN "The sandbox %s was not found: no sandbox has that id, or it ended long ago"
 
-static int not_running(const char *id, struct error *err)
+/* `was_there` says that the request has found its record. */
+static int not_running(const char *id, bool was_there, struct error *err)
 {
     AUTO_RECORD(last);
 
     ended_load(id, NULL, &last, err); /* a failure loses only the cause */
     if (record_exists(&last))
         return ended_refuse(id, NULL, -EHOSTDOWN, err);
-    return err_set(err, -EHOSTDOWN, NOT_RUNNING, id);
+    if (was_there)
+        return err_set(err, -EHOSTDOWN, NOT_RUNNING, id);
+    return err_set(err, -EHOSTDOWN, NOT_KNOWN, id);
 }
 
 /* For one whose record may not know yet that it has died. */
@@ -35,7 +39,7 @@ static int not_running_now(const char *id, struct error *err)
     int r = hold_take(&hold, id, err);
     if (r < 0)
         return r;
-    return not_running(id, err);
+    return not_running(id, true, err);
 }
 
 static int check_room_for_upload(const struct http_head *request, uint16_t port, struct error *err)
@@ -98,7 +102,8 @@ static int connect_guest(struct client *client, const struct record *record,
     char key[sizeof(client->guest_key)];
 
     if (!record_is_running(record))
-        return not_running(record->id, err);
+        return err_set(err, -EHOSTDOWN,
+                       "The sandbox %s was not found: it is paused; resume it first", record->id);
     snprintf(key, sizeof(key), "%s:%u:%u", record->session, service, visited);
     if (client->guest.fd >= 0 && str_equal(key, client->guest_key) && port_is_service(port) &&
         !http_link_is_stirred(&client->guest))
@@ -107,7 +112,7 @@ static int connect_guest(struct client *client, const struct record *record,
     client->guest_labels = 0;
     int fd = session_dial(&this_host.home, record->session, service, visited, err);
     if (fd == -ESRCH)
-        return not_running(record->id, err);
+        return not_running(record->id, true, err);
     if (fd < 0)
         return fd;
     memcpy(client->guest_key, key, sizeof(key));
@@ -126,13 +131,10 @@ static int connect_patiently(struct client *client, const char *id,
     if (r < 0)
         return r;
     if (!record_exists(&hold.record))
-        return not_running(id, err);
-    bool has_memory = hold.record.state == RECORD_FROZEN || hold.record.saved.memory;
-    if (hold.record.auto_resume && has_memory) {
-        r = lifecycle_resume(&hold, DEFAULT_TIMEOUT_MS, err);
-        if (r < 0)
-            return r;
-    }
+        return not_running(id, true, err);
+    r = lifecycle_resume_on_use(&hold, err);
+    if (r < 0)
+        return r;
     return connect_guest(client, &hold.record, destination, err);
 }
 
@@ -221,7 +223,7 @@ static int find_record(const struct client *client, const char *id, struct recor
     if (r < 0)
         return r;
     if (!record_exists(&hold.record))
-        return not_running(wanted, err);
+        return not_running(wanted, false, err);
     record_replace(record, &hold.record);
     return 0;
 }
@@ -294,7 +296,7 @@ static int has_owners_key(struct client *client, const struct record *record,
     if (r < 0)
         return r;
     if (!str_equal(client->owner, record->owner))
-        return err_set(err, -EHOSTDOWN, NOT_RUNNING, record->id);
+        return err_set(err, -EHOSTDOWN, NOT_KNOWN, record->id);
     if (!client->may_act)
         return err_set(err, -EPERM, "an approver's key cannot use a sandbox's commands or files");
     return true;

@@ -12,6 +12,7 @@
 #include <inttypes.h>
 
 #define PAGE_MAX 100
+#define ONE_ORDER "this list has the newest first; leave out order"
 
 struct filter {
     char *states, *template;
@@ -35,6 +36,17 @@ static int read_limit(const char *target, uint64_t most, uint64_t *ret_limit, st
         return err_set(err, -EINVAL, "limit must be a number from 1 up");
     *ret_limit = MIN(limit, most);
     return 0;
+}
+
+bool lists_has_only(const char *words, const char *known)
+{
+    char word[TAG_MAX + 1];
+
+    while (tags_next(&words, word)) {
+        if (!tags_include(known, word))
+            return false;
+    }
+    return true;
 }
 
 int lists_read_limit(const char *target, uint64_t *ret_limit, struct error *err)
@@ -80,10 +92,13 @@ static int read_filter(const char *target, struct filter *filter, struct error *
 
     /* It comes with commas, or several times over. */
     for (const char *next = strchr(target, '?'); next; next = strchr(next + 1, '&')) {
-        if (str_starts(next + 1, "state="))
-            percent_take(&states, next + 1, strcspn(next + 1, "&"), false);
+        if (!str_starts(next + 1, "state="))
+            continue;
+        const char *value = next + 1 + strlen("state=");
+        percent_take(&states, value, strcspn(value, "&"), false);
+        buffer_printf(&states, ",");
     }
-    *filter = (struct filter){states.len ? strdup(buffer_text(&states) ?: "") : NULL,
+    *filter = (struct filter){states.len > strlen(",") ? strdup(buffer_text(&states) ?: "") : NULL,
                               http_query(target, "template"), 0, json_object()};
     for (char *rest = metadata, *pair; (pair = strsep(&rest, "&"));) {
         const char *equals = strchr(pair, '=');
@@ -94,6 +109,9 @@ static int read_filter(const char *target, struct filter *filter, struct error *
             json_object_set_new(filter->metadata, json_string_value(key),
                                 decode_twice(equals + 1, strlen(equals + 1)));
     }
+    if (filter->states && !lists_has_only(filter->states, "running,paused"))
+        return err_set(err, -EINVAL,
+                       "state must be running or paused; /cloche/v1/ended has the rest");
     if (after && !clock_parse(after, &filter->started_after_ms))
         return err_set(err, -EINVAL, "startedAfter must be like 2030-01-31T12:00:00Z");
     return 0;
@@ -252,7 +270,7 @@ int lists_ended(struct client *client, struct error *err)
     if (r < 0)
         return r;
     if (page.ascending)
-        return err_set(err, -ENOTSUP, "this list has the newest first; leave out order");
+        return err_set(err, -ENOTSUP, ONE_ORDER);
     if (!*page.after_id)
         recovery_find_deaths();
     r = db_run(
@@ -278,6 +296,8 @@ int lists_snapshots(struct client *client, struct error *err)
     int r = lists_read_page(target, PAGE_MAX, &page, err);
     if (r < 0)
         return r;
+    if (page.ascending)
+        return err_set(err, -ENOTSUP, ONE_ORDER);
     r = refresh(client, STORAGE_SNAPSHOTS, err);
     if (r < 0)
         return r;

@@ -24,3 +24,6 @@ int lists_read_page(const char *target, uint64_t most, struct page *page, struct
 bool lists_want_remote(const struct client *client);
 /* How many items a page is to have, by the request's query. */
 int lists_read_limit(const char *target, uint64_t *ret_limit, struct error *err);
+
+/* For a filter. Both have commas between their words. */
+bool lists_has_only(const char *words, const char *known);

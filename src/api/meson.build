@@ -14,6 +14,7 @@ api_sources = files(
   'drain.c',
   'e2b_logs.c',
   'events.c',
+  'execs.c',
   'fields.c',
   'https.c',
   'inward.c',

@@ -6,6 +6,7 @@
 #include "api/console_sessions.h"
 #include "api/e2b_logs.h"
 #include "api/events.h"
+#include "api/execs.h"
 #include "api/inward.h"
 #include "api/keys.h"
 #include "api/lists.h"
@@ -23,6 +24,7 @@
 #include "api/unknown_routes.h"
 #include "api/uploads.h"
 #include "base/encoding.h"
+#include "base/text.h"
 #include "net/connections.h"
 #include "net/console_page.h"
 #include "net/listener.h"
@@ -123,6 +125,7 @@ static const struct route {
     {"GET", "/cloche/v1/sandboxes/*", overview_get, FOR_READERS},
     {"GET", "/cloche/v1/sandboxes/*/usage", overview_get_usage, FOR_READERS},
     {"GET", "/cloche/v1/sandboxes/*/log", log_routes_send_sandbox, FOR_READERS},
+    {"POST", "/cloche/v1/sandboxes/*/exec", execs_perform, FOR_COMMANDS},
     {"GET", "/cloche/v1/ended", lists_ended, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_ACTORS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_READERS},
@@ -244,6 +247,19 @@ static int refuse_unknown_route(struct client *client, struct error *err)
     return unknown_routes_refuse(request, err);
 }
 
+/* Names go on to the database and into JSON, and a NUL would make one another. */
+static int check_target(const char *target, struct error *err)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    AUTO_BUFFER struct buffer text = {0};
+
+    percent_take(&bytes, target, strlen(target), false);
+    if (!text_to_utf8(&text, bytes.data, bytes.len) ||
+        strlen(buffer_text(&bytes) ?: "") < bytes.len)
+        return err_set(err, -EINVAL, "the path and the query must be UTF-8, with no NUL");
+    return 0;
+}
+
 static int serve_control_plane(struct client *client, struct error *err)
 {
     const struct route *route = find_route(client);
@@ -255,6 +271,9 @@ static int serve_control_plane(struct client *client, struct error *err)
     if (route->audience == FOR_UPLOADS)
         return route->handle(client, err);
     int r = authorise(client, route, err);
+    if (r < 0)
+        return r;
+    r = check_target(client->link.reader.head.text, err);
     if (r < 0)
         return r;
     r = route->audience == FOR_COMMANDS ? 0 : body_read(&client->link, &body, err);

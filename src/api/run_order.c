@@ -2,6 +2,8 @@
 
 #include "api/command_fields.h"
 
+#define PROMPT_MAX_BYTES (16 * KIB)
+
 static const struct field fields[] = {
     COMMAND_FIELDS,
     {"code", JSON_STRING},
@@ -159,6 +161,9 @@ static int take_results(struct run_order *order, const json_t *object, struct er
         return err_set(
             err, -EINVAL,
             "the task has its prompt already, which cannot change; leave out \"prompt\"");
+    if (strlen(order->prompt ?: "") > PROMPT_MAX_BYTES)
+        return err_set(err, -EFBIG, "\"prompt\" may have at most %s; give a longer one to a task",
+                       format_size(PROMPT_MAX_BYTES).text);
     if (json_object_get(object, "version") && json_get_int(object, "version") != 1)
         return err_set(err, -EINVAL, "\"version\" must be 1");
     int r = fields_read_quantity(object, "max_artifacts", parse_count, &run->max_artifacts, err);

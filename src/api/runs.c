@@ -5,10 +5,14 @@
 
 #include "api/long_answer.h"
 #include "api/run_order.h"
+#include "audit/recorder.h"
+#include "client/command_entries.h"
 #include "client/log_entries.h"
+#include "client/masking.h"
 #include "run/outcome.h"
 #include "run/transfer.h"
 #include "state/startup.h"
+#include "state/telemetry.h"
 #include "wire/monitor_link.h"
 
 #define ARTIFACTS_PATH_BYTES (8 * MIB)
@@ -19,6 +23,7 @@ struct job {
     struct run_report report;
     struct spool output[LANE_COUNT], artifacts;
     struct packet receipt;
+    json_t *masks, *mark; /* for a log that only records */
 };
 
 static void job_done(struct job *job)
@@ -28,18 +33,67 @@ static void job_done(struct job *job)
     spool_done(&job->output[LANE_ERR]);
     spool_done(&job->artifacts);
     packet_done(&job->receipt);
+    json_decref(job->masks);
+}
+
+/* In a task, or for a receipt, run.c logs the run whole or fails it. Any other log is bounded. */
+static bool only_records(const struct job *job)
+{
+    return job->order->run.sandbox.log && !run_log(&job->order->run);
 }
 
 static int log_file(const struct job *job, const char *event, unsigned labels, json_t *fields,
                     struct error *err)
 {
-    return log_add(run_log(&job->order->run), event, labels, fields, err);
+    if (!only_records(job))
+        return log_add(run_log(&job->order->run), event, labels, fields, err);
+    const char *path = json_get_text(fields, "path", "");
+    json_auto_t *masked = json_object();
+    command_entry_set_text(masked, "path", path, strlen(path), job->masks);
+    json_object_update(fields, masked);
+    recorder_add(&this_host.home, job->attached->record.id, event, labels, fields);
+    return 0;
+}
+
+/* Returns the mark for its result, or NULL. */
+static json_t *record_command(const struct job *job, unsigned labels)
+{
+    const struct run *run = &job->order->run;
+    const char *code = run->inputs.tree.script;
+
+    if (!only_records(job))
+        return NULL;
+    json_t *fields = json_pack("{s:s, s:I}", "user", run->sandbox.limits.writable ? "root" : "user",
+                               "time_limit_ms", (json_int_t)run->timeout_ms);
+    command_entry_set_argv(fields, job->order->words, job->masks);
+    if (code && !(inputs_labels_of(&run->inputs, "-") & LABEL_PRIVATE))
+        command_entry_set_text(fields, "code", code, strlen(code), job->masks);
+    return recorder_add_command(&this_host.home, job->attached->record.id, labels, fields);
+}
+
+/* Once, and ahead of the artifacts' entries. */
+static void record_result(struct job *job)
+{
+    const struct run_report *report = &job->report;
+
+    if (!job->mark)
+        return;
+    json_t *fields = report->ran
+                         ? json_pack("{s:i, s:s}", "exit_code", run_exit_status(&report->result),
+                                     "ended_by", run_ending(&report->result))
+                         : command_result_without_status("end");
+    json_object_set_new(fields, "duration_ms",
+                        json_integer((json_int_t)report->phase_us[PHASE_EXEC] / 1000));
+    recorder_add_result(&this_host.home, job->attached->record.id, job->mark, fields);
+    job->mark = NULL;
 }
 
 static int on_open(void *context, struct sandbox *sandbox, struct error *err)
 {
     struct job *job = context;
 
+    if (!job->order->run.task)
+        telemetry_log_change(&job->attached->record, "created", err);
     return live_run_watch(&job->attached->live, sandbox->control_fd, err);
 }
 
@@ -89,6 +143,7 @@ static int collect(void *context, struct sandbox *sandbox, struct run_report *re
     const struct artifact_sink sink = {keep_artifact, &job->artifacts, ARTIFACTS_PATH_BYTES};
     struct error second;
 
+    record_result(job);
     int r = transfer_artifacts_into(sandbox, job->order->run.max_artifacts, &sink,
                                     &report->artifacts, err);
     /* Those that came before a failure are returned, unless they cannot be logged. */
@@ -109,27 +164,53 @@ static int refuse_start(const struct job *job, int code)
     return startup_code_for_client(code);
 }
 
+static int execute(struct job *job, struct sandbox *sandbox, struct error *err)
+{
+    const struct run *run = &job->order->run;
+
+    int r = run_begin(run, &this_host.home, sandbox, &job->report, err);
+    if (r < 0)
+        return refuse_start(job, r);
+    job->mark = record_command(job, sandbox->labels);
+    r = run_execute(run, sandbox, &job->report, err);
+    record_result(job);
+    return r < 0 ? -EINPROGRESS : 0;
+}
+
+static const char *cause_of_end(const struct run_report *report, int code)
+{
+    if (code < 0)
+        return "failed";
+    return report->result.outcome >= OUTCOME_MEMORY ? run_ending(&report->result) : "finished";
+}
+
 static int perform(struct job *job, struct error *err)
 {
+    json_auto_t *about =
+        json_pack("{s:s, s:s}", "kind", "run", "owner", job->attached->record.owner);
     struct live_run *live = &job->attached->live;
     struct run *run = &job->order->run;
     struct sandbox sandbox = SANDBOX_NONE;
 
+    job->masks = json_object();
+    masking_add(job->masks, job->attached->record.env);
+    run->sandbox.log = job->attached->spec.log;
+    run->logs_all = job->order->wants_receipt;
+    run->about = about;
     run->context = run->inputs.tree.context = job;
     run->on_open = on_open;
     run->on_output = keep_output;
     run->inputs.tree.write = job->order->files.count > 0 ? write_inputs : NULL;
     run->collect = job->order->wants_artifacts ? collect : NULL;
 
-    int r = run_begin(run, &this_host.home, &sandbox, &job->report, err);
-    if (r < 0)
-        r = refuse_start(job, r);
-    else if (run_execute(run, &sandbox, &job->report, err) < 0)
-        r = -EINPROGRESS;
+    int r = execute(job, &sandbox, err);
     live_run_unwatch(live);
     run_end(&sandbox, &job->report);
+    run->about = NULL;
     if (r < 0 && *live->why.text)
-        return err_set(err, -EINPROGRESS, "the run was ended, because %s", live->why.text);
+        r = err_set(err, live->cause == ENDING_KILLED ? -EBUSY : -EINPROGRESS,
+                    "the run was ended, because %s", live->why.text);
+    attached_end_log(job->attached, cause_of_end(&job->report, r), r < 0 ? err->text : NULL);
     return r;
 }
 
@@ -221,12 +302,10 @@ int runs_perform(struct client *client, struct error *err)
     r = run_order_read(&order, &attached, client, &body, err);
     if (r < 0)
         return r;
-    if (order.wants_receipt && !order.run.task)
-        return err_set(err, -ENOTSUP, "a \"receipt\" needs a \"task\"");
-    r = perform(&job, err);
+    r = attached_begin_log(&attached, order.prompt, order.wants_receipt, err);
     if (r < 0)
-        log_add(run_log(&order.run), "failure", 0,
-                json_pack("{s:o}", "error", json_text(err->text)), &second);
+        return r;
+    r = perform(&job, err);
     if (r < 0 && !job.report.ran)
         return r;
     int signing = order.wants_receipt ? fetch_receipt(&job, r < 0 ? &second : err) : 0;

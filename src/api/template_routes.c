@@ -161,6 +161,8 @@ static int fill_page(const struct client *client, const struct visible_template 
     int r = lists_read_limit(target, &limit, err);
     if (r < 0)
         return r;
+    if (statuses && !lists_has_only(statuses, "waiting,building,ready,error"))
+        return err_set(err, -EINVAL, "statuses can have waiting, building, ready and error");
     for (char *letter = tags; letter && *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
     for (size_t i = 0; i < json_array_size(builds); i++) {

@@ -297,9 +297,10 @@ static int route(void *context, struct error *err)
     client->link.deadline_ms = clock_ms() + REPEATABLE_MS;
     r = client->can_repeat ? http_link_read_all(&client->link, &client->body, REPEATABLE_BYTES) : 0;
     client->link.deadline_ms = 0;
+    if (r == -EFBIG)
+        return err_set(err, r, "this request's body may have at most 1 MiB");
     if (r < 0)
-        return err_set(err, r == -EFBIG ? r : -EINVAL,
-                       "the request was cut short, or its body has more than 1 MiB");
+        return err_set(err, -EINVAL, "the request's body was cut short, or came too slowly");
     if (!destination.port)
         return control(client, err);
     if (!*destination.id) {

@@ -125,6 +125,8 @@ int destination_refuse_unknown(const struct http_head *request, struct error *er
 {
     const char *token = http_get(request, ACCESS_TOKEN_HEADER) ?: "";
 
+    if (!signed_request_is(request) && !*token && http_get(request, "X-API-Key"))
+        return err_set(err, -EINVAL, "name the sandbox in the header E2b-Sandbox-Id");
     if (signed_request_is(request) || strspn(token, "0123456789abcdef") != TOKEN_DIGITS)
         return err_set(err, -ENOKEY, NO_ACCESS);
     return err_set(err, -EHOSTDOWN,

@@ -36,6 +36,7 @@ struct run {
     const char *out_path, *patch_path; /* as the user gave them */
     /* For the API, which has no folders. The functions may be NULL. */
     bool is_confined; /* already, and so run_confine() does nothing */
+    json_t *about;    /* more fields of its "sandbox" entry in a task, or NULL */
     bool logs_all;    /* as in a task, although the sandbox's log is its own */
     int (*on_open)(void *context, struct sandbox *sandbox, struct error *err);
     /* Brings out the files, in place of `out_fd`. */

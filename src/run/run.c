@@ -258,6 +258,7 @@ static int open_sandbox(const struct run *run, const struct home *home, struct s
     if (r < 0 || !run->task)
         return r;
     json_t *entry = log_entry_sandbox(&run->sandbox, sandbox);
+    json_object_update(entry, run->about);
     return budget_admit_sandbox(run->task, sandbox->labels, entry, err);
 }
 

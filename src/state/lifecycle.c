@@ -321,6 +321,14 @@ int lifecycle_resume(struct hold *hold, int64_t timeout_ms, struct error *err)
     return resume(hold, &resumed, err);
 }
 
+int lifecycle_resume_on_use(struct hold *hold, struct error *err)
+{
+    bool has_memory = hold->record.state == RECORD_FROZEN || hold->record.saved.memory;
+
+    return hold->record.auto_resume && has_memory ? lifecycle_resume(hold, DEFAULT_TIMEOUT_MS, err)
+                                                  : 0;
+}
+
 int lifecycle_wake(struct hold *hold, struct error *err)
 {
     if (!record_is_drained(&hold->record))

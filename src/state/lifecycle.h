@@ -31,6 +31,8 @@ int lifecycle_move_to_store(struct hold *hold, struct error *err);
 /* After a step that was cut short: makes its session run or stay frozen, as the record says. */
 void lifecycle_reconcile(const struct record *record);
 int lifecycle_resume(struct hold *hold, int64_t timeout_ms, struct error *err);
+/* The same, if it is paused with its memory and was created with autoResume. */
+int lifecycle_resume_on_use(struct hold *hold, struct error *err);
 
 /* For a drain: saves it by the best means that its tier has, and hands it to any store. */
 int lifecycle_evacuate(struct hold *hold, struct error *err);

@@ -68,8 +68,10 @@ static bool attend(struct live_run *run, bool has_hung_up)
     eventfd_read(run->wake_fd, &requests);
     pthread_mutex_lock(&lock);
     bool is_watched = run->is_watched;
-    if (is_watched && has_hung_up)
+    if (is_watched && has_hung_up) {
+        run->has_hung_up = !*run->why.text;
         end(run, ENDING_KILLED, "its client hung up");
+    }
     pthread_mutex_unlock(&lock);
     if (!is_watched || has_hung_up)
         return false;

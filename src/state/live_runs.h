@@ -12,6 +12,7 @@ struct live_run {
     /* Read these after live_run_unwatch(). If it was ended from outside, they say why. */
     enum ending cause;
     struct error why;
+    bool has_hung_up; /* which is a kill, by its client */
 
     struct live_run *next;
     bool is_watched;

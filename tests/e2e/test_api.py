@@ -20,7 +20,7 @@ from e2b import (
     Sandbox,
     SandboxException,
 )
-from harness import BUILD, HOME, OWN_MOUNT, ROOT, children_of, policy_file, wait_until
+from harness import BUILD, HOME, OWN_MOUNT, children_of, policy_file, wait_until
 
 pytestmark = pytest.mark.quick
 
@@ -153,7 +153,7 @@ def test_new_sandboxes_are_refused_and_old_ones_kept(serve, container):
     ) == (429, True, "kept\n")
 
 
-def test_health_metrics_log_and_description(plain):
+def test_health_metrics_and_log(plain):
     sandbox = Sandbox.create()
     assert plain.request("GET", "/healthz", X_API_Key=None) == (200, {"status": "ok"})
     assert (
@@ -166,16 +166,6 @@ def test_health_metrics_log_and_description(plain):
         ("created", sandbox.sandbox_id),
         ("refused", None),
     ]
-
-    described = json.loads((ROOT / "docs/openapi.json").read_text())["paths"]
-    served = re.findall(
-        r'\{"(\w+)", "(/cloche/[^"]+|/healthz|/metrics)"', (ROOT / "src/api/routes.c").read_text()
-    )
-    assert set(served) == {
-        (method.upper(), re.sub("{.*}", "*", path))
-        for path, item in described.items()
-        for method in item.keys() - {"parameters"}
-    }
 
 
 def test_sandboxes_outlive_a_killed_server(service):

@@ -5,13 +5,19 @@ import http.client
 import json
 import os
 import re
+import ssl
 from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from console_session import Site
 from harness import PATIENCE, children_of, policy_file, wait_until
+from images import bring, busybox, layout
+from own_logs import causes_logged, logged
+from store import NODE, Store, free_port, set_up
 
 RUN = "/cloche/v1/run"
 SLEEP = {"command": ["sleep", "600"], "timeout": "10m"}
@@ -46,10 +52,6 @@ def under_way(service, body, **headers):
         connection.request("POST", RUN, json.dumps(body), usual | headers)
         wait_until(lambda: service.cloche.status()["sandboxes"] == 1, "the run's sandbox")
         yield connection
-
-
-def wait_for_no_sandbox(service):
-    wait_until(lambda: service.cloche.status()["sandboxes"] == 0, "the run to end")
 
 
 EVERYTHING = r"""
@@ -197,7 +199,7 @@ def test_a_run_counts_against_the_quota_and_ends_with_its_client(plain):
         for path, body in (RUN, TRUE), ("/sandboxes", {}):
             status, answer = plain.request("POST", path, body, X_API_Key=key["X-API-Key"])
             assert (status, "quota is 1" in answer["message"]) == (429, True)
-    wait_for_no_sandbox(plain)
+    wait_until(lambda: plain.cloche.status()["sandboxes"] == 0, "the run to end")
     wait_until(
         lambda: plain.request("POST", RUN, TRUE, X_API_Key=key["X-API-Key"])[0] == 200, "room"
     )
@@ -259,10 +261,103 @@ def test_a_run_in_a_task_obeys_its_grant_and_is_in_its_receipt(plain):
     assert plain.cloche.command("verify", "receipt").returncode == 0
     log = plain.request("GET", f"/cloche/v1/tasks/{task}/log")[1]
     events = [json.loads(line)["event"] for line in log.splitlines()]
-    assert events == ["task", "sandbox", "input", "command", "result", "artifact"]
+    assert events == ["task", "sandbox", "input", "command", "result", "artifact", "lifecycle"]
     assert "max_sandboxes" in plain.request("POST", RUN, body)[1]["message"]
     assert b"--inputs" in plain.cloche.command("replay", "--offline", "receipt").stderr
     Path("inputs").mkdir()
     Path("inputs/a").write_text("text")
     assert plain.cloche.command("replay", "--offline", "--inputs=inputs", "receipt").returncode == 0
     plain.output("task", "rm", task)
+
+
+def test_each_run_leaves_a_log_and_can_have_a_receipt(plain):
+    more = {"files": [FILE], "env": {"TOKEN": OLD}}
+    body = shell(f"cp a b; curl -s denied.test; test {OLD}", **more)
+    sandbox = run(plain, body)["sandboxID"]
+    first, *rest = logged(plain.home, sandbox)
+    assert (first["kind"], first["owner"]) == ("run", "default")
+    events = "lifecycle input command network result artifact"
+    assert [*dict.fromkeys(entry["event"] for entry in rest)] == events.split()
+    assert causes_logged(plain.home, sandbox) == ["finished"]
+    assert OLD not in json.dumps(rest)
+
+    answer = run(plain, shell("cp a b", files=[FILE], receipt=True, prompt="copy it"))
+    Path("receipt").write_text(json.dumps(answer["receipt"]))
+    assert b"copy it" in b64decode(answer["receipt"]["payload"])
+    Path("inputs").mkdir()
+    Path("inputs/a").touch()
+    for words in ["verify"], ["replay", "--inputs=inputs"]:
+        done = plain.cloche.command(*words, "receipt")
+        assert done.returncode == 0, done
+
+
+def test_a_run_can_be_killed_by_its_id(plain):
+    with under_way(plain, SLEEP) as connection:
+        (listed,) = plain.request("GET", "/cloche/v1/sandboxes")[1]
+        assert (listed["kind"], listed["state"]) == ("run", "running")
+        sandbox = listed["sandboxID"]
+        other = plain.output("key", "create", "stranger")
+        assert plain.request("DELETE", f"/sandboxes/{sandbox}", X_API_Key=other)[0] == 404
+        plain.output("rm", sandbox)
+        response = connection.getresponse()
+        assert (response.status, "was killed" in json.load(response)["message"]) == (409, True)
+    assert causes_logged(plain.home, sandbox) == ["killed"]
+
+
+@contextmanager
+def two_nodes(cloche):
+    """Yields the gateway's site, and the operator's command on each node."""
+    *ports, port = (free_port() for _ in range(3))
+    with Store().running() as store, ExitStack() as stack:
+        assert set_up(store).returncode == 0
+        store.services = [{"Address": "127.0.0.1", "Port": each} for each in ports]
+        nodes, image = [], layout("image", busybox())
+        for each in ports:
+            node = replace(cloche, env={"CLOCHE_HOME": os.path.abspath(f"home-{each}")})
+            bring(node, image)
+            flags = NODE, "--isolation=container", "--pool=image=0", f"--listen=127.0.0.1:{each}"
+            stack.enter_context(node.background("serve", *flags))
+            wait_until(node.status, "the node")
+            nodes.append(node)
+        key = nodes[0].command("key", "create", "default").stdout.decode().strip()
+        front = "--cluster=secrets/gateway/cluster.json", f"--nomad={store.url}"
+        gateway = stack.enter_context(
+            cloche.background("gateway", *front, f"--listen=127.0.0.1:{port}")
+        )
+        assert any(b"serving" in line for line in gateway.stderr)
+        yield (
+            Site(f"https://localhost:{port}", "secrets/authority.pem", headers={"X-API-Key": key}),
+            nodes,
+        )
+
+
+def test_both_routes_work_through_a_gateway_with_long_bodies(own):
+    count = {"command": ["sh", "-c", "wc -c"], "stdin": "x" * 3_000_000}
+    long = count | {"template": "image"}
+    with two_nodes(own) as (site, nodes):
+        for node in nodes:  # a task is on one node
+            task = node.command("task", "create", "--prompt=count").stdout.decode().strip()
+            assert (
+                site.request("POST", RUN, long | {"task": task, "stdin": ""}).json["exit_code"] == 0
+            )
+            assert site.request("POST", f"{RUN}?task={task}", long).json["stdout"] == "3000000\n"
+        refusal = site.request("POST", RUN, long | {"files": 1})
+        assert (refusal.status, '"files"' in refusal.json["message"]) == (400, True)
+
+        sandbox = site.request("POST", "/sandboxes", {"templateID": "image"}).json["sandboxID"]
+        answer = site.request("POST", f"/cloche/v1/sandboxes/{sandbox}/exec", count)
+        assert answer.json["stdout"] == "3000000\n"
+        assert site.status("DELETE", f"/sandboxes/{sandbox}") == 204
+        assert [site.status("GET", path) for path in ("/openapi.json", "/nothing")] == [200, 404]
+        assert site.request("GET", RUN).headers["Allow"] == "POST"
+
+        def in_use():
+            return sum(node.status()["sandboxes"] for node in nodes)
+
+        wait_until(lambda: in_use() == 0, "the sandbox to go")
+        trust = ssl.create_default_context(cafile=site.authority)
+        host = site.origin.removeprefix("https://")
+        with closing(http.client.HTTPSConnection(host, context=trust)) as connection:
+            connection.request("POST", RUN, iter([json.dumps(long | SLEEP).encode()]), site.headers)
+            wait_until(in_use, "the run, whose body came in chunks")
+        wait_until(lambda: in_use() == 0, "the hang-up to end it")
