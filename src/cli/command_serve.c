@@ -38,6 +38,8 @@ enum {
     OPT_LOG_TOTAL,
     OPT_NO_LOGS,
     OPT_CLUSTER,
+    OPT_OTLP,
+    OPT_WEBHOOK,
     OPT_MEMORY,
     OPT_CPUS,
     OPT_DISK,
@@ -89,6 +91,9 @@ static const struct usage usage = {
         [OPT_NO_LOGS] = {"--no-logs", NULL, "Keep no log of a sandbox that has no task"},
         [OPT_CLUSTER] = {"--cluster", "FILE",
                          "Be a node of that cluster, and listen only to its gateways"},
+        [OPT_OTLP] = {"--otlp", "URL", "Send every event to this OpenTelemetry collector"},
+        [OPT_WEBHOOK] = {"--approval-webhook", "URL",
+                         "Post each approval that waits to this address"},
         [OPT_MEMORY] = {"--memory", "SIZE", "For sandboxes that ask for none (default 1G)"},
         [OPT_CPUS] = {"--cpus", "N", "The same (default 1)"},
         [OPT_DISK] = {"--disk", "SIZE", "The same (default 10G)"},
@@ -102,6 +107,7 @@ static const struct usage usage = {
 
 struct serve_options {
     const char *isolation, *ceiling_path, *listen, *domain, *ports, *on_stop, *cluster;
+    const char *export_urls[EXPORT_KIND_COUNT];
     struct https_options https;
     json_t *registries;
     const char *wanted[POOLS_MAX];
@@ -207,6 +213,12 @@ static int apply(struct serve_options *options, int option, const char *value, s
         return 0;
     case OPT_CLUSTER:
         options->cluster = value;
+        return 0;
+    case OPT_OTLP:
+        options->export_urls[EXPORT_OTLP] = value;
+        return 0;
+    case OPT_WEBHOOK:
+        options->export_urls[EXPORT_WEBHOOK] = value;
         return 0;
     case OPT_MIN_FREE:
         return parse_size(value, &options->min_free_bytes, err);
@@ -434,6 +446,7 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
         .settings = settings,
         .bounds = {tier, text, options->registries, options->bounds.most, NULL, options->https},
         .cluster_file = options->cluster,
+        .export_urls = options->export_urls,
     };
     return server_run(pools, &order, err);
 }

@@ -29,6 +29,7 @@ enum privilege_user {
     PRIVILEGE_KEEPER, /* its jailed half */
     PRIVILEGE_STORE,  /* the confined half of cloche-s3 */
     PRIVILEGE_REMOTE,
+    PRIVILEGE_EXPORT,
 };
 
 enum privilege_access {

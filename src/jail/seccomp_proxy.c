@@ -37,7 +37,7 @@ FILTER(seccomp_proxy, SCMP_ACT_ERRNO(ENOSYS))
     return r;
 }
 
-/* For the gateway and cloche-s3. They read files only to look up names and authorities. */
+/* For the programs of net/network_only.h. They read files only to look up names and authorities. */
 FILTER(seccomp_network, SCMP_ACT_ERRNO(ENOSYS))
 {
     return allow_groups(filter, CALLS_BASIC | CALLS_THREADS | CALLS_READ_FILES | CALLS_INTERNET |

@@ -186,6 +186,7 @@ static int perform(CURL *handle, const struct endpoint *server, struct http_call
     const unsigned sent_before = call->times_sent;
     char detail[CURL_ERROR_SIZE] = "";
     struct curl_header *etag;
+    curl_off_t retry_after_s = 0;
     long status = 0;
 
     curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, detail);
@@ -202,6 +203,8 @@ static int perform(CURL *handle, const struct endpoint *server, struct http_call
 
     curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
     call->status = (unsigned)status;
+    curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after_s);
+    call->retry_after_s = (unsigned)MIN(MAX(retry_after_s, 0), INT_MAX);
     bool has_etag = curl_easy_header(handle, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK;
     snprintf(call->etag, sizeof(call->etag), "%s", has_etag ? etag->value : "");
     return 0;

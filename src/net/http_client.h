@@ -1,4 +1,4 @@
-/* Whole requests to the store and to Nomad, by libcurl, over connections that stay open. */
+/* Whole requests to the operator's other servers, by libcurl, over connections that stay open. */
 #pragma once
 
 #include "net/endpoint.h"
@@ -26,6 +26,7 @@ struct http_call {
     struct buffer *answer; /* is replaced */
     unsigned status;
     char etag[128];
+    unsigned retry_after_s; /* or 0 */
     /* Goes up each time that the request leaves. libcurl sends it again by itself if a kept
      * connection closes without an answer, and the server may have acted on both. */
     unsigned times_sent;

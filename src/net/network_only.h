@@ -1,5 +1,5 @@
-/* The confinement of a program that only passes bytes over IP: the gateway, cloche-s3 and
- * cloche-remote.
+/* The confinement of a program that only passes bytes over IP: the gateway, cloche-s3,
+ * cloche-remote and cloche-export.
  *
  * It keeps the sockets that it has, can connect by IP, and can read what name lookups and TLS need:
  * /etc, /usr and $SSL_CERT_DIR. It cannot write a file, reach a Unix socket or start a program, and

@@ -142,7 +142,10 @@ int api_start(struct api_process *process, const struct home *home, const struct
         [API_LINK_LOCK] = lock,
         [API_LINK_STORE] = process->store.api_fd,
     };
-    return start_api(process, order->settings, links, err);
+    r = start_api(process, order->settings, links, err);
+    if (r < 0)
+        return r;
+    return exports_start(&process->exports, order->export_urls, err);
 }
 
 static bool has_ended(int pidfd)
@@ -165,6 +168,7 @@ void api_stop(struct api_process *process)
     /* Without its monitor the API can finish nothing. */
     stop(&process->pidfd, has_ended(process->monitor_pidfd) ? SIGKILL : SIGTERM);
     stop(&process->monitor_pidfd, SIGKILL);
+    exports_stop(&process->exports);
     store_stop(&process->store);
     unlinkat(process->home->fd, API_SOCKET, 0); /* the API cannot */
 }
