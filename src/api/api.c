@@ -28,6 +28,19 @@ int client_hold(const struct client *client, struct hold *hold, struct error *er
     return lifecycle_wake(hold, err);
 }
 
+int client_find_running(const struct client *client, struct record *record, struct error *err)
+{
+    AUTO_HOLD(hold);
+
+    int r = client_hold(client, &hold, err);
+    if (r < 0)
+        return r;
+    if (!record_is_running(&hold.record))
+        return err_set(err, -EBUSY, RECORD_IS_PAUSED);
+    record_replace(record, &hold.record);
+    return 0;
+}
+
 /* A sandbox's tokens would outlast the session, and the page needs none. */
 static void withhold_tokens(json_t *sandbox)
 {

@@ -39,6 +39,11 @@ struct credential {
     int64_t expires_ms;         /* or 0 */
 };
 
+static inline bool credentials_equal(const struct credential *a, const struct credential *b)
+{
+    return str_equal(a->key.text, b->key.text) && str_equal(a->pass, b->pass);
+}
+
 struct client {
     struct http_link link;
     bool is_operator; /* it came through the Unix socket */
@@ -67,5 +72,7 @@ const char *client_scope(const struct client *client);
 /* Holds the sandbox in the request's path, if the client may see it. Unless the request is to kill
  * it, this finishes what was left undone: a change of its network, or its waking after a drain. */
 int client_hold(const struct client *client, struct hold *hold, struct error *err);
+/* Copies its record, and lets go of it. -EBUSY if it is paused. */
+int client_find_running(const struct client *client, struct record *record, struct error *err);
 /* Sends a response, takes `body`, which may be NULL, and returns 0 for the handler to return. */
 int client_answer(struct client *client, unsigned status, json_t *body);

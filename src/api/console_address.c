@@ -4,6 +4,7 @@
 #include "net/console_site.h"
 
 #define HTTPS_PORT 443
+#define NO_PORT "a link needs TCP; start the server with --listen 127.0.0.1:PORT"
 
 static struct target parse(const char *text)
 {
@@ -61,8 +62,7 @@ int console_address_find(const struct client *client, struct console_address *re
     struct target domain = parse(api.domain), reached = reached_by(client);
 
     if (!api.port)
-        return err_set(err, -ENOTSUP,
-                       "a browser needs TCP; start the server with --listen 127.0.0.1:PORT");
+        return err_set(err, -ENOTSUP, NO_PORT);
     if (domain.host.is_address) /* which has no names beneath it */
         domain.host = (struct host){.name = "localhost"};
     bool is_proxied = is_behind_proxy(&domain), is_secure = api.is_secure || is_proxied;
@@ -100,21 +100,24 @@ int console_address_find(const struct client *client, struct console_address *re
 }
 
 /* It goes by the page's own origin, which has the port of any proxy or tunnel. */
-void console_address_put_api(struct buffer *out, const struct client *client)
+int console_address_put_api(struct buffer *out, const struct client *client, struct error *err)
 {
     const struct http_head *request = &client->link.reader.head;
     const char *origin = strstr(http_get(request, "Origin") ?: "", "://");
-    struct target own = origin ? parse(origin + strlen("://")) : host_of(client);
+    struct target own = origin ? parse(origin + strlen("://")) : reached_by(client);
     char *name = own.host.name;
 
-    if (str_starts(name, CONSOLE_LABEL))
+    if (!api.port)
+        return err_set(err, -ENOTSUP, NO_PORT);
+    if (client->is_at_console)
         memmove(name, name + strlen(CONSOLE_LABEL), strlen(name) - strlen(CONSOLE_LABEL) + 1);
     const struct target beneath = with_label(API_LABEL, &own);
     if (lacks_certificate(name) && !lacks_certificate(beneath.host.name))
         own = beneath;
-    buffer_printf(out, "%s://%s",
-                  api.is_secure || console_site_is_secure(request) ? "https" : "http",
-                  target_format(&own).text);
+    bool is_secure = api.is_secure || console_site_is_secure(request) ||
+                     http_is(request, "X-Forwarded-Proto", "https");
+    buffer_printf(out, "%s://%s", is_secure ? "https" : "http", target_format(&own).text);
+    return 0;
 }
 
 int console_address_redirect(struct client *client, struct error *err)

@@ -12,8 +12,8 @@ struct console_address {
 /* Fails if the server has no TCP port. */
 int console_address_find(const struct client *client, struct console_address *ret,
                          struct error *err);
-/* For a client at the console: appends an origin at which its browser reaches the API itself. */
-void console_address_put_api(struct buffer *out, const struct client *client);
+/* Appends an origin at which the client reaches the API itself, and which is not the console's. */
+int console_address_put_api(struct buffer *out, const struct client *client, struct error *err);
 
 /* Leads a browser from the API's own address to the console. */
 int console_address_redirect(struct client *client, struct error *err);

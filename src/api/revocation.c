@@ -77,9 +77,7 @@ static void settle(const struct credential *credential, bool has_ended)
     pthread_mutex_lock(&lock);
     LIST_FOREACH(revocable, &watched, link)
     {
-        const struct credential *own = &revocable->client->credential;
-        if (!str_equal(own->pass, credential->pass) ||
-            !str_equal(own->key.text, credential->key.text))
+        if (!credentials_equal(&revocable->client->credential, credential))
             continue;
         revocable->checked_ms = now_ms;
         if (has_ended)

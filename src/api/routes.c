@@ -7,6 +7,7 @@
 #include "api/e2b_logs.h"
 #include "api/events.h"
 #include "api/execs.h"
+#include "api/folders.h"
 #include "api/inward.h"
 #include "api/keys.h"
 #include "api/lists.h"
@@ -19,8 +20,10 @@
 #include "api/sandboxes.h"
 #include "api/secret_routes.h"
 #include "api/snapshots.h"
+#include "api/stock.h"
 #include "api/tasks.h"
 #include "api/template_routes.h"
+#include "api/terminals.h"
 #include "api/unknown_routes.h"
 #include "api/uploads.h"
 #include "base/encoding.h"
@@ -132,6 +135,14 @@ static const struct route {
     {"GET", "/cloche/v1/sandboxes/*/receipt", tasks_get_sandbox_receipt, FOR_READERS},
     {"GET", "/cloche/v1/sandboxes/*/labels", sandboxes_get_labels, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/labels", sandboxes_add_labels, FOR_KEYS},
+    {"GET", "/cloche/v1/sandboxes/*/files", folders_list, FOR_ACTORS},
+    {"POST", "/cloche/v1/sandboxes/*/file-links", folders_link_file, FOR_ACTORS},
+    {"POST", "/cloche/v1/sandboxes/*/terminals", terminals_open, FOR_ACTORS},
+    {"POST", "/cloche/v1/sandboxes/*/terminals/*/input", terminals_type, FOR_ACTORS},
+    {"POST", "/cloche/v1/sandboxes/*/terminals/*/size", terminals_resize, FOR_ACTORS},
+    {"DELETE", "/cloche/v1/sandboxes/*/terminals/*", terminals_kill, FOR_ACTORS},
+    {"GET", "/cloche/v1/templates", stock_list_templates, FOR_READERS},
+    {"GET", "/cloche/v1/pools", stock_list_pools, FOR_READERS},
     {"POST", "/cloche/v1/tasks", tasks_create, FOR_KEYS},
     {"GET", "/cloche/v1/tasks", tasks_list, FOR_READERS},
     {"GET", "/cloche/v1/tasks/*", tasks_get, FOR_READERS},

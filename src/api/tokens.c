@@ -4,6 +4,7 @@
 #include "net/signed_request.h"
 #include "state/signers.h"
 
+#include <inttypes.h>
 #include <nettle/memops.h>
 #include <nettle/sha2.h>
 
@@ -99,6 +100,28 @@ static bool is_made_with(const void *context, const char *token)
     sha256_update(&state, strlen(signature->after_token), (const uint8_t *)signature->after_token);
     sha256_digest(&state, sizeof(sum), sum);
     return *token && memeql_sec(sum, signature->sum, sizeof(sum));
+}
+
+void signed_url_put_download(struct buffer *out, const char *path, const char *token,
+                             int64_t expiry_s)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    AUTO_BUFFER struct buffer encoded = {0};
+    uint8_t sum[SHA256_DIGEST_SIZE];
+    struct sha256_ctx state;
+
+    buffer_printf(&text, "%s:read::%s:%" PRId64, path, token, expiry_s);
+    sha256_init(&state);
+    sha256_update(&state, text.len, text.data);
+    sha256_digest(&state, sizeof(sum), sum);
+    base64_put(&encoded, sum, sizeof(sum));
+    const char *signature = buffer_text(&encoded) ?: "";
+    out->failed |= text.failed || encoded.failed;
+
+    buffer_printf(out, "/files?path=");
+    percent_put(out, path, strlen(path), "");
+    buffer_printf(out, "&signature_expiration=%" PRId64 "&signature=" SIGNATURE_PREFIX, expiry_s);
+    percent_put(out, signature, strcspn(signature, "="), "");
 }
 
 bool signed_url_check(const struct http_head *request, const char *token)

@@ -22,6 +22,9 @@ bool traffic_token_is_given(const struct record *record, const struct http_head 
 /* Whether the sandbox's ports are private. */
 bool traffic_token_is_needed(const struct record *record);
 
+/* Appends the path and the query of a URL that reads one file until that date. */
+void signed_url_put_download(struct buffer *out, const char *path, const char *token,
+                             int64_t expiry_s);
 /* Does not look at the expiry date. */
 bool signed_url_check(const struct http_head *request, const char *token);
 /* The sandbox that has signed the request, or else whose token is `token`, which may be NULL.

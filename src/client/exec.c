@@ -21,11 +21,12 @@ static json_t *describe(const struct exec *exec, const char *tag)
     json_t *args = json_deep_copy(exec->argv);
 
     json_array_remove(args, 0);
-    return json_pack("{s:{s:O, s:o, s:O*, s:o*}, s:s*, s:b, s:o*}", "process", "cmd",
+    return json_pack("{s:{s:O, s:o, s:O*, s:o*}, s:s*, s:b, s:o*, s:o*}", "process", "cmd",
                      json_array_get(exec->argv, 0), "args", args, "envs", exec->env, "cwd",
                      exec->cwd ? json_text(exec->cwd) : NULL, "tag", *tag ? tag : NULL, "stdin",
                      exec->has_input, "pty",
-                     exec->terminal ? describe_terminal(exec->terminal) : NULL);
+                     exec->terminal ? describe_terminal(exec->terminal) : NULL, "tied",
+                     exec->is_tied ? json_true() : NULL);
 }
 
 static int take_start(struct exec *exec, const json_t *start, struct error *err)
@@ -88,6 +89,8 @@ static int follow(struct exec *exec, struct http_link *link, struct exec_result 
         }
         if (json_object_get(event, "start"))
             r = take_start(exec, json_object_get(event, "start"), err);
+        else if (exec->is_tied && json_object_get(event, "keepalive"))
+            r = exec->on_output(exec->context, LANE_OUT, "", 0, err);
         else
             r = take_output(exec, json_object_get(event, "data"), result, err);
         if (r < 0)
@@ -139,12 +142,13 @@ int exec_run(struct exec *exec, struct exec_result *result, struct error *err)
 {
     char drawn[TAG_DIGITS + 1] = "";
     const char *tag = exec->tag ?: drawn;
+    bool must_end = exec->timeout_ms || exec->is_tied; /* an older guest knows nothing of ties */
 
     *result = (struct exec_result){0};
-    if (exec->timeout_ms && random_hex(drawn, sizeof(drawn)) < 0)
+    if (must_end && random_hex(drawn, sizeof(drawn)) < 0)
         return err_sys(err, "draw a name for the command");
     int r = ask_and_follow(exec, PROCESSES "Start", describe(exec, tag), result, err);
-    if (r < 0 && exec->timeout_ms)
+    if (r < 0 && must_end)
         kill_tagged(*exec->peer, tag);
     return r;
 }

@@ -15,6 +15,9 @@ struct exec {
     uint64_t timeout_ms;            /* or 0 for none */
     uint64_t max_output;            /* of both streams together, or 0 for no cap */
     const char *tag;                /* by which it can be found again, or NULL */
+    /* It is killed when its answer is no longer read, even if the reader has died or the sandbox
+     * has been copied. While it is silent, `on_output` gets 0 bytes at least once a minute. */
+    bool is_tied;
 
     /* A failure of either of these is that of exec_run(). `on_start` may be NULL. */
     int (*on_start)(void *context, struct error *err);

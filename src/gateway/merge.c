@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 
+#define POOLS "/cloche/v1/pools"
 #define PAGE_MAX 100 /* as a node's */
 
 static const struct list_form forms[] = {
@@ -13,6 +14,7 @@ static const struct list_form forms[] = {
     {"/snapshots", "createdAt", "snapshotID", PAGE_MAX, false},
     {"/cloche/v1/sandboxes", "startedAt", "sandboxID", NODE_OVERVIEW_PAGE_MAX, false},
     {"/sandboxes/metrics", NULL, NULL, 0, false},
+    {POOLS, NULL, NULL, 0, false},
     {"/cloche/v1/tasks", NULL, NULL, 0, false},
     {"/cloche/v1/approvals", NULL, NULL, 0, false},
 };
@@ -81,6 +83,32 @@ static int send_page(struct client *client, const struct list_form *form, const 
     return 0;
 }
 
+/* Makes one of the pools that have the same template and tier. */
+static json_t *add_up_pools(const json_t *pools)
+{
+    json_auto_t *by_name = json_object();
+    json_t *sums = json_array();
+
+    for (size_t i = 0; i < json_array_size(pools); i++) {
+        json_t *pool = json_array_get(pools, i);
+        char name[512];
+
+        snprintf(name, sizeof(name), "%s %s", json_get_text(pool, "isolation", ""),
+                 json_get_text(pool, "template", ""));
+        json_t *sum = json_object_get(by_name, name);
+        if (!sum) {
+            json_object_set(by_name, name, pool);
+            json_array_append(sums, pool);
+            continue;
+        }
+        json_object_update_new(
+            sum, json_pack("{s:I, s:I}", "ready",
+                           json_get_int(sum, "ready") + json_get_int(pool, "ready"), "size",
+                           json_get_int(sum, "size") + json_get_int(pool, "size")));
+    }
+    return sums;
+}
+
 int merge_lists(struct client *client, const struct list_form *form, struct error *err)
 {
     struct http_head *request = &client->link.reader.head;
@@ -121,6 +149,7 @@ int merge_lists(struct client *client, const struct list_form *form, struct erro
         return err_set(err, -ECOMM, NO_NODE);
     if (form->date_key)
         return send_page(client, form, items, has_more, err);
-    http_link_answer(&client->link, 200, json_incref(items), "");
+    json_t *all = str_equal(form->path, POOLS) ? add_up_pools(items) : json_incref(items);
+    http_link_answer(&client->link, 200, all, "");
     return 0;
 }

@@ -63,6 +63,7 @@ static const struct monitor_rule rules[] = {
     {MONITOR_TEMPLATE_LIST, MONITOR_WORKER, on_template_list},
     {MONITOR_TEMPLATE_FIND, MONITOR_INLINE, on_template_find},
     {MONITOR_TEMPLATE_DATE, MONITOR_INLINE, on_template_date},
+    {MONITOR_TEMPLATE_IMAGE, MONITOR_WORKER, on_template_image},
     {MONITOR_TEMPLATE_READ, MONITOR_INLINE, on_template_read},
     {MONITOR_TEMPLATE_LOAD, MONITOR_WORKER, on_template_load},
     {MONITOR_TEMPLATE_TAG, MONITOR_WORKER, on_template_tag},

@@ -53,6 +53,22 @@ int on_template_date(struct monitor_call *call, struct error *err)
     return 0;
 }
 
+int on_template_image(struct monitor_call *call, struct error *err)
+{
+    const char *reference = cursor_str(call->body);
+    AUTO_IMAGE(image);
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    r = template_open(call->grant->home, reference, &image, err);
+    if (r < 0)
+        return r;
+    buffer_put_u64(&call->answer, image.size_bytes);
+    buffer_put_str(&call->answer, image.source);
+    return 0;
+}
+
 /* `reader` returns 1 for a table that is not to be sent. */
 static int answer_with_table(struct monitor_call *call, __typeof__(template_read) *reader,
                              struct error *err)

@@ -7,6 +7,7 @@
 int on_template_list(struct monitor_call *call, struct error *err);
 int on_template_find(struct monitor_call *call, struct error *err);
 int on_template_date(struct monitor_call *call, struct error *err);
+int on_template_image(struct monitor_call *call, struct error *err);
 int on_template_read(struct monitor_call *call, struct error *err);
 int on_template_load(struct monitor_call *call, struct error *err);
 int on_template_tag(struct monitor_call *call, struct error *err);

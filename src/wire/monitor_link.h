@@ -51,6 +51,7 @@ enum monitor_request {
     MONITOR_TEMPLATE_LIST,   /* -> NAMES */
     MONITOR_TEMPLATE_FIND,   /* str reference -> str image */
     MONITOR_TEMPLATE_DATE,   /* str template -> u64 */
+    MONITOR_TEMPLATE_IMAGE,  /* str reference -> u64 its size, str its source */
     MONITOR_TEMPLATE_READ,   /* str template -> str its table as JSON, or nothing for a link */
     MONITOR_TEMPLATE_LOAD,   /* the same, with a table for a link too, which opens its image */
     MONITOR_TEMPLATE_TAG,    /* str reference, str tags */

@@ -48,7 +48,7 @@ class Service:
         words = [
             "serve",
             f"--isolation={self.isolation}",
-            f"--pool={self.unpooled}=0",
+            *([f"--pool={self.unpooled}=0"] if self.unpooled else []),
             f"--listen=127.0.0.1:{self.port}",
         ]
         with self.log.open("ab") as log:

@@ -142,13 +142,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def set_up(store, nomad_versions="1.11.0", **env):
+def set_up(store, nomad_versions="1.11.0", url="https://localhost", **env):
     """Makes ./secrets, with a stand-in for Nomad's command."""
     Path("bin").mkdir(exist_ok=True)
     Path("bin/nomad").write_text(f'#!/bin/sh\n[ "$1" != server ] || echo {nomad_versions}')
     Path("bin/nomad").chmod(0o755)
     return subprocess.run(
-        [ROOT / "deploy/nomad/set-up", "secrets", "https://localhost", f"{store.url}/bucket"],
+        [ROOT / "deploy/nomad/set-up", "secrets", url, f"{store.url}/bucket"],
         env={"PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}", **(env or KEYS)},
         capture_output=True,
     )

@@ -27,7 +27,8 @@ json_t *entry_metadata(const char *path)
     return metadata;
 }
 
-json_t *entry_describe(const char *path)
+/* A brief one lacks the members that take most of the system calls. */
+static json_t *describe(const char *path, bool is_brief)
 {
     char permissions[] = "-rwxrwxrwx", target[PATH_MAX] = {0};
     struct stat own, info;
@@ -51,14 +52,23 @@ json_t *entry_describe(const char *path)
                                                : "FILE_TYPE_FILE";
     int64_t modified_ms =
         MIN(MAX(own.st_mtim.tv_sec, 0), INT64_MAX / 2000) * 1000 + own.st_mtim.tv_nsec / 1000000;
-    return json_pack("{s:o, s:s, s:o, s:o, s:i, s:s, s:o, s:o, s:s, s:b, s:o*, s:o*}", "name",
-                     json_text(path[1] ? strrchr(path, '/') + 1 : path), "type", type, "path",
-                     json_text(path), "size", json_sprintf("%jd", (intmax_t)own.st_size), "mode",
-                     info.st_mode & ACCESSPERMS, "permissions", permissions, "owner",
-                     json_text(user_name(own.st_uid).text), "group",
-                     json_text(group_name(own.st_gid).text), "modifiedTime",
-                     clock_format(modified_ms).text, "isSymlink", is_link, "symlinkTarget",
-                     is_link ? json_text(target) : NULL, "metadata", entry_metadata(path));
+    json_t *entry = json_pack(
+        "{s:o, s:s, s:o, s:o, s:i, s:s, s:s, s:b, s:o*}", "name",
+        json_text(path[1] ? strrchr(path, '/') + 1 : path), "type", type, "path", json_text(path),
+        "size", json_sprintf("%jd", (intmax_t)own.st_size), "mode", info.st_mode & ACCESSPERMS,
+        "permissions", permissions, "modifiedTime", clock_format(modified_ms).text, "isSymlink",
+        is_link, "symlinkTarget", is_link ? json_text(target) : NULL);
+    if (!is_brief)
+        json_object_update_new(entry, json_pack("{s:o, s:o, s:o*}", "owner",
+                                                json_text(user_name(own.st_uid).text), "group",
+                                                json_text(group_name(own.st_gid).text), "metadata",
+                                                entry_metadata(path)));
+    return entry;
+}
+
+json_t *entry_describe(const char *path)
+{
+    return describe(path, false);
 }
 
 static int answer_with(struct call *call, const char *path, struct error *err)
@@ -230,7 +240,13 @@ struct listing {
     json_t *entries;
     const char *top;
     json_int_t depth;
+    size_t limit; /* not E2B's: at most this many brief entries, and no error; or 0 */
 };
+
+static bool is_full(const struct listing *listing)
+{
+    return listing->limit > 0 && json_array_size(listing->entries) == listing->limit;
+}
 
 static int list_entry(void *context, const struct walk_entry *entry, struct error *err)
 {
@@ -240,11 +256,13 @@ static int list_entry(void *context, const struct walk_entry *entry, struct erro
 
     if (str_starts(entry->name, DRAFT_PREFIX))
         return WALK_SKIP;
+    if (is_full(listing))
+        return err_set(err, -ECANCELED, "the list is full");
     if (json_array_size(listing->entries) == LIST_MAX_ENTRIES)
         return err_set(err, -EFBIG, "there are more than %d entries; lower the depth",
                        LIST_MAX_ENTRIES);
     if (path_format(path, "%s/%s", listing->top[1] ? listing->top : "", entry->path) == 0)
-        json_array_append_new(listing->entries, entry_describe(path));
+        json_array_append_new(listing->entries, describe(path, listing->limit > 0));
     for (const char *next = entry->path; *next; next++)
         depth += *next == '/';
     return depth >= listing->depth || entry->too_deep ? WALK_SKIP : 0;
@@ -254,8 +272,12 @@ int entries_list(struct call *call, struct error *err)
 {
     char path[PATH_MAX];
     AUTO_CLOSE int folder = entry_open_folder(call, path, err);
-    struct listing listing = {json_array(), path, json_get_int(call->request, "depth")};
+    struct listing listing = {json_array(), path, json_get_int(call->request, "depth"),
+                              (size_t)json_get_int(call->request, "limit")};
 
     call->response = json_pack("{s:o}", "entries", listing.entries);
-    return folder < 0 ? folder : walk_tree(folder, "", list_entry, &listing, err);
+    if (folder < 0)
+        return folder;
+    int r = walk_tree(folder, "", list_entry, &listing, err);
+    return is_full(&listing) ? 0 : r;
 }

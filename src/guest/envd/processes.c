@@ -44,7 +44,10 @@ int processes_start(struct call *call, struct error *err)
     r = command_start(call, &follower, &command, err);
     if (r < 0)
         return r;
-    return follow_to_end(command, &follower, err);
+    r = follow_to_end(command, &follower, err);
+    if (r < 0 && json_is_true(json_object_get(call->request, "tied"))) /* not E2B's */
+        command_signal(command, SIGKILL);
+    return r;
 }
 
 /* As on E2B, this is the only request that finds a command that has ended. */
