@@ -14,6 +14,7 @@ from pathlib import Path
 import baselines
 import cells
 import chart
+import console
 import layers
 import load
 import logging_cost
@@ -237,6 +238,16 @@ class Bench:
             name = f"gvisor, MCP's {call} among {projects.FILE_COUNT:,} files"
             self.results.add_latency(name, times["large"], "in an empty project", times["empty"], 2)
 
+    def console(self) -> None:
+        print("the console ...", file=sys.stderr)
+        times = console.measure(self.pooled, max(5, self.rounds // 5))
+        name = f"the console's list of {console.MANY} sandboxes"
+        self.results.add_latency(name, times["many"], f"of {console.FEW}", times["few"], 5)
+        second = Summary(1000, 1000, 1)
+        for view in "list", "timeline":
+            name = f"a command, until the console's {view} shows it"
+            self.results.add_latency(name, times[view], "a second", second, 1)
+
     def pauses(self) -> None:
         for tier in "gvisor", "microvm":
             print(f"pauses, {tier} ...", file=sys.stderr)
@@ -397,6 +408,7 @@ def main() -> None:
         "sessions",
         "cells",
         "mcp",
+        "console",
         "pauses",
         "templates",
         "first_release",

@@ -185,6 +185,24 @@ def world(shared_world):
     return shared_world
 
 
+@pytest.fixture(scope="module")
+def chromium(shared_world):
+    """Not for the whole session, since Playwright keeps an event loop running on this thread."""
+    from browser import chromium_in  # here, since most runs need not wait for that import
+
+    with chromium_in(shared_world) as browser:
+        yield browser
+
+
+@pytest.fixture
+def people(chromium):
+    from browser import People
+
+    people = People(chromium)
+    yield people
+    people.leave()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def templates():
     if os.geteuid() != 0:

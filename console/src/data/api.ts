@@ -98,6 +98,10 @@ export function sandboxPath(id: string, rest = ""): string {
   return `/cloche/v1/sandboxes/${encodeURIComponent(id)}${rest}`;
 }
 
+export function taskPath(id: string): string {
+  return `/cloche/v1/tasks/${encodeURIComponent(id)}`;
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

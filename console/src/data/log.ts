@@ -1,7 +1,8 @@
 import { useEffect } from "preact/hooks";
-import { readLines, request, sandboxPath } from "./api";
+import { readLines, request } from "./api";
+import type { Change } from "./events";
 import { type Resource, useResource } from "./resource";
-import type { Entry, Sandbox } from "./types";
+import type { Entry } from "./types";
 
 const FIRST_PAGE = 500;
 const EARLIER_PAGE = 20_000;
@@ -13,34 +14,32 @@ export interface Log {
   isWhole: boolean;
 }
 
-async function fetchEntries(id: string, query: string, signal: AbortSignal): Promise<Entry[]> {
-  const response = await request("GET", sandboxPath(id, `/log?${query}`), { signal });
+async function fetchEntries(path: string, query: string, signal: AbortSignal): Promise<Entry[]> {
+  const response = await request("GET", `${path}/log?${query}`, { signal });
   const batches: Entry[][] = [];
   for await (const batch of readLines<Entry>(response)) batches.push(batch);
   return batches.flat();
 }
 
 /** Adds what is new, and one page of what came before. The newest entries so appear at once. */
-async function extend(id: string, log: Log | undefined, signal: AbortSignal): Promise<Log> {
+async function extend(path: string, log: Log | undefined, signal: AbortSignal): Promise<Log> {
   const first = log?.entries[0];
   const last = log?.entries.at(-1);
   if (!log || !first || !last) {
-    const entries = await fetchEntries(id, `last=${FIRST_PAGE}`, signal);
+    const entries = await fetchEntries(path, `last=${FIRST_PAGE}`, signal);
     return { entries, isWhole: entries.length < FIRST_PAGE };
   }
   const [earlier, later] = await Promise.all([
-    log.isWhole ? [] : fetchEntries(id, `before=${first.seq}&last=${EARLIER_PAGE}`, signal),
-    fetchEntries(id, `after=${last.seq}`, signal),
+    log.isWhole ? [] : fetchEntries(path, `before=${first.seq}&last=${EARLIER_PAGE}`, signal),
+    fetchEntries(path, `after=${last.seq}`, signal),
   ]);
   if (log.isWhole && later.length === 0) return log;
   return { entries: [...earlier, ...log.entries, ...later], isWhole: earlier.length === 0 };
 }
 
-export function useLog({ sandboxID, taskID }: Sandbox): Resource<Log> {
-  const log = useResource<Log>(sandboxID, (signal, known) => extend(sandboxID, known, signal), {
-    after: ({ sandbox, task }) =>
-      sandbox ? sandbox === sandboxID : task === (taskID ?? sandboxID),
-  });
+/** `path` is a sandbox's or a task's, and `after` says whether a change may have added to it. */
+export function useLog(path: string, after: (change: Change) => boolean): Resource<Log> {
+  const log = useResource<Log>(path, (signal, known) => extend(path, known, signal), { after });
   useEffect(() => {
     if (log.data?.isWhole === false) log.reload();
   }, [log.data]);

@@ -32,6 +32,13 @@ export interface Sandbox {
   command: { text: string; startedAt: string } | null;
 }
 
+export interface Task {
+  taskID: string;
+  owner: string | null;
+  createdAt: string;
+  prompt: string;
+}
+
 export interface Sample extends Resources {
   time: string;
 }
@@ -56,6 +63,7 @@ export interface Entry {
   code?: string;
   route?: string;
   terminal?: boolean;
+  cut?: boolean;
   /** The `seq` of the command whose result this is. */
   command?: number;
   exit_code?: number | null;

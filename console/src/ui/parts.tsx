@@ -3,7 +3,7 @@ import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
 import { useNow } from "../data/clock";
 import * as format from "../format";
-import { setQuery, useRoute } from "../router";
+import { href, setQuery, useRoute } from "../router";
 import { Icon, type IconName } from "./icon";
 
 export type Tone = "plain" | "good" | "warn" | "bad" | "info";
@@ -123,6 +123,30 @@ export function Fact({ name, children }: { name: ComponentChildren; children: Co
       <dt>{name}</dt>
       <dd>{children}</dd>
     </div>
+  );
+}
+
+interface TabsProps {
+  tabs: Record<string, IconName>;
+  /** The path that each tab's name is added to. */
+  under: string[];
+  shown: string;
+}
+
+export function Tabs({ tabs, under, shown }: TabsProps) {
+  return (
+    <nav class="tabs" aria-label="Tabs">
+      {Object.entries(tabs).map(([name, icon]) => (
+        <a
+          key={name}
+          href={href([...under, name])}
+          aria-current={name === shown ? "page" : undefined}
+        >
+          <Icon name={icon} />
+          {format.capitalised(name)}
+        </a>
+      ))}
+    </nav>
   );
 }
 

@@ -96,7 +96,12 @@ export function Table<T>(props: Props<T>) {
     const least = (index + 2) * rowHeight - element.clientHeight; // one row is for the heading
     element.scrollTop = Math.min(Math.max(element.scrollTop, least), index * rowHeight);
   }
-  useLayoutEffect(() => reveal(cursor), []);
+  useLayoutEffect(() => {
+    reveal(cursor);
+    // The focus was on what this table replaces, such as the folder above.
+    if (document.activeElement === document.body)
+      view.ref.current?.querySelector("table")?.focus({ preventScroll: true });
+  }, []);
 
   // Rows that arrive above must not push away the ones that a person has scrolled to.
   const before = useRef({ rows, sort });

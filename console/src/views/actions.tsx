@@ -134,13 +134,21 @@ function Confirmation(props: { operation: Operation; sandbox: Sandbox; onClose: 
   );
 }
 
-async function saveReceipt(id: string) {
-  try {
-    const response = await request("GET", sandboxPath(id, "/receipt"));
-    save(`${id}.receipt`, await response.blob());
-  } catch (error) {
-    toastFailure("get the receipt", error);
+/** `path` is a sandbox's or a task's. */
+export function Receipt({ id, path }: { id: string; path: string }) {
+  async function download() {
+    try {
+      const response = await request("GET", `${path}/receipt`);
+      save(`${id}.receipt`, await response.blob());
+    } catch (error) {
+      toastFailure("get the receipt", error);
+    }
   }
+  return (
+    <Button icon="download" onClick={download}>
+      Receipt
+    </Button>
+  );
 }
 
 export function Actions({ sandbox, canAct }: { sandbox: Sandbox; canAct: boolean }) {
@@ -150,9 +158,7 @@ export function Actions({ sandbox, canAct }: { sandbox: Sandbox; canAct: boolean
 
   return (
     <div class="buttons">
-      <Button icon="download" onClick={() => saveReceipt(sandbox.sandboxID)}>
-        Receipt
-      </Button>
+      <Receipt id={sandbox.sandboxID} path={sandboxPath(sandbox.sandboxID)} />
       {offered
         .filter(({ applies }) => applies(sandbox))
         .map((operation) => (

@@ -1,4 +1,5 @@
-import { get, sandboxPath } from "../data/api";
+import { get } from "../data/api";
+import type { Change } from "../data/events";
 import { useResource } from "../data/resource";
 import type { Finding, LearntPolicy } from "../data/types";
 import * as format from "../format";
@@ -74,7 +75,7 @@ function Review({ id, learnt }: { id: string; learnt: LearntPolicy }) {
     <>
       <div class="toolbar">
         <p class="faint">
-          The narrowest policy that covers what this sandbox did or tried. Give the file to{" "}
+          The narrowest policy that covers what it did or tried. Give the file to{" "}
           <code>--policy</code>.
         </p>
         <span class="end">
@@ -85,9 +86,9 @@ function Review({ id, learnt }: { id: string; learnt: LearntPolicy }) {
       </div>
       {suspects > 0 && (
         <Notice tone="warn">
-          The policy allows {format.plural(suspects, "target")} that the sandbox first asked for
-          after untrusted data came in. That data may have chosen {suspects === 1 ? "it" : "them"},
-          so check before you enforce it.
+          The policy allows {format.plural(suspects, "target")} that it first asked for after
+          untrusted data came in. That data may have chosen {suspects === 1 ? "it" : "them"}, so
+          check before you enforce it.
         </Notice>
       )}
       {notes.map((note) => (
@@ -118,15 +119,18 @@ function Review({ id, learnt }: { id: string; learnt: LearntPolicy }) {
   );
 }
 
-export function Policy({ id }: { id: string }) {
-  const learnt = useResource(
-    id,
-    (signal) => get<LearntPolicy>(sandboxPath(id, "/policy"), signal),
-    {
-      after: ({ sandbox, event }) =>
-        event === "approval" || (sandbox === id && event === "network"),
-    },
-  );
+export function Policy({
+  id,
+  path,
+  concerns,
+}: {
+  id: string;
+  path: string;
+  concerns: (change: Change) => boolean;
+}) {
+  const learnt = useResource(path, (signal) => get<LearntPolicy>(`${path}/policy`, signal), {
+    after: (change) => concerns(change) && ["network", "approval"].includes(change.event),
+  });
   return (
     <Loaded resource={learnt} what="the learnt policy">
       {(data) => <Review id={id} learnt={data} />}

@@ -135,18 +135,20 @@ function Context({ approval }: { approval: Approval }) {
     <dl class="facts">
       {sandboxID && (
         <Fact name="Sandbox">
-          <a class="mono" href={href(["sandboxes", sandboxID])}>
+          <a class="mono" href={href(["sandboxes", sandboxID], { task: taskID ?? "" })}>
             {sandboxID}
           </a>
         </Fact>
       )}
-      {!sandboxID && (
+      {taskID && (
         <Fact name="Task">
-          <code>{taskID}</code>
+          <a class="mono" href={href(["tasks", taskID])}>
+            {taskID}
+          </a>
         </Fact>
       )}
       <Fact name="Owner">
-        <Text>{owner ?? "the operator"}</Text>
+        <Text>{owner || "the operator"}</Text>
       </Fact>
       <Fact name="Asked at">{format.clock(askedAt)}</Fact>
       {held.length > 0 && (

@@ -17,6 +17,7 @@ const CAUSES: Record<string, [name: string, tone: Tone, meaning: string]> = {
   expired: ["Expired", "plain", "Its timeout passed."],
   memory: ["Out of memory", "bad", "It ran out of memory."],
   crashed: ["Crashed", "bad", "Its kernel, its engine or its agent stopped."],
+  "failed to start": ["Failed to start", "bad", "It could not be started."],
   "host stopped": ["Host stopped", "warn", "Its host shut down or restarted."],
 };
 

@@ -1,13 +1,14 @@
 /** One sandbox: its facts, its actions and its tabs. */
 import { useRef } from "preact/hooks";
 import { get, sandboxPath } from "../data/api";
+import type { Change } from "../data/events";
 import { useLog } from "../data/log";
 import { useResource } from "../data/resource";
 import type { Approval, Sandbox, Session } from "../data/types";
 import * as format from "../format";
-import { href } from "../router";
-import { Icon, type IconName } from "../ui/icon";
-import { Fact, Notice, Relative } from "../ui/parts";
+import { href, useRoute } from "../router";
+import type { IconName } from "../ui/icon";
+import { Fact, Notice, Relative, Tabs } from "../ui/parts";
 import { Empty, Loaded } from "../ui/states";
 import { Text } from "../ui/text";
 import { Actions } from "./actions";
@@ -16,6 +17,7 @@ import { Files } from "./files";
 import { Network } from "./network";
 import { Policy } from "./policy";
 import { describeCause, MEASURES, metadataOf, originOf, State } from "./sandbox-parts";
+import { TaskPage } from "./task";
 import { Terminal } from "./terminal";
 import { Timeline } from "./timeline";
 
@@ -57,7 +59,9 @@ function Facts({ sandbox }: { sandbox: Sandbox }) {
         ))}
       {taskID && (
         <Fact name="Task">
-          <code>{taskID}</code>
+          <a class="mono" href={href(["tasks", taskID])}>
+            {taskID}
+          </a>
         </Fact>
       )}
       {metadata.length > 0 && (
@@ -91,9 +95,12 @@ interface Props {
 }
 
 function Details({ sandbox, tab = "", session, waiting }: Props & { sandbox: Sandbox }) {
-  const { sandboxID: id, state, cause } = sandbox;
+  const { sandboxID: id, taskID, state, cause } = sandbox;
+  const path = sandboxPath(id);
+  const concerns = (change: Change) =>
+    change.sandbox ? change.sandbox === id : change.task === taskID;
   const shown = tab in TABS ? tab : "timeline";
-  const log = useLog(sandbox);
+  const log = useLog(path, concerns);
   const closed = whyClosed(sandbox, session);
   const questions = waiting.filter(({ sandboxID }) => sandboxID === id).length;
   const ending = describeCause(cause);
@@ -117,21 +124,10 @@ function Details({ sandbox, tab = "", session, waiting }: Props & { sandbox: San
         <Notice tone={ending.tone}>{ending.meaning}</Notice>
       )}
       <Facts sandbox={sandbox} />
-      <nav class="tabs" aria-label="Sandbox">
-        {Object.entries(TABS).map(([name, icon]) => (
-          <a
-            key={name}
-            href={href(["sandboxes", id, name])}
-            aria-current={name === shown ? "page" : undefined}
-          >
-            <Icon name={icon} />
-            {format.capitalised(name)}
-          </a>
-        ))}
-      </nav>
+      <Tabs tabs={TABS} under={["sandboxes", id]} shown={shown} />
       {shown === "timeline" && <Timeline log={log} hasEnded={state === "ended"} />}
       {shown === "network" && <Network log={log} />}
-      {shown === "policy" && <Policy id={id} />}
+      {shown === "policy" && <Policy id={id} path={path} concerns={concerns} />}
       {shown === "usage" && <Charts sandbox={sandbox} />}
       {shown === "files" && !closed && <Files id={id} />}
       {(shown === "files" || shown === "terminal") && closed && (
@@ -150,7 +146,12 @@ export function SandboxPage({ id, ...props }: Props & { id: string }) {
     everyMs: USAGE_EVERY_MS,
   });
 
-  if (!resource.data && resource.error?.status === 404)
+  const { task } = useRoute().query;
+  const isMissing = !resource.data && resource.error?.status === 404;
+
+  // The sandbox of a `cloche run` on the host is known only from its task's log.
+  if (isMissing && task) return <TaskPage id={task} />;
+  if (isMissing)
     return (
       <Empty icon="search" title="There is no such sandbox">
         <p>It may belong to another owner, or have ended so long ago that its log is gone.</p>

@@ -18,6 +18,7 @@ import { Approvals } from "./approvals";
 import { SandboxPage } from "./sandbox";
 import { Sandboxes } from "./sandboxes";
 import { Shortcuts } from "./shortcuts";
+import { TaskPage } from "./task";
 import { Templates } from "./templates";
 
 /** A question that expires leaves no event. */
@@ -114,6 +115,7 @@ function View({ session, approvals }: { session: Session; approvals: Resource<Ap
     return <SandboxPage key={id} id={id} tab={tab} session={session} waiting={waiting} />;
   if (page === "sandboxes") return <Sandboxes session={session} waiting={waiting} />;
   if (page === "approvals") return <Approvals session={session} approvals={approvals} />;
+  if (page === "tasks" && id) return <TaskPage key={id} id={id} tab={tab} />;
   if (page === "templates") return <Templates />;
   return (
     <Empty icon="search" title="There is no such page">
@@ -135,7 +137,7 @@ export function Shell({ session }: { session: Session }) {
     },
   );
   const waiting = approvals.data?.length ?? 0;
-  const name = page in PAGES ? (id ?? format.capitalised(page)) : "Not found";
+  const name = id ?? format.capitalised(page);
 
   useTitle(waiting ? `(${waiting}) ${name}` : name);
   useEffect(() => main.current?.focus(), [page, id]);

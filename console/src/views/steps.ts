@@ -45,11 +45,25 @@ function quoted(word: string): string {
   return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
+/** The SDKs wrap a command in a login shell, and `cloche exec` wraps it in env. */
+function unwrapped(argv: string[]): string {
+  const wrapper = argv.slice(0, -1).join(" ");
+  if (wrapper === "/bin/bash -l -c" || wrapper === "/bin/bash -c") return argv.at(-1) ?? "";
+  const isInEnv = argv[0] === "/usr/bin/env" && argv[1] === "--";
+  return argv
+    .slice(isInEnv ? 2 : 0)
+    .map(quoted)
+    .join(" ");
+}
+
 function commandText({ argv, code, route, path, source, destination }: Entry): string {
-  // The SDKs wrap each command in a login shell.
-  if (argv?.length === 4 && argv.slice(0, 3).join(" ") === "/bin/bash -l -c") return argv[3] ?? "";
-  if (argv) return argv.map(quoted).join(" ");
+  if (argv) return unwrapped(argv);
   return code ?? [route?.split("/").at(-1), path, source, destination].filter(Boolean).join(" ");
+}
+
+/** The parts that there are, and how often it happened if the entry stands for several. */
+function noteOf({ count }: Entry, ...parts: (string | false | undefined)[]): string {
+  return [count && `${format.number(count)} times`, ...parts].filter(Boolean).join(" · ");
 }
 
 const ENDINGS: Record<string, [Tone, string]> = {
@@ -92,8 +106,8 @@ export function actionText(action: Action | undefined): string {
 }
 
 function fileWording(icon: IconName, kind: string, entry: Entry): Wording {
-  const size = entry.size === undefined ? [] : [format.size(entry.size)];
-  const note = [...size, ...(entry.labels ?? [])].join(" · ");
+  const { size, labels = [] } = entry;
+  const note = noteOf(entry, size !== undefined && format.size(size), ...labels);
   return { icon, kind, text: entry.path ?? entry.source ?? "", note };
 }
 
@@ -103,6 +117,7 @@ function commandWording({ entry, sequels: [result] }: Step): Wording {
     icon: "terminal",
     kind: entry.terminal ? "Terminal" : isCell ? "Cell" : entry.argv ? "Command" : "Request",
     text: commandText(entry),
+    note: noteOf(entry, entry.cut && "the log has only its start"),
     outcome: result && outcomeOfResult(result),
   };
 }
@@ -142,9 +157,7 @@ export function wordingOf(step: Step): Wording {
         icon: "globe",
         kind: entry.inward ? "Visitor" : "Network",
         text: [entry.target, entry.request].filter(Boolean).join(" "),
-        note: [entry.count && `${format.number(entry.count)} times`, entry.reason]
-          .filter(Boolean)
-          .join(" · "),
+        note: noteOf(entry, entry.reason),
         outcome: outcomeOfVerdict(entry),
       };
     case "call": {
