@@ -13,6 +13,7 @@ struct api {
     const char *domain;
     const char *default_policy; /* for a sandbox that asks for no network */
     bool ports_are_private;     /* for one that does not say */
+    bool asks_unlisted;         /* likewise */
     struct limit_bounds bounds;
     /* For clients on this host; empty if there is only the Unix socket. */
     char address[sizeof(struct target_text)];

@@ -99,6 +99,7 @@ static void read_settings(void)
 {
     api.engine = json_get_text(settings, "engine", "");
     api.domain = json_get_text(settings, "domain", "");
+    api.asks_unlisted = json_is_true(json_object_get(settings, "asks_unlisted"));
     api.default_policy = json_get_text(settings, "default_policy", "");
     api.ports_are_private = json_is_true(json_object_get(settings, "ports_are_private"));
     this_host.max_sandboxes = (uint64_t)json_get_int(settings, "max_sandboxes");

@@ -20,6 +20,7 @@ api_sources = files(
   'https.c',
   'inward.c',
   'keys.c',
+  'learnt_policy.c',
   'lists.c',
   'log_commands.c',
   'log_files.c',

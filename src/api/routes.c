@@ -10,6 +10,7 @@
 #include "api/folders.h"
 #include "api/inward.h"
 #include "api/keys.h"
+#include "api/learnt_policy.h"
 #include "api/lists.h"
 #include "api/log_routes.h"
 #include "api/node.h"
@@ -133,6 +134,7 @@ static const struct route {
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_ACTORS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_READERS},
     {"GET", "/cloche/v1/sandboxes/*/receipt", tasks_get_sandbox_receipt, FOR_READERS},
+    {"GET", "/cloche/v1/sandboxes/*/policy", learnt_policy_of_sandbox, FOR_READERS},
     {"GET", "/cloche/v1/sandboxes/*/labels", sandboxes_get_labels, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/labels", sandboxes_add_labels, FOR_KEYS},
     {"GET", "/cloche/v1/sandboxes/*/files", folders_list, FOR_ACTORS},
@@ -150,6 +152,7 @@ static const struct route {
     {"POST", "/cloche/v1/tasks/*/reads", tasks_note_read, FOR_KEYS},
     {"POST", "/cloche/v1/tasks/*/calls", tasks_check_call, FOR_KEYS},
     {"GET", "/cloche/v1/tasks/*/log", log_routes_send_task, FOR_READERS},
+    {"GET", "/cloche/v1/tasks/*/policy", learnt_policy_of_task, FOR_READERS},
     {"GET", "/cloche/v1/tasks/*/receipt", tasks_get_receipt, FOR_READERS},
     {"GET", "/cloche/v1/receipt-key", tasks_get_public_key, FOR_READERS},
     {"GET", "/cloche/v1/approvals", tasks_list_approvals, FOR_APPROVERS},

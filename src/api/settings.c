@@ -85,6 +85,7 @@ int settings_set_policy_within_grant(struct record *record, json_t *asked, struc
 struct network_wish {
     const json_t *allowed;
     bool denies_all, denies_some;
+    json_t *asks; /* true, false, or NULL if the client has not said */
 };
 
 /* E2B's entries are for every port. Ours with a port are taken as they are. */
@@ -128,6 +129,27 @@ static int refuse_denials(struct error *err)
                    "Cloche has no rules that deny; list in allowOut what the sandbox may reach");
 }
 
+/* The SDKs have no field for it, so metadata will do. What a client has denied is not asked for. */
+static int read_asking(const json_t *network, const struct record *record,
+                       struct network_wish *wish, struct error *err)
+{
+    const char *word = json_get_text(record->metadata, "cloche_ask_unlisted", NULL);
+    bool denies = wish->denies_all || wish->denies_some;
+
+    if (word && !str_equal(word, "true") && !str_equal(word, "false"))
+        return err_set(err, -EINVAL, "metadata: cloche_ask_unlisted is \"true\" or \"false\"");
+    wish->asks = json_object_get(network, "askUnlisted");
+    if (denies && json_is_true(wish->asks))
+        return err_set(err, -EINVAL,
+                       "askUnlisted cannot go with denyOut or allow_internet_access: false; "
+                       "leave those out, since what is not allowed is closed anyway");
+    if (!wish->asks && word)
+        wish->asks = json_boolean(str_equal(word, "true"));
+    if (denies)
+        wish->asks = json_false();
+    return 0;
+}
+
 static int set_network_of_task(const struct network_wish *wish, struct record *record,
                                struct error *err)
 {
@@ -139,7 +161,15 @@ static int set_network_of_task(const struct network_wish *wish, struct record *r
         json_object_set_new(asked, "allow", json_array());
     else if (wish->denies_some)
         return refuse_denials(err);
+    json_object_set(asked, "ask_unlisted", wish->asks);
     return settings_set_policy_within_grant(record, asked, err);
+}
+
+static int refuse_questions(struct error *err)
+{
+    return err_set(err, -EINVAL,
+                   "approvals are asked for in a log, and this server has --no-logs; give the "
+                   "sandbox a task");
 }
 
 static int set_network(const struct network_wish *wish, struct record *record, struct error *err)
@@ -157,6 +187,10 @@ static int set_network(const struct network_wish *wish, struct record *record, s
         return refuse_denials(err);
     if (by_default)
         json_object_update_new(policy, json_loads(api.default_policy, 0, NULL));
+    if (json_is_true(wish->asks) && !this_host.keeps_logs)
+        return refuse_questions(err);
+    if (wish->asks ? json_is_true(wish->asks) : api.asks_unlisted)
+        json_object_set(policy, "ask_unlisted", json_true());
     record->public_only = !by_default;
     return record_set_policy(record, policy, err);
 }
@@ -170,6 +204,9 @@ int settings_for_network(const json_t *network, const json_t *internet, struct r
     };
 
     int r = read_denials(json_object_get(network, "denyOut"), &wish, err);
+    if (r < 0)
+        return r;
+    r = read_asking(network, record, &wish, err);
     if (r < 0)
         return r;
     r = secret_settings_take_rules(record, json_object_get(network, "rules"), err);
@@ -208,15 +245,11 @@ static int check_fields(const struct client *client, struct error *err)
         {0},
     };
     static const struct field network_fields[] = {
-        {"allowOut", JSON_ARRAY},
-        {"denyOut", JSON_ARRAY},
-        {"allowPublicTraffic", JSON_TRUE},
-        {"maskRequestHost", JSON_STRING},
-        {"exposeLocalhostPorts", JSON_TRUE},
-        {"rules", JSON_OBJECT},
-        {"httpsPorts", JSON_NULL},
-        {"dnsServers", JSON_NULL},
-        {0},
+        {"allowOut", JSON_ARRAY},         {"denyOut", JSON_ARRAY},
+        {"askUnlisted", JSON_TRUE},       {"allowPublicTraffic", JSON_TRUE},
+        {"maskRequestHost", JSON_STRING}, {"exposeLocalhostPorts", JSON_TRUE},
+        {"rules", JSON_OBJECT},           {"httpsPorts", JSON_NULL},
+        {"dnsServers", JSON_NULL},        {0},
     };
     static const struct field own_fields[] = {{"engine", JSON_STRING},
                                               {"limits", JSON_OBJECT},
@@ -269,10 +302,10 @@ static int set_metadata(const struct client *client, struct record *record, stru
     /* A misspelt key must not give a sandbox that looks bound to a task and is not. */
     json_object_foreach (metadata, key, value) {
         if (strncasecmp(key, "cloche", strlen("cloche")) == 0 && !str_equal(key, "cloche_task") &&
-            !str_equal(key, "cloche_labels"))
+            !str_equal(key, "cloche_labels") && !str_equal(key, "cloche_ask_unlisted"))
             return err_set(err, -EINVAL,
-                           "metadata: '%.60s' is unknown; Cloche's keys are cloche_task and "
-                           "cloche_labels",
+                           "metadata: '%.60s' is unknown; Cloche's keys are cloche_task, "
+                           "cloche_labels and cloche_ask_unlisted",
                            key);
     }
     if (labels_text) {
@@ -386,6 +419,16 @@ static int set_clients_network(const struct client *client, struct record *recor
                                 err);
 }
 
+/* It only adds secrets or questions to the server's defaults. */
+static bool asks_for_no_network(const struct policy *policy)
+{
+    size_t keys = policy->secret_count > 0;
+
+    if (policy->askable.count > 0)
+        keys += 1 + (json_object_get(policy->json, "approval_timeout") != NULL);
+    return keys > 0 && keys == json_object_size(policy->json);
+}
+
 static int set_own_policy(const struct client *client, struct record *record, struct error *err)
 {
     const char *text = json_string_value(own_field(client, "policy"));
@@ -402,14 +445,14 @@ static int set_own_policy(const struct client *client, struct record *record, st
         return err_set(err, -EPERM,
                        "only the operator can pin a name; leave out --resolve, or have it put in "
                        "the server's --policy or a task's grant");
-    if (policy_asks(&policy))
-        return err_set(err, -EINVAL,
-                       "approvals are asked for in a task; make one with 'cloche task create', "
-                       "and give --task");
-    bool asks_for_no_network = policy.secret_count > 0 && json_object_size(policy.json) == 1;
-    if (asks_for_no_network)
+    if (policy_asks(&policy) && !this_host.keeps_logs)
+        return refuse_questions(err);
+    bool by_default = asks_for_no_network(&policy);
+    if (by_default)
         json_object_update_new(policy.json, json_loads(api.default_policy, 0, NULL));
-    record->public_only = !client->is_operator && !asks_for_no_network;
+    if (by_default && api.asks_unlisted && !json_object_get(policy.json, "ask_unlisted"))
+        json_object_set(policy.json, "ask_unlisted", json_true());
+    record->public_only = !client->is_operator && !by_default;
     return record_set_policy(record, policy.json, err);
 }
 

@@ -1,7 +1,7 @@
 #include "api/tasks.h"
 
 #include "api/fields.h"
-#include "audit/approvals.h"
+#include "audit/approvals_rulings.h"
 #include "audit/documents.h"
 #include "audit/gate.h"
 #include "base/clock.h"
@@ -214,14 +214,14 @@ int tasks_list_approvals(struct client *client, struct error *err)
 
 static int decide(struct client *client, bool approves, struct error *err)
 {
-    static const struct field fields[] = {{"digest", JSON_STRING}, {0}};
+    static const struct field fields[] = {{"digest", JSON_STRING}, {"scope", JSON_STRING}, {0}};
     json_t *view = NULL;
 
     int r = fields_check(client->body, fields, "", err);
     if (r < 0)
         return r;
     const struct ruling ruling = {client->id, approves, json_get_text(client->body, "digest", NULL),
-                                  client_scope(client)};
+                                  client_scope(client), json_get_text(client->body, "scope", NULL)};
     r = approvals_decide(&this_host.home, &ruling, &view, err);
     if (r < 0)
         return r;

@@ -1,51 +1,93 @@
 #include "audit/approvals.h"
 
+#include "audit/approvals_index.h"
 #include "base/clock.h"
 
 #include <inttypes.h>
 
 #define PENDING_MAX 32 /* of one task: a flood of questions is how a wrong one gets approved */
 
-/* Sets each "ask" under its id, with the "state" and "expires" that later entries have given it. */
-static int read_asks(struct log *log, json_t *asks, struct error *err)
-{
-    json_auto_t *entries = json_array();
-
-    int r = log_find(log, (const char *const[]){"ask", "approval", NULL}, entries, err);
-    for (size_t i = 0; r == 0 && i < json_array_size(entries); i++) {
-        json_t *entry = json_array_get(entries, i);
-        const char *id = json_get_text(entry, "approval", "");
-        json_t *ask = json_object_get(asks, id);
-        if (ask ? json_object_update_new(ask, json_pack("{s:O, s:O*}", "state",
-                                                        json_object_get(entry, "state"), "expires",
-                                                        json_object_get(entry, "expires"))) < 0
-                : json_object_set(asks, id, entry) < 0)
-            r = err_set(err, -ENOMEM, "out of memory");
-    }
-    return r;
-}
-
-static int64_t date_of(const json_t *entry, const char *key)
+int64_t ask_date(const json_t *ask, const char *key)
 {
     int64_t date_ms = 0;
 
-    clock_parse(json_get_text(entry, key, ""), &date_ms);
+    clock_parse(json_get_text(ask, key, ""), &date_ms);
     return date_ms;
 }
 
-static bool is_live(const json_t *ask, const char *state)
+bool ask_is(const json_t *ask, const char *state)
 {
-    return str_equal(json_get_text(ask, "state", ""), state) &&
-           clock_date_ms() < date_of(ask, "expires");
+    return str_equal(json_get_text(ask, "state", ""), state);
 }
 
-static int add_ask(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
-                   struct approval *approval, struct error *err)
+bool ask_is_still(const json_t *ask, const char *state)
 {
-    snprintf(approval->id, sizeof(approval->id), "%.*s-%" PRIu64, TASK_ID_DIGITS, log->task,
-             log->chain.entries);
+    return ask_is(ask, state) && clock_date_ms() < ask_date(ask, "expires");
+}
+
+bool ask_is_for_connection(const json_t *ask)
+{
+    return str_equal(json_get_text(json_object_get(ask, "action"), "kind", ""), "connection");
+}
+
+static int take_entry(struct asks *asks, json_t *entry)
+{
+    const char *id = json_get_text(entry, "approval", "");
+    json_t *ask = json_object_get(asks->by_id, id);
+
+    if (ask)
+        return json_object_update_new(ask, json_pack("{s:O, s:O*, s:O*}", "state",
+                                                     json_object_get(entry, "state"), "expires",
+                                                     json_object_get(entry, "expires"), "scope",
+                                                     json_object_get(entry, "scope")));
+    if (json_object_set(asks->by_id, id, entry) < 0 || json_object_set(asks->open, id, entry) < 0)
+        return -1;
+    return json_object_set(asks->by_digest, json_get_text(entry, "digest", ""), entry);
+}
+
+int asks_refresh(struct asks *asks, struct log *log, struct error *err)
+{
+    json_auto_t *entries = json_array();
+    const char *id;
+    json_t *ask;
+    void *next;
+
+    if (!asks->by_id)
+        *asks = (struct asks){json_object(), json_object(), json_object(), 0};
+    int r = log_find_from(log, &asks->offset, (const char *const[]){"ask", "approval", NULL},
+                          entries, err);
+    for (size_t i = 0; r == 0 && i < json_array_size(entries); i++) {
+        if (take_entry(asks, json_array_get(entries, i)) < 0)
+            r = err_set(err, -ENOMEM, "out of memory");
+    }
+    json_object_foreach_safe (asks->open, next, id, ask) {
+        if (!ask_is_still(ask, "pending"))
+            json_object_del(asks->open, id);
+    }
+    if (r < 0)
+        asks_done(asks); /* so that no denial is skipped */
+    return r;
+}
+
+void asks_done(struct asks *asks)
+{
+    json_decref(asks->by_id);
+    json_decref(asks->by_digest);
+    json_decref(asks->open);
+    *asks = (struct asks){0};
+}
+
+int ask_add(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
+            struct approval *approval, struct error *err)
+{
+    snprintf(approval->id, sizeof(approval->id), "%.*s-%" PRIu64, (int)strcspn(log->task, "."),
+             log->task, log->chain.entries);
     approval->state = APPROVAL_PENDING;
     approval->expires_ms = clock_date_ms() + (int64_t)timeout_ms;
+    /* First, so that whoever sees the entry finds the question in the list. */
+    int r = approvals_index_set(NULL, approval->id, approval->expires_ms, err);
+    if (r < 0)
+        return r;
     return log_add(log, "ask", 0,
                    json_pack("{s:s, s:s, s:s, s:s, s:I, s:O}", "approval", approval->id, "state",
                              "pending", "digest", digest, "expires",
@@ -54,48 +96,59 @@ static int add_ask(struct log *log, const char *digest, json_t *action, uint64_t
                    err);
 }
 
-/* Synced, so that a crash cannot let the approval be used twice. */
-static int spend(struct log *log, const char *id, const char *digest, struct error *err)
+/* Synced, so that a crash cannot let an approval be used twice, or undo a denial. */
+int ask_change(struct log *log, const json_t *ask, const char *state, json_t *more,
+               struct error *err)
 {
-    json_t *fields =
-        json_pack("{s:s, s:s, s:s}", "approval", id, "state", "used", "digest", digest);
+    const char *id = json_get_text(ask, "approval", "");
+    json_t *fields = json_pack("{s:s, s:s, s:s}", "approval", id, "state", state, "digest",
+                               json_get_text(ask, "digest", ""));
+    struct error ignored; /* the name then stays until it expires */
 
+    json_object_update_new(fields, more);
     int r = log_add(log, "approval", 0, fields, err);
     if (r < 0)
         return r;
-    return log_sync(log, err);
+    if (ask_is(ask, "pending"))
+        approvals_index_set(NULL, id, 0, &ignored);
+    return str_equal(state, "withdrawn") ? 0 : log_sync(log, err);
+}
+
+/* Connections have bounds of their own, so that they cannot crowd out a task's other questions. */
+static size_t count_pending(const struct asks *asks)
+{
+    size_t count = 0;
+    const char *id;
+    json_t *ask;
+
+    json_object_foreach (asks->open, id, ask)
+        count += !ask_is_for_connection(ask);
+    return count;
 }
 
 static int request(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
                    struct approval *approval, struct error *err)
 {
-    json_auto_t *asks = json_object();
-    json_t *ask, *latest = NULL;
-    size_t pending = 0;
-    const char *id;
+    AUTO_ASKS(asks);
 
-    int r = read_asks(log, asks, err);
+    int r = asks_refresh(&asks, log, err);
     if (r < 0)
         return r;
-    json_object_foreach (asks, id, ask) {
-        pending += is_live(ask, "pending");
-        if (str_equal(json_get_text(ask, "digest", ""), digest))
-            latest = ask;
-    }
-    bool approved = is_live(latest, "approved"), denied = is_live(latest, "denied");
-    if (approved || denied || is_live(latest, "pending")) {
+    const json_t *latest = json_object_get(asks.by_digest, digest);
+    bool approved = ask_is_still(latest, "approved"), denied = ask_is_still(latest, "denied");
+    if (approved || denied || ask_is_still(latest, "pending")) {
         snprintf(approval->id, sizeof(approval->id), "%s", json_get_text(latest, "approval", ""));
         approval->state = approved ? APPROVAL_USED : denied ? APPROVAL_DENIED : APPROVAL_PENDING;
-        approval->expires_ms = date_of(latest, "expires");
-        return approved ? spend(log, approval->id, digest, err) : 0;
+        approval->expires_ms = ask_date(latest, "expires");
+        return approved ? ask_change(log, latest, "used", NULL, err) : 0;
     }
     /* If an identical request has used the approval, this one must ask for its own. */
-    if (*approval->id && !str_equal(json_get_text(latest, "state", ""), "used")) {
+    if (*approval->id && !ask_is(latest, "used")) {
         approval->state = APPROVAL_EXPIRED;
         return 0;
     }
-    return pending < PENDING_MAX
-               ? add_ask(log, digest, action, timeout_ms, approval, err)
+    return count_pending(&asks) < PENDING_MAX
+               ? ask_add(log, digest, action, timeout_ms, approval, err)
                : err_set(err, -EAGAIN, "the task has %d actions waiting for approval already",
                          PENDING_MAX);
 }
@@ -113,11 +166,11 @@ int approvals_request(struct log *log, const char *digest, json_t *action, uint6
     return r;
 }
 
-const char *approvals_explain(const struct approval *approval)
+const char *approvals_explain(enum approval_state state)
 {
-    return approval->state == APPROVAL_USED     ? "it was approved, for this once"
-           : approval->state == APPROVAL_DENIED ? "its approval was denied"
-                                                : "nobody approved it in time";
+    return state == APPROVAL_USED     ? "it was approved, for this once"
+           : state == APPROVAL_DENIED ? APPROVAL_DENIED_REASON
+                                      : "nobody approved it in time";
 }
 
 bool approvals_have_news(const struct log *log, const struct approval *approval)
@@ -126,98 +179,4 @@ bool approvals_have_news(const struct log *log, const struct approval *approval)
 
     return clock_date_ms() >= approval->expires_ms || fstat(log->fd, &info) < 0 ||
            info.st_nlink == 0 || (uint64_t)info.st_size != approval->seen;
-}
-
-static json_t *view(const struct task *task, const json_t *ask)
-{
-    return json_pack(
-        "{s:O, s:O, s:O, s:O?, s:O, s:O, s:O, s:O, s:O}", "approvalID",
-        json_object_get(ask, "approval"), "state", json_object_get(ask, "state"), "taskID",
-        json_object_get(ask, "task"), "sandboxID", json_object_get(ask, "sandbox"), "prompt",
-        json_object_get(task_root(task), "prompt"), "action", json_object_get(ask, "action"),
-        "digest", json_object_get(ask, "digest"), "askedAt", json_object_get(ask, "time"),
-        "expiresAt", json_object_get(ask, "expires"));
-}
-
-int approvals_list(const struct home *home, const char *owner, json_t *list, struct error *err)
-{
-    json_auto_t *ids = json_array();
-
-    int r = task_list(home, owner, clock_date_ms() - (int64_t)POLICY_MAX_APPROVAL_MS, ids, err);
-    for (size_t i = 0; r == 0 && i < json_array_size(ids); i++) {
-        json_auto_t *asks = json_object();
-        AUTO_TASK(task);
-        const char *id;
-        json_t *ask;
-        /* One that is damaged can use no approval, and must not hide the others'. */
-        if (task_open(&task, home, json_string_value(json_array_get(ids, i)), owner, err) < 0 ||
-            read_asks(&task.log, asks, err) < 0)
-            continue;
-        json_object_foreach (asks, id, ask) {
-            if (is_live(ask, "pending"))
-                json_array_append_new(list, view(&task, ask));
-        }
-    }
-    return r;
-}
-
-static int not_found(const struct ruling *ruling, struct error *err)
-{
-    return err_set(err, -ENOENT,
-                   "the approval '%.60s' was not found; 'cloche approvals' lists them", ruling->id);
-}
-
-static int decide(struct task *task, const struct ruling *ruling, json_t **ret_view,
-                  struct error *err)
-{
-    json_auto_t *asks = json_object();
-
-    int r = read_asks(&task->log, asks, err);
-    if (r < 0)
-        return r;
-    json_t *ask = json_object_get(asks, ruling->id);
-    const char *state = json_get_text(ask, "state", ""), *digest = json_get_text(ask, "digest", "");
-    if (!ask)
-        return not_found(ruling, err);
-    /* One that has been given can still be taken back, until it is used. */
-    if (!is_live(ask, "pending") && (ruling->approves || !is_live(ask, "approved")))
-        return err_set(err, -EBUSY, "the approval %s %s %s already", ruling->id,
-                       str_equal(state, "pending") ? "has" : "was",
-                       str_equal(state, "pending") ? "expired" : state);
-    if (ruling->digest && !str_equal(ruling->digest, digest))
-        return err_set(err, -EBUSY, "the approval %s is for a request with another digest",
-                       ruling->id);
-
-    /* The agent gets the whole time again, in which to come back for the answer. */
-    json_auto_t *change =
-        json_pack("{s:s, s:s, s:s, s:s, s:s}", "approval", ruling->id, "state",
-                  ruling->approves ? "approved" : "denied", "digest", digest, "by",
-                  ruling->owner ? "approver" : "operator", "expires",
-                  clock_format(clock_date_ms() + json_get_int(ask, "timeout_ms")).text);
-    r = log_add(&task->log, "approval", 0, json_incref(change), err);
-    if (r < 0)
-        return r;
-    r = log_sync(&task->log, err);
-    if (r < 0)
-        return r;
-    if (json_object_update(ask, change) == 0)
-        *ret_view = view(task, ask);
-    return 0;
-}
-
-int approvals_decide(const struct home *home, const struct ruling *ruling, json_t **ret_view,
-                     struct error *err)
-{
-    char task_id[TASK_ID_DIGITS + 1];
-    AUTO_TASK(task);
-
-    snprintf(task_id, sizeof(task_id), "%s", ruling->id);
-    int r = task_open(&task, home, task_id, ruling->owner, err);
-    if (r == 0)
-        r = log_lock(&task.log, err);
-    if (r < 0)
-        return r == -ENOENT ? not_found(ruling, err) : r;
-    r = decide(&task, ruling, ret_view, err);
-    log_unlock(&task.log);
-    return r;
 }

@@ -1,14 +1,16 @@
-/* Actions that wait for a person. Their whole state is in the task's log, so whoever holds one and
- * whoever decides it need no server between them. An id is TASK-ENTRY. */
+/* Actions that wait for a person. Their whole state is in a task's log or a sandbox's own, so
+ * whoever holds one and whoever decides it need no server between them. An id is LOG-ENTRY.
+ * This is the side that asks, and audit/approvals_rulings.h the side that decides. */
 #pragma once
 
 #include "audit/task.h"
 
 #define APPROVAL_POLL_MS 100
+#define APPROVAL_DENIED_REASON "its approval was denied"
 
 struct approval {
     char id[LOG_ID_BYTES]; /* empty until it has been asked for */
-    enum {
+    enum approval_state {
         APPROVAL_PENDING,
         APPROVAL_USED, /* it was given, and has been spent on this request */
         APPROVAL_DENIED,
@@ -23,19 +25,34 @@ struct approval {
 int approvals_request(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
                       struct approval *approval, struct error *err);
 /* Of one that is no longer pending. */
-const char *approvals_explain(const struct approval *approval);
+const char *approvals_explain(enum approval_state state);
 /* Whether there is any point in calling that again yet. */
 bool approvals_have_news(const struct log *log, const struct approval *approval);
 
-/* Appends those that wait. `owner` is NULL for the operator. */
-int approvals_list(const struct home *home, const char *owner, json_t *list, struct error *err);
-
-struct ruling {
-    const char *id;
-    bool approves;
-    const char *digest; /* what the person believes it to be, or NULL */
-    const char *owner;  /* whose approver decides, or NULL for the operator */
+/* A log's "ask" entries, each with the "state", "expires" and "scope" that later entries have given
+ * it. All zero has read nothing. */
+struct asks {
+    json_t *by_id;
+    json_t *by_digest; /* the latest for each */
+    json_t *open;      /* by id, the oldest first: those that still wait */
+    uint64_t offset;
 };
 
-int approvals_decide(const struct home *home, const struct ruling *ruling, json_t **ret_view,
-                     struct error *err);
+#define AUTO_ASKS(name) AUTO(asks_done) struct asks name = {0}
+
+/* Reads only what has been added since the last time. */
+int asks_refresh(struct asks *asks, struct log *log, struct error *err);
+void asks_done(struct asks *asks);
+
+/* `ask` may be NULL. */
+bool ask_is(const json_t *ask, const char *state);
+/* The same, and it has not expired. */
+bool ask_is_still(const json_t *ask, const char *state);
+bool ask_is_for_connection(const json_t *ask);
+int64_t ask_date(const json_t *ask, const char *key);
+
+/* These need the log's lock. The second releases `more`, an object of other fields or NULL. */
+int ask_add(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
+            struct approval *approval, struct error *err);
+int ask_change(struct log *log, const json_t *ask, const char *state, json_t *more,
+               struct error *err);

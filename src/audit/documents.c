@@ -144,7 +144,8 @@ static void search(struct buffer *text, enum origin origin, const json_t *entry,
         if (folded)
             origin_fold((char *)text->data, text->len);
         for (struct traced *value = values; value < values + count; value++) {
-            if ((value->kind == VALUE_RECIPIENT) == folded && value->origin <= origin &&
+            bool folds = value->kind == VALUE_RECIPIENT || value->kind == VALUE_HOST;
+            if (folds == folded && value->origin <= origin &&
                 origin_holds((char *)text->data, text->len, value->kind, value->value))
                 credit(value, origin, entry);
         }

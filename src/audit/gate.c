@@ -140,7 +140,7 @@ static int ask(struct check *check, const char *digest, json_t *findings, struct
     if (r < 0 || approval->state == APPROVAL_PENDING)
         return r == -EAGAIN ? 0 : r;
     check->verdict = approval->state == APPROVAL_USED ? VERDICT_ALLOW : VERDICT_DENY;
-    err_record_set(&check->reason, 0, "%s", approvals_explain(approval));
+    err_record_set(&check->reason, 0, "%s", approvals_explain(approval->state));
     return 0;
 }
 

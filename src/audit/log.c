@@ -273,17 +273,23 @@ int log_sync(const struct log *log, struct error *err)
                : 0;
 }
 
-int log_text(struct log *log, struct buffer *text, struct error *err)
+static int read_from(struct log *log, uint64_t offset, struct buffer *text, struct error *err)
 {
     int r = log_refresh(log, err);
     if (r < 0)
         return r;
 
-    size_t size = log->chain.size;
-    if (!buffer_reserve(text, size) || read_exactly_at(log->fd, text->data, size, 0) < 0)
+    size_t size = log->chain.size - MIN(offset, log->chain.size);
+    if (size > 0 &&
+        (!buffer_reserve(text, size) || read_exactly_at(log->fd, text->data, size, offset) < 0))
         return err_sys(err, "read the %s's log", whose(log));
     text->len = size;
     return 0;
+}
+
+int log_text(struct log *log, struct buffer *text, struct error *err)
+{
+    return read_from(log, 0, text, err);
 }
 
 static bool is_among(const char *line, size_t len, const char *const *events)
@@ -340,15 +346,22 @@ int log_append_foreign(const struct log *log, uint64_t end, const char *line, si
 
 int log_find(struct log *log, const char *const *events, json_t *entries, struct error *err)
 {
+    return log_find_from(log, &(uint64_t){0}, events, entries, err);
+}
+
+int log_find_from(struct log *log, uint64_t *offset, const char *const *events, json_t *entries,
+                  struct error *err)
+{
     AUTO_BUFFER struct buffer text = {0};
 
-    int r = log_text(log, &text, err);
+    int r = read_from(log, *offset, &text, err);
     for (size_t at = 0, len; r == 0 && at < text.len; at += len + 1) {
         const char *line = (char *)text.data + at, *end = memchr(line, '\n', text.len - at);
         len = end ? (size_t)(end - line) : text.len - at;
         if (is_among(line, len, events) && json_array_append_new(entries, parse(line, len)) < 0)
             r = err_set(err, -EBADMSG, "the log of the %s %s is damaged", whose(log), log->task);
     }
+    *offset += r == 0 ? text.len : 0;
     return r;
 }
 

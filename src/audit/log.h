@@ -73,6 +73,9 @@ int log_sync(const struct log *log, struct error *err);
 int log_text(struct log *log, struct buffer *text, struct error *err);
 /* Appends to `entries` those of these events. The list ends with NULL. */
 int log_find(struct log *log, const char *const *events, json_t *entries, struct error *err);
+/* The same for the lines from the byte `*offset` on, which it then moves to the log's end. */
+int log_find_from(struct log *log, uint64_t *offset, const char *const *events, json_t *entries,
+                  struct error *err);
 
 /* Checks every link of a log's first `most` entries, and appends them to `entries` unless that is
  * NULL. */

@@ -1,9 +1,12 @@
 host_sources += files(
   'approvals.c',
+  'approvals_index.c',
+  'approvals_rulings.c',
   'budget.c',
   'documents.c',
   'entry_text.c',
   'gate.c',
+  'host_origin.c',
   'labels_xattr.c',
   'log.c',
   'log_budget.c',

@@ -17,8 +17,10 @@ enum {
 };
 
 static const struct usage usage = {
-    "Usage: cloche policy check [options] URL\n\n"
-    "Says whether a sandbox could reach a URL or HOST:PORT, and why. Opens no socket.\n",
+    "Usage: cloche policy check [options] URL\n"
+    "       cloche policy learn [options] ID or RECEIPT...\n\n"
+    "check says whether a sandbox could reach a URL or HOST:PORT, and why. It opens no socket.\n"
+    "For learn, see 'cloche policy learn --help'.\n",
     (const struct option_spec[]){
         POLICY_OPTION_SPECS,
         [OPT_CEILING] = {"--ceiling", "FILE", "The server's policy, which must allow it too"},
@@ -86,7 +88,10 @@ static int read_words(struct question *question, struct args *args, struct error
         has_verb = true;
         args->rest++;
     }
-    return question->url ? 0 : err_set(err, -EINVAL, "write 'cloche policy check [options] URL'");
+    return question->url
+               ? 0
+               : err_set(err, -EINVAL,
+                         "write 'cloche policy check [options] URL' or 'cloche policy learn ID'");
 }
 
 /* An address in any spelling is taken as a resolver would take it. */
@@ -140,6 +145,12 @@ static int decide(struct question *question, const struct grant *grant, struct d
     const struct pin *pin = grant_find_pin(grant, &target->host);
 
     *ret = decide_target(grant, target, question->path.len ? &request : NULL);
+    bool would_ask = !ret->allowed && !decide_target(grant, target, NULL).allowed &&
+                     decide_unlisted(grant, target).allowed &&
+                     decide_labels(grant, target, question->labels).allowed;
+    if (would_ask)
+        snprintf(ret->reason, sizeof(ret->reason),
+                 "no rule allows it, so it would wait for a person");
     if (ret->allowed && (pin || question->address)) {
         struct decision second =
             decide_address(grant, target, pin ? &pin->address : &resolved.address, false);
@@ -187,13 +198,15 @@ int command_policy(struct args *args, struct error *err)
     AUTO_POLICY struct policy policy = {0};
     struct decision decision = {0};
 
+    if (*args->rest && str_equal(*args->rest, "learn"))
+        return command_policy_learn(&(struct args){"policy learn", args->rest + 1, NULL}, err);
     int r = read_words(&question, args, err);
     if (r < 0)
         return r;
     r = policy_options_finish(&question.options, run_options_check_setting, NULL, &policy, err);
     if (r < 0)
         return r;
-    struct grant grant = {&policy, question.ceiling.json ? &question.ceiling : NULL};
+    struct grant grant = {&policy, .ceiling = question.ceiling.json ? &question.ceiling : NULL};
     r = grant_check(&grant, err);
     if (r < 0)
         return r;

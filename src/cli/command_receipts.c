@@ -46,19 +46,12 @@ static int find_own_key(struct public_key *ret, struct error *err)
     return 0;
 }
 
-/* A receipt that has been read, and not yet parsed. */
-struct unopened {
-    const char *path;
-    struct buffer envelope;
-    struct public_key key;
-};
-
-static void unopened_done(struct unopened *receipt)
+void unopened_done(struct unopened *receipt)
 {
     buffer_done(&receipt->envelope);
 }
 
-static int read_receipt(struct unopened *receipt, const char *key_path, struct error *err)
+int unopened_read(struct unopened *receipt, const char *key_path, struct error *err)
 {
     int r = read_file(receipt->path, ENVELOPE_MAX_BYTES, &receipt->envelope, err);
     if (r < 0)
@@ -74,7 +67,7 @@ static int read_receipt(struct unopened *receipt, const char *key_path, struct e
     return r == -EINVAL ? -EBADMSG : r;
 }
 
-static int open_receipt(struct unopened *receipt, json_t **ret_predicate, struct error *err)
+int unopened_open(struct unopened *receipt, json_t **ret_predicate, struct error *err)
 {
     int r = receipt_open(&receipt->envelope, &receipt->key, ret_predicate, err);
 
@@ -85,10 +78,10 @@ int receipts_load(const char *path, const char *key_path, json_t **ret_predicate
 {
     AUTO(unopened_done) struct unopened receipt = {.path = path};
 
-    int r = read_receipt(&receipt, key_path, err);
+    int r = unopened_read(&receipt, key_path, err);
     if (r < 0)
         return r;
-    return open_receipt(&receipt, ret_predicate, err);
+    return unopened_open(&receipt, ret_predicate, err);
 }
 
 int receipts_verify(const char *path, const char *key_path, const char *log_path,
@@ -97,7 +90,7 @@ int receipts_verify(const char *path, const char *key_path, const char *log_path
     AUTO(unopened_done) struct unopened receipt = {.path = path};
     AUTO_BUFFER struct buffer log = {0};
 
-    int r = read_receipt(&receipt, key_path, err);
+    int r = unopened_read(&receipt, key_path, err);
     if (r < 0)
         return r;
     r = log_path ? read_file(log_path, LOG_OWN_MAX_BYTES, &log, err) : 0;
@@ -106,7 +99,7 @@ int receipts_verify(const char *path, const char *key_path, const char *log_path
     r = privilege_drop(&privilege_only_descriptors, err);
     if (r < 0)
         return r;
-    r = open_receipt(&receipt, ret_predicate, err);
+    r = unopened_open(&receipt, ret_predicate, err);
     if (r < 0 || !log_path)
         return r;
     return receipt_check_log(*ret_predicate, &log, err);

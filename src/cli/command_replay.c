@@ -185,7 +185,8 @@ static int set_network(struct run_options *options, const json_t *sandbox, const
     json_t *policy = json_object_get(sandbox, "policy");
     struct json_place place;
 
-    if (given[OPT_OFFLINE] || json_array_size(json_object_get(policy, "allow")) == 0)
+    if (given[OPT_OFFLINE] || (json_array_size(json_object_get(policy, "allow")) == 0 &&
+                               !json_object_get(policy, "ask_unlisted")))
         return 0;
     if (!given[OPT_ONLINE])
         return err_set(

@@ -28,6 +28,7 @@ enum {
     OPT_LOCAL_AUTHORITY,
     OPT_PORTS,
     OPT_DEFAULT_ALLOW,
+    OPT_DEFAULT_ASK,
     OPT_DEFAULT_SECRET,
     OPT_SECRET_OWNER,
     OPT_MAX_SANDBOXES,
@@ -73,6 +74,8 @@ static const struct usage usage = {
                        "public (default), or private: sandboxes' ports need their traffic token"},
         [OPT_DEFAULT_ALLOW] = {"--allow", "HOST[:PORT]",
                                "For long-lived sandboxes that ask for no network; repeatable"},
+        [OPT_DEFAULT_ASK] = {"--ask-unlisted", NULL,
+                             "The SDKs' connections that no rule allows wait for a person"},
         [OPT_DEFAULT_SECRET] = {"--secret", "VAR@HOST",
                                 "For every long-lived sandbox outside a task; repeatable"},
         [OPT_SECRET_OWNER] = {"--secret-owner", "NAME",
@@ -113,6 +116,7 @@ struct serve_options {
     const char *wanted[POOLS_MAX];
     size_t wanted_count;
     struct policy_options network;
+    bool asks_unlisted;
     struct serve_secrets secrets;
     uint64_t max_sandboxes, min_free_bytes;
     struct limit_bounds bounds;
@@ -188,6 +192,9 @@ static int apply(struct serve_options *options, int option, const char *value, s
                    : err_set(err, -EINVAL, "write public or private");
     case OPT_DEFAULT_ALLOW:
         return policy_options_add(&options->network, OPT_ALLOW, value, err);
+    case OPT_DEFAULT_ASK:
+        options->asks_unlisted = true;
+        return 0;
     case OPT_DEFAULT_SECRET:
         return policy_options_add(&options->secrets.given, OPT_SECRET, value, err);
     case OPT_SECRET_OWNER:
@@ -375,14 +382,14 @@ static int add_pools(struct pools *pools, const struct serve_options *options, s
 }
 
 /* The caller frees the text, which is never empty. */
-static int load_ceiling(const char *path, struct serve_secrets *secrets, char **ret_text,
-                        struct error *err)
+static int load_ceiling(struct serve_options *options, char **ret_text, struct error *err)
 {
     AUTO_POLICY struct policy ceiling = {0};
 
-    int r = policy_options_load_ceiling(path, &ceiling, err);
+    int r = policy_options_load_ceiling(options->ceiling_path, &ceiling, err);
+    options->asks_unlisted |= json_is_true(json_object_get(ceiling.json, "ask_unlisted"));
     if (r == 0)
-        serve_secrets_take_from(secrets, &ceiling);
+        serve_secrets_take_from(&options->secrets, &ceiling);
     if (r == 0 && json_object_size(ceiling.json) == 0)
         json_object_set_new(ceiling.json, "allow", json_array());
     if (r == 0)
@@ -418,6 +425,7 @@ static json_t *api_settings(const struct serve_options *options, const struct ti
                         json_integer((json_int_t)MIN(options->logs.age_ms, INT64_MAX)));
     json_object_set_new(settings, "log_total_bytes",
                         json_integer((json_int_t)MIN(options->logs.total_bytes, INT64_MAX)));
+    json_object_set_new(settings, "asks_unlisted", json_boolean(options->asks_unlisted));
     json_object_set_new(settings, "https", json_boolean(https_is_wanted(&options->https)));
     json_object_set_new(settings, "usual_limits", limits_to_json(&options->bounds.usual));
     json_object_set_new(settings, "most_limits", limits_to_json(&options->bounds.most));
@@ -430,6 +438,9 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
     const struct tier *tier = pools->pools[0].tier;
     AUTO_FREE char *text = NULL;
 
+    if (options->asks_unlisted && !options->keeps_logs)
+        return err_set(err, -EINVAL,
+                       "--ask-unlisted asks in the sandboxes' logs; leave out --no-logs");
     if (!tier)
         return err_set(err, -EINVAL, "a server needs a pool, even an empty one");
     int r = policy_options_finish(&options->network, NULL, NULL, &policy, err);
@@ -469,7 +480,7 @@ int command_serve(struct args *args, struct error *err)
     options.bounds.usual.unchosen = LIMITS_ALL_UNCHOSEN;
     int r = pools ? read_options(&options, args, err) : err_set(err, -ENOMEM, "out of memory");
     if (r == 0 && options.ceiling_path)
-        r = load_ceiling(options.ceiling_path, &options.secrets, &ceiling, err);
+        r = load_ceiling(&options, &ceiling, err);
     if (r < 0)
         return r;
     pools->home = &home;

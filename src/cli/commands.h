@@ -38,4 +38,5 @@ int command_template(struct args *args, struct error *err);
 int command_gc(struct args *args, struct error *err);
 int command_gateway(struct args *args, struct error *err);
 int command_policy(struct args *args, struct error *err);
+int command_policy_learn(struct args *args, struct error *err);
 int command_doctor(struct args *args, struct error *err);

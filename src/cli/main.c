@@ -32,7 +32,7 @@ static const struct {
     {"mcp", command_mcp, "Serve a sandbox to a model, by the Model Context Protocol"},
     {"task", command_task, "Create, list or remove tasks, or sign one's receipt"},
     {"approvals", command_approvals, "Show the actions that wait for a person"},
-    {"approve", command_approve, "Let one happen, once"},
+    {"approve", command_approve, "Let one happen"},
     {"deny", command_deny, "Refuse one"},
     {"log", command_log, "Show the timeline of a sandbox, a task or a receipt"},
     {"events", command_events, "Show what every sandbox does, as it happens"},
@@ -41,7 +41,7 @@ static const struct {
     {"replay", command_replay, "Run a receipt's commands again, and say what differs"},
     {"template", command_template, "Build, import, list or remove templates"},
     {"gc", command_gc, "Free the images and the cache that nothing needs"},
-    {"policy", command_policy, "Explain whether a network policy allows a URL"},
+    {"policy", command_policy, "Learn a network policy from runs, or check a URL against one"},
     {"doctor", command_doctor, "Show which isolation tiers work here, and how to fix the others"},
 };
 

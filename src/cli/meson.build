@@ -9,6 +9,7 @@ cli_sources = files(
   'command_exec.c',
   'command_gateway.c',
   'command_keys.c',
+  'command_learn.c',
   'command_log.c',
   'command_ls.c',
   'command_mcp.c',

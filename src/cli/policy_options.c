@@ -29,8 +29,8 @@ static int merge(json_t *into, const json_t *from)
         json_t *old = json_object_get(into, *key), *new = json_object_get(from, *key);
         if (!new || json_is_null(new))
             continue;
-        r = json_is_array(old)    ? json_array_extend(old, new)
-            : json_is_object(old) ? json_object_update(old, new)
+        r = json_is_array(old) && json_is_array(new) ? json_array_extend(old, new)
+            : json_is_object(old)                    ? json_object_update(old, new)
                                   : json_object_set_new(into, *key, json_deep_copy(new));
     }
     return r;
@@ -53,6 +53,8 @@ static json_t *as_policy(enum policy_option option, const char *value, struct er
     err_record_set(err, 0, "it is not UTF-8 text");
     if (option == OPT_ASK)
         return json_pack("{s:[{s:s, s:b}]}", "allow", "host", value, "ask", true);
+    if (option == OPT_ASK_UNLISTED)
+        return json_pack("{s:b}", "ask_unlisted", true);
     if (keys[option])
         return json_pack(option < OPT_APPROVAL_TIMEOUT ? "{s:[s]}" : "{s:s}", keys[option], value);
     if (!mark) { /* not quoted: it may be a secret */
@@ -131,6 +133,9 @@ int policy_options_load_ceiling(const char *path, struct policy *ret_ceiling, st
     r = policy_options_finish(&options, NULL, NULL, ret_ceiling, err);
     if (r < 0)
         return r;
+    /* "ask_unlisted": true is no limit either, but the same as the server's option. */
+    if (!json_is_array(json_object_get(ret_ceiling->json, "ask_unlisted")))
+        ret_ceiling->askable.count = 0;
     if (policy_asks(ret_ceiling) || ret_ceiling->trusted.count > 0 ||
         ret_ceiling->cleared.count > 0 || json_object_get(ret_ceiling->json, "approval_timeout"))
         return err_set(err, -EINVAL,

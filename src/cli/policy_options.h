@@ -15,6 +15,7 @@ enum policy_option {
     OPT_APPROVAL_TIMEOUT,
     OPT_MAX_CONNECTIONS,
     OPT_MAX_TRANSFER,
+    OPT_ASK_UNLISTED,
     OPT_POLICY,
     POLICY_OPTION_COUNT,
 };
@@ -36,6 +37,8 @@ enum policy_option {
     [OPT_MAX_CONNECTIONS] = {"--max-connections", "N", "Connections open at once (default 128)"},  \
     [OPT_MAX_TRANSFER] = {"--max-transfer", "SIZE",                                                \
                           "Bytes sent and received together (default 16G)"},                       \
+    [OPT_ASK_UNLISTED] = {"--ask-unlisted", NULL,                                                  \
+                          "Hold a connection that no rule allows until a person decides"},         \
     [OPT_POLICY] = {"--policy", "FILE",                                                            \
                     "Options as JSON; those given here add to it or replace it"}
 

@@ -45,19 +45,32 @@ static void print_value(const json_t *value)
     timeline_print("  %s %s", json_get_text(value, "argument", ""), buffer_text(&line) ?: "");
 }
 
-void timeline_print_action(const json_t *action)
+static void print_circumstances(const json_t *action)
 {
     const json_t *values = json_object_get(action, "values");
 
+    if (json_object_get(action, "labels"))
+        timeline_print("  the sandbox's data is %s",
+                       labels_text(labels_stored(json_object_get(action, "labels"))));
+    if (json_is_string(json_object_get(action, "command")))
+        print_json("  while running: ", json_object_get(action, "command"));
+    for (size_t i = 0; i < json_array_size(values); i++)
+        print_value(json_array_get(values, i));
+}
+
+void timeline_print_action(const json_t *action)
+{
     if (json_object_get(action, "tool")) {
         print_json("  tool: ", json_object_get(action, "tool"));
         print_json("  arguments: ", json_object_get(action, "arguments"));
         timeline_print("  held because %s", json_get_text(action, "reason", ""));
-        for (size_t i = 0; i < json_array_size(values); i++)
-            print_value(json_array_get(values, i));
-        return;
+    } else if (json_object_get(action, "target")) {
+        timeline_print("  connection to %s, which no rule allows",
+                       json_get_text(action, "target", ""));
+    } else {
+        timeline_print("  request to %s", json_get_text(action, "origin", ""));
     }
-    timeline_print("  request to %s", json_get_text(action, "origin", ""));
+    print_circumstances(action);
     for (const char *line = json_get_text(action, "head", ""); *(line += strspn(line, "\r\n"));
          line += strcspn(line, "\r\n"))
         timeline_print("    %.*s", (int)strcspn(line, "\r\n"), line);

@@ -1,19 +1,24 @@
 #include "egress/approvals_wait.h"
 
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/packet.h"
 #include "egress/dial.h"
 #include "egress/proxy_tls.h"
+#include "wire/protocol.h"
 
 #include <poll.h>
 
 #define LOOK_EVERY_MS 50
+/* An answer that the keeper has already comes sooner, so the connection behaves as under a rule. */
+#define ACCEPT_AFTER_MS 100
+#define WAITERS_MAX CONNECTIONS_MAX /* the keeper allows fewer to wait for long */
 
 static struct waiter {
     uint32_t ticket; /* 0 if the place is free */
     bool answered;
     struct decision decision;
-} waiters[ASKS_MAX];
+} waiters[WAITERS_MAX];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct waiter *take_place(void)
@@ -22,7 +27,7 @@ static struct waiter *take_place(void)
     struct waiter *found = NULL;
 
     pthread_mutex_lock(&lock);
-    for (struct waiter *waiter = waiters; !found && waiter < waiters + ASKS_MAX; waiter++) {
+    for (struct waiter *waiter = waiters; !found && waiter < waiters + WAITERS_MAX; waiter++) {
         if (!waiter->ticket)
             *(found = waiter) = (struct waiter){.ticket = ++last_ticket ?: ++last_ticket};
     }
@@ -38,7 +43,7 @@ void approvals_wait_on_answer(struct cursor *body)
 
     decision.allowed = allowed && cursor_finished(body);
     pthread_mutex_lock(&lock);
-    for (struct waiter *waiter = waiters; waiter < waiters + ASKS_MAX; waiter++) {
+    for (struct waiter *waiter = waiters; waiter < waiters + WAITERS_MAX; waiter++) {
         if (waiter->ticket == ticket)
             *waiter = (struct waiter){ticket, true, decision};
     }
@@ -69,20 +74,36 @@ static bool send_question(const struct connection *connection, uint32_t ticket,
     return !head.failed && packet_send(KEEPER_FD, PROXY_ASK, &question, NULL, 0) == 0;
 }
 
+static void free_place(struct waiter *waiter)
+{
+    pthread_mutex_lock(&lock);
+    waiter->ticket = 0;
+    pthread_mutex_unlock(&lock);
+}
+
 /* A client that has stopped sending has most likely given up, and can ask again. */
 static struct decision wait_for_answer(struct connection *connection, struct waiter *waiter)
 {
     AUTO_BUFFER struct buffer ticket = {0};
+    struct pollfd guest = {connection->guest.fd, POLLRDHUP, 0};
+    struct decision open = {.allowed = true};
+    uint64_t accept_at_ms = clock_ms() + ACCEPT_AFTER_MS;
 
-    while (poll(&(struct pollfd){connection->guest.fd, POLLRDHUP, 0}, 1, LOOK_EVERY_MS) == 0) {
+    for (int pause_ms = 1; open.allowed && poll(&guest, 1, pause_ms) == 0;
+         pause_ms = MIN(2 * pause_ms, LOOK_EVERY_MS)) {
         pthread_mutex_lock(&lock);
         struct waiter seen = *waiter;
         pthread_mutex_unlock(&lock);
         if (seen.answered)
             return seen.decision;
+        if (clock_ms() >= accept_at_ms)
+            connection_give_verdict(connection, true);
+        open = connection_check_labels(connection);
     }
     buffer_put_u32(&ticket, waiter->ticket);
     packet_send(KEEPER_FD, PROXY_WITHDRAWN, &ticket, NULL, 0);
+    if (!open.allowed)
+        return open;
     return deny(
         "its client left while it waited for an approval; the same request can still use that");
 }
@@ -107,14 +128,28 @@ struct decision approvals_wait_for(struct connection *connection, const struct h
     struct waiter *waiter = take_place();
 
     if (!waiter)
-        return deny("the sandbox has %d requests waiting for approval already", ASKS_MAX);
+        return deny("no approval could be asked for");
     peer_done(&connection->server);
     connection->server = (struct peer){.fd = -1};
     struct decision decision = send_question(connection, waiter->ticket, request, body)
                                    ? wait_for_answer(connection, waiter)
                                    : deny("no approval could be asked for");
-    pthread_mutex_lock(&lock);
-    waiter->ticket = 0;
-    pthread_mutex_unlock(&lock);
+    free_place(waiter);
     return decision.allowed ? dial_again(connection) : decision;
+}
+
+struct decision approvals_wait_for_unlisted(struct connection *connection)
+{
+    AUTO_BUFFER struct buffer question = {0};
+    struct decision decision = deny("no approval could be asked for");
+    struct waiter *waiter = take_place();
+
+    if (!waiter)
+        return decision;
+    buffer_put_u32(&question, waiter->ticket);
+    buffer_put_str(&question, target_format(&connection->target).text);
+    if (packet_send(KEEPER_FD, PROXY_ASK_UNLISTED, &question, NULL, 0) == 0)
+        decision = wait_for_answer(connection, waiter);
+    free_place(waiter);
+    return decision;
 }

@@ -1,6 +1,7 @@
 #include "egress/carry.h"
 
 #include "base/clock.h"
+#include "egress/approvals_wait.h"
 #include "egress/credentials.h"
 #include "egress/dial.h"
 #include "egress/exchange.h"
@@ -39,7 +40,8 @@ static void turn_away(struct connection *connection, struct decision denial)
     enum sniffed kind = SNIFFED_TOO_LITTLE;
     struct host name;
 
-    connection->is_refused = true;
+    connection->is_refused = explains;
+    connection->is_cut = !explains;
     connection_report(connection, &denial);
     connection->is_turned_away = true;
     connection_note_delivery(connection);
@@ -47,10 +49,10 @@ static void turn_away(struct connection *connection, struct decision denial)
     while (explains && kind <= SNIFFED_UNSURE && !connection->guest.ended &&
            connection_pump(connection, deadline))
         kind = sniff(connection->guest.in.data, connection->guest.in.len, &name);
-    if (explains) {
+    if (explains)
         refuse_as(connection, kind, denial);
+    if (connection->is_accepted)
         connection_finish(connection);
-    }
 }
 
 /* Waits for the guest's first bytes to show what they are. Unless the connection must be `read`,
@@ -207,17 +209,38 @@ static struct decision check_labels(struct connection *connection)
     return connection_check_labels(connection);
 }
 
+static struct decision check_limits(struct connection *connection)
+{
+    struct decision decision = check_labels(connection);
+
+    return decision.allowed ? connection_check_transfer(connection) : decision;
+}
+
+/* A person is asked only for what nothing else forbids, and that can change during the wait. */
+static struct decision admit(struct connection *connection)
+{
+    const struct grant *grant = &connection->proxy->grant;
+
+    struct decision decision = decide_target(grant, &connection->target, NULL);
+    bool is_listed = decision.allowed;
+    if (!is_listed)
+        decision = decide_unlisted(grant, &connection->target);
+    connection->by_request = decision.by_request;
+    if (decision.allowed)
+        decision = check_limits(connection);
+    if (is_listed || !decision.allowed)
+        return decision;
+    decision = approvals_wait_for_unlisted(connection);
+    connection->is_approved = decision.allowed;
+    return decision.allowed ? check_limits(connection) : decision;
+}
+
 void carry(struct connection *connection)
 {
     struct proxy *proxy = connection->proxy;
 
     connection->guest.marks_end = true;
-    struct decision decision = decide_target(&proxy->grant, &connection->target, NULL);
-    connection->by_request = decision.by_request;
-    if (decision.allowed)
-        decision = check_labels(connection);
-    if (decision.allowed)
-        decision = connection_check_transfer(connection);
+    struct decision decision = admit(connection);
     if (decision.allowed)
         decision = take_slot(proxy);
     if (!decision.allowed) {
@@ -235,8 +258,9 @@ void carry(struct connection *connection)
     if (connected)
         speak(connection);
     sem_post(&proxy->free_connections);
-    if (connected)
-        connection_finish(connection);
-    else if (!decision.allowed)
+    connection->is_cut |= !connected; /* for one that was accepted while it waited for a person */
+    if (!connected && !decision.allowed)
         turn_away(connection, decision);
+    else if (connection->is_accepted)
+        connection_finish(connection);
 }

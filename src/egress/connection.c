@@ -19,10 +19,13 @@ uint64_t proxy_max_connections(const struct proxy *proxy)
     return MIN(policy->max_connections, (proxy->grant.ceiling ?: policy)->max_connections);
 }
 
-void connection_give_verdict(const struct connection *connection, bool accepted)
+void connection_give_verdict(struct connection *connection, bool accepted)
 {
     AUTO_BUFFER struct buffer body = {0};
 
+    if (connection->is_accepted)
+        return;
+    connection->is_accepted = accepted;
     buffer_put_u32(&body, connection->id);
     buffer_put_u32(&body, accepted);
     packet_send(KEEPER_FD, PROXY_VERDICT, &body, NULL, 0);
@@ -68,6 +71,14 @@ void connection_report_allowed(const struct connection *connection,
     buffer_put_str(&body, line);
     buffer_put_u32(&body, connection->labels);
     packet_send(KEEPER_FD, PROXY_ALLOWED, &body, NULL, 0);
+}
+
+struct grant connection_grant(const struct connection *connection)
+{
+    struct grant grant = connection->proxy->grant;
+
+    grant.is_approved = connection->is_approved;
+    return grant;
 }
 
 struct decision connection_check_labels(const struct connection *connection)

@@ -31,6 +31,8 @@ struct connection {
     uint32_t id;
     struct target target;
     struct peer guest, server;
+    bool is_approved;                 /* by a person, since no rule allows it */
+    bool is_accepted;                 /* the guest has been told that it is open */
     bool by_request;                  /* the policy must see each HTTP request */
     bool cleared;                     /* for private data, and so it outlasts a seal */
     unsigned labels;                  /* what the server's first byte gives the sandbox */
@@ -46,13 +48,15 @@ struct connection {
 /* Of the sandbox's policy and the ceiling, the lower. */
 uint64_t proxy_max_connections(const struct proxy *proxy);
 
-void connection_give_verdict(const struct connection *connection, bool accepted);
+/* Does nothing if the connection has been accepted already. */
+void connection_give_verdict(struct connection *connection, bool accepted);
 void connection_note_delivery(struct connection *connection);
 void connection_report(const struct connection *connection, const struct decision *denial);
 /* `request` is NULL for the connection itself. */
 void connection_report_allowed(const struct connection *connection,
                                const struct http_request_line *request);
 
+struct grant connection_grant(const struct connection *connection);
 /* Allowed unless the sandbox is sealed, and the target not cleared. */
 struct decision connection_check_labels(const struct connection *connection);
 /* Allowed while the sandbox is within its cap on bytes. */

@@ -110,9 +110,10 @@ static void on_request_head(struct exchange *exchange)
 {
     struct connection *connection = exchange->connection;
     struct http_head *request = &exchange->requests.head;
+    const struct grant grant = connection_grant(connection);
 
-    struct decision decision = request_vet(request, &connection->proxy->grant, &connection->target,
-                                           connection->by_request);
+    struct decision decision =
+        request_vet(request, &grant, &connection->target, connection->by_request);
     exchange->asks = decision.asks;
     if (decision.allowed)
         decision = connection_check_labels(connection);

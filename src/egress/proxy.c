@@ -35,7 +35,7 @@ static int start(struct proxy *proxy, struct error *err)
     if (r < 0)
         return err_wrap(err, r, "read the server's policy");
 
-    proxy->grant = (struct grant){&policy, *ceiling_text ? &ceiling : NULL};
+    proxy->grant = (struct grant){&policy, .ceiling = *ceiling_text ? &ceiling : NULL};
     const char *authority = cursor_str(body);
     proxy->api_port = cursor_u32(body);
     proxy->is_audited = cursor_u32(body) != 0;

@@ -35,7 +35,8 @@ enum proxy_packet {
     /* u32 ticket, str origin, str head, str the SHA-256 of head and body, u64 the body's size, and
      * its start */
     PROXY_ASK,
-    PROXY_WITHDRAWN, /* u32 ticket */
+    PROXY_WITHDRAWN,    /* u32 ticket */
+    PROXY_ASK_UNLISTED, /* u32 ticket, str target */
 
     /* To cloche-secrets from whoever started it, and then from the keeper. The first two are
      * answered with SECRETS_READY, or with SECRETS_FAILED, after which it ends. */

@@ -1,7 +1,7 @@
 #include "keeper/approvals_pending.h"
 
+#include "audit/host_origin.h"
 #include "base/clock.h"
-#include "base/packet.h"
 
 #define ORIGIN_MAX_BYTES (sizeof("https://") + sizeof(struct target_text))
 
@@ -15,29 +15,27 @@ static void release(struct pending_request *request)
     request->action = NULL;
 }
 
-static void answer(int proxy_fd, uint32_t ticket, bool allowed, const char *reason)
-{
-    AUTO_BUFFER struct buffer body = {0};
-
-    buffer_put_u32(&body, ticket);
-    buffer_put_u32(&body, allowed);
-    buffer_put_str(&body, reason);
-    packet_send(proxy_fd, PROXY_ANSWER, &body, NULL, 0);
-}
-
-static void consult(const struct approvals_pending *pending, struct pending_request *request,
-                    struct log *log, int proxy_fd)
+static void consult(struct pending_request *request, const struct asker *asker)
 {
     struct approval *approval = &request->approval;
     struct error err;
 
-    int r = approvals_request(log, request->digest.text, request->action, pending->timeout_ms,
+    int r = approvals_request(asker->log, request->digest.text, request->action, asker->timeout_ms,
                               approval, &err);
     if (r == 0 && approval->state == APPROVAL_PENDING)
         return;
-    answer(proxy_fd, request->ticket, r == 0 && approval->state == APPROVAL_USED,
-           r < 0 ? err.text : approvals_explain(approval));
+    asker_answer(asker, request->ticket, r == 0 && approval->state == APPROVAL_USED,
+                 r < 0 ? err.text : approvals_explain(approval->state));
     release(request);
+}
+
+static void trace_host(const struct asker *asker, const char *origin, json_t *action)
+{
+    const char *text = strrchr(origin, '/');
+    struct target target;
+
+    if (text && target_parse(text + 1, strlen(text + 1), &target))
+        host_origin_describe(asker->log, &target.host, asker->labels, action);
 }
 
 static json_t *describe(struct cursor *question, const char *task, struct digest_hex *ret_digest)
@@ -63,27 +61,29 @@ static json_t *describe(struct cursor *question, const char *task, struct digest
     return json_incref(action);
 }
 
-void approvals_pending_add(struct approvals_pending *pending, struct log *log, int proxy_fd,
+void approvals_pending_add(struct approvals_pending *pending, const struct asker *asker,
                            struct cursor *question)
 {
     uint32_t ticket = cursor_u32(question);
+    struct error why;
 
-    if (!log || !log->is_stored) {
-        answer(proxy_fd, ticket, false,
-               "its rule asks for an approval, and the sandbox has no task in which to ask");
+    if (!asker_can_ask(asker, ticket))
         return;
-    }
+    err_record_set(&why, 0, "the sandbox has %d requests waiting for approval already", ASKS_MAX);
     EACH_REQUEST (request, pending) {
         if (request->action)
             continue;
         *request = (struct pending_request){.ticket = ticket};
-        request->action = describe(question, log->task, &request->digest);
-        if (!request->action)
+        request->action = describe(question, asker->log->task, &request->digest);
+        if (!request->action) {
+            err_record_set(&why, 0, "no approval could be asked for");
             break;
-        consult(pending, request, log, proxy_fd);
+        }
+        trace_host(asker, json_get_text(request->action, "origin", ""), request->action);
+        consult(request, asker);
         return;
     }
-    answer(proxy_fd, ticket, false, "no approval could be asked for");
+    asker_answer(asker, ticket, false, why.text);
 }
 
 void approvals_pending_withdraw(struct approvals_pending *pending, uint32_t ticket)
@@ -100,13 +100,13 @@ void approvals_pending_clear(struct approvals_pending *pending)
         release(request);
 }
 
-uint64_t approvals_pending_advance(struct approvals_pending *pending, struct log *log, int proxy_fd)
+uint64_t approvals_pending_advance(struct approvals_pending *pending, const struct asker *asker)
 {
     uint64_t next = NO_DEADLINE;
 
     EACH_REQUEST (request, pending) {
-        if (request->action && approvals_have_news(log, &request->approval))
-            consult(pending, request, log, proxy_fd);
+        if (request->action && approvals_have_news(asker->log, &request->approval))
+            consult(request, asker);
         if (request->action)
             next = clock_ms() + APPROVAL_POLL_MS;
     }

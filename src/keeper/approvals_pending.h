@@ -1,9 +1,9 @@
-/* The keeper's side of requests that wait for an approval. It asks in the task's log, watches that,
- * and answers the proxy. */
+/* The keeper's side of HTTP requests that wait for an approval. It asks in the sandbox's log,
+ * watches that, and answers the proxy. */
 #pragma once
 
-#include "audit/approvals.h"
 #include "egress/proxy_protocol.h"
+#include "keeper/approvals_unlisted.h"
 
 /* All zero holds none. */
 struct approvals_pending {
@@ -16,12 +16,10 @@ struct approvals_pending {
     } requests[ASKS_MAX];
 };
 
-/* `log` is NULL if the sandbox has no task. */
-void approvals_pending_add(struct approvals_pending *pending, struct log *log, int proxy_fd,
+void approvals_pending_add(struct approvals_pending *pending, const struct asker *asker,
                            struct cursor *question);
 void approvals_pending_withdraw(struct approvals_pending *pending, uint32_t ticket);
 void approvals_pending_clear(struct approvals_pending *pending);
 
 /* Returns the time by which to come back. */
-uint64_t approvals_pending_advance(struct approvals_pending *pending, struct log *log,
-                                   int proxy_fd);
+uint64_t approvals_pending_advance(struct approvals_pending *pending, const struct asker *asker);

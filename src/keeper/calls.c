@@ -243,11 +243,29 @@ static uint64_t advance(struct calls *calls, struct call *call, uint64_t now, bo
     return MIN(call->deadline_ms, calls->next_memory_check_ms);
 }
 
+/* A run's clock stops while a connection waits for a person. The guest chooses when that is, so
+ * all such time together is at most that of one approval. */
+static void excuse_waiting(struct calls *calls, uint64_t now)
+{
+    uint64_t waited_ms = calls->waiting_since_ms ? now - calls->waiting_since_ms : 0;
+
+    calls->waiting_since_ms = network_awaits_person(calls->network) ? now : 0;
+    for (struct call *call = calls->table; waited_ms && call < calls->table + CALLS_MAX; call++) {
+        if (!call->active || !call->is_run || call->answered || call->stopped ||
+            calls->loss_code < 0)
+            continue;
+        uint64_t ms = MIN(waited_ms, calls->network->pending.timeout_ms - call->excused_ms);
+        call->excused_ms += ms;
+        call->deadline_ms += ms;
+    }
+}
+
 uint64_t calls_advance(struct calls *calls)
 {
     uint64_t now = clock_ms(), next = NO_DEADLINE;
     bool is_checking = now >= calls->next_memory_check_ms;
 
+    excuse_waiting(calls, now);
     if (is_checking)
         calls->next_memory_check_ms = now + MEMORY_CHECK_MS;
     for (struct call *call = calls->table; call < calls->table + CALLS_MAX; call++) {

@@ -21,6 +21,7 @@ struct call {
     uint32_t id;
     uint64_t settle_by_ms; /* until when its result waits for what it sent to the network */
     uint64_t deadline_ms;
+    uint64_t excused_ms; /* how long its clock has stood still, while it waited for a person */
     uint64_t oom_kills_before;
     struct call_result result;
     struct lane_watch lanes;
@@ -32,6 +33,7 @@ struct calls {
     int client_fd;
     struct call table[CALLS_MAX];
     uint64_t next_memory_check_ms;
+    uint64_t waiting_since_ms; /* for a person, as of the last look; or 0 */
     bool was_lost_to_memory;
     int loss_code; /* 0 while the guest is alive */
     struct error loss;

@@ -379,6 +379,9 @@ int main(void)
     session_close(&keeper.session, keeper.ending);
     /* First, since the rest can be slow, and its template may be about to be removed. */
     close_fd(&keeper.order.image.fd);
+    /* A sandbox that was saved can still use an answer when it resumes. */
+    if (!keeper.session.parked)
+        approvals_unlisted_abandon(&keeper.network.unlisted, keeper.network.log);
     network_close(&keeper.network);
     machine_destroy(&keeper.machine);
     image_close(&keeper.order.image);

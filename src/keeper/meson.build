@@ -1,5 +1,6 @@
 host_sources += files(
   'approvals_pending.c',
+  'approvals_unlisted.c',
   'calls.c',
   'disk_guard.c',
   'lane_watch.c',

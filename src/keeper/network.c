@@ -106,6 +106,7 @@ void network_close(struct network *network)
     network_log_done(&network->entries);
     proxy_jail_stop(&network->proxy);
     approvals_pending_clear(&network->pending);
+    approvals_unlisted_done(&network->unlisted);
     labels_page_done(&network->labels_page);
     secrets_holder_done(&network->secrets);
     buffer_done(&network->start);
@@ -129,6 +130,7 @@ static void stop_proxy(struct network *network)
         relay_link_order(network->link, RELAY_PROXY_GONE, NULL, NULL, 0);
     proxy_jail_stop(&network->proxy);
     approvals_pending_clear(&network->pending);
+    network->unlisted.count = 0;
     network->undelivered = 0;
 }
 
@@ -330,9 +332,16 @@ static bool on_allowed(struct network *network, struct cursor *body)
     return true;
 }
 
+static struct asker asker_of(struct network *network)
+{
+    return (struct asker){network->log, network->proxy.fd, network->pending.timeout_ms,
+                          labels_page_get(&network->labels_page)};
+}
+
 /* Returns whether the packet was within the rules. */
 static bool on_packet(struct network *network, uint32_t type, struct cursor *body)
 {
+    const struct asker asker = asker_of(network);
     uint32_t id;
 
     switch (type) {
@@ -341,10 +350,15 @@ static bool on_packet(struct network *network, uint32_t type, struct cursor *bod
     case PROXY_ALLOWED:
         return on_allowed(network, body);
     case PROXY_ASK:
-        approvals_pending_add(&network->pending, network->log, network->proxy.fd, body);
+        approvals_pending_add(&network->pending, &asker, body);
+        break;
+    case PROXY_ASK_UNLISTED:
+        approvals_unlisted_add(&network->unlisted, &asker, body);
         break;
     case PROXY_WITHDRAWN:
-        approvals_pending_withdraw(&network->pending, cursor_u32(body));
+        id = cursor_u32(body);
+        approvals_pending_withdraw(&network->pending, id);
+        approvals_unlisted_withdraw(&network->unlisted, id);
         break;
     case PROXY_VERDICT:
         id = cursor_u32(body);
@@ -379,10 +393,16 @@ void network_notice(struct network *network)
 uint64_t network_advance(struct network *network)
 {
     uint64_t for_log = network_log_advance(&network->entries, network->log);
-    uint64_t for_approvals =
-        approvals_pending_advance(&network->pending, network->log, network->proxy.fd);
+    const struct asker asker = asker_of(network);
+    uint64_t for_requests = approvals_pending_advance(&network->pending, &asker);
+    uint64_t for_connections = approvals_unlisted_advance(&network->unlisted, &asker);
 
-    return MIN(for_log, for_approvals);
+    return MIN(for_log, MIN(for_requests, for_connections));
+}
+
+bool network_awaits_person(const struct network *network)
+{
+    return network->unlisted.count > 0;
 }
 
 bool network_is_settled(const struct network *network)

@@ -35,6 +35,7 @@ struct network {
     struct log *log;
     struct network_log entries;
     struct approvals_pending pending;
+    struct approvals_unlisted unlisted;
     size_t undelivered; /* connections for which the proxy has not sent PROXY_DELIVERED */
 };
 
@@ -69,5 +70,7 @@ void network_notice(struct network *network);
 /* Returns the time by which to come back. */
 uint64_t network_advance(struct network *network);
 
+/* Whether a connection that no rule allows is waiting for a person. */
+bool network_awaits_person(const struct network *network);
 /* Whether all that the guest has sent has left the host, or never will. */
 bool network_is_settled(const struct network *network);

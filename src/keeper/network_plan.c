@@ -14,6 +14,10 @@ static bool restricts_requests(const struct policy *policy)
         if (rule_restricts_requests(&policy->rules[i]))
             return true;
     }
+    for (size_t i = 0; i < policy->askable.count; i++) {
+        if (rule_restricts_requests(&policy->askable.rules[i]))
+            return true;
+    }
     return false;
 }
 
@@ -79,7 +83,7 @@ static int load_grant(struct policy *policy, const char *policy_text, struct pol
     r = policy_load(ceiling, ceiling_text, err);
     if (r < 0)
         return r;
-    return grant_check(&(struct grant){policy, *ceiling_text ? ceiling : NULL}, err);
+    return grant_check(&(struct grant){policy, .ceiling = *ceiling_text ? ceiling : NULL}, err);
 }
 
 struct reading {
@@ -100,7 +104,7 @@ static int summarize(void *context, struct buffer *summary, struct error *err)
     if (r < 0)
         return r;
     buffer_put_u64(summary, policy.approval_ms);
-    buffer_put_u32(summary, policy.rule_count > 0);
+    buffer_put_u32(summary, policy.rule_count > 0 || policy.askable.count > 0);
     buffer_put_u32(summary, policy.private.count > 0 || ceiling.private.count > 0 ||
                                 policy.cleared.count > 0 || restricts_requests(&policy) ||
                                 restricts_requests(&ceiling));

@@ -7,7 +7,7 @@
 
 bool instructions_has_network(const struct policy *policy)
 {
-    return policy->rule_count > 0;
+    return policy->rule_count > 0 || policy->askable.count > 0;
 }
 
 static void describe_inputs(const struct inputs *inputs, struct buffer *text)
@@ -38,6 +38,10 @@ static void describe_network(const struct policy *policy, struct buffer *text)
     buffer_printf(text, instructions_has_network(policy)
                             ? " It reaches only the hosts that the user has allowed."
                             : " It has no network.");
+    if (policy->askable.count > 0)
+        buffer_printf(
+            text,
+            " A connection to another host waits until the user decides, with `cloche approvals`.");
     if (policy->secret_count == 0)
         return;
     buffer_printf(text, " These variables hold placeholders for the user's keys: ");

@@ -8,6 +8,7 @@
  */
 #include "monitor/task_requests.h"
 
+#include "audit/approvals_index.h"
 #include "audit/documents.h"
 #include "audit/receipt.h"
 #include "base/io.h"
@@ -233,5 +234,30 @@ int on_public_key(struct monitor_call *call, struct error *err)
     if (r < 0)
         return r;
     signing_put_key(&call->answer, &key);
+    return 0;
+}
+
+int on_asking_set(struct monitor_call *call, struct error *err)
+{
+    const char *id = cursor_str(call->body);
+    int64_t expires_ms = (int64_t)cursor_u64(call->body);
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    return approvals_index_set(call->grant->home, id, expires_ms, err);
+}
+
+int on_asking_list(struct monitor_call *call, struct error *err)
+{
+    json_auto_t *ids = json_array();
+
+    int r = monitor_check_end(call, err);
+    if (r < 0)
+        return r;
+    r = approvals_index_list(call->grant->home, ids, err);
+    if (r < 0)
+        return r;
+    monitor_put_names(call, ids);
     return 0;
 }

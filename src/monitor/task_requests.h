@@ -12,6 +12,8 @@ int on_document_keep(struct monitor_call *call, struct error *err);
 int on_document_open(struct monitor_call *call, struct error *err);
 int on_receipt(struct monitor_call *call, struct error *err);
 int on_public_key(struct monitor_call *call, struct error *err);
+int on_asking_set(struct monitor_call *call, struct error *err);
+int on_asking_list(struct monitor_call *call, struct error *err);
 
 typedef int (*task_work_fn)(struct monitor_call *call, struct buffer *answer, struct error *err);
 

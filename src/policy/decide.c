@@ -32,16 +32,16 @@ const struct pin *grant_find_pin(const struct grant *grant, const struct host *h
     return policy_find_pin(grant->ceiling ?: grant->policy, host);
 }
 
-static bool names_metadata(const struct host *host)
+enum address_class host_classify(const struct host *host)
 {
     static const char *const names[] = {"metadata.google.internal", "metadata.goog",
                                         "instance-data.ec2.internal"};
 
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         if (str_equal(host->name, names[i]))
-            return true;
+            return ADDRESS_FORBIDDEN;
     }
-    return host->is_address && address_classify(&host->address) == ADDRESS_FORBIDDEN;
+    return host->is_address ? address_classify(&host->address) : ADDRESS_PUBLIC;
 }
 
 static struct decision deny_forbidden(const char *what)
@@ -111,12 +111,28 @@ static struct decision decide(const struct grant *grant, const struct target *ta
 struct decision decide_target(const struct grant *grant, const struct target *target,
                               const struct http_request_line *request)
 {
-    const struct host *host = &target->host;
+    const struct host_list *askable = &grant->policy->askable;
+    const struct policy approved = {.rules = askable->rules, .rule_count = askable->count};
+    enum address_class class = host_classify(&target->host);
 
-    if (names_metadata(host))
+    if (class == ADDRESS_FORBIDDEN)
         return deny_forbidden("it");
-    return decide(grant, target, request,
-                  host->is_address && address_classify(&host->address) == ADDRESS_PRIVATE);
+    if (grant->is_approved && class == ADDRESS_PUBLIC)
+        return decide(&(struct grant){&approved, .ceiling = grant->ceiling}, target, request,
+                      false);
+    return decide(grant, target, request, class == ADDRESS_PRIVATE);
+}
+
+struct decision decide_unlisted(const struct grant *grant, const struct target *target)
+{
+    const struct grant approved = {grant->policy, grant->ceiling, true};
+    const struct pin *pin = grant_find_pin(grant, &target->host);
+
+    if (grant->policy->askable.count == 0)
+        return decide_target(grant, target, NULL);
+    if (pin && address_classify(&pin->address) == ADDRESS_FORBIDDEN)
+        return decide_address(grant, target, &pin->address, false);
+    return decide_target(&approved, target, NULL);
 }
 
 struct decision decide_address(const struct grant *grant, const struct target *target,

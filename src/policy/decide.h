@@ -10,6 +10,7 @@
 struct grant {
     const struct policy *policy;
     const struct policy *ceiling; /* or NULL */
+    bool is_approved;             /* a person has allowed this connection, which no rule does */
 };
 
 struct decision {
@@ -28,6 +29,12 @@ const struct pin *grant_find_pin(const struct grant *grant, const struct host *h
 /* Before any lookup. With a `request`, also decides that. */
 struct decision decide_target(const struct grant *grant, const struct target *target,
                               const struct http_request_line *request);
+
+/* For a target that decide_target() has denied: whether a person could allow it. If not, the reason
+ * is the one to give. */
+struct decision decide_unlisted(const struct grant *grant, const struct target *target);
+/* ADDRESS_PUBLIC for a name, unless it is a cloud's name for its metadata. */
+enum address_class host_classify(const struct host *host);
 
 /* For an allowed target. `own` says that the address is one of this host's, and so private. */
 struct decision decide_address(const struct grant *grant, const struct target *target,

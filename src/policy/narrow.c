@@ -76,14 +76,15 @@ static json_t *spell_texts(const char *const *texts, size_t count)
 
 static json_t *spell_both(const struct rule *outer, const struct rule *inner)
 {
-    return json_pack("{s:o, s:o*, s:o*, s:o*, s:o*}", "host", spell_hosts(inner), "ports",
+    return json_pack("{s:o, s:o*, s:o*, s:o*, s:o*, s:o*}", "host", spell_hosts(inner), "ports",
                      spell_ports(inner) ?: spell_ports(outer), "methods",
                      spell_texts(inner->methods, inner->method_count)
                          ?: spell_texts(outer->methods, outer->method_count),
                      "paths",
                      spell_texts(inner->paths, inner->path_count)
                          ?: spell_texts(outer->paths, outer->path_count),
-                     "ask", inner->asks || outer->asks ? json_true() : NULL);
+                     "exact", inner->is_exact || outer->is_exact ? json_true() : NULL, "ask",
+                     inner->asks || outer->asks ? json_true() : NULL);
 }
 
 static int refuse(const char *key, const char *what, struct error *err)
@@ -94,19 +95,31 @@ static int refuse(const char *key, const char *what, struct error *err)
         key, what);
 }
 
-static int narrow_rules(const struct policy *grant, const struct policy *asked, json_t *list,
-                        struct error *err)
+static struct host_list rules_of(const struct policy *policy)
 {
-    for (const struct rule *inner = asked->rules; inner < asked->rules + asked->rule_count;
-         inner++) {
+    return (struct host_list){policy->rules, policy->rule_count};
+}
+
+/* Appends what `inner` has in common with each rule that covers it. */
+static void add_within(struct host_list outer, const struct rule *inner, json_t *list)
+{
+    for (size_t i = 0; i < outer.count; i++) {
+        if (policy_rule_covers(&outer.rules[i], inner))
+            json_array_append_new(list, spell_both(&outer.rules[i], inner));
+    }
+}
+
+/* Each of the rules must be within `outer` or `other`. */
+static int narrow_rules(const char *key, struct host_list outer, struct host_list other,
+                        struct host_list asked, json_t *list, struct error *err)
+{
+    for (size_t i = 0; i < asked.count; i++) {
         size_t before = json_array_size(list);
-        for (const struct rule *outer = grant->rules; outer < grant->rules + grant->rule_count;
-             outer++) {
-            if (policy_rule_covers(outer, inner))
-                json_array_append_new(list, spell_both(outer, inner));
-        }
+        add_within(outer, &asked.rules[i], list);
         if (json_array_size(list) == before)
-            return refuse("allow", inner->text, err);
+            add_within(other, &asked.rules[i], list);
+        if (json_array_size(list) == before)
+            return refuse(key, asked.rules[i].text, err);
         if (json_array_size(list) > POLICY_MAX_RULES)
             return err_set(err, -E2BIG, "a policy has at most %d rules", POLICY_MAX_RULES);
     }
@@ -177,6 +190,31 @@ static int check_caps(const struct policy *grant, const struct policy *asked, st
     return 0;
 }
 
+/* A person may be asked for what the grant allows or would ask for, and for nothing else. */
+static int narrow_askable(const struct policy *grant, const struct policy *asked, json_t *json,
+                          struct error *err)
+{
+    json_t *theirs = given(grant, "ask_unlisted"), *ours = given(asked, "ask_unlisted");
+    json_auto_t *list = json_array();
+    int r = 0;
+
+    if (asked->askable.count == 0 || json_is_true(theirs))
+        return 0;
+    if (json_is_array(ours)) {
+        r = narrow_rules("ask_unlisted", rules_of(grant), grant->askable, asked->askable, list,
+                         err);
+    } else {
+        json_array_extend(list, given(asked, "allow") ? given(grant, "allow") : NULL);
+        json_array_extend(list, theirs);
+    }
+    if (r < 0)
+        return r;
+    if (json_array_size(list) == 0)
+        return refuse("ask_unlisted", "asking for other hosts", err);
+    return json_object_set(json, "ask_unlisted", list) < 0 ? err_set(err, -ENOMEM, "out of memory")
+                                                           : 0;
+}
+
 int policy_narrow(const struct policy *grant, const struct policy *asked, struct policy *ret,
                   struct error *err)
 {
@@ -185,7 +223,8 @@ int policy_narrow(const struct policy *grant, const struct policy *asked, struct
     json_auto_t *private = json_array();
     struct json_place place;
 
-    int r = narrow_rules(grant, asked, rules, err);
+    int r =
+        narrow_rules("allow", rules_of(grant), (struct host_list){0}, rules_of(asked), rules, err);
     if (r < 0)
         return r;
     r = check_pins_and_secrets(grant, asked, err);
@@ -214,5 +253,8 @@ int policy_narrow(const struct policy *grant, const struct policy *asked, struct
         if (value && json_object_set(json, *key, value) < 0)
             return err_set(err, -ENOMEM, "out of memory");
     }
+    r = narrow_askable(grant, asked, json, err);
+    if (r < 0)
+        return r;
     return policy_parse(ret, json, &place, err);
 }

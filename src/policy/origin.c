@@ -90,6 +90,29 @@ static bool holds_url(const char *text, size_t len, const char *url)
     return false;
 }
 
+static bool is_in_label(char byte)
+{
+    return isalnum((uint8_t)byte) || byte == '-' || byte == '_';
+}
+
+/* Neither a.example.com nor example.com.evil.test holds example.com. */
+static bool holds_host(const char *text, size_t len, const char *host)
+{
+    const char *end = text + len, *at = text;
+
+    for (int tries = 0; *host && at < end && tries < CANDIDATES_MAX; tries++, at++) {
+        at = memmem(at, (size_t)(end - at), host, strlen(host));
+        if (!at)
+            break;
+        const char *after = at + strlen(host);
+        after += after < end && *after == '.';
+        if ((at == text || (!is_in_label(at[-1]) && at[-1] != '.')) &&
+            (after == end || !is_in_label(*after)))
+            return true;
+    }
+    return false;
+}
+
 void origin_fold(char *text, size_t len)
 {
     for (size_t i = 0; i < len; i++)
@@ -105,6 +128,8 @@ bool origin_holds(const char *text, size_t len, enum value_kind kind, const char
         return false;
     if (kind == VALUE_URL)
         return holds_url(text, len, value);
+    if (kind == VALUE_HOST)
+        return holds_host(text, len, value);
     memcpy(copy, value, value_len); /* NOLINT(bugprone-not-null-terminated-result) */
     if (kind == VALUE_RECIPIENT)
         origin_fold(copy, value_len);

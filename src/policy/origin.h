@@ -12,13 +12,15 @@ enum value_kind {
     VALUE_ACCOUNT,
     VALUE_PATH,
     VALUE_TEXT,
-    VALUE_KIND_COUNT,
+    VALUE_KIND_COUNT,              /* of those that a grant can name */
+    VALUE_HOST = VALUE_KIND_COUNT, /* in either case, also inside a URL or a mail address */
 };
 
 /* By kind. */
 extern const char *const value_kinds[VALUE_KIND_COUNT];
 
-/* A NUL in the text ends a piece of it. For a recipient, the text must have been folded. */
+/* A NUL in the text ends a piece of it. For a recipient or a host, the text must have been folded.
+ */
 bool origin_holds(const char *text, size_t len, enum value_kind kind, const char *value);
 void origin_fold(char *text, size_t len);
 

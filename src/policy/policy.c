@@ -8,9 +8,17 @@
 #define DEFAULT_MAX_TRANSFER (16 * GIB)
 #define DEFAULT_APPROVAL_MS (UINT64_C(600) * 1000)
 
-const char *const policy_keys[] = {
-    "allow",         "resolve",       "secrets",       "max_connections",  "max_transfer",
-    "trusted_hosts", "private_hosts", "cleared_hosts", "approval_timeout", NULL};
+const char *const policy_keys[] = {"allow",
+                                   "resolve",
+                                   "secrets",
+                                   "max_connections",
+                                   "max_transfer",
+                                   "trusted_hosts",
+                                   "private_hosts",
+                                   "cleared_hosts",
+                                   "approval_timeout",
+                                   "ask_unlisted",
+                                   NULL};
 
 bool policy_has_key(const char *key)
 {
@@ -170,25 +178,53 @@ static int read_paths(struct parser *parser, void *rule, json_t *list)
     return read_restriction(parser, list, read_path, rule);
 }
 
+static int read_truth(struct parser *parser, void *unused, json_t *value)
+{
+    (void)unused;
+    return json_is_boolean(value) ? 0 : err_set(parser->err, -EINVAL, "write true or false");
+}
+
 static int read_ask(struct parser *parser, void *rule, json_t *value)
 {
     ((struct rule *)rule)->asks = json_is_true(value);
-    return json_is_boolean(value) ? 0 : err_set(parser->err, -EINVAL, "write true or false");
+    return read_truth(parser, NULL, value);
+}
+
+static int read_exact(struct parser *parser, void *owner, json_t *value)
+{
+    struct rule *rule = owner;
+
+    rule->is_exact = json_is_true(value);
+    if (rule->is_exact && rule->path_count == 0)
+        return err_set(parser->err, -EINVAL, "it applies to \"paths\"; list some, or leave it out");
+    return read_truth(parser, NULL, value);
+}
+
+/* "after_untrusted" is a mark for whoever reviews a learnt policy, and has no effect. */
+static int read_one_rule(struct parser *parser, struct rule *rule, json_t *value)
+{
+    static const struct field fields[] = {
+        {"host", read_host},
+        {"ports", read_ports},
+        {"methods", read_methods},
+        {"paths", read_paths},
+        {"exact", read_exact},
+        {"ask", read_ask},
+        {"after_untrusted", read_truth},
+        {0},
+    };
+
+    return json_is_object(value) ? read_object(parser, value, fields, rule)
+                                 : read_host(parser, rule, value);
 }
 
 static int read_rule(struct parser *parser, void *owner, json_t *value)
 {
-    static const struct field fields[] = {
-        {"host", read_host},   {"ports", read_ports}, {"methods", read_methods},
-        {"paths", read_paths}, {"ask", read_ask},     {0},
-    };
     struct policy *policy = owner;
 
     if (policy->rule_count == POLICY_MAX_RULES)
         return err_set(parser->err, -E2BIG, "a policy has at most %d rules", POLICY_MAX_RULES);
-    struct rule *rule = &policy->rules[policy->rule_count++];
-    return json_is_object(value) ? read_object(parser, value, fields, rule)
-                                 : read_host(parser, rule, value);
+    return read_one_rule(parser, &policy->rules[policy->rule_count++], value);
 }
 
 static int read_rules(struct parser *parser, void *policy, json_t *list)
@@ -207,28 +243,53 @@ static int read_listed_host(struct parser *parser, void *owner, json_t *value)
     return rule->port_count ? 0 : rule_add_ports(rule, "*", parser->err);
 }
 
-static int read_hosts(struct parser *parser, struct host_list *hosts, json_t *list)
+static int read_hosts(struct parser *parser, struct host_list *hosts, item_fn read, json_t *list)
 {
     if (json_array_size(list) > POLICY_MAX_RULES)
         return err_set(parser->err, -E2BIG, "a list has at most %d hosts", POLICY_MAX_RULES);
     hosts->rules = calloc(1 + json_array_size(list), sizeof(struct rule));
-    return hosts->rules ? read_list(parser, list, read_listed_host, hosts)
+    return hosts->rules ? read_list(parser, list, read, hosts)
                         : err_set(parser->err, -ENOMEM, "out of memory");
 }
 
 static int read_trusted(struct parser *parser, void *policy, json_t *list)
 {
-    return read_hosts(parser, &((struct policy *)policy)->trusted, list);
+    return read_hosts(parser, &((struct policy *)policy)->trusted, read_listed_host, list);
 }
 
 static int read_private(struct parser *parser, void *policy, json_t *list)
 {
-    return read_hosts(parser, &((struct policy *)policy)->private, list);
+    return read_hosts(parser, &((struct policy *)policy)->private, read_listed_host, list);
 }
 
 static int read_cleared(struct parser *parser, void *policy, json_t *list)
 {
-    return read_hosts(parser, &((struct policy *)policy)->cleared, list);
+    return read_hosts(parser, &((struct policy *)policy)->cleared, read_listed_host, list);
+}
+
+static int read_askable_rule(struct parser *parser, void *owner, json_t *value)
+{
+    struct host_list *list = owner;
+
+    return read_one_rule(parser, &list->rules[list->count++], value);
+}
+
+static int read_askable(struct parser *parser, void *policy, json_t *value)
+{
+    static const char *const everything[] = {"*:*", "0.0.0.0/0:*", "[::/0]:*"};
+    struct host_list *askable = &((struct policy *)policy)->askable;
+    int r = 0;
+
+    if (json_is_array(value))
+        return read_hosts(parser, askable, read_askable_rule, value);
+    if (!json_is_true(value))
+        return read_truth(parser, NULL, value);
+    askable->rules = calloc(ARRAY_LEN(everything), sizeof(struct rule));
+    if (!askable->rules)
+        return err_set(parser->err, -ENOMEM, "out of memory");
+    for (; r == 0 && askable->count < ARRAY_LEN(everything); askable->count++)
+        r = rule_parse(&askable->rules[askable->count], everything[askable->count], parser->err);
+    return r;
 }
 
 static int read_pin(struct parser *parser, void *name, json_t *value)
@@ -419,8 +480,8 @@ int policy_parse(struct policy *policy, json_t *json, struct json_place *ret_pla
                  struct error *err)
 {
     static const item_fn readers[] = {
-        read_rules,   read_pins,    read_secrets, read_max_connections, read_max_transfer,
-        read_trusted, read_private, read_cleared, read_approval_timeout};
+        read_rules,   read_pins,    read_secrets, read_max_connections,  read_max_transfer,
+        read_trusted, read_private, read_cleared, read_approval_timeout, read_askable};
     struct parser parser = {policy, ret_place, err};
     int r = 0;
 
@@ -477,6 +538,7 @@ void policy_done(struct policy *policy)
     free(policy->trusted.rules);
     free(policy->private.rules);
     free(policy->cleared.rules);
+    free(policy->askable.rules);
     json_decref(policy->json);
     *policy = (struct policy){0};
 }
@@ -503,5 +565,5 @@ bool policy_asks(const struct policy *policy)
         if (policy->rules[i].asks)
             return true;
     }
-    return false;
+    return policy->askable.count > 0;
 }

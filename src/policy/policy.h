@@ -20,7 +20,7 @@ struct pin {
     struct address address;
 };
 
-/* Hosts and ports alone. */
+/* Hosts and ports alone, except in `askable`. */
 struct host_list {
     struct rule *rules;
     size_t count;
@@ -36,6 +36,7 @@ struct policy {
     size_t secret_count;
     struct host_list trusted, private; /* what their responses are */
     struct host_list cleared;          /* for private data */
+    struct host_list askable;          /* what a person may allow, where no rule does */
     uint64_t approval_ms;
     uint64_t max_connections;
     uint64_t max_transfer_bytes;
@@ -69,5 +70,5 @@ void policy_done(struct policy *policy);
 const struct pin *policy_find_pin(const struct policy *policy, const struct host *host);
 /* To the same address. */
 bool policy_has_pin(const struct policy *policy, const struct pin *pin);
-/* Whether any rule waits for approvals. */
+/* Whether a request or a connection can wait for an approval. */
 bool policy_asks(const struct policy *policy);

@@ -227,6 +227,11 @@ static bool path_has_prefix(const char *path, const char *prefix)
     return str_starts(path, prefix) && (prefix[len - 1] == '/' || strchr("/?", path[len]));
 }
 
+static bool path_is(const char *path, const char *whole)
+{
+    return str_starts(path, whole) && strchr("?", path[strlen(whole)]);
+}
+
 bool rule_matches_method(const struct rule *rule, const char *method)
 {
     for (size_t i = 0; i < rule->method_count; i++) {
@@ -239,7 +244,8 @@ bool rule_matches_method(const struct rule *rule, const char *method)
 bool rule_matches_path(const struct rule *rule, const char *path)
 {
     for (size_t i = 0; i < rule->path_count; i++) {
-        if (path_has_prefix(path, rule->paths[i]) && path_is_plain(path))
+        if ((rule->is_exact ? path_is : path_has_prefix)(path, rule->paths[i]) &&
+            path_is_plain(path))
             return true;
     }
     return rule->path_count == 0;

@@ -30,6 +30,7 @@ struct rule {
     size_t method_count; /* 0 means any */
     const char *paths[RULE_MAX_ITEMS];
     size_t path_count; /* 0 means any */
+    bool is_exact;     /* its paths are whole, and not prefixes */
     bool asks;         /* each request waits for an approval */
 };
 

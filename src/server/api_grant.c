@@ -48,6 +48,8 @@ static const struct monitor_rule rules[] = {
     {MONITOR_DOCUMENT_OPEN, MONITOR_INLINE, on_document_open},
     {MONITOR_RECEIPT, MONITOR_WORKER, on_receipt},
     {MONITOR_PUBLIC_KEY, MONITOR_WORKER, on_public_key},
+    {MONITOR_ASKING_SET, MONITOR_INLINE, on_asking_set},
+    {MONITOR_ASKING_LIST, MONITOR_INLINE, on_asking_list},
 
     {MONITOR_LOG_CREATE, MONITOR_INLINE, on_log_create},
     {MONITOR_LOG_REPLACE, MONITOR_WORKER, on_node_log_replace},

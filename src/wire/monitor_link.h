@@ -47,6 +47,8 @@ enum monitor_request {
     MONITOR_DOCUMENT_OPEN, /* str task, str SHA-256 -> a read-only descriptor */
     MONITOR_RECEIPT,       /* str task -> the signed envelope */
     MONITOR_PUBLIC_KEY,    /* -> PEM */
+    MONITOR_ASKING_SET,    /* str approval, u64 when it expires, or 0 */
+    MONITOR_ASKING_LIST,   /* -> NAMES */
 
     MONITOR_TEMPLATE_LIST,   /* -> NAMES */
     MONITOR_TEMPLATE_FIND,   /* str reference -> str image */

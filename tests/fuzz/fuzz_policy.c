@@ -34,8 +34,8 @@ static void compare(const struct policy *grant, const struct policy *narrowed,
                                               rule->path_count ? rule->paths[0] : "/"};
 
     if (*target.host.name &&
-        decide_target(&(struct grant){narrowed, NULL}, &target, &request).allowed)
-        fuzz_require(decide_target(&(struct grant){grant, NULL}, &target, &request).allowed);
+        decide_target(&(struct grant){.policy = narrowed}, &target, &request).allowed)
+        fuzz_require(decide_target(&(struct grant){.policy = grant}, &target, &request).allowed);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

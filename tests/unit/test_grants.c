@@ -81,7 +81,8 @@ TEST(narrowing_never_widens)
         assert_true(r == 0 || r == -EPERM);
         refused += r < 0;
         for (int i = 0; r == 0 && i < 50; i++)
-            allowed += compare(&(struct grant){&grant, NULL}, &(struct grant){&narrowed, NULL});
+            allowed +=
+                compare(&(struct grant){.policy = &grant}, &(struct grant){.policy = &narrowed});
     }
     assert_true(refused > 1000 && allowed > 1000);
 }

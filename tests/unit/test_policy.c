@@ -14,7 +14,7 @@ static struct decision ask(const char *policy_text, const char *ceiling_text, co
 {
     AUTO_POLICY struct policy policy = {0};
     AUTO_POLICY struct policy ceiling = {0};
-    struct grant grant = {&policy, ceiling_text ? &ceiling : NULL};
+    struct grant grant = {&policy, .ceiling = ceiling_text ? &ceiling : NULL};
     struct address address;
     struct target target;
 
