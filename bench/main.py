@@ -12,9 +12,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import baselines
+import browser
 import cells
 import chart
-import console
 import layers
 import load
 import logging_cost
@@ -240,9 +240,9 @@ class Bench:
 
     def console(self) -> None:
         print("the console ...", file=sys.stderr)
-        times = console.measure(self.pooled, max(5, self.rounds // 5))
-        name = f"the console's list of {console.MANY} sandboxes"
-        self.results.add_latency(name, times["many"], f"of {console.FEW}", times["few"], 5)
+        times = browser.measure(self.pooled, max(5, self.rounds // 5))
+        name = f"the console's list of {browser.MANY} sandboxes"
+        self.results.add_latency(name, times["many"], f"of {browser.FEW}", times["few"], 5)
         second = Summary(1000, 1000, 1)
         for view in "list", "timeline":
             name = f"a command, until the console's {view} shows it"
