@@ -126,7 +126,7 @@ def test_flood_of_denials_is_counted_and_stops_nothing(host, in_task):
     host.output("rm", sandbox)
 
     counts = decisions(host, sandbox)
-    assert (counts["deny", "203.0.113.9:7000", None], counts.total()) == (300, 601)
+    assert (counts["deny", "203.0.113.9:7000", None], counts.total()) == (300, 601 + in_task)
     assert len(logged(host.home, sandbox, "network")) < 450
     assert causes_logged(host.home, sandbox) == ["killed"]
     if in_task:
@@ -138,16 +138,18 @@ def test_flood_of_denials_is_counted_and_stops_nothing(host, in_task):
 
 
 def test_failed_create_and_an_end_while_the_server_was_away(alone):
-    Path("ceiling").write_text('{"version": 1, "allow": ["api.test"]}')
-    with alone("--policy=ceiling") as service:
+    with alone() as service:
         sandbox = service.output("create", "base")
+        service.output("snapshot", "--name=damaged", sandbox)
         (keeper,) = children_of(service.process.pid, "cloche-keeper")
         service.stop()
         os.kill(keeper, signal.SIGKILL)
         service.start()
         wait_until(lambda: causes_logged(service.home, sandbox), "the end")
 
-        assert service.cloche.command("create", "--allow=other.test", "base").returncode == 125
+        for path in service.home.glob("images/*/saved/*/*"):
+            path.write_text("damaged")
+        assert service.cloche.command("create", "damaged").returncode == 125
         (failed,) = {path.name for path in service.home.glob("logs/*")} - {sandbox}
         assert logged(service.home, failed)[-1]["error"]
         service.stop()
