@@ -11,11 +11,12 @@
 #include <pthread.h>
 
 #define ENDED_SHOWN_MS (INT64_C(24) * 3600 * 1000)
+#define MTIME_SLACK_MS 2000
 #define SUMMARIES_MAX 10000
 #define COMMANDS_MAX 256 /* without a result, for each sandbox */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* By id, what its log has said so far: {"offset", "view", "commands": by seq}. */
+/* By id, what its log has said so far: {"offset", "view", "commands": by seq, "last_view"}. */
 static json_t *summaries;
 
 static json_t *view_of(const json_t *entry)
@@ -108,35 +109,73 @@ static json_t *view_summary(json_t *summary, const struct sandbox_log_info *info
     return view;
 }
 
-json_t *mcp_views_find(const char *id, const char *owner)
+/* NULL unless it is known to have ended, after which its log does not change. */
+static json_t *find_last_view(const char *id)
+{
+    pthread_mutex_lock(&lock);
+    json_t *view = json_deep_copy(json_object_get(json_object_get(summaries, id), "last_view"));
+    pthread_mutex_unlock(&lock);
+    return view;
+}
+
+static json_t *read_view(const char *id)
 {
     struct sandbox_log_info info;
     struct error ignored;
     AUTO_LOG(log);
 
-    if (sandbox_log_open(&log, &this_host.home, id, owner, &info, &ignored) < 0 ||
+    if (sandbox_log_open(&log, &this_host.home, id, NULL, &info, &ignored) < 0 ||
         !(info.is_mcp || *info.task))
         return NULL;
     pthread_mutex_lock(&lock);
     json_t *summary = find_summary(id);
     catch_up(summary, &log, id);
     json_t *view = view_summary(summary, &info);
+    if (info.has_ended)
+        json_object_set_new(summary, "last_view", json_deep_copy(view));
     pthread_mutex_unlock(&lock);
     return view;
 }
 
-static int add_ended(const char *owner, json_t *ids, struct error *err)
+json_t *mcp_views_find(const char *id, const char *owner)
 {
-    const struct sandbox_log_filter filter = {owner, .since_ms = clock_date_ms() - ENDED_SHOWN_MS};
+    json_auto_t *view = find_last_view(id) ?: read_view(id);
+
+    return !owner || str_equal(json_get_text(view, "owner", ""), owner) ? json_incref(view) : NULL;
+}
+
+/* Adds those that have had entries in the last day. Only the logs that have changed since the last
+ * call are opened. */
+static int add_recent(json_t *ids, struct error *err)
+{
+    static _Atomic int64_t listed_ms;
+    static json_t *recent; /* by id, when its log last changed */
+    int64_t now_ms = clock_date_ms(), oldest_ms = now_ms - ENDED_SHOWN_MS;
+    const struct sandbox_log_filter filter = {
+        .since_ms = MAX(MIN(listed_ms, now_ms) - MTIME_SLACK_MS, oldest_ms)};
     AUTO(sandbox_log_list_done) struct sandbox_log_list logs = {0};
+    json_t *changed_ms;
+    const char *id;
+    void *next;
 
     int r = sandbox_log_list(&this_host.home, &filter, &logs, err);
     if (r < 0)
         return r;
+    pthread_mutex_lock(&lock);
+    recent = recent ?: json_object();
     for (size_t i = 0; i < logs.count; i++) {
-        if (logs.items[i].is_mcp)
-            json_object_set_new(ids, logs.items[i].id, json_true());
+        const struct sandbox_log_info *info = &logs.items[i];
+        if (info->is_mcp)
+            json_object_set_new(recent, info->id, json_integer(info->changed_ms));
     }
+    listed_ms = now_ms;
+    json_object_foreach_safe (recent, next, id, changed_ms) {
+        if (json_integer_value(changed_ms) < oldest_ms)
+            json_object_del(recent, id);
+        else
+            json_object_set_new(ids, id, json_true());
+    }
+    pthread_mutex_unlock(&lock);
     return 0;
 }
 
@@ -146,7 +185,7 @@ int mcp_views_list(const char *owner, bool has_ended_too, json_t *views, struct 
     const char *id;
     json_t *unused;
 
-    int r = has_ended_too ? add_ended(owner, ids, err) : 0;
+    int r = has_ended_too ? add_recent(ids, err) : 0;
     if (r < 0)
         return r;
     json_object_foreach (ids, id, unused) {

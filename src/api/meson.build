@@ -17,6 +17,7 @@ api_sources = files(
   'execs.c',
   'fields.c',
   'folders.c',
+  'guest_usage.c',
   'https.c',
   'inward.c',
   'keys.c',

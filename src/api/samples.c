@@ -54,10 +54,8 @@ int samples_get(struct client *client, struct error *err)
         return r;
     AUTO(record_done) struct record record = record_copy(&hold.record);
     hold_release(&hold);
-    if (record_is_running(&record)) {
-        json_auto_t *sessions = json_pack("{s:s}", record.id, record.session);
-        usage_sample_now(sessions);
-    }
+    if (record_is_running(&record))
+        usage_sample_now(record.id, record.session);
     return client_answer(client, 200, view_history(&record, start_s, end_s));
 }
 

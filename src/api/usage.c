@@ -1,7 +1,14 @@
+/* All that the host sees of a virtual machine is the memory that it has ever touched, and the
+ * writes that it has flushed. So for those two figures its guest is asked too, on a thread of its
+ * own, and seldom while it is idle. A guest whose keeper is too old to measure it is asked for all
+ * three.
+ */
 #include "api/usage.h"
 
+#include "api/guest_usage.h"
 #include "base/clock.h"
 #include "base/sorted.h"
+#include "base/thread.h"
 #include "client/session_link.h"
 #include "state/db.h"
 #include "state/hold.h"
@@ -9,7 +16,6 @@
 #include "wire/control.h"
 
 #include <poll.h>
-#include <pthread.h>
 
 #define SAMPLE_EVERY_MS 5000
 #define SAMPLES_KEPT 720 /* an hour's */
@@ -17,12 +23,26 @@
 #define STOPPED_KEPT 1000 /* histories of sandboxes that have been paused or have ended */
 #define ASKED_AT_ONCE 32
 #define ANSWER_MS 500 /* a keeper that is saving its sandbox does not answer */
+#define IDLE_CPU_MILLI 20
+#define ASK_IDLE_GUEST_MS 60000
+
+enum sight {
+    SIGHT_FULL,
+    SIGHT_CPU_ONLY,
+    SIGHT_NONE,
+};
 
 struct history {
     char id[ID_DIGITS + 1];
     char session[SESSION_NAME_DIGITS + 1]; /* that was last asked */
     uint64_t asked_ms;
     struct buffer samples;
+
+    /* Of that session. */
+    enum sight sight;
+    struct usage_reading guests_word;
+    uint64_t guest_asked_ms;
+    bool has_guests_word, is_asking_guest;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -38,7 +58,7 @@ static int compare_id(const void *id, const void *history)
     return strcmp(id, ((const struct history *)history)->id);
 }
 
-/* The caller of this and the next three has the lock. */
+/* The caller of this and the next five has the lock. */
 static struct history *find(const char *id)
 {
     return table.len ? bsearch(id, HISTORIES, HISTORY_COUNT, sizeof(struct history), compare_id)
@@ -84,31 +104,106 @@ static void add_sample(struct history *history, const struct usage_reading *read
     buffer_put(&history->samples, &sample, sizeof(sample));
 }
 
+static void begin_session(struct history *history, const char *session)
+{
+    SET_TEXT(history->session, session);
+    history->guest_asked_ms = 0;
+    history->has_guests_word = history->is_asking_guest = false;
+}
+
+static void take_guests_word(const struct history *history, struct usage_reading *reading)
+{
+    if (!history->has_guests_word)
+        return;
+    reading->memory_bytes = history->guests_word.memory_bytes;
+    reading->disk_bytes = history->guests_word.disk_bytes;
+    reading->cache_bytes = 0;
+}
+
+static void ask_guest(const char *id)
+{
+    char session[SESSION_NAME_DIGITS + 1] = "";
+    struct usage_reading word;
+    struct error ignored;
+
+    pthread_mutex_lock(&lock);
+    struct history *history = find(id);
+    if (history && history->sight != SIGHT_FULL)
+        SET_TEXT(session, history->session);
+    pthread_mutex_unlock(&lock);
+    bool has_word = *session && guest_usage_ask(session, &word, &ignored) == 0;
+
+    pthread_mutex_lock(&lock);
+    history = find(id);
+    if (history)
+        history->is_asking_guest = false;
+    if (history && str_equal(history->session, session)) {
+        history->has_guests_word = has_word;
+        if (has_word)
+            history->guests_word = word;
+        if (has_word && history->sight == SIGHT_NONE)
+            add_sample(history, &word);
+        else if (last_sample(history))
+            take_guests_word(history, &last_sample(history)->reading);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void *ask_guest_and_free(void *id)
+{
+    ask_guest(id);
+    free(id);
+    return NULL;
+}
+
+/* The caller has the lock. */
+static void begin_to_ask_guest(struct history *history, uint64_t cpu_milli)
+{
+    bool is_idle = history->sight == SIGHT_CPU_ONLY && cpu_milli < IDLE_CPU_MILLI;
+    bool is_known =
+        history->guest_asked_ms && clock_ms() < history->guest_asked_ms + ASK_IDLE_GUEST_MS;
+
+    if (history->sight == SIGHT_FULL || history->is_asking_guest || (is_idle && is_known))
+        return;
+    char *id = strdup(history->id);
+    history->guest_asked_ms = clock_ms();
+    history->is_asking_guest = id && thread_start(ask_guest_and_free, id);
+    if (!history->is_asking_guest)
+        free(id);
+}
+
 struct question {
     const char *id; /* NULL for an attached session, whose keeper says it */
     const char *session;
     int fd;
 };
 
-/* `answer` is NULL if there was none. */
-static void note_answer(const struct question *question, struct cursor *answer)
+/* `answer` counts only if `code` is 0. */
+static void note_answer(const struct question *question, int code, struct cursor *answer)
 {
     struct usage_reading reading = {0};
     const char *id = question->id ?: "";
+    enum sight sight = code == -EPROTO ? SIGHT_NONE : SIGHT_FULL;
 
-    if (answer) {
+    if (code == 0) {
         usage_take(answer, &reading);
+        sight = cursor_u32(answer) ? SIGHT_CPU_ONLY : SIGHT_FULL;
         id = question->id ?: cursor_str(answer);
     }
     pthread_mutex_lock(&lock);
-    if (!question->id && (answer || !json_object_get(attached, question->session)))
+    if (!question->id && (code == 0 || !json_object_get(attached, question->session)))
         json_object_set_new(attached, question->session, json_string(id));
     struct history *history = find_or_add(id);
     if (history) {
-        SET_TEXT(history->session, question->session);
+        if (!str_equal(history->session, question->session))
+            begin_session(history, question->session);
         history->asked_ms = clock_ms();
-        if (answer)
+        history->sight =
+            question->id ? sight : SIGHT_FULL; /* only its client can reach the guest */
+        take_guests_word(history, &reading);
+        if (code == 0)
             add_sample(history, &reading);
+        begin_to_ask_guest(history, reading.cpu_milli);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -122,10 +217,10 @@ static bool await_answers(struct question *questions, size_t count)
     for (struct question *question = questions; question < questions + count; question++) {
         AUTO_CLOSE int fd = take_fd(&question->fd);
         AUTO_PACKET struct packet answer = {0};
-        bool has_answer =
-            fd >= 0 && poll(&(struct pollfd){fd, POLLIN, 0}, 1, poll_timeout(deadline_ms)) > 0 &&
-            control_expect(fd, (enum control_type)SESSION_DONE, &answer, &ignored) == 0;
-        note_answer(question, has_answer ? &answer.body : NULL);
+        int r = -ETIMEDOUT;
+        if (fd >= 0 && poll(&(struct pollfd){fd, POLLIN, 0}, 1, poll_timeout(deadline_ms)) > 0)
+            r = control_expect(fd, (enum control_type)SESSION_DONE, &answer, &ignored);
+        note_answer(question, r, &answer.body);
     }
     return clock_ms() < deadline_ms;
 }
@@ -166,9 +261,12 @@ static void ask_all(json_t *sessions, bool is_routine)
     await_answers(questions, count);
 }
 
-void usage_sample_now(json_t *sessions)
+void usage_sample_now(const char *id, const char *session)
 {
+    json_auto_t *sessions = json_pack("{s:s}", id, session);
+
     ask_all(sessions, false);
+    ask_guest(id);
 }
 
 void usage_sample_new(json_t *sessions)

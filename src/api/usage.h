@@ -13,9 +13,9 @@ struct usage_sample {
 /* A thread, which samples every session on this host. */
 void *usage_keep_sampling(void *unused);
 
-/* `sessions` has their names by their sandboxes' ids. These wait only briefly for a keeper. */
-void usage_sample_now(json_t *sessions);
-/* The same, for those that have never been asked. */
+/* These wait only briefly for a keeper or a guest. */
+void usage_sample_now(const char *id, const char *session);
+/* For those that have never been asked. `sessions` has their names by their sandboxes' ids. */
 void usage_sample_new(json_t *sessions);
 
 /* The sandboxes of `cloche mcp` that are running now, with their ids as the object's keys. */

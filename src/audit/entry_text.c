@@ -18,10 +18,11 @@
 
 static const char *const phrases[][2] = {
     {"task", "task {'task}[ of {'parent}]: {prompt}, with the grant {grant}"},
-    {"sandbox", "sandbox[ {name}] from {'template}[ ({@image})] on {'isolation}[, for {'owner}]"
-                "[, a copy of {from}][, with the metadata {metadata}]"},
+    {"sandbox",
+     "sandbox[ {'sandbox}][ named {name}] from {'template}[ ({@image})] on {'isolation}[, for {'owner}]"
+     "[, a copy of {from}][, with the metadata {metadata}]"},
     {"lifecycle", "[{?cause}ended: ]{'change}[ as {snapshot}][ to {from}][ to {policy}]"
-                  "[ {%labels}][ (cause: {'cause})]"},
+                  "[ {%labels}][ (cause: {'cause})][: {'error}]"},
     {"input", "input[ {path}][ of {other_files} more files], {#size}, {%labels}[ ({@sha256})]"},
     {"mount", "mount {path}, {%labels}"},
     {"patch", "patch, {#size}, {%labels} ({@sha256})"},
@@ -53,7 +54,7 @@ static bool is_among(const json_t *entry, const char *key, const char *const *va
 enum entry_level entry_level(const json_t *entry)
 {
     if (IS_AMONG(entry, "event", "failure") ||
-        IS_AMONG(entry, "cause", "memory", "crashed", "host stopped"))
+        IS_AMONG(entry, "cause", "memory", "crashed", "host stopped", "failed", "failed to start"))
         return ENTRY_ERROR;
     if (IS_AMONG(entry, "event", "ask", "omitted", "missed") ||
         IS_AMONG(entry, "verdict", "deny", "ask") || IS_AMONG(entry, "state", "denied"))

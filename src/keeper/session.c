@@ -263,6 +263,7 @@ static int on_usage(struct session *session, struct exchange *exchange, struct e
 
     (void)err;
     usage_put(&exchange->answer, &reading);
+    buffer_put_u32(&exchange->answer, session->machine->launch.shape.ram_bytes > 0);
     buffer_put_str(&exchange->answer, log ? log->sandbox : "");
     return 0;
 }

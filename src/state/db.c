@@ -37,6 +37,8 @@ static const char *const migrations[] = {
      "    count INTEGER NOT NULL, last_ms INTEGER NOT NULL);"),
 
     "CREATE TABLE passes (name TEXT PRIMARY KEY, doc TEXT NOT NULL);",
+
+    "DROP TABLE samples;",
 };
 
 /* In memory: a copy of what the cluster's store has, for lists. */

@@ -32,7 +32,9 @@ enum session_request {
     /* A stream socket comes attached, in which a text waits. cloche-secrets writes back, for each
      * of its values that is in the text, u32 where, u32 its length and str its name. */
     SESSION_SEARCH,
-    SESSION_USAGE, /* answered with struct usage_reading, and str its id in its log or "" */
+    /* Answered with struct usage_reading, u32 whether it is a virtual machine, and str its id in
+     * its log or "". */
+    SESSION_USAGE,
     SESSION_MASKS, /* any number of: str a value to keep out of the log, str its variable's name */
 };
 

@@ -96,7 +96,11 @@ def test_templates_and_a_task_with_its_log_and_receipt(home, gvisor):
     task = output(old, "task", "create", "--prompt=Count to three").decode().strip()
     assert output_of(old.sh("seq 3 | tee counted", "--task", task, "--out=out")) == "1\n2\n3\n"
     Path("receipt").write_bytes(output(old, "task", "receipt", task))
-    shown = [("template", "ls", "--json"), ("key", "public"), ("log", task), ("log", "receipt")]
+    shown = [
+        ("template", "ls", "--json"),
+        ("key", "public"),
+        *(("log", "--json", name) for name in (task, "receipt")),
+    ]
     before = [output(old, *words) for words in shown]
 
     assert [output(today, *words) for words in shown] == before

@@ -223,7 +223,7 @@ def on_terminal(service, columns, *words):
         return screen.read(65536).decode().splitlines()
 
 
-@pytest.mark.tiers("container", "gvisor")
+@pytest.mark.contract
 def test_usage_follows_what_the_sandbox_does(service):
     sandbox = Sandbox.create(metadata={"job": HOSTILE * 9}, **service.patient)
     name = sandbox.sandbox_id
@@ -240,7 +240,7 @@ def test_usage_follows_what_the_sandbox_does(service):
         return (usage()[key] - idle[key]) / MIB
 
     wait_until(lambda: 48 < grown("disk") < 55 and 195 < grown("memory") < 230, "its memory")
-    wait_until(lambda: usage()["cpus"] > 0.05, "its CPU time")
+    busiest = wait_until(lambda: (cpus := usage()["cpus"]) > 0.15 and cpus, "its CPU time")
     (item,) = json.loads(service.output("ls", "--json"))
     assert (item["owner"], item["templateID"], item["memoryMB"]) == ("default", "base", 1024)
     assert item["command"]["text"].startswith("exec python3")
@@ -261,7 +261,7 @@ def test_usage_follows_what_the_sandbox_does(service):
     busy.kill()
     sandbox.files.remove("big")
     wait_until(lambda: grown("disk") < 5 and grown("memory") < 30, "them to be freed")
-    wait_until(lambda: usage()["cpus"] < 0.05, "it to rest")
+    wait_until(lambda: time.sleep(1) or usage()["cpus"] < busiest / 2, "it to rest")
     key = service.env["E2B_API_KEY"]
     client = AuthenticatedClient(service.url, key, prefix="", auth_header_name="X-API-Key")
     latest = get_sandboxes_metrics.sync(client=client, sandbox_ids=[name, "0" * 20]).sandboxes
