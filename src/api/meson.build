@@ -33,6 +33,7 @@ api_sources = files(
   'mcp_views.c',
   'node.c',
   'overview.c',
+  'overview_items.c',
   'query.c',
   'request_log.c',
   'revocation.c',

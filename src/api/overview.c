@@ -2,79 +2,19 @@
 
 #include "api/lists.h"
 #include "api/mcp_views.h"
+#include "api/overview_items.h"
 #include "api/query.h"
-#include "api/usage.h"
-#include "api/views.h"
 #include "base/clock.h"
-#include "state/commands.h"
 #include "state/db.h"
 #include "state/ended.h"
 #include "state/telemetry.h"
-#include "tiers/tier.h"
 
 #include <inttypes.h>
 
-static json_t *view_amounts(uint64_t cpu_milli, uint64_t memory_bytes, uint64_t disk_bytes)
-{
-    return json_pack("{s:f, s:I, s:I}", "cpus", (double)cpu_milli / 1000, "memory",
-                     (json_int_t)memory_bytes, "disk", (json_int_t)disk_bytes);
-}
-
-/* A virtual machine takes a little more from the host than its guest can use. */
-static json_t *view_usage(const struct usage_reading *reading, const json_t *view)
-{
-    const json_t *limits = json_object_get(view, "limits");
-
-    return view_amounts(reading->cpu_milli,
-                        MIN(reading->memory_bytes, (uint64_t)json_get_int(limits, "memory")),
-                        MIN(reading->disk_bytes, (uint64_t)json_get_int(limits, "disk")));
-}
-
-/* 0 if it has no end in view. */
-static int64_t end_date_ms(const struct record *record)
-{
-    if (record->state == RECORD_ENDED)
-        return record->ended_ms;
-    return record_is_drained(record) ? record->drained_end_ms : record_due_ms(record);
-}
-
-/* Adds its session to `sessions`, if it is running. */
-static json_t *view_record(const struct record *record, json_t *sessions)
-{
-    const struct limits *limits = &record->limits;
-    const struct tier *tier = NULL;
-    bool is_running = record_is_running(record);
-    int64_t end_ms = end_date_ms(record);
-    struct error ignored;
-
-    tier_find_engine(record->engine, &tier, &ignored);
-    if (is_running)
-        json_object_set_new(sessions, record->id, json_string(record->session));
-    return json_pack(
-        "{s:s, s:s, s:s, s:s, s:s, s:s, s:O, s:s?, s:o, s:o?, s:s?, s:o, s:o?}", "sandboxID",
-        record->id, "kind", "sandbox", "state", record_listed_state(record), "owner", record->owner,
-        "template", record->alias, "isolation", tier ? tier->name : "", "metadata",
-        record->metadata, "taskID", *record->task ? record->task : NULL, "startedAt",
-        view_date(record->started_ms), "endAt", end_ms ? view_date(end_ms) : NULL, "cause",
-        record->state == RECORD_ENDED ? ending_name(record->cause) : NULL, "limits",
-        view_amounts(limits->cpu_milli, limits->memory_bytes, limits->disk_bytes), "command",
-        is_running ? commands_current(record->id) : NULL);
-}
-
-static void add_usage(json_t *view)
-{
-    struct usage_sample sample;
-
-    bool is_known = str_equal(json_get_text(view, "state", ""), "running") &&
-                    usage_latest(json_get_text(view, "sandboxID", ""), &sample);
-    json_object_set_new(view, "usage", is_known ? view_usage(&sample.reading, view) : json_null());
-}
-
 /* Appends one more than the page holds, if there are so many. */
 static int list_records(const struct client *client, const struct page *page, bool has_ended_too,
-                        json_t *views, struct error *err)
+                        json_t *items, struct error *err)
 {
-    json_auto_t *sessions = json_object();
     json_auto_t *texts = NULL;
 
     /* As text, so that the database is free for others while they are parsed. */
@@ -91,50 +31,48 @@ static int list_records(const struct client *client, const struct page *page, bo
     if (r < 0)
         return r;
     for (size_t i = 0; i < json_array_size(texts); i++) {
-        json_auto_t *doc = json_loads(json_text_at(texts, i), 0, NULL);
-        AUTO_RECORD(record);
-        if (record_read(doc, &record, err) < 0) /* which must not hide the others */
-            telemetry_trouble(NULL, err->text);
+        json_t *item = NULL;
+        if (overview_item_of_doc(json_text_at(texts, i), &item, err) < 0)
+            telemetry_trouble(NULL, err->text); /* which must not hide the others */
         else
-            json_array_append_new(views, view_record(&record, sessions));
+            json_array_append_new(items, item);
     }
-    usage_sample_new(sessions);
     return 0;
 }
 
-static int64_t start_date_ms(const json_t *view)
+static int64_t start_date_ms(const json_t *item)
 {
     int64_t date_ms = 0;
 
-    clock_parse(json_get_text(view, "startedAt", ""), &date_ms);
+    clock_parse(overview_item_get(item, "startedAt"), &date_ms);
     return date_ms;
 }
 
-static bool comes_after(const json_t *view, const char *date, const char *id)
+static bool comes_after(const json_t *item, const char *date, const char *id)
 {
-    int order = strcmp(json_get_text(view, "startedAt", ""), date);
+    int order = strcmp(overview_item_get(item, "startedAt"), date);
 
-    return order < 0 || (order == 0 && strcmp(json_get_text(view, "sandboxID", ""), id) < 0);
+    return order < 0 || (order == 0 && strcmp(overview_item_get(item, "sandboxID"), id) < 0);
 }
 
-static void insert_in_order(json_t *views, json_t *view)
+static void insert_in_order(json_t *items, json_t *item)
 {
-    const char *date = json_get_text(view, "startedAt", "");
-    const char *id = json_get_text(view, "sandboxID", "");
+    const char *date = overview_item_get(item, "startedAt");
+    const char *id = overview_item_get(item, "sandboxID");
     size_t low = 0;
 
-    for (size_t high = json_array_size(views); low < high;) {
+    for (size_t high = json_array_size(items); low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (comes_after(json_array_get(views, middle), date, id))
+        if (comes_after(json_array_get(items, middle), date, id))
             high = middle;
         else
             low = middle + 1;
     }
-    json_array_insert(views, low, view);
+    json_array_insert(items, low, item);
 }
 
-static int list_views(const struct client *client, const struct page *page, bool has_ended_too,
-                      json_t *views, struct error *err)
+static int list_items(const struct client *client, const struct page *page, bool has_ended_too,
+                      json_t *items, struct error *err)
 {
     const struct date_text after = clock_format(page->after_ms);
     json_auto_t *of_mcp = json_array();
@@ -142,22 +80,48 @@ static int list_views(const struct client *client, const struct page *page, bool
     int r = lists_want_remote(client) ? storage->refresh(STORAGE_SANDBOXES, err) : 0;
     if (r < 0)
         return r;
-    r = list_records(client, page, has_ended_too, views, err);
+    r = list_records(client, page, has_ended_too, items, err);
     if (r < 0)
         return r;
     r = mcp_views_list(client_scope(client), has_ended_too, of_mcp, err);
     if (r < 0)
         return r;
     for (size_t i = 0; i < json_array_size(of_mcp); i++) {
-        if (comes_after(json_array_get(of_mcp, i), after.text, page->after_id))
-            insert_in_order(views, json_array_get(of_mcp, i));
+        json_auto_t *item = overview_item_of_mcp(json_array_get(of_mcp, i));
+        if (item && comes_after(item, after.text, page->after_id))
+            insert_in_order(items, item);
     }
     return 0;
 }
 
+static int send_json(struct client *client, const struct buffer *text, const char *headers,
+                     struct error *err)
+{
+    if (text->failed)
+        return err_set(err, -ENOMEM, "out of memory");
+    http_link_begin(&client->link, 200, "application/json", (int64_t)text->len, headers);
+    http_link_write(&client->link, text->data, text->len);
+    return 0;
+}
+
+/* So that a sandbox has figures from its first moment. */
+static void sample_new(const json_t *items)
+{
+    json_auto_t *sessions = json_object();
+
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *item = json_array_get(items, i);
+        json_t *session = json_object_get(item, "session");
+        if (session)
+            json_object_set(sessions, overview_item_get(item, "sandboxID"), session);
+    }
+    usage_sample_new(sessions);
+}
+
 int overview_list(struct client *client, struct error *err)
 {
-    json_auto_t *views = json_array();
+    json_auto_t *items = json_array();
+    AUTO_BUFFER struct buffer text = {0};
     bool has_ended_too = false;
     char header[128] = "";
     struct page page;
@@ -170,20 +134,22 @@ int overview_list(struct client *client, struct error *err)
     r = query_flag(client, "all", &has_ended_too, err);
     if (r < 0)
         return r;
-    r = list_views(client, &page, has_ended_too, views, err);
+    r = list_items(client, &page, has_ended_too, items, err);
     if (r < 0)
         return r;
 
-    const json_t *last = json_array_get(views, page.limit - 1);
-    if (json_array_size(views) > page.limit)
+    const json_t *last = json_array_get(items, page.limit - 1);
+    if (json_array_size(items) > page.limit)
         snprintf(header, sizeof(header), "X-Next-Token: %" PRId64 "_%s\r\n", start_date_ms(last),
-                 json_get_text(last, "sandboxID", ""));
-    while (json_array_size(views) > page.limit)
-        json_array_remove(views, json_array_size(views) - 1);
-    for (size_t i = 0; i < json_array_size(views); i++)
-        add_usage(json_array_get(views, i));
-    http_link_answer(&client->link, 200, json_incref(views), header);
-    return 0;
+                 overview_item_get(last, "sandboxID"));
+    sample_new(items);
+    buffer_put(&text, "[", 1);
+    for (size_t i = 0; i < MIN(json_array_size(items), page.limit); i++) {
+        buffer_put(&text, ",", i > 0);
+        overview_item_put(&text, json_array_get(items, i));
+    }
+    buffer_put(&text, "]", 1);
+    return send_json(client, &text, header, err);
 }
 
 static int find_record(const char *id, struct record *record, struct error *err)
@@ -197,54 +163,57 @@ static int find_record(const char *id, struct record *record, struct error *err)
     return ended_load(id, NULL, record, err);
 }
 
-static int find_view(const struct client *client, json_t **ret_view, struct error *err)
+static int find_item(const struct client *client, json_t **ret_item, struct error *err)
 {
     const char *owner = client_scope(client);
-    json_auto_t *sessions = json_object();
     AUTO_RECORD(record);
 
     int r = find_record(client->id, &record, err);
     if (r < 0)
         return r;
-    if (!record_exists(&record))
-        *ret_view = mcp_views_find(client->id, owner);
-    else if (!owner || str_equal(record.owner, owner))
-        *ret_view = view_record(&record, sessions);
-    if (!*ret_view)
+    json_auto_t *of_mcp = record_exists(&record) ? NULL : mcp_views_find(client->id, owner);
+    if (!of_mcp && (!record_exists(&record) || !str_equal(record.owner, owner ?: record.owner)))
         return ended_refuse(client->id, owner, -ENOENT, err);
-    if (record_exists(&record))
-        usage_sample_new(sessions);
-    else
+    *ret_item = of_mcp ? overview_item_of_mcp(of_mcp) : overview_item_of_record(&record);
+    if (!*ret_item)
+        return err_set(err, -ENOMEM, "out of memory");
+    json_auto_t *items = json_pack("[O]", *ret_item);
+    sample_new(items);
+    if (of_mcp)
         json_decref(usage_find_attached()); /* which samples a new one */
     return 0;
 }
 
 int overview_get(struct client *client, struct error *err)
 {
-    json_t *view = NULL;
+    AUTO_BUFFER struct buffer text = {0};
+    json_auto_t *item = NULL;
 
-    int r = find_view(client, &view, err);
+    int r = find_item(client, &item, err);
     if (r < 0)
         return r;
-    add_usage(view);
-    return client_answer(client, 200, view);
+    overview_item_put(&text, item);
+    return send_json(client, &text, "", err);
 }
 
 int overview_get_usage(struct client *client, struct error *err)
 {
     AUTO_BUFFER struct buffer history = {0};
-    json_auto_t *view = NULL;
+    AUTO_BUFFER struct buffer text = {0};
+    json_auto_t *item = NULL;
 
-    int r = find_view(client, &view, err);
+    int r = find_item(client, &item, err);
     if (r < 0)
         return r;
     usage_history(client->id, &history);
     const struct usage_sample *samples = (const void *)history.data;
-    json_t *points = json_array();
+    buffer_put(&text, "[", 1);
     for (size_t i = 0; i < history.len / sizeof(*samples); i++) {
-        json_t *point = view_usage(&samples[i].reading, view);
-        json_object_set_new(point, "time", view_date(samples[i].date_ms));
-        json_array_append_new(points, point);
+        buffer_printf(&text, "%s{\"time\":\"%s\",", i ? "," : "",
+                      clock_format(samples[i].date_ms).text);
+        overview_item_put_reading(&text, item, &samples[i].reading);
+        buffer_put(&text, "}", 1);
     }
-    return client_answer(client, 200, points);
+    buffer_put(&text, "]", 1);
+    return send_json(client, &text, "", err);
 }
