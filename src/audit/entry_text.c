@@ -8,12 +8,13 @@
 #define COMMAND_BYTES 1000
 #define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%"
 
-/* {key} is that member of the entry, as JSON. A sign before the key picks another style:
+/* {key} or {key.key} is that member of the entry, as JSON. A sign before it picks another style:
  *
  *     '  bare text      #  a size      ~  a duration      @  a digest      %  labels
  *     $  the entry's command           ?  nothing; it only tests for the member
  *
  * What stands in [brackets] is left out if the entry lacks its member. */
+#define END "end" /* stands for a "lifecycle" entry with a cause */
 #define STYLES "'#~@%$?"
 
 static const char *const phrases[][2] = {
@@ -21,8 +22,8 @@ static const char *const phrases[][2] = {
     {"sandbox",
      "sandbox[ {'sandbox}][ named {name}] from {'template}[ ({@image})] on {'isolation}[, for {'owner}]"
      "[, a copy of {from}][, with the metadata {metadata}]"},
-    {"lifecycle", "[{?cause}ended: ]{'change}[ as {snapshot}][ to {from}][ to {policy}]"
-                  "[ {%labels}][ (cause: {'cause})][: {'error}]"},
+    {"lifecycle", "{'change}[ as {snapshot}][ to {from}][ to {policy}][ {%labels}]"},
+    {END, "ended (cause: {'cause})[: {'error}]"},
     {"input", "input[ {path}][ of {other_files} more files], {#size}, {%labels}[ ({@sha256})]"},
     {"mount", "mount {path}, {%labels}"},
     {"patch", "patch, {#size}, {%labels} ({@sha256})"},
@@ -31,12 +32,15 @@ static const char *const phrases[][2] = {
     {"result", "[command {command} ]ended by {'ended_by}[ {signal}][ {error}]"
                "[, with the status {exit_code}][, after {~duration_ms}]"},
     {"artifact", "artifact {path}[ {'range}], {#size}, {%labels}[ ({@sha256})]"},
-    {"network", "network: {'verdict} {'target}[ {request}][, {count} times][: {'reason}]"},
+    {"network", "network: {'verdict} {'target}[ {request}][: {'reason}]"},
     {"call", "call: {'verdict} {tool}[ {arguments}]: {'reason}[ ({'approvalID})]"},
-    {"ask", "approval {'approval} asked for {action}"},
+    {"ask",
+     "approval {'approval} asked for[ a connection to {'action.target}]"
+     "[ a request to {'action.origin}][: {action.head}][ a call of {action.tool}][ {action.arguments}]"},
     {"approval", "approval {'approval} {'state}[ by the {'by}][ (scope: {'scope})]"},
     {"omitted", "too many to list, and only counted: {counts}"},
-    {"missed", "the reader has fallen behind or lost a node, and has missed[ {count}] events"},
+    {"missed",
+     "the reader has fallen behind or lost a node, and has missed some events[ ({count})]"},
     {"failure", "failed: {'error}"},
 };
 
@@ -142,11 +146,21 @@ static bool is_present(const json_t *value)
            !(json_is_object(value) && json_object_size(value) == 0);
 }
 
+static const json_t *find_member(const json_t *entry, const char *name, size_t len)
+{
+    const char *dot = memchr(name, '.', len);
+
+    if (!dot)
+        return json_object_getn(entry, name, len);
+    size_t outer_len = (size_t)(dot - name);
+    return json_object_getn(json_object_getn(entry, name, outer_len), dot + 1, len - outer_len - 1);
+}
+
 /* Returns whether the entry has it. */
 static bool put_member(struct buffer *out, const json_t *entry, const char *name, size_t len)
 {
     size_t styled = strchr(STYLES, *name) != NULL;
-    const json_t *value = json_object_getn(entry, name + styled, len - styled);
+    const json_t *value = find_member(entry, name + styled, len - styled);
 
     switch (*name) {
     case '\'':
@@ -197,13 +211,16 @@ static void put_phrase(struct buffer *out, const json_t *entry, const char *phra
 void entry_put_text(struct buffer *out, const json_t *entry)
 {
     AUTO_BUFFER struct buffer line = {0};
+    const char *event = json_object_get(entry, "cause") ? END : json_get_text(entry, "event", "");
     const char *phrase = "{'event}";
 
     for (size_t i = 0; i < ARRAY_LEN(phrases); i++) {
-        if (str_equal(phrases[i][0], json_get_text(entry, "event", "")))
+        if (str_equal(phrases[i][0], event))
             phrase = phrases[i][1];
     }
     put_phrase(&line, entry, phrase);
+    if (json_object_get(entry, "last")) /* it stands for several */
+        put_phrase(&line, entry, "[ ({count} times)]");
     text_escape(out, line.data, line.len, TEXT_ONE_LINE);
     out->failed |= line.failed;
 }

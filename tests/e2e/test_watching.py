@@ -366,11 +366,16 @@ def test_a_gateway_merges_its_nodes_as_they_come_and_go(own, monkeypatch, tmp_pa
                 latest = request(port, "GET", f"/sandboxes/metrics?sandbox_ids={','.join(names)}")
                 assert set(latest[1]["sandboxes"]) == set(names)
             finally:
-                for name in names[1:]:
+                for name in names[:-1]:
                     request(port, "DELETE", f"/sandboxes/{name}")
-            events.until(sandbox=names[-1], cause="killed")
-            logs = request(port, "GET", f"/v2/sandboxes/{names[-1]}/logs")[1]["logs"]
-            assert logs[0]["fields"]["cause"] == "killed"
+                request(port, "POST", f"/sandboxes/{names[-1]}/pause", {"memory": False})
+            events.until(sandbox=names[-1], change="paused")
         wait_until(lambda: nodes_up(port) == 1, "the gateway to miss it")
-        request(port, "DELETE", f"/sandboxes/{names[0]}")
-        events.until(sandbox=names[0], cause="killed")
+
+        # Its log moves with it, and what that has from before is no news.
+        assert request(port, "POST", f"/sandboxes/{names[-1]}/resume", {})[0] == 201
+        request(port, "DELETE", f"/sandboxes/{names[-1]}")
+        events.until(sandbox=names[-1], cause="killed")
+        seqs = [entry["seq"] for entry in events.seen if entry.get("sandbox") == names[-1]]
+        logs = request(port, "GET", f"/v2/sandboxes/{names[-1]}/logs")[1]["logs"]
+        assert seqs == [int(entry["id"]) for entry in logs[::-1]] and len(seqs) == 5
