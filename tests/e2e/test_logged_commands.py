@@ -245,6 +245,18 @@ def test_values_stay_out(service):
     assert not any("sha256" in each for each in log if each["event"] == "command")
 
 
+def test_secrets_stay_out(container, serve, monkeypatch):
+    value = "canary-of-a-secret"
+    monkeypatch.setenv("KEY", value)
+    service = serve(container)
+    name = service.output("create", "--allow=api.test", "--secret=KEY@api.test", "base")
+    assert service.output("exec", name, "echo", f"<{value}>") == f"<{value}>"
+    service.output("exec", name, "echo", f"<{value[:-1]}>")
+    Sandbox.connect(name).files.write(f"/tmp/{value}", "")
+    assert list(results(service.home, name)) == ["<[$KEY]>", f"<{value[:-1]}>"]
+    assert entries(service.home, name)[-1]["path"] == "/tmp/[$KEY]"
+
+
 def test_guest_that_the_first_release_saved(gvisor, monkeypatch):
     with (
         own_home(RELEASED / "home") as home,

@@ -29,7 +29,8 @@ def lifecycle(name):
     return [(each["change"], each.get("cause")) for each in changes]
 
 
-def test_each_sandbox_has_its_own_log(cloche):
+def test_each_sandbox_has_its_own_log(cloche, monkeypatch):
+    monkeypatch.setenv("SECRET", "canary-of-a-secret")
     Path("project").mkdir()
     for number in range(150):
         Path("project", str(number)).write_text("x")
@@ -39,8 +40,8 @@ def test_each_sandbox_has_its_own_log(cloche):
         "--env=KEY=canary-value",
         f"--timeout={4 * cloche.slowdown}",
     )
-    with session(cloche, *flags) as mcp:
-        mcp.sh("echo made > made # canary-value")
+    with session(cloche, "--allow=api.test", "--secret=SECRET@api.test", *flags) as mcp:
+        mcp.sh("echo made > made # canary-value canary-of-a-secret")
         name = next_id(mcp)
         mcp.sh("exit 3", fails=True)
         mcp.call("run_code", fails=True, code="1 / 0")
@@ -61,7 +62,7 @@ def test_each_sandbox_has_its_own_log(cloche):
     found, log = endings(HOME, name), entries(HOME, name)
     assert found.pop("curl -sf http://denied.test")[0] == "exit"
     assert found == {
-        "echo made > made # [$KEY]": ("exit", 0),
+        "echo made > made # [$KEY] [$SECRET]": ("exit", 0),
         "exit 3": ("exit", 3),
         "1 / 0": ("error", 1),
         "sleep 99": ("timeout", None),
@@ -83,7 +84,7 @@ def test_each_sandbox_has_its_own_log(cloche):
         ("artifact", "/tmp/given", sha256(b"given").hexdigest()),
     ]
     assert [each["other_files"] for each in log if "other_files" in each] == [50]
-    assert [each["target"] for each in log if each.get("verdict") == "deny"] == ["denied.test:80"]
+    assert {each["target"] for each in log if each.get("verdict") == "deny"} == {"denied.test:80"}
     assert (log[0]["kind"], log[0]["name"]) == ("mcp", "default")
     assert "canary" not in json.dumps(log)
     assert lifecycle(name) == [("created", None), ("rolled_back", None), ("closed", "disconnected")]
