@@ -121,8 +121,13 @@ static void see_cell(struct witness *witness, struct cursor part)
 static void see_event(struct command_witness *command, const char *text, size_t len)
 {
     static const char output[] = "{\"event\":{\"data\"";
-    struct exec_result result;
 
+    /* The result is written while the client deals with the command's end, and before it gets the
+     * stream's last frame. So it costs no time, and is there when the client looks. */
+    if (command->has_exited) {
+        end(command, command_result_of_exit(&command->result));
+        return;
+    }
     if (len >= strlen(output) && memcmp(text, output, strlen(output)) == 0)
         return;
     json_auto_t *message = json_loadb(text, len, 0, NULL);
@@ -133,8 +138,8 @@ static void see_event(struct command_witness *command, const char *text, size_t 
         command->has_started = true;
         commands_set_pid(&command->ticket, json_get_int(start, "pid"));
     } else if (json_object_get(event, "end")) {
-        exec_read_end(json_object_get(event, "end"), &result);
-        end(command, command_result_of_exit(&result));
+        exec_read_end(json_object_get(event, "end"), &command->result);
+        command->has_exited = true;
     } else if (error && !command->has_started) {
         end(command, command_result_without_status("refused"));
     }
@@ -244,7 +249,9 @@ static void end_unanswered(struct command_witness *command)
 
 void command_witness_done(struct command_witness *command)
 {
-    if (*command->ticket.handle && command->kind == COMMAND_PROCESS)
+    if (*command->ticket.handle && command->has_exited)
+        end(command, command_result_of_exit(&command->result));
+    else if (*command->ticket.handle && command->kind == COMMAND_PROCESS)
         commands_follow(&command->ticket);
     else if (*command->ticket.handle)
         end_unanswered(command);

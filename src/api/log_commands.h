@@ -23,7 +23,8 @@ struct command_witness {
     struct buffer frame;
     size_t skipping; /* the rest of a frame that is too large to be anything but output */
     struct command_flow flow;
-    bool has_started;
+    bool has_started, has_exited;
+    struct exec_result result;
 };
 
 /* Reads the request's body, and logs it. It needs command_witness_done() whatever it returns. */

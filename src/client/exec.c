@@ -66,6 +66,15 @@ void exec_read_end(const json_t *end, struct exec_result *result)
     snprintf(result->error, sizeof(result->error), "%s", json_get_text(end, "error", "an error"));
 }
 
+/* The API sends it once the result is in the sandbox's log. */
+static void await_last_frame(const struct exec *exec, struct http_link *link, struct buffer *pending)
+{
+    json_auto_t *last = NULL;
+
+    if (exec->peer->is_api)
+        frame_read(link, pending, &(uint8_t){0}, &last);
+}
+
 static int follow(struct exec *exec, struct http_link *link, struct exec_result *result,
                   struct error *err)
 {
@@ -85,6 +94,7 @@ static int follow(struct exec *exec, struct http_link *link, struct exec_result 
         const json_t *event = json_object_get(message, "event");
         if (json_object_get(event, "end")) {
             exec_read_end(json_object_get(event, "end"), result);
+            await_last_frame(exec, link, &pending);
             return 0;
         }
         if (json_object_get(event, "start"))
