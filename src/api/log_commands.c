@@ -8,6 +8,7 @@
 #define START_ROUTE "/process.Process/Start"
 #define FRAME_HEAD_BYTES 5
 #define EVENT_MAX_BYTES (8 * KIB) /* of one that is not output */
+#define SMALL_BODY_BYTES (64 * KIB)
 #define HAND_OVER_MS 1000
 #define USER_MAX_BYTES 256
 
@@ -17,12 +18,15 @@ static const char *const shown[] = {"language", "path", "source", "destination",
 static bool pass_read_body(struct witness *witness, struct http_link *client,
                            struct http_link *guest)
 {
-    const struct buffer *body = &((struct command_witness *)witness)->body;
+    struct buffer *body = &((struct command_witness *)witness)->body;
 
-    if (client->in_body)
-        return http_link_write(guest, body->data, body->len) && forward_rest(client, guest);
-    http_put_body(&guest->out, &client->reader.head, body->data, body->len);
-    return http_link_end(guest);
+    /* A small one goes in one piece with the head. */
+    if (body->len <= SMALL_BODY_BYTES)
+        http_put_body(&guest->out, &client->reader.head, body->data, body->len);
+    else
+        http_link_write(guest, body->data, body->len);
+    buffer_done(body); /* the command may run for days */
+    return client->in_body ? forward_rest(client, guest) : http_link_end(guest);
 }
 
 /* As envd finds it. */

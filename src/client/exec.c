@@ -67,7 +67,8 @@ void exec_read_end(const json_t *end, struct exec_result *result)
 }
 
 /* The API sends it once the result is in the sandbox's log. */
-static void await_last_frame(const struct exec *exec, struct http_link *link, struct buffer *pending)
+static void await_last_frame(const struct exec *exec, struct http_link *link,
+                             struct buffer *pending)
 {
     json_auto_t *last = NULL;
 

@@ -230,9 +230,10 @@ static void add_duration(const struct command *command, json_t *fields)
     if (given)
         duration_ms = MIN(MAX(json_integer_value(given), 0), duration_ms);
     /* The first release's envd has forgotten a command by the time that we hear of its timeout. */
-    bool was_killed = str_equal(ended_by, "unknown")
-                          ? !command->is_recovered
-                          : str_equal(ended_by, "signal") && json_get_int(fields, "signal") == SIGKILL;
+    bool was_killed =
+        str_equal(ended_by, "unknown")
+            ? !command->is_recovered
+            : str_equal(ended_by, "signal") && json_get_int(fields, "signal") == SIGKILL;
     bool timed_out = was_killed && command->timeout_ms > 0 &&
                      duration_ms >= command->timeout_ms - TIMEOUT_MARGIN_MS;
     if (has_status || (!command->is_recovered && !str_equal(ended_by, "unknown")))
