@@ -95,7 +95,7 @@ async def test_files_snapshots_and_rollback(cloche):
     )
     assert cloche.command("verify", "receipt").returncode == 0
     changes = [entry.get("change") for entry in signed("receipt")["sandboxes"]]
-    assert changes == [None, "snapshotted", "rolled_back"]
+    assert changes == [None, "snapshotted", "rolled_back", "closed"]
     assert [*HOME.glob("images/*/saved/*"), *HOME.glob("live/*")] == []
 
 
