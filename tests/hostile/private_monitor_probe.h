@@ -46,8 +46,8 @@ static inline bool monitor_takes_any_bad_request(void)
 
             buffer_put(&with_flag, body.data, body.len);
             buffer_put_u32(&with_flag, true);
-            /* To this one, any name that is not its own gets the answer no. */
-            if (type != MONITOR_SESSION_EXISTS)
+            /* To this one, any name that is not its own gets the answer no. A sweep has no body. */
+            if (type != MONITOR_SESSION_EXISTS && (type != MONITOR_LOG_SWEEP || body.len > 0))
                 was_taken |= monitor_ask(type, &body, NULL, &ignored) == 0;
             was_taken |= monitor_ask(type, &with_flag, NULL, &ignored) == 0;
         }
