@@ -295,9 +295,7 @@ static int serve_control_plane(struct client *client, struct error *err)
         return r;
     client->body = body;
     client->link.timeout_ms = ANSWER_MS;
-    /* What a key has set going is finished, as its sandboxes run on. */
-    if (client->is_at_console ? route->audience != FOR_ANYONE : str_equal(route->method, "GET"))
-        revocation_watch(&revocable, client);
+    revocation_watch(&revocable, client);
     return route->handle(client, err);
 }
 

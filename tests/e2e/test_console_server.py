@@ -22,6 +22,7 @@ from images import fail
 from own_logs import logged
 from service import Service, own_home
 from store import NODE, Store, free_port, set_up
+from streams import Lines
 
 AUTHORITY = "secrets/authority.pem"
 SESSION = "/console/session"
@@ -318,6 +319,11 @@ def test_session_has_the_rights_of_what_made_it_and_no_more(deploy, container):
     assert agent_key.status("POST", "/cloche/v1/console/links", {"owner": "b"}) == 403
     assert agent_key.status("POST", "/cloche/v1/console/links", {"owner": "a"}) == 201
     assert here.api.status("POST", "/cloche/v1/console/links") == 401
+    given = {"CLOCHE_URL": here.api.origin, "CLOCHE_KEY": agent_key.headers["X-API-Key"]}
+    remote = console_link(
+        container, env=given | {"SSL_CERT_FILE": AUTHORITY} if here.store else given
+    )
+    assert sign_in(remote, **here.where).request("GET", SESSION).json["canApprove"] is False
 
     grant = {"prompt": "", "grant": {"tools": {"wipe": {"ask": True}}}}
     task = agent_key.request("POST", "/cloche/v1/tasks", grant).json["taskID"]
@@ -330,7 +336,18 @@ def test_session_has_the_rights_of_what_made_it_and_no_more(deploy, container):
     assert approvers.status("POST", approve) == 200
 
     unspent = agent_key.request("POST", "/cloche/v1/console/links").json["url"]
-    here.servers[0].output("key", "rm", "a")
+    keys = [] if here.store else [approver_key]  # a node remembers a key for some seconds
+    with ExitStack() as stack:
+        *revoked, kept = (
+            stack.enter_context(site.open("GET", "/cloche/v1/events"))
+            for site in (agents, *keys, everyones)
+        )
+        here.servers[0].output("key", "rm", "a")
+        for stream in revoked:
+            assert stream.status == 200
+            Lines(stream).to_the_end()
+        assert everyones.status("DELETE", f"/sandboxes/{own}") == 204
+        assert any(b'"killed"' in line for line in kept)
     assert statuses("GET", SESSION) == [200, 401, 401, 401]
     assert redeem(unspent, **here.where)[1].status == 401
 

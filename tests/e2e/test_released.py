@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 from conftest import engine
+from console_session import console_link, sign_in
 from e2b import Sandbox, Template
 from e2b_code_interpreter import Sandbox as Interpreter
-from harness import OLD_RUNSC, RELEASED, output_of
+from harness import OLD_RUNSC, RELEASED, output_of, wait_until
 from images import bring, busybox, layout
 from released import check_saved, first_release, upgrading, write_saved
 from service import own_home
@@ -61,6 +62,12 @@ def test_keys_and_a_paused_interpreter(upgrade, gvisor):
         "set\n",
         {"k": "v"},
     )
+    site = sign_in(console_link(service.cloche, "--owner=team"))
+    routes = f"/cloche/v1/sandboxes/{sandbox.sandbox_id}"
+    assert site.request("GET", f"{routes}/files").json["path"] == "/home/user"
+    with site.open("POST", f"{routes}/terminals", {"cols": 80, "rows": 24}) as stream:
+        assert b'"pid"' in stream.readline() and len(again.commands.list()) == 1
+    wait_until(lambda: not again.commands.list(), "the old guest's shell to follow its stream")
     assert Interpreter.create().run_code("1 + 1").text == "2"  # the old template, newly started
 
 
