@@ -16,7 +16,7 @@ api_sources = files(
   'events.c',
   'execs.c',
   'fields.c',
-  'folders.c',
+  'file_routes.c',
   'guest_usage.c',
   'https.c',
   'inward.c',

@@ -7,7 +7,7 @@
 #include "api/e2b_logs.h"
 #include "api/events.h"
 #include "api/execs.h"
-#include "api/folders.h"
+#include "api/file_routes.h"
 #include "api/inward.h"
 #include "api/keys.h"
 #include "api/learnt_policy.h"
@@ -137,8 +137,8 @@ static const struct route {
     {"GET", "/cloche/v1/sandboxes/*/policy", learnt_policy_of_sandbox, FOR_READERS},
     {"GET", "/cloche/v1/sandboxes/*/labels", sandboxes_get_labels, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/labels", sandboxes_add_labels, FOR_KEYS},
-    {"GET", "/cloche/v1/sandboxes/*/files", folders_list, FOR_ACTORS},
-    {"POST", "/cloche/v1/sandboxes/*/file-links", folders_link_file, FOR_ACTORS},
+    {"GET", "/cloche/v1/sandboxes/*/files", file_routes_list, FOR_ACTORS},
+    {"POST", "/cloche/v1/sandboxes/*/file-links", file_routes_link, FOR_ACTORS},
     {"POST", "/cloche/v1/sandboxes/*/terminals", terminals_open, FOR_ACTORS},
     {"POST", "/cloche/v1/sandboxes/*/terminals/*/input", terminals_type, FOR_ACTORS},
     {"POST", "/cloche/v1/sandboxes/*/terminals/*/size", terminals_resize, FOR_ACTORS},

@@ -1,4 +1,4 @@
-#include "api/folders.h"
+#include "api/file_routes.h"
 
 #include "api/console_address.h"
 #include "api/fields.h"
@@ -88,7 +88,7 @@ static json_t *view_entry(const json_t *entry)
                      "linkTarget", target && strlen(target) < PATH_MAX ? target : NULL);
 }
 
-int folders_list(struct client *client, struct error *err)
+int file_routes_list(struct client *client, struct error *err)
 {
     AUTO_FREE char *given = http_query(client->link.reader.head.text, "path");
     json_auto_t *answer = NULL;
@@ -117,7 +117,7 @@ int folders_list(struct client *client, struct error *err)
                                    json_array_size(entries) > ENTRIES_MAX));
 }
 
-int folders_link_file(struct client *client, struct error *err)
+int file_routes_link(struct client *client, struct error *err)
 {
     static const struct field fields[] = {{"path", JSON_STRING}, {0}};
     AUTO_BUFFER struct buffer url = {0};

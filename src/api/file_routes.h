@@ -3,6 +3,6 @@
 
 #include "api/api.h"
 
-int folders_list(struct client *client, struct error *err);
+int file_routes_list(struct client *client, struct error *err);
 /* Gives a signed URL, so that the contents never come from the console's origin. */
-int folders_link_file(struct client *client, struct error *err);
+int file_routes_link(struct client *client, struct error *err);
