@@ -169,7 +169,8 @@ static void begin_sweep(void)
     struct error ignored;
 
     if (monitor_is_attached() && !atomic_flag_test_and_set(&has_begun)) {
-        AUTO_CLOSE int reply = monitor_begin(MONITOR_LOG_SWEEP, NULL, -1, &ignored);
+        int reply = monitor_begin(MONITOR_LOG_SWEEP, NULL, -1, &ignored);
+        close_fd(&reply);
     }
 }
 

@@ -134,7 +134,9 @@ int command_verify(struct args *args, struct error *err)
         return r;
     if (given[2])
         return json_print(predicate, err);
-    timeline_print("verified: the task %s, with %lld entries", json_get_text(predicate, "task", ""),
+    const char *whose = json_object_get(predicate, "task") ? "task" : "sandbox";
+    timeline_print("verified: the %s %s, with %lld entries", whose,
+                   json_get_text(predicate, whose, ""),
                    json_get_int(json_object_get(predicate, "log"), "entries"));
     return 0;
 }

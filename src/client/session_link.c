@@ -143,7 +143,8 @@ void session_mask(const struct home *home, const char *name, const json_t *masks
         buffer_put_str(&body, json_string_value(variable) ?: "");
     }
     if (count > 0) {
-        AUTO_CLOSE int unread = session_send(home, name, SESSION_MASKS, &body, -1, &ignored);
+        int unread = session_send(home, name, SESSION_MASKS, &body, -1, &ignored);
+        close_fd(&unread);
     }
 }
 

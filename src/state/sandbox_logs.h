@@ -30,7 +30,7 @@ void sandbox_logs_settle(const char *id);
 
 /* A thread's function, which takes the server's struct log_bounds. It sweeps, and ends the logs
  * whose sandboxes have gone unrecorded. */
-void *sandbox_logs_keep_up(void *bounds);
+void *sandbox_logs_keep_up(void *argument);
 /* Brings the next sweep nearer, and on a node has the log sent to the store. */
 void sandbox_logs_note_end(const char *id);
 /* Sends those, as the server stops. */

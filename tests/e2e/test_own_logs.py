@@ -79,7 +79,8 @@ def test_log_tells_the_whole_life_and_anybody_with_the_key_can_check_it(saving_s
     assert (Path("ended").read_text(), signed("ended")["sandbox"]) == (remote, name)
     assert signed("ended")["sandboxes"] == [first, *rest]
     for receipt in "running", "ended":
-        service.output("verify", f"--log={service.home}/logs/{name}", receipt)
+        said = service.output("verify", f"--log={service.home}/logs/{name}", receipt)
+        assert f"the sandbox {name}" in said
 
 
 def test_each_decision_is_logged_once_and_without_credentials(host):
@@ -112,6 +113,16 @@ def test_each_decision_is_logged_once_and_without_credentials(host):
         1,
     )
     assert "canary-" not in (host.home / "logs" / sandbox).read_text().lower()
+
+
+@pytest.mark.tiers("container", "gvisor")
+def test_sandbox_with_no_network_has_its_attempt_at_an_address_logged(host):
+    sandbox = host.output("create", "base")
+    assert host.cloche.command(
+        "exec", sandbox, "bash", "-c", ": > /dev/tcp/203.0.113.9/7000"
+    ).returncode
+    host.output("rm", sandbox)
+    assert decisions(host, sandbox) == {("deny", "203.0.113.9:7000", None): 1}
 
 
 @pytest.mark.parametrize("in_task", [False, True])

@@ -6,6 +6,7 @@
  */
 #include "api/confinement.h"
 #include "audit/documents.h"
+#include "audit/sandbox_log.h"
 #include "audit/signing.h"
 #include "base/io.h"
 #include "base/process.h"
@@ -217,6 +218,23 @@ static void try_tasks(void)
     tell("append-second-line", try_line(end, "{\"event\":\"read\"}\n{\"event\":\"task\"}\n"));
     buffer_put_str(&id, task_id);
     tell("own-receipt", monitor_ask(MONITOR_RECEIPT, &id, NULL, &err));
+}
+
+static void try_sandbox_logs(void)
+{
+    const struct sandbox_log_info info = {"0123456789abcdef0123", "default", .is_run = true};
+    const struct sandbox_log_info escaping = {"../0123456789abcdef0", "default", .is_run = true};
+    AUTO_LOG(second);
+    AUTO_LOG(log);
+
+    tell("own-sandbox-log", sandbox_log_create(&log, &home, &info, 0, json_object(), &err));
+    tell("own-sandbox-entry", log_add(&log, "lifecycle", 0, json_object(), &err));
+    tell("cut-sandbox-log", ftruncate(log.fd, 0));
+    tell("begin-log-again", sandbox_log_create(&second, &home, &info, 0, json_object(), &err));
+    tell("log-elsewhere", sandbox_log_create(&second, &home, &escaping, 0, json_object(), &err));
+    tell("link-elsewhere", sandbox_log_link(&home, "0123456789abcdef4567", "../..", &err));
+    tell("own-log-end", sandbox_log_set_ended(&home, info.id, true, &err));
+    tell("replace-sandbox-log", sandbox_log_replace(&home, info.id, cursor_over("{}\n", 3), &err));
 }
 
 static int try_granted(const char *host, const char *variable)
@@ -432,6 +450,7 @@ int main(int argc, char **argv)
     try_specs();
     try_sessions();
     try_tasks();
+    try_sandbox_logs();
     try_secrets();
     try_secret_sources();
     try_host();

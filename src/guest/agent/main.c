@@ -233,9 +233,10 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     /* A build's first steps may be the ones that install the certificates. */
     if (r < 0 && trust.is_needed && !(*step_mounts && r == -ENOENT))
         return r;
-    if (has_rules) {
+    /* A session's log must show an attempt at an address even if no rule allows anything. */
+    if (has_rules || agent->guest.is_session) {
         r = net_open(&agent->net, err);
-        if (r < 0)
+        if (r < 0 && has_rules)
             return r;
     }
     if (agent->guest.is_session &&
