@@ -198,8 +198,8 @@ static void note_answer(const struct question *question, int code, struct cursor
         if (!str_equal(history->session, question->session))
             begin_session(history, question->session);
         history->asked_ms = clock_ms();
-        history->sight =
-            question->id ? sight : SIGHT_FULL; /* only its client can reach the guest */
+        /* Only its own client can reach an attached guest. */
+        history->sight = question->id ? sight : SIGHT_FULL;
         take_guests_word(history, &reading);
         if (code == 0)
             add_sample(history, &reading);

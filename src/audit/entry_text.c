@@ -19,9 +19,8 @@
 
 static const char *const phrases[][2] = {
     {"task", "task {'task}[ of {'parent}]: {prompt}, with the grant {grant}"},
-    {"sandbox",
-     "sandbox[ {'sandbox}][ named {name}] from {'template}[ ({@image})] on {'isolation}[, for {'owner}]"
-     "[, a copy of {from}][, with the metadata {metadata}]"},
+    {"sandbox", "sandbox[ {'sandbox}][ named {name}] from {'template}[ ({@image})] on {'isolation}"
+                "[, for {'owner}][, a copy of {from}][, with the metadata {metadata}]"},
     {"lifecycle", "{'change}[ as {snapshot}][ to {from}][ to {policy}][ {%labels}]"},
     {END, "ended (cause: {'cause})[: {'error}]"},
     {"input", "input[ {path}][ of {other_files} more files], {#size}, {%labels}[ ({@sha256})]"},
@@ -34,9 +33,9 @@ static const char *const phrases[][2] = {
     {"artifact", "artifact {path}[ {'range}], {#size}, {%labels}[ ({@sha256})]"},
     {"network", "network: {'verdict} {'target}[ {request}][: {'reason}]"},
     {"call", "call: {'verdict} {tool}[ {arguments}]: {'reason}[ ({'approvalID})]"},
-    {"ask",
-     "approval {'approval} asked for[ a connection to {'action.target}]"
-     "[ a request to {'action.origin}][: {action.head}][ a call of {action.tool}][ {action.arguments}]"},
+    {"ask", "approval {'approval} asked for[ a connection to {'action.target}]"
+            "[ a request to {'action.origin}][: {action.head}]"
+            "[ a call of {action.tool}][ {action.arguments}]"},
     {"approval", "approval {'approval} {'state}[ by the {'by}][ (scope: {'scope})]"},
     {"omitted", "too many to list, and only counted: {counts}"},
     {"missed",

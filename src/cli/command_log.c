@@ -68,8 +68,8 @@ static int print_receipt(struct printer *printer, const char *path, const char *
     return r;
 }
 
-/* Gives up all privilege. What is left is to read logs, through a monitor. */
-static int confine_to_logs(const struct home *home, struct error *err)
+/* Opens `home`, and gives up all privilege. What is left is to read logs, through a monitor. */
+static int confine_to_logs(struct home *home, struct error *err)
 {
     static const struct monitor_rule rules[] = {
         {MONITOR_LOG_OPEN, MONITOR_INLINE, on_log_open},
@@ -78,7 +78,10 @@ static int confine_to_logs(const struct home *home, struct error *err)
     };
     const struct monitor_grant grant = {home, rules, .prefix = "", .kept_fds = {-1, -1}};
 
-    int r = monitor_fork_own(&grant, err);
+    int r = home_open(home, err);
+    if (r < 0)
+        return r;
+    r = monitor_fork_own(&grant, err);
     if (r < 0)
         return r;
     return privilege_drop(&privilege_only_descriptors, err);
@@ -145,10 +148,7 @@ static int print_stored(struct printer *printer, const char *id, bool follows, s
     AUTO_LOG(log);
     struct log_follower follower = {&home, id, &reader, 0};
 
-    int r = home_open(&home, err);
-    if (r < 0)
-        return r;
-    r = confine_to_logs(&home, err);
+    int r = confine_to_logs(&home, err);
     if (r < 0)
         return r;
     r = open_stored(&home, id, &log, &reader, err);
@@ -266,10 +266,7 @@ static int print_local_events(struct printer *printer, struct error *err)
     AUTO(log_feed_close) struct log_feed feed = LOG_FEED_NONE;
     AUTO_HOME struct home home = {.fd = -1};
 
-    int r = home_open(&home, err);
-    if (r < 0)
-        return r;
-    r = confine_to_logs(&home, err);
+    int r = confine_to_logs(&home, err);
     if (r < 0)
         return r;
     r = log_feed_open(&feed, err);

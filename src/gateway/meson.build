@@ -1,10 +1,10 @@
 gateway_sources = files(
   'client.c',
-  'events.c',
   'fleet.c',
   'locate.c',
   'main.c',
   'merge.c',
+  'merge_events.c',
   'node_request.c',
   'nomad.c',
   'route.c',

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/encoding.h"
-#include "gateway/events.h"
 #include "gateway/locate.h"
 #include "gateway/merge.h"
+#include "gateway/merge_events.h"
 #include "net/console_page.h"
 #include "net/console_site.h"
 #include "net/listener.h"
@@ -255,7 +255,7 @@ static int control(struct client *client, struct error *err)
     if (is_get && client->can_repeat && merge_form(target))
         return merge_lists(client, merge_form(target), err);
     if (is_get && client->can_repeat && http_path_is(target, "/cloche/v1/events"))
-        return events_merge(client, err);
+        return merge_events(client, err);
     if (sandbox)
         return to_sandbox_or_its_log(client, sandbox, err);
 

@@ -3,4 +3,4 @@
 
 #include "gateway/client.h"
 
-int events_merge(struct client *client, struct error *err);
+int merge_events(struct client *client, struct error *err);

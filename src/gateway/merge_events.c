@@ -1,4 +1,4 @@
-#include "gateway/events.h"
+#include "gateway/merge_events.h"
 
 #include "base/clock.h"
 #include "net/connections.h"
@@ -212,7 +212,7 @@ static bool has_stream(const struct merger *merger)
     return false;
 }
 
-int events_merge(struct client *client, struct error *err)
+int merge_events(struct client *client, struct error *err)
 {
     AUTO(merger_done) struct merger merger = {.client = client};
 
