@@ -96,6 +96,14 @@ int ask_add(struct log *log, const char *digest, json_t *action, uint64_t timeou
                    err);
 }
 
+void ask_list_again(const json_t *ask)
+{
+    struct error ignored; /* it is most likely listed already */
+
+    approvals_index_set(NULL, json_get_text(ask, "approval", ""), ask_date(ask, "expires"),
+                        &ignored);
+}
+
 /* Synced, so that a crash cannot let an approval be used twice, or undo a denial. */
 int ask_change(struct log *log, const json_t *ask, const char *state, json_t *more,
                struct error *err)
@@ -136,6 +144,8 @@ static int request(struct log *log, const char *digest, json_t *action, uint64_t
         return r;
     const json_t *latest = json_object_get(asks.by_digest, digest);
     bool approved = ask_is_still(latest, "approved"), denied = ask_is_still(latest, "denied");
+    if (!*approval->id && ask_is_still(latest, "pending"))
+        ask_list_again(latest);
     if (approved || denied || ask_is_still(latest, "pending")) {
         snprintf(approval->id, sizeof(approval->id), "%s", json_get_text(latest, "approval", ""));
         approval->state = approved ? APPROVAL_USED : denied ? APPROVAL_DENIED : APPROVAL_PENDING;

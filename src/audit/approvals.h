@@ -51,7 +51,10 @@ bool ask_is_still(const json_t *ask, const char *state);
 bool ask_is_for_connection(const json_t *ask);
 int64_t ask_date(const json_t *ask, const char *key);
 
-/* These need the log's lock. The second releases `more`, an object of other fields or NULL. */
+/* For a question that is waited for again. Its log may have come from another node, whose list had
+ * it. This needs the log's lock. */
+void ask_list_again(const json_t *ask);
+/* So do these. The second releases `more`, an object of other fields or NULL. */
 int ask_add(struct log *log, const char *digest, json_t *action, uint64_t timeout_ms,
             struct approval *approval, struct error *err);
 int ask_change(struct log *log, const json_t *ask, const char *state, json_t *more,

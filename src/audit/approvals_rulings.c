@@ -184,6 +184,10 @@ int approvals_decide(const struct home *home, const struct ruling *ruling, json_
     if (ruling->scope && !is_for_sandbox(ruling->scope) && !str_equal(ruling->scope, "once"))
         return err_set(err, -EINVAL, "the scope is once or sandbox, not '%.60s'", ruling->scope);
     int r = open_place(&place, home, ruling->id, ruling->owner, err);
+    /* On a node, this can be a copy of a log that another node writes. */
+    if (r == 0 && place.sandbox.has_ended)
+        return err_set(err, -ENOENT, "the sandbox that asked for %.60s does not run any more",
+                       ruling->id);
     if (r == 0)
         r = log_lock(&place.task.log, err);
     if (r < 0)

@@ -178,9 +178,9 @@ static int find_task(struct setting *setting, struct run_options *options, struc
     /* A job that asks for its hosts is one to learn from, so its task stays until it expires. */
     bool learns = options->policy.askable.count > 0;
     setting->is_own = is_stored && !options->task_id && !learns;
-    if (learns && !options->json && !options->is_session)
-        say("'cloche approvals' shows what waits; afterwards, see 'cloche policy learn %s'",
-            log->task);
+    options->run.tells_questions = learns && !options->json && !options->is_session;
+    if (options->run.tells_questions)
+        say("afterwards, 'cloche policy learn %s' prints this run's policy", log->task);
     if (is_stored && !options->task_id) {
         setting->expiry_fd = task_let_expire(&setting->task, err);
         if (setting->expiry_fd < 0)

@@ -152,6 +152,8 @@ static int consult(struct approvals_unlisted *unlisted, const struct asker *aske
         return r < 0 ? r : APPROVAL_USED;
     }
     if (ask_is_still(latest, "pending")) {
+        if (own != latest)
+            ask_list_again(latest);
         snprintf(waiter->question, sizeof(waiter->question), "%s", id);
         return APPROVAL_PENDING;
     }

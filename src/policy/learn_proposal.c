@@ -221,10 +221,10 @@ static bool add_set(struct proposal *proposal, const struct finding *finding, js
         size_t len = slash ? (size_t)(slash + 1 - text) : strlen(text);
         set->paths[set->count] = (struct seen_path){text, len, slash != NULL};
         if (slash)
-            learner_note(
-                proposal->learner,
-                "%s: all beneath %.*s is allowed, since a path there has a *, or the log lacks a part of it",
-                target_format(&finding->target).text, (int)len, text);
+            learner_note(proposal->learner,
+                         "%s: all beneath %.*s is allowed, since a path there has a *, or the log "
+                         "lacks a part of it",
+                         target_format(&finding->target).text, (int)len, text);
     }
     return set->paths != NULL;
 }

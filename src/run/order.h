@@ -25,9 +25,10 @@ struct run {
     uint64_t timeout_ms;
     uint64_t max_output;
     uint64_t max_artifacts;
-    int stdin_fd; /* or -1 */
-    int out_fd;   /* the folder for artifacts, or -1 */
-    int patch_fd; /* or -1; it needs the next two, and a session has only those */
+    bool tells_questions; /* on standard error, as its connections begin to wait for a person */
+    int stdin_fd;         /* or -1 */
+    int out_fd;           /* the folder for artifacts, or -1 */
+    int patch_fd;         /* or -1; it needs the next two, and a session has only those */
     const struct patch *patch;
     const struct deputy *deputy;
     /* For a session. */

@@ -9,6 +9,7 @@
 #include "jail/child.h"
 #include "jail/seccomp.h"
 #include "run/host_mounts.h"
+#include "run/questions.h"
 #include "run/rerun.h"
 #include "run/transfer.h"
 
@@ -79,8 +80,10 @@ static int move_output(struct pump *pump, enum lane lane, struct error *err)
 
 static int pump_streams(struct pump *pump, struct error *err)
 {
+    AUTO_LOG_READER questions;
     int *lanes = pump->lanes;
 
+    questions_begin(&questions, pump->run->tells_questions ? pump->run->sandbox.log : NULL);
     if (pump->run->stdin_fd < 0)
         close_fd(&lanes[LANE_IN]);
     else if (set_nonblocking(lanes[LANE_IN]) < 0)
@@ -94,7 +97,7 @@ static int pump_streams(struct pump *pump, struct error *err)
             [LANE_ERR] = {lanes[LANE_ERR], POLLIN, 0},
             [LANE_COUNT] = {sending || lanes[LANE_IN] < 0 ? -1 : pump->run->stdin_fd, POLLIN, 0},
         };
-        if (poll(fds, ARRAY_LEN(fds), -1) < 0 && errno != EINTR)
+        if (poll(fds, ARRAY_LEN(fds), questions_tell(&questions)) < 0 && errno != EINTR)
             return err_sys(err, "wait for the command");
 
         if (fds[LANE_IN].revents & POLLERR) /* the command has ended, or closed its input */

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from far import user_behind_gateway
 from harness import output_of, policy_file, signed, wait_until
+from test_mcp import BASE, connect, in_a_loop
 from world import PRIVATE, PUBLIC, PUBLIC_2
 
 STATUS = "curl -s -o /dev/null -w '%{http_code} '"
@@ -141,6 +142,32 @@ print(urllib.request.urlopen("http://api.test").status)
     wait_until(lambda: not waiting(host), "the ended run's questions to go")
 
 
+def test_a_run_says_what_it_waits_for_and_stays_within_its_grant(host, world):
+    task = host.command("task", "create", "--prompt=p", "--allow=*.test:80").stdout.decode().strip()
+    assert (
+        b"not within the task's grant" in host.run("--task", task, "--ask-unlisted", "true").stderr
+    )
+    job = f"{STATUS} api.test:8080; {STATUS} api.test"
+    with host.start(
+        "--task", task, policy_file(allow=[], ask_unlisted=True), "sh", "-c", job
+    ) as run:
+        assert f"cloche policy learn {task}".encode() in run.stderr.readline()
+        assert b"a connection to api.test:80 waits" in run.stderr.readline()
+        answer(host, "api.test:80", "approve")
+        assert run.stdout.read() == b"403 200 "
+
+
+@in_a_loop
+async def test_an_mcp_sandbox_asks_and_is_learnt_from(host):
+    with ThreadPoolExecutor(1) as pool:
+        async with connect(host, BASE, "--ask-unlisted") as tools:
+            approving = pool.submit(answer, host, "api.test:80", "approve")
+            assert await tools.sh("curl -s api.test/a") == "hello\n"
+    assert "marked: api.test:80" in learn(host, approving.result()["sandboxID"])
+    async with connect(host, BASE, "--policy=learnt.json") as tools:
+        assert (await tools.sh(f"{STATUS} api.test/a; {STATUS} api.test/b")).startswith("200 403 ")
+
+
 def test_nobody_answers(host):
     flags = ["--ask-unlisted", "--approval-timeout=300ms", "--receipt=receipt"]
     result = host.sh(f"{STATUS} api.test", *flags)
@@ -258,3 +285,4 @@ def test_an_approver_decides_through_a_gateway(container):
             assert user.output(*fetch) == "403"
         finally:
             user.output("rm", sandbox)
+        assert "not proposed: api.test:80: a person denied it" in learn(approver, sandbox)

@@ -12,7 +12,7 @@ from conftest import engine
 from console_session import console_link, sign_in
 from e2b import Sandbox, Template
 from e2b_code_interpreter import Sandbox as Interpreter
-from harness import OLD_RUNSC, RELEASED, output_of, wait_until
+from harness import OLD_RUNSC, RELEASED, output_of, policy_file, wait_until
 from images import bring, busybox, layout
 from released import check_saved, first_release, upgrading, write_saved
 from service import own_home
@@ -120,3 +120,15 @@ def test_templates_and_a_task_with_its_log_and_receipt(home, gvisor):
     Path("longer").write_bytes(output(today, "task", "receipt", task))
     output(today, "verify", "--key=key.pem", "longer")
     assert output(today, "log", "longer").count(b"echo more") == 1
+
+
+def test_a_policy_is_learnt_from_an_old_receipt(home, gvisor, world):
+    today = world.host(replace(gvisor, env={"CLOCHE_HOME": str(home)}))
+    job = "for url in api.test/a api.test/b other.test; do curl -sf $url; done; true"
+    rule = policy_file(allow=[{"host": "api.test", "paths": ["/a"]}])
+    assert output_of(first_release(today).sh(job, rule, "--receipt=receipt")) == "hello\n"
+    Path("learnt.json").write_bytes(today.command("policy", "learn", "receipt").stdout)
+    assert (
+        output_of(today.sh(f"{job}; curl -sf api.test/c; true", "--policy=learnt.json"))
+        == "hello\n" * 3
+    )
