@@ -61,18 +61,18 @@ static int not_found(const struct source *source, struct error *err)
 static int read_stored(struct source *source, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
-    AUTO_TASK(task);
+    AUTO_LOG(log);
 
     int r = home_open(&home, err);
     if (r < 0)
         return r;
     if (log_is_sandbox_id(source->name))
-        r = sandbox_log_open(&task.log, &home, source->name, NULL, NULL, err);
+        r = sandbox_log_open(&log, &home, source->name, NULL, NULL, err);
     else
-        r = task_open(&task, &home, source->name, NULL, err);
+        r = task_open_log(&log, &home, source->name, "", err);
     if (r < 0)
         return r == -ENOENT ? not_found(source, err) : r;
-    return log_text(&task.log, &source->lines, err);
+    return log_text(&log, &source->lines, err);
 }
 
 static int read_source(struct source *source, const char *key_path, struct error *err)
@@ -90,10 +90,15 @@ static int read_source(struct source *source, const char *key_path, struct error
 static int provide_lines(struct source *source, struct error *err)
 {
     const char *route = log_is_sandbox_id(source->name) ? SANDBOXES : TASKS;
+    char member[LOG_ID_BYTES + sizeof("\"task\":\"\"")];
     struct chain chain;
 
     if (remote_is_on())
         return api_fetch(http_target(route, source->name, "/log").text, &source->lines, err);
+    snprintf(member, sizeof(member), "\"task\":\"%s\"", source->name);
+    if (strchr(source->name, '.') &&
+        !memmem(source->lines.data, source->lines.len, member, strlen(member)))
+        return not_found(source, err); /* its task has no such sub-task */
     int r = log_verify(&source->lines, UINT64_MAX, NULL, &chain, err);
     return r < 0 ? err_wrap(err, r, "%s", source->name) : 0;
 }

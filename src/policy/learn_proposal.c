@@ -54,11 +54,36 @@ static bool is_denied(const struct learner *learner, const struct finding *findi
     return str_equal(json_get_text(ruling, "state", ""), "denied");
 }
 
-static bool names_loopback(const char *name)
+/* Some public services resolve 10.0.0.5.example.com and 10-0-0-5.example.com to that address. */
+static bool begins_with_private_address(const char *name)
 {
+    char text[sizeof("255.255.255.255")];
+    struct address address;
+    size_t len = 0;
+
+    for (int parts = 0; len + 1 < sizeof(text) && name[len]; len++) {
+        bool ends_part = name[len] == '.' || name[len] == '-';
+        if (ends_part && ++parts == 4)
+            break;
+        text[len] = ends_part ? '.' : name[len];
+    }
+    text[len] = '\0';
+    return address_parse(text, &address) && address_classify(&address) != ADDRESS_PUBLIC;
+}
+
+/* A rule for such a name would open nothing, but it would look as if the job needed the address. */
+static bool stands_for_private_address(const char *name)
+{
+    static const char *const names[] = {"localhost.localdomain", "ip6-localhost",
+                                        "ip6-loopback",          "metadata",
+                                        "instance-data",         "host.docker.internal"};
     const char *dot = strrchr(name, '.');
 
-    return str_equal(dot ? dot + 1 : name, "localhost");
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (str_equal(name, names[i]))
+            return true;
+    }
+    return str_equal(dot ? dot + 1 : name, "localhost") || begins_with_private_address(name);
 }
 
 /* Only what a run's own policy had opened is kept, since that was the operator's choice. */
@@ -72,8 +97,8 @@ static const char *find_private(const struct learner *learner, const struct find
         return "it is a cloud metadata, link-local or multicast address, which no rule opens";
     if (finding->is_opened && (finding->was_allowed || !refusal))
         return NULL;
-    if (class == ADDRESS_PRIVATE || names_loopback(host->name))
-        return "it is a loopback or private address";
+    if (class == ADDRESS_PRIVATE || stands_for_private_address(host->name))
+        return "it is, or stands for, a loopback, metadata or private address";
     return refusal;
 }
 

@@ -147,6 +147,7 @@ def test_a_run_says_what_it_waits_for_and_stays_within_its_grant(host, world):
     assert (
         b"not within the task's grant" in host.run("--task", task, "--ask-unlisted", "true").stderr
     )
+    assert b"no file, sandbox or task" in host.command("policy", "learn", f"{task}.7").stderr
     job = f"{STATUS} api.test:8080; {STATUS} api.test"
     with host.start(
         "--task", task, policy_file(allow=[], ask_unlisted=True), "sh", "-c", job

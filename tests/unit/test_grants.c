@@ -19,6 +19,7 @@ static void draw_policy(struct policy *policy)
                                          ", \"methods\": [\"GET\"]",
                                          ", \"paths\": [\"/v1\"]",
                                          ", \"paths\": [\"/v1/a\", \"/v2\"]",
+                                         ", \"paths\": [\"/v1\"], \"exact\": true",
                                          ", \"ask\": true"};
     static const char *const labels[] = {"",
                                          "",

@@ -169,7 +169,10 @@ TEST(private_addresses_are_never_proposed)
                                           "10.0.0.5:22",
                                           "[2002:a00:5::]:80",
                                           "localhost:80",
-                                          "db.localhost:80"};
+                                          "db.localhost:80",
+                                          "metadata:80",
+                                          "169.254.169.254.dns.test:80",
+                                          "10-0-0-5.dns.test:80"};
 
     start(
         "{\"allow\": [\"169.254.169.254\"], \"resolve\": {\"pinned.test\": \"169.254.169.254\"}}");
