@@ -32,6 +32,7 @@ fuzzers = {
   'origin': host_dep,
   'policy': host_dep,
   'receipt': host_dep,
+  'request': [host_dep, declare_dependency(sources: body_sources)],
   'sni': [host_dep, openssl],
   'words': [host_dep, openssl],
 }

@@ -2,6 +2,7 @@
 
 #include "state/ended.h"
 #include "state/lifecycle.h"
+#include "state/live_runs.h"
 #include "state/network_change.h"
 
 struct api api;
@@ -17,6 +18,11 @@ int client_hold(const struct client *client, struct hold *hold, struct error *er
     if (r < 0)
         return r;
     bool may_see = client->sees_all || str_equal(hold->record.owner, client->owner);
+    if (!record_exists(&hold->record) && live_runs_have(client->id, client_scope(client)))
+        return err_set(
+            err, -ENOENT,
+            "%s is a run, and not a long-lived sandbox; it can only be watched or killed",
+            client->id);
     if (!record_exists(&hold->record) || !may_see)
         return ended_refuse(client->id, client_scope(client), -ENOENT, err);
     /* Whatever is wrong with it, it can be killed. */

@@ -17,7 +17,6 @@
 #define BODY_MS 60000
 #define LONG_MAX_BYTES GIB
 #define LONG_LEAST_BYTES_PER_MS 16
-#define REST_MAX_BYTES (8 * MIB)
 #define REST_MAX_VALUES 300000 /* which cost far more memory than their text */
 #define PIECE_BYTES (64 * KIB)
 #define FILE_DEPTH 3 /* the body, its list, and a file */
@@ -121,7 +120,7 @@ static const struct long_member {
 struct sieve {
     struct long_body *body;
     struct buffer rest;
-    size_t values;
+    size_t rest_limit, values;
     int depth;
     bool has_sifted;
 
@@ -288,11 +287,11 @@ static int sift_byte(struct sieve *sieve, uint8_t byte, struct error *err)
         sieve->depth += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
         sieve->values += strchr(",[{", byte) != NULL;
     }
-    if (sieve->rest.len > REST_MAX_BYTES || sieve->values > REST_MAX_VALUES)
+    if (sieve->rest.len > sieve->rest_limit || sieve->values > REST_MAX_VALUES)
         return err_set(err, -EFBIG,
                        "apart from stdin and the files' contents, the body may have %s and %d "
-                       "values; send many files as one archive",
-                       format_size(REST_MAX_BYTES).text, REST_MAX_VALUES);
+                       "values; put the rest in a file, and many files in an archive",
+                       format_size(sieve->rest_limit).text, REST_MAX_VALUES);
     return 0;
 }
 
@@ -328,9 +327,10 @@ static int sift_all(struct sieve *sieve, struct http_link *link, struct error *e
     return explain_reading(-EFBIG, LONG_MAX_BYTES, err);
 }
 
-int long_body_read(struct long_body *body, struct http_link *link, struct error *err)
+int long_body_read(struct long_body *body, struct http_link *link, size_t rest_limit,
+                   struct error *err)
 {
-    AUTO(sieve_done) struct sieve sieve = {.body = body};
+    AUTO(sieve_done) struct sieve sieve = {.body = body, .rest_limit = rest_limit};
 
     int r = check_type(link, err);
     if (r < 0)

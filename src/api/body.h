@@ -20,7 +20,9 @@ struct long_body {
 #define AUTO_LONG_BODY(name) \
     AUTO(long_body_done) struct long_body name = {NULL, SPOOL_EMPTY, SPOOL_EMPTY}
 
-int long_body_read(struct long_body *body, struct http_link *link, struct error *err);
+/* `rest_limit` bounds all else. */
+int long_body_read(struct long_body *body, struct http_link *link, size_t rest_limit,
+                   struct error *err);
 void long_body_done(struct long_body *body);
 
 /* Where the bytes are that one of those strings had. NULL has none. */

@@ -16,6 +16,7 @@
 #include <pthread.h>
 #include <signal.h>
 
+#define REST_MAX_BYTES MIB /* of the body, without its stdin */
 #define INPUT_PIECE_BYTES (512 * KIB)
 #define NAME_MAX_BYTES 256
 #define GUESTS_GRACE_MS 2000
@@ -154,7 +155,7 @@ static int run(struct job *job, const struct client *client, const struct record
     struct http_peer peer = http_peer_of_session(&this_host.home, record->session);
     char header[64];
 
-    /* So that the timeout holds even if this server stops. */
+    /* An older guest knows nothing of ties, and would run on for ever if this server stopped. */
     snprintf(header, sizeof(header), "Connect-Timeout-Ms: %" PRIu64 "\r\n",
              job->bounds.timeout_ms + GUESTS_GRACE_MS);
     peer.headers = header;
@@ -167,6 +168,7 @@ static int run(struct job *job, const struct client *client, const struct record
         .cwd = json_get_text(object, "cwd", NULL),
         .has_input = job->input->size > 0,
         .timeout_ms = job->bounds.timeout_ms,
+        .is_tied = true,
         .on_start = on_start,
         .on_output = keep_output,
         .context = job,
@@ -263,7 +265,7 @@ int execs_perform(struct client *client, struct error *err)
                       .output = {SPOOL_EMPTY, SPOOL_EMPTY, SPOOL_EMPTY},
                       .stop_feeding = {-1, -1}};
 
-    int r = long_body_read(&body, &client->link, err);
+    int r = long_body_read(&body, &client->link, REST_MAX_BYTES, err);
     if (r < 0)
         return r;
     r = check_body(body.object, &job.bounds, err);

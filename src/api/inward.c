@@ -9,6 +9,7 @@
 #include "client/session_link.h"
 #include "net/connections.h"
 #include "net/console_site.h"
+#include "net/listener.h"
 #include "net/signed_request.h"
 #include "state/ended.h"
 #include "state/lifecycle.h"
@@ -242,7 +243,10 @@ static int admit(struct client *client, const struct passage *passage, bool is_v
     if (r < 0)
         return r;
     if (passage->port == ENVD_PORT && str_starts(request->text, "/cloche"))
-        return err_set(err, -ENOENT, "a sandbox has no such route; leave out E2b-Sandbox-Id");
+        return err_set(err, -ENOENT, "a sandbox has no such route");
+    if (passage->port == ENVD_PORT && http_path_is(request->text, "/files") &&
+        !request_only_reads(request) && !str_equal(request->method, "POST"))
+        return listener_refuse_method(&client->link, "GET, HEAD, POST", err);
     r = connections_claim(passage->record->owner, is_visitor, err);
     if (r < 0)
         return r;

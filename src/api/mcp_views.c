@@ -5,6 +5,7 @@
 #include "audit/sandbox_log.h"
 #include "base/clock.h"
 #include "client/command_entries.h"
+#include "state/live_runs.h"
 #include "state/storage.h"
 
 #include <inttypes.h>
@@ -23,14 +24,14 @@ static json_t *view_of(const json_t *entry)
 {
     const json_t *limits = json_object_get(entry, "limits");
 
-    return json_pack("{s:O, s:s, s:O?, s:O?, s:O?, s:o, s:O?, s:O, s:n, s:n, s:{s:f, s:I, s:I}}",
-                     "sandboxID", json_object_get(entry, "sandbox"), "kind", "mcp", "name",
-                     json_object_get(entry, "name"), "template", json_object_get(entry, "template"),
-                     "isolation", json_object_get(entry, "isolation"), "metadata", json_object(),
-                     "taskID", json_object_get(entry, "task"), "startedAt",
-                     json_object_get(entry, "time"), "endAt", "cause", "limits", "cpus",
-                     (double)json_get_int(limits, "cpu_milli") / 1000, "memory",
-                     json_get_int(limits, "memory"), "disk", json_get_int(limits, "disk"));
+    return json_pack(
+        "{s:O, s:s, s:O?, s:O?, s:O?, s:o, s:O?, s:O, s:n, s:n, s:{s:f, s:I, s:I}}", "sandboxID",
+        json_object_get(entry, "sandbox"), "kind", json_get_text(entry, "kind", ""), "name",
+        json_object_get(entry, "name"), "template", json_object_get(entry, "template"), "isolation",
+        json_object_get(entry, "isolation"), "metadata", json_object(), "taskID",
+        json_object_get(entry, "task"), "startedAt", json_object_get(entry, "time"), "endAt",
+        "cause", "limits", "cpus", (double)json_get_int(limits, "cpu_milli") / 1000, "memory",
+        json_get_int(limits, "memory"), "disk", json_get_int(limits, "disk"));
 }
 
 static void note_command(json_t *commands, const struct log_line *line, const json_t *entry)
@@ -59,7 +60,7 @@ static void note_line(json_t *summary, const struct log_line *line)
         note_command(json_object_get(summary, "commands"), line, entry);
     } else if (str_equal(line->event, "sandbox")) {
         json_auto_t *entry = log_line_parse(line);
-        if (str_equal(json_get_text(entry, "kind", ""), "mcp"))
+        if (!str_equal(json_get_text(entry, "kind", "sandbox"), "sandbox"))
             json_object_set_new(summary, "view", view_of(entry));
     } else if (str_equal(line->event, "lifecycle")) {
         json_auto_t *entry = log_line_parse(line);
@@ -125,7 +126,7 @@ static json_t *read_view(const char *id)
     AUTO_LOG(log);
 
     if (sandbox_log_open(&log, &this_host.home, id, NULL, &info, &ignored) < 0 ||
-        !(info.is_mcp || *info.task))
+        !(info.is_mcp || info.is_run || *info.task))
         return NULL;
     pthread_mutex_lock(&lock);
     json_t *summary = find_summary(id);
@@ -165,7 +166,7 @@ static int add_recent(json_t *ids, struct error *err)
     recent = recent ?: json_object();
     for (size_t i = 0; i < logs.count; i++) {
         const struct sandbox_log_info *info = &logs.items[i];
-        if (info->is_mcp)
+        if (info->is_mcp || info->is_run)
             json_object_set_new(recent, info->id, json_integer(info->changed_ms));
     }
     listed_ms = now_ms;
@@ -185,6 +186,7 @@ int mcp_views_list(const char *owner, bool has_ended_too, json_t *views, struct 
     const char *id;
     json_t *unused;
 
+    live_runs_list(ids);
     int r = has_ended_too ? add_recent(ids, err) : 0;
     if (r < 0)
         return r;

@@ -1,5 +1,5 @@
-/* The sandboxes of `cloche mcp`, as api/overview.h shows them. They have no records, so all that is
- * known of one comes from its log. */
+/* The sandboxes of `cloche mcp` and of the API's runs, as api/overview.h shows them. They have no
+ * records, so all that is known of one comes from its log. */
 #pragma once
 
 #include "base/json.h"

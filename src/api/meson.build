@@ -1,7 +1,6 @@
 api_sources = files(
   'api.c',
   'attached.c',
-  'body.c',
   'build_history.c',
   'build_plan.c',
   'build_queue.c',
@@ -34,12 +33,12 @@ api_sources = files(
   'node.c',
   'overview.c',
   'overview_items.c',
+  'posted_run.c',
   'query.c',
   'request_log.c',
   'revocation.c',
   'routes.c',
   'run_files.c',
-  'run_order.c',
   'runs.c',
   'samples.c',
   'sandboxes.c',
@@ -47,7 +46,6 @@ api_sources = files(
   'secret_settings.c',
   'settings.c',
   'snapshots.c',
-  'spool.c',
   'start_command.c',
   'stock.c',
   'tasks.c',
@@ -61,6 +59,8 @@ api_sources = files(
   'usage.c',
   'views.c',
 )
+body_sources = files('body.c', 'spool.c') # which a fuzzer shares
+api_sources += body_sources
 start_script = import('fs').read('start_command.sh').replace('\\', '\\\\').replace('\n', '\\n')
 start_macros = configuration_data()
 start_macros.set_quoted('START_COMMAND_SCRIPT', start_script)

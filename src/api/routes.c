@@ -57,7 +57,7 @@ static int report_metrics(struct client *client, struct error *err)
 static int describe_routes(struct client *client, struct error *err)
 {
     static const unsigned char text[] = {
-#include "openapi_bytes.h"
+#include "api/openapi_bytes.h"
     };
 
     (void)err;

@@ -4,8 +4,9 @@
 #include "api/runs.h"
 
 #include "api/long_answer.h"
-#include "api/run_order.h"
+#include "api/posted_run.h"
 #include "audit/recorder.h"
+#include "base/units.h"
 #include "client/command_entries.h"
 #include "client/log_entries.h"
 #include "client/masking.h"
@@ -15,15 +16,17 @@
 #include "state/telemetry.h"
 #include "wire/monitor_link.h"
 
+#define REST_MAX_BYTES (8 * MIB) /* of the body: mostly the files' paths */
 #define ARTIFACTS_PATH_BYTES (8 * MIB)
 
 struct job {
     struct attached *attached;
-    struct run_order *order;
+    struct posted_run *order;
     struct run_report report;
     struct spool output[LANE_COUNT], artifacts;
     struct packet receipt;
-    json_t *masks, *mark; /* for a log that only records */
+    json_t *masks; /* of its variables' values */
+    json_t *mark;  /* of its command, in a log that only records */
 };
 
 static void job_done(struct job *job)
@@ -94,6 +97,8 @@ static int on_open(void *context, struct sandbox *sandbox, struct error *err)
 
     if (!job->order->run.task)
         telemetry_log_change(&job->attached->record, "created", err);
+    if (job->order->run.sandbox.log)
+        sandbox_mask(sandbox, job->masks);
     return live_run_watch(&job->attached->live, sandbox->control_fd, err);
 }
 
@@ -154,12 +159,16 @@ static int collect(void *context, struct sandbox *sandbox, struct run_report *re
 }
 
 /* Nothing has run, so the client may repeat its request if the status says so. */
-static int refuse_start(const struct job *job, int code)
+static int refuse_start(const struct job *job, int code, struct error *err)
 {
     bool was_open = job->report.started_from != NULL;
 
+    if (code == -E2BIG && !was_open)
+        return err_set(err, code,
+                       "\"command\" and \"env\" together exceed %s; pass the rest in \"files\"",
+                       format_size(RUN_MAX_BYTES).text);
     /* The guest had no room for the inputs, or something of its image is in their way. */
-    if (code == -E2BIG || (was_open && code == -EIO))
+    if (was_open && code == -EIO)
         return -EINVAL;
     return startup_code_for_client(code);
 }
@@ -170,7 +179,7 @@ static int execute(struct job *job, struct sandbox *sandbox, struct error *err)
 
     int r = run_begin(run, &this_host.home, sandbox, &job->report, err);
     if (r < 0)
-        return refuse_start(job, r);
+        return refuse_start(job, r, err);
     job->mark = record_command(job, sandbox->labels);
     r = run_execute(run, sandbox, &job->report, err);
     record_result(job);
@@ -276,7 +285,7 @@ static int read_request(struct client *client, struct attached *attached, struct
     int r = attached_admit(attached, client, err);
     if (r < 0)
         return r;
-    r = long_body_read(body, &client->link, err);
+    r = long_body_read(body, &client->link, REST_MAX_BYTES, err);
     if (r < 0 || !task)
         return r;
     if (!str_equal(json_get_text(body->object, "task", task), task))
@@ -290,7 +299,7 @@ int runs_perform(struct client *client, struct error *err)
 {
     AUTO_ATTACHED(attached);
     AUTO_LONG_BODY(body);
-    AUTO_RUN_ORDER(order);
+    AUTO_POSTED_RUN(order);
     AUTO(job_done)
     struct job job = {&attached, &order, .artifacts = SPOOL_EMPTY,
                       .output = {SPOOL_EMPTY, SPOOL_EMPTY, SPOOL_EMPTY}};
@@ -299,7 +308,7 @@ int runs_perform(struct client *client, struct error *err)
     int r = read_request(client, &attached, &body, err);
     if (r < 0)
         return r;
-    r = run_order_read(&order, &attached, client, &body, err);
+    r = posted_run_read(&order, &attached, client, &body, err);
     if (r < 0)
         return r;
     r = attached_begin_log(&attached, order.prompt, order.wants_receipt, err);

@@ -2,6 +2,7 @@
 
 #include "audit/approvals.h"
 #include "audit/approvals_index.h"
+#include "audit/log_reader.h"
 #include "audit/sandbox_log.h"
 #include "base/clock.h"
 
@@ -9,6 +10,7 @@
 struct place {
     struct task task; /* only its `log` is set for a sandbox's own */
     struct sandbox_log_info sandbox;
+    json_t *first; /* of a sandbox's own log. A run's may have a prompt */
     const char *owner, *prompt;
     struct asks asks;
 };
@@ -17,6 +19,7 @@ static void place_done(struct place *place)
 {
     task_close(&place->task);
     asks_done(&place->asks);
+    json_decref(place->first);
 }
 
 #define AUTO_PLACE(name) AUTO(place_done) struct place name = {.task = TASK_NONE}
@@ -29,9 +32,12 @@ static int open_place(struct place *place, const struct home *home, const char *
     snprintf(id, sizeof(id), "%.*s", (int)strcspn(approval, "-."), approval);
     if (log_is_sandbox_id(id)) {
         place->owner = place->sandbox.owner;
-        place->prompt = "";
         int r = sandbox_log_open(&place->task.log, home, id, owner, &place->sandbox, err);
-        return r == 0 && !place->task.log.is_own ? err_set(err, -ENOENT, "it is in a task") : r;
+        if (r < 0)
+            return r;
+        place->first = log_read_first(&place->task.log);
+        place->prompt = json_get_text(place->first, "prompt", "");
+        return place->task.log.is_own ? 0 : err_set(err, -ENOENT, "it is in a task");
     }
     int r = task_open(&place->task, home, id, owner, err);
     if (r < 0)

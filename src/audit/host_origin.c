@@ -1,6 +1,7 @@
 #include "audit/host_origin.h"
 
 #include "audit/documents.h"
+#include "audit/log_reader.h"
 #include "base/text.h"
 
 #include <fcntl.h>
@@ -107,12 +108,14 @@ void host_origin_describe(struct log *log, const struct host *host, unsigned lab
     json_object_set_new(action, "labels", labels_to_json(labels));
     bool is_in_grant = search_task(log, host, &traced);
     bool is_in_command = search_commands(log, host, action);
+    json_auto_t *first = log->is_own ? log_read_first(log) : NULL; /* a run's may have a prompt */
     /* An agent wrote the command, perhaps from the document, so the document says more. */
     const struct {
         const char *name;
         bool holds;
     } origins[] = {
-        {"prompt", traced.origin == ORIGIN_PROMPT},
+        {"prompt",
+         traced.origin == ORIGIN_PROMPT || json_names(json_object_get(first, "prompt"), host)},
         {"grant", is_in_grant},
         {"trusted", traced.origin == ORIGIN_TRUSTED},
         {"untrusted", traced.origin == ORIGIN_UNTRUSTED},

@@ -91,3 +91,12 @@ json_t *log_line_parse(const struct log_line *line)
 {
     return json_loadb(line->text, line->len, JSON_ALLOW_NUL, NULL);
 }
+
+json_t *log_read_first(const struct log *log)
+{
+    AUTO_LOG_READER reader = {.fd = log->fd};
+    struct log_line line;
+    struct error ignored;
+
+    return log_reader_next(&reader, &line, &ignored) > 0 ? log_line_parse(&line) : NULL;
+}

@@ -31,3 +31,5 @@ void log_reader_done(struct log_reader *reader);
 
 /* NULL if it is damaged. */
 json_t *log_line_parse(const struct log_line *line);
+/* The same for a log's first entry. */
+json_t *log_read_first(const struct log *log);

@@ -37,6 +37,8 @@ static json_t *metadata_cell(const json_t *item)
 
     if (str_equal(json_get_text(item, "kind", ""), "mcp"))
         buffer_printf(&text, "mcp=%s", json_get_text(item, "name", ""));
+    if (str_equal(json_get_text(item, "kind", ""), "run"))
+        buffer_printf(&text, "run");
     json_object_foreach (json_object_get(item, "metadata"), key, value)
         buffer_printf(&text, "%s%s=%s", text.len ? "," : "", key, json_string_value(value) ?: "");
     return json_text(text.len ? buffer_text(&text) ?: "" : "-");
@@ -120,7 +122,7 @@ static void join(json_t *all, const json_t *overview)
         json_t *item = json_object_get(by_id, json_get_text(view, "sandboxID", ""));
         if (item) {
             json_object_update_missing(item, view);
-        } else if (str_equal(json_get_text(view, "kind", ""), "mcp")) {
+        } else if (!str_equal(json_get_text(view, "kind", ""), "sandbox")) {
             complete_mcp_item(view);
             json_array_append(all, view);
         }

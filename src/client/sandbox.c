@@ -203,6 +203,15 @@ int sandbox_set_keyring(int control_fd, struct cursor keyring, struct error *err
     return 0;
 }
 
+void sandbox_mask(const struct sandbox *sandbox, const json_t *masks)
+{
+    AUTO_BUFFER struct buffer body = {0};
+
+    session_put_masks(&body, masks);
+    if (body.len > 0) /* if the keeper has gone, the next call says so */
+        packet_send(sandbox->control_fd, CONTROL_MASKS, &body, NULL, 0);
+}
+
 void sandbox_abort(const struct sandbox *sandbox)
 {
     /* The keeper's end closes when it exits, which it does last of all. */

@@ -51,6 +51,9 @@ void sandbox_fetch_denials(struct sandbox *sandbox);
  * are in force or it has gone. Another thread may be making a call. */
 int sandbox_set_keyring(int control_fd, struct cursor keyring, struct error *err);
 
+/* As session_mask(), for a sandbox that is no session. */
+void sandbox_mask(const struct sandbox *sandbox, const json_t *masks);
+
 struct call_request {
     enum message_type type;
     uint64_t timeout_ms;

@@ -126,10 +126,8 @@ static int ask_with_keyring(const struct home *home, const char *name, enum sess
     return r;
 }
 
-void session_mask(const struct home *home, const char *name, const json_t *masks)
+void session_put_masks(struct buffer *body, const json_t *masks)
 {
-    AUTO_BUFFER struct buffer body = {0};
-    struct error ignored; /* it has gone, and logs no more */
     const char *value;
     json_t *variable;
     size_t count = 0;
@@ -139,10 +137,18 @@ void session_mask(const struct home *home, const char *name, const json_t *masks
         if (count++ == SESSION_MASKS_MAX)
             break;
         snprintf(start, sizeof(start), "%s", value);
-        buffer_put_str(&body, start);
-        buffer_put_str(&body, json_string_value(variable) ?: "");
+        buffer_put_str(body, start);
+        buffer_put_str(body, json_string_value(variable) ?: "");
     }
-    if (count > 0) {
+}
+
+void session_mask(const struct home *home, const char *name, const json_t *masks)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct error ignored; /* it has gone, and logs no more */
+
+    session_put_masks(&body, masks);
+    if (body.len > 0) {
         int unread = session_send(home, name, SESSION_MASKS, &body, -1, &ignored);
         close_fd(&unread);
     }

@@ -29,6 +29,8 @@ int session_label(const struct home *home, const char *name, unsigned labels, un
 /* Keeps the values in `masks` (client/masking.h) out of the decisions that its keeper logs. It does
  * not wait: the keeper reads this before any later request. */
 void session_mask(const struct home *home, const char *name, const json_t *masks);
+/* The body of that request. */
+void session_put_masks(struct buffer *body, const json_t *masks);
 
 /* Replaces its keyring. If only values differ, its connections stay open, and their next requests
  * have the new ones. */

@@ -219,6 +219,8 @@ static int on_packet(struct keeper *keeper, struct error *err)
         control_expect(CONTROL_FD, keeper->claimed ? CONTROL_CALL : CONTROL_CLAIM, &packet, err);
     if (r == -EPROTO && keeper->claimed && packet.type == CONTROL_KEYRING)
         return on_keyring(keeper, &packet, err);
+    if (r == -EPROTO && keeper->claimed && packet.type == CONTROL_MASKS)
+        return network_log_take_masks(&keeper->network.entries, &packet.body, err);
     if (r < 0)
         return r;
     if (keeper->claimed)

@@ -180,3 +180,14 @@ void network_log_flush(struct network_log *entries, struct log *log, bool is_las
         write_unread(entries, log, 0);
     log_budget_flush(&entries->budget, log, is_last);
 }
+
+int network_log_take_masks(struct network_log *entries, struct cursor *body, struct error *err)
+{
+    while (cursor_left(body) > 0) {
+        const char *value = cursor_str(body), *name = cursor_str(body);
+        if (body->failed)
+            return err_set(err, -EINVAL, "the masks are malformed");
+        network_log_mask(entries, value, name);
+    }
+    return 0;
+}

@@ -34,6 +34,8 @@ void network_log_done(struct network_log *entries);
 
 /* Keeps a variable's value out of later entries. */
 void network_log_mask(struct network_log *entries, const char *value, const char *name);
+/* The same for each that the body of a SESSION_MASKS has. */
+int network_log_take_masks(struct network_log *entries, struct cursor *body, struct error *err);
 
 /* A denial lets nothing pass, so even a task's log can do with a count of them. */
 void network_log_denial(struct network_log *entries, struct log *log, const char *target,

@@ -270,13 +270,7 @@ static int on_usage(struct session *session, struct exchange *exchange, struct e
 
 static int on_masks(struct session *session, struct exchange *exchange, struct error *err)
 {
-    for (struct cursor *body = &exchange->request.body; cursor_left(body) > 0;) {
-        const char *value = cursor_str(body), *name = cursor_str(body);
-        if (body->failed)
-            return malformed(err);
-        network_log_mask(&session->network->entries, value, name);
-    }
-    return 0;
+    return network_log_take_masks(&session->network->entries, &exchange->request.body, err);
 }
 
 static int on_save(struct session *session, struct exchange *exchange, struct error *err)

@@ -43,7 +43,8 @@ static int read_host(const struct http_head *request, const char *domain,
  * these routes on that port. */
 static bool is_control_route(const char *target)
 {
-    static const char *const beginnings[] = {"/sandboxes", "/v2/", "/snapshots", "/templates/"};
+    static const char *const beginnings[] = {"/sandboxes", "/v2/", "/snapshots", "/templates/",
+                                             "/cloche/v1/"};
 
     for (size_t i = 0; i < ARRAY_LEN(beginnings); i++) {
         if (str_starts(target, beginnings[i]))

@@ -178,6 +178,14 @@ bool live_runs_have(const char *id, const char *owner)
     return has;
 }
 
+void live_runs_list(json_t *ids)
+{
+    pthread_mutex_lock(&lock);
+    for (const struct live_run *run = runs; run; run = run->next)
+        json_object_set_new(ids, run->record->id, json_true());
+    pthread_mutex_unlock(&lock);
+}
+
 /* The caller has the lock. It returns once `is_done` holds, or the time is up. */
 static void await(bool (*is_done)(const char *owner), const char *owner, int seconds)
 {

@@ -36,6 +36,8 @@ void live_run_leave(struct live_run *run);
 /* Returns whether there was such a run. `owner` may be NULL. */
 bool live_runs_kill(const char *id, const char *owner);
 bool live_runs_have(const char *id, const char *owner);
+/* Adds the id of each as a key. */
+void live_runs_list(json_t *ids);
 /* Waits until each of the owner's runs has the present stored secrets, or has been ended. */
 void live_runs_refresh_secrets(const char *owner);
 /* Admits no more, gives those that are under way some seconds, and then ends them. */

@@ -59,6 +59,7 @@ enum control_type {
     /* To a keeper: a keyring that differs from the claim's only in its stored values. A pipe comes
      * attached, and is closed once they are in force. */
     CONTROL_KEYRING,
+    CONTROL_MASKS, /* to a keeper: as SESSION_MASKS, and with no answer */
 };
 
 void control_send_failure(int fd, int code, const struct error *err);

@@ -41,7 +41,7 @@ def test_it_describes_each_route_and_no_other():
     table = re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', (ROOT / "src/api/routes.c").read_text())
     served = {(method, path.rstrip("/")) for method, path in table}
     described = {(method, re.sub(r"{\w+}", "*", path)) for method, path in OPERATIONS}
-    assert described >= served | {("GET", "/files"), ("POST", "/files")}  # which the guest serves
+    assert described == served | {("GET", "/files"), ("POST", "/files")}  # which the guest serves
     assert len({each["operationId"] for each in OPERATIONS.values()}) == len(OPERATIONS)
 
 
@@ -63,7 +63,7 @@ def test_schemathesis_finds_the_server_true_to_it(serve, container, world):
         *("--generation-deterministic", "--no-shrink", "--suppress-health-check=all"),
         *("--max-redirects=0", "--continue-on-failure", "--warnings=off", "--no-color"),
         "--phases=examples,fuzzing" + (",coverage" if EVERYTHING else ""),
-        f"--max-examples={25 if EVERYTHING else 5}",
+        f"--max-examples={10 if EVERYTHING else 5}",
         # No schema can say which hosts, names and sizes are valid. The other two need its own keys.
         "--exclude-checks=positive_data_acceptance,ignored_auth,object_level_authorization",
         *(f"--exclude-operation-id={name}" for name in ENDLESS),

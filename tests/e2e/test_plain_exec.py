@@ -161,6 +161,8 @@ def test_each_error_names_its_cause(plain):
         ("GET /cloche/v1/run", None, {}, 405, "takes POST"),
         ("GET /volumes", None, {}, 501, "no volumes"),
         (files, None, {"E2b_Sandbox_Id": running}, 200, ""),
+        ("PUT /files?path=a", b"a", {"E2b_Sandbox_Id": running}, 405, "POST"),
+        (run, true, {"E2b_Sandbox_Id": running}, 200, ""),
         (files, None, {}, 400, "E2b-Sandbox-Id"),
         (files, None, {"E2b_Sandbox_Id": paused}, 502, "it is paused;"),
         (files, None, {"E2b_Sandbox_Id": 20 * "0"}, 502, "no sandbox has that id"),

@@ -55,7 +55,7 @@ def under_way(service, body, **headers):
 
 
 EVERYTHING = r"""
-id -un; sudo -n true 2>/dev/null || echo no sudo; echo "$MODE"; cat; ./bin/tool; cat a/b/c.bin > copy
+id -un; sudo -n true 2>/dev/null || echo no sudo; echo "$MODE"; cat; bin/tool; cat a/b/c.bin > copy
 printf 'caf\303\251 \377\0' >&2; echo more >> notes.txt; mkdir .git; echo x > .git/config
 ln -s /etc/passwd link; curl -s http://denied.test > /dev/null; head -c 5000 /dev/zero; exit 3
 """
@@ -113,7 +113,10 @@ def test_code_takes_the_warm_interpreter_from_a_pool(serve, gvisor):
     assert contents(answer)["figure-1.png"].startswith(b"\x89PNG")
 
 
-def test_real_sizes_pass_through_little_memory(plain):
+def test_real_sizes_pass_through_little_memory(serve, container, monkeypatch):
+    # Or the sanitizer would keep all that is freed.
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ["ASAN_OPTIONS"] + ":quarantine_size_mb=1")
+    plain = serve(container)
     (api,) = children_of(plain.process.pid, "cloche-api")
     data = os.urandom(50_000_000)
     # Every kind of character lies across the end of some piece.
@@ -136,8 +139,7 @@ def test_real_sizes_pass_through_little_memory(plain):
     assert answer["stdout"] == text and "stdout_base64" not in answer
     assert b64decode(answer["stderr_base64"]) == text.encode() + data[:1_000_000]
     assert hashlib.sha256(data).hexdigest() in {item["sha256"] for item in answer["artifacts"]}
-    if b"libasan" not in Path(f"/proc/{api}/maps").read_bytes():  # which keeps what is freed
-        assert peak() - before < 20_000_000
+    assert peak() - before < 30_000_000
 
 
 TRUE = {"command": ["true"]}
@@ -247,6 +249,28 @@ def test_the_network_and_stored_secrets_are_those_of_a_key(serve, container, wor
     assert "canary" not in json.dumps(answer)
 
 
+def test_an_unlisted_connection_waits_for_a_person(serve, container, world):
+    service = serve(world.host(container), inside=world.inside)
+    with under_way(
+        service, shell("curl -s api.test", ask_unlisted=True, prompt="Get api.test")
+    ) as link:
+        (asked,) = wait_until(
+            lambda: json.loads(service.output("approvals", "--json")), "a question"
+        )
+        assert (asked["action"]["foundIn"], asked["prompt"]) == (
+            ["prompt", "command"],
+            "Get api.test",
+        )
+        service.output("approve", asked["approvalID"])
+        answer = json.load(link.getresponse())
+    assert answer["stdout"] == "hello\n"
+    learnt = service.request("GET", f"/cloche/v1/sandboxes/{answer['sandboxID']}/policy")[1]
+    assert (
+        run(service, json.loads(learnt["policy"]) | shell("curl -s api.test"))["stdout"]
+        == "hello\n"
+    )
+
+
 def test_a_run_in_a_task_obeys_its_grant_and_is_in_its_receipt(plain):
     grant = {"allow": ["api.test"], "max_sandboxes": 1}
     task = plain.request("POST", "/cloche/v1/tasks", {"prompt": "copy", "grant": grant})[1][
@@ -272,7 +296,7 @@ def test_a_run_in_a_task_obeys_its_grant_and_is_in_its_receipt(plain):
 
 def test_each_run_leaves_a_log_and_can_have_a_receipt(plain):
     more = {"files": [FILE], "env": {"TOKEN": OLD}}
-    body = shell(f"cp a b; curl -s denied.test; test {OLD}", **more)
+    body = shell(f"cp a b; curl -s denied.test/$TOKEN; test {OLD}", **more)
     sandbox = run(plain, body)["sandboxID"]
     first, *rest = logged(plain.home, sandbox)
     assert (first["kind"], first["owner"]) == ("run", "default")
@@ -301,7 +325,9 @@ def test_a_run_can_be_killed_by_its_id(plain):
         plain.output("rm", sandbox)
         response = connection.getresponse()
         assert (response.status, "was killed" in json.load(response)["message"]) == (409, True)
-    assert causes_logged(plain.home, sandbox) == ["killed"]
+    ended = {item["sandboxID"]: item for item in json.loads(plain.output("ls", "--all", "--json"))}
+    assert (ended[sandbox]["kind"], ended[sandbox]["cause"]) == ("run", "killed")
+    assert "sleep 600" in plain.output("log", sandbox)
 
 
 @contextmanager
@@ -311,7 +337,7 @@ def two_nodes(cloche):
     with Store().running() as store, ExitStack() as stack:
         assert set_up(store).returncode == 0
         store.services = [{"Address": "127.0.0.1", "Port": each} for each in ports]
-        nodes, image = [], layout("image", busybox())
+        nodes, image = [], layout("image", busybox("sh", "wc", "sleep"))
         for each in ports:
             node = replace(cloche, env={"CLOCHE_HOME": os.path.abspath(f"home-{each}")})
             bring(node, image)

@@ -1,4 +1,4 @@
-#include "api/run_order.h"
+#include "api/posted_run.h"
 
 #include "api/command_fields.h"
 
@@ -22,7 +22,7 @@ static const struct field fields[] = {
     {0},
 };
 
-void run_order_done(struct run_order *order)
+void posted_run_done(struct posted_run *order)
 {
     run_request_done(&order->run.request);
     inputs_done(&order->run.inputs);
@@ -58,7 +58,7 @@ static int refuse_lookalikes(const json_t *object, struct error *err)
     return 0;
 }
 
-static int take_words(struct run_order *order, const json_t *object, struct error *err)
+static int take_words(struct posted_run *order, const json_t *object, struct error *err)
 {
     json_t *command = json_object_get(object, "command"), *args = json_object_get(object, "args");
     const char *code = json_get_text(object, "code", NULL),
@@ -93,7 +93,7 @@ static const char **list_texts(const json_t *list)
     return texts;
 }
 
-static int make_request(struct run_order *order, json_t *env, struct error *err)
+static int make_request(struct posted_run *order, json_t *env, struct error *err)
 {
     struct run_request *request = &order->run.request;
     const char *name;
@@ -112,7 +112,7 @@ static int make_request(struct run_order *order, json_t *env, struct error *err)
 }
 
 /* A misspelt path must not leave private data without its label. */
-static int take_labels(struct run_order *order, const json_t *object, const char *key,
+static int take_labels(struct posted_run *order, const json_t *object, const char *key,
                        struct error *err)
 {
     const json_t *paths = json_object_get(object, key);
@@ -133,7 +133,7 @@ static int take_labels(struct run_order *order, const json_t *object, const char
     return r;
 }
 
-static int take_inputs(struct run_order *order, struct long_body *body, struct error *err)
+static int take_inputs(struct posted_run *order, struct long_body *body, struct error *err)
 {
     uint64_t disk_bytes = order->run.sandbox.limits.disk_bytes;
 
@@ -150,7 +150,7 @@ static int take_inputs(struct run_order *order, struct long_body *body, struct e
     return take_labels(order, body->object, "private", err);
 }
 
-static int take_results(struct run_order *order, const json_t *object, struct error *err)
+static int take_results(struct posted_run *order, const json_t *object, struct error *err)
 {
     struct run *run = &order->run;
 
@@ -175,8 +175,8 @@ static int take_results(struct run_order *order, const json_t *object, struct er
     return 0;
 }
 
-int run_order_read(struct run_order *order, struct attached *attached, const struct client *client,
-                   struct long_body *body, struct error *err)
+int posted_run_read(struct posted_run *order, struct attached *attached,
+                    const struct client *client, struct long_body *body, struct error *err)
 {
     json_t *object = body->object;
     bool is_python = json_get_text(object, "code", NULL) || json_get_text(object, "script", NULL);

@@ -5,7 +5,7 @@
 #include "api/run_files.h"
 #include "run/order.h"
 
-struct run_order {
+struct posted_run {
     struct run run; /* without its functions. It points into the rest, the body and the sandbox */
     struct run_files files;
     bool wants_artifacts, wants_receipt;
@@ -13,8 +13,8 @@ struct run_order {
     json_t *words, *variables;
 };
 
-#define AUTO_RUN_ORDER(name) AUTO(run_order_done) struct run_order name = {.run = RUN_DEFAULT}
+#define AUTO_POSTED_RUN(name) AUTO(posted_run_done) struct posted_run name = {.run = RUN_DEFAULT}
 
-int run_order_read(struct run_order *order, struct attached *attached, const struct client *client,
-                   struct long_body *body, struct error *err);
-void run_order_done(struct run_order *order);
+int posted_run_read(struct posted_run *order, struct attached *attached,
+                    const struct client *client, struct long_body *body, struct error *err);
+void posted_run_done(struct posted_run *order);
