@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -43,6 +44,10 @@ def endings(home, name):
 def await_ending(home, name, text):
     wait_until(lambda: results(home, name).get(text), f"the result of {text}")
     return endings(home, name)[text]
+
+
+def current(service, name):
+    return service.request("GET", f"/cloche/v1/sandboxes/{name}")[1]["command"]
 
 
 def leave(sandbox, command, timeout=0):
@@ -133,6 +138,12 @@ def test_cells_say_how_they_ended(service):
     with pytest.raises(TimeoutException):
         sandbox.run_code("while True: pass", timeout=0.5)
     assert await_ending(home, name, "while True: pass") == ("interrupt", None)
+    with ThreadPoolExecutor() as pool:
+        cell = pool.submit(sandbox.run_code, "import time; time.sleep(99)")
+        wait_until(lambda: current(service, name), "the cell")
+        sandbox.kill()
+        cell.exception()
+    assert await_ending(home, name, "import time; time.sleep(99)") == ("end", None)
     assert "'value'" not in json.dumps(entries(home, name))
 
 
@@ -154,9 +165,11 @@ def test_results_outlive_a_crash_of_the_server(container, serve, metadata):
     assert await_ending(home, name, meanwhile) == ("exit", 7)
     assert results(home, name)[meanwhile]["duration_ms"] >= 1000
     assert results(home, name)[later] is None
+    assert current(service, name)["text"] == later
     service.output("exec", name, "touch", "go")
     assert await_ending(home, name, later) == ("exit", 8)
     assert endings(home, name)["true"] == ("exit", 0)
+    assert current(service, name) is None
 
 
 def test_no_command_seems_to_run_for_ever(service):

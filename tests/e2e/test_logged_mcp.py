@@ -106,3 +106,19 @@ def test_deaths_are_logged(container, flags):
     wait_until(lambda: lifecycle(name)[-1] == ("lost", "crashed"), "the end")
     assert endings(HOME, name)["sleep 901"] == ("end", None)
     wait_until(lambda: not [*HOME.glob("live/*")], "the sandbox to end")
+
+
+def test_task_of_a_receipt_goes_once_it_is_old(container):
+    def use(*flags):
+        with session(container, BASE, *flags) as mcp:
+            mcp.sh("true")
+            name = next_id(mcp)
+            assert mcp.close()[0] == 0
+        return (HOME / "logs" / name).resolve()
+
+    old, recent = use("--receipt=receipt"), use("--prompt=p")
+    os.utime(old, (0, 0))
+    with session(container, BASE) as mcp:
+        mcp.sh("true")
+        wait_until(lambda: not old.parent.exists(), "the sweep")
+    assert container.command("task", "rm", recent.parent.name).returncode == 0
