@@ -7,6 +7,7 @@
 #define SHORTEST_BYTES 4
 #define WHOLE_WORD_BELOW_BYTES 8
 #define NAME_SHOWN_BYTES 64
+#define SEARCHED_MAX_BYTES GIB /* which is 16,000 values in the longest text that a log shows */
 
 /* A value that was read from a file often ends in a line break, and is pasted without it. */
 static void add_value(json_t *masks, const char *name, size_t name_len, const char *value)
@@ -112,6 +113,10 @@ struct masking_report masking_apply(struct buffer *out, const json_t *masks, con
 
     if (search.shown == 0)
         return (struct masking_report){.is_cut = len > 0};
+    if (json_object_size(masks) * search.shown > SEARCHED_MAX_BYTES) {
+        buffer_printf(out, "[$" MASKING_WITHHELD "]");
+        return (struct masking_report){.is_masked = true};
+    }
     find_all(&search, PLACEHOLDER_PREFIX, PLACEHOLDER_DIGITS, NULL);
     json_object_foreach ((json_t *)masks, value, name)
         find_all(&search, value, 0, json_string_value(name) ?: "");

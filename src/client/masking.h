@@ -9,6 +9,8 @@
 #include "base/buffer.h"
 #include "base/json.h"
 
+#define MASKING_WITHHELD "withheld" /* the name that stands for a text which cannot be searched */
+
 /* `masks` is an object that has, for each value, its variable's name. These add an object of
  * variables to it, or a list of NAME=VALUE that ends with NULL. */
 void masking_add(json_t *masks, const json_t *variables);

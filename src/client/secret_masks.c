@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "client/log_entries.h"
+#include "client/masking.h"
 #include "client/session_link.h"
 #include "policy/secret.h"
 #include "wire/mux.h"
@@ -85,6 +86,6 @@ void secret_masks_add(json_t *masks, const struct home *home, const char *sessio
     for (size_t i = 0; i < json_array_size(texts); i++) {
         const char *whole = json_text_at(texts, i);
         if (strlen(whole) >= SECRET_MIN_BYTES)
-            add_mask(masks, whole, strlen(whole), "withheld");
+            add_mask(masks, whole, strlen(whole), MASKING_WITHHELD);
     }
 }

@@ -16,7 +16,7 @@ int mcp_log_init(struct mcp_log *log, const struct home *home, const struct run 
     *log =
         (struct mcp_log){home, !task_log, json_object(), PTHREAD_MUTEX_INITIALIZER, .log.fd = -1};
     masking_add_list(log->masks, run->request.env);
-    if (log->is_own)
+    if (!task_log)
         return 0;
     int r = log_open(&log->log, task_log->fd, task_log->task, "", err);
     if (r < 0)

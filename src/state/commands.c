@@ -156,11 +156,14 @@ static struct command *unlist_all(struct sandbox_commands *sandbox, const char *
 
 static void remember(struct sandbox_commands *sandbox, json_t *masks)
 {
+    size_t left = REMEMBERED_MAX;
     const char *value;
     json_t *name;
 
     sandbox->remembered = sandbox->remembered ?: json_object();
     json_object_foreach (masks, value, name) {
+        if (left-- == 0)
+            return;
         if (strlen(value) > REMEMBERED_VALUE_BYTES)
             continue;
         json_object_del(sandbox->remembered, value); /* so that it becomes the newest */

@@ -85,6 +85,7 @@ def test_each_sandbox_has_its_own_log(cloche, monkeypatch):
     ]
     assert [each["other_files"] for each in log if "other_files" in each] == [50]
     assert {each["target"] for each in log if each.get("verdict") == "deny"} == {"denied.test:80"}
+    assert b"denied.test" in cloche.command("policy", "learn", name).stdout
     assert (log[0]["kind"], log[0]["name"]) == ("mcp", "default")
     assert "canary" not in json.dumps(log)
     assert lifecycle(name) == [("created", None), ("rolled_back", None), ("closed", "disconnected")]
