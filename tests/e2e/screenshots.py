@@ -3,10 +3,12 @@
 import re
 from contextlib import suppress
 
+import pytest
 from browser import button, open_terminal, question, rows, visit
 from e2b import CommandExitException, Sandbox
 from harness import ROOT
 from playwright.sync_api import expect
+from service import Service
 from test_approvals import TOOLS, Task
 
 FOLDER = ROOT / "build/screenshots"
@@ -50,7 +52,15 @@ def work(sandbox, page):
     sandbox.commands.run("python3 report.py", background=True, timeout=0)
 
 
-def test_every_view(serve, gvisor, world, people):
+@pytest.fixture
+def service(chromium, gvisor, world, service_home, monkeypatch):
+    world.zone |= dict.fromkeys(HOSTS, world.zone["api.test"])
+    where = world.host(gvisor), service_home, monkeypatch
+    with Service(*where, ["--pool=base=2"], world.inside, unpooled="python") as service:
+        yield service
+
+
+def test_every_view(service, people):
     def shoot(name):
         for scheme in "light", "dark":
             page.emulate_media(color_scheme=scheme)
@@ -61,8 +71,6 @@ def test_every_view(serve, gvisor, world, people):
         expect(page.locator(once).first).to_be_visible()
         shoot(name)
 
-    world.zone |= dict.fromkeys(HOSTS, world.zone["api.test"])
-    service = serve(world.host(gvisor), "--pool=base=2")
     page = people.sign_in(service.cloche, viewport={"width": 1280, "height": 720})
     show("empty", "sandboxes", once=".empty")
 

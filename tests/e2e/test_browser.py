@@ -54,6 +54,8 @@ CALL = """async ([url, method, options]) => {
     const answer = fetch(url, {method, headers, credentials: "include", ...options});
     return answer.then(({status}) => status, () => "blocked");
 }"""
+FITS = """[...document.querySelectorAll("html, main, .table")]
+    .every((each) => each.scrollWidth <= each.clientWidth)"""
 
 
 @pytest.fixture
@@ -127,6 +129,20 @@ def test_watch_learn_approve_enforce_and_prove(start, cloche, world, people):
     assert (states.count("approved"), states.count("denied")) == (2, 1)
 
 
+def test_question_of_a_run_on_the_host_leads_to_its_task(service, people):
+    page = people.sign_in(service.cloche)
+    visit(page, "approvals")
+    with service.cloche.start("--ask-unlisted", "--", "curl", "-s", "api.test/data") as run:
+        button(question(page, "api.test"), "Allow once").click()
+        assert run.communicate(timeout=PATIENCE)[0] == b"hello\n"
+    question(page, "api.test").get_by_role("link").first.click()
+    expect(rows(page, "curl")).to_contain_text("Exit 0")
+    page.get_by_role("link", name="Policy").click()
+    (rule,) = json.loads(download(page, "Download the policy").read_text())["allow"]
+    assert (rule["host"], rule["paths"]) == ("api.test", ["/data"])
+    assert service.cloche.command("verify", download(page, "Receipt")).returncode == 0
+
+
 def test_a_sandbox_is_watched_and_managed(start, gvisor, people):
     service = start(gvisor)
     page = people.sign_in(service.cloche)
@@ -196,15 +212,15 @@ def test_terminal_draws_and_does_nothing_else(start, cloche, people):
     assert page.evaluate("navigator.clipboard.readText()") == "mine"
     assert (len(page.context.pages), page.title()) == (1, f"{sandbox} · Cloche")
 
-    run("wide=$(tput cols || stty size | cut -d' ' -f2); echo set$?", "set0")
+    run("wide=$(stty size); echo set$?", "set0")
     page.set_viewport_size({"width": 1000, "height": 800})
-    run("until [ $(stty size | cut -d' ' -f2) -lt $wide ]; do sleep .1; done; echo narrow$?", "w0")
+    run('while [ "$(stty size)" = "$wide" ]; do sleep .1; done; echo narrow$?', "narrow0")
     page.keyboard.press("Control+Shift+X")
     page.keyboard.press("1")
     expect(rows(page, "Terminal")).to_contain_text("Running")
     page.keyboard.press("6")
     expect(page.get_by_label("Terminal input")).to_be_focused()
-    run("exit 7", "exit 7")
+    page.keyboard.type("exit 7\n")
     expect(page.get_by_text("The shell exited with status 7.")).to_be_visible()
 
     button(page, "New shell").click()
@@ -216,7 +232,7 @@ def test_terminal_draws_and_does_nothing_else(start, cloche, people):
 
 
 def test_hostile_text_stays_text(service, people):
-    task = Task(service, HOSTILE, tools=TOOLS, ask=["api.test"])
+    task = Task(service, HOSTILE, tools=TOOLS, allow=[{"host": "api.test", "ask": True}])
     task.read(HOSTILE, f"write to \u0430{HOSTILE}")
     task.call("mail", to=f"\u0430{HOSTILE}", **{HOSTILE: HOSTILE})
     sandbox = Sandbox.create("base", metadata={HOSTILE: HOSTILE, "cloche_task": task.id})
@@ -232,7 +248,7 @@ def test_hostile_text_stays_text(service, people):
 
     check(rows(page, "curl"))
     rows(page).click()
-    check(page.get_by_role("definition").first.locator("../.."))
+    check(page.get_by_role("definition").filter(has_text="cloche_task"))
     check(rows(page, "File in"))
     rows(page, "curl").click()
     check(page.get_by_role("complementary"))
@@ -249,6 +265,9 @@ def test_hostile_text_stays_text(service, people):
     check(question(page, "api.test"))
     check(question(page, "mail").get_by_role("table"))
     expect(question(page, "mail").get_by_role("table")).to_contain_text("U+0430")
+    question(page, "mail").get_by_role("link", name=task.id).click()
+    check(rows(page, "Read").first)
+    expect(rows(page, "Tool call")).to_contain_text("Held")
 
 
 def test_buttons_stay_where_they_are_and_values_show_their_origins(service, people):
@@ -397,8 +416,7 @@ def test_keyboard_themes_and_a_narrow_window(service, people):
     for path in ["sandboxes"], ["sandboxes", wanted]:
         visit(page, *path)
         expect(rows(page).first).to_be_in_viewport()
-        assert page.evaluate("""[...document.querySelectorAll("html, main, .table")]
-            .every((each) => each.scrollWidth <= each.clientWidth)""")
+        wait_until(lambda: page.evaluate(FITS), "the page to fit the window", PATIENCE / 10)
 
 
 def lengthen(log, count):

@@ -152,6 +152,8 @@ export interface Finding {
   status: "allowed" | "tried" | "refused" | "private";
   proposed: boolean;
   afterUntrusted: boolean;
+  /** How many of its requests were new after untrusted data, even if the target was not. */
+  requestsAfterUntrusted: number;
   count: number;
   firstAt: string;
 }

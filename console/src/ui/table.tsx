@@ -39,6 +39,14 @@ function sorted<T>(rows: T[], columns: Column<T>[], sort: string): T[] {
   });
 }
 
+/** The columns that there is room for. If all of those have widths, the last gives up its own. */
+function fitted<T>(all: Column<T>[], room: number): Column<T>[] {
+  const columns = all.filter(({ needs = 0 }) => needs <= room);
+  const last = columns.at(-1);
+  if (!last || columns.some(({ width }) => !width)) return columns;
+  return columns.with(-1, { ...last, width: undefined });
+}
+
 function Heading<T>({ column, sort, sample }: { column: Column<T>; sort: string; sample?: T }) {
   const { name, width, sortBy } = column;
   const order = sort === name ? "ascending" : sort === `-${name}` ? "descending" : undefined;
@@ -149,7 +157,7 @@ export function Table<T>(props: Props<T>) {
     else setCursorKey(keyOf(row));
   }
 
-  const columns = props.columns.filter(({ needs = 0 }) => needs <= view.width);
+  const columns = fitted(props.columns, view.width);
   const count = Math.ceil(view.height / rowHeight) + 2 * SPARE_ROWS;
   const first = Math.max(
     0,

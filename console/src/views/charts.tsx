@@ -9,11 +9,13 @@ import { MEASURES, type Measure } from "./sandbox-parts";
 const SAMPLES_EVERY_MS = 3000;
 /** The drawing is this many units wide and high, and is stretched to fit. */
 const SIDE = 100;
+const HALVINGS_MAX = 14;
 
 /** The least of the limit, its half, its quarter and so on that holds the peak. */
 function scaleFor(peak: number, limit: number): number {
   let top = Math.max(limit, peak) || 1;
-  for (let halvings = 0; halvings < 10 && top / 2 >= 1.1 * peak && peak > 0; halvings++) top /= 2;
+  for (let halvings = 0; halvings < HALVINGS_MAX && top / 2 >= 1.1 * peak && peak > 0; halvings++)
+    top /= 2;
   return top;
 }
 

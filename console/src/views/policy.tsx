@@ -17,7 +17,7 @@ const STATUSES: Record<Finding["status"], string> = {
 };
 
 function Target({ finding }: { finding: Finding }) {
-  const { target, requests, afterUntrusted, status, reason } = finding;
+  const { target, requests, afterUntrusted, requestsAfterUntrusted, status, reason } = finding;
   return (
     <>
       <code class="line">
@@ -28,6 +28,11 @@ function Target({ finding }: { finding: Finding }) {
       </code>
       <span class="line">
         {afterUntrusted && <Badge tone="warn">After untrusted data</Badge>}
+        {!afterUntrusted && requestsAfterUntrusted > 0 && (
+          <Badge tone="warn">
+            {format.plural(requestsAfterUntrusted, "request")} after untrusted data
+          </Badge>
+        )}
         <span class="faint">
           <Text>{reason ? format.capitalised(reason) : STATUSES[status]}</Text>
         </span>
@@ -69,7 +74,7 @@ const COLUMNS: Column<Finding>[] = [
 function Review({ id, learnt }: { id: string; learnt: LearntPolicy }) {
   const { policy, findings, complete, notes } = learnt;
   const suspects = findings.filter(
-    ({ proposed, afterUntrusted }) => proposed && afterUntrusted,
+    (each) => each.proposed && (each.afterUntrusted || each.requestsAfterUntrusted > 0),
   ).length;
   return (
     <>
@@ -86,9 +91,9 @@ function Review({ id, learnt }: { id: string; learnt: LearntPolicy }) {
       </div>
       {suspects > 0 && (
         <Notice tone="warn">
-          The policy allows {format.plural(suspects, "target")} that it first asked for after
-          untrusted data came in. That data may have chosen {suspects === 1 ? "it" : "them"}, so
-          check before you enforce it.
+          For {format.plural(suspects, "target")}, the policy allows something that was first asked
+          for after untrusted data came in. That data may have chosen it, so check before you
+          enforce it.
         </Notice>
       )}
       {notes.map((note) => (

@@ -2,7 +2,14 @@
 import { useId, useRef, useState } from "preact/hooks";
 import { post } from "../data/api";
 import { announce } from "../data/events";
-import type { Action, Approval, CallAction, RequestAction, TracedValue } from "../data/types";
+import type {
+  Action,
+  Approval,
+  CallAction,
+  ConnectionAction,
+  RequestAction,
+  TracedValue,
+} from "../data/types";
 import * as format from "../format";
 import { href } from "../router";
 import { Icon, type IconName } from "../ui/icon";
@@ -81,9 +88,19 @@ function Origins({ values = [] }: { values?: TracedValue[] }) {
   );
 }
 
+function Connection({ action }: { action: ConnectionAction }) {
+  return (
+    <>
+      <p>No rule allows this. Its name has not been looked up, and nothing has been sent.</p>
+      <Origins values={action.values} />
+    </>
+  );
+}
+
 function Request({ action }: { action: RequestAction }) {
   return (
     <>
+      <Origins values={action.values} />
       <TextBlock>{action.head.replaceAll("\r\n", "\n").trimEnd()}</TextBlock>
       {action.size > 0 && <h3>Body, {format.size(action.size)}</h3>}
       {action.cut && (
@@ -100,6 +117,7 @@ function Call({ action }: { action: CallAction }) {
       <p>
         Held because <Text>{action.reason}</Text>.
       </p>
+      <Origins values={action.values} />
       <TextBlock>{JSON.stringify(action.arguments, null, 2)}</TextBlock>
     </>
   );
@@ -122,9 +140,7 @@ function present(action: Action) {
   return {
     ...as("globe", "Connect to", action.target),
     answers: [DENY, ONCE, FOR_LIFE],
-    details: (
-      <p>No rule allows this. Its name has not been looked up, and nothing has been sent.</p>
-    ),
+    details: <Connection action={action} />,
   };
 }
 
@@ -216,7 +232,6 @@ export function Question({ approval, isWaiting }: { approval: Approval; isWaitin
         </span>
       </h2>
       {details}
-      <Origins values={action.values} />
       <Context approval={approval} />
       <footer>
         <p class="faint">

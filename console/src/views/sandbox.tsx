@@ -32,10 +32,9 @@ const TABS: Record<string, IconName> = {
 };
 
 function Facts({ sandbox }: { sandbox: Sandbox }) {
-  const { owner, taskID, startedAt, endAt, state, usage, limits, command } = sandbox;
-  const metadata = metadataOf(sandbox);
+  const { owner, startedAt, endAt, state, usage, limits } = sandbox;
   return (
-    <dl class="facts">
+    <dl class="facts in-columns">
       <Fact name="Owner">
         <Text>{owner}</Text>
       </Fact>
@@ -57,6 +56,16 @@ function Facts({ sandbox }: { sandbox: Sandbox }) {
             {!!limits?.[key] && <span class="faint">of {show(limits[key])}</span>}
           </Fact>
         ))}
+    </dl>
+  );
+}
+
+/** Always one line, so that the tabs stay where they are while commands come and go. */
+function Work({ sandbox }: { sandbox: Sandbox }) {
+  const { taskID, state, command } = sandbox;
+  const metadata = metadataOf(sandbox);
+  return (
+    <dl class="facts in-a-line">
       {taskID && (
         <Fact name="Task">
           <a class="mono" href={href(["tasks", taskID])}>
@@ -69,11 +78,15 @@ function Facts({ sandbox }: { sandbox: Sandbox }) {
           <Text>{metadata.join(" · ")}</Text>
         </Fact>
       )}
-      {command && (
+      {state !== "ended" && (
         <Fact name="Command">
-          <code>
-            <Text>{command.text}</Text>
-          </code>
+          {command ? (
+            <code>
+              <Text>{command.text}</Text>
+            </code>
+          ) : (
+            <span class="faint">Idle</span>
+          )}
         </Fact>
       )}
     </dl>
@@ -124,6 +137,7 @@ function Details({ sandbox, tab = "", session, waiting }: Props & { sandbox: San
         <Notice tone={ending.tone}>{ending.meaning}</Notice>
       )}
       <Facts sandbox={sandbox} />
+      <Work sandbox={sandbox} />
       <Tabs tabs={TABS} under={["sandboxes", id]} shown={shown} />
       {shown === "timeline" && <Timeline log={log} hasEnded={state === "ended"} />}
       {shown === "network" && <Network log={log} />}

@@ -53,17 +53,22 @@ function Activity({ sandbox, questions }: { sandbox: Sandbox; questions: number 
   );
 }
 
-function columnsFor(waiting: Approval[]): Column<Sandbox>[] {
+function columnsFor(waiting: Approval[], hasEnded: boolean): Column<Sandbox>[] {
   const questionsOf = ({ sandboxID }: Sandbox) =>
     waiting.filter((approval) => approval.sandboxID === sandboxID).length;
   return [
     {
       name: "Sandbox",
-      width: 192,
+      width: 184,
       sortBy: (row) => row.sandboxID,
       cell: (row) => <Name sandbox={row} />,
     },
-    { name: "State", width: 140, sortBy: stateName, cell: (row) => <State sandbox={row} /> },
+    {
+      name: "State",
+      width: hasEnded ? 148 : 112,
+      sortBy: stateName,
+      cell: (row) => <State sandbox={row} />,
+    },
     {
       name: "Owner",
       width: 96,
@@ -87,7 +92,7 @@ function columnsFor(waiting: Approval[]): Column<Sandbox>[] {
     {
       name: "Started",
       width: 104,
-      needs: 1000,
+      needs: 1080,
       sortBy: (row) => Date.parse(row.startedAt),
       cell: (row) => <Relative time={row.startedAt} />,
     },
@@ -143,7 +148,7 @@ export function Sandboxes({ session, waiting }: { session: Session; waiting: App
     return (
       <Table
         label="Sandboxes"
-        columns={columnsFor(waiting)}
+        columns={columnsFor(waiting, show !== "")}
         rows={rows}
         rowHeight={56}
         keyOf={(row) => row.sandboxID}

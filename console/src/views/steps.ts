@@ -113,12 +113,13 @@ function fileWording(icon: IconName, kind: string, entry: Entry): Wording {
 
 function commandWording({ entry, sequels: [result] }: Step): Wording {
   const isCell = entry.code !== undefined;
+  const isClosedTerminal = entry.terminal && result?.ended_by === "signal";
   return {
     icon: "terminal",
     kind: entry.terminal ? "Terminal" : isCell ? "Cell" : entry.argv ? "Command" : "Request",
     text: commandText(entry),
     note: noteOf(entry, entry.cut && "the log has only its start"),
-    outcome: result && outcomeOfResult(result),
+    outcome: isClosedTerminal ? ["plain", "Closed"] : result && outcomeOfResult(result),
   };
 }
 

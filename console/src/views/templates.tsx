@@ -21,7 +21,11 @@ const COLUMNS: Column<Template>[] = [
       </code>
     ),
   },
-  { name: "Source", needs: 480, cell: ({ source }) => <Text>{source}</Text> },
+  {
+    name: "Source",
+    needs: 480,
+    cell: ({ source }) => (source ? <Text>{source}</Text> : <span class="faint">–</span>),
+  },
   {
     name: "Owner",
     width: 140,

@@ -62,9 +62,9 @@ export function Outcome({ step, hasEnded }: { step: Step; hasEnded: boolean }) {
 function columnsFor(hasEnded: boolean): Column<Step>[] {
   return [
     { name: "Time", width: 112, needs: 480, cell: ({ entry }) => <Moment time={entry.time} /> },
-    { name: "Event", width: 124, needs: 640, cell: (step) => <Kind step={step} /> },
+    { name: "Event", width: 124, needs: 580, cell: (step) => <Kind step={step} /> },
     { name: "What", cell: (step) => <What step={step} /> },
-    { name: "Outcome", width: 140, cell: (step) => <Outcome step={step} hasEnded={hasEnded} /> },
+    { name: "Outcome", width: 148, cell: (step) => <Outcome step={step} hasEnded={hasEnded} /> },
     {
       name: "Took",
       width: 88,
