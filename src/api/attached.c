@@ -8,9 +8,9 @@
 #include "audit/recorder.h"
 #include "base/clock.h"
 #include "client/log_entries.h"
+#include "state/ended_logs.h"
 #include "state/keyrings.h"
 #include "state/lifecycle.h"
-#include "state/sandbox_logs.h"
 #include "state/telemetry.h"
 
 int attached_admit(struct attached *attached, const struct client *client, struct error *err)
@@ -302,5 +302,5 @@ void attached_end_log(struct attached *attached, const char *cause, const char *
     }
     recorder_end(&this_host.home, id, fields);
     if (attached->spec.log)
-        sandbox_logs_note_end(id);
+        ended_logs_note(id);
 }

@@ -3,6 +3,7 @@ host_sources += files(
   'commands.c',
   'db.c',
   'ended.c',
+  'ended_logs.c',
   'hold.c',
   'keyrings.c',
   'lifecycle.c',

@@ -9,9 +9,9 @@
 #include "state/lifecycle.h"
 #include "state/network_change.h"
 #include "state/rotation.h"
-#include "state/sandbox_logs.h"
 #include "state/saved_state.h"
 #include "state/signers.h"
+#include "state/startup.h"
 #include "state/storage.h"
 #include "state/telemetry.h"
 
@@ -60,7 +60,7 @@ static int take_over(const struct record *record, struct error *err)
 
     if (record->state == RECORD_SNAPSHOT)
         return 0;
-    sandbox_logs_adopt(record);
+    startup_adopt_log(record);
     int r = signers_add(record, err);
     if (r < 0 || !*record->session)
         return r;

@@ -5,29 +5,22 @@
 #include "client/log_entries.h"
 #include "client/session_link.h"
 #include "state/ended.h"
+#include "state/ended_logs.h"
 #include "state/hold.h"
 #include "state/remote_logs.h"
-#include "state/startup.h"
 #include "state/storage.h"
 #include "state/telemetry.h"
 #include "template/store.h"
-
-#include <pthread.h>
 
 #define TURN_US 250000
 #define SWEEP_EVERY_MS (UINT64_C(5) * 60 * 1000)
 #define STORE_SWEEP_EVERY_MS (UINT64_C(3600) * 1000)
 #define LEAST_SWEEP_EVERY_MS 1000
 #define SEND_AGAIN_MS 5000
-#define SWEEPS_PER_BOUND 16        /* so each bound is exceeded by that part at most */
-#define LEAST_LOG_BYTES (32 * KIB) /* with which any log counts towards the next sweep */
+#define SWEEPS_PER_BOUND 16 /* so each bound is exceeded by that part at most */
 
 _Static_assert(ID_DIGITS == LOG_SANDBOX_DIGITS && OWNER_MAX < SANDBOX_LOG_OWNER_BYTES,
                "a log must hold a record's names");
-
-static _Atomic uint64_t unswept_bytes;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static json_t *unsent; /* as keys, the ids of the ended logs that a node has yet to send */
 
 /* The log must be there before the sandbox is, so this says what it is about to run on. */
 static int begin(const struct record *record, const struct sandbox_spec *spec, bool is_new,
@@ -77,19 +70,13 @@ bool sandbox_logs_provide(const struct record *record, const struct sandbox_spec
     return r == 0;
 }
 
-void sandbox_logs_adopt(const struct record *record)
+void sandbox_logs_link(const struct record *record)
 {
-    struct sandbox_spec spec;
     struct error err;
-    AUTO_LOG(log);
 
-    if (*record->task) {
-        int r = sandbox_log_link(&this_host.home, record->id, record->task, &err);
-        if (r < 0 && r != -ENOENT) /* which is a task that has been removed */
-            telemetry_trouble(record->id, err.text);
-    } else if (startup_make_spec(record, ON_RESUME, &spec, &err) == 0) {
-        sandbox_logs_provide(record, &spec, false, &log);
-    }
+    int r = sandbox_log_link(&this_host.home, record->id, record->task, &err);
+    if (r < 0 && r != -ENOENT) /* which is a task that has been removed */
+        telemetry_trouble(record->id, err.text);
 }
 
 int sandbox_logs_take(const struct record *record, struct error *err)
@@ -166,40 +153,13 @@ void sandbox_logs_settle(const char *id)
         session_ask(&this_host.home, hold.record.session, SESSION_DENIALS, NULL, NULL, &ignored);
 }
 
-void sandbox_logs_note_end(const char *id)
-{
-    struct sandbox_log_info info = {0};
-    struct error ignored;
-    AUTO_LOG(log);
-
-    if (sandbox_log_open(&log, &this_host.home, id, NULL, &info, &ignored) < 0)
-        return;
-    unswept_bytes += MAX(info.size, LEAST_LOG_BYTES);
-    if (!this_host.cluster)
-        return;
-    pthread_mutex_lock(&lock);
-    unsent = unsent ?: json_object();
-    json_object_set(unsent, id, json_true());
-    pthread_mutex_unlock(&lock);
-}
-
-/* Returns whether there is one. */
-static bool peek_unsent(char id[ID_DIGITS + 1])
-{
-    pthread_mutex_lock(&lock);
-    const char *first = json_object_iter_key(json_object_iter(unsent));
-    snprintf(id, ID_DIGITS + 1, "%s", first ?: "");
-    pthread_mutex_unlock(&lock);
-    return *id != '\0';
-}
-
 /* Nobody who kills a sandbox waits for this. Returns false if the store is out of reach. */
 static bool send_ended(void)
 {
     char id[ID_DIGITS + 1];
     struct error err;
 
-    while (peek_unsent(id)) {
+    while (ended_logs_first_unsent(id)) {
         AUTO_HOLD(hold);
         hold_key(&hold, id);
         int r = remote_logs_send(id, &err);
@@ -207,9 +167,7 @@ static bool send_ended(void)
             telemetry_trouble(id, err.text);
         if (r == -ECOMM)
             return false;
-        pthread_mutex_lock(&lock);
-        json_object_del(unsent, id);
-        pthread_mutex_unlock(&lock);
+        ended_logs_mark_sent(id);
     }
     return true;
 }
@@ -234,7 +192,7 @@ static int end_if_gone(const char *id, struct error *err)
         return r;
     if (record_exists(&last)) {
         recorder_end(&this_host.home, id, telemetry_describe_end(last.cause, last.ended_ms));
-        sandbox_logs_note_end(id);
+        ended_logs_note(id);
         return 0;
     }
     r = storage->find_elsewhere(id, &last, err);
@@ -276,8 +234,8 @@ void *sandbox_logs_keep_up(void *argument)
         uint64_t now = clock_ms();
         if (now >= send_ms && !send_ended())
             send_ms = clock_ms() + SEND_AGAIN_MS;
-        if (unswept_bytes > bounds->total_bytes / SWEEPS_PER_BOUND)
-            unswept_bytes = sweep_ms = store_sweep_ms = 0;
+        if (ended_logs_exceed(bounds->total_bytes / SWEEPS_PER_BOUND))
+            sweep_ms = store_sweep_ms = 0;
         if (now >= sweep_ms) {
             if (sweep(&err) < 0)
                 telemetry_trouble(NULL, err.text);

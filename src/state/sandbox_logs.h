@@ -11,8 +11,8 @@
  * again if need be. Returns whether it has one. */
 bool sandbox_logs_provide(const struct record *record, const struct sandbox_spec *spec, bool is_new,
                           struct log *log);
-/* Sees to it that a sandbox's id leads to a log, whichever release started it. */
-void sandbox_logs_adopt(const struct record *record);
+/* Lets the id of a sandbox in a task lead to the task's log. */
+void sandbox_logs_link(const struct record *record);
 
 /* Before this node resumes or ends a sandbox: if that is in the store, fetches its log and makes it
  * live. This fails while the store is out of reach, since the chain would otherwise fork. */
@@ -31,7 +31,5 @@ void sandbox_logs_settle(const char *id);
 /* A thread's function, which takes the server's struct log_bounds. It sweeps, and ends the logs
  * whose sandboxes have gone unrecorded. */
 void *sandbox_logs_keep_up(void *argument);
-/* Brings the next sweep nearer, and on a node has the log sent to the store. */
-void sandbox_logs_note_end(const char *id);
-/* Sends those, as the server stops. */
+/* On a node, sends the ended logs that the store lacks, as the server stops. */
 void sandbox_logs_finish(void);

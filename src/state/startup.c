@@ -14,8 +14,9 @@
 #include "state/signers.h"
 #include "state/storage.h"
 
-int startup_make_spec(const struct record *record, enum record_event event,
-                      struct sandbox_spec *spec, struct error *err)
+/* The spec points into the record. */
+static int make_spec(const struct record *record, enum record_event event,
+                     struct sandbox_spec *spec, struct error *err)
 {
     *spec = (struct sandbox_spec){
         .template = record->template,
@@ -100,7 +101,7 @@ static int open_session(struct record *record, enum record_event event, struct e
         return err_set(err, -ENOTSUP,
                        "exposeLocalhostPorts cannot be false with memory that an earlier release "
                        "saved; use a snapshot of that sandbox's files alone");
-    int r = startup_make_spec(record, event, &spec, err);
+    int r = make_spec(record, event, &spec, err);
     if (r < 0)
         return r;
     r = keyrings_prepare(record, &keyring, err);
@@ -121,7 +122,7 @@ static int open_session(struct record *record, enum record_event event, struct e
         r = charge_task(&task, record, &spec, &sandbox, err);
         if (r < 0)
             return r;
-        sandbox_logs_adopt(record);
+        sandbox_logs_link(record);
     }
     json_auto_t *masks = spec.log ? commands_masks(record, NULL, NULL) : NULL;
     session_mask(&this_host.home, record->session, masks);
@@ -178,4 +179,16 @@ int startup_run(struct record *record, enum record_event event, struct error *er
     }
     rotation_catch_up(record);
     return 0;
+}
+
+void startup_adopt_log(const struct record *record)
+{
+    struct sandbox_spec spec;
+    struct error ignored; /* such a record cannot be started either */
+    AUTO_LOG(log);
+
+    if (*record->task)
+        sandbox_logs_link(record);
+    else if (make_spec(record, ON_RESUME, &spec, &ignored) == 0)
+        sandbox_logs_provide(record, &spec, false, &log);
 }

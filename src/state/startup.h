@@ -1,7 +1,6 @@
 /* From a record to a running session. */
 #pragma once
 
-#include "client/spec.h"
 #include "state/record.h"
 
 /* Starts a session for `record`, from its saved state if it has any, and stores it as running. The
@@ -9,9 +8,8 @@
  * added to `end_ms`. After a failure no session is left, and `record` is only fit to be released.
  */
 int startup_run(struct record *record, enum record_event event, struct error *err);
-/* What its session is started with, but for the keyring and the log. It points into the record. */
-int startup_make_spec(const struct record *record, enum record_event event,
-                      struct sandbox_spec *spec, struct error *err);
+/* Sees to it that a stored sandbox's id leads to a log, whichever release started it. */
+void startup_adopt_log(const struct record *record);
 
 /* For a failure to open a sandbox. The code picks the HTTP status, and a client can do something
  * about only a few failures. */

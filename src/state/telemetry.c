@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "net/connections.h"
 #include "state/db.h"
-#include "state/sandbox_logs.h"
+#include "state/ended_logs.h"
 #include "state/storage.h"
 
 #include <inttypes.h>
@@ -135,7 +135,7 @@ json_t *telemetry_describe_failure(const char *problem)
 static void end_own_log(const struct record *record, json_t *fields)
 {
     recorder_end(&this_host.home, record->id, fields);
-    sandbox_logs_note_end(record->id);
+    ended_logs_note(record->id);
 }
 
 void telemetry_end(const struct record *record, enum ending cause, int64_t date_ms)
