@@ -124,6 +124,25 @@ def test_private_addresses_and_seals_stay_closed(host, world):
     assert (sealed["stdout"], sealed["denied"][0]["flag"]) == ("403 ", "--cleared-host api.test:80")
 
 
+def test_another_protocol_gets_its_greeting_or_a_reset(host):
+    allowed, denied, unheard = (PUBLIC, 7000), (PUBLIC_2, 7000), (PUBLIC, 7001)
+    job = f"""
+import socket
+for target in {allowed}, {denied}, {unheard}:
+    try:
+        print(socket.create_connection(target).recv(7).decode())
+    except (ConnectionResetError, ConnectionRefusedError):
+        print("failed")
+"""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(host.python, job, "--ask-unlisted")
+        for (address, port), word in (allowed, "approve"), (denied, "deny"), (unheard, "approve"):
+            question(host, f"{address}:{port}")
+            time.sleep(0.3)  # until the connection has been accepted inside the sandbox
+            answer(host, f"{address}:{port}", word)
+        assert output_of(running.result()).split() == ["welcome", "failed", "failed"]
+
+
 def test_a_flood_hides_no_honest_question(host):
     job = """
 import socket, urllib.request
