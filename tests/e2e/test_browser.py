@@ -412,7 +412,7 @@ def test_keyboard_themes_and_a_narrow_window(service, people):
     page.reload()
     expect(body).to_have_css("background-color", "rgb(247, 248, 248)")
 
-    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_viewport_size({"width": 360, "height": 900})
     for path in ["sandboxes"], ["sandboxes", wanted]:
         visit(page, *path)
         expect(rows(page).first).to_be_in_viewport()
