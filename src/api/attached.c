@@ -33,6 +33,7 @@ void attached_done(struct attached *attached)
 {
     live_run_leave(&attached->live);
     admission_leave(&attached->place);
+    json_decref(attached->about);
     task_close(&attached->task);
     log_close(&attached->own_log);
     buffer_done(&attached->keyring);
@@ -114,24 +115,9 @@ static int join_task(struct attached *attached, const struct client *client, con
     return budget_check_sandbox(task, err);
 }
 
-/* The source is written out, so that no replay of the receipt takes it for a host's variable. */
-static int use_stored_secrets(json_t *secrets, struct error *err)
-{
-    for (size_t i = 0; i < json_array_size(secrets); i++) {
-        json_t *secret = json_array_get(secrets, i);
-        if (json_object_get(secret, "env") || json_object_get(secret, "file") ||
-            json_object_get(secret, "command"))
-            return err_set(err, -EPERM,
-                           "a request cannot take a secret from the server's variables, files or "
-                           "commands; store it with POST /secrets, and name it as \"stored\"");
-        if (!json_object_get(secret, "stored"))
-            json_object_set(secret, "stored", json_object_get(secret, "name"));
-    }
-    return 0;
-}
-
-int attached_take_policy(const struct client *client, json_t *order, struct record *record,
-                         struct error *err)
+/* Sets the policy from the policy's keys of `order`, within the record's task. */
+static int take_policy(const struct client *client, json_t *order, const json_t *values,
+                       struct record *record, struct error *err)
 {
     bool is_operator = client->is_operator && client->sees_all;
     AUTO_POLICY struct policy policy = {0};
@@ -145,22 +131,23 @@ int attached_take_policy(const struct client *client, json_t *order, struct reco
     if (policy_parse(&policy, keys, &place, err) < 0)
         return err_wrap(err, -EINVAL, "\"%s\"", place.depth ? place.steps[0].key : "allow");
     if (*record->task)
-        return settings_set_policy_within_grant(record, keys, err);
+        return settings_set_policy_within_grant(record, keys, values, err);
     if (policy.pin_count > 0 && !is_operator)
         return err_set(err, -EPERM, "\"resolve\": only the operator can pin a name");
-    int r = use_stored_secrets(json_object_get(keys, "secrets"), err);
+    int r = secret_settings_restrict_sources(json_object_get(keys, "secrets"), values, err);
     if (r < 0 || json_object_size(keys) == 0)
         return r;
     record->public_only = !is_operator;
     return record_set_policy(record, keys, err);
 }
 
-static int take_secrets(struct attached *attached, struct error *err)
+static int take_secrets(struct attached *attached, const json_t *values, struct error *err)
 {
     struct record *record = &attached->record;
     json_auto_t *variables = json_incref(record->env);
 
-    int r = secret_settings_take_secrets(record, NULL, variables, err);
+    int r = secret_settings_take_secrets(record, (struct brought_secrets){NULL, values}, variables,
+                                         err);
     if (r < 0)
         return r;
     r = keyrings_check_size(record, err);
@@ -170,17 +157,10 @@ static int take_secrets(struct attached *attached, struct error *err)
 }
 
 static const struct field own_fields[] = {
-    {"template", JSON_STRING},
-    {"isolation", JSON_STRING},
-    {"writable", JSON_TRUE},
-    {"cold", JSON_TRUE},
-    {"memory", FIELD_QUANTITY},
-    {"cpus", FIELD_QUANTITY},
-    {"pids", FIELD_QUANTITY},
-    {"disk", FIELD_QUANTITY},
-    {"env", JSON_OBJECT},
-    {"task", JSON_STRING},
-    {0},
+    {"template", JSON_STRING}, {"isolation", JSON_STRING},    {"writable", JSON_TRUE},
+    {"cold", JSON_TRUE},       {"memory", FIELD_QUANTITY},    {"cpus", FIELD_QUANTITY},
+    {"pids", FIELD_QUANTITY},  {"disk", FIELD_QUANTITY},      {"env", JSON_OBJECT},
+    {"task", JSON_STRING},     {"secret_values", JSON_ARRAY}, {0},
 };
 
 static int take_machine(struct attached *attached, const struct client *client, const json_t *own,
@@ -219,10 +199,11 @@ int attached_settle(struct attached *attached, const struct client *client, json
     r = task ? join_task(attached, client, task, err) : 0;
     if (r < 0)
         return r;
-    r = attached_take_policy(client, order, record, err);
+    const json_t *values = json_object_get(own, "secret_values");
+    r = take_policy(client, order, values, record, err);
     if (r < 0)
         return r;
-    r = take_secrets(attached, err);
+    r = take_secrets(attached, values, err);
     if (r < 0)
         return r;
     spec->template = record->template;
@@ -244,6 +225,7 @@ static int begin_own_log(struct attached *attached, const char *prompt, struct e
     SET_TEXT(info.id, record->id);
     SET_TEXT(info.owner, record->owner);
     json_object_set_new(fields, "metadata", json_object());
+    json_object_update(fields, attached->about);
     if (prompt)
         json_object_set_new(fields, "prompt", json_string(prompt));
     int r = recorder_begin(&this_host.home, &info, attached->spec.labels, fields, err);

@@ -14,6 +14,7 @@ struct attached {
     struct task task;   /* if the record names one */
     struct log own_log; /* if it has no task, and the server keeps logs */
     bool is_mcp;        /* its kind in the log, if that is not "run" */
+    json_t *about;      /* more fields for the first entry of its own log, or NULL */
     struct buffer keyring;
     struct sandbox_spec spec; /* points into the rest */
 };
@@ -24,7 +25,8 @@ struct attached {
 /* Takes a place and draws an id. This comes first, so that no body is read in vain. */
 int attached_admit(struct attached *attached, const struct client *client, struct error *err);
 /* Takes out of `order` the keys that it knows, and refuses what the client may not ask for. They
- * are template, isolation, writable, cold, memory, cpus, pids, disk, env, task, and a policy's. */
+ * are template, isolation, writable, cold, memory, cpus, pids, disk, env, task, secret_values, and
+ * a policy's. */
 int attached_settle(struct attached *attached, const struct client *client, json_t *order,
                     const char *default_template, struct error *err);
 /* Before the sandbox is opened: makes its own log and gives it to the spec, or lets its id lead to
@@ -34,8 +36,3 @@ int attached_begin_log(struct attached *attached, const char *prompt, bool is_ne
 /* Logs its end. `cause` gives way to that of an end from outside. `problem` may be NULL. */
 void attached_end_log(struct attached *attached, const char *cause, const char *problem);
 void attached_done(struct attached *attached);
-
-/* Sets the policy of a RECORD_NEW from the policy's keys of `order`, within the record's task. A
- * secret that names no source is the stored one of its name. */
-int attached_take_policy(const struct client *client, json_t *order, struct record *record,
-                         struct error *err);

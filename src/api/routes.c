@@ -25,6 +25,7 @@
 #include "api/tasks.h"
 #include "api/template_routes.h"
 #include "api/terminals.h"
+#include "api/tether_route.h"
 #include "api/unknown_routes.h"
 #include "api/uploads.h"
 #include "base/encoding.h"
@@ -130,6 +131,7 @@ static const struct route {
     {"GET", "/cloche/v1/sandboxes/*/usage", overview_get_usage, FOR_READERS},
     {"GET", "/cloche/v1/sandboxes/*/log", log_routes_send_sandbox, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/exec", execs_perform, FOR_COMMANDS},
+    {"POST", "/cloche/v1/attach", tether_serve, FOR_KEYS},
     {"GET", "/cloche/v1/ended", lists_ended, FOR_READERS},
     {"POST", "/cloche/v1/sandboxes/*/rollback", snapshots_roll_back, FOR_ACTORS},
     {"GET", "/cloche/v1/sandboxes/*/denials", sandboxes_get_denials, FOR_READERS},

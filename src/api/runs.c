@@ -186,13 +186,6 @@ static int execute(struct job *job, struct sandbox *sandbox, struct error *err)
     return r < 0 ? -EINPROGRESS : 0;
 }
 
-static const char *cause_of_end(const struct run_report *report, int code)
-{
-    if (code < 0)
-        return "failed";
-    return report->result.outcome >= OUTCOME_MEMORY ? run_ending(&report->result) : "finished";
-}
-
 static int perform(struct job *job, struct error *err)
 {
     json_auto_t *about =
@@ -219,7 +212,7 @@ static int perform(struct job *job, struct error *err)
     if (r < 0 && *live->why.text)
         r = err_set(err, live->cause == ENDING_KILLED ? -EBUSY : -EINPROGRESS,
                     "the run was ended, because %s", live->why.text);
-    attached_end_log(job->attached, cause_of_end(&job->report, r), r < 0 ? err->text : NULL);
+    attached_end_log(job->attached, run_cause_of_end(&job->report, r), r < 0 ? err->text : NULL);
     return r;
 }
 

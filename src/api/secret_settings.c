@@ -40,7 +40,39 @@ static int check_stored(const struct record *record, const json_t *secret, struc
                    name, name, name);
 }
 
-static int add_stored(json_t *entry, json_t *secrets, struct error *err)
+/* Returns the keys that the client has given for this entry of a policy, or NULL. */
+static json_t *find_value(const json_t *values, const json_t *entry)
+{
+    for (size_t i = 0; i < json_array_size(values); i++) {
+        const json_t *value = json_array_get(values, i);
+        if (json_equal(json_object_get(value, "name"), json_object_get(entry, "name")) &&
+            json_equal(json_object_get(value, "host"), json_object_get(entry, "host")))
+            return json_object_get(value, "keys");
+    }
+    return NULL;
+}
+
+/* The source is written out, so that no replay of a receipt takes it for a host's variable. */
+int secret_settings_restrict_sources(json_t *entries, const json_t *values, struct error *err)
+{
+    static const char *const sources[] = {"env", "file", "command"};
+
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        json_t *entry = json_array_get(entries, i);
+        for (size_t j = 0; j < ARRAY_LEN(sources); j++) {
+            if (json_object_del(entry, sources[j]) == 0 && !find_value(values, entry))
+                return err_set(err, -EPERM,
+                               "a request cannot take a secret from the server's variables, files "
+                               "or commands; store it with POST /secrets, and name it as "
+                               "\"stored\"");
+        }
+        if (!json_object_get(entry, "stored"))
+            json_object_set(entry, "stored", json_object_get(entry, "name"));
+    }
+    return 0;
+}
+
+static int add_own(json_t *entry, json_t *keys, json_t *secrets, struct error *err)
 {
     json_auto_t *alone = json_pack("{s:[O]}", "secrets", entry);
     AUTO_POLICY struct policy policy = {0};
@@ -49,20 +81,23 @@ static int add_stored(json_t *entry, json_t *secrets, struct error *err)
     int r = policy_parse(&policy, alone, &place, err);
     if (r < 0)
         return r;
-    return definition_ask_stored(policy.secrets, entry, secrets, err);
+    return definition_ask_own(*policy.secrets, keys, entry, secrets, err);
 }
 
-static int add_secret(const struct record *record, json_t *entry, const json_t *sealed,
+static int add_secret(const struct record *record, json_t *entry, struct brought_secrets brought,
                       json_t *secrets, struct error *err)
 {
+    json_t *keys = find_value(brought.values, entry);
+    const json_t *sealed = brought.sealed;
+
     for (size_t i = 0; i < json_array_size(sealed); i++) {
         json_t *secret = json_array_get(sealed, i);
         if (json_equal(json_object_get(secret, "secret"), entry))
             return json_array_append(secrets, secret) < 0 ? err_set(err, -ENOMEM, "out of memory")
                                                           : 0;
     }
-    if (!*record->task && json_object_get(entry, "stored"))
-        return add_stored(entry, secrets, err);
+    if (keys || json_object_get(entry, "stored"))
+        return add_own(entry, keys, secrets, err);
     if (!*record->task)
         return err_set(err, -EINVAL,
                        "a policy's secrets must be sealed; give the policy to 'cloche create'");
@@ -73,7 +108,7 @@ static int add_secret(const struct record *record, json_t *entry, const json_t *
     return 0;
 }
 
-int secret_settings_take_secrets(struct record *record, const json_t *sealed,
+int secret_settings_take_secrets(struct record *record, struct brought_secrets brought,
                                  const json_t *variables, struct error *err)
 {
     json_auto_t *policy = json_loads(record_policy(record), 0, NULL);
@@ -90,7 +125,7 @@ int secret_settings_take_secrets(struct record *record, const json_t *sealed,
     record_set_json(&record->secrets, json_array());
     record_set_json(&record->env, json_copy(record->env));
     for (size_t i = 0; i < json_array_size(entries); i++) {
-        r = add_secret(record, json_array_get(entries, i), sealed, record->secrets, err);
+        r = add_secret(record, json_array_get(entries, i), brought, record->secrets, err);
         if (r < 0)
             return r;
         const json_t *secret = json_array_get(record->secrets, i);

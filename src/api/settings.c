@@ -56,7 +56,20 @@ static void list_own_secrets(const struct record *record, json_t *policy)
         json_object_del(policy, "secrets");
 }
 
-int settings_set_policy_within_grant(struct record *record, json_t *asked, struct error *err)
+/* A key cannot list secrets in a grant, so one that it made allows all of its owner's unless it
+ * lists none. Returns those that are asked for, taken out of `asked`, if this is such a task. */
+static json_t *take_ungranted_secrets(const struct task *task, json_t *asked)
+{
+    if (!json_is_true(json_object_get(task->entry, "public_only")) ||
+        json_object_get(task->policy.json, "secrets"))
+        return NULL;
+    json_t *secrets = json_incref(json_object_get(asked, "secrets"));
+    json_object_del(asked, "secrets");
+    return secrets;
+}
+
+int settings_set_policy_within_grant(struct record *record, json_t *asked, const json_t *values,
+                                     struct error *err)
 {
     AUTO_POLICY struct policy wanted = {0};
     AUTO_POLICY struct policy narrowed = {0};
@@ -67,12 +80,17 @@ int settings_set_policy_within_grant(struct record *record, json_t *asked, struc
     int r = task_open(&task, &this_host.home, record->task, NULL, err);
     if (r < 0)
         return r;
+    json_auto_t *secrets = take_ungranted_secrets(&task, asked);
+    r = secret_settings_restrict_sources(secrets, values, err);
+    if (r < 0)
+        return r;
     r = policy_parse(&wanted, asked, &place, err);
     if (r < 0)
         return r;
     r = policy_narrow(&task.policy, &wanted, &narrowed, err);
     if (r < 0)
         return r;
+    json_object_set(narrowed.json, "secrets", secrets);
     if (record_is_running(record))
         list_own_secrets(record, narrowed.json);
     const json_t *public_only = json_object_get(task.entry, "public_only");
@@ -162,7 +180,7 @@ static int set_network_of_task(const struct network_wish *wish, struct record *r
     else if (wish->denies_some)
         return refuse_denials(err);
     json_object_set(asked, "ask_unlisted", wish->asks);
-    return settings_set_policy_within_grant(record, asked, err);
+    return settings_set_policy_within_grant(record, asked, NULL, err);
 }
 
 static int refuse_questions(struct error *err)
@@ -251,13 +269,11 @@ static int check_fields(const struct client *client, struct error *err)
         {"rules", JSON_OBJECT},           {"httpsPorts", JSON_NULL},
         {"dnsServers", JSON_NULL},        {0},
     };
-    static const struct field own_fields[] = {{"engine", JSON_STRING},
-                                              {"limits", JSON_OBJECT},
-                                              {"policy", JSON_STRING},
-                                              {"secrets", JSON_ARRAY},
-                                              {"mounts", JSON_STRING},
-                                              {"isolation", JSON_STRING},
-                                              {0}};
+    static const struct field own_fields[] = {
+        {"engine", JSON_STRING},       {"limits", JSON_OBJECT},
+        {"policy", JSON_STRING},       {"secrets", JSON_ARRAY},
+        {"mounts", JSON_STRING},       {"isolation", JSON_STRING},
+        {"secret_values", JSON_ARRAY}, {0}};
     static const struct field resume_fields[] = {{"enabled", JSON_TRUE}, {0}};
     static const struct {
         const char *key, *prefix;
@@ -439,8 +455,13 @@ static int set_own_policy(const struct client *client, struct record *record, st
     int r = policy_load(&policy, text, err);
     if (r < 0)
         return r;
+    const json_t *values = own_field(client, "secret_values");
     if (*record->task)
-        return settings_set_policy_within_grant(record, policy.json, err);
+        return settings_set_policy_within_grant(record, policy.json, values, err);
+    json_t *secrets = client->is_operator ? NULL : json_object_get(policy.json, "secrets");
+    r = secret_settings_restrict_sources(secrets, values, err);
+    if (r < 0)
+        return r;
     if (policy.pin_count > 0 && !client->is_operator)
         return err_set(err, -EPERM,
                        "only the operator can pin a name; leave out --resolve, or have it put in "
@@ -474,9 +495,12 @@ static int set_mounts(const struct client *client, struct record *record, struct
 static int set_secrets(const struct client *client, struct record *record, struct error *err)
 {
     /* A seal is good for whoever holds it, so only the operator may bring one. */
-    return secret_settings_take_secrets(record,
-                                        client->is_operator ? own_field(client, "secrets") : NULL,
-                                        json_object_get(client->body, "envVars"), err);
+    const struct brought_secrets brought = {client->is_operator ? own_field(client, "secrets")
+                                                                : NULL,
+                                            own_field(client, "secret_values")};
+
+    return secret_settings_take_secrets(record, brought, json_object_get(client->body, "envVars"),
+                                        err);
 }
 
 int settings_for_create(const struct client *client, struct record *record, struct error *err)

@@ -9,8 +9,10 @@ int settings_for_create(const struct client *client, struct record *record, stru
  * allow_internet_access. Either may be NULL. */
 int settings_for_network(const json_t *network, const json_t *internet, struct record *record,
                          struct error *err);
-/* Sets the policy of a sandbox that has a task: what is asked, within the grant. */
-int settings_set_policy_within_grant(struct record *record, json_t *asked, struct error *err);
+/* Sets the policy of a sandbox that has a task: what is asked, within the grant. `values` is as in
+ * struct brought_secrets. */
+int settings_set_policy_within_grant(struct record *record, json_t *asked, const json_t *values,
+                                     struct error *err);
 /* A name can only confirm the tier, or a key could choose a weaker one than its server's. It may be
  * NULL. */
 int settings_check_isolation(const char *name, const char *engine, struct error *err);

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/units.h"
 #include "wire/monitor_link.h"
+#include "wire/tunnel.h"
 
 #include <inttypes.h>
 #include <sys/file.h>
@@ -254,10 +255,34 @@ static int append(struct log *log, const char *event, unsigned labels, json_t *f
     return 0;
 }
 
+/* To wait for each would cost a round trip for every file. A task's log must have a command before
+ * it runs, and the server then tells of any earlier entry that it could not write. */
+static int report(struct log *log, const char *event, unsigned labels, const json_t *fields,
+                  struct error *err)
+{
+    AUTO_FREE char *text = json_dumps(fields, JSON_COMPACT);
+    AUTO_BUFFER struct buffer body = {0};
+
+    if (!text)
+        return err_set(err, -ENOMEM, "an entry for the %s's log cannot be made", whose(log));
+    buffer_put_str(&body, log->sandbox);
+    buffer_put_u64(&body, log->chain.entries++);
+    buffer_put_str(&body, event);
+    buffer_put_u32(&body, labels);
+    buffer_put_str(&body, text);
+    if (body.len > TUNNEL_PACKET_MAX_BYTES)
+        return log->is_own ? 0 : err_set(err, -EFBIG, "an entry for the task's log is too large");
+    if (!log->is_own && str_equal(event, "command"))
+        return monitor_ask(MONITOR_REMOTE_ENTRY, &body, NULL, err);
+    return monitor_tell(MONITOR_REMOTE_ENTRY, &body, err);
+}
+
 int log_add(struct log *log, const char *event, unsigned labels, json_t *fields, struct error *err)
 {
     json_auto_t *owned = fields;
 
+    if (log && log->is_remote)
+        return report(log, event, labels, owned, err);
     int r = log ? log_lock(log, err) : 0;
     if (r < 0 || !log)
         return r;

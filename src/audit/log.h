@@ -31,6 +31,7 @@ struct log {
     bool is_stored;             /* it has a name, so losing that means that the task was removed */
     bool is_read_only;          /* so this process's monitor writes its entries */
     bool is_own;                /* a sandbox's, which only records; see audit/sandbox_log.h */
+    bool is_remote;             /* a server on another host has it, so it takes only log_add() */
     char task[LOG_ID_BYTES];    /* for whom its entries speak; in an own log, the sandbox's id */
     char sandbox[LOG_ID_BYTES]; /* likewise; may be empty */
     struct chain chain;         /* as of the latest lock */

@@ -461,6 +461,7 @@ static int create_through_monitor(struct task *task, const struct home *home,
     buffer_put_str(&body, order->owner);
     buffer_put_str(&body, order->parent ?: "");
     buffer_put_u32(&body, order->public_only);
+    buffer_put_u32(&body, order->expires);
     buffer_put_str(&body, order->prompt);
     buffer_put_str(&body, text);
     int r = monitor_ask(MONITOR_TASK_CREATE, &body, &answer, err);

@@ -38,6 +38,7 @@ struct task_order {
     bool public_only; /* it comes from an API key, and so has no more than that can ask for */
     bool is_from_api; /* which cannot be trusted with secrets, whoever its client is */
     bool is_passing;  /* it is kept in memory, and ends with its descriptors */
+    bool expires;     /* for the API: its monitor calls task_let_expire() */
 };
 
 /* The keys of a grant that are not a policy's. -ENOKEY for any other. */

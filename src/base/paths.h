@@ -17,6 +17,7 @@
 struct home {
     int fd;
     char path[PATH_MAX];
+    bool is_temporary;
 };
 
 #define AUTO_HOME AUTO(home_close)
@@ -24,6 +25,10 @@ struct home {
 /* Creates the folder if need be. Refuses one that another user could tamper with, and fails while
  * $CLOCHE_URL is set, so that no command works on this host by mistake. */
 int home_open(struct home *home, struct error *err);
+/* For a command that has no state folder: a folder of the user's own in $TMPDIR, for its work. */
+int home_open_temporary(struct home *home, struct error *err);
+/* Lets is_state_folder() know the one that such a user may have all the same. */
+void home_note_unused(void);
 void home_close(struct home *home);
 /* Returns a descriptor of a private folder inside the state folder, created if need be. */
 int home_open_dir(const struct home *home, const char *name, struct error *err);

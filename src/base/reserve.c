@@ -37,7 +37,9 @@ int reserve_check(const struct home *home, uint64_t needed_bytes, struct error *
         return 0;
     return err_set(err, -ENOSPC,
                    "no space left on the host: the disk of %s has %s free, and this needs %s with "
-                   "the reserve; remove sandboxes or snapshots, or run 'cloche gc'",
+                   "the reserve; %s",
                    home->path, in_mebibytes(space.free_bytes).text,
-                   in_mebibytes(space.reserve_bytes + MIN(needed_bytes, INT64_MAX)).text);
+                   in_mebibytes(space.reserve_bytes + MIN(needed_bytes, INT64_MAX)).text,
+                   home->is_temporary ? "set TMPDIR to a folder on a larger disk"
+                                      : "remove sandboxes or snapshots, or run 'cloche gc'");
 }

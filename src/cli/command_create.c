@@ -108,10 +108,6 @@ static int apply(struct order *order, int option, const char *value, struct erro
         return json_object_set_new(json_object_get(order->body, "metadata"), "cloche_task",
                                    json_text(value));
     case OPT_MOUNT:
-        if (remote_is_on())
-            return err_set(err, -ENOTSUP,
-                           "a server on another host cannot show a folder of this one; copy it in "
-                           "with 'cloche cp'");
         return host_mounts_add(&order->mounts, value, err);
     case OPT_JSON:
         order->json = true;

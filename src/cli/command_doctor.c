@@ -2,6 +2,8 @@
 #include "base/cache.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/remote_doctor.h"
+#include "client/remote_server.h"
 #include "jail/privilege.h"
 #include "run/choice.h"
 #include "run/self_test.h"
@@ -10,7 +12,8 @@
 
 static const struct usage usage = {
     "Usage: cloche doctor [options]\n\n"
-    "Runs a command on each tier. Shows which work, why the others do not, and the fix.\n",
+    "Runs a command on each tier. Shows which work, why the others do not, and the fix.\n"
+    "With $CLOCHE_URL, checks that server and $CLOCHE_KEY instead.\n",
     (const struct option_spec[]){{"--json", NULL, "Print one JSON object"}, {0}},
     "The exit status is 0 if the default tier works, and 1 if it does not.\n",
 };
@@ -130,6 +133,8 @@ int command_doctor(struct args *args, struct error *err)
     int r = args_read(args, &usage, &json, 0, 0, err);
     if (r < 0)
         return r;
+    if (remote_is_on())
+        return remote_doctor(json != NULL, err);
     r = home_open(&home, err);
     if (r < 0)
         return r;

@@ -22,10 +22,11 @@ static int check_options(const struct run_options *options, struct error *err)
     return 0;
 }
 
-/* From here on a monitor starts and saves the sandboxes, and the deputy reads the inputs. */
+/* From here on a monitor, or another host's server, starts and saves the sandboxes, and the deputy
+ * reads the inputs. */
 static int confine(struct home *home, const struct run *run, struct error *err)
 {
-    int r = monitor_fork_private(home, &run->sandbox, err);
+    int r = run->remote ? 0 : monitor_fork_private(home, &run->sandbox, err);
     if (r < 0)
         return r;
     /* All that is still asked of the state folder is the free space on its disk, which any file

@@ -50,7 +50,11 @@ static int run(struct run_options *options, struct run_report *report, struct er
     handle_signals();
     r = perform(&setting, &options->run, report, err);
     run_end(&sandbox, report);
-    return setting_end(&setting, options, r, err);
+    const char *cause = run_cause_of_end(report, r);
+    r = setting_end(&setting, options, r, err);
+    if (options->run.remote)
+        remote_sandbox_end(options->run.sandbox.log, cause);
+    return r;
 }
 
 int command_run(struct args *args, struct error *err)

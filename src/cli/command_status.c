@@ -1,5 +1,10 @@
+#include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/timeline.h"
 #include "client/server_link.h"
+
+#define POOLS "/cloche/v1/pools"
+#define SANDBOXES "/cloche/v1/sandboxes"
 
 static const struct usage usage = {
     "Usage: cloche status [options]\n\n"
@@ -18,24 +23,52 @@ static void print_status(const json_t *status)
         int ready, size;
         if (json_unpack(json_array_get(pools, i), "{s:s, s:s, s:i, s:i}", "template", &template,
                         "isolation", &isolation, "ready", &ready, "size", &size) == 0)
-            printf("%-16s %-10s %d of %d\n", template, isolation, ready, size);
+            timeline_print("%-16s %-10s %d of %d", template, isolation, ready, size);
     }
     printf("\nSandboxes in use: %lld\n", json_integer_value(json_object_get(status, "sandboxes")));
 }
 
-int command_status(struct args *args, struct error *err)
+/* A key sees only its owner's part. */
+static int ask_remotely(json_t **ret_status, struct error *err)
+{
+    json_auto_t *sandboxes = json_array();
+    json_auto_t *pools = json_array();
+    int running = 0;
+
+    int r = api_limit_to(API_ROUTES("GET " POOLS, "GET " SANDBOXES), err);
+    if (r < 0)
+        return r;
+    r = api_list(POOLS, pools, err);
+    if (r < 0)
+        return r;
+    r = api_list(SANDBOXES, sandboxes, err);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < json_array_size(sandboxes); i++)
+        running += str_equal(json_get_text(json_array_get(sandboxes, i), "state", ""), "running");
+    *ret_status = json_pack("{s:O, s:i}", "pools", pools, "sandboxes", running);
+    return 0;
+}
+
+static int ask_locally(json_t **ret_status, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
+
+    int r = home_open(&home, err);
+    if (r < 0)
+        return r;
+    return server_status(&home, ret_status, err);
+}
+
+int command_status(struct args *args, struct error *err)
+{
     json_auto_t *status = NULL;
     const char *json;
 
     int r = args_read(args, &usage, &json, 0, 0, err);
     if (r < 0)
         return r;
-    r = home_open(&home, err);
-    if (r < 0)
-        return r;
-    r = server_status(&home, &status, err);
+    r = remote_is_on() ? ask_remotely(&status, err) : ask_locally(&status, err);
     if (r < 0)
         return r;
     if (json)

@@ -6,6 +6,7 @@
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/template_build.h"
+#include "cli/timeline.h"
 #include "cluster/store_spawn.h"
 #include "jail/jail.h"
 #include "template/tags.h"
@@ -77,12 +78,39 @@ static void list_template(const struct home *home, const char *name, json_t *ent
     }
 }
 
+/* The server does not tell a key which image a template is. */
+static int list_remotely(bool json, struct error *err)
+{
+    json_auto_t *all = NULL;
+
+    int r = api_call("GET", "/cloche/v1/templates", NULL, &all, err);
+    if (r < 0)
+        return r;
+    json_auto_t *object = json_pack("{s:O?}", "templates", all);
+    if (json)
+        return json_print(object, err);
+    printf("%-16s %-10s %s\n", "NAME", "SIZE", "TAGS");
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        const json_t *template = json_array_get(all, i), *tags = json_object_get(template, "tags");
+        AUTO_BUFFER struct buffer names = {0};
+
+        for (size_t j = 0; j < json_array_size(tags); j++)
+            buffer_printf(&names, "%s%s", j ? " " : "", json_text_at(tags, j));
+        timeline_print("%-16s %-10s %s", json_get_text(template, "name", ""),
+                       format_size((uint64_t)json_get_int(template, "size")).text,
+                       buffer_text(&names) ?: "");
+    }
+    return 0;
+}
+
 static int list(bool json, struct error *err)
 {
     AUTO_HOME struct home home = {.fd = -1};
     json_auto_t *names = json_array();
     json_auto_t *entries = json_array();
 
+    if (remote_is_on())
+        return list_remotely(json, err);
     int r = home_open(&home, err);
     if (r < 0)
         return r;

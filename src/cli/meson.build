@@ -28,6 +28,8 @@ cli_sources = files(
   'output.c',
   'policy_options.c',
   'receipt_key.c',
+  'remote_doctor.c',
+  'remote_setting.c',
   'report.c',
   'run_options.c',
   'serve_secrets.c',

@@ -1,6 +1,7 @@
 #include "cli/run_options.h"
 
 #include "base/units.h"
+#include "client/remote_server.h"
 #include "egress/keyring.h"
 #include "egress/source.h"
 #include "run/host_mounts.h"
@@ -288,7 +289,7 @@ static int prepare_secrets(struct run_options *options, struct error *err)
 
     buffer_done(keyring);
     options->run.sandbox.keyring = (struct cursor){0};
-    if (!options->is_session || options->policy.secret_count == 0)
+    if (!options->is_session || options->policy.secret_count == 0 || remote_is_on())
         return 0;
     int r = source_check_all(&options->policy, err);
     if (r < 0)

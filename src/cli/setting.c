@@ -4,9 +4,12 @@
 #include "audit/receipt.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "cli/remote_setting.h"
+#include "client/remote_server.h"
 #include "jail/child.h"
 #include "policy/narrow.h"
 #include "run/host_mounts.h"
+#include "run/patch_git.h"
 #include "run/transfer.h"
 #include "template/store.h"
 #include "tiers/disk_folder.h"
@@ -19,6 +22,11 @@ static int open_home(struct setting *setting, struct run_options *options, struc
 {
     struct digest_hex image;
 
+    if (remote_is_on()) {
+        home_note_unused();
+        bool has_work = options->is_session || options->patch;
+        return has_work ? home_open_temporary(&setting->home, err) : 0;
+    }
     /* First: for a user who cannot have sandboxes, the templates would merely seem to be missing.
      */
     int r = jail_prepare(err);
@@ -51,6 +59,8 @@ static int open_patch(struct setting *setting, struct run_options *options, stru
 
     if (!options->patch)
         return 0;
+    if (remote_is_on()) /* no server clears this folder */
+        scratch_sweep(&setting->home);
     int r = patch_begin(&setting->patch, &setting->home, &run->inputs, err);
     if (r < 0)
         return err_wrap(err, r, "--patch");
@@ -125,6 +135,8 @@ static int check_receipt(struct setting *setting, struct run_options *options, s
     if (!copy || (!exists && errno != ENOENT) ||
         access(exists || !*path ? path : dirname(copy), W_OK) < 0)
         return err_sys(err, "--receipt: cannot write '%s'", path);
+    if (remote_is_on())
+        return 0;
     /* In a child, so that no trace of the key is in our memory when we read the guest's bytes. */
     const struct child_job job = {"the check of the signing key", check_key, &setting->home,
                                   .fds = &setting->home.fd, .fd_count = 1};
@@ -133,6 +145,8 @@ static int check_receipt(struct setting *setting, struct run_options *options, s
 
 static int find_tier(struct setting *setting, struct run_options *options, struct error *err)
 {
+    if (remote_is_on())
+        return remote_setting_attach(setting, options, err);
     return choose_tier(&setting->home, options->isolation, options->run.sandbox.template,
                        &options->choice, err);
 }
@@ -162,6 +176,8 @@ static int find_task(struct setting *setting, struct run_options *options, struc
     struct log *log = &setting->task.log;
     bool asks = policy_asks(&options->policy);
 
+    if (remote_is_on()) /* the server has found it */
+        return 0;
     if (!options->task_id && !options->receipt && !options->needs_log && !asks)
         return 0;
     /* A session's sandboxes have logs of their own, unless they are to share one. */
@@ -233,7 +249,8 @@ int setting_begin(struct setting *setting, struct run_options *options, struct e
         say("%s", choice->notice.text);
     if (!options->is_session)
         return 0;
-    step_into_leaf_cgroup();
+    if (!remote_is_on())
+        step_into_leaf_cgroup();
     return setting_delegate(setting, NULL, err);
 }
 
@@ -242,7 +259,8 @@ static int write_receipt(struct setting *setting, struct error *err)
     const char *path = setting->options->receipt;
     AUTO_BUFFER struct buffer envelope = {0};
 
-    int r = receipt_make(&setting->home, &setting->task.log, &envelope, err);
+    int r = remote_is_on() ? remote_fetch_receipt(&envelope, err)
+                           : receipt_make(&setting->home, &setting->task.log, &envelope, err);
     if (r < 0)
         return r;
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
@@ -278,7 +296,7 @@ static int serve_as_deputy(void *context, enum deputy_request request, int fd, s
         return r < 0 ? r : (int)labels;
     }
     if (request == DEPUTY_DIFF && options->patch)
-        return patch_compare(&setting->patch, err);
+        return patch_git_compare(&setting->patch, err);
     if (request == DEPUTY_BEGIN && options->is_session)
         return begin_session(setting, err);
     if (request == DEPUTY_PATCH_FILE && options->patch && setting->has_begun)
@@ -350,6 +368,7 @@ void setting_done(struct setting *setting)
         deputy_done(&setting->deputy);
     else
         clean_up(setting);
+    buffer_done(&setting->remote.policy);
     patch_files_done(&setting->patch_files);
     baseline_done(&setting->baseline);
     close_fd(&setting->expiry_fd);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cli/run_options.h"
+#include "client/remote_sandbox.h"
 #include "run/patch_files.h"
 
 struct setting {
@@ -10,6 +11,7 @@ struct setting {
     struct task task;
     struct patch patch;
     struct deputy deputy;
+    struct remote_facts remote;
     /* For a session. */
     struct patch_files patch_files;
     struct baseline baseline;

@@ -15,6 +15,7 @@ static const struct {
     [ENDING_HOST_STOPPED] = {"host stopped", "ended when its host stopped"},
     [ENDING_KILLED] = {"killed", "was killed on request"},
     [ENDING_EXPIRED] = {"expired", "expired, at the end of its timeout"},
+    [ENDING_DISCONNECTED] = {"disconnected", "ended with the connection to its server"},
 };
 
 const char *ending_name(enum ending ending)
@@ -61,9 +62,9 @@ static enum ending find_through_monitor(const char *session, int64_t *ret_date_m
         *ret_date_ms = clock_date_ms();
         return ENDING_CRASHED;
     }
-    enum ending ending = (enum ending)cursor_u32(&answer.body);
+    uint32_t ending = cursor_u32(&answer.body);
     *ret_date_ms = (int64_t)cursor_u64(&answer.body);
-    return ending;
+    return ending < ENDING_COUNT ? (enum ending)ending : ENDING_CRASHED;
 }
 
 enum ending ending_find(const struct home *home, const char *session, int64_t *ret_date_ms)

@@ -1,6 +1,7 @@
 #include "client/limits.h"
 
 #include "base/units.h"
+#include "client/remote_server.h"
 
 #include <inttypes.h>
 
@@ -10,12 +11,14 @@
 #define FEWEST_INODES 256
 #define MOST_INODES (64 * MIB)
 #define MIN_CPU_MILLI 50
+#define MAX_REMOTE_CPUS 8192
 #define MIN_PIDS 2
 #define MAX_PIDS 1000000
 
 int limits_check(const struct limits *limits, struct error *err)
 {
-    uint64_t host_cpus = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+    /* A server checks that again, against its own. */
+    uint64_t host_cpus = remote_is_on() ? MAX_REMOTE_CPUS : (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
 
     if (limits->memory_bytes < MIN_MEMORY || limits->memory_bytes > MAX_BYTES)
         return err_set(err, -ERANGE, "--memory must be from %s to %s, with its unit, not %s",

@@ -13,6 +13,7 @@ host_sources += files(
   'limits.c',
   'log_entries.c',
   'masking.c',
+  'remote_sandbox.c',
   'remote_server.c',
   'sandbox.c',
   'sandbox_snapshot.c',

@@ -10,6 +10,7 @@
 
 static bool is_on;
 static pid_t helper_pid;
+static int link_fd = -1;
 
 bool remote_is_on(void)
 {
@@ -65,8 +66,21 @@ int remote_start(struct error *err)
     return take_fd(&link[0]);
 }
 
+int remote_start_link(struct error *err)
+{
+    int fd = remote_start(err);
+    if (fd < 0)
+        return fd;
+    link_fd = fd;
+    monitor_attach(fd, "");
+    return fd;
+}
+
+/* The link stays open, because other threads may still try to use it. */
 void remote_await_end(void)
 {
+    if (link_fd >= 0)
+        shutdown(link_fd, SHUT_WR);
     if (helper_pid > 0)
         TEMP_FAILURE_RETRY(waitpid(helper_pid, NULL, 0));
 }

@@ -14,5 +14,7 @@ int remote_refuse(const char *what, struct error *err);
 /* Starts cloche-remote, which checks the variables. Returns the socket for its requests
  * (wire/remote_link.h), and ends when the last copy of that is closed. */
 int remote_start(struct error *err);
-/* Waits for that, if it was started. */
+/* The same, and attaches this process to that socket as to a monitor's. Do not close it. */
+int remote_start_link(struct error *err);
+/* Shuts such a link, and waits for cloche-remote, if it was started. */
 void remote_await_end(void);

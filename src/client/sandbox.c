@@ -1,6 +1,7 @@
 #include "client/sandbox.h"
 
 #include "client/keeper_spawn.h"
+#include "client/remote_server.h"
 #include "client/server_link.h"
 #include "client/session_link.h"
 #include "egress/keyring.h"
@@ -70,6 +71,15 @@ static int take_name(struct sandbox *sandbox, const struct sandbox_spec *spec, s
     return 0;
 }
 
+void sandbox_facts_put(struct buffer *buf, const struct sandbox *sandbox)
+{
+    buffer_put_str(buf, sandbox->started_from);
+    buffer_put_str(buf, sandbox->image.text);
+    buffer_put_str(buf, sandbox->runtime_copy.text);
+    buffer_put_u32(buf, sandbox->has_no_disk);
+    limits_put(buf, &sandbox->limits);
+}
+
 static void take_facts(struct cursor *cur, struct sandbox *sandbox)
 {
     const char *from = cursor_str(cur);
@@ -109,6 +119,34 @@ static int open_through_monitor(struct sandbox *sandbox, const struct sandbox_sp
     return 0;
 }
 
+/* A server's limits count only where the user has chosen none, since they bound what comes out. */
+static int open_remotely(struct sandbox *sandbox, const struct sandbox_spec *spec,
+                         struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, spec->log->sandbox);
+    buffer_put_u32(&body, spec->labels);
+    buffer_put_str(&body, spec->saved ?: "");
+    AUTO_CLOSE int reply = monitor_begin(MONITOR_REMOTE_OPEN, &body, -1, err);
+    if (reply < 0)
+        return reply;
+    int r = monitor_await(reply, &answer, err);
+    if (r < 0)
+        return r;
+    take_facts(&answer.body, sandbox);
+    snprintf(sandbox->name, sizeof(sandbox->name), "%s", cursor_str(&answer.body));
+    if (answer.fd_count != 1)
+        return err_set(err, -EPROTO, "the server's answer is malformed");
+    sandbox->control_fd = take_fd(&answer.fds[0]);
+    sandbox->monitor_fd = take_fd(&reply);
+    const struct limits servers = sandbox->limits;
+    sandbox->limits = spec->limits;
+    limits_fill_in(&sandbox->limits, &servers);
+    return limits_check(&sandbox->limits, err);
+}
+
 int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
                  struct error *err)
 {
@@ -119,6 +157,8 @@ int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct 
     int r = sandbox_spec_check(spec, err);
     if (r < 0)
         return r;
+    if (remote_is_on())
+        return open_remotely(sandbox, spec, err);
     r = take_name(sandbox, spec, err);
     if (r < 0)
         return r;

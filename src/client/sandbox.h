@@ -36,6 +36,9 @@ struct sandbox {
 int sandbox_open(struct sandbox *sandbox, const struct home *home, const struct sandbox_spec *spec,
                  struct error *err);
 
+/* For a monitor: what its client learns of a sandbox that is open. */
+void sandbox_facts_put(struct buffer *buf, const struct sandbox *sandbox);
+
 /* Destroys the sandbox, unless it is detached. Waits for that, unless the server is there to see
  * to it. */
 void sandbox_close(struct sandbox *sandbox);

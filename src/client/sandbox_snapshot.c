@@ -1,9 +1,11 @@
 #include "client/sandbox_snapshot.h"
 
+#include "client/remote_server.h"
 #include "client/saved.h"
 #include "client/session_link.h"
 #include "policy/labels.h"
 #include "tiers/runtime_copy.h"
+#include "wire/monitor_link.h"
 
 static struct saved saved_in(const struct sandbox_snapshot *snapshot)
 {
@@ -45,11 +47,32 @@ static int hold_and_write(const struct sandbox *sandbox, struct sandbox_snapshot
     return sandbox_snapshot_write(sandbox->home, sandbox->name, snapshot, flags, err);
 }
 
+static int take_remotely(const struct sandbox *sandbox, bool memory, struct sandbox_snapshot *ret,
+                         struct error *err)
+{
+    AUTO_PACKET struct packet answer = {0};
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, sandbox->name);
+    buffer_put_u32(&body, memory);
+    int r = monitor_ask(MONITOR_REMOTE_SNAPSHOT, &body, &answer, err);
+    if (r < 0)
+        return r;
+    *ret = (struct sandbox_snapshot)SANDBOX_SNAPSHOT_NONE;
+    snprintf(ret->folder, sizeof(ret->folder), "%s", cursor_str(&answer.body));
+    ret->labels = cursor_u32(&answer.body) & LABELS_ALL;
+    ret->limits = sandbox->limits;
+    ret->memory = memory;
+    return 0;
+}
+
 int sandbox_snapshot_take(const struct sandbox *sandbox, bool memory, unsigned flags,
                           struct sandbox_snapshot *ret, struct error *err)
 {
     struct sandbox_snapshot snapshot = SANDBOX_SNAPSHOT_NONE;
 
+    if (remote_is_on())
+        return take_remotely(sandbox, memory, ret, err);
     snapshot.image = sandbox->image;
     snapshot.runtime_copy = sandbox->runtime_copy;
     snapshot.limits = sandbox->limits;
@@ -69,8 +92,12 @@ int sandbox_snapshot_take(const struct sandbox *sandbox, bool memory, unsigned f
 void sandbox_snapshot_discard(const struct home *home, struct sandbox_snapshot *snapshot)
 {
     const struct saved saved = saved_in(snapshot);
+    struct error ignored; /* it ends with the connection in any case */
 
-    saved_delete(home, &saved);
+    if (remote_is_on())
+        monitor_ask_about(MONITOR_REMOTE_DISCARD, snapshot->folder, NULL, &ignored);
+    else
+        saved_delete(home, &saved);
     close_fd(&snapshot->folder_hold);
     close_fd(&snapshot->runtime_copy_hold);
     *snapshot->folder = '\0';
@@ -86,12 +113,13 @@ int sandbox_restore(struct sandbox *sandbox, const struct home *home,
     restored.image = snapshot->image.text;
     restored.limits = snapshot->limits;
     restored.labels |= snapshot->labels;
-    if (snapshot->memory) {
+    bool is_whole = snapshot->memory || remote_is_on(); /* a server puts the files in itself */
+    if (is_whole) {
         restored.saved = snapshot->folder;
         restored.runtime_copy = snapshot->runtime_copy.text;
     }
     int r = sandbox_open(sandbox, home, &restored, err);
-    if (r < 0 || snapshot->memory)
+    if (r < 0 || is_whole)
         return r;
     r = saved_put_files(home, &saved, sandbox->name, err);
     if (r < 0)

@@ -4,8 +4,10 @@
 #include "base/io.h"
 #include "client/log_entries.h"
 #include "client/masking.h"
+#include "client/remote_server.h"
 #include "client/session_link.h"
 #include "policy/secret.h"
+#include "wire/monitor_link.h"
 #include "wire/mux.h"
 
 #include <poll.h>
@@ -30,8 +32,8 @@ static void join(struct buffer *joined, const json_t *texts)
     joined->len = MIN(joined->len, SESSION_SEARCH_BYTES);
 }
 
-static int ask(const struct home *home, const char *session, const struct buffer *text,
-               struct buffer *answer, struct error *err)
+int secret_masks_search(const struct home *home, const char *session, const struct buffer *text,
+                        struct buffer *answer, struct error *err)
 {
     AUTO(close_pair) int ends[2] = {-1, -1};
     uint64_t deadline_ms = clock_ms() + ANSWER_MS;
@@ -51,6 +53,23 @@ static int ask(const struct home *home, const char *session, const struct buffer
             poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, poll_timeout(deadline_ms)) == 0)
             return err_set(err, -ETIMEDOUT, "cloche-secrets does not answer");
     }
+    return 0;
+}
+
+/* The text could not be waiting in a socket that a tunnel has only just made. */
+static int search_remotely(const char *session, const struct buffer *text, struct buffer *answer,
+                           struct error *err)
+{
+    AUTO_PACKET struct packet found = {0};
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, session);
+    buffer_put(&body, text->data, text->len);
+    int r = monitor_ask(MONITOR_REMOTE_SEARCH, &body, &found, err);
+    if (r < 0)
+        return r;
+    size_t len = cursor_left(&found.body);
+    buffer_put(answer, cursor_take(&found.body, len), len);
     return 0;
 }
 
@@ -81,7 +100,9 @@ void secret_masks_add(json_t *masks, const struct home *home, const char *sessio
     join(&text, texts);
     if (text.len == 0)
         return;
-    if (ask(home, session, &text, &answer, &ignored) == 0 && take_answer(masks, &text, &answer))
+    int r = remote_is_on() ? search_remotely(session, &text, &answer, &ignored)
+                           : secret_masks_search(home, session, &text, &answer, &ignored);
+    if (r == 0 && take_answer(masks, &text, &answer))
         return;
     for (size_t i = 0; i < json_array_size(texts); i++) {
         const char *whole = json_text_at(texts, i);

@@ -2,6 +2,7 @@
  * knows them, so that is asked. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/json.h"
 #include "base/paths.h"
 
@@ -10,3 +11,7 @@
  */
 void secret_masks_add(json_t *masks, const struct home *home, const char *session,
                       const json_t *texts);
+
+/* Its question, for a server that asks on behalf of a client: see SESSION_SEARCH. */
+int secret_masks_search(const struct home *home, const char *session, const struct buffer *text,
+                        struct buffer *answer, struct error *err);

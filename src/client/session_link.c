@@ -188,7 +188,9 @@ int session_get_transfer(const struct home *home, const char *name, uint64_t *re
 
 int session_draw_attached_name(char name[SESSION_NAME_DIGITS + 1], struct error *err)
 {
-    const char *prefix = *monitor_prefix() ? monitor_prefix() : SESSION_ATTACHED;
+    const char *prefix = !monitor_is_attached() ? SESSION_ATTACHED
+                         : *monitor_prefix()    ? monitor_prefix()
+                                                : SESSION_TETHERED; /* this is the API */
     char *rest = stpcpy(name, prefix);
 
     if (random_hex(rest, SESSION_NAME_DIGITS + 1 - strlen(prefix)) < 0)

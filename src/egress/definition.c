@@ -172,15 +172,21 @@ int definition_ask_granted(const char *task, json_t *entry, json_t *sealed, stru
                   json_string_value(json_object_get(entry, "stored")), err);
 }
 
-int definition_ask_stored(const struct secret *secret, json_t *entry, json_t *sealed,
-                          struct error *err)
+int definition_ask_own(struct secret secret, json_t *keys, json_t *entry, json_t *sealed,
+                       struct error *err)
 {
+    const struct source values = {.keys = keys};
     AUTO_PACKET struct packet answer = {0};
     AUTO_BUFFER struct buffer body = {0};
 
-    definition_put(&body, secret);
-    int r = monitor_ask(MONITOR_SEAL_STORED, &body, &answer, err);
+    int r = keys ? source_check_keys(&secret, &values, err) : 0;
+    if (r < 0)
+        return err_wrap(err, -EINVAL, "the secret %s", secret.name);
+    secret.source = keys ? SECRET_FROM_ENV : SECRET_FROM_STORE;
+    secret.command = NULL;
+    put(&body, &secret, "", &values);
+    r = monitor_ask(MONITOR_SEAL_OWN, &body, &answer, err);
     if (r < 0)
         return r;
-    return append(sealed, entry, cursor_str(&answer.body), secret->origin, err);
+    return append(sealed, entry, cursor_str(&answer.body), keys ? NULL : secret.origin, err);
 }

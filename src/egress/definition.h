@@ -20,9 +20,10 @@ int definition_seal_all(const struct home *home, const struct policy *policy, js
 /* For the API: has its monitor seal `entry`, one of the "secrets" of that task's grant, and appends
  * the same object to `sealed`. A variable is the server's, and must be set. */
 int definition_ask_granted(const char *task, json_t *entry, json_t *sealed, struct error *err);
-/* The same for an `entry` whose value is a stored one. `secret` is what it says. */
-int definition_ask_stored(const struct secret *secret, json_t *entry, json_t *sealed,
-                          struct error *err);
+/* The same for an `entry` whose value is a client's own: these `keys`, as in struct source, or if
+ * they are NULL a stored one. `secret` is what the entry says. */
+int definition_ask_own(struct secret secret, json_t *keys, json_t *entry, json_t *sealed,
+                       struct error *err);
 
 /* The rest is for the monitor and cloche-secrets. */
 

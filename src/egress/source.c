@@ -143,7 +143,7 @@ static int read_keys(const struct secret *secret, struct source *fresh, struct e
 
 /* AWS keys that are too short to mask do no harm: the secret one is never sent, and the id is
  * masked only if it is long. */
-static int check_keys(const struct secret *secret, const struct source *fresh, struct error *err)
+int source_check_keys(const struct secret *secret, const struct source *fresh, struct error *err)
 {
     for (size_t i = 0; i < SOURCE_KEY_COUNT; i++) {
         const char *value = source_get(fresh, source_key_names[i]);
@@ -178,7 +178,7 @@ static int load(const struct secret *secret, struct source *fresh, struct error 
     int r = read_keys(secret, fresh, err);
     if (r < 0)
         return r;
-    r = check_keys(secret, fresh, err);
+    r = source_check_keys(secret, fresh, err);
     if (r < 0)
         return r;
     return read_expiry(fresh, time(NULL), err);

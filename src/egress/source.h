@@ -27,5 +27,8 @@ void source_done(struct source *source);
 /* Reads each of the policy's secrets and keeps none, so that a fault shows before any work. */
 int source_check_all(const struct policy *policy, struct error *err);
 
+/* Refuses `keys` that the proxy could not send, or could not mask. */
+int source_check_keys(const struct secret *secret, const struct source *fresh, struct error *err);
+
 /* "" if there is no such key. */
 const char *source_get(const struct source *source, const char *key);

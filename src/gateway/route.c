@@ -11,6 +11,7 @@
 #include "net/listener.h"
 #include "net/signed_request.h"
 #include "wire/node.h"
+#include "wire/remote_link.h"
 
 #include <ctype.h>
 
@@ -259,7 +260,7 @@ static int control(struct client *client, struct error *err)
     if (sandbox)
         return to_sandbox_or_its_log(client, sandbox, err);
 
-    if (http_path_is(target, RUN_PATH))
+    if (http_path_is(target, RUN_PATH) || http_path_is(target, REMOTE_ROUTE))
         return run(client, err);
 
     json_auto_t *body = is_create || names_template ? parse_body(client) : NULL;

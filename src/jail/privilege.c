@@ -21,7 +21,8 @@
 #define MAX_PATHS (PRIVILEGE_MAX_PATHS + MAX_SYSTEM_PATHS)
 #define FD_NAME_BYTES 32
 
-static_assert(MAX_PATHS < JAIL_MAX_MOUNTS, "each path is a mount, and the root is one more");
+static_assert(MAX_PATHS + 2 <= JAIL_MAX_MOUNTS,
+              "each path is a mount, and so are the root and /dev");
 
 struct drop {
     const struct privilege_spec *spec;
@@ -197,7 +198,7 @@ static int reopen_folders(const struct drop *drop, DIR *open_fds, struct error *
 
 static int switch_root(const struct drop *drop, struct error *err)
 {
-    struct jail_mount mounts[1 + MAX_PATHS] = {{JAIL_EMPTY, "", NULL, -1}};
+    struct jail_mount mounts[2 + MAX_PATHS] = {{JAIL_EMPTY, "", NULL, -1}};
     char sources[MAX_PATHS][FD_NAME_BYTES], targets[MAX_PATHS][FD_NAME_BYTES];
     AUTO(mounts_done) struct mount_plan plan = {0};
 
@@ -217,7 +218,10 @@ static int switch_root(const struct drop *drop, struct error *err)
         if (r < 0)
             return r;
     }
-    int r = mounts_prepare(&plan, mounts, 1 + drop->path_count, err);
+    size_t count = 1 + drop->path_count;
+    if (drop->spec->has_devices)
+        mounts[count++] = (struct jail_mount){JAIL_DEV, "dev", NULL, -1};
+    int r = mounts_prepare(&plan, mounts, count, err);
     if (r < 0)
         return r;
     /* The folders above each path must be open to the user that we become. */
@@ -271,6 +275,8 @@ static int add_rule(int ruleset_fd, const struct privilege_path *entry, uint64_t
 /* Before the change of user, who might not be allowed to look the paths up. */
 static int prepare_landlock(struct drop *drop, struct error *err)
 {
+    static const struct privilege_path devices[] = {{PRIVILEGE_WRITE, .path = "/dev/null"},
+                                                    {PRIVILEGE_READ, .path = "/dev/urandom"}};
     int version = landlock_version();
 
     if (version <= 0)
@@ -283,6 +289,11 @@ static int prepare_landlock(struct drop *drop, struct error *err)
         return err_sys(err, "create a Landlock ruleset");
     for (size_t i = 0; i < drop->path_count; i++) {
         int r = add_rule(drop->ruleset_fd, &drop->paths[i], handled, err);
+        if (r < 0)
+            return r;
+    }
+    for (size_t i = 0; drop->spec->has_devices && i < ARRAY_LEN(devices); i++) {
+        int r = add_rule(drop->ruleset_fd, &devices[i], handled, err);
         if (r < 0)
             return r;
     }

@@ -57,6 +57,7 @@ struct privilege_spec {
     /* Adds /proc/self/fd, through which a file that has no name gets one. Not without Landlock,
      * since nothing else keeps a file that is open for reading from being opened again to write. */
     bool links_files;
+    bool has_devices; /* adds /dev/null and /dev/urandom */
     const struct privilege_path *paths;
     size_t path_count;
     /* A mask of those to keep, if the caller has them. Only with PRIVILEGE_CALLER. */

@@ -22,5 +22,8 @@ extern const struct sock_fprog seccomp_streams, seccomp_files;
 /* As seccomp_streams, for a command that also drives a terminal. */
 extern const struct sock_fprog seccomp_terminal;
 
+/* For run/patch_git.h. */
+extern const struct sock_fprog seccomp_git;
+
 /* For the KVM monitor: the jail loads the first, and the monitor adds the second. */
 extern const struct sock_fprog seccomp_monitor_starting, seccomp_monitor_running;

@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "client/masking.h"
+#include "client/remote_sandbox.h"
 
 #define HANDLE_DIGITS 16
 
@@ -16,6 +17,8 @@ int mcp_log_init(struct mcp_log *log, const struct home *home, const struct run 
     *log =
         (struct mcp_log){home, !task_log, json_object(), PTHREAD_MUTEX_INITIALIZER, .log.fd = -1};
     masking_add_list(log->masks, run->request.env);
+    if (run->remote)
+        log->log = remote_log(run->remote);
     if (!task_log)
         return 0;
     int r = log_open(&log->log, task_log->fd, task_log->task, "", err);
@@ -59,6 +62,25 @@ void mcp_log_begin_own(struct mcp_log *log, unsigned labels, json_t *fields)
     pthread_mutex_unlock(&log->lock);
 }
 
+int mcp_log_begin_remote(struct mcp_log *log, const char *name, unsigned labels, struct error *err)
+{
+    pthread_mutex_lock(&log->lock);
+    int r = remote_sandbox_begin(&log->log, name, labels, err);
+    log->is_live = r == 0;
+    pthread_mutex_unlock(&log->lock);
+    return r;
+}
+
+bool mcp_log_is_in_task(const struct mcp_log *log)
+{
+    return log->log.is_remote ? !log->log.is_own : !log->is_own;
+}
+
+static bool uses_recorder(const struct mcp_log *log)
+{
+    return log->is_own && !log->log.is_remote;
+}
+
 void mcp_log_copy_inputs(struct mcp_log *log, struct log *source)
 {
     static const char *const common[] = {"event",   "seq",   "time",    "task",
@@ -80,8 +102,12 @@ int mcp_log_end(struct mcp_log *log, const char *change, const char *cause, stru
 {
     if (!log->is_live)
         return 0;
-    json_t *fields = json_pack("{s:s, s:s}", "change", change, "cause", cause);
     log->is_live = false;
+    if (log->log.is_remote) {
+        remote_sandbox_end(&log->log, cause);
+        return 0;
+    }
+    json_t *fields = json_pack("{s:s, s:s}", "change", change, "cause", cause);
     if (!log->is_own)
         return mcp_log_add(log, "lifecycle", 0, fields, err);
     recorder_end(log->home, log->log.sandbox, fields);
@@ -103,7 +129,7 @@ int mcp_log_add(struct mcp_log *log, const char *event, unsigned labels, json_t 
     int r = 0;
 
     pthread_mutex_lock(&log->lock);
-    if (log->is_own)
+    if (uses_recorder(log))
         recorder_add(log->home, log->log.sandbox, event, labels, fields);
     else
         r = log_add(&log->log, event, labels, fields, err);
@@ -121,11 +147,11 @@ int mcp_log_command(struct mcp_log *log, json_t *fields, struct mcp_command *ret
     random_hex(handle, sizeof(handle));
     json_object_set_new(fields, "handle", json_string(handle));
     pthread_mutex_lock(&log->lock);
-    if (log->is_own)
+    if (uses_recorder(log))
         mark = recorder_add_command(log->home, log->log.sandbox, 0, fields);
     else
         r = log_add(&log->log, "command", 0, fields, err);
-    if (!log->is_own && r == 0)
+    if (!uses_recorder(log) && r == 0)
         mark = json_integer((json_int_t)log->log.chain.entries - 1);
     pthread_mutex_unlock(&log->lock);
     *ret_command = (struct mcp_command){r == 0, mark, clock_ms()};
@@ -144,7 +170,7 @@ void mcp_log_result(struct mcp_log *log, struct mcp_command *command, json_t *fi
                         json_integer((json_int_t)(clock_ms() - command->began_ms)));
     *command = (struct mcp_command){0};
     pthread_mutex_lock(&log->lock);
-    if (log->is_own) {
+    if (uses_recorder(log)) {
         recorder_add_result(log->home, log->log.sandbox, json_incref(mark), json_incref(owned));
     } else {
         json_object_set(owned, "command", mark);

@@ -3,6 +3,9 @@
  * If the user has asked for a task, a receipt or a prompt, all the sandboxes share the task's log,
  * which must take each entry or the call fails. Otherwise each has a log of its own, which refuses
  * nothing.
+ *
+ * A server on another host keeps either kind itself. Each of its sandboxes begins and ends as one
+ * with its own log does.
  */
 #pragma once
 
@@ -35,6 +38,10 @@ void mcp_log_done(struct mcp_log *log);
 /* Makes an own log under a new id, with a "sandbox" entry of `fields`, which it releases. If that
  * cannot be done it says so, and the sandbox goes without. */
 void mcp_log_begin_own(struct mcp_log *log, unsigned labels, json_t *fields);
+/* The same on another host, where the sandbox also takes its place. */
+int mcp_log_begin_remote(struct mcp_log *log, const char *name, unsigned labels, struct error *err);
+/* Whether its entries end up in a task's log, here or on another host. */
+bool mcp_log_is_in_task(const struct mcp_log *log);
 /* Repeats in an own log the "input" entries of `source`, where the deputy has listed them. */
 void mcp_log_copy_inputs(struct mcp_log *log, struct log *source);
 /* Does nothing unless it is live. */

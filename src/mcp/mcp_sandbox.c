@@ -10,6 +10,7 @@
 
 #define DENIALS_TOLD_MAX 5
 #define CAUSE_CLOSED "closed"
+#define CAUSE_FAILED "failed to start"
 #define CAUSE_DISCONNECTED "disconnected" /* the MCP client has gone, or has sent a signal */
 
 int mcp_sandbox_init(struct mcp_sandbox *box, struct mcp_common *common, struct error *err)
@@ -100,6 +101,25 @@ static void begin_own_log(struct mcp_sandbox *box, const struct sandbox_spec *sp
         tell_id(box);
 }
 
+static int begin_remotely(struct mcp_sandbox *box, unsigned labels, struct error *err)
+{
+    int r = mcp_log_begin_remote(&box->log, box->name, labels, err);
+    if (r < 0)
+        return r;
+    box->lacks_inputs = true;
+    tell_id(box);
+    return 0;
+}
+
+/* After a failure. A server may have given the id up, and keeps a place for one that it has not. */
+static void end_unused_id(struct mcp_sandbox *box)
+{
+    struct error ignored;
+
+    if (box->run.remote && !*box->sandbox.name)
+        mcp_log_end(&box->log, "failed", CAUSE_FAILED, &ignored);
+}
+
 static int make_spec(struct mcp_sandbox *box, struct sandbox_spec *ret_spec, struct error *err)
 {
     unsigned logged = 0;
@@ -110,6 +130,10 @@ static int make_spec(struct mcp_sandbox *box, struct sandbox_spec *ret_spec, str
     *ret_spec = box->run.sandbox;
     ret_spec->is_clone = true;
     ret_spec->labels |= share_labels(box, logged);
+    if (box->run.remote) {
+        ret_spec->log = &box->log.log;
+        return box->log.is_live ? 0 : begin_remotely(box, ret_spec->labels, err);
+    }
     if (box->log.is_own && !box->log.is_live)
         begin_own_log(box, ret_spec);
     ret_spec->log = box->log.log.fd >= 0 ? &box->log.log : NULL;
@@ -169,6 +193,8 @@ static int log_start(struct mcp_sandbox *box, const struct sandbox_spec *spec, s
     if (r < 0)
         return r;
     box->was_admitted = true;
+    if (box->run.remote) /* the server has logged it */
+        return 0;
     if (box->log.is_own)
         return box->lacks_inputs ? log_change(box, "created", NULL, err) : 0;
     box->log.is_live = true;
@@ -178,7 +204,10 @@ static int log_start(struct mcp_sandbox *box, const struct sandbox_spec *spec, s
 static void log_inputs(struct mcp_sandbox *box)
 {
     pthread_mutex_lock(&box->common->lock);
-    mcp_log_copy_inputs(&box->log, &box->run.task->log);
+    /* A task lists them once. */
+    if (!mcp_log_is_in_task(&box->log) || !box->common->first_id_is_taken)
+        mcp_log_copy_inputs(&box->log, &box->run.task->log);
+    box->common->first_id_is_taken |= mcp_log_is_in_task(&box->log);
     pthread_mutex_unlock(&box->common->lock);
     box->lacks_inputs = false;
 }
@@ -216,7 +245,7 @@ static void log_failure(struct mcp_sandbox *box, const struct error *failure)
         mcp_log_add(&box->log, "failure", 0, json_pack("{s:o}", "error", json_text(failure->text)),
                     &ignored);
     if (!box->was_admitted)
-        mcp_log_end(&box->log, "failed", "failed to start", &ignored);
+        mcp_log_end(&box->log, "failed", CAUSE_FAILED, &ignored);
 }
 
 static int start(struct mcp_sandbox *box, bool keeps_work, struct error *err)
@@ -248,8 +277,10 @@ static int raise_labels(struct mcp_sandbox *box, struct error *err)
 int mcp_sandbox_prepare(struct mcp_sandbox *box, struct error *err)
 {
     int r = *box->sandbox.name ? 0 : start(box, box->has_started, err);
-    if (r < 0)
+    if (r < 0) {
+        end_unused_id(box);
         return r;
+    }
     return raise_labels(box, err);
 }
 
@@ -360,6 +391,7 @@ static void resume_as_it_was(struct mcp_sandbox *box)
 {
     if (*box->sandbox.name)
         results_resume(box->results, &box->sandbox, RESULTS_SAME_SANDBOX);
+    end_unused_id(box);
 }
 
 int mcp_sandbox_roll_back(struct mcp_sandbox *box, const char *name,

@@ -3,6 +3,7 @@
 #include "audit/recorder.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "client/remote_sandbox.h"
 #include "client/saved.h"
 #include "template/store.h"
 
@@ -20,6 +21,10 @@ static void look_at_template(struct mcp_common *common)
     struct error ignored;
     AUTO_IMAGE(image);
 
+    if (common->run->remote) {
+        snprintf(common->workdir, sizeof(common->workdir), "%s", common->run->remote->workdir);
+        return;
+    }
     if (template_open(common->home, common->run->sandbox.template, &image, &ignored) < 0)
         return;
     snprintf(common->workdir, sizeof(common->workdir), "%s", image.workdir);

@@ -414,7 +414,7 @@ int results_export(struct results *results, struct sandbox *sandbox, const char 
 /* An own log has had each file as it was delivered. A task's has no room for every version. */
 static int log_results(const struct results *results, struct error *err)
 {
-    int r = results->log->is_own ? 0 : results_out_log(&results->out, err);
+    int r = mcp_log_is_in_task(results->log) ? results_out_log(&results->out, err) : 0;
     if (r < 0 || !results->run->patch)
         return r;
     return results_patch_log(&results->patch, results->log, err);

@@ -183,7 +183,7 @@ static int deliver(struct results_out *out, struct delivery *delivery, const str
     delivery->written = written;
     delivery->sha256 = change->sha256;
     delivery->labels = out->store->labels;
-    if (!out->log->is_own)
+    if (mcp_log_is_in_task(out->log))
         return 0;
     return log_file(out, change->path, change->length, &change->sha256, delivery->labels, err);
 }

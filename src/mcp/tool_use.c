@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "client/command_entries.h"
+#include "client/remote_sandbox.h"
 #include "client/secret_masks.h"
 
 #include <poll.h>
@@ -65,7 +66,7 @@ static void find_masks(struct tool_call *call)
     call->masks = json_copy(box->log.masks);
     for (size_t i = 0; i < ARRAY_LEN(logged); i++)
         json_array_append(texts, json_object_get(call->arguments, logged[i]));
-    if (box->run.task->policy.secret_count > 0)
+    if (box->run.remote ? box->run.remote->has_secrets : box->run.task->policy.secret_count > 0)
         secret_masks_add(call->masks, box->common->home, box->sandbox.name, texts);
 }
 

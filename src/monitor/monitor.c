@@ -26,9 +26,12 @@ struct monitor {
 
 bool monitor_is_own_name(const struct monitor_grant *grant, const char *name)
 {
-    if (!str_starts(name, grant->prefix) || strlen(name) > SESSION_NAME_DIGITS)
+    bool is_tethered = grant->has_tethers && str_starts(name, SESSION_TETHERED);
+    const char *prefix = is_tethered ? SESSION_TETHERED : grant->prefix;
+
+    if (!str_starts(name, prefix) || strlen(name) > SESSION_NAME_DIGITS)
         return false;
-    const char *rest = name + strlen(grant->prefix);
+    const char *rest = name + strlen(prefix);
     return *rest && !rest[strspn(rest, HEX_DIGITS)];
 }
 
@@ -106,11 +109,11 @@ void monitor_answer(struct monitor_call *call)
     call->is_answered = true;
 }
 
-static void carry_out(const struct monitor *monitor, const struct monitor_rule *rule,
-                      struct packet *request)
+void monitor_carry_out(const struct monitor_grant *grant, const struct monitor_rule *rule,
+                       struct packet *request)
 {
     struct monitor_call call = {
-        .grant = monitor->grant,
+        .grant = grant,
         .body = &request->body,
         .reply_fd = request->fds[0],
         .attached_fd = request->fd_count > 1 ? request->fds[1] : -1,
@@ -145,7 +148,7 @@ static int start_worker(struct monitor *monitor, const struct monitor_rule *rule
     close_fd(&monitor->link_fd);
     close_fd(&monitor->signal_fd);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
-        carry_out(monitor, rule, request);
+        monitor_carry_out(monitor->grant, rule, request);
     _exit(EXIT_SUCCESS);
 }
 
@@ -159,7 +162,7 @@ static int dispatch(struct monitor *monitor, struct packet *request, struct erro
         return err_set(err, -EPERM, "the monitor does not serve request %u", request->type);
     if (rule->place == MONITOR_WORKER)
         return start_worker(monitor, rule, request, err);
-    carry_out(monitor, rule, request);
+    monitor_carry_out(monitor->grant, rule, request);
     return 0;
 }
 

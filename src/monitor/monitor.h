@@ -36,6 +36,7 @@ struct monitor_grant {
     const void *context;                               /* for the table's own handlers */
     void (*finish)(const struct monitor_grant *grant); /* once the client has gone; or NULL */
     int kept_fds[MONITOR_KEPT_FDS]; /* the monitor closes the caller's others; -1 if unused */
+    bool has_tethers;               /* its names may also begin with SESSION_TETHERED */
 };
 
 struct monitor_call {
@@ -51,6 +52,10 @@ struct monitor_call {
 
 /* Forks a monitor, and returns the client's end of the link. The caller must have one thread. */
 int monitor_fork(const struct monitor_grant *grant, pid_t *ret_pid, struct error *err);
+
+/* Calls the rule's handler, and answers on the request's first descriptor. */
+void monitor_carry_out(const struct monitor_grant *grant, const struct monitor_rule *rule,
+                       struct packet *request);
 
 /* The rest is for handlers. A handler's success is answered when it returns, unless it has called
  * this. */

@@ -22,9 +22,8 @@ static struct sandbox_spec allowed_spec(const struct monitor_grant *grant,
         .sealed_mounts = asked->sealed_mounts,
         .cold = asked->cold,
         .needs_server = true,
-        /* One without a name is for a single run. */
-        .lifetime = asked->name ? LIFETIME_DETACHED : LIFETIME_ATTACHED,
-        .is_session = asked->name != NULL,
+        .lifetime = asked->lifetime,       /* which its name agrees with */
+        .is_session = asked->name != NULL, /* one without is for a single run */
         .sudo = asked->sudo,
         .policy = asked->policy, /* the keeper holds it to the server's ceiling */
         .public_only = asked->public_only,
@@ -89,15 +88,6 @@ static int take_spec(struct monitor_call *call, struct sandbox_spec *ret_spec, s
     return 0;
 }
 
-static void put_facts(struct buffer *buf, const struct sandbox *sandbox)
-{
-    buffer_put_str(buf, sandbox->started_from);
-    buffer_put_str(buf, sandbox->image.text);
-    buffer_put_str(buf, sandbox->runtime_copy.text);
-    buffer_put_u32(buf, sandbox->has_no_disk);
-    limits_put(buf, &sandbox->limits);
-}
-
 static int open_with_mounts(struct sandbox *sandbox, const struct home *home,
                             struct sandbox_spec spec, struct error *err)
 {
@@ -142,7 +132,7 @@ int on_sandbox_open(struct monitor_call *call, struct error *err)
     r = open_with_mounts(&sandbox, grant->home, spec, err);
     if (r < 0)
         return r;
-    put_facts(&call->answer, &sandbox);
+    sandbox_facts_put(&call->answer, &sandbox);
     if (spec.lifetime == LIFETIME_ATTACHED)
         call->answer_fd = take_fd(&sandbox.control_fd);
     /* Now, because sandbox_close() waits for as long as a keeper that we have started runs. */

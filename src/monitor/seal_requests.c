@@ -74,8 +74,9 @@ int on_seal_granted(struct monitor_call *call, struct error *err)
     return 0;
 }
 
-/* This gives nothing that a rule does not: the value comes in the keyring, from the client. */
-int on_seal_stored(struct monitor_call *call, struct error *err)
+/* This gives nothing that a rule does not: the value comes from the client, here or in a keyring.
+ */
+int on_seal_own(struct monitor_call *call, struct error *err)
 {
     AUTO(definition_done) struct definition asked = {0};
     size_t len = cursor_left(call->body);
@@ -85,9 +86,10 @@ int on_seal_stored(struct monitor_call *call, struct error *err)
     int r = definition_parse(&asked, err);
     if (r < 0)
         return r;
-    if (asked.secret.source != SECRET_FROM_STORE)
+    bool has_value = asked.secret.source == SECRET_FROM_ENV && asked.keys;
+    if (asked.secret.source != SECRET_FROM_STORE && !has_value)
         return err_set(err, -EPERM, "the monitor reads no variable, file or command for the API");
-    r = definition_seal(call->grant->home, &asked.secret, &seal, err);
+    r = seal_make(call->grant->home, SEAL_FOR_SECRET, "", &asked.bytes, &seal, err);
     if (r < 0)
         return r;
     buffer_put_str(&call->answer, seal);

@@ -5,4 +5,4 @@
 
 int on_seal_value(struct monitor_call *call, struct error *err);
 int on_seal_granted(struct monitor_call *call, struct error *err);
-int on_seal_stored(struct monitor_call *call, struct error *err);
+int on_seal_own(struct monitor_call *call, struct error *err);

@@ -74,6 +74,7 @@ static int create_task(struct monitor_call *call, struct buffer *answer, struct 
 
     order.parent = take_optional(call->body);
     order.public_only = cursor_u32(call->body) != 0;
+    order.expires = cursor_u32(call->body) != 0 && !order.parent;
     order.prompt = cursor_str(call->body);
     const char *text = cursor_str(call->body);
     int r = monitor_check_end(call, err);
@@ -86,6 +87,11 @@ static int create_task(struct monitor_call *call, struct buffer *answer, struct 
     r = task_create(&task, call->grant->home, &order, err);
     if (r < 0)
         return r;
+    if (order.expires) {
+        AUTO_CLOSE int mark = task_let_expire(&task, err);
+        if (mark < 0)
+            return mark;
+    }
     buffer_put_str(answer, task.log.task);
     return 0;
 }

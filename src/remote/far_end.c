@@ -112,6 +112,11 @@ int far_end_init(struct error *err)
     return server.is_secure ? read_authorities(err) : 0;
 }
 
+const char *far_end_url(void)
+{
+    return url;
+}
+
 static int explain_tls(int code, struct error *err)
 {
     static const char *const fixes[][2] = {

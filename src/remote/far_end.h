@@ -7,6 +7,9 @@
 /* Reads the variables and the trusted authorities. Call it first, and only once. */
 int far_end_init(struct error *err);
 
+/* With no slash at its end. */
+const char *far_end_url(void);
+
 /* Gives a connection that is open: one that was kept, or a new one. */
 int far_end_take(struct http_link *link, struct error *err);
 /* Keeps it for a later request, if it can take one. */

@@ -1,6 +1,7 @@
 /* cloche-remote is a command's only way to the server at $CLOCHE_URL, and alone keeps the key.
  *
  *     command ── its monitor, which writes each head ── cloche-remote ══ TCP or TLS ══ server
+ *     `run` or `mcp` ───────────────────────────────── cloche-remote ══ wire/tunnel.h ══ server
  *
  * It parses the server's TLS and HTTP, so it can connect by IP and do little else.
  */
@@ -8,8 +9,10 @@
 #include "net/forward.h"
 #include "net/network_only.h"
 #include "remote/far_end.h"
+#include "remote/link_carrier.h"
 #include "wire/control.h"
 #include "wire/remote_link.h"
+#include "wire/tunnel.h"
 
 #include <signal.h>
 
@@ -55,7 +58,9 @@ static void serve(void)
 {
     AUTO_PACKET struct packet request = {0};
 
-    while (packet_receive(STDIN_FILENO, &request) == 0) {
+    while (monitor_receive(STDIN_FILENO, &request, TUNNEL_PACKET_MAX_BYTES) == 0) {
+        if (request.type == REMOTE_ATTACH)
+            link_carrier_run(STDIN_FILENO, json_loads(cursor_str(&request.body), 0, NULL));
         if (request.type != REMOTE_HTTP || request.fd_count != 1)
             return;
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */

@@ -1,1 +1,1 @@
-host_programs += {'cloche-remote': [files('main.c', 'far_end.c'), openssl]}
+host_programs += {'cloche-remote': [files('far_end.c', 'link_carrier.c', 'main.c'), openssl]}

@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "client/folders.h"
+#include "client/remote_server.h"
 #include "run/transfer.h"
 #include "wire/tree.h"
 
@@ -31,6 +32,10 @@ int host_mounts_add(struct sandbox_spec *spec, const char *text, struct error *e
     char host[PATH_MAX], source[PATH_MAX];
     struct stat info;
 
+    if (remote_is_on())
+        return err_set(err, -ENOTSUP,
+                       "a server on another host cannot show a folder of this one; copy it in with "
+                       "--in or 'cloche cp', or put it in a template");
     if (spec->folder_count == FOLDERS_MAX)
         return err_set(err, -E2BIG, "a sandbox has at most %d; mount their parent", FOLDERS_MAX);
     if (path_format(host, "%s", text) < 0)

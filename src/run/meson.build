@@ -10,6 +10,7 @@ host_sources += files(
   'outcome.c',
   'patch.c',
   'patch_files.c',
+  'patch_git.c',
   'questions.c',
   'rerun.c',
   'run.c',

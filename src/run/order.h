@@ -14,12 +14,14 @@
 typedef int (*run_output_fn)(void *context, enum lane lane, const void *data, size_t len,
                              struct error *err);
 
+struct remote_facts;
 struct run_report;
 struct sandbox;
 
 struct run {
     struct sandbox_spec sandbox;
-    struct task *task; /* whose log the sandbox has, or NULL */
+    struct task *task;                 /* whose log the sandbox has, or NULL */
+    const struct remote_facts *remote; /* if its sandboxes are on another host; or NULL */
     struct run_request request;
     struct inputs inputs;
     uint64_t timeout_ms;

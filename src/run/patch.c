@@ -4,23 +4,10 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "client/log_entries.h"
-#include "jail/seccomp.h"
 #include "policy/holdback.h"
+#include "run/patch_git.h"
 #include "run/transfer.h"
-#include "tiers/host_program.h"
 #include "wire/tree.h"
-
-#define GIT_TIMEOUT_MS (10 * 60 * 1000)
-
-/* The guest has left out what .gitignore names. */
-static const char script[] =
-    "set -e; export GIT_DIR=/work/git; cd /work; mkdir git git/info git/objects git/refs\n"
-    "echo 'ref: refs/heads/main' >git/HEAD\n"
-    "printf '[core]\\nfileMode\\nlooseCompression=0\\n' >git/config\n"
-    "echo '* -text -ident -filter -working-tree-encoding !diff' >git/info/attributes\n"
-    "cd /work/old; git --work-tree=. add --all --force; old=$(git write-tree)\n"
-    "cd \"/work/new/$1\"; git --work-tree=. add --all --force; new=$(git write-tree)\n"
-    "exec git diff-tree --patch --binary --find-renames \"$old\" \"$new\" >&3";
 
 static const struct input *find_root(const struct inputs *inputs)
 {
@@ -68,24 +55,22 @@ static int make_sides(struct patch *patch, struct error *err)
 int patch_begin(struct patch *patch, const struct home *home, const struct inputs *inputs,
                 struct error *err)
 {
-    char git[PATH_MAX];
-
     *patch = (struct patch)PATCH_NONE;
     patch->root = find_root(inputs);
     if (!patch->root)
         return err_set(err, -EINVAL,
                        "a patch is of one folder; give exactly one with --in, and any others with "
                        "--mount");
-    int r = host_program_find("git", "git", git, err);
-    if (r < 0)
-        return r;
     patch->root_fd = open_dir_at(AT_FDCWD, patch->root->source);
     if (patch->root_fd < 0)
         return err_sys(err, "open %s", patch->root->source);
-    r = scratch_create(home, &patch->scratch, err);
+    int r = scratch_create(home, &patch->scratch, err);
     if (r < 0)
         return r;
-    return make_sides(patch, err);
+    r = make_sides(patch, err);
+    if (r < 0)
+        return r;
+    return patch_git_check(patch, err);
 }
 
 void patch_done(struct patch *patch)
@@ -209,39 +194,6 @@ int patch_receive(const struct patch *patch, struct sandbox *sandbox, uint64_t m
     for (size_t i = 0; r == 0 && i < changes->count; i++)
         r = place_change(patch, new_fd, &changes->items[i], err);
     return r;
-}
-
-/* A confined process wrote the tree, and may still be changing it. No link is followed. */
-static int give_to_jail(void *context, const struct walk_entry *entry, struct error *err)
-{
-    (void)context;
-    if (fchownat(entry->dir_fd, entry->name, JAIL_FIRST_ID, JAIL_FIRST_ID, AT_SYMLINK_NOFOLLOW) < 0)
-        return err_sys(err, "give %s to the jail", entry->path);
-    return 0;
-}
-
-int patch_compare(const struct patch *patch, struct error *err)
-{
-    struct mount_list list = {0};
-    int status;
-
-    int r = walk_tree(patch->scratch.fd, "", give_to_jail, NULL, err);
-    if (r < 0)
-        return r;
-    host_program_mount(&list);
-    mount_list_add(&list, JAIL_BIND_WRITE, "work", patch->work);
-    struct jail_spec spec = {
-        .mounts = list.mounts,
-        .mount_count = list.count,
-        .argv = (const char *const[]){"/usr/bin/env", "sh", "-c", script, "sh", patch->root->name,
-                                      NULL},
-        .env = (const char *const[]){"PATH=/usr/local/bin:/usr/bin", NULL},
-        .more_fds = &patch->made_fd,
-        .more_fd_count = 1,
-        .seccomp = &seccomp_container,
-    };
-    r = jail_complete(&spec, GIT_TIMEOUT_MS, &status, err);
-    return r < 0 ? err_wrap(err, -EIO, "git") : 0;
 }
 
 int patch_deliver(const struct patch *patch, int fd, unsigned labels, struct log *log,

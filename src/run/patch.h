@@ -1,7 +1,7 @@
 /* What a run has changed in the folder that it was given, as a patch for `git apply`.
  *
  * The guest sends only files and links, and the same ones are held back as of artifacts. The host's
- * git compares them with the originals in a jail, and never sees the repository's own data.
+ * git compares them with the originals (run/patch_git.h), and never sees the repository's own data.
  */
 #pragma once
 
@@ -52,8 +52,6 @@ int patch_place(const struct patch *patch, enum patch_side side, const struct tr
  * were left out. */
 int patch_receive(const struct patch *patch, struct sandbox *sandbox, uint64_t max_files,
                   struct artifacts *changes, struct error *err);
-/* For the deputy, since it starts a jail. */
-int patch_compare(const struct patch *patch, struct error *err);
 /* Replaces the contents of `fd`. */
 int patch_deliver(const struct patch *patch, int fd, unsigned labels, struct log *log,
                   struct error *err);

@@ -179,6 +179,12 @@ int rerun_load(struct run *run, const json_t *sandbox, const json_t *command, co
     if (json_object_get(command, "mounts"))
         return err_set(err, -ENOTSUP,
                        "the run had a --mount, whose files the receipt does not record");
+    /* Or whoever has a key could name any file of this host. */
+    if (json_object_get(command, "reported") && !folder &&
+        json_array_size(json_object_get(command, "inputs")) > 0)
+        return err_set(err, -EINVAL,
+                       "the run had its inputs on another host; put them in a folder, and give "
+                       "that as --inputs");
     run->sandbox.template = json_get_text(sandbox, "template", "");
     run->sandbox.labels = labels_stored(json_object_get(command, "labels"));
     run->sandbox.limits =

@@ -5,7 +5,9 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/units.h"
+#include "client/command_entries.h"
 #include "client/log_entries.h"
+#include "client/masking.h"
 #include "jail/child.h"
 #include "jail/seccomp.h"
 #include "run/host_mounts.h"
@@ -275,12 +277,34 @@ static int provide_inputs(const struct run *run, struct sandbox *sandbox, struct
     return transfer_inputs(sandbox, &run->inputs, run_log(run), err);
 }
 
+/* A server logs each run, so the values of its variables must be kept from that log. A task's has
+ * the command whole, for a replay. */
+static void mask_variables(const struct run *run, const struct sandbox *sandbox, json_t *entry)
+{
+    json_auto_t *argv = json_incref(json_object_get(entry, "argv"));
+    json_auto_t *code = json_incref(json_object_get(entry, "code"));
+    json_auto_t *masks = json_object();
+
+    masking_add_list(masks, run->request.env);
+    sandbox_mask(sandbox, masks);
+    if (!run->sandbox.log->is_own)
+        return;
+    command_entry_set_argv(entry, argv, masks);
+    json_object_del(entry, "variables");
+    json_object_del(entry, "code_base64");
+    if (code)
+        command_entry_set_text(entry, "code", json_string_value(code), json_string_length(code),
+                               masks);
+}
+
 static int announce_command(const struct run *run, struct sandbox *sandbox,
                             struct run_report *report, struct error *err)
 {
     sandbox->labels |= stdin_labels(run);
     if (run_log(run)) {
         json_t *entry = rerun_describe(run, sandbox->labels);
+        if (run->remote)
+            mask_variables(run, sandbox, entry);
         int r = log_add(run->sandbox.log, "command", sandbox->labels, entry, err);
         if (r < 0)
             return r;
@@ -336,6 +360,7 @@ int run_confine(const struct run *run, struct error *err)
         .capabilities = 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER,
         .forgets_environment = true,
         .seccomp = &seccomp_files,
+        .makes_do = run->remote != NULL,
     };
     return privilege_drop(&spec, err);
 }
@@ -433,6 +458,13 @@ const char *run_ending(const struct call_result *result)
     };
 
     return endings[result->outcome];
+}
+
+const char *run_cause_of_end(const struct run_report *report, int code)
+{
+    if (code < 0)
+        return "failed";
+    return report->result.outcome >= OUTCOME_MEMORY ? run_ending(&report->result) : "finished";
 }
 
 void run_report_done(struct run_report *report)

@@ -37,6 +37,8 @@ const char *run_ending(const struct call_result *result);
 
 /* The log that must take every entry, or else the run fails; or NULL. */
 struct log *run_log(const struct run *run);
+/* As its sandbox's log has it. `code` is what the run returned. */
+const char *run_cause_of_end(const struct run_report *report, int code);
 
 /* Brings out the artifacts and the patch, if they are wanted. */
 int run_collect(const struct run *run, struct sandbox *sandbox, struct run_report *report,

@@ -60,7 +60,7 @@ static const struct monitor_rule rules[] = {
 
     {MONITOR_SEAL_VALUE, MONITOR_INLINE, on_seal_value},
     {MONITOR_SEAL_GRANTED, MONITOR_WORKER, on_seal_granted},
-    {MONITOR_SEAL_STORED, MONITOR_WORKER, on_seal_stored},
+    {MONITOR_SEAL_OWN, MONITOR_WORKER, on_seal_own},
 
     {MONITOR_TEMPLATE_LIST, MONITOR_WORKER, on_template_list},
     {MONITOR_TEMPLATE_FIND, MONITOR_INLINE, on_template_find},
@@ -90,6 +90,7 @@ int api_grant_start_monitor(const struct home *home, const struct api_bounds *bo
         .home = home,
         .rules = rules,
         .prefix = "", /* no attached sandbox's name is all hexadecimal */
+        .has_tethers = true,
         .context = bounds,
         .kept_fds = {lock_fd, bounds->store ? bounds->store->fd : -1},
     };

@@ -66,6 +66,7 @@ int on_template_image(struct monitor_call *call, struct error *err)
         return r;
     buffer_put_u64(&call->answer, image.size_bytes);
     buffer_put_str(&call->answer, image.source);
+    buffer_put_str(&call->answer, image.workdir);
     return 0;
 }
 

@@ -240,6 +240,10 @@ void live_runs_stop(void)
 {
     pthread_mutex_lock(&lock);
     is_stopping = true;
+    for (struct live_run *run = runs; run; run = run->next) {
+        if (run->is_session)
+            end(run, ENDING_HOST_STOPPED, "the server is stopping");
+    }
     bool had_runs = runs != NULL;
     await(have_all_left, NULL, STOP_GRACE_S);
     for (struct live_run *run = runs; run; run = run->next)

@@ -8,7 +8,8 @@
 
 struct live_run {
     struct record *record; /* NULL unless it is listed */
-    int client_fd;
+    int client_fd;         /* or -1 */
+    bool is_session;       /* so it has no end of its own, for which a stopping server could wait */
     /* Read these after live_run_unwatch(). If it was ended from outside, they say why. */
     enum ending cause;
     struct error why;

@@ -6,4 +6,4 @@ shared_sources += files(
   'protocol.c',
   'tree.c',
 )
-host_sources += files('control.c', 'monitor_link.c', 'system_folders.c')
+host_sources += files('control.c', 'monitor_link.c', 'system_folders.c', 'tunnel.c')

@@ -88,6 +88,11 @@ int monitor_begin(enum monitor_request type, const struct buffer *body, int atta
     return take_fd(&reply[0]);
 }
 
+int monitor_tell(enum monitor_request type, const struct buffer *body, struct error *err)
+{
+    return monitor_send(link_fd, type, body, NULL, 0) < 0 ? err_sys(err, "tell the monitor") : 0;
+}
+
 int monitor_await(int reply_fd, struct packet *answer, struct error *err)
 {
     AUTO_PACKET struct packet unwanted = {0};

@@ -37,7 +37,8 @@ enum monitor_request {
     MONITOR_SAVED_SWEEP,  /* NAMES that are needed */
     MONITOR_RUNTIME_HOLD, /* str runtime copy. Held until the answer's socket closes */
 
-    MONITOR_TASK_CREATE,   /* str owner, str parent or "", u32 public only, str prompt, str grant
+    MONITOR_TASK_CREATE,   /* str owner, str parent or "", u32 public only, u32 expires, str prompt,
+                              str grant
                               -> str task */
     MONITOR_TASK_LIST,     /* str owner or "", u64 since -> NAMES */
     MONITOR_TASK_REMOVE,   /* str task, str owner or "" */
@@ -53,7 +54,7 @@ enum monitor_request {
     MONITOR_TEMPLATE_LIST,   /* -> NAMES */
     MONITOR_TEMPLATE_FIND,   /* str reference -> str image */
     MONITOR_TEMPLATE_DATE,   /* str template -> u64 */
-    MONITOR_TEMPLATE_IMAGE,  /* str reference -> u64 its size, str its source */
+    MONITOR_TEMPLATE_IMAGE,  /* str reference -> u64 its size, str its source, str workdir */
     MONITOR_TEMPLATE_READ,   /* str template -> str its table as JSON, or nothing for a link */
     MONITOR_TEMPLATE_LOAD,   /* the same, with a table for a link too, which opens its image */
     MONITOR_TEMPLATE_TAG,    /* str reference, str tags */
@@ -75,7 +76,7 @@ enum monitor_request {
 
     MONITOR_SEAL_VALUE,   /* str value, str owner -> str seal */
     MONITOR_SEAL_GRANTED, /* str task, str one of its grant's secrets, as JSON -> str seal */
-    MONITOR_SEAL_STORED,  /* the definition of a secret whose value is a stored one -> str seal */
+    MONITOR_SEAL_OWN,     /* a definition that has its value, or names a stored one -> str seal */
 
     /* str the stamp of the last answer -> str stamp, and if that differs, the server's key and its
      * certificates, as PEM */
@@ -95,6 +96,22 @@ enum monitor_request {
     MONITOR_LOG_WATCH,
 
     MONITOR_DONE = 127,
+
+    /* To a server on another host, which also takes MONITOR_SESSION_ASK, MONITOR_SESSION_END and
+     * MONITOR_ENDING_FIND. See REMOTE_PROTOCOL before you change one. */
+    /* -> str engine, str policy, u32 whether in a task, u32 whether with secrets, str workdir */
+    MONITOR_REMOTE_FACTS,
+    MONITOR_REMOTE_BEGIN, /* str name, u32 labels -> str sandbox */
+    /* str sandbox, u32 labels, str snapshot or "" -> as MONITOR_SANDBOX_OPEN, and str session */
+    MONITOR_REMOTE_OPEN,
+    MONITOR_REMOTE_END,      /* str sandbox, str cause */
+    MONITOR_REMOTE_SNAPSHOT, /* str session, u32 whether with memory -> str snapshot, u32 labels */
+    MONITOR_REMOTE_DISCARD,  /* str snapshot */
+    /* str sandbox, u64 a number by which a result names its command, str event, u32 labels, str
+     * JSON. It may come without a socket for the answer. */
+    MONITOR_REMOTE_ENTRY,
+    MONITOR_REMOTE_RECEIPT, /* u32 whether to sign afresh -> the next of its bytes, or none */
+    MONITOR_REMOTE_SEARCH,  /* str session, a text -> what SESSION_SEARCH finds in that */
 };
 
 #define MONITOR_REQUEST_MAX_BYTES (72 * MIB) /* more than a whole log */
@@ -117,6 +134,9 @@ int monitor_ask_for_fd(enum monitor_request type, const struct buffer *body, int
 /* Appends the strings of the answer to an array. */
 int monitor_ask_for_names(enum monitor_request type, const struct buffer *body, json_t *names,
                           struct error *err);
+
+/* For a request that gets no answer. */
+int monitor_tell(enum monitor_request type, const struct buffer *body, struct error *err);
 
 /* The two halves of monitor_ask(). The first returns the socket that the second reads. */
 int monitor_begin(enum monitor_request type, const struct buffer *body, int attached,

@@ -8,6 +8,9 @@
 /* How the name of an attached session begins. The server leaves those to their clients. */
 #define SESSION_ATTACHED "tied"
 
+/* Those that the server holds for a client on another host. No other has a letter but a to f. */
+#define SESSION_TETHERED SESSION_ATTACHED "r"
+
 static inline bool session_is_attached(const char *name)
 {
     return str_starts(name, SESSION_ATTACHED);

@@ -18,7 +18,7 @@ OPERATIONS = {
     for method, operation in item.items()
     if method != "parameters"
 }
-ENDLESS = {"followEvents", "openTerminal"}
+ENDLESS = {"followEvents", "openTerminal", "attach"}
 # Other tests make what these need: a browser, the Unix socket, a build, an approval or a terminal.
 NEVER_SUCCEED = {
     *(

@@ -75,6 +75,13 @@ def test_commands_work_on_the_server(reach, container, way):
     user.output("secret", "set", "token", input=VALUE.encode())
     assert "token" in user.output("secret", "ls")
     user.output("secret", "rm", "token")
+    assert json.loads(user.output("status", "--json")) == {
+        "pools": [{"template": "base", "isolation": "container", "ready": 0, "size": 0}],
+        "sandboxes": 0,
+    }
+    assert "\nbase " in user.output("template", "ls")
+    findings = json.loads(user.output("doctor", "--json"))
+    assert (findings["ok"], findings["key"], findings["auto"]) == (True, "agent", "container")
 
 
 def test_a_key_gets_no_more_than_its_owners(serve, container):
@@ -153,6 +160,9 @@ def test_errors_name_their_cause(serve, container):
             ({"CLOCHE_KEY": f"{key}\r\nHost: x"}, "is not a key"),
         ):
             assert cause in user.given(**variables).refusal("ls"), variables
+
+        done = user.given(CLOCHE_KEY="e2b_0").command("doctor")
+        assert (done.returncode, b"does not know the key" in done.stdout) == (1, True)
 
         page = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: 2\r\n\r\nhi"
         for reply, cause in (

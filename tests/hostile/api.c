@@ -182,6 +182,7 @@ static int try_task(const char *grant)
     buffer_put_str(&body, DEFAULT_OWNER);
     buffer_put_str(&body, "");
     buffer_put_u32(&body, false);
+    buffer_put_u32(&body, false);
     buffer_put_str(&body, "a prompt");
     buffer_put_str(&body, grant);
     return monitor_ask(MONITOR_TASK_CREATE, &body, NULL, &err);
@@ -253,7 +254,7 @@ static int try_stored(enum secret_source source, const char *origin)
     AUTO_BUFFER struct buffer body = {0};
 
     definition_put(&body, &secret);
-    return monitor_ask(MONITOR_SEAL_STORED, &body, NULL, &err);
+    return monitor_ask(MONITOR_SEAL_OWN, &body, NULL, &err);
 }
 
 static void try_secret_sources(void)
