@@ -134,7 +134,7 @@ static int upgrade(struct client *client, struct tether *tether, struct error *e
     const char *task = json_get_text(tether->order, "task", NULL);
     AUTO(close_pair) int ends[2] = {-1, -1};
     struct http_link *link = &client->link;
-    AUTO_TUNNEL(tunnel);
+    AUTO(tunnel_free) struct tunnel *tunnel = NULL;
     pthread_t carrier;
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)

@@ -32,8 +32,6 @@ static void box_free(struct tether_sandbox **box)
     *box = NULL;
 }
 
-#define AUTO_BOX(name) AUTO(box_free) struct tether_sandbox *name = NULL
-
 static int settle(const struct tether *tether, struct attached *attached, struct error *err)
 {
     json_auto_t *order = json_deep_copy(tether->order);
@@ -86,7 +84,7 @@ static void put_workdir(struct buffer *facts, const char *template)
 int tether_check_order(struct tether *tether, struct error *err)
 {
     struct buffer *facts = &tether->facts;
-    AUTO_BOX(box);
+    AUTO(box_free) struct tether_sandbox *box = NULL;
 
     int r = box_new(tether, !tether->is_session, &box, err);
     if (r < 0)
@@ -110,7 +108,7 @@ int tether_on_begin(struct monitor_call *call, struct error *err)
     const char *name = cursor_str(call->body);
     unsigned labels = cursor_u32(call->body) & LABELS_ALL;
     size_t place = 0;
-    AUTO_BOX(box);
+    AUTO(box_free) struct tether_sandbox *box = NULL;
 
     int r = monitor_check_end(call, err);
     if (r < 0)

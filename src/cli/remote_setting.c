@@ -38,27 +38,26 @@ static int put_order(json_t *order, const struct run_options *options, struct er
 }
 
 /* The deputy reads the inputs before any sandbox has a log, and lists them in this one. */
-static int begin_list_of_inputs(struct setting *setting, struct run_options *options,
-                                struct error *err)
+static int begin_list_of_inputs(struct run_options *options, struct task *task, struct error *err)
 {
     const struct task_order order = {"", options->policy.json, NULL, DEFAULT_OWNER,
                                      .is_passing = true};
 
-    options->run.task = &setting->task;
-    options->run.sandbox.log = &setting->task.log;
-    return task_create(&setting->task, &setting->home, &order, err);
+    options->run.task = task;
+    options->run.sandbox.log = &task->log;
+    return task_create(task, NULL, &order, err);
 }
 
-int remote_setting_attach(struct setting *setting, struct run_options *options, struct error *err)
+int remote_setting_attach(struct run_options *options, struct task *task,
+                          struct remote_facts *facts, struct error *err)
 {
-    struct remote_facts *facts = &setting->remote;
     json_auto_t *order = json_object();
     struct run *run = &options->run;
 
     int r = put_order(order, options, err);
     if (r < 0)
         return r;
-    r = options->is_session ? begin_list_of_inputs(setting, options, err) : 0;
+    r = options->is_session ? begin_list_of_inputs(options, task, err) : 0;
     if (r < 0)
         return r;
     r = remote_attach(order, facts, err);
@@ -73,8 +72,8 @@ int remote_setting_attach(struct setting *setting, struct run_options *options, 
         run->inputs.listing = facts->has_task ? LISTING_PROJECT : LISTING_FEW;
         return 0;
     }
-    setting->task.log = remote_log(facts);
-    run->sandbox.log = &setting->task.log;
+    task->log = remote_log(facts);
+    run->sandbox.log = &task->log;
     run->logs_all = true;
     r = remote_sandbox_begin(run->sandbox.log, "", 0, err);
     if (r == 0 && options->policy.askable.count > 0 && !options->json)

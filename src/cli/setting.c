@@ -62,6 +62,8 @@ static int open_patch(struct setting *setting, struct run_options *options, stru
     if (remote_is_on()) /* no server clears this folder */
         scratch_sweep(&setting->home);
     int r = patch_begin(&setting->patch, &setting->home, &run->inputs, err);
+    if (r == 0)
+        r = patch_git_check(&setting->patch, err);
     if (r < 0)
         return err_wrap(err, r, "--patch");
     run->patch = &setting->patch;
@@ -146,7 +148,7 @@ static int check_receipt(struct setting *setting, struct run_options *options, s
 static int find_tier(struct setting *setting, struct run_options *options, struct error *err)
 {
     if (remote_is_on())
-        return remote_setting_attach(setting, options, err);
+        return remote_setting_attach(options, &setting->task, &setting->remote, err);
     return choose_tier(&setting->home, options->isolation, options->run.sandbox.template,
                        &options->choice, err);
 }

@@ -80,7 +80,7 @@ static int carry(int link_fd, const struct http_link *server, struct error *err)
                                        link_fd,
                                        false,
                                        REMOTE_SILENCE_MS};
-    AUTO_TUNNEL(tunnel);
+    AUTO(tunnel_free) struct tunnel *tunnel = NULL;
 
     int r = tunnel_new(&order, &tunnel, err);
     if (r < 0)

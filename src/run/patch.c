@@ -5,7 +5,6 @@
 #include "base/walk.h"
 #include "client/log_entries.h"
 #include "policy/holdback.h"
-#include "run/patch_git.h"
 #include "run/transfer.h"
 #include "wire/tree.h"
 
@@ -67,10 +66,7 @@ int patch_begin(struct patch *patch, const struct home *home, const struct input
     int r = scratch_create(home, &patch->scratch, err);
     if (r < 0)
         return r;
-    r = make_sides(patch, err);
-    if (r < 0)
-        return r;
-    return patch_git_check(patch, err);
+    return make_sides(patch, err);
 }
 
 void patch_done(struct patch *patch)

@@ -22,8 +22,6 @@ struct tunnel_order {
 
 struct tunnel;
 
-#define AUTO_TUNNEL(name) AUTO(tunnel_free) struct tunnel *name = NULL
-
 /* The two descriptors stay the caller's. Needs tunnel_free() whatever it returns. */
 int tunnel_new(const struct tunnel_order *order, struct tunnel **ret, struct error *err);
 /* Blocks. Returns 0 once the first socket has been shut at both ends. */

@@ -54,8 +54,8 @@ def use_a_sandbox(user):
 
 def use_a_task(user, operator):
     task = user.output("task", "create", "--prompt=Chart the sales", "--allow=api.test")
-    (listed,) = json.loads(user.output("task", "ls", "--json"))
-    assert (listed["taskID"], listed["owner"]) == (task, "team")
+    listed = json.loads(user.output("task", "ls", "--json"))
+    assert (listed[-1]["taskID"], listed[-1]["owner"]) == (task, "team")
     Path("receipt").write_text(user.output("task", "receipt", task))
     hand_over()
     assert signed("receipt")["tasks"][0]["prompt"] == "Chart the sales"
@@ -64,7 +64,7 @@ def use_a_task(user, operator):
     assert "--approver" in user.refusal("task", "rm", task)
     approver = operator.command("key", "create", "--approver", "team").stdout.decode()
     user.given(CLOCHE_KEY=approver).output("task", "rm", task)
-    assert user.output("task", "ls", "--json") == "[]"
+    assert task not in user.output("task", "ls")
 
 
 @pytest.mark.parametrize("way", ["http", "https", "gateway"])

@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from far import hand_over, user_at, user_behind_gateway, without_namespaces
 from harness import PATIENCE, children_of, output_of, policy_file, signed, wait_until
 from mcp import Client, StdioServerParameters
@@ -17,6 +19,15 @@ from test_mcp import Tools, in_a_loop, request
 
 VALUE = "a-value-of-some-length"
 EDIT = "cd repo; echo new >> kept; rm gone; printf '\\0' > made; chmod +x made"
+
+
+@pytest.fixture(autouse=True)
+def leaves_no_task(service_home):
+    """A server keeps the task of each receipt, and other tests share its state folder."""
+    before = set(service_home.glob("tasks/*"))
+    yield
+    for task in set(service_home.glob("tasks/*")) - before:
+        shutil.rmtree(task)
 
 
 def make_repo():
