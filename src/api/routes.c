@@ -253,9 +253,15 @@ static int refuse_unknown_route(struct client *client, struct error *err)
 {
     const struct http_head *request = &client->link.reader.head;
     AUTO_BUFFER struct buffer methods = {0};
+    const char *path = "";
 
+    /* The longer of two is the more exact, as /sandboxes/metrics is. */
     for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
-        if (has_path(&routes[i], client) && !strstr(buffer_text(&methods) ?: "", routes[i].method))
+        if (strlen(routes[i].path) > strlen(path) && has_path(&routes[i], client))
+            path = routes[i].path;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
+        if (str_equal(routes[i].path, path))
             buffer_printf(&methods, "%s%s", methods.len ? ", " : "", routes[i].method);
     }
     if (methods.len > 0)

@@ -85,5 +85,6 @@ def test_schemathesis_finds_the_server_true_to_it(serve, container, world):
     print(done.stdout, done.stderr)
     assert done.returncode == 0
     names = {each["operationId"] for each in OPERATIONS.values()}
+    names.remove("getOpenAPI")  # which it reads, and does not test
     assert names - set(Path("succeeded").read_text().split()) <= ENDLESS | NEVER_SUCCEED
     assert world.requests == []
