@@ -104,16 +104,19 @@ def test_a_run_ends_with_its_client_and_tells_of_its_end(serve, container):
             process.stdout.close()
             assert process.wait(PATIENCE) == 128 + signal.SIGPIPE
 
-        for end, status, cause, said in (
-            (lambda: process.send_signal(signal.SIGINT), -signal.SIGINT, "disconnected", b""),
-            (lambda: process.kill(), -signal.SIGKILL, "disconnected", b""),
-            (lambda: user.output("rm", sandbox), 125, "killed", b"it was killed"),
+        for number, status, cause, said in (
+            (signal.SIGINT, -signal.SIGINT, "disconnected", b""),
+            (signal.SIGKILL, -signal.SIGKILL, "disconnected", b""),
+            (None, 125, "killed", b"it was killed"),
         ):
             before = ids_in(service.home)
             with user.start("--", "sh", "-c", "echo up; sleep 99") as process:
                 assert process.stdout.readline() == b"up\n"
                 (sandbox,) = ids_in(service.home) - before
-                end()
+                if number:
+                    process.send_signal(number)
+                else:
+                    user.output("rm", sandbox)
                 assert process.wait(PATIENCE) == status
                 assert said in process.stderr.read()
             assert cause_of(service.home, sandbox) == [cause]
