@@ -124,7 +124,9 @@ static unsigned stdin_labels(const struct run *run)
 
     if (fstat(run->stdin_fd, &info) < 0 || S_ISCHR(info.st_mode) || run->inputs.script_is_stdin)
         return said & LABEL_PRIVATE;
-    return said | (S_ISREG(info.st_mode) ? labels_xattr_read(run->stdin_fd) : 0);
+    /* The API's is a spool, which has no mark and whose attributes it may not read. */
+    bool may_be_marked = S_ISREG(info.st_mode) && !run->is_confined;
+    return said | (may_be_marked ? labels_xattr_read(run->stdin_fd) : 0);
 }
 
 static int log_result(struct pump *pump, const struct run_report *report, unsigned labels,

@@ -136,6 +136,7 @@ def test_real_sizes_pass_through_little_memory(serve, container, monkeypatch):
     got = contents(answer)
     assert got.pop("again") == data
     assert got == {f"more/{n % 50}/{n}": str(n).encode() for n in range(3000)}
+    assert answer["labels"] == ["untrusted"]
     assert answer["stdout"] == text and "stdout_base64" not in answer
     assert b64decode(answer["stderr_base64"]) == text.encode() + data[:1_000_000]
     assert hashlib.sha256(data).hexdigest() in {item["sha256"] for item in answer["artifacts"]}
