@@ -149,8 +149,9 @@ static json_t *vet(const char *event, const char *text)
     static const char *const events[] = {"command", "result",  "input", "artifact",
                                          "patch",   "failure", NULL};
     static const char *const changes[] = {"snapshotted", "rolled_back", NULL};
-    static const char *const reserved[] = {"event", "seq",   "time",     "task",  "sandbox",
-                                           "owner", "holds", "previous", "count", "first"};
+    static const char *const reserved[] = {"event",   "seq",   "time",  "task",
+                                           "sandbox", "owner", "holds", "previous",
+                                           "count",   "first", "last",  "cause"};
     json_auto_t *fields = json_is_shallow(text)
                               ? json_loads(text, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL)
                               : NULL;

@@ -6,12 +6,14 @@
 #include "api/tether_snapshots.h"
 #include "base/io.h"
 #include "base/thread.h"
+#include "net/connections.h"
 #include "wire/remote_link.h"
 #include "wire/tunnel.h"
 
 #include <sys/socket.h>
 
 #define THREADS_MAX 64
+#define OWN_DESCRIPTORS 5 /* of a tether that carries nothing */
 
 static int on_facts(struct monitor_call *call, struct error *err)
 {
@@ -129,6 +131,12 @@ static void tether_done(struct tether *tether)
     buffer_done(&tether->facts);
 }
 
+/* The client chooses how many descriptors its tunnel has, so they come out of its owner's share. */
+static int may_hold(void *connection, unsigned descriptors, struct error *err)
+{
+    return connections_hold_files(connection, descriptors + OWN_DESCRIPTORS, err);
+}
+
 static int upgrade(struct client *client, struct tether *tether, struct error *err)
 {
     const char *task = json_get_text(tether->order, "task", NULL);
@@ -139,11 +147,15 @@ static int upgrade(struct client *client, struct tether *tether, struct error *e
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return err_sys(err, "create a socket");
-    const struct tunnel_order order = {link->fd,
-                                       {link->in.data, link->in.len, link->used, false},
-                                       ends[1],
-                                       true,
-                                       REMOTE_SILENCE_MS};
+    const struct tunnel_order order = {
+        .stream_fd = link->fd,
+        .early = {link->in.data, link->in.len, link->used, false},
+        .link_fd = ends[1],
+        .is_server = true,
+        .silence_ms = REMOTE_SILENCE_MS,
+        .may_hold = may_hold,
+        .context = connections_own(),
+    };
     int r = tunnel_new(&order, &tunnel, err);
     if (r < 0)
         return r;
@@ -227,6 +239,9 @@ static int take_order(struct tether *tether, struct error *err)
 int tether_serve(struct client *client, struct error *err)
 {
     int r = check_upgrade(&client->link.reader.head, err);
+    if (r < 0)
+        return r;
+    r = may_hold(connections_own(), 0, err);
     if (r < 0)
         return r;
     AUTO_FREE struct tether *tether = malloc(sizeof(*tether));

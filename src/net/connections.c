@@ -18,6 +18,7 @@ struct connection {
         CLOSING,
     } state;
     char party[96];
+    unsigned extra; /* how many more connections it counts as, while it is claimed */
     TAILQ_ENTRY(connection) link;
 };
 
@@ -25,6 +26,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static TAILQ_HEAD(, connection) waiting = TAILQ_HEAD_INITIALIZER(waiting); /* the oldest first */
 static json_t *claimed_by_party;
 static unsigned counts[CLOSING + 1], most_claimed, most_open;
+static unsigned extras, files_per_connection;
 static _Thread_local struct connection *own;
 
 void connections_init(unsigned per_party, unsigned files_each)
@@ -32,6 +34,7 @@ void connections_init(unsigned per_party, unsigned files_each)
     uint64_t fits = process_raise_file_limit() / files_each * 2 / 5;
 
     per_party = (unsigned)MIN(per_party, MAX(fits, LEAST_PER_PARTY));
+    files_per_connection = files_each;
     most_claimed = 2 * per_party;
     most_open = most_claimed + per_party / 2;
     claimed_by_party = json_object();
@@ -45,14 +48,23 @@ unsigned connections_count(void)
     return count;
 }
 
-/* For these two the caller has the lock. */
+/* For these three the caller has the lock. */
+static void set_extra(struct connection *connection, unsigned extra)
+{
+    json_add_to_count(claimed_by_party, connection->party, (int)extra - (int)connection->extra);
+    extras = extras - connection->extra + extra;
+    connection->extra = extra;
+}
+
 static void leave_state(struct connection *connection)
 {
     counts[connection->state]--;
     if (connection->state == WAITING)
         TAILQ_REMOVE(&waiting, connection, link);
-    if (connection->state == CLAIMED)
+    if (connection->state == CLAIMED) {
+        set_extra(connection, 0);
         json_add_to_count(claimed_by_party, connection->party, -1);
+    }
 }
 
 static void enter_state(struct connection *connection, int state)
@@ -71,7 +83,7 @@ static bool make_room(void)
 {
     struct connection *oldest = TAILQ_FIRST(&waiting);
 
-    if (counts[WAITING] + counts[CLAIMED] < most_open)
+    if (counts[WAITING] + counts[CLAIMED] + extras < most_open)
         return true;
     if (!oldest || counts[CLOSING] >= most_open)
         return false;
@@ -113,13 +125,23 @@ void connections_adopt(struct connection *connection)
     own = connection;
 }
 
-/* The caller has the lock. */
+struct connection *connections_own(void)
+{
+    return own;
+}
+
+/* For these two the caller has the lock. */
+static bool has_its_share(const char *party)
+{
+    return json_get_int(claimed_by_party, party) + counts[CLAIMED] + extras >= most_claimed;
+}
+
 static int claim(const char *owner, bool is_visitor, struct error *err)
 {
     snprintf(own->party, sizeof(own->party), "%.80s%s", owner, is_visitor ? " visitors" : "");
     json_int_t had = json_get_int(claimed_by_party, own->party);
 
-    if (own->state == CLOSING || had >= most_claimed - counts[CLAIMED])
+    if (own->state == CLOSING || has_its_share(own->party))
         return err_set(err, -EMFILE,
                        "%s %lld requests and streams open, which is all that the server can give "
                        "now; try again",
@@ -135,6 +157,22 @@ int connections_claim(const char *owner, bool is_visitor, struct error *err)
     int r = own->state == CLAIMED ? 0 : claim(owner, is_visitor, err);
     pthread_mutex_unlock(&lock);
     return r;
+}
+
+int connections_hold_files(struct connection *connection, unsigned files, struct error *err)
+{
+    unsigned extra = files / files_per_connection;
+
+    pthread_mutex_lock(&lock);
+    bool fits = extra <= connection->extra || !has_its_share(connection->party);
+    if (fits)
+        set_extra(connection, extra);
+    pthread_mutex_unlock(&lock);
+    if (!fits)
+        return err_set(err, -EMFILE,
+                       "this owner has as many requests and streams open as the server can give "
+                       "now; try again");
+    return 0;
 }
 
 void connections_wait(void)

@@ -25,5 +25,10 @@ void connections_adopt(struct connection *connection);
 /* For the rest of the present request. An owner's visitors are a party of their own. -EMFILE if the
  * party has its share. A second claim for one request does nothing. */
 int connections_claim(const char *owner, bool is_visitor, struct error *err);
+struct connection *connections_own(void);
+/* For a claimed one that is about to have so many descriptors beyond its own, and so counts as
+ * several until its request ends. -EMFILE if that is more than before, and its party has its share.
+ */
+int connections_hold_files(struct connection *connection, unsigned files, struct error *err);
 /* At the start and the end of each request: it is the newest of those that wait. */
 void connections_wait(void);

@@ -75,11 +75,12 @@ static int attach(struct http_link *server, int link_fd, json_t *order, struct e
 /* Returns 0 once the command has finished. */
 static int carry(int link_fd, const struct http_link *server, struct error *err)
 {
-    const struct tunnel_order order = {server->fd,
-                                       {server->in.data, server->in.len, server->used, false},
-                                       link_fd,
-                                       false,
-                                       REMOTE_SILENCE_MS};
+    const struct tunnel_order order = {
+        .stream_fd = server->fd,
+        .early = {server->in.data, server->in.len, server->used, false},
+        .link_fd = link_fd,
+        .silence_ms = REMOTE_SILENCE_MS,
+    };
     AUTO(tunnel_free) struct tunnel *tunnel = NULL;
 
     int r = tunnel_new(&order, &tunnel, err);

@@ -48,6 +48,8 @@ struct line {
 struct tunnel {
     int epoll_fd;
     int silence_ms;
+    int (*may_hold)(void *context, unsigned descriptors, struct error *err);
+    void *context;
     uint32_t own_id, peers_id;    /* the latest of each */
     struct line lines[LINES_MAX]; /* the first is the link */
     struct buffer body;
@@ -100,12 +102,27 @@ static int add_write_end(struct tunnel *tunnel, uint32_t id, int fd, struct erro
     return 0;
 }
 
+static int check_room(const struct tunnel *tunnel, struct error *err)
+{
+    unsigned held = 0;
+
+    if (tunnel->mux.stream_end > STREAMS_MAX)
+        return err_set(err, -EMFILE, "more than %d streams are open", STREAMS_MAX);
+    for (size_t i = 0; i < LINES_MAX; i++)
+        held += tunnel->lines[i].fd >= 0;
+    for (size_t i = 0; i < tunnel->mux.stream_end; i++)
+        held += tunnel->mux.streams[i].fd >= 0;
+    return tunnel->may_hold ? tunnel->may_hold(tunnel->context, held + 1, err) : 0;
+}
+
 static int join(struct tunnel *tunnel, enum kind kind, uint32_t id, int fd, bool is_original,
                 struct error *err)
 {
-    if (tunnel->mux.stream_end > STREAMS_MAX) {
+    int r = check_room(tunnel, err);
+
+    if (r < 0) {
         close(fd);
-        return err_set(err, -EMFILE, "more than %d streams are open", STREAMS_MAX);
+        return r;
     }
     switch (kind) {
     case KIND_PACKETS:
@@ -295,6 +312,8 @@ int tunnel_new(const struct tunnel_order *order, struct tunnel **ret, struct err
     if (!tunnel)
         return err_set(err, -ENOMEM, "out of memory");
     tunnel->silence_ms = order->silence_ms;
+    tunnel->may_hold = order->may_hold;
+    tunnel->context = order->context;
     tunnel->own_id = order->is_server ? SERVERS_BIT : 0;
     tunnel->peers_id = tunnel->own_id ^ SERVERS_BIT;
     for (size_t i = 0; i < LINES_MAX; i++)

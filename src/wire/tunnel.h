@@ -18,6 +18,9 @@ struct tunnel_order {
     int link_fd;         /* the first socket, which must block */
     bool is_server;
     int silence_ms; /* after which the peer counts as gone. Each end speaks six times as often */
+    /* If set, it is asked before each further descriptor, and its failure ends the tunnel. */
+    int (*may_hold)(void *context, unsigned descriptors, struct error *err);
+    void *context;
 };
 
 struct tunnel;
