@@ -137,8 +137,8 @@ static size_t count_machines(struct tether_sandbox *box, int state)
 {
     size_t count = 0;
 
-    EACH_MACHINE(machine, box)
-    count += (int)machine->state == state;
+    EACH_MACHINE (machine, box)
+        count += (int)machine->state == state;
     return count;
 }
 
@@ -158,8 +158,7 @@ static struct tether_machine *find_newest(struct tether_sandbox *box)
 {
     struct tether_machine *newest = NULL;
 
-    EACH_MACHINE(machine, box)
-    {
+    EACH_MACHINE (machine, box) {
         if (machine->state == MACHINE_OPEN && (!newest || machine->opened_ms > newest->opened_ms))
             newest = machine;
     }
@@ -177,8 +176,7 @@ static void watch_newest(struct tether_sandbox *box)
         return;
     if (live_run_watch(&box->attached.live, newest->sandbox.control_fd, &ignored) == 0)
         return;
-    EACH_MACHINE(machine, box)
-    {
+    EACH_MACHINE (machine, box) {
         if (machine->state == MACHINE_OPEN)
             shutdown(machine->sandbox.control_fd, SHUT_WR);
     }
@@ -440,8 +438,8 @@ int tether_on_end(struct monitor_call *call, struct error *err)
     if (!box) /* it went with an earlier connection */
         return 0;
     box->is_ending = true;
-    EACH_MACHINE(machine, box)
-    dismiss(machine);
+    EACH_MACHINE (machine, box)
+        dismiss(machine);
     while (has_machines(box))
         pthread_cond_wait(&tether->changed, &tether->lock);
     finish(box, describe_end(cause));
@@ -575,8 +573,8 @@ void tether_dismiss_all(struct tether *tether)
     for (size_t i = 0; i < TETHER_SANDBOXES_MAX; i++) {
         if (!tether->sandboxes[i])
             continue;
-        EACH_MACHINE(machine, tether->sandboxes[i])
-        dismiss(machine);
+        EACH_MACHINE (machine, tether->sandboxes[i])
+            dismiss(machine);
     }
 }
 
