@@ -65,7 +65,7 @@ static bool begins_with_private_address(const char *name)
         bool ends_part = name[len] == '.' || name[len] == '-';
         if (ends_part && ++parts == 4)
             break;
-        text[len] = ends_part ? '.' : name[len];
+        text[len] = (char)(ends_part ? '.' : name[len]);
     }
     text[len] = '\0';
     return address_parse(text, &address) && address_classify(&address) != ADDRESS_PUBLIC;
