@@ -54,15 +54,15 @@ static bool is_control_route(const char *target)
 }
 
 /* A signed URL does not name its sandbox, and nor does e2b 2.21 after it has connected by id. The
- * signature or the access token then tells which it is. */
+ * signature or the access token then tells which it is. One that has neither must not get the 404
+ * of an unknown route, which the SDKs take to mean that there is no such file or process. */
 static bool is_sandbox_route(const struct http_head *request)
 {
     const char *target = request->text;
 
-    return http_path_is(target, "/files") ||
-           (http_get(request, ACCESS_TOKEN_HEADER) &&
-            (str_starts(target, "/process.Process/") ||
-             str_starts(target, "/filesystem.Filesystem/") || http_path_is(target, "/health")));
+    return http_path_is(target, "/files") || str_starts(target, "/process.Process/") ||
+           str_starts(target, "/filesystem.Filesystem/") ||
+           (http_get(request, ACCESS_TOKEN_HEADER) && http_path_is(target, "/health"));
 }
 
 static int read_headers(const struct http_head *request, struct destination *destination,

@@ -5,6 +5,8 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,7 +22,6 @@ from browser import (
     visit,
 )
 from console_session import console_link
-from e2b import Sandbox
 from harness import PATIENCE, signed, wait_until
 from playwright.sync_api import expect
 from store import Store
@@ -56,6 +57,26 @@ CALL = """async ([url, method, options]) => {
 }"""
 FITS = """[...document.querySelectorAll("html, main, .table")]
     .every((each) => each.scrollWidth <= each.clientWidth)"""
+LAUNCH = """
+import json, sys
+from e2b import Sandbox
+files, command, options = json.load(sys.stdin)
+sandbox = Sandbox.create("base", **options)
+for path, text in files.items():
+    sandbox.files.write(path, text)
+sandbox.commands.run(command, background=True, timeout=0)
+print(sandbox.sandbox_id, sandbox.get_host(8000))
+"""
+
+
+def launch(service, files, command, **options):
+    """Apart, since the SDK's threads stay in the network where it was first used."""
+    order = json.dumps([files, command, options | service.patient])
+    return subprocess.check_output([sys.executable, "-c", LAUNCH], input=order, text=True).split()
+
+
+def state_of(service, sandbox):
+    return service.request("GET", f"/sandboxes/{sandbox}")[1]["state"]
 
 
 @pytest.fixture
@@ -148,14 +169,12 @@ def test_a_sandbox_is_watched_and_managed(start, gvisor, people):
     page = people.sign_in(service.cloche)
     expect(page.get_by_text("No sandbox is running")).to_be_visible()
 
-    sandbox = Sandbox.create("base", metadata={"job": "etl"}, **service.patient)
-    sandbox.files.write("data/in.txt", "kept")
-    sandbox.commands.run("sleep 1000", background=True, timeout=0)
+    sandbox, _ = launch(service, {"data/in.txt": "kept"}, "sleep 1000", metadata={"job": "etl"})
     expect(rows(page)).to_contain_text(re.compile(r"Running.*default.*sleep 1000.*job=etl.*MiB"))
     rows(page).click()
     expect(rows(page, "sleep 1000")).to_contain_text("Running")
     expect(rows(page, "in.txt")).to_contain_text("File in")
-    service.cloche.command("exec", sandbox.sandbox_id, "sh", "-c", "exit 3")
+    service.cloche.command("exec", sandbox, "sh", "-c", "exit 3")
     expect(rows(page, "exit 3")).to_contain_text("Exit 3")
 
     page.get_by_role("link", name="Files").click()
@@ -180,12 +199,12 @@ def test_a_sandbox_is_watched_and_managed(start, gvisor, people):
 
     button(page, "Kill").click()
     button(page, "Cancel").click()
-    assert sandbox.is_running()
+    assert state_of(service, sandbox) == "running"
     confirm(page, "Kill")
     visit(page, "sandboxes")
     expect(rows(page)).to_contain_text([fork])
     button(page, "Ended").click()
-    page.get_by_role("searchbox").fill(sandbox.sandbox_id)
+    page.get_by_role("searchbox").fill(sandbox)
     page.reload()
     expect(rows(page)).to_contain_text(["Killed"])
 
@@ -235,10 +254,9 @@ def test_hostile_text_stays_text(service, people):
     task = Task(service, HOSTILE, tools=TOOLS, allow=[{"host": "api.test", "ask": True}])
     task.read(HOSTILE, f"write to \u0430{HOSTILE}")
     task.call("mail", to=f"\u0430{HOSTILE}", **{HOSTILE: HOSTILE})
-    sandbox = Sandbox.create("base", metadata={HOSTILE: HOSTILE, "cloche_task": task.id})
-    sandbox.files.write(f"{HOSTILE}/{HOSTILE}", "")
     post = f"curl -s -H {shlex.quote('X: ' + MARKUP)} -d {shlex.quote(HOSTILE)} api.test"
-    sandbox.commands.run(f"{post} # {HOSTILE}", background=True, timeout=0)
+    files, metadata = {f"{HOSTILE}/{HOSTILE}": ""}, {HOSTILE: HOSTILE, "cloche_task": task.id}
+    sandbox, _ = launch(service, files, f"{post} # {HOSTILE}", metadata=metadata)
     page = people.sign_in(service.cloche)
 
     def check(place):
@@ -257,7 +275,7 @@ def test_hostile_text_stays_text(service, people):
     rows(page, "gnp").click()
     check(page.get_by_role("navigation", name="Folder"))
     check(rows(page))
-    visit(page, "sandboxes", sandbox.sandbox_id, f"files?path=/none/{HOSTILE[:-4]}")
+    visit(page, "sandboxes", sandbox, f"files?path=/none/{HOSTILE[:-4]}")
     expect(page.get_by_role("alert")).to_contain_text("Could not load the folder")
     expect(page.locator("main img")).to_have_count(0)
 
@@ -298,8 +316,8 @@ def test_buttons_stay_where_they_are_and_values_show_their_origins(service, peop
 
 
 def test_owners_are_apart_and_an_agent_s_session_cannot_approve(service, people):
-    ours = Sandbox.create("base").sandbox_id
-    theirs = Sandbox.create("base", api_key=service.output("key", "create", "other")).sandbox_id
+    ours = service.output("create", "base")
+    theirs, _ = launch(service, {}, "true", api_key=service.output("key", "create", "other"))
     held = Task(service, tools=TOOLS).call("wipe")
     approve = f"/cloche/v1/approvals/{held['approvalID']}/approve"
 
@@ -329,13 +347,10 @@ def test_owners_are_apart_and_an_agent_s_session_cannot_approve(service, people)
 
 
 def test_guest_s_page_gets_no_cookie_and_cannot_act(service, people):
-    sandbox = Sandbox.create("base")
-    sandbox.files.write("site.py", GUEST_SITE)
-    sandbox.commands.run("python3 -I site.py", background=True, timeout=0)
-    host = sandbox.get_host(8000)
+    sandbox, host = launch(service, {"site.py": GUEST_SITE}, "python3 -I site.py")
     wait_until(lambda: service.request("GET", "/", Host=host)[0] == 200, "the guest's site")
     page = people.sign_in(service.cloche)
-    own = f"{origin_of(page)}/sandboxes/{sandbox.sandbox_id}"
+    own = f"{origin_of(page)}/sandboxes/{sandbox}"
 
     guest = page.context.new_page()
     guest.goto(f"http://{host}/")
@@ -344,7 +359,7 @@ def test_guest_s_page_gets_no_cookie_and_cannot_act(service, people):
     assert call(guest, "DELETE", own) == "blocked"
     assert call(guest, "GET", f"{origin_of(page)}/cloche/v1/sandboxes", headers={}) == "blocked"
     call(guest, "POST", f"{own}/pause", mode="no-cors")
-    assert sandbox.get_info().state == "running"
+    assert state_of(service, sandbox) == "running"
     assert call(page, "DELETE", own) == 204
 
 

@@ -1,6 +1,5 @@
 """Every long-lived sandbox has a log, task or no task."""
 
-import json
 import os
 import signal
 import time
@@ -46,6 +45,7 @@ def decisions(service, sandbox):
 
 def test_log_tells_the_whole_life_and_anybody_with_the_key_can_check_it(saving_service):
     service = saving_service
+    tasks = service.output("task", "ls", "--json")
     sandbox = Sandbox.create("base", metadata={"job": "a"}, **service.patient)
     name = sandbox.sandbox_id
     sandbox.set_timeout(500)
@@ -68,7 +68,7 @@ def test_log_tells_the_whole_life_and_anybody_with_the_key_can_check_it(saving_s
         *("paused", "resumed", "killed"),
     ]
     assert (rest[3]["to"], logged(service.home, fork)[0]["from"]) == (fork, {"sandbox": name})
-    assert json.loads(service.output("task", "ls", "--json")) == []
+    assert service.output("task", "ls", "--json") == tasks
 
     with user_at(service, "default") as user:
         remote = user.output("receipt", name)
