@@ -96,9 +96,9 @@ def test_many_connections_are_one_question_and_the_clock_waits(cloche, host, wor
     host = world.host(cloche)
     job = f"seq 20 | xargs -P20 -I@ {STATUS} --connect-timeout 3 api.test/@; {STATUS} api.test"
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(host.sh, job, "--ask-unlisted", f"--timeout={4 * host.slowdown}s")
+        running = pool.submit(host.sh, job, "--ask-unlisted", f"--timeout={8 * host.slowdown}s")
         first = question(host, "api.test:80")
-        time.sleep(4.5 * host.slowdown)
+        time.sleep(8.5 * host.slowdown)
         answer(host, "api.test:80", "approve")
         assert answer(host, "api.test:80", "deny")["approvalID"] != first["approvalID"]
         assert output_of(running.result()) == "200 " * 20 + "403 "

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -36,9 +37,21 @@ def alone(container, monkeypatch):
         yield lambda *flags: Service(container, home, monkeypatch, flags, lambda call: call())
 
 
+def has_waited(entry):
+    began, written = (
+        datetime.fromisoformat(entry.get(k, entry["time"])) for k in ("first", "time")
+    )
+    return (written - began).total_seconds() > 0.79
+
+
 def decisions(service, sandbox):
+    """Without the entry that a connection gets of its own if its request takes 0.8 s to come."""
+    entries = logged(service.home, sandbox, "network")
+    read = {entry["target"] for entry in entries if "request" in entry}
     counts = Counter()
-    for entry in logged(service.home, sandbox, "network"):
+    for entry in entries:
+        if entry["target"] in read and "request" not in entry and has_waited(entry):
+            continue
         counts[entry["verdict"], entry["target"], entry.get("request")] += entry.get("count", 1)
     return counts
 

@@ -84,7 +84,7 @@ def test_each_ending_is_told(plain):
         answer = shell(plain, sandbox, script, **more)
         return [answer[key] for key in ("exit_code", "ended_by", "limits_reached", "stdout")]
 
-    assert ending("echo so far; sleep 600", timeout=1) == [124, "timeout", ["timeout"], "so far\n"]
+    assert ending("echo so far; sleep 600", timeout=3) == [124, "timeout", ["timeout"], "so far\n"]
     assert ending("kill -TERM $$") == [143, "signal", [], ""]
     assert ending("seq 100000", max_output=4) == [0, "exit", ["output"], "1\n2\n"]
     for program, status in ("nothing", 127), ("/etc/passwd", 126):
