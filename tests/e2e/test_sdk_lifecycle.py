@@ -83,12 +83,13 @@ def test_metrics(service):
     sandbox = Sandbox.create(**service.patient)
     sandbox.files.write("large", bytes(5_000_000))
     sandbox.commands.run("while :; do :; done", background=True)
-    sample = wait_until(
-        lambda: next((s for s in sandbox.get_metrics() if s.cpu_used_pct > 10), None),
-        "a busy sample",
-    )
+
+    def busy_with_the_whole_file():
+        return [s for s in sandbox.get_metrics() if s.cpu_used_pct > 10 and s.disk_used >= 5e6]
+
+    sample, *_ = wait_until(busy_with_the_whole_file, "a busy sample")
     assert (sample.cpu_count, sample.mem_total, sample.disk_total) == (1, 2**30, 10 * 2**30)
-    assert sample.disk_used >= 5_000_000 and sample.mem_used > 0
+    assert sample.mem_used > 0
     assert sandbox.get_metrics(end=datetime(2020, 1, 1, tzinfo=UTC)) == []
 
 
