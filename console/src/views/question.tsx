@@ -16,6 +16,7 @@ import { Icon, type IconName } from "../ui/icon";
 import { Badge, Button, Fact, Notice, Relative, type Tone } from "../ui/parts";
 import { ExactText, Text, TextBlock } from "../ui/text";
 import { toastFailure } from "../ui/toasts";
+import { TaskFact } from "./sandbox-parts";
 
 interface Answer {
   label: string;
@@ -156,13 +157,7 @@ function Context({ approval }: { approval: Approval }) {
           </a>
         </Fact>
       )}
-      {taskID && (
-        <Fact name="Task">
-          <a class="mono" href={href(["tasks", taskID])}>
-            {taskID}
-          </a>
-        </Fact>
-      )}
+      {taskID && <TaskFact id={taskID} />}
       <Fact name="Owner">
         <Text>{owner || "the operator"}</Text>
       </Fact>

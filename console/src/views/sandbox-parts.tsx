@@ -1,7 +1,8 @@
-/** What the list and a sandbox's own page both show. */
+/** What several pages show of a sandbox. */
 import type { Resources, Sandbox } from "../data/types";
 import * as format from "../format";
-import { Badge, Meter, type Tone } from "../ui/parts";
+import { href } from "../router";
+import { Badge, Fact, Meter, type Tone } from "../ui/parts";
 import { Text } from "../ui/text";
 
 export const MEASURES = [
@@ -64,4 +65,14 @@ export function originOf({ template, isolation, kind }: Sandbox): string {
   return [template, isolation, { sandbox: "", mcp: "MCP", run: "run" }[kind]]
     .filter(Boolean)
     .join(" · ");
+}
+
+export function TaskFact({ id }: { id: string }) {
+  return (
+    <Fact name="Task">
+      <a class="mono" href={href(["tasks", id])}>
+        {id}
+      </a>
+    </Fact>
+  );
 }

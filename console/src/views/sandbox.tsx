@@ -16,7 +16,7 @@ import { Charts } from "./charts";
 import { Files } from "./files";
 import { Network } from "./network";
 import { Policy } from "./policy";
-import { describeCause, MEASURES, metadataOf, originOf, State } from "./sandbox-parts";
+import { describeCause, MEASURES, metadataOf, originOf, State, TaskFact } from "./sandbox-parts";
 import { TaskPage } from "./task";
 import { Terminal } from "./terminal";
 import { Timeline } from "./timeline";
@@ -66,13 +66,7 @@ function Work({ sandbox }: { sandbox: Sandbox }) {
   const metadata = metadataOf(sandbox);
   return (
     <dl class="facts in-a-line">
-      {taskID && (
-        <Fact name="Task">
-          <a class="mono" href={href(["tasks", taskID])}>
-            {taskID}
-          </a>
-        </Fact>
-      )}
+      {taskID && <TaskFact id={taskID} />}
       {metadata.length > 0 && (
         <Fact name="Metadata">
           <Text>{metadata.join(" · ")}</Text>
