@@ -2,6 +2,7 @@
 
 #include "api/console_address.h"
 #include "api/fields.h"
+#include "api/query.h"
 #include "api/tokens.h"
 #include "api/views.h"
 #include "base/clock.h"
@@ -90,7 +91,7 @@ static json_t *view_entry(const json_t *entry)
 
 int file_routes_list(struct client *client, struct error *err)
 {
-    AUTO_FREE char *given = http_query(client->link.reader.head.text, "path");
+    AUTO_FREE char *given = query_text(client, "path");
     json_auto_t *answer = NULL;
     AUTO_RECORD(record);
     char path[PATH_MAX];

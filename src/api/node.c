@@ -1,5 +1,6 @@
 #include "api/node.h"
 
+#include "api/query.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "client/server_link.h"
@@ -228,7 +229,7 @@ static int locate_unknown(const char *id, const char **ret_where, json_t *addres
 static int look_in_store(const struct client *client, struct hold *hold, const char **ret_where,
                          json_t *addresses, struct error *err)
 {
-    AUTO_FREE char *take = http_query(client->link.reader.head.text, "take");
+    AUTO_FREE char *take = query_text(client, "take");
     char holder[NODE_NAME_DIGITS + 1] = "";
 
     int r = remote_records_find(client->id, &hold->record, holder, err);

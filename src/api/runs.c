@@ -5,6 +5,7 @@
 
 #include "api/long_answer.h"
 #include "api/posted_run.h"
+#include "api/query.h"
 #include "audit/recorder.h"
 #include "base/units.h"
 #include "client/command_entries.h"
@@ -273,7 +274,7 @@ static void answer_client(struct client *client, struct job *job, const struct e
 static int read_request(struct client *client, struct attached *attached, struct long_body *body,
                         struct error *err)
 {
-    AUTO_FREE char *task = http_query(client->link.reader.head.text, "task");
+    AUTO_FREE char *task = query_text(client, "task");
 
     int r = attached_admit(attached, client, err);
     if (r < 0)

@@ -2,6 +2,7 @@
 
 #include "api/fields.h"
 #include "api/lists.h"
+#include "api/query.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "policy/secret.h"
@@ -19,7 +20,7 @@
 /* The operator can name any owner. */
 static int choose_owner(struct client *client, struct error *err)
 {
-    AUTO_FREE char *owner = http_query(client->link.reader.head.text, "owner");
+    AUTO_FREE char *owner = query_text(client, "owner");
 
     if (!owner)
         return 0;
@@ -267,7 +268,7 @@ int secrets_delete(struct client *client, struct error *err)
 
 int secrets_get(struct client *client, struct error *err)
 {
-    AUTO_FREE char *wanted = http_query(client->link.reader.head.text, "includePlaceholder");
+    AUTO_FREE char *wanted = query_text(client, "includePlaceholder");
     AUTO_STORED_SECRET(secret);
 
     if (wanted && !str_equal(wanted, "true") && !str_equal(wanted, "false"))
@@ -302,7 +303,7 @@ static int send_page(struct client *client, const json_t *docs, size_t limit, st
 
 int secrets_list(struct client *client, struct error *err)
 {
-    AUTO_FREE char *token = http_query(client->link.reader.head.text, "nextToken");
+    AUTO_FREE char *token = query_text(client, "nextToken");
     json_auto_t *docs = NULL;
     uint64_t limit = 0;
 

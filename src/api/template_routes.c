@@ -2,6 +2,7 @@
 
 #include "api/fields.h"
 #include "api/lists.h"
+#include "api/query.h"
 #include "api/template_views.h"
 #include "base/clock.h"
 #include "state/db.h"
@@ -53,7 +54,7 @@ static int append_if_own(const struct client *client, const char *name, json_t *
 /* In the order of their names, so that only those on the page need be read. */
 static int list(struct client *client, uint64_t limit, struct error *err)
 {
-    AUTO_FREE char *after = http_query(client->link.reader.head.text, "nextToken");
+    AUTO_FREE char *after = query_text(client, "nextToken");
     json_auto_t *names = json_array();
     json_auto_t *views = json_array();
     struct next_header next = {""};

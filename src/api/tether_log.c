@@ -135,13 +135,6 @@ int tether_log_add_labels(struct tether_sandbox *box, unsigned *labels, struct e
     return 0;
 }
 
-static bool is_among(const char *word, const char *const *words)
-{
-    while (*words && !str_equal(word, *words))
-        words++;
-    return *words != NULL;
-}
-
 /* Returns what may go into the log, or NULL. No client can speak for the server, the keeper or an
  * approver, or for another sandbox. */
 static json_t *vet(const char *event, const char *text)
@@ -157,10 +150,10 @@ static json_t *vet(const char *event, const char *text)
                               : NULL;
     const char *change = json_get_text(fields, "change", "");
 
-    if (str_equal(event, "lifecycle") && is_among(change, changes))
+    if (str_equal(event, "lifecycle") && str_is_among(change, changes))
         return json_pack("{s:s, s:s*, s:b}", "change", change, "snapshot",
                          json_get_text(fields, "snapshot", NULL), "reported", true);
-    if (!is_among(event, events) || !json_is_object(fields))
+    if (!str_is_among(event, events) || !json_is_object(fields))
         return NULL;
     for (size_t i = 0; i < ARRAY_LEN(reserved); i++)
         json_object_del(fields, reserved[i]);

@@ -1,5 +1,6 @@
 #include "api/uploads.h"
 
+#include "api/query.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/io.h"
@@ -116,7 +117,7 @@ static json_t *take_offer(const char *token)
 
 int uploads_receive(struct client *client, struct error *err)
 {
-    AUTO_FREE char *token = http_query(client->link.reader.head.text, "token");
+    AUTO_FREE char *token = query_text(client, "token");
     uint64_t room = UPLOAD_MAX_BYTES;
     json_auto_t *offer = take_offer(token ?: "");
     const char *name = json_get_text(offer, "name", "");

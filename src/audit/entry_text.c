@@ -43,16 +43,8 @@ static const char *const phrases[][2] = {
     {"failure", "failed: {'error}"},
 };
 
-static bool is_among(const json_t *entry, const char *key, const char *const *values)
-{
-    for (; *values; values++) {
-        if (str_equal(json_get_text(entry, key, ""), *values))
-            return true;
-    }
-    return false;
-}
-
-#define IS_AMONG(entry, key, ...) is_among(entry, key, (const char *const[]){__VA_ARGS__, NULL})
+#define IS_AMONG(entry, key, ...) \
+    str_is_among(json_get_text(entry, key, ""), (const char *const[]){__VA_ARGS__, NULL})
 
 enum entry_level entry_level(const json_t *entry)
 {

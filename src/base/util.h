@@ -71,6 +71,14 @@ static inline bool str_equal(const char *a, const char *b)
     return strcmp(a, b) == 0;
 }
 
+/* `words` ends with NULL. */
+static inline bool str_is_among(const char *word, const char *const *words)
+{
+    while (*words && !str_equal(word, *words))
+        words++;
+    return *words != NULL;
+}
+
 static inline bool str_starts(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;
