@@ -64,6 +64,7 @@ def test_schemathesis_finds_the_server_true_to_it(serve, container, world):
         *("--max-redirects=0", "--continue-on-failure", "--warnings=off", "--no-color"),
         "--phases=examples,fuzzing" + (",coverage" if EVERYTHING else ""),
         f"--max-examples={10 if EVERYTHING else 5}",
+        f"--request-timeout={PATIENCE}",  # a run of code may first have to warm up an interpreter
         # No schema can say which hosts, names and sizes are valid. The other two need its own keys.
         "--exclude-checks=positive_data_acceptance,ignored_auth,object_level_authorization",
         *(f"--exclude-operation-id={name}" for name in ENDLESS),
