@@ -63,8 +63,12 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
-    """The slow go first, so that no worker is left alone with one at the end."""
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    """Most tests spend half their time waiting, and so go well beside the emulated host. The slow
+    need whole cores, so they come late, but not so late that one is left running alone."""
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    rest = [item for item in items if not item.get_closest_marker("slow")]
+    place = len(rest) * 2 // 3
+    items[:] = rest[:place] + slow + rest[place:]
 
 
 def pytest_terminal_summary(terminalreporter):
