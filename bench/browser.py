@@ -11,6 +11,7 @@ import sessions
 from e2b import Sandbox
 from playwright.sync_api import Page, sync_playwright
 from product import Cloche
+from setting import Bench
 from timing import Summary, summarise
 
 FEW, MANY = 5, 500
@@ -74,3 +75,13 @@ def measure(cloche: Cloche, rounds: int) -> dict[str, Summary]:
         turns = range(rounds, 2 * rounds)
         times["timeline"] = summarise([event_ms(page, newest, turn) for turn in turns])
     return times
+
+
+def report(bench: Bench) -> None:
+    times = measure(bench.pooled, max(5, bench.rounds // 5))
+    name = f"the console's list of {MANY} sandboxes"
+    bench.results.add_latency(name, times["many"], f"of {FEW}", times["few"], 5)
+    second = Summary(1000, 1000, 1)
+    for view in "list", "timeline":
+        name = f"a command, until the console's {view} shows it"
+        bench.results.add_latency(name, times[view], "a second", second, 1)

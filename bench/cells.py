@@ -7,6 +7,7 @@ from functools import partial
 from e2b_code_interpreter import Sandbox
 from product import Cloche
 from sessions import Step, in_turn, serving
+from setting import Bench
 from timing import Summary, timed
 
 LINE_COUNT = 10_000
@@ -82,3 +83,12 @@ def output(cloche: Cloche, rounds: int) -> dict[str, Summary]:
             "40 MB": partial(result, sandbox, 40),
         }
         return in_turn(steps, rounds, 0.1)
+
+
+def report(bench: Bench) -> None:
+    times = output(bench.pooled, max(3, bench.rounds // 5))
+    bench.results.add_latency(
+        "gvisor, a result of 40 MB", times["40 MB"], "4 MB", times["4 MB"], 12
+    )
+    name = f"gvisor, {LINE_COUNT:,} printed lines in a cell"
+    bench.results.add_latency(name, times["cell"], "as a command", times["command"], 1.5)

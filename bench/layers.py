@@ -12,7 +12,9 @@ from typing import Any
 
 from e2b import Sandbox, Template
 from product import Cloche
+from results import Footprint
 from sessions import Step, in_turn, serving
+from setting import Bench
 from timing import Summary, timed
 
 MB = 1_000_000
@@ -96,3 +98,18 @@ def rebuilds(cloche: Cloche, scratch: Path, rounds: int) -> dict[str, Summary]:
             "SDK's create": partial(create, "by-sdk"),
         }
         return in_turn(cases, rounds, REST_SECONDS)
+
+
+def report(bench: Bench) -> None:
+    count, rounds = 5 * bench.rounds, max(5, bench.rounds // 3)
+    times, each_mib = crowd(bench.pooled, bench.scratch, count, rounds)
+    name = f"gvisor, SDK create among {count} templates"
+    bench.results.add_latency(name, times["many"], "with one", times["one"], 1.2)
+    name = f"disk for each of {count} templates that add 1 MB to base"
+    bench.results.memory.append(Footprint(name, round(each_mib, 2), 1.9))  # which is 2 MB
+
+    times = rebuilds(bench.pooled.twin(bench.scratch), bench.scratch, rounds)
+    for way in "command", "SDK":
+        rebuild, create = times[f"{way}'s build"], times[f"{way}'s create"]
+        name = f"gvisor, a rebuild with nothing changed, by the {way}"
+        bench.results.add_latency(name, rebuild, "a create from it", create, 2)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from product import Cloche, host_used_mib
 from results import Cost, Growth
+from setting import Bench
 from timing import Case, Summary, run_once, summarise
 
 REPEATS = 3
@@ -102,3 +103,7 @@ def growth(cloche: Cloche) -> list[Growth]:
         Growth("One file of 40 MiB", *(copy_through(cloche, 1, n << 20) for n in (40, 400))),
         Growth("30 live sandboxes", *(keep_alive(cloche, n) for n in (30, 300))),
     ]
+
+
+def report(bench: Bench) -> None:
+    bench.results.growth = growth(bench.pooled)

@@ -10,6 +10,7 @@ from pathlib import Path
 from e2b import Sandbox
 from product import Cloche
 from sessions import serving
+from setting import Bench
 from timing import Case, Summary, interleave
 
 CURL = ["curl", "--silent", "--fail", "--output", os.devnull, "--header", "Expect:"]
@@ -60,3 +61,17 @@ def transfers(logged: Cloche, unlogged: Cloche, scratch: Path, rounds: int) -> d
             times |= interleave(cases, rounds, lambda: None)
     source.unlink()
     return times
+
+
+def report(bench: Bench) -> None:
+    for tier in "container", "gvisor":
+        times = commands(bench.pooled, bench.alone, tier, 3 * bench.rounds)
+        name = f"{tier}, an SDK command with a log"
+        bench.results.add_latency(name, times["with"], "without", times["without"], 1.1)
+    rounds = max(3, bench.rounds // 20)
+    times = transfers(bench.pooled, bench.alone, bench.scratch, rounds)
+    for way in "up", "down":
+        name = f"container, 1 GiB {way} with a log"
+        bench.results.add_latency(
+            name, times[f"{way} with"], "without", times[f"{way} without"], None
+        )

@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from product import Cloche
+from results import Footprint
+from setting import Bench
 from timing import Summary, summarise
 
 NAME = "bench.test"
@@ -178,3 +180,27 @@ def growth_mib(cloche: Cloche) -> float:
         if client.returncode != 0:
             raise RuntimeError("the slow download failed")
     return max(sizes) - sizes[len(sizes) // 10]
+
+
+def report(bench: Bench) -> None:
+    rounds = max(3, bench.rounds // 10)
+    times = bulk(bench.alone, rounds)
+    bench.results.add_latency(
+        "container, 1 GiB download", times["proxied"], "direct", times["direct"], 2
+    )
+    name = "container, HTTPS request on a new connection"
+    times = requests(bench.alone, bench.scratch, rounds, Requests())
+    bench.results.add_latency(name, times["proxied"], "direct", times["direct"], 2)
+    name += ", with a secret"
+    bench.results.add_latency(name, times["secret"], "direct", times["direct"], 4)
+    for case, kind in (
+        ("X25519 only", Requests(only_x25519=True)),
+        ("X25519 only, full handshakes", Requests(only_x25519=True, resumes=False)),
+    ):
+        times = requests(bench.alone, bench.scratch, rounds, kind)
+        bench.results.add_latency(f"{name}, {case}", times["secret"], "direct", times["direct"], 4)
+    times = requests(bench.alone, bench.scratch, rounds, Requests(kept=True))
+    name = "container, 1,000 HTTPS requests on an open connection, with a secret"
+    bench.results.add_latency(name, times["secret"], "without one", times["proxied"], 1.3)
+    growth = round(growth_mib(bench.alone), 1)
+    bench.results.memory.append(Footprint("growth over 2 GiB to a slow reader", growth, 2))

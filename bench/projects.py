@@ -10,6 +10,7 @@ from pathlib import Path
 
 from product import QUIET_SECONDS, Cloche
 from sessions import in_turn
+from setting import Bench
 from timing import Summary, timed
 
 FILE_COUNT = 15_000
@@ -88,3 +89,9 @@ def calls(cloche: Cloche, scratch: Path, rounds: int) -> dict[str, dict[str, Sum
             )
             for name, step in steps.items()
         }
+
+
+def report(bench: Bench) -> None:
+    for call, times in calls(bench.alone, bench.scratch, bench.rounds).items():
+        name = f"gvisor, MCP's {call} among {FILE_COUNT:,} files"
+        bench.results.add_latency(name, times["large"], "in an empty project", times["empty"], 2)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from product import Cloche
 from sessions import in_turn, serving
+from setting import Bench
 from timing import Summary, timed
 
 MEBIBYTES = 2048
@@ -43,3 +44,12 @@ def pauses(cloche: Cloche, tier: str, scratch: Path, rounds: int) -> dict[str, S
     steps = {"full": lambda: pause(WRITE), "baseline": lambda: pause("pass") + copy()}
     with serving(cloche, tier, "base"):
         return in_turn(steps, rounds, 1)
+
+
+def report(bench: Bench) -> None:
+    for tier in "gvisor", "microvm":
+        times = pauses(bench.pooled, tier, bench.scratch, max(3, bench.rounds // 20))
+        baseline = "an empty pause and a synced copy"
+        bench.results.add_latency(
+            f"{tier}, a pause with 2 GiB on disk", times["full"], baseline, times["baseline"], 2
+        )

@@ -13,6 +13,8 @@ from pathlib import Path
 import baselines
 from e2b_code_interpreter import Sandbox
 from product import Cloche
+from results import Footprint
+from setting import Bench
 from timing import Summary, run_once, summarise, timed
 
 IDLE_COUNT = 300
@@ -148,3 +150,34 @@ def crowd(cloche: Cloche, rounds: int) -> dict[str, Summary]:
         for sandbox in idle:
             sandbox.commands.run("true")
         return times
+
+
+def report(bench: Bench) -> None:
+    rounds = max(3, bench.rounds // 4)
+    times = starts_and_commands(bench.pooled, bench.runsc, bench.scratch, rounds)
+    bench.results.add_latency(
+        "gvisor, SDK create and first command", times["create"], "runsc run", times["run"], 0.3
+    )
+    bench.results.add_latency(
+        "gvisor, a command over HTTP", times["command"], "runsc exec", times["exec"], 0.4
+    )
+    times = cells(bench.pooled, bench.rounds)
+    bench.results.add_latency(
+        'gvisor, run_code("1+1")', times["cell"], "/healthz", times["healthz"], 3
+    )
+    times, growth = transfers(bench.pooled, bench.scratch, max(3, rounds // 5))
+    for way in "up", "down":
+        bench.results.add_latency(
+            f"container, 1 GiB {way}", times[way], "cat through a pipe", times["cat"], 3.33
+        )
+    bench.results.memory.append(
+        Footprint("growth of the API over those transfers", round(growth, 1), 2)
+    )
+    times = crowd(bench.pooled, rounds)
+    bench.results.add_latency(
+        f"gvisor, SDK create beside {IDLE_COUNT} idle",
+        times["crowded"],
+        "beside none",
+        times["alone"],
+        1.5,
+    )

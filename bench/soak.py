@@ -13,6 +13,7 @@ from pathlib import Path
 
 from product import Cloche
 from results import Soak
+from setting import Bench
 
 AT_ONCE = 16
 HOSTILE_EVERY = 20
@@ -86,3 +87,8 @@ def soak(cloche: Cloche, tier: str, runs: int) -> Soak:
     kib, descriptors = ((samples[0][i], samples[1][i]) for i in (0, 1))
     hostile = len(range(0, runs, HOSTILE_EVERY))
     return Soak(tier, runs, hostile, wrong, seconds, kib, descriptors, len(traces() - before))
+
+
+def report(bench: Bench) -> None:
+    for tier, runs in ("container", 100), ("gvisor", 20), ("microvm", 2):
+        bench.results.soak.append(soak(bench.pooled, tier, runs * bench.rounds))
