@@ -22,6 +22,7 @@ import load
 import logging_cost
 import microvm
 import network
+import pools
 import projects
 import releases
 import runs
@@ -36,6 +37,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "container_true": runs.container_true,
     "gvisor_true": runs.gvisor_true,
     "gvisor_csv": runs.gvisor_csv,
+    "pools": pools.report,
     "microvm_emulated": microvm.microvm_emulated,
     "microvm_kvm": microvm.microvm_kvm,
     "egress": network.report,

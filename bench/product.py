@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from timing import Case
 
@@ -45,24 +46,30 @@ class Cloche:
         argv = [str(self.program), "run", "--isolation", tier, *args]
         return Case(name, lambda: argv, self.env)
 
+    def status(self) -> Any:
+        """None until there is a server."""
+        argv = [str(self.program), "status", "--json"]
+        done = subprocess.run(argv, env=self.env, capture_output=True, check=False)
+        return json.loads(done.stdout) if done.returncode == 0 else None
+
+    def pools_are_full(self, *, and_none_in_use: bool = False) -> bool:
+        status = self.status()
+        if not status or (and_none_in_use and status["sandboxes"] > 0):
+            return False
+        return all(pool["ready"] == pool["size"] for pool in status["pools"])
+
     def settle(self) -> None:
         """Waits until the server's pools are full and it has nothing else to do."""
         deadline = time.monotonic() + 600
         while time.monotonic() < deadline:
-            argv = [str(self.program), "status", "--json"]
-            done = subprocess.run(argv, env=self.env, capture_output=True, check=False)
-            status = json.loads(done.stdout) if done.returncode == 0 else None
+            is_settled = self.pools_are_full(and_none_in_use=True)
             time.sleep(QUIET_SECONDS)
-            if (
-                status
-                and status["sandboxes"] == 0
-                and all(pool["ready"] == pool["size"] for pool in status["pools"])
-            ):
+            if is_settled:
                 return
         raise RuntimeError("the pool did not fill")
 
     @contextmanager
-    def serve(self, tier: str, template: str, size: int, *flags: str) -> Iterator[int]:
+    def serve(self, tier: str, template: str, size: int | str, *flags: str) -> Iterator[int]:
         """Gives the server's process id."""
         argv = [str(self.program), "serve", f"--isolation={tier}", f"--pool={template}={size}"]
         with subprocess.Popen([*argv, *flags], env=self.env, stderr=subprocess.DEVNULL) as server:

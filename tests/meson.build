@@ -1,7 +1,7 @@
 cmocka = dependency('cmocka')
 
 units = {}
-foreach name : ['artifacts', 'buffer', 'calls', 'dockerfile', 'git', 'grants', 'http', 'log', 'log_budget', 'masking', 'mux', 'network', 'policy', 'record', 'relay_link', 'tag_table', 'text', 'units']
+foreach name : ['artifacts', 'buffer', 'calls', 'demand', 'dockerfile', 'git', 'grants', 'http', 'log', 'log_budget', 'masking', 'mux', 'network', 'policy', 'record', 'relay_link', 'tag_table', 'text', 'units']
   units += {name: host_dep}
 endforeach
 

@@ -12,7 +12,7 @@
 
 #include <ctype.h>
 
-#define DEFAULT_POOL_SIZE 2
+#define DEFAULT_POOL "2..8"
 #define DEFAULT_MAX_SANDBOXES 500
 #define DEFAULT_MIN_FREE_BYTES (512 * MIB)
 
@@ -58,7 +58,8 @@ static const struct usage usage = {
         [OPT_ISOLATION] = {"--isolation", "TIER",
                            "For pools and the API: auto (default), microvm, gvisor or container"},
         [OPT_POOL] = {"--pool", "TEMPLATE=N",
-                      "Keep N ready; repeatable (default: 2 of every template)"},
+                      "Keep N ready, or MIN..MAX by demand; repeatable (default " DEFAULT_POOL
+                      " of each)"},
         [OPT_CEILING] = {"--policy", "FILE",
                          "A ceiling on every network policy; its secrets are defaults"},
         [OPT_LISTEN] = {"--listen", "ADDR:PORT",
@@ -105,7 +106,7 @@ static const struct usage usage = {
         [OPT_MAX_DISK] = {"--max-disk", "SIZE", "The same"},
         {0},
     },
-    "Example:\n  cloche serve --listen 127.0.0.1:7070 --pool python=4 --pool base=8\n",
+    "Example:\n  cloche serve --listen 127.0.0.1:7070 --pool python=4 --pool base=2..32\n",
 };
 
 struct serve_options {
@@ -298,13 +299,17 @@ static int read_options(struct serve_options *options, struct args *args, struct
 }
 
 static int choose_and_add(struct pools *pools, const char *isolation, const char *template,
-                          uint64_t size, struct error *err)
+                          const char *size, struct error *err)
 {
     struct choice choice;
+    struct demand demand;
 
-    int r = choose_tier(pools->home, isolation, template, &choice, err);
+    int r = demand_parse(size, &demand, err);
+    if (r < 0)
+        return r;
+    r = choose_tier(pools->home, isolation, template, &choice, err);
     if (r == 0)
-        r = pools_add(pools, choice.tier, template, size, err);
+        r = pools_add(pools, choice.tier, template, &demand, err);
     if (r == 0 && *choice.notice.text)
         say("pool %s: %s", template, choice.notice.text);
     return r;
@@ -313,14 +318,13 @@ static int choose_and_add(struct pools *pools, const char *isolation, const char
 static int add_pool(struct pools *pools, const char *isolation, const char *text, struct error *err)
 {
     const char *equals = strchr(text, '=');
-    uint64_t size = 0;
 
     if (!equals)
         return err_set(err, -EINVAL, "--pool: write TEMPLATE=N, such as python=4, not '%s'", text);
     AUTO_FREE char *template = strndup(text, (size_t)(equals - text));
-    int r = template ? parse_count(equals + 1, &size, err) : err_set(err, -ENOMEM, "out of memory");
-    if (r == 0)
-        r = choose_and_add(pools, isolation, template, size, err);
+    if (!template)
+        return err_set(err, -ENOMEM, "out of memory");
+    int r = choose_and_add(pools, isolation, template, equals + 1, err);
     return r < 0 ? err_wrap(err, r, "--pool") : 0;
 }
 
@@ -362,7 +366,7 @@ static int add_default_pools(struct pools *pools, const char *isolation, struct 
         const char *name = json_string_value(json_array_get(names, i));
         if (are_many && !template_is_our_own(name))
             continue;
-        r = choose_and_add(pools, isolation, name, DEFAULT_POOL_SIZE, err);
+        r = choose_and_add(pools, isolation, name, DEFAULT_POOL, err);
         if (r < 0)
             return r;
     }
@@ -485,6 +489,7 @@ int command_serve(struct args *args, struct error *err)
         return r;
     pools->home = &home;
     pools->bounds = options.bounds;
+    pools->min_free_bytes = options.min_free_bytes;
     pools->ceiling = ceiling ?: "";
 
     r = home_open(&home, err);

@@ -20,10 +20,15 @@ static void print_status(const json_t *status)
     printf("%-16s %-10s %s\n", "TEMPLATE", "ISOLATION", "READY");
     for (size_t i = 0; i < json_array_size(pools); i++) {
         const char *template, *isolation;
-        int ready, size;
-        if (json_unpack(json_array_get(pools, i), "{s:s, s:s, s:i, s:i}", "template", &template,
-                        "isolation", &isolation, "ready", &ready, "size", &size) == 0)
-            timeline_print("%-16s %-10s %d of %d", template, isolation, ready, size);
+        char range[64] = "";
+        int ready, size, floor = 0, ceiling = 0;
+        if (json_unpack(json_array_get(pools, i), "{s:s, s:s, s:i, s:i, s?i, s?i}", "template",
+                        &template, "isolation", &isolation, "ready", &ready, "size", &size, "floor",
+                        &floor, "ceiling", &ceiling) < 0)
+            continue;
+        if (floor < ceiling)
+            snprintf(range, sizeof(range), " (%d to %d, by demand)", floor, ceiling);
+        timeline_print("%-16s %-10s %d of %d%s", template, isolation, ready, size, range);
     }
     printf("\nSandboxes in use: %lld\n", json_integer_value(json_object_get(status, "sandboxes")));
 }

@@ -15,8 +15,10 @@
 /* Generous: a warm-up in the background of a busy or emulated host is slow, but it is not stuck. */
 #define WARM_UP_TIMEOUT_MS (UINT64_C(10) * 60 * 1000)
 #define BOOT_TIMEOUT_MS (UINT64_C(2) * 60 * 1000) /* until the agent's first word */
-/* A busy host has no idle time. After this long, work in the background gets its fair share. */
-#define BACKGROUND_MS 1000
+/* A busy host has no idle time. So a start stays in the background only while it gets this much of
+ * a CPU in each period, and a teardown for one period. Then they get their fair share. */
+#define BACKGROUND_MS UINT64_C(60)
+#define BACKGROUND_LEAST_US (BACKGROUND_MS * 1000 / 3)
 #define WARM_UP_MEMORY_BYTES (4 * GIB)
 
 int machine_on_request(void *context, enum relay_request type, struct cursor *body,
@@ -132,10 +134,27 @@ static int ask_to_drop_streams(struct machine *machine, struct error *err)
     return machine_ask(machine, MSG_PARK, &body, err);
 }
 
+static void enter_foreground(struct machine *machine)
+{
+    cgroup_set_background(&machine->cgroup, false);
+    machine->background.check_at_ms = NO_DEADLINE;
+}
+
+static void check_for_starving(struct machine *machine)
+{
+    if (clock_ms() < machine->background.check_at_ms)
+        return;
+    uint64_t cpu_us = cgroup_cpu_us(&machine->cgroup);
+    machine->background.check_at_ms = clock_ms() + BACKGROUND_MS;
+    if (cpu_us < machine->background.cpu_us + BACKGROUND_LEAST_US)
+        enter_foreground(machine);
+    machine->background.cpu_us = cpu_us;
+}
+
 static int await_answers(struct machine *machine, int control_fd, struct error *err)
 {
     struct pollfd control = {.fd = control_fd, .events = POLLIN | POLLRDHUP};
-    uint64_t began = clock_ms(), hurry_at = began + BACKGROUND_MS;
+    uint64_t began = clock_ms();
 
     while (machine->answers_due > 0) {
         bool may_be_slow = machine->has_answered || *machine->order->saved;
@@ -143,14 +162,15 @@ static int await_answers(struct machine *machine, int control_fd, struct error *
         if (clock_ms() >= began + allowed)
             return err_set(err, -ETIMEDOUT, "the guest did not answer within %s",
                            format_duration(allowed).text);
-        int r = relay_link_poll(&machine->link, &control, 1, MIN(hurry_at, began + allowed), err);
+        check_for_starving(machine);
+        int r = relay_link_poll(&machine->link, &control, 1,
+                                MIN(machine->background.check_at_ms, began + allowed), err);
         if (r < 0)
             return machine_explain(machine, r, err);
         if (control.revents & ~POLLIN)
             return err_set(err, -ECANCELED, "nobody wants the sandbox any more");
-        if (control.revents || clock_ms() >= hurry_at) {
-            cgroup_set_background(&machine->cgroup, false);
-            hurry_at = NO_DEADLINE;
+        if (control.revents) {
+            enter_foreground(machine);
             control.events = POLLRDHUP; /* the packet stays where it is, for the keeper's loop */
         }
     }
@@ -220,6 +240,7 @@ static int launch(struct machine *machine, enum machine_origin origin, struct er
     bool background = order->background && (origin == MACHINE_BOOT || origin == MACHINE_RESTORE);
     uint32_t claim;
 
+    machine->background.check_at_ms = background ? clock_ms() + BACKGROUND_MS : NO_DEADLINE;
     if (background)
         cgroup_set_background(&machine->cgroup, true);
     int r = start_processes(machine, origin, err);
@@ -364,7 +385,7 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
 {
     const struct launch *launch = &machine->launch;
 
-    cgroup_set_background(&machine->cgroup, false);
+    enter_foreground(machine);
     int r = limits_check(limits, err);
     /* A restored one has been checked with its disk, which it now takes up. */
     if (r == 0 && rest)

@@ -41,6 +41,9 @@ struct machine {
         uint64_t kills, next_kills, next_ms;
     } survived;
     struct disk_guard disk_guard;
+    struct {
+        uint64_t check_at_ms, cpu_us; /* NO_DEADLINE in the foreground; the use at the last check */
+    } background;
     uint64_t cpu_milli; /* from the claim on */
     int log_fd;
     int base_fd; /* see stack_hold_base() */

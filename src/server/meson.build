@@ -2,6 +2,7 @@ host_sources += files(
   'api_grant.c',
   'api_spawn.c',
   'certificate_requests.c',
+  'demand.c',
   'export_spawn.c',
   'key_plan.c',
   'pool.c',

@@ -1,6 +1,7 @@
 #include "server/pool.h"
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/text.h"
 #include "client/keeper_spawn.h"
 #include "tiers/disk_folder.h"
@@ -28,14 +29,12 @@ static struct pool *find_pool(struct pools *pools, const struct tier *tier, cons
     return NULL;
 }
 
-int pools_add(struct pools *pools, const struct tier *tier, const char *template, uint64_t size,
-              struct error *err)
+int pools_add(struct pools *pools, const struct tier *tier, const char *template,
+              const struct demand *demand, struct error *err)
 {
     struct runtime runtime;
     AUTO_IMAGE(image);
 
-    if (size > POOL_MAX_SIZE)
-        return err_set(err, -ERANGE, "a pool holds at most %d sandboxes", POOL_MAX_SIZE);
     if (pools->pool_count == POOLS_MAX)
         return err_set(err, -ERANGE, "a server keeps at most %d pools", POOLS_MAX);
     if (find_pool(pools, tier, template))
@@ -48,7 +47,7 @@ int pools_add(struct pools *pools, const struct tier *tier, const char *template
 
     struct pool *pool = &pools->pools[pools->pool_count++];
     *pool = (struct pool){
-        .tier = tier, .size = (unsigned)size, .image = image.id, .limits = pools->bounds.usual};
+        .tier = tier, .demand = *demand, .image = image.id, .limits = pools->bounds.usual};
     snprintf(pool->template, sizeof(pool->template), "%s", template);
     return 0;
 }
@@ -159,6 +158,8 @@ int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_r
     int r = pool && !spec->image ? follow_template(pools, pool, err) : 0;
     if (pool && (!pool_suits(pool, spec) || !follow_shape(pools, pool, &spec->limits)))
         pool = NULL;
+    if (pool)
+        demand_note_request(&pool->demand, count_keepers(pools, pool, KEEPER_READY));
     EACH_KEEPER (kept, pools) {
         if (pool && kept->pool == pool && (!best || kept->state > best->state))
             best = kept;
@@ -179,12 +180,36 @@ int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_r
     return take_fd(&best->control_fd);
 }
 
+/* Twice what must stay free, so that spare sandboxes go before a wanted one is refused. */
+static bool host_has_room(const struct pools *pools)
+{
+    uint64_t available = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+
+    return available / 2 >= pools->min_free_bytes;
+}
+
+/* Returns the time by which to come back. */
+static uint64_t follow_demand(struct pools *pools, struct pool *pool)
+{
+    struct demand *demand = &pool->demand;
+    bool has_room = demand->size == demand->floor || host_has_room(pools);
+    uint64_t next_ms = demand_review(demand, has_room, clock_ms());
+    unsigned count = 0;
+
+    EACH_KEEPER (kept, pools) {
+        if (kept->pool == pool && kept->state == KEEPER_READY && ++count > demand->size)
+            dismiss(kept);
+    }
+    return next_ms;
+}
+
 uint64_t pools_refill(struct pools *pools)
 {
     unsigned at_once = (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
     uint64_t next = NO_DEADLINE;
 
     for (struct pool *pool = pools->pools; pool < pools->pools + pools->pool_count; pool++) {
+        uint64_t review_at_ms = follow_demand(pools, pool);
         unsigned starting = count_keepers(pools, pool, KEEPER_STARTING);
         unsigned ready = count_keepers(pools, pool, KEEPER_READY);
         struct sandbox_spec spec = pool_spec(pool);
@@ -192,14 +217,13 @@ uint64_t pools_refill(struct pools *pools)
 
         if (pool->refill_at_ms <= clock_ms())
             pool->refill_at_ms = 0;
-        for (; !pool->refill_at_ms && starting < at_once && starting + ready < pool->size;
+        for (; !pool->refill_at_ms && starting < at_once && starting + ready < pool->demand.size;
              starting++) {
             if (follow_template(pools, pool, &err) < 0 ||
                 start_keeper(pools, pool, &spec, &err) < 0)
                 note_failure(pool, &err);
         }
-        if (pool->refill_at_ms)
-            next = MIN(next, pool->refill_at_ms);
+        next = MIN(next, MIN(review_at_ms, pool->refill_at_ms ?: NO_DEADLINE));
     }
     return next;
 }
@@ -267,15 +291,25 @@ void pools_reap(struct pools *pools)
     }
 }
 
+static json_t *describe(const struct pools *pools, const struct pool *pool)
+{
+    const struct demand *demand = &pool->demand;
+    json_t *view = json_pack("{s:s, s:s, s:s, s:i, s:i}", "template", pool->template, "isolation",
+                             pool->tier->name, "engine", pool->tier->engine, "ready",
+                             count_keepers(pools, pool, KEEPER_READY), "size", demand->size);
+
+    if (demand->floor < demand->ceiling)
+        json_object_update_new(
+            view, json_pack("{s:i, s:i}", "floor", demand->floor, "ceiling", demand->ceiling));
+    return view;
+}
+
 json_t *pools_status(const struct pools *pools)
 {
     json_t *list = json_array();
 
     for (const struct pool *pool = pools->pools; pool < pools->pools + pools->pool_count; pool++)
-        json_array_append_new(
-            list, json_pack("{s:s, s:s, s:s, s:i, s:i}", "template", pool->template, "isolation",
-                            pool->tier->name, "engine", pool->tier->engine, "ready",
-                            count_keepers(pools, pool, KEEPER_READY), "size", pool->size));
+        json_array_append_new(list, describe(pools, pool));
     return json_pack("{s:o, s:i}", "pools", list, "sandboxes",
                      count_keepers(pools, NULL, KEEPER_TAKEN));
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/spec.h"
+#include "server/demand.h"
 #include "template/store.h"
 #include "wire/control.h"
 
@@ -18,7 +19,7 @@
 struct pool {
     const struct tier *tier;
     char template[TEMPLATE_REFERENCE_MAX + 1];
-    unsigned size;
+    struct demand demand;
     struct digest_hex image; /* what its sandboxes were started from */
     struct limits limits;    /* and with */
     struct shape wanted;     /* by the latest request */
@@ -46,6 +47,7 @@ struct pools {
     const struct home *home;
     const char *ceiling; /* the operator's policy, as JSON; "" if there is none */
     struct limit_bounds bounds;
+    uint64_t min_free_bytes; /* what the operator wants left of the host's memory */
     struct pool pools[POOLS_MAX];
     size_t pool_count;
     struct kept keepers[KEEPERS_MAX];
@@ -53,8 +55,8 @@ struct pools {
 };
 
 /* Fails if the tier does not work here or the template does not exist. */
-int pools_add(struct pools *pools, const struct tier *tier, const char *template, uint64_t size,
-              struct error *err);
+int pools_add(struct pools *pools, const struct tier *tier, const char *template,
+              const struct demand *demand, struct error *err);
 
 /* Returns a control socket: of a ready sandbox, else of one that is starting, else of a new one.
  * A pool starts with the shape of the default limits, and takes on another that is asked for
@@ -62,7 +64,8 @@ int pools_add(struct pools *pools, const struct tier *tier, const char *template
 int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_ready,
                struct error *err);
 
-/* Starts keepers where they are due, and returns the time by which to come back. */
+/* Starts keepers where they are due, dismisses those that a pool no longer needs, and returns the
+ * time by which to come back. */
 uint64_t pools_refill(struct pools *pools);
 
 /* Fills one entry for each slot before keeper_end, and takes them back after poll(). */

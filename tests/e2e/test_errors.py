@@ -64,6 +64,7 @@ def test_memory_below_what_the_template_needs(container):
         (["fly"], "there is no command 'fly'"),
         (["run"], "there is nothing to run"),
         (["serve", "--pool", "base"], "write TEMPLATE=N"),
+        (["serve", "--pool", "base=2-8"], "or a range like 2..16"),
         (["serve", "--pool", "nope=1"], "no template 'nope'"),
         (["serve", "--pool", "base=99999"], "a pool holds at most"),
         (["status", "extra"], "'extra' is not expected here"),

@@ -1,12 +1,15 @@
 """`cloche serve` and its pools."""
 
 import dataclasses
+import json
 import os
 import signal
 import socket
 import stat
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from harness import HOME, PATIENCE, children_of, default_tier, output_of, wait_until
@@ -45,6 +48,40 @@ def test_no_sandbox_serves_twice_and_an_empty_pool_is_no_error(cloche):
     with cloche.serve("base=2"), ThreadPoolExecutor(8) as threads:
         results = list(threads.map(cloche.sh, [script] * 24))
     assert len({output_of(result) for result in results}) == 24
+
+
+def burst(cloche, count):
+    """Has that many runs going at once, and returns where each was started from."""
+    words = ["--json", "--", "head", "-n1"]
+    with ExitStack() as stack:
+        runs = [
+            stack.enter_context(cloche.start(*words, stdin=subprocess.PIPE)) for _ in range(count)
+        ]
+        wait_until(lambda: cloche.status()["sandboxes"] >= count, "all to have begun")
+        answers = [run.communicate(b"\n", timeout=PATIENCE)[0] for run in runs]
+    return [json.loads(answer)["started_from"] for answer in answers]
+
+
+def test_pool_follows_demand_between_its_floor_and_its_ceiling(container):
+    def pool():
+        return container.status()["pools"][0]
+
+    with container.serve("base=0..3") as server:
+        assert (pool()["size"], pool()["floor"], pool()["ceiling"]) == (0, 0, 3)
+        assert "boot" in burst(container, 2)
+        wait_until(lambda: burst(container, 8) and pool()["size"] == 3, "the pool to grow")
+        container.wait_for_full_pools()
+        assert b"3 of 3 (0 to 3, by demand)" in container.command("status").stdout
+        assert burst(container, 3) == ["pool"] * 3
+
+        wait_until(lambda: time.sleep(1) or pool()["size"] < 3, "the pool to shrink")
+        wait_until(lambda: len(children_of(server.pid, "cloche-keeper")) < 3, "a keeper to go")
+
+
+def test_pool_does_not_grow_into_the_last_of_the_hosts_memory(container):
+    with container.serve("base=0..3", flags=["--min-free-memory=1000G"]):
+        assert burst(container, 2) == ["boot"] * 2
+        assert container.status()["pools"][0]["size"] == 0
 
 
 def test_without_a_matching_pool_a_sandbox_is_started(container):

@@ -1,0 +1,28 @@
+/* How many sandboxes a pool should hold.
+ *
+ * It grows by one for each request that finds none ready, so the next burst of that size is served
+ * in full. It gives up half of what has stood unused throughout a period, so a pause between
+ * bursts costs little of that. The caller passes the time in.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#define DEMAND_PERIOD_MS 30000
+
+struct demand {
+    unsigned floor, ceiling;
+    unsigned size;
+    unsigned fewest_ready; /* in this period */
+    uint64_t review_at_ms;
+};
+
+/* Reads N, or FLOOR..CEILING. The size begins at the floor. */
+int demand_parse(const char *text, struct demand *ret_demand, struct error *err);
+
+/* For each request, with the number of sandboxes that it found ready. */
+void demand_note_request(struct demand *demand, unsigned ready);
+
+/* Shrinks if that is due, and at once to the floor if the host has no memory to spare. Returns the
+ * time by which to come back. */
+uint64_t demand_review(struct demand *demand, bool has_room, uint64_t now_ms);
