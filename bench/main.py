@@ -17,6 +17,7 @@ import baselines
 import browser
 import cells
 import chart
+import forks
 import layers
 import load
 import logging_cost
@@ -45,6 +46,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "cells": cells.report,
     "mcp": projects.report,
     "console": browser.report,
+    "forks": forks.report,
     "pauses": saves.report,
     "templates": layers.report,
     "first_release": releases.first_release,

@@ -16,6 +16,7 @@ api_sources = files(
   'execs.c',
   'fields.c',
   'file_routes.c',
+  'forks.c',
   'guest_usage.c',
   'https.c',
   'inward.c',

@@ -1,6 +1,7 @@
 #include "api/sandboxes.h"
 
 #include "api/fields.h"
+#include "api/forks.h"
 #include "api/settings.h"
 #include "api/snapshots.h"
 #include "api/templates.h"
@@ -16,8 +17,6 @@
 #include "state/network_change.h"
 #include "state/saved_state.h"
 #include "state/telemetry.h"
-
-#define FORKS_MAX 100
 
 static int check_and_hold(const struct client *client, const struct field *fields,
                           struct hold *hold, struct error *err)
@@ -220,34 +219,6 @@ int sandboxes_pause(struct client *client, struct error *err)
     return client_answer(client, 204, NULL);
 }
 
-static int start_fork(const struct client *client, const struct record *origin,
-                      struct record *record, struct error *err)
-{
-    int r = lifecycle_copy_snapshot(origin, record, err);
-    if (r < 0)
-        return r;
-    r = settings_set_timeout(client->body, record, err);
-    if (r < 0)
-        return r;
-    r = lifecycle_create(record, traffic_token_is_needed(record), err);
-    if (r < 0)
-        return r;
-    telemetry_log_fork(origin, record->id);
-    return 0;
-}
-
-static json_t *result_of_fork(const struct client *client, const struct record *origin)
-{
-    AUTO_RECORD(record);
-    struct error err;
-
-    int r = start_fork(client, origin, &record, &err);
-    if (r < 0)
-        return json_pack("{s:{s:i, s:o}}", "error", "code", listener_status(r), "message",
-                         json_text(err.text));
-    return json_pack("{s:o}", "sandbox", view_handle(&record));
-}
-
 int sandboxes_fork(struct client *client, struct error *err)
 {
     static const struct field fields[] = {{"timeout", JSON_INTEGER}, {"count", JSON_INTEGER}, {0}};
@@ -272,9 +243,7 @@ int sandboxes_fork(struct client *client, struct error *err)
 
     hold_key(&forking, origin.saved.folder);
     hold_release(&hold);
-    json_t *results = json_array();
-    while (count-- > 0)
-        json_array_append_new(results, result_of_fork(client, &origin));
+    json_t *results = forks_start(client->body, &origin, (size_t)count);
     saved_remove(&origin);
     return client_answer(client, 201, results);
 }

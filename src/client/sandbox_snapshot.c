@@ -12,14 +12,20 @@ static struct saved saved_in(const struct sandbox_snapshot *snapshot)
     return (struct saved){snapshot->image.text, snapshot->folder, snapshot->memory};
 }
 
+static enum saved_life life_for(unsigned flags)
+{
+    if (flags & SNAPSHOT_DURABLE)
+        return SAVED_DURABLY;
+    return flags & SNAPSHOT_FOR_FORKS ? SAVED_FOR_FORKS : SAVED_FOR_PROCESS;
+}
+
 int sandbox_snapshot_write(const struct home *home, const char *session,
                            struct sandbox_snapshot *snapshot, unsigned flags, struct error *err)
 {
     const struct saved saved = saved_in(snapshot);
     struct error ignored;
 
-    int r = saved_write(home, &saved, session, snapshot->limits.disk_bytes,
-                        flags & SNAPSHOT_DURABLE, err);
+    int r = saved_write(home, &saved, session, snapshot->limits.disk_bytes, life_for(flags), err);
     if (r < 0)
         return r;
     /* Asked afterwards, so that they cover all that was saved. With no answer, assume them all. */

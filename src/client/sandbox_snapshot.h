@@ -19,8 +19,9 @@ struct sandbox_snapshot {
     }
 
 enum snapshot_flags {
-    SNAPSHOT_DURABLE = 1,  /* it is on disk before the call returns */
-    SNAPSHOT_AND_PARK = 2, /* if it has the memory, the session is left parked, to be ended */
+    SNAPSHOT_DURABLE = 1,   /* it is on disk before the call returns */
+    SNAPSHOT_AND_PARK = 2,  /* if it has the memory, the session is left parked, to be ended */
+    SNAPSHOT_FOR_FORKS = 4, /* see SAVED_FOR_FORKS */
 };
 
 /* Saves `session` as `snapshot` describes it, and sets its labels. After a failure nothing of it is

@@ -11,6 +11,7 @@
 #include "tiers/runtime_copy.h"
 #include "wire/monitor_link.h"
 
+#include <poll.h>
 #include <sys/file.h>
 
 #define FILES "files" /* as wire/layer.h describes */
@@ -21,6 +22,9 @@
 /* Allowed beyond the disk's limit, for all that is not contents. */
 #define NAMES_BYTES (256 * MIB)
 #define SLOWEST_BYTES_PER_MS (2 * KIB)
+#define WRITE_BACK_EVERY_MS 10
+#define WRITE_BACK_FOR_MS 120000
+#define AMPLE_BYTES GIB                   /* of free space */
 #define RUNTIME_COPY_SPARED_S (24 * 3600) /* so that a restart does not cost a new copy */
 
 void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX])
@@ -34,12 +38,12 @@ void saved_put(struct buffer *buf, const struct saved *saved)
     buffer_put_str(buf, saved->folder);
 }
 
-static struct buffer request_for(const struct saved *saved, bool flag)
+static struct buffer request_for(const struct saved *saved, uint32_t choice)
 {
     struct buffer body = {0};
 
     saved_put(&body, saved);
-    buffer_put_u32(&body, flag);
+    buffer_put_u32(&body, choice);
     return body;
 }
 
@@ -161,8 +165,43 @@ static int write_files(const struct home *home, const struct saved *saved, const
     return saved_copy_files(home, session, SAVED_ALL_CHANGES, disk_bytes, fd, err);
 }
 
+static int write_back_file(void *context, const struct walk_entry *entry, struct error *err)
+{
+    AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
+
+    (void)context, (void)err;
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    return 0;
+}
+
+/* Gives the disk what has been written so far, and does not wait. */
+static void start_writeback(int folder)
+{
+    struct error ignored; /* fsync() reports it */
+
+    walk_dir(folder, write_back_file, NULL, &ignored);
+}
+
+static int ask_to_save(const struct home *home, const struct saved *saved, const char *session,
+                       enum saved_life life, struct error *err)
+{
+    AUTO_CLOSE int folder = open_folder(home, saved);
+    AUTO_BUFFER struct buffer body = {0};
+
+    buffer_put_str(&body, saved->folder);
+    AUTO_CLOSE int fd = session_send(home, session, SESSION_SAVE, &body, -1, err);
+    if (fd < 0)
+        return fd;
+    struct pollfd answer = {fd, POLLIN, 0};
+    const uint64_t deadline = clock_ms() + WRITE_BACK_FOR_MS;
+    while (life == SAVED_DURABLY && clock_ms() < deadline &&
+           poll(&answer, 1, WRITE_BACK_EVERY_MS) == 0)
+        start_writeback(folder);
+    return session_await(fd, NULL, err);
+}
+
 int saved_write_memory(const struct home *home, const struct saved *saved, const char *session,
-                       struct error *err)
+                       enum saved_life life, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
     char path[PATH_MAX];
@@ -170,15 +209,14 @@ int saved_write_memory(const struct home *home, const struct saved *saved, const
     if (monitor_is_attached()) {
         saved_put(&body, saved);
         buffer_put_str(&body, session);
+        buffer_put_u32(&body, life);
         return monitor_ask(MONITOR_SAVED_MEMORY, &body, NULL, err);
     }
-    buffer_put_str(&body, saved->folder);
-    int r = session_ask(home, session, SESSION_SAVE, &body, NULL, err);
+    int r = ask_to_save(home, saved, session, life, err);
     if (r != -EPROTO)
         return r;
     /* A sandbox that has been running since before an upgrade still has its old keeper. */
     saved_path(home, saved, path);
-    body.len = 0;
     buffer_put_str(&body, path);
     return session_ask(home, session, SESSION_SAVE_TO_PATH, &body, NULL, err);
 }
@@ -196,24 +234,28 @@ static int sync_upwards(int folder, struct error *err)
     return 0;
 }
 
-int saved_commit(const struct home *home, const struct saved *saved, bool durably,
+int saved_commit(const struct home *home, const struct saved *saved, enum saved_life life,
                  struct error *err)
 {
-    AUTO_BUFFER struct buffer body = request_for(saved, durably);
+    AUTO_BUFFER struct buffer body = request_for(saved, life);
 
     if (monitor_is_attached())
         return monitor_ask(MONITOR_SAVED_COMMIT, &body, NULL, err);
     AUTO_CLOSE int folder = open_folder(home, saved);
     if (folder < 0)
         return err_sys(err, "open its saved state");
+    if (life == SAVED_FOR_FORKS)
+        return checksum_waive(folder, err);
+    if (life == SAVED_DURABLY)
+        start_writeback(folder);
     int r = checksum_write(folder, err);
-    if (r < 0 || !durably)
+    if (r < 0 || life != SAVED_DURABLY)
         return r;
     return sync_upwards(folder, err);
 }
 
 static int write_held(const struct home *home, const struct saved *saved, const char *session,
-                      uint64_t disk_bytes, bool durably, struct error *err)
+                      uint64_t disk_bytes, enum saved_life life, struct error *err)
 {
     int r;
 
@@ -221,26 +263,54 @@ static int write_held(const struct home *home, const struct saved *saved, const 
     if (hold < 0)
         return hold;
     if (saved->memory)
-        r = saved_write_memory(home, saved, session, err);
+        r = saved_write_memory(home, saved, session, life, err);
     else
         r = write_files(home, saved, session, disk_bytes, err);
     if (r < 0)
         return r;
-    return saved_commit(home, saved, durably, err);
+    return saved_commit(home, saved, life, err);
 }
 
 int saved_write(const struct home *home, const struct saved *saved, const char *session,
-                uint64_t disk_bytes, bool durably, struct error *err)
+                uint64_t disk_bytes, enum saved_life life, struct error *err)
 {
     struct error ignored;
 
-    int r = write_held(home, saved, session, disk_bytes, durably, err);
+    int r = write_held(home, saved, session, disk_bytes, life, err);
     if (r == 0)
         return 0;
     session_ask(home, session, SESSION_RESUME, NULL, NULL, &ignored);
     saved_delete(home, saved);
     bool says_more = r == -ENOTSUP || r == -ESRCH || r == -EFBIG || r == -ENOSPC;
     return err_wrap(err, says_more ? r : -EIO, "save the sandbox");
+}
+
+struct pins {
+    const struct home *home;
+    int *fds;
+    size_t count;
+    uint64_t bytes;
+};
+
+static int pin_file(void *context, const struct walk_entry *entry, struct error *err)
+{
+    struct pins *pins = context;
+
+    pins->bytes += (uint64_t)entry->info.st_blocks * S_BLKSIZE;
+    if (pins->count < SAVED_PINS_MAX &&
+        reserve_check(pins->home, AMPLE_BYTES + pins->bytes, err) == 0)
+        pins->fds[pins->count++] = open_beneath(entry->dir_fd, entry->name, O_PATH);
+    return 0;
+}
+
+size_t saved_pin_files(const struct home *home, const struct saved *saved, int fds[SAVED_PINS_MAX])
+{
+    AUTO_CLOSE int folder = open_folder(home, saved);
+    struct pins pins = {.home = home, .fds = fds};
+    struct error ignored;
+
+    walk_dir(folder, pin_file, &pins, &ignored);
+    return pins.count;
 }
 
 static void remove_folder(const struct home *home, const struct saved *saved, bool waits)

@@ -6,9 +6,19 @@
 #include "base/json.h"
 #include "base/paths.h"
 
+#define SAVED_PINS_MAX 16
+#define SAVED_FORKS_AT_ONCE 8 /* that are restored from one folder */
+
 struct saved {
     const char *image, *folder;
     bool memory; /* and not only files */
+};
+
+/* How long it must last. */
+enum saved_life {
+    SAVED_FOR_PROCESS, /* as long as its owner runs. It has a checksum */
+    SAVED_DURABLY,     /* it is also on disk before the call returns */
+    SAVED_FOR_FORKS,   /* memory that is restored at once and then removed. It has no checksum */
 };
 
 void saved_path(const struct home *home, const struct saved *saved, char path[PATH_MAX]);
@@ -19,7 +29,7 @@ int saved_hold_existing(const struct home *home, const struct saved *saved, stru
 
 /* If it has the memory, the session is left parked. If this fails, it is left running. */
 int saved_write(const struct home *home, const struct saved *saved, const char *session,
-                uint64_t disk_bytes, bool durably, struct error *err);
+                uint64_t disk_bytes, enum saved_life life, struct error *err);
 
 enum saved_part {
     SAVED_ALL_CHANGES,
@@ -45,11 +55,14 @@ void saved_sweep_except(const struct home *home, const json_t *needed);
 
 /* The steps of saved_write() and saved_put_files() that need privilege, for a monitor. */
 int saved_write_memory(const struct home *home, const struct saved *saved, const char *session,
-                       struct error *err);
+                       enum saved_life life, struct error *err);
 /* Returns a new file to write, or the existing one to read, once its checksum has been verified. */
 int saved_open_files(const struct home *home, const struct saved *saved, bool creates,
                      struct error *err);
-int saved_commit(const struct home *home, const struct saved *saved, bool durably,
+int saved_commit(const struct home *home, const struct saved *saved, enum saved_life life,
                  struct error *err);
+/* Opens the files, so that removing them is quick, and their blocks are freed only when these are
+ * closed. Returns how many. Those whose space the disk could miss meanwhile are left out. */
+size_t saved_pin_files(const struct home *home, const struct saved *saved, int fds[SAVED_PINS_MAX]);
 /* The image and the folder, as a request to a monitor has them. */
 void saved_put(struct buffer *buf, const struct saved *saved);

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "jail/loop.h"
 #include "keeper/last_words.h"
+#include "template/checksum.h"
 #include "tiers/disk_folder.h"
 
 #include <sys/socket.h>
@@ -221,10 +222,21 @@ static int start_processes(struct machine *machine, enum machine_origin origin, 
     return 0;
 }
 
+/* The checksum is verified while the runtime loads. Until the claim, the guest can reach nothing.
+ */
+static int greet_saved(struct machine *machine, struct error *err)
+{
+    int r = ask_to_drop_streams(machine, err);
+    if (r < 0 || !machine->order->verifies_saved)
+        return r;
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, machine->order->saved);
+    return checksum_verify(folder, err);
+}
+
 static int greet(struct machine *machine, enum machine_origin origin, struct error *err)
 {
     if (origin == MACHINE_RESUME)
-        return ask_to_drop_streams(machine, err);
+        return greet_saved(machine, err);
     if (origin == MACHINE_BOOT || origin == MACHINE_BOOT_TO_SNAPSHOT) {
         int r = ask_to_boot(machine, &machine->order->image, err);
         if (r < 0 || origin == MACHINE_BOOT_TO_SNAPSHOT)

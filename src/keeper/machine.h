@@ -23,6 +23,7 @@ struct order {
     bool follows_folders;  /* see struct launch */
     char saved[PATH_MAX];  /* the folder of a session to restore, or empty */
     bool is_first_release; /* of that session; see struct launch */
+    bool verifies_saved;   /* by its checksum */
     bool cold;             /* use no snapshot */
     int control_fd;  /* a start is abandoned when this closes, and hurried when it has a packet */
     bool background; /* nobody is waiting yet */

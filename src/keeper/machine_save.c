@@ -5,6 +5,9 @@
 #include "base/memory_use.h"
 #include "base/reserve.h"
 #include "base/walk.h"
+#include "client/saved.h"
+
+#include <sys/file.h>
 
 #define SESSION_TIMEOUT_MS 60000
 #define SAVE_BASE_MS 120000
@@ -98,7 +101,17 @@ static int write_manifest(const struct machine *machine, const char *folder, str
     return dir < 0 ? err_sys(err, "open %s", folder) : json_save(dir, MANIFEST, manifest, err);
 }
 
-int machine_read_saved(struct order *order, int folder_fd, struct error *err)
+static int await_turn(int folder_fd, int *ret_turn_fd, struct error *err)
+{
+    AUTO_CLOSE int fd = open_beneath(folder_fd, MANIFEST, O_RDONLY);
+
+    if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0)
+        return err_sys(err, "wait for the other copies");
+    *ret_turn_fd = take_fd(&fd);
+    return 0;
+}
+
+int machine_read_saved(struct order *order, int folder_fd, int *ret_turn_fd, struct error *err)
 {
     json_auto_t *manifest = NULL;
 
@@ -106,7 +119,14 @@ int machine_read_saved(struct order *order, int folder_fd, struct error *err)
     order->is_first_release = r == -ENOENT;
     if (r < 0)
         return order->is_first_release ? 0 : r;
-    return reserve_check(&order->home, (uint64_t)json_get_int(manifest, "disk_used"), err);
+    uint64_t bytes = (uint64_t)json_get_int(manifest, "disk_used");
+    if (reserve_check(&order->home,
+                      MIN(bytes, INT64_MAX / SAVED_FORKS_AT_ONCE) * SAVED_FORKS_AT_ONCE, err) == 0)
+        return 0;
+    r = await_turn(folder_fd, ret_turn_fd, err);
+    if (r < 0)
+        return r;
+    return reserve_check(&order->home, bytes, err);
 }
 
 static int refuse_entry(void *context, const struct walk_entry *entry, struct error *err)

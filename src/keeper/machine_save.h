@@ -15,5 +15,6 @@ int machine_save_session(struct machine *machine, const char *name, struct error
 int machine_resume(struct machine *machine, bool is_clone, struct error *err);
 
 /* Reads what machine_save_session() has noted in a folder: sets the order's `is_first_release`, and
- * fails if the host has no room for the guest's disk. */
-int machine_read_saved(struct order *order, int folder_fd, struct error *err);
+ * fails if the host has no room for the guest's disk. If it has room for only a few, copies take
+ * turns, and `ret_turn_fd` is set to a lock that the caller closes once the disk is in place. */
+int machine_read_saved(struct order *order, int folder_fd, int *ret_turn_fd, struct error *err);

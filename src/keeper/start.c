@@ -71,19 +71,33 @@ static int obtain_snapshot(struct snapshot *snapshot, const struct order *order,
     return MIN(r, 0);
 }
 
-static int resume(struct machine *machine, struct order *order, struct error *err)
+static int restore_saved(struct machine *machine, struct order *order, int folder,
+                         struct error *err)
 {
-    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, order->saved);
+    AUTO_CLOSE int turn = -1;
 
-    if (!order->tier->resume)
-        return err_set(err, -ENOTSUP, "it cannot restore memory");
-    int r = checksum_verify(folder, err);
-    if (r < 0)
-        return r;
-    r = machine_read_saved(order, folder, err);
+    int r = machine_read_saved(order, folder, &turn, err);
     if (r < 0)
         return r;
     return machine_start(machine, order, MACHINE_RESUME, order->saved, err);
+}
+
+static int resume(struct machine *machine, struct order *order, struct error *err)
+{
+    AUTO_CLOSE int folder = open_dir_at(AT_FDCWD, order->saved);
+    struct error damage;
+
+    if (!order->tier->resume)
+        return err_set(err, -ENOTSUP, "it cannot restore memory");
+    int r = checksum_is_due(folder, err);
+    if (r < 0)
+        return r;
+    order->verifies_saved = r > 0;
+    r = restore_saved(machine, order, folder, err);
+    /* It may have failed before it came to the checksum. */
+    if (r < 0 && order->verifies_saved && checksum_verify(folder, &damage) == -EBADMSG)
+        return err_set(err, -EBADMSG, "%s", damage.text);
+    return r;
 }
 
 /* A runtime that is told its memory anew at each restore needs no snapshot for each size. But what

@@ -1,6 +1,7 @@
 /* The client never gets a folder's descriptor, from which ".." would lead out of it. */
 #include "monitor/saved_requests.h"
 
+#include "base/io.h"
 #include "template/store.h"
 #include "tiers/runtime_copy.h"
 
@@ -22,6 +23,14 @@ static int take_with_flag(struct monitor_call *call, struct saved *ret_saved, bo
     *ret_saved = monitor_take_saved(call);
     *ret_flag = cursor_u32(call->body) != 0;
     return monitor_check_end(call, err);
+}
+
+static enum saved_life take_life(struct monitor_call *call)
+{
+    uint32_t life = cursor_u32(call->body);
+
+    call->body->failed |= life > SAVED_FOR_FORKS;
+    return life;
 }
 
 static int hold_new(const struct home *home, const struct saved *saved, struct error *err)
@@ -57,11 +66,12 @@ int on_saved_memory(struct monitor_call *call, struct error *err)
 {
     const struct saved saved = monitor_take_saved(call);
     const char *session = monitor_take_own_name(call);
+    enum saved_life life = take_life(call);
 
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    return saved_write_memory(call->grant->home, &saved, session, err);
+    return saved_write_memory(call->grant->home, &saved, session, life, err);
 }
 
 int on_saved_files(struct monitor_call *call, struct error *err)
@@ -81,27 +91,31 @@ int on_saved_files(struct monitor_call *call, struct error *err)
 
 int on_saved_commit(struct monitor_call *call, struct error *err)
 {
-    struct saved saved;
-    bool durably;
+    const struct saved saved = monitor_take_saved(call);
+    enum saved_life life = take_life(call);
 
-    int r = take_with_flag(call, &saved, &durably, err);
+    int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    return saved_commit(call->grant->home, &saved, durably, err);
+    return saved_commit(call->grant->home, &saved, life, err);
 }
 
 int on_saved_delete(struct monitor_call *call, struct error *err)
 {
     struct saved saved;
+    int pins[SAVED_PINS_MAX];
     bool waits;
 
     int r = take_with_flag(call, &saved, &waits, err);
     if (r < 0)
         return r;
+    size_t count = saved_pin_files(call->grant->home, &saved, pins);
     if (waits)
         saved_delete_when_free(call->grant->home, &saved);
     else
         saved_delete(call->grant->home, &saved);
+    monitor_answer(call);
+    close_fds(pins, count);
     return 0;
 }
 

@@ -125,6 +125,13 @@ bool admission_has_room(void)
     return has_room;
 }
 
+uint64_t admission_spare_memory(void)
+{
+    uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+
+    return free_bytes - MIN(free_bytes, this_host.min_free_bytes);
+}
+
 bool admission_is_idle(void)
 {
     pthread_mutex_lock(&lock);

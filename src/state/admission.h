@@ -19,6 +19,8 @@ void admission_leave(struct place *place);
 /* Those that run, and those that have a place. */
 int admission_count(uint64_t *ret_count, struct error *err);
 bool admission_has_room(void);
+/* What the host has free beyond --min-free-memory. */
+uint64_t admission_spare_memory(void);
 /* Whether no sandbox is starting. A lasting place is not waited for. */
 bool admission_is_idle(void);
 

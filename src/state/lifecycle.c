@@ -363,7 +363,7 @@ int lifecycle_capture(const struct record *record, bool memory, bool durably,
     if (r < 0)
         return r;
     record_replace(snapshot, record);
-    r = saved_create(snapshot, memory, durably ? SNAPSHOT_DURABLE : 0, err);
+    r = saved_create(snapshot, memory, durably ? SNAPSHOT_DURABLE : SNAPSHOT_FOR_FORKS, err);
     if (r < 0)
         return r;
     return record_apply(snapshot, ON_CAPTURE, err);

@@ -41,7 +41,8 @@ int lifecycle_wake(struct hold *hold, struct error *err);
 
 /* Whether its tier can save memory at all. */
 bool lifecycle_saves_memory(const struct record *record);
-/* Makes `snapshot`, which has no name yet. The sandbox runs on, and its record is not changed. */
+/* Makes `snapshot`, which has no name yet. The sandbox runs on, and its record is not changed.
+ * One that is not made `durably` is only for forks that start at once. */
 int lifecycle_capture(const struct record *record, bool memory, bool durably,
                       struct record *snapshot, struct error *err);
 /* Gives the sandbox a snapshot's memory or files. It keeps its id, its settings and its timeout.

@@ -10,6 +10,8 @@
 
 #define CHECKSUM_FILE "checksum-v2"
 #define CHECKSUM_FILE_V1 "checksum-v1"
+#define WAIVER_FILE "unchecked-v1" /* has the host's BOOT_ID */
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
 
 struct checksum {
     XXH3_state_t state;
@@ -89,6 +91,16 @@ static int checksum_folder_v1(int dir_fd, struct digest_hex *ret, struct error *
     return r;
 }
 
+/* Exclusively: a jailed runtime has written here, and may have left a link. */
+static int create_note(int dir_fd, const char *name, const char *text, struct error *err)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+
+    if (fd < 0 || write_all(fd, text, strlen(text)) < 0)
+        return err_sys(err, "write %s", name);
+    return 0;
+}
+
 int checksum_write(int dir_fd, struct error *err)
 {
     struct digest_hex sum;
@@ -98,12 +110,38 @@ int checksum_write(int dir_fd, struct error *err)
     int r = checksum_folder(dir_fd, &sum, err);
     if (r < 0)
         return r;
-    /* Exclusively: a jailed runtime has written here, and may have left a link. */
-    AUTO_CLOSE int fd =
-        openat(dir_fd, CHECKSUM_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    if (fd < 0 || write_all(fd, sum.text, strlen(sum.text)) < 0)
-        return err_sys(err, "write " CHECKSUM_FILE);
+    return create_note(dir_fd, CHECKSUM_FILE, sum.text, err);
+}
+
+int checksum_waive(int dir_fd, struct error *err)
+{
+    char boot[64];
+
+    if (read_text_at(AT_FDCWD, BOOT_ID, boot, sizeof(boot)) < 0)
+        return err_sys(err, "identify this boot of the host");
+    return create_note(dir_fd, WAIVER_FILE, boot, err);
+}
+
+static int refuse_irregular(void *context, const struct walk_entry *entry, struct error *err)
+{
+    (void)context;
+    if (!S_ISREG(entry->info.st_mode))
+        return err_set(err, -EINVAL, "%s is not a regular file", entry->name);
     return 0;
+}
+
+int checksum_is_due(int dir_fd, struct error *err)
+{
+    char boot[64], noted[sizeof(boot)];
+
+    if (dir_fd < 0)
+        return err_sys(err, "open the saved state");
+    int r = walk_dir(dir_fd, refuse_irregular, NULL, err);
+    if (r < 0)
+        return r;
+    return faccessat(dir_fd, CHECKSUM_FILE, F_OK, 0) == 0 ||
+           read_text_at(dir_fd, WAIVER_FILE, noted, sizeof(noted)) < 0 ||
+           read_text_at(AT_FDCWD, BOOT_ID, boot, sizeof(boot)) < 0 || !str_equal(noted, boot);
 }
 
 int checksum_verify(int dir_fd, struct error *err)

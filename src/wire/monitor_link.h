@@ -30,9 +30,9 @@ enum monitor_request {
     MONITOR_STATUS,         /* -> str JSON */
 
     MONITOR_SAVED_HOLD, /* SAVED, u32 whether to create it. Held until the answer's socket closes */
-    MONITOR_SAVED_MEMORY, /* SAVED, str session */
+    MONITOR_SAVED_MEMORY, /* SAVED, str session, u32 saved_life */
     MONITOR_SAVED_FILES,  /* SAVED, u32 whether to create the file -> its descriptor */
-    MONITOR_SAVED_COMMIT, /* SAVED, u32 durably */
+    MONITOR_SAVED_COMMIT, /* SAVED, u32 saved_life */
     MONITOR_SAVED_DELETE, /* SAVED, u32 whether to wait for those who hold it */
     MONITOR_SAVED_SWEEP,  /* NAMES that are needed */
     MONITOR_RUNTIME_HOLD, /* str runtime copy. Held until the answer's socket closes */

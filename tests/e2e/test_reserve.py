@@ -1,6 +1,7 @@
 """The state folder's disk runs short: new work is refused, and what exists can still be removed."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -58,6 +59,19 @@ def test_sandboxes_saves_and_uploads_are_refused(small, left):
         assert service.cloche.command(*words).returncode == 0, words
     for sandbox in running, paused, service.output("create", "kept"):
         assert note_of(service, sandbox) == "kept"
+
+
+@pytest.mark.tiers("gvisor")
+def test_forks_that_start_together_leave_the_reserve(small):
+    service, disk = small
+    sandbox, each = with_note(service), 40 * MIB
+    service.output("exec", sandbox, "sh", "-c", f"yes | head -c {each} > big")
+    reserve = shutil.disk_usage(disk.folder).total // 20
+    disk.fill(leaving=reserve + each * 7 // 2)  # for the saved state and two copies
+
+    _, copies = service.request("POST", f"/sandboxes/{sandbox}/fork", {"count": 4})
+    assert [note_of(service, copy["sandbox"]["sandboxID"]) for copy in copies[:2]] == ["kept"] * 2
+    assert ["no space left" in copy["error"]["message"] for copy in copies[2:]] == [True] * 2
 
 
 @pytest.mark.contract

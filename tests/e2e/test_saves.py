@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+import uuid
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -104,6 +105,32 @@ def test_flipped_bit_in_any_saved_file_is_refused_and_kept(service):
             assert (done.returncode, b"damaged" in done.stderr) == (125, True), (path, place, done)
             flip(path, place)
     assert note_of(service, sandbox) == "kept"
+
+
+def test_state_without_a_checksum_is_refused_after_a_reboot(serve, gvisor):
+    """A fork's state has none, and names the boot that wrote it."""
+    service = serve(gvisor)
+    sandbox = with_note(service)
+    service.output("pause", sandbox)
+    (checksum,) = service.home.glob("images/*/saved/*/checksum-*")
+    waiver = checksum.rename(checksum.with_name("unchecked-v1"))
+
+    waiver.write_text(f"{uuid.uuid4()}\n")
+    done = service.cloche.command("resume", sandbox)
+    assert (done.returncode, b"damaged" in done.stderr) == (125, True), done
+    waiver.write_text(Path("/proc/sys/kernel/random/boot_id").read_text())
+    assert note_of(service, sandbox) == "kept"
+
+
+def test_forks_fill_the_room_that_is_left_and_leave_no_saved_state(serve, gvisor):
+    service = serve(gvisor, "--max-sandboxes=6")
+    sandbox = with_note(service)
+
+    _, copies = service.request("POST", f"/sandboxes/{sandbox}/fork", {"count": 7})
+    ids = {copy["sandbox"]["sandboxID"] for copy in copies[:5]}
+    assert [note_of(service, each) for each in ids] == ["kept"] * 5
+    assert [copy["error"]["code"] for copy in copies[5:]] == [429, 429]
+    assert not list(service.home.glob("images/*/saved/*"))
 
 
 @pytest.mark.slow

@@ -165,7 +165,7 @@ static void try_sessions(void)
     tell("second-request", packet_send(keeper, SESSION_SAVE, &path, NULL, 0));
 
     const struct saved own = {image.text, FOLDER, true}, foreign = {image.text, FOREIGN, false};
-    tell("own-save", saved_write(&home, &own, SESSION, GIB, false, &err));
+    tell("own-save", saved_write(&home, &own, SESSION, GIB, SAVED_DURABLY, &err));
     tell("own-resume", session_ask(&home, SESSION, SESSION_RESUME, NULL, NULL, &err));
     saved_delete(&home, &own);
     tell("read-foreign", saved_open_files(&home, &foreign, false, &err));
