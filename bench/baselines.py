@@ -72,21 +72,28 @@ def runsc(program: Path, folder: Path, *flags: str) -> Case:
 
 
 @contextmanager
-def runsc_exec(program: Path, folder: Path) -> Iterator[Case]:
-    """/bin/true, in a container of that bundle that is already running."""
-    *start, _, bundle_flag, name = runsc(program, folder).argv()
+def detached(start: Sequence[str], folder: Path, name: str) -> Iterator[None]:
+    """A running container of that bundle. `start` is runsc with its flags."""
     quiet = subprocess.DEVNULL
     subprocess.run(
-        [*start, "run", "--detach", bundle_flag, name],
+        [*start, "run", "--detach", f"--bundle={folder}", name],
         stdin=quiet,
         stdout=quiet,
         stderr=quiet,
         check=True,
     )
     try:
-        yield Case("runsc exec", lambda: [*start, "exec", name, "/bin/true"])
+        yield
     finally:
         subprocess.run([*start, "delete", "--force", name], check=True)
+
+
+@contextmanager
+def runsc_exec(program: Path, folder: Path) -> Iterator[Case]:
+    """/bin/true, in a container of that bundle that is already running."""
+    *start, _, _, name = runsc(program, folder).argv()
+    with detached(start, folder, name):
+        yield Case("runsc exec", lambda: [*start, "exec", name, "/bin/true"])
 
 
 @contextmanager

@@ -30,6 +30,7 @@ import runs
 import saves
 import sessions
 import soak
+import work
 from product import Cloche
 from results import Results, print_tables
 from setting import ROOT, Bench
@@ -44,6 +45,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "egress": network.report,
     "sessions": sessions.report,
     "cells": cells.report,
+    "work": work.report,
     "mcp": projects.report,
     "console": browser.report,
     "forks": forks.report,
