@@ -273,6 +273,23 @@ uint64_t cgroup_refused_forks(const struct cgroup *cgroup)
     return read_counter_at(cgroup->fds[CGROUP_PIDS], "pids.events", "max ");
 }
 
+size_t cgroup_list(const struct cgroup *cgroup, enum cgroup_members members, struct buffer *list)
+{
+    const char *threads = cgroup->host.v2 ? "cgroup.threads" : "tasks";
+    const char *name = members == CGROUP_THREADS ? threads : "cgroup.procs";
+    AUTO_CLOSE int fd = openat(cgroup->fds[CGROUP_CPU], name, O_RDONLY | O_CLOEXEC);
+    AUTO_BUFFER struct buffer text = {0};
+
+    if (fd < 0 || read_all(fd, &text, MIB) < 0 || !buffer_text(&text))
+        return 0;
+    for (char *rest = (char *)text.data, *line; (line = strsep(&rest, "\n")) && *line;) {
+        pid_t pid = (pid_t)strtol(line, NULL, 10);
+        if (pid > 0) /* 0 stands for one outside our PID namespace */
+            buffer_put(list, &pid, sizeof(pid));
+    }
+    return list->failed ? 0 : list->len / sizeof(pid_t);
+}
+
 /* Its own, and that of the children that it has waited for. */
 static uint64_t process_ticks(long pid)
 {
@@ -304,10 +321,7 @@ uint64_t cgroup_cpu_us(const struct cgroup *cgroup)
     if (spent_ns > 0)
         return spent_ns / 1000;
     /* On version 1 the counter belongs to another controller, which this host mounts apart. */
-    AUTO_CLOSE int fd = openat(folder, "cgroup.procs", O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || read_all(fd, &pids, MIB) < 0 || !buffer_text(&pids))
-        return 0;
-    for (char *rest = (char *)pids.data, *pid; (pid = strsep(&rest, "\n")) && *pid;)
-        ticks += process_ticks(strtol(pid, NULL, 10));
+    for (size_t i = 0, count = cgroup_list(cgroup, CGROUP_PROCESSES, &pids); i < count; i++)
+        ticks += process_ticks(((pid_t *)pids.data)[i]);
     return ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
 }

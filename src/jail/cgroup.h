@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "jail/cgroup_host.h"
 
 struct cgroup {
@@ -55,6 +56,13 @@ void cgroup_set_background(const struct cgroup *cgroup, bool background);
 /* Version 1 only: moves the caller, which must have one thread. Returns -1 and sets errno. */
 int cgroup_join(const struct cgroup *cgroup);
 
+enum cgroup_members {
+    CGROUP_PROCESSES,
+    CGROUP_THREADS
+};
+
+/* Fills `list` with a pid_t for each, and returns how many. A failure lists none. */
+size_t cgroup_list(const struct cgroup *cgroup, enum cgroup_members members, struct buffer *list);
 /* The CPU time that its processes have spent. On some hosts this can fall when one of them ends. */
 uint64_t cgroup_cpu_us(const struct cgroup *cgroup);
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);

@@ -423,6 +423,8 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
     if (r < 0)
         return r;
     /* Last, while the guest is busy with its part. Until now the relay's limit was lower. */
+    if (machine->tier->kernel_name && launch->shape.cpus == 1 && !launch->is_first_release)
+        cpu_pin_start(&machine->cpu_pin, &machine->cgroup, machine->tier->kernel_name);
     return relay_jail_limit(&machine->link.process, limits->memory_bytes, err);
 }
 
@@ -442,7 +444,8 @@ int machine_guard(struct machine *machine, uint64_t *ret_next_ms, struct error *
 
     note_survived_kills(machine);
     uint64_t for_disk = disk_guard_advance(&machine->disk_guard);
-    *ret_next_ms = MIN(*ret_next_ms, for_disk);
+    uint64_t for_pin = cpu_pin_advance(&machine->cpu_pin);
+    *ret_next_ms = MIN(*ret_next_ms, MIN(for_disk, for_pin));
     return r;
 }
 
@@ -483,6 +486,7 @@ int machine_explain(const struct machine *machine, int code, struct error *err)
 
 static void end_guest(struct machine *machine)
 {
+    cpu_pin_stop(&machine->cpu_pin);
     /* Killed before it is unthrottled, so that nothing runs beyond its limit. */
     jail_kill(&machine->jail);
     cgroup_unthrottle(&machine->cgroup);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/limits.h"
+#include "keeper/cpu_pin.h"
 #include "keeper/disk_guard.h"
 #include "keeper/memory_guard.h"
 #include "template/store.h"
@@ -42,6 +43,7 @@ struct machine {
         uint64_t kills, next_kills, next_ms;
     } survived;
     struct disk_guard disk_guard;
+    struct cpu_pin cpu_pin;
     struct {
         uint64_t check_at_ms, cpu_us; /* NO_DEADLINE in the foreground; the use at the last check */
     } background;
@@ -72,7 +74,7 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
                   const struct buffer *rest, struct error *err);
 
 /* From the claim on, keeps it within its memory and the host's disk. Sets `ret_next_ms` to the time
- * by which to come back. A failure must end it. */
+ * by which to come back, unless cpu_pin_fd() is readable before. A failure must end it. */
 int machine_guard(struct machine *machine, uint64_t *ret_next_ms, struct error *err);
 /* Grows whenever the host, or the guest at its request, kills for memory. */
 uint64_t machine_oom_kills(const struct machine *machine);

@@ -174,6 +174,7 @@ int machine_save_session(struct machine *machine, const char *name, struct error
         return r;
     read_all(machine->log_fd, &words, 64 * KIB);
     words.len = 0;
+    cpu_pin_release(&machine->cpu_pin);
     cgroup_unthrottle(&machine->cgroup);
     r = save_in_time(machine, machine->tier->save, folder, err);
     if (cgroup_limit_cpu(&machine->cgroup, machine->cpu_milli) < 0) {

@@ -281,6 +281,7 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
         SIGNALS,
         LISTENER,
         NETWORK,
+        CPU_PIN,
     };
 
     calls_init(&keeper->calls, &keeper->machine, &keeper->network, CONTROL_FD);
@@ -294,6 +295,7 @@ static int serve(struct keeper *keeper, int signal_fd, struct error *err)
             [SIGNALS] = {signal_fd, POLLIN, 0},
             [LISTENER] = {keeper->session.listen_fd, POLLIN, 0},
             [NETWORK] = {network_fd(&keeper->network), POLLIN, 0},
+            [CPU_PIN] = {cpu_pin_fd(&keeper->machine.cpu_pin), POLLIN, 0},
         };
 
         if (r == 0)

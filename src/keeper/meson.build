@@ -2,6 +2,7 @@ host_sources += files(
   'approvals_pending.c',
   'approvals_unlisted.c',
   'calls.c',
+  'cpu_pin.c',
   'disk_guard.c',
   'lane_watch.c',
   'last_words.c',

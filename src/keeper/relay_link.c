@@ -7,7 +7,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#define MAX_EXTRA_FDS 4
+#define MAX_EXTRA_FDS 5
 /* Above all that an honest relay can be owed at once, for its calls, dials and connections. */
 #define QUEUE_MAX_LENGTH 4096
 /* The keeper's own time is charged to no sandbox, so a relay can take only so much of it. */

@@ -103,6 +103,8 @@ struct tier {
     bool slow;            /* its guest needs several times as long for everything */
     bool shares_folders;  /* the host's, without a copy */
     bool needs_root;
+    /* Set if a process of the host's serves the guest's system calls: its first argument. */
+    const char *kernel_name;
 
     /* Fails, and names the fix, if the tier cannot work here. */
     int (*probe)(const struct home *home, struct runtime *runtime, struct error *err);

@@ -17,7 +17,7 @@
 
 #include <inttypes.h>
 
-#define MAX_ARGS (RUNSC_MAX_FLAGS + 13)
+#define MAX_ARGS (RUNSC_MAX_FLAGS + 14)
 
 /* What the sentry may use for itself, beyond the guest's memory. It keeps every file's name and
  * attributes there, and no more than a million of them get an allowance. */
@@ -81,6 +81,9 @@ static void build_argv(const char **argv, const struct launch *launch, const cha
         /* This only leaves root its CAP_NET_RAW. gVisor's own network has raw sockets either way,
          * for any user in a new user namespace. */
         *argv++ = "--net-raw";
+        /* Spinning would spend the quota, on the CPU that the awaited thread needs. */
+        if (launch->shape.cpus == 1 && runsc_can_stop_spinning(launch->runtime))
+            *argv++ = "--" RUNSC_NO_SPINNING;
     }
     while (*command)
         *argv++ = *command++;
@@ -89,7 +92,8 @@ static void build_argv(const char **argv, const struct launch *launch, const cha
 }
 
 /* runsc sizes the guest's memory by /proc/meminfo, and its own threads by a cgroup's CPU quota. The
- * real limits are not yet set, so it is shown files that have the sandbox's. */
+ * real limits are not yet set, so it is shown files that have the sandbox's. It rounds one
+ * CPU up to two. */
 static void show_size(struct mount_list *list, const struct shape *shape, struct texts *texts)
 {
     snprintf(texts->meminfo, sizeof(texts->meminfo), "MemTotal: %" PRIu64 " kB\n",
@@ -257,10 +261,8 @@ static struct cgroup_limits host_limits(struct cgroup_limits limits, const struc
 
 static struct shape shape(struct cgroup_limits limits)
 {
-    const uint64_t fewest_cpus = 2; /* that runsc will take */
-
     return (struct shape){.workload_bytes = limits.memory_bytes,
-                          .cpus = MAX(howmany(limits.cpu_milli, 1000), fewest_cpus)};
+                          .cpus = howmany(limits.cpu_milli, 1000)};
 }
 
 static uint64_t runtime_bytes(const struct shape *shape)
@@ -274,6 +276,7 @@ const struct tier tier_gvisor = {
     .summary = "a separate kernel in user space; for hostile code",
     .automatic = true,
     .shares_folders = true,
+    .kernel_name = "runsc-sandbox",
     .probe = runsc_probe,
     .boot = boot,
     .host_limits = host_limits,

@@ -31,6 +31,9 @@ static const struct {
     {"\n  -gofer-network-namespace", "--gofer-network-namespace=host"},
 };
 
+/* A runtime's features are a bit for each of those, and this one. */
+#define CAN_STOP_SPINNING (1U << ARRAY_LEN(newer_flags))
+
 static int locate(char program[PATH_MAX], struct error *err)
 {
     const char *chosen = getenv("CLOCHE_RUNSC");
@@ -168,6 +171,7 @@ int runsc_probe(const struct home *home, struct runtime *runtime, struct error *
         return err_set(err, -EINVAL, "%s is not runsc; " INSTALL_HINT, runtime->program);
     for (size_t i = 0; i < ARRAY_LEN(newer_flags); i++)
         runtime->features |= strstr(help, newer_flags[i].name) ? 1U << i : 0;
+    runtime->features |= strstr(help, "\n  -" RUNSC_NO_SPINNING) ? CAN_STOP_SPINNING : 0;
     return *runtime->tools_dir ? 0 : check_age(runtime, help, err);
 }
 
@@ -177,6 +181,11 @@ bool runsc_sidecar_dir(const struct runtime *runtime, char path[PATH_MAX])
 
     return path_format(path, "%.*s/gvisor-bin", dir_len, runtime->program) == 0 &&
            access(path, X_OK) == 0;
+}
+
+bool runsc_can_stop_spinning(const struct runtime *runtime)
+{
+    return runtime->features & CAN_STOP_SPINNING;
 }
 
 size_t runsc_flags(const struct runtime *runtime, const char *flags[RUNSC_MAX_FLAGS])
