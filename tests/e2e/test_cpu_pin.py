@@ -1,4 +1,4 @@
-"""A gVisor sandbox with one CPU is kept on one of the host's, while it works and that CPU is free."""
+"""A gVisor sandbox with one CPU stays on one of the host's, while it works and that one is free."""
 
 import os
 import subprocess
