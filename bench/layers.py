@@ -56,7 +56,7 @@ def crowd(
     cloche: Cloche, scratch: Path, count: int, rounds: int
 ) -> tuple[dict[str, Summary], float]:
     """Creates from each of `count` templates in turn, and from a single one. With what each of the
-    many takes on disk, its snapshot and the builds' cache included, in MiB."""
+    many takes on disk, the builds' cache included, in MiB."""
     many, one = cloche.twin(scratch), cloche.twin(scratch)
     names = [f"app-{number}" for number in range(count)]
     before = bytes_used(many)

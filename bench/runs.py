@@ -71,10 +71,10 @@ def container_true(bench: Bench) -> None:
 
 def gvisor_true(bench: Bench) -> None:
     folder = baselines.bundle(bench.scratch, bench.alone.rootfs("base"), None, TRUE)
-    targets: list[Target] = [("pooled", "runsc", 0.12), ("no server", "runsc", 1.4)]
+    targets: list[Target] = [("pooled", "runsc", 0.08), ("no server", "runsc", 1.2)]
     # Cloche gives up directfs for a tighter sentry. The second row shows what that costs.
     others = [baselines.runsc(bench.runsc, folder, *flags) for flags in ([], ["--directfs=false"])]
-    targets.append(("no server", others[-1].name, 1.4))
+    targets.append(("no server", others[-1].name, None))
     compare(bench, "gvisor", "/bin/true", ["--", *TRUE], others, targets)
 
 

@@ -81,6 +81,7 @@ def starts_and_commands(
 
         steps = {
             "create": lambda: create_and_run("/bin/true"),
+            "later": lambda: timed(lambda: sandbox.commands.run("/bin/true")),
             "run": lambda: run_once(cold),
             "command": lambda: timed(command),
             "exec": lambda: run_once(execute),
@@ -155,9 +156,9 @@ def crowd(cloche: Cloche, rounds: int) -> dict[str, Summary]:
 def report(bench: Bench) -> None:
     rounds = max(3, bench.rounds // 4)
     times = starts_and_commands(bench.pooled, bench.runsc, bench.scratch, rounds)
-    bench.results.add_latency(
-        "gvisor, SDK create and first command", times["create"], "runsc run", times["run"], 0.3
-    )
+    name = "gvisor, SDK create and first command"
+    bench.results.add_latency(name, times["create"], "a later command", times["later"], 1.5)
+    bench.results.add_latency(name, times["create"], "runsc run", times["run"], None)
     bench.results.add_latency(
         "gvisor, a command over HTTP", times["command"], "runsc exec", times["exec"], 0.4
     )

@@ -57,6 +57,7 @@ struct guest {
         char home[sizeof("HOME=") + PATH_MAX], user[80], login[80];
     } identity; /* as variables */
     bool has_writable_dirs, has_overlay;
+    bool has_draft;   /* of the overlay; see system_draft() */
     const char *root; /* the workload's root, as a process from before the claim sees it */
     cpu_set_t cpus;
     int scratch_fd;  /* the disk, which holds all that the workload writes */

@@ -178,14 +178,13 @@ static int await_answers(struct machine *machine, int control_fd, struct error *
     return 0;
 }
 
-static int rehearse(struct machine *machine, bool interpreter_too, int control_fd,
-                    struct error *err)
+static int rehearse(struct machine *machine, uint32_t flags, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
 
-    buffer_put_u32(&body, interpreter_too);
+    buffer_put_u32(&body, flags);
     int r = machine_ask(machine, MSG_REHEARSE, &body, err);
-    return r < 0 ? r : await_answers(machine, control_fd, err);
+    return r < 0 ? r : await_answers(machine, machine->order->control_fd, err);
 }
 
 static launch_fn starter(const struct tier *tier, enum machine_origin origin)
@@ -265,12 +264,14 @@ static int launch(struct machine *machine, enum machine_origin origin, struct er
     if (r < 0)
         return r;
 
-    /* What is recorded is paid for by every restore, so it leaves the interpreter out. */
-    if (origin == MACHINE_RESTORE_TO_RECORD)
-        return rehearse(machine, false, order->control_fd, err);
-    if (origin == MACHINE_RESTORE && background && packet_peek(order->control_fd, &claim) < 0)
-        return rehearse(machine, true, order->control_fd, err);
-    return 0;
+    /* What is saved or recorded is paid for by every restore, so it leaves the interpreter out. */
+    if (origin == MACHINE_BOOT_TO_SNAPSHOT || origin == MACHINE_RESTORE_TO_RECORD)
+        return rehearse(machine, 0, err);
+    /* A container's kernel, which is the host's, has nothing to learn. */
+    if (!background || !machine->tier->restore || packet_peek(order->control_fd, &claim) == 0)
+        return 0;
+    return rehearse(machine, REHEARSE_INTERPRETER | (order->expects_session ? REHEARSE_SESSION : 0),
+                    err);
 }
 
 /* A user's image runs code of its own before anybody has claimed it. A virtual machine's shape

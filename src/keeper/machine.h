@@ -26,6 +26,7 @@ struct order {
     bool is_first_release; /* of that session; see struct launch */
     bool verifies_saved;   /* by its checksum */
     bool cold;             /* use no snapshot */
+    bool expects_session;  /* the claim decides; this only says what to rehearse */
     int control_fd;  /* a start is abandoned when this closes, and hurried when it has a packet */
     bool background; /* nobody is waiting yet */
 };

@@ -86,6 +86,7 @@ static int take_order(struct keeper *keeper, struct error *err)
     order->limits = spec->limits;
     order->shape = limits_shape(&spec->limits, spec->tier);
     order->cold = spec->cold;
+    order->expects_session = spec->is_session;
     r = machine_folders_open(order, spec, err);
     if (r < 0)
         return r;

@@ -126,13 +126,20 @@ static int snapshot_key(const struct order *order, struct digest_hex *ret_key, s
     return 0;
 }
 
+static bool needs_snapshot(const struct order *order)
+{
+    bool has_warm_up = *order->image.warm_up || *order->image.command;
+
+    return order->tier->restore && !order->cold && (has_warm_up || !order->tier->boots_sooner);
+}
+
 int start_guest(struct machine *machine, struct order *order, bool *ret_restored, struct error *err)
 {
     const struct tier *tier = order->tier;
     AUTO_SNAPSHOT(snapshot);
     struct digest_hex key;
 
-    *ret_restored = tier->restore && !order->cold;
+    *ret_restored = *order->saved ? tier->restore != NULL : needs_snapshot(order);
     if (*order->saved)
         return resume(machine, order, err);
     if (!*ret_restored)

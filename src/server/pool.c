@@ -123,7 +123,8 @@ static int follow_template(struct pools *pools, struct pool *pool, struct error 
 
 static struct sandbox_spec pool_spec(const struct pool *pool)
 {
-    return (struct sandbox_spec){pool->tier, pool->template, .limits = pool->limits};
+    return (struct sandbox_spec){pool->tier, pool->template, .limits = pool->limits,
+                                 .is_session = pool->for_sessions};
 }
 
 static bool pool_suits(const struct pool *pool, const struct sandbox_spec *wanted)
@@ -158,8 +159,10 @@ int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_r
     int r = pool && !spec->image ? follow_template(pools, pool, err) : 0;
     if (pool && (!pool_suits(pool, spec) || !follow_shape(pools, pool, &spec->limits)))
         pool = NULL;
-    if (pool)
+    if (pool) {
         demand_note_request(&pool->demand, count_keepers(pools, pool, KEEPER_READY));
+        pool->for_sessions = spec->is_session;
+    }
     EACH_KEEPER (kept, pools) {
         if (pool && kept->pool == pool && (!best || kept->state > best->state))
             best = kept;

@@ -22,6 +22,7 @@ struct pool {
     struct demand demand;
     struct digest_hex image; /* what its sandboxes were started from */
     struct limits limits;    /* and with */
+    bool for_sessions;       /* the latest request was for one */
     struct shape wanted;     /* by the latest request */
     unsigned wanted_count;   /* and by how many in a row */
     uint64_t refill_at_ms;

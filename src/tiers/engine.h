@@ -120,6 +120,7 @@ struct tier {
     /* The rest is NULL in a tier that has no snapshots of memory. */
     save_fn snapshot;
     launch_fn restore;
+    bool boots_sooner; /* than it restores, unless the template has a warm-up */
     /* Adds all of the runtime that a snapshot depends on. */
     int (*fingerprint)(const struct runtime *runtime, struct digest *digest, struct error *err);
 

@@ -284,6 +284,7 @@ const struct tier tier_gvisor = {
     .runtime_bytes = runtime_bytes,
     .snapshot = snapshot,
     .restore = restore,
+    .boots_sooner = true,
     .save = save_session,
     .resume = resume,
     .explain_folders = runsc_words_explain,

@@ -74,8 +74,8 @@ enum message_type {
      * optional "size". */
     MSG_CLAIM,
 
-    /* From the host, before MSG_CLAIM: goes through the motions of a run. u32 whether the warm
-     * interpreter should too. */
+    /* From the host, between MSG_BOOT and MSG_CLAIM: goes through the motions of a run. u32 enum
+     * rehearse_flags */
     MSG_REHEARSE,
 
     /* From the host: calls. The frame's id names the call. */
@@ -125,6 +125,11 @@ enum message_type {
 enum claim_flags {
     CLAIM_SESSION = 1,
     CLAIM_SUDO = 2,
+};
+
+enum rehearse_flags {
+    REHEARSE_INTERPRETER = 1, /* the warm interpreter does so too */
+    REHEARSE_SESSION = 2,     /* the claim will probably be for one */
 };
 
 enum service {

@@ -72,7 +72,7 @@ def test_json_result(cloche):
         "artifacts_lost": False,
         "isolation": cloche.isolation,
         "engine": cloche.engine,
-        "started_from": "boot" if cloche.isolation == "container" else "snapshot",
+        "started_from": "snapshot" if cloche.isolation == "microvm" else "boot",
         "denied": [],
         "labels": ["trusted"],
     }

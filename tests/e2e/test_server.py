@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 import os
 import signal
 import socket
@@ -14,6 +15,7 @@ from contextlib import ExitStack
 import pytest
 from harness import HOME, PATIENCE, children_of, default_tier, output_of, wait_until
 from leftovers import traces
+from service import Service
 
 
 def test_run_takes_from_the_pool_and_the_pool_refills(cloche):
@@ -37,10 +39,46 @@ def test_limits_are_applied_to_a_pooled_sandbox(cloche):
     with cloche.serve("base=2"):
         hog = cloche.python("data = b'x' * (300 << 20)", "--memory", "96M")
         # A guest with a kernel of its own has its size from its start.
-        origin = "pool" if cloche.isolation == "container" else "snapshot"
+        origin = {"container": "pool", "gvisor": "boot", "microvm": "snapshot"}[cloche.isolation]
         assert (hog["ended_by"], hog["started_from"]) == ("memory", origin)
         forks = cloche.sh("for _ in {1..9}; do sleep 9 & done", "--pids=4", "--timeout=3")
         assert ("pids" in forks["limits_reached"], forks["started_from"]) == (True, "pool")
+
+
+@pytest.fixture
+def pooled(gvisor, service_home, monkeypatch):
+    flags = ["--pool=base=1"]
+    with Service(gvisor, service_home, monkeypatch, flags, operator.call, None) as service:
+        yield service
+
+
+def test_sandbox_that_the_pool_readied_for_a_session_is_like_any_other(pooled):
+    probe = (
+        "id; pwd; umask; env | sort; nproc; grep -E '^(Cap|NoNew)' /proc/self/status;"
+        "cut -d' ' -f2-4 /proc/mounts | sort; df --output=iused,used /tmp; pgrep -c envd;"
+        "test $(hostname) = $(cat /etc/hostname) && md5sum /etc/ssl/certs/ca-certificates.crt"
+    )
+
+    def run(*flags):
+        pooled.cloche.wait_for_full_pools()
+        result = pooled.cloche.sh(probe, *flags)
+        assert result["started_from"] == "pool"
+        return output_of(result)
+
+    def session():
+        pooled.cloche.wait_for_full_pools()
+        sandbox = pooled.output("create", "--cpus=2", "base")
+        pid = pooled.output("exec", sandbox, "--", "pgrep", "envd")
+        return pid, pooled.output("exec", sandbox, "--", "sh", "-c", probe).replace(sandbox, "ID")
+
+    plain_run, writable_run = run(), run("--writable")
+    late_envd, plain_session = session()
+    early_envd, readied_session = session()
+    assert readied_session == plain_session
+    assert int(early_envd) < int(late_envd)  # which follows the rehearsal of a run
+    assert run() == plain_run
+    session()
+    assert run("--writable") == writable_run
 
 
 def test_no_sandbox_serves_twice_and_an_empty_pool_is_no_error(cloche):
@@ -89,7 +127,7 @@ def test_without_a_matching_pool_a_sandbox_is_started(container):
         assert container.code("pass")["started_from"] == "boot"
         # A pool of containers must never answer for the default tier.
         result = dataclasses.replace(container, isolation="auto").sh("true")
-        assert (result["isolation"], result["started_from"]) == (default_tier(), "snapshot")
+        assert (result["isolation"], result["started_from"] != "pool") == (default_tier(), True)
         assert container.sh("true")["started_from"] == "pool"
 
 

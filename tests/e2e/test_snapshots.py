@@ -10,9 +10,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import BUILD, HOME, output_of, wait_until
+from harness import BUILD, output_of, wait_until
+from images import bring, busybox, layout
 
-SNAPSHOTS = HOME / "templates/base/snapshots"
+SNAPSHOTS = Path("home/templates/warm/snapshots")
+
+
+@pytest.fixture
+def gvisor(gvisor, at_home):
+    """With a small template that has a warm-up, since gVisor boots those that have none."""
+    bring(at_home(gvisor), layout("warm", busybox()), "--warm-up=:")
+    return at_home(gvisor)
+
+
+def echo(cloche, text, **options):
+    return output_of(cloche.json("--template=warm", "--", "sh", "-c", f"echo {text}", **options))
 
 
 def snapshots():
@@ -22,7 +34,7 @@ def snapshots():
 
 def snapshots_made_by(cloche, **options):
     before = snapshots()
-    assert output_of(cloche.sh("echo works", **options)) == "works\n"
+    assert echo(cloche, "works", **options) == "works\n"
     return [folder for folder, _ in snapshots() - before]
 
 
@@ -73,7 +85,7 @@ def test_another_runsc_gets_its_own_snapshot(gvisor, snapshot):
     shutil.copy(runsc, "runsc")
     if (runsc.parent / "gvisor-bin").exists():
         shutil.copytree(runsc.parent / "gvisor-bin", "gvisor-bin")
-    other = dataclasses.replace(gvisor, env={"CLOCHE_RUNSC": "runsc"})
+    other = dataclasses.replace(gvisor, env={**gvisor.env, "CLOCHE_RUNSC": "runsc"})
     assert len(snapshots_made_by(other)) == 1
 
     shutil.copy(runsc, "runsc")  # an upgrade in place
@@ -148,6 +160,6 @@ def test_snapshot_is_not_replaced_under_a_restore(gvisor, snapshot):
 def test_many_first_runs_share_one_snapshot(gvisor):
     remove_snapshots(gvisor)
     with ThreadPoolExecutor(6) as threads:
-        results = list(threads.map(gvisor.sh, [f"echo {n}" for n in range(6)]))
-    assert [output_of(result) for result in results] == [f"{n}\n" for n in range(6)]
+        outputs = list(threads.map(echo, [gvisor] * 6, range(6)))
+    assert outputs == [f"{n}\n" for n in range(6)]
     assert len(list(SNAPSHOTS.glob("runsc-*"))) == 1

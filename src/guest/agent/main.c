@@ -61,18 +61,6 @@ static int apply_limits(struct agent *agent, struct error *err)
     return system_show_cpus(&agent->guest, err);
 }
 
-/* gVisor builds address spaces and caches on first use, and patches each place that makes a system
- * call the first time that it does. A virtual machine reads programs from its disk, and faults its
- * RAM in. Going through a run's motions takes all that off the real run's clock.
- */
-static int rehearse_run(struct agent *agent, struct error *err)
-{
-    int r = apply_limits(agent, err);
-    if (r < 0)
-        return r;
-    return jobs_rehearse(&agent->jobs, err);
-}
-
 static struct cursor keep_message(struct buffer *copy, struct cursor *message)
 {
     size_t len = cursor_left(message);
@@ -122,16 +110,9 @@ static int run_warm_up(struct agent *agent, const struct warm_up *warm_up,
     }
     /* Before the snapshot, so that most claims find their mounts in place. */
     r = system_provide(&agent->guest, likely, err);
-    if (r < 0)
+    if (r < 0 || !*warm_up->command)
         return r;
-    if (*warm_up->command) {
-        r = warm_up_run(&agent->guest, warm_up->command, warm_up->command_env, err);
-        if (r < 0)
-            return r;
-    }
-    if (agent->guest.kernel == KERNEL_HOST)
-        return 0;
-    return rehearse_run(agent, err);
+    return warm_up_run(&agent->guest, warm_up->command, warm_up->command_env, err);
 }
 
 static int on_boot(struct agent *agent, struct cursor *message, struct error *err)
@@ -176,12 +157,33 @@ static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
     return send_ready(agent, err);
 }
 
+static void rehearse_session(void *services, const struct guest *drafted)
+{
+    struct guest likely = *drafted;
+
+    likely.is_session = likely.sudo = true;
+    services_rehearse(services, &likely);
+}
+
+/* gVisor builds address spaces and caches on first use, and patches each place that makes a system
+ * call the first time that it does. A virtual machine reads programs from its disk, and faults its
+ * RAM in. Going through a run's motions takes all that off the real run's clock. On gVisor a
+ * session's mounts and its envd cost as much as a command, so they are made now too.
+ */
 static int on_rehearse(struct agent *agent, struct cursor *body, struct error *err)
 {
-    int r = rehearse_run(agent, err);
+    uint32_t flags = cursor_u32(body);
+
+    int r = apply_limits(agent, err);
     if (r < 0)
         return r;
-    if (cursor_u32(body)) {
+    if (flags & REHEARSE_SESSION && agent->guest.kernel == KERNEL_GVISOR)
+        r = system_draft(&agent->guest, rehearse_session, &agent->services, err);
+    else
+        r = jobs_rehearse(&agent->jobs, err);
+    if (r < 0)
+        return r;
+    if (flags & REHEARSE_INTERPRETER) {
         r = warm_rehearse(&agent->jobs.warm, err);
         if (r < 0)
             return r;
@@ -202,7 +204,9 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     const char *step_mounts = cursor_str(&body);
     bool has_rules = cursor_u32(&body) != 0;
     agent->net.dns.private_names = cursor_list(&body);
+    size_t trust_start = body.pos;
     AUTO(trust_order_done) struct trust_order trust = trust_order_take(&body);
+    struct cursor trust_bytes = cursor_over(body.data + trust_start, body.pos - trust_start);
     bool copies_folders = cursor_u32(&body) != 0;
     AUTO_FREE const char **folders = cursor_list(&body);
     if (!cursor_finished(&body) || !folders)
@@ -211,6 +215,10 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     agent->guest.needs_overlay |= agent->guest.has_folders;
     /* Only there is all that root can write within the disk limit. */
     limits.writable |= agent->guest.user.uid == 0;
+    /* An early envd has the mounts and the privileges of the usual session, and cannot lose them.
+     */
+    if (flags != (CLAIM_SESSION | CLAIM_SUDO) || !limits.writable || *folders || *step_mounts)
+        services_dismiss(&agent->services);
 
     int r = system_set_date(&agent->guest, date_us, err);
     if (r < 0)
@@ -248,7 +256,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     r = confine_lock(&agent->guest, err);
     if (r < 0 || !agent->guest.is_session)
         return r;
-    services_prepare(&agent->services);
+    services_prepare(&agent->services, trust_bytes);
     return 0;
 }
 
@@ -319,7 +327,7 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
 {
     struct agent *agent = context;
 
-    if (type == MSG_REHEARSE && agent->next_stage == MSG_CLAIM)
+    if (type == MSG_REHEARSE && agent->next_stage > MSG_BOOT && agent->next_stage <= MSG_CLAIM)
         return on_rehearse(agent, body, err);
     /* No call is served until the limits are in place, and no stage is repeated. */
     if (agent->next_stage <= MSG_CLAIM ? type != agent->next_stage++ : type <= MSG_CLAIM)

@@ -6,14 +6,22 @@
 #include "guest/envd/envd.h"
 #include "guest/memory.h"
 #include "guest/spawn.h"
+#include "http/frames.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <signal.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #define CONNECT_TIMEOUT_S 1 /* the agent does nothing else meanwhile */
 /* 127.255.255.253: local too, but only a server that listens on every address is found there. */
 #define UNUSUAL_LOOPBACK 0x7ffffffd
+
+#define REHEARSAL_MS 2000
+/* It opens what a login shell and a claim will read, but runs none of the image's scripts. */
+#define REHEARSAL_SCRIPT \
+    "for f in /etc/profile /etc/profile.d/* " GUEST_CERTIFICATES "; do : <$f; done; exec /bin/true"
 
 /* envd's descriptors. It follows a sandbox's links as root, even through /proc/self/fd, so
  * it must not hold the cgroups' folders. */
@@ -70,25 +78,87 @@ static void start_interpreter(const struct services *services, int link, int nul
                       &ignored);
 }
 
-static void start(struct services *services, enum service service)
+/* Returns envd's process id, if that is what has started, or else 0. */
+static pid_t start_for(struct services *services, enum service service, const struct guest *guest)
 {
     AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     AUTO(close_pair) int link[2] = {-1, -1};
+    pid_t pid = 0;
 
     close_fd(&services->fds[service]);
     if (null < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ||
         set_nonblocking(link[0]) < 0)
-        return;
+        return 0;
     if (service == SERVICE_INTERPRETER)
         start_interpreter(services, link[1], null);
-    else if (fork() == 0)
-        become_envd(*services->guest, link[1], null);
+    else if ((pid = fork()) == 0)
+        become_envd(*guest, link[1], null);
     services->fds[service] = take_fd(&link[0]);
+    return MAX(pid, 0);
 }
 
-void services_prepare(struct services *services)
+static void start(struct services *services, enum service service)
 {
-    start(services, SERVICE_ENVD);
+    start_for(services, service, services->guest);
+}
+
+/* As an SDK's first request. */
+static void put_rehearsal(struct buffer *request)
+{
+    AUTO_BUFFER struct buffer frame = {0};
+
+    frame_put(&frame, 0,
+              json_pack("{s:{s:s, s:[s, s, s], s:{s:s}}, s:b}", "process", "cmd", "/bin/bash",
+                        "args", "--norc", "-c", REHEARSAL_SCRIPT, "envs", "BASH_ENV", "", "stdin",
+                        false));
+    buffer_printf(request,
+                  "POST /process.Process/Start HTTP/1.1\r\nHost: envd\r\nConnection: close\r\n"
+                  "Connect-Timeout-Ms: %d\r\nContent-Length: %zu\r\n\r\n",
+                  REHEARSAL_MS, frame.len);
+    buffer_put(request, frame.data, frame.len);
+}
+
+void services_rehearse(struct services *services, const struct guest *likely)
+{
+    AUTO(close_pair) int ends[2] = {-1, -1};
+    AUTO_BUFFER struct buffer text = {0};
+
+    services->early_envd = start_for(services, SERVICE_ENVD, likely);
+    put_rehearsal(&text);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
+        packet_send(services->fds[SERVICE_ENVD], 0, NULL, &ends[1], 1) < 0)
+        return;
+    close_fd(&ends[1]);
+    if (write_all(ends[0], text.data, text.len) == 0)
+        read_all(ends[0], &text, MIB);
+}
+
+void services_dismiss(struct services *services)
+{
+    if (!services->early_envd)
+        return;
+    close_fd(&services->fds[SERVICE_ENVD]);
+    kill(services->early_envd, SIGKILL);
+    waitpid(services->early_envd, NULL, 0);
+    services->early_envd = 0;
+}
+
+static bool tell_claim(const struct services *services, struct cursor trust)
+{
+    const struct guest *guest = services->guest;
+    AUTO_BUFFER struct buffer body = {0};
+
+    guest_limits_put(&body, &guest->limits);
+    buffer_put(&body, trust.data, trust.len);
+    return sched_setaffinity(services->early_envd, sizeof(guest->cpus), &guest->cpus) == 0 &&
+           packet_send(services->fds[SERVICE_ENVD], MSG_CLAIM, &body, NULL, 0) == 0;
+}
+
+void services_prepare(struct services *services, struct cursor trust)
+{
+    if (!services->early_envd || !tell_claim(services, trust))
+        start(services, SERVICE_ENVD);
+    services->early_envd = 0;
 }
 
 void services_tell_trust(struct services *services, const struct buffer *message)

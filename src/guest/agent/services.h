@@ -12,12 +12,20 @@ struct services {
     struct mux *mux;
     struct warm *warm;
     int fds[SERVICE_PORT];
+    pid_t early_envd; /* one that was started before the claim and has not heard of it, or 0 */
 };
 
 #define SERVICES_NONE .fds = {-1, -1}
 
-/* Starts envd ahead of its first use. */
-void services_prepare(struct services *services);
+/* Before the claim: starts envd for the `likely` guest, which is a session's with sudo, and has it
+ * run a command that does nothing. */
+void services_rehearse(struct services *services, const struct guest *likely);
+/* Ends such an envd, if there is one, because the claim is for something else. */
+void services_dismiss(struct services *services);
+
+/* At the end of a session's claim: starts envd ahead of its first use, or brings the early one up
+ * to date. `trust` is the claim's body of MSG_TRUST. */
+void services_prepare(struct services *services, struct cursor trust);
 
 /* Passes the body of MSG_TRUST to envd, ahead of any later connection. */
 void services_tell_trust(struct services *services, const struct buffer *message);

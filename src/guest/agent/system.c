@@ -335,10 +335,58 @@ static int mount_system(const struct guest *guest, struct error *err)
     if (guest->own_workdir && guest->has_writable_dirs &&
         umount2(guest->own_workdir, MNT_DETACH) < 0)
         return err_sys(err, "unmount %s", guest->own_workdir);
-    int r = assemble_writable_root(guest, err);
+    int r = guest->has_draft ? 0 : assemble_writable_root(guest, err);
     if (r < 0)
         return r;
     return mount_writable_dirs(guest, NEW_ROOT, err);
+}
+
+static int enter_draft(struct guest *guest, struct error *err)
+{
+    mode_t usual_mask = umask(0);
+    int r = assemble_writable_root(guest, err);
+    umask(usual_mask);
+    if (r < 0)
+        return r;
+    guest->has_draft = true;
+    if (chroot(NEW_ROOT) < 0 || chdir("/") < 0)
+        return err_sys(err, "enter the writable system");
+    return write_identity(guest, err);
+}
+
+int system_draft(struct guest *guest, system_visit_fn visit, void *context, struct error *err)
+{
+    AUTO_CLOSE int own_root = open_dir_at(AT_FDCWD, "/");
+    struct guest drafted = *guest;
+
+    if (own_root < 0)
+        return err_sys(err, "open the root");
+    int r = guest->has_overlay ? 0 : enter_draft(guest, err);
+    if (r < 0)
+        return r;
+    drafted.limits.writable = drafted.has_overlay = true;
+    drafted.root = NEW_ROOT;
+    set_user(&drafted, true);
+    visit(context, &drafted);
+    if (fchdir(own_root) < 0 || chroot(".") < 0 || chdir(GUEST_HOME) < 0)
+        return err_sys(err, "leave the writable system");
+    return 0;
+}
+
+/* Its files would count against the workload's disk. */
+static int remove_draft(struct guest *guest, struct error *err)
+{
+    static const char *const parts[] = {"upper", "work", "root"};
+
+    if (umount2(NEW_ROOT, MNT_DETACH) < 0)
+        return err_sys(err, "unmount the writable system");
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
+        int r = remove_tree(guest->scratch_fd, parts[i], err);
+        if (r < 0)
+            return r;
+    }
+    guest->has_draft = false;
+    return 0;
 }
 
 int system_show_cpus(const struct guest *guest, struct error *err)
@@ -371,6 +419,8 @@ int system_provide(struct guest *guest, const struct guest_limits *limits, struc
                        "devices; use --isolation gvisor");
     guest->limits = *limits;
     set_user(guest, limits->writable);
+    if (guest->has_draft && !overlay)
+        return remove_draft(guest, err);
     if (guest->has_writable_dirs && overlay == guest->has_overlay)
         return 0;
     guest->has_overlay = overlay;
@@ -385,5 +435,5 @@ int system_provide(struct guest *guest, const struct guest_limits *limits, struc
 
     if ((overlay && chroot(NEW_ROOT) < 0) || chdir(GUEST_HOME) < 0)
         return err_sys(err, "enter " GUEST_HOME);
-    return overlay ? write_identity(guest, err) : 0;
+    return overlay && !guest->has_draft ? write_identity(guest, err) : 0;
 }

@@ -111,10 +111,10 @@ static void *serve_connection(void *argument)
 
 /* Other threads may still be reading what an earlier message gave, so each different one is kept.
  */
-static void on_trust(struct cursor *message)
+static void adopt_trust(struct cursor *message)
 {
     static struct buffer latest;
-    struct error ignored; /* TLS to the hosts that have secrets then fails, which says more */
+    struct error ignored;
 
     size_t len = cursor_left(message);
     const uint8_t *bytes = cursor_take(message, len);
@@ -126,7 +126,22 @@ static void on_trust(struct cursor *message)
         if (cursor_finished(&body))
             trust_adopt(own_guest, &order, &ignored);
     }
+}
+
+static void on_trust(struct cursor *message)
+{
+    struct error ignored; /* TLS to the hosts that have secrets then fails, which says more */
+
+    adopt_trust(message);
     trust_install(own_guest, &ignored);
+}
+
+/* For an envd that was started ahead of the claim. The agent has written the files. */
+static bool on_claim(struct cursor *message)
+{
+    own_guest->limits = guest_limits_take(message);
+    adopt_trust(message);
+    return chdir(GUEST_HOME) == 0;
 }
 
 static bool take_connection(void)
@@ -135,6 +150,8 @@ static bool take_connection(void)
 
     if (packet_receive(STDIN_FILENO, &packet) < 0)
         return errno != ECONNRESET;
+    if (packet.type == MSG_CLAIM)
+        return on_claim(&packet.body);
     if (packet.type == MSG_TRUST)
         on_trust(&packet.body);
     int *fd = packet.fd_count == 1 ? malloc(sizeof(*fd)) : NULL;
