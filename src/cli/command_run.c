@@ -65,6 +65,7 @@ int command_run(struct args *args, struct error *err)
 
     int r = run_options_parse(&options, args, err);
     output.capture = options.json;
+    options.run.omits_digests = !options.json;
     options.run.on_output = output_take;
     options.run.context = &output;
     options.run.stdin_fd = STDIN_FILENO;

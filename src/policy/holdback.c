@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 
 /* Each is matched against every part of a path, in any case: the folder may fold case. */
@@ -61,6 +62,13 @@ static const char *const patterns[] = {
     "__pycache__",
 };
 
+/* Every part of every file's path meets every pattern, and the first letter settles most. */
+static bool matches(const char *pattern, const char *part)
+{
+    return (*pattern == '*' || tolower((uint8_t)*pattern) == tolower((uint8_t)*part)) &&
+           fnmatch(pattern, part, FNM_CASEFOLD) == 0;
+}
+
 size_t holdback_prefix(const char *path)
 {
     for (size_t start = 0; path[start];) {
@@ -69,7 +77,7 @@ size_t holdback_prefix(const char *path)
 
         snprintf(part, sizeof(part), "%.*s", (int)len, path + start);
         for (size_t i = 0; i < ARRAY_LEN(patterns); i++) {
-            if (fnmatch(patterns[i], part, FNM_CASEFOLD) == 0)
+            if (matches(patterns[i], part))
                 return start + len;
         }
         start += len + (path[start + len] == '/');

@@ -25,7 +25,7 @@ struct receiver {
     const struct artifact_sink *sink; /* in its place, or NULL */
     uint64_t path_bytes_left;
     unsigned labels;
-    bool with_removals;
+    bool with_removals, omits_digests;
     uint64_t bytes_left;
     uint64_t folders_left;
 };
@@ -44,8 +44,15 @@ void artifacts_done(struct artifacts *artifacts)
  * allowance of folders is spent. */
 static int open_parent(int out_fd, const char *path, uint64_t *folders_left)
 {
-    AUTO_CLOSE int dir = open_beneath(out_fd, ".", O_PATH | O_DIRECTORY);
+    char folder[PATH_MAX];
 
+    if (path_format(folder, "%.*s.", (int)(basename(path) - path), path) < 0)
+        return -1;
+    AUTO_CLOSE int dir = open_beneath(out_fd, folder, O_PATH | O_DIRECTORY);
+    if (dir >= 0 || errno != ENOENT)
+        return take_fd(&dir);
+
+    dir = open_beneath(out_fd, ".", O_PATH | O_DIRECTORY);
     for (const char *slash; dir >= 0 && (slash = strchr(path, '/')); path = slash + 1) {
         char part[NAME_MAX + 1];
         snprintf(part, sizeof(part), "%.*s", (int)(slash - path), path);
@@ -109,10 +116,12 @@ static int store_file(struct receiver *receiver, struct artifact *artifact, stru
     if (r < 0)
         return r;
     digest_init(&digest);
-    r = tree_read_contents(&receiver->reader, draft.fd, digest_tap, &digest, err);
+    r = tree_read_contents(&receiver->reader, draft.fd, receiver->omits_digests ? NULL : digest_tap,
+                           &digest, err);
     if (r < 0)
         return r;
-    artifact->sha256 = digest_finish(&digest);
+    if (!receiver->omits_digests)
+        artifact->sha256 = digest_finish(&digest);
     return draft_publish(&draft, place.name, err);
 }
 
@@ -215,6 +224,7 @@ static int receive(struct artifacts *artifacts, FILE *stream, int out_fd,
         .path_bytes_left = sink ? sink->path_bytes : UINT64_MAX,
         .labels = limits->labels,
         .with_removals = limits->with_removals,
+        .omits_digests = limits->omits_digests,
         .bytes_left = limits->bytes,
         .folders_left = limits->files,
     };

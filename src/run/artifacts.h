@@ -12,7 +12,7 @@
 struct artifact {
     char *path;
     uint64_t size;
-    struct digest_hex sha256;
+    struct digest_hex sha256; /* empty if it was omitted */
     /* NULL for a file that was written. Otherwise a word for programs and a clause for people. */
     const struct withheld {
         const char *reason;
@@ -35,6 +35,7 @@ struct artifact_limits {
     uint64_t bytes;
     unsigned labels;    /* each file is marked with these */
     bool with_removals; /* and links */
+    bool omits_digests; /* of files that are written to a folder, since nobody will read them */
 };
 
 void artifacts_done(struct artifacts *artifacts);

@@ -111,7 +111,7 @@ static int by_path(const void *a, const void *b)
 static int keep_stream(struct baseline *baseline, const struct sandbox *sandbox, int *from,
                        struct error *err)
 {
-    char buffers[2][TRANSFER_BUFFER_BYTES];
+    char buffers[2][TREE_BUFFER_BYTES];
     AUTO_CLOSE int to = fcntl(baseline->fd, F_DUPFD_CLOEXEC, 0);
     AUTO_FCLOSE FILE *stream = transfer_open_stream(from, "r", buffers[0]);
     AUTO_FCLOSE FILE *kept = transfer_open_stream(&to, "w", buffers[1]);

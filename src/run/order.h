@@ -28,6 +28,7 @@ struct run {
     uint64_t max_output;
     uint64_t max_artifacts;
     bool tells_questions; /* on standard error, as its connections begin to wait for a person */
+    bool omits_digests;   /* of the artifacts, unless its log needs them */
     int stdin_fd;         /* or -1 */
     int out_fd;           /* the folder for artifacts, or -1 */
     int patch_fd;         /* or -1; it needs the next two, and a session has only those */

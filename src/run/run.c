@@ -211,8 +211,8 @@ static int bring_out(const struct run *run, struct sandbox *sandbox, struct run_
     if (run->collect)
         return run->collect(run->context, sandbox, report, err);
     if (run->out_fd >= 0) {
-        int r = transfer_artifacts(sandbox, run->max_artifacts, run->out_fd, &report->artifacts,
-                                   run->sandbox.log, err);
+        int r = transfer_artifacts(sandbox, run->max_artifacts, run->out_fd, !run->omits_digests,
+                                   &report->artifacts, run->sandbox.log, err);
         if (r < 0)
             return r;
     }

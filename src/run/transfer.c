@@ -13,13 +13,13 @@ static uint64_t timeout_ms(const struct limits *limits)
     return (at_least_ms + limits->disk_bytes / bytes_per_ms) * 1000 / MIN(limits->cpu_milli, 1000);
 }
 
-FILE *transfer_open_stream(int *fd, const char *mode, char buffer[TRANSFER_BUFFER_BYTES])
+FILE *transfer_open_stream(int *fd, const char *mode, char buffer[TREE_BUFFER_BYTES])
 {
     FILE *stream = fdopen(*fd, mode);
 
     if (stream) {
         take_fd(fd);
-        setvbuf(stream, buffer, _IOFBF, TRANSFER_BUFFER_BYTES);
+        setvbuf(stream, buffer, _IOFBF, TREE_BUFFER_BYTES);
     }
     return stream;
 }
@@ -60,7 +60,7 @@ static int conclude(struct sandbox *sandbox, int lanes[LANE_COUNT], int ours, st
 /* Closes `fd`. */
 static int use_stream(int *fd, const char *mode, transfer_fn use, void *context, struct error *err)
 {
-    char buffer[TRANSFER_BUFFER_BYTES];
+    char buffer[TREE_BUFFER_BYTES];
     AUTO_FCLOSE FILE *stream = transfer_open_stream(fd, mode, buffer);
 
     int r = stream ? use(context, stream, err) : err_sys(err, "open a stream");
@@ -150,7 +150,8 @@ static int read_artifacts(void *context, FILE *stream, struct error *err)
 int transfer_changes(struct sandbox *sandbox, const char *project, uint64_t max_files, int out_fd,
                      struct artifacts *changes, struct error *err)
 {
-    const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, 0, true};
+    const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes,
+                                           .with_removals = true, .omits_digests = true};
     const struct get_request request = {bounds.files, bounds.bytes, GET_CHANGES, project};
 
     return transfer_get(sandbox, &request, read_artifacts,
@@ -172,11 +173,11 @@ static int log_artifacts(const struct artifacts *artifacts, unsigned labels, str
     return 0;
 }
 
-int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
+int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd, bool wants_digests,
                        struct artifacts *artifacts, struct log *log, struct error *err)
 {
     const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, sandbox->labels,
-                                           false};
+                                           .omits_digests = !wants_digests && !log};
     const struct get_request request = {bounds.files, bounds.bytes, 0, ""};
     struct error second;
 
@@ -193,7 +194,7 @@ int transfer_artifacts_into(struct sandbox *sandbox, uint64_t max_files,
                             const struct artifact_sink *sink, struct artifacts *artifacts,
                             struct error *err)
 {
-    const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, 0, false};
+    const struct artifact_limits bounds = {max_files, sandbox->limits.disk_bytes, .labels = 0};
     const struct get_request request = {bounds.files, bounds.bytes, 0, ""};
 
     int r = transfer_get(sandbox, &request, read_artifacts,

@@ -5,10 +5,8 @@
 #include "run/artifacts.h"
 #include "run/inputs.h"
 
-#define TRANSFER_BUFFER_BYTES (64 * KIB)
-
 /* Takes `fd` if it succeeds. */
-FILE *transfer_open_stream(int *fd, const char *mode, char buffer[TRANSFER_BUFFER_BYTES]);
+FILE *transfer_open_stream(int *fd, const char *mode, char buffer[TREE_BUFFER_BYTES]);
 
 /* Writes or reads a whole tree. Returns -EPIPE if the guest's end has closed. */
 typedef int (*transfer_fn)(void *context, FILE *stream, struct error *err);
@@ -26,8 +24,9 @@ int transfer_inputs(struct sandbox *sandbox, const struct inputs *inputs, struct
 int transfer_write_inputs(const struct inputs *inputs, int fd, struct log *log, unsigned *labels,
                           struct error *err);
 
-/* `max_files` bounds their number and the disk limit their total size. */
-int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd,
+/* `max_files` bounds their number and the disk limit their total size. They get digests if there is
+ * a log, or if the caller `wants_digests`. */
+int transfer_artifacts(struct sandbox *sandbox, uint64_t max_files, int out_fd, bool wants_digests,
                        struct artifacts *artifacts, struct log *log, struct error *err);
 /* The same, for a process that has no folder. The caller logs them. */
 int transfer_artifacts_into(struct sandbox *sandbox, uint64_t max_files,

@@ -3,7 +3,8 @@
 #include "base/io.h"
 #include "base/walk.h"
 
-#define CHUNK_BYTES (64 * KIB)
+/* Few system calls, since each is dear on gVisor, but small enough to stay in the CPU's cache. */
+#define CHUNK_BYTES (256 * KIB)
 #define FLAGS_SHIFT 16
 
 struct tree_record tree_record_for(enum tree_kind kind, const char *path, const struct stat *info)
@@ -65,11 +66,13 @@ int tree_write_contents(FILE *stream, const struct tree_record *record, int fd, 
                         void *context, struct error *err)
 {
     const char *path = record->path;
-    uint8_t chunk[CHUNK_BYTES];
+    AUTO_FREE uint8_t *chunk = malloc(MIN(record->length + 1, CHUNK_BYTES));
 
+    if (!chunk)
+        return err_set(err, -ENOMEM, "out of memory");
     int r = tree_write(stream, record, err);
     for (uint64_t left = record->length; r == 0 && left > 0;) {
-        ssize_t n = read(fd, chunk, MIN(left, sizeof(chunk)));
+        ssize_t n = read(fd, chunk, MIN(left, CHUNK_BYTES));
         if (n < 0)
             return err_sys(err, "read %s", path);
         if (n == 0)
@@ -153,10 +156,12 @@ int tree_read(struct tree_reader *reader, struct tree_record *record, struct err
 int tree_read_contents(struct tree_reader *reader, int fd, tree_tap_fn tap, void *context,
                        struct error *err)
 {
-    uint8_t chunk[CHUNK_BYTES];
+    AUTO_FREE uint8_t *chunk = malloc(MIN(reader->unread + 1, CHUNK_BYTES));
 
+    if (!chunk)
+        return err_set(err, -ENOMEM, "out of memory");
     while (reader->unread > 0) {
-        size_t len = MIN(reader->unread, sizeof(chunk));
+        size_t len = MIN(reader->unread, CHUNK_BYTES);
         int r = fetch(reader, chunk, len, err);
         if (r < 0)
             return r;

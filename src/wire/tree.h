@@ -16,6 +16,9 @@
  * looked. */
 #define TREE_OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
 
+/* For a stream's buffer. Many small files then share each system call. */
+#define TREE_BUFFER_BYTES (64 * KIB)
+
 enum tree_kind {
     TREE_END,
     TREE_FILE,

@@ -51,7 +51,7 @@ static int receive(uint64_t max_files, uint64_t max_bytes)
     rewind(scene.stream);
     artifacts_done(&scene.artifacts);
     int r = artifacts_receive(&scene.artifacts, scene.stream, scene.out_fd,
-                              &(struct artifact_limits){max_files, max_bytes, 0, false}, &err);
+                              &(struct artifact_limits){max_files, max_bytes, .labels = 0}, &err);
     close_stream(&scene.stream);
     scene.stream = tmpfile();
     return r;

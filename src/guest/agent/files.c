@@ -6,6 +6,14 @@
 #include "policy/holdback.h"
 #include "wire/tree.h"
 
+#define NOTES_AT_ONCE_BYTES (64 * KIB)
+
+struct unpacker {
+    struct tree_reader reader;
+    const struct files_place *place;
+    struct buffer notes; /* that the ledger does not have yet */
+};
+
 /* File times advance in ticks of some milliseconds. One nanosecond off the tick, the time of a
  * fresh input cannot be mistaken for that of a write which follows at once. */
 static struct timespec time_for(const struct tree_record *record)
@@ -15,13 +23,20 @@ static struct timespec time_for(const struct tree_record *record)
     return (struct timespec){(time_t)(ns / 1000000000), (long)(ns % 1000000000)};
 }
 
-static int note_input(int ledger_fd, const struct tree_record *record, const struct stat *info,
-                      uint64_t sum, struct error *err)
+static int note_input(struct unpacker *unpacker, const struct tree_record *record,
+                      const struct stat *info, uint64_t sum, struct error *err)
 {
     const struct ledger_entry entry = {record->path, stamp_of(info), sum,
                                        .is_ignored = record->flags & TREE_IS_IGNORED};
+    /* Work that is put back must differ from the note on its input. */
+    bool is_work = record->flags & TREE_IS_WORK && record->kind != TREE_NOTED;
 
-    return ledger_add(ledger_fd, &entry, err);
+    if (unpacker->place->ledger_fd < 0 || is_work)
+        return 0;
+    ledger_put(&unpacker->notes, &entry);
+    if (unpacker->notes.len < NOTES_AT_ONCE_BYTES)
+        return 0;
+    return ledger_append(unpacker->place->ledger_fd, &unpacker->notes, err);
 }
 
 static bool looks_untouched(const struct tree_record *record, const struct stat *info)
@@ -40,13 +55,14 @@ static bool looks_untouched(const struct tree_record *record, const struct stat 
 }
 
 /* Restored files have kept their sizes and dates, but nothing else of their stamps. */
-static int note_restored(int ledger_fd, const struct tree_record *record, struct error *err)
+static int note_restored(struct unpacker *unpacker, const struct tree_record *record,
+                         struct error *err)
 {
     struct stat info;
 
     if (lstat(record->path, &info) < 0 || !looks_untouched(record, &info))
         info = (struct stat){0};
-    return note_input(ledger_fd, record, &info, 0, err);
+    return note_input(unpacker, record, &info, 0, err);
 }
 
 bool files_shows_through(const struct files_place *place, const char *path)
@@ -56,38 +72,52 @@ bool files_shows_through(const struct files_place *place, const char *path)
     return place->own_fd >= 0 && fstatat(place->own_fd, path, &info, AT_SYMLINK_NOFOLLOW) < 0;
 }
 
-/* `sum` may be NULL. */
-static int unpack_file(struct tree_reader *reader, const struct tree_record *record,
-                       XXH3_state_t *sum, struct error *err)
+static int unpack_file(struct unpacker *unpacker, const struct tree_record *record,
+                       struct error *err)
 {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_for(record)};
+    const bool has_sum = unpacker->place->needs_sums && record->length > 0;
+    XXH3_state_t sum;
+    struct stat info;
 
     AUTO_CLOSE int fd =
         open(record->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, record->mode | S_IRUSR);
     if (fd < 0)
         return err_sys(err, "create");
-    int r = tree_read_contents(reader, fd, sum ? ledger_sum_tap : NULL, sum, err);
+    XXH3_64bits_reset(&sum);
+    int r = tree_read_contents(&unpacker->reader, fd, has_sum ? ledger_sum_tap : NULL, &sum, err);
     if (r < 0)
         return r;
-    return futimens(fd, times) < 0 ? err_sys(err, "set the time") : 0;
+    if (futimens(fd, times) < 0 || fstat(fd, &info) < 0)
+        return err_sys(err, "set the time");
+    return note_input(unpacker, record, &info, has_sum ? XXH3_64bits_digest(&sum) : 0, err);
 }
 
-static int unpack_record(struct tree_reader *reader, const struct tree_record *record,
-                         XXH3_state_t *sum, struct error *err)
+static int unpack_link(struct unpacker *unpacker, const struct tree_record *record,
+                       struct error *err)
+{
+    struct stat info;
+
+    if (symlink(record->target, record->path) < 0 || lstat(record->path, &info) < 0)
+        return err_sys(err, "link");
+    return note_input(unpacker, record, &info, 0, err);
+}
+
+static int create(struct unpacker *unpacker, const struct tree_record *record, struct error *err)
 {
     switch (record->kind) {
     case TREE_FILE:
-        return unpack_file(reader, record, sum, err);
+        return unpack_file(unpacker, record, err);
     case TREE_DIR:
         return mkdir(record->path, record->mode | S_IRWXU) < 0 ? err_sys(err, "create") : 0;
     case TREE_LINK:
-        return symlink(record->target, record->path) < 0 ? err_sys(err, "link") : 0;
+        return unpack_link(unpacker, record, err);
     default:
         return err_set(err, -EPROTO, "not a file, folder or link");
     }
 }
 
-static int put_back_work(struct tree_reader *reader, const struct tree_record *record,
+static int put_back_work(struct unpacker *unpacker, const struct tree_record *record,
                          struct error *err)
 {
     char folder[PATH_MAX];
@@ -98,43 +128,34 @@ static int put_back_work(struct tree_reader *reader, const struct tree_record *r
     int r = remove_tree(AT_FDCWD, record->path, err);
     if (r < 0 || record->kind == TREE_REMOVED)
         return r;
-    return unpack_record(reader, record, NULL, err);
+    return create(unpacker, record, err);
 }
 
-static int unpack_and_note(struct tree_reader *reader, const struct tree_record *record,
-                           const struct files_place *place, struct error *err)
+static int unpack_record(struct unpacker *unpacker, const struct tree_record *record,
+                         struct error *err)
 {
-    const bool has_sum = place->needs_sums && record->kind == TREE_FILE && record->length > 0;
-    XXH3_state_t sum;
-    struct stat info;
-
     if (record->kind == TREE_NOTED)
-        return note_restored(place->ledger_fd, record, err);
+        return note_restored(unpacker, record, err);
     if (record->flags & TREE_IS_WORK)
-        return put_back_work(reader, record, err);
+        return put_back_work(unpacker, record, err);
     /* An input takes the place of the image's file, and joins its folder. */
-    if (files_shows_through(place, record->path) && unlink(record->path) < 0 && errno == EISDIR &&
-        record->kind == TREE_DIR)
+    if (files_shows_through(unpacker->place, record->path) && unlink(record->path) < 0 &&
+        errno == EISDIR && record->kind == TREE_DIR)
         return 0;
-    XXH3_64bits_reset(&sum);
-    int r = unpack_record(reader, record, has_sum ? &sum : NULL, err);
-    if (r < 0 || record->kind == TREE_DIR || place->ledger_fd < 0)
-        return r;
-    if (lstat(record->path, &info) < 0)
-        return err_sys(err, "examine");
-    return note_input(place->ledger_fd, record, &info, has_sum ? XXH3_64bits_digest(&sum) : 0, err);
+    return create(unpacker, record, err);
 }
 
-int files_unpack(FILE *stream, const struct files_place *place, struct error *err)
+static int unpack_all(struct unpacker *unpacker, struct error *err)
 {
-    struct tree_reader reader = {.stream = stream};
     struct tree_record record;
 
     for (;;) {
-        int r = tree_read(&reader, &record, err);
-        if (r < 0 || record.kind == TREE_END)
+        int r = tree_read(&unpacker->reader, &record, err);
+        if (r < 0)
             return r;
-        r = unpack_and_note(&reader, &record, place, err);
+        if (record.kind == TREE_END)
+            return ledger_append(unpacker->place->ledger_fd, &unpacker->notes, err);
+        r = unpack_record(unpacker, &record, err);
         if (r == -ENOSPC)
             return err_set(err, r, "there is no room for %s; raise --disk", record.path);
         if (r == -EEXIST)
@@ -142,6 +163,15 @@ int files_unpack(FILE *stream, const struct files_place *place, struct error *er
         if (r < 0)
             return err_wrap(err, r, "%s", record.path);
     }
+}
+
+int files_unpack(FILE *stream, const struct files_place *place, struct error *err)
+{
+    struct unpacker unpacker = {.reader.stream = stream, .place = place};
+
+    int r = unpack_all(&unpacker, err);
+    buffer_done(&unpacker.notes);
+    return r;
 }
 
 struct packer {
@@ -198,7 +228,9 @@ static int send_entry(struct packer *packer, enum tree_kind kind, const struct w
 
     packer->bytes_left -= record.length;
     AUTO_CLOSE int fd = openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW);
-    return tree_write_file(packer->stream, entry->path, 0, fd, NULL, NULL, err);
+    if (fd < 0)
+        return err_sys(err, "open %s", entry->path);
+    return tree_write_contents(packer->stream, &record, fd, NULL, NULL, err);
 }
 
 static int pack_entry(void *context, const struct walk_entry *entry, struct error *err)

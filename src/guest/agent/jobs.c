@@ -7,6 +7,7 @@
 #include "guest/confine.h"
 #include "guest/memory.h"
 #include "guest/spawn.h"
+#include "wire/tree.h"
 
 #include <linux/magic.h>
 #include <signal.h>
@@ -141,6 +142,7 @@ static bool needs_sums(const struct guest *guest)
 static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor *body,
                            const int stdio[LANE_COUNT], struct error *err)
 {
+    static char buffer[TREE_BUFFER_BYTES];
     const struct guest *guest = jobs->guest;
     uint32_t folder = type == MSG_PUT ? cursor_u32(body) : 0;
     bool is_mixed = folder == 0 && (guest->seed_fds[DIR_HOME] >= 0 || guest->has_folders);
@@ -154,6 +156,7 @@ static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor
         if (dup2(stdio[fd], fd) < 0)
             return err_sys(err, "connect the lanes");
     }
+    setvbuf(type == MSG_PUT ? stdin : stdout, buffer, _IOFBF, sizeof(buffer));
     int r = type == MSG_PUT ? become_owner(guest, folder, err) : 0;
     if (r < 0)
         return r;

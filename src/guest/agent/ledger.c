@@ -13,16 +13,19 @@ bool stamp_equal(const struct stamp *a, const struct stamp *b)
     return memcmp(a, b, sizeof(*a)) == 0;
 }
 
-int ledger_add(int fd, const struct ledger_entry *entry, struct error *err)
+void ledger_put(struct buffer *notes, const struct ledger_entry *entry)
 {
-    AUTO_BUFFER struct buffer note = {0};
+    buffer_put(notes, &entry->stamp, sizeof(entry->stamp));
+    buffer_put_u64(notes, entry->sum);
+    buffer_put_u32(notes, entry->is_ignored);
+    buffer_put_str(notes, entry->path);
+}
 
-    buffer_put(&note, &entry->stamp, sizeof(entry->stamp));
-    buffer_put_u64(&note, entry->sum);
-    buffer_put_u32(&note, entry->is_ignored);
-    buffer_put_str(&note, entry->path);
-    if (note.failed || write_all(fd, note.data, note.len) < 0)
-        return err_sys(err, "keep a note");
+int ledger_append(int fd, struct buffer *notes, struct error *err)
+{
+    if (notes->failed || write_all(fd, notes->data, notes->len) < 0)
+        return err_sys(err, "keep notes on the inputs");
+    notes->len = 0;
     return 0;
 }
 
@@ -80,12 +83,15 @@ static bool has_same_sum(const struct ledger_entry *entry)
     AUTO_CLOSE int fd = open_beneath(AT_FDCWD, entry->path, O_RDONLY | O_NONBLOCK);
     static uint8_t block[256 * KIB];
     XXH3_state_t state;
-    ssize_t len = -1;
 
     XXH3_64bits_reset(&state);
-    while (fd >= 0 && (len = read(fd, block, sizeof(block))) > 0)
+    for (ssize_t left = entry->stamp.size, len; left > 0; left -= len) {
+        len = read(fd, block, sizeof(block));
+        if (len <= 0)
+            return false;
         ledger_sum_tap(&state, block, (size_t)len);
-    return len == 0 && XXH3_64bits_digest(&state) == entry->sum;
+    }
+    return XXH3_64bits_digest(&state) == entry->sum;
 }
 
 bool ledger_is_untouched(const struct ledger_entry *entry, const struct stat *info)

@@ -35,7 +35,9 @@ struct ledger {
     size_t count;
 };
 
-int ledger_add(int fd, const struct ledger_entry *entry, struct error *err);
+/* Notes are gathered in a buffer, and then appended to the file together. That empties it. */
+void ledger_put(struct buffer *notes, const struct ledger_entry *entry);
+int ledger_append(int fd, struct buffer *notes, struct error *err);
 int ledger_load(struct ledger *ledger, int fd, struct error *err);
 /* From now on that input counts as changed, whatever its stamp is. */
 void ledger_distrust(int fd, struct ledger_entry *entry);
