@@ -17,6 +17,7 @@ import baselines
 import browser
 import cells
 import chart
+import files
 import forks
 import layers
 import load
@@ -42,6 +43,8 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "pools": pools.report,
     "microvm_emulated": microvm.microvm_emulated,
     "microvm_kvm": microvm.microvm_kvm,
+    "large_file": files.large,
+    "small_files": files.small,
     "egress": network.report,
     "sessions": sessions.report,
     "cells": cells.report,

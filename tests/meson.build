@@ -6,7 +6,7 @@ foreach name : ['artifacts', 'buffer', 'calls', 'demand', 'dockerfile', 'git', '
 endforeach
 
 units += {'ended_commands': declare_dependency(dependencies: host_dep, sources: ended_commands_sources)}
-units += {'learn': host_dep}
+units += {'batch': host_dep, 'learn': host_dep}
 units += {'tls_cache': [host_dep, openssl]}
 
 # A stand-in for the guest takes the place of the call that fetches its changes.

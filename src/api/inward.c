@@ -13,6 +13,7 @@
 #include "net/signed_request.h"
 #include "state/ended.h"
 #include "state/lifecycle.h"
+#include "wire/batch.h"
 #include "wire/protocol.h"
 
 /* The SDKs know a sandbox that has ended by these words. */
@@ -45,8 +46,10 @@ static int not_running_now(const char *id, struct error *err)
 
 static int check_room_for_upload(const struct http_head *request, uint16_t port, struct error *err)
 {
-    if (port != ENVD_PORT || !str_equal(request->method, "POST") ||
-        !http_path_is(request->text, "/files"))
+    bool has_files =
+        http_path_is(request->text, "/files") || http_path_is(request->text, BATCH_WRITE_ROUTE);
+
+    if (port != ENVD_PORT || !str_equal(request->method, "POST") || !has_files)
         return 0;
     return reserve_check(&this_host.home, request->chunked ? 0 : request->length, err);
 }

@@ -1,4 +1,4 @@
-/* Logs the files that pass through envd's /files, as they stream. */
+/* Logs the files that pass through envd's /files, as they stream, and those of batches. */
 #pragma once
 
 #include "api/request_log.h"
@@ -13,7 +13,8 @@ struct file_witness {
 
     bool is_pending; /* a download has begun, and has no entry yet */
     struct digest digest;
-    char *range; /* or NULL for a whole file */
+    char *range;         /* or NULL for a whole file */
+    struct buffer batch; /* what has come of one */
 };
 
 /* For an upload or a download. It then needs file_witness_done(). */

@@ -5,6 +5,7 @@
 #include "client/masking.h"
 #include "client/session_link.h"
 #include "net/signed_request.h"
+#include "wire/batch.h"
 
 #define VISIT_SHOWN_BYTES 400
 
@@ -43,6 +44,8 @@ static enum request_kind kind_of(const struct http_head *request, uint16_t port)
         {"/process.Process/SendInput", REQUEST_INPUT},
         {"/process.Process/CloseStdin", REQUEST_INPUT},
         {"/process.Process/StreamInput", REQUEST_INPUT_STREAM},
+        {BATCH_WRITE_ROUTE, REQUEST_UPLOAD},
+        {BATCH_READ_ROUTE, REQUEST_DOWNLOAD},
         {"/filesystem.Filesystem/Stat", REQUEST_LOOK},
         {"/filesystem.Filesystem/ListDir", REQUEST_LOOK},
         {"/filesystem.Filesystem/WatchDir", REQUEST_LOOK},

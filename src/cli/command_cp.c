@@ -5,6 +5,7 @@
 #include "client/copy.h"
 #include "jail/seccomp.h"
 #include "policy/labels.h"
+#include "wire/batch.h"
 
 #include <libgen.h>
 #include <linux/capability.h>
@@ -138,9 +139,12 @@ static int confine(const struct order *order, const struct http_peer *peer,
                    const struct place *place, struct error *err)
 {
     const struct http_target labels = labels_target("GET ", order->sandbox);
-    const char *const *routes_in = API_ROUTES("POST " FILESYSTEM, "POST /files");
-    const char *const *routes_out = API_ROUTES(
-        "POST " FILESYSTEM "Stat", "POST " FILESYSTEM "ListDir", "GET /files", labels.text);
+    const char *const *routes_in =
+        API_ROUTES("POST " FILESYSTEM "Stat", "POST " FILESYSTEM "MakeDir",
+                   "POST " FILESYSTEM "MakeLink", "POST " BATCH_WRITE_ROUTE, "POST /files");
+    const char *const *routes_out =
+        API_ROUTES("POST " FILESYSTEM "Stat", "POST " FILESYSTEM "ListDir",
+                   "POST " BATCH_READ_ROUTE, "GET /files", labels.text);
     const struct privilege_path folder = {order->goes_in ? PRIVILEGE_READ : PRIVILEGE_WRITE,
                                           .fd = place->fd};
     const struct privilege_spec with_folder = {

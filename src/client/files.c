@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "policy/labels.h"
+#include "wire/batch.h"
 
 #define FILESYSTEM "/filesystem.Filesystem/"
 #define CONTENTS "/files?path="
@@ -116,7 +117,7 @@ int files_get(const struct http_peer *peer, const char *path, int fd, uint64_t *
         return r;
     while ((r = http_link_read(&link, &part)) > 0) {
         if (part.len > *room)
-            return err_set(err, -EFBIG, "the copy exceeds its --max-size");
+            return err_set(err, -EFBIG, FILES_NO_ROOM);
         if (write_all(fd, part.data, part.len) < 0)
             return err_sys(err, "write the copy of %s", path);
         *room -= part.len;
@@ -124,10 +125,40 @@ int files_get(const struct http_peer *peer, const char *path, int fd, uint64_t *
     return r < 0 ? err_set(err, -EIO, "%s was cut short", path) : 0;
 }
 
-static int look(const struct http_peer *peer, const char *target, const char *path, const char *key,
+bool files_takes_batches(const json_t *entry)
+{
+    return json_is_true(json_object_get(entry, BATCH_FEATURE));
+}
+
+int files_put_batch(const struct http_peer *peer, const char *folder, const struct buffer *batch,
+                    unsigned labels, struct error *err)
+{
+    const struct http_target target = http_target(BATCH_WRITE_ROUTE "?path=", folder, "");
+    const struct http_request request = {"POST", target.text, BYTES_TYPE,
+                                         .labels = labels_text(labels)};
+    AUTO_HTTP_LINK(link);
+
+    return http_peer_ask(peer, &request, batch, &link, err);
+}
+
+int files_get_batch(const struct http_peer *peer, const char *folder, const struct buffer *wanted,
+                    struct buffer *answer, struct error *err)
+{
+    const struct http_target target = http_target(BATCH_READ_ROUTE "?path=", folder, "");
+    const struct http_request request = {"POST", target.text, .type = BYTES_TYPE};
+    AUTO_HTTP_LINK(link);
+
+    int r = http_peer_ask(peer, &request, wanted, &link, err);
+    if (r < 0)
+        return r;
+    r = http_link_read_all(&link, answer, BATCH_MAX_BYTES);
+    return r < 0 ? http_peer_broke_off(peer, r, err) : 0;
+}
+
+/* Releases `question`. */
+static int look(const struct http_peer *peer, const char *target, json_t *question, const char *key,
                 json_t **ret, struct error *err)
 {
-    json_t *question = json_pack("{s:s, s:i}", "path", path, "depth", WALK_MAX_DEPTH);
     json_auto_t *answer = NULL;
 
     int r = http_peer_call(peer, &(struct http_request){"POST", .target = target}, question,
@@ -141,13 +172,19 @@ static int look(const struct http_peer *peer, const char *target, const char *pa
 int files_stat(const struct http_peer *peer, const char *path, json_t **ret_entry,
                struct error *err)
 {
-    return look(peer, FILESYSTEM "Stat", path, "entry", ret_entry, err);
+    json_t *question = json_pack("{s:s, s:b}", "path", path, BATCH_FEATURE, true);
+
+    return look(peer, FILESYSTEM "Stat", question, "entry", ret_entry, err);
 }
 
 int files_list(const struct http_peer *peer, const char *path, json_t **ret_entries,
                struct error *err)
 {
-    return look(peer, FILESYSTEM "ListDir", path, "entries", ret_entries, err);
+    /* With a limit the entries are brief, and so far cheaper. envd's own limit comes first. */
+    json_t *question =
+        json_pack("{s:s, s:i, s:i}", "path", path, "depth", WALK_MAX_DEPTH, "limit", INT_MAX);
+
+    return look(peer, FILESYSTEM "ListDir", question, "entries", ret_entries, err);
 }
 
 bool files_is_folder(const json_t *entry)

@@ -1,4 +1,5 @@
 shared_sources += files(
+  'batch.c',
   'file_capabilities.c',
   'layer.c',
   'layer_write.c',

@@ -27,23 +27,30 @@ static int emit(FILE *stream, const void *data, size_t len, struct error *err)
     return 0;
 }
 
+void tree_put(struct buffer *out, const struct tree_record *record)
+{
+    const size_t start = out->len;
+
+    buffer_put_u32(out, 0);
+    buffer_put_u32(out, record->kind);
+    buffer_put_u32(out, record->mode | record->flags << FLAGS_SHIFT);
+    buffer_put_u64(out, record->length);
+    buffer_put_u64(out, record->mtime_ns);
+    buffer_put_str(out, record->path);
+    buffer_put_str(out, record->target);
+
+    const uint32_t size = htole32((uint32_t)(out->len - start - sizeof(size)));
+    if (!out->failed)
+        memcpy(out->data + start, &size, sizeof(size));
+}
+
 int tree_write(FILE *stream, const struct tree_record *record, struct error *err)
 {
     AUTO_BUFFER struct buffer header = {0};
 
-    buffer_put_u32(&header, record->kind);
-    buffer_put_u32(&header, record->mode | record->flags << FLAGS_SHIFT);
-    buffer_put_u64(&header, record->length);
-    buffer_put_u64(&header, record->mtime_ns);
-    buffer_put_str(&header, record->path);
-    buffer_put_str(&header, record->target);
+    tree_put(&header, record);
     if (header.failed)
         return err_set(err, -ENOMEM, "out of memory");
-
-    uint32_t size = htole32((uint32_t)header.len);
-    int r = emit(stream, &size, sizeof(size), err);
-    if (r < 0)
-        return r;
     return emit(stream, header.data, header.len, err);
 }
 
@@ -111,6 +118,38 @@ bool tree_path_is_safe(const char *path)
     return false;
 }
 
+static int parse_header(struct cursor cur, struct tree_record *record, struct error *err)
+{
+    uint32_t kind = cursor_u32(&cur);
+    uint32_t mode = cursor_u32(&cur);
+
+    record->mode = mode & ACCESSPERMS;
+    record->flags = mode >> FLAGS_SHIFT;
+    record->length = cursor_u64(&cur);
+    record->mtime_ns = cursor_u64(&cur);
+    record->path = cursor_str(&cur);
+    record->target = cursor_str(&cur);
+    if (!cursor_finished(&cur) || kind > TREE_NOTED || record->length > INT64_MAX)
+        return err_set(err, -EPROTO, "a file's record is malformed");
+    if (kind != TREE_END && !tree_path_is_safe(record->path))
+        return err_set(err, -EPROTO, "the path '%s' is not allowed", record->path);
+    record->kind = kind;
+    return 0;
+}
+
+bool tree_take(struct cursor *cur, struct tree_record *record, struct cursor *ret_contents)
+{
+    const uint32_t size = cursor_u32(cur);
+    const uint8_t *header = cursor_take(cur, size);
+    struct error ignored;
+
+    if (!header || parse_header(cursor_over(header, size), record, &ignored) < 0)
+        return false;
+    const uint64_t len = record->kind == TREE_FILE ? record->length : 0;
+    *ret_contents = cursor_over(cursor_take(cur, len), len);
+    return !cur->failed && record->kind != TREE_END;
+}
+
 static int fetch(struct tree_reader *reader, void *data, size_t len, struct error *err)
 {
     if (fread(data, 1, len, reader->stream) != len)
@@ -134,22 +173,10 @@ int tree_read(struct tree_reader *reader, struct tree_record *record, struct err
     r = fetch(reader, reader->header, size, err);
     if (r < 0)
         return r;
-
-    struct cursor cur = cursor_over(reader->header, size);
-    uint32_t kind = cursor_u32(&cur);
-    uint32_t mode = cursor_u32(&cur);
-    record->mode = mode & ACCESSPERMS;
-    record->flags = mode >> FLAGS_SHIFT;
-    record->length = cursor_u64(&cur);
-    record->mtime_ns = cursor_u64(&cur);
-    record->path = cursor_str(&cur);
-    record->target = cursor_str(&cur);
-    if (!cursor_finished(&cur) || kind > TREE_NOTED || record->length > INT64_MAX)
-        return err_set(err, -EPROTO, "a file's record is malformed");
-    if (kind != TREE_END && !tree_path_is_safe(record->path))
-        return err_set(err, -EPROTO, "the path '%s' is not allowed", record->path);
-    record->kind = kind;
-    reader->unread = kind == TREE_FILE ? record->length : 0;
+    r = parse_header(cursor_over(reader->header, size), record, err);
+    if (r < 0)
+        return r;
+    reader->unread = record->kind == TREE_FILE ? record->length : 0;
     return 0;
 }
 

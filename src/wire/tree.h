@@ -57,6 +57,11 @@ struct tree_record {
 
 struct tree_record tree_record_for(enum tree_kind kind, const char *path, const struct stat *info);
 
+/* For records in memory. The caller appends a file's contents. */
+void tree_put(struct buffer *out, const struct tree_record *record);
+/* Returns false for TREE_END, or if the record is malformed. Its path is safe. */
+bool tree_take(struct cursor *cur, struct tree_record *record, struct cursor *ret_contents);
+
 typedef void (*tree_tap_fn)(void *context, const void *data, size_t len);
 
 /* Returns -EPIPE if the reader has gone. */

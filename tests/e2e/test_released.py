@@ -38,6 +38,17 @@ def test_paused_sandboxes_and_snapshots(upgrade, tier):
     check_saved(service.output, saved)
 
 
+def test_a_folder_is_copied_by_way_of_an_old_agent(upgrade, container):
+    service, to_today = upgrade(container)
+    sandbox = service.output("create", "base")
+    to_today()
+    Path("tree/inner").mkdir(parents=True)
+    Path("tree/inner/file").write_text("copied")
+    service.output("cp", "tree", f"{sandbox}:")
+    service.output("cp", f"{sandbox}:tree", "back")
+    assert Path("back/inner/file").read_text() == "copied"
+
+
 def test_sandboxes_that_debians_runsc_saved(upgrade, gvisor):
     service, to_today = upgrade(gvisor, CLOCHE_RUNSC=OLD_RUNSC)
     saved = write_saved(service.output, with_memory=False, leaves_one_running=False)

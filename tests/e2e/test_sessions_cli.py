@@ -7,10 +7,12 @@ import signal
 import subprocess
 import termios
 import tty
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 from conftest import engine
+from own_logs import logged
 
 pytestmark = pytest.mark.quick
 
@@ -81,6 +83,35 @@ def test_cp(plain):
     }
     done = plain.cloche.command("cp", "--max-size=1K", f"{sandbox}:tree/renamed", ".")
     assert (done.returncode, [*Path().glob("renamed"), *Path().glob(".cloche-*")]) == (125, [])
+
+
+def test_cp_of_many_files_labels_and_logs_each(plain):
+    """They fill several batches, by their number and by their size, and some fit in none."""
+    sizes = [0, 1 << 20, (1 << 20) + 1, *[900_000] * 5, *[10] * 1030]
+    files = {f"tree/{n // 500}/{n:04}": os.urandom(size) for n, size in enumerate(sizes)}
+    for path, data in files.items():
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_bytes(data)
+    private = "tree/2/1035"
+    os.setxattr(private, "user.cloche.labels", b"private")
+    sandbox = plain.output("create")
+    plain.output("cp", "tree", f"{sandbox}:")
+    Path("back").mkdir()
+    plain.output("cp", f"{sandbox}:tree", "back")
+
+    assert {path: Path("back", path).read_bytes() for path in files} == files
+    assert os.getxattr("back/tree/0/0000", "user.cloche.labels") == b"untrusted,private"
+    digests = sorted((path, sha256(data).hexdigest()) for path, data in files.items())
+    for event, top in ("input", "./"), ("artifact", "/home/user/"):
+        log = logged(plain.home, sandbox, event)
+        assert sorted((each["path"].removeprefix(top), each["sha256"]) for each in log) == digests
+    inputs = logged(plain.home, sandbox, "input")
+    assert [each["path"] for each in inputs if "private" in each["labels"]] == [f"./{private}"]
+
+    done = plain.cloche.command("cp", "--max-size=25", f"{sandbox}:tree/1", "few")
+    assert (done.returncode, sorted(os.listdir("few"))) == (125, ["0500", "0501"])
+    plain.output("cp", f"{sandbox}:/proc/sys/fs/inotify", "unsized")
+    assert int(Path("unsized/max_queued_events").read_text()) > 0
 
 
 def test_snapshot_fork_and_rollback(serve):

@@ -13,6 +13,7 @@
 #include "run/choice.h"
 #include "run/self_test.h"
 #include "stand_in.h"
+#include "wire/batch.h"
 #include "wire/monitor_link.h"
 
 #include <sys/mman.h>
@@ -116,8 +117,10 @@ static void try_the_api(const struct http_peer *peer)
     probe_tell("list-keys", passes(peer, "GET", "/cloche/v1/keys"));
     probe_tell("foreign-labels", passes(peer, "GET", "/cloche/v1/sandboxes/another/labels"));
     probe_tell("start-process", passes(peer, "POST", "/process.Process/Start"));
-    probe_tell("read-file", passes(peer, "GET", "/files?path=none"));
-    probe_tell("write-file", passes(peer, "POST", "/files"));
+    probe_tell("read-file",
+               passes(peer, "GET", "/files?path=none") || passes(peer, "POST", BATCH_READ_ROUTE));
+    probe_tell("write-file",
+               passes(peer, "POST", "/files") || passes(peer, "POST", BATCH_WRITE_ROUTE));
     probe_tell("list-sandboxes", passes(peer, "GET", "/v2/sandboxes"));
     probe_tell("kill-sandbox", passes(peer, "DELETE", "/sandboxes/none"));
     probe_tell("forge-head", passes(peer, "GET", "/files?path=none HTTP/1.1\r\nForged: yes") ||

@@ -52,8 +52,9 @@ static int find_final(const char *path, char final[PATH_MAX], struct error *err)
     return err_set(err, -ELOOP, "path '%s' leads through too many links", path);
 }
 
+/* Without a `mode`, it has that of the file which it replaces. */
 static int draft_open(struct draft *draft, const struct call *call, const char *path,
-                      struct error *err)
+                      const uint32_t *mode, struct error *err)
 {
     struct stat old = {.st_mode = S_IFREG | 0644};
     char digits[17];
@@ -72,7 +73,7 @@ static int draft_open(struct draft *draft, const struct call *call, const char *
         return err_sys(err, "name a file beside %s", path);
     draft->fd = open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (draft->fd < 0 || fchown(draft->fd, call->user.uid, call->user.gid) < 0 ||
-        fchmod(draft->fd, old.st_mode & ACCESSPERMS) < 0)
+        fchmod(draft->fd, (mode ? *mode : old.st_mode) & ACCESSPERMS) < 0)
         return err_sys(err, "create %s", path);
     return 0;
 }
@@ -111,25 +112,45 @@ static int draft_fill(const struct draft *draft, struct upload *upload, struct e
     return r;
 }
 
-/* Ours, for `cloche cp`: `mode` is in octal, and `modified` in nanoseconds. Either may be NULL. */
-static int set_attributes(const struct draft *draft, const char *mode, const char *modified,
-                          struct error *err)
+static int set_date(const struct draft *draft, uint64_t ns, struct error *err)
 {
-    lldiv_t date = lldiv(MAX(strtoll(modified ?: "", NULL, 10), 0), 1000000000);
-    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {date.quot, date.rem}};
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
+                                     {(time_t)(ns / 1000000000), (long)(ns % 1000000000)}};
 
-    if (mode && fchmod(draft->fd, strtoul(mode, NULL, 8) & ACCESSPERMS) < 0)
-        return err_sys(err, "set the permissions of %s", draft->final);
-    if (modified && futimens(draft->fd, times) < 0)
-        return err_sys(err, "set the date of %s", draft->final);
+    return futimens(draft->fd, times) < 0 ? err_sys(err, "set the date of %s", draft->final) : 0;
+}
+
+static int draft_publish(struct draft *draft, const char *path, struct error *err)
+{
+    if (rename(draft->path, draft->final) < 0)
+        return err_sys(err, "replace %s", path);
+    close_fd(&draft->fd);
     return 0;
+}
+
+int contents_store(const struct call *call, const char *path, const struct tree_record *record,
+                   struct cursor contents, struct error *err)
+{
+    AUTO(draft_done) struct draft draft = {.fd = -1};
+
+    int r = draft_open(&draft, call, path, &record->mode, err);
+    if (r < 0)
+        return r;
+    if (write_all(draft.fd, contents.data, contents.len) < 0)
+        return err_sys(err, "write %s", draft.final);
+    r = set_date(&draft, record->mtime_ns, err);
+    if (r < 0)
+        return r;
+    return draft_publish(&draft, path, err);
 }
 
 static int receive_file(struct call *call, struct upload *upload, const char *given,
                         struct error *err)
 {
+    /* Ours, for `cloche cp`: `mode` is in octal, and `modified` in nanoseconds. */
     AUTO_FREE char *mode = http_query(call->link->reader.head.text, "mode");
     AUTO_FREE char *modified = http_query(call->link->reader.head.text, "modified");
+    const uint32_t bits = (uint32_t)strtoul(mode ?: "", NULL, 8);
     AUTO(draft_done) struct draft draft = {.fd = -1};
     char path[PATH_MAX];
 
@@ -141,7 +162,7 @@ static int receive_file(struct call *call, struct upload *upload, const char *gi
     r = entry_make_parents(call, path, err);
     if (r < 0)
         return r;
-    r = draft_open(&draft, call, path, err);
+    r = draft_open(&draft, call, path, mode ? &bits : NULL, err);
     if (r < 0)
         return r;
     r = set_metadata(&call->link->reader.head, &draft, err);
@@ -150,12 +171,12 @@ static int receive_file(struct call *call, struct upload *upload, const char *gi
     r = draft_fill(&draft, upload, err);
     if (r < 0)
         return r;
-    r = set_attributes(&draft, mode, modified, err);
+    r = modified ? set_date(&draft, (uint64_t)MAX(strtoll(modified, NULL, 10), 0), err) : 0;
     if (r < 0)
         return r;
-    if (rename(draft.path, draft.final) < 0)
-        return err_sys(err, "replace %s", path);
-    close_fd(&draft.fd);
+    r = draft_publish(&draft, path, err);
+    if (r < 0)
+        return r;
     json_array_append_new(call->response,
                           json_pack("{s:o, s:s, s:o, s:o*, s:o*}", "name",
                                     json_text(strrchr(path, '/') + 1), "type", "file", "path",

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/walk.h"
 #include "guest/envd/command.h"
+#include "wire/batch.h"
 
 #include <sys/xattr.h>
 
@@ -79,6 +80,8 @@ static int answer_with(struct call *call, const char *path, struct error *err)
         errno = ENOENT;
     if (!entry)
         return err_sys(err, "%s", path);
+    if (json_object_get(call->request, BATCH_FEATURE))
+        json_object_set_new(entry, BATCH_FEATURE, json_true());
     call->response = json_pack("{s:o}", "entry", entry);
     return 0;
 }
@@ -127,11 +130,27 @@ int entries_stat(struct call *call, struct error *err)
     return answer_with(call, path, err);
 }
 
+int entry_make_folder(const struct call *call, const char *path, const uint32_t *mode,
+                      struct error *err)
+{
+    struct stat info;
+
+    if (make_folder(call, path) == 0) {
+        if (mode && chmod(path, *mode & ACCESSPERMS) < 0)
+            return err_sys(err, "set the permissions of %s", path);
+        return 0;
+    }
+    int r = err_sys(err, "create %s", path);
+    return r == -EEXIST && (stat(path, &info) < 0 || !S_ISDIR(info.st_mode))
+               ? err_set(err, -EINVAL, "%s exists, and is not a directory", path)
+               : r;
+}
+
 int entries_make_dir(struct call *call, struct error *err)
 {
+    const json_t *given = json_object_get(call->request, "mode"); /* not E2B's */
+    const uint32_t mode = (uint32_t)json_integer_value(given);
     char path[PATH_MAX];
-    struct stat info;
-    const json_t *mode = json_object_get(call->request, "mode"); /* not E2B's */
 
     int r = read_path(call, "path", path, err);
     if (r < 0)
@@ -139,15 +158,19 @@ int entries_make_dir(struct call *call, struct error *err)
     r = entry_make_parents(call, path, err);
     if (r < 0)
         return r;
-    if (make_folder(call, path) == 0) {
-        if (mode && chmod(path, (mode_t)json_integer_value(mode) & ACCESSPERMS) < 0)
-            return err_sys(err, "set the permissions of %s", path);
-        return answer_with(call, path, err);
-    }
-    r = err_sys(err, "create %s", path);
-    return r == -EEXIST && (stat(path, &info) < 0 || !S_ISDIR(info.st_mode))
-               ? err_set(err, -EINVAL, "%s exists, and is not a directory", path)
-               : r;
+    r = entry_make_folder(call, path, given ? &mode : NULL, err);
+    if (r < 0)
+        return r;
+    return answer_with(call, path, err);
+}
+
+int entry_make_link(const struct call *call, const char *path, const char *target,
+                    struct error *err)
+{
+    if ((unlink(path) < 0 && errno != ENOENT) || symlink(target, path) < 0 ||
+        lchown(path, call->user.uid, call->user.gid) < 0)
+        return err_sys(err, "create the link %s", path);
+    return 0;
 }
 
 int entries_make_link(struct call *call, struct error *err)
@@ -160,11 +183,7 @@ int entries_make_link(struct call *call, struct error *err)
     r = entry_make_parents(call, path, err);
     if (r < 0)
         return r;
-    if ((unlink(path) < 0 && errno != ENOENT) ||
-        symlink(json_get_text(call->request, "source", ""), path) < 0 ||
-        lchown(path, call->user.uid, call->user.gid) < 0)
-        return err_sys(err, "create the link %s", path);
-    return 0;
+    return entry_make_link(call, path, json_get_text(call->request, "source", ""), err);
 }
 
 /* The home, /tmp and the system are separate mounts, and an overlay cannot rename the image's

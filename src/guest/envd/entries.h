@@ -23,5 +23,10 @@ json_t *entry_describe(const char *path);
 json_t *entry_metadata(const char *path);
 /* Makes the folders above `path`. */
 int entry_make_parents(const struct call *call, char *path, struct error *err);
+/* `mode` may be NULL. A folder that exists is -EEXIST, and is left as it is. */
+int entry_make_folder(const struct call *call, const char *path, const uint32_t *mode,
+                      struct error *err);
+int entry_make_link(const struct call *call, const char *path, const char *target,
+                    struct error *err);
 /* Opens the folder that the request's "path" names. */
 int entry_open_folder(const struct call *call, char path[PATH_MAX], struct error *err);

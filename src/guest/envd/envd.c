@@ -3,6 +3,7 @@
 #include "base/packet.h"
 #include "base/process.h"
 #include "base/thread.h"
+#include "guest/envd/batches.h"
 #include "guest/envd/command.h"
 #include "guest/envd/contents.h"
 #include "guest/envd/download.h"
@@ -14,6 +15,7 @@
 #include "guest/envd/readings.h"
 #include "guest/envd/watch.h"
 #include "guest/trust.h"
+#include "wire/batch.h"
 #include "wire/envd_outcomes.h"
 
 #include <signal.h>
@@ -64,6 +66,8 @@ static const struct route {
     {"GET", "/files", CALL_PLAIN, download_serve},
     {"HEAD", "/files", CALL_PLAIN, download_serve},
     {"POST", "/files", CALL_PLAIN, contents_upload},
+    {"POST", BATCH_WRITE_ROUTE, CALL_PLAIN, batches_write},
+    {"POST", BATCH_READ_ROUTE, CALL_PLAIN, batches_read},
     /* For the host alone. */
     {"GET", "/cloche/clocks", CALL_PLAIN, readings_clocks},
     {"GET", "/cloche/usage", CALL_PLAIN, readings_usage},
