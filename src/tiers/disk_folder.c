@@ -6,6 +6,7 @@
 #include <sys/file.h>
 
 #define FOLDERS "disks"
+#define QUICK_FLUSH_BYTES (4 * MIB)
 
 int disk_folder_create(struct launch *launch, char path[PATH_MAX], struct error *err)
 {
@@ -28,13 +29,26 @@ int disk_folder_create(struct launch *launch, char path[PATH_MAX], struct error 
     return 0;
 }
 
+/* gVisor truncates the file before it uses it. ext4 takes that for a file being replaced, and
+ * writes all of it out when it is next closed. That would be at the sandbox's end, just before its
+ * blocks are freed. So we close it now, unless a restore has put much in it. */
+static void forestall_flush(const struct walk_entry *file)
+{
+    if ((uint64_t)file->info.st_blocks * S_BLKSIZE > QUICK_FLUSH_BYTES)
+        return;
+    int fd = open_beneath(file->dir_fd, file->name, O_RDONLY | O_NONBLOCK);
+    close_fd(&fd);
+}
+
 static int keep_file(void *context, const struct walk_entry *entry, struct error *err)
 {
     struct disk *disk = context;
 
     (void)err;
-    if (S_ISREG(entry->info.st_mode) && disk->fd < 0)
-        disk->fd = open_beneath(entry->dir_fd, entry->name, O_PATH);
+    if (!S_ISREG(entry->info.st_mode) || disk->fd >= 0)
+        return 0;
+    disk->fd = open_beneath(entry->dir_fd, entry->name, O_PATH);
+    forestall_flush(entry);
     return 0;
 }
 
