@@ -3,6 +3,8 @@
 #include "base/io.h"
 #include "base/walk.h"
 
+#include <sys/sendfile.h>
+
 /* Few system calls, since each is dear on gVisor, but small enough to stay in the CPU's cache. */
 #define CHUNK_BYTES (256 * KIB)
 #define FLAGS_SHIFT 16
@@ -69,16 +71,13 @@ int tree_write_file(FILE *stream, const char *path, uint32_t flags, int fd, tree
     return tree_write_contents(stream, &record, fd, tap, context, err);
 }
 
-int tree_write_contents(FILE *stream, const struct tree_record *record, int fd, tree_tap_fn tap,
-                        void *context, struct error *err)
+static int emit_rest(FILE *stream, const char *path, int fd, uint64_t left, tree_tap_fn tap,
+                     void *context, struct error *err)
 {
-    const char *path = record->path;
-    AUTO_FREE uint8_t *chunk = malloc(MIN(record->length + 1, CHUNK_BYTES));
+    AUTO_FREE uint8_t *chunk = malloc(MIN(left + 1, CHUNK_BYTES));
+    int r = chunk ? 0 : err_set(err, -ENOMEM, "out of memory");
 
-    if (!chunk)
-        return err_set(err, -ENOMEM, "out of memory");
-    int r = tree_write(stream, record, err);
-    for (uint64_t left = record->length; r == 0 && left > 0;) {
+    while (r == 0 && left > 0) {
         ssize_t n = read(fd, chunk, MIN(left, CHUNK_BYTES));
         if (n < 0)
             return err_sys(err, "read %s", path);
@@ -90,6 +89,32 @@ int tree_write_contents(FILE *stream, const struct tree_record *record, int fd, 
         left -= (uint64_t)n;
     }
     return r;
+}
+
+int tree_write_contents(FILE *stream, const struct tree_record *record, int fd, tree_tap_fn tap,
+                        void *context, struct error *err)
+{
+    int r = tree_write(stream, record, err);
+    if (r < 0)
+        return r;
+    return emit_rest(stream, record->path, fd, record->length, tap, context, err);
+}
+
+int tree_lend_contents(FILE *stream, const struct tree_record *record, int fd, struct error *err)
+{
+    uint64_t left = record->length;
+
+    int r = tree_write(stream, record, err);
+    if (r < 0)
+        return r;
+    if (left >= CHUNK_BYTES && fflush(stream) != 0)
+        return err_set(err, -EPIPE, "the receiver stopped reading");
+    for (ssize_t n; left >= CHUNK_BYTES; left -= (uint64_t)n) {
+        n = sendfile(fileno(stream), fd, NULL, left);
+        if (n <= 0) /* a plain copy then does it, or finds the reason */
+            break;
+    }
+    return emit_rest(stream, record->path, fd, left, NULL, NULL, err);
 }
 
 int tree_write_end(FILE *stream, struct error *err)

@@ -72,6 +72,9 @@ int tree_write_file(FILE *stream, const char *path, uint32_t flags, int fd, tree
 /* The same, for a record of the caller's. */
 int tree_write_contents(FILE *stream, const struct tree_record *record, int fd, tree_tap_fn tap,
                         void *context, struct error *err);
+/* The same, but a large file's pages are lent to the pipe, and not copied. That is for the guest's
+ * files only, since whoever holds the pipe can see later changes to those pages. */
+int tree_lend_contents(FILE *stream, const struct tree_record *record, int fd, struct error *err);
 int tree_write_end(FILE *stream, struct error *err);
 
 struct tree_reader {

@@ -230,7 +230,7 @@ static int send_entry(struct packer *packer, enum tree_kind kind, const struct w
     AUTO_CLOSE int fd = openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW);
     if (fd < 0)
         return err_sys(err, "open %s", entry->path);
-    return tree_write_contents(packer->stream, &record, fd, NULL, NULL, err);
+    return tree_lend_contents(packer->stream, &record, fd, err);
 }
 
 static int pack_entry(void *context, const struct walk_entry *entry, struct error *err)
