@@ -20,6 +20,7 @@ from setting import Bench
 from timing import run_once, timed
 
 MANY = 10
+AT_ONCE = len(os.sched_getaffinity(0)) + 1  # as the server starts them
 FIRST_CELL, NEXT_CELL, ANSWER = "kept = 41", "kept + 1", "42"
 # What the template has loaded, in one process that runs each line of its input as a cell.
 INTERPRETER = """
@@ -79,13 +80,19 @@ def raw_parent(runsc: Path, bundle: Path) -> Iterator[RawInterpreter]:
         parent.end()
 
 
-def raw_fork(runsc: Path, bundle: Path, parent: RawInterpreter) -> float:
+def raw_fork(runsc: Path, bundle: Path, parent: RawInterpreter, count: int) -> float:
+    def restore(_: int) -> RawInterpreter:
+        copy = RawInterpreter(runsc, bundle, "restore", f"--image-path={bundle}/saved")
+        check(copy.run(NEXT_CELL))
+        return copy
+
     began = time.perf_counter()
     parent.save(bundle / "saved")
-    copy = RawInterpreter(runsc, bundle, "restore", f"--image-path={bundle}/saved")
-    check(copy.run(NEXT_CELL))
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        copies = list(threads.map(restore, range(count)))
     elapsed = 1000 * (time.perf_counter() - began)
-    copy.end()
+    for copy in copies:
+        copy.end()
     shutil.rmtree(bundle / "saved")
     return elapsed
 
@@ -94,10 +101,9 @@ def fork(parent: Sandbox, count: int, growths: list[float]) -> float:
     """Until every copy has answered. Notes how much of the host's memory each then has."""
     before, began = host_used_mib(), time.perf_counter()
     copies = parent.fork(count=count)
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor(AT_ONCE) as threads:
         list(threads.map(ask, copies))
     elapsed = 1000 * (time.perf_counter() - began)
-    time.sleep(0.5)  # for the pages that are loaded in the background
     growths.append((host_used_mib() - before) / count)
     for copy in copies:
         assert isinstance(copy, Sandbox)
@@ -117,18 +123,20 @@ def report(bench: Bench) -> None:
             sandbox.run_code(FIRST_CELL)
         steps = {
             "cold": lambda: run_once(cold),
-            "raw": lambda: raw_fork(bench.runsc, raw, other),
+            "raw": lambda: raw_fork(bench.runsc, raw, other, 1),
+            "raw many": lambda: raw_fork(bench.runsc, raw, other, MANY),
             "one": lambda: fork(parent, 1, []),
             "many": lambda: fork(parent, MANY, growths),
             "pause": lambda: timed(paused.pause),
             "resume": lambda: timed(lambda: ask(paused.connect(timeout=3600))),
         }
-        times = in_turn(steps, max(3, bench.rounds // 4), 0.3)
+        times = in_turn(steps, max(3, bench.rounds // 5), 0.3)
 
     for case, ours, name, baseline, target in (
         ("a fork, until it answers", "one", "runsc run", "cold", 4),
         ("a fork, until it answers", "one", "runsc checkpoint and restore", "raw", 1.2),
         (f"{MANY} forks in one request", "many", "one", "one", 4),
+        (f"{MANY} restores by runsc alone", "raw many", "one", "raw", None),
         ("a pause", "pause", "runsc run", "cold", 4),
         ("a resume and a cell", "resume", "runsc run", "cold", 2.5),
     ):
