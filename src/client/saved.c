@@ -11,7 +11,6 @@
 #include "tiers/runtime_copy.h"
 #include "wire/monitor_link.h"
 
-#include <poll.h>
 #include <sys/file.h>
 
 #define FILES "files" /* as wire/layer.h describes */
@@ -22,8 +21,6 @@
 /* Allowed beyond the disk's limit, for all that is not contents. */
 #define NAMES_BYTES (256 * MIB)
 #define SLOWEST_BYTES_PER_MS (2 * KIB)
-#define WRITE_BACK_EVERY_MS 10
-#define WRITE_BACK_FOR_MS 120000
 #define AMPLE_BYTES GIB                   /* of free space */
 #define RUNTIME_COPY_SPARED_S (24 * 3600) /* so that a restart does not cost a new copy */
 
@@ -55,9 +52,9 @@ static int open_folder(const struct home *home, const struct saved *saved)
     return open_dir_at(AT_FDCWD, path);
 }
 
-static int hold_through_monitor(const struct saved *saved, bool creates, struct error *err)
+static int hold_through_monitor(const struct saved *saved, enum saved_hold how, struct error *err)
 {
-    AUTO_BUFFER struct buffer body = request_for(saved, creates);
+    AUTO_BUFFER struct buffer body = request_for(saved, how);
 
     AUTO_CLOSE int reply = monitor_begin(MONITOR_SAVED_HOLD, &body, -1, err);
     if (reply < 0)
@@ -73,7 +70,7 @@ int saved_hold(const struct home *home, const struct saved *saved, struct error 
     char path[PATH_MAX];
 
     if (monitor_is_attached())
-        return hold_through_monitor(saved, true, err);
+        return hold_through_monitor(saved, SAVED_HOLD_NEW, err);
     saved_path(home, saved, path);
     if (make_dirs(path, 0700) < 0)
         return err_sys(err, "create %s", path);
@@ -88,7 +85,7 @@ int saved_hold_existing(const struct home *home, const struct saved *saved, stru
     struct stat info;
 
     if (monitor_is_attached())
-        return hold_through_monitor(saved, false, err);
+        return hold_through_monitor(saved, SAVED_HOLD_EXISTING, err);
     AUTO_CLOSE int folder = open_folder(home, saved);
     if (folder < 0 || flock(folder, LOCK_SH) < 0 || fstat(folder, &info) < 0)
         return err_sys(err, "open its saved state");
@@ -165,43 +162,8 @@ static int write_files(const struct home *home, const struct saved *saved, const
     return saved_copy_files(home, session, SAVED_ALL_CHANGES, disk_bytes, fd, err);
 }
 
-static int write_back_file(void *context, const struct walk_entry *entry, struct error *err)
-{
-    AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
-
-    (void)context, (void)err;
-    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-    return 0;
-}
-
-/* Gives the disk what has been written so far, and does not wait. */
-static void start_writeback(int folder)
-{
-    struct error ignored; /* fsync() reports it */
-
-    walk_dir(folder, write_back_file, NULL, &ignored);
-}
-
-static int ask_to_save(const struct home *home, const struct saved *saved, const char *session,
-                       enum saved_life life, struct error *err)
-{
-    AUTO_CLOSE int folder = open_folder(home, saved);
-    AUTO_BUFFER struct buffer body = {0};
-
-    buffer_put_str(&body, saved->folder);
-    AUTO_CLOSE int fd = session_send(home, session, SESSION_SAVE, &body, -1, err);
-    if (fd < 0)
-        return fd;
-    struct pollfd answer = {fd, POLLIN, 0};
-    const uint64_t deadline = clock_ms() + WRITE_BACK_FOR_MS;
-    while (life == SAVED_DURABLY && clock_ms() < deadline &&
-           poll(&answer, 1, WRITE_BACK_EVERY_MS) == 0)
-        start_writeback(folder);
-    return session_await(fd, NULL, err);
-}
-
 int saved_write_memory(const struct home *home, const struct saved *saved, const char *session,
-                       enum saved_life life, struct error *err)
+                       struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
     char path[PATH_MAX];
@@ -209,14 +171,15 @@ int saved_write_memory(const struct home *home, const struct saved *saved, const
     if (monitor_is_attached()) {
         saved_put(&body, saved);
         buffer_put_str(&body, session);
-        buffer_put_u32(&body, life);
         return monitor_ask(MONITOR_SAVED_MEMORY, &body, NULL, err);
     }
-    int r = ask_to_save(home, saved, session, life, err);
+    buffer_put_str(&body, saved->folder);
+    int r = session_ask(home, session, SESSION_SAVE, &body, NULL, err);
     if (r != -EPROTO)
         return r;
     /* A sandbox that has been running since before an upgrade still has its old keeper. */
     saved_path(home, saved, path);
+    body.len = 0;
     buffer_put_str(&body, path);
     return session_ask(home, session, SESSION_SAVE_TO_PATH, &body, NULL, err);
 }
@@ -246,8 +209,6 @@ int saved_commit(const struct home *home, const struct saved *saved, enum saved_
         return err_sys(err, "open its saved state");
     if (life == SAVED_FOR_FORKS)
         return checksum_waive(folder, err);
-    if (life == SAVED_DURABLY)
-        start_writeback(folder);
     int r = checksum_write(folder, err);
     if (r < 0 || life != SAVED_DURABLY)
         return r;
@@ -259,11 +220,13 @@ static int write_held(const struct home *home, const struct saved *saved, const 
 {
     int r;
 
-    AUTO_CLOSE int hold = saved_hold(home, saved, err);
+    AUTO_CLOSE int hold = life == SAVED_DURABLY && monitor_is_attached()
+                              ? hold_through_monitor(saved, SAVED_HOLD_AND_WRITE_BACK, err)
+                              : saved_hold(home, saved, err);
     if (hold < 0)
         return hold;
     if (saved->memory)
-        r = saved_write_memory(home, saved, session, life, err);
+        r = saved_write_memory(home, saved, session, err);
     else
         r = write_files(home, saved, session, disk_bytes, err);
     if (r < 0)

@@ -53,9 +53,16 @@ void saved_sweep(const struct home *home, bool (*is_needed)(const void *context,
 /* The same, for an array of the names that are needed. */
 void saved_sweep_except(const struct home *home, const json_t *needed);
 
+/* What a monitor is asked to hold. */
+enum saved_hold {
+    SAVED_HOLD_EXISTING,
+    SAVED_HOLD_NEW,
+    SAVED_HOLD_AND_WRITE_BACK, /* a new one, whose files it sends to the disk as they grow */
+};
+
 /* The steps of saved_write() and saved_put_files() that need privilege, for a monitor. */
 int saved_write_memory(const struct home *home, const struct saved *saved, const char *session,
-                       enum saved_life life, struct error *err);
+                       struct error *err);
 /* Returns a new file to write, or the existing one to read, once its checksum has been verified. */
 int saved_open_files(const struct home *home, const struct saved *saved, bool creates,
                      struct error *err);

@@ -62,21 +62,16 @@ int session_send(const struct home *home, const char *name, enum session_request
     return take_fd(&fd);
 }
 
-int session_await(int fd, struct packet *answer, struct error *err)
-{
-    AUTO_PACKET struct packet unwanted = {0};
-
-    int r = control_expect(fd, (enum control_type)SESSION_DONE, answer ?: &unwanted, err);
-    return r == -ECONNRESET ? has_ended(err) : r;
-}
-
 static int ask(const struct home *home, const char *name, enum session_request type,
                const struct buffer *body, int attached, struct packet *answer, struct error *err)
 {
+    AUTO_PACKET struct packet unwanted = {0};
+
     AUTO_CLOSE int fd = session_send(home, name, type, body, attached, err);
     if (fd < 0)
         return fd;
-    return session_await(fd, answer, err);
+    int r = control_expect(fd, (enum control_type)SESSION_DONE, answer ?: &unwanted, err);
+    return r == -ECONNRESET ? has_ended(err) : r;
 }
 
 int session_ask(const struct home *home, const char *name, enum session_request type,

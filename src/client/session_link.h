@@ -16,8 +16,6 @@ int session_ask(const struct home *home, const char *name, enum session_request 
  * `attached` may be -1. */
 int session_send(const struct home *home, const char *name, enum session_request type,
                  const struct buffer *body, int attached, struct error *err);
-/* The second half. */
-int session_await(int fd, struct packet *answer, struct error *err);
 
 /* Returns a socket at once. If nothing in the guest takes the connection, it just ends. `port`
  * is the one that a visitor asked for, or 0 for a request of the owner's. */

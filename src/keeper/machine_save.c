@@ -92,13 +92,20 @@ int machine_park(struct machine *machine, bool freeze, bool keeps_streams, struc
     return 0;
 }
 
+/* With no fsync(), which would wait for the disk's whole queue. That comes with saved_commit().
+ * Exclusively, since the runtime may have left a link. */
 static int write_manifest(const struct machine *machine, const char *folder, struct error *err)
 {
     AUTO_CLOSE int dir = open_dir_at(AT_FDCWD, folder);
+    if (dir < 0)
+        return err_sys(err, "open %s", folder);
+    AUTO_CLOSE int fd = openat(dir, MANIFEST, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     json_auto_t *manifest = json_pack("{s:i, s:I}", "version", MANIFEST_VERSION, "disk_used",
                                       (json_int_t)disk_used(machine));
 
-    return dir < 0 ? err_sys(err, "open %s", folder) : json_save(dir, MANIFEST, manifest, err);
+    if (fd < 0 || json_dumpfd(manifest, fd, 0) < 0)
+        return err_sys(err, "write " MANIFEST);
+    return 0;
 }
 
 static int await_turn(int folder_fd, int *ret_turn_fd, struct error *err)

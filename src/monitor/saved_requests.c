@@ -2,10 +2,13 @@
 #include "monitor/saved_requests.h"
 
 #include "base/io.h"
+#include "base/walk.h"
 #include "template/store.h"
 #include "tiers/runtime_copy.h"
 
 #include <poll.h>
+
+#define WRITE_BACK_EVERY_MS 10
 
 struct saved monitor_take_saved(struct monitor_call *call)
 {
@@ -25,12 +28,12 @@ static int take_with_flag(struct monitor_call *call, struct saved *ret_saved, bo
     return monitor_check_end(call, err);
 }
 
-static enum saved_life take_life(struct monitor_call *call)
+static uint32_t take_choice(struct monitor_call *call, uint32_t last)
 {
-    uint32_t life = cursor_u32(call->body);
+    uint32_t choice = cursor_u32(call->body);
 
-    call->body->failed |= life > SAVED_FOR_FORKS;
-    return life;
+    call->body->failed |= choice > last;
+    return choice;
 }
 
 static int hold_new(const struct home *home, const struct saved *saved, struct error *err)
@@ -44,21 +47,35 @@ static int hold_new(const struct home *home, const struct saved *saved, struct e
     return saved_hold(home, saved, err);
 }
 
+/* Does not wait for the disk. The fsync() that follows reports any failure. */
+static int write_back(void *context, const struct walk_entry *entry, struct error *err)
+{
+    AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
+
+    (void)context, (void)err;
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    return 0;
+}
+
 int on_saved_hold(struct monitor_call *call, struct error *err)
 {
     const struct home *home = call->grant->home;
-    struct saved saved;
-    bool creates;
+    const struct saved saved = monitor_take_saved(call);
+    enum saved_hold how = take_choice(call, SAVED_HOLD_AND_WRITE_BACK);
+    struct pollfd release = {call->reply_fd, POLLIN, 0};
+    struct error ignored;
 
-    int r = take_with_flag(call, &saved, &creates, err);
+    int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    AUTO_CLOSE int folder =
-        creates ? hold_new(home, &saved, err) : saved_hold_existing(home, &saved, err);
+    AUTO_CLOSE int folder = how == SAVED_HOLD_EXISTING ? saved_hold_existing(home, &saved, err)
+                                                       : hold_new(home, &saved, err);
     if (folder < 0)
         return folder;
     monitor_answer(call);
-    TEMP_FAILURE_RETRY(poll(&(struct pollfd){call->reply_fd, POLLIN, 0}, 1, -1));
+    const int timeout_ms = how == SAVED_HOLD_AND_WRITE_BACK ? WRITE_BACK_EVERY_MS : -1;
+    while (TEMP_FAILURE_RETRY(poll(&release, 1, timeout_ms)) == 0)
+        walk_dir(folder, write_back, NULL, &ignored);
     return 0;
 }
 
@@ -66,12 +83,11 @@ int on_saved_memory(struct monitor_call *call, struct error *err)
 {
     const struct saved saved = monitor_take_saved(call);
     const char *session = monitor_take_own_name(call);
-    enum saved_life life = take_life(call);
 
     int r = monitor_check_end(call, err);
     if (r < 0)
         return r;
-    return saved_write_memory(call->grant->home, &saved, session, life, err);
+    return saved_write_memory(call->grant->home, &saved, session, err);
 }
 
 int on_saved_files(struct monitor_call *call, struct error *err)
@@ -92,7 +108,7 @@ int on_saved_files(struct monitor_call *call, struct error *err)
 int on_saved_commit(struct monitor_call *call, struct error *err)
 {
     const struct saved saved = monitor_take_saved(call);
-    enum saved_life life = take_life(call);
+    enum saved_life life = take_choice(call, SAVED_FOR_FORKS);
 
     int r = monitor_check_end(call, err);
     if (r < 0)

@@ -29,8 +29,8 @@ enum monitor_request {
     MONITOR_ENDING_LATEST,  /* -> u64 */
     MONITOR_STATUS,         /* -> str JSON */
 
-    MONITOR_SAVED_HOLD, /* SAVED, u32 whether to create it. Held until the answer's socket closes */
-    MONITOR_SAVED_MEMORY, /* SAVED, str session, u32 saved_life */
+    MONITOR_SAVED_HOLD,   /* SAVED, u32 saved_hold. Held until the answer's socket closes */
+    MONITOR_SAVED_MEMORY, /* SAVED, str session */
     MONITOR_SAVED_FILES,  /* SAVED, u32 whether to create the file -> its descriptor */
     MONITOR_SAVED_COMMIT, /* SAVED, u32 saved_life */
     MONITOR_SAVED_DELETE, /* SAVED, u32 whether to wait for those who hold it */
