@@ -18,5 +18,7 @@ FILTER(seccomp_relay, SCMP_ACT_ERRNO(ENOSYS))
     r |= allow_if(filter, SCMP_SYS(fcntl), 1, F_DUPFD_CLOEXEC);
     r |= allow_if(filter, SCMP_SYS(fcntl), 1, F_GETFL);
     r |= allow_if(filter, SCMP_SYS(fcntl), 1, F_SETFL);
+    r |= allow_if(filter, SCMP_SYS(fcntl), 1, F_GETPIPE_SZ);
+    r |= allow_if(filter, SCMP_SYS(fcntl), 1, F_SETPIPE_SZ);
     return r;
 }

@@ -29,15 +29,23 @@ enum mux_frame {
     MUX_FIRST_MESSAGE = 16,
 };
 
+/* A ring of one window, which is allocated when a sink first falls behind. */
+struct mux_backlog {
+    uint8_t *data;
+    size_t start, len;
+};
+
 struct mux_stream {
     int fd; /* -1 in a free slot */
     uint32_t id;
     bool is_sink;
-    bool is_half;          /* of a socket, whose other direction is another stream */
-    bool ended;            /* MUX_END has been sent or received */
-    uint64_t allowance;    /* bytes left before the stream's limit */
-    size_t credit;         /* bytes that the source may still send */
-    struct buffer pending; /* received, not yet written to the sink */
+    bool is_half;               /* of a socket, whose other direction is another stream */
+    bool ended;                 /* MUX_END has been sent or received */
+    uint64_t allowance;         /* bytes left before the stream's limit */
+    size_t credit;              /* bytes that the source may still send */
+    bool is_busy;               /* it moved much the last time */
+    bool is_wide;               /* mux_widen_pipe() has been tried */
+    struct mux_backlog pending; /* received, not yet written to the sink */
 };
 
 /* `body` is valid during the call. A failure comes back from mux_poll(). */
@@ -52,6 +60,9 @@ struct mux {
     void *context;
     struct buffer in;
     struct buffer out;
+    int conduit[2]; /* see mux_allow_splicing(). It is empty between calls */
+    bool may_splice;
+    bool expects_bulk; /* the latest frame had much data, and so the next is likely to */
     bool is_paused;    /* messages still pass, but no stream is polled */
     size_t turn;       /* which stream goes first, so that a busy one starves no other */
     size_t stream_end; /* no slot from here on is in use, or even initialised */
@@ -61,6 +72,9 @@ struct mux {
 /* Takes `fd`, which must be non-blocking. */
 void mux_init(struct mux *mux, int fd, mux_message_fn on_message, void *context);
 void mux_done(struct mux *mux);
+/* Lets large frames pass by reference to their pages, through a pipe. This is only for a guest: it
+ * must never be handed pages that belong to a process or a file of the host's. */
+void mux_allow_splicing(struct mux *mux);
 
 /* Queues a message for the next mux_poll(). `body` may be NULL. */
 int mux_send(struct mux *mux, uint32_t type, uint32_t id, const struct buffer *body,
@@ -73,6 +87,9 @@ int mux_add_sink(struct mux *mux, uint32_t id, int fd, uint64_t limit, struct er
 
 /* Lets a Unix socket hold a whole window, which spares its ends many wake-ups. */
 void mux_widen(int fd);
+/* The same for a pipe. All of a user's pipes share one allowance, so this is only for one that has
+ * been found busy. It does nothing to any other descriptor, or if the allowance is spent. */
+void mux_widen_pipe(int fd);
 /* Takes a stream socket, as a source and a sink that end separately. */
 int mux_add_socket(struct mux *mux, int fd, uint32_t source_id, uint32_t sink_id,
                    struct error *err);

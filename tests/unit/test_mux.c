@@ -1,5 +1,7 @@
 #include "peer.h"
 
+#include <netinet/in.h>
+
 #define SINK 1
 #define SOURCE 2
 #define SINK_LIMIT (4 * MUX_WINDOW)
@@ -113,6 +115,88 @@ TEST(a_source_stops_at_its_limit_and_keeps_its_writer_going)
     assert_int_equal(read(out, text, sizeof(text)), 0);
 }
 
+static void pair_init_splicing(struct pair *pair, bool sender_splices, bool receiver_splices)
+{
+    pair_init(pair);
+    if (sender_splices)
+        mux_allow_splicing(&pair->a);
+    if (receiver_splices)
+        mux_allow_splicing(&pair->b);
+}
+
+/* The reader is at times slower than the writer and at times faster, so that the sink's ring fills,
+ * wraps and empties. A narrow channel takes only parts of frames. */
+static void carry_bulk(bool sender_splices, bool receiver_splices, int channel_bytes)
+{
+    static uint8_t sent[6 * MUX_WINDOW], received[sizeof(sent)];
+    const size_t limit = sizeof(sent) - 1000;
+    AUTO(pair_done) struct pair pair;
+    size_t written = 0, taken = 0;
+    unsigned rounds = 0;
+    bool has_spliced = false;
+
+    for (size_t i = 0; i < sizeof(sent); i++)
+        sent[i] = (uint8_t)(i % 251 + i / 65521);
+    pair_init_splicing(&pair, sender_splices, receiver_splices);
+    setsockopt(pair.a.fd, SOL_SOCKET, SO_SNDBUF, &channel_bytes, sizeof(channel_bytes));
+    AUTO_CLOSE int in = add_source(&pair.a, 1, limit);
+    AUTO_CLOSE int out = add_sink(&pair.b, 1, limit);
+
+    for (ssize_t n = -1; n != 0; rounds++) {
+        assert_true(rounds < 10000);
+        n = write(in, sent + written, MIN(sizeof(sent) - written, 150001));
+        written += (size_t)MAX(n, 0);
+        assert_int_equal(mux_send(&pair.a, MUX_FIRST_MESSAGE, 0, NULL, &err), 0);
+        for (int turn = 0; turn < 2; turn++) {
+            struct mux *mux = turn ? &pair.b : &pair.a;
+            assert_int_equal(mux_poll(mux, NULL, 0, 0, &err), 0);
+            has_spliced |= mux->conduit[0] >= 0;
+        }
+        n = read(out, received + taken,
+                 MIN(sizeof(received) - taken, rounds % 32 < 12 ? 9973 : MUX_WINDOW));
+        taken += (size_t)MAX(n, 0);
+    }
+    assert_int_equal(taken, limit);
+    assert_memory_equal(received, sent, limit);
+    assert_int_equal(has_spliced, sender_splices || receiver_splices);
+    assert_true(fcntl(in, F_GETPIPE_SZ) > (int)(64 * KIB));
+
+    exchange(&pair);
+    exchange(&pair);
+    assert_int_equal(pair.messages, rounds);
+    assert_true(pair.a.conduit[0] < 0 && pair.b.conduit[0] < 0);
+}
+
+TEST(bulk_arrives_whole_by_copy_and_by_splice)
+{
+    for (unsigned way = 0; way < 8; way++)
+        carry_bulk(way & 1, way & 2, way & 4 ? 24 * KIB : MUX_WINDOW);
+}
+
+TEST(urgent_data_does_not_stop_a_spliced_stream)
+{
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
+    AUTO_CLOSE int listener = socket(AF_INET, SOCK_STREAM, 0);
+    AUTO_CLOSE int in = socket(AF_INET, SOCK_STREAM, 0);
+    AUTO(pair_done) struct pair pair;
+    static uint8_t block[40 * KIB];
+
+    pair_init_splicing(&pair, true, false);
+    assert_int_equal(listen(listener, 1), 0);
+    assert_int_equal(getsockname(listener, &address, &(socklen_t){sizeof(address)}), 0);
+    assert_int_equal(connect(in, &address, sizeof(address)), 0);
+    assert_int_equal(mux_add_source(&pair.a, 1, accept(listener, NULL, NULL), UINT64_MAX, &err), 0);
+    AUTO_CLOSE int out = add_sink(&pair.b, 1, UINT64_MAX);
+
+    assert_int_equal(write(in, block, sizeof(block)), sizeof(block));
+    assert_int_equal(send(in, "!", 1, MSG_OOB), 1);
+    assert_int_equal(write(in, "after", 5), 5);
+    close_fd(&in);
+    exchange(&pair);
+    assert_int_equal(read(out, block, sizeof(block)), sizeof(block));
+    assert_int_equal(read(out, block, sizeof(block)), 5);
+}
+
 /* One multiplexer, with a sink that nobody reads and a source that nobody writes. */
 struct target {
     struct mux mux;
@@ -213,6 +297,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stalled_stream_holds_up_no_other_and_loses_nothing),
         cmocka_unit_test(a_source_stops_at_its_limit_and_keeps_its_writer_going),
+        cmocka_unit_test(bulk_arrives_whole_by_copy_and_by_splice),
+        cmocka_unit_test(urgent_data_does_not_stop_a_spliced_stream),
         cmocka_unit_test(frames_that_break_the_rules),
         cmocka_unit_test(an_oversized_frame_is_refused_before_it_is_read),
         cmocka_unit_test(a_peer_that_ignores_the_window_is_stopped),

@@ -92,6 +92,8 @@ int net_open(struct net *net, struct error *err)
         net->listeners[v6] = open_bound(SOCK_STREAM, v6, &listener);
         if (net->listeners[v6] < 0)
             return err_sys(err, "listen on the sandbox's network");
+        /* The host's choice may be BBR, whose pacing only slows a link that is in memory. */
+        setsockopt(net->listeners[v6], IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     }
     net->flows = calloc(FLOWS, sizeof(*net->flows));
     return net->flows ? 0 : err_set(err, -ENOMEM, "out of memory");
@@ -112,19 +114,12 @@ static void answer_query(struct net *net)
     }
 }
 
-/* A packet that does not fit is lost, as on any network. */
-static void transmit(const struct net *net, const uint8_t *data, size_t len)
-{
-    if (write(net->guest->tun_fd, data, len) < 0)
-        return;
-}
-
 static void refuse(const struct net *net, const struct ip_packet *packet)
 {
     uint8_t reply[IP_REFUSAL_BYTES];
 
     if (!(packet->tcp_flags & TH_RST))
-        transmit(net, reply, ip_refusal(packet, reply));
+        tun_write(net->guest, reply, ip_refusal(packet, reply));
 }
 
 static int tell_host(struct net *net, enum message_type type, uint32_t id,
@@ -200,7 +195,7 @@ static int reflect(struct net *net, struct flow *flow, struct ip_packet *packet,
         turn_end_into_reset(net, flow, packet, from_program);
     ip_readdress(packet, from_program ? &peer : &flow->target,
                  from_program ? &listener : &flow->program);
-    transmit(net, packet->data, packet->len);
+    tun_reflect(net->guest, packet);
     flow->finished[from_program] |= !!(packet->tcp_flags & TH_FIN);
     if (!(packet->tcp_flags & TH_RST))
         return 0;
@@ -256,7 +251,7 @@ static int take_packets(struct net *net, struct error *err)
     int r = 0;
 
     for (int i = 0; r == 0 && i < PACKETS_AT_ONCE; i++) {
-        ssize_t n = read(net->guest->tun_fd, data, sizeof(data));
+        ssize_t n = tun_read(net->guest, data);
         if (n <= 0)
             break;
         if (ip_parse(data, (size_t)n, &packet))

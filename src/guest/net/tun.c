@@ -6,6 +6,8 @@
 
 #include <linux/if_tun.h>
 #include <linux/rtnetlink.h>
+#include <linux/virtio_net.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/uio.h>
 
@@ -70,16 +72,65 @@ static int route_everything(uint32_t index, bool v6)
     return request(RTM_NEWROUTE, &route, sizeof(route), RTA_OIF, &index, sizeof(index));
 }
 
+/* Linux can leave TCP's checksums and segmenting to the interface, which then has a header before
+ * each packet. Since no packet leaves the guest, neither job is ever done, just as on loopback. */
+static bool offloads(const struct guest *guest)
+{
+    return guest->kernel != KERNEL_GVISOR;
+}
+
+ssize_t tun_read(const struct guest *guest, uint8_t data[TUN_MTU])
+{
+    struct virtio_net_hdr header;
+    const size_t header_len = offloads(guest) ? sizeof(header) : 0;
+    const struct iovec parts[] = {{&header, header_len}, {data, TUN_MTU}};
+
+    ssize_t n = readv(guest->tun_fd, parts, ARRAY_LEN(parts));
+    return n > 0 ? n - (ssize_t)header_len : n;
+}
+
+static void transmit(const struct guest *guest, struct virtio_net_hdr header, const uint8_t *data,
+                     size_t len)
+{
+    const struct iovec parts[] = {{&header, offloads(guest) ? sizeof(header) : 0},
+                                  {(void *)data, len}};
+
+    if (writev(guest->tun_fd, parts, ARRAY_LEN(parts)) < 0)
+        return;
+}
+
+void tun_write(const struct guest *guest, const uint8_t *data, size_t len)
+{
+    transmit(guest, (struct virtio_net_hdr){0}, data, len);
+}
+
+void tun_reflect(const struct guest *guest, const struct ip_packet *packet)
+{
+    const struct virtio_net_hdr unchecked = {
+        .flags = VIRTIO_NET_HDR_F_NEEDS_CSUM,
+        .hdr_len = (uint16_t)(packet->len - packet->payload_len),
+        .csum_start = (uint16_t)packet->header_len,
+        .csum_offset = offsetof(struct tcphdr, check),
+    };
+
+    transmit(guest, unchecked, packet->data, packet->len);
+}
+
 int tun_create(struct guest *guest, bool *ret_has_v6, struct error *err)
 {
     struct ifreq device = {.ifr_name = NAME, .ifr_flags = IFF_TUN | IFF_NO_PI};
     const uint32_t mtu = TUN_MTU;
 
+    if (offloads(guest))
+        device.ifr_flags |= IFF_VNET_HDR;
     if (guest->tun_fd < 0 || ioctl(guest->tun_fd, TUNSETIFF, &device) < 0 ||
         set_nonblocking(guest->tun_fd) < 0)
         return err_sys(err, "create the sandbox's network (the host needs /dev/net/tun)");
     /* So that our exit does not wait for the kernel to take it down. It goes with the namespace. */
     ioctl(guest->tun_fd, TUNSETPERSIST, 1);
+    if (offloads(guest) &&
+        ioctl(guest->tun_fd, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6) < 0)
+        return err_sys(err, "set up the sandbox's network");
 
     uint32_t index = if_nametoindex(NAME);
     const struct ifinfomsg link = {
