@@ -31,6 +31,7 @@ import runs
 import saves
 import sessions
 import soak
+import streams
 import work
 from product import Cloche
 from results import Results, print_tables
@@ -47,6 +48,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "small_files": files.small,
     "egress": network.report,
     "sessions": sessions.report,
+    "streams": streams.report,
     "cells": cells.report,
     "work": work.report,
     "mcp": projects.report,

@@ -62,7 +62,8 @@ static void *feed(void *argument)
 {
     struct job *job = argument;
     struct http_peer peer = *job->exec.peer;
-    const struct exec exec = {.peer = &peer, .pid = job->exec.pid};
+    const struct exec exec = {
+        .peer = &peer, .pid = job->exec.pid, .takes_raw_input = job->exec.takes_raw_input};
     struct error err;
 
     peer.headers = NULL;

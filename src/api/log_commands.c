@@ -6,7 +6,6 @@
 #include "state/hold.h"
 
 #define START_ROUTE "/process.Process/Start"
-#define FRAME_HEAD_BYTES 5
 #define EVENT_MAX_BYTES (8 * KIB) /* of one that is not output */
 #define SMALL_BODY_BYTES (64 * KIB)
 #define HAND_OVER_MS 1000
@@ -171,7 +170,7 @@ static void see_frames(struct witness *witness, struct cursor part)
             break;
         struct cursor head = cursor_over(frame->data + 1, FRAME_HEAD_BYTES - 1);
         size_t len = cursor_big_endian(&head, head.len);
-        if (len > EVENT_MAX_BYTES)
+        if (len > EVENT_MAX_BYTES || frame->data[0] & FRAME_RAW)
             command->skipping = len;
         else if (gather(frame, &part, FRAME_HEAD_BYTES + len))
             see_event(command, (char *)frame->data + FRAME_HEAD_BYTES, len);

@@ -21,7 +21,7 @@ struct command_witness {
     struct cell_watch cell;
     /* Of a process's stream. */
     struct buffer frame;
-    size_t skipping; /* the rest of a frame that is too large to be anything but output */
+    size_t skipping; /* the rest of a frame that is raw, or too large to be anything but output */
     struct command_flow flow;
     bool has_started, has_exited;
     struct exec_result result;

@@ -42,6 +42,7 @@ static enum request_kind kind_of(const struct http_head *request, uint16_t port)
         {"/process.Process/Connect", REQUEST_LOOK},
         {"/process.Process/Update", REQUEST_LOOK},
         {"/process.Process/SendInput", REQUEST_INPUT},
+        {"/process.Process/SendRawInput", REQUEST_INPUT},
         {"/process.Process/CloseStdin", REQUEST_INPUT},
         {"/process.Process/StreamInput", REQUEST_INPUT_STREAM},
         {BATCH_WRITE_ROUTE, REQUEST_UPLOAD},

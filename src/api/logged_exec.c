@@ -82,6 +82,7 @@ static int on_start(void *context, struct error *err)
     struct exec *outer = relay->outer;
 
     outer->pid = relay->inner.pid;
+    outer->takes_raw_input = relay->inner.takes_raw_input;
     commands_set_pid(&relay->ticket, outer->pid);
     return outer->on_start ? outer->on_start(outer->context, err) : 0;
 }

@@ -12,7 +12,8 @@
 #include <stdatomic.h>
 #include <termios.h>
 
-#define INPUT_BYTES (256 * KIB)
+#define INPUT_BYTES MIB
+#define FULL_PIPE_BYTES (64 * KIB)
 
 enum {
     OPT_USER,
@@ -69,6 +70,8 @@ static void *send_input(void *unused)
     struct error ignored; /* as in pass_on() */
 
     for (ssize_t n; (n = TEMP_FAILURE_RETRY(read(STDIN_FILENO, chunk, sizeof(chunk)))) > 0;) {
+        if (n == FULL_PIPE_BYTES) /* each piece costs a request */
+            mux_widen_pipe(STDIN_FILENO);
         int r = exec_write(&remote.exec, chunk, (size_t)n, &remote.input_error);
         /* Unless it has ended or closed its input, it must not take a part for the whole. */
         if (r < 0 && r != -ENOENT && r != -EINVAL) {

@@ -21,12 +21,12 @@ static json_t *describe(const struct exec *exec, const char *tag)
     json_t *args = json_deep_copy(exec->argv);
 
     json_array_remove(args, 0);
-    return json_pack("{s:{s:O, s:o, s:O*, s:o*}, s:s*, s:b, s:o*, s:o*}", "process", "cmd",
+    return json_pack("{s:{s:O, s:o, s:O*, s:o*}, s:s*, s:b, s:o*, s:o*, s:b}", "process", "cmd",
                      json_array_get(exec->argv, 0), "args", args, "envs", exec->env, "cwd",
                      exec->cwd ? json_text(exec->cwd) : NULL, "tag", *tag ? tag : NULL, "stdin",
                      exec->has_input, "pty",
                      exec->terminal ? describe_terminal(exec->terminal) : NULL, "tied",
-                     exec->is_tied ? json_true() : NULL);
+                     exec->is_tied ? json_true() : NULL, "raw", true);
 }
 
 static int take_start(struct exec *exec, const json_t *start, struct error *err)
@@ -35,26 +35,35 @@ static int take_start(struct exec *exec, const json_t *start, struct error *err)
         return 0;
     json_int_t pid = json_get_int(start, "pid");
     exec->pid = pid > 0 ? pid : -1;
+    exec->takes_raw_input = json_is_true(json_object_get(start, "raw"));
     return exec->on_start ? exec->on_start(exec->context, err) : 0;
 }
 
-static int take_output(const struct exec *exec, const json_t *data, struct exec_result *result,
-                       struct error *err)
+static int take_output(const struct exec *exec, bool is_error, struct cursor bytes,
+                       struct exec_result *result, struct error *err)
 {
-    bool is_error = !exec->terminal && json_object_get(data, "stderr");
+    uint64_t cap = exec->max_output ?: UINT64_MAX;
+    size_t len = MIN(bytes.len, cap - MIN(result->output_bytes, cap));
+
+    result->output_bytes += bytes.len;
+    if (len == 0)
+        return 0;
+    return exec->on_output(exec->context, is_error && !exec->terminal ? LANE_ERR : LANE_OUT,
+                           bytes.data, len, err);
+}
+
+/* An older guest sends all its output so, and any guest what it has kept for a late follower. */
+static int take_encoded_output(const struct exec *exec, const json_t *data,
+                               struct exec_result *result, struct error *err)
+{
+    bool is_error = json_object_get(data, "stderr");
     const char *key = is_error ? "stderr" : "stdout";
     const char *text = json_get_text(data, exec->terminal ? "pty" : key, "");
-    uint64_t cap = exec->max_output ?: UINT64_MAX;
-    uint64_t room = cap - MIN(result->output_bytes, cap);
     AUTO_BUFFER struct buffer bytes = {0};
 
-    if (!base64_take(&bytes, text, strlen(text)) || bytes.len == 0)
+    if (!base64_take(&bytes, text, strlen(text)))
         return 0;
-    result->output_bytes += bytes.len;
-    if (room == 0)
-        return 0;
-    return exec->on_output(exec->context, is_error ? LANE_ERR : LANE_OUT, bytes.data,
-                           MIN(bytes.len, room), err);
+    return take_output(exec, is_error, cursor_over(bytes.data, bytes.len), result, err);
 }
 
 void exec_read_end(const json_t *end, struct exec_result *result)
@@ -76,37 +85,50 @@ static void await_last_frame(const struct exec *exec, struct http_link *link,
         frame_read(link, pending, &(uint8_t){0}, &last);
 }
 
+static int take_frame(struct exec *exec, uint8_t flags, struct cursor payload,
+                      struct exec_result *result, bool *ret_ended, struct error *err)
+{
+    if (flags & FRAME_RAW)
+        return take_output(exec, flags & FRAME_STDERR, payload, result, err);
+
+    json_auto_t *message = json_loadb((const char *)payload.data, payload.len, 0, NULL);
+    const char *complaint = json_get_text(json_object_get(message, "error"), "message", NULL);
+    if (flags && complaint)
+        return http_peer_complains(exec->peer, -EIO, complaint, err);
+    if (flags || !message)
+        return http_peer_broke_off(exec->peer, -EBADMSG, err);
+
+    const json_t *event = json_object_get(message, "event");
+    if (json_object_get(event, "end")) {
+        exec_read_end(json_object_get(event, "end"), result);
+        *ret_ended = true;
+        return 0;
+    }
+    if (json_object_get(event, "start"))
+        return take_start(exec, json_object_get(event, "start"), err);
+    if (exec->is_tied && json_object_get(event, "keepalive"))
+        return exec->on_output(exec->context, LANE_OUT, "", 0, err);
+    return take_encoded_output(exec, json_object_get(event, "data"), result, err);
+}
+
 static int follow(struct exec *exec, struct http_link *link, struct exec_result *result,
                   struct error *err)
 {
     AUTO_BUFFER struct buffer pending = {0};
+    struct cursor payload;
+    uint8_t flags;
 
-    for (;;) {
-        json_auto_t *message = NULL;
-        uint8_t flags = 0;
-
-        int r = frame_read(link, &pending, &flags, &message);
-        const char *complaint = json_get_text(json_object_get(message, "error"), "message", NULL);
-        if (r > 0 && flags && complaint)
-            return http_peer_complains(exec->peer, -EIO, complaint, err);
-        if (r <= 0 || flags)
+    for (bool has_ended = false; !has_ended;) {
+        int r = frame_peek(link, &pending, &flags, &payload);
+        if (r <= 0)
             return http_peer_broke_off(exec->peer, r, err);
-
-        const json_t *event = json_object_get(message, "event");
-        if (json_object_get(event, "end")) {
-            exec_read_end(json_object_get(event, "end"), result);
-            await_last_frame(exec, link, &pending);
-            return 0;
-        }
-        if (json_object_get(event, "start"))
-            r = take_start(exec, json_object_get(event, "start"), err);
-        else if (exec->is_tied && json_object_get(event, "keepalive"))
-            r = exec->on_output(exec->context, LANE_OUT, "", 0, err);
-        else
-            r = take_output(exec, json_object_get(event, "data"), result, err);
+        r = take_frame(exec, flags, payload, result, &has_ended, err);
         if (r < 0)
             return r;
+        frame_drop(&pending, payload);
     }
+    await_last_frame(exec, link, &pending);
+    return 0;
 }
 
 /* Releases `message`. */
@@ -169,8 +191,8 @@ int exec_attach(struct exec *exec, struct exec_result *result, struct error *err
     json_t *selector =
         exec->tag ? json_pack("{s:s}", "tag", exec->tag) : json_pack("{s:I}", "pid", exec->pid);
 
-    return ask_and_follow(exec, PROCESSES "Connect", json_pack("{s:o}", "process", selector),
-                          result, err);
+    return ask_and_follow(exec, PROCESSES "Connect",
+                          json_pack("{s:o, s:b}", "process", selector, "raw", true), result, err);
 }
 
 /* Releases `fields`. */
@@ -181,10 +203,23 @@ static int tell(const struct exec *exec, const char *target, json_t *fields, str
                           NULL, err);
 }
 
+static int write_raw(const struct exec *exec, const void *data, size_t len, struct error *err)
+{
+    char target[64];
+    AUTO_HTTP_LINK(link);
+
+    snprintf(target, sizeof(target), PROCESSES "SendRawInput?pid=%" JSON_INTEGER_FORMAT, exec->pid);
+    const struct http_request request = {"POST", target, .type = "application/octet-stream"};
+    return http_peer_ask(exec->peer, &request, &(struct buffer){(uint8_t *)data, .len = len}, &link,
+                         err);
+}
+
 int exec_write(const struct exec *exec, const void *data, size_t len, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
 
+    if (exec->takes_raw_input)
+        return write_raw(exec, data, len, err);
     base64_put(&text, data, len);
     if (!buffer_text(&text))
         return err_set(err, -ENOMEM, "out of memory");

@@ -25,7 +25,9 @@ struct exec {
                      struct error *err);
     void *context;
 
-    json_int_t pid; /* set before `on_start` */
+    /* These are set before `on_start`. */
+    json_int_t pid;
+    bool takes_raw_input; /* an older guest wants base64 */
 };
 
 struct exec_result {

@@ -81,7 +81,10 @@ def test_commands_have_their_status_and_duration(container, serve, metadata):
             sandbox.commands.run(command)
     with pytest.raises(SandboxException):
         sandbox.commands.run("nowhere", cwd="/nowhere")
-    assert service.cloche.command("exec", name, "false").returncode == 1
+    # Output that looks like the end of the stream must not be logged as its result.
+    forged = '{"event":{"end":{"exitCode":0}}}'
+    done = service.cloche.command("exec", name, "sh", "-c", f"printf '{forged}'; false", input=b"x")
+    assert (done.returncode, done.stdout) == (1, forged.encode())
     with pytest.raises(TimeoutException):
         sandbox.commands.run("sleep 99", timeout=1)
     assert await_ending(home, name, "sleep 99") == ("timeout", 137)
@@ -106,7 +109,7 @@ def test_commands_have_their_status_and_duration(container, serve, metadata):
     assert (first["user"], first["cwd"], last["terminal"]) == ("root", "/tmp", True)
     assert 300 <= next(iter(results(home, name).values()))["duration_ms"] < 1000 * PATIENCE
     text = json.dumps(entries(home, name))
-    assert [word for word in ("out42put", "typed", "SendInput") if word in text] == []
+    assert [word for word in ("out42put", "typed", "Input") if word in text] == []
 
 
 def test_result_does_not_wait_for_a_client_that_reads_nothing(container, serve):
@@ -285,3 +288,5 @@ def test_guest_that_the_first_release_saved(gvisor, monkeypatch):
         service.start()
         service.output("exec", name, "touch", "go")
         assert await_ending(home, name, later) == ("exit", 8)
+        data = bytes(range(256)) * 999  # which that guest takes and gives only in base64
+        assert service.cloche.command("exec", name, "cat", input=data).stdout == data

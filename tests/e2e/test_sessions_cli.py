@@ -23,13 +23,14 @@ def plain(serve, container):
 
 
 def test_exec(service):
-    sandbox, data = service.output("create", "--env=A=made", "--metadata=k=v"), os.urandom(600_000)
+    sandbox, data = service.output("create", "--env=A=made", "--metadata=k=v"), os.urandom(2**21)
 
     def execute(*words, **options):
         done = service.cloche.command("exec", sandbox, *words, **options)
         return done.returncode, done.stdout, done.stderr
 
-    assert execute("--", "cat", input=data) == (0, data, b"")
+    assert execute("--", "tee", "/dev/stderr", input=data) == (0, data, data)
+    assert execute("head", "-c5", input=data) == (0, data[:5], b"")
     script = "echo $A $B $PWD $USER >&2; exit 3"
     assert execute("--user=root", "--cwd=/etc", "--env=B=own", "sh", "-c", script) == (
         3,
@@ -47,6 +48,16 @@ def test_exec(service):
         {"k": "v"},
         service.isolation,
     )
+
+
+def test_slow_reader_holds_the_command_back(plain):
+    sandbox, mebibyte = plain.output("create"), 2**20
+    script = "for i in $(seq 32); do head -c1M /dev/zero; echo $i > written; done"
+    with plain.cloche.background("exec", sandbox, "sh", "-c", script) as process:
+        assert process.stdout.read(mebibyte) == bytes(mebibyte)
+        assert int(plain.output("exec", sandbox, "sh", "-c", "sleep 1; cat written") or 0) < 8
+        assert process.stdout.read() == bytes(31 * mebibyte)
+        assert process.wait(30) == 0
 
 
 def test_shell(plain):

@@ -1,6 +1,9 @@
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "unit.h"
+
+#include <nettle/base64.h>
 
 static void escapes(const char *input, enum text_layout layout, const char *expected)
 {
@@ -96,6 +99,23 @@ TEST(a_long_action_leaves_room_for_the_cause)
     assert_string_equal(strchr(err.text, ':'), ": the cause");
 }
 
+/* Each piece has an allocation of its own, so that the sanitizer sees a read past its end. */
+TEST(base64_of_every_length_and_byte_is_nettles)
+{
+    char expected[BASE64_ENCODE_RAW_LENGTH(800)];
+
+    for (size_t len = 1; len < 800; len++) {
+        AUTO_FREE uint8_t *data = malloc(len);
+        AUTO_BUFFER struct buffer text = {0};
+        for (size_t i = 0; i < len; i++)
+            data[i] = (uint8_t)(i * 7 + len);
+        base64_put(&text, data, len);
+        base64_encode_raw(expected, len, data);
+        assert_int_equal(text.len, BASE64_ENCODE_RAW_LENGTH(len));
+        assert_memory_equal(text.data, expected, text.len);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -105,6 +125,7 @@ int main(void)
         cmocka_unit_test(split_characters_are_noticed),
         cmocka_unit_test(files_are_read_as_editors_save_them),
         cmocka_unit_test(a_long_action_leaves_room_for_the_cause),
+        cmocka_unit_test(base64_of_every_length_and_byte_is_nettles),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -70,15 +70,20 @@ static int read_request(struct call *call, enum call_style style, struct error *
     return find_user(call, named, err);
 }
 
+bool call_emit_frame(struct call *call, const struct buffer *frame)
+{
+    if (!call->link->answered)
+        http_link_begin(call->link, 200, FRAME_TYPE, -1, "");
+    call->link->failed |= frame->failed;
+    return http_link_write(call->link, frame->data, frame->len);
+}
+
 bool call_emit(struct call *call, json_t *message)
 {
     AUTO_BUFFER struct buffer frame = {0};
 
-    if (!call->link->answered)
-        http_link_begin(call->link, 200, FRAME_TYPE, -1, "");
     frame_put(&frame, 0, message);
-    call->link->failed |= frame.failed;
-    return http_link_write(call->link, frame.data, frame.len);
+    return call_emit_frame(call, &frame);
 }
 
 void call_emit_all(struct call *call, const json_t *messages)

@@ -30,6 +30,8 @@ void call_serve(const struct guest *guest, struct http_link *link, enum call_sty
 
 /* Sends a stream's next message, and releases it. Returns whether the client is still there. */
 bool call_emit(struct call *call, json_t *message);
+/* The same for a frame that the caller has made. */
+bool call_emit_frame(struct call *call, const struct buffer *frame);
 /* Sends each message of an array. */
 void call_emit_all(struct call *call, const json_t *messages);
 

@@ -15,11 +15,12 @@
 #include <sys/timerfd.h>
 #include <sys/wait.h>
 
-#define CHUNK_BYTES (64 * KIB)
+#define FIRST_CHUNK_BYTES (64 * KIB) /* what a pipe holds at first */
+#define BUSY_CHUNK_BYTES (256 * KIB)
 /* What a command leaves running may hold its output open. That delays its end by this much. */
 #define STRAGGLERS_MS 250
-#define UNREAD_MAX_BYTES (2 * MIB)    /* that a pipe could hold when it exits */
-#define LAST_OUTPUT_BYTES CHUNK_BYTES /* of each stream; a whole chunk must fit */
+#define UNREAD_MAX_BYTES (2 * MIB)   /* that a pipe could hold when it exits */
+#define LAST_OUTPUT_BYTES (64 * KIB) /* of each stream */
 #define OUTCOMES_KEPT (2 * COMMANDS_MAX)
 
 /* Held from a start until the command is listed, so that it is not reaped unknown. */
@@ -58,26 +59,52 @@ void command_release(struct command **reference)
     free(command);
 }
 
+static const char *stream_name(const struct command *command, size_t stream)
+{
+    return command->is_terminal ? "pty" : stream ? "stderr" : "stdout";
+}
+
 static json_t *data_event(const struct command *command, size_t stream, const void *data,
                           size_t len)
 {
-    const char *name = command->is_terminal ? "pty" : stream ? "stderr" : "stdout";
     AUTO_BUFFER struct buffer text = {0};
 
     base64_put(&text, data, len);
-    return json_pack("{s:{s:{s:s}}}", "event", "data", name, buffer_text(&text));
+    return json_pack("{s:{s:{s:s}}}", "event", "data", stream_name(command, stream),
+                     buffer_text(&text));
+}
+
+/* The same event as a frame. Jansson would check and copy each character several times. */
+static void put_data_frame(struct buffer *frame, const char *name, const void *data, size_t len)
+{
+    static const char tail[] = "\"}}}";
+    char head[32];
+
+    size_t head_len = (size_t)snprintf(head, sizeof(head), "{\"event\":{\"data\":{\"%s\":\"", name);
+    frame_put_head(frame, 0, head_len + 4 * howmany(len, 3) + strlen(tail));
+    buffer_put(frame, head, head_len);
+    base64_put(frame, data, len);
+    buffer_put(frame, tail, strlen(tail));
+}
+
+static bool wants_raw(const struct follower *follower)
+{
+    return json_is_true(json_object_get(follower->call->request, "raw")); /* not E2B's */
 }
 
 /* What a follower gets first, as an array. */
-static json_t *first_events(const struct command *command)
+static json_t *first_events(const struct command *command, bool is_raw)
 {
-    json_t *events = json_pack("[{s:{s:{s:i}}}]", "event", "start", "pid", command->pid);
+    json_t *events = json_pack("[{s:{s:{s:i, s:o*}}}]", "event", "start", "pid", command->pid,
+                               "raw", is_raw ? json_true() : NULL);
     const bool exited = command->exited;
 
     for (size_t stream = 0; exited && stream < ARRAY_LEN(command->last_output); stream++) {
         const struct buffer *last = &command->last_output[stream];
-        if (last->len > 0)
-            json_array_append_new(events, data_event(command, stream, last->data, last->len));
+        size_t len = MIN(last->len, LAST_OUTPUT_BYTES);
+        if (len > 0)
+            json_array_append_new(events,
+                                  data_event(command, stream, last->data + last->len - len, len));
     }
     return events;
 }
@@ -108,7 +135,7 @@ json_t *command_end_event(const struct command *command)
 void command_follow(struct command *command, struct follower *follower)
 {
     pthread_mutex_lock(&command->followers_lock);
-    json_auto_t *events = first_events(command);
+    json_auto_t *events = first_events(command, wants_raw(follower));
     call_emit_all(follower->call, events);
     follower->next = command->followers;
     command->followers = follower;
@@ -176,31 +203,50 @@ void command_on_timer(void)
     pthread_mutex_unlock(&table_lock);
 }
 
-static void keep_last(struct buffer *last, const void *data, size_t len)
+/* Up to twice as much is kept, so that few writes have to move it. */
+static void keep_last(struct buffer *last, const uint8_t *data, size_t len)
 {
-    if (last->len + len > LAST_OUTPUT_BYTES)
-        buffer_consume(last, last->len + len - LAST_OUTPUT_BYTES);
-    buffer_put(last, data, len);
+    size_t kept = MIN(len, LAST_OUTPUT_BYTES);
+
+    if (kept == LAST_OUTPUT_BYTES || last->len + kept > 2 * LAST_OUTPUT_BYTES)
+        buffer_consume(last, last->len - (LAST_OUTPUT_BYTES - kept));
+    buffer_put(last, data + len - kept, kept);
 }
 
-static void emit_output(struct command *command, size_t stream, const void *data, size_t len)
+static void emit_output(struct command *command, size_t stream, const uint8_t *data, size_t len)
 {
     pthread_mutex_lock(&command->followers_lock);
     keep_last(&command->last_output[stream], data, len);
-    for (const struct follower *follower = command->followers; follower; follower = follower->next)
-        call_emit(follower->call, data_event(command, stream, data, len));
+    for (const struct follower *follower = command->followers; follower;
+         follower = follower->next) {
+        AUTO_BUFFER struct buffer frame = {0};
+        if (wants_raw(follower)) {
+            frame_put_head(&frame, stream ? FRAME_STDERR : FRAME_STDOUT, len);
+            buffer_put(&frame, data, len);
+        } else {
+            put_data_frame(&frame, stream_name(command, stream), data, len);
+        }
+        call_emit_frame(follower->call, &frame);
+    }
     pthread_mutex_unlock(&command->followers_lock);
 }
 
 static size_t pass_output(struct command *command, size_t stream)
 {
-    uint8_t chunk[CHUNK_BYTES];
+    size_t *size = &command->chunk_bytes[stream];
+    uint8_t spare[KIB];
+    AUTO_FREE uint8_t *allocated = malloc(*size);
+    uint8_t *chunk = allocated ?: spare;
 
-    ssize_t n = read(command->output_fds[stream], chunk, sizeof(chunk));
+    ssize_t n = read(command->output_fds[stream], chunk, allocated ? *size : sizeof(spare));
     if (n <= 0) {
         if (n == 0 || (errno != EAGAIN && errno != EINTR))
             close_fd(&command->output_fds[stream]);
         return 0;
+    }
+    if (*size == FIRST_CHUNK_BYTES && (size_t)n > *size / 2) {
+        mux_widen_pipe(command->output_fds[stream]);
+        *size = BUSY_CHUNK_BYTES;
     }
     emit_output(command, stream, chunk, (size_t)n);
     return (size_t)n;
@@ -256,7 +302,7 @@ static bool has_output(const struct command *command)
 /* In one step, so that a client finds it in one place or the other. */
 static void move_to_ended(const struct command *command)
 {
-    json_t *events = first_events(command); /* this thread alone writes the last output */
+    json_t *events = first_events(command, false); /* this thread alone writes the last output */
 
     json_array_append_new(events, command_end_event(command));
     pthread_mutex_lock(&table_lock);
@@ -365,6 +411,7 @@ int command_start(const struct call *call, struct follower *follower, struct com
         .handle = strtoull(handle, NULL, 16),
         .is_terminal = json_is_object(json_object_get(call->request, "pty")),
         .output_fds = {-1, -1},
+        .chunk_bytes = {FIRST_CHUNK_BYTES, FIRST_CHUNK_BYTES},
         .exited_fd = eventfd(0, EFD_CLOEXEC),
         .over_fd = eventfd(0, EFD_CLOEXEC),
         .started_ms = clock_ms(),

@@ -22,6 +22,7 @@ struct command {
     json_t *description; /* as List shows it */
     bool is_terminal;
     int output_fds[2];
+    size_t chunk_bytes[2];  /* to read from each; it grows once a read is large */
     int exited_fd, over_fd; /* events: it has been reaped; and its output has been passed on too */
     uint64_t started_ms, deadline_ms;
     int status;

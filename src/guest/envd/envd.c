@@ -49,6 +49,7 @@ static const struct route {
     {"POST", "/process.Process/Connect", CALL_STREAM, processes_connect},
     {"POST", "/process.Process/StreamInput", CALL_STREAM, processes_stream_input},
     {"POST", "/process.Process/SendInput", CALL_UNARY, processes_send_input},
+    {"POST", "/process.Process/SendRawInput", CALL_PLAIN, processes_send_raw_input}, /* not E2B's */
     {"POST", "/process.Process/CloseStdin", CALL_UNARY, processes_close_stdin},
     {"POST", "/process.Process/SendSignal", CALL_UNARY, processes_signal},
     {"POST", "/process.Process/Update", CALL_UNARY, processes_resize},

@@ -71,8 +71,8 @@ int processes_connect(struct call *call, struct error *err)
     return follow_to_end(command, &follower, err);
 }
 
-static int write_input(const struct call *call, const struct command *command, struct cursor bytes,
-                       struct error *err)
+static int write_locked(const struct call *call, const struct command *command, struct cursor bytes,
+                        struct error *err)
 {
     if (command->input_fd < 0)
         return err_set(err, -EPIPE, "its stdin is not enabled, or has been closed");
@@ -88,6 +88,15 @@ static int write_input(const struct call *call, const struct command *command, s
     return 0;
 }
 
+static int write_input(const struct call *call, struct command *command, const struct buffer *bytes,
+                       struct error *err)
+{
+    pthread_mutex_lock(&command->input_lock);
+    int r = write_locked(call, command, cursor_over(bytes->data, bytes->len), err);
+    pthread_mutex_unlock(&command->input_lock);
+    return r;
+}
+
 static int give_input(const struct call *call, struct command *command, const json_t *message,
                       struct error *err)
 {
@@ -98,10 +107,7 @@ static int give_input(const struct call *call, struct command *command, const js
     if (!text || !base64_take(&bytes, text, strlen(text)))
         return err_set(err, -EINVAL, "this process takes its input as \"%s\", in base64",
                        command->is_terminal ? "pty" : "stdin");
-    pthread_mutex_lock(&command->input_lock);
-    int r = write_input(call, command, cursor_over(bytes.data, bytes.len), err);
-    pthread_mutex_unlock(&command->input_lock);
-    return r;
+    return write_input(call, command, &bytes, err);
 }
 
 int processes_send_input(struct call *call, struct error *err)
@@ -112,6 +118,22 @@ int processes_send_input(struct call *call, struct error *err)
     if (r < 0)
         return r;
     return give_input(call, command, call->request, err);
+}
+
+/* The whole body is read first, since the host waits for an answer longer than for a write. */
+int processes_send_raw_input(struct call *call, struct error *err)
+{
+    AUTO_FREE char *pid = http_query(call->link->reader.head.text, "pid");
+    json_auto_t *selector = json_pack("{s:{s:I}}", "process", "pid", strtoll(pid ?: "", NULL, 10));
+    AUTO_COMMAND struct command *command = NULL;
+
+    int r = finish_request(call, err);
+    if (r < 0)
+        return r;
+    r = command_find(selector, &command, err);
+    if (r < 0)
+        return r;
+    return write_input(call, command, &call->pending, err);
 }
 
 int processes_stream_input(struct call *call, struct error *err)
