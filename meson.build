@@ -90,6 +90,7 @@ if has_microvm
     qemu_shim_sources,
     include_directories: src_include,
     name_prefix: '',
+    gnu_symbol_visibility: 'hidden', # some of our functions have the names of QEMU's
     override_options: bare,
     install: true,
     install_dir: home,

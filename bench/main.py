@@ -44,6 +44,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "pools": pools.report,
     "microvm_emulated": microvm.microvm_emulated,
     "microvm_kvm": microvm.microvm_kvm,
+    "microvm_memory": microvm.microvm_memory,
     "large_file": files.large,
     "small_files": files.small,
     "egress": network.report,

@@ -330,6 +330,7 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 .channel_fd = -1,
                 .log_fd = -1,
                 .runtime_fd = -1,
+                .shim_fd = -1,
             },
         .log_fd = -1,
         .base_fd = stack_hold_base(&order->home, &order->image.stack),
@@ -528,6 +529,7 @@ void machine_destroy(struct machine *machine)
     close_fd(&machine->launch.channel_fd);
     close_fd(&machine->launch.log_fd);
     close_fd(&machine->launch.runtime_fd);
+    close_fd(&machine->launch.shim_fd);
     close_fd(&machine->log_fd);
     close_fd(&machine->base_fd);
     machine->live = false;

@@ -31,9 +31,12 @@ static uint64_t disk_used(const struct machine *machine)
 /* Leaves out a runtime's own memory, most of which is not saved. */
 static uint64_t estimate_size(const struct machine *machine)
 {
+    const struct launch *launch = &machine->launch;
     struct memory_use use = memory_use_read(machine->cgroup.fds[CGROUP_MEMORY]);
 
-    return disk_used(machine) + (machine->tier->runtime_bytes ? use.shared_bytes : use.held_bytes);
+    if (machine->tier->runtime_bytes)
+        return disk_used(machine) + use.shared_bytes;
+    return disk_used(machine) + MIN(use.held_bytes + launch->mapped_bytes, launch->shape.ram_bytes);
 }
 
 static int save_in_time(struct machine *machine, save_fn save, const char *folder,

@@ -9,10 +9,11 @@
 #include "tiers/disk_image.h"
 #include "tiers/engine.h"
 #include "tiers/host_program.h"
-#include "tiers/qemu_layers.h"
 #include "tiers/qmp.h"
 #include "tiers/vm_disk.h"
 #include "tiers/vm_guest.h"
+#include "tiers/vm_save.h"
+#include "wire/qemu_shim.h"
 
 #include <inttypes.h>
 #include <sys/socket.h>
@@ -54,6 +55,14 @@ static const char *const own_disk[][2] = {
     {"-device", "virtio-blk-device,drive=own"},
 };
 
+/* It comes last, so that a guest that was saved without it finds the other devices in their places.
+ * A freed page may come back with its snapshot's bytes, so the guest is promised no zeros. */
+#define BALLOON "virtio-balloon-device,free-page-reporting=on,page-poison=off"
+
+/* A restored guest only seems to share its file; see vmm/qemu_memory.c. */
+#define RAM_IN_FILE "memory-backend-file,share=on,align=2M,mem-path=" QEMU_MEMORY_PATH
+#define RAM_IN_STATE "memory-backend-ram"
+
 /* There is nothing to speculate on, and no other timer to measure the first against. */
 #define EXTRA_ARGUMENTS "%s mitigations=off tsc_early_khz=%" PRIu64
 
@@ -78,6 +87,7 @@ static void begin(struct command *command, const struct launch *launch, const ch
         add(command, machine[i][0], machine[i][1]);
     for (size_t i = 0; launch->disk.fd >= 0 && i < ARRAY_LEN(own_disk); i++)
         add(command, own_disk[i][0], own_disk[i][1]);
+    add(command, "-device", BALLOON);
     snprintf(command->memory, sizeof(command->memory), "%s,id=ram,reserve=off,size=%" PRIu64,
              backend, launch->shape.ram_bytes);
     snprintf(command->cpus, sizeof(command->cpus), "%" PRIu64, launch->shape.cpus);
@@ -85,14 +95,14 @@ static void begin(struct command *command, const struct launch *launch, const ch
     add(command, "-smp", command->cpus);
 }
 
-/* `initramfs_fd` is -1 for a restore. */
+/* `extra_fd` becomes 6: the initramfs for a boot, and for a restore the shim's line or -1. */
 static int start(struct jail *jail, const struct launch *launch, struct mount_list *list,
-                 const struct command *command, int control_fd, int initramfs_fd, struct error *err)
+                 const struct command *command, int control_fd, int extra_fd, struct error *err)
 {
     AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     int fds[JAIL_MAX_MORE_FDS] = {control_fd, launch->log_fd,
                                   launch->disk.fd < 0 ? nothing : launch->disk.fd,
-                                  initramfs_fd < 0 ? nothing : initramfs_fd};
+                                  extra_fd < 0 ? nothing : extra_fd};
     const size_t first_layer = QEMU_LAYERS_FD - (STDERR_FILENO + 1);
     char shim[PATH_MAX], lowest[PATH_MAX], layers[64];
 
@@ -158,7 +168,7 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     AUTO_CLOSE int initramfs = vm_guest_open_initramfs(launch->runtime, err);
     if (initramfs < 0)
         return initramfs;
-    AUTO_CLOSE int control = vm_guest_open_line(launch, SOCK_STREAM, err);
+    AUTO_CLOSE int control = vm_guest_open_line(&launch->runtime_fd, SOCK_STREAM, err);
     if (control < 0)
         return control;
 
@@ -169,9 +179,7 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
         mount_list_add(&list, JAIL_BIND_WRITE, "snapshot", launch->state_dir);
 
     snprintf(arguments, sizeof(arguments), EXTRA_ARGUMENTS, vm_guest_arguments, measure_tsc_khz());
-    begin(&command, launch,
-          launch->state_dir ? "memory-backend-file,share=on,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY
-                            : "memory-backend-ram");
+    begin(&command, launch, launch->state_dir ? RAM_IN_FILE : RAM_IN_STATE);
     add(&command, "-kernel", "/kernel");
     add(&command, "-initrd", "/proc/self/fd/6");
     add(&command, "-append", arguments);
@@ -179,9 +187,10 @@ static int boot(struct jail *jail, struct launch *launch, struct error *err)
     return start(jail, launch, &list, &command, control, initramfs, err);
 }
 
-/* A session's RAM is in its state file, since it was private to QEMU when it was saved. */
-static int load(struct jail *jail, struct launch *launch, bool is_session, struct error *err)
+/* A session has no memory file if it began with a cold boot, or under an earlier release. */
+static int restore(struct jail *jail, struct launch *launch, struct error *err)
 {
+    AUTO_CLOSE int shim = -1;
     struct mount_list list = {0};
     struct command command;
 
@@ -196,39 +205,36 @@ static int load(struct jail *jail, struct launch *launch, bool is_session, struc
     AUTO_CLOSE int state = vm_guest_open_state(launch, VM_SNAPSHOT_STATE, err);
     if (state < 0)
         return state;
-    AUTO_CLOSE int control = vm_guest_open_line(launch, SOCK_STREAM, err);
+    AUTO_CLOSE int control = vm_guest_open_line(&launch->runtime_fd, SOCK_STREAM, err);
     if (control < 0)
         return control;
     r = qmp_load(launch->runtime_fd, state, err);
     if (r < 0)
         return r;
+    r = vm_guest_measure_memory(launch, err);
+    if (r < 0 && r != -ENOENT)
+        return r;
+    if (r == 0) {
+        shim = vm_guest_open_line(&launch->shim_fd, SOCK_SEQPACKET, err);
+        if (shim < 0)
+            return shim;
+    }
 
     host_program_mount(&list);
     /* All that it wants of /proc now, before it will map RAM without reserving it. */
     mount_list_add(&list, JAIL_FILE, "proc/sys/vm/overcommit_memory", "0\n");
     mount_list_add(&list, JAIL_BIND, "snapshot", launch->state_dir);
-    begin(&command, launch,
-          is_session ? "memory-backend-ram"
-                     : "memory-backend-file,share=off,mem-path=/snapshot/" VM_SNAPSHOT_MEMORY);
+    begin(&command, launch, shim >= 0 ? RAM_IN_FILE : RAM_IN_STATE);
     add(&command, "-incoming", "defer");
 
-    return start(jail, launch, &list, &command, control, -1, err);
-}
-
-static int restore(struct jail *jail, struct launch *launch, struct error *err)
-{
-    return load(jail, launch, false, err);
-}
-
-static int resume(struct jail *jail, struct launch *launch, struct error *err)
-{
-    return load(jail, launch, true, err);
+    return start(jail, launch, &list, &command, control, shim, err);
 }
 
 /* Leaves the guest stopped. */
 static int snapshot(const struct jail *jail, const struct launch *launch, const struct save *save,
                     struct error *err)
 {
+    static const char *const files[] = {VM_SNAPSHOT_MEMORY, NULL};
     AUTO_CLOSE int state = vm_guest_create_state(save, VM_SNAPSHOT_STATE, err);
 
     (void)jail;
@@ -237,6 +243,11 @@ static int snapshot(const struct jail *jail, const struct launch *launch, const 
     int r = qmp_save(launch->runtime_fd, state, save->deadline_ms, err);
     if (r < 0)
         return r;
+    if (launch->shim_fd >= 0) {
+        r = vm_save_files(launch->shim_fd, save, MONITOR_SAVE_MEMORY, files, err);
+        if (r < 0)
+            return r;
+    }
     return disk_image_save(launch, save->folder, err);
 }
 
@@ -263,6 +274,7 @@ static int probe(const struct home *home, struct runtime *runtime, struct error 
 static int fingerprint(const struct runtime *runtime, struct digest *digest, struct error *err)
 {
     digest_add_str(digest, EXTRA_ARGUMENTS);
+    digest_add_str(digest, BALLOON);
     for (size_t i = 0; i < ARRAY_LEN(machine); i++)
         digest_add_str(digest, machine[i][1]);
     for (size_t i = 0; i < ARRAY_LEN(own_disk); i++)
@@ -291,6 +303,6 @@ const struct tier tier_emulated = {
     .snapshot = snapshot,
     .restore = restore,
     .save = save_session,
-    .resume = resume,
+    .resume = restore,
     .fingerprint = fingerprint,
 };

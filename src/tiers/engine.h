@@ -76,6 +76,9 @@ struct launch {
     int channel_fd;
     int log_fd;
     int runtime_fd; /* the tier may leave its line to the runtime here; the caller closes it */
+    int shim_fd;    /* the same, for a second line */
+    /* The saved memory that the runtime has mapped, which its cgroup does not count as its own. */
+    uint64_t mapped_bytes;
 };
 
 typedef int (*launch_fn)(struct jail *jail, struct launch *launch, struct error *err);

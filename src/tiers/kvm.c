@@ -2,7 +2,6 @@
  *
  * The monitor has no file system. We open all that it needs, and pass the descriptors.
  */
-#include "base/clock.h"
 #include "base/io.h"
 #include "base/packet.h"
 #include "tiers/disk_image.h"
@@ -10,10 +9,9 @@
 #include "tiers/kvm_host.h"
 #include "tiers/vm_disk.h"
 #include "tiers/vm_guest.h"
-#include "wire/monitor.h"
+#include "tiers/vm_save.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <sys/socket.h>
 
 #define WORKING_SET "working-set"
@@ -49,7 +47,7 @@ static int begin_handover(struct handover *handover, struct launch *launch, stru
     int r = hand_over(handover, kvm_host_open(err));
     if (r < 0)
         return r;
-    r = hand_over(handover, vm_guest_open_line(launch, SOCK_SEQPACKET, err));
+    r = hand_over(handover, vm_guest_open_line(&launch->runtime_fd, SOCK_SEQPACKET, err));
     if (r < 0)
         return r;
     /* A guest that was saved without a disk never looks for one. */
@@ -133,6 +131,9 @@ static int load(struct jail *jail, struct launch *launch, const char *mode, stru
     r = launch->is_first_release ? 0 : disk_image_load(launch, err);
     if (r < 0)
         return r;
+    r = vm_guest_measure_memory(launch, err);
+    if (r < 0)
+        return r;
     r = begin_handover(&handover, launch, err);
     if (r < 0)
         return r;
@@ -159,54 +160,14 @@ static int resume(struct jail *jail, struct launch *launch, struct error *err)
     return load(jail, launch, "resume", err);
 }
 
-/* A late answer to an earlier request has another number, and is passed over. */
-static int await_answer(const struct launch *launch, uint64_t number, uint64_t deadline_ms,
-                        struct error *err)
-{
-    struct pollfd line = {launch->runtime_fd, POLLIN, 0};
-
-    while (clock_ms() < deadline_ms && poll(&line, 1, poll_timeout(deadline_ms)) > 0) {
-        AUTO_PACKET struct packet answer = {0};
-        if (packet_receive(line.fd, &answer) < 0)
-            return err_sys(err, "hear from the monitor");
-        if (cursor_u64(&answer.body) != number)
-            continue;
-        if (answer.type == MONITOR_DONE)
-            return 0;
-        return err_set(err, -EIO, "the monitor says: %s", cursor_str(&answer.body));
-    }
-    return err_set(err, -ETIMEDOUT, "it took too long");
-}
-
 /* Leaves the guest stopped. */
-static int ask_to_save(const struct launch *launch, const struct save *save,
-                       enum monitor_request request, const char *const *names, struct error *err)
-{
-    AUTO(handover_done) struct handover files = {0};
-    AUTO_BUFFER struct buffer body = {0};
-    uint64_t number = clock_us();
-
-    for (; *names; names++) {
-        int r = hand_over(&files, vm_guest_create_state(save, *names, err));
-        if (r < 0)
-            return r;
-        /* Linux tells only a file's owner which of its pages are cached. */
-        if (fchown(files.fds[files.count - 1], JAIL_FIRST_ID, JAIL_FIRST_ID) < 0)
-            return err_sys(err, "give the snapshot to the jail");
-    }
-    buffer_put_u64(&body, number);
-    if (packet_send(launch->runtime_fd, request, &body, files.fds, files.count) < 0)
-        return err_sys(err, "reach the monitor");
-    return await_answer(launch, number, save->deadline_ms, err);
-}
-
 static int snapshot(const struct jail *jail, const struct launch *launch, const struct save *save,
                     struct error *err)
 {
     static const char *const files[] = {VM_SNAPSHOT_STATE, VM_SNAPSHOT_MEMORY, NULL};
 
     (void)jail;
-    int r = ask_to_save(launch, save, MONITOR_SAVE_SNAPSHOT, files, err);
+    int r = vm_save_files(launch->runtime_fd, save, MONITOR_SAVE_SNAPSHOT, files, err);
     if (r < 0)
         return r;
     return disk_image_save(launch, save->folder, err);
@@ -240,7 +201,7 @@ static int save_recording(const struct jail *jail, const struct launch *launch,
     static const char *const files[] = {WORKING_SET, NULL};
 
     (void)jail;
-    int r = ask_to_save(launch, save, MONITOR_SAVE_WORKING_SET, files, err);
+    int r = vm_save_files(launch->runtime_fd, save, MONITOR_SAVE_WORKING_SET, files, err);
     if (r < 0)
         return r;
 

@@ -15,5 +15,5 @@ host_sources += files(
   'tier.c',
   'vm_disk.c',
   'vm_guest.c',
+  'vm_save.c',
 )
-qemu_shim_sources = files('qemu_layers.c', 'qemu_shim.c')

@@ -1,7 +1,6 @@
 /* Saving and loading a QEMU's state over its control socket, which speaks QMP.
  *
- * RAM that QEMU shares with a file, as it does for a template's snapshot, is not part of that
- * state.
+ * RAM that QEMU takes to be shared with a file is not part of that state.
  */
 #pragma once
 

@@ -40,6 +40,8 @@ const char vm_guest_arguments[] =
     "sysctl.vm.overcommit_memory=1 "
     /* Or killing a process would not free its System V shared memory. */
     "sysctl.kernel.shm_rmid_forced=1 "
+    /* The host gets back free blocks from 64 KiB on, where the default is 2 MiB. */
+    "page_reporting.page_reporting_order=4 "
     /* Both would set aside tens of MiB, and a huge page takes a restored guest 512 faults. */
     "transparent_hugepage=never swiotlb=noforce";
 
@@ -167,12 +169,25 @@ int vm_guest_create_state(const struct save *save, const char *name, struct erro
     return open_in(save->folder, name, O_WRONLY | O_CREAT | O_EXCL, err);
 }
 
-int vm_guest_open_line(struct launch *launch, int socket_type, struct error *err)
+int vm_guest_measure_memory(struct launch *launch, struct error *err)
+{
+    struct stat file;
+
+    AUTO_CLOSE int fd = vm_guest_open_state(launch, VM_SNAPSHOT_MEMORY, err);
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &file) < 0)
+        return err_sys(err, "measure the snapshot's memory");
+    launch->mapped_bytes = (uint64_t)file.st_blocks * S_BLKSIZE;
+    return 0;
+}
+
+int vm_guest_open_line(int *ret_fd, int socket_type, struct error *err)
 {
     AUTO(close_pair) int ends[2] = {-1, -1};
 
     if (socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, ends) < 0)
         return err_sys(err, "create a socket");
-    launch->runtime_fd = take_fd(&ends[0]);
+    *ret_fd = take_fd(&ends[0]);
     return take_fd(&ends[1]);
 }

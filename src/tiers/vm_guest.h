@@ -26,5 +26,8 @@ int vm_guest_open_initramfs(const struct runtime *runtime, struct error *err);
 int vm_guest_open_state(const struct launch *launch, const char *name, struct error *err);
 int vm_guest_create_state(const struct save *save, const char *name, struct error *err);
 
-/* Makes the line to the runtime: keeps our end in the launch, and returns the other. */
-int vm_guest_open_line(struct launch *launch, int socket_type, struct error *err);
+/* Sets the launch's mapped_bytes. -ENOENT if the snapshot has no memory file. */
+int vm_guest_measure_memory(struct launch *launch, struct error *err);
+
+/* Makes a line to the runtime: sets `ret_fd` to our end, and returns the other. */
+int vm_guest_open_line(int *ret_fd, int socket_type, struct error *err);

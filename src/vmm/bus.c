@@ -8,6 +8,7 @@ int bus_init(struct bus *bus, const struct bus_wiring *wiring, struct error *err
         [DEVICE_CHANNEL] = &virtio_channel,
         [DEVICE_DISK] = &virtio_disk,
         [DEVICE_SCRATCH] = &virtio_scratch,
+        [DEVICE_BALLOON] = &virtio_balloon,
     };
     int r = 0;
 
@@ -21,7 +22,8 @@ int bus_init(struct bus *bus, const struct bus_wiring *wiring, struct error *err
             .layer_count = i == DEVICE_DISK ? wiring->layer_count : 0,
             .lock = PTHREAD_MUTEX_INITIALIZER,
         };
-        r = types[i]->init(&bus->devices[i], err);
+        if (types[i]->init)
+            r = types[i]->init(&bus->devices[i], err);
     }
     return r;
 }

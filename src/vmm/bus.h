@@ -1,4 +1,4 @@
-/* All the hardware that the guest can reach outside KVM: three virtio devices and a console.
+/* All the hardware that the guest can reach outside KVM: four virtio devices and a console.
  *
  * Nothing here knows of KVM, so tests and the fuzzer can play the guest. Any thread may call.
  */
@@ -12,6 +12,7 @@ enum device {
     DEVICE_CHANNEL,
     DEVICE_DISK,    /* the image */
     DEVICE_SCRATCH, /* the guest's own disk */
+    DEVICE_BALLOON,
     DEVICE_COUNT,
 };
 
@@ -36,7 +37,7 @@ struct console {
 
 struct bus_wiring {
     const struct memory *memory;
-    int device_fds[DEVICE_COUNT];
+    int device_fds[DEVICE_COUNT]; /* the balloon needs none */
     int console_fd;
     void (*interrupt)(void *context, unsigned line); /* an edge */
     void *context;

@@ -9,6 +9,7 @@
  */
 #include "base/packet.h"
 #include "jail/seccomp.h"
+#include "vmm/answer.h"
 #include "vmm/boot.h"
 #include "vmm/probe.h"
 #include "vmm/runner.h"
@@ -74,7 +75,6 @@ static int restore(struct monitor *monitor, bool record, bool has_working_set, s
 static int answer_request(struct monitor *monitor, struct error *err)
 {
     AUTO_PACKET struct packet request = {0};
-    AUTO_BUFFER struct buffer answer = {0};
     const int *fds = request.fds;
     int r;
 
@@ -96,13 +96,7 @@ static int answer_request(struct monitor *monitor, struct error *err)
         r = working_set_save(&monitor->vm, fds[0], err);
     else
         r = err_set(err, -EPROTO, "request %u is not valid", request.type);
-    buffer_put_u64(&answer, cursor_u64(&request.body));
-    if (r < 0)
-        buffer_put_str(&answer, err->text);
-    if (packet_send(MONITOR_CONTROL_FD, r < 0 ? MONITOR_FAILED : MONITOR_DONE, &answer, NULL, 0) <
-        0)
-        return err_sys(err, "answer the host");
-    return 0;
+    return answer_host(MONITOR_CONTROL_FD, &request, r, err);
 }
 
 static int watch(int epoll_fd, int fd, uint32_t events)

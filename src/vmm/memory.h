@@ -35,6 +35,13 @@ struct memory_bank {
 int memory_create(struct memory *memory, uint64_t size, struct error *err);
 void memory_done(struct memory *memory);
 
+/* Puts zeroed RAM in place of whatever these whole huge pages were. After a failure they may not be
+ * mapped at all, so the guest must never run again. */
+int memory_clear(const struct memory *memory, uint64_t offset, uint64_t len, struct error *err);
+/* Gives the host the whole pages of a range in the RAM. Each then reads as zero, or as it did in
+ * the snapshot. Any thread may call it while the guest runs. It fails as memory_clear() does. */
+int memory_release(const struct memory *memory, uint64_t offset, uint64_t len, struct error *err);
+
 struct memory_bank memory_bank(const struct memory *memory, unsigned index);
 
 /* NULL unless all `len` bytes at the guest's `address` are RAM. The guest can change them at any

@@ -1,6 +1,8 @@
 # All of the monitor that tests and fuzzers link too.
 vmm_parts = shared_sources + files(
   'acpi.c',
+  'answer.c',
+  'balloon.c',
   'boot.c',
   'bus.c',
   'channel.c',
@@ -20,3 +22,10 @@ vmm_parts = shared_sources + files(
   'working_set.c',
 )
 vmm_sources = [vmm_parts, files('main.c'), seccomp_filters]
+qemu_shim_sources = shared_sources + files(
+  'answer.c',
+  'memory.c',
+  'memory_file.c',
+  'qemu_layers.c',
+  'qemu_memory.c',
+)

@@ -50,7 +50,7 @@ int snapshot_save(const struct vm *vm, const struct bus *bus, const struct snaps
     if (r < 0)
         return r;
     /* Second, because KVM may write to the RAM while it is asked. */
-    r = memory_file_save(&vm->memory, files->memory_fd, &state, err);
+    r = memory_file_save(&vm->memory, files->memory_fd, &state.extents, err);
     if (r < 0)
         return r;
 
@@ -101,7 +101,7 @@ int snapshot_restore(struct vm *vm, struct bus *bus, int kvm_fd, bool log_writes
     if (r < 0)
         return r;
     /* First, because KVM writes to the guest's clock pages when it is told of them. */
-    r = memory_file_map(&vm->memory, files->memory_fd, &state, err);
+    r = memory_file_map(&vm->memory, files->memory_fd, &state.extents, err);
     if (r < 0)
         return r;
     r = restore_kvm_state(vm, &state, err);

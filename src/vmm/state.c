@@ -7,10 +7,17 @@
 _Static_assert(sizeof(struct vcpu_registers) == 6168 && sizeof(struct kvm_irqchip) == 520,
                "a new layout needs a new STATE_VERSION");
 
+/* That is all that the versions differ in. An older guest never looks for the later devices. */
+static const size_t device_counts[STATE_VERSION + 1] = {
+    [1] = DEVICE_SCRATCH,
+    [2] = DEVICE_BALLOON,
+    [3] = DEVICE_COUNT,
+};
+
 void state_done(struct state *state)
 {
     free(state->vcpus);
-    free(state->extents);
+    extents_done(&state->extents);
     *state = (struct state){0};
 }
 
@@ -95,11 +102,11 @@ static void take_extents(struct cursor *cur, struct state *state)
 {
     uint64_t end = 0;
 
-    for (uint32_t i = 0; i < state->extent_count; i++) {
+    for (uint32_t i = 0; i < state->extents.count; i++) {
         uint64_t offset = cursor_u64(cur), size = cursor_u64(cur);
         cur->failed |= (offset | size) % HUGE_PAGE_BYTES != 0 || size == 0 || offset < end ||
                        offset > state->memory_bytes || size > state->memory_bytes - offset;
-        state->extents[i] = (struct extent){offset, size};
+        state->extents.items[i] = (struct extent){offset, size};
         end = offset + size;
     }
 }
@@ -110,7 +117,7 @@ void state_encode(const struct state *state, struct buffer *buf)
     buffer_put_u32(buf, STATE_VERSION);
     buffer_put_u64(buf, state->memory_bytes);
     buffer_put_u32(buf, state->cpus);
-    buffer_put_u32(buf, state->extent_count);
+    buffer_put_u32(buf, state->extents.count);
     buffer_put(buf, &state->processor, sizeof(state->processor));
     buffer_put_u32(buf, state->tsc_khz);
     buffer_put_u64(buf, state->clock_ns);
@@ -119,9 +126,9 @@ void state_encode(const struct state *state, struct buffer *buf)
         put_device(buf, &state->devices[i]);
     for (uint32_t i = 0; i < state->cpus; i++)
         put_vcpu(buf, &state->vcpus[i]);
-    for (uint32_t i = 0; i < state->extent_count; i++) {
-        buffer_put_u64(buf, state->extents[i].offset);
-        buffer_put_u64(buf, state->extents[i].size);
+    for (uint32_t i = 0; i < state->extents.count; i++) {
+        buffer_put_u64(buf, state->extents.items[i].offset);
+        buffer_put_u64(buf, state->extents.items[i].size);
     }
 }
 
@@ -138,18 +145,17 @@ int state_decode(struct state *state, struct cursor *cur, struct error *err)
 
     state->memory_bytes = cursor_u64(cur);
     state->cpus = take_count(cur, MONITOR_MAX_CPUS);
-    state->extent_count = take_count(cur, STATE_MAX_EXTENTS);
+    state->extents.count = take_count(cur, EXTENTS_MAX);
     state->vcpus = calloc(MAX(state->cpus, 1), sizeof(*state->vcpus));
-    state->extents = calloc(MAX(state->extent_count, 1), sizeof(*state->extents));
-    if (!state->vcpus || !state->extents)
+    state->extents.items = calloc(MAX(state->extents.count, 1), sizeof(*state->extents.items));
+    if (!state->vcpus || !state->extents.items)
         return err_set(err, -ENOMEM, "out of memory");
 
     take_bytes(cur, &state->processor, sizeof(state->processor));
     state->tsc_khz = cursor_u32(cur);
     state->clock_ns = cursor_u64(cur);
     take_bytes(cur, state->irqchips, sizeof(state->irqchips));
-    /* Version 1 is the same, but for a machine without a disk of its own. */
-    for (size_t i = 0; i < (version == 1 ? DEVICE_SCRATCH : DEVICE_COUNT); i++)
+    for (size_t i = 0; i < device_counts[version]; i++)
         take_device(cur, &state->devices[i]);
     for (uint32_t i = 0; i < state->cpus; i++)
         take_vcpu(cur, &state->vcpus[i]);

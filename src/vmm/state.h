@@ -8,12 +8,12 @@
 #include "base/buffer.h"
 #include "vmm/bus.h"
 #include "vmm/cpuid.h"
+#include "vmm/memory_file.h"
 
-#define STATE_VERSION 2
+#define STATE_VERSION 3
 #define STATE_MAX_BYTES (8 * MIB)
 #define STATE_MAX_MSRS 255 /* as many as KVM takes in one call */
-#define STATE_MAX_EXTENTS 8192
-#define STATE_IRQCHIPS 3 /* the two legacy controllers and the IOAPIC */
+#define STATE_IRQCHIPS 3   /* the two legacy controllers and the IOAPIC */
 
 /* struct kvm_msr_list and struct kvm_msrs, with room. */
 struct msr_list {
@@ -45,12 +45,6 @@ struct vcpu_state {
     struct msr_values msrs;
 };
 
-/* A part of the RAM that the memory file holds. The rest is zero. */
-struct extent {
-    uint64_t offset;
-    uint64_t size;
-};
-
 struct state {
     uint64_t memory_bytes;
     uint32_t cpus;
@@ -60,8 +54,7 @@ struct state {
     struct kvm_irqchip irqchips[STATE_IRQCHIPS];
     struct virtio_state devices[DEVICE_COUNT];
     struct vcpu_state *vcpus;
-    uint32_t extent_count;
-    struct extent *extents; /* ascending, and made of whole huge pages */
+    struct extents extents;
 };
 
 void state_done(struct state *state);

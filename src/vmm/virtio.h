@@ -32,13 +32,13 @@ struct virtio_type {
     uint32_t id;
     uint64_t features;
     unsigned queue_count;
-    /* Fills in `config`. */
+    /* Fills in `config`. NULL if that is all zero. */
     int (*init)(struct virtio *device, struct error *err);
     /* Does all that can be done without waiting for the guest or for a socket. */
     int (*work)(struct virtio *device, struct error *err);
 };
 
-extern const struct virtio_type virtio_channel, virtio_disk, virtio_scratch;
+extern const struct virtio_type virtio_channel, virtio_disk, virtio_scratch, virtio_balloon;
 
 struct virtio {
     const struct virtio_type *type;

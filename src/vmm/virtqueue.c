@@ -2,8 +2,9 @@
 
 #include <linux/virtio_ring.h>
 
-/* Far above what Linux sends, and low enough for one request not to hold a vCPU for long. */
-#define CHAIN_MAX_BYTES (64 * MIB)
+/* Twice Linux's longest, which is a report of 32 free blocks of 4 MiB, and low enough for one
+ * request not to hold a vCPU for long. */
+#define CHAIN_MAX_BYTES (256 * MIB)
 
 /* Volatile, so that each field is fetched exactly once. */
 struct rings {

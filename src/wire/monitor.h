@@ -39,7 +39,8 @@ enum monitor_fd {
 enum monitor_request {
     MONITOR_SAVE_SNAPSHOT = 1, /* the state, then the memory */
     MONITOR_SAVE_WORKING_SET,
-    MONITOR_CONTINUE, /* once the host has copied the guest's disk; it has no answer */
+    MONITOR_CONTINUE,    /* once the host has copied the guest's disk; it has no answer */
+    MONITOR_SAVE_MEMORY, /* only of QEMU's shim, and once QEMU has stopped the guest */
     MONITOR_DONE,
     MONITOR_FAILED, /* then str why */
 };

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 import os
 import signal
 import subprocess
@@ -11,8 +12,9 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, Cloche, children_of, output_of, why_no_kvm
+from harness import BUILD, HOME, PATIENCE, Cloche, children_of, output_of, wait_until, why_no_kvm
 from images import bring, busybox, layers_of, layout
+from service import Service
 from test_snapshots import SNAPSHOTS, snapshots_made_by
 
 # Each takes seconds when emulated. Raise this to look for a rare hang.
@@ -27,7 +29,7 @@ def engine_of(process):
 def test_guest_has_the_stock_kernel(microvm):
     release = (BUILD / "guest-kernel/release").read_text()
     result = microvm.sh("uname -r; ls /sys/bus/virtio/devices")
-    assert output_of(result) == release + "virtio0\nvirtio1\nvirtio2\n"
+    assert output_of(result) == release + "virtio0\nvirtio1\nvirtio2\nvirtio3\n"
     assert (result["engine"], result["started_from"]) == (microvm.engine, "snapshot")
 
 
@@ -96,14 +98,64 @@ def test_a_shape_boots_once_and_its_limits_are_exact(microvm):
     assert set(SNAPSHOTS.iterdir()) == snapshots
 
 
+# Reads all its data for each order. After "grow" it holds as much again, until the next order.
+HOLDER = """
+import os, zlib
+data = os.urandom(1 << 20) * 64
+while order := open("ask").read().strip():
+    more = data + b"!" if order == "grow" else None
+    with open("told", "w") as told:
+        print(zlib.crc32(data), file=told)
+"""
+
+
+def test_forks_share_saved_pages_and_freed_memory_returns(microvm, monkeypatch):
+    def ask(sandbox, order):
+        return service.output("exec", sandbox, "sh", "-c", f"echo {order} > ask; cat told")
+
+    def mib(pid, *fields):
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        return sum(int(line.split()[1]) for line in lines if line.startswith(fields)) / 1024
+
+    def engines():
+        keepers = children_of(service.process.pid, "cloche-keeper")
+        return [children_of(keeper)[0] for keeper in keepers]
+
+    with Service(microvm, HOME, monkeypatch, (), operator.call) as service:
+        parent = service.output("create", "base")
+        script = 'mkfifo ask told; python3 -Sc "$0" >/dev/null 2>&1 &'
+        service.output("exec", parent, "sh", "-c", script, HOLDER)
+        checksum = ask(parent, "read")
+        first, second = service.output("fork", "--count=2", parent).split()
+        service.output("rm", parent)
+        wait_until(lambda: len(engines()) == 2, "the parent's end")
+        assert [ask(first, "read"), ask(second, "read")] == [checksum] * 2
+        for engine in engines():
+            assert mib(engine, "Shared_") > 64 > mib(engine, "Anonymous")
+
+        service.output("rm", second)
+        wait_until(lambda: len(engines()) == 1, "the second fork's end")
+        (engine,) = engines()
+        before = mib(engine, "Anonymous")
+        ask(first, "grow")
+        assert mib(engine, "Anonymous") > before + 56
+        ask(first, "shrink")
+        wait_until(lambda: mib(engine, "Anonymous") < before + 32, "the memory's return")
+
+        # The file that holds its data has been removed, and it has never written to those pages.
+        service.output("pause", first)
+        service.output("resume", first)
+        assert ask(first, "read") == checksum
+
+
 def test_ram_beyond_4_gib(microvm):
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 5 << 30:
         pytest.skip("the host has less than 5 GiB")
     # This asks the kernel, whose RAM /proc/meminfo does not show.
-    free_pages = output_of(microvm.sh("grep nr_free_pages /proc/vmstat", "--memory", "4G")).split()[
-        1
-    ]
-    assert 4 << 30 <= int(free_pages) * 4096 < 4.25 * (1 << 30)
+    # Twice, because pages that it is just reporting to the host do not count as free.
+    count = "grep nr_free_pages /proc/vmstat"
+    words = output_of(microvm.sh(f"{count}; sleep 0.3; {count}", "--memory", "4G")).split()
+    assert 4 << 30 <= max(map(int, words[1::2])) * 4096 < 4.25 * (1 << 30)
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from test_microvm import (
     test_auto_needs_more_than_a_guest_that_starts,
     test_clock_keeps_its_rate_after_a_restore,
     test_engine_is_confined_and_cannot_change_the_snapshot,
+    test_forks_share_saved_pages_and_freed_memory_returns,
     test_guest_has_the_stock_kernel,
     test_kernel_panic_is_an_error_with_its_reason,
     test_killed_engine_is_an_error,

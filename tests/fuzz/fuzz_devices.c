@@ -32,7 +32,7 @@ static int access_register(struct rig *rig, enum device device, bool write, stru
 static int step(struct rig *rig, struct cursor *input)
 {
     uint8_t action = fuzz_byte(input), bytes[256] = {0};
-    enum device device = action >> 7;
+    enum device device = (action >> 6) % DEVICE_COUNT;
 
     switch (action % 8) {
     case 0:
@@ -52,7 +52,7 @@ static int step(struct rig *rig, struct cursor *input)
     case 6:
         bytes[0] = fuzz_byte(input);
         bus_port_access(&rig->bus, CONSOLE_PORT - 4 + fuzz_byte(input) % 16, bytes,
-                        1 << action / 8 % 3, device);
+                        1 << action / 8 % 3, action >> 7);
         return 0;
     default:
         return rig_write(rig, device, VIRTIO_MMIO_QUEUE_NOTIFY, 0);

@@ -9,7 +9,7 @@ static void encode_valid_state(const struct rig *rig, struct buffer *file)
 {
     static struct vcpu_state vcpu = {.msrs.count = 2};
     struct extent extents[] = {{0, 2 * MIB}, {8 * MIB, 4 * MIB}};
-    struct state state = {RAM_BYTES, 1, .vcpus = &vcpu, .extent_count = 2, .extents = extents};
+    struct state state = {RAM_BYTES, 1, .vcpus = &vcpu, .extents = {2, extents}};
 
     for (enum device device = 0; device < DEVICE_COUNT; device++)
         state.devices[device] = rig->bus.devices[device].state;
@@ -25,14 +25,14 @@ static void read_state(struct rig *rig, const uint8_t *data, size_t size)
     if (state_decode(&state, &cur, &rig->err) < 0)
         return;
     state_encode(&state, &again);
-    /* Version 1 has one device fewer, and is written back as today's version. */
+    /* An older version has fewer devices, and is written back as today's version. */
     fuzz_require(again.len > size || (again.len == size && memcmp(again.data, data, size) == 0));
     /* These are mapped over the monitor's own address space. */
-    for (uint32_t i = 0; i < state.extent_count; i++) {
+    for (uint32_t i = 0; i < state.extents.count; i++) {
         uint64_t end;
-        fuzz_require(
-            !__builtin_add_overflow(state.extents[i].offset, state.extents[i].size, &end) &&
-            end <= state.memory_bytes);
+        fuzz_require(!__builtin_add_overflow(state.extents.items[i].offset,
+                                             state.extents.items[i].size, &end) &&
+                     end <= state.memory_bytes);
     }
     for (enum device device = 0; device < DEVICE_COUNT; device++) {
         rig->bus.devices[device].state = state.devices[device];

@@ -88,13 +88,13 @@ static inline void rig_start_device(struct rig *rig, enum device device)
               VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK);
 }
 
-/* Both devices are running when this returns. */
+/* All devices are running when this returns. */
 static inline void rig_init(struct rig *rig)
 {
     uint8_t sector[512];
 
     *rig = (struct rig){
-        .memory = {calloc(1, RIG_RAM_BYTES), RIG_RAM_BYTES},
+        .memory = {aligned_alloc(PAGE_BYTES, RIG_RAM_BYTES), RIG_RAM_BYTES},
         .disk_fd = memfd_create("disk", 0),
         .scratch_fd = memfd_create("scratch", 0),
     };
@@ -103,6 +103,7 @@ static inline void rig_init(struct rig *rig)
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, rig->channel) < 0 ||
         pipe2(rig->console, O_NONBLOCK) < 0)
         abort();
+    memset(rig->memory.base, 0, RIG_RAM_BYTES);
     for (int i = 0; i < RIG_DISK_SECTORS; i++)
         write_all(rig->disk_fd, memset(sector, i, sizeof(sector)), sizeof(sector));
 

@@ -136,6 +136,26 @@ TEST(the_disk_reads_within_the_image_and_never_writes)
     assert_int_equal(rig.memory.base[DATA], 0);
 }
 
+TEST(the_balloon_frees_only_whole_pages_that_are_reported)
+{
+    const unsigned reports = 2;
+    const struct vring_desc uneven[] = {
+        {PAGE_BYTES + 1, 3 * PAGE_BYTES - 2, WRITE | NEXT, 1},
+        {PAGE_BYTES, 1, WRITE, 0},
+    };
+    const struct vring_desc past_the_ram = {3 * PAGE_BYTES, 2 * PAGE_BYTES, WRITE, 0};
+    RIG(rig);
+    uint8_t *ram = rig.memory.base;
+
+    memset(ram + PAGE_BYTES, 9, 3 * PAGE_BYTES);
+    assert_int_equal(rig_offer(&rig, DEVICE_BALLOON, reports, uneven, ARRAY_LEN(uneven)), 0);
+    assert_int_equal(rig_queue(&rig, DEVICE_BALLOON, reports)->used.index, 1);
+    assert_int_equal(rig.interrupts[DEVICE_BALLOON], 1);
+    assert_int_equal(rig_offer(&rig, DEVICE_BALLOON, reports, &past_the_ram, 1), -EPROTO);
+    for (size_t i = PAGE_BYTES; i < RIG_RAM_BYTES; i++)
+        assert_int_equal(ram[i], i / PAGE_BYTES == 2 ? 0 : 9);
+}
+
 TEST(a_bad_chain_ends_the_guest)
 {
     static const struct vring_desc bad[] = {
@@ -248,6 +268,7 @@ int main(void)
         cmocka_unit_test(each_layer_has_its_place_on_the_disk_with_zeros_after_it),
         cmocka_unit_test(the_disk_reads_within_the_image_and_never_writes),
         cmocka_unit_test(the_own_disk_is_written_and_discarded_within_its_size),
+        cmocka_unit_test(the_balloon_frees_only_whole_pages_that_are_reported),
         cmocka_unit_test(a_bad_chain_ends_the_guest),
         cmocka_unit_test(a_queue_is_checked_again_at_each_use),
         cmocka_unit_test(the_channel_keeps_input_until_the_guest_has_opened_its_port),

@@ -5,8 +5,7 @@
  * like the whole disk. Like the rest of the shim, this protects nothing.
  */
 #undef _FORTIFY_SOURCE
-#include "tiers/qemu_layers.h"
-
+#include "wire/qemu_shim.h"
 #include "wire/vm_layers.h"
 
 #include <sys/stat.h>
@@ -30,21 +29,21 @@ static bool is_disk(int fd)
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's are reserved
-ssize_t preadv64(int fd, const struct iovec *parts, int part_count, off64_t offset)
+QEMU_SHIM_EXPORT ssize_t preadv64(int fd, const struct iovec *parts, int part_count, off64_t offset)
 {
     if (is_disk(fd))
         return vm_layers_read(QEMU_LAYERS_FD, count, parts, part_count, (uint64_t)offset);
     return syscall(SYS_preadv, fd, parts, part_count, offset, 0);
 }
 
-ssize_t pread64(int fd, void *data, size_t len, off64_t offset)
+QEMU_SHIM_EXPORT ssize_t pread64(int fd, void *data, size_t len, off64_t offset)
 {
     if (is_disk(fd))
         return preadv64(fd, &(struct iovec){data, len}, 1, offset);
     return syscall(SYS_pread64, fd, data, len, offset);
 }
 
-off64_t lseek64(int fd, off64_t offset, int whence)
+QEMU_SHIM_EXPORT off64_t lseek64(int fd, off64_t offset, int whence)
 {
     if (whence == SEEK_END && is_disk(fd))
         return (off64_t)(count * VM_LAYER_SPAN) + offset;
