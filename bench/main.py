@@ -19,6 +19,7 @@ import cells
 import chart
 import files
 import forks
+import hibernation
 import layers
 import load
 import logging_cost
@@ -56,6 +57,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "console": browser.report,
     "forks": forks.report,
     "pauses": saves.report,
+    "hibernation": hibernation.report,
     "templates": layers.report,
     "first_release": releases.first_release,
     "receipts": runs.receipts,

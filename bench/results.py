@@ -28,7 +28,7 @@ class Rate:
 class Footprint:
     case: str
     mib: float
-    target_mib: float
+    target_mib: float | None
 
 
 @dataclass

@@ -12,7 +12,7 @@ const char *client_scope(const struct client *client)
     return client->sees_all ? NULL : client->owner;
 }
 
-int client_hold(const struct client *client, struct hold *hold, struct error *err)
+int client_hold_record(const struct client *client, struct hold *hold, struct error *err)
 {
     int r = lifecycle_look_up(hold, client->id, err);
     if (r < 0)
@@ -29,8 +29,18 @@ int client_hold(const struct client *client, struct hold *hold, struct error *er
     if (str_equal(client->link.reader.head.method, "DELETE"))
         return 0;
     r = network_change_settle(&hold->record, err);
+    if (r < 0 || record_is_hibernated(&hold->record))
+        return r;
+    return lifecycle_wake(hold, err);
+}
+
+int client_hold(const struct client *client, struct hold *hold, struct error *err)
+{
+    int r = client_hold_record(client, hold, err);
+
     if (r < 0)
         return r;
+    idleness_begin_use(client->use, hold->record.id);
     return lifecycle_wake(hold, err);
 }
 

@@ -6,6 +6,7 @@
 #include "http/link.h"
 #include "policy/target.h"
 #include "state/hold.h"
+#include "state/idleness.h"
 #include "state/storage.h"
 
 struct api {
@@ -59,6 +60,7 @@ struct client {
     char id[TEMPLATE_REFERENCE_MAX + 2]; /* from its path */
     char second_id[TEMPLATE_REFERENCE_MAX + 2];
     json_t *body;
+    struct use *use; /* of a sandbox, which stays awake until the request has ended */
 
     /* The latest connection into a sandbox, kept for the next request. */
     struct http_link guest;
@@ -71,7 +73,10 @@ typedef int (*handler_fn)(struct client *client, struct error *err);
 /* Whose things it may see: NULL for all. */
 const char *client_scope(const struct client *client);
 /* Holds the sandbox in the request's path, if the client may see it. Unless the request is to kill
- * it, this finishes what was left undone: a change of its network, or its waking after a drain. */
+ * it, this finishes what was left undone: a change of its network, or its waking after a drain. It
+ * may be hibernated. */
+int client_hold_record(const struct client *client, struct hold *hold, struct error *err);
+/* The same for a request that needs its session, and so wakes it and keeps it awake. */
 int client_hold(const struct client *client, struct hold *hold, struct error *err);
 /* Copies its record, and lets go of it. -EBUSY if it is paused. */
 int client_find_running(const struct client *client, struct record *record, struct error *err);

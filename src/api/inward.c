@@ -125,21 +125,23 @@ static int connect_guest(struct client *client, const struct record *record,
     return 0;
 }
 
-/* It may only have been in the middle of a snapshot or a rollback. */
-static int connect_patiently(struct client *client, const char *id,
+/* It may only have been hibernated, or in the middle of a snapshot or a rollback. Brings `record`
+ * up to date. */
+static int connect_patiently(struct client *client, struct record *record,
                              const struct destination *destination, struct error *err)
 {
     AUTO_HOLD(hold);
 
-    int r = lifecycle_find(&hold, id, err);
+    int r = lifecycle_find(&hold, record->id, err);
     if (r < 0)
         return r;
     if (!record_exists(&hold.record))
-        return not_running(id, true, err);
+        return not_running(record->id, true, err);
     r = lifecycle_resume_on_use(&hold, err);
     if (r < 0)
         return r;
-    return connect_guest(client, &hold.record, destination, err);
+    record_replace(record, &hold.record);
+    return connect_guest(client, record, destination, err);
 }
 
 static bool give_variables(struct http_head *request, const struct record *record, uint16_t port)
@@ -237,6 +239,21 @@ static bool is_alive(const struct record *record)
     return record_is_running(record) && session_exists(&this_host.home, record->session);
 }
 
+/* This wakes no hibernated sandbox, and keeps none awake. */
+static int report_health(struct client *client, const struct record *record, struct error *err)
+{
+    AUTO_HOLD(hold);
+
+    if (!record_is_hibernated(record) && !is_alive(record)) {
+        int r = hold_take(&hold, record->id, err); /* its session may have ended just now */
+        if (r < 0)
+            return r;
+        if (!record_seems_running(&hold.record))
+            return not_running(record->id, true, err);
+    }
+    return client_answer(client, 204, NULL);
+}
+
 static int admit(struct client *client, const struct passage *passage, bool is_visitor,
                  struct error *err)
 {
@@ -321,11 +338,8 @@ int inward_serve(struct client *client, const struct destination *destination, s
     int r = find_record(client, destination->id, &record, err);
     if (r < 0)
         return r;
-    if (destination->port == ENVD_PORT && http_path_is(request->text, "/health")) {
-        if (!is_alive(&record))
-            return not_running_now(record.id, err);
-        return client_answer(client, 204, NULL);
-    }
+    if (destination->port == ENVD_PORT && http_path_is(request->text, "/health"))
+        return report_health(client, &record, err);
     int has_key = has_owners_key(client, &record, destination, err);
     if (has_key < 0)
         return has_key;
@@ -341,13 +355,14 @@ int inward_serve(struct client *client, const struct destination *destination, s
     r = admit(client, &passage, destination->is_visitor, err);
     if (r < 0)
         return r;
+    bool is_open = idleness_begin_use(client->use, record.id);
     /* A pause may be under way, and cuts the links that are open only when it ends. A new link is
      * refused meanwhile, so that the request waits instead of being lost. */
     if (hold_is_taken(record.id))
         http_link_done(&client->guest);
-    r = connect_guest(client, &record, destination, err);
+    r = is_open ? connect_guest(client, &record, destination, err) : -EHOSTDOWN;
     if (r == -EHOSTDOWN)
-        r = connect_patiently(client, record.id, destination, err);
+        r = connect_patiently(client, &record, destination, err);
     if (r < 0)
         return r;
     r = log_requests_forward(client, &passage, err);

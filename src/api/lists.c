@@ -117,6 +117,18 @@ static int read_filter(const char *target, struct filter *filter, struct error *
     return 0;
 }
 
+/* Its session may have gone only because it has been hibernated since its record was read. */
+static bool has_died(const struct record *record)
+{
+    struct error ignored;
+    AUTO_RECORD(now);
+
+    if (!*record->session || session_exists(&this_host.home, record->session))
+        return false;
+    storage_load_own(record->id, &now, &ignored);
+    return !record_exists(&now) || str_equal(now.session, record->session);
+}
+
 static bool passes(const struct filter *filter, const struct record *record)
 {
     const char *key;
@@ -133,7 +145,7 @@ static bool passes(const struct filter *filter, const struct record *record)
         return false;
     if (record->started_ms < filter->started_after_ms)
         return false;
-    return !*record->session || session_exists(&this_host.home, record->session);
+    return !has_died(record);
 }
 
 /* One page of an answer, as it is filled. */
@@ -220,7 +232,7 @@ static int refresh(const struct client *client, enum storage_list list, struct e
 
 #define SELECT_SANDBOXES                                            \
     "SELECT id FROM all_sandboxes WHERE (?6 OR NOT is_remote) AND " \
-    "(?1 OR owner = ?2) AND (state = 'running' OR NOT ?3) AND "
+    "(?1 OR owner = ?2) AND (state != 'paused' OR NOT ?3) AND "
 
 static int list_sandboxes(struct client *client, bool is_older, struct error *err)
 {

@@ -28,6 +28,7 @@
 #include "net/listener.h"
 #include "state/commands.h"
 #include "state/db.h"
+#include "state/hibernation.h"
 #include "state/keyrings.h"
 #include "state/live_runs.h"
 #include "state/recovery.h"
@@ -104,6 +105,7 @@ static void read_settings(void)
     api.ports_are_private = json_is_true(json_object_get(settings, "ports_are_private"));
     this_host.max_sandboxes = (uint64_t)json_get_int(settings, "max_sandboxes");
     this_host.min_free_bytes = (uint64_t)json_get_int(settings, "min_free_bytes");
+    hibernation_init((uint64_t)json_get_int(settings, "hibernate_after_ms"));
     this_host.keeps_logs = json_is_true(json_object_get(settings, "keeps_logs"));
     if (!this_host.keeps_logs)
         recorder_turn_off();
@@ -171,7 +173,7 @@ static int start(struct error *err)
     if (!thread_start(recovery_reap, NULL) || !thread_start(recovery_notice_deaths, NULL) ||
         !thread_start(drain_undo, NULL) || !thread_start(rotation_watch, NULL) ||
         !thread_start(usage_keep_sampling, NULL) || !thread_start(revocation_run, NULL) ||
-        !thread_start(sandbox_logs_keep_up, &log_bounds) ||
+        !thread_start(sandbox_logs_keep_up, &log_bounds) || !hibernation_start() ||
         (this_host.cluster && !thread_start(node_do_chores, NULL)))
         return err_set(err, -EAGAIN, "cannot start a thread");
     return 0;

@@ -148,12 +148,13 @@ void *node_do_chores(void *unused)
             continue;
         }
         /* Those about which this node and the store disagree. */
-        for_each("SELECT id FROM remote_records WHERE node = ? "
-                 "AND (doc NOT NULL OR id NOT IN (SELECT id FROM sandboxes)) "
-                 "UNION SELECT id FROM sandboxes WHERE doc ->> 'unsettled' "
-                 "OR (doc -> 'saved' NOT NULL AND doc -> 'task' IS NULL) "
-                 "OR id IN (SELECT id FROM remote_records WHERE node != ?1)",
-                 json_pack("[s]", this_host.node), settle, NULL);
+        for_each(
+            "SELECT id FROM remote_records WHERE node = ? "
+            "AND (doc NOT NULL OR id NOT IN (SELECT id FROM sandboxes)) "
+            "UNION SELECT id FROM sandboxes WHERE (state != 'hibernated' AND doc ->> 'unsettled') "
+            "OR (state = 'paused' AND doc -> 'saved' NOT NULL AND doc -> 'task' IS NULL) "
+            "OR id IN (SELECT id FROM remote_records WHERE node != ?1)",
+            json_pack("[s]", this_host.node), settle, NULL);
         /* In no order, so that the nodes seldom reach for the same one. */
         for_each("SELECT id FROM remote_sandboxes WHERE due_ms <= ? ORDER BY random()",
                  json_pack("[I]", (json_int_t)clock_date_ms()), attend, hopeless);

@@ -45,6 +45,8 @@ json_t *overview_item_of_record(const struct record *record)
         record->state == RECORD_ENDED ? ending_name(record->cause) : NULL, "limits", "cpus",
         (double)limits->cpu_milli / 1000, "memory", (json_int_t)limits->memory_bytes, "disk",
         (json_int_t)limits->disk_bytes);
+    if (record_is_hibernated(record))
+        json_object_set_new(view, "hibernated", json_true());
     json_t *item = item_of(view);
     if (record_is_running(record))
         json_object_set_new(item, "session", json_string(record->session));
@@ -125,7 +127,9 @@ void overview_item_put(struct buffer *out, const json_t *item)
     struct usage_sample sample;
 
     buffer_put(out, json_string_value(text), json_string_length(text) - strlen("}"));
-    if (str_equal(overview_item_get(item, "state"), "running") && usage_latest(id, &sample)) {
+    bool is_awake = str_equal(overview_item_get(item, "state"), "running") &&
+                    !json_object_get(json_object_get(item, "view"), "hibernated");
+    if (is_awake && usage_latest(id, &sample)) {
         put_text(out, ",\"usage\":{");
         overview_item_put_reading(out, item, &sample.reading);
         put_text(out, "},\"command\":");

@@ -311,7 +311,9 @@ static int serve_request(void *context, struct error *err)
 {
     struct client *client = context;
     struct destination destination;
+    AUTO_USE(use);
 
+    client->use = &use;
     int r =
         destination_read(&client->link, client->is_operator ? NULL : api.domain, &destination, err);
     if (r < 0)

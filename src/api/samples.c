@@ -49,13 +49,15 @@ int samples_get(struct client *client, struct error *err)
     r = query_number(client, "end", &end_s, err);
     if (r < 0)
         return r;
-    r = client_hold(client, &hold, err);
+    r = client_hold_record(client, &hold, err);
     if (r < 0)
         return r;
     AUTO(record_done) struct record record = record_copy(&hold.record);
     hold_release(&hold);
     if (record_is_running(&record))
         usage_sample_now(record.id, record.session);
+    else if (record_is_hibernated(&record))
+        usage_sample_hibernated(&record);
     return client_answer(client, 200, view_history(&record, start_s, end_s));
 }
 
@@ -67,11 +69,14 @@ static int add_latest(const struct client *client, const char *id, json_t *views
     int r = storage_load_own(id, &record, err);
     if (r < 0)
         return r;
-    if (!record_is_running(&record) ||
+    if (!record_seems_running(&record) ||
         !str_equal(record.owner, client_scope(client) ?: record.owner))
         return 0;
     json_auto_t *sessions = json_pack("{s:s}", record.id, record.session);
-    usage_sample_new(sessions);
+    if (record_is_hibernated(&record))
+        usage_sample_hibernated(&record);
+    else
+        usage_sample_new(sessions);
     if (usage_latest(id, &sample))
         json_object_set_new(views, id, view_sample(&sample, &record.limits));
     return 0;

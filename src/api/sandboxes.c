@@ -11,6 +11,7 @@
 #include "client/session_link.h"
 #include "net/listener.h"
 #include "state/db.h"
+#include "state/hibernation.h"
 #include "state/keyrings.h"
 #include "state/lifecycle.h"
 #include "state/live_runs.h"
@@ -28,14 +29,14 @@ static int check_and_hold(const struct client *client, const struct field *field
     return client_hold(client, hold, err);
 }
 
-static int hold_to_adjust(const struct client *client, const struct field *fields,
-                          struct hold *hold, struct error *err)
+static int check_and_hold_record(const struct client *client, const struct field *fields,
+                                 struct hold *hold, struct error *err)
 {
-    int r = check_and_hold(client, fields, hold, err);
+    int r = fields_check(client->body, fields, "", err);
 
     if (r < 0)
         return r;
-    return record_apply(&hold->record, ON_ADJUST, err);
+    return client_hold_record(client, hold, err);
 }
 
 static int begin_from_template(const struct client *client, const char *text,
@@ -122,7 +123,7 @@ int sandboxes_get(struct client *client, struct error *err)
 {
     AUTO_HOLD(hold);
 
-    int r = client_hold(client, &hold, err);
+    int r = client_hold_record(client, &hold, err);
     if (r < 0)
         return r;
     return client_answer(client, 200, view_detail(&hold.record));
@@ -134,7 +135,7 @@ int sandboxes_kill(struct client *client, struct error *err)
 
     if (live_runs_kill(client->id, client_scope(client)))
         return client_answer(client, 204, NULL);
-    int r = client_hold(client, &hold, err);
+    int r = client_hold_record(client, &hold, err);
     if (r < 0)
         return r;
     r = lifecycle_end(&hold.record, ENDING_KILLED, err);
@@ -184,13 +185,13 @@ int sandboxes_connect(struct client *client, struct error *err)
     int64_t timeout_ms = 0;
     AUTO_HOLD(hold);
 
-    int r = check_and_hold(client, fields, &hold, err);
+    int r = check_and_hold_record(client, fields, &hold, err);
     if (r < 0)
         return r;
     r = settings_read_timeout(client->body, &timeout_ms, err);
     if (r < 0)
         return r;
-    bool was_running = record_is_running(&hold.record);
+    bool was_running = record_seems_running(&hold.record);
     if (was_running)
         r = extend(&hold.record, timeout_ms, err);
     else
@@ -207,7 +208,7 @@ int sandboxes_pause(struct client *client, struct error *err)
         {"memory", JSON_TRUE}, {"requireHealthyGuest", JSON_TRUE}, {0}};
     AUTO_HOLD(hold);
 
-    int r = check_and_hold(client, fields, &hold, err);
+    int r = check_and_hold_record(client, fields, &hold, err);
     if (r < 0)
         return r;
     if (storage->wants(&hold.record)) /* this repeats a pause that did not reach the store */
@@ -253,7 +254,10 @@ int sandboxes_set_timeout(struct client *client, struct error *err)
     static const struct field fields[] = {{"timeout", JSON_INTEGER}, {0}};
     AUTO_HOLD(hold);
 
-    int r = hold_to_adjust(client, fields, &hold, err);
+    int r = check_and_hold_record(client, fields, &hold, err);
+    if (r < 0)
+        return r;
+    r = record_apply(&hold.record, ON_ADJUST, err);
     if (r < 0)
         return r;
     r = settings_set_timeout(client->body, &hold.record, err);
@@ -270,7 +274,7 @@ int sandboxes_set_retention(struct client *client, struct error *err)
     static const struct field fields[] = {{"pausedRetentionSeconds", JSON_INTEGER}, {0}};
     AUTO_HOLD(hold);
 
-    int r = check_and_hold(client, fields, &hold, err);
+    int r = check_and_hold_record(client, fields, &hold, err);
     if (r < 0)
         return r;
     hold.record.retention_s = json_get_int(client->body, "pausedRetentionSeconds");
@@ -300,7 +304,10 @@ int sandboxes_set_network(struct client *client, struct error *err)
     };
     AUTO_HOLD(hold);
 
-    int r = hold_to_adjust(client, fields, &hold, err);
+    int r = check_and_hold(client, fields, &hold, err);
+    if (r < 0)
+        return r;
+    r = record_apply(&hold.record, ON_ADJUST, err);
     if (r < 0)
         return r;
     json_auto_t *network = with_new_rules(hold.record.network, client->body);
@@ -321,18 +328,16 @@ int sandboxes_set_network(struct client *client, struct error *err)
 int sandboxes_get_denials(struct client *client, struct error *err)
 {
     AUTO(denials_done) struct denials denials = {0};
-    AUTO_PACKET struct packet packet = {0};
     AUTO_HOLD(hold);
 
-    int r = client_hold(client, &hold, err);
+    int r = client_hold_record(client, &hold, err);
     if (r < 0)
         return r;
-    if (!record_is_running(&hold.record))
+    if (!record_seems_running(&hold.record))
         return err_set(err, -EBUSY, RECORD_IS_PAUSED);
-    r = session_ask(&this_host.home, hold.record.session, SESSION_DENIALS, NULL, &packet, err);
+    r = hibernation_gather_denials(&hold.record, &denials, err);
     if (r < 0)
         return r;
-    denials_take(&packet.body, &denials);
     return client_answer(client, 200,
                          json_pack("{s:o, s:I}", "denied", denials_to_json(&denials),
                                    "denied_unlisted", (json_int_t)denials.dropped));
@@ -344,7 +349,7 @@ int sandboxes_get_labels(struct client *client, struct error *err)
 {
     AUTO_HOLD(hold);
 
-    int r = check_and_hold(client, label_fields, &hold, err);
+    int r = check_and_hold_record(client, label_fields, &hold, err);
     if (r < 0)
         return r;
     unsigned labels = hold.record.labels;

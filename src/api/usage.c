@@ -269,6 +269,21 @@ void usage_sample_now(const char *id, const char *session)
     ask_guest(id);
 }
 
+void usage_sample_hibernated(const struct record *record)
+{
+    struct usage_reading reading = {.memory_bytes = (uint64_t)record->used_memory_bytes,
+                                    .disk_bytes = (uint64_t)record->used_disk_bytes};
+
+    pthread_mutex_lock(&lock);
+    struct history *history = find_or_add(record->id);
+    if (history) {
+        history->asked_ms = clock_ms();
+        take_guests_word(history, &reading);
+        add_sample(history, &reading);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 void usage_sample_new(json_t *sessions)
 {
     json_auto_t *unasked = json_object();

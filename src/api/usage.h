@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "client/usage.h"
+#include "state/record.h"
 
 struct usage_sample {
     int64_t date_ms;
@@ -15,6 +16,8 @@ void *usage_keep_sampling(void *unused);
 
 /* These wait only briefly for a keeper or a guest. */
 void usage_sample_now(const char *id, const char *session);
+/* For one that is hibernated: it uses no CPU, and has the memory and the files that it had. */
+void usage_sample_hibernated(const struct record *record);
 /* For those that have never been asked. `sessions` has their names by their sandboxes' ids. */
 void usage_sample_new(json_t *sessions);
 

@@ -53,7 +53,7 @@ json_t *view_handle(const struct record *record)
 json_t *view_listed(const struct record *record)
 {
     bool is_moving = record->state == RECORD_DRAINED_STORED;
-    int64_t expiry_ms = record_is_running(record) ? 0 : record_due_ms(record);
+    int64_t expiry_ms = record_seems_running(record) ? 0 : record_due_ms(record);
     json_t *view = view_common(record);
     const struct tier *tier = NULL;
     struct error ignored;
@@ -72,6 +72,8 @@ json_t *view_listed(const struct record *record)
     json_object_set_new(view, "volumeMounts", json_array());
     json_object_set_new(view, "isolation", json_string(tier ? tier->name : ""));
     json_object_set_new(view, "engine", json_string(record->engine));
+    if (record_is_hibernated(record))
+        json_object_set_new(view, "hibernated", json_true());
     if (*record->task)
         json_object_set_new(view, "taskID", json_string(record->task));
     return view;

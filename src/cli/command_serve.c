@@ -15,6 +15,7 @@
 #define DEFAULT_POOL "2..8"
 #define DEFAULT_MAX_SANDBOXES 500
 #define DEFAULT_MIN_FREE_BYTES (512 * MIB)
+#define HIBERNATE_AFTER_MIN_MS 100
 
 enum {
     OPT_ISOLATION,
@@ -33,6 +34,7 @@ enum {
     OPT_SECRET_OWNER,
     OPT_MAX_SANDBOXES,
     OPT_MIN_FREE,
+    OPT_HIBERNATE,
     OPT_REGISTRY,
     OPT_ON_STOP,
     OPT_LOG_AGE,
@@ -85,6 +87,8 @@ static const struct usage usage = {
                                "Long-lived ones running at once (default 500)"},
         [OPT_MIN_FREE] = {"--min-free-memory", "SIZE",
                           "Start no long-lived one with less free (default 512M)"},
+        [OPT_HIBERNATE] = {"--hibernate-after", "TIME",
+                           "Save a long-lived one that is idle so long, until its next request"},
         [OPT_REGISTRY] = {"--registry", "HOST[:PORT]",
                           "Keys may build from its images, as from docker.io's; repeatable"},
         [OPT_ON_STOP] =
@@ -120,6 +124,7 @@ struct serve_options {
     bool asks_unlisted;
     struct serve_secrets secrets;
     uint64_t max_sandboxes, min_free_bytes;
+    uint64_t hibernate_after_ms; /* 0 for never */
     struct limit_bounds bounds;
     struct log_bounds logs;
     bool keeps_logs;
@@ -151,6 +156,18 @@ static int set_max_sandboxes(struct serve_options *options, const char *value, s
         return r;
     if (options->max_sandboxes > KEEPERS_MAX)
         return err_set(err, -ERANGE, "a server has at most %d", KEEPERS_MAX);
+    return 0;
+}
+
+static int set_hibernate_after(struct serve_options *options, const char *value, struct error *err)
+{
+    int r = parse_duration(value, &options->hibernate_after_ms, err);
+
+    if (r < 0)
+        return r;
+    if (options->hibernate_after_ms < HIBERNATE_AFTER_MIN_MS)
+        return err_set(err, -ERANGE, "give at least %dms, or leave it out to keep sandboxes awake",
+                       HIBERNATE_AFTER_MIN_MS);
     return 0;
 }
 
@@ -202,6 +219,8 @@ static int apply(struct serve_options *options, int option, const char *value, s
         return serve_secrets_add_owner(&options->secrets, value, err);
     case OPT_MAX_SANDBOXES:
         return set_max_sandboxes(options, value, err);
+    case OPT_HIBERNATE:
+        return set_hibernate_after(options, value, err);
     case OPT_REGISTRY:
         if (!target_parse(value, strlen(value), &(struct target){0}))
             return err_set(err, -EINVAL,
@@ -420,6 +439,8 @@ static json_t *api_settings(const struct serve_options *options, const struct ti
                         json_integer((json_int_t)options->max_sandboxes));
     json_object_set_new(settings, "min_free_bytes",
                         json_integer((json_int_t)MIN(options->min_free_bytes, INT64_MAX)));
+    json_object_set_new(settings, "hibernate_after_ms",
+                        json_integer((json_int_t)MIN(options->hibernate_after_ms, INT64_MAX)));
     json_object_set_new(settings, "pauses_on_stop",
                         json_boolean(is_chosen(options->on_stop, "pause", options)));
     json_object_set_new(settings, "ports_are_private",
@@ -447,6 +468,11 @@ static int run_server(struct pools *pools, const struct serve_options *options, 
                        "--ask-unlisted asks in the sandboxes' logs; leave out --no-logs");
     if (!tier)
         return err_set(err, -EINVAL, "a server needs a pool, even an empty one");
+    if (options->hibernate_after_ms && !tier->save)
+        return err_set(err, -ENOTSUP,
+                       "--hibernate-after: the %s tier cannot save memory, so its processes would "
+                       "be lost; use --isolation gvisor or microvm, or leave the option out",
+                       tier->name);
     int r = policy_options_finish(&options->network, NULL, NULL, &policy, err);
     if (r < 0)
         return r;

@@ -49,8 +49,11 @@ static int ask_remotely(json_t **ret_status, struct error *err)
     r = api_list(SANDBOXES, sandboxes, err);
     if (r < 0)
         return r;
-    for (size_t i = 0; i < json_array_size(sandboxes); i++)
-        running += str_equal(json_get_text(json_array_get(sandboxes, i), "state", ""), "running");
+    for (size_t i = 0; i < json_array_size(sandboxes); i++) {
+        const json_t *item = json_array_get(sandboxes, i);
+        running += str_equal(json_get_text(item, "state", ""), "running") &&
+                   !json_object_get(item, "hibernated");
+    }
     *ret_status = json_pack("{s:O, s:i}", "pools", pools, "sandboxes", running);
     return 0;
 }

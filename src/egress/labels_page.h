@@ -17,6 +17,7 @@ struct shared_counts {
     atomic_uint labels;
     _Atomic uint64_t transferred_bytes;
     atomic_uint keyring_generation; /* the keeper adds one whenever a value may have changed */
+    atomic_uint connections;        /* that the proxy has open */
 };
 
 /* All zero has no labels, and is not shared yet. */

@@ -17,7 +17,6 @@
 /* The keeper opens no more than half of these at once, but forgets one before its thread is over.
  */
 #define THREADS_MAX (2 * CONNECTIONS_MAX)
-static atomic_uint threads;
 
 static int start(struct proxy *proxy, struct error *err)
 {
@@ -61,8 +60,8 @@ static void release(struct connection *connection)
     connection_note_delivery(connection);
     peer_done(&connection->guest);
     peer_done(&connection->server);
+    connection->proxy->labels_page.page->connections--;
     free(connection);
-    threads--;
 }
 
 static void *run_thread(void *connection)
@@ -87,7 +86,8 @@ static int on_connect(struct proxy *proxy, struct packet *packet, struct error *
         return err_set(err, -ENOMEM, "out of memory");
     *connection = wanted;
     connection->guest.fd = take_fd(&packet->fds[0]);
-    if (++threads > THREADS_MAX || !thread_start(run_thread, connection)) {
+    if (++proxy->labels_page.page->connections > THREADS_MAX ||
+        !thread_start(run_thread, connection)) {
         struct decision denial = deny("the sandbox opens connections faster than they end");
         connection_report(connection, &denial);
         connection_give_verdict(connection, false);

@@ -253,6 +253,22 @@ uint64_t approvals_unlisted_advance(struct approvals_unlisted *unlisted, const s
     return unlisted->count > 0 ? unlisted->next_look_ms : NO_DEADLINE;
 }
 
+bool approvals_unlisted_are_open(struct approvals_unlisted *unlisted, struct log *log)
+{
+    struct error ignored; /* nobody can answer in a log that cannot be read */
+    const char *id;
+    json_t *ask;
+
+    if (json_object_size(unlisted->asks.open) == 0)
+        return false;
+    asks_refresh(&unlisted->asks, log, &ignored);
+    json_object_foreach (unlisted->asks.open, id, ask) {
+        if (is_ours(ask, log))
+            return true;
+    }
+    return false;
+}
+
 void approvals_unlisted_abandon(struct approvals_unlisted *unlisted, struct log *log)
 {
     struct error ignored; /* they then stay until they expire */

@@ -47,6 +47,8 @@ void approvals_unlisted_withdraw(struct approvals_unlisted *unlisted, uint32_t t
 /* Returns the time by which to come back. */
 uint64_t approvals_unlisted_advance(struct approvals_unlisted *unlisted, const struct asker *asker);
 
+/* Whether a person has yet to answer one of its questions, even if no connection waits for that. */
+bool approvals_unlisted_are_open(struct approvals_unlisted *unlisted, struct log *log);
 /* For a sandbox that has ended: takes back the questions that are open. */
 void approvals_unlisted_abandon(struct approvals_unlisted *unlisted, struct log *log);
 void approvals_unlisted_done(struct approvals_unlisted *unlisted);

@@ -41,6 +41,7 @@ static int start_proxy(struct network *network, struct error *err)
     int r = labels_page_share(&network->labels_page, err);
     if (r < 0)
         return r;
+    network->labels_page.page->connections = 0;
     const struct proxy_order order = {&network->start, &network->labels_page, secrets_fd,
                                       network->opens_tls, network->cpu_milli};
     return proxy_jail_start(&network->proxy, &order, err);
@@ -408,4 +409,14 @@ bool network_awaits_person(const struct network *network)
 bool network_is_settled(const struct network *network)
 {
     return network->undelivered == 0;
+}
+
+bool network_is_in_use(struct network *network)
+{
+    network_notice(network);
+    if (!network_is_settled(network))
+        return true;
+    if (network->proxy.live && network->labels_page.page->connections > 0)
+        return true;
+    return approvals_unlisted_are_open(&network->unlisted, network->log);
 }

@@ -74,3 +74,5 @@ uint64_t network_advance(struct network *network);
 bool network_awaits_person(const struct network *network);
 /* Whether all that the guest has sent has left the host, or never will. */
 bool network_is_settled(const struct network *network);
+/* Whether a connection is open, or a question that one has left is. */
+bool network_is_in_use(struct network *network);

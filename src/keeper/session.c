@@ -249,6 +249,12 @@ static int on_transfer(struct session *session, struct exchange *exchange, struc
     return 0;
 }
 
+static int on_activity(struct session *session, struct exchange *exchange, struct error *err)
+{
+    buffer_put_u32(&exchange->answer, network_is_in_use(session->network));
+    return on_transfer(session, exchange, err);
+}
+
 static int on_search(struct session *session, struct exchange *exchange, struct error *err)
 {
     (void)err;
@@ -314,6 +320,7 @@ static const struct session_rule {
     {SESSION_KEYRING, true, 0, on_keyring},    {SESSION_NETWORK, true, 0, on_policy},
     {SESSION_TRANSFER, false, 0, on_transfer}, {SESSION_SEARCH, false, 1, on_search},
     {SESSION_USAGE, false, 0, on_usage},       {SESSION_MASKS, true, 0, on_masks},
+    {SESSION_ACTIVITY, false, 0, on_activity},
 };
 
 static int handle(struct session *session, struct exchange *exchange, struct error *err)

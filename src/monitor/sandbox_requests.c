@@ -157,6 +157,7 @@ static bool may_pass_on(const struct monitor_call *call, uint32_t request,
     case SESSION_MASKS:
     case SESSION_TRANSFER:
     case SESSION_USAGE:
+    case SESSION_ACTIVITY:
     case SESSION_DENIALS:
     case SESSION_LABELS:
     case SESSION_FREEZE:

@@ -9,6 +9,7 @@
 #include <pthread.h>
 
 #define SAVED_PER_OWNER 1000
+#define WAKING "(waking)" /* no owner can have this name, so it has no quota */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static json_t *starting_by_owner;
@@ -30,7 +31,7 @@ static int check_quota(const char *owner, struct error *err)
                    &quota, err);
     if (r < 0 || !json_is_integer(quota))
         return r;
-    r = db_count("SELECT count(*) FROM sandboxes WHERE owner = ? AND state = 'running'",
+    r = db_count("SELECT count(*) FROM sandboxes WHERE owner = ? AND state != 'paused'",
                  json_pack("[s]", owner), &own, err);
     if (r < 0)
         return r;
@@ -95,6 +96,16 @@ int admission_enter(struct place *place, const char *owner, struct error *err)
     }
     pthread_mutex_unlock(&lock);
     return r;
+}
+
+int admission_enter_to_wake(struct place *place, struct error *err)
+{
+    int r = admission_enter(place, WAKING, err);
+
+    if (r < 0)
+        return err_wrap(err, r,
+                        "the sandbox is hibernated and whole, but cannot be woken just now");
+    return 0;
 }
 
 void admission_leave(struct place *place)

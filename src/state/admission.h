@@ -13,6 +13,8 @@ struct place {
 #define AUTO_PLACE(name) AUTO(admission_leave) struct place name = {0}
 
 int admission_enter(struct place *place, const char *owner, struct error *err);
+/* For a hibernated sandbox, which its owner's quota counts already. */
+int admission_enter_to_wake(struct place *place, struct error *err);
 /* It may be called again. */
 void admission_leave(struct place *place);
 

@@ -406,6 +406,15 @@ json_t *commands_current(const char *id)
     return view;
 }
 
+bool commands_are_pending(const char *id)
+{
+    pthread_mutex_lock(&lock);
+    const struct sandbox_commands *sandbox = find_sandbox(id);
+    bool has_any = sandbox && sandbox->newest;
+    pthread_mutex_unlock(&lock);
+    return has_any;
+}
+
 static int find_unfinished(const struct record *record, json_t *lines, struct error *err)
 {
     AUTO_LOG(log);

@@ -49,6 +49,9 @@ void commands_note_output(const struct command_ticket *ticket, struct command_fl
 /* {"text", "startedAt"} of the newest command or cell that still runs, or NULL. It does no I/O. */
 json_t *commands_current(const char *id);
 
+/* Whether any still lacks its result. */
+bool commands_are_pending(const char *id);
+
 /* For the lifecycle, which holds the sandbox. The first two take its record from before the step.
  * Its commands are gone for good, and `ended_by` says why. */
 void commands_cut(const struct record *record, const char *ended_by);

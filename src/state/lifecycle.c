@@ -193,6 +193,35 @@ static int pause_on_this_host(struct hold *hold, enum record_event event, bool m
     return 0;
 }
 
+/* It is saved already, so only its record changes. `event` is ON_SAVE or ON_DRAIN. */
+static int pause_hibernated(struct hold *hold, enum record_event event, struct error *err)
+{
+    AUTO(record_done) struct record paused = record_copy(&hold->record);
+
+    int r = store_as_paused(&paused, event, err);
+    if (r < 0)
+        return r;
+    commands_suspend(&hold->record);
+    replace(hold, &paused, EVENT_PAUSED);
+    return 0;
+}
+
+static int wake_hibernated(struct hold *hold, struct error *err)
+{
+    AUTO(record_done) struct record woken = record_copy(&hold->record);
+    AUTO_PLACE(place);
+
+    int r = admission_enter_to_wake(&place, err);
+    if (r < 0)
+        return r;
+    r = startup_run(&woken, ON_RESUME, err);
+    if (r < 0)
+        return err_wrap(err, r, "wake the sandbox, which stays hibernated");
+    saved_remove(&hold->record);
+    replace(hold, &woken, EVENT_WOKEN);
+    return 0;
+}
+
 int lifecycle_move_to_store(struct hold *hold, struct error *err)
 {
     if (!storage->wants(&hold->record))
@@ -214,7 +243,13 @@ int lifecycle_pause(struct hold *hold, bool memory, struct error *err)
     r = admission_check_saved(hold->record.owner, err);
     if (r < 0)
         return r;
-    r = pause_on_this_host(hold, event, memory, err);
+    r = memory ? 0 : lifecycle_wake(hold, err); /* only the guest can list its files */
+    if (r < 0)
+        return r;
+    if (record_is_hibernated(&hold->record))
+        r = pause_hibernated(hold, event, err);
+    else
+        r = pause_on_this_host(hold, event, memory, err);
     if (r < 0)
         return r;
     return lifecycle_move_to_store(hold, err);
@@ -236,6 +271,12 @@ static int save_for_drain(struct hold *hold, struct error *err)
 
 int lifecycle_evacuate(struct hold *hold, struct error *err)
 {
+    /* On a server that stands alone, it is safe as it is. */
+    if (record_is_hibernated(&hold->record) && storage->is_shared) {
+        int r = pause_hibernated(hold, ON_DRAIN, err);
+        if (r < 0)
+            return r;
+    }
     if (*hold->record.session) {
         int r = save_for_drain(hold, err);
         if (r < 0) {
@@ -331,6 +372,8 @@ int lifecycle_resume_on_use(struct hold *hold, struct error *err)
 
 int lifecycle_wake(struct hold *hold, struct error *err)
 {
+    if (record_is_hibernated(&hold->record))
+        return wake_hibernated(hold, err);
     if (!record_is_drained(&hold->record))
         return 0;
     AUTO(record_done) struct record resumed = record_copy(&hold->record);

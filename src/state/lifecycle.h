@@ -11,7 +11,7 @@
 
 /* As hold_take(), but also looks in a cluster's store. */
 int lifecycle_look_up(struct hold *hold, const char *id, struct error *err);
-/* The same, and wakes one that a drain has paused. */
+/* The same, and wakes it as lifecycle_wake() does. */
 int lifecycle_find(struct hold *hold, const char *id, struct error *err);
 
 /* Makes `record` the settings of a new sandbox that is to start from the snapshot. */
@@ -36,7 +36,7 @@ int lifecycle_resume_on_use(struct hold *hold, struct error *err);
 
 /* For a drain: saves it by the best means that its tier has, and hands it to any store. */
 int lifecycle_evacuate(struct hold *hold, struct error *err);
-/* Resumes it if a drain has paused it, with the end that it had before. */
+/* Resumes it if it is hibernated or a drain has paused it, with the end that it had before. */
 int lifecycle_wake(struct hold *hold, struct error *err);
 
 /* Whether its tier can save memory at all. */

@@ -11,12 +11,19 @@ static const struct transition {
     {RECORD_NEW, ON_START, RECORD_RUNNING},
 
     {RECORD_RUNNING, ON_ADJUST, RECORD_RUNNING},
+    {RECORD_RUNNING, ON_HIBERNATE, RECORD_HIBERNATED},
     {RECORD_RUNNING, ON_FREEZE, RECORD_FROZEN},
     {RECORD_RUNNING, ON_SAVE, RECORD_SAVED},
     {RECORD_RUNNING, ON_DRAIN, RECORD_DRAINED},
     {RECORD_RUNNING, ON_CAPTURE, RECORD_SNAPSHOT},
     {RECORD_RUNNING, ON_ROLL_BACK, RECORD_RUNNING},
     {RECORD_RUNNING, ON_END, RECORD_ENDED},
+
+    {RECORD_HIBERNATED, ON_ADJUST, RECORD_HIBERNATED},
+    {RECORD_HIBERNATED, ON_SAVE, RECORD_SAVED},
+    {RECORD_HIBERNATED, ON_DRAIN, RECORD_DRAINED},
+    {RECORD_HIBERNATED, ON_RESUME, RECORD_RUNNING},
+    {RECORD_HIBERNATED, ON_END, RECORD_ENDED},
 
     {RECORD_FROZEN, ON_DRAIN, RECORD_SAVED}, /* its owner paused it, so it stays paused */
     {RECORD_FROZEN, ON_RESUME, RECORD_RUNNING},
@@ -60,6 +67,7 @@ static const struct {
     [RECORD_NONE] = {"unknown", 0},
     [RECORD_NEW] = {"not started", HAS_SAVED},
     [RECORD_RUNNING] = {"running", HAS_SESSION},
+    [RECORD_HIBERNATED] = {"hibernated", HAS_SAVED},
     [RECORD_FROZEN] = {"paused", IS_PAUSED | HAS_SESSION},
     [RECORD_SAVED] = {"paused", IS_PAUSED | HAS_SAVED},
     [RECORD_STORED] = {"paused", IS_PAUSED | HAS_SAVED | IS_IN_STORE},
@@ -77,7 +85,7 @@ static const char *const event_words[RECORD_EVENT_COUNT] = {
     [ON_DRAIN] = "drained",  [ON_SEND] = "sent to the store",
     [ON_RESUME] = "resumed", [ON_CAPTURE] = "made into a snapshot",
     [ON_COPY] = "copied",    [ON_ROLL_BACK] = "rolled back",
-    [ON_END] = "ended",
+    [ON_END] = "ended",      [ON_HIBERNATE] = "hibernated",
 };
 
 static bool has_trait(const struct record *record, enum trait trait)
@@ -123,6 +131,12 @@ static void clear_what_its_state_lacks(struct record *record)
     }
     if (!has_trait(record, HAS_SAVED))
         record->saved = (struct record_saved){0};
+    if (!record_seems_running(record)) {
+        record_set_json(&record->denials, NULL);
+        record->denials_unlisted = 0;
+    }
+    if (!record_is_hibernated(record))
+        record->used_memory_bytes = record->used_disk_bytes = 0;
     if (!has_trait(record, IS_IN_STORE))
         SET_TEXT(record->etag, "");
     if (!has_trait(record, IS_DRAINED))
@@ -159,6 +173,7 @@ void record_done(struct record *record)
     json_decref(record->policy);
     json_decref(record->network);
     json_decref(record->internet);
+    json_decref(record->denials);
     json_decref(record->secrets);
     json_decref(record->headers);
     json_decref(record->env);
@@ -174,6 +189,7 @@ struct record record_copy(const struct record *record)
     json_incref(record->policy);
     json_incref(record->network);
     json_incref(record->internet);
+    json_incref(record->denials);
     json_incref(record->secrets);
     json_incref(record->headers);
     json_incref(record->env);
@@ -201,13 +217,17 @@ const char *record_state_name(const struct record *record)
 {
     if (record->state == RECORD_ENDED)
         return "ended";
+    if (record_is_hibernated(record))
+        return "hibernated";
     /* A snapshot's record has always been a copy of its running sandbox's. */
     return has_trait(record, IS_PAUSED) ? "paused" : "running";
 }
 
 const char *record_listed_state(const struct record *record)
 {
-    return record->state == RECORD_DRAINED_STORED ? "running" : record_state_name(record);
+    if (record_is_hibernated(record) || record->state == RECORD_DRAINED_STORED)
+        return "running";
+    return record_state_name(record);
 }
 
 bool record_exists(const struct record *record)
@@ -218,6 +238,16 @@ bool record_exists(const struct record *record)
 bool record_is_running(const struct record *record)
 {
     return record->state == RECORD_RUNNING;
+}
+
+bool record_is_hibernated(const struct record *record)
+{
+    return record->state == RECORD_HIBERNATED;
+}
+
+bool record_seems_running(const struct record *record)
+{
+    return record_is_running(record) || record_is_hibernated(record);
 }
 
 bool record_is_drained(const struct record *record)
@@ -242,7 +272,7 @@ bool record_hides_loopback(const struct record *record)
 
 int64_t record_due_ms(const struct record *record)
 {
-    if (record_is_running(record))
+    if (record_seems_running(record))
         return record->end_ms;
     if (!has_trait(record, IS_PAUSED) || record_is_drained(record) || record->retention_s == 0)
         return 0;

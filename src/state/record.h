@@ -25,6 +25,7 @@ enum record_state {
     RECORD_NONE,            /* there is no such sandbox or snapshot */
     RECORD_NEW,             /* settings for a sandbox that has not started; never stored */
     RECORD_RUNNING,         /* in a session on this host */
+    RECORD_HIBERNATED,      /* running to its owner, but saved in a folder until its next use */
     RECORD_FROZEN,          /* paused, with its session kept */
     RECORD_SAVED,           /* paused, in a folder on this host */
     RECORD_STORED,          /* paused, in a cluster's store */
@@ -39,6 +40,7 @@ enum record_state {
 enum record_event {
     ON_START,
     ON_ADJUST, /* its timeout or its network changes */
+    ON_HIBERNATE,
     ON_FREEZE,
     ON_SAVE,
     ON_DRAIN,
@@ -102,6 +104,10 @@ struct record {
     unsigned labels;           /* that its next session starts with */
     int64_t transferred_bytes; /* that its earlier sessions have spent of max_transfer */
 
+    /* What its keeper knew when it was last hibernated. */
+    json_t *denials; /* as denials_to_json() makes them, or NULL */
+    int64_t denials_unlisted, used_memory_bytes, used_disk_bytes;
+
     /* What its keyring is made of; see state/keyrings.h. */
     json_t *secrets;    /* a list, as egress/definition.h makes it, or NULL */
     json_t *headers;    /* a list of {"host", "name", "seal", "references", "shown"}, or NULL */
@@ -141,13 +147,17 @@ int record_read(const json_t *json, struct record *record, struct error *err);
 /* Fails if the result could not be read back in the same state. */
 int record_write(const struct record *record, json_t **ret_json, struct error *err);
 
-/* "running", "paused" or "ended", as it is stored. */
+/* "running", "hibernated", "paused" or "ended", as it is stored. */
 const char *record_state_name(const struct record *record);
-/* The same for lists. To its owner, a sandbox on its way to another node is running. */
+/* The same for lists. To its owner, a sandbox is running while it is hibernated, or on its way to
+ * another node. */
 const char *record_listed_state(const struct record *record);
 
 bool record_exists(const struct record *record);
 bool record_is_running(const struct record *record);
+bool record_is_hibernated(const struct record *record);
+/* Either of those two. */
+bool record_seems_running(const struct record *record);
 bool record_is_drained(const struct record *record);
 bool record_is_in_store(const struct record *record);
 bool record_has_saved(const struct record *record);

@@ -1,7 +1,8 @@
 /* The one reader and the one writer of a record's stored form, a JSON object.
  *
  * It is kept in state.db and in a cluster's store, so keys can be added and never changed. "state"
- * is only "running", "paused" or "ended"; state_of() tells the rest from the other keys.
+ * is only "running", "hibernated", "paused" or "ended"; state_of() tells the rest from the other
+ * keys.
  */
 #include "state/record.h"
 
@@ -65,6 +66,10 @@ static const struct member members[] = {
     {"internet", offsetof(struct record, internet), 0, KIND_BOOLEAN, ALWAYS},
     {"task", AT(task), KIND_TEXT, IF_SET},
     {"transferred", AT(transferred_bytes), KIND_NUMBER, IF_SET},
+    {"denials", offsetof(struct record, denials), 0, KIND_LIST, IF_SET},
+    {"denials_unlisted", AT(denials_unlisted), KIND_NUMBER, IF_SET},
+    {"used_memory", AT(used_memory_bytes), KIND_NUMBER, IF_SET},
+    {"used_disk", AT(used_disk_bytes), KIND_NUMBER, IF_SET},
     {"secrets", offsetof(struct record, secrets), 0, KIND_LIST, IF_SET},
     {"headers", offsetof(struct record, headers), 0, KIND_LIST, IF_SET},
     {"seed", AT(seed), KIND_HEX, IF_SET},
@@ -101,6 +106,7 @@ static const struct shape_of_state {
     bool session, folder, archive, drained, name;
 } shapes[] = {
     {RECORD_RUNNING, "running", .session = true},
+    {RECORD_HIBERNATED, "hibernated", .folder = true},
     {RECORD_FROZEN, "paused", .session = true},
     {RECORD_SAVED, "paused", .folder = true},
     {RECORD_STORED, "paused", .archive = true},

@@ -6,6 +6,7 @@
 #include "state/commands.h"
 #include "state/db.h"
 #include "state/ended.h"
+#include "state/idleness.h"
 #include "state/lifecycle.h"
 #include "state/network_change.h"
 #include "state/rotation.h"
@@ -18,6 +19,7 @@
 #define REAP_EVERY_US 250000
 #define RETRY_MS 60000
 #define TURNS_BETWEEN_CHECKS 120
+#define SAVED_AT_ONCE 64
 
 /* `needed` has, as keys, the sessions, saved folders and runtime copies that records name. */
 static int remove_all_but(json_t *needed, struct error *err)
@@ -64,8 +66,10 @@ static int take_over(const struct record *record, struct error *err)
     int r = signers_add(record, err);
     if (r < 0 || !*record->session)
         return r;
-    if (record_is_running(record))
+    if (record_is_running(record)) {
         commands_recover(record);
+        idleness_note_start(record->id);
+    }
     r = hold_take(&hold, record->id, err);
     if (r < 0)
         return r;
@@ -117,7 +121,7 @@ static bool pause_or_kill(const char *id)
     }
     if (!record_is_due(&hold.record, clock_date_ms()))
         return true;
-    bool pauses = record_is_running(&hold.record) && hold.record.auto_pause;
+    bool pauses = record_seems_running(&hold.record) && hold.record.auto_pause;
     if (pauses)
         r = lifecycle_pause(&hold, hold.record.auto_pause_memory, &err);
     else
@@ -169,7 +173,7 @@ void recovery_find_deaths(void)
     const char *id;
 
     db_get("SELECT json_group_object(id, doc ->> 'live') AS doc FROM sandboxes "
-           "WHERE doc -> 'live' NOT NULL",
+           "WHERE state != 'hibernated' AND doc -> 'live' NOT NULL",
            json_array(), &sessions, &ignored);
     json_object_foreach (sessions, id, session) {
         AUTO_HOLD(hold);
@@ -210,8 +214,11 @@ void *recovery_reap(void *unused)
 
     for (;;) {
         json_auto_t *ids = NULL;
-        db_run("SELECT id FROM sandboxes WHERE due_ms <= ?",
-               json_pack("[I]", (json_int_t)clock_date_ms()), &ids, &ignored);
+        /* Thousands of saved ones can fall due together. No guest stalls those, so they queue. */
+        db_run("SELECT id FROM sandboxes WHERE due_ms <= ?1 AND state = 'running' UNION ALL "
+               "SELECT * FROM (SELECT id FROM sandboxes WHERE due_ms <= ?1 AND state != 'running' "
+               "ORDER BY due_ms LIMIT ?2)",
+               json_pack("[I, i]", (json_int_t)clock_date_ms(), SAVED_AT_ONCE), &ids, &ignored);
         for (size_t i = 0; i < json_array_size(ids); i++)
             attend_once(json_text_at(ids, i));
         usleep(REAP_EVERY_US);

@@ -19,6 +19,7 @@ static atomic_bool has_work; /* for rotation_watch() */
 static int list_sandboxes(const char *owner, json_t **ret_ids, struct error *err)
 {
     return db_run("SELECT id FROM sandboxes WHERE (?1 IS NULL OR owner = ?1) "
+                  "AND state != 'hibernated' "
                   "AND doc -> 'seed' NOT NULL AND doc -> 'live' NOT NULL",
                   json_pack("[s?]", owner), ret_ids, err);
 }

@@ -7,6 +7,7 @@
 #include "client/sandbox.h"
 #include "client/session_link.h"
 #include "state/commands.h"
+#include "state/idleness.h"
 #include "state/keyrings.h"
 #include "state/rotation.h"
 #include "state/sandbox_logs.h"
@@ -146,6 +147,7 @@ static int fetch_and_open_session(struct record *record, enum record_event event
 
 static int open_and_store(struct record *record, enum record_event event, struct error *err)
 {
+    bool keeps_end = record_is_hibernated(record);
     int64_t began_ms = clock_date_ms();
     int r;
 
@@ -158,7 +160,8 @@ static int open_and_store(struct record *record, enum record_event event, struct
     r = record_apply(record, event, err);
     if (r < 0)
         return r;
-    record->end_ms += clock_date_ms() - began_ms;
+    if (!keeps_end)
+        record->end_ms += clock_date_ms() - began_ms;
     r = signers_add(record, err);
     if (r < 0)
         return r;
@@ -177,6 +180,7 @@ int startup_run(struct record *record, enum record_event event, struct error *er
         session_end(&this_host.home, record->session);
         return r;
     }
+    idleness_note_start(record->id);
     rotation_catch_up(record);
     return 0;
 }

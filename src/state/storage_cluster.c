@@ -41,10 +41,12 @@ static int remove_record(const struct record *record, struct error *err)
     return storage_local.remove(record, err);
 }
 
-/* A task's log ties its sandboxes and snapshots to their node, and so does a mount. */
+/* A task's log ties its sandboxes and snapshots to their node, and so does a mount. A hibernated
+ * sandbox stays there as a running one does. */
 static bool wants(const struct record *record)
 {
-    return *record->saved.folder && !*record->task && !record->mounts;
+    return *record->saved.folder && !record_is_hibernated(record) && !*record->task &&
+           !record->mounts;
 }
 
 /* Its log goes first, so that whichever node takes the sandbox finds that whole. */

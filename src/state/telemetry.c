@@ -11,9 +11,9 @@
 #include <inttypes.h>
 #include <poll.h>
 
-static const char *const names[EVENT_COUNT] = {"created",     "paused",      "resumed",
-                                               "snapshotted", "rolled_back", "killed",
-                                               "expired",     "lost",        "failed"};
+static const char *const names[EVENT_COUNT] = {
+    "created", "paused", "resumed", "snapshotted", "rolled_back", "killed",
+    "expired", "lost",   "failed",  "hibernated",  "woken"};
 static atomic_uint_fast64_t events[EVENT_COUNT], requests[2], dropped_lines;
 
 /* A log that nobody reads must not stop the server. */
@@ -62,7 +62,7 @@ int telemetry_log_change(const struct record *record, const char *change, struct
         json_object_set(fields, "from", record->from);
     if (str_equal(change, "network_changed"))
         json_object_set_new(fields, "policy", json_loads(record_policy(record), 0, NULL));
-    else if (record_is_running(record))
+    else if (record_seems_running(record))
         json_object_set_new(fields, "until", date_of(record->end_ms));
     if (record_is_drained(record))
         json_object_set(fields, "drained", json_true());
@@ -107,8 +107,9 @@ void telemetry_event(enum event event, const struct record *record, const char *
     struct error ignored; /* it has happened, whatever the task's log can take */
     /* In a task, the entry "sandbox" says that it was created. */
     bool is_told = event == EVENT_CREATED && *record->task;
+    bool is_a_change = event != EVENT_FAILED && event != EVENT_HIBERNATED && event != EVENT_WOKEN;
 
-    if (!is_told && event != EVENT_FAILED)
+    if (is_a_change && !is_told)
         telemetry_log_change(record, names[event], &ignored);
     count_and_say(event, record, problem);
 }
@@ -182,7 +183,7 @@ static void put_heading(struct buffer *out, const char *name, const char *type, 
 
 int telemetry_put_metrics(struct buffer *out, struct error *err)
 {
-    static const char *const states[] = {"running", "paused"};
+    static const char *const states[] = {"running", "hibernated", "paused"};
 
     put_heading(out, "sandboxes", "gauge", "Long-lived sandboxes.");
     for (size_t i = 0; i < ARRAY_LEN(states); i++) {

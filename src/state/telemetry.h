@@ -15,6 +15,8 @@ enum event {
     EVENT_EXPIRED,
     EVENT_LOST, /* it ended unasked; the problem is the cause */
     EVENT_FAILED,
+    EVENT_HIBERNATED, /* this and the next are in no sandbox's log */
+    EVENT_WOKEN,
     EVENT_COUNT,
 };
 

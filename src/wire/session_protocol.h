@@ -39,6 +39,9 @@ enum session_request {
      * its log or "". */
     SESSION_USAGE,
     SESSION_MASKS, /* any number of: str a value to keep out of the log, str its variable's name */
+    /* Answered with u32 whether it has a connection out or a question for a person, and then as
+     * SESSION_TRANSFER. */
+    SESSION_ACTIVITY,
 };
 
 #define SESSION_SEARCH_BYTES (128 * KIB)

@@ -22,9 +22,10 @@ static const char common[] =
 #define MOVED "'moved_end_ms':1798620013134"
 #define SOURCE "'source':'6e445c8f04de3e6e90fb'"
 
-/* What each state adds. The first release stored all but the ended. */
+/* What each state adds. The first release stored all but the hibernated and the ended. */
 static const char *const stored[RECORD_STATE_COUNT] = {
     [RECORD_RUNNING] = RUNNING "," LIVE,
+    [RECORD_HIBERNATED] = "'state':'hibernated', 'used_memory':4096, 'used_disk':8192, " FOLDER,
     [RECORD_FROZEN] = PAUSED "," LIVE,
     [RECORD_SAVED] = PAUSED "," FOLDER,
     [RECORD_STORED] = PAUSED "," ARCHIVE,
@@ -102,14 +103,18 @@ static void assert_says(const struct error *err, const char *words)
 /* By event, unlike the table that it checks. What is absent is RECORD_NONE, and must be refused. */
 static const enum record_state next[RECORD_EVENT_COUNT][RECORD_STATE_COUNT] = {
     [ON_START] = {[RECORD_NEW] = RECORD_RUNNING},
-    [ON_ADJUST] = {[RECORD_RUNNING] = RECORD_RUNNING},
+    [ON_ADJUST] = {[RECORD_RUNNING] = RECORD_RUNNING, [RECORD_HIBERNATED] = RECORD_HIBERNATED},
+    [ON_HIBERNATE] = {[RECORD_RUNNING] = RECORD_HIBERNATED},
     [ON_FREEZE] = {[RECORD_RUNNING] = RECORD_FROZEN},
-    [ON_SAVE] = {[RECORD_RUNNING] = RECORD_SAVED},
-    [ON_DRAIN] = {[RECORD_RUNNING] = RECORD_DRAINED, [RECORD_FROZEN] = RECORD_SAVED},
+    [ON_SAVE] = {[RECORD_RUNNING] = RECORD_SAVED, [RECORD_HIBERNATED] = RECORD_SAVED},
+    [ON_DRAIN] = {[RECORD_RUNNING] = RECORD_DRAINED,
+                  [RECORD_HIBERNATED] = RECORD_DRAINED,
+                  [RECORD_FROZEN] = RECORD_SAVED},
     [ON_SEND] = {[RECORD_SAVED] = RECORD_STORED,
                  [RECORD_DRAINED] = RECORD_DRAINED_STORED,
                  [RECORD_SNAPSHOT] = RECORD_SNAPSHOT_STORED},
-    [ON_RESUME] = {[RECORD_FROZEN] = RECORD_RUNNING,
+    [ON_RESUME] = {[RECORD_HIBERNATED] = RECORD_RUNNING,
+                   [RECORD_FROZEN] = RECORD_RUNNING,
                    [RECORD_SAVED] = RECORD_RUNNING,
                    [RECORD_STORED] = RECORD_RUNNING,
                    [RECORD_DRAINED] = RECORD_RUNNING,
@@ -118,6 +123,7 @@ static const enum record_state next[RECORD_EVENT_COUNT][RECORD_STATE_COUNT] = {
     [ON_COPY] = {[RECORD_SNAPSHOT] = RECORD_NEW, [RECORD_SNAPSHOT_STORED] = RECORD_NEW},
     [ON_ROLL_BACK] = {[RECORD_RUNNING] = RECORD_RUNNING, [RECORD_ENDED] = RECORD_RUNNING},
     [ON_END] = {[RECORD_RUNNING] = RECORD_ENDED,
+                [RECORD_HIBERNATED] = RECORD_ENDED,
                 [RECORD_FROZEN] = RECORD_ENDED,
                 [RECORD_SAVED] = RECORD_ENDED,
                 [RECORD_STORED] = RECORD_ENDED,
@@ -261,9 +267,8 @@ TEST(unreadable_labels_count_as_all_of_them)
 TEST(due_dates)
 {
     static const int64_t due_ms[RECORD_STATE_COUNT] = {
-        [RECORD_RUNNING] = 1798616413795,
-        [RECORD_FROZEN] = 1798616473795,
-        [RECORD_SAVED] = 1798616473795,
+        [RECORD_RUNNING] = 1798616413795, [RECORD_HIBERNATED] = 1798616413795,
+        [RECORD_FROZEN] = 1798616473795,  [RECORD_SAVED] = 1798616473795,
         [RECORD_STORED] = 1798616473795,
     };
     AUTO(record_done) struct record kept_for_ever = sample(RECORD_SAVED, "");

@@ -3,6 +3,7 @@
 #include "base/packet.h"
 #include "base/process.h"
 #include "base/thread.h"
+#include "guest/envd/activity.h"
 #include "guest/envd/batches.h"
 #include "guest/envd/command.h"
 #include "guest/envd/contents.h"
@@ -70,6 +71,7 @@ static const struct route {
     {"POST", BATCH_WRITE_ROUTE, CALL_PLAIN, batches_write},
     {"POST", BATCH_READ_ROUTE, CALL_PLAIN, batches_read},
     /* For the host alone. */
+    {"GET", "/cloche/activity", CALL_PLAIN, activity_report},
     {"GET", "/cloche/clocks", CALL_PLAIN, readings_clocks},
     {"GET", "/cloche/usage", CALL_PLAIN, readings_usage},
     {"POST", ENVD_OUTCOMES_ROUTE, CALL_UNARY, outcomes_await},

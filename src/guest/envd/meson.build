@@ -1,6 +1,7 @@
 # What a unit test links too.
 ended_commands_sources = files('ended_commands.c')
 agent_sources += ended_commands_sources + files(
+  'activity.c',
   'batches.c',
   'call.c',
   'command.c',

@@ -270,3 +270,14 @@ int watch_remove(struct call *call, struct error *err)
 {
     return collect_or_remove(call, true, err);
 }
+
+bool watch_has_watchers(void)
+{
+    bool has_any = false;
+
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < WATCHERS_MAX; i++)
+        has_any |= watchers[i] != NULL;
+    pthread_mutex_unlock(&lock);
+    return has_any;
+}

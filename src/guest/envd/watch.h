@@ -7,3 +7,5 @@ int watch_stream(struct call *call, struct error *err);
 int watch_create(struct call *call, struct error *err);
 int watch_collect(struct call *call, struct error *err);
 int watch_remove(struct call *call, struct error *err);
+/* Whether any that was created has yet to be removed. */
+bool watch_has_watchers(void);
