@@ -425,7 +425,8 @@ static int serve(struct agent *agent, struct error *err)
     if (set_nonblocking(STDIN_FILENO) < 0)
         return err_sys(err, "open the channel");
     mux_init(agent->mux, STDIN_FILENO, on_message, agent);
-    if (agent->guest.kernel != KERNEL_GVISOR)
+    /* A microVM's channel is a virtio console, whose splice() drops what its queue cannot hold. */
+    if (agent->guest.kernel == KERNEL_HOST)
         mux_allow_splicing(agent->mux);
     send_ready(agent, err);
 
