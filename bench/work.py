@@ -85,7 +85,7 @@ def report(bench: Bench) -> None:
             steps: dict[str, sessions.Step] = {
                 name: partial(do_job, prefix, job) for name, prefix in places.items()
             }
-            times = sessions.in_turn(steps, max(1, bench.rounds // 10), 0.1)
+            times = sessions.in_turn(steps, max(1, bench.rounds // 12), 0.1)
             for baseline, target in ("runsc", 0.9), ("bubblewrap", None):
                 bench.results.add_latency(
                     f"gvisor, {title}", times["cloche"], baseline, times[baseline], target
