@@ -67,7 +67,7 @@ def test_sandbox_that_the_pool_readied_for_a_session_is_like_any_other(pooled):
 
     def session():
         pooled.cloche.wait_for_full_pools()
-        sandbox = pooled.output("create", "base")
+        sandbox = pooled.output("create", "--pids=99", "base")
         pid = pooled.output("exec", sandbox, "--", "pgrep", "envd")
         return pid, pooled.output("exec", sandbox, "--", "sh", "-c", probe).replace(sandbox, "ID")
 
