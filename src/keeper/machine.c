@@ -346,6 +346,8 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
         return r;
     }
     disk_folder_remove(&machine->launch);
+    if (machine->tier->kernel_name && order->shape.cpus == 1 && !order->is_first_release)
+        cpu_pin_start(&machine->cpu_pin, &machine->cgroup, machine->tier->kernel_name);
     return 0;
 }
 
@@ -425,8 +427,6 @@ int machine_claim(struct machine *machine, const struct limits *limits, bool is_
     if (r < 0)
         return r;
     /* Last, while the guest is busy with its part. Until now the relay's limit was lower. */
-    if (machine->tier->kernel_name && launch->shape.cpus == 1 && !launch->is_first_release)
-        cpu_pin_start(&machine->cpu_pin, &machine->cgroup, machine->tier->kernel_name);
     return relay_jail_limit(&machine->link.process, limits->memory_bytes, err);
 }
 
