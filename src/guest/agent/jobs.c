@@ -41,6 +41,8 @@ static int open_lanes_for_run(const struct guest *guest, int stdio[LANE_COUNT],
 
 void jobs_prepare(struct jobs *jobs)
 {
+    /* Finding a lane's end needs room for a frame, and on gVisor new memory is slow to come by. */
+    buffer_reserve(&jobs->mux->out, 2 * MUX_MAX_PAYLOAD);
     jobs->spare_uid = jobs->guest->uid;
     jobs->has_spare = jobs->has_spare ||
                       open_lanes_for_run(jobs->guest, jobs->spare_stdio, jobs->spare_ours) == 0;
