@@ -6,9 +6,11 @@
 
 #include <nettle/sha1.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 
 #define BUNDLE_STAND_IN ".certificates"
 #define BUNDLE_MAX_BYTES (16 * MIB)
+#define BUNDLE_SPARE_BYTES (32 * KIB) /* for finding its end, and for our certificate */
 /* update-ca-certificates makes the bundle afresh, and then runs this. */
 #define HOOK "/etc/ca-certificates/update.d/cloche"
 #define HOOK_TEXT "#!/bin/sh\ncat " GUEST_AUTHORITY " >> " GUEST_CERTIFICATES "\n"
@@ -111,10 +113,23 @@ static int cover_bundle(const struct guest *guest, const struct buffer *bundle, 
     return 0;
 }
 
+/* Most of a file in one step. On gVisor, growing a buffer bit by bit is half of a claim. */
+static void read_ahead(int fd, struct buffer *bundle)
+{
+    struct stat info;
+    size_t len = fstat(fd, &info) < 0 ? 0 : MIN((size_t)info.st_size, BUNDLE_MAX_BYTES);
+    uint8_t *room = buffer_reserve(bundle, len + BUNDLE_SPARE_BYTES);
+    ssize_t n = room ? read(fd, room, len) : 0;
+
+    bundle->len += (size_t)MAX(n, 0);
+}
+
 static int read_bundle(struct buffer *bundle, struct error *err)
 {
     AUTO_CLOSE int fd = open(GUEST_CERTIFICATES, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
+    if (fd >= 0)
+        read_ahead(fd, bundle);
     if (fd < 0 || read_all(fd, bundle, BUNDLE_MAX_BYTES) < 0 || !buffer_text(bundle))
         return err_sys(err, "read " GUEST_CERTIFICATES " (the template needs ca-certificates)");
     return 0;

@@ -8,6 +8,9 @@
 #include "wire/control.h"
 #include "wire/protocol.h"
 
+/* As the API writes the policy of a sandbox that has no network, which is its default. */
+#define CLOSED_POLICY "{\"allow\":[]}"
+
 static bool restricts_requests(const struct policy *policy)
 {
     for (size_t i = 0; i < policy->rule_count; i++) {
@@ -113,7 +116,7 @@ static int summarize(void *context, struct buffer *summary, struct error *err)
 }
 
 /* A sandbox that asks for nothing pays for no parsing. A policy may come from the API, and so root
- * leaves it to a confined child. */
+ * leaves any text that it does not know already to a confined child. */
 static int read_policy(const struct network_plan *plan, const char *policy, const char *ceiling,
                        struct buffer *summary, struct error *err)
 {
@@ -121,7 +124,7 @@ static int read_policy(const struct network_plan *plan, const char *policy, cons
     const struct child_job job = {"the policy's parser", summarize, &reading,
                                   .confinement = &privilege_only_descriptors};
 
-    if (*policy)
+    if (*policy && !str_equal(policy, CLOSED_POLICY))
         return child_call(&job, summary, err);
     return summarize(&reading, summary, err);
 }
