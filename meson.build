@@ -76,6 +76,17 @@ foreach name, sources : static_sources
     ),
   }
 endforeach
+# The guest's Python loads it, so it must ask for no version of the host's C library.
+shared_module(
+  'cloche-heap',
+  heap_sources,
+  include_directories: src_include,
+  link_args: '-nostdlib',
+  name_prefix: '',
+  override_options: bare,
+  install: true,
+  install_dir: home,
+)
 import('fs').copyfile(worker_source, 'cloche-worker.py', install: true, install_dir: home)
 import('fs').copyfile(fetch_source, 'cloche-fetch.py', install: true, install_dir: home)
 # It names the program, so each place has its own. deploy/ makes the one that is installed.

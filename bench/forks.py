@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import statistics
 import subprocess
 import time
 from collections.abc import Iterator
@@ -13,8 +12,6 @@ from pathlib import Path
 
 import baselines
 from e2b_code_interpreter import Sandbox
-from product import host_used_mib
-from results import Footprint
 from sessions import in_turn, serving
 from setting import Bench
 from timing import run_once, timed
@@ -97,14 +94,13 @@ def raw_fork(runsc: Path, bundle: Path, parent: RawInterpreter, count: int) -> f
     return elapsed
 
 
-def fork(parent: Sandbox, count: int, growths: list[float]) -> float:
-    """Until every copy has answered. Notes how much of the host's memory each then has."""
-    before, began = host_used_mib(), time.perf_counter()
+def fork(parent: Sandbox, count: int) -> float:
+    """Until every copy has answered."""
+    began = time.perf_counter()
     copies = parent.fork(count=count)
     with ThreadPoolExecutor(AT_ONCE) as threads:
         list(threads.map(ask, copies))
     elapsed = 1000 * (time.perf_counter() - began)
-    growths.append((host_used_mib() - before) / count)
     for copy in copies:
         assert isinstance(copy, Sandbox)
         copy.kill()
@@ -115,7 +111,6 @@ def report(bench: Bench) -> None:
     bundle = partial(baselines.bundle, bench.scratch, bench.pooled.rootfs("python"), None)
     cold = baselines.runsc(bench.runsc, bundle(["/bin/true"]))
     raw = bundle(["env", "MPLCONFIGDIR=/tmp", "python3", "-c", INTERPRETER])
-    growths: list[float] = []
 
     with serving(bench.pooled, "gvisor", "python"), raw_parent(bench.runsc, raw) as other:
         parent, paused = (Sandbox.create(timeout=3600) for _ in range(2))
@@ -125,8 +120,8 @@ def report(bench: Bench) -> None:
             "cold": lambda: run_once(cold),
             "raw": lambda: raw_fork(bench.runsc, raw, other, 1),
             "raw many": lambda: raw_fork(bench.runsc, raw, other, MANY),
-            "one": lambda: fork(parent, 1, []),
-            "many": lambda: fork(parent, MANY, growths),
+            "one": lambda: fork(parent, 1),
+            "many": lambda: fork(parent, MANY),
             "pause": lambda: timed(paused.pause),
             "resume": lambda: timed(lambda: ask(paused.connect(timeout=3600))),
         }
@@ -141,5 +136,3 @@ def report(bench: Bench) -> None:
         ("a resume and a cell", "resume", "runsc run", "cold", 2.5),
     ):
         bench.results.add_latency(f"gvisor, {case}", times[ours], name, times[baseline], target)
-    each = round(statistics.median(growths), 1)
-    bench.results.memory.append(Footprint(f"each of {MANY} forks of a python sandbox", each, 110))

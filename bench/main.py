@@ -27,6 +27,7 @@ import microvm
 import network
 import pools
 import projects
+import python_memory
 import releases
 import runs
 import saves
@@ -65,6 +66,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "agentdojo": apart.agentdojo,
     "cluster": apart.cluster,
     "memory": runs.memory,
+    "python_memory": python_memory.report,
     "growth": load.report,
     "soak": soak.report,
 }

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +18,9 @@ QUIET_SECONDS = 0.05
 MEMORY_FIELDS = ("AnonPages", "Shmem", "Slab", "KernelStack", "PageTables", "Percpu")
 
 
-def host_used_mib() -> float:
+def host_used_mib(fields: Iterable[str] = MEMORY_FIELDS) -> float:
     info = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
-    return sum(int(info[name].split()[0]) for name in MEMORY_FIELDS) / 1024
+    return sum(int(info[name].split()[0]) for name in fields) / 1024
 
 
 @dataclass

@@ -58,7 +58,7 @@ static int start_in_scope(const char *keeper, const char *service, const int std
     return process_start(argv, stdio, PROCESS_DETACH, ret_pid, err);
 }
 
-int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *ceiling,
+int keeper_spawn(const struct sandbox_spec *spec, enum keeper_need need, const char *ceiling,
                  pid_t *ret_pid, struct error *err)
 {
     AUTO(close_pair) int control[2] = {-1, -1};
@@ -70,7 +70,7 @@ int keeper_spawn(const struct sandbox_spec *spec, bool background, const char *c
         return r;
 
     buffer_put_u32(&order, CONTROL_VERSION);
-    buffer_put_u32(&order, background);
+    buffer_put_u32(&order, need);
     buffer_put_str(&order, ceiling);
     sandbox_spec_put(&order, spec);
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0 ||

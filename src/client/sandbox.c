@@ -53,13 +53,13 @@ static int find_keeper(struct sandbox *sandbox, const struct sandbox_spec *spec,
 {
     sandbox->limits = spec->limits;
     if (spec->alone)
-        return keeper_spawn(spec, false, "", &sandbox->keeper, err);
+        return keeper_spawn(spec, NEED_NOW, "", &sandbox->keeper, err);
 
     int fd = server_take(sandbox->home, spec, ret_pooled, &sandbox->limits, err);
     /* A server that does not answer may have a ceiling, which a policy must not escape. */
     bool does_without = fd == -ENOTCONN || (fd == -ETIME && !spec->policy);
     if (does_without && spec->lifetime == LIFETIME_ATTACHED && !spec->needs_server)
-        return keeper_spawn(spec, false, "", &sandbox->keeper, err);
+        return keeper_spawn(spec, NEED_NOW, "", &sandbox->keeper, err);
     return fd;
 }
 

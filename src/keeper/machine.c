@@ -7,6 +7,7 @@
 #include "base/reserve.h"
 #include "base/units.h"
 #include "jail/loop.h"
+#include "keeper/heap_file.h"
 #include "keeper/last_words.h"
 #include "template/checksum.h"
 #include "tiers/disk_folder.h"
@@ -270,8 +271,11 @@ static int launch(struct machine *machine, enum machine_origin origin, struct er
     /* A container's kernel, which is the host's, has nothing to learn. */
     if (!background || !machine->tier->restore || packet_peek(order->control_fd, &claim) == 0)
         return 0;
-    return rehearse(machine, REHEARSE_INTERPRETER | (order->expects_session ? REHEARSE_SESSION : 0),
-                    err);
+    uint32_t flags = order->expects_session ? REHEARSE_SESSION : 0;
+    /* The interpreter would copy most of a heap that it shares. */
+    if (!order->is_spare || machine->launch.heap_fd < 0)
+        flags |= REHEARSE_INTERPRETER;
+    return rehearse(machine, flags, err);
 }
 
 /* A user's image runs code of its own before anybody has claimed it. A virtual machine's shape
@@ -327,6 +331,7 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
                 .is_first_release = order->is_first_release,
                 .disk = {.fd = -1, .mount_fd = -1, .folder_fd = -1},
                 .root_fd = -1,
+                .heap_fd = -1,
                 .channel_fd = -1,
                 .log_fd = -1,
                 .runtime_fd = -1,
@@ -339,6 +344,8 @@ int machine_start(struct machine *machine, const struct order *order, enum machi
     relay_link_init(&machine->link, machine_on_request, machine);
 
     int r = create_cgroups(machine, origin, err);
+    if (r == 0 && state_dir && order->tier->shares_heap && *order->image.warm_up)
+        r = heap_file_open(&machine->launch, origin == MACHINE_BOOT_TO_SNAPSHOT, err);
     if (r == 0)
         r = launch(machine, origin, err);
     if (r < 0) {
@@ -530,6 +537,7 @@ void machine_destroy(struct machine *machine)
     close_fd(&machine->launch.log_fd);
     close_fd(&machine->launch.runtime_fd);
     close_fd(&machine->launch.shim_fd);
+    close_fd(&machine->launch.heap_fd);
     close_fd(&machine->log_fd);
     close_fd(&machine->base_fd);
     machine->live = false;

@@ -29,6 +29,7 @@ struct order {
     bool expects_session;  /* the claim decides; this only says what to rehearse */
     int control_fd;  /* a start is abandoned when this closes, and hurried when it has a packet */
     bool background; /* nobody is waiting yet */
+    bool is_spare;   /* and no run is likely to get it soon */
 };
 
 struct machine {

@@ -7,6 +7,7 @@
 #include "base/walk.h"
 #include "client/saved.h"
 
+#include "keeper/heap_file.h"
 #include <sys/file.h>
 
 #define SESSION_TIMEOUT_MS 60000
@@ -59,8 +60,8 @@ int machine_save(struct machine *machine, save_fn save, struct error *err)
     return r < 0 && r != -ENOSPC ? machine_explain(machine, r, err) : r;
 }
 
-static int ask_and_await(struct machine *machine, enum message_type type, const struct buffer *body,
-                         struct error *err)
+int machine_ask_and_await(struct machine *machine, enum message_type type,
+                          const struct buffer *body, struct error *err)
 {
     uint64_t deadline = clock_ms() + SESSION_TIMEOUT_MS;
 
@@ -87,7 +88,7 @@ int machine_park(struct machine *machine, bool freeze, bool keeps_streams, struc
     /* We may have answered the guest's last frames, with credit or a verdict. A second round trip
      * shows that it has read those too, so that it is not saved with part of a frame. */
     for (int trips = keeps_streams ? 2 : 1; trips > 0; trips--) {
-        int r = ask_and_await(machine, MSG_PARK, &body, err);
+        int r = machine_ask_and_await(machine, MSG_PARK, &body, err);
         if (r < 0)
             return r;
     }
@@ -200,6 +201,9 @@ int machine_save_session(struct machine *machine, const char *name, struct error
         return err_set(err, r, "%.*s", (int)MIN(words.len, LAST_WORDS_BYTES), words.data);
     if (r < 0 || machine->launch.is_first_release)
         return r;
+    r = heap_file_save(&machine->launch, folder, err);
+    if (r < 0)
+        return r;
     return write_manifest(machine, folder, err);
 }
 
@@ -217,5 +221,5 @@ int machine_resume(struct machine *machine, bool is_clone, struct error *err)
         return err_set(err, -EPIPE, "the guest has stopped");
     machine->link.phase = PHASE_SERVING;
     relay_link_order(&machine->link, RELAY_UNPAUSE, NULL, NULL, 0);
-    return ask_and_await(machine, MSG_RESUME, &body, err);
+    return machine_ask_and_await(machine, MSG_RESUME, &body, err);
 }

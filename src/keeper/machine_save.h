@@ -3,6 +3,10 @@
 
 #include "keeper/machine.h"
 
+/* As machine_ask(), and waits for the answer. */
+int machine_ask_and_await(struct machine *machine, enum message_type type,
+                          const struct buffer *body, struct error *err);
+
 /* Has the tier's `snapshot` or `save_recording` write to the state folder. Ends the guest. */
 int machine_save(struct machine *machine, save_fn save, struct error *err);
 

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/process.h"
+#include "client/keeper_spawn.h"
 #include "client/spec.h"
 #include "egress/keyring.h"
 #include "keeper/calls.h"
@@ -74,7 +75,9 @@ static int take_order(struct keeper *keeper, struct error *err)
     if (r < 0)
         return r;
     uint32_t version = cursor_u32(body);
-    order->background = cursor_u32(body) != 0;
+    uint32_t need = cursor_u32(body);
+    order->background = need != NEED_NOW;
+    order->is_spare = need == NEED_SPARE;
     if (version != CONTROL_VERSION)
         return err_set(err, -EPROTO, "cloche has been upgraded; restart 'cloche serve'");
     keeper->ceiling = cursor_str(body);

@@ -1,6 +1,7 @@
 #include "keeper/start.h"
 
 #include "base/io.h"
+#include "keeper/machine_heap.h"
 #include "keeper/machine_save.h"
 #include "template/checksum.h"
 #include "template/snapshot_budget.h"
@@ -13,6 +14,8 @@ static int start_and_save(const struct order *order, enum machine_origin origin,
     struct machine machine = {0};
 
     int r = machine_start(&machine, order, origin, state_dir, err);
+    if (r == 0 && origin == MACHINE_BOOT_TO_SNAPSHOT)
+        r = machine_heap_receive(&machine, err);
     if (r == 0)
         r = machine_save(&machine, save, err);
     machine_destroy(&machine);

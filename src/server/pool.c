@@ -63,6 +63,18 @@ static unsigned count_keepers(const struct pools *pools, const struct pool *pool
     return count;
 }
 
+/* Only a run gains by the memory that a sandbox can take ahead. */
+static enum keeper_need choose_need(const struct pools *pools, const struct pool *pool)
+{
+    if (!pool)
+        return NEED_NOW;
+    EACH_KEEPER (kept, pools) {
+        if (kept->pool == pool && !kept->is_spare)
+            return NEED_SPARE;
+    }
+    return pool->for_sessions ? NEED_SPARE : NEED_NEXT;
+}
+
 /* Returns the keeper's slot. */
 static int start_keeper(struct pools *pools, struct pool *pool, const struct sandbox_spec *spec,
                         struct error *err)
@@ -76,10 +88,11 @@ static int start_keeper(struct pools *pools, struct pool *pool, const struct san
         return err_set(err, -EAGAIN,
                        "the server has " AT_CAPACITY " sandboxes, %d; wait for some to end",
                        KEEPERS_MAX);
-    int fd = keeper_spawn(spec, pool != NULL, pools->ceiling, &pid, err);
+    enum keeper_need need = choose_need(pools, pool);
+    int fd = keeper_spawn(spec, need, pools->ceiling, &pid, err);
     if (fd < 0)
         return fd;
-    pools->keepers[slot] = (struct kept){KEEPER_STARTING, pid, fd, pool};
+    pools->keepers[slot] = (struct kept){KEEPER_STARTING, pid, fd, pool, need == NEED_SPARE};
     pools->keeper_end = MAX(pools->keeper_end, slot + 1);
     return (int)slot;
 }
@@ -150,6 +163,11 @@ static bool follow_shape(struct pools *pools, struct pool *pool, const struct li
     return true;
 }
 
+static bool goes_before(const struct kept *kept, const struct kept *other)
+{
+    return kept->state != other->state ? kept->state > other->state : !kept->is_spare;
+}
+
 int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_ready,
                struct error *err)
 {
@@ -164,7 +182,7 @@ int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_r
         pool->for_sessions = spec->is_session;
     }
     EACH_KEEPER (kept, pools) {
-        if (pool && kept->pool == pool && (!best || kept->state > best->state))
+        if (pool && kept->pool == pool && (!best || goes_before(kept, best)))
             best = kept;
     }
     if (r == 0 && !best)
@@ -197,11 +215,14 @@ static uint64_t follow_demand(struct pools *pools, struct pool *pool)
     struct demand *demand = &pool->demand;
     bool has_room = demand->size == demand->floor || host_has_room(pools);
     uint64_t next_ms = demand_review(demand, has_room, clock_ms());
-    unsigned count = 0;
+    unsigned ready = count_keepers(pools, pool, KEEPER_READY);
 
     EACH_KEEPER (kept, pools) {
-        if (kept->pool == pool && kept->state == KEEPER_READY && ++count > demand->size)
+        if (kept->pool == pool && kept->state == KEEPER_READY && ready > demand->size &&
+            (kept->is_spare || demand->size == 0)) {
             dismiss(kept);
+            ready--;
+        }
     }
     return next_ms;
 }

@@ -5,12 +5,14 @@
 #include "base/walk.h"
 
 #include <inttypes.h>
+#include <sys/xattr.h>
 #define XXH_STATIC_LINKING_ONLY /* for a state on the stack */
 #include <xxhash.h>
 
 #define CHECKSUM_FILE "checksum-v2"
 #define CHECKSUM_FILE_V1 "checksum-v1"
-#define WAIVER_FILE "unchecked-v1" /* has the host's BOOT_ID */
+#define WAIVER_FILE "unchecked-v1"          /* has the host's BOOT_ID */
+#define KNOWN_SUM "user.cloche.checksum-v1" /* an attribute: a struct known_sum */
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"
 
 struct checksum {
@@ -35,6 +37,40 @@ static int add_blocks(void *context, uint64_t offset, const uint8_t *data, size_
     return 0;
 }
 
+/* What a file's sum was, and for as long as which facts hold. */
+struct known_sum {
+    struct {
+        char boot[64];
+        uint64_t inode, size;
+        struct timespec written;
+    } facts;
+    XXH128_canonical_t sum;
+};
+
+/* Many folders have this one file, so it is read only once after each change or boot. On a file
+ * system without attributes it is read each time. */
+static int add_shared_file(struct checksum *sum, int fd, const struct stat *info)
+{
+    struct known_sum now = {{{0}, info->st_ino, (uint64_t)info->st_size, info->st_mtim}, {{0}}};
+    struct checksum own = {0};
+    struct known_sum known;
+
+    if (read_text_at(AT_FDCWD, BOOT_ID, now.facts.boot, sizeof(now.facts.boot)) < 0)
+        return -1;
+    if (fgetxattr(fd, KNOWN_SUM, &known, sizeof(known)) == sizeof(known) &&
+        memcmp(&known.facts, &now.facts, sizeof(now.facts)) == 0) {
+        now.sum = known.sum;
+    } else {
+        XXH3_128bits_reset(&own.state);
+        if (sparse_visit(fd, add_blocks, &own) < 0)
+            return -1;
+        XXH128_canonicalFromHash(&now.sum, XXH3_128bits_digest(&own.state));
+        fsetxattr(fd, KNOWN_SUM, &now, sizeof(now), 0);
+    }
+    XXH3_128bits_update(&sum->state, &now.sum, sizeof(now.sum));
+    return 0;
+}
+
 static int add_file(void *context, const struct walk_entry *entry, struct error *err)
 {
     struct checksum *sum = context;
@@ -47,9 +83,11 @@ static int add_file(void *context, const struct walk_entry *entry, struct error 
     add_number(sum, (uint64_t)entry->info.st_size);
     sum->next_offset = 0;
     AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
-    if (fd < 0 || sparse_visit(fd, add_blocks, sum) < 0)
-        return err_sys(err, "read %s", entry->name);
-    return 0;
+    if (fd < 0)
+        return err_sys(err, "open %s", entry->name);
+    int r = str_equal(entry->name, HEAP_FILE) ? add_shared_file(sum, fd, &entry->info)
+                                              : sparse_visit(fd, add_blocks, sum);
+    return r < 0 ? err_sys(err, "read %s", entry->name) : 0;
 }
 
 int checksum_folder(int dir_fd, struct digest_hex *ret, struct error *err)

@@ -5,6 +5,8 @@
 #include "base/digest.h"
 #include "base/error.h"
 
+#define HEAP_FILE "heap-v1.img" /* see keeper/heap_file.h */
+
 /* XXH3, of every file's name and of every byte. */
 int checksum_folder(int dir_fd, struct digest_hex *ret, struct error *err);
 

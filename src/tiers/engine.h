@@ -73,6 +73,7 @@ struct launch {
     int root_fd;              /* a mount of them all */
     int layer_fds[STACK_MAX]; /* see tiers/vm_disk.h */
     size_t layer_fd_count;
+    int heap_fd; /* the file to show as GUEST_HEAP, or -1 */
     int channel_fd;
     int log_fd;
     int runtime_fd; /* the tier may leave its line to the runtime here; the caller closes it */
@@ -105,6 +106,7 @@ struct tier {
     bool needs_self_test; /* but only once a command has run on it, on this host */
     bool slow;            /* its guest needs several times as long for everything */
     bool shares_folders;  /* the host's, without a copy */
+    bool shares_heap;     /* the warm interpreter's, as a file; see keeper/heap_file.h */
     bool needs_root;
     /* Set if a process of the host's serves the guest's system calls: its first argument. */
     const char *kernel_name;

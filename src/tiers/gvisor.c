@@ -18,6 +18,7 @@
 #include <inttypes.h>
 
 #define MAX_ARGS (RUNSC_MAX_FLAGS + 14)
+#define HEAP_LIBRARY "cloche-heap.so"
 
 /* What the sentry may use for itself, beyond the guest's memory. It keeps every file's name and
  * attributes there, and no more than a million of them get an allowance. */
@@ -69,6 +70,7 @@ struct texts {
     char config[sizeof(oci_config) + sizeof(DISK_CONFIG) + sizeof(FOLDERS_CONFIG) + 64];
     char meminfo[64], cpu_quota[32];
     char disk_folder[PATH_MAX];
+    char heap[32], heap_library[PATH_MAX];
 };
 
 /* Fills `argv` with runsc, its flags, `command` and the container's name. */
@@ -126,6 +128,19 @@ static int configure(struct mount_list *list, struct launch *launch, struct text
     return 0;
 }
 
+static int add_heap(struct mount_list *list, const struct launch *launch, bool is_restore,
+                    struct texts *texts, struct error *err)
+{
+    if (launch->heap_fd < 0)
+        return 0;
+    snprintf(texts->heap, sizeof(texts->heap), "/proc/self/fd/%d", launch->heap_fd);
+    mount_list_add(list, JAIL_BIND, "bundle/rootfs" GUEST_HEAP, texts->heap);
+    if (is_restore)
+        return 0;
+    mount_list_add(list, JAIL_BIND, "bundle/rootfs" GUEST_HEAP_LIBRARY, texts->heap_library);
+    return helper_path(HEAP_LIBRARY, texts->heap_library, err);
+}
+
 static int start(struct jail *jail, struct launch *launch, const char *const *command,
                  struct error *err)
 {
@@ -133,6 +148,7 @@ static int start(struct jail *jail, struct launch *launch, const char *const *co
     char init[PATH_MAX], sidecars[PATH_MAX];
     struct mount_list list = {0};
     struct texts texts;
+    const bool is_restore = str_equal(command[0], "restore");
 
     mount_list_add(&list, JAIL_EMPTY, "", NULL);
     mount_list_add(&list, JAIL_PROC, "proc", NULL);
@@ -142,6 +158,9 @@ static int start(struct jail *jail, struct launch *launch, const char *const *co
     r = guest_tools_mount(&list, launch, "bundle/rootfs", err);
     if (r < 0)
         return r;
+    r = add_heap(&list, launch, is_restore, &texts, err);
+    if (r < 0)
+        return r;
     r = configure(&list, launch, &texts, err);
     if (r < 0)
         return r;
@@ -149,7 +168,7 @@ static int start(struct jail *jail, struct launch *launch, const char *const *co
     mount_list_add(&list, JAIL_BIND, "runsc", launch->runtime->program);
     if (runsc_sidecar_dir(launch->runtime, sidecars))
         mount_list_add(&list, JAIL_BIND, "gvisor-bin", sidecars);
-    if (str_equal(command[0], "restore"))
+    if (is_restore)
         mount_list_add(&list, JAIL_BIND, "snapshot", launch->state_dir);
     mount_list_add(&list, JAIL_DEV, "dev", NULL);
     mount_list_add(&list, JAIL_SCRATCH, "run", NULL);
@@ -277,6 +296,7 @@ const struct tier tier_gvisor = {
     .automatic = true,
     .shares_folders = true,
     .kernel_name = "runsc-sandbox",
+    .shares_heap = true,
     .probe = runsc_probe,
     .boot = boot,
     .host_limits = host_limits,

@@ -26,7 +26,7 @@ enum api_link {
 enum control_type {
     /* To a keeper. */
     CONTROL_START =
-        1, /* u32 version, u32 in the background, str ceiling or "", struct sandbox_spec */
+        1, /* u32 version, u32 enum keeper_need, str ceiling or "", struct sandbox_spec */
     /* What sandbox_claim_put() writes, str task or "", str its id there. The task's log comes
      * attached, if any, and then the socket of cloche-secrets, if any. */
     CONTROL_CLAIM,

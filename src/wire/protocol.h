@@ -32,6 +32,9 @@
 #define GUEST_TUN_FD 3 /* where the agent finds /dev/net/tun, except on gVisor */
 #define GUEST_AGENT GUEST_TOOLS "/agent"
 #define GUEST_WORKER GUEST_TOOLS "/worker.py"
+#define GUEST_HEAP GUEST_TOOLS "/heap" /* the warm interpreter's; see guest/agent/heap.c */
+#define GUEST_HEAP_LIBRARY GUEST_TOOLS "/heap.so" /* only there in a boot that is to make that */
+#define HEAP_MAX_BYTES (512 * MIB)
 #define GUEST_DISK GUEST_TOOLS "/disk" /* where the tier mounts the sandbox's disk */
 #define GUEST_FOLDERS "folders"        /* in GUEST_TOOLS: the host's, by number */
 #define GUEST_NO_FOLDER GUEST_FOLDERS "/empty"
@@ -119,6 +122,10 @@ enum message_type {
      * whether the proxy ends TLS for some host, str its certificate or "", list the variables that
      * make programs trust that, list the placeholders' variables */
     MSG_TRUST,
+
+    /* From the host, before MSG_WAKE, once GUEST_HEAP holds all that SERVICE_HEAP has sent;
+     * answered by MSG_READY */
+    MSG_MAP_HEAP,
 };
 
 /* What MSG_CLAIM tells the agent of the sandbox's spec. */
@@ -137,6 +144,7 @@ enum service {
     SERVICE_INTERPRETER, /* GUEST_INTERPRETER */
     SERVICE_PORT,        /* on the guest's loopback */
     SERVICE_OUTER_PORT,  /* the same, but only of a server that listens on every address */
+    SERVICE_HEAP,        /* only before MSG_WAKE: sends what GUEST_HEAP is to hold */
 };
 
 /* On a request to SERVICE_ENVD: the sandbox's variables, as base64 of JSON. */

@@ -1,8 +1,8 @@
-"""Whatever is loaded or cached here costs a task nothing. worker.py calls the two functions."""
+"""Whatever is loaded or cached here costs a task nothing. worker.py calls three functions."""
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,13 +15,18 @@ from cloche_deferred import pyarrow_deferred
 with pyarrow_deferred():
     import pandas as pd
 
-import cloche_interpreter.zygote  # noqa: F401
+import cloche_interpreter.zygote
 import matplotlib.pyplot as plt
 import numpy as np
 import threadpoolctl
 
 THREAD_POOLS = threadpoolctl.ThreadpoolController()
 FONTS: dict[str, bytes] = {}  # one copy of each, however many fonts fall back on it
+
+
+def settle_forks(settle: Callable[[], None]) -> str:
+    cloche_interpreter.zygote.before_python.append(settle)
+    return "/usr/local/share/cloche/interpreter.py"
 
 
 def on_start() -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, ROOT, children_of, output_of, wait_until
+from harness import BUILD, HOME, PATIENCE, ROOT, children_of, output_of, wait_until
 from test_snapshots import SNAPSHOTS
 
 BREACHES = [
@@ -94,6 +94,15 @@ def test_frames_and_files(neighbour, hostile):
     for trick, (status, errors, keeper_kib) in zip(STALLS, endings, strict=True):
         assert status in (124, 125) and errors and b"\033" not in errors, trick
         assert keeper_kib < KEEPER_MAX_KIB, trick
+
+
+@pytest.mark.tiers("gvisor")
+def test_endless_heap_is_refused(hostile):
+    heaps = "templates/python/snapshots/*/state/heap-v1.img"
+    before = set(HOME.glob(heaps))
+    result = hostile.json("--template=python", "--", "honest")
+    assert "its heap is too large" in result["error"]
+    assert set(HOME.glob(heaps)) == before
 
 
 @pytest.mark.tiers("container")

@@ -111,6 +111,13 @@ static void send_files(uint32_t call)
     finish(call, bytes, len);
 }
 
+/* Only a template with a warm interpreter is asked for one. */
+static void send_endless_heap(uint32_t stream, size_t credit)
+{
+    for (size_t len; (len = MIN(credit, sizeof(filler))) > 0; credit -= len)
+        send_frame(MUX_DATA, stream, filler, len);
+}
+
 int main(void)
 {
     static uint8_t body[MUX_MAX_PAYLOAD];
@@ -131,6 +138,10 @@ int main(void)
             start_run(id);
         } else if (type == MSG_GET) {
             send_files(id);
+        } else if (type == MSG_DIAL) {
+            send_endless_heap(dial_stream(id, CONNECTION_OUT), MUX_WINDOW);
+        } else if (type == MUX_CREDIT && is_dial_stream(id)) {
+            send_endless_heap(id, cursor_u32(&message));
         }
     }
     return EXIT_SUCCESS;

@@ -144,6 +144,14 @@ static int on_boot(struct agent *agent, struct cursor *message, struct error *er
     return send_ready(agent, err);
 }
 
+static int on_map_heap(struct agent *agent, struct error *err)
+{
+    int r = warm_map_heap(&agent->jobs.warm, err);
+    if (r < 0)
+        return r;
+    return send_ready(agent, err);
+}
+
 static int on_wake(struct agent *agent, struct cursor *body, struct error *err)
 {
     snprintf(agent->guest.host_name, sizeof(agent->guest.host_name), "%s", cursor_str(body));
@@ -256,6 +264,7 @@ static int on_claim(struct agent *agent, struct cursor *message, struct error *e
     r = confine_lock(&agent->guest, err);
     if (r < 0 || !agent->guest.is_session)
         return r;
+    warm_undo_rehearsal(&agent->jobs.warm);
     services_prepare(&agent->services, trust_bytes);
     return 0;
 }
@@ -329,6 +338,10 @@ static int on_message(void *context, uint32_t type, uint32_t id, struct cursor *
 
     if (type == MSG_REHEARSE && agent->next_stage > MSG_BOOT && agent->next_stage <= MSG_CLAIM)
         return on_rehearse(agent, body, err);
+    if (type == MSG_DIAL && agent->next_stage == MSG_WAKE)
+        return services_dial_heap(&agent->services, id, body, err);
+    if (type == MSG_MAP_HEAP && agent->next_stage == MSG_WAKE)
+        return on_map_heap(agent, err);
     /* No call is served until the limits are in place, and no stage is repeated. */
     if (agent->next_stage <= MSG_CLAIM ? type != agent->next_stage++ : type <= MSG_CLAIM)
         return err_set(err, -EPROTO, "message %u came out of turn", type);
@@ -455,7 +468,7 @@ int main(int argc, char **argv)
                   .kills_fd = -1},
         .jobs = {.guest = &agent.guest,
                  .mux = &mux,
-                 .warm.fd = -1,
+                 .warm = {.fd = -1, .untouched_fd = -1},
                  .ledger_fd = -1,
                  .watch_fd = -1,
                  .memory_fd = -1},

@@ -12,4 +12,5 @@ agent_sources += files(
   'warm.c',
 )
 preinit_sources = shared_sources + files('preinit.c')
+heap_sources = files('heap.c')
 worker_source = files('worker.py')

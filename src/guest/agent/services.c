@@ -255,3 +255,18 @@ int services_dial(struct services *services, uint32_t id, struct cursor *body, s
     return mux_add_socket(services->mux, take_fd(&ends[0]), dial_stream(id, CONNECTION_OUT),
                           dial_stream(id, CONNECTION_IN), err);
 }
+
+int services_dial_heap(struct services *services, uint32_t id, struct cursor *body,
+                       struct error *err)
+{
+    AUTO(close_pair) int ends[2] = {-1, -1};
+
+    if (cursor_u32(body) != SERVICE_HEAP)
+        return err_set(err, -EPROTO, "message %u came out of turn", MSG_DIAL);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return err_sys(err, "create a socket");
+    mux_widen(ends[1]);
+    warm_send_heap(services->warm, ends[1]);
+    return mux_add_socket(services->mux, take_fd(&ends[0]), dial_stream(id, CONNECTION_OUT),
+                          dial_stream(id, CONNECTION_IN), err);
+}

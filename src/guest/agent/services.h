@@ -32,3 +32,6 @@ void services_tell_trust(struct services *services, const struct buffer *message
 
 /* Handles MSG_DIAL. A connection that nothing takes just ends. */
 int services_dial(struct services *services, uint32_t id, struct cursor *body, struct error *err);
+/* The same before the snapshot, when there is only SERVICE_HEAP. */
+int services_dial_heap(struct services *services, uint32_t id, struct cursor *body,
+                       struct error *err);

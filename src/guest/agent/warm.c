@@ -7,6 +7,7 @@
 #include "guest/memory.h"
 #include "guest/spawn.h"
 
+#include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -15,15 +16,17 @@
 /* As in worker.py. */
 enum {
     PACKET_RUN = 1,
-    PACKET_REHEARSE
+    PACKET_REHEARSE,
+    PACKET_SEND_HEAP,
+    PACKET_MAP_HEAP,
 };
 
-/* The worker sends one byte when it is warm, and one in answer to each packet. */
-static int await_byte(const struct warm *warm, const char *failure, struct error *err)
+/* The worker sends its process id when it is warm, and in answer to each packet. */
+static int await_answer(struct warm *warm, const char *failure, struct error *err)
 {
-    char byte;
-
-    return read(warm->fd, &byte, 1) == 1 ? 0 : err_set(err, -EIO, "%s", failure);
+    if (read(warm->fd, &warm->pid, sizeof(warm->pid)) != sizeof(warm->pid))
+        return err_set(err, -EIO, "%s", failure);
+    return 0;
 }
 
 int warm_start(struct warm *warm, struct guest *guest, const char *script, struct error *err)
@@ -51,17 +54,55 @@ int warm_start(struct warm *warm, struct guest *guest, const char *script, struc
     struct pollfd fds[] = {{warm->fd, POLLIN, 0}, {guest->pressure_fd, POLLPRI, 0}};
     while (poll(fds, ARRAY_LEN(fds), -1) > 0 && !fds[0].revents)
         thrashing_on_pressure(guest);
-    r = await_byte(warm, "the warm-up failed", err);
+    r = await_answer(warm, "the warm-up failed", err);
     return r < 0 && memory_kills(guest) > 0 ? memory_check_room(guest, err) : r;
 }
 
-int warm_rehearse(const struct warm *warm, struct error *err)
+void warm_send_heap(struct warm *warm, int fd)
+{
+    /* A warm-up command may have killed it. */
+    if (warm->pid && packet_send(warm->fd, PACKET_SEND_HEAP, NULL, &fd, 1) < 0)
+        warm_release(warm);
+}
+
+int warm_map_heap(struct warm *warm, struct error *err)
 {
     if (!warm->pid)
         return 0;
-    if (packet_send(warm->fd, PACKET_REHEARSE, NULL, NULL, 0) < 0)
+    if (packet_send(warm->fd, PACKET_MAP_HEAP, NULL, NULL, 0) < 0)
         return err_sys(err, "reach the warm interpreter");
-    return await_byte(warm, "the rehearsal failed", err);
+    warm->shares_heap = true;
+    return await_answer(warm, "the warm interpreter could not map its heap", err);
+}
+
+int warm_rehearse(struct warm *warm, struct error *err)
+{
+    AUTO(close_pair) int control[2] = {-1, -1};
+
+    if (!warm->pid)
+        return 0;
+    if (warm->shares_heap && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0)
+        return err_sys(err, "prepare the rehearsal");
+    if (packet_send(warm->fd, PACKET_REHEARSE, NULL, &control[1], warm->shares_heap) < 0)
+        return err_sys(err, "reach the warm interpreter");
+    if (warm->shares_heap) {
+        close_fd(&control[1]);
+        warm->untouched_pid = warm->pid;
+        warm->untouched_fd = warm->fd;
+        warm->fd = take_fd(&control[0]);
+    }
+    return await_answer(warm, "the rehearsal failed", err);
+}
+
+void warm_undo_rehearsal(struct warm *warm)
+{
+    if (!warm->untouched_pid)
+        return;
+    kill(warm->pid, SIGKILL);
+    close_fd(&warm->fd);
+    warm->pid = warm->untouched_pid;
+    warm->fd = take_fd(&warm->untouched_fd);
+    warm->untouched_pid = 0;
 }
 
 int warm_run(struct warm *warm, const struct guest *guest, const char *const *argv,
@@ -83,7 +124,7 @@ int warm_run(struct warm *warm, const struct guest *guest, const char *const *ar
         packet_send(warm->fd, PACKET_RUN, &request, fds, guest->landlock_fd < 0 ? 3 : 4) < 0)
         return err_sys(err, "reach the warm interpreter");
 
-    int r = await_byte(warm, "the warm interpreter could not take the script", err);
+    int r = await_answer(warm, "the warm interpreter could not take the script", err);
     *ret_pid = warm->pid;
     warm_release(warm);
     return r;
@@ -92,7 +133,8 @@ int warm_run(struct warm *warm, const struct guest *guest, const char *const *ar
 void warm_release(struct warm *warm)
 {
     close_fd(&warm->fd);
-    warm->pid = 0;
+    close_fd(&warm->untouched_fd);
+    warm->pid = warm->untouched_pid = 0;
 }
 
 static int explain(int log_fd, int status, struct error *err)

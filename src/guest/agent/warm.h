@@ -7,13 +7,25 @@
 struct warm {
     pid_t pid; /* 0 when there is none */
     int fd;
+    bool shares_heap; /* with the other clones of its snapshot */
+    /* A rehearsal unshares most of the heap, and so is left to a fork, which becomes the worker.
+     * This is then its parent, which waits in case the claim is for a session. */
+    pid_t untouched_pid;
+    int untouched_fd;
 };
 
 /* Blocks until the worker has run `script`. */
 int warm_start(struct warm *warm, struct guest *guest, const char *script, struct error *err);
 
+/* Has the worker, if there is one, write its heap to `fd`, and wait for warm_map_heap(). */
+void warm_send_heap(struct warm *warm, int fd);
+/* Blocks until the worker, if there is one, has replaced its heap with GUEST_HEAP. */
+int warm_map_heap(struct warm *warm, struct error *err);
+
 /* Blocks until the worker, if there is one, has run its warm-up's rehearsal again. */
-int warm_rehearse(const struct warm *warm, struct error *err);
+int warm_rehearse(struct warm *warm, struct error *err);
+/* Gives back the memory that a rehearsal has taken, if the heap is shared. */
+void warm_undo_rehearsal(struct warm *warm);
 
 /* Turns the worker into the run, and blocks until it is confined. It is then used up. */
 int warm_run(struct warm *warm, const struct guest *guest, const char *const *argv,

@@ -3,11 +3,14 @@
 The agent starts this as root, before the snapshot, with a socket as standard input. After its
 request to run, this process must be hard to tell from ``python script.py``.
 
-A warm-up script may define two functions. ``rehearse()`` runs before the snapshot, and again in a
+A warm-up script may define three functions. ``rehearse()`` runs before the snapshot, and again in a
 clone that waits in a pool, to fault in the memory that a run will touch. ``on_start()`` runs in
-each clone just before the run.
+each clone just before the run. ``settle_forks(settle)`` returns the path of a script that leaves
+all real work to its forks, and has each of them call ``settle()`` first. Until then, that script
+shares its random state with other clones, and ``on_start()`` has not run.
 """
 
+import _ctypes
 import atexit
 import builtins
 import ctypes
@@ -15,7 +18,9 @@ import gc
 import importlib
 import importlib.machinery
 import io
+import itertools
 import os
+import re
 import runpy
 import signal
 import socket
@@ -27,7 +32,10 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 MAX_REQUEST_BYTES = 160 * 1024
-PACKET_REHEARSE = (2).to_bytes(4, "little")
+PACKET_REHEARSE, PACKET_SEND_HEAP = (number.to_bytes(4, "little") for number in (2, 3))
+HEAP_LIBRARY = "/.cloche/heap.so"
+LEAST_SPARED_BYTES = 256 * 1024
+PROT_READ_WRITE = 3
 SYS_LANDLOCK_RESTRICT_SELF = 446
 
 # Variables that the loader, the interpreter or a preloaded library reads only as it starts.
@@ -77,17 +85,80 @@ def keep_freed_memory() -> None:
         libc.mallopt(m_mmap_threshold, 16 << 20)
 
 
-def await_request(control: socket.socket, rehearse: Callable[[], None]) -> Request:
+class Heap:
+    """The clones of a gVisor snapshot share it, until they write to it: see heap.c.
+
+    At a write gVisor copies up to 2 MiB, and Python counts references all over its heap, so a few
+    steps would copy all of it. Of executable memory gVisor copies only the page, which spares
+    memory but takes a fault for each. So the heap is executable until there is real work to do.
+    """
+
+    def __init__(self) -> None:
+        self.spared: list[tuple[int, int]] = []  # each a start and a length
+        self.library: ctypes.PyDLL | None = None
+        with suppress(OSError):  # it is there only in a boot for such a snapshot
+            self.library = ctypes.PyDLL(HEAP_LIBRARY, use_errno=True)
+        self.protect = libc["mprotect"]
+        self.protect.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+
+    def move_to_file(self, library: ctypes.PyDLL, host: int, control: socket.socket) -> None:
+        library.heap_fill_holes()
+        with open("/proc/self/maps") as maps:
+            found = re.findall(r"^(\w+)-(\w+) rw-p .* (\S*)$", maps.read(), re.M)
+        malloc_start = min((int(at, 16) for at, _, name in found if name == "[heap]"), default=0)
+        spans = [(int(at, 16), int(end, 16)) for at, end, name in found if name != "[stack]"]
+        self.spared = [(at, end - at) for at, end in spans if end - at >= LEAST_SPARED_BYTES]
+        table = (ctypes.c_size_t * (2 * len(self.spared) + 2))(*itertools.chain(*self.spared))
+        sys._clear_type_cache()  # to replace an entry would be to write to its old name
+        if library.heap_share(host, control.fileno(), ctypes.c_size_t(malloc_start), table) < 0:
+            raise OSError(ctypes.get_errno(), "the heap could not be shared")
+
+    def share(self, host: int, control: socket.socket) -> None:
+        """Sends the host nothing, and keeps the heap, if another thread could change it."""
+        if self.library and len(os.listdir("/proc/self/task")) == 1:
+            self.move_to_file(self.library, host, control)
+        else:
+            os.close(host)
+            control.recv(MAX_REQUEST_BYTES)
+        if self.library:  # a restored sandbox does not have its file
+            _ctypes.dlclose(self.library._handle)
+
+    def stop_sparing(self) -> None:
+        """Before anything is imported, which could put code at an address that has been freed."""
+        while self.spared:
+            self.protect(*self.spared.pop(), PROT_READ_WRITE)
+
+
+def answer(control: socket.socket) -> None:
+    control.send(os.getpid().to_bytes(4, sys.byteorder))
+
+
+def await_request(control: socket.socket, rehearse: Callable[[], None], heap: Heap) -> Request:
+    """A socket may come with the packet for a rehearsal. A fork then takes over, on that socket."""
+    child = 0
     while True:
-        rehearse()
-        gc.collect()
-        gc.freeze()
-        control.send(b"w")
+        if not child:
+            answer(control)
         data, fds, _, _ = socket.recv_fds(control, MAX_REQUEST_BYTES, 4)
         if not data:
             os._exit(0)
-        if data != PACKET_REHEARSE:
+        if data == PACKET_SEND_HEAP:
+            heap.share(fds[0], control)
+        elif data != PACKET_REHEARSE:
+            if child:  # which the agent has killed
+                os.waitpid(child, 0)
             return decode(data, fds)
+        elif not fds:
+            rehearse()
+        elif child := os.fork():
+            os.close(fds[0])
+        else:
+            heap.stop_sparing()
+            os.setsid()
+            os.dup2(fds[0], control.fileno(), inheritable=False)
+            os.dup2(fds[0], 0)
+            os.close(fds[0])
+            rehearse()
 
 
 def confine(request: Request) -> None:
@@ -215,15 +286,34 @@ def main() -> None:
     del sys.path[0]
 
     keep_freed_memory()
+    heap = Heap()
     hooks = runpy.run_path(sys.argv[1])
-    request = await_request(control, hooks.get("rehearse", lambda: None))
-    preloaded = set(sys.modules)
+    preloaded: set[str] = set()
+
+    def rehearse() -> None:
+        hooks.get("rehearse", lambda: None)()
+        preloaded.update(sys.modules)
+        gc.collect()
+        gc.freeze()
+
+    def settle() -> None:
+        heap.stop_sparing()
+        become_unique()
+        hooks.get("on_start", lambda: None)()
+        importlib.invalidate_caches()
+
+    forking_script = hooks.get("settle_forks", lambda _: None)(settle)
+    rehearse()
+    request = await_request(control, rehearse, heap)
+    only_forks = request.argv[1] == forking_script
+    if not only_forks:
+        heap.stop_sparing()
     confine(request)
-    become_unique()
     os.environ.clear()
     os.environ.update(request.env)
     time.tzset()
-    hooks.get("on_start", lambda: None)()
+    if not only_forks:
+        settle()
 
     script = os.path.join(request.home, request.argv[1])
     folder = os.path.dirname(os.path.realpath(script))
@@ -232,7 +322,7 @@ def main() -> None:
         if target < 3:
             os.dup2(fd, target)
         os.close(fd)
-    control.send(b"c")
+    answer(control)
     control.close()
 
     if fresh:
@@ -240,7 +330,6 @@ def main() -> None:
     sys.argv[:] = request.argv[1:]
     sys.orig_argv[:] = request.argv
     sys.path.insert(0, folder)
-    importlib.invalidate_caches()
     finish(run_as_main(script), preloaded)
 
 

@@ -15,6 +15,8 @@ LATE_MODULES = (
     "IPython.core.magics.execution",
     "IPython.core.oinspect",
     "IPython.core.pylabtools",
+    "bdb",
+    "importlib.readers",
     "ipykernel.debugger",
     "matplotlib_inline.backend_inline",
     "tornado.platform.asyncio",

@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -24,6 +24,8 @@ MAX_ORDER_FDS = 5
 
 preload.load()
 HIDDEN_MODULES = preload.hide()
+# What the warm interpreter leaves to each Python kernel. Before it, each page written is a fault.
+before_python: list[Callable[[], None]] = []
 
 
 @contextmanager
@@ -37,6 +39,9 @@ def explained(action: str) -> Iterator[None]:
 
 def become_kernel(order: dict[str, Any], fds: list[int]) -> NoReturn:
     try:
+        if not order["argv"]:
+            for step in before_python:
+                step()
         os.setsid()
         memory.set_score(memory.TASK_SCORE)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
