@@ -15,7 +15,7 @@ from service import note_of, with_note
 
 def test_run_with_too_few_descriptors(cloche):
     Path("given").write_text("text")
-    flags = ["--template=python", "--in=given", "--out=out", "--", "cp", "given", "made"]
+    flags = ["--in=given", "--out=out", "--", "cp", "given", "made"]
     assert cloche.run(*flags).returncode == 0  # and makes any snapshot
     snapshots = set(HOME.glob("images/*/snapshots/*"))
 
