@@ -143,9 +143,7 @@ def test_forks_share_saved_pages_and_freed_memory_returns(microvm, monkeypatch):
         wait_until(lambda: mib(engine, "Anonymous") < before + 32, "the memory's return")
 
         # The file that holds its data has been removed, and it has never written to those pages.
-        service.output("pause", first)
-        service.output("resume", first)
-        assert ask(first, "read") == checksum
+        assert ask(service.output("fork", first), "read") == checksum
 
 
 def test_ram_beyond_4_gib(microvm):
