@@ -224,9 +224,13 @@ static void release_body(struct exchange *exchange, enum mask_hold hold)
 
 static void pass_response_body(struct exchange *exchange, const struct cursor *piece)
 {
-    struct buffer *out = &exchange->connection->guest.out;
+    struct peer *guest = &exchange->connection->guest, *server = &exchange->connection->server;
+    struct buffer *out = &guest->out;
+    bool is_all_input = piece->len == server->in.len && !exchange->responses.head.chunked;
 
-    if (exchange->mask.longest == 0)
+    if (exchange->mask.longest == 0 && is_all_input)
+        peer_pass(server, guest);
+    else if (exchange->mask.longest == 0)
         http_put_body(out, &exchange->responses.head, piece->data, piece->len);
     else if (mask_stream_put(&exchange->body, &exchange->mask, piece->data, piece->len))
         release_body(exchange, MASK_HOLD_DOUBTFUL);
@@ -269,7 +273,7 @@ static bool take_messages(struct exchange *exchange, bool from_guest)
             break;
         (from_guest ? on_request_event : on_response_event)(exchange, event);
     }
-    buffer_consume(in, input.pos);
+    buffer_consume(in, MIN(input.pos, in->len)); /* a body may have been passed on whole */
     return input.pos > 0;
 }
 
