@@ -62,6 +62,8 @@ int loop_mount(int file_fd, struct error *err)
         "",
         "discard",
         "",
+        "noauto_da_alloc", /* or a file that replaces another is written out at once */
+        "",
         "noinit_itable",
         "",
         "no_prefetch_block_bitmaps",

@@ -136,8 +136,9 @@ static int attach_devices(struct error *err)
     if (r < 0)
         return r;
     /* It must take the host's space only as it is used. */
-    if (mkdir(GUEST_DISK, 0755) < 0 || mount(own, GUEST_DISK, "ext4", MS_NOSUID | MS_NODEV,
-                                             "discard,noinit_itable,no_prefetch_block_bitmaps") < 0)
+    if (mkdir(GUEST_DISK, 0755) < 0 ||
+        mount(own, GUEST_DISK, "ext4", MS_NOSUID | MS_NODEV,
+              "discard,noauto_da_alloc,noinit_itable,no_prefetch_block_bitmaps") < 0)
         return err_sys(err, "mount the disk (the guest's kernel needs ext4)");
 
     AUTO_CLOSE int channel = open_device("/dev/vport*", O_RDWR, err);
