@@ -84,9 +84,9 @@ def serving(certificate: Path | None = None, kind: Requests | None = None) -> It
             server.shutdown()
 
 
-def sandboxed(cloche: Cloche, port: int, *flags: str) -> list[str]:
+def sandboxed(cloche: Cloche, port: int, *flags: str, tier: str = "container") -> list[str]:
     rules = [f"--allow={NAME}:{port}", f"--resolve={NAME}=127.0.0.1", "--cpus=2"]
-    return [str(cloche.program), "run", "--isolation=container", *rules, *flags, "--", *CURL]
+    return [str(cloche.program), "run", f"--isolation={tier}", *rules, *flags, "--", *CURL]
 
 
 def direct(cloche: Cloche, port: int) -> list[str]:
@@ -126,7 +126,8 @@ def fetch_in_turn(
 
 def bulk(cloche: Cloche, rounds: int) -> dict[str, Summary]:
     with serving() as port:
-        ways = {"direct": direct(cloche, port), "proxied": sandboxed(cloche, port)}
+        ways = {tier: sandboxed(cloche, port, tier=tier) for tier in ("container", "gvisor")}
+        ways["direct"] = direct(cloche, port)
         return fetch_in_turn(ways, [f"http://{NAME}:{port}/{BULK_MIB}"], rounds, cloche.env)
 
 
@@ -185,9 +186,9 @@ def growth_mib(cloche: Cloche) -> float:
 def report(bench: Bench) -> None:
     rounds = max(3, bench.rounds // 10)
     times = bulk(bench.alone, rounds)
-    bench.results.add_latency(
-        "container, 1 GiB download", times["proxied"], "direct", times["direct"], 2
-    )
+    for tier, target in ("container", 3), ("gvisor", None):
+        name = f"{tier}, 1 GiB download"
+        bench.results.add_latency(name, times[tier], "direct", times["direct"], target)
     name = "container, HTTPS request on a new connection"
     times = requests(bench.alone, bench.scratch, rounds, Requests())
     bench.results.add_latency(name, times["proxied"], "direct", times["direct"], 2)

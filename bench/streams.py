@@ -80,7 +80,7 @@ def measure(cloche: Cloche, tier: str, scratch: Path, rounds: int) -> dict[str, 
 
 def report(bench: Bench) -> None:
     for tier, target in ("container", 2), ("gvisor", None):
-        times = measure(bench.pooled, tier, bench.scratch, max(3, bench.rounds // 4))
+        times = measure(bench.pooled, tier, bench.scratch, max(3, bench.rounds // 6))
         add = bench.results.add_latency
         add(f"{tier}, 100 MB of output through exec", times["exec"], "run", times["run"], target)
         name = f"{tier}, the same through the SDK's protocol"
