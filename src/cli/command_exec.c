@@ -13,7 +13,8 @@
 #include <termios.h>
 
 #define INPUT_BYTES MIB
-#define FULL_PIPE_BYTES (64 * KIB)
+#define BUSY_BYTES (32 * KIB)
+#define GATHER_MS 1
 
 enum {
     OPT_USER,
@@ -64,14 +65,30 @@ static struct winsize measure_terminal(void)
     return size;
 }
 
+/* Each piece costs a request, so input that pours in is gathered. Anything less goes at once. */
+static ssize_t read_input(uint8_t chunk[INPUT_BYTES])
+{
+    struct pollfd input = {STDIN_FILENO, POLLIN, 0};
+
+    ssize_t len = TEMP_FAILURE_RETRY(read(STDIN_FILENO, chunk, INPUT_BYTES));
+    if (len < (ssize_t)BUSY_BYTES)
+        return len;
+    mux_widen_pipe(STDIN_FILENO);
+    while (len < (ssize_t)INPUT_BYTES && poll(&input, 1, GATHER_MS) > 0) {
+        ssize_t n = read(STDIN_FILENO, chunk + len, INPUT_BYTES - (size_t)len);
+        len += MAX(n, 0);
+        if (n < (ssize_t)BUSY_BYTES) /* the next call finds an end or a failure again */
+            break;
+    }
+    return len;
+}
+
 static void *send_input(void *unused)
 {
     static uint8_t chunk[INPUT_BYTES];
     struct error ignored; /* as in pass_on() */
 
-    for (ssize_t n; (n = TEMP_FAILURE_RETRY(read(STDIN_FILENO, chunk, sizeof(chunk)))) > 0;) {
-        if (n == FULL_PIPE_BYTES) /* each piece costs a request */
-            mux_widen_pipe(STDIN_FILENO);
+    for (ssize_t n; (n = read_input(chunk)) > 0;) {
         int r = exec_write(&remote.exec, chunk, (size_t)n, &remote.input_error);
         /* Unless it has ended or closed its input, it must not take a part for the whole. */
         if (r < 0 && r != -ENOENT && r != -EINVAL) {
