@@ -74,7 +74,7 @@ int tree_write_file(FILE *stream, const char *path, uint32_t flags, int fd, tree
 static int emit_rest(FILE *stream, const char *path, int fd, uint64_t left, tree_tap_fn tap,
                      void *context, struct error *err)
 {
-    AUTO_FREE uint8_t *chunk = malloc(MIN(left + 1, CHUNK_BYTES));
+    AUTO_FREE uint8_t *chunk = malloc(MIN(left, CHUNK_BYTES) + 1);
     int r = chunk ? 0 : err_set(err, -ENOMEM, "out of memory");
 
     while (r == 0 && left > 0) {
@@ -208,7 +208,7 @@ int tree_read(struct tree_reader *reader, struct tree_record *record, struct err
 int tree_read_contents(struct tree_reader *reader, int fd, tree_tap_fn tap, void *context,
                        struct error *err)
 {
-    AUTO_FREE uint8_t *chunk = malloc(MIN(reader->unread + 1, CHUNK_BYTES));
+    AUTO_FREE uint8_t *chunk = malloc(MIN(reader->unread, CHUNK_BYTES) + 1);
 
     if (!chunk)
         return err_set(err, -ENOMEM, "out of memory");
