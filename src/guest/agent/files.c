@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/walk.h"
+#include "guest/agent/closing.h"
 #include "guest/agent/ledger.h"
 #include "policy/holdback.h"
 #include "wire/tree.h"
@@ -80,7 +81,7 @@ static int unpack_file(struct unpacker *unpacker, const struct tree_record *reco
     XXH3_state_t sum;
     struct stat info;
 
-    AUTO_CLOSE int fd =
+    AUTO_CLOSE_LATER int fd =
         open(record->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, record->mode | S_IRUSR);
     if (fd < 0)
         return err_sys(err, "create");
@@ -227,7 +228,7 @@ static int send_entry(struct packer *packer, enum tree_kind kind, const struct w
         return tree_write(packer->stream, &record, err);
 
     packer->bytes_left -= record.length;
-    AUTO_CLOSE int fd = openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW);
+    AUTO_CLOSE_LATER int fd = openat(entry->dir_fd, entry->name, TREE_OPEN_FLAGS | O_NOFOLLOW);
     if (fd < 0)
         return err_sys(err, "open %s", entry->path);
     return tree_lend_contents(packer->stream, &record, fd, err);

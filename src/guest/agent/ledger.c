@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/sorted.h"
+#include "guest/agent/closing.h"
 
 struct stamp stamp_of(const struct stat *info)
 {
@@ -80,7 +81,7 @@ void ledger_sum_tap(void *state, const void *data, size_t len)
 
 static bool has_same_sum(const struct ledger_entry *entry)
 {
-    AUTO_CLOSE int fd = open_beneath(AT_FDCWD, entry->path, O_RDONLY | O_NONBLOCK);
+    AUTO_CLOSE_LATER int fd = open_beneath(AT_FDCWD, entry->path, O_RDONLY | O_NONBLOCK);
     static uint8_t block[256 * KIB];
     XXH3_state_t state;
 

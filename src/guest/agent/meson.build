@@ -1,5 +1,6 @@
 agent_sources += files(
   'changes.c',
+  'closing.c',
   'files.c',
   'jobs.c',
   'ledger.c',
