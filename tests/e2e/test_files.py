@@ -6,6 +6,7 @@ import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -70,22 +71,30 @@ def test_only_what_changed_comes_back(cloche):
 
 @pytest.mark.contract
 def test_write_through_a_memory_mapping_comes_back(cloche):
+    """Small and large inputs are checked in different ways."""
     Path("data").mkdir()
-    for name in "written", "only-mapped":
-        Path("data", name).write_bytes(b"x" * 1_000_000 + b"\n")
-    code = """import mmap
-for name, last in ("written", b"y"), ("only-mapped", b"x"):
-    with open(f"data/{name}", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
-        if mapping[-2:-1] != last:
-            mapping[-2:-1] = last"""
+    names = ["only-mapped", "only-read", "written", "written-by-link"]
+    for name, (size, length) in product(names, [("large", 2_000_000), ("small", 1000)]):
+        Path("data", f"{name}.{size}").write_bytes(b"x" * length + b"\n")
+    code = """import glob, mmap, os
+for path in glob.glob("data/*"):
+    if "only-read" in path:
+        open(path).read()
+        continue
+    if "by-link" in path:
+        os.link(path, path := "link")
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        if "only" not in path:
+            mapping[-2:-1] = b"y"
+    if path == "link":
+        os.unlink(path)"""
     flags = ["--template=base", "--in=data", "--out=out", "--patch=patch"]
     result = cloche.json(*flags, "--", "python3", "-c", code)
-    assert paths(result["artifacts"]) == ["data/written"]
-    assert Path("out/data/written").read_bytes().endswith(b"xy\n")
-    assert ("written" in Path("patch").read_text(), "only" in Path("patch").read_text()) == (
-        True,
-        False,
-    )
+    written = sorted(map(str, Path("data").glob("written*")))
+    assert paths(result["artifacts"]) == written
+    assert all(Path("out", path).read_bytes().endswith(b"xy\n") for path in written)
+    patch = Path("patch").read_text()
+    assert (patch.count("diff --git"), "only" in patch) == (4, False)
 
 
 def test_input_folder_keeps_modes_and_links_but_follows_none(cloche):

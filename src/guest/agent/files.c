@@ -7,7 +7,11 @@
 #include "policy/holdback.h"
 #include "wire/tree.h"
 
+#include <linux/magic.h>
+#include <sys/statfs.h>
+
 #define NOTES_AT_ONCE_BYTES (64 * KIB)
+#define WATCHED_BYTES MIB /* a smaller input is read again about as quickly as it is watched */
 
 struct unpacker {
     struct tree_reader reader;
@@ -25,15 +29,15 @@ static struct timespec time_for(const struct tree_record *record)
 }
 
 static int note_input(struct unpacker *unpacker, const struct tree_record *record,
-                      const struct stat *info, uint64_t sum, struct error *err)
+                      struct ledger_entry entry, struct error *err)
 {
-    const struct ledger_entry entry = {record->path, stamp_of(info), sum,
-                                       .is_ignored = record->flags & TREE_IS_IGNORED};
     /* Work that is put back must differ from the note on its input. */
     bool is_work = record->flags & TREE_IS_WORK && record->kind != TREE_NOTED;
 
     if (unpacker->place->ledger_fd < 0 || is_work)
         return 0;
+    entry.path = record->path;
+    entry.is_ignored = record->flags & TREE_IS_IGNORED;
     ledger_put(&unpacker->notes, &entry);
     if (unpacker->notes.len < NOTES_AT_ONCE_BYTES)
         return 0;
@@ -63,7 +67,7 @@ static int note_restored(struct unpacker *unpacker, const struct tree_record *re
 
     if (lstat(record->path, &info) < 0 || !looks_untouched(record, &info))
         info = (struct stat){0};
-    return note_input(unpacker, record, &info, 0, err);
+    return note_input(unpacker, record, (struct ledger_entry){.stamp = stamp_of(&info)}, err);
 }
 
 bool files_shows_through(const struct files_place *place, const char *path)
@@ -71,6 +75,14 @@ bool files_shows_through(const struct files_place *place, const char *path)
     struct stat info;
 
     return place->own_fd >= 0 && fstatat(place->own_fd, path, &info, AT_SYMLINK_NOFOLLOW) < 0;
+}
+
+/* On gVisor's overlay, a watch would miss what is done through another hard link. */
+static bool can_be_watched(int fd)
+{
+    struct statfs info;
+
+    return fstatfs(fd, &info) == 0 && info.f_type == TMPFS_MAGIC;
 }
 
 static int unpack_file(struct unpacker *unpacker, const struct tree_record *record,
@@ -91,7 +103,14 @@ static int unpack_file(struct unpacker *unpacker, const struct tree_record *reco
         return r;
     if (futimens(fd, times) < 0 || fstat(fd, &info) < 0)
         return err_sys(err, "set the time");
-    return note_input(unpacker, record, &info, has_sum ? XXH3_64bits_digest(&sum) : 0, err);
+
+    struct ledger_entry entry = {.stamp = stamp_of(&info),
+                                 .sum = has_sum ? XXH3_64bits_digest(&sum) : 0};
+    if (has_sum && record->length >= WATCHED_BYTES && can_be_watched(fd)) {
+        close_fd(&fd);
+        entry.watch = ledger_watch(unpacker->place->watch_fd, record->path);
+    }
+    return note_input(unpacker, record, entry, err);
 }
 
 static int unpack_link(struct unpacker *unpacker, const struct tree_record *record,
@@ -101,7 +120,7 @@ static int unpack_link(struct unpacker *unpacker, const struct tree_record *reco
 
     if (symlink(record->target, record->path) < 0 || lstat(record->path, &info) < 0)
         return err_sys(err, "link");
-    return note_input(unpacker, record, &info, 0, err);
+    return note_input(unpacker, record, (struct ledger_entry){.stamp = stamp_of(&info)}, err);
 }
 
 static int create(struct unpacker *unpacker, const struct tree_record *record, struct error *err)
@@ -190,7 +209,7 @@ static bool is_untouched_input(const struct packer *packer, const struct walk_en
 {
     const struct ledger_entry *input = ledger_find(&packer->ledger, entry->path);
 
-    return input && ledger_is_untouched(input, &entry->info);
+    return input && ledger_is_untouched(input, &entry->info, packer->place->watch_fd);
 }
 
 static enum tree_kind classify(const struct packer *packer, const struct walk_entry *entry)

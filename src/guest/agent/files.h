@@ -9,7 +9,8 @@ struct files_place {
     int ledger_fd;
     /* The same folder without what shows through from the image or the host; -1 if nothing does. */
     int own_fd;
-    /* For guest/agent/survey.h: an inotify instance and a file for its notes. Or -1. */
+    /* An inotify instance, for a run's ledger or a session's survey, and a file for that survey's
+     * notes. Or -1. */
     int watch_fd, memory_fd;
     /* Inputs are noted with the sums of their contents, since nothing else would show a change. */
     bool needs_sums;

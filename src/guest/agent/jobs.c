@@ -175,12 +175,16 @@ static int run_file_helper(const struct jobs *jobs, uint32_t type, struct cursor
     return files_pack(stdout, &place, request.max_files, request.max_bytes, err);
 }
 
-/* Without these each survey looks everywhere, which is only slower. */
-static void prepare_to_follow(struct jobs *jobs)
+/* Without these, each survey looks everywhere and each input is read again, which is only slower.
+ */
+static void prepare_to_follow(struct jobs *jobs, uint32_t type)
 {
-    if (jobs->watch_fd < 0)
+    const bool is_survey = jobs->guest->is_session && type == MSG_GET;
+    const bool has_sums = !jobs->guest->is_session && jobs->guest->kernel == KERNEL_GVISOR;
+
+    if (jobs->watch_fd < 0 && (is_survey || (has_sums && type == MSG_PUT)))
         jobs->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    if (jobs->memory_fd < 0)
+    if (jobs->memory_fd < 0 && is_survey)
         jobs->memory_fd = memfd_create("survey", MFD_CLOEXEC);
 }
 
@@ -188,8 +192,7 @@ static void prepare_to_follow(struct jobs *jobs)
 static int start_file_helper(struct jobs *jobs, uint32_t type, struct cursor *body,
                              const int stdio[LANE_COUNT], pid_t *ret_pid, struct error *err)
 {
-    if (type == MSG_GET && jobs->guest->is_session)
-        prepare_to_follow(jobs);
+    prepare_to_follow(jobs, type);
     if (jobs->ledger_fd < 0)
         jobs->ledger_fd = memfd_create("ledger", MFD_CLOEXEC);
     pid_t pid = jobs->ledger_fd < 0 ? -1 : fork();

@@ -4,6 +4,8 @@
 #include "base/sorted.h"
 #include "guest/agent/closing.h"
 
+#include <sys/inotify.h>
+
 struct stamp stamp_of(const struct stat *info)
 {
     return (struct stamp){info->st_ino, info->st_size, info->st_mtim, info->st_ctim};
@@ -18,6 +20,7 @@ void ledger_put(struct buffer *notes, const struct ledger_entry *entry)
 {
     buffer_put(notes, &entry->stamp, sizeof(entry->stamp));
     buffer_put_u64(notes, entry->sum);
+    buffer_put_u32(notes, (uint32_t)entry->watch);
     buffer_put_u32(notes, entry->is_ignored);
     buffer_put_str(notes, entry->path);
 }
@@ -50,6 +53,7 @@ int ledger_load(struct ledger *ledger, int fd, struct error *err)
         entry->offset = next.pos;
         const uint8_t *stamp = cursor_take(&next, sizeof(entry->stamp));
         entry->sum = cursor_u64(&next);
+        entry->watch = (int)cursor_u32(&next);
         entry->is_ignored = cursor_u32(&next) != 0;
         entry->path = cursor_str(&next);
         if (next.failed)
@@ -95,11 +99,23 @@ static bool has_same_sum(const struct ledger_entry *entry)
     return XXH3_64bits_digest(&state) == entry->sum;
 }
 
-bool ledger_is_untouched(const struct ledger_entry *entry, const struct stat *info)
+/* The watch ends with its first event. Until then, asking for it again gives the same number. */
+int ledger_watch(int watch_fd, const char *path)
+{
+    int number = inotify_add_watch(watch_fd, path, IN_CLOSE_WRITE | IN_ONESHOT | IN_DONT_FOLLOW);
+
+    return MAX(number, 0);
+}
+
+bool ledger_is_untouched(const struct ledger_entry *entry, const struct stat *info, int watch_fd)
 {
     const struct stamp stamp = stamp_of(info);
 
-    return stamp_equal(&entry->stamp, &stamp) && (entry->sum == 0 || has_same_sum(entry));
+    if (!stamp_equal(&entry->stamp, &stamp))
+        return false;
+    if (entry->sum == 0 || (entry->watch && ledger_watch(watch_fd, entry->path) == entry->watch))
+        return true;
+    return has_same_sum(entry);
 }
 
 /* How many come before `path`. */

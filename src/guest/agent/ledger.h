@@ -24,6 +24,7 @@ struct ledger_entry {
     const char *path;
     struct stamp stamp;
     uint64_t sum;    /* of its contents, where the stamp is not enough; otherwise 0 */
+    int watch;       /* from ledger_watch() */
     bool is_ignored; /* it is in a folder that git ignores, and is not tracked */
     bool was_seen;   /* for the caller */
     size_t offset;   /* of its note */
@@ -45,8 +46,12 @@ void ledger_done(struct ledger *ledger);
 
 /* A tap that adds to an XXH3_state_t, whose 64-bit digest is an entry's `sum`. */
 void ledger_sum_tap(void *state, const void *data, size_t len);
+/* Spares a large input from being read again for its sum, unless somebody has opened it for
+ * writing. The caller must have closed it. Returns a number for its entry, which is 0 on failure.
+ */
+int ledger_watch(int watch_fd, const char *path);
 /* `info` is of the file that now has the entry's path. */
-bool ledger_is_untouched(const struct ledger_entry *entry, const struct stat *info);
+bool ledger_is_untouched(const struct ledger_entry *entry, const struct stat *info, int watch_fd);
 
 struct ledger_entry *ledger_find(const struct ledger *ledger, const char *path);
 /* Those beneath a folder, which may be "", are next to each other. Returns how many there are. */

@@ -161,7 +161,8 @@ static void consider_file(struct search *search, const char *path, const struct 
         ledger_distrust(survey->place->ledger_fd, input);
     if (input)
         input->was_seen = true;
-    if (input ? ledger_is_untouched(input, info) : files_shows_through(survey->place, path))
+    if (input ? ledger_is_untouched(input, info, survey->place->watch_fd)
+              : files_shows_through(survey->place, path))
         return;
     finding.rank = input ? RANK_INPUT : rank_of_new(search, path);
     if (finding.rank == RANK_IGNORED && !(survey->request->flags & GET_BEYOND_PATCH)) {
@@ -563,7 +564,7 @@ int survey_take(struct survey *survey, struct error *err)
         .ignore = {.root_fd = AT_FDCWD, .top = survey->request->project},
     };
 
-    survey->is_blind = place->watch_fd < 0;
+    survey->is_blind = place->watch_fd < 0 || place->memory_fd < 0;
     bool is_due = choose_places(&search);
     survey->is_as_before = !is_due && search.places.len == 0 && !search.places.failed;
     if (survey->is_as_before)
