@@ -71,8 +71,10 @@ static int send_record(struct sender *sender, const struct walk_entry *entry, co
     struct tree_record record =
         tree_record_for(*target ? TREE_LINK : TREE_DIR, entry->path, &entry->info);
 
-    if (!sender->takes_batches && *target)
-        return files_put_link(sender->peer, path, target, sender->labels, err);
+    if (!sender->takes_batches && *target) {
+        int r = files_put_link(sender->peer, path, target, sender->labels, err);
+        return r < 0 ? err_wrap(err, r, "copy the link %s", entry->path) : 0;
+    }
     if (!sender->takes_batches)
         return files_put_folder(sender->peer, path, entry->info.st_mode, err);
     int r = make_room(sender, sender->labels, err);
