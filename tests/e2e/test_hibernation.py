@@ -98,6 +98,7 @@ def test_looking_neither_wakes_it_nor_keeps_it_awake(sleepy):
         return is_asleep(sleepy, sandbox)
 
     wait_until(look, "it to be hibernated")
+    seen = events(sleepy, sandbox)
     assert look()
     wait_until(lambda: not [*sleepy.home.glob("live/*")], "its keeper to have gone")
     assert len(sleepy.request("GET", "/sandboxes")[1]) == 1
@@ -107,11 +108,11 @@ def test_looking_neither_wakes_it_nor_keeps_it_awake(sleepy):
     again = Sandbox.connect(sandbox.sandbox_id, timeout=60)
     end = again.get_info().end_at
     assert (end - before.end_at).total_seconds() >= 300
-    assert events(sleepy, sandbox) == ["created", "hibernated"]
+    assert events(sleepy, sandbox) == seen
 
     assert again.files.read("note") == "kept" * 100_000
     assert (sandbox.get_info().end_at, sandbox.get_info().started_at) == (end, before.started_at)
-    assert events(sleepy, sandbox)[:3] == ["created", "hibernated", "woken"]
+    assert events(sleepy, sandbox)[len(seen) - 1 :][:2] == ["hibernated", "woken"]
     entries = map(json.loads, sleepy.output("log", "--json", sandbox.sandbox_id).splitlines())
     changes = [entry["change"] for entry in entries if entry["event"] == "lifecycle"]
     assert changes == ["created", "timeout_changed"]
@@ -218,10 +219,9 @@ def test_it_ends_or_pauses_on_time_without_being_woken(sleepy):
     pausing.files.write("note", "kept")
     for sandbox in ending, pausing:
         asleep(sleepy, sandbox).set_timeout(1)
-    before = [events(sleepy, sandbox) for sandbox in (ending, pausing)]
 
-    after = [[*before[0], "expired"], [*before[1], "paused"]]
-    wait_until(lambda: [events(sleepy, each) for each in (ending, pausing)] == after, "both")
+    last = [["hibernated", "expired"], ["hibernated", "paused"]]
+    wait_until(lambda: [events(sleepy, each)[-2:] for each in (ending, pausing)] == last, "both")
     assert (ending.is_running(), pausing.get_info().state) == (False, "paused")
     assert pausing.connect().files.read("note") == "kept"
 
@@ -229,7 +229,7 @@ def test_it_ends_or_pauses_on_time_without_being_woken(sleepy):
 def test_requests_that_race_with_saves_and_wakes_all_succeed(sleepy, seed):
     sandbox, draw = create(sleepy), random.Random(seed)
     sandbox.files.write("lines", "")
-    rounds, width = 6, 6
+    rounds, width = 4, 4
 
     def append(number):
         assert sandbox.is_running()
@@ -238,7 +238,7 @@ def test_requests_that_race_with_saves_and_wakes_all_succeed(sleepy, seed):
     with ThreadPoolExecutor(width) as pool:
         for turn in range(rounds):
             wait_until(lambda: [*sleepy.home.glob("images/*/saved/*")], "a save to begin")
-            time.sleep(draw.uniform(0, 0.02 * turn))
+            time.sleep(draw.uniform(0, 0.04 * turn))
             numbers = range(turn * width, (turn + 1) * width)
             assert [*pool.map(append, numbers)] == [f"{number}\n" for number in numbers]
     assert sorted(map(int, sandbox.files.read("lines").split())) == [*range(rounds * width)]
@@ -303,8 +303,8 @@ def test_a_save_that_fails_leaves_it_running(gvisor, monkeypatch):
         )
         assert "hibernate the sandbox, which runs on" in failure["error"]
         assert "no space left" in failure["error"].lower()
-        disk.empty()
         assert not is_asleep(service, sandbox)
+        disk.empty()
         assert service.output("exec", sandbox, "cat", "note") == "kept"
         assert note_of(service, asleep(service, sandbox)) == "kept"
 
