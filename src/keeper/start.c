@@ -1,12 +1,15 @@
 #include "keeper/start.h"
 
 #include "base/io.h"
+#include "base/process.h"
 #include "keeper/machine_heap.h"
 #include "keeper/machine_save.h"
 #include "template/checksum.h"
 #include "template/snapshot_budget.h"
 
 #define LOCK_RETRY_MS 20
+/* A runtime may hold a descriptor for each file that the guest has mapped, and a thousand more. */
+#define AMPLE_FILES 2048
 
 static int start_and_save(const struct order *order, enum machine_origin origin, save_fn save,
                           const char *state_dir, struct error *err)
@@ -163,6 +166,11 @@ int start_guest(struct machine *machine, struct order *order, bool *ret_restored
         if (r < 0)
             return r;
         r = machine_start(machine, order, MACHINE_RESTORE, snapshot.state_dir, err);
+        if (r == -EPIPE && process_raise_file_limit() < AMPLE_FILES)
+            return err_wrap(err, r,
+                            "this template may need %d open files, so raise the hard limit, as "
+                            "with 'ulimit -n'",
+                            AMPLE_FILES);
         if (r != -EPIPE || !may_retry)
             return r;
         /* The runtime refused it, or the guest crashed in it, for a reason that no key covers. */

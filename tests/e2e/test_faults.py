@@ -28,6 +28,17 @@ def test_run_with_too_few_descriptors(cloche):
     assert set(HOME.glob("images/*/snapshots/*")) == snapshots
 
 
+def test_template_that_needs_more_descriptors_says_so_and_keeps_its_snapshot(gvisor):
+    flags = ["--template=python", "--", "true"]
+    assert gvisor.run(*flags).returncode == 0
+    snapshots = {path: path.stat().st_ino for path in HOME.glob("images/*/snapshots/*/*.json")}
+
+    done = gvisor.run(*flags, wrapper=["prlimit", "--nofile=256"])
+    assert (done.returncode, b"may need 2048 open files" in done.stderr) == (125, True), done
+    assert snapshots == {path: path.stat().st_ino for path in snapshots}
+    assert gvisor.run(*flags, wrapper=["prlimit", "--nofile=2048"]).returncode == 0
+
+
 def limit_descriptors(pid, most):
     """As the process's own user, since root may lack the capability to do it for another."""
     status = statuses()[pid]
