@@ -360,7 +360,8 @@ def test_it_stays_on_its_node_until_a_drain_moves_it(own, monkeypatch):
         assert (stored in bucket.objects, [*Path("home").glob("images/*/saved/*")]) == (True, [])
         with own.background(*serve_words(0), "--isolation=gvisor"):
             wait_until(own.status, "the next node")
-            assert own.command("exec", sandbox, "cat", "note").stdout == b"kept\n"
+            done = own.command("exec", sandbox, "cat", "note")
+            assert done.stdout == b"kept\n", done.stderr.decode()
             assert own.command("rm", sandbox).returncode == 0
 
 
