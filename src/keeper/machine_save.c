@@ -97,7 +97,8 @@ int machine_park(struct machine *machine, bool freeze, bool keeps_streams, struc
 }
 
 /* With no fsync(), which would wait for the disk's whole queue. That comes with saved_commit().
- * Exclusively, since the runtime may have left a link. */
+ * Exclusively, since the runtime may have left a link. The bytes must be those of json_save(): a
+ * node that fetches the folder writes them again with that, and the checksum covers them. */
 static int write_manifest(const struct machine *machine, const char *folder, struct error *err)
 {
     AUTO_CLOSE int dir = open_dir_at(AT_FDCWD, folder);
@@ -107,7 +108,8 @@ static int write_manifest(const struct machine *machine, const char *folder, str
     json_auto_t *manifest = json_pack("{s:i, s:I}", "version", MANIFEST_VERSION, "disk_used",
                                       (json_int_t)disk_used(machine));
 
-    if (fd < 0 || json_dumpfd(manifest, fd, 0) < 0)
+    if (fd < 0 || json_dumpfd(manifest, fd, JSON_INDENT(2) | JSON_SORT_KEYS) < 0 ||
+        write_all(fd, "\n", 1) < 0)
         return err_sys(err, "write " MANIFEST);
     return 0;
 }
