@@ -30,14 +30,23 @@ int json_load_versioned(int dir_fd, const char *name, int version, json_t **ret,
     return 0;
 }
 
-int json_save(int dir_fd, const char *name, const json_t *value, struct error *err)
+int json_create(int dir_fd, const char *name, const json_t *value, struct error *err)
 {
     AUTO_FREE char *text = json_dumps(value, JSON_INDENT(2) | JSON_SORT_KEYS);
     AUTO_CLOSE int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (!text || fd < 0 || dprintf(fd, "%s\n", text) < 0 || fsync(fd) < 0)
+    if (!text || fd < 0 || dprintf(fd, "%s\n", text) < 0)
         return err_sys(err, "write %s", name);
-    return 0;
+    return take_fd(&fd);
+}
+
+int json_save(int dir_fd, const char *name, const json_t *value, struct error *err)
+{
+    AUTO_CLOSE int fd = json_create(dir_fd, name, value, err);
+
+    if (fd < 0)
+        return fd;
+    return fsync(fd) < 0 ? err_sys(err, "write %s", name) : 0;
 }
 
 static int set_buffer(json_t *object, const char *key, const struct buffer *text)

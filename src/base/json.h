@@ -7,7 +7,9 @@
 
 /* Loads an object whose "version" is `version`. Any other version is -EPROTONOSUPPORT. */
 int json_load_versioned(int dir_fd, const char *name, int version, json_t **ret, struct error *err);
-/* Writes a file and syncs it. The caller publishes it, by renaming its folder. */
+/* Writes a file whose name must be free, and returns its descriptor. */
+int json_create(int dir_fd, const char *name, const json_t *value, struct error *err);
+/* The same, but it syncs and closes the file. The caller publishes it, by renaming its folder. */
 int json_save(int dir_fd, const char *name, const json_t *value, struct error *err);
 
 /* Sets `key` to the bytes as text. Where that loses any, `key`_base64 has them all. */

@@ -6,8 +6,8 @@
 #include "base/reserve.h"
 #include "base/walk.h"
 #include "client/saved.h"
-
 #include "keeper/heap_file.h"
+
 #include <sys/file.h>
 
 #define SESSION_TIMEOUT_MS 60000
@@ -96,22 +96,17 @@ int machine_park(struct machine *machine, bool freeze, bool keeps_streams, struc
     return 0;
 }
 
-/* With no fsync(), which would wait for the disk's whole queue. That comes with saved_commit().
- * Exclusively, since the runtime may have left a link. The bytes must be those of json_save(): a
- * node that fetches the folder writes them again with that, and the checksum covers them. */
+/* With no fsync(), which would wait for the disk's whole queue. That comes with saved_commit(). */
 static int write_manifest(const struct machine *machine, const char *folder, struct error *err)
 {
     AUTO_CLOSE int dir = open_dir_at(AT_FDCWD, folder);
     if (dir < 0)
         return err_sys(err, "open %s", folder);
-    AUTO_CLOSE int fd = openat(dir, MANIFEST, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     json_auto_t *manifest = json_pack("{s:i, s:I}", "version", MANIFEST_VERSION, "disk_used",
                                       (json_int_t)disk_used(machine));
 
-    if (fd < 0 || json_dumpfd(manifest, fd, JSON_INDENT(2) | JSON_SORT_KEYS) < 0 ||
-        write_all(fd, "\n", 1) < 0)
-        return err_sys(err, "write " MANIFEST);
-    return 0;
+    AUTO_CLOSE int fd = json_create(dir, MANIFEST, manifest, err);
+    return MIN(fd, 0);
 }
 
 static int await_turn(int folder_fd, int *ret_turn_fd, struct error *err)

@@ -146,14 +146,17 @@ TEST(a_slow_reader_gets_all_the_output)
     struct call_result result;
     size_t got = 0;
 
-    scene_init_limited(&scene, 60000, sizeof(bytes));
-    send_frame(scene.agent, MUX_DATA, lane_stream(CALL, LANE_OUT), bytes, sizeof(bytes));
+    scene_init_limited(&scene, 60000, MUX_WINDOW); /* more than the lane's pipe holds */
+    for (size_t sent = 0; sent < MUX_WINDOW; sent += sizeof(bytes)) {
+        send_frame(scene.agent, MUX_DATA, lane_stream(CALL, LANE_OUT), bytes, sizeof(bytes));
+        assert_int_equal(halves_turn(&scene.halves, &err), 0);
+    }
     end_output(&scene);
     send_result(&scene, CALL, OUTCOME_EXITED, 0);
     assert_false(concludes(&scene, 1200, true));
     for (ssize_t n; (n = read(scene.lanes[LANE_OUT], bytes, sizeof(bytes))) > 0; got += (size_t)n)
         assert_int_equal(halves_turn(&scene.halves, &err), 0);
-    assert_int_equal(got, sizeof(bytes));
+    assert_int_equal(got, MUX_WINDOW);
     assert_int_equal(conclusion(&scene, &result), 0);
 }
 
