@@ -18,6 +18,7 @@ BUILD = Path(os.environ.get("CLOCHE_TEST_BUILD", ROOT / "build")).resolve()
 # Holds the templates. Each process that runs tests has a state folder with links to them.
 TEMPLATES = Path(os.environ.get("CLOCHE_TEST_HOME", ROOT / "build/test-home")).resolve()
 HOME = TEMPLATES.parent / f"test-{os.getpid()}/state"
+BASE_SNAPSHOTS = HOME / "templates/base/snapshots"
 # Stretches every wait, for a host that is emulated.
 SLOWDOWN = float(os.environ.get("CLOCHE_TEST_SLOWDOWN", "1"))
 # Enough for a command that must first make the python template's snapshot under emulation.

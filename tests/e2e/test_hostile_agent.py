@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import BUILD, HOME, PATIENCE, ROOT, children_of, output_of, wait_until
-from test_snapshots import SNAPSHOTS
+from harness import BASE_SNAPSHOTS, BUILD, HOME, PATIENCE, ROOT, children_of, output_of, wait_until
 
 BREACHES = [
     "garbage",
@@ -43,9 +42,9 @@ def hostile(cloche, tmp_path, monkeypatch):
             check=True,
         )
     monkeypatch.setenv("ASAN_OPTIONS", os.environ["ASAN_OPTIONS"] + ":quarantine_size_mb=8")
-    before = set(SNAPSHOTS.glob("*"))
+    before = set(BASE_SNAPSHOTS.glob("*"))
     yield copy
-    for made in set(SNAPSHOTS.glob("*")) - before:  # they would crowd out the others
+    for made in set(BASE_SNAPSHOTS.glob("*")) - before:  # they would crowd out the others
         shutil.rmtree(made)
 
 

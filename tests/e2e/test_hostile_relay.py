@@ -14,9 +14,17 @@ from pathlib import Path
 
 import probe
 import pytest
-from harness import BUILD, FIRST_JAIL_ID, PATIENCE, SLOWDOWN, children_of, output_of, wait_until
+from harness import (
+    BASE_SNAPSHOTS,
+    BUILD,
+    FIRST_JAIL_ID,
+    PATIENCE,
+    SLOWDOWN,
+    children_of,
+    output_of,
+    wait_until,
+)
 from service import note_of, with_note
-from test_snapshots import SNAPSHOTS
 
 # As in keeper/relay_protocol.h. The last two are an order, and no packet at all.
 NAMES = "ready shed-done answered finished connect refused unlisted dials-closed lost"
@@ -35,9 +43,9 @@ def taken_over(cloche, tmp_path):
         file.write_text(" ".join(map(str, words)))
         return replace(copy, env=copy.env | {"CLOCHE_TRICK": str(file)})
 
-    before = set(SNAPSHOTS.glob("*"))
+    before = set(BASE_SNAPSHOTS.glob("*"))
     yield playing
-    for made in set(SNAPSHOTS.glob("*")) - before:  # they would crowd out the others
+    for made in set(BASE_SNAPSHOTS.glob("*")) - before:  # they would crowd out the others
         shutil.rmtree(made)
 
 

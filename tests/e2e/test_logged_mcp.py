@@ -38,7 +38,7 @@ def test_each_sandbox_has_its_own_log(cloche, monkeypatch):
         "--in=project",
         "--out=out",
         "--env=KEY=canary-value",
-        f"--timeout={4 * cloche.slowdown}",
+        f"--timeout={12 * cloche.slowdown}",  # in which the interpreter must start
     )
     with session(cloche, "--allow=api.test", "--secret=SECRET@api.test", *flags) as mcp:
         mcp.sh("echo made > made # canary-value canary-of-a-secret")

@@ -12,10 +12,19 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from harness import BUILD, HOME, PATIENCE, Cloche, children_of, output_of, wait_until, why_no_kvm
+from harness import (
+    BASE_SNAPSHOTS,
+    BUILD,
+    HOME,
+    PATIENCE,
+    Cloche,
+    children_of,
+    output_of,
+    wait_until,
+    why_no_kvm,
+)
 from images import bring, busybox, layers_of, layout
 from service import Service
-from test_snapshots import SNAPSHOTS, snapshots_made_by
 
 # Each takes seconds when emulated. Raise this to look for a rare hang.
 BOOTS = int(os.environ.get("CLOCHE_TEST_BOOTS", "3"))
@@ -90,12 +99,12 @@ def test_a_shape_boots_once_and_its_limits_are_exact(microvm):
         return microvm.sh(f"echo kept > file; {command}", "--memory", limit, "--out", "out")
 
     assert output_of(hog(56, "64M")) == ""
-    snapshots = set(SNAPSHOTS.iterdir())
+    snapshots = set(BASE_SNAPSHOTS.iterdir())
     assert output_of(hog(1, "8M")) == ""
     result = hog(56, "50M")
     assert (result["exit_code"], result["ended_by"]) == (137, "memory")
     assert [artifact["path"] for artifact in result["artifacts"]] == ["file"]
-    assert set(SNAPSHOTS.iterdir()) == snapshots
+    assert set(BASE_SNAPSHOTS.iterdir()) == snapshots
 
 
 # Reads all its data for each order. After "grow" it holds as much again, until the next order.
@@ -224,6 +233,15 @@ def test_monitor_has_no_files_and_few_descriptors(kvm):
     assert kinds == [*own, "disk", "pipe", "socket", "socket", "socket"]
 
 
+def snapshots_made_by(microvm):
+    def manifests():
+        return {(path, path.stat().st_mtime_ns) for path in BASE_SNAPSHOTS.glob("*/manifest.json")}
+
+    before = manifests()
+    assert output_of(microvm.sh("echo works")) == "works\n"
+    return [path.parent for path, _ in manifests() - before]
+
+
 def rewrite_state(folder, change):
     """In place and with its old time. A snapshot's bytes are checked once, until that changes, so
     only the engine itself can object."""
@@ -242,7 +260,9 @@ def test_snapshot_that_the_engine_refuses_is_made_again(microvm):
         data[place] ^= 1
 
     output_of(microvm.sh("true"))
-    folder = max(SNAPSHOTS.glob(f"{microvm.engine}-*"), key=lambda path: path.stat().st_mtime_ns)
+    folder = max(
+        BASE_SNAPSHOTS.glob(f"{microvm.engine}-*"), key=lambda path: path.stat().st_mtime_ns
+    )
     # Other state folders have links to that file.
     subprocess.run(["cp", "--archive", folder / "state/state", folder / "own"], check=True)
     (folder / "own").replace(folder / "state/state")
