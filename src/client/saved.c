@@ -220,7 +220,9 @@ static int write_held(const struct home *home, const struct saved *saved, const 
 {
     int r;
 
-    AUTO_CLOSE int hold = saved_hold(home, saved, err);
+    AUTO_CLOSE int hold = life == SAVED_DURABLY && monitor_is_attached()
+                              ? hold_through_monitor(saved, SAVED_HOLD_AND_WRITE_BACK, err)
+                              : saved_hold(home, saved, err);
     if (hold < 0)
         return hold;
     if (saved->memory)

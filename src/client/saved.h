@@ -57,6 +57,7 @@ void saved_sweep_except(const struct home *home, const json_t *needed);
 enum saved_hold {
     SAVED_HOLD_EXISTING,
     SAVED_HOLD_NEW,
+    SAVED_HOLD_AND_WRITE_BACK, /* a new one, whose files it sends to the disk as they grow */
 };
 
 /* The steps of saved_write() and saved_put_files() that need privilege, for a monitor. */

@@ -2,10 +2,13 @@
 #include "monitor/saved_requests.h"
 
 #include "base/io.h"
+#include "base/walk.h"
 #include "template/store.h"
 #include "tiers/runtime_copy.h"
 
 #include <poll.h>
+
+#define WRITE_BACK_EVERY_MS 10
 
 struct saved monitor_take_saved(struct monitor_call *call)
 {
@@ -44,12 +47,23 @@ static int hold_new(const struct home *home, const struct saved *saved, struct e
     return saved_hold(home, saved, err);
 }
 
+/* Does not wait for the disk. The fsync() that follows reports any failure. */
+static int write_back(void *context, const struct walk_entry *entry, struct error *err)
+{
+    AUTO_CLOSE int fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK);
+
+    (void)context, (void)err;
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    return 0;
+}
+
 int on_saved_hold(struct monitor_call *call, struct error *err)
 {
     const struct home *home = call->grant->home;
     const struct saved saved = monitor_take_saved(call);
-    enum saved_hold how = take_choice(call, SAVED_HOLD_NEW);
+    enum saved_hold how = take_choice(call, SAVED_HOLD_AND_WRITE_BACK);
     struct pollfd release = {call->reply_fd, POLLIN, 0};
+    struct error ignored;
 
     int r = monitor_check_end(call, err);
     if (r < 0)
@@ -59,7 +73,9 @@ int on_saved_hold(struct monitor_call *call, struct error *err)
     if (folder < 0)
         return folder;
     monitor_answer(call);
-    TEMP_FAILURE_RETRY(poll(&release, 1, -1));
+    const int timeout_ms = how == SAVED_HOLD_AND_WRITE_BACK ? WRITE_BACK_EVERY_MS : -1;
+    while (TEMP_FAILURE_RETRY(poll(&release, 1, timeout_ms)) == 0)
+        walk_dir(folder, write_back, NULL, &ignored);
     return 0;
 }
 

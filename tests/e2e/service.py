@@ -24,6 +24,14 @@ def link_templates(source, home, names):
         (home / "templates" / name).symlink_to(link.readlink())
 
 
+def replace_with_copy(file):
+    """Before a test damages a file that the other tests' state folders may have links to. Whoever
+    has it open is left with a file that has no name, as when a snapshot is evicted."""
+    copy = file.with_name("copy")
+    subprocess.run(["cp", "--archive", "--sparse=always", file, copy], check=True)
+    copy.rename(file)
+
+
 @contextmanager
 def own_home(source=HOME, names=("base",)):
     home = Path(tempfile.mkdtemp(prefix="service-", dir=HOME.parent))

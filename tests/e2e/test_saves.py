@@ -13,7 +13,7 @@ import pytest
 from e2b import NotEnoughSpaceException, Sandbox
 from harness import PATIENCE, wait_until
 from leftovers import sandbox_processes
-from service import note_of, with_note
+from service import note_of, replace_with_copy, with_note
 
 HOLDER = """
 import os, signal, time, zlib
@@ -98,6 +98,7 @@ def test_flipped_bit_in_any_saved_file_is_refused_and_kept(service):
             os.pwrite(file.fileno(), bytes([byte ^ 1]), place)
 
     for path in files:
+        replace_with_copy(path)
         size = path.stat().st_size
         for place in {0, size // 3, size - 2} if size else ():
             flip(path, place)

@@ -1,22 +1,16 @@
 """On gVisor, all sandboxes of a snapshot map one file as their warm interpreter's heap."""
 
 import hashlib
-import shutil
 
 import pytest
 from e2b import SandboxException
 from e2b_code_interpreter import Sandbox
 from harness import output_of
+from service import replace_with_copy
 
 HEAP = "heap-v1.img"
 MOST_SAVED_BYTES = 110 << 20
 IS_EXECUTABLE = "any('rwx' in line and 'heap' in line for line in open('/proc/self/maps'))"
-
-
-def replace_with_copy(file):
-    """Whoever has it open is left with a file that has no name, as when a snapshot is evicted."""
-    shutil.copy(file, file.with_suffix(".new"))
-    file.with_suffix(".new").rename(file)
 
 
 def digest_of(file):
@@ -41,7 +35,6 @@ def test_saved_sandbox_shares_the_heap_and_outlasts_its_snapshot(serve, gvisor):
     assert sandbox.connect().run_code("pandas.Series([kept])[0]").text == "secret"
     assert digest_of(file) == digest
 
-    # The other tests' state folders have more links to that file.
     sandbox.pause()
     (saved,) = image.glob("saved/*")
     replace_with_copy(saved / HEAP)
