@@ -21,6 +21,14 @@ static bool on_web_port(const struct target *target)
     return target->port == 80 || target->port == 443;
 }
 
+/* A guest that is short of CPU time can take far longer than EXPLAIN_MS to send its request. */
+static uint64_t patience_ms(const struct target *target)
+{
+    bool is_usually_web = target->port == 8000 || target->port == 8080 || target->port == 8443;
+
+    return is_usually_web || on_web_port(target) ? EXPLAIN_ON_WEB_MS : EXPLAIN_MS;
+}
+
 static void refuse_as(struct connection *connection, enum sniffed kind, struct decision denial)
 {
     if (kind == SNIFFED_TLS)
@@ -35,7 +43,7 @@ static void refuse_as(struct connection *connection, enum sniffed kind, struct d
 static void turn_away(struct connection *connection, struct decision denial)
 {
     const struct target *target = &connection->target;
-    uint64_t deadline = clock_ms() + (on_web_port(target) ? EXPLAIN_ON_WEB_MS : EXPLAIN_MS);
+    uint64_t deadline = clock_ms() + patience_ms(target);
     bool explains = !target->host.is_address || on_web_port(target);
     enum sniffed kind = SNIFFED_TOO_LITTLE;
     struct host name;

@@ -60,6 +60,15 @@ def test_only_what_is_allowed_is_reached_or_looked_up(cloche, world):
     assert denied(result) == {target: f"--allow {target}" for target in targets}
 
 
+def test_request_that_begins_late_is_still_told_why_it_is_denied(container, world):
+    script = r"""for host in api.test other.test; do
+        exec 3<>/dev/tcp/$host/8080; sleep 0.5
+        printf 'GET / HTTP/1.0\r\nHost: %s:8080\r\n\r\n' $host >&3; cut -d' ' -f2 <&3 | head -1
+    done"""
+    result = world.host(container).json("--allow=api.test:8080", "--", "bash", "-c", script)
+    assert output_of(result) == "200\n403\n"
+
+
 @pytest.mark.contract
 def test_nothing_is_allowed_by_default(cloche, world):
     result = world.host(cloche).sh(STATUS + f"status http://api.test; status http://{PUBLIC}")
