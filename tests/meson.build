@@ -20,6 +20,7 @@ units += {'changes': changes_dep}
 guest_net_dep = declare_dependency(dependencies: host_dep, sources: guest_parsers)
 fuzzers = {
   'artifacts': host_dep,
+  'batch': host_dep,
   'bodies': [host_dep, openssl, zlib],
   'changes': changes_dep,
   'channel': host_dep,
