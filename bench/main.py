@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -82,6 +83,17 @@ def describe_host(runsc: Path) -> dict[str, str]:
     }
 
 
+def measure(group: str, bench: Bench) -> bool:
+    """A group that fails does not cost the figures of the others."""
+    print(f"{time.strftime('%X')} {group} ...", file=sys.stderr)
+    try:
+        GROUPS[group](bench)
+    except Exception:
+        traceback.print_exc()
+        return False
+    return True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -115,9 +127,8 @@ def main() -> None:
             alone, pooled, baseline_runsc, Path(scratch), options.rounds, has_kvm, results
         )
         try:
-            for group in options.only or ([] if options.against else GROUPS):
-                print(f"{time.strftime('%X')} {group} ...", file=sys.stderr)
-                GROUPS[group](bench)
+            groups = options.only or ([] if options.against else GROUPS)
+            failed = [group for group in groups if not measure(group, bench)]
             if options.against:
                 releases.against(bench, Cloche(*options.against), "the other build")
         finally:
@@ -130,7 +141,9 @@ def main() -> None:
     if options.chart:
         options.chart.write_text(chart.draw(results.latency))
     if any(row.wrong or row.left_behind for row in results.soak):
-        sys.exit("the soak failed")
+        failed.append("soak")
+    if failed:
+        sys.exit(f"these groups failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
