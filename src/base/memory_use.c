@@ -23,3 +23,8 @@ struct memory_use memory_use_read(int cgroup_fd)
         .major_faults = find_counter(stat, "pgmajfault "),
     };
 }
+
+uint64_t memory_available(void)
+{
+    return KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+}

@@ -1,4 +1,4 @@
-/* What a memory cgroup holds, on either version. */
+/* What a memory cgroup holds, on either version, and what the host has left. */
 #pragma once
 
 #include "base/util.h"
@@ -11,3 +11,6 @@ struct memory_use {
 };
 
 struct memory_use memory_use_read(int cgroup_fd);
+
+/* Returns 0, and sets errno, if the host does not say. */
+uint64_t memory_available(void);

@@ -157,7 +157,7 @@ int memory_guard_lend(struct memory_guard *guard, struct error *err)
     uint64_t state_bytes =
         MIN(own_bytes(measure(guard)), guard->limit_bytes + guard->runtime_bytes);
     uint64_t needed = SAVE_BYTES + SAVE_FACTOR * state_bytes;
-    uint64_t available = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+    uint64_t available = memory_available();
 
     /* A host that ran out would kill the sandbox. */
     if (available < beyond(needed, guard->lent_bytes))

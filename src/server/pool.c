@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/memory_use.h"
 #include "base/text.h"
 #include "client/keeper_spawn.h"
 #include "tiers/disk_folder.h"
@@ -204,9 +205,7 @@ int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_r
 /* Twice what must stay free, so that spare sandboxes go before a wanted one is refused. */
 static bool host_has_room(const struct pools *pools)
 {
-    uint64_t available = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
-
-    return available / 2 >= pools->min_free_bytes;
+    return memory_available() / 2 >= pools->min_free_bytes;
 }
 
 /* Returns the time by which to come back. */

@@ -1,6 +1,6 @@
 #include "state/admission.h"
 
-#include "base/io.h"
+#include "base/memory_use.h"
 #include "base/units.h"
 #include "state/db.h"
 #include "state/storage.h"
@@ -59,7 +59,7 @@ static int check(const char *owner, struct error *err)
     uint64_t all = 0;
 
     errno = 0;
-    uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+    uint64_t free_bytes = memory_available();
     if (free_bytes == 0 && errno)
         return err_sys(err, "see how much memory the host has");
     if (this_host.is_draining)
@@ -138,7 +138,7 @@ bool admission_has_room(void)
 
 uint64_t admission_spare_memory(void)
 {
-    uint64_t free_bytes = KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+    uint64_t free_bytes = memory_available();
 
     return free_bytes - MIN(free_bytes, this_host.min_free_bytes);
 }
