@@ -10,7 +10,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import apart
@@ -83,15 +83,30 @@ def describe_host(runsc: Path) -> dict[str, str]:
     }
 
 
-def measure(group: str, bench: Bench) -> bool:
-    """A group that fails does not cost the figures of the others."""
-    print(f"{time.strftime('%X')} {group} ...", file=sys.stderr)
+def measure(name: str, group: Callable[[Bench], None], bench: Bench, *, quiet: bool) -> bool:
+    """Prints its tables at once, so that a later failure or an interrupt does not cost them."""
+    print(f"{time.strftime('%X')} {name} ...", file=sys.stderr)
+    found = Results(bench.results.host)
     try:
-        GROUPS[group](bench)
+        group(replace(bench, results=found))
     except Exception:
         traceback.print_exc()
         return False
-    return True
+    finally:
+        bench.results.extend(found)
+        if not quiet:
+            print(f"\n## {name}")
+            print_tables(found)
+            sys.stdout.flush()
+    return not any(row.wrong or row.left_behind for row in found.soak)
+
+
+def chosen_groups(options: argparse.Namespace) -> dict[str, Callable[[Bench], None]]:
+    groups = {name: GROUPS[name] for name in options.only or ([] if options.against else GROUPS)}
+    if options.against:
+        other = Cloche(*options.against)
+        groups["against"] = lambda bench: releases.against(bench, other, "the other build")
+    return groups
 
 
 def main() -> None:
@@ -126,22 +141,21 @@ def main() -> None:
         bench = Bench(
             alone, pooled, baseline_runsc, Path(scratch), options.rounds, has_kvm, results
         )
+        if not options.json:
+            print(", ".join(f"{key} {value}" for key, value in results.host.items()))
         try:
-            groups = options.only or ([] if options.against else GROUPS)
-            failed = [group for group in groups if not measure(group, bench)]
-            if options.against:
-                releases.against(bench, Cloche(*options.against), "the other build")
+            failed = [
+                name
+                for name, group in chosen_groups(options).items()
+                if not measure(name, group, bench, quiet=options.json)
+            ]
         finally:
             baselines.release_runsc_state(Path(scratch))
 
     if options.json:
         print(json.dumps(asdict(results)))
-    else:
-        print_tables(results)
     if options.chart:
         options.chart.write_text(chart.draw(results.latency))
-    if any(row.wrong or row.left_behind for row in results.soak):
-        failed.append("soak")
     if failed:
         sys.exit(f"these groups failed: {', '.join(failed)}")
 

@@ -94,6 +94,11 @@ class Results:
         ratio = round(ours.median_ms / other.median_ms, 3)
         self.latency.append(Latency(case, ours, name, other, ratio, target))
 
+    def extend(self, other: "Results") -> None:
+        for name, theirs in vars(other).items():
+            ours = getattr(self, name)
+            setattr(self, name, ours | theirs if isinstance(ours, dict) else ours + theirs)
+
 
 def table(heading: str, rows: list[list[object]]) -> None:
     if rows:
@@ -169,7 +174,6 @@ def print_coverage(suites: list[Coverage]) -> None:
 
 
 def print_tables(results: Results) -> None:
-    print(", ".join(f"{key} {value}" for key, value in results.host.items()))
     table(
         "Case | Median / p99, ms | Baseline | Its median / p99 | Ratio | Target",
         list(map(latency_row, results.latency)),

@@ -25,7 +25,7 @@ Prefix = Sequence[str]  # of a command, which makes it run in a sandbox
 
 
 def gather_inputs(scratch: Path) -> Path:
-    folder = scratch / "work"
+    folder = scratch / "work-inputs"
     folder.mkdir()
     subprocess.run(["git", "archive", "-o", folder / "source.tar", "HEAD"], cwd=ROOT, check=True)
     shutil.copy(ROOT / "bench/work.sh", folder)
