@@ -34,7 +34,10 @@ def on_kvm(bench: Bench, script: str, *words: str) -> tuple[Any, str]:
         command = f'python3 {script} "$CLOCHE_TEST_BUILD" "$CLOCHE_TEST_HOME" {" ".join(words)}'
         where = ", in the emulated host"
         argv = ["scripts/emulated-host", *folders, "sh", "-c", command]
-    return json.loads(subprocess.check_output(argv, cwd=ROOT).splitlines()[-1]), where
+    done = subprocess.run(argv, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(f"{script} failed:\n{done.stdout}")
+    return json.loads(done.stdout.splitlines()[-1]), where
 
 
 def microvm_kvm(bench: Bench) -> None:

@@ -8,6 +8,7 @@ Neither is jailed. The clock runs from the exec to the agent's answer to its fir
 import fcntl
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -23,8 +24,9 @@ from pathlib import Path
 from baselines import find
 from timing import summarise
 
-# As in src/wire/protocol.h.
-PROTOCOL_VERSION, MSG_BOOT, MSG_WAKE, MSG_READY = 5, 16, 17, 24
+PROTOCOL = Path(__file__).parents[1] / "src/wire/protocol.h"  # describes the messages
+(PROTOCOL_VERSION,) = map(int, re.findall(r"#define PROTOCOL_VERSION (\d+)", PROTOCOL.read_text()))
+MSG_BOOT, MSG_WAKE, MSG_READY = 16, 17, 24
 PATIENCE_SECONDS = 90
 
 Restore = Callable[[socket.socket], AbstractContextManager[int]]
@@ -39,8 +41,9 @@ def send(channel: socket.socket, kind: int, body: bytes) -> None:
 
 
 def await_ready(channel: socket.socket) -> None:
+    ready = struct.pack("<4I", 4, MSG_READY, 0, PROTOCOL_VERSION)
     channel.settimeout(PATIENCE_SECONDS)
-    if channel.recv(12) != struct.pack("<3I", 0, MSG_READY, 0):
+    if channel.recv(len(ready)) != ready:
         raise RuntimeError("the guest did not answer")
 
 
@@ -119,7 +122,7 @@ class Qemu:
         (channel, far_channel), (control, far_control) = socket.socketpair(), socket.socketpair()
         with running(self.argv("on", boot), {0: far_channel.fileno(), 3: far_control.fileno()}):
             limits = struct.pack("<3Q3I", 1 << 30, 1 << 30, 1 << 17, 1, 512, 0)
-            no_template = bytes(4) + 4 * text("") + bytes(4)
+            no_template = 2 * (bytes(4) + 2 * text("")) + bytes(4)
             send(channel, MSG_BOOT, struct.pack("<I", PROTOCOL_VERSION) + no_template + limits)
             await_ready(channel)
             await_ready(channel)
