@@ -6,7 +6,7 @@
 /* How soon the sandbox will be wanted. */
 enum keeper_need {
     NEED_NOW,
-    NEED_NEXT,  /* it is for a pool's next run */
+    NEED_NEXT,  /* it is for one of a pool's next runs */
     NEED_SPARE, /* it is for a pool, and should wait in little memory */
 };
 

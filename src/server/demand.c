@@ -25,8 +25,10 @@ int demand_parse(const char *text, struct demand *ret_demand, struct error *err)
         return err_set(err, -EINVAL, "write the smaller number of '%s' first", text);
     if (ceiling > POOL_MAX_SIZE)
         return err_set(err, -ERANGE, "a pool holds at most %d sandboxes", POOL_MAX_SIZE);
-    *ret_demand = (struct demand){
-        .floor = (unsigned)floor, .ceiling = (unsigned)ceiling, .size = (unsigned)floor};
+    *ret_demand = (struct demand){.floor = (unsigned)floor,
+                                  .ceiling = (unsigned)ceiling,
+                                  .size = (unsigned)floor,
+                                  .rehearsed = 1};
     return 0;
 }
 
@@ -38,6 +40,15 @@ void demand_note_request(struct demand *demand, unsigned ready)
     }
     demand->size = MIN(demand->size + 1, demand->ceiling);
     demand->fewest_ready = 0;
+}
+
+void demand_note_run(struct demand *demand, bool found_rehearsed, unsigned most, uint64_t now_ms)
+{
+    if (now_ms - demand->last_run_ms >= DEMAND_PERIOD_MS)
+        demand->rehearsed = 1;
+    else if (!found_rehearsed)
+        demand->rehearsed = MIN(demand->rehearsed + 1, most);
+    demand->last_run_ms = now_ms;
 }
 
 uint64_t demand_review(struct demand *demand, bool has_room, uint64_t now_ms)

@@ -67,13 +67,13 @@ static unsigned count_keepers(const struct pools *pools, const struct pool *pool
 /* Only a run gains by the memory that a sandbox can take ahead. */
 static enum keeper_need choose_need(const struct pools *pools, const struct pool *pool)
 {
+    unsigned rehearsed = 0;
+
     if (!pool)
         return NEED_NOW;
-    EACH_KEEPER (kept, pools) {
-        if (kept->pool == pool && !kept->is_spare)
-            return NEED_SPARE;
-    }
-    return pool->for_sessions ? NEED_SPARE : NEED_NEXT;
+    EACH_KEEPER (kept, pools)
+        rehearsed += kept->pool == pool && !kept->is_spare;
+    return pool->for_sessions || rehearsed >= pool->demand.rehearsed ? NEED_SPARE : NEED_NEXT;
 }
 
 /* Returns the keeper's slot. */
@@ -169,6 +169,11 @@ static bool goes_before(const struct kept *kept, const struct kept *other)
     return kept->state != other->state ? kept->state > other->state : !kept->is_spare;
 }
 
+static unsigned refills_at_once(void)
+{
+    return (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
 int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_ready,
                struct error *err)
 {
@@ -194,6 +199,9 @@ int pools_take(struct pools *pools, const struct sandbox_spec *spec, bool *ret_r
         best = &pools->keepers[r];
 
     *ret_ready = best->state == KEEPER_READY;
+    if (pool && !spec->is_session)
+        demand_note_run(&pool->demand, *ret_ready && !best->is_spare, refills_at_once(),
+                        clock_ms());
     best->state = KEEPER_TAKEN;
     best->pool = NULL;
     /* Set once and not pushed back, or a steady stream of tasks would put it off for ever. */
@@ -208,27 +216,34 @@ static bool host_has_room(const struct pools *pools)
     return memory_available() / 2 >= pools->min_free_bytes;
 }
 
+static void dismiss_surplus(struct pools *pools, const struct pool *pool, bool only_spares)
+{
+    unsigned ready = count_keepers(pools, pool, KEEPER_READY);
+
+    EACH_KEEPER (kept, pools) {
+        if (kept->pool == pool && kept->state == KEEPER_READY && ready > pool->demand.size &&
+            (kept->is_spare || !only_spares)) {
+            dismiss(kept);
+            ready--;
+        }
+    }
+}
+
 /* Returns the time by which to come back. */
 static uint64_t follow_demand(struct pools *pools, struct pool *pool)
 {
     struct demand *demand = &pool->demand;
     bool has_room = demand->size == demand->floor || host_has_room(pools);
     uint64_t next_ms = demand_review(demand, has_room, clock_ms());
-    unsigned ready = count_keepers(pools, pool, KEEPER_READY);
 
-    EACH_KEEPER (kept, pools) {
-        if (kept->pool == pool && kept->state == KEEPER_READY && ready > demand->size &&
-            (kept->is_spare || demand->size == 0)) {
-            dismiss(kept);
-            ready--;
-        }
-    }
+    dismiss_surplus(pools, pool, true);
+    dismiss_surplus(pools, pool, false);
     return next_ms;
 }
 
 uint64_t pools_refill(struct pools *pools)
 {
-    unsigned at_once = (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
+    unsigned at_once = refills_at_once();
     uint64_t next = NO_DEADLINE;
 
     for (struct pool *pool = pools->pools; pool < pools->pools + pools->pool_count; pool++) {

@@ -42,7 +42,7 @@ struct kept {
     pid_t pid;
     int control_fd;    /* while it is in a pool */
     struct pool *pool; /* likewise */
-    bool is_spare;     /* a pool has at most one that is not, which goes first */
+    bool is_spare;     /* it has not rehearsed a run, so the others go first */
 };
 
 struct pools {

@@ -90,6 +90,26 @@ TEST(a_short_host_gets_back_all_but_the_floor)
     assert_int_equal(demand.size, 1);
 }
 
+TEST(more_rehearse_while_runs_outpace_the_refills)
+{
+    struct demand demand = parsed("8");
+    uint64_t now_ms = DEMAND_PERIOD_MS;
+
+    demand_note_run(&demand, true, 3, now_ms++);
+    demand_note_run(&demand, true, 3, now_ms++);
+    assert_int_equal(demand.rehearsed, 1);
+    demand_note_run(&demand, false, 3, now_ms++);
+    assert_int_equal(demand.rehearsed, 2);
+    for (int run = 0; run < 5; run++)
+        demand_note_run(&demand, false, 3, now_ms++);
+    assert_int_equal(demand.rehearsed, 3);
+
+    demand_note_run(&demand, true, 3, now_ms += DEMAND_PERIOD_MS / 2);
+    assert_int_equal(demand.rehearsed, 3);
+    demand_note_run(&demand, true, 3, now_ms + DEMAND_PERIOD_MS);
+    assert_int_equal(demand.rehearsed, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -98,6 +118,7 @@ int main(void)
         cmocka_unit_test(it_learns_a_burst_up_to_the_ceiling),
         cmocka_unit_test(it_keeps_what_is_used_and_halves_the_rest),
         cmocka_unit_test(a_short_host_gets_back_all_but_the_floor),
+        cmocka_unit_test(more_rehearse_while_runs_outpace_the_refills),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
