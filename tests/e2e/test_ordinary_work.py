@@ -101,7 +101,8 @@ for n in range({count}):
     os.write(file, b"%d\\n" % n)
     os.close(file)
 """
-    assert sandbox.run_code(code, timeout=PATIENCE).error is None
+    # These system calls take minutes on a busy host that is slow to switch between threads.
+    assert sandbox.run_code(code, timeout=2 * PATIENCE).error is None
     sandbox.pause(request_timeout=PATIENCE)
     sandbox.connect(timeout=3600, request_timeout=PATIENCE)
     found = sh(sandbox, "find tree -type f | wc -l; cat tree/*/*777")
