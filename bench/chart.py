@@ -15,10 +15,10 @@ OURS, THEIRS, INK = "#1f6feb", "#8c959f", "#1f2328"
 def medians(rows: list[Latency], workload: str) -> dict[str, float]:
     found = {}
     for row in rows:
-        if row.case.startswith(("container", "gvisor")) and row.case.endswith(f", {workload}"):
+        # Other groups time the same cases again, beside other baselines.
+        if row.case.endswith(f", {workload}") and row.baseline_name in SHOWN[workload]:
             found[f"Cloche, {row.case.removesuffix(f', {workload}')}"] = row.cloche.median_ms
-            if row.baseline_name in SHOWN[workload]:
-                found[row.baseline_name] = row.baseline.median_ms
+            found[row.baseline_name] = row.baseline.median_ms
     return found
 
 
