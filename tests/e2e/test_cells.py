@@ -177,6 +177,32 @@ with ThreadPoolExecutor(3) as pool: list(pool.map(work, 'abc'))
     wait_until(lambda: sandbox.files.exists("ended"), "the process in the background")
 
 
+@pytest.mark.parametrize("language", ["python", "python3"])
+def test_exit_has_time_to_finish_its_work(sandbox, language):
+    code = """
+import atexit, subprocess, time
+file = open('open', 'w'); file.write('kept')
+@atexit.register
+def save():
+    time.sleep(3)
+    subprocess.run(['seq', '400000'])  # more than a pipe holds
+    file.write(', and more')
+exit()"""
+    left = sandbox.run_code(code, language, timeout=0)
+    assert left.error is None
+    assert f"exited with status 0; {LOSS}" in told(left)
+    assert sandbox.files.read("open") == "kept, and more"
+    assert sandbox.run_code("file", language, timeout=0).error.name == "NameError"
+
+
+def test_exit_that_never_ends_is_cut_short(sandbox):
+    sandbox.run_code("file = open('open', 'w'); file.write('kept')", timeout=0)
+    code = "import atexit, time; atexit.register(time.sleep, 600); exit()"
+    left = sandbox.run_code(code, timeout=0)
+    assert f"had not exited 30 s after a cell asked it to, and was killed; {LOSS}" in told(left)
+    assert sandbox.run_code("open('open').read()", timeout=0).text == "kept"
+
+
 def test_restart_is_told_with_its_cause(sandbox):
     run = sandbox.run_code
     for code, cause in [
@@ -189,14 +215,6 @@ def test_restart_is_told_with_its_cause(sandbox):
         after = run("n", timeout=0)
         assert (told(after), after.execution_count, after.error.name) == ("", 1, "NameError")
         assert cause in after.error.traceback
-
-    for language in "python", "python3":
-        left = run(
-            f"file = open('{language}', 'w'); file.write('kept'); exit()", language, timeout=0
-        )
-        assert (left.error, f"status 0; {LOSS}" in told(left)) == (None, True)
-        assert run("file", language, timeout=0).error.name == "NameError"
-    assert sandbox.files.read("python") == "kept"
 
     pid = run("import os; os.getpid()").text
     sandbox.commands.run(f"kill {pid}; while [ -e /proc/{pid} ]; do sleep 0.01; done", user="root")

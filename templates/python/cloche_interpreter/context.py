@@ -102,7 +102,7 @@ class Context:
             kernel.tend()
             if not kernel.cause:
                 return True
-            kernel.await_exit()
+            kernel.await_status()
         self.bury(kernel, None)
         return False
 

@@ -226,7 +226,7 @@ class JupyterKernel(Kernel):
             return
         self.shared = cell.shared
         if self.run_code(cell):
-            self.await_exit()
+            self.await_exit(cell, self.keep)
         else:
             self.set_variables(cell, {k: cell.shared.get(k, os.getenv(k)) for k in cell.own})
 

@@ -17,7 +17,7 @@ from .memory import kills
 # An abandoned cell that goes on is interrupted once more, and then its kernel is killed: soon if
 # another cell waits for it, and otherwise only after a long call into C has had time to return.
 REPEAT_INTERRUPT_SECONDS, KILL_SECONDS = 2, 30
-EXIT_SECONDS = 2  # for a kernel that has said that it will exit
+EXIT_SECONDS = 30  # for a kernel that has said that it will exit, and may have files to write
 PIPE_BYTES = 1 << 20
 BACKLOG_CHARACTERS = 64 * 1024
 
@@ -133,9 +133,19 @@ class Kernel(ABC):
             self.status = int(os.read(self.fate, 32) or -signal.SIGKILL)
             raise Ended
 
-    def await_exit(self) -> None:
-        if not readable([self.fate], EXIT_SECONDS):
-            self.kill("a cell asked the context's process to exit")
+    def await_exit(self, cell: Cell, take: Callable[[str, str], None]) -> None:
+        """For a kernel that has said that it will exit. Passes on what it writes meanwhile."""
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self.fate not in (ready := self.wait(cell, self.pipes, 1)):
+            self.read_pipes(ready, take)
+            if time.monotonic() > deadline:
+                late = f"had not exited {EXIT_SECONDS} s after a cell asked it to"
+                self.kill(f"the context's process {late}, and was killed")
+        self.read_pipes(readable(self.pipes, 0), take)
+        self.await_status()
+
+    def await_status(self) -> None:
+        """For a kernel that has ended or been killed."""
         with suppress(Ended):
             self.check_alive(readable([self.fate], None))
 

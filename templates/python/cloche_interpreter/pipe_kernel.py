@@ -99,8 +99,7 @@ class PipeKernel(Kernel):
             if not self.last_line:
                 self.check_alive(ready)
         if self.last_line == EXITING:
-            self.await_exit()
-            self.read_pipes(readable(self.pipes, 0), cell.print)
+            self.await_exit(cell, cell.print)
 
 
 class PythonKernel(PipeKernel):

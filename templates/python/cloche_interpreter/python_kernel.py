@@ -153,14 +153,19 @@ def allow_asyncio_run(loop: asyncio.AbstractEventLoop) -> None:
     asyncio.run = run
 
 
+def flush_files() -> None:
+    for item in gc.get_objects():
+        if isinstance(item, io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+            with suppress(Exception):
+                item.flush()
+
+
 def exit_as_python_does() -> NoReturn:
     """But without taking the preloaded libraries apart, whose objects are frozen."""
     with suppress(BaseException):
-        for item in gc.get_objects():
-            if isinstance(item, io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
-                with suppress(Exception):
-                    item.flush()
+        flush_files()  # since a handler may never return
         atexit._run_exitfuncs()
+        flush_files()
     os._exit(0)
 
 
