@@ -42,17 +42,29 @@ install_packages() {
     done
     [ ${#missing[@]} -gt 0 ] || return 0
     step "Installing ${missing[*]}"
-    apt-get update -qq || true # one dead source must not stop us; the install says what it lacks
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+    mkdir -p "$cache"
+    (
+        flock 9 # steps that run side by side take turns
+        apt-get update -qq || true # one dead source must not stop us; the install says what it lacks
+        DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" 9>&-
+    ) 9>"$cache/apt.lock"
 }
 
+# For the steps that unpack Debian's packages into a folder of their own.
+install_mmdebstrap() {
+    install_packages mmdebstrap debian-archive-keyring ca-certificates mount
+}
+
+compiler_packages=(gcc libc6-dev meson ninja-build pkgconf cpio)
+library_packages=(libjansson-dev libseccomp-dev nettle-dev libgmp-dev libssl-dev libhttp-parser-dev
+    libsqlite3-dev zlib1g-dev libidn2-dev libunistring-dev libarchive-dev libcurl4-openssl-dev
+    libexpat1-dev libxxhash-dev)
+# What Cloche runs, apart from the microvm tier.
+program_packages=(e2fsprogs git python3-pip skopeo zstd)
+
 install_build_packages() {
-    install_packages gcc libc6-dev meson ninja-build pkgconf libjansson-dev libseccomp-dev \
-        nettle-dev libgmp-dev libssl-dev libhttp-parser-dev libsqlite3-dev zlib1g-dev \
-        libidn2-dev libunistring-dev \
-        libarchive-dev libcurl4-openssl-dev libexpat1-dev libxxhash-dev e2fsprogs skopeo git zstd \
-        mmdebstrap debian-archive-keyring ca-certificates python3-pip cpio
-    [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
+    install_mmdebstrap
+    install_packages "${compiler_packages[@]}" "${library_packages[@]}" "${program_packages[@]}"
 }
 
 # install_python FOLDER REQUIREMENTS
@@ -96,25 +108,34 @@ install_console_packages() {
     cp console/package-lock.json console/node_modules/.installed
 }
 
-# build FOLDER [MESON_OPTION...]
+# compile FOLDER [MESON_OPTION...]
+compile() {
+    step "Building $1/cloche"
+    [ -f "$1/build.ninja" ] || meson setup "$@" >/dev/null
+    ninja -C "$1" --quiet
+}
+
+# build FOLDER [MESON_OPTION...]: with all that Cloche looks for beside itself.
 build() {
-    local folder=$1
-    shift
-    step "Building $folder/cloche"
-    [ -f "$folder/build.ninja" ] || meson setup "$folder" "$@" >/dev/null
-    ninja -C "$folder" --quiet
-    [ -n "${CLOCHE_RUNSC:-}" ] || scripts/install-gvisor "$folder"
-    [ -n "${CLOCHE_KERNEL:-}" ] || scripts/install-kernel "$folder"
-    scripts/install-console "$folder"
+    compile "$@"
+    [ -n "${CLOCHE_RUNSC:-}" ] || scripts/install-gvisor "$1"
+    [ -n "${CLOCHE_KERNEL:-}" ] || scripts/install-kernel "$1"
+    scripts/install-console "$1"
 }
 
 build_for_package() {
     build build/package --prefix=/usr -Dstrip=true
 }
 
-# All that the README's example needs.
+# What the microvm tier runs on the host. QEMU stands in for KVM where there is none.
+install_microvm_packages() {
+    [ "$(uname -m)" != x86_64 ] || install_packages erofs-utils qemu-system-x86
+}
+
+# Every tier, with Cloche's own gVisor.
 set_up() {
     install_build_packages
+    install_microvm_packages
     build build
     step "Preparing the templates"
     build/cloche template build

@@ -1,6 +1,7 @@
 #include "api/confinement.h"
 
 #include "base/io.h"
+#include "base/memory_use.h"
 #include "jail/privilege.h"
 #include "jail/seccomp.h"
 #include "state/db.h"
@@ -10,8 +11,6 @@
 #include <sys/stat.h>
 
 static const char *const database_files[] = {DB_FILE, DB_FILE "-wal", DB_FILE "-shm"};
-/* For admission, and for the check of a sandbox's CPUs. */
-static const char *const host_facts[] = {"/proc/meminfo", "/sys/devices/system/cpu/online"};
 
 int confinement_take_links(int server_fd, int *ret_store_fd, struct error *err)
 {
@@ -57,9 +56,15 @@ static int remove_stray_log(const struct home *home, struct error *err)
     return 0;
 }
 
+static void add_if_present(struct privilege_path *paths, size_t *count, const char *path)
+{
+    if (access(path, R_OK) == 0)
+        paths[(*count)++] = (struct privilege_path){PRIVILEGE_READ, .path = path};
+}
+
 int confinement_enter(struct home *home, struct error *err)
 {
-    struct privilege_path paths[ARRAY_LEN(database_files) + ARRAY_LEN(host_facts)];
+    struct privilege_path paths[ARRAY_LEN(database_files) + ARRAY_LEN(memory_available_files) + 1];
     char names[ARRAY_LEN(database_files)][PATH_MAX];
     size_t count = 0;
 
@@ -76,10 +81,10 @@ int confinement_enter(struct home *home, struct error *err)
     }
     if (fsync(home->fd) < 0)
         return err_sys(err, "write %s to disk", home->path);
-    for (size_t i = 0; i < ARRAY_LEN(host_facts); i++) {
-        if (access(host_facts[i], R_OK) == 0)
-            paths[count++] = (struct privilege_path){PRIVILEGE_READ, .path = host_facts[i]};
-    }
+    /* For admission, and for the check of a sandbox's CPUs. */
+    for (size_t i = 0; i < ARRAY_LEN(memory_available_files); i++)
+        add_if_present(paths, &count, memory_available_files[i]);
+    add_if_present(paths, &count, "/sys/devices/system/cpu/online");
 
     close_fd(&home->fd);
     const struct privilege_spec spec = {

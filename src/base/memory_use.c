@@ -2,6 +2,14 @@
 
 #include "base/io.h"
 
+#define MEMINFO "/proc/meminfo"
+#define V1_LIMIT "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+#define V1_STAT "/sys/fs/cgroup/memory/memory.stat"
+#define V2_LIMIT "/sys/fs/cgroup/memory.max"
+#define V2_STAT "/sys/fs/cgroup/memory.stat"
+
+const char *const memory_available_files[] = {MEMINFO, V1_LIMIT, V1_STAT, V2_LIMIT, V2_STAT};
+
 struct memory_use memory_use_read(int cgroup_fd)
 {
     char stat[4096];
@@ -24,7 +32,25 @@ struct memory_use memory_use_read(int cgroup_fd)
     };
 }
 
+/* A container sees its own cgroup at the top. A host has no limit there. */
+static uint64_t left_in_container(const char *limit_path, const char *stat_path,
+                                  const char *private_key, const char *shared_key)
+{
+    uint64_t limit = read_counter_at(AT_FDCWD, limit_path, "");
+    char stat[4096];
+
+    if (limit == 0 || limit > INT64_MAX / 2) /* how versions 2 and 1 say that there is none */
+        return UINT64_MAX;
+    read_text_at(AT_FDCWD, stat_path, stat, sizeof(stat));
+    uint64_t held = find_counter(stat, private_key) + find_counter(stat, shared_key);
+    return held < limit ? limit - held : 1;
+}
+
 uint64_t memory_available(void)
 {
-    return KIB * read_counter_at(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
+    uint64_t v1 = left_in_container(V1_LIMIT, V1_STAT, "total_rss ", "total_shmem ");
+    uint64_t v2 = left_in_container(V2_LIMIT, V2_STAT, "anon ", "shmem ");
+    uint64_t host = KIB * read_counter_at(AT_FDCWD, MEMINFO, "MemAvailable:");
+
+    return MIN(host, MIN(v1, v2));
 }

@@ -12,5 +12,8 @@ struct memory_use {
 
 struct memory_use memory_use_read(int cgroup_fd);
 
-/* Returns 0, and sets errno, if the host does not say. */
+/* On the host, or beneath the limit of a container that Cloche is in if that leaves less. Returns
+ * 0, and sets errno, if the host does not say. */
 uint64_t memory_available(void);
+/* What that reads, where they exist. */
+extern const char *const memory_available_files[5];

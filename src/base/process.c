@@ -1,12 +1,14 @@
 #include "base/process.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 int process_start(const char *const *argv, const int stdio[3], unsigned flags, pid_t *ret_pid,
@@ -92,6 +94,17 @@ void process_reset_signals(void)
         signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+int process_capabilities(uint64_t *ret_mask)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return -1;
+    *ret_mask = (uint64_t)sets[1].effective << 32 | sets[0].effective;
+    return 0;
 }
 
 int process_bound_privileges(uint64_t kept)

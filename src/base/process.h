@@ -34,6 +34,9 @@ uint64_t process_raise_file_limit(void);
 /* Gives every signal its default action and unblocks it, as a program expects after exec. */
 void process_reset_signals(void);
 
+/* The caller's effective capabilities, as a mask. Returns -1 and sets errno on failure. */
+int process_capabilities(uint64_t *ret_mask);
+
 /* Keeps any program that the caller executes from having a capability outside the mask `kept`,
  * even as root or through a set-user-id file. Returns -1 and sets errno on failure. */
 int process_bound_privileges(uint64_t kept);

@@ -4,11 +4,15 @@
 #include "cli/commands.h"
 #include "cli/remote_doctor.h"
 #include "client/remote_server.h"
+#include "jail/outer_container.h"
 #include "jail/privilege.h"
 #include "run/choice.h"
 #include "run/self_test.h"
 #include "template/store.h"
 #include "tiers/kvm_host.h"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 static const struct usage usage = {
     "Usage: cloche doctor [options]\n\n"
@@ -19,6 +23,10 @@ static const struct usage usage = {
 };
 
 #define TEMPLATE "base"
+#define KVM_FOR_HOST                                                                                \
+    "Only microVMs need it. To have them, enable virtualization in the host's firmware, or nested " \
+    "virtualization if it is a virtual machine."
+#define KVM_FOR_CONTAINER "Only microVMs need it. If the host has it, add --device /dev/kvm."
 
 static void add_text(json_t *object, const char *key, const char *text)
 {
@@ -62,7 +70,26 @@ static json_t *examine_kvm(const struct home *home)
     json_t *entry = json_pack("{s:s}", "state", kvm_host_state(r));
     add_text(entry, "warning", r < 0 ? "" : kvm_host_warning());
     add_text(entry, "problem", r < 0 ? err.text : "");
+    if (r == -ENODEV)
+        add_text(entry, "advice", outer_container_is_present() ? KVM_FOR_CONTAINER : KVM_FOR_HOST);
     return entry;
+}
+
+/* Returns NULL outside a container. */
+static json_t *examine_container(const struct home *home)
+{
+    struct error lacks[OUTER_CONTAINER_MAX_LACKS];
+    struct statfs system;
+
+    if (!outer_container_is_present())
+        return NULL;
+    json_t *list = json_array();
+    for (size_t i = 0, count = outer_container_settle(lacks); i < count; i++)
+        json_array_append_new(list, json_text(lacks[i].text));
+    if (fstatfs(home->fd, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC)
+        json_array_append_new(list, json_text("a volume for the state folder, which would be lost "
+                                              "with the container; add --volume"));
+    return json_pack("{s:o}", "lacks", list);
 }
 
 static void print_row(const char *label, const json_t *text)
@@ -76,6 +103,18 @@ static void print_row(const char *label, const json_t *text)
     printf("%-14s %s\n", label, inert.failed ? "" : (const char *)inert.data);
 }
 
+static void print_container(const json_t *container)
+{
+    const json_t *lacks = json_object_get(container, "lacks");
+
+    if (!container)
+        return;
+    printf("%-14s Cloche is inside one%s\n", "Container",
+           json_array_size(lacks) ? "" : ", which has all that it needs");
+    for (size_t i = 0; i < json_array_size(lacks); i++)
+        print_row("  it lacks", json_array_get(lacks, i));
+}
+
 static void print_findings(const json_t *findings)
 {
     const json_t *names = json_object_get(findings, "templates");
@@ -87,6 +126,7 @@ static void print_findings(const json_t *findings)
     for (size_t i = 0; i < json_array_size(names); i++)
         printf(" %s", json_string_value(json_array_get(names, i)));
     puts(json_array_size(names) ? "" : " none; run 'cloche template build'");
+    print_container(json_object_get(findings, "container"));
     printf("%-14s version %lld\n", "cgroups",
            json_integer_value(json_object_get(findings, "cgroup")));
     if (landlock > 0)
@@ -97,6 +137,7 @@ static void print_findings(const json_t *findings)
     print_row("KVM", json_object_get(json_object_get(findings, "kvm"), "state"));
     print_row("  warning", json_object_get(json_object_get(findings, "kvm"), "warning"));
     print_row("  problem", json_object_get(json_object_get(findings, "kvm"), "problem"));
+    print_row("  advice", json_object_get(json_object_get(findings, "kvm"), "advice"));
     print_row("Default tier", json_object_get(findings, "auto"));
     print_row("  notice", json_object_get(findings, "notice"));
 
@@ -161,6 +202,7 @@ int command_doctor(struct args *args, struct error *err)
                   examine_kvm(&home), "tiers", entries, "templates", names, "cgroup",
                   cgroup_version(), "landlock", privilege_landlock_version());
     add_text(findings, "notice", usual.notice.text);
+    json_object_set_new(findings, "container", examine_container(&home));
     if (json_set_bytes(findings, "home", home.path, strlen(home.path)) < 0)
         return err_set(err, -ENOMEM, "out of memory");
     if (json)

@@ -96,7 +96,8 @@ static int make_snapshots(const struct home *home, const char *name, struct erro
         int r = available ? sandbox_open(&sandbox, home, &spec, err) : -ENOENT;
         if (r < 0 && available && !(*tier)->needs_self_test)
             return err_wrap(err, r, "warm up the template '%s'", name);
-        if (r < 0)
+        /* Many hosts have no microVMs, and need none. */
+        if (r < 0 && (available || !(*tier)->needs_self_test))
             say("no %s snapshot of '%s' for now: %s", (*tier)->engine, name, err->text);
     }
     say("the template '%s' is ready", name);

@@ -1,11 +1,13 @@
 #include "jail/cgroup_host.h"
 
 #include "base/io.h"
+#include "jail/outer_container.h"
 
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
 #define OWN_LEAF "cloche.host"
+#define MOVE_ATTEMPTS 100 /* a process may fork while the others are being moved */
 #define USER_FIX                                                                                \
     "; for an ordinary user, run: sudo mkdir -p /etc/systemd/system/user@.service.d && printf " \
     "'[Service]\\nDelegate=cpu memory pids\\n' | sudo tee "                                     \
@@ -132,10 +134,49 @@ static bool is_undelegated_unit(int dir_fd, const char *path)
            fgetxattr(dir_fd, "user.delegate", NULL, 0) < 0;
 }
 
+static bool lists_process(int dir_fd, const char *file, const char *pid)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, file, O_RDONLY | O_CLOEXEC);
+    AUTO_BUFFER struct buffer list = {0};
+
+    return fd >= 0 && read_all(fd, &list, MIB) >= 0 &&
+           has_word(buffer_text(&list) ?: "", "\n", pid);
+}
+
+/* The cgroup of a container's first process was made for that container alone. Its runtime puts a
+ * process that it starts later beside the first one, wherever that has gone. */
+static bool is_containers_own(int dir_fd)
+{
+    return outer_container_is_present() && (lists_process(dir_fd, "cgroup.procs", "1") ||
+                                            lists_process(dir_fd, OWN_LEAF "/cgroup.procs", "1"));
+}
+
+static int move_into_leaf(int dir_fd, struct error *err)
+{
+    char members[4096], only_us[32];
+
+    read_text_at(dir_fd, "cgroup.procs", members, sizeof(members));
+    snprintf(only_us, sizeof(only_us), "%d\n", getpid());
+    if (*members && !str_equal(members, only_us) && !is_containers_own(dir_fd))
+        return err_set(err, -EBUSY,
+                       "this cgroup holds other processes, so it cannot have limited children; "
+                       "move them to a child cgroup named " OWN_LEAF
+                       ", or start cloche in a cgroup of its own");
+    if (mkdirat(dir_fd, OWN_LEAF, 0755) < 0 && errno != EEXIST)
+        return err_sys(err, "create the cgroup " OWN_LEAF);
+    for (int attempt = 0; *members && attempt < MOVE_ATTEMPTS; attempt++) {
+        /* Whole lines alone, since a long list is cut. */
+        for (char *rest = members, *pid; (pid = strsep(&rest, "\n")) && rest;) {
+            if (write_text_at(dir_fd, OWN_LEAF "/cgroup.procs", "%s", pid) < 0 && errno != ESRCH)
+                return err_sys(err, "move into the cgroup " OWN_LEAF);
+        }
+        read_text_at(dir_fd, "cgroup.procs", members, sizeof(members));
+    }
+    return 0;
+}
+
 static int enable_controllers(int dir_fd, const char *path, struct error *err)
 {
-    char members[32], only_us[32];
-
     /* Enabling them would work, until systemd's next reload took every sandbox's limits away. */
     if (is_undelegated_unit(dir_fd, path))
         return err_set(err, -EBUSY,
@@ -151,18 +192,9 @@ static int enable_controllers(int dir_fd, const char *path, struct error *err)
                        missing, strstr(path, "/user@") ? USER_FIX : "");
 
     /* The root of the hierarchy, which has no type, is exempt from the rule. */
-    if (faccessat(dir_fd, "cgroup.type", F_OK, 0) == 0) {
-        read_text_at(dir_fd, "cgroup.procs", members, sizeof(members));
-        snprintf(only_us, sizeof(only_us), "%d\n", getpid());
-        if (*members && !str_equal(members, only_us))
-            return err_set(err, -EBUSY,
-                           "this cgroup holds other processes, so it cannot have limited children; "
-                           "move them to a child cgroup named " OWN_LEAF
-                           ", or start cloche in a cgroup of its own");
-        if ((mkdirat(dir_fd, OWN_LEAF, 0755) < 0 && errno != EEXIST) ||
-            write_text_at(dir_fd, OWN_LEAF "/cgroup.procs", "0") < 0)
-            return err_sys(err, "move into the cgroup " OWN_LEAF);
-    }
+    int r = faccessat(dir_fd, "cgroup.type", F_OK, 0) == 0 ? move_into_leaf(dir_fd, err) : 0;
+    if (r < 0)
+        return r;
     if (write_text_at(dir_fd, "cgroup.subtree_control", "+memory +cpu +pids") < 0)
         return err_sys(err, "enable the cgroup controllers");
     return 0;

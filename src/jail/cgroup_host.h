@@ -20,8 +20,9 @@ struct cgroup_host {
 };
 
 /* Version 2 lets a cgroup have processes or limited children, never both. A caller that is alone
- * in its cgroup therefore steps down into a leaf. One that has company, lacks a controller, or is
- * in a unit that systemd has not delegated gets -EBUSY: it needs another cgroup.
+ * in its cgroup therefore steps down into a leaf, and one in a container's own cgroup takes the
+ * container's other processes along. Any other that has company, lacks a controller, or is in a
+ * unit that systemd has not delegated gets -EBUSY: it needs another cgroup.
  *
  * `host` needs cgroup_host_close() whatever this returns.
  */

@@ -11,6 +11,7 @@
 
 /* Plus an enum privilege_user: the host's own confined programs. */
 #define SERVICE_FIRST_ID 0x71000000U
+#define SERVICE_LAST_ID (SERVICE_FIRST_ID + 15U)
 /* An ordinary user has no ids but the jails', so there they are some just below a guest's "nobody".
  * A guest that takes the same id still has no way to name such a process or its files. */
 #define SERVICE_FIRST_ROOTLESS_ID (JAIL_FIRST_ID + 65520U)

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/process.h"
+#include "jail/outer_container.h"
 #include "jail/rootless.h"
 #include "jail/userns.h"
 
@@ -328,5 +329,8 @@ int jail_prepare(struct error *err)
 {
     if (syscall(SYS_mount_setattr, -1, "", 0, NULL, 0) < 0 && errno == ENOSYS)
         return err_set(err, -ENOSYS, "this kernel is too old; sandboxes need Linux 6.1 or later");
+    int r = outer_container_require(err);
+    if (r < 0)
+        return r;
     return rootless_enter(err);
 }

@@ -75,6 +75,6 @@ bool jail_wait(const struct jail *jail, int timeout_ms);
 /* Kills the jail and waits until the last of its processes has gone. */
 void jail_destroy(struct jail *jail);
 
-/* Checks what can be checked without starting one. For an ordinary user, also enters the namespace
- * of jail/rootless.h, so the first caller must have one thread. */
+/* Checks what can be checked without starting one. It may also enter the namespaces of
+ * jail/rootless.h or jail/outer_container.h, so the first caller must have one thread. */
 int jail_prepare(struct error *err);

@@ -26,6 +26,7 @@ host_sources += files(
   'jail.c',
   'loop.c',
   'mounts.c',
+  'outer_container.c',
   'privilege.c',
   'rootless.c',
   'userns.c',

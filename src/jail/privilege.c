@@ -95,15 +95,12 @@ static void add_system_paths(struct drop *drop)
 static int take_stock(struct drop *drop, struct error *err)
 {
     const struct privilege_spec *spec = drop->spec;
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
 
     assert(spec->seccomp && spec->path_count <= PRIVILEGE_MAX_PATHS);
     assert(spec->user == PRIVILEGE_CALLER ? !spec->reads_system || spec->makes_do
                                           : !spec->capabilities);
-    if (syscall(SYS_capget, &header, sets) < 0)
+    if (process_capabilities(&drop->held) < 0)
         return err_sys(err, "read the capabilities");
-    drop->held = (uint64_t)sets[1].effective << 32 | sets[0].effective;
     drop->id = privilege_id(spec->user);
     if (spec->reads_system)
         add_system_paths(drop);

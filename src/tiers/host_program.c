@@ -13,8 +13,7 @@ int host_program_find(const char *name, const char *package, char path[PATH_MAX]
         if (path_format(path, "%s/%s", folders[i], name) == 0 && access(path, X_OK) == 0)
             return 0;
     }
-    return err_set(err, -ENOENT, "%s was not found; install %s, as scripts/quickstart does", name,
-                   package);
+    return err_set(err, -ENOENT, "%s was not found; run: sudo apt install %s", name, package);
 }
 
 void host_program_mount(struct mount_list *list)

@@ -19,9 +19,7 @@ int kvm_host_open(struct error *err)
     if (fd >= 0)
         return fd;
     if (errno == ENOENT || errno == ENODEV || errno == ENXIO)
-        return err_set(err, -ENODEV,
-                       "this host has no KVM; enable virtualization in its firmware, or nested "
-                       "virtualization if it is a virtual machine");
+        return err_set(err, -ENODEV, "this host has no KVM");
     if (errno == EACCES || errno == EPERM)
         return err_set(err, -EACCES,
                        "no permission to open " DEVICE "; join its group, or in a container pass "
