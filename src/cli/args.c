@@ -1,15 +1,23 @@
 #include "cli/args.h"
 
-static void print_help(const struct usage *usage)
+#include "cli/help.h"
+
+/* `word` may be "--name" or "--name=VALUE". Returns the index in the table, or -ENOENT. */
+static int find_option(const struct usage *usage, const char *word)
 {
-    printf("%s\nOptions:\n", usage->synopsis);
-    for (const struct option_spec *option = usage->options; option->name; option++) {
-        char left[64];
-        snprintf(left, sizeof(left), "%s %s", option->name, option->value ? option->value : "");
-        printf("  %-23s %s\n", left, option->help);
+    size_t len = strcspn(word, "=");
+
+    for (int i = 0; usage->options && usage->options[i].name; i++) {
+        const char *name = usage->options[i].name;
+        if (strlen(name) == len && strncmp(name, word, len) == 0)
+            return i;
     }
-    if (usage->notes)
-        printf("\n%s", usage->notes);
+    return -ENOENT;
+}
+
+static bool is_option(const char *word)
+{
+    return word && word[0] == '-' && word[1] != '\0';
 }
 
 int args_next(struct args *args, const struct usage *usage, const char **ret_value,
@@ -17,29 +25,57 @@ int args_next(struct args *args, const struct usage *usage, const char **ret_val
 {
     const char *word = *args->rest;
 
-    if (!word || word[0] != '-' || word[1] == '\0')
+    if (!is_option(word))
         return ARGS_END;
     args->rest++;
     if (str_equal(word, "--"))
         return ARGS_END;
     if (str_equal(word, "--help") || str_equal(word, "-h")) {
-        print_help(usage);
+        help_print(usage);
         exit(EXIT_SUCCESS);
     }
 
     size_t len = strcspn(word, "=");
-    for (const struct option_spec *option = usage->options; option->name; option++) {
-        if (strlen(option->name) != len || strncmp(option->name, word, len) != 0)
-            continue;
-        if (!option->value && word[len])
-            return err_set(err, -EINVAL, "%s takes no value", option->name);
-        if (option->value && !word[len] && (!*args->rest || str_equal(*args->rest, "--")))
-            return err_set(err, -EINVAL, "%s needs a value: %s %s", word, word, option->value);
-        *ret_value = !option->value ? "" : word[len] ? word + len + 1 : *args->rest++;
-        return (int)(option - usage->options);
+    int index = find_option(usage, word);
+    if (index < 0)
+        return err_set(err, -EINVAL, "there is no option %.*s; see 'cloche %s --help'", (int)len,
+                       word, args->command);
+    const struct option_spec *option = &usage->options[index];
+    if (usage->omitted & OPTION_BIT(index))
+        return err_set(err, -EINVAL, "'cloche %s' does not take %s; see 'cloche %s --help'",
+                       args->command, option->name, args->command);
+    if (!option->value && word[len])
+        return err_set(err, -EINVAL, "%s takes no value", option->name);
+    if (option->value && !word[len] && (!*args->rest || str_equal(*args->rest, "--")))
+        return err_set(err, -EINVAL, "%s needs a value: %s %s", word, word, option->value);
+    *ret_value = !option->value ? "" : word[len] ? word + len + 1 : *args->rest++;
+    return index;
+}
+
+/* The first word that is neither an option nor an option's value, or "". */
+static const char *first_plain_word(char **words, const struct usage *usage)
+{
+    for (; is_option(*words); words++) {
+        if (str_equal(*words, "--"))
+            return words[1] ?: "";
+        int index = find_option(usage, *words);
+        if (index >= 0 && usage->options[index].value && !strchr(*words, '=') && words[1])
+            words++;
     }
-    return err_set(err, -EINVAL, "there is no option %.*s; see 'cloche %s --help'", (int)len, word,
-                   args->command);
+    return *words ?: "";
+}
+
+const struct usage *args_find_subcommand(struct args *args, const struct usage *usage)
+{
+    const char *word = first_plain_word(args->rest, usage);
+
+    for (const struct subcommand *each = usage->subcommands; each && each->name; each++) {
+        if (each->usage && str_equal(strchr(each->name, ' ') + 1, word)) {
+            args->command = each->name;
+            return each->usage;
+        }
+    }
+    return usage;
 }
 
 int args_read(struct args *args, const struct usage *usage, const char **values, size_t least,
@@ -49,7 +85,8 @@ int args_read(struct args *args, const struct usage *usage, const char **values,
     const char *value = NULL;
     size_t count = 0;
 
-    for (size_t i = 0; usage->options[i].name; i++)
+    usage = args_find_subcommand(args, usage);
+    for (size_t i = 0; usage->options && usage->options[i].name; i++)
         values[i] = NULL;
     while (*args->rest) {
         int option = args_next(args, usage, &value, err);

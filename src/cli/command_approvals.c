@@ -35,18 +35,27 @@ static int find_waiting(json_t *list, struct error *err)
     return approvals_list(&home, NULL, list, err);
 }
 
+static const struct option_spec approvals_specs[] = {
+    {"--json", NULL, "Print the list as JSON."},
+    {0},
+};
+
+static const struct usage approvals_usage = {
+    .synopsis = "Usage: cloche approvals [--json]\n",
+    .about = "Lists the actions that are waiting for a person's decision, each with an id for "
+             "'cloche approve' or 'cloche deny'. An action is a tool call that needs approval, an "
+             "HTTP request to a host named by --ask, or a connection held by --ask-unlisted. An "
+             "agent wrote the text of each action, so read it with care.\n",
+    .options = approvals_specs,
+    .example = "  cloche approvals\n",
+};
+
 int command_approvals(struct args *args, struct error *err)
 {
-    const struct usage usage = {
-        "Usage: cloche approvals [--json]\n\n"
-        "Shows the actions that wait for 'cloche approve' or 'cloche deny'. An agent wrote them.\n",
-        (const struct option_spec[]){{"--json", NULL, "Print a list as JSON"}, {0}},
-        NULL,
-    };
     json_auto_t *list = json_array();
     const char *as_json;
 
-    int r = args_read(args, &usage, &as_json, 0, 0, err);
+    int r = args_read(args, &approvals_usage, &as_json, 0, 0, err);
     if (r < 0)
         return r;
     r = find_waiting(list, err);
@@ -79,9 +88,10 @@ static int rule(const struct ruling *ruling, json_t **ret_view, struct error *er
     return approvals_decide(&home, ruling, ret_view, err);
 }
 
-#define DIGEST_OPTION                                               \
-    {                                                               \
-        "--digest", "HEX", "Fail unless the action has this digest" \
+#define DIGEST_OPTION                                                                 \
+    {                                                                                 \
+        "--digest", "HEX",                                                            \
+            "Fail unless the action has this digest, which 'cloche approvals' shows." \
     }
 
 static int decide(struct args *args, const struct usage *usage, bool approves, struct error *err)
@@ -102,29 +112,41 @@ static int decide(struct args *args, const struct usage *usage, bool approves, s
     return 0;
 }
 
+static const struct option_spec approve_specs[] = {
+    DIGEST_OPTION,
+    {"--scope", "WHAT",
+     "Choose how long the approval lasts. The default is 'once'. For a connection held by "
+     "--ask-unlisted, 'sandbox' allows that host and port for the rest of the sandbox's life."},
+    {0},
+};
+
+static const struct usage approve_usage = {
+    .synopsis = "Usage: cloche approve [options] ID\n",
+    .about = "Allows one waiting action, exactly as 'cloche approvals' shows it. ID is the id "
+             "from that list.\n",
+    .options = approve_specs,
+    .example = "  cloche approve --scope sandbox $id\n",
+};
+
 int command_approve(struct args *args, struct error *err)
 {
-    const struct usage usage = {
-        "Usage: cloche approve [options] ID\n\n"
-        "Lets one action happen, exactly as 'cloche approvals' shows it.\n",
-        (const struct option_spec[]){
-            DIGEST_OPTION,
-            {"--scope", "WHAT", "once (default), or for a connection, sandbox: for all its life"},
-            {0}},
-        NULL,
-    };
-
-    return decide(args, &usage, true, err);
+    return decide(args, &approve_usage, true, err);
 }
+
+static const struct option_spec deny_specs[] = {
+    DIGEST_OPTION,
+    {0},
+};
+
+static const struct usage deny_usage = {
+    .synopsis = "Usage: cloche deny [options] ID\n",
+    .about = "Refuses a waiting action, or withdraws an approval that has not been used up. ID is "
+             "the id that 'cloche approvals' shows.\n",
+    .options = deny_specs,
+    .example = "  cloche deny $id\n",
+};
 
 int command_deny(struct args *args, struct error *err)
 {
-    const struct usage usage = {
-        "Usage: cloche deny [options] ID\n\n"
-        "Refuses an action, or takes back an approval that has not been used up.\n",
-        (const struct option_spec[]){DIGEST_OPTION, {0}},
-        NULL,
-    };
-
-    return decide(args, &usage, false, err);
+    return decide(args, &deny_usage, false, err);
 }

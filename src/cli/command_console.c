@@ -1,19 +1,29 @@
 #include "base/text.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/help.h"
+
+static const struct option_spec specs[] = {
+    {"--owner", "NAME",
+     "Show only this owner's sandboxes. By default the console shows every owner's."},
+    {"--sign-out", NULL,
+     "Sign browsers out instead of printing a link. This ends every session, or with --owner "
+     "only that owner's."},
+    {0},
+};
+
+static const struct usage usage = {
+    .synopsis = "Usage: cloche console [options]\n",
+    .about = "Prints a link that signs a browser in to the console, which is the running server's "
+             "web interface. The link works once, and expires after 5 minutes. If $CLOCHE_KEY is "
+             "set, the browser gets only that key's rights.\n",
+    .options = specs,
+    .notes = HELP_OWNER "\n",
+    .example = "  cloche console --owner team-a\n",
+};
 
 int command_console(struct args *args, struct error *err)
 {
-    const struct usage usage = {
-        "Usage: cloche console [options]\n\n"
-        "Prints a link that signs a browser in to the running server's console. It works once,\n"
-        "within 5 minutes. With CLOCHE_KEY, the session has only that key's rights.\n",
-        (const struct option_spec[]){
-            {"--owner", "NAME", "Show only this owner's sandboxes (default: everyone's)"},
-            {"--sign-out", NULL, "Print no link, and end everyone's sessions, or the owner's"},
-            {0}},
-        NULL,
-    };
     AUTO_BUFFER struct buffer link = {0};
     json_auto_t *answer = NULL;
     const char *given[2];

@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "client/copy.h"
 #include "jail/seccomp.h"
 #include "policy/labels.h"
@@ -21,22 +22,31 @@ enum {
     OPT_COUNT,
 };
 
+static const struct option_spec specs[] = {
+    [OPT_USER] = {"--user", "NAME",
+                  "Act as this user of the sandbox, who owns the files that are copied in. "
+                  "Relative paths start in that user's home. The default is 'user'."},
+    [OPT_MAX_SIZE] = {"--max-size", "SIZE",
+                      "Limit the total size of the files that are copied out. "
+                      "The default is " DEFAULT_MAX_SIZE "."},
+    [OPT_LABELS] = {"--labels", "LIST",
+                    "Label the files that are copied in. Write trusted or untrusted, and add "
+                    "',private' for data that must not leak. The default is untrusted."},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche cp [options] PATH ID:PATH\n       cloche cp [options] ID:PATH PATH\n\n"
-    "Copies a file or a folder into or out of a long-lived sandbox: into the second path if that "
-    "is\n"
-    "a folder, and otherwise as it. What goes in keeps its permissions, dates and links. Only\n"
-    "regular files come out, without their permissions.\n",
-    (const struct option_spec[]){
-        [OPT_USER] = {"--user", "NAME",
-                      "Who owns what goes in, and whose home paths start in (default user)"},
-        [OPT_MAX_SIZE] = {"--max-size", "SIZE",
-                          "Of all that comes out (default " DEFAULT_MAX_SIZE ")"},
-        [OPT_LABELS] = {"--labels", "LIST",
-                        "Of what goes in: trusted or untrusted (the default), and perhaps private"},
-        {0},
-    },
-    NULL,
+    .synopsis = "Usage: cloche cp [options] PATH ID:PATH\n"
+                "       cloche cp [options] ID:PATH PATH\n",
+    .about = "Copies a file or folder into or out of a long-lived sandbox. ID:PATH is a path in "
+             "the sandbox with that id. If the destination is an existing folder, the copy goes "
+             "inside it. Otherwise the destination is the copy's name.\n\n"
+             "Files that are copied in keep their permissions, dates and links. Only regular "
+             "files are copied out, and they lose their permissions.\n",
+    .options = specs,
+    .notes = HELP_LONG_LIVED "\n",
+    .example = "  cloche cp data.csv $id:\n"
+               "  cloche cp $id:results .\n",
 };
 
 struct order {

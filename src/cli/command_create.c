@@ -4,6 +4,7 @@
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/given_secrets.h"
+#include "cli/help.h"
 #include "cli/policy_options.h"
 #include "cli/timeline.h"
 #include "client/spec.h"
@@ -31,29 +32,52 @@ enum {
     OPT_JSON,
 };
 
+static const struct option_spec specs[] = {
+    POLICY_OPTION_SPECS,
+    [OPT_TEMPLATE] = {"--template", "NAME",
+                      "Start from this template, or from a snapshot that 'cloche snapshot' "
+                      "saved. The default is base."},
+    [OPT_ISOLATION] = {"--isolation", "TIER",
+                       "Choose the tier: auto, microvm, gvisor or container. The default is the "
+                       "server's tier."},
+    [OPT_TIMEOUT] = {"--timeout", "TIME",
+                     "Destroy the sandbox after this long. The default is 1h."},
+    [OPT_AUTO_PAUSE] = {"--auto-pause", NULL,
+                        "Pause the sandbox at its timeout instead of destroying it, and resume "
+                        "it when it is next used."},
+    [OPT_ENV] = {"--env", "K=V",
+                 "Set an environment variable for the sandbox's commands. Repeatable."},
+    [OPT_METADATA] = {"--metadata", "K=V",
+                      "Attach a key and a value, which 'cloche ls' shows. Repeatable."},
+    [OPT_TASK] = {"--task", "ID",
+                  "Join a task from 'cloche task create', and stay within its grant."},
+    [OPT_MOUNT] = {"--mount", "HOST:GUEST",
+                   "Show the host's folder HOST, read-only, at the path GUEST in the sandbox. "
+                   "Repeatable."},
+    [OPT_MEMORY] = {"--memory", "SIZE",
+                    "Limit memory. The default is 1G, unless the server sets another."},
+    [OPT_CPUS] = {"--cpus", "N",
+                  "Limit CPU time to N CPUs, which may be a fraction. The default is 1, unless "
+                  "the server sets another."},
+    [OPT_PIDS] = {"--pids", "N", "Limit the number of processes and threads. The default is 512."},
+    [OPT_DISK] = {"--disk", "SIZE",
+                  "Limit the total size of written files. The default is 10G, unless the server "
+                  "sets another."},
+    [OPT_JSON] = {"--json", NULL, "Print the server's answer as JSON, instead of the id."},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche create [options] [TEMPLATE or SNAPSHOT]\n\n"
-    "Starts a long-lived sandbox on the running server, and prints its id. If the variable\n"
-    "of a --secret is not set, the sandbox gets the stored secret of that name.\n",
-    (const struct option_spec[]){
-        POLICY_OPTION_SPECS,
-        [OPT_TEMPLATE] = {"--template", "NAME", "A template or a snapshot (default base)"},
-        [OPT_ISOLATION] = {"--isolation", "TIER", "Default: the server's"},
-        [OPT_TIMEOUT] = {"--timeout", "TIME", "Until it is killed (default 1h)"},
-        [OPT_AUTO_PAUSE] = {"--auto-pause", NULL,
-                            "Pause it then instead, and resume it when it is used"},
-        [OPT_ENV] = {"--env", "K=V", "Set a variable for its commands; repeatable"},
-        [OPT_METADATA] = {"--metadata", "K=V", "Tag it; repeatable"},
-        [OPT_TASK] = {"--task", "ID", "Be part of that task, within its grant"},
-        [OPT_MOUNT] = {"--mount", "HOST:GUEST", "Show a folder there, read-only; repeatable"},
-        [OPT_MEMORY] = {"--memory", "SIZE", "Memory (default: the server's, 1G)"},
-        [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default: the server's, 1)"},
-        [OPT_PIDS] = {"--pids", "N", "Processes and threads (default 512)"},
-        [OPT_DISK] = {"--disk", "SIZE", "All files together (default: the server's, 10G)"},
-        [OPT_JSON] = {"--json", NULL, "Print the server's answer"},
-        {0},
-    },
-    "Example:\n  id=$(cloche create python) && cloche exec $id -- python3 -V\n",
+    .synopsis = "Usage: cloche create [options] [TEMPLATE or SNAPSHOT]\n",
+    .about = "Starts a long-lived sandbox on the running server, and prints its id. The sandbox "
+             "keeps its files and processes between commands, until you remove it or its timeout "
+             "ends. Use it with 'cloche exec', 'cloche shell' and 'cloche cp'.\n",
+    .options = specs,
+    .notes = "If the variable of a --secret is not set, Cloche uses the secret that 'cloche "
+             "secret set' stored under that name.\n\n" HELP_TEMPLATE " " HELP_TIER
+             "\n\n" HELP_LABELS "\n\n" HELP_TASK "\n\n" HELP_UNITS "\n",
+    .example = "  id=$(cloche create python)\n"
+               "  cloche exec $id -- python3 -V\n",
 };
 
 struct order {

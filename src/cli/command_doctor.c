@@ -2,6 +2,7 @@
 #include "base/cache.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/remote_doctor.h"
 #include "client/remote_server.h"
 #include "jail/outer_container.h"
@@ -14,12 +15,21 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+static const struct option_spec specs[] = {
+    {"--json", NULL, "Print the findings as one JSON object."},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche doctor [options]\n\n"
-    "Runs a command on each tier. Shows which work, why the others do not, and the fix.\n"
-    "With $CLOCHE_URL, checks that server and $CLOCHE_KEY instead.\n",
-    (const struct option_spec[]){{"--json", NULL, "Print one JSON object"}, {0}},
-    "The exit status is 0 if the default tier works, and 1 if it does not.\n",
+    .synopsis = "Usage: cloche doctor [options]\n",
+    .about = "Checks this host by running a command on each isolation tier. It shows which tiers "
+             "work, why the others do not, and how to fix them. If $CLOCHE_URL is set, it checks "
+             "that server and the key in $CLOCHE_KEY instead.\n",
+    .options = specs,
+    .notes = HELP_TIER
+    "\n\n"
+    "The exit status is 0 if the tier that auto chooses works, and 1 if it does not.\n",
+    .example = "  cloche doctor\n",
 };
 
 #define TEMPLATE "base"

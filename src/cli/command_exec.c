@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/output.h"
 #include "client/exec.h"
 #include "jail/seccomp.h"
@@ -23,21 +24,34 @@ enum {
 };
 
 static const struct option_spec options[] = {
-    [OPT_USER] = {"--user", "NAME", "Default: user, who can sudo"},
-    [OPT_CWD] = {"--cwd", "PATH", "Default: the template's WORKDIR, or that user's home"},
-    [OPT_ENV] = {"--env", "K=V", "Set a variable; repeatable"},
+    [OPT_USER] = {"--user", "NAME",
+                  "Run as this user. The default is the template's user, normally 'user', who "
+                  "can use sudo."},
+    [OPT_CWD] = {"--cwd", "PATH",
+                 "Start in this folder. The default is the template's WORKDIR, or else the "
+                 "user's home."},
+    [OPT_ENV] = {"--env", "K=V", "Set an environment variable. Repeatable."},
     {0},
 };
 
 static const struct usage exec_usage = {
-    "Usage: cloche exec [options] ID [--] COMMAND [ARG...]\n\n"
-    "Runs a command in a long-lived sandbox, and exits with its status. Signals are passed on.\n",
-    options, NULL};
+    .synopsis = "Usage: cloche exec [options] ID [--] COMMAND [ARG...]\n",
+    .about = "Runs a command in a long-lived sandbox, and exits with the command's status. "
+             "Standard input and output pass through. The first Ctrl-C, SIGTERM or SIGHUP is "
+             "passed on to the command, and a second one kills the command.\n",
+    .options = options,
+    .notes = HELP_LONG_LIVED "\n",
+    .example = "  cloche exec --cwd /tmp $id -- ls -l\n",
+};
+
 static const struct usage shell_usage = {
-    "Usage: cloche shell [options] ID\n\n"
-    "Opens bash in a long-lived sandbox. Unlike 'exec', this lets the sandbox drive your "
-    "terminal.\n",
-    options, NULL};
+    .synopsis = "Usage: cloche shell [options] ID\n",
+    .about = "Opens an interactive bash in a long-lived sandbox. Unlike 'cloche exec', this "
+             "command passes the sandbox's control sequences to your terminal unfiltered.\n",
+    .options = options,
+    .notes = HELP_LONG_LIVED "\n",
+    .example = "  cloche shell --user root $id\n",
+};
 
 /* The threads use it until the process ends, so none of it is ever released. */
 static struct {

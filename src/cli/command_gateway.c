@@ -1,18 +1,27 @@
 #include "base/paths.h"
 #include "cli/commands.h"
 
+static const struct option_spec specs[] = {
+    {"--cluster", "FILE",
+     "Read the cluster's URL and the gateway's certificates from this file. This option is "
+     "required."},
+    {"--listen", "ADDR:PORT", "Accept clients at this address. This option is required."},
+    {"--nomad", "URL",
+     "Reach Nomad at this address, which begins with http://, https:// or unix:. The default is "
+     "$NOMAD_ADDR."},
+    {"--service", "NAME",
+     "Find the nodes under this Nomad service name. The default is cloche-node."},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche gateway --cluster FILE --listen ADDR:PORT [options]\n\n"
-    "Serves the API over TLS for all of a cluster's nodes, which it finds through Nomad. It keeps\n"
-    "nothing, and needs no root, so run as many as you like. It sends $NOMAD_TOKEN, if set.\n",
-    (const struct option_spec[]){
-        {"--cluster", "FILE", "Its certificates, and the cluster's URL"},
-        {"--listen", "ADDR:PORT", "Where clients reach it"},
-        {"--nomad", "URL", "http://, https:// or unix:PATH (default $NOMAD_ADDR)"},
-        {"--service", "NAME", "The nodes' service there (default cloche-node)"},
-        {0},
-    },
-    NULL,
+    .synopsis = "Usage: cloche gateway --cluster FILE --listen ADDR:PORT [options]\n",
+    .about = "Serves one API, over TLS, for all the nodes of a cluster. A node is a server that "
+             "was started with 'cloche serve --cluster', and the gateway finds the nodes through "
+             "Nomad. A gateway stores nothing and needs no root, so you can run as many as you "
+             "like. If $NOMAD_TOKEN is set, the gateway sends it to Nomad.\n",
+    .options = specs,
+    .example = "  cloche gateway --cluster cluster.json --listen 0.0.0.0:7443\n",
 };
 
 int command_gateway(struct args *args, struct error *err)

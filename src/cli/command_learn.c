@@ -7,6 +7,7 @@
 #include "cli/api_client.h"
 #include "cli/command_receipts.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "policy/learn.h"
 
 #define SANDBOXES "/cloche/v1/sandboxes/"
@@ -18,16 +19,25 @@ enum {
     OPT_JSON,
 };
 
+static const struct option_spec specs[] = {
+    [OPT_KEY] = RECEIPT_KEY_OPTION,
+    [OPT_JSON] = {"--json", NULL,
+                  "Print one JSON object that holds the policy, the findings for each host, and "
+                  "the notes."},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche policy learn [options] ID or RECEIPT...\n\n"
-    "Prints the narrowest policy file that covers what those sandboxes, tasks or receipts did or\n"
-    "tried. Standard error says what was left out, and what to look at before you use it.\n",
-    (const struct option_spec[]){
-        [OPT_KEY] = RECEIPT_KEY_OPTION,
-        [OPT_JSON] = {"--json", NULL, "Print the policy with its findings and notes"},
-        {0},
-    },
-    "Example:\n  cloche policy learn $id > job.json && cloche run --policy job.json -- ...\n",
+    .synopsis = "Usage: cloche policy learn [options] ID or RECEIPT...\n",
+    .about = "Prints the narrowest network policy that allows what a job did or tried to do. Name "
+             "one or more sandbox ids, task ids or receipt files, and Cloche reads their logs. "
+             "Notes on standard error say what was left out, and what to review before you use "
+             "the policy.\n",
+    .options = specs,
+    .notes = HELP_RECEIPT " " HELP_TASK "\n",
+    .example = "  cloche run --ask-unlisted --receipt first.receipt -- ./job.sh\n"
+               "  cloche policy learn first.receipt > job.json\n"
+               "  cloche run --policy job.json -- ./job.sh\n",
 };
 
 struct source {

@@ -8,6 +8,7 @@
 #include "cli/api_client.h"
 #include "cli/command_receipts.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/timeline.h"
 #include "monitor/log_watch.h"
 #include "monitor/private_monitor.h"
@@ -20,9 +21,9 @@
 #define RECONNECT_S 1
 #define RECONNECTS_MAX 30 /* in a row that fail */
 
-#define JSON_OPTION                                                 \
-    {                                                               \
-        "--json", NULL, "Print each entry whole, as a line of JSON" \
+#define JSON_OPTION                                                      \
+    {                                                                    \
+        "--json", NULL, "Print each entry in full, as one line of JSON." \
     }
 
 struct printer {
@@ -210,6 +211,25 @@ static int conclude(int r)
     return r == -EPIPE && ferror(stdout) ? 0 : r;
 }
 
+static const struct option_spec log_specs[] = {
+    RECEIPT_KEY_OPTION,
+    JSON_OPTION,
+    {"--follow", NULL,
+     "Keep printing new entries until the sandbox ends or the task is removed. This does not "
+     "work with a receipt."},
+    {0},
+};
+
+static const struct usage log_usage = {
+    .synopsis = "Usage: cloche log [options] SANDBOX, TASK or RECEIPT\n",
+    .about = "Prints a log as a timeline of commands, files, connections and decisions. Name a "
+             "sandbox's id, a task's id or a receipt file. A sandbox's log can still be read "
+             "after the sandbox has ended.\n",
+    .options = log_specs,
+    .notes = HELP_RECEIPT " " HELP_TASK "\n",
+    .example = "  cloche log --follow $id\n",
+};
+
 int command_log(struct args *args, struct error *err)
 {
     enum {
@@ -217,20 +237,9 @@ int command_log(struct args *args, struct error *err)
         AS_JSON,
         FOLLOW,
     };
-    const struct usage usage = {
-        "Usage: cloche log [options] SANDBOX, TASK or RECEIPT\n\n"
-        "Prints the timeline of a sandbox, also after it has ended, or of a task or a receipt.\n",
-        (const struct option_spec[]){
-            RECEIPT_KEY_OPTION,
-            JSON_OPTION,
-            {"--follow", NULL, "Go on printing until the sandbox ends, or the task is removed"},
-            {0},
-        },
-        NULL,
-    };
     const char *given[3];
 
-    int r = args_read(args, &usage, given, 1, 1, err);
+    int r = args_read(args, &log_usage, given, 1, 1, err);
     if (r < 0)
         return r;
     const char *name = args->rest[0];
@@ -297,17 +306,24 @@ static int print_remote_events(struct printer *printer, struct error *err)
     return err_set(err, -ECONNRESET, "the server has ended the stream of events; is it stopping?");
 }
 
+static const struct option_spec events_specs[] = {
+    JSON_OPTION,
+    {0},
+};
+
+static const struct usage events_usage = {
+    .synopsis = "Usage: cloche events [options]\n",
+    .about = "Prints each new entry in the log of any sandbox or task, as it happens, until you "
+             "press Ctrl-C. To see earlier entries, use 'cloche log'.\n",
+    .options = events_specs,
+    .example = "  cloche events --json\n",
+};
+
 int command_events(struct args *args, struct error *err)
 {
-    const struct usage usage = {
-        "Usage: cloche events [options]\n\n"
-        "Prints the new entries of every sandbox's and task's log, until it is interrupted.\n",
-        (const struct option_spec[]){JSON_OPTION, {0}},
-        NULL,
-    };
     const char *as_json;
 
-    int r = args_read(args, &usage, &as_json, 0, 0, err);
+    int r = args_read(args, &events_usage, &as_json, 0, 0, err);
     if (r < 0)
         return r;
     struct printer printer = {.as_json = as_json != NULL, .timeline.is_of_many_logs = true};

@@ -146,6 +146,25 @@ static int list_sandboxes(bool has_ended_too, json_t *all, struct error *err)
     return 0;
 }
 
+static const struct option_spec ls_specs[] = {
+    {"--json", NULL, "Print the server's answer as JSON."},
+    {"--snapshots", NULL,
+     "List the snapshots that 'cloche snapshot' or an SDK has saved, instead of sandboxes."},
+    {"--all", NULL, "Also list the sandboxes that ended in the last day, and why each ended."},
+    {0},
+};
+
+static const struct usage ls_usage = {
+    .synopsis = "Usage: cloche ls [options]\n",
+    .about = "Lists the server's long-lived sandboxes and the sandboxes of 'cloche mcp'. Each row "
+             "shows a sandbox's state, its use of CPU, memory and disk, and the command that it "
+             "is running.\n",
+    .options = ls_specs,
+    .notes = "In the CPU column, 100% means one whole CPU. A narrow terminal shows fewer columns. "
+             "Output to a pipe has every column, uncut.\n",
+    .example = "  cloche ls --all\n",
+};
+
 int command_ls(struct args *args, struct error *err)
 {
     enum {
@@ -153,21 +172,10 @@ int command_ls(struct args *args, struct error *err)
         SNAPSHOTS,
         ALL,
     };
-    const struct usage usage = {
-        "Usage: cloche ls [options]\n\n"
-        "Lists the long-lived sandboxes and those of 'cloche mcp', with what they use and run.\n",
-        (const struct option_spec[]){
-            {"--json", NULL, "Print the server's answer"},
-            {"--snapshots", NULL, "List the snapshots instead"},
-            {"--all", NULL, "Also those that ended in the last day, with the cause"},
-            {0},
-        },
-        "100% is one CPU. A narrow terminal gets fewer columns, and a pipe gets all, uncut.\n",
-    };
     json_auto_t *all = json_array();
     const char *given[3];
 
-    int r = args_read(args, &usage, given, 0, 0, err);
+    int r = args_read(args, &ls_usage, given, 0, 0, err);
     if (r < 0)
         return r;
     if (given[SNAPSHOTS] && given[ALL])

@@ -1,6 +1,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/policy_options.h"
 #include "cli/run_options.h"
 #include "policy/decide.h"
@@ -16,23 +17,47 @@ enum {
     OPT_JSON,
 };
 
+static const struct option_spec specs[] = {
+    POLICY_OPTION_SPECS,
+    [OPT_CEILING] = {"--ceiling", "FILE",
+                     "Also apply this server policy, as 'cloche serve --policy' would. Both "
+                     "policies must then allow the request."},
+    [OPT_METHOD] = {"--method", "METHOD", "Test this HTTP method. The default is GET."},
+    [OPT_ADDRESS] = {"--address", "ADDR", "Assume that the URL's host name resolves to ADDR."},
+    [OPT_LABELS] = {"--labels", "LIST",
+                    "Assume that the sandbox holds data with these labels, such as "
+                    "untrusted,private."},
+    [OPT_JSON] = {"--json", NULL, "Print the decision as JSON."},
+    {0},
+};
+
+static const struct usage check_usage = {
+    .synopsis = "Usage: cloche policy check [options] URL\n",
+    .about = "Says whether a sandbox with the given network options could reach a URL or "
+             "HOST:PORT, and why. It starts no sandbox and opens no connection.\n",
+    .options = specs,
+    .notes = "This command takes all the network options of 'cloche run', so that you can paste "
+             "them. The options --secret, --trusted-host, --private-host, --approval-timeout, "
+             "--max-connections and --max-transfer are checked for mistakes, but do not change "
+             "the decision.\n\n" HELP_LABELS "\n\n"
+             "The exit status is 0 if the request is allowed, 1 if it is denied, and 125 after an "
+             "error.\n",
+    .example = "  cloche policy check --allow '*.example.com' https://api.example.com/v1\n",
+};
+
+static const struct subcommand subcommands[] = {
+    {"policy check", "Say whether a policy allows a URL, and why.", &check_usage},
+    {"policy learn", "Write a policy from the logs of earlier runs.", NULL},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche policy check [options] URL\n"
-    "       cloche policy learn [options] ID or RECEIPT...\n\n"
-    "check says whether a sandbox could reach a URL or HOST:PORT, and why. It opens no socket.\n"
-    "For learn, see 'cloche policy learn --help'.\n",
-    (const struct option_spec[]){
-        POLICY_OPTION_SPECS,
-        [OPT_CEILING] = {"--ceiling", "FILE", "The server's policy, which must allow it too"},
-        [OPT_METHOD] = {"--method", "METHOD", "The request's method (default GET)"},
-        [OPT_ADDRESS] = {"--address", "ADDR", "Suppose that the name resolves to this"},
-        [OPT_LABELS] = {"--labels", "LIST",
-                        "Suppose that the sandbox holds these, such as untrusted,private"},
-        [OPT_JSON] = {"--json", NULL, "Print the decision as JSON"},
-        {0},
-    },
-    "The exit status is 0 if it is allowed, 1 if it is denied, and 125 for an error.\n\n"
-    "Example:\n  cloche policy check --allow '*.example.com' https://api.example.com/v1\n",
+    .synopsis = "Usage: cloche policy SUBCOMMAND [options]\n",
+    .about = "Helps you write a network policy, which is the set of rules that say which hosts a "
+             "sandbox may reach.\n",
+    .options = specs,
+    .subcommands = subcommands,
+    .example = "  cloche policy check --policy job.json https://api.example.com/v1\n",
 };
 
 struct question {
@@ -71,11 +96,12 @@ static int apply(struct question *question, int option, const char *value, struc
 
 static int read_words(struct question *question, struct args *args, struct error *err)
 {
+    const struct usage *chosen = args_find_subcommand(args, &usage);
     bool has_verb = false;
 
     while (*args->rest) {
         const char *value = NULL;
-        int option = args_next(args, &usage, &value, err);
+        int option = args_next(args, chosen, &value, err);
         int r =
             option < 0 || option == ARGS_END ? MIN(option, 0) : apply(question, option, value, err);
         if (r < 0)

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/receipt_key.h"
 #include "cli/timeline.h"
 #include "jail/child.h"
@@ -105,20 +106,26 @@ int receipts_verify(const char *path, const char *key_path, const char *log_path
     return receipt_check_log(*ret_predicate, &log, err);
 }
 
+static const struct option_spec specs[] = {
+    RECEIPT_KEY_OPTION,
+    {"--log", "FILE",
+     "Also check that this log file begins with all the entries that the receipt signs."},
+    {"--json", NULL, "Print the signed contents as JSON."},
+    {0},
+};
+
+static const struct usage usage = {
+    .synopsis = "Usage: cloche verify [options] FILE\n",
+    .about = "Checks that the receipt in FILE is complete and was signed with "
+             "the expected key. " HELP_RECEIPT " The check needs no server, network or root.\n",
+    .options = specs,
+    .notes = "The exit status is 0 if the receipt is genuine, 1 if it is not, and 125 after an "
+             "error.\n",
+    .example = "  cloche verify --key cloche.pem job.receipt\n",
+};
+
 int command_verify(struct args *args, struct error *err)
 {
-    const struct usage usage = {
-        "Usage: cloche verify [options] FILE\n\n"
-        "Checks that a receipt is whole and was signed with a key. It needs no server, network or\n"
-        "root.\n",
-        (const struct option_spec[]){
-            RECEIPT_KEY_OPTION,
-            {"--log", "FILE", "Also check that this log begins with all that was signed"},
-            {"--json", NULL, "Print what was signed"},
-            {0},
-        },
-        "The exit status is 0 if it is genuine, 1 if it is not, and 125 for an error.\n",
-    };
     json_auto_t *predicate = NULL;
     const char *given[3];
 

@@ -5,9 +5,11 @@
 #include "audit/signing.h"
 #include "cli/args.h"
 
-#define RECEIPT_KEY_OPTION                                                        \
-    {                                                                             \
-        "--key", "FILE", "The signer's public key (default: this installation's)" \
+#define RECEIPT_KEY_OPTION                                                                    \
+    {                                                                                         \
+        "--key", "FILE",                                                                      \
+            "Verify receipts with the public key in FILE, which 'cloche key public' prints. " \
+            "The default is this installation's key."                                         \
     }
 
 /* `key_path` may be NULL. -EBADMSG if it does not verify. */

@@ -6,6 +6,7 @@
 #include "base/walk.h"
 #include "cli/command_receipts.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/setting.h"
 #include "cli/timeline.h"
 #include "run/rerun.h"
@@ -22,27 +23,42 @@ enum {
     OPT_COUNT,
 };
 
+static const struct option_spec specs[] = {
+    [OPT_KEY] = RECEIPT_KEY_OPTION,
+    [OPT_INPUTS] = {"--inputs", "DIR",
+                    "Take the input files from DIR, under the names that they had in the "
+                    "sandbox. By default Cloche uses their original paths."},
+    [OPT_ENV] = {"--env", "K=V",
+                 "Give the value of an environment variable that the run had, since the receipt "
+                 "does not hold the value. Repeatable."},
+    [OPT_OUT] = {"--out", "DIR",
+                 "Save the files that the repeated run creates in DIR. By default they are "
+                 "discarded."},
+    [OPT_ISOLATION] = {"--isolation", "TIER",
+                       "Choose the tier. The default is the tier in the receipt, or auto if you "
+                       "give --key."},
+    [OPT_ONLINE] = {"--online", NULL,
+                    "Give the run its original network and secrets. Its requests are really sent "
+                    "again."},
+    [OPT_OFFLINE] = {"--offline", NULL,
+                     "Give the run no network. If the original run had a network, you must give "
+                     "either --online or --offline."},
+    [OPT_JSON] = {"--json", NULL, "Print the differences as JSON."},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche replay [options] FILE\n\n"
-    "Verifies a receipt, does each 'cloche run' in it again, and says what differs. "
-    "If an input or\n"
-    "a variable has changed, it says so and runs nothing.\n",
-    (const struct option_spec[]){
-        [OPT_KEY] = RECEIPT_KEY_OPTION,
-        [OPT_INPUTS] = {"--inputs", "DIR",
-                        "The inputs are here now, under their names in the sandbox"},
-        [OPT_ENV] = {"--env", "K=V",
-                     "A variable that the run had, whose value the receipt lacks; repeatable"},
-        [OPT_OUT] = {"--out", "DIR", "Keep the new artifacts"},
-        [OPT_ISOLATION] = {"--isolation", "TIER", "Default: the receipt's, or auto with --key"},
-        [OPT_ONLINE] = {"--online", NULL,
-                        "With its network and secrets: its requests are sent again"},
-        [OPT_OFFLINE] = {"--offline", NULL,
-                         "With no network. A run that had one needs one of these two"},
-        [OPT_JSON] = {"--json", NULL, "Print the differences as JSON"},
-        {0},
-    },
-    "The exit status is 0 if nothing differs, 1 if something does, and 125 for an error.\n",
+    .synopsis = "Usage: cloche replay [options] FILE\n",
+    .about = "Verifies the receipt in FILE, repeats each 'cloche run' that it records, and "
+             "reports what differs. " HELP_RECEIPT
+             " If an input or an environment variable has changed since a run, Cloche reports the "
+             "change and does not repeat that run.\n",
+    .options = specs,
+    .notes = HELP_TIER
+    "\n\n"
+    "The exit status is 0 if nothing differs, 1 if something differs, and 125 after an "
+    "error.\n",
+    .example = "  cloche replay --offline job.receipt\n",
 };
 
 static void add_fact(json_t *facts, const char *about, const char *name, json_t *value)

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/timeline.h"
 
 #include <signal.h>
@@ -17,20 +18,59 @@ enum {
     OPT_COUNT,
 };
 
+static const struct option_spec specs[] = {
+    [OPT_OWNER] = {"--owner", "NAME",
+                   "Act on this owner's secrets. The default owner is named 'default'."},
+    [OPT_JSON] = {"--json", NULL, "Print the server's answer as JSON."},
+    {0},
+};
+
+static const struct usage set_usage = {
+    .synopsis = "Usage: cloche secret set [options] NAME\n",
+    .about = "Stores a secret, such as an API key, on the running server. The value is read from "
+             "standard input, and a terminal does not echo it. No command shows the value again. "
+             "If NAME exists already, running sandboxes use the new value at once.\n",
+    .options = specs,
+    .notes = HELP_OWNER "\n",
+    .example = "  cloche secret set API_KEY < key.txt\n"
+               "  cloche create --allow api.example.com --secret API_KEY@api.example.com\n",
+};
+
+static const struct usage ls_usage = {
+    .synopsis = "Usage: cloche secret ls [options]\n",
+    .about = "Lists the secrets that the running server stores, with each secret's version and "
+             "the time of its last change. Values are never shown.\n",
+    .options = specs,
+    .notes = HELP_OWNER "\n",
+    .example = "  cloche secret ls --owner team-a\n",
+};
+
+static const struct usage rm_usage = {
+    .synopsis = "Usage: cloche secret rm [options] NAME\n",
+    .about = "Deletes a secret that the running server stores. Running sandboxes lose the use of "
+             "it at once.\n",
+    .options = specs,
+    .omitted = OPTION_BIT(OPT_JSON),
+    .notes = HELP_OWNER "\n",
+    .example = "  cloche secret rm API_KEY\n",
+};
+
+static const struct subcommand subcommands[] = {
+    {"secret set", "Store a secret, or replace its value.", &set_usage},
+    {"secret ls", "List the stored secrets, without their values.", &ls_usage},
+    {"secret rm", "Delete a secret, and revoke it in running sandboxes.", &rm_usage},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche secret set [options] NAME\n"
-    "       cloche secret ls [options]\n"
-    "       cloche secret rm [options] NAME\n\n"
-    "Manages the running server's stored secrets. 'set' reads the value from standard input.\n"
-    "A value is never shown again. Running sandboxes get a new one at once, and lose one that\n"
-    "is removed.\n",
-    (const struct option_spec[]){
-        [OPT_OWNER] = {"--owner", "NAME", "Whose secrets (default: default)"},
-        [OPT_JSON] = {"--json", NULL, "Print the server's answer"},
-        {0},
-    },
-    "Example:\n  cloche secret set OPENAI_API_KEY < key.txt\n"
-    "  cloche create --allow api.openai.com --secret OPENAI_API_KEY@api.openai.com\n",
+    .synopsis = "Usage: cloche secret SUBCOMMAND [options]\n",
+    .about = "Manages the secrets, such as API keys, that the running server stores. A sandbox "
+             "never sees a secret's value. It gets a placeholder, and Cloche puts the real value "
+             "into requests to the host that you name.\n",
+    .options = specs,
+    .subcommands = subcommands,
+    .example = "  cloche secret set API_KEY < key.txt\n"
+               "  cloche create --allow api.example.com --secret API_KEY@api.example.com\n",
 };
 
 static struct termios usual_modes;

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/policy_options.h"
 #include "cli/serve_secrets.h"
 #include "cluster/store_spawn.h"
@@ -51,66 +52,105 @@ enum {
     OPT_MAX_DISK,
 };
 
+static const struct option_spec specs[] = {
+    [OPT_ISOLATION] = {"--isolation", "TIER",
+                       "Choose the tier for the pools and the API: auto, microvm, gvisor or "
+                       "container. The default is auto."},
+    [OPT_POOL] = {"--pool", "TEMPLATE=N",
+                  "Keep N sandboxes of this template ready. Write MIN..MAX in place of N for a "
+                  "pool that follows demand. The default is " DEFAULT_POOL
+                  " for each template that was built or imported on the command line. Repeatable."},
+    [OPT_CEILING] = {"--policy", "FILE",
+                     "Let no sandbox reach more than this JSON network policy allows. Secrets in "
+                     "the file act like --secret."},
+    [OPT_LISTEN] = {"--listen", "ADDR:PORT",
+                    "Also serve the API over TCP, which the SDKs need. Port 0 picks a free port."},
+    [OPT_DOMAIN] = {"--domain", "NAME",
+                    "Set the name by which clients reach the server. A sandbox's ports are at "
+                    "PORT-ID.NAME. The default is localhost."},
+    [OPT_CERTIFICATE] = {"--certificate", "FILE",
+                         "Serve HTTPS with this certificate chain, which must cover *.NAME, "
+                         "where NAME is the --domain."},
+    [OPT_KEY] = {"--key", "FILE", "Read the private key of --certificate from FILE."},
+    [OPT_AUTHORITY] = {"--authority", "FILE",
+                       "Name the root certificate of --certificate, if it comes from a private "
+                       "authority. 'cloche env' makes clients trust it."},
+    [OPT_LOCAL_AUTHORITY] = {"--local-authority", NULL,
+                             "Serve HTTPS with a certificate authority that the server creates. "
+                             "The default --domain is then " HTTPS_LOCAL_DOMAIN "."},
+    [OPT_PORTS] = {"--ports", "WHAT",
+                   "Choose whether sandboxes' ports are 'public' or 'private' by default. A "
+                   "request to a private port needs the sandbox's traffic token, which the API "
+                   "returns. The default is public, or private in a cluster."},
+    [OPT_DEFAULT_ALLOW] = {"--allow", "HOST[:PORT]",
+                           "Allow this host for long-lived sandboxes that bring no network rules "
+                           "of their own. Repeatable."},
+    [OPT_DEFAULT_ASK] = {"--ask-unlisted", NULL,
+                         "When a sandbox of an SDK makes a connection that no rule allows, hold "
+                         "it until a person approves or denies it."},
+    [OPT_DEFAULT_SECRET] = {"--secret", "VAR@HOST",
+                            "Give every long-lived sandbox outside a task a placeholder for your "
+                            "variable VAR. Cloche puts the real value into requests to HOST. "
+                            "Repeatable."},
+    [OPT_SECRET_OWNER] = {"--secret-owner", "NAME",
+                          "Give the server's secrets only to this owner's sandboxes. By default "
+                          "every owner gets them. Repeatable."},
+    [OPT_MAX_SANDBOXES] = {"--max-sandboxes", "N",
+                           "Limit how many long-lived sandboxes run at once. The default is 500."},
+    [OPT_MIN_FREE] = {"--min-free-memory", "SIZE",
+                      "Refuse to start a long-lived sandbox when the host has less free memory "
+                      "than this. The default is 512M."},
+    [OPT_HIBERNATE] = {"--hibernate-after", "TIME",
+                       "Save a long-lived sandbox to disk when it has been idle this long, and "
+                       "wake it at its next request. By default idle sandboxes keep running."},
+    [OPT_REGISTRY] = {"--registry", "HOST[:PORT]",
+                      "Let clients with an API key build templates from this registry's images. "
+                      "Repeatable."},
+    [OPT_ON_STOP] = {"--on-stop", "WHAT",
+                     "Choose what happens to long-lived sandboxes when the server stops. With "
+                     "'keep' they keep running, and with 'pause' they are paused until the "
+                     "server starts again. The default is keep, or pause in a cluster."},
+    [OPT_LOG_AGE] = {"--log-age", "TIME",
+                     "Keep the log of an ended sandbox this long. The default is 30d."},
+    [OPT_LOG_TOTAL] = {"--log-total", "SIZE",
+                       "Limit the total size of ended sandboxes' logs. The default is 2G."},
+    [OPT_NO_LOGS] = {"--no-logs", NULL, "Keep no logs of sandboxes that are outside a task."},
+    [OPT_CLUSTER] = {"--cluster", "FILE",
+                     "Run as a node of the cluster that FILE describes. The --listen port then "
+                     "accepts only that cluster's gateways."},
+    [OPT_OTLP] = {"--otlp", "URL", "Send every log entry to this OpenTelemetry collector."},
+    [OPT_WEBHOOK] = {"--approval-webhook", "URL",
+                     "Send a POST request to URL whenever an action waits for a person's "
+                     "approval."},
+    [OPT_MEMORY] = {"--memory", "SIZE",
+                    "Give this much memory to sandboxes that ask for no amount. The default is "
+                    "1G."},
+    [OPT_CPUS] = {"--cpus", "N",
+                  "Give N CPUs to sandboxes that ask for no number. The default is 1."},
+    [OPT_DISK] = {"--disk", "SIZE",
+                  "Give a disk of this size to sandboxes that ask for no size. The default is "
+                  "10G."},
+    [OPT_MAX_MEMORY] = {"--max-memory", "SIZE",
+                        "Refuse a sandbox that asks for more memory than this. By default there "
+                        "is no maximum."},
+    [OPT_MAX_CPUS] = {"--max-cpus", "N",
+                      "Refuse a sandbox that asks for more than N CPUs. By default there is no "
+                      "maximum."},
+    [OPT_MAX_DISK] = {"--max-disk", "SIZE",
+                      "Refuse a sandbox that asks for a larger disk than this. By default there "
+                      "is no maximum."},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche serve [options]\n\n"
-    "Keeps warm sandboxes ready, and serves long-lived ones to cloche and the E2B SDKs. "
-    "Runs in the\n"
-    "foreground, on Unix sockets that only its owner can use.\n",
-    (const struct option_spec[]){
-        [OPT_ISOLATION] = {"--isolation", "TIER",
-                           "For pools and the API: auto (default), microvm, gvisor or container"},
-        [OPT_POOL] = {"--pool", "TEMPLATE=N",
-                      "Keep N ready, or MIN..MAX by demand; repeatable (default " DEFAULT_POOL
-                      " of each)"},
-        [OPT_CEILING] = {"--policy", "FILE",
-                         "A ceiling on every network policy; its secrets are defaults"},
-        [OPT_LISTEN] = {"--listen", "ADDR:PORT",
-                        "Also serve the API over TCP; port 0 picks a free one"},
-        [OPT_DOMAIN] = {"--domain", "NAME",
-                        "The server's name, and that of PORT-ID.NAME (default localhost)"},
-        [OPT_CERTIFICATE] = {"--certificate", "FILE", "Serve HTTPS with this chain, for *.NAME"},
-        [OPT_KEY] = {"--key", "FILE", "That certificate's key"},
-        [OPT_AUTHORITY] = {"--authority", "FILE", "Its root, if private, for 'cloche env'"},
-        [OPT_LOCAL_AUTHORITY] = {"--local-authority", NULL,
-                                 "Serve HTTPS with no files; NAME defaults to " HTTPS_LOCAL_DOMAIN},
-        [OPT_PORTS] = {"--ports", "WHAT",
-                       "public (default), or private: sandboxes' ports need their traffic token"},
-        [OPT_DEFAULT_ALLOW] = {"--allow", "HOST[:PORT]",
-                               "For long-lived sandboxes that ask for no network; repeatable"},
-        [OPT_DEFAULT_ASK] = {"--ask-unlisted", NULL,
-                             "The SDKs' connections that no rule allows wait for a person"},
-        [OPT_DEFAULT_SECRET] = {"--secret", "VAR@HOST",
-                                "For every long-lived sandbox outside a task; repeatable"},
-        [OPT_SECRET_OWNER] = {"--secret-owner", "NAME",
-                              "Give those only to this owner's sandboxes; repeatable"},
-        [OPT_MAX_SANDBOXES] = {"--max-sandboxes", "N",
-                               "Long-lived ones running at once (default 500)"},
-        [OPT_MIN_FREE] = {"--min-free-memory", "SIZE",
-                          "Start no long-lived one with less free (default 512M)"},
-        [OPT_HIBERNATE] = {"--hibernate-after", "TIME",
-                           "Save a long-lived one that is idle so long, until its next request"},
-        [OPT_REGISTRY] = {"--registry", "HOST[:PORT]",
-                          "Keys may build from its images, as from docker.io's; repeatable"},
-        [OPT_ON_STOP] =
-            {"--on-stop", "WHAT",
-             "keep (default) long-lived sandboxes running, or pause them until the next start"},
-        [OPT_LOG_AGE] = {"--log-age", "TIME", "Keep an ended sandbox's log so long (default 30d)"},
-        [OPT_LOG_TOTAL] = {"--log-total", "SIZE", "Keep so much of such logs in all (default 2G)"},
-        [OPT_NO_LOGS] = {"--no-logs", NULL, "Keep no log of a sandbox that has no task"},
-        [OPT_CLUSTER] = {"--cluster", "FILE",
-                         "Be a node of that cluster, and listen only to its gateways"},
-        [OPT_OTLP] = {"--otlp", "URL", "Send every event to this OpenTelemetry collector"},
-        [OPT_WEBHOOK] = {"--approval-webhook", "URL",
-                         "Post each approval that waits to this address"},
-        [OPT_MEMORY] = {"--memory", "SIZE", "For sandboxes that ask for none (default 1G)"},
-        [OPT_CPUS] = {"--cpus", "N", "The same (default 1)"},
-        [OPT_DISK] = {"--disk", "SIZE", "The same (default 10G)"},
-        [OPT_MAX_MEMORY] = {"--max-memory", "SIZE", "Refuse a sandbox that asks for more"},
-        [OPT_MAX_CPUS] = {"--max-cpus", "N", "The same"},
-        [OPT_MAX_DISK] = {"--max-disk", "SIZE", "The same"},
-        {0},
-    },
-    "Example:\n  cloche serve --listen 127.0.0.1:7070 --pool python=4 --pool base=2..32\n",
+    .synopsis = "Usage: cloche serve [options]\n",
+    .about = "Runs the server in the foreground. The server keeps pools of started sandboxes, so "
+             "that 'cloche run' need not wait for one. It also serves the API for long-lived "
+             "sandboxes, which 'cloche create' and the E2B SDKs use. Without --listen, it listens "
+             "only on Unix sockets that no other user can open.\n",
+    .options = specs,
+    .notes = HELP_TEMPLATE " " HELP_TIER "\n\n" HELP_OWNER " " HELP_TASK "\n\n" HELP_UNITS "\n",
+    .example = "  cloche serve --listen 127.0.0.1:7070 --pool python=4 --pool base=2..32\n",
 };
 
 struct serve_options {

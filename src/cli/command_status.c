@@ -6,11 +6,18 @@
 #define POOLS "/cloche/v1/pools"
 #define SANDBOXES "/cloche/v1/sandboxes"
 
+static const struct option_spec specs[] = {
+    {"--json", NULL, "Print the status as one JSON object."},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche status [options]\n\n"
-    "Shows the server's pools, and how many sandboxes it has handed out. Fails if none runs.\n",
-    (const struct option_spec[]){{"--json", NULL, "Print one JSON object"}, {0}},
-    NULL,
+    .synopsis = "Usage: cloche status [options]\n",
+    .about = "Shows the server's pools, and how many sandboxes are in use. A pool is a set of "
+             "sandboxes that the server has started ahead of time from one template. The command "
+             "fails if no server is running.\n",
+    .options = specs,
+    .example = "  cloche status\n",
 };
 
 static void print_status(const json_t *status)

@@ -5,6 +5,7 @@
 #include "audit/task.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/output.h"
 #include "cli/policy_options.h"
 #include "cli/timeline.h"
@@ -20,24 +21,81 @@ enum {
     OPT_JSON,
 };
 
+static const struct option_spec specs[] = {
+    POLICY_OPTION_SPECS,
+    [OPT_PROMPT] = {"--prompt", "TEXT",
+                    "Record what the user asked for, in the user's own words. This option is "
+                    "required."},
+    [OPT_PARENT] = {"--parent", "ID",
+                    "Create a sub-task of this task. A sub-task's grant can be narrower than its "
+                    "parent's, but not wider."},
+    [OPT_OWNER] = {"--owner", "NAME",
+                   "Let this owner's API keys use the task. The default owner is named 'default'."},
+    [OPT_JSON] = {"--json", NULL, "Print the result as JSON."},
+    {0},
+};
+
+static const struct usage create_usage = {
+    .synopsis = "Usage: cloche task create --prompt TEXT [options]\n",
+    .about = "Creates a task and prints its id. " HELP_TASK
+             " Create the task before the agent reads anything, because neither can change "
+             "later.\n\n"
+             "The network options form the grant. To grant tools or set budgets, put them in a "
+             "--policy file. A sandbox joins the task with --task, or from an SDK with the "
+             "metadata key cloche_task.\n",
+    .options = specs,
+    .notes = HELP_LABELS "\n\n" HELP_OWNER "\n",
+    .example = "  task=$(cloche task create --prompt 'Chart the sales' --allow api.example.com)\n"
+               "  cloche run --task $task --in sales.csv --code chart.py\n",
+};
+
+static const struct usage ls_usage = {
+    .synopsis = "Usage: cloche task ls [--json]\n",
+    .about = "Lists the tasks, oldest first. Each row shows a task's id, when it was created, "
+             "whether it has taken in untrusted or private data, and the start of its prompt.\n",
+    .options = specs,
+    .omitted = ~OPTION_BIT(OPT_JSON),
+    .notes = HELP_TASK "\n",
+    .example = "  cloche task ls\n",
+};
+
+static const struct usage task_receipt_usage = {
+    .synopsis = "Usage: cloche task receipt ID\n",
+    .about = "Prints a receipt for a task, which is a signed copy of the task's log so far. "
+             "'cloche verify' checks it. This command does the same as 'cloche receipt'.\n",
+    .options = specs,
+    .omitted = EVERY_OPTION,
+    .notes = HELP_TASK "\n",
+    .example = "  cloche task receipt $task > task.receipt\n",
+};
+
+static const struct usage rm_usage = {
+    .synopsis = "Usage: cloche task rm ID...\n",
+    .about = "Removes tasks and deletes their logs. A removed task's sandboxes can start no more "
+             "commands and open no more connections.\n",
+    .options = specs,
+    .omitted = EVERY_OPTION,
+    .notes = HELP_TASK "\n",
+    .example = "  cloche task rm $task\n",
+};
+
+static const struct subcommand subcommands[] = {
+    {"task create", "Create a task and print its id.", &create_usage},
+    {"task ls", "List the tasks.", &ls_usage},
+    {"task receipt", "Print a signed copy of a task's log.", &task_receipt_usage},
+    {"task rm", "Remove tasks and their logs.", &rm_usage},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche task create --prompt TEXT [options]\n"
-    "       cloche task ls [--json]\n"
-    "       cloche task receipt ID > FILE\n"
-    "       cloche task rm ID...\n\n"
-    "A task is the user's prompt and a grant, frozen before the agent reads anything. 'create'\n"
-    "prints its id, for --task or a sandbox's metadata. A grant's tools and budgets go in its\n"
-    "--policy file. 'rm' deletes the log, and the task's sandboxes then get no more commands or\n"
-    "connections.\n",
-    (const struct option_spec[]){
-        POLICY_OPTION_SPECS,
-        [OPT_PROMPT] = {"--prompt", "TEXT", "What the user asked for, in the user's own words"},
-        [OPT_PARENT] = {"--parent", "ID", "Make a sub-task, whose grant narrows that one's"},
-        [OPT_OWNER] = {"--owner", "NAME", "Whose API keys can use it (default: default)"},
-        [OPT_JSON] = {"--json", NULL, "Print JSON"},
-        {0},
-    },
-    "Example:\n  task=$(cloche task create --prompt 'Chart the sales' --allow api.example.com)\n",
+    .synopsis = "Usage: cloche task SUBCOMMAND [options]\n",
+    .about = "Manages tasks. " HELP_TASK
+             " Both are fixed before the agent reads anything, so text that the agent reads later "
+             "cannot widen its permissions.\n",
+    .options = specs,
+    .subcommands = subcommands,
+    .example = "  task=$(cloche task create --prompt 'Chart the sales' --allow api.example.com)\n"
+               "  cloche run --task $task --in sales.csv --code chart.py\n",
 };
 
 static int take_setting(void *grant, const char *key, const json_t *value, struct error *err)
@@ -138,15 +196,24 @@ static int remove_all(const struct home *home, char **ids, struct error *err)
     return r;
 }
 
-static int create(const struct home *home, struct args *args, struct error *err)
+/* Opens `own` and points `ret_home` at it, unless the server is remote. */
+static int open_home(struct home *own, const struct home **ret_home, struct error *err)
 {
+    *ret_home = remote_is_on() ? NULL : own;
+    return *ret_home ? home_open(own, err) : 0;
+}
+
+static int create(struct args *args, struct error *err)
+{
+    AUTO_HOME struct home own = {.fd = -1};
+    const struct home *home;
     AUTO(policy_options_done) struct policy_options network = {0};
     const char *given[OPT_JSON + 1] = {0}, *value = NULL;
     AUTO_POLICY struct policy policy = {0};
     json_auto_t *grant = json_object();
     json_auto_t *view = NULL;
 
-    for (int option; (option = args_next(args, &usage, &value, err)) != ARGS_END;
+    for (int option; (option = args_next(args, &create_usage, &value, err)) != ARGS_END;
          given[option] = value) {
         if (option < 0)
             return option;
@@ -157,7 +224,7 @@ static int create(const struct home *home, struct args *args, struct error *err)
         return err_set(err, -EINVAL, "give the user's --prompt");
     if (given[OPT_OWNER] && given[OPT_PARENT])
         return err_set(err, -EINVAL, "a sub-task has its parent's owner; leave out --owner");
-    if (given[OPT_OWNER] && !home)
+    if (given[OPT_OWNER] && remote_is_on())
         return err_set(err, -EINVAL,
                        "a key's tasks are its own owner's; leave out --owner, or put that owner's "
                        "key in " KEY_VARIABLE);
@@ -165,6 +232,9 @@ static int create(const struct home *home, struct args *args, struct error *err)
     if (r < 0)
         return r;
     r = policy_options_finish(&network, take_setting, grant, &policy, err);
+    if (r < 0)
+        return r;
+    r = open_home(&own, &home, err);
     if (r < 0)
         return r;
     json_object_update(grant, policy.json);
@@ -230,22 +300,24 @@ static int print_receipt(const struct home *home, const char *id, struct error *
     return r < 0 ? err_wrap(err, r, "write the receipt") : 0;
 }
 
+static const struct usage receipt_usage = {
+    .synopsis = "Usage: cloche receipt ID\n",
+    .about = "Prints a receipt, which is a signed copy of a log as it stands. ID names a task, or "
+             "a sandbox that is running or has ended. If the sandbox belongs to a task, the "
+             "receipt covers the whole task. 'cloche verify' checks a receipt.\n",
+    .notes = HELP_TASK "\n",
+    .example = "  cloche receipt $id > job.receipt\n",
+};
+
 int command_receipt(struct args *args, struct error *err)
 {
-    const struct usage its = {
-        "Usage: cloche receipt ID > FILE\n\n"
-        "Signs the log so far of a sandbox, running or ended, or of a task. For a sandbox in a\n"
-        "task, that is the whole task's. 'cloche verify' checks the receipt.\n",
-        (const struct option_spec[]){{0}},
-        "Example:\n  cloche receipt \"$sandbox\" > job.receipt\n",
-    };
     AUTO_HOME struct home own = {.fd = -1};
-    const struct home *home = remote_is_on() ? NULL : &own;
+    const struct home *home;
 
-    int r = args_read(args, &its, NULL, 1, 1, err);
+    int r = args_read(args, &receipt_usage, NULL, 1, 1, err);
     if (r < 0)
         return r;
-    r = home ? home_open(&own, err) : 0;
+    r = open_home(&own, &home, err);
     if (r < 0)
         return r;
     return print_receipt(home, args->rest[0], err);
@@ -254,29 +326,25 @@ int command_receipt(struct args *args, struct error *err)
 int command_task(struct args *args, struct error *err)
 {
     AUTO_HOME struct home own = {.fd = -1};
-    const struct home *home = remote_is_on() ? NULL : &own;
-    const char *value = NULL;
+    const char *given[OPT_JSON + 1];
+    const struct home *home;
 
-    int option = args_next(args, &usage, &value, err);
-    if (option < 0)
-        return option;
-    const char *action = option == ARGS_END && *args->rest ? *args->rest++ : "";
-    char **words = args->rest;
-    int r = home ? home_open(&own, err) : 0;
+    if (str_equal(*args->rest ?: "", "create"))
+        return create(&(struct args){.command = "task create", .rest = args->rest + 1}, err);
+    int r = args_read(args, &usage, given, 0, SIZE_MAX, err);
     if (r < 0)
         return r;
-    if (str_equal(action, "create"))
-        return create(home, args, err);
-
-    option = args_next(args, &usage, &value, err);
-    if (option < 0)
-        return option;
-    if (str_equal(action, "ls") && !*args->rest && (option == ARGS_END || option == OPT_JSON))
-        return list(home, option == OPT_JSON, err);
-    if (str_equal(action, "receipt") && option == ARGS_END && words[0] && !words[1])
-        return print_receipt(home, words[0], err);
-    if (!str_equal(action, "rm") || option != ARGS_END || !*words)
-        return err_set(err, -EINVAL,
-                       "write 'create', 'ls', 'receipt ID' or 'rm ID'; see 'cloche task --help'");
-    return remove_all(home, words, err);
+    const char *action = *args->rest ? *args->rest++ : "";
+    char **ids = args->rest;
+    r = open_home(&own, &home, err);
+    if (r < 0)
+        return r;
+    if (str_equal(action, "ls") && !ids[0])
+        return list(home, given[OPT_JSON] != NULL, err);
+    if (str_equal(action, "receipt") && ids[0] && !ids[1])
+        return print_receipt(home, ids[0], err);
+    if (str_equal(action, "rm") && ids[0])
+        return remove_all(home, ids, err);
+    return err_set(err, -EINVAL,
+                   "write 'create', 'ls', 'receipt ID' or 'rm ID'; see 'cloche task --help'");
 }

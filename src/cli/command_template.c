@@ -5,6 +5,7 @@
 #include "base/walk.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/template_build.h"
 #include "cli/timeline.h"
 #include "cluster/store_spawn.h"
@@ -12,25 +13,72 @@
 #include "template/tags.h"
 #include "tiers/disk_folder.h"
 
-#define CLUSTER_SPEC                                                         \
-    {                                                                        \
-        "--cluster", "FILE", "In that cluster's store, and not on this host" \
+#define CLUSTER_SPEC                                                                          \
+    {                                                                                         \
+        "--cluster", "FILE",                                                                  \
+            "Act on the shared store of the cluster that FILE describes, instead of on this " \
+            "host."                                                                           \
     }
 
+static const struct option_spec specs[] = {
+    {"--json", NULL, "Print the list as one JSON object."},
+    CLUSTER_SPEC,
+    {0},
+};
+
+#define JSON_BIT OPTION_BIT(0)
+#define CLUSTER_BIT OPTION_BIT(1)
+
+static const struct usage ls_usage = {
+    .synopsis = "Usage: cloche template ls [--json]\n",
+    .about = "Lists the templates, with the image and size of each. A template can keep several "
+             "builds, so there is a row for each tag (NAME:TAG) and for each build that has no "
+             "tag.\n",
+    .options = specs,
+    .omitted = CLUSTER_BIT,
+    .notes = HELP_TEMPLATE "\n",
+    .example = "  cloche template ls\n",
+};
+
+static const struct usage rm_usage = {
+    .synopsis = "Usage: cloche template rm [--cluster FILE] NAME[:TAG]...\n",
+    .about = "Removes templates. NAME:TAG removes only that tag, and also its build if no other "
+             "tag points to the build. A template that a sandbox or a server's pool is using is "
+             "not removed.\n",
+    .options = specs,
+    .omitted = JSON_BIT,
+    .notes = HELP_TEMPLATE "\n",
+    .example = "  cloche template rm app:v1\n",
+};
+
+static const struct usage push_usage = {
+    .synopsis = "Usage: cloche template push --cluster FILE NAME...\n",
+    .about = "Uploads templates from this host to a cluster's shared store, from which every "
+             "server in the cluster fetches them. The --cluster option is required.\n",
+    .options = specs,
+    .omitted = JSON_BIT,
+    .notes = HELP_TEMPLATE "\n",
+    .example = "  cloche template push --cluster cluster.json base python\n",
+};
+
+static const struct subcommand subcommands[] = {
+    {"template build", "Build Cloche's own templates, or build a Dockerfile.", NULL},
+    {"template import", "Make a template from a container image.", NULL},
+    {"template ls", "List the templates.", &ls_usage},
+    {"template rm", "Remove templates, or some of their tags.", &rm_usage},
+    {"template push", "Upload templates to a cluster's shared store.", &push_usage},
+    {0},
+};
+
 static const struct usage usage = {
-    "Usage: cloche template build [options] [NAME...]\n"
-    "       cloche template import [options] SOURCE\n"
-    "       cloche template ls [--json]\n"
-    "       cloche template rm [--cluster FILE] NAME[:TAG]...\n"
-    "       cloche template push --cluster FILE NAME...\n\n"
-    "A template is the read-only system that a sandbox starts with. 'import' makes one of an\n"
-    "image, and 'build' of a Dockerfile; each has its own --help. 'push' gives one to a cluster's\n"
-    "nodes. With no Dockerfile, 'build' makes these two:\n"
-    "  base     Debian 12 with Python, Node, a C and C++ compiler, git and everyday tools\n"
-    "  python   base with the code interpreter, pandas, matplotlib, scikit-learn and other\n"
-    "           libraries for data\n",
-    (const struct option_spec[]){{"--json", NULL, "ls: print one JSON object"}, CLUSTER_SPEC, {0}},
-    NULL,
+    .synopsis = "Usage: cloche template SUBCOMMAND [options]\n",
+    .about = "Manages templates. " HELP_TEMPLATE
+             " Cloche has two of its own, named base and python. You can make others from a "
+             "Dockerfile or from a container image.\n",
+    .options = specs,
+    .subcommands = subcommands,
+    .example = "  cloche template build --file Dockerfile app\n"
+               "  cloche run --template app -- python3 -V\n",
 };
 
 /* Prints a row, or if `entries` is not NULL adds to those. */
@@ -224,19 +272,27 @@ static size_t count_entries(int fd)
     return count;
 }
 
+static const struct option_spec gc_specs[] = {
+    CLUSTER_SPEC,
+    {0},
+};
+
+static const struct usage gc_usage = {
+    .synopsis = "Usage: cloche gc [options]\n",
+    .about = "Frees disk space. It removes the cache of template builds, whatever interrupted "
+             "builds left behind, and the images and layers that no template, sandbox or snapshot "
+             "needs. It also removes the logs of ended sandboxes that are past the limits of "
+             "'cloche serve --log-age' and --log-total.\n",
+    .options = gc_specs,
+    .example = "  cloche gc\n",
+};
+
 int command_gc(struct args *args, struct error *err)
 {
-    const struct usage its = {
-        "Usage: cloche gc [options]\n\n"
-        "Frees the builds' cache, what interrupted builds left, and the images and layers that no\n"
-        "template, sandbox or snapshot needs. Removes logs that are past their bounds.\n",
-        (const struct option_spec[]){CLUSTER_SPEC, {0}},
-        NULL,
-    };
     AUTO_HOME struct home home = {.fd = -1};
     const char *cluster;
 
-    int r = args_read(args, &its, &cluster, 0, 0, err);
+    int r = args_read(args, &gc_usage, &cluster, 0, 0, err);
     if (r < 0)
         return r;
     if (cluster)

@@ -24,6 +24,7 @@ cli_sources = files(
   'command_tasks.c',
   'command_template.c',
   'given_secrets.c',
+  'help.c',
   'main.c',
   'output.c',
   'policy_options.c',

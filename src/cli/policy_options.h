@@ -1,4 +1,4 @@
-/* The network options that `run` and `policy check` share, and policy files. */
+/* The network options that several commands share, and policy files. */
 #pragma once
 
 #include "cli/args.h"
@@ -21,26 +21,41 @@ enum policy_option {
 };
 
 /* The start of a command's table. */
-#define POLICY_OPTION_SPECS                                                                        \
-    [OPT_ALLOW] = {"--allow", "HOST[:PORT]",                                                       \
-                   "A name, *.name, address or CIDR; ports 80 and 443 by default"},                \
-    [OPT_ASK] = {"--ask", "HOST[:PORT]", "Allow each request there only once it is approved"},     \
-    [OPT_RESOLVE] = {"--resolve", "NAME=ADDR", "Pin a name; this opens a private address for it"}, \
-    [OPT_SECRET] = {"--secret", "VAR@HOST",                                                        \
-                    "Send the host's $VAR there; the sandbox gets a placeholder"},                 \
-    [OPT_TRUSTED_HOST] = {"--trusted-host", "HOST", "Its responses are trusted; no other's are"},  \
-    [OPT_PRIVATE_HOST] = {"--private-host", "HOST", "Its responses are private"},                  \
-    [OPT_CLEARED_HOST] = {"--cleared-host", "HOST",                                                \
-                          "It stays open once there is both private and untrusted data"},          \
-    [OPT_APPROVAL_TIMEOUT] = {"--approval-timeout", "TIME",                                        \
-                              "For asking, and then for using the answer (default 10m)"},          \
-    [OPT_MAX_CONNECTIONS] = {"--max-connections", "N", "Connections open at once (default 128)"},  \
-    [OPT_MAX_TRANSFER] = {"--max-transfer", "SIZE",                                                \
-                          "Bytes sent and received together (default 16G)"},                       \
-    [OPT_ASK_UNLISTED] = {"--ask-unlisted", NULL,                                                  \
-                          "Hold a connection that no rule allows until a person decides"},         \
-    [OPT_POLICY] = {"--policy", "FILE",                                                            \
-                    "Options as JSON; those given here add to it or replace it"}
+#define POLICY_OPTION_SPECS                                                                       \
+    [OPT_ALLOW] = {"--allow", "HOST[:PORT]",                                                      \
+                   "Allow connections to HOST, which is a name, *.name, an address or a CIDR "    \
+                   "range. The default ports are 80 and 443. Repeatable."},                       \
+    [OPT_ASK] = {"--ask", "HOST[:PORT]",                                                          \
+                 "Allow HTTP requests to HOST, but hold each request until a person runs "        \
+                 "'cloche approve'. Repeatable."},                                                \
+    [OPT_RESOLVE] = {"--resolve", "NAME=ADDR",                                                    \
+                     "Resolve NAME to ADDR. This lets an allowed name lead to a private "         \
+                     "address. Repeatable."},                                                     \
+    [OPT_SECRET] = {"--secret", "VAR@HOST",                                                       \
+                    "Keep the value of your variable VAR out of the sandbox, which gets a "       \
+                    "placeholder. Cloche puts the real value into requests to HOST. You must "    \
+                    "also allow HOST. Repeatable."},                                              \
+    [OPT_TRUSTED_HOST] = {"--trusted-host", "HOST",                                               \
+                          "Label responses from HOST as trusted. Other hosts' responses are "     \
+                          "untrusted. Repeatable."},                                              \
+    [OPT_PRIVATE_HOST] = {"--private-host", "HOST",                                               \
+                          "Label responses from HOST as private. Repeatable."},                   \
+    [OPT_CLEARED_HOST] = {"--cleared-host", "HOST",                                               \
+                          "Keep an allowed HOST reachable when the sandbox holds both "           \
+                          "untrusted and private data. Repeatable."},                             \
+    [OPT_APPROVAL_TIMEOUT] = {"--approval-timeout", "TIME",                                       \
+                              "Wait this long for a person's decision. An approval then stays "   \
+                              "usable for as long again. The default is 10m."},                   \
+    [OPT_MAX_CONNECTIONS] = {"--max-connections", "N",                                            \
+                             "Limit the connections that are open at once. The default is 128."}, \
+    [OPT_MAX_TRANSFER] = {"--max-transfer", "SIZE",                                               \
+                          "Limit the total bytes sent and received. The default is 16G."},        \
+    [OPT_ASK_UNLISTED] = {"--ask-unlisted", NULL,                                                 \
+                          "Hold a connection that no rule allows until a person approves or "     \
+                          "denies it. By default such a connection is refused."},                 \
+    [OPT_POLICY] = {"--policy", "FILE",                                                           \
+                    "Read settings from a JSON policy file. Options on the command line add to "  \
+                    "the file's lists and replace its single values."}
 
 struct policy_options {
     json_t *flags; /* as a policy's keys */

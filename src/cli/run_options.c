@@ -1,6 +1,7 @@
 #include "cli/run_options.h"
 
 #include "base/units.h"
+#include "cli/help.h"
 #include "client/remote_server.h"
 #include "egress/keyring.h"
 #include "egress/source.h"
@@ -36,66 +37,113 @@ enum {
 
 static const struct option_spec specs[] = {
     POLICY_OPTION_SPECS,
-    [OPT_CODE] = {"--code", "FILE", "Python script for the warm interpreter; - is standard input"},
-    [OPT_IN] = {"--in", "PATH", "Copy a file or folder into /home/user; repeatable"},
+    [OPT_CODE] = {"--code", "FILE",
+                  "Run this Python script. A FILE of - reads the script from standard input."},
+    [OPT_IN] = {"--in", "PATH",
+                "Copy a file or folder into /home/user in the sandbox. Repeatable."},
     [OPT_TRUSTED] = {"--trusted", "PATH",
-                     "An input that no stranger wrote; - is standard input; repeatable"},
-    [OPT_PRIVATE] = {"--private", "PATH", "An input that must not get out; likewise"},
-    [OPT_OUT] = {"--out", "DIR", "Return the files that the run made or changed there"},
-    [OPT_PATCH] = {"--patch", "FILE", "Return the changes to the --in folder, for git apply"},
-    [OPT_MOUNT] = {"--mount", "HOST:GUEST", "Show a large folder there, read-only; repeatable"},
-    [OPT_ENV] = {"--env", "K=V", "Set a variable; none is inherited; repeatable"},
+                     "Label an input as trusted, because no stranger wrote it. A PATH of - means "
+                     "standard input. Repeatable."},
+    [OPT_PRIVATE] = {"--private", "PATH",
+                     "Label an input as private, because it must not leak. A PATH of - means "
+                     "standard input. Repeatable."},
+    [OPT_OUT] = {"--out", "DIR",
+                 "Save in DIR the files that the command created or changed in /home/user."},
+    [OPT_PATCH] = {"--patch", "FILE",
+                   "Write the changes to the --in folder to FILE, as a patch for 'git apply'."},
+    [OPT_MOUNT] = {"--mount", "HOST:GUEST",
+                   "Show the host's folder HOST, read-only, at the path GUEST in the sandbox. "
+                   "Repeatable."},
+    [OPT_ENV] = {"--env", "K=V",
+                 "Set an environment variable. The sandbox inherits none from the host. "
+                 "Repeatable."},
     [OPT_ISOLATION] = {"--isolation", "TIER",
-                       "auto (default), microvm, gvisor, or container for trusted code"},
-    [OPT_TEMPLATE] = {"--template", "NAME", "Default: base, or python with --code"},
-    [OPT_WRITABLE] = {"--writable", NULL, "Run as root, on a throwaway writable system"},
-    [OPT_COLD] = {"--cold", NULL, "Boot afresh, without a snapshot or a pool"},
-    [OPT_MEMORY] = {"--memory", "SIZE", "Memory (default 1G, or the server's)"},
-    [OPT_CPUS] = {"--cpus", "N", "CPUs; fractions work (default 1, or the server's)"},
-    [OPT_PIDS] = {"--pids", "N", "Processes and threads (default 512)"},
-    [OPT_DISK] = {"--disk", "SIZE", "All files together (default 10G, or the server's)"},
-    [OPT_TIMEOUT] = {"--timeout", "TIME", "Wall time, such as 90, 90s or 2m (default 60s)"},
-    [OPT_MAX_OUTPUT] = {"--max-output", "SIZE", "Bytes kept of each stream (default 16M)"},
-    [OPT_MAX_ARTIFACTS] = {"--max-artifacts", "N", "Files returned (default 10000)"},
+                       "Choose the tier: auto, microvm, gvisor or container. The default is auto."},
+    [OPT_TEMPLATE] = {"--template", "NAME",
+                      "Start from this template. The default is base, or python with --code."},
+    [OPT_WRITABLE] = {"--writable", NULL,
+                      "Run as root, and make the sandbox's whole system writable. The template "
+                      "does not change."},
+    [OPT_COLD] = {"--cold", NULL,
+                  "Boot a new sandbox, instead of restoring a saved one or taking one that the "
+                  "server has ready."},
+    [OPT_MEMORY] = {"--memory", "SIZE",
+                    "Limit memory. The default is 1G, unless the server sets another."},
+    [OPT_CPUS] = {"--cpus", "N",
+                  "Limit CPU time to N CPUs, which may be a fraction. The default is 1, unless "
+                  "the server sets another."},
+    [OPT_PIDS] = {"--pids", "N", "Limit the number of processes and threads. The default is 512."},
+    [OPT_DISK] = {"--disk", "SIZE",
+                  "Limit the total size of written files. The default is 10G, unless the server "
+                  "sets another."},
+    [OPT_TIMEOUT] = {"--timeout", "TIME", "Stop the command after this long. The default is 60s."},
+    [OPT_MAX_OUTPUT] = {"--max-output", "SIZE",
+                        "Keep this much of standard output, and as much of standard error. The "
+                        "default is 16M."},
+    [OPT_MAX_ARTIFACTS] = {"--max-artifacts", "N", "Return at most N files. The default is 10000."},
     [OPT_PROMPT] = {"--prompt", "TEXT",
-                    "What the user asked for, for the receipt and for approvers"},
-    [OPT_TASK] = {"--task", "ID", "Be part of that task, within its grant"},
-    [OPT_RECEIPT] = {"--receipt", "FILE", "Write the signed record of the task"},
-    [OPT_JSON] = {"--json", NULL, "Print one JSON object instead of the streams"},
+                    "Record what the user asked for. The text appears in the receipt and in "
+                    "requests for approval."},
+    [OPT_TASK] = {"--task", "ID",
+                  "Join a task from 'cloche task create', and stay within its grant."},
+    [OPT_RECEIPT] = {"--receipt", "FILE", "Write a receipt to FILE."},
+    [OPT_JSON] = {"--json", NULL,
+                  "Print one JSON object that holds the output, the exit status and the list of "
+                  "returned files."},
     {0},
 };
 
 static const struct usage usage = {
-    "Usage: cloche run [options] -- COMMAND [ARG...]\n"
-    "       cloche run [options] --code FILE [-- ARG...]\n\n"
-    "Runs one command in a sandbox, and then destroys the sandbox. It has no network but what\n"
-    "--allow gives it.\n",
-    specs,
-    "The exit status is the command's, or:\n"
-    "  123 results lost   124 timeout   125 Cloche's own error   126 cannot be run\n"
-    "  127 not found   137 out of memory   128+N signal N\n\n"
-    "Example:\n"
-    "  cloche run --in sales.csv --out results --code quartiles.py\n",
+    .synopsis = "Usage: cloche run [options] -- COMMAND [ARG...]\n"
+                "       cloche run [options] --code FILE [-- ARG...]\n",
+    .about = "Runs one command or Python script in a new sandbox, prints its output, and destroys "
+             "the sandbox. The sandbox sees only the files that you give it, and has no network "
+             "unless you allow hosts.\n",
+    .options = specs,
+    .notes = HELP_TEMPLATE " " HELP_TIER "\n\n" HELP_LABELS "\n\n" HELP_TASK " " HELP_RECEIPT
+                           "\n\n" HELP_UNITS "\n\n"
+                           "The exit status is the command's own, except in these cases:\n"
+                           "  123    The command succeeded, but some output or files were lost.\n"
+                           "  124    The command reached its --timeout.\n"
+                           "  125    Cloche itself failed, or an option was wrong.\n"
+                           "  126    The command could not be run.\n"
+                           "  127    The command was not found.\n"
+                           "  137    The command ran out of memory, or got SIGKILL.\n"
+                           "  128+N  Signal N ended the command.\n",
+    .example = "  cloche run --in sales.csv --out results --code quartiles.py\n"
+               "  cloche run --allow example.com -- curl -s https://example.com\n",
+};
+
+/* A copy of `specs`, which session_usage() fills in. */
+static struct option_spec mcp_specs[ARRAY_LEN(specs)];
+
+static const struct usage mcp_usage = {
+    .synopsis = "Usage: cloche mcp [options]\n",
+    .about = "Gives a model sandboxes through the Model Context Protocol (MCP), on standard input "
+             "and output. An MCP client starts this command. The model gets tools that run code "
+             "and handle files, and each sandbox keeps its state between calls. No tool can "
+             "change what these options set.\n",
+    .options = mcp_specs,
+    .omitted = OPTION_BIT(OPT_WRITABLE) | OPTION_BIT(OPT_COLD) | OPTION_BIT(OPT_CODE) |
+               OPTION_BIT(OPT_JSON),
+    .notes = HELP_TEMPLATE " " HELP_TIER "\n\n" HELP_LABELS "\n\n" HELP_TASK " " HELP_RECEIPT
+                           "\n\n" HELP_UNITS "\n",
+    .example = "  cloche mcp --in data --out results --allow packages.example.com\n",
 };
 
 static const struct usage *session_usage(void)
 {
-    static struct option_spec options[OPT_WRITABLE + 1];
-    static const struct usage its = {
-        "Usage: cloche mcp [options]\n\n"
-        "Serves stateful sandboxes to a model, by the Model Context Protocol on standard input\n"
-        "and output. No tool can change what these options say.\n",
-        options,
-        "Example:\n"
-        "  cloche mcp --in data --out results --allow packages.example.com\n",
-    };
-
-    memcpy(options, specs, OPT_WRITABLE * sizeof(*options));
-    options[OPT_TEMPLATE].help = "Default: python";
-    options[OPT_OUT].help = "Keep the files that were made, changed or exported there";
-    options[OPT_TIMEOUT].help = "For each call of a tool (default 50s)";
-    options[OPT_MAX_OUTPUT].help = "Text returned by each call (default 24K)";
-    return &its;
+    memcpy(mcp_specs, specs, sizeof(specs));
+    mcp_specs[OPT_TEMPLATE].help = "Start from this template. The default is python.";
+    mcp_specs[OPT_OUT].help = "Save in DIR the files that the model creates, changes or exports.";
+    mcp_specs[OPT_TRUSTED].help =
+        "Label an input as trusted, because no stranger wrote it. Repeatable.";
+    mcp_specs[OPT_PRIVATE].help =
+        "Label an input as private, because it must not leak. Repeatable.";
+    mcp_specs[OPT_TIMEOUT].help = "Stop a tool call after this long. The default is 50s.";
+    mcp_specs[OPT_MAX_OUTPUT].help =
+        "Limit the text that each tool call returns. The default is 24K.";
+    return &mcp_usage;
 }
 
 /* A later variable replaces an earlier one, so those from a file go `first`. */
@@ -341,7 +389,7 @@ static int read_options(struct run_options *options, struct args *args, struct e
         if (option == ARGS_END)
             return 0;
         int r = option < 0 ? option : apply(options, option, value, err);
-        options->given |= option < 0 ? 0 : UINT64_C(1) << option;
+        options->given |= option < 0 ? 0 : OPTION_BIT(option);
         if (r < 0) {
             /* A program that asked for JSON wants this error as JSON too. */
             for (char **word = args->rest; *word && !str_equal(*word, "--"); word++)

@@ -9,6 +9,7 @@
 #include "build/job.h"
 #include "build/platform.h"
 #include "build/reference.h"
+#include "cli/help.h"
 #include "cli/policy_options.h"
 #include "client/sandbox.h"
 #include "egress/source.h"
@@ -38,48 +39,74 @@ enum {
     OPT_DISK,
 };
 
-#define WARM_UP_SPEC                                                                    \
-    {                                                                                   \
-        "--warm-up", "COMMAND", "Run before the snapshot; what it leaves running stays" \
-    }
-#define WARM_UP_CMD_SPEC                                                                       \
+#define WARM_UP_SPEC                                                                           \
     {                                                                                          \
-        "--warm-up-cmd", NULL, "Start CMD as the warm-up; --warm-up then tests if it is ready" \
+        "--warm-up", "COMMAND",                                                                \
+            "Run this shell command before Cloche saves the state that sandboxes start from. " \
+            "Processes that it leaves running are running in every sandbox."                   \
     }
-#define MAX_SIZE_SPEC                                                                     \
-    {                                                                                     \
-        "--max-size", "SIZE", "Of all that is fetched, and of all unpacked (default 16G)" \
+#define WARM_UP_CMD_SPEC                                                                        \
+    {                                                                                           \
+        "--warm-up-cmd", NULL,                                                                  \
+            "Start the image's ENTRYPOINT and CMD in the background, so that they are running " \
+            "in every sandbox. A --warm-up command then tests whether they are ready."          \
+    }
+#define MAX_SIZE_SPEC                                                                        \
+    {                                                                                        \
+        "--max-size", "SIZE",                                                                \
+            "Limit the total size of what is downloaded, and also of what is unpacked. The " \
+            "default is 16G."                                                                \
     }
 
+static const struct option_spec build_specs[] = {
+    POLICY_OPTION_SPECS,
+    [OPT_FORCE] = {"--force", NULL,
+                   "Build everything again, and use nothing from an earlier build."},
+    [OPT_FILE] = {"--file", "DOCKERFILE", "Build this Dockerfile."},
+    [OPT_CONTEXT] = {"--context", "DIR",
+                     "Take the files for COPY and ADD from DIR. The default is the Dockerfile's "
+                     "folder."},
+    [OPT_BUILD_ARG] = {"--build-arg", "K=V", "Set the value of an ARG. Repeatable."},
+    [OPT_TARGET] = {"--target", "STAGE",
+                    "Make the template from this stage. The default is the last stage."},
+    [OPT_PLATFORM] = {"--platform", "OS/ARCH",
+                      "Fail unless this is the host's platform, such as linux/amd64. Cloche "
+                      "builds for no other."},
+    [OPT_WARM_UP] = WARM_UP_SPEC,
+    [OPT_WARM_UP_CMD] = WARM_UP_CMD_SPEC,
+    [OPT_ISOLATION] = {"--isolation", "TIER",
+                       "Choose the tier for the steps: auto, microvm, gvisor or container. The "
+                       "default is auto."},
+    [OPT_TIMEOUT] = {"--timeout", "TIME", "Stop a step after this long. The default is 30m."},
+    [OPT_MAX_SIZE] = MAX_SIZE_SPEC,
+    [OPT_MEMORY] = {"--memory", "SIZE", "Limit each step's memory. The default is 4G."},
+    [OPT_CPUS] = {"--cpus", "N",
+                  "Limit each step to N CPUs. The default is the host's number of CPUs, up to 4."},
+    [OPT_PIDS] = {"--pids", "N", "Limit each step's processes and threads. The default is 4096."},
+    [OPT_DISK] = {"--disk", "SIZE", "Limit how much each step may write. The default is 10G."},
+    {0},
+};
+
 static const struct usage build_usage = {
-    "Usage: cloche template build [--force] [base] [python]\n"
-    "       cloche template build --file DOCKERFILE [options] NAME\n\n"
-    "The first form makes Cloche's own templates from packages, unless they are up to date. The\n"
-    "second builds a Dockerfile as Docker does, except that FROM may name a template. Each RUN\n"
-    "has a sandbox of its own, with no network but what --allow gives it. With --secret it has\n"
-    "a placeholder, which works for that step alone and is not kept in the template.\n",
-    (const struct option_spec[]){
-        POLICY_OPTION_SPECS,
-        [OPT_FORCE] = {"--force", NULL, "Use nothing from an earlier build"},
-        [OPT_FILE] = {"--file", "DOCKERFILE", "What to build"},
-        [OPT_CONTEXT] = {"--context", "DIR", "Where COPY looks (default: the Dockerfile's folder)"},
-        [OPT_BUILD_ARG] = {"--build-arg", "K=V", "The value of an ARG; repeatable"},
-        [OPT_TARGET] = {"--target", "STAGE", "The stage to build (default: the last)"},
-        [OPT_PLATFORM] = {"--platform", "OS/ARCH", "Must be this host's"},
-        [OPT_WARM_UP] = WARM_UP_SPEC,
-        [OPT_WARM_UP_CMD] = WARM_UP_CMD_SPEC,
-        [OPT_ISOLATION] = {"--isolation", "TIER",
-                           "For the steps: auto (default), microvm, gvisor or container"},
-        [OPT_TIMEOUT] = {"--timeout", "TIME", "For each step (default 30m)"},
-        [OPT_MAX_SIZE] = MAX_SIZE_SPEC,
-        [OPT_MEMORY] = {"--memory", "SIZE", "For each step (default 4G)"},
-        [OPT_CPUS] = {"--cpus", "N", "For each step (default: up to 4)"},
-        [OPT_PIDS] = {"--pids", "N", "For each step (default 4096)"},
-        [OPT_DISK] = {"--disk", "SIZE", "What each step may write (default 10G)"},
-        {0},
-    },
-    "Example:\n"
-    "  cloche template build --file Dockerfile --allow packages.example.com app\n",
+    .synopsis = "Usage: cloche template build [--force] [base] [python]\n"
+                "       cloche template build --file DOCKERFILE [options] NAME\n",
+    .about = "Builds a template, which is the read-only system that a sandbox starts from.\n\n"
+             "The first form builds Cloche's own templates from packages, unless they are up to "
+             "date. It takes no option except --force. The base template is Debian 12 with "
+             "Python, Node, a C and C++ compiler, git and everyday tools. The python template "
+             "adds the code interpreter, pandas, matplotlib, scikit-learn and other libraries for "
+             "data.\n\n"
+             "The second form builds a Dockerfile as Docker does, except that FROM may also name "
+             "a template. Each RUN step has its own sandbox, with no network unless you allow "
+             "hosts. The placeholder that a step gets for a --secret works only during that step, "
+             "and is not kept in the template.\n",
+    .options = build_specs,
+    /* A build has no approvals, and its steps hold no private data. */
+    .omitted = OPTION_BIT(OPT_ASK) | OPTION_BIT(OPT_ASK_UNLISTED) |
+               OPTION_BIT(OPT_APPROVAL_TIMEOUT) | OPTION_BIT(OPT_TRUSTED_HOST) |
+               OPTION_BIT(OPT_PRIVATE_HOST) | OPTION_BIT(OPT_CLEARED_HOST),
+    .notes = HELP_TIER "\n\n" HELP_UNITS "\n",
+    .example = "  cloche template build --file Dockerfile --allow packages.example.com app\n",
 };
 
 /* Starts the template on each tier that "auto" may mean, so that no run waits for a snapshot. */
@@ -333,27 +360,38 @@ static void derive_name(const struct reference *reference, char name[TEMPLATE_NA
         *name = (char)(isalnum((unsigned char)*name) || strchr("._", *name) ? tolower(*name) : '-');
 }
 
+static const struct option_spec import_specs[] = {
+    {"--name", "NAME",
+     "Give the template this name. The default is the last part of SOURCE with its tag, so "
+     "app:1.0 becomes app-1.0."},
+    WARM_UP_SPEC,
+    MAX_SIZE_SPEC,
+    {"--isolation", "TIER",
+     "Choose the tier on which the new template is first started. The default is auto."},
+    WARM_UP_CMD_SPEC,
+    {0},
+};
+
+static const struct usage import_usage = {
+    .synopsis = "Usage: cloche template import [options] SOURCE\n",
+    .about = "Makes a template from a container image. " HELP_TEMPLATE
+             " SOURCE is an image's name in a registry, an OCI layout folder or a tar file of "
+             "one, or an archive from 'docker save'. The template keeps the image's ENV, USER and "
+             "WORKDIR. For a private registry, Cloche uses the credentials that 'skopeo login' "
+             "saved.\n",
+    .options = import_specs,
+    .notes = HELP_TIER "\n",
+    .example = "  cloche template import --name app registry.example.com/team/app:1.0\n",
+};
+
 int template_command_import(struct args *args, struct error *err)
 {
-    const struct usage usage = {
-        "Usage: cloche template import [options] SOURCE\n\n"
-        "Makes a template of an image: a registry's reference, an OCI layout or its tar, or an\n"
-        "archive from 'docker save'. It keeps ENV, USER and WORKDIR, and uses skopeo's logins.\n",
-        (const struct option_spec[]){
-            {"--name", "NAME", "Default: the source's last part, with its tag"},
-            WARM_UP_SPEC,
-            MAX_SIZE_SPEC,
-            {"--isolation", "TIER", "Where it is first started (default auto)"},
-            WARM_UP_CMD_SPEC,
-            {0}},
-        "Example:\n  cloche template import --name node docker.io/library/node:22-slim\n",
-    };
     json_auto_t *plan = build_plan_new();
     char name[TEMPLATE_NAME_MAX + 1];
     struct reference reference = {0};
     const char *given[5];
 
-    int r = args_read(args, &usage, given, 1, 1, err);
+    int r = args_read(args, &import_usage, given, 1, 1, err);
     if (r < 0)
         return r;
     AUTO_FREE char *source = reference_for_user(args->rest[0]);

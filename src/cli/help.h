@@ -1,0 +1,32 @@
+/* The layout of --help, and the explanations that several commands' help shares. */
+#pragma once
+
+#include "cli/args.h"
+
+#define HELP_LONG_LIVED                                                            \
+    "A long-lived sandbox is one that 'cloche create' or an SDK has started on a " \
+    "server. 'cloche ls' lists their ids."
+#define HELP_OWNER "An owner is a name that API keys, sandboxes and secrets belong to."
+#define HELP_TASK                                                                    \
+    "A task holds the user's prompt and a grant, which is the most that the task's " \
+    "sandboxes may do."
+#define HELP_RECEIPT "A receipt is a signed copy of the log of what a sandbox did."
+#define HELP_TEMPLATE "A template is the read-only system that a sandbox starts from."
+#define HELP_TIER                                                                      \
+    "A tier is a kind of isolation: microvm (a virtual machine), gvisor (a kernel in " \
+    "user space) or container (the host's kernel, for trusted code only). The choice " \
+    "auto means microvm where KVM works well, and gvisor elsewhere."
+#define HELP_LABELS                                                                     \
+    "Cloche labels data as untrusted unless you call it trusted, and you can also "     \
+    "label it private. A sandbox that holds both untrusted and private data can reach " \
+    "only the hosts that --cleared-host names."
+#define HELP_UNITS "Write a SIZE like 512M or 2G, and a TIME like 90s, 2m or 1h."
+
+/* Prints a command's help on standard output. */
+void help_print(const struct usage *usage);
+
+/* Wraps each line that does not begin with a space. `text` ends with a line break. */
+void help_print_text(FILE *to, const char *text);
+
+/* One row of a list of commands. The completions need it on one line, so keep `summary` short. */
+void help_print_command(FILE *to, const char *name, const char *summary);
