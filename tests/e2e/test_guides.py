@@ -1,0 +1,82 @@
+"""The guides and the README's Python, run as written, with default settings and the default tier.
+
+To try an installed package and its own examples, set CLOCHE_TEST_BUILD=/usr/bin. The pages' hosts
+lead to mocks, in a network namespace from which nothing leads out.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+from conftest import OWN_TEMPLATES
+from guides import Reader, steps_of
+from harness import PNG_MAGIC, ROOT
+from service import own_home
+from world import World
+
+HOSTS = ["example.com", "api.example.com", "tracker.example.net"]
+REPLIES = [
+    "$ cat total.py",
+    r"$ sed -i 's/prices\[1:]/prices/' total.py && python3 total.py",
+    "The sum skipped the first price, and I removed the slice.",
+]
+
+
+@pytest.fixture(scope="module")
+def home():
+    with own_home(names=OWN_TEMPLATES) as home:
+        yield home
+
+
+@pytest.fixture
+def world(monkeypatch, tmp_path_factory):
+    """One with the pages' hosts in its zone and its certificate."""
+    monkeypatch.setattr("world.NAMES", HOSTS)
+    with World(tmp_path_factory.mktemp("world")) as world:
+        yield world
+
+
+@pytest.fixture
+def reader(world, home, tmp_path_factory):
+    reader = Reader(world, home, tmp_path_factory.mktemp("reader"))
+    yield reader
+    reader.leave()
+
+
+def guide(name):
+    return steps_of(ROOT / f"docs/guide-{name}.md")
+
+
+def scripted_model(request):
+    turn = [message["role"] for message in json.loads(request.body)["messages"]].count("assistant")
+    message = {"role": "assistant", "content": REPLIES[turn]}
+    request.reply(json.dumps({"choices": [{"message": message}]}).encode())
+
+
+def test_a_coding_agent(reader, world):
+    world.routes["/v1/chat/completions"] = scripted_model
+    reader.follow(guide("coding-agent"))
+    keys = [request.headers["Authorization"] for request in world.requests]
+    assert keys == [f"Bearer {reader.env['API_KEY']}"] * len(REPLIES)
+
+
+def test_a_data_agent(reader, world):
+    reader.follow(guide("data-agent"))
+    assert Path("regions.png").read_bytes().startswith(PNG_MAGIC)
+    assert reader.type("sudo cloche ls --json") == "[]\n"
+    assert (world.queries, world.connections) == ([], [])
+
+
+def test_an_unknown_job(reader, world):
+    reader.follow(guide("unknown-job"))
+    assert reader.left_running.finish().count("\n") == reader.lines_read
+    assert Path("results/page.html").read_text() == "hello\n"
+    assert world.seen() == [("GET", "example.com", "/")] * 2
+    assert {name for name, _ in world.queries} == {"example.com"}
+
+
+def test_the_python_in_the_readme(reader):
+    serve, point_the_sdk, *_ = guide("data-agent")
+    first = next((step for step in steps_of(ROOT / "README.md") if step.language == "python"), None)
+    assert first and first.shown, "the README needs a python block, and a text block after it"
+    reader.follow([serve, point_the_sdk, first])
