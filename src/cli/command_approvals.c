@@ -1,6 +1,7 @@
 /* cloche approvals, approve and deny. On this host they work on the state folder, and need no
  * server. */
 #include "audit/approvals_rulings.h"
+#include "base/text.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/timeline.h"
@@ -65,6 +66,8 @@ int command_approvals(struct args *args, struct error *err)
         return json_print(list, err);
     if (json_array_size(list) == 0)
         puts("Nothing waits for an approval.");
+    if (json_array_size(list) == 0 && geteuid() != 0 && !remote_is_on())
+        say("each user has sandboxes of their own; for those started with sudo, use sudo here too");
     for (size_t i = 0; i < json_array_size(list); i++)
         show(json_array_get(list, i));
     return 0;

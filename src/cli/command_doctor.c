@@ -33,9 +33,9 @@ static const struct usage usage = {
 };
 
 #define TEMPLATE "base"
-#define KVM_FOR_HOST                                                                                \
-    "Only microVMs need it. To have them, enable virtualization in the host's firmware, or nested " \
-    "virtualization if it is a virtual machine."
+#define KVM_FOR_HOST                                                                         \
+    "Only microVMs need it. To have them, enable virtualization in the host's firmware, or " \
+    "nested virtualization if it is a virtual machine."
 #define KVM_FOR_CONTAINER "Only microVMs need it. If the host has it, add --device /dev/kvm."
 
 static void add_text(json_t *object, const char *key, const char *text)

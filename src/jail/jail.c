@@ -88,7 +88,8 @@ static int free_unused_segments_of(const struct jail *jail, struct error *err)
     if (own < 0 || rootless_is_active()) /* there would be no way back, and no right to do it */
         return 0;
     if (setns(jail->pidfd, CLONE_NEWIPC) < 0)
-        return err_sys(err, "enter the jail's IPC namespace");
+        return err_sys(err, "enter the jail's IPC namespace (in a container, this tier needs "
+                            "--cap-add=SYS_PTRACE)");
     free_unused_segments();
     return setns(own, CLONE_NEWIPC) < 0 ? err_sys(err, "leave the jail's IPC namespace") : 0;
 }

@@ -68,17 +68,17 @@ static int need_ids(struct error *err)
 
 static int need_capabilities(struct error *err)
 {
-    char missing[256] = "";
+    char missing[512] = "";
     uint64_t held = 0;
 
     if (process_capabilities(&held) < 0)
         return err_sys(err, "a way to read its capabilities");
     for (size_t i = 0, len = 0; i < ARRAY_LEN(capabilities); i++) {
         if (!(held >> capabilities[i].number & 1))
-            len += (size_t)snprintf(missing + len, sizeof(missing) - len, "%s%s", len ? "," : "",
+            len += (size_t)snprintf(missing + len, sizeof(missing) - len, " --cap-add=%s",
                                     capabilities[i].name);
     }
-    return *missing ? err_set(err, -EPERM, "capabilities; add --cap-add=%s", missing) : 0;
+    return *missing ? err_set(err, -EPERM, "capabilities; add%s", missing) : 0;
 }
 
 static bool is_administrator(void)

@@ -10,6 +10,7 @@
 #include <linux/filter.h>
 
 #define MAX_FILTERS 32
+#define API_LEVEL 3 /* the first with SCMP_ACT_KILL_PROCESS */
 
 static struct filter_spec {
     const char *name;
@@ -61,6 +62,9 @@ int main(int argc, char **argv)
     AUTO_FCLOSE FILE *out = argc == 2 ? fopen(argv[1], "we") : NULL;
     int r = out && fputs("#include \"jail/seccomp.h\"\n", out) >= 0 ? 0 : -1;
 
+    /* Or libseccomp would ask the kernel of the machine that builds, which may be emulated. */
+    if (r == 0)
+        r = seccomp_api_set(API_LEVEL);
     for (size_t i = 0; r == 0 && i < filter_count; i++)
         r = compile(&filters[i], out);
     if (r != 0)

@@ -71,7 +71,7 @@ static void assert_tree(const char *expected)
 
     assert_int_equal(walk_tree(scene.top_fd, "", add_name, &names, &err), 0);
     buffer_put(&names, "", 1);
-    assert_string_equal(names.data, expected);
+    assert_string_equal((char *)names.data, expected);
 }
 
 TEST(an_honest_file_arrives)

@@ -11,7 +11,7 @@ static void escapes(const char *input, enum text_layout layout, const char *expe
 
     text_escape(&out, input, strlen(input), layout);
     buffer_put(&out, "", 1);
-    assert_string_equal(out.data, expected);
+    assert_string_equal((char *)out.data, expected);
 }
 
 TEST(ordinary_text_passes)
@@ -38,7 +38,7 @@ static bool converts(const char *input, const char *expected)
 
     bool valid = text_to_utf8(&out, input, strlen(input));
     buffer_put(&out, "", 1);
-    assert_string_equal(out.data, expected);
+    assert_string_equal((char *)out.data, expected);
     return valid;
 }
 
@@ -70,7 +70,7 @@ static void decodes(const char *bytes, size_t len, const char *expected)
     int r = text_decode(&text, "the file", &err);
     assert_int_equal(r, expected ? 0 : -EINVAL);
     if (expected) {
-        assert_string_equal(text.data, expected);
+        assert_string_equal((char *)text.data, expected);
         assert_int_equal(text.len, strlen(expected));
     } else {
         assert_non_null(strstr(err.text, "save it as UTF-8"));
