@@ -16,7 +16,6 @@ services:
     cap_drop: [ALL]
     cap_add:
       - SYS_ADMIN
-      - SYS_CHROOT
       - SETUID
       - SETGID
       - SETFCAP

@@ -20,7 +20,7 @@ static const struct {
     const char *name;
 } capabilities[] = {
     {CAP_SYS_ADMIN, "SYS_ADMIN"},
-    {CAP_SYS_CHROOT, "SYS_CHROOT"},
+
     {CAP_SETUID, "SETUID"},
     {CAP_SETGID, "SETGID"},
     {CAP_SETFCAP, "SETFCAP"},

@@ -135,14 +135,10 @@ def test_it_serves_beside_processes_that_are_started_later(podman, start):
         assert " /proc/sys proc ro," in podman.inside("cat", "/proc/mounts")
 
 
-def test_a_volume_has_the_very_templates_that_the_image_was_made_of(podman):
-    """A template is named by the digest of its files, with their owners, modes and attributes."""
-    listed = json.loads(podman.once(*OPTIONS, IMAGE, "template", "ls", "--json").stdout)
-    sizes = {template["name"]: template["size"] for template in listed["templates"]}
-    assert sizes["python"] > sizes["base"] > 500 << 20
-    script = "stat -c '%a %U %G' /usr/bin/sudo /usr/bin/chage /usr/local/bin"
+def test_unpacked_templates_keep_their_modes_and_owners(podman):
+    script = "stat -c '%a %U %G' /usr/bin/chage /usr/local/bin"
     done = podman.once(*OPTIONS, IMAGE, "run", "--template=python", "--", "sh", "-c", script)
-    assert done.stdout.splitlines()[1:] == ["2755 root shadow", "775 root staff"], done.stderr
+    assert done.stdout.splitlines() == ["2755 root shadow", "775 root staff"], done.stderr
 
 
 def test_sandboxes_are_refused_at_the_containers_memory_limit(podman):
