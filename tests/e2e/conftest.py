@@ -71,6 +71,12 @@ def pytest_collection_modifyitems(items):
     items[:] = rest[:place] + slow + rest[place:]
 
 
+def pytest_runtest_setup(item):
+    marker = item.get_closest_marker("exhaustive")
+    if marker and not EVERYTHING and (not marker.args or item.callspec.params["tier"] in marker.args):
+        pytest.skip("it takes too long for CI; CLOCHE_TEST_ALL=1 runs it")
+
+
 def pytest_terminal_summary(terminalreporter):
     for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
         for name, value in report.user_properties:
