@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #define SUFFIX ".dockerignore"
+#define STRAY_BYTES 0x110000 /* past Unicode, so that no such byte equals a character */
 
 void ignore_done(struct ignore *ignore)
 {
@@ -28,11 +29,11 @@ static char *trim(char *text)
 /* Moves past one character. A byte that is not UTF-8 stands for itself. */
 static wchar_t take_character(const char **text)
 {
-    wchar_t character = 0;
+    wchar_t character = (uint8_t) * *text;
 
-    int len = mbtowc(&character, *text, MB_CUR_MAX);
+    int len = character < 0x80 ? character != 0 : mbtowc(&character, *text, MB_CUR_MAX);
     if (len < 0)
-        return (uint8_t) * (*text)++;
+        return STRAY_BYTES + (uint8_t) * (*text)++;
     *text += len;
     return character;
 }
@@ -171,24 +172,82 @@ int ignore_load(struct ignore *ignore, const char *dockerfile, const char *conte
     return MIN(r, 0);
 }
 
-static bool matches(const char *pattern, const char *path);
-
-/* From just after a star. */
-static bool matches_star(const char *pattern, const char *path)
+/* From a ?, a set or a literal. Returns what follows it, or NULL if a set is not closed. */
+static const char *match_one(const char *pattern, wchar_t character, bool *ret_matches)
 {
-    bool is_double = *pattern == '*';
-
-    pattern += is_double ? 1 + (pattern[1] == '/') : 0;
-    if (is_double && !*pattern)
-        return true;
-    while (!matches(pattern, path)) {
-        if (is_double)
-            path = strchrnul(path, '/');
-        wchar_t passed = take_character(&path);
-        if (passed == 0 || (passed == '/' && !is_double))
-            return false;
+    if (*pattern == '[')
+        return match_set(pattern + 1, character, ret_matches);
+    if (*pattern == '?') {
+        *ret_matches = character != '/';
+        return pattern + 1;
     }
-    return true;
+    *ret_matches = take_literal(&pattern) == character;
+    return pattern;
+}
+
+/* All the ways in which a pattern may match are followed at once. To try one after the other would
+ * take a time that is exponential in the number of stars. */
+struct matching {
+    wchar_t path[PATH_MAX];
+    size_t len;
+    bool may_end[PATH_MAX + 1]; /* whether the pattern so far matches so many characters */
+};
+
+static void pass_star(struct matching *matching)
+{
+    for (size_t i = 0; i < matching->len; i++)
+        matching->may_end[i + 1] |= matching->may_end[i] && matching->path[i] != '/';
+}
+
+static void pass_folders(struct matching *matching)
+{
+    bool has_begun = false;
+
+    for (size_t i = 0; i < matching->len; i++) {
+        has_begun |= matching->may_end[i];
+        matching->may_end[i + 1] |= has_begun && matching->path[i] == '/';
+    }
+}
+
+/* Returns the rest of the pattern, or NULL if no way is left. */
+static const char *pass_one(struct matching *matching, const char *pattern)
+{
+    const char *rest = NULL;
+
+    for (size_t i = matching->len; i-- > 0;) {
+        bool agrees = false;
+        const char *next =
+            matching->may_end[i] ? match_one(pattern, matching->path[i], &agrees) : NULL;
+        matching->may_end[i + 1] = agrees;
+        rest = agrees ? next : rest;
+    }
+    matching->may_end[0] = false;
+    return rest;
+}
+
+static bool matches_from_star(const char *pattern, const char *path)
+{
+    struct matching matching;
+
+    matching.may_end[0] = true;
+    for (matching.len = 0; *path && matching.len < PATH_MAX; matching.len++) {
+        matching.path[matching.len] = take_character(&path);
+        matching.may_end[matching.len + 1] = false;
+    }
+    while (pattern && *pattern) {
+        if (str_starts(pattern, "**")) {
+            pattern += 2 + (pattern[2] == '/');
+            if (!*pattern)
+                return true;
+            pass_folders(&matching);
+        } else if (*pattern == '*') {
+            pattern++;
+            pass_star(&matching);
+        } else {
+            pattern = pass_one(&matching, pattern);
+        }
+    }
+    return pattern && matching.may_end[matching.len];
 }
 
 static bool matches(const char *pattern, const char *path)
@@ -196,19 +255,11 @@ static bool matches(const char *pattern, const char *path)
     for (bool agrees = true; *pattern != '*';) {
         if (!*pattern || !*path)
             return !*pattern && !*path;
-        wchar_t found = take_character(&path);
-        if (*pattern == '[') {
-            pattern = match_set(pattern + 1, found, &agrees);
-        } else if (*pattern == '?') {
-            pattern++;
-            agrees = found != '/';
-        } else {
-            agrees = take_literal(&pattern) == found;
-        }
+        pattern = match_one(pattern, take_character(&path), &agrees);
         if (!pattern || !agrees)
             return false;
     }
-    return matches_star(pattern + 1, path);
+    return matches_from_star(pattern, path);
 }
 
 static bool matches_whole(const char *pattern, const char *path)
