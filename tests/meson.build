@@ -18,6 +18,18 @@ changes_dep = declare_dependency(
 units += {'changes': changes_dep}
 
 guest_net_dep = declare_dependency(dependencies: host_dep, sources: guest_parsers)
+
+# Stand-ins take the place of the image's files, of the store, and of the child that parses for root.
+edits_dep = declare_dependency(
+  sources: [accounts_sources, text_edit_sources],
+  link_args: '-Wl,--wrap=text_file_read,--wrap=text_file_write,--wrap=text_file_add_line',
+)
+store_dep = declare_dependency(
+  dependencies: [openssl, dependency('expat')],
+  sources: s3_http_sources,
+  link_args: '-Wl,--wrap=http_client_init,--wrap=http_client_call,--wrap=s3_get,--wrap=child_call',
+)
+
 fuzzers = {
   'artifacts': host_dep,
   'batch': host_dep,
@@ -26,8 +38,11 @@ fuzzers = {
   'channel': host_dep,
   'dns': guest_net_dep,
   'dockerfile': host_dep,
+  'edits': [host_dep, edits_dep],
   'git': host_dep,
+  'headers': [host_dep, declare_dependency(sources: download_sources)],
   'http': [host_dep, openssl],
+  'ignore': [host_dep, declare_dependency(sources: ignore_sources)],
   'layer': host_dep,
   'names': host_dep,
   'origin': host_dep,
@@ -35,6 +50,8 @@ fuzzers = {
   'receipt': host_dep,
   'request': [host_dep, declare_dependency(sources: body_sources)],
   'sni': [host_dep, openssl],
+  'store': [host_dep, store_dep],
+  'tunnel': host_dep,
   'words': [host_dep, openssl],
 }
 

@@ -12,14 +12,14 @@ host_sources += files(
   'platform.c',
   'reference.c',
 )
-builder_sources = files(
+ignore_sources = files('ignore.c') # which a fuzzer shares
+builder_sources = ignore_sources + files(
   'cache_mount.c',
   'cmd_warm_up.c',
   'context.c',
   'copy_step.c',
   'fetched.c',
   'from_step.c',
-  'ignore.c',
   'image_config.c',
   'known_blobs.c',
   'last_steps.c',

@@ -1,6 +1,7 @@
 results_store_sources = files('results_store.c')
+text_edit_sources = files('text_edit.c', 'utf16.c') # which a fuzzer shares
 
-mcp_sources = results_store_sources + files(
+mcp_sources = results_store_sources + text_edit_sources + files(
   'background.c',
   'call_queue.c',
   'file_tools.c',
@@ -17,8 +18,6 @@ mcp_sources = results_store_sources + files(
   'rpc.c',
   'run_tools.c',
   'state_tools.c',
-  'text_edit.c',
   'tool_table.c',
   'tool_use.c',
-  'utf16.c',
 )

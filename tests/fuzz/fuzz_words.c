@@ -1,6 +1,7 @@
-/* Short texts: quantities, references, URLs, encodings, and anything that a terminal is shown. */
+/* Short texts: quantities, modes, references, URLs, encodings, and what a terminal is shown. */
 #include "base/encoding.h"
 #include "base/io.h"
+#include "base/mode.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "build/reference.h"
@@ -42,6 +43,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct endpoint endpoint;
     struct target target;
     struct error err;
+    mode_t mode = S_IFREG | 0640;
     uint64_t number;
 
     check_encodings(data, size);
@@ -51,6 +53,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         format_duration(number);
     parse_milli(text, &number, &err);
     parse_count(text, &number, &err);
+    if (mode_change(text, &mode))
+        fuzz_require((mode & ~(mode_t)ALLPERMS) == S_IFREG);
     if (reference_parse(text, &reference, &err) == 0)
         fuzz_require(*reference.path || (*reference.name && *reference.name != '-'));
     endpoint_parse(text, &endpoint, &err);

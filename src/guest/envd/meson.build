@@ -1,12 +1,12 @@
 # What a unit test links too.
 ended_commands_sources = files('ended_commands.c')
-agent_sources += ended_commands_sources + files(
+download_sources = files('download.c') # which a fuzzer shares
+agent_sources += ended_commands_sources + download_sources + files(
   'activity.c',
   'batches.c',
   'call.c',
   'command.c',
   'contents.c',
-  'download.c',
   'entries.c',
   'envd.c',
   'handover.c',
