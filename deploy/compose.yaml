@@ -2,7 +2,7 @@
 # reason for each setting.
 services:
   cloche:
-    image: localhost/cloche:0.1.0
+    image: localhost/cloche:0.2.0
     pull_policy: never
     # Options for `cloche serve` follow the first word, as in [serve, --pool, python=4].
     command: [serve]

@@ -1,7 +1,36 @@
-/* The layout of --help, and the explanations that several commands' help shares. */
+/* What a command takes, the layout of its --help, and the explanations that several share. */
 #pragma once
 
-#include "cli/args.h"
+#include "base/util.h"
+
+struct option_spec {
+    const char *name;  /* "--memory"; NULL ends a table */
+    const char *value; /* its value's name in the help, or NULL if it takes none */
+    const char *help;
+};
+
+/* The help printer wraps each option's help, and each line of `about` and `notes` that does not
+ * begin with a space. The man page, the completions and tests/e2e/test_help.py read its output. */
+struct usage {
+    const char *synopsis; /* the lines that begin with "Usage:" */
+    const char *about;
+    const struct option_spec *options; /* or NULL */
+    uint64_t omitted; /* the options of a shared table that this command refuses, as OPTION_BITs */
+    const struct subcommand *subcommands; /* or NULL */
+    const char *notes;                    /* or NULL */
+    const char *example;                  /* lines that begin with two spaces */
+};
+
+struct subcommand {
+    const char *name; /* "key create"; NULL ends a table */
+    const char *summary;
+    /* It shares its parent's table of options, since an option may come before the subcommand's
+     * name. NULL for a subcommand that the parent hands to another parser. */
+    const struct usage *usage;
+};
+
+#define OPTION_BIT(index) (UINT64_C(1) << (index))
+#define EVERY_OPTION UINT64_MAX
 
 #define HELP_LONG_LIVED                                                            \
     "A long-lived sandbox is one that 'cloche create' or an SDK has started on a " \

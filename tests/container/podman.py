@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import PATIENCE, ROOT, wait_until
+from harness import PATIENCE, ROOT, SLOWDOWN, wait_until
 
 NAME = "cloche"
 # Podman would raise these limits, which a host may not allow.
@@ -85,6 +86,7 @@ class Podman:
     @contextmanager
     def serving(self, *words):
         def is_serving():
+            time.sleep(0.25 * SLOWDOWN)  # asking is slow, and takes the CPU from the server
             assert self.do("inspect", "--format={{.State.Running}}", NAME) == "true\n", self.log()
             return "serving on" in self.log()
 

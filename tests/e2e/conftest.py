@@ -73,7 +73,11 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     marker = item.get_closest_marker("exhaustive")
-    if marker and not EVERYTHING and (not marker.args or item.callspec.params["tier"] in marker.args):
+    if (
+        marker
+        and not EVERYTHING
+        and (not marker.args or item.callspec.params["tier"] in marker.args)
+    ):
         pytest.skip("it takes too long for CI; CLOCHE_TEST_ALL=1 runs it")
 
 

@@ -19,11 +19,11 @@ EVERY_COMMAND_TAKES = {"--help"}
 FOREIGN = {
     "Dockerfile instructions": "--checksum --chmod --chown --device --exclude --from "
     "--keep-git-dir --link --network --parents --reset --security --unpack --unset",
-    "Docker and Podman": "--cap-add --cgroupns --privileged --security-opt --volume",
+    "Docker and Podman": "--cap-add --cgroupns --pids-limit --security-opt --stop-timeout --volume",
     "Harbor": "--ek",
     "pytest": "--tier",
     "runsc": "--systrap-disable-fast-path",
-    "scripts/": "--only --quick --update",
+    "scripts/": "--microvm --no-image --only --quick --update",
     "sudo": "--preserve-env",
 }
 
