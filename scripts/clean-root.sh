@@ -25,6 +25,12 @@ share_mirrors() {
     done
 }
 
+# share_templates FOLDER STATE_FOLDER: puts links to those templates in the root's own state folder.
+share_templates() {
+    install -d -m 700 "$1/root/.local/state/cloche"
+    cp --archive --link "$2"/{images,templates} "$1/root/.local/state/cloche"
+}
+
 # in_root FOLDER COMMAND...: with none of this host's settings for Cloche. The folder becomes the root
 # of a mount namespace, since a process in a mere chroot cannot make a user namespace.
 in_root() {

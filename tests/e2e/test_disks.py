@@ -36,6 +36,7 @@ def python(service, sandbox, *words):
 
 @pytest.mark.slow
 @pytest.mark.contract
+@pytest.mark.exhaustive("microvm")
 def test_file_many_times_the_memory_is_paused_resumed_and_forked(service):
     sandbox = service.output("create", "--memory=512M", "--timeout=1h", "base")
     digest = python(service, sandbox, WRITE, "1536" if service.isolation == "microvm" else "5120")

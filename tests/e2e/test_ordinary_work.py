@@ -90,7 +90,7 @@ def test_file_of_1100_mb(sandbox):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [130_000, 500_000])
+@pytest.mark.parametrize("count", [130_000, pytest.param(500_000, marks=pytest.mark.exhaustive)])
 def test_pause_with_very_many_small_files(sandbox, count):
     code = f"""
 import os
