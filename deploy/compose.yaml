@@ -1,7 +1,10 @@
 # Cloche's API and console, from the image that scripts/package writes. docs/container.md gives the
 # reason for each setting.
+name: cloche
+
 services:
   cloche:
+    container_name: cloche
     image: localhost/cloche:0.2.0
     pull_policy: never
     # Options for `cloche serve` follow the first word, as in [serve, --pool, python=4].
@@ -32,3 +35,4 @@ services:
 
 volumes:
   state:
+    name: cloche # the same as that of the manual's `docker run`

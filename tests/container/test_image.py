@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 from harness import FIRST_JAIL_ID, PATIENCE, ROOT
-from podman import Podman, documented, without
+from podman import NAME, Podman, documented, without
 
 PUBLISHED, IMAGE = documented()
 # The network of these tests, in which the server's port then needs no forwarding.
@@ -43,6 +43,7 @@ def composed():
     """The Compose file's service, as options. A key that is not handled here fails."""
     rest = dict(SERVICE)
     assert (rest.pop("image"), rest.pop("command")) == (IMAGE, ["serve"])
+    assert rest.pop("container_name") == NAME
     assert rest.pop("ports") == [PUBLISHED[PUBLISHED.index("--publish") + 1]]
     assert rest.pop("volumes") == ["state:/var/lib/cloche"]
     options = ["--network", "host", "--volume", "cloche:/var/lib/cloche"]
