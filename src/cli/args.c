@@ -1,18 +1,15 @@
 #include "cli/args.h"
 
-#include "cli/help.h"
-
-/* `word` may be "--name" or "--name=VALUE". Returns the index in the table, or -ENOENT. */
-static int find_option(const struct usage *usage, const char *word)
+/* `word` may be "--name" or "--name=VALUE". Returns NULL if the table lacks it. */
+static const struct option_spec *find_option(const struct usage *usage, const char *word)
 {
     size_t len = strcspn(word, "=");
 
-    for (int i = 0; usage->options && usage->options[i].name; i++) {
-        const char *name = usage->options[i].name;
-        if (strlen(name) == len && strncmp(name, word, len) == 0)
-            return i;
+    for (const struct option_spec *option = usage->options; option && option->name; option++) {
+        if (strlen(option->name) == len && strncmp(option->name, word, len) == 0)
+            return option;
     }
-    return -ENOENT;
+    return NULL;
 }
 
 static bool is_option(const char *word)
@@ -36,11 +33,11 @@ int args_next(struct args *args, const struct usage *usage, const char **ret_val
     }
 
     size_t len = strcspn(word, "=");
-    int index = find_option(usage, word);
-    if (index < 0)
+    const struct option_spec *option = find_option(usage, word);
+    if (!option)
         return err_set(err, -EINVAL, "there is no option %.*s; see 'cloche %s --help'", (int)len,
                        word, args->command);
-    const struct option_spec *option = &usage->options[index];
+    int index = (int)(option - usage->options);
     if (usage->omitted & OPTION_BIT(index))
         return err_set(err, -EINVAL, "'cloche %s' does not take %s; see 'cloche %s --help'",
                        args->command, option->name, args->command);
@@ -58,8 +55,8 @@ static const char *first_plain_word(char **words, const struct usage *usage)
     for (; is_option(*words); words++) {
         if (str_equal(*words, "--"))
             return words[1] ?: "";
-        int index = find_option(usage, *words);
-        if (index >= 0 && usage->options[index].value && !strchr(*words, '=') && words[1])
+        const struct option_spec *option = find_option(usage, *words);
+        if (option && option->value && !strchr(*words, '=') && words[1])
             words++;
     }
     return *words ?: "";
@@ -92,7 +89,7 @@ int args_read(struct args *args, const struct usage *usage, const char **values,
         int option = args_next(args, usage, &value, err);
         if (option < 0)
             return option;
-        bool is_pair = option != ARGS_END && args->pairs &&
+        bool is_pair = option != ARGS_END && args->pairs && usage->options &&
                        str_equal(usage->options[option].value ?: "", "K=V");
         int r = is_pair ? args_add_pair(args->pairs, value, err) : 0;
         if (r < 0)

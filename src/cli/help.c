@@ -1,5 +1,7 @@
 #include "cli/help.h"
 
+#include <assert.h>
+
 #define LINE_COLUMNS 80
 #define OPTION_HELP_COLUMN 27
 
@@ -59,6 +61,7 @@ static void print_subcommands(const struct subcommand *subcommands)
 {
     const char *first = subcommands->name;
 
+    assert(first);
     puts("\nSubcommands:");
     for (const struct subcommand *each = subcommands; each->name; each++)
         help_print_command(stdout, strchr(each->name, ' ') + 1, each->summary);

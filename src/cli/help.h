@@ -51,6 +51,14 @@ struct subcommand {
     "only the hosts that --cleared-host names."
 #define HELP_UNITS "Write a SIZE like 512M or 2G, and a TIME like 90s, 2m or 1h."
 
+#define HELP_MEMORY "Limit memory. The default is 1G, unless the server sets another."
+#define HELP_CPUS                                                                             \
+    "Limit CPU time to N CPUs, which may be a fraction. The default is 1, unless the server " \
+    "sets another."
+#define HELP_PIDS "Limit the number of processes and threads. The default is 512."
+#define HELP_DISK \
+    "Limit the total size of written files. The default is 10G, unless the server sets another."
+
 /* Prints a command's help on standard output. */
 void help_print(const struct usage *usage);
 

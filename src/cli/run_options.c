@@ -67,15 +67,10 @@ static const struct option_spec specs[] = {
     [OPT_COLD] = {"--cold", NULL,
                   "Boot a new sandbox, instead of restoring a saved one or taking one that the "
                   "server has ready."},
-    [OPT_MEMORY] = {"--memory", "SIZE",
-                    "Limit memory. The default is 1G, unless the server sets another."},
-    [OPT_CPUS] = {"--cpus", "N",
-                  "Limit CPU time to N CPUs, which may be a fraction. The default is 1, unless "
-                  "the server sets another."},
-    [OPT_PIDS] = {"--pids", "N", "Limit the number of processes and threads. The default is 512."},
-    [OPT_DISK] = {"--disk", "SIZE",
-                  "Limit the total size of written files. The default is 10G, unless the server "
-                  "sets another."},
+    [OPT_MEMORY] = {"--memory", "SIZE", HELP_MEMORY},
+    [OPT_CPUS] = {"--cpus", "N", HELP_CPUS},
+    [OPT_PIDS] = {"--pids", "N", HELP_PIDS},
+    [OPT_DISK] = {"--disk", "SIZE", HELP_DISK},
     [OPT_TIMEOUT] = {"--timeout", "TIME", "Stop the command after this long. The default is 60s."},
     [OPT_MAX_OUTPUT] = {"--max-output", "SIZE",
                         "Keep this much of standard output, and as much of standard error. The "
