@@ -31,6 +31,9 @@ def documented():
     return options, image
 
 
+PUBLISHED, IMAGE = documented()
+
+
 def without(options, name, value=""):
     """`options` are in pairs."""
     pairs = zip(options[::2], options[1::2], strict=True)
@@ -48,6 +51,11 @@ class Podman:
         if not Path("/sys/fs/cgroup/cgroup.controllers").exists():
             self.program.append("--cgroup-manager=cgroupfs")
             self.placing = ["--cgroups=no-conmon", f"--cgroup-parent={self.cgroup}"]
+
+    def from_elsewhere(self):
+        """The same Podman, for a process with another environment and other mounts."""
+        settings = f"CONTAINERS_CONF={self.env['CONTAINERS_CONF']}"
+        return ["nsenter", f"--target={os.getpid()}", "--mount", "env", settings, *self.program]
 
     def attempt(self, *words):
         return subprocess.run(

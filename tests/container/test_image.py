@@ -1,23 +1,19 @@
 """The container image under Podman, started as docs/container.md and the Compose file say."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
-import tempfile
 import urllib.request
 from pathlib import Path
 
 import pytest
-import yaml
+from compose import SERVICE, composed
 from harness import FIRST_JAIL_ID, PATIENCE, ROOT
-from podman import NAME, Podman, documented, without
+from podman import IMAGE, PUBLISHED, without
 
-PUBLISHED, IMAGE = documented()
 # The network of these tests, in which the server's port then needs no forwarding.
 OPTIONS = [*without(PUBLISHED, "--publish"), "--network", "host"]
-SERVICE = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]["cloche"]
 WORK = """
 from e2b import Template
 from e2b_code_interpreter import Sandbox
@@ -37,40 +33,6 @@ assert built.files.read("mark") == "built\\n"
 built.kill()
 print(sandbox.sandbox_id)
 """
-
-
-def composed():
-    """The Compose file's service, as options. A key that is not handled here fails."""
-    rest = dict(SERVICE)
-    assert (rest.pop("image"), rest.pop("command")) == (IMAGE, ["serve"])
-    assert rest.pop("container_name") == NAME
-    assert rest.pop("ports") == [PUBLISHED[PUBLISHED.index("--publish") + 1]]
-    assert rest.pop("volumes") == ["state:/var/lib/cloche"]
-    options = ["--network", "host", "--volume", "cloche:/var/lib/cloche"]
-    options += ["--pids-limit", str(rest.pop("pids_limit"))]
-    options += ["--stop-timeout", rest.pop("stop_grace_period").removesuffix("s")]
-    for key in "cap_drop", "cap_add", "security_opt":
-        options += [
-            word for value in rest.pop(key) for word in ("--" + key.replace("_", "-"), value)
-        ]
-    assert set(rest) == {"pull_policy", "restart"}
-    return options
-
-
-@pytest.fixture(scope="module")
-def podman():
-    # Not pytest's folder: its path is too long for Podman's sockets, and closed to other ids.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        os.chmod(folder, 0o711)
-        podman = Podman(folder)
-        try:
-            assert IMAGE in podman.do("load", "--input", os.environ["CLOCHE_TEST_IMAGE"])
-            # With the fewest privileges, into the volume that the other tests then share.
-            podman.do("run", "--rm", *podman.placing, *composed(), IMAGE, "template", "build")
-            yield podman
-        finally:
-            subprocess.run(["umount", "--quiet", f"{folder}/root/overlay"], check=False)
-            podman.remove_cgroups()
 
 
 def with_sdk(podman, program):

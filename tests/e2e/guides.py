@@ -10,6 +10,7 @@ A page's fenced blocks mean this:
 - A `text` block after another `text` block is what the command that was left running prints next.
 """
 
+import json
 import os
 import pty
 import re
@@ -25,6 +26,13 @@ from pathlib import Path
 
 from harness import BUILD, PATIENCE, ROOT, wait_until
 
+# The hosts that the pages name, and what their model answers.
+HOSTS = ["example.com", "api.example.com", "tracker.example.net"]
+REPLIES = [
+    "$ cat total.py",
+    r"$ sed -i 's/prices\[1:]/prices/' total.py && python3 total.py",
+    "The sum skipped the first price, and I removed the slice.",
+]
 LEAVE_RUNNING = "# Leave this running"
 EXAMPLES_IN_PAGES = "/usr/share/cloche/examples"
 PROGRAM = (BUILD / "cloche").resolve()
@@ -66,6 +74,16 @@ def steps_of(page):
         else:
             steps.append(Step(language, shown=text))
     return steps
+
+
+def guide(name):
+    return steps_of(ROOT / f"docs/guide-{name}.md")
+
+
+def scripted_model(request):
+    turn = [message["role"] for message in json.loads(request.body)["messages"]].count("assistant")
+    message = {"role": "assistant", "content": REPLIES[turn]}
+    request.reply(json.dumps({"choices": [{"message": message}]}).encode())
 
 
 def in_order(text):
@@ -114,20 +132,23 @@ class Terminal:
 class Reader:
     """Works in the current folder. `scratch` is another, for what the reader must not see."""
 
-    def __init__(self, world, home, scratch):
+    def __init__(self, world, home, scratch, program=PROGRAM):
         self.prefix, self.scratch = world.prefix(), scratch
         self.actual = {}  # the id that was printed, for each id that the page shows
+        self.examples_on_host = EXAMPLES_IN_PAGES  # a pattern
         self.left_running = None
         self.lines_read = 0
         # None of the real host's variables, and so none of its proxies, keys or git settings.
         path = f"{scratch}:{Path(sys.executable).parent}:/usr/sbin:/usr/bin"
         marks = "ASAN_OPTIONS", "UBSAN_OPTIONS", "CLOCHE_TEST_RUN"
-        self.env = {"PATH": path, "HOME": str(scratch)} | {name: os.environ[name] for name in marks}
+        self.env = {"PATH": path, "HOME": str(scratch)} | {
+            name: os.getenv(name, "") for name in marks
+        }
         as_root = self.env | {"CLOCHE_HOME": home, "SSL_CERT_FILE": world.authority}
         variables = shlex.join(f"{name}={value}" for name, value in as_root.items())
         (scratch / "sudo").write_text(SUDO.format(variables=variables))
         (scratch / "sudo").chmod(0o755)
-        (scratch / "cloche").symlink_to(PROGRAM)
+        (scratch / "cloche").symlink_to(program)
 
     def follow(self, steps):
         for language, group in groupby(steps, lambda step: step.language):
@@ -154,7 +175,7 @@ class Reader:
 
     def shell(self, code):
         code = VARIES.sub(lambda match: self.actual.get(match[0], match[0]), code)
-        code = code.replace(EXAMPLES_IN_PAGES, shlex.quote(str(EXAMPLES)))
+        code = re.sub(self.examples_on_host, shlex.quote(str(EXAMPLES)), code)
         return [*self.prefix, "bash", "-euo", "pipefail", "-c", code]
 
     def type(self, code):

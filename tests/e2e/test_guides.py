@@ -4,22 +4,14 @@ To try an installed package and its own examples, set CLOCHE_TEST_BUILD=/usr/bin
 lead to mocks, in a network namespace from which nothing leads out.
 """
 
-import json
 from pathlib import Path
 
 import pytest
 from conftest import OWN_TEMPLATES
-from guides import Reader, steps_of
+from guides import HOSTS, REPLIES, Reader, guide, scripted_model, steps_of
 from harness import PNG_MAGIC, ROOT
 from service import own_home
 from world import World
-
-HOSTS = ["example.com", "api.example.com", "tracker.example.net"]
-REPLIES = [
-    "$ cat total.py",
-    r"$ sed -i 's/prices\[1:]/prices/' total.py && python3 total.py",
-    "The sum skipped the first price, and I removed the slice.",
-]
 
 
 @pytest.fixture(scope="module")
@@ -41,16 +33,6 @@ def reader(world, home, tmp_path_factory):
     reader = Reader(world, home, tmp_path_factory.mktemp("reader"))
     yield reader
     reader.leave()
-
-
-def guide(name):
-    return steps_of(ROOT / f"docs/guide-{name}.md")
-
-
-def scripted_model(request):
-    turn = [message["role"] for message in json.loads(request.body)["messages"]].count("assistant")
-    message = {"role": "assistant", "content": REPLIES[turn]}
-    request.reply(json.dumps({"choices": [{"message": message}]}).encode())
 
 
 def test_a_coding_agent(reader, world):
