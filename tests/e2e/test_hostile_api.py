@@ -17,6 +17,8 @@ from probe import targets, without_landlock
 from service import Service, as_operator, own_home, with_note
 
 FOREIGN = "tied0123456789abcdef0123"  # as in tests/hostile/api.c
+# From these the API learns how much memory is left, where Cloche runs in a container.
+CONTAINER_MEMORY = "memory.max", "memory.stat", "memory/memory.limit_in_bytes", "memory/memory.stat"
 
 
 def test_api_has_an_id_of_its_own_and_nothing_of_the_host(serve, container, monkeypatch):
@@ -41,6 +43,11 @@ def test_api_has_an_id_of_its_own_and_nothing_of_the_host(serve, container, monk
         *(f"{service.home}/state.db{suffix}" for suffix in ("", "-wal", "-shm")),
         "/proc/meminfo",
         "/sys/devices/system/cpu/online",
+        *(
+            str(path)
+            for name in CONTAINER_MEMORY
+            if (path := Path("/sys/fs/cgroup", name)).exists()
+        ),
     }
     assert b"for-the-proxy" in Path(f"/proc/{service.process.pid}/environ").read_bytes()
     assert b"for-the-proxy" not in Path(f"/proc/{api}/environ").read_bytes()
