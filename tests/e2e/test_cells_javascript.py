@@ -94,6 +94,11 @@ ENDLESS = [
     "for (;;) { await new Promise((wake) => setTimeout(wake, 10)); console.log('tick') }",
     "require('child_process').execSync('sleep 600')",
 ]
+# The thread that watches for signals then seems as late as it can be on a busy host.
+DELAY_WORKERS = """
+const { prototype } = require("worker_threads").Worker, { emit } = prototype;
+prototype.emit = function (...event) { setTimeout(() => emit.apply(this, event), 150) }
+"""
 
 
 @pytest.fixture
@@ -154,3 +159,11 @@ def test_interrupt_stops_a_cell_and_keeps_the_context(sandbox):
             sandbox.run_code(code, "js", timeout=0.3)
         after = "await new Promise((wake) => setTimeout(wake, 50)); console.log(x)"
         assert sandbox.run_code(after, "js").logs.stdout == ["7\n"], code
+
+
+def test_interrupt_that_comes_as_a_cell_ends_spares_the_next(sandbox):
+    assert sandbox.run_code(DELAY_WORKERS, "js").error is None
+    for _ in range(3):
+        sandbox.run_code("process.kill(process.pid, 'SIGINT')", "js")
+        after = sandbox.run_code("await new Promise((wake) => setTimeout(wake, 500)); 7", "js")
+        assert (after.error, after.text) == (None, "7")

@@ -128,6 +128,7 @@ async function run({ code, shared, own }) {
   setVariables({ E2B_SANDBOX_ID: shared.E2B_SANDBOX_ID });
   const before = Object.fromEntries(Object.keys(own).map((name) => [name, process.env[name]]));
   setVariables(own);
+  await timers.setImmediate(); // for a signal that was meant for the last cell to be heard first
   try {
     const value = await new Promise((resolve, stop) => {
       current = { number: ++cellCount, stop };
