@@ -86,7 +86,8 @@ print(is_drawn("売上 बिक्री", "pdf"), is_drawn("ሰላም"))
 
 def test_plots_fall_back_on_fonts_for_cjk_and_devanagari(cloche):
     Path("glyphs.py").write_text(GLYPHS)
-    assert cloche.json("--code", "glyphs.py")["stdout"] == "True True True True True False\n"
+    done = cloche.json(f"--timeout={60 * cloche.slowdown}", "--code", "glyphs.py")
+    assert done["stdout"] == "True True True True True False\n"
 
 
 def test_warm_interpreter_has_one_thread_and_none_of_the_other_libraries(cloche):
@@ -116,7 +117,7 @@ python3 -c 'import socket, os; s = socket.create_server(("", 8123)); os.system("
 
 
 def test_compilers_and_tools_of_base(cloche):
-    done = cloche.json("--", "bash", "-c", TOOLS)
+    done = cloche.json(f"--timeout={60 * cloche.slowdown}", "--", "bash", "-c", TOOLS)
     assert (done["stdout"], done["stderr"]) == (
         "C++\nnpm\nmain\njq\napplication/zip\nGNU Wget\nOpenSSH\n:8123\n",
         "",

@@ -94,7 +94,8 @@ def test_an_unknown_job_is_watched_and_then_runs_unattended(host, world):
 
 def test_many_connections_are_one_question_and_the_clock_waits(cloche, host, world):
     host = world.host(cloche)
-    job = f"seq 20 | xargs -P20 -I@ {STATUS} --connect-timeout 3 api.test/@; {STATUS} api.test"
+    impatient = f"{STATUS} --connect-timeout {3 * host.slowdown}"
+    job = f"seq 20 | xargs -P20 -I@ {impatient} api.test/@; {STATUS} api.test"
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(host.sh, job, "--ask-unlisted", f"--timeout={8 * host.slowdown}s")
         first = question(host, "api.test:80")

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -239,7 +240,9 @@ def test_the_model_is_told_what_is_withheld_in_the_same_reply(cloche, repo):
         )
         links = {"abs": "/etc", "up": "../x", "git": ".git/config", "sly": "ok/../..", "ok": "."}
         said = mcp.sh("; ".join(f"ln -s {to} repo/{name}" for name, to in links.items()))
-        assert "Withheld from the user: repo/abs, repo/git, repo/sly, repo/up. " in said
+        # A slow command's changes are collected in several rounds, each with its own notice.
+        named = ", ".join(re.findall(r"Withheld from the user: (.*?)\. ", said)).split(", ")
+        assert sorted(named) == ["repo/abs", "repo/git", "repo/sly", "repo/up"]
         assert patched() == {"ok"}
 
         said = mcp.sh("mkdir repo/0; touch repo/0/{1..20}; echo y >> repo/a.py")
