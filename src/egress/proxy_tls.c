@@ -67,12 +67,14 @@ static SSL_CTX *make_context(const SSL_METHOD *method)
     return context;
 }
 
-/* A guest's ticket holds its own session, so the proxy stores nothing for it. */
+/* A guest's ticket holds its own session, so the proxy stores nothing for it. It goes out with the
+ * first answer. From so near, one that followed the handshake would arrive just as the guest
+ * writes, and that hangs clients which read in a second thread, such as Python's websockets. */
 static void set_up_server(SSL_CTX *context)
 {
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(context, 1);
+    SSL_CTX_set_num_tickets(context, 0);
 }
 
 static bool set_up_client(SSL_CTX *context)
@@ -158,6 +160,7 @@ static enum handshake begin_with_guest(struct connection *connection)
         return HANDSHAKE_FAILED;
     SSL_set0_rbio(guest->tls, hello);
     SSL_set_accept_state(guest->tls);
+    guest->is_owed_ticket = true;
     ok = BIO_write(hello, guest->in.data, (int)guest->in.len) > 0;
     guest->in.len = 0;
     return ok ? HANDSHAKE_GOING : HANDSHAKE_FAILED;

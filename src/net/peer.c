@@ -94,6 +94,10 @@ bool peer_write(struct peer *peer)
     if (out->len == 0)
         return false;
 
+    if (peer->is_owed_ticket && peer->tls)
+        SSL_new_session_ticket(peer->tls); /* does nothing in TLS 1.2 */
+    peer->is_owed_ticket = false;
+
     int len = (int)MIN(out->len, (size_t)INT_MAX);
     ssize_t n = peer->closed ? 0
                 : peer->tls  ? SSL_write(peer->tls, out->data, len)

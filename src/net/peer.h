@@ -21,6 +21,7 @@ struct peer {
     bool finishing;             /* once `out` is empty, tell it that nothing more will go */
     bool closed;                /* nothing more can go; what is queued is dropped */
     bool marks_end;             /* the socket leads to a relay: see wire/clean_end.h */
+    bool is_owed_ticket;        /* for resuming TLS 1.3; it goes out with the first data */
     bool is_ready;              /* for its owner: poll() has had news since the last read */
     enum peer_end ended_as;     /* what it did */
     enum peer_end finishing_as; /* what it is to be told. Only a relay can be told of a cut. */

@@ -123,13 +123,14 @@ def test_session_does_not_outlast_a_certificate(run, world, resumed, minutes, re
 
 def test_guest_can_resume_and_still_has_its_secret_put_in(run, world):
     Path("client.py").write_text("""
-import os, socket, ssl
+import os, select, socket, ssl
 for version in ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3:
     context, session = ssl.create_default_context(), None
     context.maximum_version = version
     for _ in range(2):
         plain = socket.create_connection(("api.test", 443))
         with context.wrap_socket(plain, server_hostname="api.test", session=session) as s:
+            assert not select.select([s], [], [], 0.2)[0], "a ticket came before the first answer"
             s.sendall(f"GET / HTTP/1.0\\r\\nX-Key: {os.environ['KEY']}\\r\\n\\r\\n".encode())
             print(s.makefile().read().split()[-1], s.session_reused)
             session = s.session
