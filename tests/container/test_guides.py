@@ -5,16 +5,14 @@ import shlex
 from pathlib import Path
 
 import pytest
-from guides import EXAMPLES_IN_PAGES, HOSTS, REPLIES, Reader, guide, scripted_model
+from guides import EXAMPLES_IN_PAGES, Reader, check_coding_agent, guide, world_of_pages
 from harness import PNG_MAGIC, ROOT
 from podman import IMAGE, PUBLISHED, without
-from world import World
 
 
 @pytest.fixture
 def world(monkeypatch, tmp_path_factory):
-    monkeypatch.setattr("world.NAMES", HOSTS)
-    with World(tmp_path_factory.mktemp("world")) as world:
+    with world_of_pages(monkeypatch, tmp_path_factory.mktemp("world")) as world:
         yield world
 
 
@@ -41,10 +39,7 @@ def reader(podman, world, monkeypatch, tmp_path, tmp_path_factory):
 
 
 def test_a_coding_agent(reader, world):
-    world.routes["/v1/chat/completions"] = scripted_model
-    reader.follow(guide("coding-agent"))
-    keys = [request.headers["Authorization"] for request in world.requests]
-    assert keys == [f"Bearer {reader.env['API_KEY']}"] * len(REPLIES)
+    check_coding_agent(reader, world)
 
 
 def test_a_data_agent(reader):

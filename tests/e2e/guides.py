@@ -25,6 +25,7 @@ from itertools import groupby
 from pathlib import Path
 
 from harness import BUILD, PATIENCE, ROOT, wait_until
+from world import World
 
 # The hosts that the pages name, and what their model answers.
 HOSTS = ["example.com", "api.example.com", "tracker.example.net"]
@@ -84,6 +85,19 @@ def scripted_model(request):
     turn = [message["role"] for message in json.loads(request.body)["messages"]].count("assistant")
     message = {"role": "assistant", "content": REPLIES[turn]}
     request.reply(json.dumps({"choices": [{"message": message}]}).encode())
+
+
+def world_of_pages(monkeypatch, folder):
+    """One with the pages' hosts in its zone and its certificate."""
+    monkeypatch.setattr("world.NAMES", HOSTS)
+    return World(folder)
+
+
+def check_coding_agent(reader, world):
+    world.routes["/v1/chat/completions"] = scripted_model
+    reader.follow(guide("coding-agent"))
+    keys = [request.headers["Authorization"] for request in world.requests]
+    assert keys == [f"Bearer {reader.env['API_KEY']}"] * len(REPLIES)
 
 
 def in_order(text):

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 from conftest import OWN_TEMPLATES
-from guides import HOSTS, REPLIES, Reader, guide, scripted_model, steps_of
+from guides import Reader, check_coding_agent, guide, steps_of, world_of_pages
 from harness import PNG_MAGIC, ROOT
 from service import own_home
-from world import World
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +21,7 @@ def home():
 
 @pytest.fixture
 def world(monkeypatch, tmp_path_factory):
-    """One with the pages' hosts in its zone and its certificate."""
-    monkeypatch.setattr("world.NAMES", HOSTS)
-    with World(tmp_path_factory.mktemp("world")) as world:
+    with world_of_pages(monkeypatch, tmp_path_factory.mktemp("world")) as world:
         yield world
 
 
@@ -36,10 +33,7 @@ def reader(world, home, tmp_path_factory):
 
 
 def test_a_coding_agent(reader, world):
-    world.routes["/v1/chat/completions"] = scripted_model
-    reader.follow(guide("coding-agent"))
-    keys = [request.headers["Authorization"] for request in world.requests]
-    assert keys == [f"Bearer {reader.env['API_KEY']}"] * len(REPLIES)
+    check_coding_agent(reader, world)
 
 
 def test_a_data_agent(reader, world):
